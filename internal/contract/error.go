@@ -1,0 +1,78 @@
+package contract
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// An Error says what is wrong with a contract, where, and what to do about it.
+// File, Line and Column are zero when they do not apply. Lines and columns start at 1.
+type Error struct {
+	File         string
+	Line, Column int
+	Msg, Hint    string
+
+	cause error
+}
+
+// Error returns the position and the message. It leaves Hint to the caller.
+func (e *Error) Error() string {
+	switch {
+	case e.File == "":
+		return e.Msg
+	case e.Line == 0:
+		return e.File + ": " + e.Msg
+	default:
+		return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Msg)
+	}
+}
+
+// Unwrap returns the file system's error, if that was the cause.
+func (e *Error) Unwrap() error { return e.cause }
+
+func problem(msg, hint string) *Error {
+	return &Error{Msg: msg, Hint: hint}
+}
+
+// quote makes untrusted text safe and short enough for a message.
+func quote(s string) string {
+	const longest = 80
+	if len(s) > longest {
+		return strconv.Quote(s[:longest]) + "..."
+	}
+	return strconv.Quote(s)
+}
+
+// suggest names the choice nearest to word, or all of them if none is near.
+func suggest(word string, choices []string) string {
+	best, bestDistance := "", len(word)/3+2
+	for _, choice := range choices {
+		if d := distance(strings.ToLower(word), choice); d < bestDistance && d < len(choice) {
+			best, bestDistance = choice, d
+		}
+	}
+	if best != "" {
+		return fmt.Sprintf("did you mean %q?", best)
+	}
+	return "use one of: " + strings.Join(choices, ", ")
+}
+
+// distance is the Levenshtein distance in bytes.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,131 @@
+package contract
+
+import (
+	"strconv"
+	"strings"
+)
+
+// A Protocol is a transport protocol.
+type Protocol string
+
+// The protocols that a rule can allow.
+const (
+	TCP Protocol = "tcp"
+	UDP Protocol = "udp"
+)
+
+// DefaultPort is the port of a rule that names none.
+const DefaultPort = 443
+
+// A Rule allows one port of one host or, with Wildcard, of its subdomains.
+type Rule struct {
+	Host     Host
+	Wildcard bool
+	Port     uint16
+	Protocol Protocol
+}
+
+// ParseRule reads [udp://][*.]HOST[:PORT]. An IPv6 address needs brackets
+// before a port. The error is an *Error.
+func ParseRule(spec string) (Rule, error) {
+	rest, udp := strings.CutPrefix(spec, "udp://")
+	if !udp {
+		rest = strings.TrimPrefix(spec, "tcp://")
+	}
+	if strings.Contains(rest, "/") {
+		return Rule{}, problem(quote(spec)+" is not HOST or HOST:PORT", hintForURL(rest))
+	}
+	host, port, hasPort := splitPort(rest)
+	rule, err := parsePattern(host)
+	if err != nil {
+		return Rule{}, err
+	}
+	if udp {
+		rule.Protocol = UDP
+	}
+	if hasPort {
+		if rule.Port, err = parsePort(port); err != nil {
+			return Rule{}, err
+		}
+	} else if rule.Host.IsLocalhost() {
+		return Rule{}, localhostNeedsPort()
+	}
+	return rule, nil
+}
+
+// Matches reports whether the rule names h, whatever the port.
+func (r Rule) Matches(h Host) bool {
+	if !r.Wildcard {
+		return h == r.Host && h != Host{}
+	}
+	sub, ok := strings.CutSuffix(h.name, r.Host.name)
+	return ok && strings.HasSuffix(sub, ".")
+}
+
+// String returns the rule in the form that ParseRule reads, always with a port.
+func (r Rule) String() string {
+	s := r.Host.String()
+	if r.Host.addr.Is6() {
+		s = "[" + s + "]"
+	}
+	if r.Wildcard {
+		s = "*." + s
+	}
+	if r.Protocol == UDP {
+		s = "udp://" + s
+	}
+	return s + ":" + strconv.Itoa(int(r.Port))
+}
+
+// parsePattern reads [*.]HOST into a rule for the default port and protocol.
+func parsePattern(pattern string) (Rule, error) {
+	const wildcardForm = `a wildcard stands for the subdomains of one name, as in "*.example.test"`
+	name, wildcard := strings.CutPrefix(pattern, "*.")
+	if strings.Contains(name, "*") {
+		return Rule{}, problem(quote(pattern)+" has a wildcard that is not a leading *.", wildcardForm)
+	}
+	host, err := ParseHost(name)
+	switch {
+	case err != nil:
+		return Rule{}, err
+	case wildcard && (host.name == "" || host.IsLocalhost()):
+		return Rule{}, problem(quote(name)+" cannot take a wildcard", wildcardForm)
+	case host.addr.IsUnspecified():
+		return Rule{}, problem(quote(name)+" is not the address of a host", "name each host; for a port on this machine, write localhost:PORT")
+	}
+	return Rule{Host: host, Wildcard: wildcard, Port: DefaultPort, Protocol: TCP}, nil
+}
+
+func splitPort(s string) (host, port string, ok bool) {
+	i := strings.LastIndexByte(s, ':')
+	if i < 0 || strings.Contains(s[:i], ":") && !strings.HasSuffix(s[:i], "]") {
+		return s, "", false
+	}
+	return s[:i], s[i+1:], true
+}
+
+func parsePort(s string) (uint16, error) {
+	port, err := strconv.ParseUint(s, 10, 16)
+	if err != nil || s[0] == '0' {
+		return 0, problem(quote(s)+" is not a port", "write one number from 1 to 65535")
+	}
+	return uint16(port), nil
+}
+
+func localhostNeedsPort() *Error {
+	return problem("localhost needs a port", "write localhost:PORT, as in localhost:5432")
+}
+
+// hintForURL turns a pasted URL into the rule that was probably meant.
+func hintForURL(s string) string {
+	scheme, rest, ok := strings.Cut(s, "://")
+	if !ok {
+		return "name one host, with no path or address range"
+	}
+	authority, _, _ := strings.Cut(rest, "/")
+	authority = authority[strings.LastIndexByte(authority, '@')+1:]
+	if _, _, hasPort := splitPort(authority); !hasPort && scheme == "http" {
+		authority += ":80"
+	}
+	return "write " + quote(authority) + ", with no scheme or path"
+}

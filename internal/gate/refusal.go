@@ -1,0 +1,101 @@
+package gate
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/cordon-run/cordon/internal/policy"
+)
+
+// A Refusal is the error for an action that did not run.
+type Refusal struct {
+	Decision policy.Decision
+	cause    error
+}
+
+func (r *Refusal) Error() string { return r.Decision.Reason }
+
+// Unwrap returns the error from Observe, the context or the log, if any.
+func (r *Refusal) Unwrap() error { return r.cause }
+
+// judge returns nil if d allows, and else a denial that has a code and a reason.
+func judge(d policy.Decision) *Refusal {
+	code, reason := policy.PolicyDenied, "no rule allows this action"
+	switch d.Verdict {
+	case policy.Allow:
+		return nil
+	case policy.Ask:
+		code, reason = policy.ApprovalRequired, "this action needs an approval, and there is nobody to ask"
+	}
+	return &Refusal{Decision: policy.Denying(cmp.Or(d.Code, code), cmp.Or(d.Reason, reason), d.Fix)}
+}
+
+func unavailable(what string, cause error) *Refusal {
+	return &Refusal{Decision: policy.Denying(policy.Unavailable, what+": "+cause.Error(), ""), cause: cause}
+}
+
+// MaxRefusals is how many distinct refusals a gate remembers. The log has them all.
+const MaxRefusals = 256
+
+// Refused counts the refusals that share a type, a resource and a code.
+type Refused struct {
+	Type, Resource string
+	Decision       policy.Decision // of the first
+	Count          int
+}
+
+// Refusals returns the first MaxRefusals distinct refusals, in the order first seen.
+func (g *Gate) Refusals() []Refused {
+	g.refusals.mu.Lock()
+	defer g.refusals.mu.Unlock()
+	return slices.Clone(g.refusals.list)
+}
+
+// RefusalsOmitted returns how many refused actions Refusals leaves out.
+func (g *Gate) RefusalsOmitted() int {
+	g.refusals.mu.Lock()
+	defer g.refusals.mu.Unlock()
+	return g.refusals.omitted
+}
+
+// OnRefusal has f called after each later refusal, on the goroutine of Do and
+// so perhaps concurrently. Count is the total so far: 1 the first time, and 0
+// for a refusal that Refusals leaves out.
+func (g *Gate) OnRefusal(f func(Refused)) {
+	g.refusals.mu.Lock()
+	defer g.refusals.mu.Unlock()
+	g.refusals.listeners = append(g.refusals.listeners, f)
+}
+
+type tally struct {
+	mu        sync.Mutex // guards the rest; not held while listeners run
+	list      []Refused
+	omitted   int
+	listeners []func(Refused)
+}
+
+func (t *tally) add(r Refused) {
+	t.mu.Lock()
+	r.Count = t.count(r)
+	listeners := t.listeners
+	t.mu.Unlock()
+	for _, f := range listeners {
+		f(r)
+	}
+}
+
+func (t *tally) count(r Refused) int {
+	i := slices.IndexFunc(t.list, func(seen Refused) bool {
+		return seen.Resource == r.Resource && seen.Type == r.Type && seen.Decision.Code == r.Decision.Code
+	})
+	if i < 0 {
+		if len(t.list) == MaxRefusals {
+			t.omitted++
+			return 0
+		}
+		i, t.list = len(t.list), append(t.list, r)
+	}
+	t.list[i].Count++
+	return t.list[i].Count
+}

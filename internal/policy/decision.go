@@ -1,0 +1,66 @@
+// Package policy answers whether a contract allows something.
+//
+// Its functions are pure: values in, a Decision out. They assume that the
+// caller then acts on exactly the values that were judged. Allowing an
+// endpoint says nothing about what is sent to it.
+package policy
+
+// A Verdict is the answer to a request. The zero value denies.
+type Verdict int
+
+// The verdicts.
+const (
+	Deny Verdict = iota
+	Allow
+	Ask
+)
+
+// String returns "allow", "ask" or, for any other value, "deny".
+func (v Verdict) String() string {
+	switch v {
+	case Allow:
+		return "allow"
+	case Ask:
+		return "ask"
+	default:
+		return "deny"
+	}
+}
+
+// A Code names the kind of a refusal. Scripts rely on the spellings.
+type Code string
+
+// The refusal codes.
+const (
+	NetworkDenied    Code = "NETWORK_DENIED"    // no rule lists the endpoint
+	AddressRefused   Code = "ADDRESS_REFUSED"   // a listed name led to an address that is off limits
+	NameMismatch     Code = "NAME_MISMATCH"     // the TLS server name is not the host that was dialled
+	Conflict         Code = "CONFLICT"          // the target changed since it was observed
+	PolicyDenied     Code = "POLICY_DENIED"     // a rule or condition said no, or none said yes
+	ApprovalRequired Code = "APPROVAL_REQUIRED" // a person must agree, and none has
+	Expired          Code = "EXPIRED"           // the run or the request is over
+	Unavailable      Code = "UNAVAILABLE"       // the action could not be observed or recorded
+	Unauthenticated  Code = "UNAUTHENTICATED"   // the action has no identity
+)
+
+// A Decision is a verdict with its grounds. The zero value denies.
+type Decision struct {
+	Verdict Verdict
+	Code    Code   // set unless allowed
+	Reason  string // a sentence, in lower case and with no full stop
+	Fix     string // the smallest change that would allow it, if there is one
+	Rule    string // what allowed it
+}
+
+// Allowed reports whether the verdict is Allow.
+func (d Decision) Allowed() bool { return d.Verdict == Allow }
+
+// Allowing returns the decision that rule allows the request.
+func Allowing(rule string) Decision {
+	return Decision{Verdict: Allow, Rule: rule, Reason: "allowed by " + rule}
+}
+
+// Denying returns a refusal.
+func Denying(code Code, reason, fix string) Decision {
+	return Decision{Code: code, Reason: reason, Fix: fix}
+}
