@@ -1,0 +1,198 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+const (
+	// groupDelay is how long an appended event waits for company.
+	groupDelay = 50 * time.Millisecond
+	// groupSize is how many queued bytes make Append write them itself.
+	groupSize = 256 << 10
+)
+
+// A Log appends to one run's log. It is safe for concurrent use, and other
+// Logs, in this process or another, may append to the same run.
+//
+// Once a write fails, every later call fails, so that no event is stored
+// after a gap. An event that is refused as invalid does not fail the Log.
+type Log struct {
+	store *Store
+	id    string
+
+	writing sync.Mutex // held from taking a group until it is stored, which keeps groups in order
+
+	mu    sync.Mutex // guards the rest; taken after writing
+	queue group
+	err   error
+}
+
+// A group is the events of one transaction.
+type group struct {
+	drafts []proof.Draft
+	size   int
+	level  durability  // durable if any event asked for it
+	timer  *time.Timer // writes the group if nobody else has
+}
+
+// Log returns a writer for the log of run id, or for SiteLog. If there is no
+// such run, its first write fails with ErrNotFound.
+func (s *Store) Log(id string) *Log {
+	return &Log{store: s, id: id}
+}
+
+// Append queues e, which is written within moments. If the queue is full,
+// Append waits until it is written. Seq is ignored, and a zero Time means now.
+func (l *Log) Append(e proof.Event) error {
+	full, err := l.enqueue(e, written)
+	if err != nil || !full {
+		return err
+	}
+	return l.Flush()
+}
+
+// Commit is like Append, but returns once e and all before it are durable.
+func (l *Log) Commit(e proof.Event) error {
+	if _, err := l.enqueue(e, durable); err != nil {
+		return err
+	}
+	return l.Flush()
+}
+
+// Err returns the error that failed the Log, if any.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}
+
+// Flush writes the queued events, so that readers see them.
+func (l *Log) Flush() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	g, err := l.take()
+	if err != nil || len(g.drafts) == 0 {
+		return l.settle(err)
+	}
+	return l.settle(l.store.db.write(g.level, func(tx session) error {
+		_, err := extend(tx, l.id, nil, g.drafts...)
+		return err
+	}))
+}
+
+// Close writes the queued events, applies update to the run unless it is nil,
+// signs a checkpoint and notes it in the site log, all in one durable
+// transaction. update must not use the store. The Log can be appended to and
+// closed again.
+//
+// If the Log has failed, Close still tries to seal what was stored, marks the
+// run Incomplete, and returns the failure.
+func (l *Log) Close(update func(*Run)) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	g, failure := l.take()
+	key := l.store.key()
+	err := l.store.db.write(durable, func(tx session) error {
+		h, err := extend(tx, l.id, key, g.drafts...)
+		if err != nil || l.id == SiteLog {
+			return err
+		}
+		if err := finishRun(tx, l.id, update, failure != nil); err != nil {
+			return err
+		}
+		detail := map[string]any{"run": l.id, "checkpoint": h.checkpoint}
+		return noteInSiteLog(tx, proof.Event{Time: time.Now(), Kind: proof.KindSeal, Detail: detail}, key)
+	})
+	if failure != nil {
+		return errors.Join(failure, err)
+	}
+	return l.settle(err)
+}
+
+func finishRun(tx session, id string, update func(*Run), incomplete bool) error {
+	if update == nil && !incomplete {
+		return nil
+	}
+	return updateRun(tx, id, func(r *Run) error {
+		if update != nil {
+			update(r)
+		}
+		r.Incomplete = r.Incomplete || incomplete
+		return nil
+	})
+}
+
+func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
+	if e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	d, err := e.Draft()
+	if err != nil {
+		return false, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return false, l.err
+	}
+	if len(l.queue.drafts) == 0 {
+		if !l.store.track(l) {
+			return false, ErrClosed
+		}
+		// A failure in the background is sticky, so the next call reports it.
+		l.queue = group{level: written, timer: time.AfterFunc(groupDelay, func() { _ = l.Flush() })}
+	}
+	l.queue.drafts = append(l.queue.drafts, d)
+	l.queue.size += d.Len()
+	l.queue.level = min(l.queue.level, level)
+	return l.queue.size >= groupSize, nil
+}
+
+// take empties the queue. If the Log has failed it returns only the failure.
+func (l *Log) take() (group, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	g := l.queue
+	l.queue = group{}
+	if g.timer != nil {
+		g.timer.Stop()
+	}
+	if l.err != nil {
+		return group{}, l.err
+	}
+	return g, nil
+}
+
+// settle notes how a write went, and returns the Log's failure if it has one.
+func (l *Log) settle(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err != nil && l.err == nil {
+		l.err = fmt.Errorf("write the log of %s: %w", l.id, err)
+	}
+	if len(l.queue.drafts) == 0 {
+		l.store.untrack(l)
+	}
+	return l.err
+}
+
+// track has Close wait for l. It reports false if that is too late.
+func (s *Store) track(l *Log) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.queued[l] = struct{}{}
+	}
+	return !s.closed
+}
+
+func (s *Store) untrack(l *Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.queued, l)
+}

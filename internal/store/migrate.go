@@ -1,0 +1,65 @@
+package store
+
+import (
+	"embed"
+	"fmt"
+)
+
+// migrations are applied in the order of their names. A database's version is
+// the number applied. Never change one that has been released.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// schemaVersion is the number of migrations.
+const schemaVersion = 1
+
+// migrate brings the database up to date. If it is already, that costs one
+// read of its header.
+func (db *database) migrate() error {
+	return retryBusy(func() error {
+		s := session{db.conn}
+		if version, err := readVersion(s); err != nil || version == schemaVersion {
+			return err
+		}
+		var mode string
+		if err := s.row("PRAGMA journal_mode = WAL").Scan(&mode); err != nil {
+			return err
+		}
+		if mode != "wal" {
+			return fmt.Errorf("this file system cannot hold a write-ahead log (journal mode %q); set CORDON_HOME to a local folder", mode)
+		}
+		return db.write(durable, applyMigrations)
+	})
+}
+
+func applyMigrations(s session) error {
+	version, err := readVersion(s) // again: another process may have been first
+	if err != nil || version == schemaVersion {
+		return err
+	}
+	files, err := migrations.ReadDir("migrations")
+	if err != nil {
+		return err
+	}
+	for _, file := range files[version:] {
+		script, err := migrations.ReadFile("migrations/" + file.Name())
+		if err == nil {
+			err = s.exec(string(script))
+		}
+		if err != nil {
+			return fmt.Errorf("migration %s: %w", file.Name(), err)
+		}
+	}
+	return s.exec(fmt.Sprintf("PRAGMA user_version = %d", len(files)))
+}
+
+func readVersion(s session) (version uint32, err error) {
+	if err := s.row("PRAGMA user_version").Scan(&version); err != nil {
+		return 0, err
+	}
+	if version > schemaVersion {
+		return 0, fmt.Errorf("%w (schema %d; this one knows %d)", ErrNewer, version, schemaVersion)
+	}
+	return version, nil
+}

@@ -1,0 +1,91 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+const runColumns = "id, workspace, state, started, ended, body"
+
+// runBody holds, as JSON, the fields of a run that no query looks at. A field
+// added here needs no migration.
+type runBody struct {
+	Actor          string            `json:"actor,omitempty"`
+	Command        []string          `json:"command,omitempty"`
+	Labels         map[string]string `json:"labels,omitempty"`
+	ContractName   string            `json:"contract_name,omitempty"`
+	ContractDigest string            `json:"contract_digest,omitempty"`
+	ContractText   string            `json:"contract_text,omitempty"`
+	ExitCode       *int              `json:"exit_code,omitempty"`
+	Stage          string            `json:"stage,omitempty"`
+	Continues      string            `json:"continues,omitempty"`
+	Incomplete     bool              `json:"incomplete,omitempty"`
+	Protections    []Protection      `json:"protections,omitempty"`
+}
+
+// encodeRun returns the values of runColumns.
+func encodeRun(r Run) ([]any, error) {
+	r = r.mapText(proof.Escape)
+	body, err := json.Marshal(runBody{
+		Actor: r.Actor, Command: r.Command, Labels: r.Labels,
+		ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
+		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
+	})
+	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body)}, err
+}
+
+func decodeRun(scan func(...any) error) (Run, error) {
+	var (
+		r              Run
+		started, ended int64
+		body           []byte
+		b              runBody
+	)
+	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body); err != nil {
+		return Run{}, err
+	}
+	if err := json.Unmarshal(body, &b); err != nil {
+		return Run{}, fmt.Errorf("run %s is damaged: %w", r.ID, err)
+	}
+	r.Started, r.Ended = fromNanos(started), fromNanos(ended)
+	r.Actor, r.Command, r.Labels = b.Actor, b.Command, b.Labels
+	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
+	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
+	return r.mapText(proof.Unescape), nil
+}
+
+// mapText returns a copy of r with f applied to the text that users choose.
+func (r Run) mapText(f func(string) string) Run {
+	for _, text := range []*string{&r.Workspace, &r.Actor, &r.ContractName, &r.ContractText, &r.Stage} {
+		*text = f(*text)
+	}
+	command, labels := r.Command, r.Labels
+	r.Command, r.Labels = nil, nil
+	for _, arg := range command {
+		r.Command = append(r.Command, f(arg))
+	}
+	if len(labels) > 0 {
+		r.Labels = make(map[string]string, len(labels))
+	}
+	for key, value := range labels {
+		r.Labels[f(key)] = f(value)
+	}
+	return r
+}
+
+func toNanos(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+func fromNanos(n int64) time.Time {
+	if n == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, n)
+}

@@ -1,0 +1,166 @@
+package store
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// A State says how far a run has come.
+type State string
+
+// The states of a run.
+const (
+	Running   State = "running"
+	Staged    State = "staged"    // ended, with changes that wait
+	Applied   State = "applied"   // its changes are in the workspace
+	Finished  State = "finished"  // ended with nothing to apply
+	Discarded State = "discarded" // its changes were dropped
+	Continued State = "continued" // a later run took over its changes
+	Failed    State = "failed"    // did not start
+)
+
+// A Run is one grant of authority. Its strings may hold any bytes.
+type Run struct {
+	ID, Workspace, Actor string
+	Command              []string
+	Labels               map[string]string
+
+	ContractName, ContractDigest, ContractText string
+
+	State          State
+	ExitCode       *int
+	Started, Ended time.Time
+	Stage          string // the stage folder's name, or ""
+	Continues      string // the id of the run that this one continues, or ""
+	Incomplete     bool   // events may be missing from the log
+	Protections    []Protection
+}
+
+// A Protection says how one guard was enforced, or that it was not.
+type Protection struct {
+	Name      string `json:"name"`
+	Mechanism string `json:"mechanism"`
+	Status    string `json:"status"`
+}
+
+// NewRunID returns twelve random hexadecimal digits.
+func NewRunID() string {
+	var id [6]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// isRunID reports whether s could be an id or the start of one.
+func isRunID(s string) bool {
+	return s != "" && len(s) <= 64 && strings.Trim(s, "0123456789abcdefghijklmnopqrstuvwxyz-") == ""
+}
+
+// CreateRun stores r, starts its log and notes it in the site log, in one
+// transaction. State defaults to Running and Started to now. The run becomes
+// durable with the first durable write that follows.
+func (s *Store) CreateRun(r Run) (*Log, error) {
+	if !isRunID(r.ID) || r.ID == SiteLog || r.ID == Last {
+		return nil, fmt.Errorf("%q cannot be the id of a run", r.ID)
+	}
+	if r.State == "" {
+		r.State = Running
+	}
+	if r.Started.IsZero() {
+		r.Started = time.Now()
+	}
+	go s.key() // the seal needs it, and expanding it takes a millisecond
+	if err := s.db.write(written, func(tx session) error { return insertRun(tx, r) }); err != nil {
+		return nil, fmt.Errorf("create run %s: %w", r.ID, err)
+	}
+	return s.Log(r.ID), nil
+}
+
+func insertRun(tx session, r Run) error {
+	columns, err := encodeRun(r)
+	if err != nil {
+		return err
+	}
+	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6)`, columns...); err != nil {
+		return err
+	}
+	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
+	first, err := start.Draft()
+	if err != nil {
+		return err
+	}
+	h := &head{id: r.ID, tree: new(proof.Tree)}
+	if err := h.append(tx, first); err != nil {
+		return err
+	}
+	if err := h.save(tx); err != nil {
+		return err
+	}
+	start.Detail = map[string]any{"run": r.ID}
+	return noteInSiteLog(tx, start, nil)
+}
+
+// startDetail names the program but only digests its arguments, which may hold secrets.
+func startDetail(r Run) map[string]any {
+	detail := map[string]any{"run": r.ID, "workspace": r.Workspace}
+	if len(r.Command) > 0 {
+		detail["program"] = r.Command[0]
+		detail["command_digest"] = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(strings.Join(r.Command, "\x00")+"\x00")))
+	}
+	if len(r.Labels) > 0 {
+		detail["labels"] = r.Labels
+	}
+	if r.Continues != "" {
+		detail["continues"] = r.Continues
+	}
+	return detail
+}
+
+// UpdateRun durably changes a run, unless update returns an error. No other
+// writer comes between the read and the write, so update must be quick and
+// must not use the store.
+func (s *Store) UpdateRun(id string, update func(*Run) error) error {
+	return s.db.write(durable, func(tx session) error { return updateRun(tx, id, update) })
+}
+
+func updateRun(tx session, id string, update func(*Run) error) error {
+	r, err := readRun(tx, id)
+	if err != nil {
+		return err
+	}
+	if err := update(&r); err != nil {
+		return err
+	}
+	if r.ID != id {
+		return fmt.Errorf("the id of run %s cannot be changed", id)
+	}
+	columns, err := encodeRun(r)
+	if err != nil {
+		return err
+	}
+	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6 WHERE id = $1`, columns...)
+}
+
+// Run returns the run with exactly this id.
+func (s *Store) Run(id string) (r Run, err error) {
+	err = s.db.read(func(q session) error {
+		r, err = readRun(q, id)
+		return err
+	})
+	return r, err
+}
+
+func readRun(q session, id string) (Run, error) {
+	r, err := decodeRun(q.row(`SELECT `+runColumns+` FROM runs WHERE id = $1`, id).Scan)
+	if errors.Is(err, sql.ErrNoRows) {
+		return Run{}, fmt.Errorf("%w: %q", ErrNotFound, id)
+	}
+	return r, err
+}

@@ -1,0 +1,201 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"modernc.org/libc"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+// What is peculiar to SQLite lives here, in migrate.go and in the migrations.
+
+const (
+	// lockWait is how long a write waits for other processes.
+	lockWait = 30 * time.Second
+	// walLimit bounds the write-ahead log that the next process must read
+	// when it opens the store.
+	walLimit = 512 << 10
+)
+
+// durability says what a transaction survives. The zero value is the safer.
+type durability int
+
+const (
+	durable durability = iota // a power cut
+	written                   // the end of the process
+)
+
+// A database is one connection, used by one goroutine at a time.
+type database struct {
+	path string
+	pool *sql.DB
+
+	mu    sync.Mutex // held for a whole read or transaction
+	conn  *sql.Conn  // nil once closed
+	level durability
+}
+
+// A session runs statements on a database that its caller has locked.
+type session struct{ conn *sql.Conn }
+
+func (s session) exec(query string, args ...any) error {
+	_, err := s.conn.ExecContext(context.Background(), query, args...)
+	return err
+}
+
+func (s session) row(query string, args ...any) *sql.Row {
+	return s.conn.QueryRowContext(context.Background(), query, args...)
+}
+
+func (s session) prepare(query string) (*sql.Stmt, error) {
+	return s.conn.PrepareContext(context.Background(), query)
+}
+
+// each calls visit for each row, until it returns false or an error.
+func (s session) each(visit func(*sql.Rows) (bool, error), query string, args ...any) error {
+	rows, err := s.conn.QueryContext(context.Background(), query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if more, err := visit(rows); err != nil || !more {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func openDatabase(path string) (*database, error) {
+	// The path goes in a URL, so that ? and # in it are not taken for options.
+	location := url.URL{
+		Scheme:   "file",
+		Path:     "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
+		RawQuery: fmt.Sprintf("_pragma=busy_timeout(%d)", lockWait.Milliseconds()),
+	}
+	pool, err := sql.Open("sqlite", location.String())
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pool.Conn(context.Background())
+	if err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
+	db := &database{path: path, pool: pool, conn: conn, level: -1}
+	if err = conn.Raw(keepWALOnClose); err == nil {
+		err = db.migrate()
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close(), pool.Close())
+	}
+	return db, nil
+}
+
+// keepWALOnClose stops SQLite from folding the write-ahead log into the
+// database at every close, which would cost each run three more syncs. The
+// driver has no option for this, so its handle is read by reflection. Should
+// the driver change, the store is slower but as safe, and a test says so.
+func keepWALOnClose(driverConn any) error {
+	conn := reflect.Indirect(reflect.ValueOf(driverConn))
+	if conn.Kind() != reflect.Struct {
+		return nil
+	}
+	handle := conn.FieldByName("db")
+	if handle.Kind() != reflect.Uintptr {
+		return nil
+	}
+	tls := libc.NewTLS()
+	defer tls.Close()
+	args := libc.NewVaList(int32(1), uintptr(0))
+	defer libc.Xfree(tls, args)
+	if rc := sqlite3.Xsqlite3_db_config(tls, uintptr(handle.Uint()), sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, args); rc != sqlite3.SQLITE_OK {
+		return fmt.Errorf("configure SQLite: result code %d", rc)
+	}
+	return nil
+}
+
+// read runs f outside a transaction: each statement sees one moment.
+func (db *database) read(f func(session) error) error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.conn == nil {
+		return ErrClosed
+	}
+	return f(session{db.conn})
+}
+
+// write runs f in a transaction that excludes all other writers.
+func (db *database) write(level durability, f func(session) error) error {
+	return db.read(func(s session) (err error) {
+		if err := db.setDurability(s, level); err != nil {
+			return err
+		}
+		if err := s.exec("BEGIN IMMEDIATE"); err != nil {
+			return err
+		}
+		committed := false
+		defer func() {
+			if !committed {
+				_ = s.exec("ROLLBACK") // fails only if SQLite has already rolled back
+			}
+		}()
+		if err = f(s); err == nil {
+			err = s.exec("COMMIT")
+		}
+		committed = err == nil
+		return err
+	})
+}
+
+func (db *database) setDurability(s session, level durability) error {
+	if level == db.level {
+		return nil
+	}
+	pragma := "PRAGMA synchronous = FULL"
+	if level == written {
+		pragma = "PRAGMA synchronous = NORMAL"
+	}
+	if err := s.exec(pragma); err != nil {
+		return err
+	}
+	db.level = level
+	return nil
+}
+
+func (db *database) close() error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.conn == nil {
+		return nil
+	}
+	if info, err := os.Stat(db.path + "-wal"); err == nil && info.Size() > walLimit {
+		// Housekeeping: if others are busy or the disk is full, a later close does it.
+		_ = session{db.conn}.exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+	}
+	err := errors.Join(db.conn.Close(), db.pool.Close())
+	db.conn = nil
+	return err
+}
+
+// retryBusy repeats f while it meets a lock that SQLite will not wait for,
+// as happens when several processes switch a new database to WAL.
+func retryBusy(f func() error) error {
+	for deadline := time.Now().Add(lockWait); ; time.Sleep(2 * time.Millisecond) {
+		err := f()
+		var failure *sqlite.Error
+		if !errors.As(err, &failure) || failure.Code()&0xff != sqlite3.SQLITE_BUSY || time.Now().After(deadline) {
+			return err
+		}
+	}
+}

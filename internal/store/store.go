@@ -1,0 +1,100 @@
+// Package store keeps runs, their logs and the trusted contracts.
+//
+// Any number of processes may use one store at once. Logs only grow, and a
+// write that is called durable survives a power cut. Other writes survive the
+// end of the process. The package assumes a local file system and a state
+// folder that no workload can reach. Whoever can read the host key in that
+// folder can rewrite a log and seal it again.
+package store
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+)
+
+var (
+	// ErrNotFound reports that no run matches.
+	ErrNotFound = errors.New("no such run")
+	// ErrAmbiguous reports that several runs match. The error is an *AmbiguousError.
+	ErrAmbiguous = errors.New("more than one run matches")
+	// ErrNewer reports a store that a later version of Cordon has migrated.
+	ErrNewer = errors.New("the store was written by a newer version of Cordon")
+	// ErrClosed reports use of a store after Close.
+	ErrClosed = errors.New("the store is closed")
+)
+
+// A Store is an open state folder. It is safe for concurrent use.
+type Store struct {
+	db  *database
+	key func() ed25519.PrivateKey
+
+	mu     sync.Mutex        // guards the rest; taken after a Log's locks
+	queued map[*Log]struct{} // logs with events that are not written yet
+	closed bool
+}
+
+// Home returns the absolute path of the state folder, which may not exist yet.
+func Home() (string, error) {
+	if home := os.Getenv("CORDON_HOME"); home != "" {
+		return filepath.Abs(home)
+	}
+	// The XDG specification says to ignore a relative path.
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "cordon"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("find the state folder (set CORDON_HOME to name one): %w", err)
+	}
+	return filepath.Abs(filepath.Join(home, ".local", "state", "cordon"))
+}
+
+// Open opens the store in the folder home, making the folder, the database
+// and the host key if they are missing.
+func Open(home string) (*Store, error) {
+	if os.Getenv("CORDON_STORE") != "" { // not echoed: a URL may hold a password
+		return nil, errors.New("this version does not support CORDON_STORE; unset it to use the embedded store")
+	}
+	home, err := filepath.Abs(home)
+	if err == nil {
+		err = makePrivateDir(home)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("prepare the state folder: %w", err)
+	}
+	path := filepath.Join(home, "cordon.db")
+	db, err := openDatabase(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	seed, err := hostKey(home)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("host key: %w", err), db.close())
+	}
+	return &Store{db: db, key: sync.OnceValue(seed.Key), queued: map[*Log]struct{}{}}, nil
+}
+
+// PublicKey returns the key that verifies this host's checkpoints.
+func (s *Store) PublicKey() ed25519.PublicKey {
+	return s.key().Public().(ed25519.PublicKey)
+}
+
+// Close writes the events that are still queued, without sealing them, and
+// closes the store. A second Close does nothing.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.closed = true
+	logs := slices.Collect(maps.Keys(s.queued))
+	s.mu.Unlock()
+	var errs []error
+	for _, l := range logs {
+		errs = append(errs, l.Flush())
+	}
+	return errors.Join(append(errs, s.db.close())...)
+}

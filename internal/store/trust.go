@@ -1,0 +1,42 @@
+package store
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// Trust durably notes that the user accepts the contract at path as it is
+// now, in place of any earlier form, and records that in the site log.
+func (s *Store) Trust(path, digest, text string) error {
+	key := s.key()
+	err := s.db.write(durable, func(tx session) error {
+		err := tx.exec(`INSERT INTO trust (path, digest, body) VALUES ($1, $2, $3)
+			ON CONFLICT (path) DO UPDATE SET digest = $2, body = $3`, proof.Escape(path), digest, proof.Escape(text))
+		if err != nil {
+			return err
+		}
+		return noteInSiteLog(tx, proof.Event{Time: time.Now(), Kind: proof.KindTrust, Resource: path, ContractDigest: digest}, key)
+	})
+	if err != nil {
+		return fmt.Errorf("trust %s: %w", path, err)
+	}
+	return nil
+}
+
+// Trusted returns what Trust last noted for path.
+func (s *Store) Trusted(path string) (digest, text string, ok bool, err error) {
+	err = s.db.read(func(q session) error {
+		return q.row(`SELECT digest, body FROM trust WHERE path = $1`, proof.Escape(path)).Scan(&digest, &text)
+	})
+	if errors.Is(err, sql.ErrNoRows) {
+		return "", "", false, nil
+	}
+	if err != nil {
+		return "", "", false, fmt.Errorf("look up trust in %s: %w", path, err)
+	}
+	return digest, proof.Unescape(text), true, nil
+}
