@@ -34,9 +34,9 @@ type Contract struct {
 	// Sources lists the files that were read, the main one first.
 	Sources []Source
 
-	// spelling maps an absolute path to the way it is shown and digested,
-	// which does not depend on where the checkout or the home folder lies.
-	spelling map[string]string
+	// spellings gives the forms in which paths are shown and digested, which
+	// do not depend on where the checkout or the home folder lies.
+	spellings map[listed][]string
 }
 
 // A Source is one file that contributed to a contract.

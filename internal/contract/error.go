@@ -46,16 +46,21 @@ func quote(s string) string {
 
 // suggest names the choice nearest to word, or all of them if none is near.
 func suggest(word string, choices []string) string {
+	if near := nearest(word, choices); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	return "use one of: " + strings.Join(choices, ", ")
+}
+
+// nearest returns the choice of which word could be a misspelling, or "".
+func nearest(word string, choices []string) string {
 	best, bestDistance := "", len(word)/3+2
 	for _, choice := range choices {
 		if d := distance(strings.ToLower(word), choice); d < bestDistance && d < len(choice) {
 			best, bestDistance = choice, d
 		}
 	}
-	if best != "" {
-		return fmt.Sprintf("did you mean %q?", best)
-	}
-	return "use one of: " + strings.Join(choices, ", ")
+	return best
 }
 
 // distance is the Levenshtein distance in bytes.

@@ -1,0 +1,125 @@
+package contract
+
+import "slices"
+
+// grammar is the table of every key. To add one, give it a row here, a field
+// in Contract, a line in Text and a row in docs/contract.md. A row with only a
+// name is refused as unsupported.
+func grammar() shape {
+	return section(
+		key{"version", "The version of the contract format.", whole("1", Version, checkVersion)},
+		// Before the rest, so that this file's values come after those it extends.
+		key{"extends", "Contract files to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
+		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
+		key{"files", "What the run sees of the file system.", filesSection()},
+		key{"env", "Environment variables beyond the built-in ones.", envSection()},
+		key{"commands", "Programs that may be executed: names, or paths of files or folders. Omitted: any.",
+			nonEmpty(verbatim("git", (*file).addCommand), "list the programs that may run, or remove the key to allow any")},
+		key{"limits", "Bounds on what the run may use. Omitted: none.", limitsSection()},
+		key{"waive", "Protections that the run may go without where the host lacks them.",
+			listOf(choice(waivers, func(f *file, w Waiver) { f.Waive = addNew(f.Waive, w) }))},
+		key{"network", "What the run may contact, and what may contact it.", networkSection()},
+		key{name: "secrets"},
+		key{name: "verify"},
+		key{name: "promote"},
+		key{name: "sandbox_tools"},
+		key{name: "environments"},
+		key{name: "targets"},
+		key{name: "tools"},
+		key{name: "budgets"},
+	)
+}
+
+func filesSection() shape {
+	return section(
+		key{"workspace", "What becomes of writes to the workspace. Default: staged.", choice(modes, (*file).setWorkspace)},
+		key{"read", "Readable paths beyond the system folders and the tools on PATH.", listOf(textual("~/sdk", "", (*file).addRead))},
+		key{"write", "Paths that are written directly, not staged.", listOf(textual("~/scratch", "", (*file).addWrite))},
+		key{"home", "Paths under the home folder, copied into the private home for each run.", listOf(textual("~/.vimrc", "", (*file).addHome))},
+		key{"hide", "Globs that are unreadable inside, from the workspace or absolute.", listOf(textual(".env", "", (*file).addHide))},
+		key{"protect", "Globs, from the workspace, whose changes are held at apply.", listOf(textual(`"deploy/**"`, "", (*file).addProtect))},
+	)
+}
+
+func envSection() shape {
+	const namePattern = `^[A-Za-z_][A-Za-z0-9_]*$`
+	value := func(name string) shape {
+		return verbatim(`"-count=1"`, func(f *file, value string) error { return f.setVariable(name, value) })
+	}
+	return section(
+		key{"pass", "Variables taken from the caller.", listOf(textual("CI", namePattern, (*file).passVariable))},
+		key{"set", "Variables with fixed values.", table("{GOFLAGS: -count=1}", namePattern, variableName, value)},
+	)
+}
+
+func limitsSection() shape {
+	const (
+		timePattern = `^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
+		sizePattern = `^[0-9]+(\.[0-9]+)? ?(B|kB|[KMGT]i?B)$`
+	)
+	return section(
+		key{"time", "Wall-clock time, such as 90s, 30m or 1h30m.", measure("30m", timePattern,
+			func(f *file, s string) error { return lower(&f.Limits.Time, s, parseDuration) })},
+		key{"memory", "Memory, such as 512MiB or 4GiB.", measure("4GiB", sizePattern,
+			func(f *file, s string) error { return lower(&f.Limits.Memory, s, parseSize) })},
+		key{"processes", "Processes and threads at one time.", whole("1024", maxProcesses,
+			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) })},
+		key{"disk", "Disk space, such as 10GiB.", measure("10GiB", sizePattern,
+			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) })},
+	)
+}
+
+func networkSection() shape {
+	address := func(name string) shape {
+		return textual("192.0.2.10", `^[0-9A-Fa-f:.\[\]]+$`, func(f *file, addr string) error { return f.pin(name, addr) })
+	}
+	return section(
+		key{"allow", "Hosts that may be contacted. The default port is 443.", listOf(ruleShape())},
+		key{"unlisted", "What becomes of other hosts.", choice([]string{"deny"}, func(*file, string) {}, "ask")},
+		key{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
+		key{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
+		key{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
+		key{name: "ca_files"},
+		key{name: "proxy"},
+	)
+}
+
+// ruleShape is an entry of network.allow, in its short or its long form.
+func ruleShape() shape {
+	const example = "docs.example.test"
+	short := textual(example, `^((tcp|udp)://)?(\*\.)?[A-Za-z0-9_.:\[\]-]+$`, (*file).Allow)
+	long := section(
+		key{"host", "A name, *.name for its subdomains, or an address.", textual(example, `^(\*\.)?[A-Za-z0-9_.:\[\]-]+$`, (*file).setRuleHost)},
+		key{"port", "Default: 443.", port(func(f *file, p uint16) error { f.rule.Port = p; return nil })},
+		key{"protocol", "Default: tcp.", choice([]Protocol{TCP, UDP}, func(f *file, p Protocol) { f.rule.Protocol = p })},
+		key{name: "methods"},
+		key{name: "paths"},
+		key{name: "approve"},
+		key{name: "websocket"},
+	)
+	long.schema["type"], long.schema["required"] = "object", []string{"host"}
+	return shape{schema{"oneOf": []schema{short.schema, long.schema}}, example, func(f *file, name string, n *node) error {
+		switch {
+		case n.kind != mapping:
+			return short.read(f, name, n)
+		case len(n.keys) == 1 && n.items[0].kind == number && n.get("port") == nil:
+			return n.problem("a space after the colon makes this a mapping", "write "+quote(n.keys[0].text+":"+n.items[0].text))
+		}
+		if err := long.read(f, name, n); err != nil {
+			return err
+		}
+		if n.get("host") == nil {
+			return n.problem(name+" has no host", "write it like this: {host: ntp.example.test, port: 123, protocol: udp}")
+		}
+		if f.rule.Host.IsLocalhost() && n.get("port") == nil {
+			return n.locate(localhostNeedsPort())
+		}
+		return n.locate(f.Network.add(f.rule))
+	}}
+}
+
+func (f *file) setWorkspace(m Mode) {
+	if f.Files.Workspace == "" || slices.Index(modes, m) < slices.Index(modes, f.Files.Workspace) {
+		f.Files.Workspace = m
+	}
+}

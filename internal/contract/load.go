@@ -1,0 +1,170 @@
+package contract
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Find looks for cordon.yaml in dir and the folders above it. An entry of that
+// name counts even if it cannot be read, so that Load reports it instead of
+// another contract taking its place.
+func Find(dir string) (path string, ok bool) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", false
+	}
+	for {
+		path = filepath.Join(dir, FileName)
+		if _, err := os.Lstat(path); err == nil {
+			return path, true
+		}
+		parent := filepath.Dir(dir)
+		if parent == dir {
+			return "", false
+		}
+		dir = parent
+	}
+}
+
+// Load reads the contract at path and those it extends, each once. home is
+// what ~ stands for. The error is an *Error.
+func Load(path string, home string) (*Contract, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return nil, inFile(path, unreadable(err))
+	}
+	l := &loader{Contract: &Contract{Version: Version}, home: home, grammar: grammar()}
+	if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
+		return nil, inFile(abs, err)
+	}
+	if l.Files.Workspace == "" {
+		l.Files.Workspace = Staged
+	}
+	return l.Contract, nil
+}
+
+// A loader merges files into one contract.
+type loader struct {
+	*Contract
+	home    string
+	grammar shape
+	seen    []fs.FileInfo // the file behind each of Sources
+	chain   []int         // indexes of the sources that are being read, outermost first
+	entries int
+}
+
+// A file is the loader at work in one file.
+type file struct {
+	*loader
+	dir  place // where its relative paths start
+	rule Rule  // the long-form entry of network.allow that is being read
+}
+
+// load merges the file at p. An error about reaching the file has no File
+// yet, so that it can be shown where the file was named.
+func (l *loader) load(p place) error {
+	f, info, err := openRegular(p.abs)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if i := slices.IndexFunc(l.seen, func(seen fs.FileInfo) bool { return os.SameFile(seen, info) }); i >= 0 {
+		return l.checkCycle(i)
+	}
+	switch {
+	case len(l.chain) > maxExtends:
+		return problem(fmt.Sprintf("extends is nested deeper than the limit of %d files", maxExtends), "merge some of the files")
+	case len(l.seen) == maxFiles:
+		return problem(fmt.Sprintf("the contract is over the limit of %d files", maxFiles), "merge some of the files")
+	}
+	text, err := readText(f)
+	if err != nil {
+		return inFile(p.abs, err)
+	}
+	l.chain = append(l.chain, len(l.seen))
+	defer func() { l.chain = l.chain[:len(l.chain)-1] }()
+	l.seen = append(l.seen, info)
+	l.Sources = append(l.Sources, Source{Path: p.abs, Digest: digest(text)})
+	l.spell("sources", p.abs, p.spelling())
+	return inFile(p.abs, (&file{loader: l, dir: p.join("..")}).merge(text))
+}
+
+// checkCycle returns nil for a file that two others extend, which is merged once.
+func (l *loader) checkCycle(source int) error {
+	start := slices.Index(l.chain, source)
+	if start < 0 {
+		return nil
+	}
+	var names []string
+	for _, i := range append(slices.Clone(l.chain[start:]), source) {
+		names = append(names, filepath.Base(l.Sources[i].Path))
+	}
+	return problem("extends forms a cycle: "+strings.Join(names, " -> "), "remove one of these references")
+}
+
+func (f *file) merge(text string) error {
+	root, err := parseYAML(text)
+	if err != nil {
+		return err
+	}
+	if root.kind != mapping {
+		return root.problem("a contract must be a mapping, but this is "+root.describe(), versionHint)
+	}
+	// The version comes first, because it explains any unknown key.
+	version := root.get("version")
+	if version != nil && version.kind == number {
+		if err := checkVersion(f, version.text); err != nil {
+			return version.locate(err)
+		}
+	}
+	if err := f.grammar.read(f, "", root); err != nil {
+		return err
+	}
+	if version == nil {
+		return root.problem("version is missing", versionHint)
+	}
+	return nil
+}
+
+func (f *file) extend(s string) error {
+	if strings.HasPrefix(s, "preset:") {
+		return unsupported(position{}, "presets, such as "+quote(s))
+	}
+	if strings.Contains(s, "://") {
+		return problem("extends takes files, not URLs", "save the file beside the contract, and name it by its path")
+	}
+	p, err := f.resolve(s)
+	if err != nil {
+		return err
+	}
+	err = f.load(p)
+	if e, ok := errors.AsType[*Error](err); ok && e.File == "" {
+		e.Msg = "cannot extend " + quote(s) + ": " + e.Msg
+	}
+	return err
+}
+
+func (l *loader) countEntry(n *node) error {
+	if l.entries++; l.entries > maxEntries {
+		return n.problem(fmt.Sprintf("the contract is over the limit of %d entries", maxEntries), "shorten its lists")
+	}
+	return nil
+}
+
+// inFile says that err is in the file at path, unless it is known to be in another.
+func inFile(path string, err error) error {
+	if e, ok := errors.AsType[*Error](err); ok && e.File == "" {
+		e.File = path
+	}
+	return err
+}
+
+func digest(text string) string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text)))
+}

@@ -1,0 +1,132 @@
+package contract
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+const saveAsUTF8 = "save the file as UTF-8"
+
+// openRegular opens path if it is, or links to, a regular file.
+func openRegular(path string) (*os.File, fs.FileInfo, error) {
+	notRegular := problem("not a regular file", "name a YAML file")
+	// Merely opening a device can have an effect, so look first.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, nil, notRegular
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, unreadable(err)
+	}
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		f.Close()
+		return nil, nil, notRegular
+	}
+	return f, info, nil
+}
+
+func unreadable(err error) *Error {
+	reason := err
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		reason = pathErr.Err
+	}
+	return &Error{Msg: reason.Error(), Hint: "check the path and its permissions", cause: err}
+}
+
+// readText returns a file's text as UTF-8 with LF line ends and no byte-order mark.
+func readText(r io.Reader) (string, error) {
+	const maxRaw = 4*maxFileSize + 2 // what UTF-16 and CRLF can make of a file at the limit
+	tooLarge := problem(fmt.Sprintf("the file is over the size limit of %d KiB", maxFileSize>>10), "check that it is a contract, and shorten it")
+	raw, err := io.ReadAll(io.LimitReader(r, maxRaw+1))
+	if err != nil {
+		return "", unreadable(err)
+	}
+	if len(raw) > maxRaw {
+		return "", tooLarge
+	}
+	text, err := toUTF8(raw)
+	if err != nil {
+		return "", err
+	}
+	text = strings.ReplaceAll(strings.ReplaceAll(strings.TrimLeft(text, "\uFEFF"), "\r\n", "\n"), "\r", "\n")
+	if len(text) > maxFileSize {
+		return "", tooLarge
+	}
+	if !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	return text, checkLines(text)
+}
+
+func toUTF8(raw []byte) (string, error) {
+	var order binary.ByteOrder
+	switch {
+	case len(raw) < 2:
+		return string(raw), nil
+	case bytes.HasPrefix(raw, []byte("\xff\xfe\x00\x00")), raw[0] == 0 && raw[1] == 0:
+		return "", problem("the file is UTF-32 or not text", saveAsUTF8)
+	case raw[0] == 0xff && raw[1] == 0xfe, raw[1] == 0:
+		order = binary.LittleEndian
+	case raw[0] == 0xfe && raw[1] == 0xff, raw[0] == 0:
+		order = binary.BigEndian
+	default:
+		return string(raw), nil
+	}
+	units := make([]uint16, len(raw)/2)
+	for i := range units {
+		units[i] = order.Uint16(raw[2*i:])
+	}
+	text := string(utf16.Decode(units))
+	if len(raw)%2 != 0 || strings.ContainsRune(text, utf8.RuneError) {
+		return "", problem("the file is damaged UTF-16", saveAsUTF8)
+	}
+	return text, nil
+}
+
+// checkLines refuses characters that would make a reviewer and the parser
+// see different files.
+func checkLines(text string) error {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		content := strings.TrimLeft(line, " \t")
+		comment := content == "\n" || content[0] == '#'
+		column, indent := 0, !comment
+		for _, r := range line {
+			column++
+			if e := checkRune(r, indent); e != nil {
+				e.Line, e.Column = number, column
+				return e
+			}
+			indent = indent && r == ' '
+		}
+	}
+	return nil
+}
+
+func checkRune(r rune, indent bool) *Error {
+	switch {
+	case r == '\t' && indent:
+		return problem("a tab is used for indentation", "indent with spaces")
+	case r == '\t' || r == '\n':
+		return nil
+	case r == utf8.RuneError:
+		return problem("the text is not valid UTF-8", saveAsUTF8)
+	case unicode.IsSpace(r) && r != ' ' && indent:
+		return problem(fmt.Sprintf("the unusual space %U is used for indentation", r), "indent with ordinary spaces")
+	case unicode.IsControl(r), 0x2028 <= r && r <= 0x202e, 0x2066 <= r && r <= 0x2069, r == 0x200b, r == 0xfeff:
+		return problem(fmt.Sprintf("the invisible character %U is not allowed", r), "delete it")
+	}
+	return nil
+}
