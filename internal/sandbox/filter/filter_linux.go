@@ -1,0 +1,113 @@
+// Package filter builds the workload's seccomp program.
+//
+// It removes the parts of the kernel that ordinary work does not need and that
+// reach past namespaces. It is a list of refusals: a call that is not listed
+// is left to the namespaces, Landlock and the lack of capabilities.
+package filter
+
+import (
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// newestCall is the highest call number that this list was checked against.
+// Later ones answer ENOSYS, as on an older kernel.
+const newestCall = 469
+
+var refused = []struct {
+	calls []uint32
+	errno unix.Errno
+	why   string
+}{
+	{[]uint32{
+		unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_OPEN_TREE,
+		unix.SYS_OPEN_TREE_ATTR, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
+		unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS,
+	}, unix.EPERM, "the root and the namespaces are fixed"},
+	{[]uint32{unix.SYS_OPEN_BY_HANDLE_AT}, unix.EPERM, "opens a file without a path to it"},
+	{[]uint32{unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY}, unix.ENOSYS, "the caller's keyrings belong to no namespace"},
+	{[]uint32{unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}, unix.ENOSYS, "makes calls that this filter would not see"},
+	{[]uint32{unix.SYS_CLONE3}, unix.ENOSYS, "its flags cannot be read here; libraries fall back on clone"},
+	{[]uint32{unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_FANOTIFY_INIT}, unix.EPERM, "frequent ways into the kernel"},
+	{[]uint32{
+		unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE, unix.SYS_KEXEC_LOAD, unix.SYS_KEXEC_FILE_LOAD,
+		unix.SYS_REBOOT, unix.SYS_SWAPON, unix.SYS_SWAPOFF, unix.SYS_ACCT, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD,
+		unix.SYS_SYSLOG, unix.SYS_SETTIMEOFDAY, unix.SYS_CLOCK_SETTIME, unix.SYS_VHANGUP,
+	}, unix.EPERM, "the state of the whole machine"},
+}
+
+const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
+	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
+
+// Offsets in struct seccomp_data. Of an argument only the low half is read:
+// the kernel ignores the high half of each one tested here.
+const (
+	callOffset = 0
+	archOffset = 4
+	argsOffset = 16
+)
+
+type program = []bpf.Instruction
+
+// Program returns the filter. With notify, rename calls wait for a listener.
+func Program(notify bool) []bpf.Instruction {
+	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	p := program{
+		bpf.LoadAbsolute{Off: archOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: arch, SkipTrue: 1},
+		bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS}, // another ABI numbers its calls differently
+		bpf.LoadAbsolute{Off: callOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: newestCall, SkipFalse: 1}, // x32 calls too
+		fail(unix.ENOSYS),
+	}
+	for _, row := range refused {
+		p = append(p, anyOf(row.calls, fail(row.errno))...)
+	}
+	if notify {
+		p = append(p, anyOf(renames, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF})...)
+	}
+	// A new user namespace would give the workload capabilities again.
+	p = append(p, anyOf([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE},
+		argument(0), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: namespaceFlags, SkipFalse: 1}, fail(unix.EPERM), allow)...)
+	// These two type into a terminal.
+	p = append(p, anyOf([]uint32{unix.SYS_IOCTL}, join(
+		program{argument(1)}, anyOf([]uint32{unix.TIOCSTI, unix.TIOCLINUX}, fail(unix.EPERM)), program{allow})...)...)
+	// Other families, vsock above all, are not bound by a network namespace.
+	p = append(p, anyOf([]uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, join(
+		program{argument(0)},
+		anyOf([]uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6}, allow),
+		anyOf([]uint32{unix.AF_NETLINK}, join(
+			program{argument(2)},
+			anyOf([]uint32{unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG}, allow),
+			program{fail(unix.EPROTONOSUPPORT)})...),
+		program{fail(unix.EAFNOSUPPORT)})...)...)
+	return append(p, allow)
+}
+
+// anyOf runs body, which must return, if the loaded value is one of values.
+func anyOf(values []uint32, body ...bpf.Instruction) program {
+	var p program
+	for i, value := range values {
+		jump := bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipTrue: uint8(len(values) - 1 - i)}
+		if i == len(values)-1 {
+			jump.SkipFalse = uint8(len(body))
+		}
+		p = append(p, jump)
+	}
+	return append(p, body...)
+}
+
+func join(parts ...program) (p program) {
+	for _, part := range parts {
+		p = append(p, part...)
+	}
+	return p
+}
+
+func argument(index uint32) bpf.Instruction {
+	return bpf.LoadAbsolute{Off: argsOffset + 8*index, Size: 4}
+}
+
+func fail(errno unix.Errno) bpf.Instruction {
+	return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
+}

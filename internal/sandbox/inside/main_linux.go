@@ -1,0 +1,150 @@
+// Package inside is process 1 of a sandbox. It builds the root and the
+// network, starts the workload on the supervisor's word, and ends everything
+// when the workload or the supervisor ends.
+//
+// It holds capabilities in the sandbox's user namespace, and no secret.
+// Importing it makes a binary able to act as init.
+package inside
+
+import (
+	"errors"
+	"os"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// Taking over here, and not in main, spares init the start-up work of the
+// packages that only the supervisor needs.
+func init() {
+	if len(os.Args) == 1 && os.Args[0] == wire.InitName && os.Getpid() == 1 {
+		os.Exit(serve())
+	}
+}
+
+const controlFD = 3
+
+// A box is the sandbox as init knows it.
+type box struct {
+	conn  *wire.Conn[wire.Reply, wire.Request]
+	setup *wire.Setup
+	ready wire.Ready
+
+	passed   []int // from the supervisor, in the order of wire.Setup
+	handed   []int // for the supervisor, in the order of ready.Roles
+	tree     tree
+	stdio    [3]int
+	terminal int // the workload's end, or -1
+	ruleset  int // Landlock's, or -1
+	confined thread
+	workload int
+	timedOut atomic.Bool
+}
+
+var steps = []struct {
+	name string
+	run  func(*box) error
+}{
+	{"set up the network", (*box).buildNetwork}, // needs no contract, so the supervisor loads that meanwhile
+	{"receive the plan", (*box).receiveSetup},
+	{"open the host's folders", (*box).openSources},
+	{"take the workload's identity", (*box).become}, // after openSources, which may need root's to pass through /root
+	{"build the root", (*box).buildRoot},
+	{"open the standard streams", (*box).openStreams},
+	{"prepare Landlock", (*box).buildRuleset},
+	{"confine the workload", (*box).confine},
+}
+
+func serve() int {
+	conn, err := wire.NewConn[wire.Reply, wire.Request](controlFD)
+	if err != nil {
+		return 1
+	}
+	b := &box{conn: conn, terminal: -1, ruleset: -1}
+	for _, step := range steps {
+		if err := step.run(b); err != nil {
+			return b.fail(step.name, err)
+		}
+	}
+	if err := conn.Send(wire.Reply{Kind: wire.IsReady, Ready: &b.ready}, b.handed...); err != nil {
+		return 1
+	}
+	wire.CloseAll(b.handed)
+	return b.obey()
+}
+
+// obey serves requests until the supervisor is gone.
+func (b *box) obey() int {
+	for {
+		request, _, err := b.conn.Receive()
+		switch {
+		case err != nil:
+			return 1
+		case request.Start != nil && b.workload == 0:
+			if err := b.start(request.Start); err != nil {
+				return b.fail("start the command", err)
+			}
+		case request.Signal != nil && b.workload != 0:
+			b.signal(request.Signal)
+		case request.Socket != nil:
+			b.sendSocket(request.Socket.IPv6)
+		}
+	}
+}
+
+func (b *box) fail(step string, err error) int {
+	failure := &wire.Failure{Step: step, Text: err.Error()}
+	if !errors.As(err, &failure) {
+		errors.As(err, &failure.Errno)
+	}
+	_ = b.conn.Send(wire.Reply{Kind: wire.Failed, Failure: failure})
+	return 1
+}
+
+func (b *box) receiveSetup() error {
+	request, fds, err := b.conn.Receive()
+	if err != nil {
+		return err
+	}
+	if request.Setup == nil {
+		return errors.New("the first request is not a plan")
+	}
+	b.setup, b.passed = request.Setup, fds
+	b.ready.LandlockABI = landlockABI()
+	b.ready.SocketGuard = "read-only overlays"
+	if b.ready.LandlockABI >= landlockSockets {
+		b.ready.SocketGuard = "Landlock"
+	}
+	return unix.Sethostname([]byte(wire.Hostname))
+}
+
+// take returns the next descriptor that came with the plan.
+func (b *box) take() int {
+	fd := b.passed[0]
+	b.passed = b.passed[1:]
+	return fd
+}
+
+// hand gives a descriptor to the supervisor.
+func (b *box) hand(role wire.Role, fd int) {
+	b.ready.Roles = append(b.ready.Roles, role)
+	b.handed = append(b.handed, fd)
+}
+
+func (b *box) become() error {
+	if b.setup.Shifted {
+		uid, gid := b.setup.UID, b.setup.GID
+		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(gid, gid, gid), syscall.Setresuid(uid, uid, uid)); err != nil {
+			return err
+		}
+		// A change of user clears the signal that the supervisor asked for.
+		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	// The workload has the same user. This keeps it out of init's memory and descriptors.
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+}

@@ -1,0 +1,69 @@
+package inside
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// mask covers each match of a glob. Only folders that the glob spells out are
+// read, so the size of the tree matters only to a glob with ** in its middle.
+func (t *tree) mask(m wire.Mask) error {
+	glob := strings.TrimSuffix(strings.TrimSuffix(m.Glob, "/"), "/**")
+	matches, err := doublestar.Glob(os.DirFS(m.Base), glob, doublestar.WithNoFollow())
+	if err != nil {
+		return err
+	}
+	for _, match := range matches {
+		if err := t.maskPath(filepath.Join(m.Base, match), m.Readable); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tree) maskPath(path string, readable bool) error {
+	target, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	for _, unreachable := range []error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES} {
+		if errors.Is(err, unreachable) { // for init, and so for the workload
+			return nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	if !readable {
+		return t.blankOut(target)
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return err
+	}
+	return cover(path, target)
+}
+
+// blankOut covers target with something that nobody can open. For a file that
+// has the same size, time and execute bit, so that git sees no change.
+func (t *tree) blankOut(target int) error {
+	var info unix.Stat_t
+	err := unix.Fstat(target, &info)
+	if err != nil {
+		return err
+	}
+	blank := oldRoot + t.scratchPath()
+	if info.Mode&unix.S_IFMT == unix.S_IFDIR {
+		err = unix.Mkdir(blank, 0)
+	} else if err = unix.Mknod(blank, unix.S_IFREG|info.Mode&unix.S_IXUSR, 0); err == nil {
+		err = errors.Join(unix.Truncate(blank, info.Size), unix.UtimesNano(blank, []unix.Timespec{info.Atim, info.Mtim}))
+	}
+	if err != nil {
+		return err
+	}
+	return cover(blank, target)
+}

@@ -1,0 +1,172 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// A Limit is a key under limits in a contract.
+type Limit string
+
+// The limits.
+const (
+	Time      Limit = "time"
+	Memory    Limit = "memory"
+	Processes Limit = "processes"
+	Disk      Limit = "disk"
+)
+
+// A limiter enforces a contract's limits by the best means the host has.
+type limiter struct {
+	limits      contract.Limits
+	protections []Protection
+
+	cgroups      cgroups
+	sampleMemory bool
+	disk         *diskMeter
+	proc, temp   *os.File
+
+	stop     chan struct{}
+	watchers sync.WaitGroup
+	broken   atomic.Pointer[Limit]
+}
+
+// plan chooses the means, enters them in setup, and returns the cgroup files
+// that the workload must join.
+func (l *limiter) plan(c *contract.Contract, setup *wire.Setup) ([]int, error) {
+	if l.limits.Time > 0 {
+		l.note(Time, "a timer that ends the sandbox", Enforced)
+	}
+	if l.limits.Memory > 0 {
+		l.planMemory(setup)
+	}
+	if l.limits.Processes > 0 {
+		if err := l.planProcesses(c, setup); err != nil {
+			return nil, err
+		}
+	}
+	if l.limits.Disk > 0 {
+		l.disk = newDiskMeter(setup.Root.Mounts, l.limits.Disk)
+		setup.FileSize = l.limits.Disk
+		if setup.TempSize == 0 || l.limits.Disk < setup.TempSize {
+			setup.TempSize = l.limits.Disk
+		}
+		l.note(Disk, "RLIMIT_FSIZE for each file; the total is sampled", BestEffort)
+	}
+	fds, err := l.cgroups.open()
+	setup.Cgroups = len(fds)
+	return fds, err
+}
+
+func (l *limiter) note(limit Limit, mechanism string, status Status) {
+	l.protections = append(l.protections, Protection{string(limit), mechanism, status})
+}
+
+func (l *limiter) planMemory(setup *wire.Setup) {
+	setup.TempSize = l.limits.Memory
+	if mechanism, err := l.cgroups.limitMemory(l.limits.Memory); err == nil {
+		l.note(Memory, mechanism, Enforced)
+		return
+	}
+	l.sampleMemory = true
+	l.note(Memory, fmt.Sprintf("sampled from /proc every %v, as no cgroup is delegated", sampleEvery), BestEffort)
+}
+
+func (l *limiter) planProcesses(c *contract.Contract, setup *wire.Setup) error {
+	mechanism, err := l.cgroups.limitProcesses(l.limits.Processes)
+	switch {
+	case err == nil:
+		l.note(Processes, mechanism, Enforced)
+	case kernelAtLeast(5, 14): // counts for each user namespace
+		setup.Processes = l.limits.Processes
+		l.note(Processes, "RLIMIT_NPROC in the sandbox's user namespace", Enforced)
+	case c.Waives(contract.WaiveProcesses):
+		l.note(Processes, "none", Waived)
+	default:
+		return errors.New("limits.processes needs a delegated cgroup or Linux 5.14; to run without it, add processes under waive")
+	}
+	return nil
+}
+
+const sampleEvery = 20 * time.Millisecond
+
+// watch calls end if the workload passes a limit that the kernel does not keep.
+func (l *limiter) watch(end func()) {
+	l.stop = make(chan struct{})
+	sample := func(limit Limit, over func() bool) {
+		for {
+			began := time.Now()
+			if over() {
+				l.broken.CompareAndSwap(nil, &limit)
+				end()
+				return
+			}
+			select {
+			case <-l.stop:
+				return
+			case <-time.After(max(sampleEvery, 4*time.Since(began))): // at most a fifth of a processor
+			}
+		}
+	}
+	if l.sampleMemory {
+		l.watchers.Go(func() { sample(Memory, func() bool { return overMemory(l.proc, l.temp, l.limits.Memory) }) })
+	}
+	if l.disk != nil {
+		l.watchers.Go(func() { sample(Disk, func() bool { return l.disk.over(false) }) })
+	}
+}
+
+// exceeded says, once the workload has ended, which limit it ran into.
+func (l *limiter) exceeded() Limit {
+	l.halt()
+	switch broken := l.broken.Load(); {
+	case broken != nil:
+		return *broken
+	case l.cgroups.ranOutOfMemory():
+		return Memory
+	case l.disk != nil && l.disk.over(true):
+		return Disk
+	case l.cgroups.ranOutOfProcesses():
+		return Processes
+	}
+	return ""
+}
+
+func (l *limiter) halt() {
+	if l.stop != nil {
+		close(l.stop)
+		l.watchers.Wait()
+		l.stop = nil
+	}
+}
+
+func (l *limiter) close() {
+	if l == nil {
+		return
+	}
+	l.halt()
+	l.cgroups.remove()
+	_, _ = l.proc.Close(), l.temp.Close()
+}
+
+func kernelAtLeast(major, minor int) bool {
+	var gotMajor, gotMinor int
+	_, _ = fmt.Sscanf(Kernel(), "%d.%d", &gotMajor, &gotMinor)
+	return gotMajor > major || gotMajor == major && gotMinor >= minor
+}
+
+// Kernel returns the running kernel's release.
+func Kernel() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	return unix.ByteSliceToString(name.Release[:])
+}

@@ -1,0 +1,133 @@
+package sandbox
+
+import (
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// overMemory reports whether the workload's processes and temporary files
+// together use more than limit.
+func overMemory(proc, temp *os.File, limit int64) bool {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(int(temp.Fd()), &fs) == nil {
+		limit -= int64(fs.Blocks-fs.Bfree) * fs.Bsize
+	}
+	// The quick sum counts a shared page once for each process, so it is checked by the slow one.
+	return sumOver(proc, "status", "RssAnon:", "RssShmem:", "VmSwap:") > limit &&
+		sumOver(proc, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:") > limit
+}
+
+// sumOver adds up fields, given in KiB, of one file of every process but init.
+func sumOver(proc *os.File, file string, fields ...string) (total int64) {
+	_, _ = proc.Seek(0, io.SeekStart)
+	names, _ := proc.Readdirnames(-1)
+	buffer := make([]byte, 4096)
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err != nil || pid == 1 {
+			continue
+		}
+		fd, err := unix.Openat(int(proc.Fd()), name+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue
+		}
+		n, _ := unix.Read(fd, buffer)
+		_ = unix.Close(fd)
+		for line := range strings.Lines(string(buffer[:max(n, 0)])) {
+			if words := strings.Fields(line); len(words) == 3 && slices.Contains(fields, words[0]) {
+				size, _ := strconv.ParseInt(words[1], 10, 64)
+				total += size << 10
+			}
+		}
+	}
+	return total
+}
+
+// A diskMeter measures how much the folders that a workload writes have grown.
+type diskMeter struct {
+	dirs         []string
+	start, limit int64
+
+	used, free int64 // at the last walk
+	walked     time.Time
+}
+
+func newDiskMeter(mounts []wire.Mount, limit int64) *diskMeter {
+	m := &diskMeter{limit: limit}
+	for _, mount := range mounts {
+		switch mount.Access {
+		case wire.Writable:
+			m.dirs = append(m.dirs, mount.Source)
+		case wire.Layered:
+			m.dirs = append(m.dirs, mount.Layer+"/upper")
+		}
+	}
+	m.walk()
+	m.start = m.used
+	return m
+}
+
+// over walks the folders only when the disks have lost enough space for the
+// limit to have been passed, and now and then in case space was freed elsewhere.
+func (m *diskMeter) over(final bool) bool {
+	if final || m.used+m.free-m.freeSpace()-m.start > m.limit || time.Since(m.walked) > 5*time.Second {
+		m.walk()
+	}
+	return m.used-m.start > m.limit
+}
+
+func (m *diskMeter) walk() {
+	m.free, m.used = m.freeSpace(), 0
+	linked := map[[2]uint64]bool{}
+	for _, dir := range m.dirs {
+		m.used += usage(unix.AT_FDCWD, dir, linked)
+	}
+	m.walked = time.Now()
+}
+
+func (m *diskMeter) freeSpace() (total int64) {
+	seen := map[unix.Fsid]bool{}
+	for _, dir := range m.dirs {
+		var fs unix.Statfs_t
+		if unix.Statfs(dir, &fs) == nil && !seen[fs.Fsid] {
+			seen[fs.Fsid] = true
+			total += int64(fs.Bfree) * fs.Bsize
+		}
+	}
+	return total
+}
+
+// usage is du. The workload is running, so it follows no link and opens only folders.
+func usage(parent int, name string, linked map[[2]uint64]bool) int64 {
+	var info unix.Stat_t
+	if unix.Fstatat(parent, name, &info, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return 0
+	}
+	total := info.Blocks * 512
+	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
+		if id := [2]uint64{info.Dev, info.Ino}; linked[id] {
+			return 0
+		} else if info.Nlink > 1 {
+			linked[id] = true
+		}
+		return total
+	}
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return total
+	}
+	dir := os.NewFile(uintptr(fd), name)
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	for _, child := range names {
+		total += usage(fd, child, linked)
+	}
+	return total
+}

@@ -1,0 +1,212 @@
+// Package sandbox runs a command in namespaces of its own, under Landlock and
+// seccomp, with no capabilities and no route out.
+//
+// It trusts the kernel. The workload can reach what the plan's mounts show and
+// what the supervisor relays, and nothing else; choosing those is the caller's
+// job. When the supervisor ends, however it ends, the kernel ends the sandbox.
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	_ "github.com/cordon-run/cordon/internal/sandbox/inside" // lets this binary be init
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// A Sandbox is one init process and all that runs below it.
+type Sandbox struct {
+	spawned chan struct{} // closed once the fields below, or err, are set
+	err     error
+	init    *os.Process
+	conn    *wire.Conn[wire.Request, wire.Reply]
+	stderr  *os.File // init's, for the day it crashes
+	hostID  int      // who the workload is on the host, when root starts it
+
+	replies chan reply // all but sockets; closed when init is gone
+	sockets chan []int // closed likewise
+	asking  sync.Mutex // one socket at a time
+
+	files  map[wire.Role]*os.File
+	limits *limiter
+	reaped chan struct{}
+	end    sync.Once
+}
+
+type reply struct {
+	wire.Reply
+	fds []int
+}
+
+// Start begins to make a sandbox, and returns at once so that the caller can
+// prepare its plan meanwhile. An error shows in Prepare.
+func Start() *Sandbox {
+	s := &Sandbox{
+		spawned: make(chan struct{}), reaped: make(chan struct{}),
+		replies: make(chan reply, 16), sockets: make(chan []int, 1),
+		files: map[wire.Role]*os.File{},
+	}
+	go s.spawn()
+	return s
+}
+
+func (s *Sandbox) listen() {
+	defer close(s.replies)
+	defer close(s.sockets)
+	for {
+		message, fds, err := s.conn.Receive()
+		switch {
+		case err != nil:
+			return
+		case message.Kind == wire.SocketMade:
+			s.sockets <- fds
+		default:
+			s.replies <- reply{message, fds}
+		}
+	}
+}
+
+// next returns init's next reply, or why there is none.
+func (s *Sandbox) next() (reply, error) {
+	r, ok := <-s.replies
+	switch {
+	case !ok:
+		_ = s.init.Kill()
+		text, _ := io.ReadAll(io.LimitReader(s.stderr, 4096))
+		if line, _, _ := strings.Cut(string(text), "\n"); line != "" {
+			return r, fmt.Errorf("%w: %s", ErrInitLost, line)
+		}
+		return r, ErrInitLost
+	case r.Kind == wire.Failed && r.Failure != nil:
+		return r, r.Failure
+	}
+	return r, nil
+}
+
+// ErrInitLost means that the sandbox ended without saying how.
+var ErrInitLost = errors.New("the sandbox's first process ended unexpectedly")
+
+// expect sends a request and waits for its answer. If init has already failed,
+// its reason matters more than the broken socket.
+func (s *Sandbox) expect(kind wire.Kind, request wire.Request, fds ...int) (reply, error) {
+	if err := s.conn.Send(request, fds...); err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return reply{}, err
+	}
+	r, err := s.next()
+	if err == nil && r.Kind != kind {
+		wire.CloseAll(r.fds)
+		err = errors.New("the sandbox answered out of turn")
+	}
+	return r, err
+}
+
+// Take returns a descriptor that init handed out, or nil. The caller closes it.
+func (s *Sandbox) Take(role wire.Role) *os.File {
+	file := s.files[role]
+	delete(s.files, role)
+	return file
+}
+
+// An ExecError says that the command itself could not be executed.
+type ExecError struct {
+	Command string
+	Errno   syscall.Errno
+}
+
+func (e *ExecError) Error() string {
+	if e.NotFound() {
+		return e.Command + ": command not found in the sandbox"
+	}
+	return e.Command + ": cannot be executed: " + e.Errno.Error()
+}
+
+// NotFound tells a missing command from one that may not run.
+func (e *ExecError) NotFound() bool { return e.Errno == unix.ENOENT || e.Errno == unix.ENOTDIR }
+
+// Exec starts the workload.
+func (s *Sandbox) Exec(start wire.Start) error {
+	_, err := s.expect(wire.Started, wire.Request{Start: &start})
+	var failure *wire.Failure
+	if errors.As(err, &failure) && failure.Step == wire.StepExec {
+		return &ExecError{Command: start.Argv[0], Errno: failure.Errno}
+	}
+	if err == nil {
+		s.limits.watch(func() { s.Signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
+	}
+	return err
+}
+
+// Signal has init signal the workload.
+func (s *Sandbox) Signal(signal wire.Signal) { _ = s.conn.Send(wire.Request{Signal: &signal}) }
+
+// Socket returns a new TCP socket that belongs to the sandbox's network.
+func (s *Sandbox) Socket(ipv6 bool) (int, error) {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	if err := s.conn.Send(wire.Request{Socket: &wire.Socket{IPv6: ipv6}}); err != nil {
+		return -1, err
+	}
+	fds := <-s.sockets
+	if len(fds) != 1 {
+		wire.CloseAll(fds)
+		return -1, errors.New("the sandbox gave no socket")
+	}
+	return fds[0], nil
+}
+
+// An Exit says how a workload ended.
+type Exit struct {
+	Code     int   // 128+n after signal n
+	Exceeded Limit // the limit that it ran into, if any
+}
+
+// Wait returns once the workload and every descendant have ended. It calls
+// stopped each time a signal stops the workload.
+func (s *Sandbox) Wait(stopped func(syscall.Signal)) (Exit, error) {
+	for {
+		r, err := s.next()
+		wire.CloseAll(r.fds)
+		if err == nil && r.Kind == wire.Stopped {
+			stopped(syscall.Signal(r.Code))
+			continue
+		}
+		s.kill()
+		exit := Exit{Code: r.Code & 0xff, Exceeded: s.limits.exceeded()}
+		if r.TimedOut {
+			exit.Exceeded = Time
+		}
+		return exit, err
+	}
+}
+
+// kill ends init, and with it all that is left. Whatever init claims, only its
+// end shows that nothing inside still runs.
+func (s *Sandbox) kill() {
+	if <-s.spawned; s.err == nil {
+		_ = s.init.Kill()
+		<-s.reaped
+	}
+}
+
+// Close ends the sandbox and frees what it held.
+func (s *Sandbox) Close() {
+	s.end.Do(func() {
+		s.kill()
+		if s.err != nil {
+			return
+		}
+		_ = s.conn.Close()
+		_ = s.stderr.Close()
+		s.limits.close()
+		for _, file := range s.files {
+			_ = file.Close()
+		}
+	})
+}

@@ -1,0 +1,155 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// Root without capabilities still owns root's files. So a workload that root
+// starts is another user on the host, and is shown root's own folders, and
+// only those, through mounts that shift their owner.
+
+// unprivilegedID returns a user and group that own nothing, or zero if this
+// user namespace has none to offer.
+func unprivilegedID() int {
+	const unassigned, nobody = 2_000_000_000, 65534
+	for _, id := range []int{unassigned, nobody} {
+		if _, user := outerID("uid_map", id); user {
+			if _, group := outerID("gid_map", id); group {
+				return id
+			}
+		}
+	}
+	return 0
+}
+
+// outerID returns what an id of this user namespace is in the one above.
+func outerID(file string, id int) (outer int, mapped bool) {
+	table, _ := os.ReadFile("/proc/self/" + file)
+	for line := range strings.Lines(string(table)) {
+		var first, target, count int
+		if _, err := fmt.Sscan(line, &first, &target, &count); err == nil && id >= first && id < first+count {
+			return target + id - first, true
+		}
+	}
+	return 0, false
+}
+
+// checkIdentity refuses to leave the workload as the host's root.
+func (s *Sandbox) checkIdentity() error {
+	if os.Geteuid() != 0 || s.hostID != 0 {
+		return nil
+	}
+	if outer, _ := outerID("uid_map", 0); outer == 0 {
+		return errors.New("this user namespace maps root alone, so the command could read root's files; run Cordon as an ordinary user")
+	}
+	return nil
+}
+
+// CanShift reports why the caller's files at path cannot be shown to the
+// workload as its own. That is possible unless root is the caller and the file
+// system has no idmapped mounts.
+func (s *Sandbox) CanShift(path string) error {
+	if <-s.spawned; s.err != nil || s.hostID == 0 {
+		return nil
+	}
+	fd, err := s.shifted(path)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return err
+}
+
+func (s *Sandbox) shifted(path string) (int, error) {
+	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", s.init.Pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(namespace)
+	tree, err := wire.CloneTree(path)
+	if err != nil {
+		return -1, err
+	}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{
+		Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace), Propagation: unix.MS_PRIVATE,
+	}); err != nil {
+		_ = unix.Close(tree)
+		return -1, fmt.Errorf("its file system gives root no idmapped mount (%w)", err)
+	}
+	return tree, nil
+}
+
+// shift opens the caller's own folders for a workload that is another user.
+func (s *Sandbox) shift(all []wire.Mount) (mounts []wire.Mount, fds []int, err error) {
+	for _, m := range all {
+		var opened []int
+		if m.Owned {
+			opened, err = s.shiftMount(m)
+		}
+		switch {
+		case !m.Owned:
+		case err == nil:
+			m.Passed, fds = true, append(fds, opened...)
+		case m.Ours:
+			err = s.giveAway(m.Source)
+		case m.Optional || m.Access == wire.ReadOnly: // what everybody may read is still there
+			m.Access, err = wire.ReadOnly, nil
+		}
+		if err != nil {
+			wire.CloseAll(fds)
+			return nil, nil, fmt.Errorf("show %s: %w; run Cordon as an ordinary user", m.Target, err)
+		}
+		mounts = append(mounts, m)
+	}
+	return mounts, fds, nil
+}
+
+func (s *Sandbox) shiftMount(m wire.Mount) ([]int, error) {
+	tree, err := s.shifted(m.Source)
+	if err != nil || m.Access != wire.Layered {
+		return []int{tree}, err
+	}
+	layer, err := s.shifted(m.Layer)
+	if err != nil {
+		_ = unix.Close(tree)
+	}
+	return []int{tree, layer}, err
+}
+
+// giveAway makes the workload the real owner of one of Cordon's folders.
+func (s *Sandbox) giveAway(dir string) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var walk func(name string) error
+	walk = func(name string) error {
+		if err := root.Lchown(name, s.hostID, s.hostID); err != nil {
+			return err
+		}
+		if info, err := root.Lstat(name); err != nil || !info.IsDir() {
+			return err
+		}
+		listing, err := root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		names, err := listing.Readdirnames(-1)
+		_ = listing.Close()
+		for _, child := range names {
+			if err := walk(name + "/" + child); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return err
+	}
+	return walk(".")
+}

@@ -1,0 +1,154 @@
+// Package stdio relays the caller's standard streams to and from a workload,
+// which gets pipes and a terminal of its own and never the caller's descriptors.
+//
+// Bytes pass unchanged, so a workload's escape sequences reach the caller's
+// terminal. What it leaves switched on there is switched off when it ends.
+package stdio
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// A Workload is the other side of the relay.
+type Workload interface {
+	Take(wire.Role) *os.File
+	Signal(wire.Signal)
+}
+
+// A Relay serves one workload.
+type Relay struct {
+	Streams [3]wire.Stream
+
+	workload  Workload
+	terminal  *terminal // nil if the caller has none
+	input     *feeder
+	output    sync.WaitGroup
+	signals   chan os.Signal
+	stopAsked atomic.Bool
+}
+
+// forwarded are the signals that a person or a service manager aims at a command.
+var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP}
+
+// New looks at what the caller's streams are.
+func New() *Relay {
+	r := &Relay{}
+	var info [3]unix.Stat_t
+	for fd := range r.Streams {
+		switch {
+		case unix.Fstat(fd, &info[fd]) != nil || isNull(&info[fd]):
+		case term.IsTerminal(fd):
+			r.Streams[fd] = wire.Terminal
+		case fd == 2 && info[2].Dev == info[1].Dev && info[2].Ino == info[1].Ino:
+			r.Streams[fd] = wire.SameAsStdout // one pipe keeps the order of the two
+		default:
+			r.Streams[fd] = wire.Pipe
+		}
+	}
+	return r
+}
+
+func isNull(info *unix.Stat_t) bool {
+	return info.Mode&unix.S_IFMT == unix.S_IFCHR && info.Rdev == unix.Mkdev(1, 3)
+}
+
+// Connect starts relaying. It reports whether the workload should start in the
+// foreground of its terminal.
+func (r *Relay) Connect(w Workload) (foreground bool, err error) {
+	r.workload, r.signals = w, make(chan os.Signal, 16)
+	signal.Notify(r.signals, unix.SIGWINCH, unix.SIGPIPE) // a closed pipe is then the workload's trouble, not ours
+	for _, s := range forwarded {
+		if !signal.Ignored(s) { // as under nohup
+			signal.Notify(r.signals, s)
+		}
+	}
+	if pipe := w.Take(wire.Stdin); pipe != nil {
+		if r.input, err = feed(pipe); err != nil {
+			return false, err
+		}
+	}
+	for role, to := range map[wire.Role]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
+		if pipe := w.Take(role); pipe != nil {
+			r.output.Go(func() {
+				defer pipe.Close()
+				_, _ = io.Copy(to, struct{ io.Reader }{pipe})
+			})
+		}
+	}
+	master := w.Take(wire.Master)
+	if master == nil {
+		return false, nil
+	}
+	if r.terminal, err = openTerminal(master, r.Streams, w); err != nil {
+		return false, err
+	}
+	r.output.Go(r.terminal.show)
+	return r.terminal.isAttached(), nil
+}
+
+// Forward passes on signals and keys, now that the workload is there to get them.
+func (r *Relay) Forward() {
+	if r.terminal != nil {
+		r.terminal.typing.Go(r.terminal.forwardKeys)
+	}
+	go func() {
+		for s := range r.signals {
+			switch s {
+			case unix.SIGPIPE:
+			case unix.SIGWINCH:
+				r.terminal.resize()
+			case unix.SIGTSTP:
+				r.stopAsked.Store(true)
+				fallthrough
+			default:
+				r.workload.Signal(wire.Signal{Signal: s.(syscall.Signal)})
+			}
+		}
+	}()
+}
+
+// Stopped does for the caller's shell what the workload's stop would have done
+// outside, and resumes the workload when the shell resumes Cordon.
+func (r *Relay) Stopped(by syscall.Signal) {
+	t := r.terminal
+	wantsTerminal := t != nil && (by == unix.SIGTTIN || by == unix.SIGTTOU)
+	switch asked := r.stopAsked.Swap(false); {
+	case wantsTerminal && t.attach():
+	case wantsTerminal:
+		suspend(by, false)
+		if !t.attach() {
+			return // it stays stopped until Cordon is in the foreground
+		}
+	case t.isAttached():
+		t.pause(func() { suspend(unix.SIGTSTP, !asked) })
+	case asked:
+		suspend(unix.SIGTSTP, false)
+	default:
+		return // something inside stopped it, and can resume it
+	}
+	r.workload.Signal(wire.Signal{Signal: unix.SIGCONT, Foreground: t.isAttached()})
+}
+
+// Close delivers the last output and restores the terminal. The sandbox must have ended.
+func (r *Relay) Close() {
+	if r.signals == nil {
+		return
+	}
+	r.input.close()
+	r.terminal.stopTyping()
+	r.output.Wait()
+	r.terminal.close()
+	signal.Stop(r.signals)
+	close(r.signals)
+	r.signals = nil
+}

@@ -1,0 +1,212 @@
+// Package wire is the conversation between a supervisor and the init process
+// of its sandbox.
+//
+// Both ends are the same binary, so the encoding has no version. Nothing that
+// crosses it is secret, and the supervisor treats every reply as a claim from
+// inside: replies are bounded in size and never choose a host path.
+package wire
+
+import (
+	"net/netip"
+	"syscall"
+	"time"
+)
+
+// InitName is the argument zero that makes the binary act as init.
+const InitName = "cordon-init"
+
+// Hostname is what every sandbox calls itself.
+const Hostname = "cordon"
+
+// Ports that the supervisor occupies on the sandbox's loopback.
+const (
+	DNSPort  = 53
+	GatePort = 468
+)
+
+// NoticesPath is where the workload reads why its actions were refused.
+const NoticesPath = "/.cordon/refusals"
+
+// Own4 and Own6 are the sandbox's own addresses. Resolvers skip an address
+// family in which the machine has only a loopback address.
+var (
+	Own4 = netip.AddrFrom4([4]byte{198, 18, 0, 1})
+	Own6 = netip.AddrFrom16([16]byte{0xfd, 0xc0, 0x4d, 0x04, 15: 1})
+)
+
+// Access says what the workload may do below a mount.
+type Access uint8
+
+// The kinds of access.
+const (
+	ReadOnly Access = iota
+	Writable        // writes reach Source
+	Layered         // writes go to Layer, and Source stays as it is
+)
+
+// A Mount shows one host file or folder inside.
+type Mount struct {
+	Source, Target string
+	Access         Access
+	Layer          string // holds upper/ and work/
+	Owned          bool   // the caller's own files: under root, the workload owns them
+	Ours           bool   // Source is in Cordon's state, so its owner may be changed
+	Private        bool   // whatever blocks a mount point in it may be moved aside
+	Sockets        bool   // the host's sockets in it may be reached
+	Seal           bool   // cut it off from the host's sockets and pipes even where Landlock could
+	Optional       bool   // a convenience: leave it out if it cannot be mounted
+	Passed         bool   // Source, then Layer, come as descriptors
+}
+
+// A Link is a symbolic link in the sandbox's root.
+type Link struct{ Path, Target string }
+
+// A File replaces a file that a mount shows.
+type File struct {
+	Path string
+	Data []byte
+}
+
+// A Mask makes what a glob matches, starting at Base, unreadable or read-only.
+type Mask struct {
+	Base, Glob string
+	Readable   bool
+}
+
+// Root describes everything that the workload can see.
+type Root struct {
+	Mounts []Mount
+	Links  []Link
+	Files  []File
+	Masks  []Mask
+}
+
+// Stream says what one of the workload's standard descriptors is.
+type Stream uint8
+
+// The kinds of stream.
+const (
+	Null Stream = iota
+	Pipe
+	Terminal
+	SameAsStdout
+)
+
+// Waivers name the protections that the host may lack.
+type Waivers struct{ Landlock, Seccomp, UnixSockets bool }
+
+// Setup asks init to build the sandbox. Its descriptors are the passed mounts,
+// then one cgroup.procs file for each of Cgroups.
+type Setup struct {
+	Root      Root
+	UID, GID  int
+	Shifted   bool     // init runs as the host's root and must become UID
+	Commands  []string // nil: any
+	Path      string   // where Commands are looked up
+	Waive     Waivers
+	Streams   [3]Stream
+	TempSize  int64
+	Cgroups   int
+	Processes int   // for RLIMIT_NPROC
+	FileSize  int64 // for RLIMIT_FSIZE
+}
+
+// Start asks init to start the workload.
+type Start struct {
+	Argv, Env  []string
+	Dir        string
+	Foreground bool
+	TimeLimit  time.Duration // zero: none
+}
+
+// Signal asks init to signal the workload's process group, or everything.
+type Signal struct {
+	Signal     syscall.Signal
+	All        bool
+	Foreground bool // hand it the terminal first
+}
+
+// Socket asks init for a new TCP socket in the sandbox's network.
+type Socket struct{ IPv6 bool }
+
+// A Request is one message to init. Exactly one field is set.
+type Request struct {
+	Setup  *Setup
+	Start  *Start
+	Signal *Signal
+	Socket *Socket
+}
+
+// Role names a descriptor that init hands out.
+type Role uint8
+
+// The roles.
+const (
+	Stdin Role = iota
+	Stdout
+	Stderr
+	Master  // of the pseudo-terminal
+	Proc    // the sandbox's /proc
+	Temp    // the file system behind /tmp and /dev/shm
+	Notices // NoticesPath, for appending
+	DNSDatagrams
+	DNSStreams
+	Streams4 // all outgoing TCP, or the proxy's listener
+	Streams6
+	Datagrams4
+	Datagrams6
+	Raw4 // for answering datagrams in another address's name
+	Raw6
+)
+
+// Ready says what is in force. Its descriptors are named by Roles.
+type Ready struct {
+	Roles       []Role
+	LandlockABI int // zero: none
+	Seccomp     bool
+	SocketGuard string // what keeps a readable folder's sockets out of reach, if anything
+	NoRedirect  string // why connections are not redirected
+	NoRepair    string // why folders of a layered mount cannot be renamed
+	Skipped     []string
+}
+
+// A Failure is an error in init.
+type Failure struct {
+	Step, Text string
+	Errno      syscall.Errno
+}
+
+func (f *Failure) Error() string { return f.Step + ": " + f.Text }
+
+// Unwrap gives the system call's error, if one was the cause.
+func (f *Failure) Unwrap() error {
+	if f.Errno == 0 {
+		return nil
+	}
+	return f.Errno
+}
+
+// StepExec is the Step of a workload that could not be executed.
+const StepExec = "execute"
+
+// Kind says what a Reply is.
+type Kind uint8
+
+// The kinds of reply.
+const (
+	Failed Kind = iota
+	IsReady
+	Started
+	Stopped    // by the signal in Code
+	Exited     // with the status in Code, and everything else has ended too
+	SocketMade // or not, if it has no descriptor
+)
+
+// A Reply is one message from init.
+type Reply struct {
+	Kind     Kind
+	Code     int
+	TimedOut bool
+	Ready    *Ready
+	Failure  *Failure
+}
