@@ -1,0 +1,115 @@
+package gitdata
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+)
+
+// MaxIndexSize is the largest index that callers should read.
+const MaxIndexSize = 512 << 20
+
+const maxIndexPath = 1 << 13
+
+var errIndex = errors.New("not a git index of version 2, 3 or 4")
+
+// Index is what an index says, leaving out the file times and sizes that git caches in it.
+type Index struct {
+	Meaning string // equal for two indexes that stage the same content
+	Tree    string // the id of the tree it would commit, if git has cached that
+}
+
+// ParseIndex reads an index. If each is not nil it is called with every path.
+func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
+	if len(data) < 12+int(f) || string(data[:4]) != "DIRC" {
+		return Index{}, errIndex
+	}
+	r := indexReader{rest: data[12 : len(data)-int(f)], version: binary.BigEndian.Uint32(data[4:]), id: int(f)}
+	if r.version < 2 || r.version > 4 {
+		return Index{}, errIndex
+	}
+	sum := sha256.New()
+	for range binary.BigEndian.Uint32(data[8:]) {
+		facts, ok := r.entry()
+		if !ok {
+			return Index{}, errIndex
+		}
+		sum.Write(facts)
+		if each != nil {
+			each(r.path)
+		}
+	}
+	var index Index
+	for len(r.rest) >= 8 {
+		size := int64(binary.BigEndian.Uint32(r.rest[4:]))
+		if size > int64(len(r.rest)-8) {
+			return Index{}, errIndex
+		}
+		switch body := r.rest[8 : 8+size]; string(r.rest[:4]) {
+		case "link": // a split index keeps most of its entries in the file named here
+			sum.Write(body)
+		case "TREE":
+			if head, id, ok := bytes.Cut(body, []byte("\n")); ok && !bytes.Contains(head, []byte("-")) && len(id) >= r.id {
+				index.Tree = hex.EncodeToString(id[:r.id])
+			}
+		}
+		r.rest = r.rest[8+size:]
+	}
+	index.Meaning = hex.EncodeToString(sum.Sum(nil))
+	return index, nil
+}
+
+type indexReader struct {
+	rest, path, facts []byte
+	version           uint32
+	id                int
+}
+
+// entry consumes one entry and returns its mode, id, flags and path.
+func (r *indexReader) entry() ([]byte, bool) {
+	const modeAt, idAt, extended = 24, 40, 0x40
+	e, at := r.rest, idAt+r.id+2
+	if len(e) < at+2 {
+		return nil, false
+	}
+	flags := e[at-2]
+	r.facts = append(append(r.facts[:0], e[modeAt:modeAt+4]...), e[idAt:idAt+r.id]...)
+	r.facts = append(r.facts, flags&0xf0)
+	if flags&extended != 0 {
+		r.facts = append(r.facts, e[at:at+2]...)
+		at += 2
+	}
+	keep := 0
+	if r.version == 4 {
+		strip, n := offsetVarint(e[at:])
+		if n == 0 || strip > int64(len(r.path)) {
+			return nil, false
+		}
+		keep, at = len(r.path)-int(strip), at+n
+	}
+	name, _, ok := bytes.Cut(e[at:], []byte{0})
+	end := at + len(name) + 1
+	if r.version < 4 {
+		end = (end + 7) &^ 7
+	}
+	if !ok || end > len(e) || keep+len(name) > maxIndexPath {
+		return nil, false
+	}
+	r.path, r.rest = append(r.path[:keep], name...), e[end:]
+	r.facts = append(append(r.facts, r.path...), 0)
+	return r.facts, true
+}
+
+// offsetVarint decodes git's big-endian variable-length number. n is 0 if it is malformed.
+func offsetVarint(b []byte) (value int64, n int) {
+	for i, c := range b[:min(len(b), 8)] {
+		value = value<<7 | int64(c&0x7f)
+		if c&0x80 == 0 {
+			return value, i + 1
+		}
+		value++
+	}
+	return 0, 0
+}

@@ -1,0 +1,162 @@
+// Package held decides which workspace paths wait for the user's explicit consent.
+//
+// It judges names only and does no I/O; the caller tells it where links lead.
+// The built-in list covers what a host runs without being asked. It does not
+// cover code that the user chooses to run, such as a Makefile or a test.
+package held
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+)
+
+// Rules is the built-in list together with one run's own rules.
+type Rules struct {
+	names   map[string]string // built-in rows
+	parents map[string]string // the folders of built-in rows that have one
+	globs   []glob
+	paths   map[string]string // held with all below them
+	routes  map[string]string // folders on the way to paths
+}
+
+type glob struct {
+	pattern, why string
+	hide         bool
+}
+
+// New returns the rules for the given globs, which start at the workspace.
+// A glob that matches a folder covers everything below it.
+func New(protect, hide []string) (*Rules, error) {
+	r := &Rules{names: map[string]string{}, parents: map[string]string{}, paths: map[string]string{}, routes: map[string]string{}}
+	for _, row := range builtin {
+		r.names[row.name] = row.why
+		if parent, _, ok := strings.Cut(row.name, "/"); ok {
+			r.parents[parent] = row.why
+		}
+	}
+	for _, p := range protect {
+		r.globs = append(r.globs, glob{path.Clean(p), fmt.Sprintf("files.protect lists %q", p), false})
+	}
+	for _, p := range hide {
+		r.globs = append(r.globs, glob{path.Clean(p), fmt.Sprintf("files.hide lists %q", p), true})
+	}
+	return r, Validate(append(protect[:len(protect):len(protect)], hide...))
+}
+
+// Validate reports the first glob that is malformed.
+func Validate(globs []string) error {
+	for _, g := range globs {
+		if !doublestar.ValidatePattern(g) {
+			return fmt.Errorf("%q is not a valid glob", g)
+		}
+	}
+	return nil
+}
+
+// Add holds one path and everything below it. The path "." is the whole workspace.
+func (r *Rules) Add(rel, why string) {
+	if r.paths[rel] == "" {
+		r.paths[rel] = why
+	}
+	r.AddRoute(path.Dir(rel), why)
+}
+
+// AddRoute holds a link that would stand in for dir or for a folder above it.
+func (r *Rules) AddRoute(dir, why string) {
+	for dir = path.Clean(dir); dir != "."; dir = path.Dir(dir) {
+		r.routes[dir] = why
+	}
+}
+
+// Reason says why a change to rel is held, or returns "". A link is also held
+// where it would stand in for a folder on the way to a held path.
+func (r *Rules) Reason(rel string, link bool) string {
+	if why := r.Builtin(rel, link); why != "" {
+		return why
+	}
+	return r.Own(rel, link)
+}
+
+// Builtin is Reason for the built-in list alone.
+func (r *Rules) Builtin(rel string, link bool) string {
+	previous := ""
+	for name := range strings.SplitSeq(Fold(rel), "/") {
+		if why := r.names[name]; why != "" {
+			return why
+		}
+		if r.parents[previous] != "" {
+			if why := r.names[previous+"/"+name]; why != "" {
+				return why
+			}
+		}
+		previous = name
+	}
+	if link {
+		return r.parents[previous]
+	}
+	return ""
+}
+
+// Own is Reason for the run's own rules alone.
+func (r *Rules) Own(rel string, link bool) string {
+	if link && r.routes[rel] != "" {
+		return r.routes[rel]
+	}
+	for _, g := range r.globs {
+		if g.covers(rel) || link && g.passesThrough(rel) {
+			return g.why
+		}
+	}
+	for ; rel != ""; rel = fstree.Parent(rel) {
+		if why := r.paths[rel]; why != "" {
+			return why
+		}
+	}
+	return r.paths["."]
+}
+
+// Hidden reports whether rel's content on the host must not be shown.
+func (r *Rules) Hidden(rel string) bool {
+	for _, g := range r.globs {
+		if g.hide && g.covers(rel) {
+			return true
+		}
+	}
+	return false
+}
+
+func (g glob) covers(rel string) bool {
+	for ; rel != ""; rel = fstree.Parent(rel) {
+		if doublestar.MatchUnvalidated(g.pattern, rel) {
+			return true
+		}
+	}
+	return g.pattern == "."
+}
+
+// passesThrough reports whether the glob could match something below rel. A
+// leading ** is passed over: such a glob matches the link's target as well.
+func (g glob) passesThrough(rel string) bool {
+	for prefix := path.Dir(g.pattern); prefix != "." && prefix != "/" && prefix != "**"; prefix = path.Dir(prefix) {
+		if ok, err := doublestar.Match(closeBraces(prefix), rel); ok && err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// closeBraces mends a glob that was cut inside a list of alternatives.
+func closeBraces(prefix string) string {
+	return prefix + strings.Repeat("}", max(0, strings.Count(prefix, "{")-strings.Count(prefix, "}")))
+}
+
+// Fold returns the spelling under which a filesystem that ignores case finds a name.
+// Going through upper case catches letters such as the long s.
+func Fold(name string) string {
+	return strings.ToLower(strings.ToUpper(name))
+}

@@ -1,0 +1,187 @@
+package stage
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+)
+
+// manifest is what Capture found and what has been applied since.
+type manifest struct {
+	Round   int
+	Entries []*entry // sorted by place
+	Refs    []refMove
+	Skipped []Skip
+	Locked  []place        // host folders that were already read-only when the workload wrote in them
+	Format  gitdata.Format // of the ids in a patch
+}
+
+// place is a path in one of the trees.
+type place struct {
+	Tree int
+	Rel  string
+}
+
+func (p place) parent() place          { return place{p.Tree, fstree.Parent(p.Rel)} }
+func (p place) join(name string) place { return place{p.Tree, fstree.Join(p.Rel, name)} }
+func (p place) within(other place) bool {
+	return p.Tree == other.Tree && fstree.Within(p.Rel, other.Rel)
+}
+
+func (p place) compare(o place) int {
+	return cmp.Or(cmp.Compare(p.Tree, o.Tree), fstree.Compare(p.Rel, o.Rel))
+}
+
+// role is what a path is to git.
+type role uint8
+
+const (
+	roleWork    role = iota // outside any git directory
+	rolePrivate             // in one, and held
+	roleScratch             // in one, and never applied
+	roleObject              // the roles from here on are carried by apply
+	roleFolder
+	roleLog
+	roleIndex
+	roleRef
+)
+
+// entry is the history of one path.
+type entry struct {
+	At        place
+	Base, New node     // on the host when first captured, and in the stage
+	Done      *outcome // set once applied
+	Stale     string   // the conflict, if the user changed it during the run
+	Relink    bool     // unchanged, except that it shares its inode with a change
+	Held      string
+	Role      role
+	Repo      string         // the git directory it is in
+	NewRepo   bool           // which the workload made
+	Text      span           // the base's text in the base file
+	BaseID    string         // the base's id as a git blob
+	Format    gitdata.Format // of an index
+}
+
+type span struct {
+	Kept         bool
+	Offset, Size int64
+}
+
+type outcome struct {
+	Was, Now node
+	Saved    string // Was's content, below savedDir
+}
+
+// expected is what the host should have if the user has left the path alone.
+func (e *entry) expected() node {
+	if e.Done != nil {
+		return e.Done.Now
+	}
+	return e.Base
+}
+
+func (e *entry) pending() bool { return e.Relink || !e.expected().same(e.New) }
+func (e *entry) changed() bool { return e.pending() || !e.Base.same(e.New) }
+func (e *entry) needed() bool  { return e.Done != nil || e.pending() }
+func (e *entry) isGit() bool   { return e.Role >= roleObject && e.Held == "" }
+func (e *entry) repo() place   { return place{e.At.Tree, e.Repo} }
+
+func sortEntries(entries []*entry) {
+	slices.SortFunc(entries, func(a, b *entry) int { return a.At.compare(b.At) })
+}
+
+func byPlace(entries []*entry) map[place]*entry {
+	m := make(map[place]*entry, len(entries))
+	for _, e := range entries {
+		m[e.At] = e
+	}
+	return m
+}
+
+// latest returns the newest manifest, which is empty before the first Capture.
+func (s *Stage) latest() (*manifest, error) {
+	if s.manifest == nil {
+		m := new(manifest)
+		err := readRecord(s.path(manifestFile), m)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errEmptyRecord) {
+			return nil, err
+		}
+		s.manifest = m
+	}
+	return s.manifest, nil
+}
+
+func (s *Stage) captured() (*manifest, error) {
+	m, err := s.latest()
+	if err == nil && m.Round != s.setup.Round {
+		return nil, ErrNotCaptured
+	}
+	return m, err
+}
+
+func (s *Stage) change(e *entry, from, to node) Change {
+	c := Change{
+		Path: s.display(e.At), Kind: Modified, Held: e.Held != "", Reason: e.Held, Git: e.isGit(),
+		Applied: !e.pending(), Dir: !from.isLeaf() && !to.isLeaf(), Size: to.Size,
+	}
+	if !to.exists() {
+		c.Kind = Deleted
+	} else if !from.exists() {
+		c.Kind = Added
+	}
+	return c
+}
+
+// Changes lists every changed path, applied or not, each folder before its contents.
+func (s *Stage) Changes() ([]Change, error) {
+	m, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	var changes []Change
+	for _, e := range m.Entries {
+		if e.pending() {
+			changes = append(changes, s.change(e, e.expected(), e.New))
+		} else if e.changed() {
+			changes = append(changes, s.change(e, e.Base, e.New))
+		}
+	}
+	return changes, nil
+}
+
+// Pending reports whether there is unapplied work, held changes included.
+func (s *Stage) Pending() (bool, error) {
+	m, err := s.captured()
+	if err != nil {
+		return true, err
+	}
+	return slices.ContainsFunc(m.Entries, func(e *entry) bool {
+		return e.pending() && (!e.isGit() || e.New.isLeaf() || e.expected().isLeaf())
+	}), nil
+}
+
+// Skipped lists what the workload made that apply leaves out.
+func (s *Stage) Skipped() ([]Skip, error) {
+	m, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	return m.Skipped, nil
+}
+
+// Refs lists the git refs that the changes move.
+func (s *Stage) Refs() ([]RefUpdate, error) {
+	m, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	var refs []RefUpdate
+	for _, r := range m.Refs {
+		refs = append(refs, r.Update)
+	}
+	return refs, nil
+}

@@ -1,0 +1,167 @@
+package stage
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+)
+
+const (
+	maxConfigSize = 1 << 20
+	maxAlternates = 32
+)
+
+// GitLayout says where a workspace's git data lives.
+type GitLayout struct {
+	Dirs       []string // git directories outside the workspace that a commit needs
+	Alternates []string // object directories to show read-only
+	GitDir     string   // the workspace's own git directory, or ""
+	Refused    string   // why the directory that a .git file names was not accepted
+}
+
+// FindWorkspace returns the git root at or above dir, else dir, with links resolved.
+func FindWorkspace(dir string) (string, error) {
+	dir, err := realDir(dir)
+	if err != nil {
+		return "", err
+	}
+	for at := dir; ; at = filepath.Dir(at) {
+		dotGit := filepath.Join(at, ".git")
+		if isGitDir(dotGit) || strings.HasPrefix(readLine(dotGit), "gitdir: ") {
+			return at, nil
+		}
+		if at == filepath.Dir(at) {
+			return dir, nil
+		}
+	}
+}
+
+func realDir(dir string) (string, error) {
+	abs, err := filepath.Abs(dir)
+	if err == nil {
+		abs, err = filepath.EvalSymlinks(abs)
+	}
+	if err != nil {
+		return "", fmt.Errorf("find the workspace: %w", err)
+	}
+	if !isDir(abs) {
+		return "", fmt.Errorf("find the workspace: %q is not a folder", dir)
+	}
+	return abs, nil
+}
+
+// FindGit locates a workspace's git data. A directory outside the workspace
+// is accepted only if it is a git directory that points back to it.
+func FindGit(workspace string) (GitLayout, error) {
+	workspace, err := realDir(workspace)
+	if err != nil {
+		return GitLayout{}, err
+	}
+	gitDir := resolve(workspace, ".git")
+	if target, ok := strings.CutPrefix(readLine(gitDir), "gitdir: "); ok {
+		if gitDir = resolve(workspace, target); gitDir == "" {
+			return GitLayout{Refused: fmt.Sprintf(".git names %q, which does not exist", target)}, nil
+		}
+	}
+	if gitDir == "" {
+		return GitLayout{}, nil
+	}
+	common := commonDir(gitDir)
+	if !isGitDir(common) {
+		return GitLayout{Refused: fmt.Sprintf("%q is not a git directory", gitDir)}, nil
+	}
+	layout := GitLayout{GitDir: gitDir}
+	if !inside(gitDir, workspace) || !inside(common, workspace) {
+		if !pointsBack(gitDir, common, workspace) {
+			return GitLayout{Refused: fmt.Sprintf("the git directory %q does not point back to this workspace", common)}, nil
+		}
+		layout.Dirs = []string{common}
+	}
+	layout.Alternates = slices.DeleteFunc(alternates(filepath.Join(common, "objects")), func(dir string) bool {
+		return inside(dir, workspace) || inside(dir, common)
+	})
+	return layout, nil
+}
+
+func commonDir(gitDir string) string {
+	if common := readLine(filepath.Join(gitDir, "commondir")); common != "" {
+		return resolve(gitDir, common)
+	}
+	return gitDir
+}
+
+// pointsBack trusts only files outside the workspace, which a workload could not have planted.
+func pointsBack(gitDir, common, workspace string) bool {
+	if gitDir != common {
+		back := readLine(filepath.Join(gitDir, "gitdir"))
+		return filepath.Dir(gitDir) == filepath.Join(common, "worktrees") && !inside(gitDir, workspace) &&
+			filepath.Base(back) == ".git" && resolve(gitDir, filepath.Dir(back)) == workspace
+	}
+	config := append(readSmall(filepath.Join(gitDir, "config")), readSmall(filepath.Join(gitDir, "config.worktree"))...)
+	trees := gitdata.Setting(config, "core", "worktree")
+	return len(trees) > 0 && resolve(gitDir, trees[len(trees)-1]) == workspace
+}
+
+// alternates follows the chain of borrowed object directories, accepting only those of real repositories.
+func alternates(objects string) []string {
+	dirs := []string{objects}
+	for i := 0; i < len(dirs); i++ {
+		for line := range strings.Lines(string(readSmall(filepath.Join(dirs[i], "info", "alternates")))) {
+			dir := resolve(dirs[i], strings.TrimRight(line, "\r\n"))
+			if filepath.Base(dir) == "objects" && isGitDir(filepath.Dir(dir)) && !slices.Contains(dirs, dir) && len(dirs) <= maxAlternates {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return dirs[1:]
+}
+
+func isGitDir(dir string) bool {
+	return dir != "" && readLine(filepath.Join(dir, "HEAD")) != "" &&
+		isDir(filepath.Join(dir, "objects")) && isDir(filepath.Join(dir, "refs"))
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func inside(path, dir string) bool {
+	return fstree.Within(filepath.ToSlash(path), filepath.ToSlash(dir))
+}
+
+// resolve returns the real path of target as seen from dir, or "" if it does not exist.
+func resolve(dir, target string) string {
+	if !filepath.IsAbs(target) {
+		target = dir + string(filepath.Separator) + target
+	}
+	resolved, err := filepath.EvalSymlinks(target)
+	if err != nil {
+		return ""
+	}
+	return resolved
+}
+
+// readSmall returns the start of a regular file, or nothing.
+func readSmall(path string) []byte {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	data, _ := io.ReadAll(io.LimitReader(f, maxConfigSize))
+	return data
+}
+
+func readLine(path string) string {
+	return strings.TrimRight(string(readSmall(path)), "\r\n")
+}
