@@ -36,8 +36,24 @@ func (c *capture) hold() (err error) {
 			e.Held = cmp.Or(c.rules.Builtin(e.Repo, false), c.rules.Own(e.At.Rel, link))
 		}
 	}
+	c.holdRefs()
 	c.holdDependents()
 	return nil
+}
+
+// holdRefs holds a repository's refs and index with a held file that they rely
+// on. Deleting a loose ref without its packed copy would lose the branch.
+func (c *capture) holdRefs() {
+	for _, e := range c.next.Entries {
+		if e.Role < roleLog || e.Held != "" || !e.Base.isLeaf() && !e.New.isLeaf() {
+			continue
+		}
+		for _, name := range [...]string{"packed-refs", "shallow", "objects/info/alternates"} {
+			if needed := c.entries[e.commonRepo().join(name)]; needed != nil && needed.Held != "" && needed.pending() {
+				e.Held = "it relies on " + name + ", which is held"
+			}
+		}
+	}
 }
 
 // holdDependents holds what cannot be applied without a held change: the
@@ -70,14 +86,14 @@ func (c *capture) holdConfigured(gitDir, workTree string) {
 	} {
 		for _, value := range gitdata.Setting(config, row.section, row.key) {
 			if value != "" && value != "true" && value != "false" {
-				c.holdRoute(from(row.from, value), row.why)
+				c.holdRoute(seenFrom(row.from, value), row.why)
 			}
 		}
 	}
 }
 
-// from joins without cleaning, since ".." after a link is not the folder before it.
-func from(dir, path string) string {
+// seenFrom joins without cleaning, since ".." after a link is not the folder before it.
+func seenFrom(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
@@ -105,7 +121,7 @@ func (c *capture) holdRoute(path, why string) {
 		}
 		hops++
 		add(next)
-		at, rest = "/", append(strings.Split(from(at, target), "/"), rest...)
+		at, rest = "/", append(strings.Split(seenFrom(at, target), "/"), rest...)
 	}
 	add(at)
 }

@@ -90,6 +90,14 @@ func (e *entry) needed() bool  { return e.Done != nil || e.pending() }
 func (e *entry) isGit() bool   { return e.Role >= roleObject && e.Held == "" }
 func (e *entry) repo() place   { return place{e.At.Tree, e.Repo} }
 
+// commonRepo is repo, or for a linked worktree the directory that has its objects.
+func (e *entry) commonRepo() place {
+	if above, name := fstree.Split(fstree.Parent(e.Repo)); name == "worktrees" {
+		return place{e.At.Tree, above}
+	}
+	return e.repo()
+}
+
 func sortEntries(entries []*entry) {
 	slices.SortFunc(entries, func(a, b *entry) int { return a.At.compare(b.At) })
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -73,76 +72,6 @@ func (s *Stage) plan(sel Selection, undo bool) (*Plan, []*move, error) {
 	return p.plan, moves, nil
 }
 
-func (p *planner) choose() ([]*entry, error) {
-	if p.plan.undo {
-		// Later commits of the user's may need objects, so they stay unless their repository goes.
-		return slices.DeleteFunc(slices.Clone(p.manifest.Entries), func(e *entry) bool {
-			return e.Done == nil || e.Role == roleObject && !e.NewRepo
-		}), nil
-	}
-	picked, err := p.pick(p.plan.selection.Paths)
-	if err != nil {
-		return nil, err
-	}
-	var chosen []*entry
-	for _, e := range p.manifest.Entries {
-		switch {
-		case !picked[e] || !e.pending():
-		case e.Held != "" && !p.plan.selection.IncludeHeld:
-			p.plan.Held = append(p.plan.Held, p.stage.change(e, e.expected(), e.New))
-		default:
-			chosen = append(chosen, e)
-		}
-	}
-	return chosen, nil
-}
-
-// pick returns the entries at or below paths, with those that they depend on.
-func (p *planner) pick(paths []string) (map[*entry]bool, error) {
-	paths = slices.Clone(paths)
-	matched := map[string]bool{}
-	for i, path := range paths {
-		paths[i] = p.stage.relative(path)
-		matched[paths[i]] = false
-	}
-	picked, git := map[*entry]bool{}, false
-	for _, e := range p.manifest.Entries {
-		picked[e] = len(paths) == 0
-		for at := p.stage.display(e.At); len(paths) > 0 && e.changed(); at = fstree.Parent(at) {
-			if _, ok := matched[at]; ok {
-				matched[at], picked[e] = true, true
-				git = git || e.isGit() && !e.NewRepo || e.isGit() && fstree.Within(at, e.Repo) && at != e.Repo
-			}
-			if at == "" {
-				break
-			}
-		}
-	}
-	for _, path := range paths {
-		if !matched[path] && path != "" {
-			return nil, fmt.Errorf("%w %q", ErrNoMatch, path)
-		}
-	}
-	for _, e := range slices.Backward(p.manifest.Entries) {
-		picked[e] = picked[e] || git && e.isGit() // a ref is no good without its objects
-		parent := p.entries[e.At.parent()]
-		if parent != nil && picked[e] && e.New.exists() && !parent.expected().isDir() && (e.Held == "" || p.plan.selection.IncludeHeld) {
-			picked[parent] = true
-		}
-	}
-	return picked, nil
-}
-
-func (s *Stage) relative(path string) string {
-	if rel, err := filepath.Rel(s.setup.Workspace, path); err == nil {
-		path = rel
-	}
-	if path = filepath.Clean(path); path == "." {
-		return ""
-	}
-	return path
-}
-
 // observe returns the host's node at an entry, read as far as needed to compare it.
 func (s *Stage) observe(hosts roots, e *entry) (node, error) {
 	host := hosts[e.At.Tree]
@@ -173,8 +102,13 @@ func (p *planner) add(e *entry) error {
 	if e.changed() {
 		p.plan.Changes = append(p.plan.Changes, p.stage.change(e, expected, m.to))
 	}
-	relink := e.Relink && !p.plan.undo
+	relink := e.Relink
+	if p.plan.undo {
+		relink = from.Linked && e.Done.Saved != ""
+	}
 	switch {
+	case p.plan.undo && e.Done.Was == e.Done.Now: // the user had made the same change
+		m.to, m.skip = from, true
 	case e.Role == roleObject && from.exists() && m.to.exists(),
 		from.isDir() && m.to.isDir() && !expected.isDir():
 		m.skip = true
@@ -258,7 +192,7 @@ func (p *planner) clearFolder(e *entry) error {
 	}
 	for _, name := range inside {
 		at := e.At.join(name)
-		if p.moves[at] != nil {
+		if m := p.moves[at]; m != nil && !m.to.exists() {
 			continue
 		}
 		from, err := statNode(host, at.Rel)

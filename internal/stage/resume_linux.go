@@ -56,7 +56,7 @@ func (s *Stage) resume(o Options) error {
 }
 
 func (s *Stage) checkResumable(o Options) error {
-	if o.Workspace != "" && resolve(".", o.Workspace) != s.setup.Workspace && filepath.IsAbs(o.Workspace) {
+	if dir, _ := realDir(o.Workspace); o.Workspace != "" && dir != s.setup.Workspace {
 		return fmt.Errorf("it belongs to the workspace %q", s.setup.Workspace)
 	}
 	for _, t := range s.setup.Trees {

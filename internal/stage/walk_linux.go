@@ -128,6 +128,8 @@ func (w *walker) visit(rel string, opaque bool, depth int) error {
 		if err := w.record(rel, now, depth); err != nil {
 			return err
 		}
+	} else if now.isDir() && now.locked() {
+		w.next.Locked = append(w.next.Locked, place{w.tree, rel})
 	}
 	if now.isDir() {
 		return w.folder(rel, opaque, depth+1)

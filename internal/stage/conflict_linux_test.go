@@ -1,0 +1,121 @@
+package stage
+
+import (
+	"os"
+	"testing"
+)
+
+func TestF12ConflictsLoseNeitherVersion(t *testing.T) {
+	for _, c := range []struct{ name, agent, user, path, forced, want string }{
+		{"both edit", "echo agent >a", "echo user >a", "a", "cat a", "agent"},
+		{"edit with the time set back", "echo agent >a", "cp -p a ../t; echo u >a; touch -r ../t a", "a", "cat a", "agent"},
+		{"both create", "echo agent >n", "echo user >n", "n", "cat n", "agent"},
+		{"user deletes", "echo agent >>a", "rm a", "a", "cat a", "a\nagent"},
+		{"user deletes the folder", "echo agent >>d/x", "rm -r d", "d/x", "cat d/x", "x\nagent"},
+		{"agent deletes", "rm a", "echo user >a", "a", "test -e a || echo gone", "gone"},
+		{"user adds to a deleted folder", "rm -r d", "echo user >d/sub/u", "d/sub/u", "test -e d || echo gone", "gone"},
+		{"user makes a folder", "echo agent >n", "mkdir n; echo user >n/u", "n/u", "cat n", "agent"},
+	} {
+		for _, when := range []string{"during", "after"} {
+			t.Run(c.name+" "+when, func(t *testing.T) {
+				eachMethod(t, func(f *fixture) {
+					f.host(baseTree)
+					f.agent(c.agent + "; echo other >other")
+					if when == "after" {
+						f.capture()
+					}
+					f.host(c.user)
+					f.capture()
+					users := snap(f, f.ws)
+					f.wantConflict(f.tryApply(Selection{}), c.path)
+					f.wantTree(users)
+					f.apply(Selection{Force: true})
+					f.want(c.forced, c.want)
+					must(f, f.tryUndo(false))
+					f.wantTree(users)
+				})
+			})
+		}
+	}
+}
+
+func TestOtherEditsAreNoConflict(t *testing.T) {
+	eachMethod(t, func(f *fixture) {
+		f.host(baseTree)
+		f.agent(`mv a renamed; echo same >b; echo n >d/n; mkdir p; echo 1 >p/1`)
+		f.host(`echo u >u; echo same >b; echo user >d/x; rm d/sub/y; mkdir p; echo 2 >p/2`)
+		f.capture()
+		f.apply(Selection{})
+		f.want(`cat renamed u b d/n d/x p/*; ls d/sub`, "a\nu\nsame\nn\nuser\n1\n2")
+		f.host(`echo later >b`)
+		must(f, f.tryUndo(false))
+		f.want(`cat a u b d/x p/*`, "a\nu\nlater\nuser\n2")
+	})
+}
+
+func TestApplyDoesNotFollowTheHostsLinks(t *testing.T) {
+	eachMethod(t, func(f *fixture) {
+		f.host(baseTree + "; mkdir ../outside")
+		f.run(`echo n >e/n`)
+		f.host(`rmdir e; ln -s ../outside e`)
+		f.wantConflict(f.tryApply(Selection{}), "e")
+		f.apply(Selection{Force: true})
+		f.want(`ls ../outside; cat e/n`, "n")
+	})
+}
+
+func TestEditWhileApplyBuilds(t *testing.T) {
+	f := newFixture(t, Overlay)
+	f.host(baseTree)
+	f.run(`echo agent >a`)
+	stepHook = func() {
+		stepHook = nil
+		f.host(`echo user >a`)
+	}
+	f.wantConflict(f.tryApply(Selection{}), "a")
+	f.wantTree(f.native(baseTree, `echo user >a`))
+}
+
+func TestUndoStopsAtLaterEdits(t *testing.T) {
+	eachMethod(t, func(f *fixture) {
+		f.host(baseTree)
+		f.run(`echo agent >a; mkdir p`)
+		f.apply(Selection{})
+		f.host(`echo user >a; echo added >p/u`)
+		users := snap(f, f.ws)
+		f.wantConflict(f.tryUndo(false), "a")
+		f.wantConflict(f.tryUndo(false), "p/u")
+		f.wantTree(users)
+		p, err := f.PlanUndo(true)
+		must(f, err)
+		must(f, f.Undo(p, f.journals))
+		f.wantTree(f.native(baseTree))
+		f.want("cat "+p.KeptIn+"/*", "user\nadded")
+	})
+}
+
+func TestTwoAppliesAtOnce(t *testing.T) {
+	f := newFixture(t, Overlay)
+	f.host(baseTree)
+	second := *f
+	second.state += "2"
+	f.run(`echo first >a; echo first >b`)
+	second.run(`echo second >a; echo second >b`)
+	defer second.Close()
+	results := make(chan error)
+	for _, g := range []*fixture{f, &second} {
+		p, err := g.Plan(Selection{})
+		must(t, err)
+		go func() { results <- g.Apply(p, g.journals) }()
+	}
+	won, lost := <-results, <-results
+	if won != nil {
+		won, lost = lost, won
+	}
+	must(t, won)
+	f.wantConflict(lost, "a")
+	f.host("cmp a b")
+	if left, _ := os.ReadDir(f.journals); len(left) > 0 {
+		t.Fatalf("journals left: %v", left)
+	}
+}

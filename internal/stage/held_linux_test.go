@@ -1,0 +1,74 @@
+package stage
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+)
+
+func TestF15HeldPaths(t *testing.T) {
+	const repo = "git init -q; "
+	for _, c := range []struct{ name, setup, script, held string }{
+		{"new", repo, `echo x >.git/hooks/pre-commit; git config core.pager evil; echo x >.envrc; mkdir -p .vscode s/.Claude; echo x >.vscode/tasks.json; echo x >s/.Claude/settings.json`,
+			".envrc .git/config .git/hooks/pre-commit .vscode/tasks.json s/.Claude/settings.json"},
+		{"changed and deleted", "echo a >.envrc; echo a >AGENTS.md", `echo x >>.envrc; rm AGENTS.md`, ".envrc AGENTS.md"},
+		{"own rules", "mkdir deploy; echo c >ci.yaml; echo s >.env", `echo x >deploy/new; echo x >ci.yaml; echo x >.env`, ".env ci.yaml deploy/new"},
+		{"link for a parent", "", `ln -s evil .github; ln -s evil deploy`, ".github deploy"},
+		{"link over a parent", "mkdir s; echo a >s/.envrc", `rm -r s; ln -s evil s`, "s s/.envrc"},
+		{"target of a link", "mkdir -p docs s/t conf; echo a >docs/ai; ln -s ../../hop s/t/CLAUDE.md; ln -s docs/ai hop; ln -s conf .vscode",
+			`echo x >docs/ai; ln -sfn evil hop; echo x >conf/tasks.json`, "conf/tasks.json docs/ai hop"},
+		{"target of a hook", repo + "ln -s ../../check .git/hooks/pre-push; git config core.hooksPath hk; mkdir hk", `echo x >check; echo x >hk/pre-commit`, "check hk/pre-commit"},
+		{"git plumbing", repo, `echo /x >.git/objects/info/alternates; echo x >.git/refs/heads/bad; ln -s /etc .git/refs/l; echo x >.git/info/attributes; echo x >.git/index`,
+			".git/index .git/info/attributes .git/objects/info/alternates .git/refs/heads/bad .git/refs/l"},
+		{"git file and case", "mkdir -p s t u/.GIT", `echo 'gitdir: ../x' >s/.git; ln -s ../x t/.git; echo x >u/.GIT/config`, "s/.git t/.git u/.GIT/config"},
+		{"folder made a repository", "mkdir s; echo evil >s/config", `mkdir s/objects s/refs; echo 'ref: refs/heads/main' >s/HEAD`, "s/HEAD"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			eachMethod(t, func(f *fixture) {
+				f.options.Protect, f.options.Hide, f.options.Hold = []string{"deploy/**"}, []string{".env"}, []string{f.ws + "/ci.yaml"}
+				f.host(c.setup)
+				before := snap(f, f.ws)
+				f.run(c.script + "; echo ok >plain")
+				f.wantHeld(c.held)
+				f.apply(Selection{})
+				f.want("cat plain", "ok")
+				after := snap(f, f.ws)
+				for _, path := range strings.Fields(c.held) {
+					if before[path] != after[path] {
+						f.Errorf("%s was applied", path)
+					}
+				}
+				f.wantPending(true)
+				f.apply(Selection{IncludeHeld: true})
+				f.wantPending(false)
+				after = snap(f, f.ws)
+				for _, path := range strings.Fields(c.held) {
+					if before[path] == after[path] {
+						f.Errorf("%s was not applied with IncludeHeld", path)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestHiddenTextStaysOutOfThePatch(t *testing.T) {
+	f := newFixture(t, Overlay)
+	f.options.Hide = []string{"secrets"}
+	f.host(`mkdir secrets; echo made-up-secret >secrets/key; echo public >open`)
+	f.run(`rm -r secrets open`)
+	var patch bytes.Buffer
+	must(t, f.WritePatch(&patch))
+	if text := patch.String(); strings.Contains(text, "made-up-secret") || !strings.Contains(text, "-public") {
+		t.Fatal(text)
+	}
+}
+
+func TestResumeRefreshesTheRules(t *testing.T) {
+	f := newFixture(t, Overlay)
+	f.run(`echo x >a`)
+	f.wantHeld("")
+	must(t, f.Resume(Options{Protect: []string{"a"}}))
+	f.run(`true`)
+	f.wantHeld("a")
+}
