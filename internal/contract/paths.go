@@ -24,9 +24,9 @@ func (p place) join(rel string) place {
 // spelling is the same wherever the checkout and the home folder lie.
 func (p place) spelling() string {
 	switch {
-	case p.anchor == "":
+	case p.anchor == "", p.anchor == "." && strings.HasPrefix(p.rel, "../"):
 		return p.rel
-	case p.rel == "." || p.rel == "":
+	case p.rel == ".":
 		return p.anchor
 	default:
 		return p.anchor + "/" + p.rel

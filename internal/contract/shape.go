@@ -31,8 +31,12 @@ func unsupported(at position, what string) error {
 
 func wrongType(name string, n *node, want, example string) error {
 	hint := "write it like this: " + example
-	if want == "text" && n.kind != list && n.kind != mapping {
-		hint = `put quotes around it, as in "~" or "8080", or ` + hint
+	switch {
+	case want != "text":
+	case n.kind == nothing:
+		hint = `give a value such as ` + example + `, or remove it; a lone ~ needs quotes`
+	case n.isScalar():
+		hint = "put quotes around it"
 	}
 	return n.problem(fmt.Sprintf("%s must be %s, but is %s", name, want, n.describe()), hint)
 }

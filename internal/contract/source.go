@@ -102,20 +102,20 @@ func checkLines(text string) error {
 		number++
 		content := strings.TrimLeft(line, " \t")
 		comment := content == "\n" || content[0] == '#'
-		column, indent := 0, !comment
+		column, indent, previous := 0, !comment, rune(0)
 		for _, r := range line {
 			column++
-			if e := checkRune(r, indent); e != nil {
+			if e := checkRune(r, indent, !comment && (previous == ':' || previous == '-')); e != nil {
 				e.Line, e.Column = number, column
 				return e
 			}
-			indent = indent && r == ' '
+			indent, previous = indent && r == ' ', r
 		}
 	}
 	return nil
 }
 
-func checkRune(r rune, indent bool) *Error {
+func checkRune(r rune, indent, separator bool) *Error {
 	switch {
 	case r == '\t' && indent:
 		return problem("a tab is used for indentation", "indent with spaces")
@@ -123,8 +123,8 @@ func checkRune(r rune, indent bool) *Error {
 		return nil
 	case r == utf8.RuneError:
 		return problem("the text is not valid UTF-8", saveAsUTF8)
-	case unicode.IsSpace(r) && r != ' ' && indent:
-		return problem(fmt.Sprintf("the unusual space %U is used for indentation", r), "indent with ordinary spaces")
+	case unicode.IsSpace(r) && r != ' ' && (indent || separator):
+		return problem(fmt.Sprintf("the unusual space %U stands where YAML needs an ordinary one", r), "type the space again")
 	case unicode.IsControl(r), 0x2028 <= r && r <= 0x202e, 0x2066 <= r && r <= 0x2069, r == 0x200b, r == 0xfeff:
 		return problem(fmt.Sprintf("the invisible character %U is not allowed", r), "delete it")
 	}

@@ -18,8 +18,12 @@ func (c *Contract) Digest() string { return digest(c.Text()) }
 // Stored trust and pinned digests depend on these exact bytes. A new key must
 // add nothing to the text of a contract that does not use it.
 func (c *Contract) Text() string {
+	name := c.Name
+	if name != "" {
+		name = yamlString(name)
+	}
 	return entry("version", c.Version) +
-		entry("name", yamlString(c.Name)) +
+		entry("name", name) +
 		block("files",
 			entry("workspace", c.Files.Workspace),
 			c.paths("files.read", c.Files.Read),
@@ -87,7 +91,7 @@ func (c *Contract) paths(list string, values []string) string {
 // entry, block, items and pairs each return whole lines, or "" for an empty value.
 func entry[T comparable](key string, value T) string {
 	var zero T
-	if value == zero || any(value) == `""` {
+	if value == zero {
 		return ""
 	}
 	return fmt.Sprintf("%s: %v\n", key, value)
@@ -122,7 +126,7 @@ func pairs[T any](key string, values map[string]T) string {
 func yamlString(s string) string {
 	lower := strings.ToLower(s)
 	starts := s != "" && 'a' <= lower[0] && lower[0] <= 'z' ||
-		strings.HasPrefix(s, "/") || strings.HasPrefix(s, "./") || strings.HasPrefix(s, "~/")
+		strings.HasPrefix(s, "/") || strings.HasPrefix(s, "./") || strings.HasPrefix(s, "../") || strings.HasPrefix(s, "~/")
 	plain := starts && !strings.HasSuffix(s, ":") &&
 		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !isWordByte(b) && strings.IndexByte("./~:-", b) < 0 }) &&
 		!slices.Contains([]string{"true", "false", "null", "yes", "no", "on", "off", "y", "n"}, lower)

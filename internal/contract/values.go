@@ -85,13 +85,13 @@ func parseDuration(s string) (time.Duration, error) {
 	return d, nil
 }
 
-// sizeUnits lists the binary units first, each from large to small.
+// sizeUnits is ordered from large to small.
 var sizeUnits = [...]struct {
 	name  string
 	bytes int64
 }{
-	{"TiB", 1 << 40}, {"GiB", 1 << 30}, {"MiB", 1 << 20}, {"KiB", 1 << 10}, {"B", 1},
-	{"TB", 1e12}, {"GB", 1e9}, {"MB", 1e6}, {"KB", 1e3}, {"kB", 1e3},
+	{"TiB", 1 << 40}, {"TB", 1e12}, {"GiB", 1 << 30}, {"GB", 1e9}, {"MiB", 1 << 20}, {"MB", 1e6},
+	{"KiB", 1 << 10}, {"KB", 1e3}, {"kB", 1e3}, {"B", 1},
 }
 
 func parseSize(s string) (int64, error) {

@@ -24,7 +24,7 @@ func parseYAML(text string) (root *node, err error) {
 			root, err = nil, problem("invalid YAML", quoteHint)
 		}
 	}()
-	tokens := lexer.Tokenize(text)
+	tokens := lexer.Tokenize(shield(text))
 	if err := checkTokens(tokens); err != nil {
 		return nil, err
 	}
@@ -49,6 +49,32 @@ func parseYAML(text string) (root *node, err error) {
 	return b.build(body)
 }
 
+// colonMask stands in for a colon that is part of a value. checkLines keeps it out of files.
+const colonMask = "\uFFFD"
+
+// shield hides from the lexer two valid things that it misreads: a colon
+// inside a plain value between braces, as in {allow: [a.test:80]}, and a tab
+// before a comment or on a blank line. Other positions do not move.
+func shield(text string) string {
+	var b strings.Builder
+	for line := range strings.Lines(text) {
+		if rest := strings.TrimLeft(line, " \t"); line[0] == '\t' && (rest == "\n" || rest[0] == '#') {
+			line = rest
+		}
+		for i := range len(line) { // a line ends in a newline, so a colon has a successor
+			afterQuote := i > 0 && (line[i-1] == '"' || line[i-1] == '\'')
+			if line[i] == ':' && !afterQuote && strings.IndexByte(" \t\n,[]{}", line[i+1]) < 0 {
+				b.WriteString(colonMask)
+			} else {
+				b.WriteByte(line[i])
+			}
+		}
+	}
+	return b.String()
+}
+
+func unshield(s string) string { return strings.ReplaceAll(s, colonMask, ":") }
+
 func syntaxError(err error) error {
 	var located interface {
 		GetToken() *token.Token
@@ -57,7 +83,7 @@ func syntaxError(err error) error {
 	if !errors.As(err, &located) {
 		return problem("invalid YAML", quoteHint)
 	}
-	return positionOf(located.GetToken()).problem(fmt.Sprintf("invalid YAML: %.200s", located.GetMessage()), quoteHint)
+	return positionOf(located.GetToken()).problem(fmt.Sprintf("invalid YAML: %.200s", unshield(located.GetMessage())), quoteHint)
 }
 
 func secondDocument(t *token.Token) error {
@@ -90,7 +116,7 @@ func checkTokens(tokens token.Tokens) error {
 		case depth.after(t) > maxNesting:
 			return tooDeep(at)
 		case t.Type == token.TagType:
-			return at.problem("the YAML tag "+quote(t.Value)+" is not allowed", "remove it, or put quotes around a value that starts with !")
+			return at.problem("the YAML tag "+quote(unshield(t.Value))+" is not allowed", "remove it, or put quotes around a value that starts with !")
 		case t.Type == token.MappingKeyType:
 			return at.problem("a key introduced by ? is not allowed", `write "key: value", or put quotes around a value that starts with ?`)
 		case t.Type == token.DocumentHeaderType && content:
@@ -147,10 +173,10 @@ func (b *builder) build(source ast.Node) (*node, error) {
 	switch s := source.(type) {
 	case *ast.AnchorNode:
 		target, err := b.build(s.Value)
-		b.anchors[s.Name.GetToken().Value] = target
+		b.anchors[unshield(s.Name.GetToken().Value)] = target
 		return target, err
 	case *ast.AliasNode:
-		name := s.Value.GetToken().Value
+		name := unshield(s.Value.GetToken().Value)
 		if target := b.anchors[name]; target != nil {
 			return target, nil
 		}
@@ -164,9 +190,9 @@ func (b *builder) build(source ast.Node) (*node, error) {
 	case *ast.NullNode:
 		n.kind = nothing
 	case *ast.StringNode:
-		n.kind, n.text = text, s.Value
+		n.kind, n.text = text, unshield(s.Value)
 	case *ast.LiteralNode:
-		n.kind, n.text = text, s.Value.Value
+		n.kind, n.text = text, unshield(s.Value.Value)
 	case *ast.IntegerNode, *ast.FloatNode, *ast.InfinityNode, *ast.NanNode:
 		n.kind, n.text = number, s.GetToken().Value
 	case *ast.BoolNode:
