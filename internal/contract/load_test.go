@@ -81,7 +81,7 @@ func equal(t *testing.T, got, want any) {
 }
 
 // refused checks that err is an *Error whose message or hint holds want.
-func refused(t *testing.T, err error, want string) *Error {
+func refused(t *testing.T, err error, want string) Error {
 	t.Helper()
 	e, ok := errors.AsType[*Error](err)
 	if !ok {
@@ -90,7 +90,7 @@ func refused(t *testing.T, err error, want string) *Error {
 	if !strings.Contains(e.Msg+"\n"+e.Hint, want) || e.Hint == "" {
 		t.Errorf("got %q with hint %q, want %q", e, e.Hint, want)
 	}
-	return e
+	return *e
 }
 
 func TestLoadReadsEveryKey(t *testing.T) {

@@ -124,7 +124,28 @@ func checkTokens(tokens token.Tokens) error {
 		case t.NextType() == token.MappingValueType && len(t.Value) > maxKeySize:
 			return at.problem(fmt.Sprintf("a key is over the size limit of %d bytes", maxKeySize), "shorten it")
 		}
+		if err := checkScalar(t); err != nil {
+			return err
+		}
 		content = content || t.Type == token.MappingValueType || t.Type == token.SequenceEntryType
+	}
+	return nil
+}
+
+// checkScalar refuses values that are valid YAML but would not be read as they look.
+func checkScalar(t *token.Token) error {
+	before := t.Prev
+	for before != nil && before.Type == token.CommentType {
+		before = before.Prev
+	}
+	inBlock := before != nil && (before.Type == token.LiteralType || before.Type == token.FoldedType)
+	plain := t.Type == token.StringType && !inBlock
+	source := strings.TrimSpace(t.Origin)
+	switch {
+	case plain && strings.Contains(source, "\n"): // two entries would silently become one
+		return positionOf(t).problem("this value runs on over several lines", "start each list entry with - in the same column, or end it with a comma; write longer text after |")
+	case (plain || t.Type == token.DoubleQuoteType) && strings.Contains(source, "\t"): // the lexer loses it
+		return positionOf(t).problem("this value contains a tab", `write it as \t between double quotes`)
 	}
 	return nil
 }
