@@ -288,6 +288,7 @@ func (t *transaction) writeManifest() error {
 		moved[e.At], entries[e.At] = m, &e
 		if t.Undo {
 			e.Done, e.Relink = nil, e.New.Linked && e.Base.same(e.New)
+			e.Restored = t.stage.setup.Trees[e.At.Tree].Method == Copy && e.Base.exists()
 			continue
 		}
 		done := outcome{Was: m.from, Now: m.to, Saved: m.saved}

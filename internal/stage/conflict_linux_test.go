@@ -94,6 +94,22 @@ func TestUndoStopsAtLaterEdits(t *testing.T) {
 	})
 }
 
+func TestUndoIsNotTakenForTheUsersEdit(t *testing.T) {
+	eachMethod(t, func(f *fixture) {
+		f.host(baseTree)
+		f.run(`echo first >a`)
+		f.apply(Selection{})
+		must(f, f.tryUndo(false))
+		f.again(`echo a >a`)
+		f.capture()
+		f.wantPending(false)
+		f.again(`echo second >a`)
+		f.capture()
+		f.apply(Selection{})
+		f.want("cat a", "second")
+	})
+}
+
 func TestTwoAppliesAtOnce(t *testing.T) {
 	f := newFixture(t, Overlay)
 	f.host(baseTree)

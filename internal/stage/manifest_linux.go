@@ -56,6 +56,7 @@ type entry struct {
 	Base, New node     // on the host when first captured, and in the stage
 	Done      *outcome // set once applied
 	Stale     string   // the conflict, if the user changed it during the run
+	Restored  bool     // undo has moved its ctime, so in a copy only Base can show the user's edits
 	Relink    bool     // unchanged, except that it shares its inode with a change
 	Held      string
 	Role      role
@@ -86,7 +87,7 @@ func (e *entry) expected() node {
 
 func (e *entry) pending() bool { return e.Relink || !e.expected().same(e.New) }
 func (e *entry) changed() bool { return e.pending() || !e.Base.same(e.New) }
-func (e *entry) needed() bool  { return e.Done != nil || e.pending() }
+func (e *entry) needed() bool  { return e.Done != nil || e.Restored || e.pending() }
 func (e *entry) isGit() bool   { return e.Role >= roleObject && e.Held == "" }
 func (e *entry) repo() place   { return place{e.At.Tree, e.Repo} }
 

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -66,7 +67,7 @@ func whyNoUpper(state string) (string, error) {
 			return "the state folder is on " + row.name + ", which cannot hold an overlay", nil
 		}
 	}
-	if _, err := unix.Getxattr(state, opaqueAttr, nil); err == unix.EOPNOTSUPP { //nolint:errorlint // a bare errno
+	if _, err := unix.Getxattr(state, opaqueAttr, nil); errors.Is(err, unix.EOPNOTSUPP) {
 		return "the state folder's filesystem has no extended attributes, which an overlay needs", nil
 	}
 	return "", nil

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -94,7 +95,7 @@ func isOpaque(r *fstree.Root, rel string) (bool, error) {
 	defer unix.Close(fd)
 	var value [8]byte
 	n, err := unix.Fgetxattr(fd, opaqueAttr, value[:])
-	if err == unix.ENODATA || err == unix.EOPNOTSUPP { //nolint:errorlint // a bare errno
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) {
 		return false, nil
 	}
 	return n == 1 && value[0] == 'y', r.Fail("read attributes of", rel, err)
