@@ -41,6 +41,8 @@ const (
 	Expired          Code = "EXPIRED"           // the run or the request is over
 	Unavailable      Code = "UNAVAILABLE"       // the action could not be observed or recorded
 	Unauthenticated  Code = "UNAUTHENTICATED"   // the action has no identity
+	InvalidRequest   Code = "INVALID_REQUEST"   // the request is malformed, or can be read two ways
+	RateLimited      Code = "RATE_LIMITED"      // too much at once
 )
 
 // A Decision is a verdict with its grounds. The zero value denies.

@@ -7,13 +7,16 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -193,6 +196,32 @@ func (s *Sandbox) kill() {
 		_ = s.init.Kill()
 		<-s.reaped
 	}
+}
+
+// Identity names the sandbox's init for as long as it exists, and never another process.
+func (s *Sandbox) Identity() string { return identity(strconv.Itoa(s.init.Pid)) }
+
+func identity(pid string) string {
+	stat, _ := os.ReadFile("/proc/" + pid + "/stat")
+	const state, startTime = 0, 19
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= startTime || fields[state] == "Z" {
+		return ""
+	}
+	return pid + " " + fields[startTime]
+}
+
+// AwaitEnd reports whether the sandbox of a supervisor that was killed has
+// gone, and gives the kernel a moment to finish it.
+func AwaitEnd(id string) bool {
+	pid, _, _ := strings.Cut(id, " ")
+	for range 200 {
+		if id == "" || identity(pid) != id {
+			return true
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return false
 }
 
 // Close ends the sandbox and frees what it held.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A thread runs functions on one kernel thread that nothing else uses.
@@ -83,8 +84,8 @@ func (b *box) loadFilter() error {
 			go b.repairRenames(listener)
 			return nil
 		}
-		if errors.Is(err, unix.EBUSY) && slices.ContainsFunc(b.tree.uppers, func(u upper) bool { return u.needed }) {
-			return errors.New("another program already listens to this process's system calls, so folders could not be renamed in an overlay; run with --copy")
+		if slices.ContainsFunc(b.tree.uppers, func(u upper) bool { return u.needed }) {
+			return &wire.Failure{Step: wire.StepOverlay, Text: "renaming folders needs a seccomp listener: " + err.Error()}
 		}
 		b.ready.NoRepair = err.Error()
 	}

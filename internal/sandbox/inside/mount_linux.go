@@ -103,7 +103,7 @@ func (t *tree) mountLayered(s source) error {
 	// Without volatile, unmounting would sync the whole file system.
 	merged, err := t.overlay(fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%s/work,userxattr,volatile", lower, layer, layer))
 	if err != nil {
-		return err
+		return &wire.Failure{Step: wire.StepOverlay, Text: err.Error()}
 	}
 	if err := t.bind(merged, s.Target, 0); err != nil {
 		return err

@@ -186,8 +186,11 @@ func (f *Failure) Unwrap() error {
 	return f.Errno
 }
 
-// StepExec is the Step of a workload that could not be executed.
-const StepExec = "execute"
+// The Steps that the supervisor tells apart.
+const (
+	StepExec    = "execute"          // the command itself could not be executed
+	StepOverlay = "stage by overlay" // a copy would serve
+)
 
 // Kind says what a Reply is.
 type Kind uint8

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// Exit statuses, besides those of a run.
+const (
+	exitNegative = 1
+	exitUsage    = 2
+	exitNoRun    = 125
+)
+
+// A status ends a command that has already said all it has to.
+type status int
+
+func (s status) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// conclude reports a command's error, and returns the exit status.
+func (a *app) conclude(command *cobra.Command, err error) int {
+	var done status
+	if err == nil || errors.As(err, &done) {
+		return int(done)
+	}
+	code := complain(err)
+	if !a.parsed {
+		say("usage: %s", command.UseLine())
+		code = exitUsage
+	}
+	if command.Name() == "run" { // its other statuses belong to the command it runs
+		return exitNoRun
+	}
+	return code
+}
+
+// complain prints an error with what to do about it.
+func complain(err error) int {
+	hint, code := advise(err)
+	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+		if line = strings.TrimSpace(line); line != "" {
+			say("%s", line)
+		}
+	}
+	var untrusted *run.UntrustedError
+	if errors.As(err, &untrusted) {
+		fmt.Fprint(os.Stderr, escapeLines(untrusted.Difference))
+	}
+	if first, rest, more := strings.Cut(hint, "\n"); more {
+		say("%s", first)
+		fmt.Fprintln(os.Stderr, escapeLines(rest))
+	} else if hint != "" {
+		say("%s", hint)
+	}
+	return code
+}
+
+func advise(err error) (hint string, code int) {
+	var (
+		inContract *contract.Error
+		input      *run.InputError
+		state      *run.StateError
+		untrusted  *run.UntrustedError
+	)
+	switch {
+	case errors.As(err, &inContract):
+		return inContract.Hint, exitUsage
+	case errors.As(err, &input):
+		return input.Hint, exitUsage
+	case errors.As(err, &state):
+		return state.Hint, exitNegative
+	case errors.As(err, &untrusted):
+		return "if that is what you want, accept it with: cordon trust", exitNegative
+	case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrAmbiguous):
+		return "list the runs with: cordon runs", exitUsage
+	}
+	return adviseOnSandbox(err)
+}

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	var selection stage.Selection
+	command := a.reporting(&cobra.Command{
+		Use: "apply RUN [PATH...]", Short: "Carry a run's changes into the workspace, all or nothing", Args: needsRun(-1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], true)
+			if err != nil {
+				return err
+			}
+			place, err := run.Locate(r.Workspace)
+			if err != nil {
+				return err
+			}
+			for _, path := range args[1:] {
+				if !filepath.IsAbs(path) {
+					path = filepath.Join(place.Dir, path)
+				}
+				selection.Paths = append(selection.Paths, path)
+			}
+			if r.State == store.Finished && len(args) == 1 {
+				return a.reportPlan(r.ID, "applied", &stage.Plan{}, nil, false)
+			}
+			return a.apply(r.ID, selection, false)
+		},
+	})
+	command.Flags().BoolVar(&selection.IncludeHeld, "include-held", false, "also apply files that this machine would run or obey")
+	command.Flags().BoolVar(&selection.Force, "force", false, "replace your own edits where they conflict; undo brings them back")
+	return command
+}
+
+func (a *app) apply(id string, selection stage.Selection, quiet bool) error {
+	plan, err := a.site.Apply(id, selection)
+	if err = a.reportPlan(id, "applied", plan, err, quiet); errors.Is(err, status(exitNegative)) {
+		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
+	}
+	if err != nil || a.json {
+		return err
+	}
+	warnHeld(listed(plan.Held), summaryLines)
+	review, err := a.site.Review(id, nil)
+	warnCommits(review.Refs)
+	return err
+}
+
+func (a *app) undoCommand() *cobra.Command {
+	var force bool
+	command := a.reporting(&cobra.Command{
+		Use: "undo RUN", Short: "Take back what a run applied, and leave it staged", Args: needsRun(0),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], true)
+			if err != nil {
+				return err
+			}
+			plan, err := a.site.Undo(r.ID, force)
+			if err == nil && len(plan.Changes) == 0 {
+				return &run.StateError{Msg: "run " + r.ID + " has applied nothing"}
+			}
+			if err = a.reportPlan(r.ID, "took back", plan, err, false); errors.Is(err, status(exitNegative)) {
+				say("pass --force to undo anyway; your versions are then set aside, not lost")
+			}
+			return err
+		},
+	})
+	command.Flags().BoolVar(&force, "force", false, "go on at a conflict, and set your own edits aside")
+	return command
+}
+
+// reportPlan says what an apply or an undo did, or which conflicts stopped it.
+func (a *app) reportPlan(id, verb string, plan *stage.Plan, err error, quiet bool) error {
+	var stopped *stage.ConflictError
+	if errors.As(err, &stopped) {
+		plan = &stage.Plan{Conflicts: stopped.Conflicts}
+	} else if err != nil {
+		return err
+	}
+	conflicts := []reasonJSON{}
+	for _, conflict := range plan.Conflicts {
+		conflicts = append(conflicts, reasonJSON{pathToJSON(conflict.Path), conflict.Why})
+		say("conflict: %s: %s", conflict.Path, conflict.Why)
+	}
+	for _, conflict := range plan.Overridden {
+		say("replaced your version of %s", conflict.Path)
+	}
+	if plan.KeptIn != "" {
+		say("your versions are in %s", plan.KeptIn)
+	}
+	switch {
+	case a.json:
+		if err := printJSON(map[string]any{"run": id, "changes": changesToJSON(plan.Changes), "held": changesToJSON(plan.Held), "conflicts": conflicts}); err != nil {
+			return err
+		}
+	case stopped != nil || quiet:
+	case len(plan.Changes) == 0:
+		say("run %s has nothing to apply", id)
+	case len(listed(plan.Changes)) == 0:
+		say("%s the git changes of run %s", verb, id)
+	default:
+		say("%s %s of run %s", verb, tally(listed(plan.Changes)), id)
+	}
+	if stopped != nil {
+		say("nothing was changed")
+		return status(exitNegative)
+	}
+	return nil
+}
+
+func (a *app) discardCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "discard RUN", Short: "Drop a run's staged changes; its log stays", Args: needsRun(0),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], true)
+			if err != nil {
+				return err
+			}
+			return a.discard(r.ID)
+		},
+	})
+}
+
+func (a *app) discard(id string) error {
+	err := a.site.Discard(id)
+	switch none := errors.Is(err, run.ErrNoChanges); {
+	case err != nil && !none:
+		return err
+	case a.json:
+		return printJSON(map[string]any{"run": id, "discarded": !none})
+	case none:
+		say("%v", err)
+	default:
+		say("discarded what run %s had staged", id)
+	}
+	return nil
+}
+
+func (a *app) gcCommand() *cobra.Command {
+	var age time.Duration
+	var homes bool
+	command := a.reporting(&cobra.Command{
+		Use: "gc", Short: "Free space; unapplied work and logs always stay", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if _, err := a.open(); err != nil {
+				return err
+			}
+			done, err := a.site.Collect(age, homes)
+			if a.json {
+				return errors.Join(err, printJSON(done))
+			}
+			say("removed the undo data of %s, and %s", count(len(done.Stages), "applied run"), count(len(done.Homes), "private home"))
+			if len(done.Unapplied) > 0 {
+				say("kept %s with unapplied changes; cordon runs --all lists them, and cordon discard drops one", count(len(done.Unapplied), "run"))
+			}
+			return err
+		},
+	})
+	command.Flags().DurationVar(&age, "older-than", 7*24*time.Hour, "keep the means to undo what was applied within this `TIME`")
+	command.Flags().BoolVar(&homes, "homes", false, "also remove the private homes of workspaces that still exist")
+	return command
+}

@@ -1,0 +1,183 @@
+package cli
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// listed leaves out git's own data, and folders that what is in them implies.
+func listed(changes []stage.Change) (kept []stage.Change) {
+	parents := map[string]bool{}
+	for _, change := range changes {
+		if slash := strings.LastIndexByte(change.Path, '/'); slash > 0 {
+			parents[change.Path[:slash]] = true
+		}
+	}
+	for _, change := range changes {
+		if !change.Git && (!change.Dir || change.Kind == stage.Modified || !parents[change.Path]) {
+			kept = append(kept, change)
+		}
+	}
+	return kept
+}
+
+func unheld(changes []stage.Change) []stage.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c stage.Change) bool { return c.Held })
+}
+
+// tally counts changes by kind.
+func tally(changes []stage.Change) string {
+	counts := map[stage.Kind]int{}
+	for _, change := range changes {
+		counts[change.Kind]++
+	}
+	var parts []string
+	for _, kind := range []stage.Kind{stage.Added, stage.Modified, stage.Deleted} {
+		if counts[kind] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[kind], kind))
+		}
+	}
+	if len(parts) == 0 {
+		return "no changes to files"
+	}
+	return count(len(changes), "change") + " (" + strings.Join(parts, ", ") + ")"
+}
+
+func printChanges(out io.Writer, changes []stage.Change, most int) {
+	for i, change := range changes {
+		if i == most {
+			fmt.Fprintf(out, "  and %d more\n", len(changes)-most)
+			return
+		}
+		name := escape(change.Path)
+		if change.Dir {
+			name += "/"
+		}
+		if change.Applied {
+			name += "  (applied)"
+		} else if change.Held {
+			name += "  (held: " + escape(change.Reason) + ")"
+		}
+		fmt.Fprintf(out, "  %-8s  %s\n", change.Kind, name)
+	}
+}
+
+// warn says what needs a person's eye before an apply.
+func warn(review run.Review, most int) {
+	warnHeld(slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Applied }), most)
+	warnCommits(review.Refs)
+	for i, skip := range review.Skipped {
+		if i == most {
+			say("and %d more cannot be applied", len(review.Skipped)-most)
+			break
+		}
+		say("%s cannot be applied: %s", skip.Path, skip.Why)
+	}
+}
+
+func warnHeld(held []stage.Change, most int) {
+	if len(held) > 0 {
+		say("%s held, because this machine would run or obey the file; apply takes it only with --include-held:", count(len(held), "change"))
+		printChanges(os.Stderr, held, most)
+	}
+}
+
+func warnCommits(refs []stage.RefUpdate) {
+	for _, ref := range refs {
+		if len(ref.Held) > 0 {
+			say("the commits on %s contain held files, which a checkout would write: %s", ref.Name, shorten(strings.Join(ref.Held, ", "), 400))
+		}
+		if ref.Incomplete != "" {
+			say("the commits on %s could not all be searched for held files: %s", ref.Name, ref.Incomplete)
+		}
+	}
+}
+
+func describeRef(ref stage.RefUpdate) string {
+	short := func(value string) string {
+		if name, symbolic := strings.CutPrefix(value, "ref: "); symbolic {
+			return name
+		}
+		return value[:min(len(value), 10)]
+	}
+	name := ref.Name
+	if ref.Repo != ".git" {
+		name += " in " + ref.Repo
+	}
+	switch {
+	case ref.Old == "":
+		return fmt.Sprintf("git: %s is new, at %s", name, short(ref.New))
+	case ref.New == "":
+		return fmt.Sprintf("git: %s is deleted", name)
+	}
+	return fmt.Sprintf("git: %s moves from %s to %s", name, short(ref.Old), short(ref.New))
+}
+
+// A pathJSON carries a name whole, though JSON has only Unicode.
+type pathJSON struct {
+	Path   string `json:"path"`
+	Base64 string `json:"path_base64,omitempty"`
+}
+
+func pathToJSON(path string) pathJSON {
+	if utf8.ValidString(path) {
+		return pathJSON{Path: path}
+	}
+	return pathJSON{path, base64.StdEncoding.EncodeToString([]byte(path))}
+}
+
+type changeJSON struct {
+	pathJSON
+	Change  stage.Kind `json:"change"`
+	Held    bool       `json:"held"`
+	Reason  string     `json:"reason,omitempty"`
+	Applied bool       `json:"applied"`
+	Folder  bool       `json:"folder,omitempty"`
+}
+
+func changesToJSON(changes []stage.Change) []changeJSON {
+	list := []changeJSON{}
+	for _, c := range listed(changes) {
+		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Applied, c.Dir})
+	}
+	return list
+}
+
+type reasonJSON struct {
+	pathJSON
+	Reason string `json:"reason"`
+}
+
+type refJSON struct {
+	Repository string   `json:"repository"`
+	Name       string   `json:"name"`
+	Old        string   `json:"old,omitempty"`
+	New        string   `json:"new,omitempty"`
+	Held       []string `json:"held,omitempty"`
+	Incomplete string   `json:"incomplete,omitempty"`
+}
+
+type reviewJSON struct {
+	Changes []changeJSON `json:"changes"`
+	Refs    []refJSON    `json:"refs"`
+	Skipped []reasonJSON `json:"skipped"`
+}
+
+func reviewToJSON(review run.Review) reviewJSON {
+	out := reviewJSON{Changes: changesToJSON(review.Changes), Refs: []refJSON{}, Skipped: []reasonJSON{}}
+	for _, ref := range review.Refs {
+		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete})
+	}
+	for _, skip := range review.Skipped {
+		out.Skipped = append(out.Skipped, reasonJSON{pathToJSON(skip.Path), skip.Why})
+	}
+	return out
+}

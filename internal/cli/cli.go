@@ -1,0 +1,97 @@
+// Package cli is the command line: it parses, calls and prints.
+//
+// It decides nothing. Data goes to standard output and all else to standard
+// error, and text that a workload chose is escaped before it is shown.
+package cli
+
+import (
+	"encoding/json"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An app is one invocation.
+type app struct {
+	workspace string
+	json      bool
+	site      *run.Site
+	parsed    bool // the arguments were accepted, so an error is no longer one of usage
+}
+
+// Main runs a command line and returns its exit status.
+func Main(args []string) int {
+	a := &app{}
+	root := a.root()
+	root.SetArgs(args)
+	command, err := root.ExecuteC()
+	if a.site != nil {
+		if closeErr := a.site.Close(); err == nil {
+			err = closeErr
+		}
+	}
+	return a.conclude(command, err)
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "cordon",
+		Short: "Run an untrusted command confined, with its writes staged and its network denied",
+		Example: `  cordon run -- sh -c 'go test ./... && git commit -am fix'
+  cordon diff last
+  cordon apply last`,
+		SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+	}
+	root.PersistentFlags().StringVar(&a.workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
+	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand())
+	root.AddCommand(a.sandboxCommands()...)
+	return root
+}
+
+// reporting gives a command the --json flag.
+func (a *app) reporting(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	return command
+}
+
+// open opens the site and finds the workspace.
+func (a *app) open() (run.Place, error) {
+	place, err := run.Locate(a.workspace)
+	if err == nil {
+		a.site, err = run.Open(func(text string) { say("%s", text) })
+	}
+	return place, err
+}
+
+// resolve opens the site and finds a run.
+func (a *app) resolve(ref string, mutating bool) (store.Run, error) {
+	place, err := a.open()
+	if err != nil {
+		return store.Run{}, err
+	}
+	return a.site.Store.Resolve(ref, place.Workspace, mutating)
+}
+
+// needsRun accepts a RUN and at most more further arguments, or any number if more is negative.
+func needsRun(more int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return &run.InputError{Msg: "name a run: an id, the start of one, or last"}
+		} else if more < 0 {
+			return nil
+		}
+		return cobra.MaximumNArgs(1+more)(command, args)
+	}
+}
+
+func printJSON(value any) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err == nil {
+		_, err = os.Stdout.Write(append(escapeJSON(text), '\n'))
+	}
+	return err
+}

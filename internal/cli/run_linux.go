@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+type runFlags struct {
+	choice       run.Choice
+	request      run.Request
+	labels       []string
+	apply, quiet bool
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var f runFlags
+	command := &cobra.Command{
+		Use: "run [flags] -- COMMAND...", Short: "Run a command confined, with its writes staged",
+		Long: "Run a command confined, with its writes staged.\n\n" +
+			"Exits as the command did, except: 123 --apply was refused, 124 time limit,\n" +
+			"125 Cordon failed or refused to start, 126 not executable, 127 not found.",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name a command to run")
+			}
+			return nil
+		},
+		RunE: func(_ *cobra.Command, args []string) error {
+			f.request.Command = args
+			return a.run(&f)
+		},
+	}
+	flags := command.Flags()
+	flags.SetInterspersed(false) // what follows the command is the command's
+	contractFlag(command, &f.choice)
+	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
+	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
+	flags.BoolVar(&f.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
+	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
+	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no summary, and ask nothing")
+	return command
+}
+
+func (a *app) run(f *runFlags) error {
+	box := sandbox.Start() // first: the kernel makes the namespaces while the contract loads
+	defer box.Close()
+	if err := a.complete(f); err != nil {
+		return err
+	}
+	result, err := a.site.Execute(box, f.request)
+	if result == nil {
+		return err
+	}
+	reportEnd(result, f.request.Contract)
+	id, code := result.Run.ID, *result.Run.ExitCode
+	waiting := err == nil && result.Run.State == store.Staged
+	asking := waiting && !f.apply && !f.quiet && canAsk()
+	switch {
+	case waiting && f.apply && code == 0:
+		if !succeeded(a.apply(id, stage.Selection{}, f.quiet)) {
+			code = run.ExitNotApplied
+		}
+	case waiting && f.apply:
+		say("the command failed, so its changes were not applied")
+		fallthrough
+	case waiting && !f.quiet:
+		succeeded(a.summarise(id, asking))
+	}
+	if !f.quiet {
+		reportRefusals(result, f.request.Contract)
+	}
+	if asking {
+		a.offer(id)
+	}
+	if err != nil {
+		return err
+	}
+	return status(code)
+}
+
+// succeeded reports an error that must not replace the command's exit status.
+func succeeded(err error) bool {
+	var reported status
+	if err != nil && !errors.As(err, &reported) {
+		complain(err)
+	}
+	return err == nil
+}
+
+func (a *app) complete(f *runFlags) (err error) {
+	for _, label := range f.labels {
+		key, value, ok := strings.Cut(label, "=")
+		if !ok || key == "" {
+			return &run.InputError{Msg: fmt.Sprintf("--label %q is not KEY=VALUE", label)}
+		}
+		if f.request.Labels == nil {
+			f.request.Labels = map[string]string{}
+		}
+		f.request.Labels[key] = value
+	}
+	if f.request.Place, err = a.open(); err != nil {
+		return err
+	}
+	if f.request.Contract, err = a.site.Contract(f.choice, f.request.Place); err != nil {
+		return err
+	}
+	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
+		return &run.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
+	}
+	return nil
+}
+
+// reportEnd says why a command ended, where it could not say so itself.
+func reportEnd(result *run.Result, c *contract.Contract) {
+	switch failed := result.NotRun; {
+	case failed == nil:
+	case failed.NotFound():
+		say("%v", failed)
+		say("a program outside the system folders and PATH needs its folder under files.read")
+	case c.Commands != nil:
+		say("%v", failed)
+		say("the contract lists under commands: %s", strings.Join(c.Commands, ", "))
+	default:
+		say("%v", failed)
+	}
+	if result.Exceeded != "" {
+		say("the command ran into the contract's limits.%s", result.Exceeded)
+	}
+	if result.Foreign != "" {
+		say("%s has another owner or group, and an overlay cannot write such files (\"Value too large for defined data type\")", result.Foreign)
+		say("if that is why the command failed, run it again with --copy")
+	}
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// summaryLines bounds each list at the end of a run.
+const summaryLines = 10
+
+func reportRefusals(result *run.Result, c *contract.Contract) {
+	file := "a contract (cordon init writes one)"
+	if len(c.Sources) > 0 {
+		file = filepath.Base(c.Sources[0].Path)
+	}
+	others := result.Omitted
+	for i, r := range result.Refusals {
+		if i >= summaryLines {
+			others += r.Count
+			continue
+		}
+		line := "blocked " + r.Resource
+		if r.Count > 1 {
+			line += fmt.Sprintf(" (%d times)", r.Count)
+		}
+		if r.Decision.Code == policy.NetworkDenied {
+			say("%s", line)
+			say("to allow it, pass --allow %s, or %s in %s", commandLine([]string{r.Resource}), r.Decision.Fix, file)
+			continue
+		}
+		if say("%s: %s", line, r.Decision.Reason); r.Decision.Fix != "" {
+			say("to allow it, %s", r.Decision.Fix)
+		}
+	}
+	if others > 0 {
+		say("blocked %s more; see them with: cordon log %s", count(others, "attempt"), result.Run.ID)
+	}
+}
+
+func (a *app) summarise(id string, asking bool) error {
+	review, err := a.site.Review(id, nil)
+	if err != nil {
+		return err
+	}
+	changes := listed(review.Changes)
+	say("run %s staged %s", id, tally(changes))
+	if asking {
+		printChanges(os.Stderr, unheld(changes), summaryLines)
+	}
+	for _, ref := range review.Refs {
+		say("%s", describeRef(ref))
+	}
+	warn(review, summaryLines)
+	if !asking {
+		say("review with: cordon diff %s    apply with: cordon apply %s", id, id)
+	}
+	return nil
+}
+
+// canAsk is true only for a person at a terminal, with Cordon in the foreground.
+func canAsk() bool {
+	group, err := unix.IoctlGetUint32(0, unix.TIOCGPGRP)
+	return err == nil && int(group) == unix.Getpgrp() && isTerminal(os.Stdout) && isTerminal(os.Stderr)
+}
+
+// offer asks what to do with a run's changes. The answer is a whole line, typed
+// after the question: the workload can make a terminal send keys of its own.
+func (a *app) offer(id string) {
+	for {
+		_ = unix.IoctlSetInt(0, unix.TCFLSH, unix.TCIFLUSH)
+		fmt.Fprint(os.Stderr, "cordon: apply (a), diff (d), keep for later (k) or discard (x)? [k] ")
+		line, err := bufio.NewReader(os.Stdin).ReadString('\n')
+		if err != nil {
+			fmt.Fprintln(os.Stderr)
+			line = ""
+		}
+		switch strings.ToLower(strings.TrimSpace(line)) {
+		case "a", "apply":
+			if succeeded(a.apply(id, stage.Selection{}, false)) {
+				return
+			}
+		case "d", "diff":
+			succeeded(a.diff(id))
+		case "x", "discard":
+			succeeded(a.discard(id))
+			return
+		case "", "k", "keep":
+			say("kept; apply it later with: cordon apply %s", id)
+			return
+		}
+	}
+}

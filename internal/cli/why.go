@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/run"
+)
+
+func (a *app) whyCommand() *cobra.Command {
+	var choice run.Choice
+	command := a.reporting(&cobra.Command{
+		Use:   "why (HOST[:PORT] | URL | PATH)",
+		Short: "Say whether a run could reach a host or a path, and why",
+		Long: "Say whether a run could reach a host or a path, and why. Nothing is looked up or dialled.\n" +
+			"A name with no slash is a path if such a file exists, and otherwise a host.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return a.why(choice, args[0]) },
+	})
+	contractFlag(command, &choice)
+	command.Flags().StringArrayVar(&choice.Allow, "allow", nil, "as if the run also allowed `HOST[:PORT]`")
+	return command
+}
+
+func (a *app) why(choice run.Choice, subject string) error {
+	c, place, err := a.load(choice)
+	if err == nil {
+		err = choice.Widen(c)
+	}
+	if err != nil {
+		return err
+	}
+	var answer run.Answer
+	if isPath(subject) {
+		answer, err = a.site.WhyPath(c, place, subject)
+	} else {
+		answer, err = run.WhyEndpoint(c, subject)
+	}
+	if err == nil {
+		err = a.printAnswer(answer)
+	}
+	if err == nil && !answer.Allowed() {
+		return status(exitNegative)
+	}
+	return err
+}
+
+func isPath(subject string) bool {
+	_, err := os.Lstat(subject)
+	return !strings.Contains(subject, "://") && (err == nil || strings.Contains(subject, "/") || strings.HasPrefix(subject, "."))
+}
+
+func (a *app) printAnswer(answer run.Answer) error {
+	reason := cmp.Or(answer.Reason, answer.Rule)
+	if a.json {
+		return printJSON(struct {
+			Resource string `json:"resource"`
+			Decision string `json:"decision"`
+			Access   string `json:"access,omitempty"`
+			Code     string `json:"code,omitempty"`
+			Message  string `json:"message"`
+			Fix      string `json:"fix,omitempty"`
+		}{answer.Resource, answer.Verdict.String(), answer.Access, string(answer.Code), reason, answer.Fix})
+	}
+	verdict := "denied"
+	if answer.Allowed() {
+		verdict = "allowed"
+	}
+	if answer.Access != "" {
+		verdict += " (" + answer.Access + ")"
+	}
+	fmt.Println(escape(fmt.Sprintf("%s is %s: %s", answer.Resource, verdict, reason)))
+	if answer.Fix != "" {
+		fmt.Println(escape("to allow it, " + answer.Fix))
+	}
+	return nil
+}

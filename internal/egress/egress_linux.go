@@ -1,0 +1,134 @@
+// Package egress relays a workload's connections to the hosts its contract lists.
+//
+// It assumes that the sandbox has no other way out. A name is resolved once,
+// here and never inside, and the address that was judged is the one dialled. An
+// allowed host receives whatever the workload sends it, workspace files included.
+package egress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/policy"
+)
+
+// The types of action that this package proposes.
+const (
+	TypeConnect = "connect" // from the sandbox to the outside
+	TypeInbound = "inbound" // from the host to a published port
+)
+
+// MaxConnections bounds the connections and UDP flows that a run has open at once.
+const MaxConnections = 4096
+
+// An Attempt is a connection as the gate sees it.
+type Attempt struct {
+	Type, Resource string
+	Durable        bool
+	Detail         map[string]any
+	Policy         func() policy.Decision
+	Observe        func(context.Context) error
+	Conditions     func() policy.Decision
+	Act            func(context.Context) (outcome string, err error)
+}
+
+// A Gate decides and records for the proxy.
+type Gate interface {
+	// Attempt calls Act only if the attempt is allowed and on record.
+	Attempt(context.Context, Attempt) (policy.Decision, error)
+	// LookedUp notes the first lookup of a name that no rule covers.
+	LookedUp(name string)
+}
+
+// A Proxy serves the sockets of one sandbox.
+type Proxy struct {
+	network *contract.Network
+	gate    Gate
+	names   names
+	resolve func(ctx context.Context, name string) ([]netip.Addr, error)
+
+	draining, ended context.Context // the workload is gone; the grace is over too
+	drain, end      context.CancelFunc
+	work            sync.WaitGroup
+	open            atomic.Int32
+}
+
+// New returns a proxy that serves nothing yet.
+func New(network *contract.Network, gate Gate) *Proxy {
+	p := &Proxy{network: network, gate: gate, resolve: resolveOnHost}
+	p.draining, p.drain = context.WithCancel(context.Background())
+	p.ended, p.end = context.WithCancel(context.Background())
+	return p
+}
+
+// grace is how long what a workload sent before it ended may take to leave.
+const grace = 2 * time.Second
+
+// Close records the attempts that still wait in the kernel, delivers what was
+// already sent, and closes every connection. The workload must have ended.
+func (p *Proxy) Close() {
+	p.drain()
+	timer := time.AfterFunc(grace, p.end)
+	p.work.Wait()
+	timer.Stop()
+	p.end()
+}
+
+// serve handles each connection that a listener gets, and closes both.
+func (p *Proxy) serve(listener *net.TCPListener, handle func(*net.TCPConn)) {
+	start := func(conn *net.TCPConn) {
+		p.open.Add(1)
+		p.work.Go(func() {
+			defer p.open.Add(-1)
+			defer p.closeAtEnd(conn)()
+			handle(conn)
+		})
+	}
+	context.AfterFunc(p.draining, func() { _ = listener.SetDeadline(time.Now()) })
+	p.work.Go(func() {
+		defer listener.Close()
+		for p.draining.Err() == nil {
+			if conn, err := listener.AcceptTCP(); err == nil {
+				start(conn)
+			} else if errors.Is(err, net.ErrClosed) {
+				return
+			} else {
+				p.breathe() // no descriptors, or an aborted connection: both pass
+			}
+		}
+		for conn := acceptWaiting(listener); conn != nil; conn = acceptWaiting(listener) {
+			start(conn)
+		}
+	})
+}
+
+func (p *Proxy) breathe() {
+	select {
+	case <-p.draining.Done():
+	case <-time.After(10 * time.Millisecond):
+	}
+}
+
+// closeAtEnd closes c when the proxy ends or the returned function is called.
+func (p *Proxy) closeAtEnd(c io.Closer) func() {
+	stop := context.AfterFunc(p.ended, func() { _ = c.Close() })
+	return func() {
+		stop()
+		_ = c.Close()
+	}
+}
+
+// permit is the static decision on an endpoint.
+func (p *Proxy) permit(e policy.Endpoint) policy.Decision {
+	if p.open.Load() > MaxConnections {
+		return policy.Denying(policy.RateLimited, "this run already has 4096 connections open", "close some of them")
+	}
+	return policy.Connect(p.network, e)
+}

@@ -1,0 +1,183 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// build makes the sandbox. Only the kernel can say whether an overlay will
+// serve, so if it refuses one, build starts again with a copy.
+func (x *session) build() (err error) {
+	if x.project, err = x.site.openProject(x.Place.Workspace, x.Contract.Name); err != nil {
+		return fmt.Errorf("open the private home: %w", err)
+	}
+	err = x.buildWith(x.canOverlay)
+	var refused *wire.Failure
+	if !errors.As(err, &refused) || refused.Step != wire.StepOverlay || x.resumed {
+		return err
+	}
+	x.box.Close()
+	x.box = sandbox.Start()
+	if err := x.stage.Remove(); err != nil {
+		return err
+	}
+	return x.buildWith(func(string) (bool, string) { return false, refused.Text })
+}
+
+func (x *session) canOverlay(dir string) (bool, string) {
+	if err := errors.Join(x.box.CanShift(dir), x.box.CanShift(x.site.Home)); err != nil {
+		return false, "root has no idmapped mounts on this file system"
+	}
+	return true, ""
+}
+
+func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) {
+	if x.layout, err = x.site.layout(x.Contract, x.Place); err != nil {
+		return err
+	}
+	options := stageOptions(x.Contract, x.Place)
+	options.Copy, options.CanOverlay = x.Copy, canOverlay
+	git, err := x.showWorkspace(options)
+	if err != nil {
+		return err
+	}
+	if git.Refused != "" {
+		x.site.Notify("git will not work inside: " + git.Refused)
+	}
+	for _, dir := range git.Alternates {
+		x.layout.ShowReadOnly(dir, "where the workspace's git borrows objects")
+	}
+	copied := x.stage != nil && slices.ContainsFunc(x.stage.Trees(), func(t stage.Tree) bool { return t.Method == stage.Copy })
+	if err := x.layout.AddHome(x.project.home(), git.GitDir, copied); err != nil {
+		return err
+	}
+	if err := x.layout.AddCaches(x.project.layer); err != nil {
+		return fmt.Errorf("prepare the package caches: %w", err)
+	}
+	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.Contract, Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
+	return err
+}
+
+// showWorkspace adds the workspace, and the git folders that it has elsewhere.
+func (x *session) showWorkspace(options stage.Options) (stage.GitLayout, error) {
+	mode := x.Contract.Files.Workspace
+	if mode == contract.Staged {
+		if err := x.openStage(options); err != nil {
+			return stage.GitLayout{}, err
+		}
+		for _, tree := range x.stage.Trees() {
+			m := wire.Mount{Source: tree.Host, Access: wire.Layered, Layer: tree.Dir}
+			if tree.Method == stage.Copy {
+				m = wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true}
+			}
+			if err := x.layout.AddWorkspace(tree.Host, m); err != nil {
+				return stage.GitLayout{}, err
+			}
+		}
+		return x.stage.Git(), nil
+	}
+	if x.Continue != "" || x.Copy {
+		return stage.GitLayout{}, &InputError{Msg: "--continue and --copy need a staged workspace, and the contract makes it " + string(mode)}
+	}
+	git, err := stage.FindGit(x.Place.Workspace)
+	if err != nil {
+		return git, err
+	}
+	access := wire.ReadOnly
+	if mode == contract.Live {
+		access = wire.Writable
+		if err := x.protectLive(options, git); err != nil {
+			return git, err
+		}
+	}
+	for _, dir := range append([]string{x.Place.Workspace}, git.Dirs...) {
+		if err := x.layout.AddWorkspace(dir, wire.Mount{Source: dir, Access: access, Seal: true, Sockets: mode == contract.Live}); err != nil {
+			return git, err
+		}
+	}
+	return git, nil
+}
+
+// protectLive makes read-only what an apply would have held, as far as it can
+// be found without a search.
+func (x *session) protectLive(options stage.Options, git stage.GitLayout) error {
+	protect := func(base, glob string) {
+		x.layout.Root.Masks = append(x.layout.Root.Masks, wire.Mask{Base: base, Glob: glob, Readable: true})
+	}
+	rules, err := heldRules(options)
+	if err != nil {
+		return err
+	}
+	top, err := os.Open(options.Workspace)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	names, err := top.Readdirnames(-1)
+	for _, path := range rules.AtTop(names) {
+		protect(options.Workspace, layout.Literal(path))
+	}
+	for _, glob := range options.Protect {
+		protect(options.Workspace, glob)
+	}
+	for _, path := range options.Hold {
+		protect(filepath.Dir(path), layout.Literal(filepath.Base(path)))
+	}
+	if git.GitDir == filepath.Join(options.Workspace, ".git") { // a mount point cannot be swapped for another folder
+		x.layout.Add(wire.Mount{Source: git.GitDir, Target: git.GitDir, Access: wire.Writable, Owned: true}, "the workspace")
+	} else {
+		protect(options.Workspace, ".git")
+	}
+	for _, dir := range append([]string{git.GitDir}, git.Dirs...) {
+		if dir != "" {
+			protect(dir, "{config,config.worktree,commondir,gitdir,hooks,info,objects/info}")
+		}
+	}
+	return err
+}
+
+func (x *session) openStage(options stage.Options) (err error) {
+	if x.Continue != "" {
+		if err := x.resume(options); err != nil || x.resumed {
+			return err
+		}
+	}
+	x.row.Stage = x.row.ID
+	if x.stage, err = stage.Create(x.site.stageDir(x.row.Stage), options); err != nil {
+		return fmt.Errorf("stage the workspace: %w", err)
+	}
+	return nil
+}
+
+// resume takes over an earlier run's stage, if that run left one.
+func (x *session) resume(options stage.Options) error {
+	earlier, err := x.site.Store.Resolve(x.Continue, x.Place.Workspace, true)
+	if err != nil {
+		return err
+	}
+	if earlier.Workspace != x.Place.Workspace {
+		return &InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
+	}
+	x.row.Continues = earlier.ID
+	staged, _, err := x.site.openStage(earlier.ID, stage.Open)
+	if errors.Is(err, ErrNoChanges) && earlier.State != store.Discarded {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	x.stage, x.resumed, x.row.Stage = staged, true, earlier.Stage
+	if x.Copy && staged.Trees()[0].Method != stage.Copy {
+		return &InputError{Msg: "run " + earlier.ID + " is staged by overlay, and cannot go on as a copy", Hint: "apply it, then run with --copy"}
+	}
+	return staged.Resume(options)
+}

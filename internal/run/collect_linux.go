@@ -1,0 +1,115 @@
+package run
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// Collected says what Collect removed, and what it would not.
+type Collected struct {
+	Stages    []string `json:"stages"`    // runs whose applied changes can no longer be undone
+	Homes     []string `json:"homes"`     // workspaces whose private home is gone
+	Unapplied []string `json:"unapplied"` // runs kept because they have work that was never applied
+}
+
+// Collect frees space. It removes the stages of runs that were wholly applied
+// longer ago than age, and the private homes of workspaces that no longer exist,
+// or with homes all that are not in use. Logs and unapplied work always stay.
+func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
+	done := Collected{Stages: []string{}, Homes: []string{}, Unapplied: []string{}}
+	var failures []error
+	stages, _ := os.ReadDir(filepath.Join(s.Home, "stages"))
+	owners, err := s.stageOwners()
+	if err != nil {
+		return done, err
+	}
+	for _, entry := range stages {
+		if owner, ok := owners[entry.Name()]; ok {
+			failures = append(failures, s.collectStage(owner, age, &done))
+		} else {
+			failures = append(failures, s.collectOrphan(entry.Name()))
+		}
+	}
+	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
+	for _, entry := range projects {
+		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, &done))
+	}
+	return done, errors.Join(failures...)
+}
+
+func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) error {
+	staged, _, err := s.openStage(r.ID, openForChange)
+	var busy *StateError
+	if errors.As(err, &busy) || errors.Is(err, stage.ErrBusy) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer staged.Close()
+	if pending, err := staged.Pending(); err != nil || pending {
+		done.Unapplied = append(done.Unapplied, r.ID)
+		return err
+	}
+	var last time.Time
+	if err := s.Store.Events(r.ID, 0, func(e proof.Event, _ []byte) error { last = e.Time; return nil }); err != nil || time.Since(last) < age {
+		return err
+	}
+	done.Stages = append(done.Stages, r.ID)
+	return s.drop(r.ID, staged, "collected, all of them having been applied")
+}
+
+// collectOrphan removes a stage whose run was discarded or never began. One
+// that has changes and no record, as after the loss of the database, stays.
+func (s *Site) collectOrphan(name string) error {
+	claim, err := s.claim(name)
+	if errors.Is(err, errLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer claim.release()
+	if owners, err := s.stageOwners(); err != nil || owners[name].ID != "" { // it began just now
+		return err
+	}
+	if _, err := s.Store.Run(name); errors.Is(err, store.ErrNotFound) {
+		if staged, err := openForChange(s.stageDir(name)); err == nil {
+			defer staged.Close()
+			if pending, err := staged.Pending(); err != nil || pending {
+				s.Notify("kept " + s.stageDir(name) + ", which has changes but belongs to no run")
+				return err
+			}
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return stage.RemoveTree(s.stageDir(name))
+}
+
+func collectProject(dir string, always bool, done *Collected) error {
+	marker := filepath.Join(dir, workspaceFile)
+	unused, err := lock(marker, unix.LOCK_EX)
+	if errors.Is(err, errLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unused.Close()
+	workspace, err := os.ReadFile(marker)
+	if _, statErr := os.Stat(string(workspace)); err != nil || !always && !errors.Is(statErr, os.ErrNotExist) {
+		return err
+	}
+	done.Homes = append(done.Homes, string(workspace))
+	if err := errors.Join(stage.RemoveTree(filepath.Join(dir, "home")), stage.RemoveTree(filepath.Join(dir, "caches")), os.Remove(marker)); err != nil {
+		return err
+	}
+	_ = os.Remove(dir) // unless a run has just begun there
+	return nil
+}

@@ -1,0 +1,120 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/stdio"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// What a host has to offer for one protection.
+const (
+	Available = "available"
+	Fallback  = "fallback" // runs work, by a slower or weaker means
+	Missing   = "missing"  // runs stop, unless the contract waives it
+)
+
+// A Finding is what this host can do about one protection.
+type Finding struct {
+	Name      string `json:"name"`
+	Status    string `json:"status"`
+	Mechanism string `json:"mechanism"`
+	Fix       string `json:"fix,omitempty"`
+}
+
+const delegateFix = "give Cordon a cgroup: systemd-run --user --scope -p Delegate=yes cordon run ..."
+
+var fixes = map[string]string{
+	"landlock":     "use Linux 5.19 or later with landlock in its lsm= list, or add landlock under waive",
+	"seccomp":      "use a kernel built with CONFIG_SECCOMP_FILTER, or add seccomp under waive",
+	"unix-sockets": "use a kernel with overlayfs or Landlock ABI 9, or add unix-sockets under waive",
+	"network":      "as root: modprobe -a nf_tables nft_tproxy; until then only programs that honour proxy variables get out",
+	"memory":       delegateFix,
+	"processes":    delegateFix,
+	"workspace":    "keep CORDON_HOME on a local file system such as ext4, XFS or Btrfs, with the overlay module loaded",
+}
+
+// Examine builds a real sandbox around an empty folder, with every limit set
+// and every waiver given, starts a command in it, and says what was in force.
+func (s *Site) Examine() ([]Finding, error) {
+	dir, err := os.MkdirTemp("", "cordon-doctor-")
+	if err == nil {
+		defer func() { _ = stage.RemoveTree(dir) }()
+		dir, err = realPath(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	x := &session{site: s, box: sandbox.Start(), relay: &stdio.Relay{}, row: store.Run{ID: store.NewRunID()},
+		Request: Request{Place: Place{Workspace: dir, Dir: dir}, Contract: trialContract()}}
+	defer x.clearTrial()
+	if err := x.try(); err != nil {
+		finding := Finding{Name: "sandbox", Status: Missing, Mechanism: err.Error()}
+		var host *sandbox.HostError
+		if errors.As(err, &host) {
+			finding.Fix = host.Fix
+		}
+		return []Finding{finding}, nil
+	}
+	var findings []Finding
+	for _, p := range x.protections() {
+		finding := Finding{Name: p.Name, Status: Available, Mechanism: p.Mechanism}
+		switch {
+		case p.Status == string(sandbox.Waived):
+			finding.Status, finding.Fix = Missing, fixes[p.Name]
+		case p.Status == string(sandbox.BestEffort),
+			p.Name == "network" && !x.report.Transparent,
+			p.Name == "workspace" && strings.Contains(p.Mechanism, string(stage.Copy)):
+			finding.Status, finding.Fix = Fallback, fixes[p.Name]
+		}
+		findings = append(findings, finding)
+	}
+	for _, note := range x.report.Notes {
+		findings = append(findings, Finding{Name: "tools", Status: Fallback, Mechanism: note})
+	}
+	return findings, nil
+}
+
+func trialContract() *contract.Contract {
+	c := contract.Default()
+	c.Limits = contract.Limits{Time: time.Minute, Memory: 1 << 30, Processes: 64, Disk: 1 << 30}
+	c.Waive = []contract.Waiver{contract.WaiveLandlock, contract.WaiveSeccomp, contract.WaiveUnixSockets, contract.WaiveProcesses}
+	return c
+}
+
+func (x *session) try() error {
+	if err := x.claimRun(); err != nil {
+		return err
+	}
+	if err := x.build(); err != nil {
+		return err
+	}
+	if err := x.box.Exec(wire.Start{Argv: []string{"/bin/sh", "-c", ":"}, Dir: x.Place.Dir}); err != nil {
+		return err
+	}
+	exit, err := x.box.Wait(x.relay.Stopped)
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("/bin/sh ended with status %d in an empty sandbox", exit.Code)
+	}
+	return err
+}
+
+func (x *session) clearTrial() {
+	x.stop()
+	if x.stage != nil {
+		_ = x.stage.Remove()
+	}
+	if x.project != nil {
+		_ = stage.RemoveTree(filepath.Clean(x.project.dir))
+	}
+	x.release()
+}

@@ -1,0 +1,113 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/cordon-run/cordon/internal/egress"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// networkGate is the run's gate as the proxy asks it.
+type networkGate struct {
+	gate *gate.Gate
+	log  *store.Log
+}
+
+func (g networkGate) Attempt(ctx context.Context, a egress.Attempt) (policy.Decision, error) {
+	result, err := g.gate.Do(ctx, gate.Action(a))
+	return result.Decision, err
+}
+
+func (g networkGate) LookedUp(name string) {
+	_ = g.log.Append(proof.Event{Kind: kindLookup, Detail: map[string]any{"name": name}}) // a failed log refuses what follows
+}
+
+func (x *session) serveNetwork() error {
+	network := &x.Contract.Network
+	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices)))
+	x.proxy = egress.New(network, networkGate{x.gate, x.log})
+	if err := x.serveSockets(); err != nil {
+		return fmt.Errorf("serve the sandbox's network: %w", err)
+	}
+	for _, port := range network.HostPorts {
+		if err := x.proxy.ServeHostPort(port, x.box.Socket); err != nil {
+			return fmt.Errorf("network.host_ports: %w", err)
+		}
+	}
+	for _, port := range network.Publish {
+		if err := x.proxy.Publish(port, x.box.Socket); err != nil {
+			return fmt.Errorf("network.publish: %w", err)
+		}
+	}
+	return nil
+}
+
+func (x *session) serveSockets() error {
+	queries, queriesErr := egress.Datagrams(x.box.Take(wire.DNSDatagrams))
+	longQueries, err := egress.Listener(x.box.Take(wire.DNSStreams))
+	if err = errors.Join(queriesErr, err); err != nil {
+		return err
+	}
+	x.proxy.ServeDNS(queries, longQueries)
+	if !x.report.Transparent {
+		return x.serveForward()
+	}
+	for _, roles := range [][3]wire.Role{{wire.Streams4, wire.Datagrams4, wire.Raw4}, {wire.Streams6, wire.Datagrams6, wire.Raw6}} {
+		file := x.box.Take(roles[0])
+		if file == nil { // the host has no IPv6
+			continue
+		}
+		streams, streamsErr := egress.Listener(file)
+		datagrams, err := egress.Datagrams(x.box.Take(roles[1]))
+		if err = errors.Join(streamsErr, err); err != nil {
+			return err
+		}
+		x.proxy.ServeStreams(streams)
+		if err := x.proxy.ServeDatagrams(datagrams, x.box.Take(roles[2])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *session) serveForward() error {
+	listener, err := egress.Listener(x.box.Take(wire.Streams4))
+	if err != nil {
+		return err
+	}
+	x.proxy.ServeForward(listener)
+	for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
+		x.layout.Set(name, fmt.Sprintf("http://127.0.0.1:%d", wire.GatePort))
+	}
+	for _, name := range []string{"no_proxy", "NO_PROXY"} {
+		x.layout.Set(name, "localhost,127.0.0.1,::1")
+	}
+	x.layout.Set("NODE_USE_ENV_PROXY", "1")
+	return nil
+}
+
+// tellWorkload writes each new refusal where the workload can read it. A reset
+// connection cannot carry a reason.
+func tellWorkload(notices *os.File) func(gate.Refused) {
+	var writing sync.Mutex
+	return func(r gate.Refused) {
+		if r.Count != 1 {
+			return
+		}
+		line := fmt.Sprintf("%s: %s", r.Decision.Code, r.Decision.Reason)
+		if r.Decision.Fix != "" {
+			line += "; to allow it, the user can " + r.Decision.Fix
+		}
+		writing.Lock()
+		defer writing.Unlock()
+		_, _ = fmt.Fprintln(notices, line)
+	}
+}

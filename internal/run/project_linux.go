@@ -1,0 +1,69 @@
+package run
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// A project is what runs with one workspace and contract name keep between them:
+// a home, and layers over the host's package caches.
+type project struct {
+	dir   string
+	inUse *os.File // shared, so that gc keeps off
+	slot  *os.File // the set of layers that this run has to itself
+}
+
+const workspaceFile = "workspace"
+
+func (s *Site) openProject(workspace, name string) (*project, error) {
+	key := sha256.Sum256([]byte(workspace + "\x00" + name))
+	p := &project{dir: filepath.Join(s.Home, "projects", hex.EncodeToString(key[:12]))}
+	err := errLocked
+	for tries := 0; errors.Is(err, errLocked) && tries < 3000; tries++ { // gc is removing it
+		if p.inUse, err = lock(filepath.Join(p.dir, workspaceFile), unix.LOCK_SH); errors.Is(err, errLocked) {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if info, err := p.inUse.Stat(); err == nil && info.Size() == 0 {
+		_, _ = p.inUse.WriteString(workspace)
+	}
+	return p, nil
+}
+
+func (p *project) home() string { return filepath.Join(p.dir, "home") }
+
+// layer returns the folder for a cache's changes. Two overlays cannot share
+// one, so each run that overlaps another gets a set of its own.
+func (p *project) layer(cache string) (string, error) {
+	for n := 0; p.slot == nil; n++ {
+		slot, err := lock(filepath.Join(p.dir, "caches", strconv.Itoa(n), "lock"), unix.LOCK_EX)
+		if err != nil && !errors.Is(err, errLocked) {
+			return "", err
+		}
+		p.slot = slot
+	}
+	dir := filepath.Join(filepath.Dir(p.slot.Name()), cache)
+	// The last mount left a mark there that it did not sync. Neither do package managers outside.
+	if err := stage.RemoveTree(filepath.Join(dir, "work", "work")); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
+	return dir, errors.Join(os.MkdirAll(filepath.Join(dir, "upper"), 0o755), os.MkdirAll(filepath.Join(dir, "work"), 0o700))
+}
+
+func (p *project) close() {
+	if p != nil {
+		_, _ = p.slot.Close(), p.inUse.Close()
+	}
+}

@@ -1,0 +1,104 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// ErrNoChanges means that a run has no stage: it changed nothing, or its changes are gone.
+var ErrNoChanges = errors.New("has no staged changes")
+
+// openStage opens a run's stage. It reads the run's state once it has the
+// stage's lock, since another command may have changed it meanwhile.
+func (s *Site) openStage(id string, open func(string) (*stage.Stage, error)) (*stage.Stage, store.Run, error) {
+	r, err := s.reviewable(id)
+	if err != nil {
+		return nil, r, err
+	}
+	staged, err := open(s.stageDir(r.Stage))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, r, fmt.Errorf("run %s %w", id, ErrNoChanges)
+	} else if err != nil {
+		return nil, r, fmt.Errorf("run %s: %w", id, err)
+	}
+	if r, err = s.reviewable(id); err != nil {
+		_ = staged.Close()
+		return nil, r, err
+	}
+	return staged, r, nil
+}
+
+func (s *Site) reviewable(id string) (store.Run, error) {
+	r, err := s.Store.Run(id)
+	switch {
+	case err != nil:
+	case r.State == store.Running:
+		err = &StateError{Msg: "run " + id + " is still running"}
+	case r.State == store.Continued:
+		err = &StateError{Msg: "run " + id + " was continued, and the later run has its changes", Hint: "find it with: cordon runs"}
+	case r.State == store.Discarded:
+		err = fmt.Errorf("run %s %w: they were discarded", id, ErrNoChanges)
+	case r.Stage == "":
+		err = fmt.Errorf("run %s %w", id, ErrNoChanges)
+	}
+	return r, err
+}
+
+// openCaptured opens a stage for reading. If the end of the run could not work
+// out the changes, on a full disk say, it tries again.
+func openCaptured(dir string) (*stage.Stage, error) {
+	staged, err := stage.OpenShared(dir)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := staged.Changes(); !errors.Is(err, stage.ErrNotCaptured) {
+		return staged, nil
+	}
+	_ = staged.Close()
+	return openForChange(dir)
+}
+
+func openForChange(dir string) (*stage.Stage, error) {
+	staged, err := stage.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := staged.Capture(); err != nil {
+		_ = staged.Close()
+		return nil, err
+	}
+	return staged, nil
+}
+
+// A Review is what a run would change, or has.
+type Review struct {
+	Changes []stage.Change
+	Refs    []stage.RefUpdate
+	Skipped []stage.Skip
+}
+
+// Review lists a run's changes, and writes them to patch unless that is nil.
+func (s *Site) Review(id string, patch io.Writer) (review Review, err error) {
+	staged, _, err := s.openStage(id, openCaptured)
+	if errors.Is(err, ErrNoChanges) {
+		return review, nil
+	} else if err != nil {
+		return review, err
+	}
+	defer staged.Close()
+	if review.Changes, err = staged.Changes(); err != nil {
+		return review, err
+	}
+	if review.Refs, err = staged.Refs(); err != nil {
+		return review, err
+	}
+	if review.Skipped, err = staged.Skipped(); err != nil || patch == nil {
+		return review, err
+	}
+	return review, staged.WritePatch(patch)
+}

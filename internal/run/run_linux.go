@@ -1,0 +1,233 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/egress"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/stdio"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// The exit statuses that are Cordon's own.
+const (
+	ExitNotApplied    = 123
+	ExitTimeLimit     = 124
+	ExitFailure       = 125
+	ExitNotExecutable = 126
+	ExitNotFound      = 127
+	exitKilled        = 137
+)
+
+// A Request is a command to run.
+type Request struct {
+	Place    Place
+	Contract *contract.Contract
+	Command  []string
+	Labels   map[string]string
+	Continue string // a run whose changes to start from
+	Copy     bool   // stage by copy
+}
+
+// A Result is how a run ended.
+type Result struct {
+	Run      store.Run
+	Exceeded sandbox.Limit
+	NotRun   *sandbox.ExecError
+	Refusals []gate.Refused
+	Omitted  int    // refusals beyond those
+	Foreign  string // after a failure, a file that an overlay cannot write
+}
+
+// A session is a run while its supervisor lives.
+type session struct {
+	Request
+	site *Site
+	box  *sandbox.Sandbox
+	row  store.Run
+
+	claim   claim
+	project *project
+	stage   *stage.Stage
+	resumed bool
+	layout  *layout.Layout
+	relay   *stdio.Relay
+	report  *sandbox.Report
+	log     *store.Log
+	gate    *gate.Gate
+	proxy   *egress.Proxy
+}
+
+// Execute runs a command to its end in box, a sandbox that has just been
+// started, and seals the run's log. An error with no Result means that the
+// command did not start.
+func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
+	c := request.Contract
+	x := &session{Request: request, site: s, box: box, relay: stdio.New(), row: store.Run{
+		ID: store.NewRunID(), Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
+		Command: request.Command, Labels: request.Labels, Started: time.Now(),
+		ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
+	}}
+	defer x.release()
+	for _, step := range []func() error{
+		x.claimRun, // before anything that gc would take for left over
+		x.build,
+		x.openLog, // after build, to say what is really in force
+		x.serveNetwork,
+	} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, x.abandon(err))
+		}
+	}
+	result := &Result{}
+	exit, err := x.work()
+	if errors.As(err, &result.NotRun) {
+		if exit.Code, err = ExitNotExecutable, nil; result.NotRun.NotFound() {
+			exit.Code = ExitNotFound
+		}
+	} else if err != nil {
+		exit.Code = ExitFailure
+	}
+	return result, errors.Join(err, x.finish(exit, result))
+}
+
+func (x *session) claimRun() (err error) {
+	x.claim, err = x.site.claim(x.row.ID)
+	return err
+}
+
+func (x *session) openLog() (err error) {
+	if _, err := x.claim.WriteString(x.box.Identity()); err != nil {
+		return err
+	}
+	x.row.Protections = x.protections()
+	if x.log, err = x.site.Store.CreateRun(x.row); err != nil {
+		return err
+	}
+	x.gate = gate.New(identity(x.row), x.log)
+	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": x.row.Protections}})
+}
+
+func identity(r store.Run) gate.Identity {
+	return gate.Identity{Run: r.ID, Actor: r.Actor, ContractDigest: r.ContractDigest}
+}
+
+func (x *session) protections() (all []store.Protection) {
+	for _, p := range x.report.Protections {
+		all = append(all, store.Protection{Name: p.Name, Mechanism: p.Mechanism, Status: string(p.Status)})
+	}
+	workspace := store.Protection{Name: "workspace", Mechanism: "read-only", Status: string(sandbox.Enforced)}
+	switch x.Contract.Files.Workspace {
+	case contract.Staged:
+		tree := x.stage.Trees()[0]
+		if workspace.Mechanism = "staged by " + string(tree.Method); tree.Why != "" {
+			workspace.Mechanism += ": " + tree.Why
+		}
+	case contract.Live:
+		workspace.Mechanism, workspace.Status = "live: written directly, with protected paths that exist at the start read-only", string(sandbox.BestEffort)
+	}
+	return append(all, workspace)
+}
+
+// work starts the workload and waits for it.
+func (x *session) work() (sandbox.Exit, error) {
+	if err := x.site.handOver(x.row); err != nil {
+		return sandbox.Exit{}, err
+	}
+	foreground, err := x.relay.Connect(x.box)
+	if err != nil {
+		return sandbox.Exit{}, err
+	}
+	x.layout.Set("PWD", x.Place.Dir)
+	x.layout.Set("CORDON_RUN", x.row.ID)
+	if err := x.box.Exec(wire.Start{
+		Argv: x.Command, Env: x.layout.Env, Dir: x.Place.Dir, Foreground: foreground, TimeLimit: x.Contract.Limits.Time,
+	}); err != nil {
+		return sandbox.Exit{}, err
+	}
+	x.relay.Forward()
+	return x.box.Wait(x.relay.Stopped)
+}
+
+// stop takes a run's authority away: first its processes, then its connections.
+func (x *session) stop() {
+	x.box.Close()
+	x.relay.Close()
+	if x.proxy != nil {
+		x.proxy.Close()
+	}
+	if x.gate != nil {
+		x.gate.Close()
+	}
+}
+
+func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
+	x.stop()
+	switch exit.Exceeded {
+	case sandbox.Time:
+		exit.Code = ExitTimeLimit
+	case sandbox.Disk: // even if it got to its end between two samples
+		exit.Code = exitKilled
+	}
+	if exit.Exceeded != "" {
+		_ = x.log.Append(proof.Event{Kind: kindLimit, Resource: string(exit.Exceeded)}) // a failure shows at Close
+	}
+	_ = x.log.Append(proof.Event{Kind: kindEnd, Detail: map[string]any{"exit_code": exit.Code}})
+	state := store.Finished
+	if x.stage != nil {
+		if exit.Code != 0 && result.NotRun == nil && x.stage.Trees()[0].Method == stage.Overlay {
+			result.Foreign, _ = stage.ForeignGroup(x.Place.Workspace, 50*time.Millisecond)
+		}
+		if state, err = capture(x.stage); err != nil {
+			err = fmt.Errorf("work out the changes: %w", err)
+		}
+	}
+	end := func(r *store.Run) {
+		if r.State, r.ExitCode, r.Ended = state, &exit.Code, time.Now(); state == store.Finished {
+			r.Stage = ""
+		}
+	}
+	end(&x.row)
+	result.Run, result.Exceeded = x.row, exit.Exceeded
+	result.Refusals, result.Omitted = x.gate.Refusals(), x.gate.RefusalsOmitted()
+	return errors.Join(err, x.log.Close(end))
+}
+
+// abandon undoes a start that failed, and puts the attempt on record.
+func (x *session) abandon(cause error) (err error) {
+	x.stop()
+	if x.resumed {
+		err = x.stage.Capture()
+	} else if x.stage != nil {
+		err = x.stage.Remove()
+	}
+	code := ExitFailure
+	fail := func(r *store.Run) {
+		r.State, r.ExitCode, r.Ended, r.Stage, r.Continues = store.Failed, &code, time.Now(), "", ""
+	}
+	if x.log == nil {
+		fail(&x.row)
+		log, createErr := x.site.Store.CreateRun(x.row)
+		if createErr != nil {
+			return err // the cause matters more, and is probably the same
+		}
+		x.log = log
+	}
+	return errors.Join(err, x.log.Append(proof.Event{Kind: kindFailure, Message: cause.Error()}), x.log.Close(fail))
+}
+
+func (x *session) release() {
+	if x.stage != nil {
+		_ = x.stage.Close()
+	}
+	x.project.close()
+	x.claim.release()
+}

@@ -1,0 +1,187 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// The kinds of event that a run's life adds to its log.
+const (
+	kindProtections = "protections" // what was in force when the workload started
+	kindLookup      = "lookup"      // a name that no rule covers was looked up
+	kindLimit       = "limit"       // the workload ran into a limit
+	kindEnd         = "end"         // the workload and all it started have ended
+	kindFailure     = "failure"     // the run did not start
+	kindRecovery    = "recovery"    // a later command settled what a crash left
+	kindContinue    = "continue"    // another run took over the changes
+	kindDiscard     = "discard"     // the changes were dropped
+)
+
+func (s *Site) stageDir(name string) string { return filepath.Join(s.Home, "stages", name) }
+
+func (s *Site) journals() string { return filepath.Join(s.Home, "journals") }
+
+// Settle finishes what killed processes left. A run that cannot be settled is
+// reported and left as it is, so that it does not stand in the way of the others.
+func (s *Site) Settle() error {
+	recovered, err := stage.Recover(s.journals())
+	for _, r := range recovered {
+		err = errors.Join(err, s.noteRecovery(r))
+	}
+	if err != nil {
+		s.Notify("an interrupted apply could not be settled: " + err.Error())
+	}
+	running, err := s.Store.Runs(store.Filter{State: store.Running})
+	for _, r := range running {
+		if err := s.settleRun(r.ID); err != nil && !errors.Is(err, errLocked) {
+			s.Notify(fmt.Sprintf("run %s was cut off, and could not be settled: %v", r.ID, err))
+		}
+	}
+	return err
+}
+
+func (s *Site) settleRun(id string) error {
+	claim, err := s.claim(id)
+	if err != nil {
+		return err
+	}
+	r, err := s.Store.Run(id)
+	if err == nil && r.State == store.Running && !sandbox.AwaitEnd(claim.sandbox()) {
+		_ = claim.Close()
+		return errors.New("its processes are still ending")
+	}
+	defer claim.release()
+	if err != nil || r.State != store.Running { // it ended properly just now
+		return err
+	}
+	if err := s.handOver(r); err != nil {
+		return err
+	}
+	state, err := s.salvage(r)
+	if err != nil {
+		return err
+	}
+	ended := time.Now()
+	if info, err := claim.Stat(); err == nil && info.Size() > 0 {
+		ended = info.ModTime() // the last sign of life; the time since must not count as overlapping later runs
+	}
+	if state == store.Staged {
+		s.Notify(fmt.Sprintf("run %s was cut off; its changes are kept: cordon diff %s", id, id))
+	}
+	return s.record(id, proof.Event{Kind: kindRecovery, Message: "Cordon ended before it could seal this log, so events may be missing"},
+		func(r *store.Run) { r.State, r.Ended, r.Incomplete = state, ended, true })
+}
+
+func (s *Site) salvage(r store.Run) (store.State, error) {
+	if r.Stage == "" {
+		return store.Finished, nil
+	}
+	staged, err := stage.Open(s.stageDir(r.Stage))
+	if errors.Is(err, os.ErrNotExist) {
+		return store.Finished, nil
+	} else if err != nil {
+		return "", err
+	}
+	defer staged.Close()
+	return capture(staged)
+}
+
+// capture works out a stage's changes, and removes the stage if it has none.
+func capture(staged *stage.Stage) (store.State, error) {
+	if err := staged.Capture(); err != nil {
+		return store.Staged, err
+	}
+	state, err := stateOf(staged)
+	if err == nil && state == store.Finished {
+		err = staged.Remove()
+	}
+	return state, err
+}
+
+// stateOf counts a run as applied once only held changes are left.
+func stateOf(staged *stage.Stage) (store.State, error) {
+	changes, err := staged.Changes()
+	if err != nil {
+		return store.Staged, err
+	}
+	pending, err := staged.Pending()
+	var applied, waiting bool
+	for _, change := range changes {
+		applied = applied || change.Applied
+		waiting = waiting || !change.Applied && !change.Held && !change.Dir
+	}
+	switch {
+	case applied && (!waiting || !pending):
+		return store.Applied, err
+	case pending || err != nil:
+		return store.Staged, err
+	}
+	return store.Finished, nil
+}
+
+// handOver marks the run whose changes r has taken over.
+func (s *Site) handOver(r store.Run) error {
+	if r.Continues == "" {
+		return nil
+	}
+	if earlier, err := s.Store.Run(r.Continues); err != nil || earlier.State == store.Continued {
+		return err
+	}
+	return s.record(r.Continues, proof.Event{Kind: kindContinue, Detail: map[string]any{"run": r.ID}},
+		func(earlier *store.Run) { earlier.State = store.Continued })
+}
+
+func (s *Site) noteRecovery(recovered stage.Recovered) error {
+	owners, err := s.stageOwners()
+	r, ok := owners[filepath.Base(recovered.StageDir)]
+	if err != nil || !ok {
+		return err
+	}
+	what, outcome := "apply", "rolled back"
+	if recovered.Undo {
+		what = "undo"
+	}
+	if recovered.Completed {
+		outcome = "completed"
+	}
+	message := fmt.Sprintf("an interrupted %s of run %s was %s", what, r.ID, outcome)
+	s.Notify(message)
+	for _, kept := range recovered.Kept {
+		s.Notify("a file that you edited since then is kept as " + kept)
+	}
+	state := r.State
+	if staged, err := stage.OpenShared(recovered.StageDir); err == nil {
+		defer staged.Close()
+		if state, err = stateOf(staged); err != nil {
+			return err
+		}
+	}
+	return s.record(r.ID, proof.Event{Kind: kindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}},
+		func(r *store.Run) { r.State = state })
+}
+
+// stageOwners returns the run that each stage belongs to now.
+func (s *Site) stageOwners() (map[string]store.Run, error) {
+	runs, err := s.Store.Runs(store.Filter{})
+	owners := map[string]store.Run{}
+	for _, r := range runs {
+		if _, taken := owners[r.Stage]; !taken && r.Stage != "" && r.State != store.Continued {
+			owners[r.Stage] = r
+		}
+	}
+	return owners, err
+}
+
+// record adds one event to a run's log, and seals it again.
+func (s *Site) record(id string, e proof.Event, update func(*store.Run)) error {
+	log := s.Store.Log(id)
+	return errors.Join(log.Append(e), log.Close(update))
+}

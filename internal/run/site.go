@@ -1,0 +1,95 @@
+// Package run wires one run together, tears it down in order, and serves what
+// a person does with it afterwards.
+//
+// It decides nothing itself: the contract says what is allowed and the gate
+// applies that. It assumes that the state folder is the user's alone.
+package run
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A Site is the state folder of one user on one machine.
+type Site struct {
+	Home  string
+	Store *store.Store
+	// Notify is told what a person should hear about, though nothing failed.
+	Notify func(text string)
+}
+
+// Open opens the site, and first settles whatever a crash left unfinished.
+func Open(notify func(string)) (*Site, error) {
+	home, err := store.Home()
+	if err != nil {
+		return nil, err
+	}
+	db, err := store.Open(home)
+	if err != nil {
+		return nil, err
+	}
+	s := &Site{Store: db, Notify: notify}
+	if s.Home, err = filepath.EvalSymlinks(home); err == nil {
+		err = s.Settle()
+	}
+	if err != nil {
+		_ = db.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close closes the store.
+func (s *Site) Close() error { return s.Store.Close() }
+
+// A Place is where a command was given.
+type Place struct {
+	Workspace string
+	Dir       string // the current folder if that is in the workspace, else the workspace
+}
+
+// Locate finds the workspace: the one named, else the git root, else the current folder.
+func Locate(named string) (Place, error) {
+	current, currentErr := realPath(".")
+	workspace, err := current, currentErr
+	if named != "" {
+		workspace, err = realPath(named)
+	} else if err == nil {
+		workspace, err = findWorkspace(current)
+	}
+	if err != nil {
+		return Place{}, &InputError{Msg: "find the workspace: " + err.Error()}
+	}
+	if info, err := os.Stat(workspace); err != nil || !info.IsDir() {
+		return Place{}, &InputError{Msg: "the workspace " + workspace + " is not a folder"}
+	}
+	if currentErr != nil || !within(current, workspace) {
+		current = workspace
+	}
+	return Place{Workspace: workspace, Dir: current}, nil
+}
+
+func realPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func within(path, dir string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+// An InputError is a mistake in what a person asked for.
+type InputError struct{ Msg, Hint string }
+
+func (e *InputError) Error() string { return e.Msg }
+
+// A StateError says that a run is in no state for what was asked.
+type StateError struct{ Msg, Hint string }
+
+func (e *StateError) Error() string { return e.Msg }

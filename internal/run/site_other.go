@@ -1,0 +1,29 @@
+//go:build !linux
+
+package run
+
+import (
+	"os"
+
+	"github.com/cordon-run/cordon/internal/contract"
+)
+
+// Settle has nothing to do, as no run starts on this system.
+func (s *Site) Settle() error { return nil }
+
+func findWorkspace(dir string) (string, error) { return dir, nil }
+
+func userHome() string {
+	home, _ := os.UserHomeDir()
+	return home
+}
+
+// Check has no host to hold a contract against, away from Linux.
+func (s *Site) Check(*contract.Contract, Place) ([]string, error) {
+	return []string{"paths and commands were not checked, as runs need Linux"}, nil
+}
+
+// WhyPath needs the host on which the run would be.
+func (s *Site) WhyPath(*contract.Contract, Place, string) (Answer, error) {
+	return Answer{}, &InputError{Msg: "explaining a path needs Linux"}
+}

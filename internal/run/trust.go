@@ -1,0 +1,123 @@
+package run
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/cordon-run/cordon/internal/contract"
+)
+
+// A Choice is how a person names a contract.
+type Choice struct {
+	File   string   // empty: the cordon.yaml here or above, else the default
+	Digest string   // if not empty, the digest that it must have
+	Allow  []string // endpoints to allow besides
+}
+
+// Load reads the chosen contract, trusted or not, and without Allow.
+func (choice Choice) Load(place Place) (*contract.Contract, error) {
+	path, found := choice.File, choice.File != ""
+	if !found {
+		path, found = contract.Find(place.Dir)
+	}
+	c := contract.Default()
+	if found {
+		var err error
+		if c, err = contract.Load(path, userHome()); err != nil {
+			return nil, err
+		}
+	}
+	if choice.Digest != "" && choice.Digest != c.Digest() && "sha256:"+choice.Digest != c.Digest() {
+		return nil, &InputError{
+			Msg:  fmt.Sprintf("the contract's digest is %s, not %s", c.Digest(), choice.Digest),
+			Hint: "review it with: cordon check",
+		}
+	}
+	return c, nil
+}
+
+// Widen adds Allow to a contract.
+func (choice Choice) Widen(c *contract.Contract) error {
+	for _, spec := range choice.Allow {
+		if err := c.Allow(spec); err != nil {
+			return fmt.Errorf("--allow: %w", err)
+		}
+	}
+	return nil
+}
+
+// An UntrustedError stops a run whose contract nobody has accepted as it is now.
+type UntrustedError struct {
+	Path       string
+	Changed    bool   // it was trusted in another form
+	Difference string // from that form, or from the default
+}
+
+func (e *UntrustedError) Error() string {
+	if e.Changed {
+		return e.Path + " has changed since it was trusted"
+	}
+	return e.Path + " is new, and has not been trusted"
+}
+
+// Contract returns the contract that governs a run. A cloned repository or an
+// agent can write one, so it counts only once a person has named or trusted it.
+func (s *Site) Contract(choice Choice, place Place) (*contract.Contract, error) {
+	c, err := choice.Load(place)
+	if err != nil {
+		return nil, err
+	}
+	inWorkspace := func(source contract.Source) bool {
+		dir, _ := realPath(filepath.Dir(source.Path))
+		file, _ := realPath(source.Path)
+		return within(dir, place.Workspace) || within(file, place.Workspace)
+	}
+	switch {
+	case choice.Digest != "":
+	case choice.File == "":
+		err = s.CheckTrust(c)
+	case os.Getenv("CI") != "" && slices.ContainsFunc(c.Sources, inWorkspace):
+		err = &InputError{
+			Msg:  "in CI, a contract inside the workspace could come from the change under test",
+			Hint: "review it, and pin it with --contract-digest; cordon check prints its digest",
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, choice.Widen(c)
+}
+
+// CheckTrust returns an *UntrustedError unless c is the default or is trusted as it is.
+func (s *Site) CheckTrust(c *contract.Contract) error {
+	if len(c.Sources) == 0 {
+		return nil
+	}
+	path := trustedPath(c)
+	digest, text, known, err := s.Store.Trusted(path)
+	if err != nil || known && digest == c.Digest() {
+		return err
+	}
+	label := "trusted"
+	if !known {
+		label, text = "no contract", contract.Default().Text()
+	}
+	return &UntrustedError{Path: path, Changed: known, Difference: udiff.Unified(label, path, text, c.Text())}
+}
+
+// Trust accepts a contract as it is now.
+func (s *Site) Trust(c *contract.Contract) error {
+	return s.Store.Trust(trustedPath(c), c.Digest(), c.Text())
+}
+
+func trustedPath(c *contract.Contract) string {
+	path := c.Sources[0].Path
+	if dir, err := realPath(filepath.Dir(path)); err == nil {
+		return filepath.Join(dir, filepath.Base(path))
+	}
+	return path
+}

@@ -1,0 +1,111 @@
+package run
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/held"
+)
+
+func findWorkspace(dir string) (string, error) { return stage.FindWorkspace(dir) }
+
+func userHome() string { return layout.CurrentHost().Home }
+
+// layout says what a contract shows, and refuses one that reaches around the gate.
+func (s *Site) layout(c *contract.Contract, place Place) (*layout.Layout, error) {
+	guards := []layout.Guard{{Path: s.Home, What: "Cordon's state"}}
+	for _, variable := range []layout.Guard{{Path: "CORDON_KEY_FILE", What: "the host key"}, {Path: "SSH_AUTH_SOCK", What: "the socket of ssh-agent"}} {
+		if value := os.Getenv(variable.Path); value != "" {
+			path, err := filepath.Abs(value)
+			if err != nil {
+				return nil, err
+			}
+			guards = append(guards, layout.Guard{Path: path, What: variable.What})
+		}
+	}
+	return layout.New(layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards})
+}
+
+func stageOptions(c *contract.Contract, place Place) stage.Options {
+	o := stage.Options{Workspace: place.Workspace, Protect: c.Files.Protect, Hide: c.Files.Hide}
+	for _, source := range c.Sources {
+		o.Hold = append(o.Hold, source.Path)
+	}
+	return o
+}
+
+// Check holds a contract against this host. An error would stop a run; a
+// warning is something that is probably not meant.
+func (s *Site) Check(c *contract.Contract, place Place) (warnings []string, err error) {
+	if _, err := s.layout(c, place); err != nil {
+		return nil, err
+	}
+	for _, command := range c.Commands {
+		if _, err := exec.LookPath(command); err != nil && !strings.Contains(command, "/") {
+			warnings = append(warnings, fmt.Sprintf("commands: %s is not on PATH", command))
+		}
+	}
+	for _, path := range c.Files.Home {
+		if _, err := os.Stat(path); err != nil {
+			warnings = append(warnings, fmt.Sprintf("files.home: %s is missing, and will be passed over", path))
+		}
+	}
+	for _, glob := range c.Files.Hide {
+		if strings.Contains(strings.TrimSuffix(glob, "/**"), "**") {
+			warnings = append(warnings, fmt.Sprintf("files.hide: %q makes each run search the folders below it; name them to start faster", glob))
+		}
+	}
+	return warnings, nil
+}
+
+// WhyPath answers for a path on the host.
+func (s *Site) WhyPath(c *contract.Contract, place Place, path string) (Answer, error) {
+	l, err := s.layout(c, place)
+	if err != nil {
+		return Answer{}, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return Answer{}, err
+	}
+	reach, why := l.Explain(path)
+	answer := Answer{Resource: path, Access: string(reach), Decision: policy.Allowing(why)}
+	switch reach {
+	case layout.Absent:
+		answer.Decision = policy.Denying(policy.PolicyDenied, why, fmt.Sprintf("add %q under files.read", path))
+	case layout.Barred:
+		answer.Decision = policy.Denying(policy.PolicyDenied, why, "")
+	case layout.Hidden:
+		answer.Decision = policy.Denying(policy.PolicyDenied, why, "take that entry out of files.hide")
+	case layout.Staged:
+		rules, err := heldRules(stageOptions(c, place))
+		if err != nil {
+			return Answer{}, err
+		}
+		real, _ := layout.Follow(path)
+		relative, _ := filepath.Rel(place.Workspace, real)
+		if why := rules.Reason(relative, false); why != "" {
+			answer.Rule += "; a change to it is held at apply: " + why
+		} else if slices.Contains(strings.Split(relative, "/"), ".git") {
+			answer.Rule += "; of a git folder, all but objects, refs, reflogs, HEAD and the index is held at apply"
+		}
+	}
+	return answer, nil
+}
+
+func heldRules(o stage.Options) (*held.Rules, error) {
+	rules, err := held.New(o.Protect, o.Hide)
+	for _, path := range o.Hold {
+		if relative, _ := filepath.Rel(o.Workspace, path); filepath.IsLocal(relative) {
+			rules.Add(relative, "the contract is this file or references it")
+		}
+	}
+	return rules, err
+}

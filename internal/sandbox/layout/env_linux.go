@@ -1,0 +1,97 @@
+package layout
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// Host is the caller, as far as a layout depends on it.
+type Host struct {
+	Home, User string
+	UID, GID   int
+	Env        []string
+}
+
+// CurrentHost describes this process's caller.
+func CurrentHost() Host {
+	h := Host{UID: os.Geteuid(), GID: os.Getegid(), Env: os.Environ()}
+	account := h.account()
+	h.User = cmp.Or(account[0], h.Get("USER"), "user"+strconv.Itoa(h.UID))
+	for _, home := range []string{h.Get("HOME"), account[5], "/home/" + h.User} {
+		if h.Home = filepath.Clean(home); filepath.IsAbs(home) && h.Home != "/" {
+			break
+		}
+	}
+	return h
+}
+
+// Get returns one of the caller's variables.
+func (h Host) Get(name string) string {
+	value, _ := h.lookUp(name)
+	return value
+}
+
+func (h Host) lookUp(name string) (string, bool) {
+	for _, entry := range h.Env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func (h Host) configDir() string { return cmp.Or(h.Get("XDG_CONFIG_HOME"), h.Home+"/.config") }
+
+// inherited are the variables that a workload gets unasked. None holds a secret.
+var inherited = []struct{ names, why string }{
+	{"PATH", "the toolchains are where they are outside"},
+	{"LANG LANGUAGE LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_MONETARY LC_NUMERIC LC_TIME TZ", "text and times look the same"},
+	{"TERM COLORTERM TERM_PROGRAM NO_COLOR", "full-screen programs draw with them"},
+	{"SHELL EDITOR VISUAL PAGER", "tools start these"},
+	{"GOROOT GOTOOLCHAIN JAVA_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN VIRTUAL_ENV CONDA_PREFIX", "they choose among installed toolchains"},
+	{"PYENV_ROOT PYENV_VERSION RBENV_ROOT RBENV_VERSION ASDF_DATA_DIR VOLTA_HOME", "version managers find themselves by them"},
+	{"GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL", "a git identity can be set this way too"},
+}
+
+func (l *Layout) environment() []string {
+	host := l.in.Host
+	env := map[string]string{
+		"HOME": host.Home, "USER": host.User, "LOGNAME": host.User,
+		"PATH":            "/usr/local/bin:/usr/bin:/bin",
+		"CORDON_REFUSALS": wire.NoticesPath,
+	}
+	if host.UID == 0 { // tar would try to restore owners that do not exist inside
+		env["TAR_OPTIONS"] = "--no-same-owner"
+	}
+	names := slices.Clone(l.in.Contract.Env.Pass)
+	for _, row := range inherited {
+		names = append(names, strings.Fields(row.names)...)
+	}
+	for _, name := range names {
+		if value, ok := host.lookUp(name); ok {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, l.in.Contract.Env.Set)
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return list
+}
+
+// Get returns one of the workload's variables.
+func (l *Layout) Get(name string) string { return Host{Env: l.Env}.Get(name) }
+
+// Set gives the workload a variable, in place of any of that name.
+func (l *Layout) Set(name, value string) {
+	l.Env = slices.DeleteFunc(l.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	l.Env = append(l.Env, name+"="+value)
+}

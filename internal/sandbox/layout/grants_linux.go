@@ -1,0 +1,139 @@
+package layout
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// addGrants adds what the contract names. A path that cannot be granted is an error.
+func (l *Layout) addGrants() error {
+	files := l.in.Contract.Files
+	for _, path := range slices.Sorted(slices.Values(files.Write)) { // outer folders first
+		if err := l.grant("files.write", path, wire.Writable); err != nil {
+			return err
+		}
+	}
+	for _, path := range slices.Sorted(slices.Values(files.Read)) {
+		if err := l.grant("files.read", path, wire.ReadOnly); err != nil {
+			return err
+		}
+	}
+	for _, path := range files.Home {
+		if real, _ := Follow(path); l.forbidden(real) != "" {
+			return &Error{Msg: fmt.Sprintf("files.home: %s %s", path, l.forbidden(real)), Hint: "name the files in it that are needed"}
+		}
+	}
+	return nil
+}
+
+func (l *Layout) grant(key, path string, access wire.Access) error {
+	real, links := Follow(path)
+	refuse := func(why, hint string) error { return &Error{Msg: fmt.Sprintf("%s: %s %s", key, path, why), Hint: hint} }
+	info, err := os.Lstat(real)
+	switch {
+	case l.forbidden(real) != "":
+		return refuse(l.forbidden(real), "name the folders in it that are needed")
+	case err != nil:
+		return refuse("cannot be opened: "+unwrapPath(err).Error(), "make it, or take it out of the contract")
+	case !l.writable(real) && l.throughWritable(real, links):
+		return refuse("goes through a link that a run could have made", "name the place it leads to: "+real)
+	case access == wire.Writable && Within(l.in.Workspace, real):
+		return refuse("contains the workspace", "to write straight to the workspace, set files.workspace to live")
+	}
+	l.addLinks(links)
+	isSocket := info.Mode()&os.ModeSocket != 0
+	if access == wire.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.covering(real) != nil) {
+		return nil
+	}
+	l.Add(wire.Mount{
+		Source: real, Target: real, Access: access, Seal: true,
+		Owned: access == wire.Writable || isSocket, Sockets: access == wire.Writable || isSocket,
+	}, "listed under "+key)
+	return nil
+}
+
+func (l *Layout) addMasks() {
+	for _, glob := range l.in.Contract.Files.Hide {
+		mask := wire.Mask{Base: l.in.Workspace, Glob: glob}
+		if filepath.IsAbs(glob) {
+			base, rest := doublestar.SplitPattern(glob)
+			mask.Base, _ = Follow(base)
+			mask.Glob = rest
+		}
+		l.Root.Masks = append(l.Root.Masks, mask)
+	}
+	for _, guard := range l.in.Guards { // a system folder may hold one
+		if l.covering(guard.Path) != nil {
+			l.Root.Masks = append(l.Root.Masks, wire.Mask{Base: filepath.Dir(guard.Path), Glob: Literal(filepath.Base(guard.Path))})
+		}
+	}
+}
+
+// Literal returns the glob that matches exactly path.
+func Literal(path string) string {
+	return strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`, "]", `\]`, "}", `\}`).Replace(path)
+}
+
+// Reach says what a workload can do with a path.
+type Reach string
+
+// The kinds of reach.
+const (
+	Absent   Reach = "absent"
+	Barred   Reach = "barred" // absent, and no contract can grant it
+	Hidden   Reach = "hidden"
+	Readable Reach = "read-only"
+	Private  Reach = "private" // it can be written, and the host's is out of sight
+	Staged   Reach = "staged"
+	Direct   Reach = "writable"
+)
+
+// Explain says what a workload can do with a host path, and why.
+func (l *Layout) Explain(path string) (reach Reach, why string) {
+	real, _ := Follow(path)
+	for _, guard := range l.in.Guards {
+		if Within(real, guard.Path) {
+			return Barred, "it is " + guard.What + ", which no contract can grant"
+		}
+	}
+	for _, mask := range l.Root.Masks {
+		for at := real; Within(at, mask.Base) && at != mask.Base && !mask.Readable; at = filepath.Dir(at) {
+			if relative, _ := filepath.Rel(mask.Base, at); doublestar.MatchUnvalidated(strings.TrimSuffix(mask.Glob, "/"), relative) {
+				return Hidden, fmt.Sprintf("it matches %q under files.hide", mask.Glob)
+			}
+		}
+	}
+	m := l.covering(real)
+	switch inWorkspace := Within(real, l.in.Workspace); {
+	case m != nil && m.Access == wire.Writable && (!inWorkspace || Within(m.Target, l.in.Workspace)):
+		return Direct, m.Target + " is " + l.reasons[m.Target]
+	case inWorkspace:
+		mode := l.in.Contract.Files.Workspace
+		reach = map[contract.Mode]Reach{contract.Staged: Staged, contract.ReadOnly: Readable, contract.Live: Direct}[mode]
+		return reach, "it is in the workspace, which is " + string(mode)
+	case m != nil:
+		return Readable, m.Target + " is " + l.reasons[m.Target]
+	}
+	for _, c := range l.caches {
+		if Within(real, c.source) {
+			return Private, "it is in a package cache, which can be read; writes go to this project's own layer"
+		}
+	}
+	for _, copied := range l.in.Contract.Files.Home {
+		if Within(path, copied) {
+			return Private, "it is listed under files.home, so each run gets a copy"
+		}
+	}
+	if Within(real, l.Home) {
+		return Absent, "the sandbox has a home folder of its own"
+	}
+	return Absent, "it is outside the workspace, the system folders and the tools on PATH"
+}

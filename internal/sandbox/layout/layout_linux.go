@@ -1,0 +1,205 @@
+// Package layout decides what a sandbox shows: which host paths, with what
+// access, and which environment.
+//
+// It starts from nothing and adds the system folders, the toolchains on PATH,
+// package caches, the workspace and what the contract names. It assumes that
+// those hold no credentials; a secret kept in /etc or next to a tool is visible
+// if the user can read it.
+package layout
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+var systemFolders = []struct{ path, why string }{
+	{"/usr", "programs and libraries"},
+	{"/bin", "the same, where it is not a link into /usr"},
+	{"/sbin", "likewise"},
+	{"/lib", "likewise"},
+	{"/lib32", "likewise"},
+	{"/lib64", "likewise"},
+	{"/etc", "their settings and the trusted certificates"},
+	{"/opt", "vendors' toolchains"},
+	{"/nix/store", "every program, where Nix is used"},
+	{"/gnu/store", "every program, where Guix is used"},
+	{"/snap", "toolchains installed as snaps"},
+	{"/var/lib/ca-certificates", "where SUSE's /etc/ssl leads"},
+}
+
+// A Guard is a path that no contract may reach.
+type Guard struct{ Path, What string }
+
+// Input is what a layout is made from.
+type Input struct {
+	Host      Host
+	Contract  *contract.Contract
+	Workspace string // with no links in it
+	Guards    []Guard
+}
+
+// A Layout is a root and an environment. The caller adds the workspace and the
+// private home, which only a real run has.
+type Layout struct {
+	Root wire.Root
+	Home string // with no links in it
+	Env  []string
+
+	in      Input
+	reasons map[string]string // by mount target
+	caches  []cache
+}
+
+// New lays out what a contract shows on this host.
+func New(in Input) (*Layout, error) {
+	l := &Layout{in: in, reasons: map[string]string{}}
+	l.in.Guards = nil
+	for _, guard := range in.Guards {
+		guard.Path, _ = Follow(guard.Path)
+		l.in.Guards = append(l.in.Guards, guard)
+	}
+	l.Home, l.Root.Links = Follow(in.Host.Home)
+	if err := l.checkWorkspace(); err != nil {
+		return nil, err
+	}
+	for _, folder := range systemFolders {
+		l.show(folder.path, "a system folder", false)
+	}
+	if err := l.addGrants(); err != nil {
+		return nil, err
+	}
+	l.addToolchains()
+	l.findCaches()
+	l.addMasks()
+	l.Root.Files = l.etcFiles()
+	l.Env = l.environment()
+	return l, nil
+}
+
+// Add puts a mount in the layout.
+func (l *Layout) Add(m wire.Mount, why string) {
+	l.Root.Mounts = append(l.Root.Mounts, m)
+	l.reasons[m.Target] = why
+}
+
+// AddWorkspace shows m at target, the workspace or a git folder that it has elsewhere.
+func (l *Layout) AddWorkspace(target string, m wire.Mount) error {
+	if why := l.forbidden(target); why != "" {
+		return &Error{Msg: fmt.Sprintf("%s, which git needs, %s", target, why)}
+	}
+	m.Target, m.Owned = target, true
+	l.Add(m, "the workspace")
+	return nil
+}
+
+// ShowReadOnly adds a folder that the workspace cannot do without, if it is safe to.
+func (l *Layout) ShowReadOnly(path, why string) {
+	if real, ok := l.show(path, why, true); ok {
+		l.mountAt(real).Owned = true
+	}
+}
+
+// show adds a read-only mount for a path that nobody named, so whatever is
+// wrong with it only leaves it out. It reports whether it added one.
+func (l *Layout) show(path, why string, careful bool) (real string, added bool) {
+	real, links := Follow(path)
+	if _, err := os.Lstat(real); err != nil || l.throughWritable(real, links) {
+		return real, false
+	}
+	if careful && l.forbidden(real) != "" {
+		return real, false
+	}
+	l.addLinks(links)
+	if l.covering(real) != nil {
+		return real, false
+	}
+	l.Add(wire.Mount{Source: real, Target: real, Optional: careful}, why)
+	return real, true
+}
+
+// throughWritable reports whether a workload could have chosen where a path leads.
+func (l *Layout) throughWritable(real string, links []wire.Link) bool {
+	return l.writable(real) || slices.ContainsFunc(links, func(link wire.Link) bool { return l.writable(link.Path) })
+}
+
+func (l *Layout) writable(path string) bool {
+	m := l.covering(path)
+	return Within(path, l.in.Workspace) || m != nil && m.Access != wire.ReadOnly
+}
+
+func (l *Layout) addLinks(links []wire.Link) {
+	for _, link := range links {
+		if l.covering(link.Path) == nil && !Within(link.Path, l.in.Workspace) && !slices.Contains(l.Root.Links, link) {
+			l.Root.Links = append(l.Root.Links, link)
+		}
+	}
+}
+
+// covering returns the innermost mount that shows a host path.
+func (l *Layout) covering(path string) (found *wire.Mount) {
+	for i := range l.Root.Mounts {
+		m := &l.Root.Mounts[i]
+		behindHome := Within(path, l.Home) && !Within(m.Target, l.Home)
+		if Within(path, m.Target) && !m.Private && !behindHome && (found == nil || len(m.Target) >= len(found.Target)) {
+			found = m
+		}
+	}
+	return found
+}
+
+func (l *Layout) mountAt(target string) *wire.Mount {
+	if m := l.covering(target); m != nil && m.Target == target {
+		return m
+	}
+	return nil
+}
+
+// forbidden says what a path would expose that no sandbox may see.
+func (l *Layout) forbidden(path string) string {
+	for _, guard := range l.in.Guards {
+		if Within(guard.Path, path) {
+			return "contains " + guard.What
+		} else if Within(path, guard.Path) {
+			return "lies in " + guard.What
+		}
+	}
+	switch {
+	case path == l.Home:
+		return "is the home folder"
+	case Within(l.Home, path):
+		return "contains the home folder"
+	case slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/dev", "/dev/shm", "/dev/pts"}, path),
+		Within(path, "/proc"), Within(path, "/sys"), Within(path, filepath.Dir(wire.NoticesPath)),
+		Within(path, "/dev") && !Within(path, "/dev/shm"):
+		return "is a place of which each sandbox has its own"
+	}
+	return ""
+}
+
+func (l *Layout) checkWorkspace() error {
+	workspace := l.in.Workspace
+	why := l.forbidden(workspace)
+	if workspace == l.Home { // more to the point than the state folder in it
+		why = "is the home folder"
+	}
+	for _, folder := range systemFolders {
+		if real, _ := Follow(folder.path); why == "" && Within(real, workspace) {
+			why = "is a system folder"
+		}
+	}
+	if why != "" {
+		return &Error{Msg: fmt.Sprintf("%s cannot be a workspace: it %s", workspace, why),
+			Hint: "run Cordon in a project's folder, or name one with --workspace"}
+	}
+	return nil
+}
+
+// An Error says why a path cannot be shown, and what to do.
+type Error struct{ Msg, Hint string }
+
+func (e *Error) Error() string { return e.Msg }

@@ -1,0 +1,56 @@
+package layout
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// Within reports whether path is dir or lies below it. Both must be clean and absolute.
+func Within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// Follow resolves an absolute path as far as it exists, and returns the links
+// on the way, which the sandbox needs for the path to work there too.
+func Follow(path string) (real string, links []wire.Link) {
+	const maxLinks = 40
+	real = "/"
+	for rest := path; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(real, name)
+		if name == "" || name == "." || name == ".." || len(links) == maxLinks {
+			real = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		if err != nil {
+			real = next
+			continue
+		}
+		links = append(links, wire.Link{Path: next, Target: target})
+		if rest = target + "/" + rest; filepath.IsAbs(target) {
+			real = "/"
+		}
+	}
+	return real, links
+}
+
+func exists(elements ...string) bool {
+	_, err := os.Stat(filepath.Join(elements...))
+	return err == nil
+}
+
+func unwrapPath(err error) error {
+	var pathError *fs.PathError
+	if errors.As(err, &pathError) {
+		return pathError.Err
+	}
+	return err
+}
