@@ -1,0 +1,51 @@
+package main
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const internal = "github.com/cordon-run/cordon/internal/"
+
+// layers run from the top down. A package may import only from the layers below its own.
+var layers = [][]string{
+	{"cli"},
+	{"run"},
+	{"gate"},
+	{"sandbox", "stage", "egress", "store"},
+	{"policy"},
+	{"contract", "proof"},
+}
+
+func TestImportsPointDown(t *testing.T) {
+	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, internal+"...")
+	out, err := list.Output()
+	if err != nil || len(out) == 0 {
+		t.Fatalf("go list: %v", err)
+	}
+	place := func(path string) (string, int) {
+		top, _, _ := strings.Cut(strings.TrimPrefix(path, internal), "/")
+		layer := slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, top) })
+		if layer < 0 {
+			t.Fatalf("%s is in no layer", path)
+		}
+		return top, layer
+	}
+	for line := range strings.Lines(string(out)) {
+		paths := strings.Fields(line)
+		from, fromLayer := place(paths[0])
+		for _, path := range paths[1:] {
+			if strings.HasPrefix(path, internal) {
+				if to, toLayer := place(path); to != from && toLayer <= fromLayer {
+					t.Errorf("%s imports %s", paths[0], path)
+				}
+			}
+			pure := fromLayer >= len(layers)-2
+			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
+				t.Errorf("%s imports %s", paths[0], path)
+			}
+		}
+	}
+}
