@@ -8,7 +8,6 @@ package egress
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"sync"
@@ -116,9 +115,11 @@ func (p *Proxy) breathe() {
 	}
 }
 
-// closeAtEnd closes c when the proxy ends or the returned function is called.
-func (p *Proxy) closeAtEnd(c io.Closer) func() {
-	stop := context.AfterFunc(p.ended, func() { _ = c.Close() })
+// closeAtEnd closes c when the returned function is called. If the proxy ends
+// first it resets c, so that the peer does not take a cut stream for a whole one.
+func (p *Proxy) closeAtEnd(c *net.TCPConn) func() {
+	reset := func() { _, _ = c.SetLinger(0), c.Close() }
+	stop := context.AfterFunc(p.ended, reset)
 	return func() {
 		stop()
 		_ = c.Close()
