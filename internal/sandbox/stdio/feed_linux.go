@@ -49,8 +49,10 @@ func (f *feeder) lend() bool {
 			return false
 		}
 		n, err := f.peek()
-		if errors.Is(err, unix.EAGAIN) {
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 			continue
+		} else if errors.Is(err, unix.EPIPE) {
+			return false // the workload has closed its input
 		} else if err != nil {
 			break // a socket or a device, which cannot be looked into
 		}

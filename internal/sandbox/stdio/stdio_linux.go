@@ -6,6 +6,8 @@
 package stdio
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -66,7 +68,10 @@ func isNull(info *unix.Stat_t) bool {
 // foreground of its terminal.
 func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 	r.workload, r.signals = w, make(chan os.Signal, 16)
-	signal.Notify(r.signals, unix.SIGWINCH, unix.SIGPIPE) // a closed pipe is then the workload's trouble, not ours
+	signal.Notify(r.signals, unix.SIGWINCH)
+	// A closed pipe is the workload's trouble. This outlasts Close, so that a
+	// summary with no reader costs neither the exit status nor an apply.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	for _, s := range forwarded {
 		if !signal.Ignored(s) { // as under nohup
 			signal.Notify(r.signals, s)
@@ -79,10 +84,7 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 	}
 	for role, to := range map[wire.Role]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
 		if pipe := w.Take(role); pipe != nil {
-			r.output.Go(func() {
-				defer pipe.Close()
-				_, _ = io.Copy(to, struct{ io.Reader }{pipe})
-			})
+			r.output.Go(func() { deliver(to, pipe) })
 		}
 	}
 	master := w.Take(wire.Master)
@@ -96,6 +98,15 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 	return r.terminal.isAttached(), nil
 }
 
+// deliver copies one stream of output. The workload's write has succeeded by
+// the time that this one fails, so it may never learn of the loss.
+func deliver(to, pipe *os.File) {
+	defer pipe.Close()
+	if _, err := io.Copy(patient{to}, struct{ io.Reader }{pipe}); err != nil && !errors.Is(err, unix.EPIPE) {
+		fmt.Fprintln(os.Stderr, "cordon: some of the command's output is lost:", err)
+	}
+}
+
 // Forward passes on signals and keys, now that the workload is there to get them.
 func (r *Relay) Forward() {
 	if r.terminal != nil {
@@ -104,7 +115,6 @@ func (r *Relay) Forward() {
 	go func() {
 		for s := range r.signals {
 			switch s {
-			case unix.SIGPIPE:
 			case unix.SIGWINCH:
 				r.terminal.resize()
 			case unix.SIGTSTP:

@@ -142,7 +142,7 @@ func (t *terminal) showSome(buffer []byte) error {
 	if t.saved == nil { // the caller's terminal adds its own carriage returns
 		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	}
-	_, _ = t.screen.Write(text)
+	_, _ = patient{t.screen}.Write(text)
 	return nil
 }
 

@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"errors"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,6 +47,20 @@ func (c canceller) write(fd int, data []byte) bool {
 		data = data[n:]
 	}
 	return true
+}
+
+// A patient writer waits even if another program, as Node does, has made the
+// descriptor that they share non-blocking.
+type patient struct{ file *os.File }
+
+func (p patient) Write(data []byte) (written int, err error) {
+	for {
+		n, err := p.file.Write(data[written:])
+		if written += n; !errors.Is(err, unix.EAGAIN) {
+			return written, err
+		}
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(p.file.Fd()), Events: unix.POLLOUT}}, forever)
+	}
 }
 
 // pending returns how many bytes wait to be read from a pipe or terminal.
