@@ -6,6 +6,7 @@ package cli
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -44,12 +45,29 @@ func (a *app) root() *cobra.Command {
   cordon diff last
   cordon apply last`,
 		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			err := command.ValidateFlagGroups()
+			a.parsed = err == nil
+			return err
+		},
+		RunE: needsCommand,
 	}
 	root.PersistentFlags().StringVar(&a.workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
 	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand())
 	root.AddCommand(a.sandboxCommands()...)
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args)
+		return err
+	}
 	return root
+}
+
+// needsCommand serves a command that only groups others.
+func needsCommand(command *cobra.Command, _ []string) error {
+	fmt.Fprint(os.Stderr, command.UsageString())
+	return status(exitUsage)
 }
 
 // reporting gives a command the --json flag.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -42,6 +43,9 @@ func (a *app) runsCommand() *cobra.Command {
 	command := a.reporting(&cobra.Command{
 		Use: "runs", Short: "List this workspace's runs, newest first", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
+			if filter.Limit < 0 {
+				return &run.InputError{Msg: "--limit cannot be negative"}
+			}
 			place, err := a.open()
 			if err != nil {
 				return err
@@ -95,7 +99,7 @@ func exitText(r store.Run) string {
 }
 
 func (a *app) keyCommand() *cobra.Command {
-	key := &cobra.Command{Use: "key", Short: "Show the key that signs this host's logs"}
+	key := &cobra.Command{Use: "key", Short: "Show the key that signs this host's logs", Args: cobra.NoArgs, RunE: needsCommand}
 	key.AddCommand(&cobra.Command{
 		Use: "public", Short: "Print the host's Ed25519 public key, as PEM", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {

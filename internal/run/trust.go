@@ -71,11 +71,7 @@ func (s *Site) Contract(choice Choice, place Place) (*contract.Contract, error) 
 	if err != nil {
 		return nil, err
 	}
-	inWorkspace := func(source contract.Source) bool {
-		dir, _ := realPath(filepath.Dir(source.Path))
-		file, _ := realPath(source.Path)
-		return within(dir, place.Workspace) || within(file, place.Workspace)
-	}
+	inWorkspace := func(source contract.Source) bool { return leadsThrough(source.Path, place.Workspace) }
 	switch {
 	case choice.Digest != "":
 	case choice.File == "":
@@ -90,6 +86,17 @@ func (s *Site) Contract(choice Choice, place Place) (*contract.Contract, error) 
 		return nil, err
 	}
 	return c, choice.Widen(c)
+}
+
+// leadsThrough reports whether path or any folder on the way to it is in dir,
+// where a link could send it elsewhere.
+func leadsThrough(path, dir string) bool {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if real, err := realPath(path); err == nil && within(real, dir) {
+			return true
+		}
+	}
+	return false
 }
 
 // CheckTrust returns an *UntrustedError unless c is the default or is trusted as it is.

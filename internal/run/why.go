@@ -23,7 +23,7 @@ func WhyEndpoint(c *contract.Contract, spec string) (Answer, error) {
 	if strings.Contains(spec, "://") && !strings.HasPrefix(spec, "udp://") {
 		parsed, err := url.Parse(spec)
 		if err != nil {
-			return Answer{}, &InputError{Msg: err.Error()}
+			return Answer{}, &InputError{Msg: "that is not a valid URL"} // the error would quote it, password and all
 		}
 		port := cmp.Or(parsed.Port(), schemePorts[parsed.Scheme])
 		if port == "" {
