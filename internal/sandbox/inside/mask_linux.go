@@ -21,7 +21,11 @@ func (t *tree) mask(m wire.Mask) error {
 		return err
 	}
 	for _, match := range matches {
-		if err := t.maskPath(filepath.Join(m.Base, match), m.Readable); err != nil {
+		path := filepath.Join(m.Base, match)
+		if err := t.maskPath(path, m.Readable); err != nil {
+			return err
+		}
+		if err := t.pinWay(path); err != nil {
 			return err
 		}
 	}

@@ -41,6 +41,7 @@ type tree struct {
 	devices []int
 	serial  int
 	private map[uint64]bool // mounts in which an obstacle may be removed
+	pinned  map[string]bool
 	uppers  []upper
 	shown   []wire.Mount // what was mounted
 }
@@ -99,7 +100,7 @@ func (b *box) openScratch() error {
 	if err := unix.Mount(newRoot, newRoot, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	b.tree.private = map[uint64]bool{}
+	b.tree.private, b.tree.pinned = map[uint64]bool{}, map[string]bool{}
 	b.tree.root, err = unix.Open(newRoot, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return err
 }
