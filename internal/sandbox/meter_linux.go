@@ -119,6 +119,9 @@ func usage(parent int, name string, linked map[[2]uint64]bool) int64 {
 		}
 		return total
 	}
+	if info.Mode&mayList != mayList && os.Geteuid() != 0 {
+		defer unlock(parent, name)()
+	}
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return total
@@ -130,4 +133,24 @@ func usage(parent int, name string, linked map[[2]uint64]bool) int64 {
 		total += usage(fd, child, linked)
 	}
 	return total
+}
+
+const mayList = unix.S_IRUSR | unix.S_IXUSR
+
+// unlock lets the owner list a folder for a moment, or its mode would keep what
+// is in it from being counted. A mode that the workload sets meanwhile stays.
+func unlock(parent int, name string) (restore func()) {
+	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return func() {}
+	}
+	path := "/proc/self/fd/" + strconv.Itoa(fd)
+	var before, after unix.Stat_t
+	changed := unix.Fstat(fd, &before) == nil && unix.Chmod(path, before.Mode&^unix.S_IFMT|mayList) == nil
+	return func() {
+		if changed && unix.Fstat(fd, &after) == nil && after.Mode == before.Mode|mayList {
+			_ = unix.Chmod(path, before.Mode&^unix.S_IFMT)
+		}
+		_ = unix.Close(fd)
+	}
 }
