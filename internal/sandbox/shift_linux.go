@@ -58,7 +58,7 @@ func (s *Sandbox) checkIdentity() error {
 // system has no idmapped mounts.
 func (s *Sandbox) CanShift(path string) error {
 	if <-s.spawned; s.err != nil || s.hostID == 0 {
-		return nil
+		return nil //nolint:nilerr // Prepare reports a failed start
 	}
 	fd, err := s.shifted(path)
 	if err == nil {

@@ -71,7 +71,7 @@ func (c *Conn[Out, In]) Send(message Out, fds ...int) error {
 	var sendErr error
 	if err := raw.Write(func(fd uintptr) bool {
 		sent, sendErr = unix.SendmsgN(int(fd), frame, rights, nil, unix.MSG_NOSIGNAL)
-		return sendErr != unix.EAGAIN //nolint:errorlint // a bare errno
+		return sendErr != unix.EAGAIN
 	}); err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (c *Conn[Out, In]) header() (size uint32, fds []int, err error) {
 	var receiveErr error
 	if err := raw.Read(func(fd uintptr) bool {
 		got, controlSize, _, _, receiveErr = unix.Recvmsg(int(fd), header, control, unix.MSG_CMSG_CLOEXEC)
-		return receiveErr != unix.EAGAIN //nolint:errorlint // a bare errno
+		return receiveErr != unix.EAGAIN
 	}); err != nil {
 		return 0, nil, err
 	}
