@@ -112,8 +112,9 @@ func (r *Relay) Forward() {
 	if r.terminal != nil {
 		r.terminal.typing.Go(r.terminal.forwardKeys)
 	}
+	signals := r.signals // Close clears the field
 	go func() {
-		for s := range r.signals {
+		for s := range signals {
 			switch s {
 			case unix.SIGWINCH:
 				r.terminal.resize()
