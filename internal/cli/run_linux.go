@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/cli/early"
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/run"
-	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -53,7 +53,7 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 func (a *app) run(f *runFlags) error {
-	box := sandbox.Start() // first: the kernel makes the namespaces while the contract loads
+	box := early.Sandbox()
 	defer box.Close()
 	if err := a.complete(f); err != nil {
 		return err

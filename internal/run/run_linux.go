@@ -3,6 +3,7 @@ package run
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
@@ -96,7 +97,7 @@ func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 	} else if err != nil {
 		exit.Code = ExitFailure
 	}
-	return result, errors.Join(err, x.finish(exit, result))
+	return result, errors.Join(err, x.finish(exit, result), x.relay.Err())
 }
 
 func (x *session) claimRun() (err error) {
@@ -188,6 +189,10 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		}
 		if state, err = capture(x.stage); err != nil {
 			err = fmt.Errorf("work out the changes: %w", err)
+		} else if state == store.Finished { // while the log is sealed; if it fails, gc takes it
+			var removal sync.WaitGroup
+			defer removal.Wait()
+			removal.Go(func() { _ = x.stage.Remove() })
 		}
 	}
 	end := func(r *store.Run) {

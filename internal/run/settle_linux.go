@@ -91,19 +91,19 @@ func (s *Site) salvage(r store.Run) (store.State, error) {
 		return "", err
 	}
 	defer staged.Close()
-	return capture(staged)
-}
-
-// capture works out a stage's changes, and removes the stage if it has none.
-func capture(staged *stage.Stage) (store.State, error) {
-	if err := staged.Capture(); err != nil {
-		return store.Staged, err
-	}
-	state, err := stateOf(staged)
+	state, err := capture(staged)
 	if err == nil && state == store.Finished {
 		err = staged.Remove()
 	}
 	return state, err
+}
+
+// capture works out a stage's changes.
+func capture(staged *stage.Stage) (store.State, error) {
+	if err := staged.Capture(); err != nil {
+		return store.Staged, err
+	}
+	return stateOf(staged)
 }
 
 // stateOf counts a run as applied once only held changes are left.

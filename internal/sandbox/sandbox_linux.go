@@ -26,21 +26,21 @@ import (
 
 // A Sandbox is one init process and all that runs below it.
 type Sandbox struct {
-	spawned chan struct{} // closed once the fields below, or err, are set
-	err     error
-	init    *os.Process
-	conn    *wire.Conn[wire.Request, wire.Reply]
-	stderr  *os.File // init's, for the day it crashes
-	hostID  int      // who the workload is on the host, when root starts it
+	spawned    chan struct{} // closed once the fields below, or err, are set
+	err        error
+	pid, pidfd int // init's
+	conn       *wire.Conn[wire.Request, wire.Reply]
+	stderr     *os.File // init's, for the day it crashes
+	hostID     int      // who the workload is on the host, when root starts it
 
 	replies chan reply // all but sockets; closed when init is gone
 	sockets chan []int // closed likewise
 	asking  sync.Mutex // one socket at a time
 
-	files  map[wire.Role]*os.File
-	limits *limiter
-	reaped chan struct{}
-	end    sync.Once
+	files        map[wire.Role]*os.File
+	limits       *limiter
+	reaped       chan struct{}
+	killing, end sync.Once
 }
 
 type reply struct {
@@ -81,7 +81,7 @@ func (s *Sandbox) next() (reply, error) {
 	r, ok := <-s.replies
 	switch {
 	case !ok:
-		_ = s.init.Kill()
+		s.kill()
 		text, _ := io.ReadAll(io.LimitReader(s.stderr, 4096))
 		if line, _, _ := strings.Cut(string(text), "\n"); line != "" {
 			return r, fmt.Errorf("%w: %s", ErrInitLost, line)
@@ -193,13 +193,16 @@ func (s *Sandbox) Wait(stopped func(syscall.Signal)) (Exit, error) {
 // end shows that nothing inside still runs.
 func (s *Sandbox) kill() {
 	if <-s.spawned; s.err == nil {
-		_ = s.init.Kill()
-		<-s.reaped
+		s.killing.Do(func() {
+			_ = unix.PidfdSendSignal(s.pidfd, unix.SIGKILL, nil, 0)
+			<-s.reaped
+			_ = unix.Close(s.pidfd)
+		})
 	}
 }
 
 // Identity names the sandbox's init for as long as it exists, and never another process.
-func (s *Sandbox) Identity() string { return identity(strconv.Itoa(s.init.Pid)) }
+func (s *Sandbox) Identity() string { return identity(strconv.Itoa(s.pid)) }
 
 func identity(pid string) string {
 	stat, _ := os.ReadFile("/proc/" + pid + "/stat")

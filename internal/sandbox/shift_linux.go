@@ -68,7 +68,7 @@ func (s *Sandbox) CanShift(path string) error {
 }
 
 func (s *Sandbox) shifted(path string) (int, error) {
-	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", s.init.Pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", s.pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -43,7 +44,9 @@ func (s *Sandbox) spawn() {
 	}
 	close(s.spawned)
 	go s.listen()
-	_, _ = s.init.Wait()
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(s.pid, nil, 0, nil)
+	}
 	close(s.reaped)
 }
 
@@ -67,10 +70,13 @@ func (s *Sandbox) startInit() error {
 		return err
 	}
 	defer stderr.Close()
-	s.init, err = os.StartProcess("/proc/self/exe", []string{wire.InitName}, &os.ProcAttr{
+	// Not os.StartProcess, which first forks once more to try out pidfds.
+	attributes := s.attributes()
+	attributes.PidFD = &s.pidfd
+	s.pid, err = syscall.ForkExec("/proc/self/exe", []string{wire.InitName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=2"},
-		Files: []*os.File{stderr, stderr, stderr, theirs},
-		Sys:   s.attributes(),
+		Files: []uintptr{stderr.Fd(), stderr.Fd(), stderr.Fd(), theirs.Fd()},
+		Sys:   attributes,
 	})
 	if err != nil {
 		_, _ = s.conn.Close(), s.stderr.Close()

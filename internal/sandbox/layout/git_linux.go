@@ -60,9 +60,14 @@ func (l *Layout) writeGitSettings(home *privateHome, gitDir string, copied bool)
 		return err
 	}
 	// Without the user's own ignore rules, git status would differ inside.
-	ignores, err := os.ReadFile(cmp.Or(user.expand(user.values["core.excludesfile"], "/"), host.configDir()+"/git/ignore"))
-	if err != nil {
-		return nil //nolint:nilerr // git does without them too
+	ignores, _ := os.ReadFile(cmp.Or(user.expand(user.values["core.excludesfile"], "/"), host.configDir()+"/git/ignore"))
+	for _, glob := range l.in.Contract.Files.Hide { // or "git add ." would fail on a file that it cannot read
+		if !filepath.IsAbs(glob) {
+			ignores = fmt.Appendf(ignores, "\n/%s\n", glob)
+		}
+	}
+	if old, _ := home.read(".config/git/ignore", 1); len(ignores)+len(old) == 0 {
+		return nil
 	}
 	return home.write(".config/git/ignore", ignores, 0o644)
 }

@@ -12,7 +12,7 @@ const toolWhy = "part of a toolchain on PATH"
 // prefixParts are what a program in PREFIX/bin finds next to it. The rest of
 // the prefix is left out, since people keep a bin folder in all sorts of places.
 var prefixParts = []string{
-	"lib", "lib64", "libexec", "include", "share", "conf", "jmods", "release", "pyvenv.cfg",
+	"lib", "lib64", "libexec", "include", "share", "conf", "boot", "jmods", "release", "pyvenv.cfg",
 	"ssl", "conda-meta", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu", "Cellar", "opt",
 }
 
@@ -73,7 +73,8 @@ func (l *Layout) addInstallation(bin string) {
 		parts = []string{"."}
 	case exists(prefix, "shims") && exists(prefix, "versions"): // a manager in a folder of another name
 		parts = []string{"."}
-	case prefix != l.Home && slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(bin)):
+	case prefix != l.Home && slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(bin)) &&
+		(exists(prefix, "lib") || exists(prefix, "libexec") || exists(prefix, "lib64")):
 		parts = prefixParts
 	}
 	for _, part := range parts {

@@ -37,6 +37,7 @@ type Relay struct {
 	output    sync.WaitGroup
 	signals   chan os.Signal
 	stopAsked atomic.Bool
+	lost      atomic.Pointer[error]
 }
 
 // forwarded are the signals that a person or a service manager aims at a command.
@@ -84,7 +85,7 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 	}
 	for role, to := range map[wire.Role]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
 		if pipe := w.Take(role); pipe != nil {
-			r.output.Go(func() { deliver(to, pipe) })
+			r.output.Go(func() { r.deliver(to, pipe) })
 		}
 	}
 	master := w.Take(wire.Master)
@@ -100,11 +101,19 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 
 // deliver copies one stream of output. The workload's write has succeeded by
 // the time that this one fails, so it may never learn of the loss.
-func deliver(to, pipe *os.File) {
+func (r *Relay) deliver(to, pipe *os.File) {
 	defer pipe.Close()
 	if _, err := io.Copy(patient{to}, struct{ io.Reader }{pipe}); err != nil && !errors.Is(err, unix.EPIPE) {
-		fmt.Fprintln(os.Stderr, "cordon: some of the command's output is lost:", err)
+		r.lost.Store(&err)
 	}
+}
+
+// Err says, after Close, whether any output could not be delivered.
+func (r *Relay) Err() error {
+	if err := r.lost.Load(); err != nil {
+		return fmt.Errorf("some of the command's output is lost: %w", *err)
+	}
+	return nil
 }
 
 // Forward passes on signals and keys, now that the workload is there to get them.
