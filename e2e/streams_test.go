@@ -52,7 +52,7 @@ func TestStreamsClosedPipe(t *testing.T) {
 
 func TestStreamsOutputThatCannotBeWritten(t *testing.T) {
 	u := newUser(t)
-	u.sh(`cordon run -- echo result >/dev/full`).says("output is lost", "no space left")
+	u.sh(`cordon run -- echo result >/dev/full`).exits(125).says("output is lost", "no space left")
 }
 
 func TestStreamsOutputTurnsNonBlocking(t *testing.T) {

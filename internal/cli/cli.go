@@ -6,10 +6,12 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
@@ -46,7 +48,7 @@ func (a *app) root() *cobra.Command {
   cordon apply last`,
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
-			err := command.ValidateFlagGroups()
+			err := errors.Join(command.ValidateFlagGroups(), refuseEmptyFlags(command))
 			a.parsed = err == nil
 			return err
 		},
@@ -62,6 +64,17 @@ func (a *app) root() *cobra.Command {
 		return err
 	}
 	return root
+}
+
+// refuseEmptyFlags catches an unset shell variable, which would otherwise read
+// as no contract, no digest or no workspace.
+func refuseEmptyFlags(command *cobra.Command) (err error) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = fmt.Errorf("--%s is empty", flag.Name)
+		}
+	})
+	return err
 }
 
 // needsCommand serves a command that only groups others.

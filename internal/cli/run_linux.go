@@ -48,7 +48,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
 	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
 	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
-	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no summary, and ask nothing")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print neither the changes nor what was blocked, and ask nothing")
 	return command
 }
 
@@ -115,6 +115,7 @@ func (a *app) complete(f *runFlags) (err error) {
 	if f.request.Contract, err = a.site.Contract(f.choice, f.request.Place); err != nil {
 		return err
 	}
+	f.request.Named = f.choice.File != "" || f.choice.Digest != ""
 	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
 		return &run.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -55,7 +54,7 @@ func isPath(subject string) bool {
 }
 
 func (a *app) printAnswer(answer run.Answer) error {
-	reason := cmp.Or(answer.Reason, answer.Rule)
+	reason := answer.Reason
 	if a.json {
 		return printJSON(struct {
 			Resource string `json:"resource"`
@@ -73,7 +72,12 @@ func (a *app) printAnswer(answer run.Answer) error {
 	if answer.Access != "" {
 		verdict += " (" + answer.Access + ")"
 	}
-	fmt.Println(escape(fmt.Sprintf("%s is %s: %s", answer.Resource, verdict, reason)))
+	if rule, ok := strings.CutPrefix(reason, "allowed "); ok {
+		verdict += " " + rule
+	} else {
+		verdict += ": " + reason
+	}
+	fmt.Println(escape(answer.Resource + " is " + verdict))
 	if answer.Fix != "" {
 		fmt.Println(escape("to allow it, " + answer.Fix))
 	}

@@ -32,6 +32,7 @@ const (
 type Request struct {
 	Place    Place
 	Contract *contract.Contract
+	Named    bool // the person named the contract, and did not leave it to be found
 	Command  []string
 	Labels   map[string]string
 	Continue string // a run whose changes to start from
@@ -75,7 +76,7 @@ func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 	x := &session{Request: request, site: s, box: box, relay: stdio.New(), row: store.Run{
 		ID: store.NewRunID(), Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
 		Command: request.Command, Labels: request.Labels, Started: time.Now(),
-		ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
+		ContractFile: mainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
 	}}
 	defer x.release()
 	for _, step := range []func() error{

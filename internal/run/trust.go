@@ -104,7 +104,7 @@ func (s *Site) CheckTrust(c *contract.Contract) error {
 	if len(c.Sources) == 0 {
 		return nil
 	}
-	path := trustedPath(c)
+	path := mainFile(c)
 	digest, text, known, err := s.Store.Trusted(path)
 	if err != nil || known && digest == c.Digest() {
 		return err
@@ -118,10 +118,14 @@ func (s *Site) CheckTrust(c *contract.Contract) error {
 
 // Trust accepts a contract as it is now.
 func (s *Site) Trust(c *contract.Contract) error {
-	return s.Store.Trust(trustedPath(c), c.Digest(), c.Text())
+	return s.Store.Trust(mainFile(c), c.Digest(), c.Text())
 }
 
-func trustedPath(c *contract.Contract) string {
+// mainFile is the path by which a contract is known, or "" for the default.
+func mainFile(c *contract.Contract) string {
+	if len(c.Sources) == 0 {
+		return ""
+	}
 	path := c.Sources[0].Path
 	if dir, err := realPath(filepath.Dir(path)); err == nil {
 		return filepath.Join(dir, filepath.Base(path))

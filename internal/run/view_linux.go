@@ -76,7 +76,7 @@ func (s *Site) WhyPath(c *contract.Contract, place Place, path string) (Answer, 
 		return Answer{}, err
 	}
 	reach, why := l.Explain(path)
-	answer := Answer{Resource: path, Access: string(reach), Decision: policy.Allowing(why)}
+	answer := Answer{Resource: path, Access: string(reach), Decision: policy.Decision{Verdict: policy.Allow, Reason: why}}
 	switch reach {
 	case layout.Absent:
 		answer.Decision = policy.Denying(policy.PolicyDenied, why, fmt.Sprintf("add %q under files.read", path))
@@ -92,9 +92,9 @@ func (s *Site) WhyPath(c *contract.Contract, place Place, path string) (Answer, 
 		real, _ := layout.Follow(path)
 		relative, _ := filepath.Rel(place.Workspace, real)
 		if why := rules.Reason(relative, false); why != "" {
-			answer.Rule += "; a change to it is held at apply: " + why
+			answer.Reason += "; a change to it is held at apply: " + why
 		} else if slices.Contains(strings.Split(relative, "/"), ".git") {
-			answer.Rule += "; of a git folder, all but objects, refs, reflogs, HEAD and the index is held at apply"
+			answer.Reason += "; of a git folder, all but objects, refs, reflogs, HEAD and the index is held at apply"
 		}
 	}
 	return answer, nil

@@ -16,6 +16,7 @@ type runBody struct {
 	Actor          string            `json:"actor,omitempty"`
 	Command        []string          `json:"command,omitempty"`
 	Labels         map[string]string `json:"labels,omitempty"`
+	ContractFile   string            `json:"contract_file,omitempty"`
 	ContractName   string            `json:"contract_name,omitempty"`
 	ContractDigest string            `json:"contract_digest,omitempty"`
 	ContractText   string            `json:"contract_text,omitempty"`
@@ -31,7 +32,7 @@ func encodeRun(r Run) ([]any, error) {
 	r = r.mapText(proof.Escape)
 	body, err := json.Marshal(runBody{
 		Actor: r.Actor, Command: r.Command, Labels: r.Labels,
-		ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
+		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
 	})
 	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body)}, err
@@ -51,7 +52,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 		return Run{}, fmt.Errorf("run %s is damaged: %w", r.ID, err)
 	}
 	r.Started, r.Ended = fromNanos(started), fromNanos(ended)
-	r.Actor, r.Command, r.Labels = b.Actor, b.Command, b.Labels
+	r.Actor, r.Command, r.Labels, r.ContractFile = b.Actor, b.Command, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
 	return r.mapText(proof.Unescape), nil
@@ -59,7 +60,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 
 // mapText returns a copy of r with f applied to the text that users choose.
 func (r Run) mapText(f func(string) string) Run {
-	for _, text := range []*string{&r.Workspace, &r.Actor, &r.ContractName, &r.ContractText, &r.Stage} {
+	for _, text := range []*string{&r.Workspace, &r.Actor, &r.ContractFile, &r.ContractName, &r.ContractText, &r.Stage} {
 		*text = f(*text)
 	}
 	command, labels := r.Command, r.Labels

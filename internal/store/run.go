@@ -33,7 +33,7 @@ type Run struct {
 	Command              []string
 	Labels               map[string]string
 
-	ContractName, ContractDigest, ContractText string
+	ContractFile, ContractName, ContractDigest, ContractText string
 
 	State          State
 	ExitCode       *int

@@ -176,7 +176,7 @@ func TestRunKeepsEveryField(t *testing.T) {
 	s, code := open(t, t.TempDir()), 0
 	want := Run{
 		ID: NewRunID(), Workspace: "/w\xff", Actor: "ann", Command: []string{"sh", "made-up-token\xfe"}, Labels: map[string]string{"k\xff": "v"},
-		ContractName: "n", ContractDigest: "d", ContractText: "t\n", State: Staged, ExitCode: &code, Started: time.Unix(1, 2), Ended: time.Unix(3, 4),
+		ContractFile: "/c", ContractName: "n", ContractDigest: "d", ContractText: "t\n", State: Staged, ExitCode: &code, Started: time.Unix(1, 2), Ended: time.Unix(3, 4),
 		Stage: "s", Continues: "c", Incomplete: true, Protections: []Protection{{"a", "b", "c"}},
 	}
 	must(s.CreateRun(want))
