@@ -3,12 +3,14 @@ package cli
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -17,8 +19,20 @@ func (a *app) applyCommand() *cobra.Command {
 	command := a.reporting(&cobra.Command{
 		Use: "apply RUN [PATH...]", Short: "Carry a run's changes into the workspace, all or nothing", Args: needsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
+			if slices.Contains(args[1:], "") {
+				return &run.InputError{Msg: "a path to apply is empty", Hint: "name a path, or none to apply everything"}
+			}
 			r, err := a.resolve(args[0], true)
 			if err != nil {
+				return err
+			}
+			if r.State == store.Finished && len(args) == 1 {
+				if err := a.reportPlan(r.ID, "applied", &stage.Plan{}, nil, false); err != nil || args[0] != store.Last {
+					return err
+				}
+				return a.suggestStaged(r)
+			}
+			if err := run.CheckWorkspace(r); err != nil {
 				return err
 			}
 			place, err := run.Locate(r.Workspace)
@@ -31,9 +45,6 @@ func (a *app) applyCommand() *cobra.Command {
 				}
 				selection.Paths = append(selection.Paths, path)
 			}
-			if r.State == store.Finished && len(args) == 1 {
-				return a.reportPlan(r.ID, "applied", &stage.Plan{}, nil, false)
-			}
 			return a.apply(r.ID, selection, false)
 		},
 	})
@@ -42,18 +53,37 @@ func (a *app) applyCommand() *cobra.Command {
 	return command
 }
 
+// suggestStaged names the newest run of the workspace before r that is still staged.
+func (a *app) suggestStaged(r store.Run) error {
+	runs, err := a.site.Store.Runs(store.Filter{Workspace: r.Workspace, State: store.Staged})
+	if i := slices.IndexFunc(runs, func(other store.Run) bool { return !other.Started.After(r.Started) }); i >= 0 {
+		say("the earlier run %s is still staged; apply it with: cordon apply %s", runs[i].ID, runs[i].ID)
+	}
+	return err
+}
+
 func (a *app) apply(id string, selection stage.Selection, quiet bool) error {
 	plan, err := a.site.Apply(id, selection)
 	if err = a.reportPlan(id, "applied", plan, err, quiet); errors.Is(err, status(exitNegative)) {
-		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
+		adviseOnConflicts(plan)
 	}
 	if err != nil || a.json {
 		return err
 	}
 	warnHeld(listed(plan.Held), summaryLines)
 	review, err := a.site.Review(id, nil)
-	warnCommits(review.Refs)
+	warnGit(review)
 	return err
+}
+
+func adviseOnConflicts(plan *stage.Plan) {
+	isRef := func(c stage.Conflict) bool { return c.Ref != "" }
+	if slices.ContainsFunc(plan.Conflicts, isRef) {
+		say("you and the run both moved a ref; to keep both lines of work, mark yours with git branch NAME, pass --force, then merge NAME")
+	}
+	if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return !isRef(c) }) {
+		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
+	}
 }
 
 func (a *app) undoCommand() *cobra.Command {
@@ -94,13 +124,21 @@ func (a *app) reportPlan(id, verb string, plan *stage.Plan, err error, quiet boo
 	}
 	for _, conflict := range plan.Overridden {
 		say("replaced your version of %s", conflict.Path)
+		if gitdata.IsID(conflict.Displaced) {
+			say("%s was at %s; get that back with: git branch NAME %s", conflict.Ref, conflict.Displaced, conflict.Displaced)
+		}
 	}
 	if plan.KeptIn != "" {
 		say("your versions are in %s", plan.KeptIn)
 	}
 	switch {
 	case a.json:
-		if err := printJSON(map[string]any{"run": id, "changes": changesToJSON(plan.Changes), "held": changesToJSON(plan.Held), "conflicts": conflicts}); err != nil {
+		done := reviewToJSON(run.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
+		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(plan.Held), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes}
+		if plan.KeptIn != "" {
+			out["kept_in"] = plan.KeptIn
+		}
+		if err := printJSON(out); err != nil {
 			return err
 		}
 	case stopped != nil || quiet:
@@ -152,6 +190,9 @@ func (a *app) gcCommand() *cobra.Command {
 	command := a.reporting(&cobra.Command{
 		Use: "gc", Short: "Free space; unapplied work and logs always stay", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
+			if age < 0 {
+				return &run.InputError{Msg: "--older-than cannot be negative"}
+			}
 			if _, err := a.open(); err != nil {
 				return err
 			}
@@ -162,6 +203,9 @@ func (a *app) gcCommand() *cobra.Command {
 			say("removed the undo data of %s, and %s", count(len(done.Stages), "applied run"), count(len(done.Homes), "private home"))
 			if len(done.Unapplied) > 0 {
 				say("kept %s with unapplied changes; cordon runs --all lists them, and cordon discard drops one", count(len(done.Unapplied), "run"))
+			}
+			for _, id := range done.OnlyHeld {
+				say("only held changes keep run %s; read them with: cordon diff %s --held", id, id)
 			}
 			return err
 		},

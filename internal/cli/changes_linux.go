@@ -73,7 +73,7 @@ func printChanges(out io.Writer, changes []stage.Change, most int) {
 // warn says what needs a person's eye before an apply.
 func warn(review run.Review, most int) {
 	warnHeld(slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Applied }), most)
-	warnCommits(review.Refs)
+	warnGit(review)
 	for i, skip := range review.Skipped {
 		if i == most {
 			say("and %d more cannot be applied", len(review.Skipped)-most)
@@ -87,11 +87,21 @@ func warnHeld(held []stage.Change, most int) {
 	if len(held) > 0 {
 		say("%s held, because this machine would run or obey the file; apply takes it only with --include-held:", count(len(held), "change"))
 		printChanges(os.Stderr, held, most)
+		say("read what is held with: cordon diff RUN --held")
 	}
 }
 
-func warnCommits(refs []stage.RefUpdate) {
-	for _, ref := range refs {
+// warnGit names the held files that travel in git's own data.
+func warnGit(review run.Review) {
+	for _, index := range review.Indexes {
+		if len(index.Held) > 0 {
+			say("the index in %s has changed entries for held files, which a checkout would write: %s", index.Repo, shorten(strings.Join(index.Held, ", "), 400))
+		}
+		if index.Incomplete != "" {
+			say("the index in %s could not all be searched for held files: %s", index.Repo, index.Incomplete)
+		}
+	}
+	for _, ref := range review.Refs {
 		if len(ref.Held) > 0 {
 			say("the commits on %s contain held files, which a checkout would write: %s", ref.Name, shorten(strings.Join(ref.Held, ", "), 400))
 		}
@@ -165,16 +175,26 @@ type refJSON struct {
 	Incomplete string   `json:"incomplete,omitempty"`
 }
 
+type indexJSON struct {
+	Repository string   `json:"repository"`
+	Held       []string `json:"held,omitempty"`
+	Incomplete string   `json:"incomplete,omitempty"`
+}
+
 type reviewJSON struct {
 	Changes []changeJSON `json:"changes"`
 	Refs    []refJSON    `json:"refs"`
+	Indexes []indexJSON  `json:"indexes"`
 	Skipped []reasonJSON `json:"skipped"`
 }
 
 func reviewToJSON(review run.Review) reviewJSON {
-	out := reviewJSON{Changes: changesToJSON(review.Changes), Refs: []refJSON{}, Skipped: []reasonJSON{}}
+	out := reviewJSON{Changes: changesToJSON(review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}}
 	for _, ref := range review.Refs {
 		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete})
+	}
+	for _, index := range review.Indexes {
+		out.Indexes = append(out.Indexes, indexJSON{index.Repo, index.Held, index.Incomplete})
 	}
 	for _, skip := range review.Skipped {
 		out.Skipped = append(out.Skipped, reasonJSON{pathToJSON(skip.Path), skip.Why})

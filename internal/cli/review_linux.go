@@ -17,21 +17,29 @@ import (
 )
 
 func (a *app) diffCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
+	var held bool
+	command := a.reporting(&cobra.Command{
 		Use: "diff RUN", Short: "Print a run's changes as a patch", Args: needsRun(0),
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.resolve(args[0], false)
 			if err != nil {
 				return err
 			}
+			if held {
+				return a.printDiff(r.ID, "held", a.site.ReviewHeld)
+			}
 			return a.diff(r.ID)
 		},
 	})
+	command.Flags().BoolVar(&held, "held", false, "print only the held changes, those in git directories too")
+	return command
 }
 
-func (a *app) diff(id string) error {
+func (a *app) diff(id string) error { return a.printDiff(id, "staged", a.site.Review) }
+
+func (a *app) printDiff(id, kind string, read func(string, io.Writer) (run.Review, error)) error {
 	if a.json {
-		review, err := a.site.Review(id, nil)
+		review, err := read(id, nil)
 		if err != nil {
 			return err
 		}
@@ -42,12 +50,12 @@ func (a *app) diff(id string) error {
 	if isTerminal(os.Stdout) {
 		patch = &escaper{to: out}
 	}
-	review, err := a.site.Review(id, patch)
+	review, err := read(id, patch)
 	if err = errors.Join(err, out.Flush()); err != nil {
 		return err
 	}
 	if len(review.Changes) == 0 {
-		say("run %s has no staged changes", id)
+		say("run %s has no %s changes", id, kind)
 	}
 	warn(review, 100)
 	return nil
@@ -115,5 +123,5 @@ func printReview(review run.Review) {
 	for _, ref := range review.Refs {
 		fmt.Println(escape(describeRef(ref)))
 	}
-	warnCommits(review.Refs)
+	warnGit(review)
 }

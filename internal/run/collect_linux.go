@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -18,13 +19,14 @@ type Collected struct {
 	Stages    []string `json:"stages"`    // runs whose applied changes can no longer be undone
 	Homes     []string `json:"homes"`     // workspaces whose private home is gone
 	Unapplied []string `json:"unapplied"` // runs kept because they have work that was never applied
+	OnlyHeld  []string `json:"only_held"` // those of them whose unapplied changes are all held
 }
 
 // Collect frees space. It removes the stages of runs that were wholly applied
 // longer ago than age, and the private homes of workspaces that no longer exist,
 // or with homes all that are not in use. Logs and unapplied work always stay.
 func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
-	done := Collected{Stages: []string{}, Homes: []string{}, Unapplied: []string{}}
+	done := Collected{Stages: []string{}, Homes: []string{}, Unapplied: []string{}, OnlyHeld: []string{}}
 	var failures []error
 	stages, _ := os.ReadDir(filepath.Join(s.Home, "stages"))
 	owners, err := s.stageOwners()
@@ -56,7 +58,11 @@ func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) err
 	defer staged.Close()
 	if pending, err := staged.Pending(); err != nil || pending {
 		done.Unapplied = append(done.Unapplied, r.ID)
-		return err
+		onlyHeld, heldErr := staged.OnlyHeld()
+		if onlyHeld {
+			done.OnlyHeld = append(done.OnlyHeld, r.ID)
+		}
+		return cmp.Or(err, heldErr)
 	}
 	var last time.Time
 	if err := s.Store.Events(r.ID, 0, func(e proof.Event, _ []byte) error { last = e.Time; return nil }); err != nil || time.Since(last) < age {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/gate"
@@ -46,10 +48,14 @@ func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
 		return nil, err
 	}
 	defer staged.Close()
+	if err := CheckWorkspace(r); err != nil {
+		return nil, err
+	}
 	who := identity(r)
 	who.Actor = layout.CurrentHost().User
 	log := s.Store.Log(id)
 	var plan *stage.Plan
+	var unmatched error
 	_, err = gate.New(who, log).Do(context.Background(), gate.Action{
 		Type: p.kind, Resource: r.Workspace, Durable: true, Detail: p.detail,
 		Policy: func() policy.Decision { return policy.Allowing("files.workspace: staged") },
@@ -57,6 +63,9 @@ func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
 			if plan, err = p.plan(staged); err == nil {
 				p.detail["digest"], p.detail["changes"] = "sha256:"+plan.Digest, len(plan.Changes)
 				p.detail["held"], p.detail["overridden"] = len(plan.Held), len(plan.Overridden)
+				plan.KeepUnder = filepath.Join(s.Home, "kept", id)
+			} else if errors.Is(err, stage.ErrNoMatch) {
+				unmatched = &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
 			}
 			return err
 		},
@@ -70,9 +79,22 @@ func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
 	})
 	if plan != nil && len(plan.Conflicts) > 0 {
 		err = &stage.ConflictError{Conflicts: plan.Conflicts}
+	} else if unmatched != nil {
+		err = unmatched
 	}
 	state, stateErr := stateOf(staged)
 	return plan, errors.Join(err, stateErr, log.Close(func(r *store.Run) { r.State = state }))
+}
+
+// CheckWorkspace says what to do if a run's workspace is no longer where it was.
+func CheckWorkspace(r store.Run) error {
+	if _, err := os.Stat(r.Workspace); !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return &StateError{
+		Msg:  "the workspace of run " + r.ID + " is no longer at " + r.Workspace,
+		Hint: "move it back, or in its new place run: cordon diff " + r.ID + " | git apply",
+	}
 }
 
 func judgeConflicts(conflicts []stage.Conflict) policy.Decision {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -79,11 +80,23 @@ func openForChange(dir string) (*stage.Stage, error) {
 type Review struct {
 	Changes []stage.Change
 	Refs    []stage.RefUpdate
+	Indexes []stage.IndexUpdate
 	Skipped []stage.Skip
 }
 
 // Review lists a run's changes, and writes them to patch unless that is nil.
-func (s *Site) Review(id string, patch io.Writer) (review Review, err error) {
+func (s *Site) Review(id string, patch io.Writer) (Review, error) {
+	return s.review(id, patch, (*stage.Stage).WritePatch)
+}
+
+// ReviewHeld is Review for the held changes alone, those in git directories too.
+func (s *Site) ReviewHeld(id string, patch io.Writer) (Review, error) {
+	review, err := s.review(id, patch, (*stage.Stage).WriteHeldPatch)
+	review.Changes = slices.DeleteFunc(review.Changes, func(c stage.Change) bool { return !c.Held })
+	return review, err
+}
+
+func (s *Site) review(id string, patch io.Writer, write func(*stage.Stage, io.Writer) error) (review Review, err error) {
 	staged, _, err := s.openStage(id, openCaptured)
 	if errors.Is(err, ErrNoChanges) {
 		return review, nil
@@ -97,8 +110,11 @@ func (s *Site) Review(id string, patch io.Writer) (review Review, err error) {
 	if review.Refs, err = staged.Refs(); err != nil {
 		return review, err
 	}
+	if review.Indexes, err = staged.Indexes(); err != nil {
+		return review, err
+	}
 	if review.Skipped, err = staged.Skipped(); err != nil || patch == nil {
 		return review, err
 	}
-	return review, staged.WritePatch(patch)
+	return review, write(staged, patch)
 }

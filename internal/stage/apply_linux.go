@@ -56,13 +56,14 @@ func (s *Stage) execute(p *Plan, journals string) error {
 	t := &transaction{stage: s, moves: moves, journal: &journal{
 		ID: strings.ToLower(rand.Text()[:12]), StageDir: s.dir, Hosts: s.hostDirs(), Undo: p.undo, Digest: p.Digest, dir: journals,
 	}}
+	t.keepIn = filepath.Join(cmp.Or(p.KeepUnder, filepath.Join(filepath.Dir(journals), "kept", filepath.Base(s.dir))), t.ID)
 	if err := t.run(); err != nil {
 		s.manifest = nil
 		return err
 	}
 	s.manifest = t.next
-	if p.undo && len(now.Overridden) > 0 {
-		p.KeptIn = t.saved()
+	if p.Overridden = now.Overridden; slices.ContainsFunc(t.writes, write.overrides) {
+		p.KeptIn = t.keepIn
 	}
 	return nil
 }
@@ -104,6 +105,7 @@ type transaction struct {
 	moves  []*move
 	writes []write
 	next   *manifest
+	keepIn string // where the user's overridden versions go
 }
 
 // write is a move that replaces a path, and where its new version is built.
@@ -126,6 +128,7 @@ func (t *transaction) run() (err error) {
 		t.unlockFolders,
 		t.build,
 		t.saveOriginals,
+		t.keepOverridden,
 		t.writeManifest,
 		t.lockGit,
 		t.recheck, // last before the swaps, to keep the gap short
@@ -257,7 +260,7 @@ func (t *transaction) recheck() error {
 		now, err := statNode(t.hosts[at.Tree], at.Rel)
 		if err == nil && !now.looksLike(w.from) {
 			if now, err = t.stage.observe(t.hosts, w.entry); !now.same(w.from) {
-				conflicts = append(conflicts, Conflict{t.stage.display(at), describeEdit(w.from, now)})
+				conflicts = append(conflicts, Conflict{Path: t.stage.display(at), Why: describeEdit(w.from, now)})
 			}
 		}
 		var inside []string
@@ -269,7 +272,7 @@ func (t *transaction) recheck() error {
 		}
 		for _, name := range inside {
 			if !going[at.join(name)] {
-				conflicts = append(conflicts, Conflict{t.stage.display(at.join(name)), addedInside})
+				conflicts = append(conflicts, Conflict{Path: t.stage.display(at.join(name)), Why: addedInside})
 			}
 		}
 	}
@@ -292,8 +295,11 @@ func (t *transaction) writeManifest() error {
 			continue
 		}
 		done := outcome{Was: m.from, Now: m.to, Saved: m.saved}
+		if m.merged {
+			done.Now = e.New // the user's lines count as a later edit
+		}
 		if m.skip {
-			done.Was = m.to // undo leaves alone what apply did not write
+			done.Was = done.Now // undo leaves alone what apply did not write
 		}
 		if e.Done != nil && !m.conflict {
 			done.Was, done.Saved = e.Done.Was, e.Done.Saved

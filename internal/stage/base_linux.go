@@ -52,7 +52,7 @@ func (c *capture) keepBases() error {
 func (c *capture) keepBase(e *entry, out *baseWriter) error {
 	host := c.hosts[e.At.Tree]
 	err := e.Base.hash(host, e.At.Rel)
-	if err == nil && e.Role == roleWork && e.Base.Size <= maxPatchSize {
+	if err == nil && (e.Role == roleWork || e.Held != "" || e.isReflog()) && e.Base.Size <= maxPatchSize {
 		err = c.keepText(e, out)
 	}
 	if err != nil && !fstree.Absent(err) && !errors.Is(err, fs.ErrPermission) {

@@ -131,7 +131,10 @@ func (b *builder) makeFile(w write, who owner) error {
 	}
 	var err error
 	mode := w.to.perm()
-	if b.Undo {
+	switch {
+	case w.merged:
+		err = b.writeMerged(w)
+	case b.Undo:
 		state, saved := b.sources[len(b.sources)-1], fstree.Join(savedDir, w.entry.Done.Saved)
 		// If apply could keep the original inode, it comes back with its attributes.
 		if kept, _ := statNode(state, saved); kept.Inode == w.to.Inode && host.Link(state, saved, rel) == nil {
@@ -139,7 +142,7 @@ func (b *builder) makeFile(w write, who owner) error {
 		}
 		mode = w.to.Mode & 0o7777
 		err = cloneFile(host, rel, state, saved, w.to.perm())
-	} else {
+	default:
 		err = b.copyStaged(w)
 	}
 	if err == nil {
@@ -187,7 +190,7 @@ func (b *builder) finishFolder(w write) error {
 	return errors.Join(host.SetMtime(rel, mtime), host.Chmod(rel, mode))
 }
 
-// saveOriginals keeps what apply replaces, for undo, and what a forced undo takes from the user.
+// saveOriginals keeps what apply replaces, for undo.
 func (t *transaction) saveOriginals() error {
 	state, err := fstree.Open(t.StageDir, fstree.Read)
 	if err != nil {
@@ -196,7 +199,7 @@ func (t *transaction) saveOriginals() error {
 	defer state.Close()
 	var saved []string
 	for i, w := range t.writes {
-		if w.from.Type != typeFile || t.Undo && !w.conflict {
+		if w.from.Type != typeFile || t.Undo {
 			continue
 		}
 		if len(saved) == 0 {

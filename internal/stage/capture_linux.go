@@ -61,6 +61,7 @@ func (c *capture) run() (err error) {
 		c.hold,
 		c.keepBases, // after hold, which knows what is hidden
 		c.findRefs,
+		c.inspectIndexes,
 		c.sync,
 	} {
 		if len(c.next.Entries) == 0 {

@@ -90,7 +90,7 @@ func TestUndoStopsAtLaterEdits(t *testing.T) {
 		must(f, err)
 		must(f, f.Undo(p, f.journals))
 		f.wantTree(f.native(baseTree))
-		f.want("cat "+p.KeptIn+"/*", "user\nadded")
+		f.want("find "+p.KeptIn+" -type f -exec cat {} + | sort", "added\nuser")
 	})
 }
 

@@ -65,6 +65,7 @@ type entry struct {
 	Text      span           // the base's text in the base file
 	BaseID    string         // the base's id as a git blob
 	Format    gitdata.Format // of an index
+	Indexed   IndexUpdate    // what an index does to held paths
 }
 
 type span struct {
@@ -168,9 +169,20 @@ func (s *Stage) Pending() (bool, error) {
 	if err != nil {
 		return true, err
 	}
-	return slices.ContainsFunc(m.Entries, func(e *entry) bool {
-		return e.pending() && (!e.isGit() || e.New.isLeaf() || e.expected().isLeaf())
-	}), nil
+	return slices.ContainsFunc(m.Entries, (*entry).unapplied), nil
+}
+
+// OnlyHeld reports whether all unapplied work is held.
+func (s *Stage) OnlyHeld() (bool, error) {
+	m, err := s.captured()
+	if err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(m.Entries, func(e *entry) bool { return e.unapplied() && e.Held == "" }), nil
+}
+
+func (e *entry) unapplied() bool {
+	return e.pending() && (!e.isGit() || e.New.isLeaf() || e.expected().isLeaf())
 }
 
 // Skipped lists what the workload made that apply leaves out.

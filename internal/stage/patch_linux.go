@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
@@ -17,20 +16,25 @@ import (
 // too, as a patch that git apply takes. A patch cannot express empty folders,
 // hard links, or any permission but the owner's execute bit.
 func (s *Stage) WritePatch(w io.Writer) error {
-	return s.WritePatchOf(w, func(Change) bool { return true })
+	return s.writePatch(w, func(e *entry) bool { return e.Role == roleWork && e.At.Tree == 0 })
 }
 
-// WritePatchOf is WritePatch for the changes that include accepts.
-func (s *Stage) WritePatchOf(w io.Writer, include func(Change) bool) error {
+// WriteHeldPatch writes the held changes alone, those in git directories too.
+// It is for reading: git apply refuses a path in a git directory.
+func (s *Stage) WriteHeldPatch(w io.Writer) error {
+	return s.writePatch(w, func(e *entry) bool { return e.Held != "" })
+}
+
+func (s *Stage) writePatch(w io.Writer, include func(*entry) bool) error {
 	m, err := s.captured()
 	if err != nil || len(m.Entries) == 0 {
 		return err
 	}
-	staged, err := fstree.Open(s.stagedDir(0), fstree.Read)
+	staged, err := openRoots(s.stagedDirs())
 	if err != nil {
 		return err
 	}
-	defer staged.Close()
+	defer staged.close()
 	base, err := os.Open(s.path(baseFile))
 	if err != nil {
 		return err
@@ -39,8 +43,8 @@ func (s *Stage) WritePatchOf(w io.Writer, include func(Change) bool) error {
 	out := bufio.NewWriter(w)
 	p := patcher{out, m.Format, staged, base}
 	for _, e := range m.Entries {
-		if e.Role == roleWork && e.At.Tree == 0 && !e.Base.same(e.New) && include(s.change(e, e.Base, e.New)) {
-			if err := p.write(e); err != nil {
+		if !e.Base.same(e.New) && include(e) {
+			if err := p.write(e, s.display(e.At)); err != nil {
 				return fmt.Errorf("write the patch for %q: %w", e.At.Rel, err)
 			}
 		}
@@ -51,18 +55,18 @@ func (s *Stage) WritePatchOf(w io.Writer, include func(Change) bool) error {
 type patcher struct {
 	out    io.Writer
 	format gitdata.Format
-	staged *fstree.Root
+	staged roots
 	base   *os.File
 }
 
-func (p patcher) write(e *entry) error {
+func (p patcher) write(e *entry, path string) error {
 	before, err := p.before(e)
 	if err != nil {
 		return err
 	}
 	after := p.side(e.New)
 	if e.New.Type == typeFile {
-		f, err := p.staged.Open(e.At.Rel)
+		f, err := p.staged[e.At.Tree].Open(e.At.Rel)
 		if err != nil {
 			return err
 		}
@@ -71,7 +75,7 @@ func (p patcher) write(e *entry) error {
 			return err
 		}
 	}
-	return gitdata.WriteDiff(p.out, e.At.Rel, before, after)
+	return gitdata.WriteDiff(p.out, path, before, after)
 }
 
 // side fills in all but a file's content.

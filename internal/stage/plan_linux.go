@@ -12,11 +12,14 @@ import (
 
 // move takes one host path from what is there now to what is wanted.
 type move struct {
-	entry    *entry
-	from, to node
-	skip     bool // the host needs no change
-	conflict bool // from is the user's work
-	saved    string
+	entry     *entry
+	from, to  node
+	skip      bool // the host needs no change
+	conflict  bool // from is the user's work
+	saved     string
+	displaces bool // it carries a ref that the user has moved
+	merged    bool // it is a reflog with lines from both sides, and lines is its content
+	lines     []byte
 }
 
 // planner works out the moves of an apply or an undo. They are the same
@@ -67,6 +70,9 @@ func (s *Stage) plan(sel Selection, undo bool) (*Plan, []*move, error) {
 		}
 	}
 	p.checkRefs()
+	if !undo {
+		p.plan.Indexes = s.indexUpdates(chosen)
+	}
 	moves := slices.SortedFunc(maps.Values(p.moves), func(a, b *move) int { return a.entry.At.compare(b.entry.At) })
 	p.plan.Digest = s.digest(moves)
 	return p.plan, moves, nil
@@ -116,6 +122,7 @@ func (p *planner) add(e *entry) error {
 		m.skip = !relink
 	case from.isDir() && expected.isDir() && !m.to.isDir() && e.Stale == "":
 		// Its mode no longer matters, and clearFolder checks its contents.
+	case (!from.same(expected) || e.Stale != "" && e.Done == nil) && p.mergeReflog(m):
 	case !from.same(expected):
 		p.conflict(m, describeEdit(expected, from))
 	case e.Stale != "" && e.Done == nil:
@@ -136,15 +143,19 @@ func describeEdit(expected, found node) string {
 
 func (p *planner) conflict(m *move, why string) {
 	m.conflict = true
-	p.report(m.entry.At, why)
+	p.report(Conflict{Path: p.stage.display(m.entry.At), Why: why})
 }
 
-func (p *planner) report(at place, why string) {
+// report adds a conflict, in place of any that ref's own file has had.
+func (p *planner) report(c Conflict) {
 	list := &p.plan.Conflicts
 	if p.plan.selection.Force {
 		list = &p.plan.Overridden
 	}
-	*list = append(*list, Conflict{p.stage.display(at), why})
+	if c.Ref != "" {
+		*list = slices.DeleteFunc(*list, func(earlier Conflict) bool { return earlier.Path == c.Path })
+	}
+	*list = append(*list, c)
 }
 
 // extra adds a move for a path that the workload did not change but that is in the way.
@@ -217,7 +228,7 @@ func (p *planner) checkRefs() {
 	for _, r := range p.manifest.Refs {
 		at, host := r.Repo.join(r.Update.Name), p.hosts[r.Repo.Tree]
 		m := refCarrier(r, p.moves)
-		if m == nil || m.conflict {
+		if m == nil {
 			continue
 		}
 		if _, ok := packed[r.Repo]; !ok {
@@ -226,10 +237,18 @@ func (p *planner) checkRefs() {
 		now, want := hostRef(host, r.Repo.Rel, r.Update.Name, packed[r.Repo]), r.Update.New
 		if p.plan.undo {
 			want = r.Update.Old
+			p.plan.Refs = append(p.plan.Refs, RefUpdate{Repo: r.Update.Repo, Name: r.Update.Name, Old: r.Host, New: want})
+		} else {
+			p.plan.Refs = append(p.plan.Refs, r.Update)
 		}
 		shadows := p.plan.undo && m.skip && now != want // the applied value was packed, and would stay
-		if now != want && (now != r.Host || r.Stale && now == r.Update.Old) || shadows {
-			p.report(at, "this ref has been moved or packed on the host")
+		if now != want && (now != r.Host || r.Stale && now == r.Update.Old) || shadows || m.conflict && m.entry.At == at {
+			m.displaces = true
+			c := Conflict{Path: p.stage.display(at), Why: "this ref has been moved or packed on the host", Ref: r.Update.Name}
+			if now != want {
+				c.Displaced = now
+			}
+			p.report(c)
 		}
 	}
 }

@@ -117,9 +117,7 @@ func (c *capture) inspect(r *repo, moves []refMove) {
 	all := gitdata.NewStore(r.format, historyBudget, append(folders, objectFolder(c.staged[r.at.Tree], objects))...)
 	defer all.Close()
 	prefix := c.workTree(r)
-	history := gitdata.History{Store: all, Known: known.Has, Match: func(path string, link bool) bool {
-		return c.rules.Reason(fstree.Join(prefix, path), link) != "" || slices.ContainsFunc(strings.Split(path, "/"), isDotGit)
-	}}
+	history := gitdata.History{Store: all, Known: known.Has, Match: c.heldBelow(prefix)}
 	for i := range moves {
 		u := &moves[i].Update
 		if !gitdata.IsID(u.New) {
@@ -135,6 +133,13 @@ func (c *capture) inspect(r *repo, moves []refMove) {
 		if err != nil {
 			u.Incomplete = err.Error()
 		}
+	}
+}
+
+// heldBelow returns a test for the paths of a repository whose work tree is at prefix.
+func (c *capture) heldBelow(prefix string) func(path string, link bool) bool {
+	return func(path string, link bool) bool {
+		return c.rules.Reason(fstree.Join(prefix, path), link) != "" || slices.ContainsFunc(strings.Split(path, "/"), isDotGit)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
-// Resume readies the stage for another mount, under the held rules in o. An
+// Resume readies the stage for another mount, adding the held rules in o to its own. An
 // overlay then shows the host as it is now, with the staged changes on top.
 // A copy is mounted as it was left.
 func (s *Stage) Resume(o Options) error {

@@ -92,6 +92,13 @@ type RefUpdate struct {
 	Incomplete string   // if not empty, why Held may be missing some
 }
 
+// IndexUpdate is a git index whose entries for held paths change.
+type IndexUpdate struct {
+	Repo       string   // the git directory, relative to the workspace
+	Held       []string // held paths whose entries are added, changed or removed
+	Incomplete string   // if not empty, why Held may be missing some
+}
+
 // Selection picks what to apply. Its zero value is every change that is not held.
 type Selection struct {
 	Paths       []string // relative to the workspace, or absolute; a folder selects all below it
@@ -100,7 +107,11 @@ type Selection struct {
 }
 
 // Conflict is a path that the user has changed too.
-type Conflict struct{ Path, Why string }
+type Conflict struct {
+	Path, Why string
+	Ref       string // the ref's name, if it is a git ref
+	Displaced string // the ref's value on the host, which Force replaces
+}
 
 // ConflictError is returned when conflicts stop an apply or an undo. Nothing was changed.
 type ConflictError struct{ Conflicts []Conflict }
@@ -119,11 +130,15 @@ func (e *ConflictError) Error() string {
 // Plan is what an apply or an undo would do.
 type Plan struct {
 	Changes    []Change
-	Held       []Change   // selected, but left behind
-	Conflicts  []Conflict // these stop it; always empty with Force
-	Overridden []Conflict // the conflicts that Force set aside
-	Digest     string     // hexadecimal SHA-256 over exactly what would be written
-	KeptIn     string     // set by a forced Undo: the folder that has the user's overridden files
+	Held       []Change      // selected, but left behind
+	Conflicts  []Conflict    // these stop it; always empty with Force
+	Overridden []Conflict    // the conflicts that Force set aside
+	Digest     string        // hexadecimal SHA-256 over exactly what would be written
+	Refs       []RefUpdate   // those that move
+	Indexes    []IndexUpdate // those that an apply writes
+	KeptIn     string        // set by a forced Apply or Undo: the folder that has the user's overridden files
+	// KeepUnder is where the caller wants KeptIn made. By default it is kept/STAGE, beside the journals.
+	KeepUnder string
 
 	selection Selection
 	undo      bool

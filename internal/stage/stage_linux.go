@@ -104,8 +104,15 @@ func (s *Stage) setRules(o Options) error {
 			return fmt.Errorf("the held path %q is not absolute", p)
 		}
 	}
-	s.setup.Protect, s.setup.Hold, s.setup.Hide = o.Protect, o.Hold, o.Hide
+	// Rules only accumulate: what an earlier round wrote is still in the stage.
+	s.setup.Protect, s.setup.Hold, s.setup.Hide = union(s.setup.Protect, o.Protect), union(s.setup.Hold, o.Hold), union(s.setup.Hide, o.Hide)
 	return nil
+}
+
+func union(a, b []string) []string {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // begin opens a round and returns its start on the filesystem's clock.

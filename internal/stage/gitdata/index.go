@@ -19,10 +19,42 @@ var errIndex = errors.New("not a git index of version 2, 3 or 4")
 type Index struct {
 	Meaning string // equal for two indexes that stage the same content
 	Tree    string // the id of the tree it would commit, if git has cached that
+	Split   bool   // some of its entries are in a shared index
 }
 
 // ParseIndex reads an index. If each is not nil it is called with every path.
 func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
+	return parseIndex(data, f, func(path, _ []byte) {
+		if each != nil {
+			each(path)
+		}
+	})
+}
+
+// An IndexEntry is what an index stages at one path. Equal entries stage the same.
+type IndexEntry struct {
+	Link   bool // it is a symbolic link
+	Folder bool // it stands for a whole folder, as in a sparse index
+	facts  string
+}
+
+// IndexEntries reads an index and returns its entries by path.
+func IndexEntries(data []byte, f Format) (map[string]IndexEntry, Index, error) {
+	entries := map[string]IndexEntry{}
+	index, err := parseIndex(data, f, func(path, facts []byte) {
+		// A path in conflict has an entry for each side.
+		e, kind := entries[string(path)], binary.BigEndian.Uint32(facts)&0o170000
+		entries[string(path)] = IndexEntry{e.Link || kind == 0o120000, e.Folder || kind == 0o040000, digestOf(e.facts, facts)}
+	})
+	return entries, index, err
+}
+
+func digestOf(earlier string, facts []byte) string {
+	sum := sha256.Sum256(append([]byte(earlier), facts...))
+	return string(sum[:])
+}
+
+func parseIndex(data []byte, f Format, each func(path, facts []byte)) (Index, error) {
 	if len(data) < 12+int(f) || string(data[:4]) != "DIRC" {
 		return Index{}, errIndex
 	}
@@ -37,9 +69,7 @@ func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
 			return Index{}, errIndex
 		}
 		sum.Write(facts)
-		if each != nil {
-			each(r.path)
-		}
+		each(r.path, facts)
 	}
 	var index Index
 	for len(r.rest) >= 8 {
@@ -50,6 +80,7 @@ func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
 		switch body := r.rest[8 : 8+size]; string(r.rest[:4]) {
 		case "link": // a split index keeps most of its entries in the file named here
 			sum.Write(body)
+			index.Split = true
 		case "TREE":
 			if head, id, ok := bytes.Cut(body, []byte("\n")); ok && !bytes.Contains(head, []byte("-")) && len(id) >= r.id {
 				index.Tree = hex.EncodeToString(id[:r.id])

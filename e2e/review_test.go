@@ -1,0 +1,114 @@
+//go:build linux
+
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func (u *user) reviewLastID() string {
+	u.Helper()
+	var shown struct{ ID string }
+	u.cordon("show", "last", "--json").exits(0).decode(&shown)
+	return shown.ID
+}
+
+func reviewRefused(r result, texts ...string) {
+	r.Helper()
+	if r.says(texts...).code == 0 || strings.Contains(r.stderr, "could not be checked") {
+		r.Fatalf("want a plain refusal: %s", r)
+	}
+}
+
+func TestReviewContinueKeepsHeldRules(t *testing.T) {
+	u := newUser(t)
+	u.contract(`files: {protect: ["deploy/**"]}`)
+	u.run(`mkdir -p deploy; echo x >deploy/x`).exits(0)
+	u.write("../other.yaml", "version: 1\n")
+	u.run(`echo y >y`, "--continue", "last", "-c", u.home+"/other.yaml").exits(0)
+	u.cordon("apply", "last").exits(0).says("deploy/x", "held")
+	u.ok(`test -e y; test ! -e deploy/x`)
+}
+
+func TestReviewHeldPathsInGitData(t *testing.T) {
+	u := newUser(t)
+	u.seedRepo()
+	const warning = "entries for held files, which a checkout would write: .envrc"
+	u.run(`echo x >.mcp.json; git add .; git commit -qm run; echo x >.envrc; git add .envrc; rm .envrc`).exits(0).says(warning)
+	u.cordon("diff", "last").exits(0).says(warning)
+	for _, verb := range []string{"diff", "apply"} {
+		var out struct{ Refs, Indexes []struct{ Held []string } }
+		r := u.cordon(verb, "last", "--json").exits(0)
+		r.decode(&out)
+		if len(out.Refs) != 1 || !slices.Equal(out.Refs[0].Held, []string{".mcp.json"}) ||
+			len(out.Indexes) != 1 || !slices.Equal(out.Indexes[0].Held, []string{".envrc", ".mcp.json"}) {
+			t.Fatalf("want the held paths of the commit and the index: %s", r)
+		}
+	}
+	u.cordon("undo", "last").exits(0)
+	u.cordon("apply", "last").exits(0).says(warning)
+}
+
+func TestReviewOverriddenVersionsOutliveTheStage(t *testing.T) {
+	u := newUser(t)
+	u.write("d/a", "base")
+	u.run(`echo run >d/a; echo x >.envrc`).exits(0)
+	kept := func(verb string) string {
+		var out struct {
+			In string `json:"kept_in"`
+		}
+		u.cordon(verb, "last", "--force", "--json").exits(0).says("your versions are in", "/kept/"+u.reviewLastID()).decode(&out)
+		return out.In + "/d/a"
+	}
+	u.write("d/a", "first")
+	first := kept("apply")
+	u.cordon("gc").exits(0).says("only held changes keep run " + u.reviewLastID())
+	u.write("d/a", "second")
+	second := kept("undo")
+	u.cordon("discard", "last").exits(0)
+	u.cordon("gc", "--older-than", "0s").exits(0)
+	u.sh("cat " + first + " " + second).prints("firstsecond")
+	reviewRefused(u.cordon("gc", "--older-than=-1h"), "negative")
+}
+
+func TestReviewForcedRefKeepsTheReflog(t *testing.T) {
+	u := newUser(t)
+	u.seedRepo()
+	u.run(`git commit -q --allow-empty -m run`).exits(0)
+	mine := u.ok(`git commit -q --allow-empty -m mine; git rev-parse HEAD`)
+	if r := u.cordon("apply", "last").exits(1).says("both moved a ref"); strings.Contains(r.stderr, "logs/") {
+		t.Fatalf("a reflog is in conflict: %s", r)
+	}
+	u.cordon("apply", "last", "--force").exits(0).says("was at " + mine)
+	u.sh(`git log -g --format=%s main`).prints("run\nmine\nfirst")
+	u.cordon("apply", "last").exits(0).says("nothing to apply")
+	u.cordon("undo", "last").exits(0)
+	u.sh(`git log -g --format=%s main; git rev-parse HEAD`).prints("mine\nfirst\n" + mine)
+}
+
+func TestReviewDiffHeld(t *testing.T) {
+	u := newUser(t)
+	u.seedRepo()
+	u.run(`git config alias.x status; echo hooked >.git/hooks/pre-commit; echo env >.envrc; echo plain >b`).exits(0).says("--held")
+	r := u.cordon("diff", "last", "--held").exits(0).says("+[alias]", "+hooked", "+env")
+	if strings.Contains(r.stdout, "plain") {
+		t.Fatalf("want held changes only: %s", r)
+	}
+}
+
+func TestReviewApplyMessages(t *testing.T) {
+	u := newUser(t)
+	u.need("git")
+	u.run(`echo x >a`).exits(0)
+	id := u.reviewLastID()
+	reviewRefused(u.cordon("apply", "last", ""), "empty")
+	reviewRefused(u.cordon("apply", "last", "nope"), `no staged change matches "nope"`)
+	u.run(`true`).exits(0)
+	u.cordon("apply", "last").exits(0).says("cordon apply " + id)
+	u.ok(`test ! -e a; mv ../project ../moved`)
+	u.ws = u.home + "/moved"
+	reviewRefused(u.cordon("apply", id), "move it back", "cordon diff "+id+" | git apply")
+	u.sh("cordon diff " + id + " | git apply; cat a").prints("x")
+}
