@@ -64,6 +64,9 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err := x.layout.AddCaches(x.project.layer); err != nil {
 		return fmt.Errorf("prepare the package caches: %w", err)
 	}
+	if err := x.prepareInspection(); err != nil {
+		return err
+	}
 	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.Contract, Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
 	return err
 }

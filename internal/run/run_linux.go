@@ -56,16 +56,17 @@ type session struct {
 	box  *sandbox.Sandbox
 	row  store.Run
 
-	claim   claim
-	project *project
-	stage   *stage.Stage
-	resumed bool
-	layout  *layout.Layout
-	relay   *stdio.Relay
-	report  *sandbox.Report
-	log     *store.Log
-	gate    *gate.Gate
-	proxy   *egress.Proxy
+	claim     claim
+	project   *project
+	stage     *stage.Stage
+	resumed   bool
+	layout    *layout.Layout
+	relay     *stdio.Relay
+	report    *sandbox.Report
+	log       *store.Log
+	gate      *gate.Gate
+	proxy     *egress.Proxy
+	authority *egress.Authority
 }
 
 // Execute runs a command to its end in box, a sandbox that has just been

@@ -153,8 +153,15 @@ func (t *tree) link(link wire.Link) error {
 	return nil
 }
 
-// replace covers a file, or a link to one, if the root has it.
+// replace covers a file, or a link to one.
 func (t *tree) replace(file wire.File) error {
+	path, mode, attributes := t.scratchPath(), os.FileMode(0o644), uint64(unix.MOUNT_ATTR_RDONLY)
+	if file.Writable {
+		mode, attributes = 0o600, 0
+	}
+	if file.Create {
+		return errors.Join(os.WriteFile(path, file.Data, mode), t.bind(path, file.Path, attributes))
+	}
 	target, err := unix.Openat2(t.root, file.Path, &unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT,
 	})
@@ -164,8 +171,7 @@ func (t *tree) replace(file wire.File) error {
 		return err
 	}
 	defer unix.Close(target)
-	path := t.scratchPath()
-	if err := os.WriteFile(path, file.Data, 0o644); err != nil {
+	if err := os.WriteFile(path, file.Data, mode); err != nil {
 		return err
 	}
 	return cover(path, target)

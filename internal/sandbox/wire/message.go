@@ -61,10 +61,12 @@ type Mount struct {
 // A Link is a symbolic link in the sandbox's root.
 type Link struct{ Path, Target string }
 
-// A File replaces a file that a mount shows.
+// A File stands in for a file that a mount shows, for this run alone.
 type File struct {
-	Path string
-	Data []byte
+	Path     string
+	Data     []byte
+	Create   bool // show it even if there is no such file
+	Writable bool // in place only: a mount point cannot be renamed over
 }
 
 // A Mask makes what a glob matches, starting at Base, unreadable or read-only.

@@ -1,0 +1,3 @@
+package run
+
+func (x *session) prepareInspection() error { return nil }
