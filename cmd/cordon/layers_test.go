@@ -14,9 +14,9 @@ var layers = [][]string{
 	{"cli"},
 	{"run"},
 	{"gate"},
-	{"sandbox", "stage", "egress", "store"},
+	{"sandbox", "stage", "egress", "store", "secret", "preset"},
 	{"policy"},
-	{"contract", "proof"},
+	{"contract", "proof", "redact"},
 }
 
 func TestImportsPointDown(t *testing.T) {

@@ -31,8 +31,12 @@ type Contract struct {
 	Limits   Limits
 	Waive    []Waiver
 	Network  Network
-	// Sources lists the files that were read, the main one first.
+	// Secrets is sorted by name.
+	Secrets []Secret
+	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source
+
+	presets []Source // with the preset's name for a path
 
 	// spellings gives the forms in which paths are shown and digested, which
 	// do not depend on where the checkout or the home folder lies.
@@ -51,6 +55,11 @@ type Files struct {
 	Workspace Mode
 	// Read, Write and Home hold absolute paths. Those in Home lie under the home folder.
 	Read, Write, Home []string
+	// Settings is like Home, for files whose credentials are replaced in the copy.
+	Settings []string
+	// Seed gives the text of files made for each run, by their path from the
+	// home folder, with forward slashes.
+	Seed map[string]string
 	// Hide holds globs that are absolute or start at the workspace.
 	Hide []string
 	// Protect holds globs that start at the workspace.
@@ -101,11 +110,23 @@ var waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemor
 // Network says what a run may contact, and what may contact it.
 type Network struct {
 	Allow []Rule
+	// Requests holds the entries of network.allow that allow only some HTTP requests.
+	Requests []RequestRule
 	// Resolve pins normalised names to addresses.
 	Resolve map[string]netip.Addr
 	// Publish lists sandbox ports offered on the host's loopback.
 	// HostPorts lists host loopback ports offered in the sandbox.
 	Publish, HostPorts []uint16
+	// CAFiles holds absolute paths, and CAPEM the certificates that they held at load.
+	CAFiles []string
+	CAPEM   []byte
+	// Proxy is nil if hosts are dialled directly. ProxyAuth gives its user:password.
+	Proxy     *Proxy
+	ProxyAuth *SecretSource
+	// NoProxy lists the hosts that are dialled directly. Its ports mean nothing.
+	NoProxy []Rule
+
+	wholePorts []uint16 // the HostPorts that were listed without a request rule
 }
 
 // Default returns the contract of a run that has none: staged, with no network.
@@ -129,9 +150,21 @@ func (c *Contract) Allow(spec string) error {
 }
 
 func (n *Network) add(rule Rule) error {
+	if err := n.open(rule); err != nil {
+		return err
+	}
+	if rule.Host.IsLocalhost() {
+		n.wholePorts = addNew(n.wholePorts, rule.Port)
+	} else {
+		n.Allow = addNew(n.Allow, rule)
+	}
+	return n.checkProxy()
+}
+
+// open adds the host port that a rule on localhost needs.
+func (n *Network) open(rule Rule) error {
 	switch {
 	case !rule.Host.IsLocalhost():
-		n.Allow = addNew(n.Allow, rule)
 	case rule.Protocol != TCP:
 		return problem("only TCP ports of the host's loopback can be allowed", "pin a name to it under network.resolve, and allow that name")
 	case slices.Contains(n.Publish, rule.Port):
@@ -140,6 +173,13 @@ func (n *Network) add(rule Rule) error {
 		n.HostPorts = addNew(n.HostPorts, rule.Port)
 	}
 	return nil
+}
+
+// WholePort reports whether a host port is open to anything, and not only to
+// the requests that rules name.
+func (n *Network) WholePort(port uint16) bool {
+	ruled := func(r RequestRule) bool { return r.Host.IsLocalhost() && r.Port == port }
+	return slices.Contains(n.wholePorts, port) || slices.Contains(n.HostPorts, port) && !slices.ContainsFunc(n.Requests, ruled)
 }
 
 func bothWays(port uint16) *Error {

@@ -124,7 +124,7 @@ func (f *file) addHide(s string) error {
 		if err != nil {
 			return err
 		}
-		glob = path.Join(escapeGlob(filepath.ToSlash(home.abs)), glob[1:])
+		glob = path.Join(EscapeGlob(filepath.ToSlash(home.abs)), glob[1:])
 	} else if strings.ContainsAny(glob[:1], "~$!") {
 		spelling = "./" + glob
 	}
@@ -165,7 +165,8 @@ func cleanGlob(s string) (string, error) {
 	return path.Clean(s), nil
 }
 
-func escapeGlob(s string) string {
+// EscapeGlob returns the glob that matches s alone.
+func EscapeGlob(s string) string {
 	var b []byte
 	for i := range len(s) {
 		if strings.IndexByte(`*?[]{}\`, s[i]) >= 0 {

@@ -62,6 +62,11 @@ func (r Rule) Matches(h Host) bool {
 	return ok && strings.HasSuffix(sub, ".")
 }
 
+// Reaches reports whether the rule names a TCP port of h. The forms of localhost are one host.
+func (r Rule) Reaches(h Host, port uint16) bool {
+	return r.Port == port && r.Protocol == TCP && (r.Matches(h) || r.Host.IsLocalhost() && h.IsLocalhost())
+}
+
 // String returns the rule in the form that ParseRule reads, always with a port.
 func (r Rule) String() string {
 	s := r.Host.String()

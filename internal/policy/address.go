@@ -37,7 +37,7 @@ func Address(n *contract.Network, e Endpoint, resolved netip.Addr, own []netip.A
 	if kind := offLimits(resolved, own); kind != "" {
 		return Denying(AddressRefused,
 			fmt.Sprintf("%s resolves to %s, which is %s", e.Host, resolved, kind),
-			fmt.Sprintf(`if that is intended, add "%s: %s" under network.resolve`, e.Host, resolved))
+			fmt.Sprintf(`if that is intended, add "%s: %s" under network.resolve`, e.Host, resolved)).needing(Need{Endpoint: e, Pin: resolved})
 	}
 	return listed
 }

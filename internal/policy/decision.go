@@ -5,6 +5,8 @@
 // endpoint says nothing about what is sent to it.
 package policy
 
+import "net/netip"
+
 // A Verdict is the answer to a request. The zero value denies.
 type Verdict int
 
@@ -43,6 +45,10 @@ const (
 	Unauthenticated  Code = "UNAUTHENTICATED"   // the action has no identity
 	InvalidRequest   Code = "INVALID_REQUEST"   // the request is malformed, or can be read two ways
 	RateLimited      Code = "RATE_LIMITED"      // too much at once
+
+	ForeignCredential Code = "FOREIGN_CREDENTIAL" // a host that has a secret bound was sent another credential
+	InsecureSecret    Code = "INSECURE_CHANNEL"   // a secret would have travelled without TLS
+	SecretInChange    Code = "SECRET_IN_CHANGE"   // a changed file contains a held secret
 )
 
 // A Decision is a verdict with its grounds. The zero value denies.
@@ -52,6 +58,23 @@ type Decision struct {
 	Reason  string // a sentence, in lower case and with no full stop
 	Fix     string // the smallest change that would allow it, if there is one
 	Rule    string // what allowed it
+	Need    *Need  // set if a change to the contract would cure the denial
+}
+
+// A Need is what a contract lacks to allow something.
+type Need struct {
+	Endpoint Endpoint
+	// Method is set if one request was refused, and not the connection. Path is
+	// as rules match it, with escapes decoded, and is not a glob.
+	Method, Path string
+	WebSocket    bool
+	// Pin is set if the endpoint is listed, but led to this address.
+	Pin netip.Addr
+}
+
+func (d Decision) needing(need Need) Decision {
+	d.Need = &need
+	return d
 }
 
 // Allowed reports whether the verdict is Allow.

@@ -44,7 +44,14 @@ func Connect(n *contract.Network, e Endpoint) Decision {
 		}
 		reason = fmt.Sprintf("%s is not listed in the contract, though %s is", e, rule)
 	}
-	return Denying(NetworkDenied, reason, fmt.Sprintf("add %q under network.allow", e.Spec()))
+	for _, rule := range n.Requests {
+		if governs(rule, e) {
+			return Allowing("network.allow: " + rule.String())
+		} else if rule.Matches(e.Host) {
+			reason = fmt.Sprintf("%s is not listed in the contract, though %s is", e, rule.Rule)
+		}
+	}
+	return Denying(NetworkDenied, reason, fmt.Sprintf("add %q under network.allow", e.Spec())).needing(Need{Endpoint: e})
 }
 
 func hostPort(n *contract.Network, e Endpoint) Decision {
@@ -56,7 +63,7 @@ func hostPort(n *contract.Network, e Endpoint) Decision {
 	default:
 		return Denying(NetworkDenied,
 			fmt.Sprintf("port %d of the host's loopback is not listed in the contract", e.Port),
-			fmt.Sprintf("add %d under network.host_ports", e.Port))
+			fmt.Sprintf("add %d under network.host_ports", e.Port)).needing(Need{Endpoint: e})
 	}
 }
 
@@ -65,7 +72,8 @@ func Covers(n *contract.Network, h contract.Host) bool {
 	if h.IsLocalhost() {
 		return len(n.HostPorts) > 0
 	}
-	return slices.ContainsFunc(n.Allow, func(rule contract.Rule) bool { return rule.Matches(h) })
+	return slices.ContainsFunc(n.Allow, func(rule contract.Rule) bool { return rule.Matches(h) }) ||
+		slices.ContainsFunc(n.Requests, func(rule contract.RequestRule) bool { return rule.Matches(h) })
 }
 
 // ServerName decides whether a connection to e may carry the TLS server name

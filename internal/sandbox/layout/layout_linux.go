@@ -41,6 +41,13 @@ type Input struct {
 	Contract  *contract.Contract
 	Workspace string // with no links in it
 	Guards    []Guard
+	// Placeholders gives what stands for each secret in this run, by its name.
+	Placeholders map[string]string
+	// Conceal replaces held secrets with their placeholders. It may be nil.
+	Conceal func([]byte) []byte
+	// StandIns gives the text of this run's login files, by a path that is
+	// absolute or starts at the home folder.
+	StandIns map[string]string
 }
 
 // A Layout is a root and an environment. The caller adds the workspace and the

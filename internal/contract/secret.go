@@ -1,0 +1,65 @@
+package contract
+
+import (
+	"slices"
+	"time"
+)
+
+// A Secret is a credential that stays outside the sandbox, and where it may be sent.
+type Secret struct {
+	// Name is the variable that holds the placeholder.
+	Name  string
+	From  SecretSource
+	Hosts []Rule
+	In    []Place
+	// PlainHTTP lets it be sent without TLS, to loopback only.
+	PlainHTTP bool
+	// Refresh is how long a command's output is kept. Zero means the default.
+	Refresh time.Duration
+}
+
+// Binds reports whether the secret may be sent to a port of h.
+func (s Secret) Binds(h Host, port uint16) bool {
+	return slices.ContainsFunc(s.Hosts, func(r Rule) bool { return r.Reaches(h, port) })
+}
+
+// A SourceKind says how a secret's value is found.
+type SourceKind string
+
+// The kinds of source, as they are written before the colon.
+const (
+	FromEnv     SourceKind = "env"
+	FromFile    SourceKind = "file"
+	FromCommand SourceKind = "command"
+	FromLogin   SourceKind = "login"
+)
+
+// A SecretSource says where a secret's value is found. It holds no secret.
+type SecretSource struct {
+	Kind SourceKind
+	// Value is a variable, an absolute path, a command line, or "claude" or "codex".
+	Value string
+	// Dir is the folder of the file that named the source, or "" for a preset.
+	Dir string
+}
+
+// String returns the source as a contract names it.
+func (s SecretSource) String() string { return string(s.Kind) + ":" + s.Value }
+
+// A PlaceKind is a part of a request.
+type PlaceKind string
+
+// The parts of a request that can carry a secret.
+const (
+	InHeader PlaceKind = "header"
+	InQuery  PlaceKind = "query"
+)
+
+// A Place is where a request may carry a secret. A header's name is in lower case.
+type Place struct {
+	Kind PlaceKind
+	Name string
+}
+
+// String returns the place as a contract names it.
+func (p Place) String() string { return string(p.Kind) + ":" + p.Name }
