@@ -46,13 +46,16 @@ var formMistakes = []mistake{
 	{"limits: {processes: 1.5}", "limits: {processes: 15}", 2, "whole number"},
 	{"waive: [secomp]", "waive: [seccomp]", 2, `did you mean "seccomp"?`},
 	{"network: {unlisted: ask}", "", 2, "does not support"},
-	{"network: {proxy: x}", "", 2, "does not support"},
-	{"network: {ca_files: []}", "", 2, "does not support"},
-	{"network: {allow: [{host: a.test, methods: [GET]}]}", "", 2, "does not support"},
-	{"network: {allow: [{host: a.test, paths: [/]}]}", "", 2, "does not support"},
 	{"network: {allow: [{host: a.test, approve: false}]}", "", 2, "does not support"},
-	{"network: {allow: [{host: a.test, websocket: true}]}", "", 2, "does not support"},
-	{"secrets: {}", "", 2, "does not support"},
+	{"network: {proxy: x}", "network: {proxy: http://p.test}", 2, "http://HOST:PORT"},
+	{"network: {proxy: 'http://u:p@p.test'}", "network: {proxy: 'https://p.test:1/', proxy_auth: 'env:P'}", 2, "proxy_auth"},
+	{"network: {allow: [{host: a.test, methods: []}]}", "network: {allow: [{host: a.test, methods: [get]}]}", 2, "is empty"},
+	{"network: {allow: [{host: a.test, methods: ['*']}]}", "network: {allow: [{host: a.test, methods: [M-SEARCH]}]}", 2, "list each method"},
+	{"network: {allow: [{host: a.test, paths: [v1]}]}", "network: {allow: [{host: a.test, paths: [/v1]}]}", 2, "slash"},
+	{"network: {allow: [{host: a.test, websocket: 1}]}", "network: {allow: [{host: a.test, websocket: false}]}", 2, "true or false"},
+	{"secrets: {K: {from: K, hosts: [a.test]}}", "secrets: {K: {from: 'env:K', hosts: [a.test]}}", 2, "must start with env:"},
+	{"secrets: {K: {from: 'env:K', hosts: [a.test], in: [body]}}", "secrets: {K: {from: 'env:K', hosts: [a.test], in: ['query:k']}}", 2, "header:NAME"},
+	{"files: {seed: {/etc/x: a}}", "files: {seed: {~/.x: a}}", 2, "under the home folder"},
 	{"verify: []", "", 2, "does not support"},
 	{"promote:", "", 2, "does not support"},
 	{"tools: {}", "", 2, "does not support"},
@@ -64,7 +67,32 @@ var formMistakes = []mistake{
 
 // otherMistakes are in the YAML itself, or beyond what the schema says.
 var otherMistakes = []mistake{
-	{"extends: [preset:go]", "extends: []", 2, "does not support"},
+	{"extends: [preset:claud]", "extends: [preset:claude]", 2, `did you mean "claude"?`},
+	{"network: {allow: [{host: a.test, methods: [CONNECT]}]}", "", 2, "always refused"},
+	{"network: {allow: [{host: a.test, methods: [GET], protocol: udp}]}", "network: {allow: [{host: a.test, protocol: udp}]}", 2, "TCP only"},
+	{"network: {allow: [{host: a.test, paths: ['/a?b=c']}]}", `network: {allow: [{host: a.test, paths: ['/a\?']}]}`, 2, "query"},
+	{"network: {allow: [{host: a.test, paths: [/a%20b]}]}", "network: {allow: [{host: a.test, paths: [/a b, /1%]}]}", 2, "decoded"},
+	{"network: {allow: [{host: a.test, paths: [/a/..]}]}", "network: {allow: [{host: a.test, paths: [/a/..b]}]}", 2, "two ways"},
+	{"network: {allow: [p.test:80], proxy: http://p.test}", "network: {allow: [p.test], proxy: http://p.test}", 2, "reach the proxy"},
+	{"network: {allow: [{host: '*.test', methods: [GET]}], proxy: https://p.test}", "", 2, "reach the proxy"},
+	{"network: {allow: [a.test:80], resolve: {a.test: 192.0.2.1}, proxy: http://192.0.2.1}", "", 2, "reach the proxy"},
+	{"network: {host_ports: [80], resolve: {p.test: 127.0.0.1}, proxy: http://p.test}", "network: {host_ports: [80], proxy: http://p.test}", 2, "reach the proxy"},
+	{"network: {proxy_auth: 'env:P'}", "", 2, "no proxy"},
+	{"network: {proxy: http://p.test, proxy_auth: 'login:claude'}", "", 2, "login cannot"},
+	{"network: {proxy: http://p.test, proxy_auth: 'env:P'}\nenv: {pass: [P]}", "", 2, "would reveal"},
+	{"network: {no_proxy: [a.test:80]}", "network: {no_proxy: [a.test, '*.a.test', '::1']}", 2, "host alone"},
+	{"network: {ca_files: [cordon.yaml]}", "network: {ca_files: []}", 2, "no PEM certificate"},
+	{"secrets: {K: {hosts: [a.test]}}", "", 2, "no source"},
+	{"secrets: {K: {from: 'env:K'}}", "", 2, "no hosts"},
+	{"secrets: {K: {from: 'env:K', hosts: [a.test], in: ['header:Host']}}", "secrets: {K: {from: 'env:K', hosts: [a.test], in: ['query:host']}}", 2, "cannot carry"},
+	{"secrets: {K: {from: 'env:K', hosts: [a.test], refresh: 1m}}", "secrets: {K: {from: 'command:k', hosts: [a.test], refresh: 1m}}", 2, "command: sources only"},
+	{"secrets: {K: {from: 'login:codex', hosts: [api.anthropic.com]}}", "secrets: {K: {from: 'login:codex', hosts: [chatgpt.com]}}", 2, "its provider"},
+	{"secrets: {K: {from: 'login:codex', hosts: ['*.chatgpt.com']}}", "", 2, "its provider"},
+	{"secrets: {K: {from: 'env:J', hosts: [a.test]}}\nenv: {pass: [J]}", "secrets: {K: {from: 'env:J', hosts: [a.test]}}\nenv: {pass: [I]}", 3, "would reveal"},
+	{"extends: [preset:claude]\nenv: {pass: [ANTHROPIC_API_KEY]}", "", 3, "also under env"},
+	{"files: {seed: {../x: a}}", "files: {seed: {..x: a}}", 2, "under the home folder"},
+	{"files: {seed: {a: a, a/b: b}}", "files: {seed: {a: a, ab: b}}", 2, "inside the other"},
+	{"files: {settings: [/etc/x]}", "files: {settings: [~/x]}", 2, "under the home folder"},
 	{"name: a\nname: b", "name: a", 3, "first given on line 2"},
 	{"env: {set: {A: 1, \"A\": 2}}", "env: {set: {A: 1, a: 2}}", 2, "duplicate"},
 	{"network: {resolve: {a.test: 10.0.0.1, A.test.: 10.0.0.2}}", "", 2, "duplicate"},
@@ -168,6 +196,7 @@ func TestLimitsRefuseQuickly(t *testing.T) {
 
 func FuzzMerge(f *testing.F) {
 	f.Add(sample)
+	f.Add(gated)
 	for _, m := range append(formMistakes, otherMistakes...) {
 		f.Add(v1 + m.bad)
 	}
@@ -180,8 +209,8 @@ func FuzzMerge(f *testing.F) {
 		return l.Contract, (&file{loader: l, dir: place{"/p", ".", "."}}).merge(text)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
-		if strings.Contains(raw, "extends") {
-			t.Skip("would read files")
+		if strings.Contains(raw, "extends") || strings.Contains(raw, "ca_files") {
+			return // it would read files
 		}
 		c, err := merge(raw)
 		if err != nil {

@@ -9,17 +9,18 @@ func grammar() shape {
 	return section(
 		key{"version", "The version of the contract format.", whole("1", Version, checkVersion)},
 		// Before the rest, so that this file's values come after those it extends.
-		key{"extends", "Contract files to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
+		key{"extends", "Contract files, or preset:NAME, to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
 		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
 		key{"files", "What the run sees of the file system.", filesSection()},
-		key{"env", "Environment variables beyond the built-in ones.", envSection()},
+		// Before env, which is checked against the sources that this file leaves in place.
+		key{"secrets", "Credentials that stay outside. Inside, each name is a variable that holds a placeholder.", secretsTable()},
+		key{"env", "Environment variables beyond the built-in ones.", checked(envSection(), (*file).checkVariables)},
 		key{"commands", "Programs that may be executed: names, or paths of files or folders. Omitted: any.",
 			nonEmpty(verbatim("git", (*file).addCommand), "list the programs that may run, or remove the key to allow any")},
 		key{"limits", "Bounds on what the run may use. Omitted: none.", limitsSection()},
 		key{"waive", "Protections that the run may go without where the host lacks them.",
 			listOf(choice(waivers, func(f *file, w Waiver) { f.Waive = addNew(f.Waive, w) }))},
-		key{"network", "What the run may contact, and what may contact it.", networkSection()},
-		key{name: "secrets"},
+		key{"network", "What the run may contact, and what may contact it.", checked(networkSection(), (*file).checkNetwork)},
 		key{name: "verify"},
 		key{name: "promote"},
 		key{name: "sandbox_tools"},
@@ -31,18 +32,49 @@ func grammar() shape {
 }
 
 func filesSection() shape {
+	seed := func(name string) shape {
+		return verbatim(`"token: ${API_KEY}"`, func(f *file, text string) error { return f.setSeed(name, text) })
+	}
 	return section(
 		key{"workspace", "What becomes of writes to the workspace. Default: staged.", choice(modes, (*file).setWorkspace)},
 		key{"read", "Readable paths beyond the system folders and the tools on PATH.", listOf(textual("~/sdk", "", (*file).addRead))},
 		key{"write", "Paths that are written directly, not staged.", listOf(textual("~/scratch", "", (*file).addWrite))},
 		key{"home", "Paths under the home folder, copied into the private home for each run.", listOf(textual("~/.vimrc", "", (*file).addHome))},
+		key{"settings", "Like home, with every credential in the copies replaced.", listOf(textual("~/.config/tool", "", (*file).addSettings))},
+		key{"seed", "Files under the home folder, with their text, made afresh for each run.", table(`{~/.toolrc: "token: ${API_KEY}"}`, `^[^/]`, seedPath, seed)},
 		key{"hide", "Globs that are unreadable inside, from the workspace or absolute.", listOf(textual(".env", "", (*file).addHide))},
 		key{"protect", "Globs, from the workspace, whose changes are held at apply.", listOf(textual(`"deploy/**"`, "", (*file).addProtect))},
 	)
 }
 
+const (
+	namePattern = `^[A-Za-z_][A-Za-z0-9_]*$`
+	timePattern = `^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
+	hostPattern = `^(\*\.)?[A-Za-z0-9_.:\[\]-]+$`
+)
+
+func secretsTable() shape {
+	const example = `{API_KEY: {from: "env:API_KEY", hosts: [api.example.test]}}`
+	fields := section(
+		key{"from", "env:NAME, file:PATH, command:LINE, login:claude or login:codex.", textual(`"env:API_KEY"`, `^(env|file|command|login):.`, (*file).setFrom)},
+		key{"hosts", "Hosts that may be sent it. The default port is 443.", listOf(textual("api.example.test", hostPattern, (*file).bindHost))},
+		key{"in", "header:NAME or query:NAME. Default: header:authorization.",
+			nonEmpty(textual(`"header:x-api-key"`, `^(header|query):.`, (*file).addPlace), "name a place, or remove the key for header:authorization")},
+		key{"plain_http", "Also send it without TLS, to loopback only.", yesOrNo(func(f *file, on bool) { f.secret.PlainHTTP = on })},
+		key{"refresh", "How long a command's output is kept.", measure("5m", timePattern, (*file).setRefresh)},
+	)
+	return table(example, namePattern, variableName, func(secret string) shape {
+		return shape{fields.schema, example, func(f *file, name string, n *node) error {
+			f.openSecret(secret)
+			if err := fields.read(f, name, n); err != nil {
+				return err
+			}
+			return n.locate(f.closeSecret())
+		}}
+	})
+}
+
 func envSection() shape {
-	const namePattern = `^[A-Za-z_][A-Za-z0-9_]*$`
 	value := func(name string) shape {
 		return verbatim(`"-count=1"`, func(f *file, value string) error { return f.setVariable(name, value) })
 	}
@@ -53,10 +85,7 @@ func envSection() shape {
 }
 
 func limitsSection() shape {
-	const (
-		timePattern = `^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
-		sizePattern = `^[0-9]+(\.[0-9]+)? ?(B|kB|[KMGT]i?B)$`
-	)
+	const sizePattern = `^[0-9]+(\.[0-9]+)? ?(B|kB|[KMGT]i?B)$`
 	return section(
 		key{"time", "Wall-clock time, such as 90s, 30m or 1h30m.", measure("30m", timePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Time, s, parseDuration) })},
@@ -79,8 +108,10 @@ func networkSection() shape {
 		key{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
 		key{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
 		key{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
-		key{name: "ca_files"},
-		key{name: "proxy"},
+		key{"ca_files", "PEM files of extra roots for the hosts' certificates.", listOf(textual("company-ca.pem", "", (*file).addCAFile))},
+		key{"proxy", "The HTTP proxy through which hosts are reached.", textual("http://proxy.example.test:3128", `^https?://[^@]+$`, (*file).setProxy)},
+		key{"proxy_auth", "A source that gives the proxy's user:password.", textual(`"env:PROXY_LOGIN"`, `^(env|file|command):.`, (*file).setProxyAuth)},
+		key{"no_proxy", "Hosts that are dialled directly, on any port.", listOf(textual(`"*.example.test"`, hostPattern, (*file).addNoProxy))},
 	)
 }
 
@@ -89,13 +120,13 @@ func ruleShape() shape {
 	const example = "docs.example.test"
 	short := textual(example, `^((tcp|udp)://)?(\*\.)?[A-Za-z0-9_.:\[\]-]+$`, (*file).Allow)
 	long := section(
-		key{"host", "A name, *.name for its subdomains, or an address.", textual(example, `^(\*\.)?[A-Za-z0-9_.:\[\]-]+$`, (*file).setRuleHost)},
+		key{"host", "A name, *.name for its subdomains, or an address.", textual(example, hostPattern, (*file).setRuleHost)},
 		key{"port", "Default: 443.", port(func(f *file, p uint16) error { f.rule.Port = p; return nil })},
 		key{"protocol", "Default: tcp.", choice([]Protocol{TCP, UDP}, func(f *file, p Protocol) { f.rule.Protocol = p })},
-		key{name: "methods"},
-		key{name: "paths"},
+		key{"methods", "HTTP methods. Omitted: any.", nonEmpty(textual("GET", `^[A-Za-z_-]+$`, (*file).addMethod), "list methods, or remove the key to allow any")},
+		key{"paths", "Globs of HTTP paths. Omitted: any.", nonEmpty(textual(`"/v1/**"`, `^/`, (*file).addRequestPath), "list paths, or remove the key to allow any")},
+		key{"websocket", "Whether these requests may upgrade. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.WebSocket = on })},
 		key{name: "approve"},
-		key{name: "websocket"},
 	)
 	long.schema["type"], long.schema["required"] = "object", []string{"host"}
 	return shape{schema{"oneOf": []schema{short.schema, long.schema}}, example, func(f *file, name string, n *node) error {
@@ -105,6 +136,7 @@ func ruleShape() shape {
 		case len(n.keys) == 1 && n.items[0].kind == number && n.get("port") == nil:
 			return n.problem("a space after the colon makes this a mapping", "write "+quote(n.keys[0].text+":"+n.items[0].text))
 		}
+		f.rule = RequestRule{}
 		if err := long.read(f, name, n); err != nil {
 			return err
 		}
@@ -114,7 +146,10 @@ func ruleShape() shape {
 		if f.rule.Host.IsLocalhost() && n.get("port") == nil {
 			return n.locate(localhostNeedsPort())
 		}
-		return n.locate(f.Network.add(f.rule))
+		if n.get("methods") != nil || n.get("paths") != nil || n.get("websocket") != nil {
+			return n.locate(f.Network.addRequests(f.rule))
+		}
+		return n.locate(f.Network.add(f.rule.Rule))
 	}}
 }
 

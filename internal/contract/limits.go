@@ -12,5 +12,6 @@ const (
 	maxFiles    = 32        // files in all
 	maxEntries  = 10_000    // list and mapping entries in all files
 	maxPathSize = 4096      // bytes of a path or glob
+	maxCASize   = 4 << 20   // bytes of one file of certificates
 	maxBraces   = 8         // {a,b} groups in one glob; each multiplies the cost of a match
 )

@@ -46,6 +46,7 @@ func Load(path string, home string) (*Contract, error) {
 	if l.Files.Workspace == "" {
 		l.Files.Workspace = Staged
 	}
+	l.Sources = append(l.Sources, l.roots...)
 	return l.Contract, nil
 }
 
@@ -56,14 +57,16 @@ type loader struct {
 	grammar shape
 	seen    []fs.FileInfo // the file behind each of Sources
 	chain   []int         // indexes of the sources that are being read, outermost first
+	roots   []Source      // the files of network.ca_files
 	entries int
 }
 
 // A file is the loader at work in one file.
 type file struct {
 	*loader
-	dir  place // where its relative paths start
-	rule Rule  // the long-form entry of network.allow that is being read
+	dir    place       // where its relative paths start; zero in a preset
+	rule   RequestRule // the long-form entry of network.allow that is being read
+	secret Secret      // the entry of secrets that is being read
 }
 
 // load merges the file at p. An error about reaching the file has no File
@@ -133,8 +136,8 @@ func (f *file) merge(text string) error {
 }
 
 func (f *file) extend(s string) error {
-	if strings.HasPrefix(s, "preset:") {
-		return unsupported(position{}, "presets, such as "+quote(s))
+	if name, ok := strings.CutPrefix(s, "preset:"); ok {
+		return f.loadPreset(name)
 	}
 	if strings.Contains(s, "://") {
 		return problem("extends takes files, not URLs", "save the file beside the contract, and name it by its path")

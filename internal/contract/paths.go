@@ -2,6 +2,7 @@ package contract
 
 import (
 	"fmt"
+	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
@@ -91,7 +92,12 @@ func (f *file) addPath(name string, paths *[]string, s string) error {
 func (f *file) addRead(s string) error  { return f.addPath("files.read", &f.Files.Read, s) }
 func (f *file) addWrite(s string) error { return f.addPath("files.write", &f.Files.Write, s) }
 
-func (f *file) addHome(s string) error {
+func (f *file) addHome(s string) error { return f.addCopied("files.home", &f.Files.Home, s) }
+func (f *file) addSettings(s string) error {
+	return f.addCopied("files.settings", &f.Files.Settings, s)
+}
+
+func (f *file) addCopied(name string, paths *[]string, s string) error {
 	p, err := f.resolve(s)
 	if err != nil {
 		return err
@@ -99,7 +105,32 @@ func (f *file) addHome(s string) error {
 	if rel, err := filepath.Rel(f.home, p.abs); err != nil || rel == "." || !filepath.IsLocal(rel) {
 		return problem(quote(s)+" does not lie under the home folder", "start it with ~/, as in ~/.vimrc; for other paths use files.read")
 	}
-	return f.addPath("files.home", &f.Files.Home, s)
+	return f.addPath(name, paths, s)
+}
+
+// seedPath returns a path from the home folder, which s may start with ~/.
+func seedPath(s string) (string, error) {
+	if err := checkPath(s); err != nil {
+		return "", err
+	}
+	rel := path.Clean(strings.TrimPrefix(s, "~/"))
+	if !fs.ValidPath(rel) || rel == "." || rel == "~" {
+		return "", problem(quote(s)+" does not lie under the home folder", "start it with ~/, as in ~/.toolrc")
+	}
+	return rel, nil
+}
+
+func (f *file) setSeed(name, text string) error {
+	for other := range f.Files.Seed {
+		if strings.HasPrefix(other, name+"/") || strings.HasPrefix(name, other+"/") {
+			return problem("the seeds "+quote(name)+" and "+quote(other)+" lie one inside the other", "keep one of the two")
+		}
+	}
+	if f.Files.Seed == nil {
+		f.Files.Seed = map[string]string{}
+	}
+	f.Files.Seed[name] = text
+	return nil
 }
 
 func (f *file) addCommand(s string) error {

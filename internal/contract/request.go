@@ -1,9 +1,12 @@
 package contract
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
 )
 
 // A RequestRule allows some HTTP requests to a TCP port.
@@ -18,17 +21,13 @@ type RequestRule struct {
 
 // String returns the rule as an entry of network.allow, on one line.
 func (r RequestRule) String() string {
-	host := r.Host.String()
-	if r.Wildcard {
-		host = "*." + host
-	}
-	s := "{host: " + flowString(host)
+	s := "{host: " + flowString(r.pattern())
 	if r.Port != DefaultPort || r.Host.IsLocalhost() {
 		s += ", port: " + strconv.Itoa(int(r.Port))
 	}
 	s += flowList("methods", r.Methods) + flowList("paths", r.Paths)
-	if r.WebSocket {
-		s += ", websocket: true"
+	if r.WebSocket || len(r.Methods)+len(r.Paths) == 0 {
+		s += ", websocket: " + strconv.FormatBool(r.WebSocket)
 	}
 	return s + "}"
 }
@@ -56,4 +55,54 @@ func flowString(s string) string {
 // IsMethod reports whether a rule can name s. Methods are case-sensitive.
 func IsMethod(s string) bool {
 	return s != "" && len(s) <= 32 && s != "CONNECT" && strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") == ""
+}
+
+func (f *file) addMethod(s string) error {
+	method := strings.ToUpper(s)
+	if !IsMethod(method) {
+		return problem(quote(s)+" is not a method that a rule can allow", "list each method, as in [GET, POST]; CONNECT is always refused")
+	}
+	f.rule.Methods = addNew(f.rule.Methods, method)
+	return nil
+}
+
+// addRequestPath refuses the globs that would silently match nothing.
+func (f *file) addRequestPath(s string) error {
+	if !strings.HasPrefix(s, "/") {
+		return problem("a request's path starts with a slash", `write it like this: "/v1/**"`)
+	}
+	if err := checkPath(s); err != nil {
+		return err
+	}
+	switch {
+	case strings.Count(s, "?") > strings.Count(s, `\?`):
+		return problem(quote(s[:strings.IndexByte(s, '?')+1])+" has a query, which rules do not see", "end the path before the ?, or write * for any text in a segment")
+	case hasEscape(s):
+		return problem(quote(s)+" has a % escape", "write the character itself; rules match the decoded path")
+	case strings.Contains(s, "//"), strings.Contains(s, ";"), strings.Contains(s+"/", "/./"), strings.Contains(s+"/", "/../"):
+		return problem(quote(s)+" could be read in two ways, so no request would match it", "write it without //, ; and dot segments")
+	case strings.Count(s, "{")-strings.Count(s, `\{`) > maxBraces:
+		return problem(fmt.Sprintf("the glob is over the limit of %d {a,b} groups", maxBraces), "split it into several")
+	case !doublestar.ValidatePattern(s):
+		return problem(quote(s)+" is not a valid glob", "close each [ and {, or put a backslash before it")
+	}
+	f.rule.Paths = addNew(f.rule.Paths, s)
+	return nil
+}
+
+func hasEscape(s string) bool {
+	return slices.ContainsFunc(strings.Split(s, "%")[1:], func(rest string) bool {
+		return len(rest) >= 2 && strings.Trim(rest[:2], "0123456789abcdefABCDEF") == ""
+	})
+}
+
+func (n *Network) addRequests(rule RequestRule) error {
+	if rule.Protocol != TCP {
+		return problem("methods, paths and websocket apply to TCP only", "remove them, or the protocol")
+	}
+	if err := n.open(rule.Rule); err != nil {
+		return err
+	}
+	n.Requests = append(n.Requests, rule)
+	return n.checkProxy()
 }

@@ -82,6 +82,14 @@ func (r Rule) String() string {
 	return s + ":" + strconv.Itoa(int(r.Port))
 }
 
+// pattern returns what parsePattern reads.
+func (r Rule) pattern() string {
+	if r.Wildcard {
+		return "*." + r.Host.String()
+	}
+	return r.Host.String()
+}
+
 // parsePattern reads [*.]HOST into a rule for the default port and protocol.
 func parsePattern(pattern string) (Rule, error) {
 	const wildcardForm = `a wildcard stands for the subdomains of one name, as in "*.example.test"`

@@ -2,6 +2,7 @@ package contract
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -63,3 +64,148 @@ type Place struct {
 
 // String returns the place as a contract names it.
 func (p Place) String() string { return string(p.Kind) + ":" + p.Name }
+
+// parseSource never echoes what may be a pasted secret.
+func (f *file) parseSource(s string) (SecretSource, error) {
+	kind, value, _ := strings.Cut(s, ":")
+	source := SecretSource{Kind: SourceKind(kind), Value: strings.TrimSpace(value), Dir: f.dir.abs}
+	switch source.Kind {
+	case FromEnv:
+		if _, err := variableName(source.Value); err != nil {
+			return source, problem("what follows env: is not the name of a variable", "write the name alone, with no $, as in env:API_KEY")
+		}
+	case FromFile:
+		p, err := f.resolve(source.Value)
+		if err != nil {
+			return source, err
+		}
+		source.Value = p.abs
+		f.spell("secrets", p.abs, p.spelling())
+	case FromCommand:
+		if source.Value == "" || strings.Contains(source.Value, "\x00") {
+			return source, problem("what follows command: is not a command", `write it like this: "command:gh auth token"`)
+		}
+	case FromLogin:
+		if loginHosts(source.Value) == nil {
+			return source, problem("that login is not known", "write login:claude or login:codex")
+		}
+	default:
+		return source, problem("a source must start with env:, file:, command: or login:",
+			"say where the value is found, as in env:API_KEY; never write the value in a contract")
+	}
+	return source, nil
+}
+
+// loginHosts returns the hosts to which an agent's own login may be sent.
+func loginHosts(login string) []string {
+	switch login {
+	case "claude":
+		return []string{"api.anthropic.com"}
+	case "codex":
+		return []string{"chatgpt.com", "api.openai.com"}
+	}
+	return nil
+}
+
+func (c *Contract) findSecret(name string) (int, bool) {
+	return slices.BinarySearchFunc(c.Secrets, name, func(s Secret, name string) int { return strings.Compare(s.Name, name) })
+}
+
+// openSecret starts an entry from what earlier files said of it.
+func (f *file) openSecret(name string) {
+	f.secret = Secret{Name: name}
+	if i, found := f.findSecret(name); found {
+		f.secret = f.Secrets[i]
+	}
+}
+
+func (f *file) setFrom(s string) (err error) {
+	if f.secret.From, err = f.parseSource(s); f.secret.From.Kind != FromCommand {
+		f.secret.Refresh = 0
+	}
+	return err
+}
+
+func (f *file) bindHost(s string) error {
+	if strings.Contains(s, "/") {
+		return problem("a secret is bound to HOST or HOST:PORT", hintForURL(s))
+	}
+	rule, err := ParseRule(s)
+	if err == nil {
+		f.secret.Hosts = addNew(f.secret.Hosts, rule)
+	}
+	return err
+}
+
+// unfitHeaders frame a message or end at the next hop.
+const unfitHeaders = "connection content-encoding content-length expect host keep-alive proxy-authenticate " +
+	"proxy-authorization proxy-connection te trailer transfer-encoding upgrade"
+
+func (f *file) addPlace(s string) error {
+	kind, name, _ := strings.Cut(s, ":")
+	p := Place{PlaceKind(kind), strings.TrimSpace(name)}
+	unfit := func(b byte) bool { return !isWordByte(b) && strings.IndexByte("-.$~", b) < 0 }
+	if p.Kind != InHeader && p.Kind != InQuery || p.Name == "" || slices.ContainsFunc([]byte(p.Name), unfit) {
+		return problem("a place is header:NAME or query:NAME", `write the name alone, as in "header:x-api-key"`)
+	}
+	if p.Kind == InHeader {
+		if p.Name = strings.ToLower(p.Name); slices.Contains(strings.Fields(unfitHeaders), p.Name) {
+			return problem("the header "+p.Name+" cannot carry a secret", "name the header in which the server expects it")
+		}
+	}
+	f.secret.In = addNew(f.secret.In, p)
+	return nil
+}
+
+func (f *file) setRefresh(s string) error {
+	if f.secret.From.Kind != FromCommand {
+		return problem("refresh applies to command: sources only", "remove it")
+	}
+	if lower(&f.secret.Refresh, s, parseDuration) != nil {
+		return problem(quote(s)+" is not a time", "write a time above zero with its unit, such as 90s or 5m")
+	}
+	return nil
+}
+
+func (f *file) closeSecret() error {
+	s := f.secret
+	switch {
+	case s.From.Kind == "":
+		return problem("the secret "+s.Name+" has no source", `add from: "env:`+s.Name+`"`)
+	case len(s.Hosts) == 0:
+		return problem("the secret "+s.Name+" has no hosts", "list under hosts those that may be sent it")
+	case len(s.In) == 0:
+		s.In = []Place{{InHeader, "authorization"}}
+	}
+	for _, rule := range s.Hosts {
+		if own := loginHosts(s.From.Value); s.From.Kind == FromLogin && !slices.Contains(own, rule.pattern()) {
+			return problem(s.From.String()+" cannot be bound to "+rule.pattern(), "a login goes only to its provider: "+strings.Join(own, ", "))
+		}
+	}
+	if i, found := f.findSecret(s.Name); found {
+		f.Secrets[i] = s
+	} else {
+		f.Secrets = slices.Insert(f.Secrets, i, s)
+	}
+	return f.checkVariables()
+}
+
+// checkVariables refuses a contract that would hand the workload what it also holds back.
+func (f *file) checkVariables() error {
+	passes := func(source SecretSource) bool {
+		return source.Kind == FromEnv && slices.Contains(f.Env.Pass, source.Value)
+	}
+	for _, s := range f.Secrets {
+		_, set := f.Env.Set[s.Name]
+		switch {
+		case set || slices.Contains(f.Env.Pass, s.Name):
+			return problem(s.Name+" is a secret, and is also under env", "remove it from env; the run gets a placeholder under that name")
+		case passes(s.From):
+			return problem("env.pass would reveal "+s.From.Value+", the source of the secret "+s.Name, "remove it from env.pass")
+		}
+	}
+	if auth := f.Network.ProxyAuth; auth != nil && passes(*auth) {
+		return problem("env.pass would reveal "+auth.Value+", the source of network.proxy_auth", "remove it from env.pass")
+	}
+	return nil
+}

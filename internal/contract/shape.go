@@ -85,6 +85,23 @@ func port(set func(*file, uint16) error) shape {
 	})
 }
 
+func yesOrNo(set func(*file, bool)) shape {
+	return scalar(schema{"type": "boolean"}, "true or false", "true", []kind{boolean}, func(f *file, s string) error {
+		set(f, strings.EqualFold(s, "true"))
+		return nil
+	})
+}
+
+// checked is a shape whose value must also agree with what has been merged so far.
+func checked(inner shape, check func(*file) error) shape {
+	return shape{inner.schema, inner.example, func(f *file, name string, n *node) error {
+		if err := inner.read(f, name, n); err != nil {
+			return err
+		}
+		return n.locate(check(f))
+	}}
+}
+
 // choice is the shape of one of a few words. Those in later are known but unsupported.
 func choice[T ~string](choices []T, set func(*file, T), later ...string) shape {
 	words := make([]string, len(choices))

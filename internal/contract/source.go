@@ -19,7 +19,7 @@ const saveAsUTF8 = "save the file as UTF-8"
 
 // openRegular opens path if it is, or links to, a regular file.
 func openRegular(path string) (*os.File, fs.FileInfo, error) {
-	notRegular := problem("not a regular file", "name a YAML file")
+	notRegular := problem("not a regular file", "name a file")
 	// Merely opening a device can have an effect, so look first.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, nil, notRegular

@@ -29,6 +29,8 @@ func (c *Contract) Text() string {
 			c.paths("files.read", c.Files.Read),
 			c.paths("files.write", c.Files.Write),
 			c.paths("files.home", c.Files.Home),
+			c.paths("files.settings", c.Files.Settings),
+			pairs("seed", c.Files.seeds()),
 			c.paths("files.hide", c.Files.Hide),
 			items("protect", c.Files.Protect, yamlString)) +
 		block("env",
@@ -37,7 +39,8 @@ func (c *Contract) Text() string {
 		c.paths("commands", c.Commands) +
 		c.Limits.text() +
 		items("waive", c.Waive, func(w Waiver) string { return string(w) }) +
-		c.Network.text() +
+		c.networkText() +
+		c.secretsText() +
 		c.sourcesText()
 }
 
@@ -51,13 +54,62 @@ func (l Limits) text() string {
 	return block("limits", entry("time", l.Time), size("memory", l.Memory), entry("processes", l.Processes), size("disk", l.Disk))
 }
 
-func (n *Network) text() string {
+func (f Files) seeds() map[string]string {
+	seeds := map[string]string{}
+	for name, text := range f.Seed {
+		seeds["~/"+name] = text
+	}
+	return seeds
+}
+
+func (c *Contract) networkText() string {
+	n := &c.Network
 	port := func(p uint16) string { return strconv.Itoa(int(p)) }
+	var allow []string
+	for _, rule := range n.Allow {
+		allow = append(allow, ruleText(rule))
+	}
+	for _, rule := range n.Requests {
+		allow = append(allow, rule.String())
+	}
+	var proxy, auth string
+	if n.Proxy != nil {
+		proxy = yamlString(n.Proxy.String())
+	}
+	if n.ProxyAuth != nil {
+		auth = c.sourceText(*n.ProxyAuth)
+	}
 	return block("network",
-		items("allow", n.Allow, func(r Rule) string { return yamlString(r.String()) }),
+		items("allow", allow, func(s string) string { return s }),
 		pairs("resolve", n.Resolve),
 		items("publish", n.Publish, port),
-		items("host_ports", n.HostPorts, port))
+		items("host_ports", slices.DeleteFunc(slices.Clone(n.HostPorts), func(p uint16) bool { return !n.WholePort(p) }), port),
+		c.paths("network.ca_files", n.CAFiles),
+		entry("proxy", proxy),
+		entry("proxy_auth", auth),
+		items("no_proxy", n.NoProxy, func(r Rule) string { return yamlString(r.pattern()) }))
+}
+
+func ruleText(r Rule) string { return yamlString(r.String()) }
+
+func (c *Contract) secretsText() string {
+	var entries []string
+	for _, s := range c.Secrets {
+		entries = append(entries, block(yamlString(s.Name),
+			entry("from", c.sourceText(s.From)),
+			items("hosts", s.Hosts, ruleText),
+			items("in", s.In, func(p Place) string { return yamlString(p.String()) }),
+			entry("plain_http", s.PlainHTTP),
+			entry("refresh", s.Refresh)))
+	}
+	return block("secrets", entries...)
+}
+
+func (c *Contract) sourceText(s SecretSource) string {
+	if s.Kind == FromFile {
+		s.Value = c.spelled("secrets", s.Value)[0]
+	}
+	return yamlString(s.String())
 }
 
 // sourcesText leaves out the main file's name, so that a copy has the same digest.
@@ -69,6 +121,9 @@ func (c *Contract) sourcesText() string {
 			name = yamlString(c.spelled("sources", source.Path)[0])
 		}
 		fmt.Fprintf(&b, "# %s %s\n", source.Digest, name)
+	}
+	for _, preset := range c.presets {
+		fmt.Fprintf(&b, "# %s preset:%s\n", preset.Digest, preset.Path)
 	}
 	return b.String()
 }
@@ -85,7 +140,7 @@ func (c *Contract) paths(list string, values []string) string {
 	for _, value := range values {
 		spelled = append(spelled, c.spelled(list, value)...)
 	}
-	return items(strings.TrimPrefix(list, "files."), spelled, yamlString)
+	return items(list[strings.IndexByte(list, '.')+1:], spelled, yamlString)
 }
 
 // entry, block, items and pairs each return whole lines, or "" for an empty value.

@@ -130,7 +130,7 @@ func (f *file) setRuleHost(pattern string) (err error) {
 	if _, _, hasPort := splitPort(pattern); hasPort {
 		return problem("host "+quote(pattern)+" includes a port or a scheme", "give the bare host here, and the port under its own key")
 	}
-	f.rule, err = parsePattern(pattern)
+	f.rule.Rule, err = parsePattern(pattern)
 	return err
 }
 

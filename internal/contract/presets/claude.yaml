@@ -1,0 +1,3 @@
+# Claude Code, with an API key.
+version: 1
+extends: ["preset:claude-base", "preset:anthropic"]

@@ -1,0 +1,6 @@
+# Codex, with an API key.
+version: 1
+extends: ["preset:codex-base", "preset:openai"]
+files:
+  seed: # where Codex looks for the key
+    ~/.codex/auth.json: '{"OPENAI_API_KEY": "${OPENAI_API_KEY}"}'

@@ -1,0 +1,28 @@
+# git and gh against GitHub, with the token that gh holds outside.
+version: 1
+network:
+  allow:
+    - github.com
+    - api.github.com
+    - uploads.github.com
+    - codeload.github.com
+    - raw.githubusercontent.com
+    - objects.githubusercontent.com
+    - release-assets.githubusercontent.com
+secrets:
+  GH_TOKEN:
+    from: "command:gh auth token"
+    hosts: [github.com, api.github.com, uploads.github.com, raw.githubusercontent.com]
+env:
+  set:
+    GH_NO_UPDATE_NOTIFIER: "1"
+    GIT_CONFIG_COUNT: "4"
+    GIT_CONFIG_KEY_0: "url.https://github.com/.insteadOf"
+    GIT_CONFIG_VALUE_0: "git@github.com:"
+    GIT_CONFIG_KEY_1: "url.https://github.com/.insteadOf"
+    GIT_CONFIG_VALUE_1: "ssh://git@github.com/"
+    # The empty helper clears the others, which would store a placeholder that the next run cannot use.
+    GIT_CONFIG_KEY_2: "credential.https://github.com.helper"
+    GIT_CONFIG_VALUE_2: ""
+    GIT_CONFIG_KEY_3: "credential.https://github.com.helper"
+    GIT_CONFIG_VALUE_3: '!f() { test "$1" != get || printf "username=x-access-token\npassword=%s\n" "${GH_TOKEN}"; }; f'
