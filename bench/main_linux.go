@@ -22,6 +22,8 @@ var benchmarks = []struct {
 	{"tree", nil, tree},
 	{"download", []string{"curl"}, download},
 	{"build", []string{"go"}, build},
+	{"inspect", []string{"nginx", "wrk"}, inspect},
+	{"transfer", []string{"curl"}, transfer},
 }
 
 // A figure is one measurement with its target.

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
 )
 
@@ -21,6 +24,9 @@ const (
 // those that may be dialled.
 type route struct {
 	proxy      *Proxy
+	network    *contract.Network
+	chained    bool         // through the company's proxy, which resolves the name itself
+	barred     []netip.Addr // where that proxy answers on this port
 	endpoint   policy.Endpoint
 	detail     map[string]any
 	addresses  []netip.Addr
@@ -28,29 +34,54 @@ type route struct {
 }
 
 func (p *Proxy) route(e policy.Endpoint) *route {
-	return &route{proxy: p, endpoint: e, detail: map[string]any{}}
+	return &route{proxy: p, network: p.network, endpoint: e, chained: p.chains(e), detail: map[string]any{}}
 }
 
 func (r *route) observe(ctx context.Context) (err error) {
-	host := r.endpoint.Host
-	if addr, literal := host.Addr(); literal {
-		r.addresses = []netip.Addr{addr}
-	} else if pinned, ok := r.proxy.network.Resolve[host.Name()]; ok {
-		r.addresses = []netip.Addr{pinned}
-	} else if host.IsLocalhost() {
-		r.addresses = loopbacks()
-	} else if r.addresses, err = r.proxy.resolve(ctx, host.Name()); err == nil {
+	company := r.network.Proxy
+	if r.chained {
+		r.detail["proxy"] = net.JoinHostPort(company.Host.String(), strconv.Itoa(int(company.Port)))
+		return nil
+	}
+	var lookedUp bool
+	if r.addresses, lookedUp, err = r.proxy.addressesOf(ctx, r.endpoint.Host); err == nil && lookedUp {
 		r.interfaces, err = ownAddresses()
+	}
+	if err == nil && company != nil && company.Port == r.endpoint.Port {
+		r.barred, _, err = r.proxy.addressesOf(ctx, company.Host)
 	}
 	r.detail["addresses"] = r.addresses
 	return err
 }
 
+func (p *Proxy) addressesOf(ctx context.Context, host contract.Host) (addresses []netip.Addr, lookedUp bool, err error) {
+	if addr, literal := host.Addr(); literal {
+		return []netip.Addr{addr}, false, nil
+	} else if pinned, ok := p.network.Resolve[host.Name()]; ok {
+		return []netip.Addr{pinned}, false, nil
+	} else if host.IsLocalhost() {
+		return loopbacks(), false, nil
+	}
+	addresses, err = p.resolve(ctx, host.Name())
+	return addresses, true, err
+}
+
+// staysOnHost reports whether what is sent on this route crosses no network.
+func (r *route) staysOnHost() bool {
+	return !r.chained && !slices.ContainsFunc(r.addresses, func(addr netip.Addr) bool { return !addr.IsLoopback() })
+}
+
 // judge keeps the addresses that may be dialled, and allows if there is one.
 func (r *route) judge() (decision policy.Decision) {
+	if r.chained {
+		return policy.Connect(r.network, r.endpoint)
+	}
 	var kept []netip.Addr
 	for _, addr := range r.addresses {
-		d := policy.Address(r.proxy.network, r.endpoint, addr, r.interfaces)
+		d := policy.Address(r.network, r.endpoint, addr, r.interfaces)
+		if slices.Contains(r.barred, addr) {
+			d = policy.Denying(policy.AddressRefused, r.endpoint.String()+" is the address of network.proxy, which would reach any host", "")
+		}
 		if d.Allowed() {
 			kept = append(kept, addr)
 		}
@@ -64,17 +95,24 @@ func (r *route) judge() (decision policy.Decision) {
 	return decision
 }
 
-// dial returns the first of the addresses to answer.
 func (r *route) dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
+	defer cancel() // also ends the dials that lost
+	if r.chained {
+		return r.proxy.dialThrough(ctx, r.endpoint)
+	}
+	return dialFirst(ctx, r.endpoint, r.addresses)
+}
+
+// dialFirst returns the first of the addresses to answer.
+func dialFirst(ctx context.Context, e policy.Endpoint, addresses []netip.Addr) (net.Conn, error) {
 	type result struct {
 		conn net.Conn
 		err  error
 	}
 	results := make(chan result)
 	try := func(addr netip.Addr) {
-		conn, err := new(net.Dialer).DialContext(ctx, string(r.endpoint.Protocol), netip.AddrPortFrom(addr, r.endpoint.Port).String())
+		conn, err := new(net.Dialer).DialContext(ctx, string(e.Protocol), netip.AddrPortFrom(addr, e.Port).String())
 		select {
 		case results <- result{conn, err}:
 		case <-ctx.Done():
@@ -84,7 +122,7 @@ func (r *route) dial(ctx context.Context) (net.Conn, error) {
 		}
 	}
 	failure := errors.New("no address to dial")
-	for waiting, left := 0, r.addresses; waiting+len(left) > 0; {
+	for waiting, left := 0, addresses; waiting+len(left) > 0; {
 		if len(left) > 0 {
 			go try(left[0])
 			waiting, left = waiting+1, left[1:]
@@ -97,7 +135,7 @@ func (r *route) dial(ctx context.Context) (net.Conn, error) {
 			waiting, failure = waiting-1, got.err
 		case <-time.After(dialStagger):
 		case <-ctx.Done():
-			return nil, fmt.Errorf("connect to %s: %w", r.endpoint, ctx.Err())
+			return nil, fmt.Errorf("connect to %s: %w", e, ctx.Err())
 		}
 	}
 	return nil, failure

@@ -35,7 +35,7 @@ func TestAnswers(t *testing.T) {
 	if err := c.Allow("api.test"); err != nil {
 		t.Fatal(err)
 	}
-	p := New(&c.Network, gate)
+	p := New(&c.Network, gate, nil, nil)
 	for _, c := range []struct {
 		name string
 		kind dnsmessage.Type
@@ -77,7 +77,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(packQuery(f, "api.test.", dnsmessage.TypeA))
 	f.Add(make([]byte, 12))
 	f.Fuzz(func(t *testing.T, query []byte) {
-		p := New(&contract.Default().Network, &lookups{})
+		p := New(&contract.Default().Network, &lookups{}, nil, nil)
 		answer := p.answer(query)
 		if answer == nil {
 			return

@@ -7,8 +7,11 @@ package egress
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
+	"net/http"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -16,11 +19,14 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/redact"
 )
 
 // The types of action that this package proposes.
 const (
 	TypeConnect = "connect" // from the sandbox to the outside
+	TypeRequest = "request" // one HTTP request on an inspected connection
+	TypeRefresh = "refresh" // from Cordon to the provider of a login that it holds
 	TypeInbound = "inbound" // from the host to a published port
 )
 
@@ -46,12 +52,25 @@ type Gate interface {
 	LookedUp(name string)
 }
 
+// Secrets are the credentials that the proxy attaches in place of their placeholders.
+type Secrets interface {
+	Bound(policy.Endpoint) bool
+	Judge(e policy.Endpoint, header http.Header, rawQuery string, tls, loopback bool) policy.Decision
+	Attach(ctx context.Context, e policy.Endpoint, header http.Header, rawQuery string) (query string, names []string, r *redact.Redactor, err error)
+	Rejected(names []string)
+	ProxyAuthorization(context.Context) (string, error)
+}
+
 // A Proxy serves the sockets of one sandbox.
 type Proxy struct {
-	network *contract.Network
-	gate    Gate
-	names   names
-	resolve func(ctx context.Context, name string) ([]netip.Addr, error)
+	network   *contract.Network
+	gate      Gate
+	secrets   Secrets
+	authority *Authority // nil if nothing is inspected
+	inspector func() *inspector
+	roots     func() *x509.CertPool
+	names     names
+	resolve   func(ctx context.Context, name string) ([]netip.Addr, error)
 
 	draining, ended context.Context // the workload is gone; the grace is over too
 	drain, end      context.CancelFunc
@@ -60,8 +79,9 @@ type Proxy struct {
 }
 
 // New returns a proxy that serves nothing yet.
-func New(network *contract.Network, gate Gate) *Proxy {
-	p := &Proxy{network: network, gate: gate, resolve: resolveOnHost}
+func New(network *contract.Network, gate Gate, secrets Secrets, authority *Authority) *Proxy {
+	p := &Proxy{network: network, gate: gate, secrets: secrets, authority: authority, resolve: resolveOnHost}
+	p.inspector, p.roots = sync.OnceValue(p.newInspector), sync.OnceValue(p.loadRoots)
 	p.draining, p.drain = context.WithCancel(context.Background())
 	p.ended, p.end = context.WithCancel(context.Background())
 	return p
@@ -117,13 +137,29 @@ func (p *Proxy) breathe() {
 
 // closeAtEnd closes c when the returned function is called. If the proxy ends
 // first it resets c, so that the peer does not take a cut stream for a whole one.
-func (p *Proxy) closeAtEnd(c *net.TCPConn) func() {
-	reset := func() { _, _ = c.SetLinger(0), c.Close() }
-	stop := context.AfterFunc(p.ended, reset)
+func (p *Proxy) closeAtEnd(c duplex) func() {
+	stop := context.AfterFunc(p.ended, func() { reset(c) })
 	return func() {
 		stop()
 		_ = c.Close()
 	}
+}
+
+// A duplex is a connection whose two directions end separately.
+type duplex interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// reset closes a connection so that its other end sees an error, not an ending.
+func reset(c net.Conn) {
+	if secure, ok := c.(*tls.Conn); ok {
+		c = secure.NetConn()
+	}
+	if tcp, ok := c.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = c.Close()
 }
 
 // permit is the static decision on an endpoint.

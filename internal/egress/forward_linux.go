@@ -15,7 +15,10 @@ import (
 	"github.com/cordon-run/cordon/internal/policy"
 )
 
-const maxHead = 64 << 10
+const (
+	maxHead    = 256 << 10
+	tunnelOpen = "HTTP/1.1 200 OK\r\n\r\n"
+)
 
 // ServeForward serves an HTTP proxy, for a host that cannot redirect
 // connections. It reads no more of a request than where it is going.
@@ -40,6 +43,13 @@ func (p *Proxy) forward(client *net.TCPConn) {
 		o := readOpening(bytes.Clone(early), client)
 		s.opening = &o
 	}
+	if p.inspects(e) && p.permit(e).Allowed() { // the hello, which the gate judges, comes only after the answer
+		if request.Method == http.MethodConnect {
+			_, _ = io.WriteString(client, tunnelOpen)
+		}
+		s.inspect()
+		return
+	}
 	switch decision, err := s.connect(false); {
 	case !decision.Allowed():
 		writeRefusal(client, http.StatusForbidden, decision)
@@ -47,7 +57,7 @@ func (p *Proxy) forward(client *net.TCPConn) {
 		writeRefusal(client, http.StatusBadGateway, policy.Denying(policy.Unavailable, err.Error(), ""))
 	default:
 		if request.Method == http.MethodConnect {
-			_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+			_, _ = io.WriteString(client, tunnelOpen)
 		}
 		s.relay()
 	}

@@ -45,6 +45,12 @@ func readOpening(first []byte, rest io.Reader) opening {
 	return o
 }
 
+// mayBeHTTP is true of what starts like a method.
+func (o *opening) mayBeHTTP() bool {
+	method, _, _ := bytes.Cut(bytes.TrimLeft(o.data, "\r\n"), []byte(" "))
+	return !bytes.ContainsFunc(method, func(r rune) bool { return r < '!' || r > '~' })
+}
+
 // deaf lets crypto/tls parse a hello without its answer reaching anyone.
 type deaf struct {
 	io.Reader

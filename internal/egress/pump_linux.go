@@ -39,12 +39,17 @@ func returnPipe(pipe [2]int, empty bool) {
 }
 
 // pump moves bytes inside the kernel until from has no more.
-func pump(to, from *net.TCPConn) error {
-	source, err := from.SyscallConn()
+func pump(to, from net.Conn) error {
+	plainFrom, fromOK := from.(*net.TCPConn)
+	plainTo, toOK := to.(*net.TCPConn)
+	if !fromOK || !toOK {
+		return copyPlainly(to, from)
+	}
+	source, err := plainFrom.SyscallConn()
 	if err != nil {
 		return err
 	}
-	sink, err := to.SyscallConn()
+	sink, err := plainTo.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -134,8 +139,8 @@ func adopt(fd int) (*net.TCPConn, error) {
 	return tcp, nil
 }
 
-// copyPlainly is pump for a moment when no descriptor is free for a pipe.
-func copyPlainly(to, from *net.TCPConn) error {
+// copyPlainly is pump for TLS to a proxy, or a moment when no descriptor is free for a pipe.
+func copyPlainly(to, from net.Conn) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)

@@ -29,29 +29,47 @@ func (p *Proxy) ServeStreams(listener *net.TCPListener) {
 // A stream is one TCP connection on its way through the gate.
 type stream struct {
 	*route
-	client, server *net.TCPConn
-	opening        *opening // nil until the client has spoken
+	client  *net.TCPConn
+	server  duplex
+	opening *opening // nil until the client has spoken
 }
 
 func (p *Proxy) tunnel(client *net.TCPConn, e policy.Endpoint) {
-	s := &stream{route: p.route(e), client: client}
-	if _, err := s.connect(true); err != nil {
-		_ = client.SetLinger(0) // a reset, so that the client does not take it for an empty answer
-		return
+	(&stream{route: p.route(e), client: client}).carry()
+}
+
+func (s *stream) carry() {
+	if s.proxy.inspects(s.endpoint) {
+		s.inspect()
+	} else if _, err := s.connect(true); err == nil {
+		s.relay()
+	} else {
+		reset(s.client) // so that the client does not take it for an empty answer
 	}
-	s.relay()
 }
 
 // connect asks the gate, and dials if it agrees.
 func (s *stream) connect(listen bool) (policy.Decision, error) {
+	return s.ask(func() {
+		if listen && s.opening == nil && !s.endpoint.Host.IsLocalhost() {
+			s.hear(time.Now().Add(firstWord))
+		}
+	}, func(ctx context.Context) error {
+		conn, err := s.dial(ctx)
+		if err == nil {
+			s.server = conn.(duplex)
+		}
+		return err
+	})
+}
+
+// ask takes the connection through the gate. listen may read its opening.
+func (s *stream) ask(listen func(), act func(context.Context) error) (policy.Decision, error) {
 	return s.proxy.gate.Attempt(s.proxy.ended, Attempt{
 		Type: TypeConnect, Resource: s.endpoint.String(), Detail: s.detail,
 		Policy: func() policy.Decision { return s.proxy.permit(s.endpoint) },
 		Observe: func(ctx context.Context) error {
-			if listen && !s.endpoint.Host.IsLocalhost() {
-				s.hear(time.Now().Add(firstWord))
-			}
-			if !s.judgeOpening().Allowed() {
+			if listen(); !s.judgeOpening().Allowed() {
 				return nil // no lookup leaves for a connection that will be refused
 			}
 			return s.observe(ctx)
@@ -62,13 +80,7 @@ func (s *stream) connect(listen bool) (policy.Decision, error) {
 			}
 			return s.judge()
 		},
-		Act: func(ctx context.Context) (string, error) {
-			conn, err := s.dial(ctx)
-			if err == nil {
-				s.server = conn.(*net.TCPConn)
-			}
-			return "", err
-		},
+		Act: func(ctx context.Context) (string, error) { return "", act(ctx) },
 	})
 }
 
@@ -92,6 +104,8 @@ func (s *stream) judgeOpening() policy.Decision {
 	switch {
 	case s.opening == nil:
 		return policy.ServerName(s.proxy.network, s.endpoint, "")
+	case s.detail[inspected] != nil && !s.opening.isTLS && !s.opening.mayBeHTTP():
+		return policy.Denying(policy.InvalidRequest, "requests to "+s.endpoint.String()+" are inspected, and this connection is not HTTP", "")
 	case s.opening.malformed:
 		return policy.Denying(policy.NameMismatch, "the connection to "+s.endpoint.String()+" began like TLS, but its server name could not be read", "")
 	}
@@ -123,10 +137,10 @@ func (s *stream) relay() {
 
 // join copies both ways between a socket inside and one outside until both have
 // finished. Nothing goes outward until begin has agreed.
-func (p *Proxy) join(inside, outside *net.TCPConn, begin func() bool) {
+func (p *Proxy) join(inside, outside duplex, begin func() bool) {
 	abort := func() {
-		_, _ = inside.SetLinger(0), outside.SetLinger(0)
-		_, _ = inside.Close(), outside.Close()
+		reset(inside)
+		reset(outside)
 	}
 	inward := make(chan struct{})
 	go func() {

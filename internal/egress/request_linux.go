@@ -1,0 +1,199 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/redact"
+)
+
+// An exchange is one request and its answer.
+type exchange struct {
+	*stream
+	in          *http.Request
+	scheme      string
+	path, query string // as they were sent
+	webSocket   bool
+	bound       bool // a secret is bound to this endpoint
+
+	attached []string
+	redactor *redact.Redactor
+	response *http.Response
+}
+
+func serveRequest(w http.ResponseWriter, r *http.Request) {
+	v := r.Context().Value(visitKey{}).(*visit)
+	if !v.requests.TryRLock() {
+		panic(http.ErrAbortHandler)
+	}
+	defer v.requests.RUnlock()
+	x := newExchange(v.stream, r)
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		defer r.Body.Close() // the transport must not read it once this has returned
+	}
+	ctx, release := x.context()
+	defer release()
+	switch decision, err := x.ask(ctx); {
+	case !decision.Allowed():
+		x.refuse(w, http.StatusForbidden, decision)
+	case err != nil:
+		x.refuse(w, http.StatusBadGateway, unreachable(x.endpoint, err))
+	default:
+		defer x.response.Body.Close()
+		x.answer(w)
+	}
+}
+
+func newExchange(s *stream, r *http.Request) *exchange {
+	x := &exchange{stream: s, in: r, scheme: "http", bound: s.proxy.secrets.Bound(s.endpoint)}
+	if s.opening.isTLS {
+		x.scheme = "https"
+	}
+	x.path, x.query, _ = strings.Cut(originTarget(r.RequestURI), "?")
+	x.webSocket = r.ProtoMajor == 1 && hasToken(r.Header["Connection"], "upgrade") && hasToken(r.Header["Upgrade"], "websocket")
+	trailers := hasToken(r.Header["Te"], "trailers")
+	dropHopHeaders(r.Header) // first, so that what is judged is what is sent
+	if trailers {
+		r.Header["Te"] = []string{"trailers"}
+	}
+	if x.webSocket { // any other upgrade would carry requests that nobody reads, and is left out
+		r.Header["Connection"], r.Header["Upgrade"] = []string{"Upgrade"}, []string{"websocket"}
+	}
+	return x
+}
+
+// originTarget takes the scheme and host off a target that has them.
+func originTarget(target string) string {
+	_, rest, absolute := strings.Cut(target, "://")
+	if !absolute || strings.HasPrefix(target, "/") {
+		return target
+	}
+	start := strings.IndexAny(rest, "/?")
+	if start < 0 {
+		return "/"
+	} else if rest[start] == '?' {
+		return "/" + rest[start:]
+	}
+	return rest[start:]
+}
+
+// halfClosed is how long a client that has stopped sending is still answered.
+// Only a write shows whether it has stopped listening too.
+const halfClosed = 30 * time.Second
+
+// context ends when nobody wants the answer any more.
+func (x *exchange) context() (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), routeKey{}, x.route))
+	stop := context.AfterFunc(x.in.Context(), func() {
+		if x.in.ProtoMajor == 1 {
+			select {
+			case <-time.After(halfClosed):
+			case <-ctx.Done():
+			case <-x.proxy.draining.Done():
+				time.Sleep(100 * time.Millisecond) // for a request sent just before the end
+			}
+		}
+		cancel()
+	})
+	stopAtEnd := context.AfterFunc(x.proxy.ended, cancel)
+	return ctx, func() {
+		stop()
+		stopAtEnd()
+		cancel()
+	}
+}
+
+func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
+	attempt := Attempt{
+		Type: TypeRequest, Resource: x.in.Method + " " + x.scheme + "://" + x.endpoint.String() + x.path,
+		Policy: x.permit,
+		Act:    func(context.Context) (string, error) { return "", x.send(ctx) },
+	}
+	if x.bound || x.webSocket {
+		attempt.Detail = map[string]any{}
+	}
+	if x.webSocket {
+		attempt.Detail["websocket"] = true
+	}
+	if x.bound {
+		attempt.Observe = func(ctx context.Context) (err error) {
+			x.query, x.attached, x.redactor, err = x.proxy.secrets.Attach(ctx, x.endpoint, x.in.Header, x.query)
+			if len(x.attached) > 0 {
+				attempt.Detail["secrets"] = x.attached
+			}
+			return err
+		}
+	}
+	return x.proxy.gate.Attempt(x.proxy.ended, attempt)
+}
+
+func (x *exchange) permit() policy.Decision {
+	decision := policy.HTTP(x.network, x.endpoint, policy.Request{
+		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
+	})
+	if !decision.Allowed() || !x.bound {
+		return decision
+	}
+	return x.proxy.secrets.Judge(x.endpoint, x.in.Header, x.query, x.opening.isTLS, x.staysOnHost())
+}
+
+// send never follows a redirect. If the client does, that is a new request.
+func (x *exchange) send(ctx context.Context) (err error) {
+	in := x.in
+	target := &url.URL{Scheme: x.scheme, Host: x.endpoint.String(), Opaque: x.path, RawQuery: x.query, ForceQuery: in.URL.ForceQuery}
+	if strings.HasPrefix(x.path, "//") { // as Opaque, it would be taken for a host
+		target.Opaque, target.Path, target.RawPath = "", in.URL.Path, x.path
+	}
+	if _, ok := in.Header["User-Agent"]; !ok {
+		in.Header["User-Agent"] = []string{""} // or Go would add its own
+	}
+	if x.bound {
+		askForReadable(in.Header)
+	}
+	out := &http.Request{
+		Method: in.Method, URL: target, Host: in.Host, Header: in.Header,
+		ContentLength: in.ContentLength, TransferEncoding: in.TransferEncoding, Trailer: in.Trailer,
+	}
+	if in.ContentLength != 0 {
+		out.Body = in.Body
+	}
+	transport := x.proxy.inspector().transport
+	if in.ProtoMajor == 2 && !x.opening.isTLS {
+		transport = x.proxy.inspector().plainH2
+	}
+	if x.response, err = transport.RoundTrip(out.WithContext(ctx)); err != nil { //nolint:bodyclose // serveRequest closes it
+		return err
+	}
+	if x.response.StatusCode == http.StatusUnauthorized {
+		x.proxy.secrets.Rejected(x.attached)
+	}
+	if err = x.checkResponse(); err != nil {
+		_ = x.response.Body.Close()
+	}
+	return err
+}
+
+func unreachable(e policy.Endpoint, err error) policy.Decision {
+	fix := ""
+	if unverified := (*tls.CertificateVerificationError)(nil); errors.As(err, &unverified) {
+		fix = "if its certificate comes from your company's authority, list that under network.ca_files"
+	}
+	return policy.Denying(policy.Unavailable, "the request to "+e.String()+" failed: "+err.Error(), fix)
+}
+
+func (x *exchange) refuse(w http.ResponseWriter, status int, d policy.Decision) {
+	d.Reason = x.redactor.String(d.Reason) // an error may quote what the server said
+	body := refusalBody(d)
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}

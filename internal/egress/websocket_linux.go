@@ -1,0 +1,111 @@
+package egress
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/cordon-run/cordon/internal/redact"
+)
+
+// upgrade joins the two ends of a WebSocket.
+func (x *exchange) upgrade(w http.ResponseWriter) {
+	server, ok := x.response.Body.(io.ReadWriteCloser)
+	client, buffered, err := http.NewResponseController(w).Hijack()
+	if !ok || err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	defer client.Close()
+	defer context.AfterFunc(x.proxy.ended, func() { _ = server.Close() })()
+	_, _ = buffered.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
+	_ = x.redactHeader(x.response.Header).Write(buffered)
+	_, _ = buffered.WriteString("\r\n")
+	if buffered.Flush() != nil {
+		return
+	}
+	go func() {
+		defer server.Close()
+		_, _ = io.Copy(server, buffered.Reader)
+	}()
+	if x.bound {
+		_ = redactFrames(buffered.Writer, bufio.NewReader(server), x.redactor)
+	} else {
+		_, _ = io.Copy(client, server)
+	}
+}
+
+// From RFC 6455.
+const (
+	finalFrame   = 0x80
+	reservedBits = 0x70
+	controlFrame = 0x08
+	maskedFrame  = 0x80
+	maxControl   = 125
+)
+
+// maxFrame is the most that is held of a frame. A longer one goes on in fragments.
+const maxFrame = 1 << 20
+
+// redactFrames copies a server's frames with the secrets taken out, also those
+// that run over several fragments.
+func redactFrames(to *bufio.Writer, from *bufio.Reader, r *redact.Redactor) error {
+	message := r.Stream()
+	var payload, clean []byte
+	for {
+		first, size, err := readFrameHead(from)
+		for more := true; more && err == nil; {
+			part := min(size, maxFrame)
+			payload, size = append(payload[:0], make([]byte, part)...), size-part
+			if _, err = io.ReadFull(from, payload); err != nil {
+				break
+			}
+			head := first
+			if more = size > 0; more {
+				head, first = first&^finalFrame, first&finalFrame // the rest continues it
+			}
+			if head&controlFrame != 0 {
+				clean = append(clean[:0], r.Fixed().Bytes(payload)...)
+			} else if clean = append(clean[:0], message.Next(payload)...); head&finalFrame != 0 {
+				clean = append(clean, message.Flush()...)
+			}
+			err = writeFrame(to, head, clean)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func readFrameHead(from io.Reader) (first byte, size uint64, err error) {
+	var head [10]byte
+	if _, err := io.ReadFull(from, head[:2]); err != nil {
+		return 0, 0, err
+	}
+	switch size = uint64(head[1] &^ maskedFrame); size {
+	case 126:
+		_, err = io.ReadFull(from, head[2:4])
+		size = uint64(binary.BigEndian.Uint16(head[2:]))
+	case 127:
+		_, err = io.ReadFull(from, head[2:])
+		size = binary.BigEndian.Uint64(head[2:])
+	}
+	if head[0]&reservedBits != 0 || head[1]&maskedFrame != 0 || head[0]&controlFrame != 0 && size > maxControl {
+		err = errors.New("the server sent a frame that cannot be read")
+	}
+	return head[0], size, err
+}
+
+func writeFrame(to *bufio.Writer, first byte, payload []byte) error {
+	head := []byte{first, byte(len(payload))}
+	if size := len(payload); size > 0xffff {
+		head = binary.BigEndian.AppendUint64([]byte{first, 127}, uint64(size))
+	} else if size > maxControl {
+		head = binary.BigEndian.AppendUint16([]byte{first, 126}, uint16(size))
+	}
+	_, _ = to.Write(head)
+	_, _ = to.Write(payload)
+	return to.Flush()
+}
