@@ -79,7 +79,13 @@ func (l *Layout) environment() []string {
 			env[name] = value
 		}
 	}
-	maps.Copy(env, l.in.Contract.Env.Set)
+	for name, value := range l.in.Contract.Env.Set {
+		env[name] = l.expand(value)
+	}
+	for name, value := range env {
+		env[name] = string(l.conceal([]byte(value)))
+	}
+	maps.Copy(env, l.in.Placeholders)
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])

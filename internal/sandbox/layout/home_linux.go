@@ -22,7 +22,7 @@ const (
 )
 
 // AddHome makes dir the workload's home, and refreshes in it the user's git
-// settings and what files.home lists. gitDir selects conditional git settings.
+// settings and what the contract lists. gitDir selects conditional git settings.
 func (l *Layout) AddHome(dir, gitDir string, copied bool) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -35,15 +35,9 @@ func (l *Layout) AddHome(dir, gitDir string, copied bool) error {
 		return err
 	}
 	defer root.Close()
-	home := &privateHome{root: root}
-	for _, path := range l.in.Contract.Files.Home {
-		name, err := filepath.Rel(l.in.Host.Home, path)
-		if err == nil {
-			err = l.copyIn(home, path, name)
-		}
-		if err != nil {
-			return fmt.Errorf("files.home: %w", err)
-		}
+	home := &privateHome{root: root, own: map[string][]byte{}}
+	if err := l.fillHome(home); err != nil {
+		return err
 	}
 	if err := l.writeGitSettings(home, gitDir, copied); err != nil {
 		return fmt.Errorf("copy the git identity: %w", err)
@@ -57,6 +51,7 @@ func (l *Layout) AddHome(dir, gitDir string, copied bool) error {
 type privateHome struct {
 	root         *os.Root
 	files, bytes int64
+	own          map[string][]byte // the files of this run alone, by name
 }
 
 // copyIn follows links, as people keep their settings behind them, except into
@@ -77,7 +72,7 @@ func (l *Layout) copyIn(home *privateHome, path, name string) error {
 		if err != nil {
 			return err
 		}
-		return home.write(name, data, info.Mode().Perm())
+		return l.putCopy(home, name, data, info.Mode().Perm())
 	}
 	if !info.IsDir() {
 		return nil
@@ -130,6 +125,24 @@ func (h *privateHome) write(name string, data []byte, mode fs.FileMode) error {
 		return errors.Join(err, h.root.Remove(temporary))
 	}
 	return h.root.Rename(temporary, name)
+}
+
+// reserve leaves an empty file for a mount to cover. It keeps one that is
+// there, since replacing it would undo the mount of a run that overlaps.
+func (h *privateHome) reserve(name string) error {
+	if err := h.makeFolder(filepath.Dir(name)); err != nil {
+		return err
+	}
+	if file, err := h.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		return file.Close()
+	}
+	info, err := h.root.Lstat(name)
+	if err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		return nil
+	} else if err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		_ = h.root.Remove(name)
+	}
+	return h.write(name, nil, 0o600)
 }
 
 func (h *privateHome) makeFolder(name string) error {
