@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -14,48 +13,6 @@ import (
 
 func contractFlag(command *cobra.Command, choice *run.Choice) {
 	command.Flags().StringVarP(&choice.File, "contract", "c", "", "the contract `FILE` (default: the cordon.yaml here or above)")
-}
-
-func (a *app) initCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
-		Use: "init", Short: "Write a cordon.yaml in the workspace, and trust it", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			place, err := a.open()
-			if err != nil {
-				return err
-			}
-			path := filepath.Join(place.Workspace, contract.FileName)
-			if _, err := a.site.Check(contract.Default(), place); err != nil {
-				return err
-			}
-			if err := writeNew(path, contract.Starter(filepath.Base(place.Workspace))); err != nil {
-				return err
-			}
-			c, err := run.Choice{File: path}.Load(place)
-			if err == nil {
-				err = a.site.Trust(c)
-			}
-			if err != nil || a.json {
-				return errors.Join(err, a.printContract(c, true, nil))
-			}
-			say("wrote and trusted %s; after an edit, run: cordon trust", path)
-			return nil
-		},
-	})
-}
-
-func writeNew(path string, text []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if errors.Is(err, os.ErrExist) {
-		return &run.StateError{Msg: path + " exists already", Hint: "see what it allows with: cordon check"}
-	} else if err != nil {
-		return err
-	}
-	_, err = file.Write(text)
-	if err = errors.Join(err, file.Close()); err != nil {
-		_ = os.Remove(path)
-	}
-	return err
 }
 
 // load opens the site, and reads a contract whether or not it is trusted.
@@ -69,9 +26,6 @@ func (a *app) load(choice run.Choice) (*contract.Contract, run.Place, error) {
 }
 
 func (a *app) printContract(c *contract.Contract, trusted bool, warnings []string) error {
-	if c == nil {
-		return nil
-	}
 	if a.json {
 		files := []string{}
 		for _, source := range c.Sources {

@@ -15,10 +15,10 @@ import (
 )
 
 type runFlags struct {
-	choice       run.Choice
-	request      run.Request
-	labels       []string
-	apply, quiet bool
+	choice              run.Choice
+	request             run.Request
+	labels              []string
+	apply, quiet, learn bool
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -48,6 +48,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
 	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
 	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
+	flags.BoolVar(&f.learn, "learn", false, "deny as usual, then print the contract change that would allow what was refused")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print neither the changes nor what was blocked, and ask nothing")
 	return command
 }
@@ -77,7 +78,9 @@ func (a *app) run(f *runFlags) error {
 	case waiting && !f.quiet:
 		succeeded(a.summarise(id, asking))
 	}
-	if !f.quiet {
+	if f.learn {
+		reportLearned(result)
+	} else if !f.quiet {
 		reportRefusals(result, f.request.Contract)
 	}
 	if asking {

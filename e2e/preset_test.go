@@ -1,0 +1,114 @@
+//go:build linux
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// fakeTool puts a script first on the user's PATH.
+func (u *user) fakeTool(name, script string) {
+	u.Helper()
+	u.write(u.top+"/tools/"+name, "#!/bin/sh\n"+script+"\n")
+	u.ok("chmod +x " + u.top + "/tools/" + name)
+	u.setenv("PATH", u.top+"/tools:"+u.getenv("PATH"))
+}
+
+func (r result) omits(texts ...string) result {
+	r.Helper()
+	for _, text := range texts {
+		if strings.Contains(r.stdout+r.stderr, text) {
+			r.Fatalf("want no %q: %s", text, r)
+		}
+	}
+	return r
+}
+
+func TestPresetToolchainsUseTheMirrors(t *testing.T) {
+	u := newUser(t)
+	u.fakeTool("go", `echo '{"GOPROXY": "https://me:made-up@go.test/mod|direct", "GOSUMDB": "sum.test+key"}'`)
+	u.fakeTool("npm", `echo '{"registry": "http://npm.test:8080/", "@acme:registry": "https://me:made-up@acme.test/"}'`)
+	u.fakeTool("pip", `echo "global.index-url='https://old.test/'"; echo ":env:.index-url='https://pip.test/simple'"`)
+	u.write(u.home+"/.cargo/config.toml", "[source.crates-io]\nreplace-with = 'm'\n[registries]\nm = { index = \"sparse+https://cargo.test/\", token = \"made-up\" }\n")
+	u.write(u.home+"/.cargo/registry/index/cargo.test-0123/config.json", `{"dl": "https://crates.test/{crate}"}`)
+	u.write(u.home+"/.cargo/registry/index/old.test-0123/config.json", `{"dl": "https://old.test/"}`)
+	u.ok("touch go.mod package.json pyproject.toml Cargo.toml")
+	u.cordon("init").exits(0).says("presets: go, node, python, rust", "left out the credentials").omits("made-up")
+	u.sh("cat cordon.yaml").omits("made-up", "old.test")
+	for _, host := range []string{"go.test", "sum.test", "npm.test:8080", "acme.test", "pip.test", "cargo.test", "crates.test"} {
+		u.cordon("why", host).exits(0)
+	}
+	u.run(`echo "$GOPROXY $PIP_INDEX_URL"; cat ~/.npmrc ~/.cargo/config.toml`).exits(0).says("https://go.test/mod|direct https://pip.test/simple",
+		"registry=http://npm.test:8080/", "@acme:registry=https://acme.test/", `registries.m.index = "sparse+https://cargo.test/"`)
+}
+
+func TestPresetPythonDefaults(t *testing.T) {
+	u := newUser(t)
+	u.fakeTool("pip", `test "$1" = config || printf '  -i, --index-url <url>  Base URL (default\n  https://index.test/simple). More\n'`)
+	u.write("uv.lock", `wheels = [{ url = "https://files.test/a.whl" }]`)
+	u.cordon("init", "--preset", "python").exits(0).says("allowed index.test", "allowed files.test, from the project's uv.lock")
+	u.ok(`rm cordon.yaml; echo '"https://other.test/b.whl"' >>uv.lock`)
+	u.cordon("init", "--preset", "python").exits(0).omits("files.test", "other.test")
+	u.sh("cat cordon.yaml").says("--learn")
+}
+
+func TestPresetRunsNothingFromTheWorkspace(t *testing.T) {
+	u := newUser(t)
+	u.fakeTool("npm", `test ! -e package.json && echo '{"registry": "https://npm.test/"}'`)
+	u.write("bin/npm", "#!/bin/sh\ntouch "+u.top+"/ran\n")
+	u.ok("touch package.json; chmod +x bin/npm; mkdir ../links; ln -s $PWD/bin/npm ../links; ln -s $PWD/bin ../folder")
+	u.setenv("PATH", "bin:"+u.ws+"/bin:"+u.home+"/links:"+u.home+"/folder:"+u.getenv("PATH"))
+	u.cordon("init").exits(0).says("allowed npm.test")
+	u.ok("test ! -e " + u.top + "/ran")
+}
+
+func TestPresetPicksTheCredentialThatIsThere(t *testing.T) {
+	u := newUser(t)
+	again := func(flags ...string) result {
+		u.ok("rm -f cordon.yaml")
+		return u.cordon(append([]string{"init"}, flags...)...)
+	}
+	for _, agent := range []string{"claude", "codex", "opencode"} {
+		u.fakeTool(agent, "exit 1")
+	}
+	again("--preset", "cladue").exits(2).says(`did you mean "claude"?`)
+	again().exits(0).says("no preset", "left out claude")
+	again("--preset", "claude", "--preset", "gemini").exits(0).says("presets: claude, gemini\n", "ANTHROPIC_API_KEY")
+	u.write(u.home+"/.claude/.credentials.json", "{}")
+	u.write(u.home+"/.codex/auth.json", "{}")
+	again().exits(0).says("presets: claude-login, codex-login\n")
+	u.setenv("ANTHROPIC_API_KEY", "made-up-key-for-claude")
+	u.setenv("GOOGLE_GENERATIVE_AI_API_KEY", "made-up-key-for-gemini")
+	again().exits(0).says("presets: claude, codex-login, opencode, anthropic, google\n")
+	u.cordon("check").exits(0).says("env:GOOGLE_GENERATIVE_AI_API_KEY").omits("made-up")
+}
+
+func TestPresetAgentsGetSettingsWithoutCredentials(t *testing.T) {
+	eachUser(t, func(u *user) {
+		u.setenv("ANTHROPIC_API_KEY", "made-up-key-for-claude")
+		u.setenv("OPENAI_API_KEY", "made-up-key-for-codex")
+		u.write(u.home+"/.claude.json", `{"theme": "dark", "projects": {"/made-up": {}}, "mcpServers": {"a": {"env": {"A": "made-up"}}}}`)
+		u.write(u.home+"/.claude/CLAUDE.md", "Be brief. My key is made-up-key-for-claude\n")
+		u.write(u.home+"/.claude/.credentials.json", `{"a": "made-up"}`)
+		u.write(u.home+"/.codex/config.toml", "model = \"m\"\n[mcp_servers.a]\nbearer_token = \"made-up\"\n")
+		u.cordon("init", "--preset", "claude", "--preset", "codex").exits(0)
+		for range 2 {
+			u.run(`grep -qF "$ANTHROPIC_API_KEY" ~/.claude/CLAUDE.md; grep -qF "$OPENAI_API_KEY" ~/.codex/auth.json
+				env; grep -r "" ~/.claude.json ~/.claude ~/.codex; echo changed >~/.codex/auth.json`).
+				exits(0).says(`"theme":"dark"`, "Be brief", `model = "m"`).omits("made-up")
+		}
+		u.sh("grep -rl made-up ~/.local/state/cordon").exits(1)
+	})
+}
+
+func TestPresetGitHubGivesGitThePlaceholder(t *testing.T) {
+	u := newUser(t)
+	u.need("git")
+	u.fakeTool("gh", "echo made-up-token-of-gh")
+	u.cordon("init", "--preset", "github").exits(0)
+	u.run(`git ls-remote --get-url git@github.com:a/b.git; git ls-remote --get-url ssh://git@github.com/a/c.git
+		echo url=https://github.com | git credential fill | grep -qxF "password=$GH_TOKEN"`).
+		prints("https://github.com/a/b.git\nhttps://github.com/a/c.git")
+	u.run(`echo url=https://other.test | GIT_TERMINAL_PROMPT=0 git credential fill`).fails().omits("password=")
+}
