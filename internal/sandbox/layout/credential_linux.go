@@ -18,10 +18,10 @@ const tokenPrefixes = `sk-|sk_live_|sk_test_|rk_live_|gh[pousr]_|github_pat_|glp
 // In each pattern the last group is the credential, and a group before it is its name.
 var patterns = sync.OnceValue(func() (p struct{ privateKey, token, userinfo, scheme, assignment, reference *regexp.Regexp }) {
 	p.privateKey = regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|\z))`)
-	p.token = regexp.MustCompile(`(?:^|[^\w-]|\\[nrt])((?:` + tokenPrefixes + `)[\w.-]{15,}[\w=-])`)
+	p.token = regexp.MustCompile(`(?:^|[^\w\\-]|\\[nrt])((?:` + tokenPrefixes + `)[\w.-]{15,}[\w=-])`)
 	p.userinfo = regexp.MustCompile(`://([^\s/"'\\]+)@`)
 	p.scheme = regexp.MustCompile(`(?i)\b(?:bearer|basic) +([\w.~+/=-]{8,})`)
-	p.assignment = regexp.MustCompile(`(--[\w-]+ +|[\w-]+\\?["'*]* *[:=]\** *)\\?["'` + "`" + `]?([^\s"'\\&,;` + "`" + `]+)`)
+	p.assignment = regexp.MustCompile(`(--[\w-]+ +|[\w-]+\\?["'*]* *[:=]\** *)(?:\\?["'` + "`" + `])?([^\s"'\\&,;` + "`" + `]+)`)
 	p.reference = regexp.MustCompile(`^(?:\$[A-Z_]+|\$\{\w+\}|\{(?:env|file):[^{}]+\})$`)
 	return p
 })
