@@ -82,7 +82,7 @@ func (c *capture) keepText(e *entry, out *baseWriter) error {
 		return err
 	}
 	e.BaseID = hex.EncodeToString(id.Sum(nil))
-	if keep && isText(text.Bytes()) {
+	if keep && isText(text.Bytes()) && c.stage.values.in(text.Bytes()) == "" {
 		e.Text = span{true, out.offset, int64(text.Len())}
 		out.offset += e.Text.Size
 		_, err = out.Write(text.Bytes())

@@ -32,6 +32,9 @@ func (s *Stage) Capture() error {
 	if err := s.writable(); err != nil {
 		return err
 	}
+	if len(s.setup.Secrets) > 0 && len(s.values) == 0 {
+		return ErrNotSearched
+	}
 	c := &capture{
 		stage: s, previous: previous, next: &manifest{Round: s.setup.Round, Locked: slices.Clone(previous.Locked)},
 		prior: byPlace(previous.Entries), entries: map[place]*entry{}, repos: map[place]*repo{},
@@ -58,6 +61,7 @@ func (c *capture) run() (err error) {
 	for _, step := range []func() error{
 		c.classify,    // first, so that nothing below reads files that will not be applied
 		c.findDeleted, // after classify, which tells git's files from the rest
+		c.search,
 		c.hold,
 		c.keepBases, // after hold, which knows what is hidden
 		c.findRefs,
@@ -70,6 +74,9 @@ func (c *capture) run() (err error) {
 		if err := step(); err != nil {
 			return err
 		}
+	}
+	for i, skip := range c.next.Skipped {
+		c.next.Skipped[i].Path = c.stage.values.conceal(skip.Path)
 	}
 	return writeRecord(c.stage.path(manifestFile), c.next, len(c.next.Entries)+len(c.prior) > 0)
 }

@@ -23,10 +23,11 @@ type copier struct {
 	host, dst, linkFrom *fstree.Root
 	first               map[inode]string // the first copy of each file with several names
 	baseline            baseline
+	blank               func(rel string) bool // a hidden file, which may hold a secret, is copied empty
 }
 
 // copyTree copies host to dir. It leaves out special files and what the caller cannot read.
-func copyTree(host, dir string, mode uint32, baselineFile string) error {
+func copyTree(host, dir string, mode uint32, baselineFile string, blank func(string) bool) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -35,7 +36,7 @@ func copyTree(host, dir string, mode uint32, baselineFile string) error {
 		return err
 	}
 	defer rs.close()
-	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}}
+	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: blank}
 	if err := c.folder("", 1); err != nil {
 		return fmt.Errorf("copy the workspace: %w", err)
 	}
@@ -101,6 +102,13 @@ func (c *copier) subfolder(rel string, n node, depth int) error {
 }
 
 func (c *copier) file(rel string, n node) error {
+	if c.blank(rel) {
+		out, err := c.dst.Create(rel)
+		if err != nil {
+			return err
+		}
+		return errors.Join(unix.Fchmod(int(out.Fd()), n.perm()), out.Close())
+	}
 	if first, ok := c.first[n.Inode]; ok {
 		return linkWithin(c.dst, c.linkFrom, first, rel)
 	}

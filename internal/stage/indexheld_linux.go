@@ -61,7 +61,7 @@ func (s *Stage) Indexes() ([]IndexUpdate, error) {
 
 func (s *Stage) indexUpdates(entries []*entry) (updates []IndexUpdate) {
 	for _, e := range entries {
-		if u := e.Indexed; len(u.Held) > 0 || u.Incomplete != "" {
+		if u := e.Indexed; e.Secret == "" && (len(u.Held) > 0 || u.Incomplete != "") {
 			u.Repo = s.display(e.repo())
 			updates = append(updates, u)
 		}

@@ -17,6 +17,7 @@ type manifest struct {
 	Refs    []refMove
 	Skipped []Skip
 	Locked  []place        // host folders that were already read-only when the workload wrote in them
+	Barred  []place        // git directories whose data is kept back for a secret
 	Format  gitdata.Format // of the ids in a patch
 }
 
@@ -59,6 +60,9 @@ type entry struct {
 	Restored  bool     // undo has moved its ctime, so in a copy only Base can show the user's edits
 	Relink    bool     // unchanged, except that it shares its inode with a change
 	Held      string
+	Secret    string // why it is never applied
+	Found     string // the same, if the reason lies in its own content
+	Shown     string // its path with placeholders, if that has a secret in it
 	Role      role
 	Repo      string         // the git directory it is in
 	NewRepo   bool           // which the workload made
@@ -138,6 +142,15 @@ func (s *Stage) change(e *entry, from, to node) Change {
 		Path: s.display(e.At), Kind: Modified, Held: e.Held != "", Reason: e.Held, Git: e.isGit(),
 		Applied: !e.pending(), Dir: !from.isLeaf() && !to.isLeaf(), Size: to.Size,
 	}
+	if e.Role != roleWork {
+		c.Repo = s.display(e.commonRepo())
+	}
+	if e.Secret != "" {
+		c.Held, c.Secret, c.Reason = true, true, e.Secret
+	}
+	if e.Shown != "" {
+		c.Path, c.Repo = e.Shown, ""
+	}
 	if !to.exists() {
 		c.Kind = Deleted
 	} else if !from.exists() {
@@ -178,7 +191,7 @@ func (s *Stage) OnlyHeld() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return !slices.ContainsFunc(m.Entries, func(e *entry) bool { return e.unapplied() && e.Held == "" }), nil
+	return !slices.ContainsFunc(m.Entries, func(e *entry) bool { return e.unapplied() && e.Held == "" && e.Secret == "" }), nil
 }
 
 func (e *entry) unapplied() bool {
@@ -202,7 +215,9 @@ func (s *Stage) Refs() ([]RefUpdate, error) {
 	}
 	var refs []RefUpdate
 	for _, r := range m.Refs {
-		refs = append(refs, r.Update)
+		if !slices.ContainsFunc(m.Barred, r.Repo.within) {
+			refs = append(refs, r.Update)
+		}
 	}
 	return refs, nil
 }

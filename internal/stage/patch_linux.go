@@ -14,7 +14,8 @@ import (
 
 // WritePatch writes every change outside git directories, held and applied ones
 // too, as a patch that git apply takes. A patch cannot express empty folders,
-// hard links, or any permission but the owner's execute bit.
+// hard links, or any permission but the owner's execute bit. Changes that are
+// barred for a secret are left out.
 func (s *Stage) WritePatch(w io.Writer) error {
 	return s.writePatch(w, func(e *entry) bool { return e.Role == roleWork && e.At.Tree == 0 })
 }
@@ -43,7 +44,7 @@ func (s *Stage) writePatch(w io.Writer, include func(*entry) bool) error {
 	out := bufio.NewWriter(w)
 	p := patcher{out, m.Format, staged, base}
 	for _, e := range m.Entries {
-		if !e.Base.same(e.New) && include(e) {
+		if !e.Base.same(e.New) && include(e) && e.Secret == "" {
 			if err := p.write(e, s.display(e.At)); err != nil {
 				return fmt.Errorf("write the patch for %q: %w", e.At.Rel, err)
 			}

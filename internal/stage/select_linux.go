@@ -24,6 +24,9 @@ func (p *planner) choose() ([]*entry, error) {
 	for _, e := range p.manifest.Entries {
 		switch {
 		case !picked[e] || !e.pending():
+		case e.Secret != "":
+			p.plan.Barred = append(p.plan.Barred, p.stage.change(e, e.expected(), e.New))
+			p.plan.Insists = p.plan.Insists || p.insists(e)
 		case e.Held != "" && !p.plan.selection.IncludeHeld:
 			p.plan.Held = append(p.plan.Held, p.stage.change(e, e.expected(), e.New))
 		default:
@@ -31,6 +34,14 @@ func (p *planner) choose() ([]*entry, error) {
 		}
 	}
 	return chosen, nil
+}
+
+func (p *planner) insists(e *entry) bool {
+	s := p.plan.selection
+	return s.IncludeHeld || s.Force || slices.ContainsFunc(s.Paths, func(path string) bool {
+		path = p.stage.relative(path)
+		return path == p.stage.display(e.At) || e.Role != roleWork && fstree.Within(path, p.stage.display(e.commonRepo()))
+	})
 }
 
 // pick returns the entries at or below paths, with those that they depend on.
@@ -62,7 +73,7 @@ func (p *planner) pick(paths []string) (map[*entry]bool, error) {
 	for _, e := range slices.Backward(p.manifest.Entries) {
 		picked[e] = picked[e] || e.isGit() && repos[e.commonRepo()] // a ref is no good without its objects
 		parent := p.entries[e.At.parent()]
-		if parent != nil && picked[e] && e.New.exists() && !parent.expected().isDir() && (e.Held == "" || p.plan.selection.IncludeHeld) {
+		if parent != nil && picked[e] && e.New.exists() && e.Secret == "" && !parent.expected().isDir() && (e.Held == "" || p.plan.selection.IncludeHeld) {
 			picked[parent] = true
 		}
 	}

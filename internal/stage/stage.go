@@ -7,7 +7,7 @@
 //
 // It assumes that the workload is hostile but stopped whenever a staged tree
 // is read, and that the stage's own folder is out of the workload's reach.
-// It does not judge content: an applied source file can do anything once run.
+// Held secrets apart, it does not judge content: an applied source file can do anything once run.
 package stage
 
 import (
@@ -23,6 +23,8 @@ var (
 	ErrBusy = errors.New("the staged changes are in use by another process")
 	// ErrNotCaptured means that Capture has not run since the stage was last mounted.
 	ErrNotCaptured = errors.New("the staged changes have not been captured")
+	// ErrNotSearched means that Capture needs SearchWith first.
+	ErrNotSearched = errors.New("the run was cut off before its changes were searched for secrets")
 	// ErrReadOnly means that the stage was opened with OpenShared.
 	ErrReadOnly = errors.New("the stage is open for reading only")
 	// ErrNoMatch means that a selected path matches no change.
@@ -56,6 +58,13 @@ type Options struct {
 	Protect    []string                                // globs from the workspace
 	Hold       []string                                // absolute paths: the contract and what it references
 	Hide       []string                                // globs; changes to them are held too
+	Secrets    []SecretSource                          // with any, Capture needs SearchWith
+}
+
+// SecretSource is what a later process needs to find a secret's value again. It holds no value.
+type SecretSource struct {
+	Name, Kind, Value, Dir string
+	Writable               []string // what the workload could write
 }
 
 // Kind is what happened to a path.
@@ -74,6 +83,8 @@ type Change struct {
 	Kind    Kind
 	Held    bool
 	Reason  string // why it is held
+	Secret  bool   // it is held for a secret in it, and no selection applies it
+	Repo    string // the git directory it is in, if any
 	Git     bool   // git's own data: carried by apply, not listed in diffs
 	Applied bool
 	Dir     bool  // a folder, and no file or link before or after
@@ -131,6 +142,8 @@ func (e *ConflictError) Error() string {
 type Plan struct {
 	Changes    []Change
 	Held       []Change      // selected, but left behind
+	Barred     []Change      // selected, but left behind for a secret
+	Insists    bool          // the selection asks for one of those, by its name or by a flag
 	Conflicts  []Conflict    // these stop it; always empty with Force
 	Overridden []Conflict    // the conflicts that Force set aside
 	Digest     string        // hexadecimal SHA-256 over exactly what would be written

@@ -32,6 +32,7 @@ type Stage struct {
 	startIndex *os.File // git's index as it was at the start; git replaces it by rename
 	setup      setup
 	manifest   *manifest
+	values     values
 }
 
 // setup is what is known before the workload starts.
@@ -40,6 +41,7 @@ type setup struct {
 	Git                 GitLayout
 	Trees               []treeSetup
 	Protect, Hold, Hide []string
+	Secrets             []SecretSource
 	Round               int // counts mounts; a manifest is current if it has the same number
 }
 
@@ -106,6 +108,9 @@ func (s *Stage) setRules(o Options) error {
 	}
 	// Rules only accumulate: what an earlier round wrote is still in the stage.
 	s.setup.Protect, s.setup.Hold, s.setup.Hide = union(s.setup.Protect, o.Protect), union(s.setup.Hold, o.Hold), union(s.setup.Hide, o.Hide)
+	s.setup.Secrets = append(slices.DeleteFunc(s.setup.Secrets, func(earlier SecretSource) bool {
+		return slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == earlier.Name })
+	}), o.Secrets...)
 	return nil
 }
 
@@ -172,7 +177,12 @@ func (s *Stage) addTree(host string, start int64, o Options) error {
 	i := len(s.setup.Trees)
 	s.setup.Trees = append(s.setup.Trees, t)
 	if t.Method == Copy {
-		return copyTree(host, s.treeDir(i), st.Mode&0o1777, s.baselineFile(i))
+		rules, err := held.New(nil, o.Hide)
+		if err != nil {
+			return err
+		}
+		blank := func(rel string) bool { return i == 0 && len(o.Secrets) > 0 && rules.Hidden(rel) }
+		return copyTree(host, s.treeDir(i), st.Mode&0o1777, s.baselineFile(i), blank)
 	}
 	for _, dir := range []string{s.treeDir(i), s.stagedDir(i), filepath.Join(s.treeDir(i), "work")} {
 		if err := os.Mkdir(dir, 0o700); err != nil {

@@ -95,3 +95,29 @@ func eachBlock(src *os.File, size int64, skipHoles bool, f func(offset int64, bl
 	}
 	return nil
 }
+
+// Data reads the first size bytes of src, with each long hole cut to one zero.
+func Data(src *os.File, size int64) io.Reader { return &dataReader{src: src, size: size} }
+
+type dataReader struct {
+	src          *os.File
+	offset, size int64
+}
+
+func (d *dataReader) Read(p []byte) (int, error) {
+	if d.offset >= d.size {
+		return 0, io.EOF
+	}
+	if d.size > plainLimit && len(p) > 0 {
+		data, err := unix.Seek(int(d.src.Fd()), d.offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return 0, io.EOF
+		} else if data > d.offset {
+			d.offset, p[0] = data, 0
+			return 1, nil
+		}
+	}
+	n, err := d.src.ReadAt(p[:min(int64(len(p)), d.size-d.offset)], d.offset)
+	d.offset += int64(n)
+	return n, err
+}

@@ -37,11 +37,12 @@ type Store struct {
 	folders []Folder
 	packs   [][]*pack
 	budget  int64
+	maxSize int64 // of one object
 }
 
 // NewStore returns a store that inflates at most budget bytes in all.
 func NewStore(format Format, budget int64, folders ...Folder) *Store {
-	s := &Store{format: format, folders: folders, budget: budget, packs: make([][]*pack, len(folders))}
+	s := &Store{format: format, folders: folders, budget: budget, maxSize: maxObjectSize, packs: make([][]*pack, len(folders))}
 	for i, folder := range folders {
 		for _, name := range folder.Packs {
 			if stem, ok := strings.CutSuffix(name, ".idx"); ok && len(s.packs[i]) < maxPacks {
@@ -119,7 +120,7 @@ func (s *Store) load(id string, depth int) (object, error) {
 		return object{}, errMissing
 	}
 	defer loose.Close()
-	z, err := zlib.NewReader(io.LimitReader(loose, 2*maxObjectSize))
+	z, err := zlib.NewReader(io.LimitReader(loose, 2*s.maxSize))
 	if err != nil {
 		return object{}, err
 	}
@@ -138,8 +139,8 @@ func (s *Store) load(id string, depth int) (object, error) {
 }
 
 func (s *Store) charge(size int64) error {
-	if size < 0 || size > maxObjectSize {
-		return fmt.Errorf("object is larger than %d bytes", maxObjectSize)
+	if size < 0 || size > s.maxSize {
+		return fmt.Errorf("object is larger than %d bytes", s.maxSize)
 	}
 	if s.budget -= size + readCost; s.budget < 0 {
 		return ErrBudget

@@ -15,11 +15,14 @@ const (
 	idsAt         = 8 + 256*4 // after the header and the fan-out table of a version 2 index
 	offsetDelta   = 6
 	refDelta      = 7
+	headSize      = 64 // holds any entry's header
 )
 
 type pack struct {
 	index, data *os.File
 	count, id   int64
+	cache       map[int64]object // by offset; nil outside a Search
+	cached      int
 }
 
 func openPack(folder Folder, stem string, format Format) (*pack, error) {
@@ -37,7 +40,7 @@ func openPack(folder Folder, stem string, format Format) (*pack, error) {
 		index.Close()
 		return nil, err
 	}
-	return &pack{index, data, int64(binary.BigEndian.Uint32(head[idsAt-4:])), int64(format)}, nil
+	return &pack{index: index, data: data, count: int64(binary.BigEndian.Uint32(head[idsAt-4:])), id: int64(format)}, nil
 }
 
 func (p *pack) close() {
@@ -68,38 +71,71 @@ func (p *pack) find(id []byte) (offset int64, ok bool) {
 	return int64(binary.BigEndian.Uint64(buf)), err == nil
 }
 
-func (s *Store) unpack(p *pack, offset int64, depth int) (object, error) {
-	var head [64]byte
-	if n, _ := p.data.ReadAt(head[:], offset); n == 0 || depth > maxDeltaDepth {
-		return object{}, errCorrupt
-	}
-	kind, size, at := head[0]>>4&7, int64(head[0]&15), 1
+// A packEntry is the header of an object in a pack.
+type packEntry struct {
+	kind   byte
+	size   int64  // once inflated
+	length int    // of the header
+	back   int64  // how far before it an offset delta's base is
+	base   string // the id of a ref delta's base
+}
+
+func (p *pack) parseEntry(head *[headSize]byte) (packEntry, error) {
+	e := packEntry{kind: head[0] >> 4 & 7, size: int64(head[0] & 15), length: 1}
 	if head[0]&0x80 != 0 {
 		high, n := binary.Uvarint(head[1:8])
 		if n <= 0 {
-			return object{}, errCorrupt
+			return e, errCorrupt
 		}
-		size, at = size|int64(high)<<4, 1+n
+		e.size, e.length = e.size|int64(high)<<4, 1+n
 	}
-	base := object{kind: [8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}[kind]}
-	var err error
-	switch kind {
+	switch e.kind {
 	case offsetDelta:
-		back, n := offsetVarint(head[at:])
-		at += n
-		base, err = s.unpack(p, offset-back, depth+1)
+		back, n := offsetVarint(head[e.length:])
+		e.back, e.length = back, e.length+n
 	case refDelta:
-		base, err = s.load(hex.EncodeToString(head[at:at+int(p.id)]), depth+1)
-		at += int(p.id)
+		e.base = hex.EncodeToString(head[e.length : e.length+int(p.id)])
+		e.length += int(p.id)
 	}
+	return e, nil
+}
+
+func (s *Store) unpack(p *pack, offset int64, depth int) (object, error) {
+	if o, ok := p.cache[offset]; ok {
+		return o, nil
+	}
+	var head [headSize]byte
+	if n, _ := p.data.ReadAt(head[:], offset); n == 0 || depth > maxDeltaDepth {
+		return object{}, errCorrupt
+	}
+	e, err := p.parseEntry(&head)
 	if err != nil {
 		return object{}, err
 	}
-	data, err := s.inflate(p, offset+int64(at), size)
-	if err == nil && kind >= offsetDelta {
-		data, err = s.patch(base.data, data)
+	data, err := s.inflate(p, offset+int64(e.length), e.size)
+	if err != nil {
+		return object{}, err
 	}
-	return object{base.kind, data}, err
+	return s.resolve(p, offset, e, data, depth)
+}
+
+// resolve makes an object of an entry's inflated data.
+func (s *Store) resolve(p *pack, offset int64, e packEntry, data []byte, depth int) (o object, err error) {
+	switch e.kind {
+	case offsetDelta:
+		o, err = s.unpack(p, offset-e.back, depth+1)
+	case refDelta:
+		o, err = s.load(e.base, depth+1)
+	default:
+		o = object{[8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}[e.kind], data}
+	}
+	if err == nil && e.kind >= offsetDelta {
+		o.data, err = s.patch(o.data, data)
+	}
+	if err == nil {
+		p.remember(offset, o)
+	}
+	return o, err
 }
 
 func (s *Store) inflate(p *pack, offset, size int64) ([]byte, error) {
