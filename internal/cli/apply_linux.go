@@ -67,6 +67,9 @@ func (a *app) apply(id string, selection stage.Selection, quiet bool) error {
 	if err = a.reportPlan(id, "applied", plan, err, quiet); errors.Is(err, status(exitNegative)) {
 		adviseOnConflicts(plan)
 	}
+	if err == nil {
+		warnSecrets(plan.Barred, summaryLines)
+	}
 	if err != nil || a.json {
 		return err
 	}
@@ -134,7 +137,7 @@ func (a *app) reportPlan(id, verb string, plan *stage.Plan, err error, quiet boo
 	switch {
 	case a.json:
 		done := reviewToJSON(run.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
-		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(plan.Held), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes}
+		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes}
 		if plan.KeptIn != "" {
 			out["kept_in"] = plan.KeptIn
 		}

@@ -72,7 +72,8 @@ func printChanges(out io.Writer, changes []stage.Change, most int) {
 
 // warn says what needs a person's eye before an apply.
 func warn(review run.Review, most int) {
-	warnHeld(slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Applied }), most)
+	warnHeld(slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+	warnSecrets(review.Changes, most)
 	warnGit(review)
 	for i, skip := range review.Skipped {
 		if i == most {
@@ -80,6 +81,30 @@ func warn(review run.Review, most int) {
 			break
 		}
 		say("%s cannot be applied: %s", skip.Path, skip.Why)
+	}
+}
+
+// warnSecrets names each change that a secret bars, and a repository only once.
+func warnSecrets(changes []stage.Change, most int) {
+	var lines []string
+	said := map[string]bool{}
+	for _, c := range changes {
+		line := c.Path + " is never applied, and is in no diff: " + c.Reason
+		if c.Git && c.Repo != "" {
+			line = "the git data in " + c.Repo + " is kept back, commits and index included: " + c.Reason
+		}
+		if c.Secret && !c.Applied && !said[line] {
+			lines, said[line] = append(lines, line), true
+		}
+	}
+	for _, line := range lines[:min(len(lines), most)] {
+		say("%s", line)
+	}
+	if len(lines) > most {
+		say("and %d more are kept back for a secret", len(lines)-most)
+	}
+	if len(lines) > 0 {
+		say("take the secret out with: cordon run --continue RUN")
 	}
 }
 
@@ -149,6 +174,7 @@ type changeJSON struct {
 	Change  stage.Kind `json:"change"`
 	Held    bool       `json:"held"`
 	Reason  string     `json:"reason,omitempty"`
+	Secret  bool       `json:"secret,omitempty"`
 	Applied bool       `json:"applied"`
 	Folder  bool       `json:"folder,omitempty"`
 }
@@ -156,7 +182,7 @@ type changeJSON struct {
 func changesToJSON(changes []stage.Change) []changeJSON {
 	list := []changeJSON{}
 	for _, c := range listed(changes) {
-		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Applied, c.Dir})
+		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Secret, c.Applied, c.Dir})
 	}
 	return list
 }

@@ -123,5 +123,6 @@ func printReview(review run.Review) {
 	for _, ref := range review.Refs {
 		fmt.Println(escape(describeRef(ref)))
 	}
+	warnSecrets(review.Changes, 200)
 	warnGit(review)
 }

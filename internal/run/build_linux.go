@@ -42,11 +42,11 @@ func (x *session) canOverlay(dir string) (bool, string) {
 }
 
 func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) {
-	if x.layout, err = x.site.layout(x.Contract, x.Place); err != nil {
+	if x.layout, err = x.site.layoutWith(x.Contract, x.Place, x.secrets); err != nil {
 		return err
 	}
 	options := stageOptions(x.Contract, x.Place)
-	options.Copy, options.CanOverlay = x.Copy, canOverlay
+	options.Copy, options.CanOverlay, options.Secrets = x.Copy, canOverlay, x.stagedSources()
 	git, err := x.showWorkspace(options)
 	if err != nil {
 		return err
@@ -183,6 +183,9 @@ func (x *session) resume(options stage.Options) error {
 		return nil
 	} else if err != nil {
 		return err
+	}
+	if err := x.inheritSecrets(staged); err != nil {
+		return errors.Join(err, staged.Close())
 	}
 	x.stage, x.resumed, x.row.Stage = staged, true, earlier.Stage
 	if x.Copy && staged.Trees()[0].Method != stage.Copy {

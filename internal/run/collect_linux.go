@@ -48,9 +48,12 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 }
 
 func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) error {
-	staged, _, err := s.openStage(r.ID, openForChange)
+	staged, _, err := s.openStage(r.ID, openUnattended)
 	var busy *StateError
 	if errors.As(err, &busy) || errors.Is(err, stage.ErrBusy) {
+		return nil
+	} else if errors.Is(err, stage.ErrNotSearched) {
+		done.Unapplied = append(done.Unapplied, r.ID)
 		return nil
 	} else if err != nil {
 		return err
@@ -86,7 +89,7 @@ func (s *Site) collectOrphan(name string) error {
 		return err
 	}
 	if _, err := s.Store.Run(name); errors.Is(err, store.ErrNotFound) {
-		if staged, err := openForChange(s.stageDir(name)); err == nil {
+		if staged, err := openUnattended(s.stageDir(name)); err == nil {
 			defer staged.Close()
 			if pending, err := staged.Pending(); err != nil || pending {
 				s.Notify("kept " + s.stageDir(name) + ", which has changes but belongs to no run")

@@ -92,7 +92,7 @@ func trialContract() *contract.Contract {
 }
 
 func (x *session) try() error {
-	if err := x.claimRun(); err != nil {
+	if err := errors.Join(x.openSecrets(), x.claimRun()); err != nil {
 		return err
 	}
 	if err := x.build(); err != nil {

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,13 +64,16 @@ func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
 			if plan, err = p.plan(staged); err == nil {
 				p.detail["digest"], p.detail["changes"] = "sha256:"+plan.Digest, len(plan.Changes)
 				p.detail["held"], p.detail["overridden"] = len(plan.Held), len(plan.Overridden)
+				if len(plan.Barred) > 0 {
+					p.detail["barred"] = len(plan.Barred)
+				}
 				plan.KeepUnder = filepath.Join(s.Home, "kept", id)
 			} else if errors.Is(err, stage.ErrNoMatch) {
 				unmatched = &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
 			}
 			return err
 		},
-		Conditions: func() policy.Decision { return judgeConflicts(plan.Conflicts) },
+		Conditions: func() policy.Decision { return judgePlan(plan) },
 		Act: func(context.Context) (string, error) {
 			if err := p.act(staged, plan, s.journals()); err != nil {
 				return "", err
@@ -77,7 +81,10 @@ func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
 			return p.outcome, nil
 		},
 	})
-	if plan != nil && len(plan.Conflicts) > 0 {
+	if plan != nil && plan.Insists {
+		d := judgePlan(plan)
+		err = &StateError{Msg: fmt.Sprintf("%s: %s; nothing was changed", d.Code, d.Reason), Hint: d.Fix}
+	} else if plan != nil && len(plan.Conflicts) > 0 {
 		err = &stage.ConflictError{Conflicts: plan.Conflicts}
 	} else if unmatched != nil {
 		err = unmatched
@@ -95,6 +102,15 @@ func CheckWorkspace(r store.Run) error {
 		Msg:  "the workspace of run " + r.ID + " is no longer at " + r.Workspace,
 		Hint: "move it back, or in its new place run: cordon diff " + r.ID + " | git apply",
 	}
+}
+
+func judgePlan(plan *stage.Plan) policy.Decision {
+	if !plan.Insists {
+		return judgeConflicts(plan.Conflicts)
+	}
+	first := plan.Barred[0]
+	return policy.Denying(policy.SecretInChange, fmt.Sprintf("%.200s is never applied: %s", cmp.Or(first.Repo, first.Path), first.Reason),
+		"name the other paths, or take the secret out with: cordon run --continue RUN")
 }
 
 func judgeConflicts(conflicts []stage.Conflict) policy.Decision {

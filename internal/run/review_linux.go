@@ -64,12 +64,17 @@ func openCaptured(dir string) (*stage.Stage, error) {
 	return openForChange(dir)
 }
 
-func openForChange(dir string) (*stage.Stage, error) {
+func openForChange(dir string) (*stage.Stage, error) { return openWith(dir, captureLate) }
+
+// openUnattended reads no secret's source, and so may fail with stage.ErrNotSearched.
+func openUnattended(dir string) (*stage.Stage, error) { return openWith(dir, (*stage.Stage).Capture) }
+
+func openWith(dir string, capture func(*stage.Stage) error) (*stage.Stage, error) {
 	staged, err := stage.Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := staged.Capture(); err != nil {
+	if err := capture(staged); err != nil {
 		_ = staged.Close()
 		return nil, err
 	}

@@ -10,10 +10,12 @@ import (
 	"github.com/cordon-run/cordon/internal/egress"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -56,6 +58,8 @@ type session struct {
 	box  *sandbox.Sandbox
 	row  store.Run
 
+	secrets   *secret.Set
+	inherited *redact.Redactor // the values that earlier rounds of a continued stage held
 	claim     claim
 	project   *project
 	stage     *stage.Stage
@@ -81,13 +85,14 @@ func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 	}}
 	defer x.release()
 	for _, step := range []func() error{
-		x.claimRun, // before anything that gc would take for left over
+		x.openSecrets, // first, so that no failure stores a value
+		x.claimRun,    // before anything that gc would take for left over
 		x.build,
 		x.openLog, // after build, to say what is really in force
 		x.serveNetwork,
 	} {
 		if err := step(); err != nil {
-			return nil, errors.Join(err, x.abandon(err))
+			return nil, concealError(x.secrets, errors.Join(err, x.abandon(err)))
 		}
 	}
 	result := &Result{}
@@ -99,7 +104,7 @@ func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 	} else if err != nil {
 		exit.Code = ExitFailure
 	}
-	return result, errors.Join(err, x.finish(exit, result), x.relay.Err())
+	return result, concealError(x.secrets, errors.Join(err, x.finish(exit, result), x.relay.Err()))
 }
 
 func (x *session) claimRun() (err error) {
@@ -115,6 +120,7 @@ func (x *session) openLog() (err error) {
 	if x.log, err = x.site.Store.CreateRun(x.row); err != nil {
 		return err
 	}
+	x.concealLog()
 	x.gate = gate.New(identity(x.row), x.log)
 	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": x.row.Protections}})
 }
@@ -164,6 +170,7 @@ func (x *session) work() (sandbox.Exit, error) {
 func (x *session) stop() {
 	x.box.Close()
 	x.relay.Close()
+	x.secrets.Close() // before the proxy, which may be carrying a login's refresh
 	if x.proxy != nil {
 		x.proxy.Close()
 	}
@@ -189,6 +196,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		if exit.Code != 0 && result.NotRun == nil && x.stage.Trees()[0].Method == stage.Overlay {
 			result.Foreign, _ = stage.ForeignGroup(x.Place.Workspace, 50*time.Millisecond)
 		}
+		x.armSearch(x.stage)
 		if state, err = capture(x.stage); err != nil {
 			err = fmt.Errorf("work out the changes: %w", err)
 		} else if state == store.Finished { // while the log is sealed; if it fails, gc takes it
@@ -204,7 +212,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	}
 	end(&x.row)
 	result.Run, result.Exceeded = x.row, exit.Exceeded
-	result.Refusals, result.Omitted = x.gate.Refusals(), x.gate.RefusalsOmitted()
+	result.Refusals, result.Omitted = x.concealRefusals(x.gate.Refusals()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }
 
@@ -227,6 +235,7 @@ func (x *session) abandon(cause error) (err error) {
 			return err // the cause matters more, and is probably the same
 		}
 		x.log = log
+		x.concealLog()
 	}
 	return errors.Join(err, x.log.Append(proof.Event{Kind: kindFailure, Message: cause.Error()}), x.log.Close(fail))
 }

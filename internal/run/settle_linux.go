@@ -92,7 +92,9 @@ func (s *Site) salvage(r store.Run) (store.State, error) {
 	}
 	defer staged.Close()
 	state, err := capture(staged)
-	if err == nil && state == store.Finished {
+	if errors.Is(err, stage.ErrNotSearched) { // diff and apply will, with the sources at hand
+		return store.Staged, nil
+	} else if err == nil && state == store.Finished {
 		err = staged.Remove()
 	}
 	return state, err

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/held"
 )
@@ -21,7 +22,16 @@ func userHome() string { return layout.CurrentHost().Home }
 
 // layout says what a contract shows, and refuses one that reaches around the gate.
 func (s *Site) layout(c *contract.Contract, place Place) (*layout.Layout, error) {
-	guards := []layout.Guard{{Path: s.Home, What: "Cordon's state"}}
+	return s.layoutWith(c, place, nil)
+}
+
+// layoutWith is layout for a real run, which has secrets.
+func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set) (*layout.Layout, error) {
+	guards, inWorkspace, err := guardSources(c, place, s.secretOptions(c, place))
+	if err != nil {
+		return nil, err
+	}
+	guards = append(guards, layout.Guard{Path: s.Home, What: "Cordon's state"})
 	for _, variable := range []layout.Guard{{Path: "CORDON_KEY_FILE", What: "the host key"}, {Path: "SSH_AUTH_SOCK", What: "the socket of ssh-agent"}} {
 		if value := os.Getenv(variable.Path); value != "" {
 			path, err := filepath.Abs(value)
@@ -31,7 +41,15 @@ func (s *Site) layout(c *contract.Contract, place Place) (*layout.Layout, error)
 			guards = append(guards, layout.Guard{Path: path, What: variable.What})
 		}
 	}
-	return layout.New(layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards})
+	in := layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards}
+	if secrets != nil {
+		in.Placeholders, in.Conceal, in.StandIns = secrets.Placeholders(), secrets.Redactor().Bytes, secrets.StandIns()
+	}
+	l, err := layout.New(in)
+	if err != nil {
+		return nil, err
+	}
+	return l, requireHidden(l, c, place, inWorkspace)
 }
 
 func stageOptions(c *contract.Contract, place Place) stage.Options {

@@ -56,6 +56,7 @@ func Start() *Sandbox {
 		replies: make(chan reply, 16), sockets: make(chan []int, 1),
 		files: map[wire.Role]*os.File{},
 	}
+	dumping.Lock() // spawn unlocks it
 	go s.spawn()
 	return s
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -32,12 +33,45 @@ var initCapabilities = []uintptr{
 	unix.CAP_FSETID,
 }
 
+// dumping is held from Start until init exists, and guards undumpable.
+var (
+	dumping    sync.Mutex
+	undumpable bool
+)
+
+// Undumpable keeps this process's memory out of core dumps, and from the
+// user's other processes. It waits for any sandbox that is being started.
+func Undumpable() error {
+	dumping.Lock()
+	defer dumping.Unlock()
+	undumpable = true
+	return setDumpable(0)
+}
+
+func setDumpable(to uintptr) error {
+	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_DUMPABLE, to, 0, 0, 0))
+}
+
+// whileDumpable lifts Undumpable for a moment. A child inherits it, and its
+// uid_map would then belong to root.
+func whileDumpable(f func() error) error {
+	if !undumpable {
+		return f()
+	}
+	if err := setDumpable(1); err != nil {
+		return err
+	}
+	return errors.Join(f(), setDumpable(0))
+}
+
 // spawn starts init and then waits for it. It keeps its thread all the while,
 // because the kernel ties the signal for a parent's death to the thread.
 func (s *Sandbox) spawn() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if s.err = s.startInit(); s.err != nil {
+	s.err = whileDumpable(s.startInit)
+	dumping.Unlock()
+	if s.err != nil {
 		s.err = diagnose(s.err)
 		close(s.spawned)
 		return

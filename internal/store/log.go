@@ -25,6 +25,8 @@ type Log struct {
 	store *Store
 	id    string
 
+	conceal concealer // may be nil
+
 	writing sync.Mutex // held from taking a group until it is stored, which keeps groups in order
 
 	mu    sync.Mutex // guards the rest; taken after writing
@@ -130,6 +132,9 @@ func finishRun(tx session, id string, update func(*Run), incomplete bool) error 
 func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
+	}
+	if l.conceal != nil {
+		e = l.conceal.event(e)
 	}
 	d, err := e.Draft()
 	if err != nil {

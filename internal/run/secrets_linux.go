@@ -1,0 +1,147 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// secretOptions counts the state folder as writable, since it has the private homes.
+func (s *Site) secretOptions(c *contract.Contract, place Place) secret.Options {
+	return secret.Options{Env: os.Environ(), Home: userHome(), Writable: append([]string{place.Workspace, s.Home}, c.Files.Write...)}
+}
+
+// resolveSecrets always returns a Set, which conceals whatever was found.
+func resolveSecrets(c *contract.Contract, o secret.Options) (*secret.Set, error) {
+	var err error
+	if len(secret.Listed(c)) > 0 {
+		if err = sandbox.Undumpable(); err != nil {
+			c = &contract.Contract{}
+		}
+	}
+	set, openErr := secret.Open(context.Background(), c, o)
+	var failed *secret.Error
+	if errors.As(openErr, &failed) {
+		return set, &StateError{Msg: set.Conceal(openErr.Error()), Hint: failed.Hint}
+	}
+	return set, errors.Join(err, openErr)
+}
+
+// openSecrets resolves the sources, and takes their values out of all that will be run or stored.
+func (x *session) openSecrets() (err error) {
+	x.secrets, err = resolveSecrets(x.Contract, x.site.secretOptions(x.Contract, x.Place))
+	conceal := x.secrets.Redactor().String
+	x.Command = slices.Clone(x.Command)
+	for i, word := range x.Command {
+		x.Command[i] = conceal(word)
+	}
+	labels := maps.Clone(x.Labels)
+	clear(labels)
+	for key, value := range x.Labels {
+		labels[conceal(key)] = conceal(value)
+	}
+	x.row.Command, x.Labels, x.row.Labels = x.Command, labels, labels
+	x.row.ContractName, x.row.ContractText = conceal(x.row.ContractName), x.secrets.Conceal(x.row.ContractText)
+	return err
+}
+
+// concealLog has every event of the run pass the redactor.
+func (x *session) concealLog() {
+	if x.secrets.Redactor() != nil {
+		x.log.ConcealWith(x.secrets.Conceal)
+	}
+}
+
+func (x *session) concealRefusals(refusals []gate.Refused) []gate.Refused {
+	for i := range refusals {
+		r := &refusals[i]
+		texts := []*string{&r.Resource, &r.Decision.Reason, &r.Decision.Fix}
+		for _, text := range texts {
+			*text = x.secrets.Conceal(*text)
+		}
+		if need := r.Decision.Need; need != nil { // --learn would print it
+			if text := need.Endpoint.String() + " " + need.Method + " " + need.Path; x.secrets.Conceal(text) != text {
+				r.Decision.Need = nil
+			}
+		}
+	}
+	return refusals
+}
+
+// concealError gives up an error's type only if its text has a value in it.
+func concealError(set *secret.Set, err error) error {
+	if err == nil || set.Conceal(err.Error()) == err.Error() {
+		return err
+	}
+	return errors.New(set.Conceal(err.Error()))
+}
+
+// stagedSources is what a stage needs to resolve this run's secrets again. A
+// source that spells out a value is left out, and so cannot be.
+func (x *session) stagedSources() (sources []stage.SecretSource) {
+	for _, s := range secret.Listed(x.Contract) {
+		source := stage.SecretSource{Name: s.Name, Writable: x.site.secretOptions(x.Contract, x.Place).Writable}
+		if x.secrets.Redactor().String(s.From.Value) == s.From.Value {
+			source.Kind, source.Value, source.Dir = string(s.From.Kind), s.From.Value, s.From.Dir
+		}
+		sources = append(sources, source)
+	}
+	return sources
+}
+
+// resolveAgain gives the values that a stage's sources have now.
+func resolveAgain(sources []stage.SecretSource, o secret.Options) (*redact.Redactor, error) {
+	var c contract.Contract
+	for _, s := range sources {
+		if s.Kind == "" {
+			return nil, fmt.Errorf("the source of secret %s was not kept, as it spells out the value", s.Name)
+		}
+		o.Writable = append(o.Writable, s.Writable...)
+		c.Secrets = append(c.Secrets, contract.Secret{Name: s.Name, From: contract.SecretSource{Kind: contract.SourceKind(s.Kind), Value: s.Value, Dir: s.Dir}})
+	}
+	set, err := resolveSecrets(&c, o)
+	return set.Redactor(), err
+}
+
+// inheritSecrets has a continued stage searched for the secrets of its earlier rounds too.
+func (x *session) inheritSecrets(staged *stage.Stage) (err error) {
+	dropped := slices.DeleteFunc(slices.Clone(staged.Secrets()), func(earlier stage.SecretSource) bool {
+		return slices.ContainsFunc(secret.Listed(x.Contract), func(s contract.Secret) bool { return s.Name == earlier.Name })
+	})
+	if x.inherited, err = resolveAgain(dropped, x.site.secretOptions(x.Contract, x.Place)); err != nil {
+		return fmt.Errorf("these changes must be searched for a secret of the earlier run: %w", err)
+	}
+	x.armSearch(staged)
+	return nil
+}
+
+// armSearch gives a stage every value held so far.
+func (x *session) armSearch(staged *stage.Stage) {
+	staged.SearchWith(slices.DeleteFunc([]*redact.Redactor{x.secrets.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })...)
+}
+
+// captureLate captures a stage whose run was cut off before the search.
+func captureLate(staged *stage.Stage) error {
+	if err := staged.Capture(); !errors.Is(err, stage.ErrNotSearched) {
+		return err
+	}
+	values, err := resolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: userHome()})
+	if err != nil {
+		return &StateError{
+			Msg:  stage.ErrNotSearched.Error() + ": " + err.Error(),
+			Hint: "try again where the secret can be resolved, or search under the contract with: cordon run --continue RUN -- true",
+		}
+	}
+	staged.SearchWith(values)
+	return staged.Capture()
+}
