@@ -33,7 +33,8 @@ func (g networkGate) LookedUp(name string) {
 func (x *session) serveNetwork() error {
 	network := &x.Contract.Network
 	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices)))
-	x.proxy = egress.New(network, networkGate{x.gate, x.log}, unbound{}, x.authority)
+	x.proxy = egress.New(network, networkGate{x.gate, x.log}, x.secrets, x.authority)
+	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {
 		return fmt.Errorf("serve the sandbox's network: %w", err)
 	}
@@ -111,7 +112,3 @@ func tellWorkload(notices *os.File) func(gate.Refused) {
 		_, _ = fmt.Fprintln(notices, line)
 	}
 }
-
-type unbound struct{ egress.Secrets }
-
-func (unbound) Bound(policy.Endpoint) bool { return false }
