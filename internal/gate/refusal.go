@@ -28,7 +28,7 @@ func judge(d policy.Decision) *Refusal {
 	case policy.Ask:
 		code, reason = policy.ApprovalRequired, "this action needs an approval, and there is nobody to ask"
 	}
-	return &Refusal{Decision: policy.Denying(cmp.Or(d.Code, code), cmp.Or(d.Reason, reason), d.Fix)}
+	return &Refusal{Decision: policy.Decision{Code: cmp.Or(d.Code, code), Reason: cmp.Or(d.Reason, reason), Fix: d.Fix, Need: d.Need}}
 }
 
 func unavailable(what string, cause error) *Refusal {

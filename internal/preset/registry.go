@@ -151,16 +151,18 @@ func (p *Plan) askPip() {
 			p.unanswered("pip")
 			return
 		}
-		if p.allowLockedDownloads() {
+		if host := p.lockedDownloads(); host != "" {
+			p.unknown("the project's lock file takes its wheels from " + host + ", which is not allowed on its word alone")
+			p.note("the project's lock file takes its wheels from %s; if you trust that host, add it under network.allow", host)
 			return
 		}
 	}
 	p.unknown("pip's index may serve its files from another host")
 }
 
-// allowLockedDownloads allows the host of a lock file's wheels. The project
-// chooses it, so it must be the only one, and a name on the port of HTTPS.
-func (p *Plan) allowLockedDownloads() bool {
+// lockedDownloads returns the one host of a lock file's wheels. The project
+// chooses it, so it is only ever suggested.
+func (p *Plan) lockedDownloads() string {
 	for _, name := range []string{"uv.lock", "pylock.toml", "pdm.lock"} {
 		hosts := map[string]bool{}
 		for text := range strings.SplitSeq(read(filepath.Join(p.host.Workspace, name)), `"`) {
@@ -171,11 +173,11 @@ func (p *Plan) allowLockedDownloads() bool {
 		}
 		for authority := range hosts {
 			if host, err := contract.ParseHost(authority); err == nil && len(hosts) == 1 && host.Name() != "" && !host.IsLocalhost() {
-				return p.allow("https://"+host.Name(), "the project's "+name) != ""
+				return host.Name()
 			}
 		}
 	}
-	return false
+	return ""
 }
 
 // askCargo reads cargo's files, since only a nightly cargo prints its settings.

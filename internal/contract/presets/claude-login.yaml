@@ -2,6 +2,8 @@
 version: 1
 extends: ["preset:claude-base"]
 network:
-  allow: [api.anthropic.com]
+  allow: # not the rest of the account, where the same token can make an API key
+    - {host: api.anthropic.com, paths: ["/v1/**"]}
+    - {host: api.anthropic.com, methods: [GET, HEAD], paths: ["/", "/api/**"]}
 secrets:
   CLAUDE_CODE_OAUTH_TOKEN: {from: "login:claude", hosts: [api.anthropic.com]}
