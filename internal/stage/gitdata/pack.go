@@ -112,27 +112,27 @@ func (s *Store) unpack(p *pack, offset int64, depth int) (object, error) {
 	if err != nil {
 		return object{}, err
 	}
-	data, err := s.inflate(p, offset+int64(e.length), e.size)
-	if err != nil {
-		return object{}, err
-	}
-	return s.resolve(p, offset, e, data, depth)
+	return s.resolve(p, offset, e, depth, func() ([]byte, error) { return s.inflate(p, offset+int64(e.length), e.size) })
 }
 
-// resolve makes an object of an entry's inflated data.
-func (s *Store) resolve(p *pack, offset int64, e packEntry, data []byte, depth int) (o object, err error) {
+// resolve makes an object of an entry. It inflates last, or a chain would hold all its deltas at once.
+func (s *Store) resolve(p *pack, offset int64, e packEntry, depth int, inflate func() ([]byte, error)) (o object, err error) {
 	switch e.kind {
 	case offsetDelta:
 		o, err = s.unpack(p, offset-e.back, depth+1)
 	case refDelta:
 		o, err = s.load(e.base, depth+1)
 	default:
-		o = object{[8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}[e.kind], data}
+		o.kind = [8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}[e.kind]
 	}
+	if err != nil {
+		return o, err
+	}
+	data, err := inflate()
 	if err == nil && e.kind >= offsetDelta {
-		o.data, err = s.patch(o.data, data)
+		data, err = s.patch(o.data, data)
 	}
-	if err == nil {
+	if o.data = data; err == nil {
 		p.remember(offset, o)
 	}
 	return o, err

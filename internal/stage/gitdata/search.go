@@ -109,15 +109,11 @@ func (s *Search) next(p *pack, in *bufio.Reader, offset int64) (string, error) {
 		}
 		return s.stream(p.data, offset+int64(e.length))
 	}
-	data, err := s.all.take(z, e.size)
+	o, err := s.all.resolve(p, offset, e, 0, func() ([]byte, error) { return s.all.take(z, e.size) })
 	if err != nil {
 		return "", err
 	} else if n, err := io.Copy(io.Discard, z); n > 0 || err != nil {
 		return "", errCorrupt
-	}
-	o, err := s.all.resolve(p, offset, e, data, 0)
-	if err != nil {
-		return "", err
 	}
 	name, err := s.find(func() (io.Reader, error) { return bytes.NewReader(o.data), nil })
 	if name != "" && s.isKnown(o) {
