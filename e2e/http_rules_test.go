@@ -143,11 +143,12 @@ func TestN07ClientsTrustAnInspectedHost(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("git", "node", "python3", "java")
 		m := u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/info/refs" {
+			switch r.URL.Path {
+			case "/info/refs":
 				fmt.Fprintf(w, "%040d\trefs/heads/ok\n", 1)
-			} else if r.URL.Path == "/" {
+			case "/":
 				webOK(w, r)
-			} else {
+			default:
 				http.NotFound(w, r)
 			}
 		})

@@ -103,7 +103,9 @@ func TestN11AnEchoedSecretComesBackAsThePlaceholder(t *testing.T) {
 		case "raw":
 			out, _ = flate.NewWriter(w, 9)
 		case "br":
-			w.Header().Set("Content-Encoding", "br")
+			w.Header().Set("Content-Encoding", "br, "+madeUp)
+		case "charset":
+			w.Header().Set("Content-Encoding", "UTF-8")
 		case "header":
 			w.Header().Set("Echo", strings.TrimSpace(text))
 		case "broken":
@@ -133,18 +135,39 @@ func TestN11AnEchoedSecretComesBackAsThePlaceholder(t *testing.T) {
 	for _, protocol := range []string{"h1", "h2"} {
 		u := newUser(t)
 		m := u.webSecret(protocol, echo)
-		r := u.run(`for v in --http1.1 --http2; do for p in whole gzip deflate raw split; do
-				[ "$(curl -sS $v --compressed `+bearer+` $URL/$p)" = "Bearer $KEY" ] || echo "$v $p"; done; done
-			[ "$(curl -s -o /dev/null -w '%header{echo}' `+bearer+` $URL/header)" = "Bearer $KEY" ] || echo header
+		r := u.run(`for v in --http1.1 --http2; do for p in whole gzip deflate raw split charset; do
+				[ "$(curl -sS $v --compressed ` + bearer + ` $URL/$p)" = "Bearer $KEY" ] || echo "$v $p"; done; done
+			[ "$(curl -s -o /dev/null -w '%header{echo}' ` + bearer + ` $URL/header)" = "Bearer $KEY" ] || echo header
 			[ "$(curl -s -u "me:$KEY" $URL/whole)" = "Basic $(printf "me:$KEY" | base64 -w0)" ] || echo basic
-			curl -s -w '%{http_code}\n' -o /dev/stderr `+bearer+` $URL/br -o /dev/stderr $URL/broken`).prints("502\n502").says("could not be found")
-		if strings.Contains(r.stderr+u.cordon("log", "last", "--json").stdout, madeUp) {
+			curl -s -w '%{http_code}\n' -o /dev/stderr ` + bearer + ` $URL/br -o /dev/stderr $URL/broken`).prints("502\n502").says("could not be found")
+		if strings.Contains(strings.ToLower(r.stderr+u.cordon("log", "last", "--json").stdout), strings.ToLower(madeUp[:14])) {
 			t.Fatalf("an error has the secret: %s", r)
 		}
 		if offered := m.requests()[0].Header.Get("Accept-Encoding"); offered != "deflate, gzip" {
 			t.Fatalf("the server was offered %q", offered)
 		}
 	}
+}
+
+func TestASecretInAHeadersName(t *testing.T) {
+	u := newUser(t)
+	const key = "made-up-lower-case-key"
+	u.webSecret("h1", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-"+key, "1")
+		w.Header().Set("X-Plain", "1")
+	})
+	u.setenv("REAL_KEY", key)
+	u.run("curl -si $URL | grep -io '^x-[a-z-]*'").prints("x-plain")
+}
+
+func TestASourceThatFailsInMidRunFailsTheRequest(t *testing.T) {
+	u := newUser(t)
+	u.need("curl")
+	m := u.webServe("h1", func(http.ResponseWriter, *http.Request) { _ = os.Remove(u.home + "/key") })
+	u.write("../key", madeUp)
+	u.webContract(m, `"api.test:PORT"`, strings.Replace(webKey, "env:REAL_KEY", "file:~/key", 1))
+	u.run(`for n in 1 2; do curl -s -o /dev/null -w '%{http_code} ' ` + bearer + ` $URL/$n; done`).prints("200 502")
+	u.webSaw(m, "GET /1 Bearer "+madeUp)
 }
 
 func TestN12AForeignCredentialIsRefused(t *testing.T) {
@@ -266,6 +289,7 @@ func TestOnlyTheServerEverSeesTheSecret(t *testing.T) {
 			u.Fatalf("the sandbox or the output has %q", form)
 		}
 		searched := 0
+		u.ok("chmod -R u+rX ..")
 		must(u, filepath.WalkDir(u.top, func(path string, entry fs.DirEntry, _ error) error {
 			if data, err := os.ReadFile(path); err == nil && entry.Type().IsRegular() {
 				if searched++; findSpelling(data, madeUp) != "" || bytes.Contains(data, []byte("PRIVATE KEY")) && entry.Name() != "host.key" {

@@ -30,12 +30,12 @@ func TestN08AnEventStreamArrivesAtOnceAndStaysOpen(t *testing.T) {
 		_ = http.NewResponseController(w).Flush()
 		select {
 		case <-received: // which it can only say if the event was not held back
-			time.Sleep(35 * time.Second) // longer than any time-out in the proxy
+			time.Sleep(125 * time.Second)
 			fmt.Fprint(w, "data: second\n\n")
 		case <-r.Context().Done():
 		}
 	})
-	u.run(`for v in --http1.1 --http2; do curl -sSN -m 120 $v ` + bearer + ` $URL/events | { read -r line; curl -s $URL/received; echo $line; cat; } >/tmp/out$v & done
+	u.run(`for v in --http1.1 --http2; do curl -sSN -m 240 $v ` + bearer + ` $URL/events | { read -r line; curl -s $URL/received; echo $line; cat; } >/tmp/out$v & done
 		wait; cat /tmp/out* | grep .`).prints("data: first\ndata: second\ndata: first\ndata: second")
 }
 

@@ -8,6 +8,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -27,6 +29,7 @@ type app struct {
 
 // Main runs a command line and returns its exit status.
 func Main(args []string) int {
+	log.SetOutput(io.Discard) // net/http would print what a server sent out of turn, secrets included
 	a := &app{}
 	root := a.root()
 	root.SetArgs(args)

@@ -39,6 +39,9 @@ func (a *app) initialise(presets []string) error {
 	for _, note := range plan.Notes {
 		say("%s", note)
 	}
+	if len(c.Secrets) > 0 {
+		say("to see whether a file in the workspace has a copy of a secret, run: cordon check")
+	}
 	say("wrote and trusted %s; after an edit, run: cordon trust", c.Sources[0].Path)
 	return nil
 }

@@ -58,6 +58,7 @@ type Secrets interface {
 	Judge(e policy.Endpoint, header http.Header, rawQuery string, tls, loopback bool) policy.Decision
 	Attach(ctx context.Context, e policy.Endpoint, header http.Header, rawQuery string) (query string, names []string, r *redact.Redactor, err error)
 	Rejected(names []string)
+	Conceal(text string) string
 	ProxyAuthorization(context.Context) (string, error)
 }
 

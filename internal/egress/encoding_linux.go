@@ -25,6 +25,11 @@ func canDecode(encoding string) bool {
 	return encoding == "gzip" || encoding == "x-gzip" || encoding == "deflate" || encoding == "identity"
 }
 
+// isCharset is true of the labels that careless servers give as an encoding of plain bytes.
+func isCharset(encoding string) bool {
+	return encoding == "utf-8" || encoding == "utf8" || encoding == "none" || encoding == "binary"
+}
+
 // A decoder reads nothing until it is read, so that the header need not wait for the body.
 type decoder struct {
 	encoding string

@@ -42,6 +42,8 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 	ctx, release := x.context()
 	defer release()
 	switch decision, err := x.ask(ctx); {
+	case decision.Code == policy.Unavailable: // worth trying again, unlike a refusal
+		x.refuse(w, http.StatusBadGateway, decision)
 	case !decision.Allowed():
 		x.refuse(w, http.StatusForbidden, decision)
 	case err != nil:
@@ -190,7 +192,7 @@ func unreachable(e policy.Endpoint, err error) policy.Decision {
 }
 
 func (x *exchange) refuse(w http.ResponseWriter, status int, d policy.Decision) {
-	d.Reason = x.redactor.String(d.Reason) // an error may quote what the server said
+	d.Reason = x.proxy.secrets.Conceal(x.redactor.String(d.Reason)) // an error may quote what the server said
 	body := refusalBody(d)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -28,8 +27,8 @@ func (x *exchange) checkResponse() error {
 	}
 	encodings := tokens(header["Content-Encoding"])
 	for _, encoding := range encodings {
-		if !canDecode(encoding) || len(encodings) > maxEncodings {
-			return fmt.Errorf("the answer has the encoding %.40q, in which a secret could not be found", strings.Join(encodings, ", "))
+		if !canDecode(encoding) && !isCharset(encoding) || len(encodings) > maxEncodings {
+			return errors.New("the answer has an encoding in which a secret could not be found") // its name is the server's text
 		}
 	}
 	return nil
@@ -52,7 +51,7 @@ func (x *exchange) answer(w http.ResponseWriter) {
 	header := w.Header()
 	header["Date"], header["Content-Type"] = nil, nil // or Go would add its own
 	maps.Copy(header, x.redactHeader(response.Header))
-	if len(response.Trailer) > 0 {
+	if len(x.redactHeader(response.Trailer)) > 0 {
 		header["Trailer"] = []string{strings.Join(slices.Sorted(maps.Keys(response.Trailer)), ", ")}
 		if x.in.ProtoMajor == 1 { // which has trailers only after chunks
 			delete(header, "Content-Length")
@@ -71,7 +70,10 @@ func (x *exchange) answer(w http.ResponseWriter) {
 
 func (x *exchange) redactHeader(header http.Header) http.Header {
 	if x.bound {
-		for _, values := range header {
+		for name, values := range header {
+			if lower := strings.ToLower(name); x.proxy.secrets.Conceal(lower) != lower {
+				delete(header, name)
+			}
 			for i, value := range values {
 				values[i] = x.redactor.String(value)
 			}
@@ -88,9 +90,9 @@ func (x *exchange) body() (io.Reader, filter) {
 		return body, unfiltered{}
 	}
 	for _, encoding := range slices.Backward(tokens(response.Header["Content-Encoding"])) {
-		if encoding != "identity" {
+		delete(response.Header, "Content-Encoding")
+		if encoding != "identity" && !isCharset(encoding) {
 			body = &decoder{encoding: encoding, source: body}
-			delete(response.Header, "Content-Encoding")
 			delete(response.Header, "Content-Length")
 		}
 	}

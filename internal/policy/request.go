@@ -111,7 +111,8 @@ func byRequestRules(n *contract.Network, e Endpoint, r Request) Decision {
 	pathRule := func(rule contract.RequestRule) bool { return governs(rule, e) && len(rule.Paths) > 0 }
 	switch {
 	case fault != "" && slices.ContainsFunc(n.Requests, pathRule):
-		return Denying(InvalidRequest, fmt.Sprintf("the path %.200q could be read in two ways: it %s", r.Path, fault), "")
+		return Denying(InvalidRequest, fmt.Sprintf("the path %.200q could be read in two ways: it %s", r.Path, fault),
+			"give "+e.Spec()+" a rule under network.allow that has methods and no paths")
 	case !contract.IsMethod(r.Method):
 		return Denying(InvalidRequest, fmt.Sprintf("%.40q is not a method that a rule can name", r.Method), "")
 	}

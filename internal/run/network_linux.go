@@ -32,7 +32,7 @@ func (g networkGate) LookedUp(name string) {
 
 func (x *session) serveNetwork() error {
 	network := &x.Contract.Network
-	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices)))
+	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices), x.secrets.Conceal))
 	x.proxy = egress.New(network, networkGate{x.gate, x.log}, x.secrets, x.authority)
 	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {
@@ -97,7 +97,7 @@ func (x *session) serveForward() error {
 
 // tellWorkload writes each new refusal where the workload can read it. A reset
 // connection cannot carry a reason.
-func tellWorkload(notices *os.File) func(gate.Refused) {
+func tellWorkload(notices *os.File, conceal func(string) string) func(gate.Refused) {
 	var writing sync.Mutex
 	return func(r gate.Refused) {
 		if r.Count != 1 {
@@ -109,6 +109,6 @@ func tellWorkload(notices *os.File) func(gate.Refused) {
 		}
 		writing.Lock()
 		defer writing.Unlock()
-		_, _ = fmt.Fprintln(notices, line)
+		_, _ = fmt.Fprintln(notices, conceal(line))
 	}
 }

@@ -159,6 +159,9 @@ func (t *tree) replace(file wire.File) error {
 	if file.Writable {
 		mode, attributes = 0o600, 0
 	}
+	if file.Executable {
+		mode |= 0o100
+	}
 	if file.Create {
 		return errors.Join(os.WriteFile(path, file.Data, mode), t.bind(path, file.Path, attributes))
 	}

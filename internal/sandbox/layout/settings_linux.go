@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -49,6 +50,8 @@ func (s scrubber) value(path []string, value string) string {
 	switch {
 	case s.harmless(value), slices.Contains(path, "env_http_headers"): // which names variables
 		return value
+	case inTable(path) && strings.HasSuffix(strings.ToUpper(name), "_PROXY"): // none can be reached, or is needed, inside
+		return ""
 	case isCredential(name, value), inTable(path) && !isOrdinary(name, value):
 		return s.replacement(name)
 	}
@@ -58,7 +61,7 @@ func (s scrubber) value(path []string, value string) string {
 // isOrdinary is true of the variables and headers that agents cannot do without.
 func isOrdinary(name, value string) bool {
 	parts := words(name)
-	return among(strings.ToLower(value), "true false") || len(value) <= 8 && strings.Trim(value, "0123456789") == "" ||
+	return len(value) <= 8 && !strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsLetter(r) }) || len(value) <= 8 && strings.Trim(value, "0123456789") == "" ||
 		len(parts) > 0 && among(parts[len(parts)-1], "model path dir home region level type accept version") ||
 		strings.HasSuffix(name, "_BASE_URL")
 }

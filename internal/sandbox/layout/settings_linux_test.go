@@ -16,12 +16,12 @@ const placeholder = "sk-placeholder-0123456789abcdef"
 // In these files «» marks a credential. All else must stay as it is.
 var settingsFiles = []struct{ name, text string }{
 	{"a.json", `{"apiKey": "«x»", "maxTokens": 4096, "key": "ctrl+x", "auth": {"type": "oauth"}, "list": [{"a": 1}, "b"], "password": ""}`},
-	{"a.json", `{"mcp": {"s": {"env": {"A": "«x»", "DEBUG": "1", "A_MODEL": "m", "B": "${B}"}, "headers": {"X-A": "«x\"y»"}, "command": "run"}}}`},
+	{"a.json", `{"mcp": {"s": {"env": {"A": "«x1»", "EDITOR": "vim", "DEBUG": "1", "A_MODEL": "m", "B": "${B}"}, "headers": {"X-A": "«x\"y»"}, "command": "run"}}}`},
 	{"a.json", `{"args": ["--api-key", "«x»", "--port", "80", "--token=«x»", "A_SECRET=«x»", "Authorization: Bearer «abc123def»"]}`},
 	{"a.json", `{"url": "https://«u:p»@a.test/x?page=1&api_key=«abc123»&b=2", "repo": "ssh://git@a.test/x", "token": "` + placeholder + `"}`},
 	{"a.jsonc", "{\n// it's \"token\": \"«x»\"\n/* \" */ \"secret\": \"«x»\", \"apiKey\": \"{env:KEY}\",\n}"},
 	{"a.toml", "model = \"m\" # don't\nenv_key = \"KEY\"\nbearer_token = '«x\\»'\n[mcp.\"a.b\".env]\nA = \"\"\"«x\n\"y\"»\"\"\"\n[[other]]\nA = \"a\"\n"},
-	{"a.toml", "s.http_headers = { A = \"«x»\", B = \"«y»\" }\nargs = [\n  \"--password\",\n  \"«x»\",\n]\nname = \"n\"\n"},
+	{"a.toml", "s.http_headers = { A = \"«x1»\", B = \"«y1»\" }\nargs = [\n  \"--password\",\n  \"«x»\",\n]\nname = \"n\"\n"},
 	{".env", "# note\nexport A=«x y»\nB=\"«x\ny»\"\nPORT=80\n"},
 	{"a.md", "Use «ghp_0123456789abcdefghijklmn», not task-management-0123456789.\nThe token: a word. token = read()\n**Password:** «hunter22»\nBasic understanding"},
 	{"a.sh", "export API_KEY=«x»\ncurl -H \"Authorization: Bearer $TOKEN\"\n«-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----»\n"},

@@ -63,10 +63,11 @@ type Link struct{ Path, Target string }
 
 // A File stands in for a file that a mount shows, for this run alone.
 type File struct {
-	Path     string
-	Data     []byte
-	Create   bool // show it even if there is no such file
-	Writable bool // in place only: a mount point cannot be renamed over
+	Path       string
+	Data       []byte
+	Create     bool // show it even if there is no such file
+	Executable bool
+	Writable   bool // in place only: a mount point cannot be renamed over
 }
 
 // A Mask makes what a glob matches, starting at Base, unreadable or read-only.
