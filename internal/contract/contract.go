@@ -33,6 +33,10 @@ type Contract struct {
 	Network  Network
 	// Secrets is sorted by name.
 	Secrets []Secret
+	// Verify is in the order in which the verifiers run.
+	Verify []Verifier
+	// Promote is nil if the result goes back into the workspace.
+	Promote *Promotion
 	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source
 
@@ -90,6 +94,9 @@ type Limits struct {
 	Time         time.Duration
 	Memory, Disk int64 // bytes
 	Processes    int
+	// ResultSize, in bytes, and ResultEntries bound what is promoted.
+	ResultSize    int64
+	ResultEntries int
 }
 
 // A Waiver names a protection that a run may go without where the host lacks it.

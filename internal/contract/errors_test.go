@@ -56,8 +56,6 @@ var formMistakes = []mistake{
 	{"secrets: {K: {from: K, hosts: [a.test]}}", "secrets: {K: {from: 'env:K', hosts: [a.test]}}", 2, "must start with env:"},
 	{"secrets: {K: {from: 'env:K', hosts: [a.test], in: [body]}}", "secrets: {K: {from: 'env:K', hosts: [a.test], in: ['query:k']}}", 2, "header:NAME"},
 	{"files: {seed: {/etc/x: a}}", "files: {seed: {~/.x: a}}", 2, "under the home folder"},
-	{"verify: []", "", 2, "does not support"},
-	{"promote:", "", 2, "does not support"},
 	{"tools: {}", "", 2, "does not support"},
 	{"targets: {}", "", 2, "does not support"},
 	{"budgets: {}", "", 2, "does not support"},

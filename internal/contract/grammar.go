@@ -11,7 +11,7 @@ func grammar() shape {
 		// Before the rest, so that this file's values come after those it extends.
 		key{"extends", "Contract files, or preset:NAME, to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
 		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
-		key{"files", "What the run sees of the file system.", filesSection()},
+		key{"files", "What the run sees of the file system.", checked(filesSection(), (*file).CheckStaged)},
 		// Before env, which is checked against the sources that this file leaves in place.
 		key{"secrets", "Credentials that stay outside. Inside, each name is a variable that holds a placeholder.", secretsTable()},
 		key{"env", "Environment variables beyond the built-in ones.", checked(envSection(), (*file).checkVariables)},
@@ -21,8 +21,8 @@ func grammar() shape {
 		key{"waive", "Protections that the run may go without where the host lacks them.",
 			listOf(choice(waivers, func(f *file, w Waiver) { f.Waive = addNew(f.Waive, w) }))},
 		key{"network", "What the run may contact, and what may contact it.", checked(networkSection(), (*file).checkNetwork)},
-		key{name: "verify"},
-		key{name: "promote"},
+		key{"verify", "Programs that must accept the result before it is promoted.", checked(listOf(verifierShape()), (*file).CheckStaged)},
+		key{"promote", "Where the result goes. Omitted: back into the workspace.", checked(promoteSection(), (*file).CheckStaged)},
 		key{name: "sandbox_tools"},
 		key{name: "environments"},
 		key{name: "targets"},
@@ -95,6 +95,10 @@ func limitsSection() shape {
 			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) })},
 		key{"disk", "Disk space, such as 10GiB.", measure("10GiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) })},
+		key{"result_size", "The size of what is promoted, such as 100MiB.", measure("100MiB", sizePattern,
+			func(f *file, s string) error { return lower(&f.Limits.ResultSize, s, parseSize) })},
+		key{"result_entries", "Files, folders and links in what is promoted.", whole("10000", maxResultEntries,
+			func(f *file, s string) error { return lower(&f.Limits.ResultEntries, s, parseEntries) })},
 	)
 }
 

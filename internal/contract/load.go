@@ -67,6 +67,8 @@ type file struct {
 	dir    place       // where its relative paths start; zero in a preset
 	rule   RequestRule // the long-form entry of network.allow that is being read
 	secret Secret      // the entry of secrets that is being read
+
+	verifier Verifier // the entry of verify that is being read
 }
 
 // load merges the file at p. An error about reaching the file has no File

@@ -41,6 +41,7 @@ func (c *Contract) Text() string {
 		items("waive", c.Waive, func(w Waiver) string { return string(w) }) +
 		c.networkText() +
 		c.secretsText() +
+		c.resultText() +
 		c.sourcesText()
 }
 
@@ -51,7 +52,8 @@ func (l Limits) text() string {
 		}
 		return entry(key, formatSize(bytes))
 	}
-	return block("limits", entry("time", l.Time), size("memory", l.Memory), entry("processes", l.Processes), size("disk", l.Disk))
+	return block("limits", entry("time", l.Time), size("memory", l.Memory), entry("processes", l.Processes), size("disk", l.Disk),
+		size("result_size", l.ResultSize), entry("result_entries", l.ResultEntries))
 }
 
 func (f Files) seeds() map[string]string {

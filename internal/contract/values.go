@@ -15,6 +15,8 @@ import (
 const (
 	maxNameSize  = 100
 	maxProcesses = 1 << 22 // the most process ids that Linux has
+
+	maxResultEntries = 1_000_000_000
 )
 
 func checkVersion(_ *file, s string) error {
@@ -122,6 +124,14 @@ func parseProcesses(s string) (int, error) {
 	n, err := strconv.Atoi(s)
 	if err != nil || !isDigits(s) || s[0] == '0' || n > maxProcesses {
 		return 0, problem(quote(s)+" is not a limit on processes", fmt.Sprintf("write a whole number from 1 to %d; remove the key for no limit", maxProcesses))
+	}
+	return n, nil
+}
+
+func parseEntries(s string) (int, error) {
+	n, err := strconv.Atoi(s)
+	if err != nil || !isDigits(s) || s[0] == '0' || n > maxResultEntries {
+		return 0, problem(quote(s)+" is not a limit on entries", fmt.Sprintf("write a whole number from 1 to %d", maxResultEntries))
 	}
 	return n, nil
 }

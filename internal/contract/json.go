@@ -1,0 +1,62 @@
+package contract
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+)
+
+// MarshalText returns the host as String does.
+func (h Host) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (h *Host) UnmarshalText(text []byte) (err error) {
+	if *h = (Host{}); len(text) > 0 {
+		*h, err = ParseHost(string(text))
+	}
+	return err
+}
+
+type exported Contract
+
+// stored is a contract together with its unexported fields.
+type stored struct {
+	exported
+	Presets    []Source
+	WholePorts []uint16
+	Spellings  map[string]map[string][]string
+}
+
+// MarshalJSON writes all of the contract, so that the copy has the same digest.
+func (c *Contract) MarshalJSON() ([]byte, error) {
+	s := stored{exported(*c), c.presets, c.Network.wholePorts, map[string]map[string][]string{}}
+	for at, spellings := range c.spellings {
+		if s.Spellings[at.list] == nil {
+			s.Spellings[at.list] = map[string][]string{}
+		}
+		s.Spellings[at.list][at.value] = spellings
+	}
+	return json.Marshal(s)
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote. It is for Cordon's own records, and repeats few of Load's checks.
+func (c *Contract) UnmarshalJSON(data []byte) error {
+	var s stored
+	if err := json.Unmarshal(data, &s); err != nil {
+		return err
+	}
+	if s.Version != Version || s.Promote != nil && s.Promote.Product == "" ||
+		slices.ContainsFunc(s.Verify, func(v Verifier) bool { return (len(v.Run) == 0) == (v.Key == "") }) {
+		return errors.New("the stored contract is damaged, or of another version")
+	}
+	*c = Contract(s.exported)
+	c.presets, c.Network.wholePorts = s.Presets, s.WholePorts
+	for list, values := range s.Spellings {
+		for value, spellings := range values {
+			for _, spelling := range spellings {
+				c.spell(list, value, spelling)
+			}
+		}
+	}
+	return nil
+}
