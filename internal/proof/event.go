@@ -32,6 +32,12 @@ const (
 	KindOutcome = "outcome" // what came of an allowed action
 	KindSeal    = "seal"    // site log: a run's checkpoint
 	KindTrust   = "trust"   // site log: a contract was trusted
+	KindRotate  = "rotate"  // site log: the host key was replaced
+
+	KindCatalog   = "catalog"   // a catalog selected the contract
+	KindResult    = "result"    // what a staged run produced
+	KindChallenge = "challenge" // a verifier was given a nonce
+	KindReceipt   = "receipt"   // a verifier's verdict
 )
 
 // An Event is one entry of a log. Its strings may hold any bytes.

@@ -25,6 +25,10 @@ type runBody struct {
 	Continues      string            `json:"continues,omitempty"`
 	Incomplete     bool              `json:"incomplete,omitempty"`
 	Protections    []Protection      `json:"protections,omitempty"`
+	Terms          string            `json:"terms,omitempty"`
+	BaseCommit     string            `json:"base_commit,omitempty"`
+	Class          string            `json:"class,omitempty"`
+	CatalogDigest  string            `json:"catalog_digest,omitempty"`
 }
 
 // encodeRun returns the values of runColumns.
@@ -34,6 +38,7 @@ func encodeRun(r Run) ([]any, error) {
 		Actor: r.Actor, Command: r.Command, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
+		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
 	})
 	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body)}, err
 }
@@ -55,12 +60,13 @@ func decodeRun(scan func(...any) error) (Run, error) {
 	r.Actor, r.Command, r.Labels, r.ContractFile = b.Actor, b.Command, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
+	r.Terms, r.BaseCommit, r.Class, r.CatalogDigest = b.Terms, b.BaseCommit, b.Class, b.CatalogDigest
 	return r.mapText(proof.Unescape), nil
 }
 
 // mapText returns a copy of r with f applied to the text that users choose.
 func (r Run) mapText(f func(string) string) Run {
-	for _, text := range []*string{&r.Workspace, &r.Actor, &r.ContractFile, &r.ContractName, &r.ContractText, &r.Stage} {
+	for _, text := range []*string{&r.Workspace, &r.Actor, &r.ContractFile, &r.ContractName, &r.ContractText, &r.Stage, &r.Terms, &r.Class} {
 		*text = f(*text)
 	}
 	command, labels := r.Command, r.Labels

@@ -2,7 +2,6 @@ package store
 
 import (
 	"crypto/rand"
-	"crypto/sha256"
 	"database/sql"
 	"encoding/hex"
 	"errors"
@@ -42,6 +41,10 @@ type Run struct {
 	Continues      string // the id of the run that this one continues, or ""
 	Incomplete     bool   // events may be missing from the log
 	Protections    []Protection
+
+	Terms                string // JSON that says how the result is verified and promoted; opaque here
+	BaseCommit           string // the workspace's commit at the start, or ""
+	Class, CatalogDigest string // set if a catalog selected the contract
 }
 
 // A Protection says how one guard was enforced, or that it was not.
@@ -112,10 +115,13 @@ func startDetail(r Run) map[string]any {
 	detail := map[string]any{"run": r.ID, "workspace": r.Workspace}
 	if len(r.Command) > 0 {
 		detail["program"] = r.Command[0]
-		detail["command_digest"] = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(strings.Join(r.Command, "\x00")+"\x00")))
+		detail["command_digest"] = proof.CommandDigest(r.Command)
 	}
 	if len(r.Labels) > 0 {
 		detail["labels"] = r.Labels
+	}
+	if r.BaseCommit != "" {
+		detail["base_commit"] = r.BaseCommit
 	}
 	if r.Continues != "" {
 		detail["continues"] = r.Continues

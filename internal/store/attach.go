@@ -1,0 +1,41 @@
+package store
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// Attach stores data under its digest, for events to refer to. It becomes
+// durable with the first durable write that follows.
+func (s *Store) Attach(data []byte) (digest string, err error) {
+	if len(data) > proof.MaxManifestSize {
+		return "", errors.New("the attachment is over the size limit of 256 MiB")
+	}
+	digest = proof.Digest(data)
+	err = s.db.write(written, func(tx session) error {
+		return tx.exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
+	})
+	if err != nil {
+		return "", fmt.Errorf("store an attachment: %w", err)
+	}
+	return digest, nil
+}
+
+// Attachment returns what Attach stored, after checking its digest.
+func (s *Store) Attachment(digest string) (data []byte, err error) {
+	err = s.db.read(func(q session) error {
+		return q.row(`SELECT body FROM attachments WHERE digest = $1`, digest).Scan(&data)
+	})
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return nil, fmt.Errorf("the store has no attachment %.80q", digest)
+	case err != nil:
+		return nil, fmt.Errorf("read attachment %s: %w", digest, err)
+	case proof.Digest(data) != digest:
+		return nil, fmt.Errorf("attachment %s is damaged", digest)
+	}
+	return data, nil
+}
