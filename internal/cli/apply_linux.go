@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -15,41 +14,28 @@ import (
 )
 
 func (a *app) applyCommand() *cobra.Command {
-	var selection stage.Selection
+	var chosen choice
 	command := a.reporting(&cobra.Command{
-		Use: "apply RUN [PATH...]", Short: "Carry a run's changes into the workspace, all or nothing", Args: needsRun(-1),
+		Use: "apply RUN [PATH...]", Short: "Verify a run's result and promote it, all or nothing", Args: needsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			if slices.Contains(args[1:], "") {
-				return &run.InputError{Msg: "a path to apply is empty", Hint: "name a path, or none to apply everything"}
-			}
 			r, err := a.resolve(args[0], true)
 			if err != nil {
 				return err
 			}
 			if r.State == store.Finished && len(args) == 1 {
-				if err := a.reportPlan(r.ID, "applied", &stage.Plan{}, nil, false); err != nil || args[0] != store.Last {
+				if err := a.reportPlan(r.ID, "applied", run.Promotion{Plan: &stage.Plan{}}, nil, false); err != nil || args[0] != store.Last {
 					return err
 				}
 				return a.suggestStaged(r)
 			}
-			if err := run.CheckWorkspace(r); err != nil {
+			if err := chosen.complete(r, args[1:]); err != nil {
 				return err
 			}
-			place, err := run.Locate(r.Workspace)
-			if err != nil {
-				return err
-			}
-			for _, path := range args[1:] {
-				if !filepath.IsAbs(path) {
-					path = filepath.Join(place.Dir, path)
-				}
-				selection.Paths = append(selection.Paths, path)
-			}
-			return a.apply(r.ID, selection, false)
+			return a.apply(r.ID, chosen.Selection, false, chosen.receipts...)
 		},
 	})
-	command.Flags().BoolVar(&selection.IncludeHeld, "include-held", false, "also apply files that this machine would run or obey")
-	command.Flags().BoolVar(&selection.Force, "force", false, "replace your own edits where they conflict; undo brings them back")
+	chosen.flags(command)
+	command.Flags().BoolVar(&chosen.Force, "force", false, "replace your own edits where they conflict; undo brings them back")
 	return command
 }
 
@@ -62,9 +48,13 @@ func (a *app) suggestStaged(r store.Run) error {
 	return err
 }
 
-func (a *app) apply(id string, selection stage.Selection, quiet bool) error {
-	plan, err := a.site.Apply(id, selection)
-	if err = a.reportPlan(id, "applied", plan, err, quiet); errors.Is(err, status(exitNegative)) {
+func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts ...[]byte) error {
+	done, err := a.site.Apply(id, selection, receipts)
+	if finished, err := a.reportPromotion(id, done, err, quiet); finished {
+		return err
+	}
+	plan := done.Plan
+	if err = a.reportPlan(id, "applied", done, err, quiet); errors.Is(err, status(exitNegative)) {
 		adviseOnConflicts(plan)
 	}
 	if err == nil {
@@ -98,11 +88,14 @@ func (a *app) undoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			plan, err := a.site.Undo(r.ID, force)
-			if err == nil && len(plan.Changes) == 0 {
+			done, err := a.site.Undo(r.ID, force)
+			if finished, err := a.reportPromotion(r.ID, done, err, false); finished {
+				return err
+			}
+			if err == nil && len(done.Plan.Changes) == 0 {
 				return &run.StateError{Msg: "run " + r.ID + " has applied nothing"}
 			}
-			if err = a.reportPlan(r.ID, "took back", plan, err, false); errors.Is(err, status(exitNegative)) {
+			if err = a.reportPlan(r.ID, "took back", done, err, false); errors.Is(err, status(exitNegative)) {
 				say("pass --force to undo anyway; your versions are then set aside, not lost")
 			}
 			return err
@@ -113,7 +106,8 @@ func (a *app) undoCommand() *cobra.Command {
 }
 
 // reportPlan says what an apply or an undo did, or which conflicts stopped it.
-func (a *app) reportPlan(id, verb string, plan *stage.Plan, err error, quiet bool) error {
+func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, quiet bool) error {
+	plan := promotion.Plan
 	var stopped *stage.ConflictError
 	if errors.As(err, &stopped) {
 		plan = &stage.Plan{Conflicts: stopped.Conflicts}
@@ -137,7 +131,8 @@ func (a *app) reportPlan(id, verb string, plan *stage.Plan, err error, quiet boo
 	switch {
 	case a.json:
 		done := reviewToJSON(run.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
-		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes}
+		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes,
+			"verdicts": verdictsToJSON(promotion.Verdicts)}
 		if plan.KeptIn != "" {
 			out["kept_in"] = plan.KeptIn
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) sandboxCommands() (commands []*cobra.Command) {
-	for _, name := range []string{"run", "show", "diff", "apply", "undo", "discard", "gc", "doctor"} {
+	for _, name := range []string{"run", "show", "diff", "verify", "receipt", "apply", "undo", "discard", "gc", "doctor"} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {

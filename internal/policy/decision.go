@@ -38,6 +38,7 @@ const (
 	AddressRefused   Code = "ADDRESS_REFUSED"   // a listed name led to an address that is off limits
 	NameMismatch     Code = "NAME_MISMATCH"     // the TLS server name is not the host that was dialled
 	Conflict         Code = "CONFLICT"          // the target changed since it was observed
+	VerifierRejected Code = "VERIFIER_REJECTED" // a verifier did not accept the result
 	PolicyDenied     Code = "POLICY_DENIED"     // a rule or condition said no, or none said yes
 	ApprovalRequired Code = "APPROVAL_REQUIRED" // a person must agree, and none has
 	Expired          Code = "EXPIRED"           // the run or the request is over

@@ -51,6 +51,8 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err != nil {
 		return err
 	}
+	x.row.BaseCommit = stage.Head(git)
+	x.Program.show(x.layout)
 	if git.Refused != "" {
 		x.site.Notify("git will not work inside: " + git.Refused)
 	}

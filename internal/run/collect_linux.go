@@ -40,6 +40,12 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 			failures = append(failures, s.collectOrphan(entry.Name()))
 		}
 	}
+	left, _ := os.ReadDir(filepath.Join(s.Home, "scratch"))
+	for _, entry := range left {
+		if claim, err := s.claim(entry.Name()); err == nil {
+			(&scratch{dir: filepath.Join(s.Home, "scratch", entry.Name()), claim: claim}).remove()
+		}
+	}
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
 		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, &done))

@@ -17,80 +17,170 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A promotion moves files between a stage and the workspace.
-type promotion struct {
-	kind, outcome string
-	detail        map[string]any
-	plan          func(*stage.Stage) (*stage.Plan, error)
-	act           func(*stage.Stage, *stage.Plan, string) error
+// The types of action that move a result.
+const (
+	typePromote = "promote"
+	typeUndo    = "undo"
+)
+
+// A Promotion says what an apply or an undo did, or what stopped it.
+type Promotion struct {
+	Plan     *stage.Plan // nil for a product
+	Verdicts []Verdict
+	Current  string // for a product, the path of the link
+	Version  string // and where that now points
 }
 
-// Apply carries a run's changes into the workspace, all or nothing. The plan
-// says what it did, or what stopped it.
-func (s *Site) Apply(id string, selection stage.Selection) (*stage.Plan, error) {
-	return s.promote(id, promotion{
-		kind: "promote", outcome: "applied", act: (*stage.Stage).Apply,
-		detail: map[string]any{"selected_paths": len(selection.Paths), "include_held": selection.IncludeHeld, "force": selection.Force},
-		plan:   func(staged *stage.Stage) (*stage.Plan, error) { return staged.Plan(selection) },
+// Apply promotes a run's result, all or nothing, if every verifier accepts it.
+// The run's processes, connections and secrets ended before it was captured.
+func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
+	c, err := s.openCandidate(id)
+	if err != nil {
+		return Promotion{}, err
+	}
+	defer c.close()
+	var target landing = workspaceLanding{c}
+	if c.Destination != "" {
+		target = &productLanding{candidate: c, force: selection.Force}
+	}
+	detail := map[string]any{"selected_paths": len(selection.Paths), "include_held": selection.IncludeHeld, "force": selection.Force}
+	err = s.pass(c.run, c.log, gate.Action{
+		Type: typePromote, Resource: cmp.Or(string(c.Destination), c.run.Workspace), Detail: detail,
+		Observe: func(context.Context) error {
+			if err := c.choose(selection); err != nil {
+				return err
+			}
+			if err := target.observe(detail); err != nil || !target.judge().Allowed() {
+				return err
+			}
+			defer c.noteVerdicts(detail)
+			return c.verify(receipts)
+		},
+		Conditions: func() policy.Decision {
+			if d := target.judge(); !d.Allowed() {
+				return d
+			}
+			return c.judgeVerdicts()
+		},
+		Act: func(context.Context) (string, error) {
+			if err := c.checkView(); err != nil {
+				return "", err
+			}
+			return outcome("applied", target.land())
+		},
 	})
+	done, state, err := target.conclude(err)
+	done.Verdicts = c.verdicts
+	return done, errors.Join(err, c.log.Close(func(r *store.Run) { r.State = state }))
+}
+
+// A landing is where a result goes.
+type landing interface {
+	observe(detail map[string]any) error
+	judge() policy.Decision // apart from the verdicts
+	land() error            // fails unless it writes the bytes that were verified
+	conclude(error) (Promotion, store.State, error)
+}
+
+func (c *candidate) noteVerdicts(detail map[string]any) {
+	if c.digest == "" {
+		return
+	}
+	receipts := []string{}
+	for _, v := range c.verdicts {
+		if v.Digest != "" {
+			receipts = append(receipts, v.Digest)
+		}
+	}
+	detail["result"], detail["attachments"] = c.digest, []string{c.digest}
+	detail["verifiers"], detail["receipts"] = c.required(), receipts
+}
+
+func outcome(name string, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	return name, nil
+}
+
+// pass takes a person's action on a finished run through the gate.
+func (s *Site) pass(r store.Run, log *store.Log, action gate.Action) error {
+	who := identity(r)
+	who.Actor = layout.CurrentHost().User
+	action.Durable, action.Policy = true, func() policy.Decision { return policy.Allowing("files.workspace: staged") }
+	_, err := gate.New(who, log).Do(context.Background(), action)
+	var (
+		input   *InputError
+		state   *StateError
+		refusal *gate.Refusal
+	)
+	switch {
+	case errors.As(err, &input):
+		return input
+	case errors.As(err, &state):
+		return state
+	case errors.As(err, &refusal) && refusal.Decision.Code != policy.Unavailable:
+		return &StateError{Msg: fmt.Sprintf("%s: %s; nothing was changed", refusal.Decision.Code, refusal.Decision.Reason), Hint: refusal.Decision.Fix}
+	}
+	return err
+}
+
+type workspaceLanding struct{ *candidate }
+
+func (w workspaceLanding) observe(detail map[string]any) error {
+	plan := w.plan
+	detail["digest"], detail["changes"] = "sha256:"+plan.Digest, len(plan.Changes)
+	detail["held"], detail["overridden"] = len(plan.Held), len(plan.Overridden)
+	if len(plan.Barred) > 0 {
+		detail["barred"] = len(plan.Barred)
+	}
+	noteRefs(detail, plan.Refs)
+	return nil
+}
+
+func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
+
+func (w workspaceLanding) land() error { return w.staged.Apply(w.plan, w.site.journals()) }
+
+func (w workspaceLanding) conclude(err error) (Promotion, store.State, error) {
+	if w.plan != nil && !w.plan.Insists && len(w.plan.Conflicts) > 0 {
+		err = &stage.ConflictError{Conflicts: w.plan.Conflicts}
+	}
+	state, stateErr := stateOf(w.staged)
+	return Promotion{Plan: w.plan}, state, errors.Join(err, stateErr)
 }
 
 // Undo takes back what a run applied, and leaves it staged again.
-func (s *Site) Undo(id string, force bool) (*stage.Plan, error) {
-	return s.promote(id, promotion{
-		kind: "undo", outcome: "undone", act: (*stage.Stage).Undo, detail: map[string]any{"force": force},
-		plan: func(staged *stage.Stage) (*stage.Plan, error) { return staged.PlanUndo(force) },
-	})
-}
-
-func (s *Site) promote(id string, p promotion) (*stage.Plan, error) {
-	staged, r, err := s.openStage(id, openForChange)
+func (s *Site) Undo(id string, force bool) (Promotion, error) {
+	r, err := s.Store.Run(id)
 	if err != nil {
-		return nil, err
+		return Promotion{}, err
 	}
-	defer staged.Close()
-	if err := CheckWorkspace(r); err != nil {
-		return nil, err
+	if t, err := termsOf(r); err != nil {
+		return Promotion{}, err
+	} else if t.Destination != "" {
+		return s.undoProduct(r, t.Destination, force)
 	}
-	who := identity(r)
-	who.Actor = layout.CurrentHost().User
-	log := s.Store.Log(id)
-	var plan *stage.Plan
-	var unmatched error
-	_, err = gate.New(who, log).Do(context.Background(), gate.Action{
-		Type: p.kind, Resource: r.Workspace, Durable: true, Detail: p.detail,
-		Policy: func() policy.Decision { return policy.Allowing("files.workspace: staged") },
+	c, err := s.openCandidate(id)
+	if err != nil {
+		return Promotion{}, err
+	}
+	defer c.close()
+	w, detail := workspaceLanding{c}, map[string]any{"force": force}
+	err = s.pass(c.run, c.log, gate.Action{
+		Type: typeUndo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
-			if plan, err = p.plan(staged); err == nil {
-				p.detail["digest"], p.detail["changes"] = "sha256:"+plan.Digest, len(plan.Changes)
-				p.detail["held"], p.detail["overridden"] = len(plan.Held), len(plan.Overridden)
-				if len(plan.Barred) > 0 {
-					p.detail["barred"] = len(plan.Barred)
-				}
-				plan.KeepUnder = filepath.Join(s.Home, "kept", id)
-			} else if errors.Is(err, stage.ErrNoMatch) {
-				unmatched = &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
+			if c.plan, err = c.staged.PlanUndo(force); err != nil {
+				return err
 			}
-			return err
+			c.plan.KeepUnder = filepath.Join(s.Home, "kept", id)
+			return w.observe(detail)
 		},
-		Conditions: func() policy.Decision { return judgePlan(plan) },
-		Act: func(context.Context) (string, error) {
-			if err := p.act(staged, plan, s.journals()); err != nil {
-				return "", err
-			}
-			return p.outcome, nil
-		},
+		Conditions: w.judge,
+		Act:        func(context.Context) (string, error) { return outcome("undone", c.staged.Undo(c.plan, s.journals())) },
 	})
-	if plan != nil && plan.Insists {
-		d := judgePlan(plan)
-		err = &StateError{Msg: fmt.Sprintf("%s: %s; nothing was changed", d.Code, d.Reason), Hint: d.Fix}
-	} else if plan != nil && len(plan.Conflicts) > 0 {
-		err = &stage.ConflictError{Conflicts: plan.Conflicts}
-	} else if unmatched != nil {
-		err = unmatched
-	}
-	state, stateErr := stateOf(staged)
-	return plan, errors.Join(err, stateErr, log.Close(func(r *store.Run) { r.State = state }))
+	done, state, err := w.conclude(err)
+	return done, errors.Join(err, c.log.Close(func(r *store.Run) { r.State = state }))
 }
 
 // CheckWorkspace says what to do if a run's workspace is no longer where it was.

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -39,6 +40,12 @@ type Request struct {
 	Labels   map[string]string
 	Continue string // a run whose changes to start from
 	Copy     bool   // stage by copy
+	Silent   bool   // give it no standard streams
+
+	// What a catalog adds.
+	ID, Class, CatalogDigest string
+	Program                  *Program                              // the very bytes to run
+	Admit                    func(id string, log *store.Log) error // called once the log is open, before the workload starts
 }
 
 // A Result is how a run ended.
@@ -79,16 +86,22 @@ type session struct {
 func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 	c := request.Contract
 	x := &session{Request: request, site: s, box: box, relay: stdio.New(), row: store.Run{
-		ID: store.NewRunID(), Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
+		ID: cmp.Or(request.ID, store.NewRunID()), Class: request.Class, CatalogDigest: request.CatalogDigest,
+		Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
 		Command: request.Command, Labels: request.Labels, Started: time.Now(),
 		ContractFile: mainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
 	}}
+	if request.Silent {
+		x.relay = &stdio.Relay{}
+	}
 	defer x.release()
 	for _, step := range []func() error{
 		x.openSecrets, // first, so that no failure stores a value
-		x.claimRun,    // before anything that gc would take for left over
+		x.fixTerms,
+		x.claimRun, // before anything that gc would take for left over
 		x.build,
 		x.openLog, // after build, to say what is really in force
+		x.admit,
 		x.serveNetwork,
 	} {
 		if err := step(); err != nil {
@@ -125,6 +138,13 @@ func (x *session) openLog() (err error) {
 	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": x.row.Protections}})
 }
 
+func (x *session) admit() error {
+	if x.Admit == nil {
+		return nil
+	}
+	return x.Admit(x.row.ID, x.log)
+}
+
 func identity(r store.Run) gate.Identity {
 	return gate.Identity{Run: r.ID, Actor: r.Actor, ContractDigest: r.ContractDigest}
 }
@@ -158,7 +178,7 @@ func (x *session) work() (sandbox.Exit, error) {
 	x.layout.Set("PWD", x.Place.Dir)
 	x.layout.Set("CORDON_RUN", x.row.ID)
 	if err := x.box.Exec(wire.Start{
-		Argv: x.Command, Env: x.layout.Env, Dir: x.Place.Dir, Foreground: foreground, TimeLimit: x.Contract.Limits.Time,
+		Path: x.Program.path(), Argv: x.Command, Env: x.layout.Env, Dir: x.Place.Dir, Foreground: foreground, TimeLimit: x.Contract.Limits.Time,
 	}); err != nil {
 		return sandbox.Exit{}, err
 	}
@@ -203,6 +223,8 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 			var removal sync.WaitGroup
 			defer removal.Wait()
 			removal.Go(func() { _ = x.stage.Remove() })
+		} else {
+			err = x.site.recordResult(x.row, x.stage, x.log)
 		}
 	}
 	end := func(r *store.Run) {

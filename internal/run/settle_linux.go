@@ -96,6 +96,9 @@ func (s *Site) salvage(r store.Run) (store.State, error) {
 		return store.Staged, nil
 	} else if err == nil && state == store.Finished {
 		err = staged.Remove()
+	} else if err == nil {
+		log := s.Store.Log(r.ID)
+		err = errors.Join(s.recordResult(r, staged, log), log.Flush())
 	}
 	return state, err
 }

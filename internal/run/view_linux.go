@@ -31,7 +31,11 @@ func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set
 	if err != nil {
 		return nil, err
 	}
-	guards = append(guards, layout.Guard{Path: s.Home, What: "Cordon's state"})
+	destination, err := s.guardDestination(c, place)
+	if err != nil {
+		return nil, err
+	}
+	guards = append(append(guards, destination...), layout.Guard{Path: s.Home, What: "Cordon's state"})
 	for _, variable := range []layout.Guard{{Path: "CORDON_KEY_FILE", What: "the host key"}, {Path: "SSH_AUTH_SOCK", What: "the socket of ssh-agent"}} {
 		if value := os.Getenv(variable.Path); value != "" {
 			path, err := filepath.Abs(value)

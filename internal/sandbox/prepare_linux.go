@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
@@ -15,6 +16,7 @@ type Plan struct {
 	Contract *contract.Contract // for its commands, limits and waivers
 	Path     string             // where the commands are looked up
 	Streams  [3]wire.Stream
+	Strict   bool // deny writes, sockets and new processes
 }
 
 // Status says how far a protection holds.
@@ -72,14 +74,21 @@ func (s *Sandbox) setup(p Plan) (setup *wire.Setup, fds []int, err error) {
 	c := p.Contract
 	setup = &wire.Setup{
 		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
-		Commands: c.Commands, Path: p.Path, Streams: p.Streams,
+		Commands: c.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict,
 		Waive: wire.Waivers{
-			Landlock: c.Waives(contract.WaiveLandlock), Seccomp: c.Waives(contract.WaiveSeccomp),
+			Landlock: c.Waives(contract.WaiveLandlock), Seccomp: c.Waives(contract.WaiveSeccomp) && !p.Strict,
 			UnixSockets: c.Waives(contract.WaiveUnixSockets),
 		},
 	}
+	if p.Strict {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, nil, err
+		}
+		setup.Root.Mounts = append(slices.Clone(p.Root.Mounts), wire.Mount{Source: self, Target: wire.StrictPath})
+	}
 	if setup.Shifted {
-		if setup.Root.Mounts, fds, err = s.shift(p.Root.Mounts); err != nil {
+		if setup.Root.Mounts, fds, err = s.shift(setup.Root.Mounts); err != nil {
 			return nil, nil, diagnose(err)
 		}
 	}

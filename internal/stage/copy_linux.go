@@ -28,22 +28,30 @@ type copier struct {
 
 // copyTree copies host to dir. It leaves out special files and what the caller cannot read.
 func copyTree(host, dir string, mode uint32, baselineFile string, blank func(string) bool) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	rs, err := openRoots([]string{host, dir, dir})
+	made, err := copyFolder(host, dir, blank)
 	if err != nil {
 		return err
-	}
-	defer rs.close()
-	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: blank}
-	if err := c.folder("", 1); err != nil {
-		return fmt.Errorf("copy the workspace: %w", err)
 	}
 	if err := unix.Chmod(dir, mode); err != nil {
 		return err
 	}
-	return writeRecord(baselineFile, c.baseline, false)
+	return writeRecord(baselineFile, made, false)
+}
+
+func copyFolder(from, dir string, blank func(string) bool) (baseline, error) {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	rs, err := openRoots([]string{from, dir, dir})
+	if err != nil {
+		return nil, err
+	}
+	defer rs.close()
+	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: blank}
+	if err := c.folder("", 1); err != nil {
+		return nil, fmt.Errorf("copy the workspace: %w", err)
+	}
+	return c.baseline, nil
 }
 
 func (c *copier) folder(rel string, depth int) error {

@@ -84,6 +84,18 @@ func Program(notify bool) []bpf.Instruction {
 	return append(p, allow)
 }
 
+// Strict returns a filter to load after Program, which also refuses sockets and
+// new processes. Threads and executing another program in place stay possible.
+func Strict() []bpf.Instruction {
+	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	return join(
+		program{bpf.LoadAbsolute{Off: callOffset, Size: 4}},
+		anyOf(append([]uint32{unix.SYS_SOCKET}, forks...), fail(unix.EPERM)),
+		anyOf([]uint32{unix.SYS_CLONE}, argument(0), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: unix.CLONE_THREAD, SkipTrue: 1}, fail(unix.EPERM), allow),
+		program{allow},
+	)
+}
+
 // anyOf runs body, which must return, if the loaded value is one of values.
 func anyOf(values []uint32, body ...bpf.Instruction) program {
 	var p program

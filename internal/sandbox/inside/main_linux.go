@@ -23,6 +23,9 @@ func init() {
 	if len(os.Args) == 1 && os.Args[0] == wire.InitName && os.Getpid() == 1 {
 		os.Exit(serve())
 	}
+	if len(os.Args) > 2 && os.Args[0] == wire.StrictName {
+		os.Exit(becomeStrict(os.Args[1], os.Args[2:]))
+	}
 }
 
 const controlFD = 3

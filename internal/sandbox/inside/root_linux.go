@@ -199,7 +199,11 @@ func (b *box) enterRoot() error {
 	if err := unix.Rmdir(oldRoot); err != nil {
 		return err
 	}
-	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+	var depth uint
+	if b.setup.Strict {
+		depth = unix.AT_RECURSIVE
+	}
+	if err := unix.MountSetattr(unix.AT_FDCWD, "/", depth, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return fmt.Errorf("make the root read-only: %w", err)
 	}
 	for role, path := range map[wire.Role]string{wire.Proc: "/proc", wire.Temp: "/dev/shm"} {

@@ -1,6 +1,7 @@
 package inside
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -47,11 +48,13 @@ func (b *box) launch(s *wire.Start) error {
 	if s.Foreground && b.terminal >= 0 {
 		attributes.Sys.Foreground, attributes.Sys.Ctty = true, b.terminal
 	}
-	path, err := lookPath(s.Argv[0], variable(s.Env, "PATH"))
-	if err == nil {
+	path, err := lookPath(cmp.Or(s.Path, s.Argv[0]), variable(s.Env, "PATH"))
+	if err == nil && b.setup.Strict {
+		b.workload, err = syscall.ForkExec(wire.StrictPath, append([]string{wire.StrictName, path}, s.Argv...), attributes)
+	} else if err == nil {
 		b.workload, err = syscall.ForkExec(path, s.Argv, attributes)
 	}
-	if errors.Is(err, unix.ENOEXEC) { // a script with no first line, which shells give to sh
+	if errors.Is(err, unix.ENOEXEC) && !b.setup.Strict { // a script with no first line, which shells give to sh
 		b.workload, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, s.Argv[1:]...), attributes)
 	}
 	if err != nil {

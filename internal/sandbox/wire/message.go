@@ -15,6 +15,13 @@ import (
 // InitName is the argument zero that makes the binary act as init.
 const InitName = "cordon-init"
 
+// StrictName is the argument zero that makes the binary forbid new processes, and
+// then become the program that its next arguments give.
+const StrictName = "cordon-strict"
+
+// StrictPath is where a strict sandbox must show this binary.
+const StrictPath = "/.cordon/strict"
+
 // Hostname is what every sandbox calls itself.
 const Hostname = "cordon"
 
@@ -106,6 +113,7 @@ type Setup struct {
 	Shifted   bool     // init runs as the host's root and must become UID
 	Commands  []string // nil: any
 	Path      string   // where Commands are looked up
+	Strict    bool     // no writes, sockets or new processes
 	Waive     Waivers
 	Streams   [3]Stream
 	TempSize  int64
@@ -116,6 +124,7 @@ type Setup struct {
 
 // Start asks init to start the workload.
 type Start struct {
+	Path       string // what to execute; empty: Argv[0], looked up in PATH
 	Argv, Env  []string
 	Dir        string
 	Foreground bool

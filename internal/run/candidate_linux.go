@@ -1,0 +1,165 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/product"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/verifier"
+)
+
+// A candidate is one selection of a run's changes on its way to promotion.
+type candidate struct {
+	terms
+	site   *Site
+	run    store.Run
+	log    *store.Log
+	staged *stage.Stage
+
+	plan   *stage.Plan
+	result verifier.Result
+	digest string // of the result's manifest
+
+	scratch    *scratch
+	view       []stage.ViewTree // only if a verifier or a destination needs it
+	viewDigest string
+	verdicts   []Verdict
+}
+
+func (s *Site) openCandidate(id string) (*candidate, error) {
+	staged, r, err := s.openStage(id, openForChange)
+	if err != nil {
+		return nil, err
+	}
+	c := &candidate{site: s, run: r, staged: staged, log: s.Store.Log(id)}
+	if c.terms, err = termsOf(r); err == nil {
+		err = CheckWorkspace(r)
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *candidate) close() {
+	c.scratch.remove()
+	_ = c.staged.Close()
+}
+
+func (c *candidate) place() Place { return Place{Workspace: c.run.Workspace, Dir: c.run.Workspace} }
+
+// choose plans a selection. A product goes elsewhere, so the user's own edits are no conflict for it.
+func (c *candidate) choose(selection stage.Selection) (err error) {
+	if c.Destination != "" && len(selection.Paths) > 0 {
+		return &InputError{Msg: "the contract promotes " + c.Contract.Promote.Product + " as a whole, so paths cannot be chosen"}
+	}
+	selection.Force = selection.Force || c.Destination != ""
+	if c.plan, err = c.staged.Plan(selection); errors.Is(err, stage.ErrNoMatch) {
+		return &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + c.run.ID}
+	} else if err != nil {
+		return err
+	}
+	c.plan.KeepUnder = filepath.Join(c.site.Home, "kept", c.run.ID)
+	c.result.Whole = len(c.Contract.Verify) > 0 || c.Destination != ""
+	skipped, err := c.staged.Skipped()
+	for _, skip := range skipped {
+		chosen := func(path string) bool { return layout.Within(filepath.Join(c.run.Workspace, skip.Path), path) }
+		inGit := slices.Contains(strings.Split(skip.Path, "/"), ".git")
+		if !inGit && c.promotes(skip.Path) && (len(selection.Paths) == 0 || slices.ContainsFunc(selection.Paths, chosen)) {
+			c.result.Special = append(c.result.Special, fmt.Sprintf("%q cannot be carried: %s", skip.Path, skip.Why))
+		}
+	}
+	return err
+}
+
+// promotes reports whether a path of the workspace is part of what is promoted.
+func (c *candidate) promotes(name string) bool {
+	return c.Destination == "" || layout.Within("/"+name, "/"+c.Contract.Promote.Product)
+}
+
+// describe lists and digests exactly what would be promoted.
+func (c *candidate) describe() (err error) {
+	c.result.Entries, err = c.staged.Manifest(c.plan, verifier.MaxSize(c.Contract.Limits))
+	if c.result.TooLarge = errors.Is(err, stage.ErrTooLarge); c.result.TooLarge {
+		err = nil
+	} else if err == nil && c.result.Whole {
+		err = c.buildView()
+	}
+	if err == nil && c.Destination != "" && !c.result.TooLarge {
+		err = c.describeProduct()
+	}
+	if err == nil {
+		c.digest, err = c.site.Store.Attach(proof.EncodeManifest(c.result.Entries))
+	}
+	return err
+}
+
+func (c *candidate) buildView() (err error) {
+	if c.scratch, err = c.site.newScratch(); err != nil {
+		return err
+	}
+	if c.view, err = c.staged.View(c.plan, c.scratch.dir); err != nil {
+		return err
+	}
+	c.viewDigest, err = digestView(c.view[0].Dir)
+	return err
+}
+
+// digestView leaves out git's folder, which even "git status" rewrites.
+func digestView(dir string) (string, error) {
+	entries, err := stage.Describe(dir, "", func(rel string) bool { return rel == ".git" })
+	return proof.Digest(proof.EncodeManifest(entries)), err
+}
+
+// describeProduct lists the product as it will be once published.
+func (c *candidate) describeProduct() error {
+	name := c.Contract.Promote.Product
+	inProduct := func(change stage.Change) bool { return c.promotes(change.Path) }
+	if i := slices.IndexFunc(c.plan.Barred, inProduct); i >= 0 {
+		return &StateError{Msg: c.plan.Barred[i].Path + " is never promoted: " + c.plan.Barred[i].Reason}
+	} else if i := slices.IndexFunc(c.plan.Held, inProduct); i >= 0 {
+		return &StateError{Msg: c.plan.Held[i].Path + ", in the product, is held: " + c.plan.Held[i].Reason, Hint: "to promote it, pass --include-held"}
+	}
+	entries, err := stage.Describe(c.view[0].Dir, name, func(string) bool { return false })
+	if err != nil {
+		return err
+	} else if len(entries) == 0 || !slices.ContainsFunc(c.plan.Changes, inProduct) {
+		return &StateError{Msg: "run " + c.run.ID + " did not produce " + name}
+	}
+	rules, err := held.New(nil, c.Contract.Files.Hide)
+	if err != nil {
+		return err
+	}
+	c.result.Product, c.result.Entries = path.Base(name), entries
+	for i, e := range entries {
+		if rules.Hidden(e.Path) {
+			return &StateError{Msg: e.Path + ", in the product, is under files.hide"}
+		}
+		if entries[i].Path = c.result.Product + strings.TrimPrefix(e.Path, name); e.Type != "link" {
+			entries[i].Mode = product.Mode(e.Mode, e.Type == "dir")
+		}
+	}
+	return nil
+}
+
+// checkView is the second look, after the verifiers and before the promotion.
+func (c *candidate) checkView() error {
+	if c.view == nil {
+		return nil
+	}
+	digest, err := digestView(c.view[0].Dir)
+	if err == nil && digest != c.viewDigest {
+		err = errors.New("the result changed while it was being verified")
+	}
+	return err
+}

@@ -1,0 +1,166 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+const (
+	defaultJobTime = 10 * time.Minute
+	maxJobOutput   = 1 << 20 // of each stream, the last this much is kept
+)
+
+// A Job is a program that Cordon runs for a judgement: a verifier or an analyzer.
+// It gets a sandbox of its own, a fresh home and no network, and keeps nothing.
+type Job struct {
+	Program *Program
+	Args    []string
+	Input   []byte
+	Strict  bool // no writes, sockets or new processes
+	Time    time.Duration
+
+	under *contract.Contract // whose tools, hidden files and limits it shares
+	trees []stage.ViewTree   // what it sees, the workspace first
+}
+
+// A JobResult is how a job ended.
+type JobResult struct {
+	Code           int
+	TimedOut       bool
+	Exceeded       sandbox.Limit
+	Stdout, Stderr []byte
+}
+
+// RunConfined runs a job to its end.
+func (s *Site) RunConfined(j Job) (JobResult, error) {
+	result, err := s.runJob(j, true)
+	if refused := (*wire.Failure)(nil); errors.As(err, &refused) && refused.Step == wire.StepOverlay {
+		return s.runJob(j, false)
+	}
+	return result, err
+}
+
+func (s *Site) runJob(j Job, overlay bool) (JobResult, error) {
+	temporary, err := s.newScratch()
+	if err != nil {
+		return JobResult{}, err
+	}
+	defer temporary.remove()
+	box := sandbox.Start()
+	defer box.Close()
+	if j.trees == nil {
+		j.trees = []stage.ViewTree{{Host: "/job", Dir: temporary.path("empty")}}
+		if err := os.Mkdir(j.trees[0].Dir, 0o755); err != nil {
+			return JobResult{}, err
+		}
+	}
+	place := Place{Workspace: j.trees[0].Host, Dir: j.trees[0].Host}
+	c := s.jobContract(j, place)
+	l, err := s.layout(c, place)
+	if err == nil {
+		err = j.fill(l, temporary, overlay && box.CanShift(s.Home) == nil)
+	}
+	if err == nil {
+		_, err = box.Prepare(sandbox.Plan{Root: l.Root, Contract: c, Strict: j.Strict, Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Pipe}})
+	}
+	if err != nil {
+		return JobResult{}, err
+	}
+	l.Set("PWD", place.Dir)
+	return j.converse(box, wire.Start{Path: j.Program.Real, Argv: j.Args, Env: l.Env, Dir: place.Dir, TimeLimit: cmp.Or(j.Time, defaultJobTime)})
+}
+
+// jobContract keeps what a tool needs in order to work, and no way to reach or change anything.
+func (s *Site) jobContract(j Job, place Place) *contract.Contract {
+	c := contract.Default()
+	c.Env.Set = map[string]string{}
+	if under := j.under; under != nil {
+		c.Files.Read, c.Files.Hide, c.Limits, c.Waive = under.Files.Read, under.Files.Hide, under.Limits, under.Waive
+		c.Secrets, c.Promote = under.Secrets, under.Promote // so that their places stay out of reach
+		maps.Copy(c.Env.Set, under.Env.Set)
+	}
+	c.Env.Set["PATH"] = s.hostPath(cmp.Or(c.Env.Set["PATH"], os.Getenv("PATH")), place, j.under)
+	if j.Strict { // or Python would import the result's modules in place of its own
+		c.Env.Set["PYTHONSAFEPATH"], c.Env.Set["PYTHONDONTWRITEBYTECODE"] = "1", "1"
+	}
+	return c
+}
+
+func (j Job) fill(l *layout.Layout, temporary *scratch, overlay bool) error {
+	layer := func(string) (string, error) {
+		dir, err := os.MkdirTemp(temporary.dir, "layer")
+		return dir, errors.Join(err, os.Mkdir(dir+"/upper", 0o755), os.Mkdir(dir+"/work", 0o700))
+	}
+	for _, tree := range j.trees {
+		m := wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}
+		if !j.Strict { // it writes to a layer or a copy, and the view stays as it is
+			dir, err := layer("")
+			if m = (wire.Mount{Source: tree.Dir, Access: wire.Layered, Layer: dir}); err == nil && !overlay {
+				m = wire.Mount{Source: dir + "/copy", Access: wire.Writable, Ours: true}
+				err = stage.CopyTree(tree.Dir, m.Source)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if err := l.AddWorkspace(tree.Host, m); err != nil {
+			return err
+		}
+	}
+	j.Program.show(l)
+	if err := l.AddHome(temporary.path("home"), "", true); err != nil || j.Strict {
+		return err
+	}
+	return l.AddCaches(layer)
+}
+
+func (j Job) converse(box *sandbox.Sandbox, start wire.Start) (result JobResult, err error) {
+	for role := wire.DNSDatagrams; role <= wire.Raw6; role++ { // with nobody listening, each connection is refused at once
+		_ = box.Take(role).Close()
+	}
+	var streams sync.WaitGroup
+	input := box.Take(wire.Stdin)
+	streams.Go(func() {
+		defer input.Close()
+		_, _ = input.Write(j.Input)
+	})
+	for role, kept := range map[wire.Role]*[]byte{wire.Stdout: &result.Stdout, wire.Stderr: &result.Stderr} {
+		output := box.Take(role)
+		streams.Go(func() {
+			defer output.Close()
+			*kept = tail(output)
+		})
+	}
+	var exit sandbox.Exit
+	if err = box.Exec(start); err == nil {
+		exit, err = box.Wait(func(syscall.Signal) {})
+	}
+	box.Close()
+	streams.Wait()
+	result.Code, result.Exceeded, result.TimedOut = exit.Code, exit.Exceeded, exit.Exceeded == sandbox.Time
+	return result, err
+}
+
+func tail(from io.Reader) (kept []byte) {
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := from.Read(buffer)
+		if kept = append(kept, buffer[:n]...); len(kept) > 2*maxJobOutput || err != nil {
+			kept = append(kept[:0], kept[max(0, len(kept)-maxJobOutput):]...)
+		}
+		if err != nil {
+			return kept
+		}
+	}
+}

@@ -1,0 +1,166 @@
+package run
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A scratch is a folder for the length of one command. If that is killed, gc removes it.
+type scratch struct {
+	dir   string
+	claim claim
+}
+
+func (s *Site) newScratch() (*scratch, error) {
+	name := store.NewRunID()
+	claim, err := s.claim(name)
+	if err != nil {
+		return nil, err
+	}
+	t := &scratch{dir: filepath.Join(s.Home, "scratch", name), claim: claim}
+	if err := os.MkdirAll(t.dir, 0o700); err != nil {
+		claim.release()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *scratch) path(name string) string { return filepath.Join(t.dir, name) }
+
+func (t *scratch) remove() {
+	if t != nil {
+		_ = stage.RemoveTree(t.dir)
+		t.claim.release()
+	}
+}
+
+// A Program is a copy of an executable, made while it was hashed. A sandbox
+// shows the copy at the original's path, so the bytes hashed are the bytes run.
+type Program struct {
+	Path, Real, Digest string
+	scratch            *scratch
+}
+
+// Pin finds a command and copies it. With hostOnly, it is never one that a run could have written.
+func (s *Site) Pin(command string, place Place, c *contract.Contract, hostOnly bool) (*Program, error) {
+	search := os.Getenv("PATH")
+	if c != nil && c.Env.Set["PATH"] != "" {
+		search = c.Env.Set["PATH"]
+	}
+	if hostOnly {
+		search = s.hostPath(search, place, c)
+	}
+	path, err := findProgram(command, search, place.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if hostOnly && s.runsCanChoose(path, place, c) {
+		return nil, fmt.Errorf("%s lies where a run can write, so it cannot be trusted", path)
+	}
+	p := &Program{Path: path}
+	p.Real, _ = layout.Follow(path)
+	if p.scratch, err = s.newScratch(); err == nil {
+		err = p.copy()
+	}
+	if err != nil {
+		p.Close()
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	return p, nil
+}
+
+func findProgram(command, search, dir string) (string, error) {
+	candidates := []string{command}
+	if !strings.Contains(command, "/") {
+		candidates = nil
+		for _, folder := range filepath.SplitList(search) {
+			candidates = append(candidates, filepath.Join(folder, command))
+		}
+	}
+	for _, path := range candidates {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Access(path, unix.X_OK) == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not a program on this host", command)
+}
+
+// runsCanChoose reports whether a workload could decide what is found at path.
+func (s *Site) runsCanChoose(path string, place Place, c *contract.Contract) bool {
+	writable := []string{place.Workspace, s.Home}
+	if c != nil {
+		writable = append(writable, c.Files.Write...)
+	}
+	real, links := layout.Follow(path)
+	return slices.ContainsFunc(writable, func(dir string) bool {
+		if dir == "" {
+			return false
+		}
+		dir, _ = layout.Follow(dir)
+		return layout.Within(real, dir) || slices.ContainsFunc(links, func(link wire.Link) bool { return layout.Within(link.Path, dir) })
+	})
+}
+
+// hostPath leaves out of a PATH whatever a workload could fill.
+func (s *Site) hostPath(search string, place Place, c *contract.Contract) string {
+	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
+		return !filepath.IsAbs(dir) || s.runsCanChoose(dir, place, c)
+	}), ":")
+}
+
+func (p *Program) copy() error {
+	in, err := os.Open(p.Real)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	// A fork in between would inherit the descriptor, and the copy could not be executed.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	out, err := os.OpenFile(p.scratch.path("program"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o500)
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	_, err = io.Copy(io.MultiWriter(out, sum), in)
+	p.Digest = fmt.Sprintf("sha256:%x", sum.Sum(nil))
+	return errors.Join(err, out.Chmod(0o555), out.Close())
+}
+
+// Close removes the copy.
+func (p *Program) Close() {
+	if p != nil {
+		p.scratch.remove()
+	}
+}
+
+func (p *Program) path() string {
+	if p == nil {
+		return ""
+	}
+	return p.Real
+}
+
+func (p *Program) show(l *layout.Layout) {
+	if p != nil {
+		l.Add(wire.Mount{Source: p.scratch.path("program"), Target: p.Real}, "a pinned program")
+	}
+}
