@@ -163,6 +163,9 @@ func (x *session) protections() (all []store.Protection) {
 	case contract.Live:
 		workspace.Mechanism, workspace.Status = "live: written directly, with protected paths that exist at the start read-only", string(sandbox.BestEffort)
 	}
+	if x.Contract.Network.Proxy != nil {
+		all = append(all, store.Protection{Name: "addresses", Mechanism: "left to network.proxy, which resolves the names", Status: string(sandbox.BestEffort)})
+	}
 	return append(all, workspace)
 }
 
