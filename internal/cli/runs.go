@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -96,19 +95,4 @@ func exitText(r store.Run) string {
 		return "-"
 	}
 	return strconv.Itoa(*r.ExitCode)
-}
-
-func (a *app) keyCommand() *cobra.Command {
-	key := &cobra.Command{Use: "key", Short: "Show the key that signs this host's logs", Args: cobra.NoArgs, RunE: needsCommand}
-	key.AddCommand(&cobra.Command{
-		Use: "public", Short: "Print the host's Ed25519 public key, as PEM", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if _, err := a.open(); err != nil {
-				return err
-			}
-			_, err := os.Stdout.Write(proof.MarshalPublicKey(a.site.Store.PublicKey()))
-			return err
-		},
-	})
-	return key
 }

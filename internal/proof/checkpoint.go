@@ -43,27 +43,34 @@ func (c Checkpoint) Sign(key ed25519.PrivateKey) ([]byte, error) {
 	return note.Sign(&note.Note{Text: c.text()}, noteSigner{v, key})
 }
 
-// OpenCheckpoint checks that key signed the note for the log named origin.
-func OpenCheckpoint(signed []byte, origin string, key ed25519.PublicKey) (Checkpoint, error) {
+// OpenCheckpoint checks that one of keys signed the note for the log named origin.
+func OpenCheckpoint(signed []byte, origin string, keys ...ed25519.PublicKey) (Checkpoint, error) {
 	if len(signed) > MaxCheckpointSize {
 		return Checkpoint{}, errors.New("checkpoint is over the size limit of 16 KiB")
 	}
 	if first, _, _ := strings.Cut(string(signed), "\n"); first != origin {
 		return Checkpoint{}, fmt.Errorf("checkpoint is for %.80q, not for %q", first, origin)
 	}
-	v, err := noteVerifier(origin, key)
-	if err != nil {
-		return Checkpoint{}, err
+	err := ErrSigner
+	for _, key := range keys {
+		var v note.Verifier
+		if v, err = noteVerifier(origin, key); err != nil {
+			return Checkpoint{}, err
+		}
+		var n *note.Note
+		if n, err = note.Open(signed, note.VerifierList(v)); err == nil {
+			return parseCheckpoint(n.Text, origin)
+		}
 	}
-	n, err := note.Open(signed, note.VerifierList(v))
-	if err != nil {
-		return Checkpoint{}, fmt.Errorf("checkpoint has no valid signature by this key: %w", err)
-	}
-	if lines := strings.Split(n.Text, "\n"); len(lines) == 4 {
+	return Checkpoint{}, fmt.Errorf("checkpoint has no valid signature by this key: %w", err)
+}
+
+func parseCheckpoint(text, origin string) (Checkpoint, error) {
+	if lines := strings.Split(text, "\n"); len(lines) == 4 {
 		size, errSize := strconv.ParseInt(lines[1], 10, 64)
 		root, errRoot := tlog.ParseHash(lines[2])
 		c := Checkpoint{origin, size, root}
-		if errSize == nil && errRoot == nil && size >= 0 && c.text() == n.Text {
+		if errSize == nil && errRoot == nil && size >= 0 && c.text() == text {
 			return c, nil
 		}
 	}

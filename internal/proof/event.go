@@ -1,5 +1,5 @@
 // Package proof defines a run's evidence: events, the Merkle tree over them,
-// and the signed checkpoints that seal it.
+// the signed checkpoints that seal it, and the proofs that carry them.
 //
 // An event has one spelling, a line of JSON, which is a leaf of an RFC 6962
 // tree. A checkpoint is a C2SP signed note over the tree's size and root.

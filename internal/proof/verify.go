@@ -24,8 +24,8 @@ type Verifier struct {
 }
 
 // NewVerifier checks the checkpoint's origin and signature.
-func NewVerifier(signed []byte, origin string, key ed25519.PublicKey) (*Verifier, error) {
-	c, err := OpenCheckpoint(signed, origin, key)
+func NewVerifier(signed []byte, origin string, keys ...ed25519.PublicKey) (*Verifier, error) {
+	c, err := OpenCheckpoint(signed, origin, keys...)
 	if err != nil {
 		return nil, err
 	}

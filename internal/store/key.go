@@ -12,6 +12,8 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
+const keyFile = "host.key"
+
 func hostKey(home string) (proof.Seed, error) {
 	if path := os.Getenv("CORDON_KEY_FILE"); path != "" {
 		seed, err := readKey(path)
@@ -20,7 +22,7 @@ func hostKey(home string) (proof.Seed, error) {
 		}
 		return seed, nil
 	}
-	path := filepath.Join(home, "host.key")
+	path := filepath.Join(home, keyFile)
 	seed, err := readKey(path)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return seed, err
@@ -48,12 +50,23 @@ func readKey(path string) (proof.Seed, error) {
 	return seed, nil
 }
 
-// makeKey links a finished file into place. Of several processes that race,
-// one wins, and none sees half a key.
+// makeKey leaves a key at path. Of several processes that race, one wins.
 func makeKey(path string) error {
-	var seed proof.Seed
+	if _, err := GenerateKey(path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+// GenerateKey writes a new private key to path, which must not exist.
+func GenerateKey(path string) (seed proof.Seed, err error) {
 	rand.Read(seed[:])
-	f, err := os.CreateTemp(filepath.Dir(path), ".host.key-*")
+	return seed, writeKey(path, seed, os.Link)
+}
+
+// writeKey has place put a finished file at path, so that nobody sees half a key.
+func writeKey(path string, seed proof.Seed, place func(from, to string) error) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".key-*")
 	if err != nil {
 		return err
 	}
@@ -62,7 +75,7 @@ func makeKey(path string) error {
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(f.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := place(f.Name(), path); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(path))

@@ -83,14 +83,14 @@ func (s *Store) Checkpoint(id string) ([]byte, error) {
 }
 
 // Verify hashes a log's events again and compares them with its latest
-// checkpoint, under this host's key. The error wraps proof.ErrUnsealed if all
-// that is wrong is that the log goes on beyond the checkpoint.
+// checkpoint, under any of this host's keys. The error wraps proof.ErrUnsealed
+// if all that is wrong is that the log goes on beyond the checkpoint.
 func (s *Store) Verify(id string) error {
 	signed, err := s.Checkpoint(id)
 	if err != nil {
 		return err
 	}
-	v, err := proof.NewVerifier(signed, origin(id), s.PublicKey())
+	v, err := proof.NewVerifier(signed, origin(id), s.PublicKeys()...)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,13 @@ package store
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
 )
@@ -25,4 +31,32 @@ func (s *Store) PublicKeys() []ed25519.PublicKey {
 		}, `SELECT key FROM retired_keys ORDER BY retired DESC`)
 	})
 	return keys
+}
+
+// Rotate replaces the host's key, and notes that in the site log. Nothing else
+// may use this Store meanwhile. Other processes sign with the old key until they end.
+func (s *Store) Rotate() error {
+	if os.Getenv("CORDON_KEY_FILE") != "" {
+		return errors.New("CORDON_KEY_FILE names the host key, and Cordon does not replace that file; unset it to rotate the state folder's own key")
+	}
+	var seed proof.Seed
+	rand.Read(seed[:])
+	key, now := seed.Key(), time.Now()
+	old, next := proof.EncodeKey(s.PublicKey()), proof.EncodeKey(key.Public().(ed25519.PublicKey))
+	// Both keys go on record first, so that no crash or race leaves a seal by a key that the store does not know.
+	err := s.db.write(durable, func(tx session) error {
+		err := tx.exec(`INSERT INTO retired_keys (key, retired) VALUES ($1, $3), ($2, $3 + 1) ON CONFLICT (key) DO NOTHING`, old, next, now.UnixNano())
+		if err != nil {
+			return err
+		}
+		return noteInSiteLog(tx, proof.Event{Time: now, Kind: proof.KindRotate, Detail: map[string]any{"old": old, "new": next}}, s.key())
+	})
+	if err == nil {
+		err = writeKey(filepath.Join(s.home, keyFile), seed, os.Rename)
+	}
+	if err != nil {
+		return fmt.Errorf("rotate the host key: %w", err)
+	}
+	s.key = func() ed25519.PrivateKey { return key }
+	return s.Log(SiteLog).Close(nil)
 }

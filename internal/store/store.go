@@ -31,8 +31,9 @@ var (
 
 // A Store is an open state folder. It is safe for concurrent use.
 type Store struct {
-	db  *database
-	key func() ed25519.PrivateKey
+	home string
+	db   *database
+	key  func() ed25519.PrivateKey
 
 	mu     sync.Mutex        // guards the rest; taken after a Log's locks
 	queued map[*Log]struct{} // logs with events that are not written yet
@@ -77,7 +78,7 @@ func Open(home string) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("host key: %w", err), db.close())
 	}
-	return &Store{db: db, key: sync.OnceValue(seed.Key), queued: map[*Log]struct{}{}}, nil
+	return &Store{home: home, db: db, key: sync.OnceValue(seed.Key), queued: map[*Log]struct{}{}}, nil
 }
 
 // PublicKey returns the key that verifies this host's checkpoints.

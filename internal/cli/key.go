@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (a *app) keyCommand() *cobra.Command {
+	key := &cobra.Command{Use: "key", Short: "Show, make and rotate signing keys", Args: cobra.NoArgs, RunE: needsCommand}
+	ofHost := func(use, short string, act func(*store.Store) error) *cobra.Command {
+		return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+			if _, err := a.open(); err != nil {
+				return err
+			}
+			return act(a.site.Store)
+		}}
+	}
+	key.AddCommand(
+		ofHost("public", "Print the host's Ed25519 public key, as PEM", printHostKey),
+		ofHost("trust", "Print a trust file with the host's current and retired keys", printHostTrust),
+		ofHost("rotate", "Replace the host's key, and print the new public key", func(s *store.Store) error {
+			if err := s.Rotate(); err != nil {
+				return err
+			}
+			say("the old key is retired; proofs made with it verify against the output of: cordon key trust")
+			return printHostKey(s)
+		}),
+		&cobra.Command{
+			Use: "generate FILE", Short: "Write a new private key to FILE, and print its public key as PEM", Args: cobra.ExactArgs(1),
+			RunE: func(_ *cobra.Command, args []string) error { return generateKeyFile(args[0]) },
+		})
+	return key
+}
+
+func printHostKey(s *store.Store) error {
+	_, err := os.Stdout.Write(proof.MarshalPublicKey(s.PublicKey()))
+	return err
+}
+
+func printHostTrust(s *store.Store) error {
+	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier or bundle\n"
+	for i, key := range s.PublicKeys() {
+		name := "current"
+		if i > 0 {
+			name = "retired"
+		}
+		text += proof.TrustedKey{Role: proof.RoleHost, Name: name, Key: key}.String() + "\n"
+	}
+	_, err := os.Stdout.WriteString(text)
+	return err
+}
+
+func generateKeyFile(path string) error {
+	seed, err := store.GenerateKey(path)
+	if errors.Is(err, fs.ErrExist) {
+		return &run.InputError{Msg: path + " exists, and a key is never overwritten"}
+	} else if err != nil {
+		return &run.InputError{Msg: "write " + path + ": " + err.Error()}
+	}
+	_, err = os.Stdout.Write(proof.MarshalPublicKey(seed.Key().Public().(ed25519.PublicKey)))
+	return err
+}
+
+// parseFlagFile reads the small file that a flag names.
+func parseFlagFile[T any](flag, path string, parse func([]byte) (T, error)) (value T, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return value, &run.InputError{Msg: fmt.Sprintf("--%s: %v", flag, err)}
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, proof.MaxTrustSize+1))
+	if err == nil {
+		value, err = parse(text)
+	}
+	if err != nil {
+		return value, &run.InputError{Msg: fmt.Sprintf("--%s %s: %v", flag, path, err)}
+	}
+	return value, nil
+}

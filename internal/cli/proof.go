@@ -1,0 +1,227 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/run"
+)
+
+func (a *app) proofCommand() *cobra.Command {
+	command := &cobra.Command{Use: "proof", Short: "Export a run's signed evidence, or check it offline", Args: cobra.NoArgs, RunE: needsCommand}
+	command.AddCommand(a.proofExportCommand(), a.proofVerifyCommand())
+	return command
+}
+
+func (a *app) proofExportCommand() *cobra.Command {
+	var (
+		to                   run.Export
+		since, until, bundle string
+	)
+	command := a.reporting(&cobra.Command{
+		Use: "export (RUN | --since TIME --until TIME) -o DIR", Short: "Write the proof of a run, or of every run in a period",
+		Args: func(command *cobra.Command, args []string) error {
+			switch {
+			case to.Dir == "":
+				return errors.New("name the folder to write with -o DIR")
+			case since == "" && until == "":
+				return needsRun(0)(command, args)
+			case len(args) > 0:
+				return errors.New("name a run or a period, not both")
+			}
+			return nil
+		},
+		RunE: func(_ *cobra.Command, args []string) error {
+			if bundle != "" {
+				seed, err := parseFlagFile("sign", bundle, proof.ParsePrivateKey)
+				if err != nil {
+					return err
+				}
+				to.Bundle = seed.Key()
+			}
+			if len(args) == 0 {
+				return a.exportPeriod(since, until, to)
+			}
+			r, err := a.resolve(args[0], false)
+			if err == nil {
+				err = a.site.ExportRun(r.ID, to)
+			}
+			if err != nil {
+				return err
+			}
+			return a.exported(to.Dir, "run "+r.ID, map[string]any{"run": r.ID, "incomplete": r.Incomplete})
+		},
+	})
+	flags := command.Flags()
+	flags.StringVarP(&to.Dir, "output", "o", "", "write to `DIR`, which must be new or empty")
+	flags.BoolVar(&to.Disclose, "disclose", false, "include the whole command, not only its digest")
+	flags.StringVar(&bundle, "sign", "", "also sign with the bundle key in `FILE`")
+	flags.StringVar(&since, "since", "", "runs that started at or after `TIME`: a date, RFC 3339, or a time ago such as 24h")
+	flags.StringVar(&until, "until", "", "runs that started before `TIME`, which may also be now")
+	command.MarkFlagsRequiredTogether("since", "until")
+	return command
+}
+
+func (a *app) exportPeriod(from, upTo string, to run.Export) error {
+	since, errSince := parseMoment("since", from)
+	until, errUntil := parseMoment("until", upTo)
+	if err := errors.Join(errSince, errUntil); err != nil {
+		return err
+	} else if !since.Before(until) {
+		return &run.InputError{Msg: "--since must come before --until"}
+	}
+	if _, err := a.open(); err != nil {
+		return err
+	}
+	runs, running, err := a.site.ExportPeriod(since, until, to)
+	if err != nil {
+		return err
+	} else if running > 0 {
+		say("left out, as still running: %s", count(running, "run"))
+	}
+	return a.exported(to.Dir, count(runs, "run"), map[string]any{"runs": runs, "running": running})
+}
+
+func (a *app) exported(dir, what string, fields map[string]any) error {
+	if fields["dir"] = dir; a.json {
+		return printJSON(fields)
+	}
+	say("wrote the proof of %s to %s; the key that verifies it is printed by: cordon key public", what, dir)
+	return nil
+}
+
+// parseMoment takes a time with no zone as local.
+func parseMoment(flag, text string) (time.Time, error) {
+	if text == "now" {
+		return time.Now(), nil
+	}
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return time.Now().Add(-ago), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly, time.DateTime, "2006-01-02T15:04:05"} {
+		if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, &run.InputError{Msg: fmt.Sprintf("--%s %s is not a time", flag, text), Hint: "write 2026-01-31, 2026-01-31T09:00:00Z, 24h or now"}
+}
+
+// proofFlags is what "proof verify" is given from outside the proof.
+type proofFlags struct{ key, trust, tree, file, contract, earlier string }
+
+func (a *app) proofVerifyCommand() *cobra.Command {
+	var f proofFlags
+	command := a.reporting(&cobra.Command{
+		Use: "verify DIR (--key FILE | --trust FILE)", Short: "Check a proof offline, and print what it does and does not show", Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return a.printProof(f.verify(args[0])) },
+	})
+	flags := command.Flags()
+	flags.StringVar(&f.key, "key", "", "the host's public key, as PEM, in `FILE`")
+	flags.StringVar(&f.trust, "trust", "", "a `FILE` with lines of ROLE NAME KEY")
+	flags.StringVar(&f.tree, "tree", "", "check that `DIR` holds what was promoted")
+	flags.StringVar(&f.file, "file", "", "check that `FILE` is part of what was promoted")
+	flags.StringVar(&f.contract, "contract-digest", "", "require the contract with this `DIGEST`")
+	flags.StringVar(&f.earlier, "since-checkpoint", "", "require that the log extends the checkpoint in `FILE`")
+	command.MarkFlagsOneRequired("key", "trust")
+	command.MarkFlagsMutuallyExclusive("key", "trust")
+	return command
+}
+
+func (f proofFlags) options() (o proof.Options, err error) {
+	if o.ContractDigest = f.contract; f.contract != "" && !proof.IsDigest(f.contract) {
+		return o, &run.InputError{Msg: "--contract-digest takes sha256: and 64 hexadecimal digits"}
+	}
+	if f.key != "" {
+		o.Key, err = parseFlagFile("key", f.key, proof.ParsePublicKey)
+	} else if o.Trust, err = parseFlagFile("trust", f.trust, proof.ParseTrust); err == nil && len(o.Trust.Keys(proof.RoleHost)) == 0 {
+		err = &run.InputError{Msg: f.trust + " lists no host key", Hint: "the host prints its lines with: cordon key trust"}
+	}
+	if err == nil && f.earlier != "" {
+		o.Earlier, err = parseFlagFile("since-checkpoint", f.earlier, func(text []byte) ([]byte, error) { return append([]byte{}, text...), nil })
+	}
+	return o, err
+}
+
+func (f proofFlags) verify(dir string) (*proof.Report, error) {
+	o, err := f.options()
+	if err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, &run.InputError{Msg: "the proof: " + err.Error()}
+	}
+	defer root.Close()
+	if f.tree != "" {
+		if o.Tree, err = os.OpenRoot(f.tree); err != nil {
+			return nil, &run.InputError{Msg: "--tree: " + err.Error()}
+		}
+		defer o.Tree.Close()
+	}
+	if f.file != "" {
+		file, err := os.Open(f.file)
+		if err != nil {
+			return nil, &run.InputError{Msg: "--file: " + err.Error()}
+		}
+		defer file.Close()
+		o.File = file
+	}
+	return proof.Verify(root.FS(), o)
+}
+
+func (a *app) printProof(report *proof.Report, err error) error {
+	var broken *proof.BrokenError
+	switch {
+	case errors.As(err, &broken):
+		if say("the proof does not verify: %v", broken); a.json {
+			if err := printJSON(map[string]any{"verified": false, "binding": broken.Binding, "reason": broken.Reason}); err != nil {
+				return err
+			}
+		}
+		return status(exitNegative)
+	case errors.Is(err, proof.ErrNeedsRun):
+		return &run.InputError{Msg: err.Error()}
+	case err != nil:
+		return err
+	case a.json:
+		return printJSON(struct {
+			Verified bool `json:"verified"`
+			*proof.Report
+		}{true, report})
+	}
+	var page strings.Builder
+	for i, r := range append([]*proof.Report{report}, report.Runs...) {
+		if i > 0 {
+			page.WriteString("\n")
+		}
+		writeClaims(&page, r)
+	}
+	_, err = os.Stdout.WriteString(page.String())
+	return err
+}
+
+func writeClaims(page *strings.Builder, r *proof.Report) {
+	title := "Verified: a period, with " + count(len(r.Runs), "run")
+	if r.Facts != nil {
+		title = "Verified: run " + r.Run
+	} else if len(r.LeftOut) > 0 {
+		title += fmt.Sprintf(" and %d left out", len(r.LeftOut))
+	}
+	if r.Incomplete {
+		title += " (incomplete)"
+	}
+	page.WriteString(escape(title) + "\n\nThis proof shows:\n")
+	for _, line := range r.Claims {
+		page.WriteString("  + " + escape(line) + "\n")
+	}
+	page.WriteString("\nIt does not show:\n")
+	for _, line := range r.NonClaims {
+		page.WriteString("  - " + escape(line) + "\n")
+	}
+}

@@ -1,0 +1,152 @@
+package run
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An Export says where a proof goes, and what it holds beyond the usual.
+type Export struct {
+	Dir      string
+	Disclose bool               // include the whole command
+	Bundle   ed25519.PrivateKey // also sign with this key, unless nil
+}
+
+// ExportRun writes the proof of a run that has ended.
+func (s *Site) ExportRun(id string, to Export) error {
+	src, err := s.proofSource(id, to.Disclose)
+	if err != nil {
+		return err
+	}
+	return s.writeProof(to, func(x proof.Exporter) error { return x.Run(src) })
+}
+
+// ExportPeriod writes the site log, and the proof of each run that started in
+// the period and has ended. It returns how many those are, and how many have not ended.
+func (s *Site) ExportPeriod(since, until time.Time, to Export) (exported, running int, err error) {
+	period := proof.Period{Since: since, Until: until, Exported: time.Now()}
+	runs, err := s.Store.Runs(store.Filter{})
+	if err != nil {
+		return 0, 0, err
+	}
+	var ids []string
+	for _, r := range slices.Backward(runs) {
+		if !period.Covers(r.Started) {
+			continue
+		} else if r.State == store.Running {
+			running++
+		} else {
+			ids = append(ids, r.ID)
+		}
+	}
+	// The start of a run that is still going comes after the last seal.
+	if err = s.Store.Verify(store.SiteLog); errors.Is(err, proof.ErrUnsealed) {
+		err = s.Store.Log(store.SiteLog).Close(nil)
+	}
+	if err != nil {
+		return 0, 0, fmt.Errorf("the site log: %w", err)
+	}
+	site, err := s.logSource(store.SiteLog)
+	if err != nil {
+		return 0, 0, err
+	}
+	return len(ids), running, s.writeProof(to, func(x proof.Exporter) error {
+		return x.Period(period, site, ids, func(id string) (proof.RunSource, error) { return s.proofSource(id, to.Disclose) })
+	})
+}
+
+func (s *Site) logSource(id string) (proof.LogSource, error) {
+	checkpoint, err := s.Store.Checkpoint(id)
+	return proof.LogSource{Checkpoint: checkpoint, Events: func(visit func([]byte) error) error {
+		return s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error { return visit(raw) })
+	}}, err
+}
+
+func (s *Site) proofSource(id string, disclose bool) (src proof.RunSource, err error) {
+	r, err := s.Store.Run(id)
+	if err != nil {
+		return src, err
+	} else if r.State == store.Running {
+		return src, &StateError{Msg: "run " + id + " is still running", Hint: "a run has a proof once it has ended"}
+	}
+	src = proof.RunSource{ID: id, Contract: r.ContractText, Incomplete: r.Incomplete, Attachment: s.Store.Attachment}
+	if disclose {
+		src.Command = r.Command
+	}
+	src.LogSource, err = s.logSource(id)
+	return src, err
+}
+
+// writeProof builds the proof beside its place, and then renames it there.
+func (s *Site) writeProof(to Export, write func(proof.Exporter) error) error {
+	dir, err := vacant(to.Dir)
+	if err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp(filepath.Dir(dir), ".cordon-proof-")
+	if err != nil {
+		return &InputError{Msg: "write the proof: " + err.Error()}
+	}
+	defer os.RemoveAll(scratch)
+	draft := filepath.Join(scratch, "proof") // made with the user's umask, unlike scratch
+	err = write(proof.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:], Bundle: to.Bundle,
+		Create: func(name string) (io.WriteCloser, error) {
+			path := filepath.Join(draft, filepath.FromSlash(name))
+			if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+				return nil, err
+			}
+			file, err := os.Create(path)
+			return syncedFile{file}, err
+		}})
+	if err != nil {
+		return fmt.Errorf("no proof was written: %w", err)
+	}
+	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+		if err := os.Remove(dir); err != nil { // fails unless it is still empty
+			return &InputError{Msg: "replace the empty folder: " + err.Error(), Hint: "name a new folder inside it"}
+		}
+	}
+	return os.Rename(draft, dir)
+}
+
+// vacant returns the real path of dir, which must be absent or an empty folder.
+func vacant(dir string) (string, error) {
+	if real, err := realPath(dir); err == nil {
+		dir = real
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Lstat(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(filepath.Dir(dir), 0o777)
+	} else if err == nil {
+		var entries []fs.DirEntry
+		if info.IsDir() {
+			entries, err = os.ReadDir(dir)
+		}
+		if len(entries) > 0 || !info.IsDir() {
+			return "", &InputError{Msg: dir + " exists and is not an empty folder", Hint: "name a new folder with -o"}
+		}
+	}
+	if err != nil {
+		return "", &InputError{Msg: "write the proof: " + err.Error()}
+	}
+	return dir, nil
+}
+
+// A syncedFile is on disk once it is closed.
+type syncedFile struct{ *os.File }
+
+func (f syncedFile) Close() error { return errors.Join(f.Sync(), f.File.Close()) }
