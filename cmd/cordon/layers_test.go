@@ -14,8 +14,9 @@ var layers = [][]string{
 	{"cli"},
 	{"run"},
 	{"gate"},
-	{"sandbox", "stage", "egress", "store", "secret", "preset"},
+	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset"},
 	{"policy"},
+	{"catalog"},
 	{"contract", "proof", "redact"},
 }
 
@@ -42,7 +43,7 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s imports %s", paths[0], path)
 				}
 			}
-			pure := fromLayer >= len(layers)-2
+			pure := fromLayer >= len(layers)-3
 			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
 				t.Errorf("%s imports %s", paths[0], path)
 			}

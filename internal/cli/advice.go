@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/catalog"
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
@@ -69,12 +70,15 @@ func advise(err error) (hint string, code int) {
 		input      *run.InputError
 		state      *run.StateError
 		untrusted  *run.UntrustedError
+		refusal    *catalog.Refusal
 	)
 	switch {
 	case errors.As(err, &inContract):
 		return inContract.Hint, exitUsage
 	case errors.As(err, &input):
 		return input.Hint, exitUsage
+	case errors.As(err, &refusal):
+		return refusal.Hint(), exitNegative
 	case errors.As(err, &state):
 		return state.Hint, exitNegative
 	case errors.As(err, &untrusted):

@@ -27,42 +27,59 @@ func (a *app) checkCommand() *cobra.Command {
 		},
 	})
 	contractFlag(command, &choice)
+	classFlag(command, &choice)
 	command.Flags().BoolVar(&schema, "schema", false, "print the JSON Schema of contracts, for an editor")
 	return command
 }
 
+// preview opens the site, and works out the contract that a run would have.
+func (a *app) preview(choice run.Choice) (run.Preview, run.Place, error) {
+	place, err := a.open()
+	if err != nil {
+		return run.Preview{}, place, err
+	}
+	p, err := a.site.Preview(choice, place)
+	return p, place, err
+}
+
 func (a *app) check(choice run.Choice) error {
-	c, place, err := a.load(choice)
+	p, place, err := a.preview(choice)
 	if err != nil {
 		return err
 	}
+	c := p.Contract
 	warnings, err := a.site.Check(c, place)
 	if err != nil {
 		return err
 	}
 	var untrusted *run.UntrustedError
-	if err := a.site.CheckTrust(c); errors.As(err, &untrusted) && choice.File == "" {
+	if errors.As(p.Untrusted, &untrusted) {
 		warnings = append(warnings, untrusted.Error()+"; accept it with: cordon trust")
-	} else if err != nil && untrusted == nil {
-		return err
+	} else if p.Untrusted != nil && choice.File == "" {
+		return p.Untrusted
+	}
+	trusted := p.Untrusted == nil
+	if p.Catalog != nil {
+		warnings = append(warnings, fmt.Sprintf("version %d of the catalog of %s governs, with the class %s", p.Catalog.Version, p.Catalog.Organisation, p.Class))
+	} else if choice.File != "" {
+		trusted = a.site.CheckTrust(c) == nil
 	}
 	if len(c.Sources) == 0 {
 		warnings = append(warnings, "there is no cordon.yaml here or above, so this is the default; write one with: cordon init")
 	}
 	if len(c.Secrets) == 0 && c.Network.ProxyAuth == nil {
-		return a.printContract(c, untrusted == nil, warnings)
+		return a.printContract(c, trusted, warnings)
 	}
 	// A source can be a command, so only a contract that a run would accept is resolved.
-	accepted, err := a.site.Contract(choice, place)
-	if err != nil {
-		return a.printContract(c, untrusted == nil, append(warnings, "its secrets were not resolved, because it is not trusted"))
+	if p.Untrusted != nil {
+		return a.printContract(c, trusted, append(warnings, "its secrets were not resolved, because it is not trusted"))
 	}
-	audit, err := a.site.Audit(accepted, place)
+	audit, err := a.site.Audit(c, place)
 	if err != nil {
 		return err
 	}
 	audit.Warnings = append(warnings, audit.Warnings...)
-	return a.printAudit(accepted, untrusted == nil, audit)
+	return a.printAudit(c, trusted, audit)
 }
 
 func (a *app) printAudit(c *contract.Contract, trusted bool, audit run.Audit) (err error) {

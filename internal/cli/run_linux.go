@@ -42,6 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.SetInterspersed(false) // what follows the command is the command's
 	contractFlag(command, &f.choice)
+	classFlag(command, &f.choice)
 	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
 	flags.BoolVar(&f.apply, "apply", false, "apply the changes if the command succeeds")
@@ -56,6 +57,7 @@ func (a *app) runCommand() *cobra.Command {
 func (a *app) run(f *runFlags) error {
 	box := early.Sandbox()
 	defer box.Close()
+	defer func() { f.request.Program.Close() }()
 	if err := a.complete(f); err != nil {
 		return err
 	}
@@ -115,10 +117,9 @@ func (a *app) complete(f *runFlags) (err error) {
 	if f.request.Place, err = a.open(); err != nil {
 		return err
 	}
-	if f.request.Contract, err = a.site.Contract(f.choice, f.request.Place); err != nil {
+	if err = a.site.Govern(f.choice, &f.request); err != nil {
 		return err
 	}
-	f.request.Named = f.choice.File != "" || f.choice.Digest != ""
 	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
 		return &run.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
 	}

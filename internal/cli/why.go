@@ -22,24 +22,26 @@ func (a *app) whyCommand() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error { return a.why(choice, args[0], method) },
 	})
 	contractFlag(command, &choice)
+	classFlag(command, &choice)
 	command.Flags().StringArrayVar(&choice.Allow, "allow", nil, "as if the run also allowed `HOST[:PORT]`")
 	command.Flags().StringVar(&method, "method", "", "the `METHOD` of the request for a URL (default: GET)")
 	return command
 }
 
 func (a *app) why(choice run.Choice, subject, method string) error {
-	c, place, err := a.load(choice)
-	if err == nil {
-		err = choice.Widen(c)
-	}
+	p, place, err := a.preview(choice)
 	if err != nil {
 		return err
 	}
+	c := p.Contract
 	var answer run.Answer
 	if isPath(subject) && method == "" {
 		answer, err = a.site.WhyPath(c, place, subject)
 	} else {
 		answer, err = run.WhyEndpoint(c, subject, method)
+	}
+	if p.Catalog != nil && answer.Fix != "" {
+		answer.Fix = "the class " + p.Class + " of the catalog must allow it, and so must any contract file"
 	}
 	if err == nil {
 		err = a.printAnswer(answer)

@@ -39,7 +39,11 @@ func Load(path string, home string) (*Contract, error) {
 	if err != nil {
 		return nil, inFile(path, unreadable(err))
 	}
-	l := &loader{Contract: &Contract{Version: Version}, home: home, grammar: grammar()}
+	return (&loader{home: home}).loadMain(abs)
+}
+
+func (l *loader) loadMain(abs string) (*Contract, error) {
+	l.Contract, l.grammar = &Contract{Version: Version}, grammar()
 	if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
 		return nil, inFile(abs, err)
 	}
@@ -59,6 +63,10 @@ type loader struct {
 	chain   []int         // indexes of the sources that are being read, outermost first
 	roots   []Source      // the files of network.ca_files
 	entries int
+
+	bundle  Bundle   // if not nil, it stands in for the file system
+	packing bool     // what the bundle lacks is read and added to it
+	names   []string // with a bundle, the key of each of Sources
 }
 
 // A file is the loader at work in one file.
@@ -74,6 +82,9 @@ type file struct {
 // load merges the file at p. An error about reaching the file has no File
 // yet, so that it can be shown where the file was named.
 func (l *loader) load(p place) error {
+	if l.bundle != nil {
+		return l.loadBundled(p)
+	}
 	f, info, err := openRegular(p.abs)
 	if err != nil {
 		return err
@@ -82,19 +93,30 @@ func (l *loader) load(p place) error {
 	if i := slices.IndexFunc(l.seen, func(seen fs.FileInfo) bool { return os.SameFile(seen, info) }); i >= 0 {
 		return l.checkCycle(i)
 	}
-	switch {
-	case len(l.chain) > maxExtends:
-		return problem(fmt.Sprintf("extends is nested deeper than the limit of %d files", maxExtends), "merge some of the files")
-	case len(l.seen) == maxFiles:
-		return problem(fmt.Sprintf("the contract is over the limit of %d files", maxFiles), "merge some of the files")
+	if err := l.checkRoom(); err != nil {
+		return err
 	}
 	text, err := readText(f)
 	if err != nil {
 		return inFile(p.abs, err)
 	}
-	l.chain = append(l.chain, len(l.seen))
-	defer func() { l.chain = l.chain[:len(l.chain)-1] }()
 	l.seen = append(l.seen, info)
+	return l.mergeSource(p, text)
+}
+
+func (l *loader) checkRoom() error {
+	switch {
+	case len(l.chain) > maxExtends:
+		return problem(fmt.Sprintf("extends is nested deeper than the limit of %d files", maxExtends), "merge some of the files")
+	case len(l.Sources) == maxFiles:
+		return problem(fmt.Sprintf("the contract is over the limit of %d files", maxFiles), "merge some of the files")
+	}
+	return nil
+}
+
+func (l *loader) mergeSource(p place, text string) error {
+	l.chain = append(l.chain, len(l.Sources))
+	defer func() { l.chain = l.chain[:len(l.chain)-1] }()
 	l.Sources = append(l.Sources, Source{Path: p.abs, Digest: digest(text)})
 	l.spell("sources", p.abs, p.spelling())
 	return inFile(p.abs, (&file{loader: l, dir: p.join("..")}).merge(text))

@@ -82,6 +82,9 @@ func (f *file) addPath(name string, paths *[]string, s string) error {
 		return problem(name+" takes paths, and "+quote(s)+" is a glob", "name the folder; everything under it is included")
 	}
 	p, err := f.resolve(s)
+	if err == nil && paths != &f.Network.CAFiles { // those are embedded
+		err = f.checkPortable(p)
+	}
 	if err == nil {
 		*paths = addNew(*paths, p.abs)
 		f.spell(name, p.abs, p.spelling())

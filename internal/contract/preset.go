@@ -42,7 +42,7 @@ func (l *loader) loadPreset(name string) error {
 	if slices.ContainsFunc(l.presets, func(s Source) bool { return s.Path == name }) {
 		return nil
 	}
-	text, err := presetText(name)
+	text, err := l.fetch("preset:"+name, func() (string, error) { return presetText(name) })
 	if err != nil {
 		return err
 	}

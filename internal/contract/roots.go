@@ -18,7 +18,10 @@ func (f *file) addCAFile(s string) error {
 	if len(f.roots) == maxFiles {
 		return problem(fmt.Sprintf("network.ca_files is over the limit of %d files", maxFiles), "put several certificates in one file")
 	}
-	roots, err := readRoots(p.abs)
+	roots, err := f.fetch("roots:"+p.spelling(), func() (string, error) {
+		roots, err := readRoots(p.abs)
+		return string(roots), err
+	})
 	if e, ok := errors.AsType[*Error](err); ok {
 		e.Msg = "cannot use " + quote(s) + ": " + e.Msg
 	}
@@ -26,7 +29,7 @@ func (f *file) addCAFile(s string) error {
 		return err
 	}
 	f.Network.CAPEM = append(f.Network.CAPEM, roots...)
-	f.roots = append(f.roots, Source{Path: p.abs, Digest: digest(string(roots))})
+	f.roots = append(f.roots, Source{Path: p.abs, Digest: digest(roots)})
 	f.spell("sources", p.abs, p.spelling())
 	return f.addPath("network.ca_files", &f.Network.CAFiles, s)
 }

@@ -69,6 +69,9 @@ func (p Place) String() string { return string(p.Kind) + ":" + p.Name }
 func (f *file) parseSource(s string) (SecretSource, error) {
 	kind, value, _ := strings.Cut(s, ":")
 	source := SecretSource{Kind: SourceKind(kind), Value: strings.TrimSpace(value), Dir: f.dir.abs}
+	if f.bundle != nil {
+		source.Dir = ""
+	}
 	switch source.Kind {
 	case FromEnv:
 		if _, err := variableName(source.Value); err != nil {
@@ -76,6 +79,9 @@ func (f *file) parseSource(s string) (SecretSource, error) {
 		}
 	case FromFile:
 		p, err := f.resolve(source.Value)
+		if err == nil {
+			err = f.checkPortable(p)
+		}
 		if err != nil {
 			return source, err
 		}

@@ -58,7 +58,7 @@ func IsDigest(s string) bool {
 	return ok && len(hex) == 64 && strings.Trim(hex, "0123456789abcdef") == ""
 }
 
-// IsKey reports whether s is an Ed25519 public key in base64, bare or as the line of a PEM file.
+// IsKey reports whether s is an Ed25519 public key as the line of base64 in its PEM form.
 func IsKey(s string) bool {
 	raw, err := base64.StdEncoding.Strict().DecodeString(s)
 	if err != nil || strings.ContainsAny(s, "\r\n") {
@@ -66,7 +66,7 @@ func IsKey(s string) bool {
 	}
 	key, _ := x509.ParsePKIXPublicKey(raw) // nil if it is not one
 	_, wrapped := key.(ed25519.PublicKey)
-	return wrapped || len(raw) == ed25519.PublicKeySize
+	return wrapped
 }
 
 func verifierShape() shape {

@@ -15,7 +15,7 @@ limits: {result_size: 1MiB, result_entries: 10}
 verify:
   - {name: shape, run: [./check, -e, ".ok", 1, "a: b", ""], time: 90s}
   - {name: tests, run: [go, test, ./...], profile: build, digest: "sha256:0000000000000000000000000000000000000000000000000000000000000000"}
-  - {name: remote, key: AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=}
+  - {name: remote, key: MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=}
 promote: {product: ./out/, to: ~/results}
 `
 

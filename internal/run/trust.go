@@ -16,6 +16,7 @@ type Choice struct {
 	File   string   // empty: the cordon.yaml here or above, else the default
 	Digest string   // if not empty, the digest that it must have
 	Allow  []string // endpoints to allow besides
+	Class  string   // under a catalog, the class asked for
 }
 
 // Load reads the chosen contract, trusted or not, and without Allow.
@@ -31,13 +32,24 @@ func (choice Choice) Load(place Place) (*contract.Contract, error) {
 			return nil, err
 		}
 	}
-	if choice.Digest != "" && choice.Digest != c.Digest() && "sha256:"+choice.Digest != c.Digest() {
-		return nil, &InputError{
+	if err := choice.checkDigest(c); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (choice Choice) pins(c *contract.Contract) bool {
+	return choice.Digest != "" && (choice.Digest == c.Digest() || "sha256:"+choice.Digest == c.Digest())
+}
+
+func (choice Choice) checkDigest(c *contract.Contract) error {
+	if choice.Digest != "" && !choice.pins(c) {
+		return &InputError{
 			Msg:  fmt.Sprintf("the contract's digest is %s, not %s", c.Digest(), choice.Digest),
 			Hint: "review it with: cordon check",
 		}
 	}
-	return c, nil
+	return nil
 }
 
 // Widen adds Allow to a contract.
@@ -64,13 +76,22 @@ func (e *UntrustedError) Error() string {
 	return e.Path + " is new, and has not been trusted"
 }
 
-// Contract returns the contract that governs a run. A cloned repository or an
-// agent can write one, so it counts only once a person has named or trusted it.
+// Contract returns the contract that governs a run with no catalog. A cloned
+// repository or an agent can write one, so it counts only once a person has
+// named or trusted it.
 func (s *Site) Contract(choice Choice, place Place) (*contract.Contract, error) {
 	c, err := choice.Load(place)
+	if err == nil {
+		err = s.accept(choice, c, place)
+	}
 	if err != nil {
 		return nil, err
 	}
+	return c, choice.Widen(c)
+}
+
+// accept leaves it to its caller to compare the digest.
+func (s *Site) accept(choice Choice, c *contract.Contract, place Place) (err error) {
 	inWorkspace := func(source contract.Source) bool { return leadsThrough(source.Path, place.Workspace) }
 	switch {
 	case choice.Digest != "":
@@ -82,10 +103,7 @@ func (s *Site) Contract(choice Choice, place Place) (*contract.Contract, error) 
 			Hint: "review it, and pin it with --contract-digest; cordon check prints its digest",
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return c, choice.Widen(c)
+	return err
 }
 
 // leadsThrough reports whether path or any folder on the way to it is in dir,

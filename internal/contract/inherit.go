@@ -1,0 +1,83 @@
+package contract
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+)
+
+// Inherit adds to c the restrictions and settings of base, and none of its
+// grants. Where c contradicts base, c's value stays, for the caller to find.
+func (c *Contract) Inherit(base *Contract) {
+	c.Name = base.Name // or it could share the private home of another class
+	if base.Files.Workspace == ReadOnly && c.Files.Workspace == Staged {
+		c.Files.Workspace = ReadOnly
+	}
+	c.Files.Hide = addAll(c.Files.Hide, base.Files.Hide)
+	c.Files.Protect = addAll(c.Files.Protect, base.Files.Protect)
+	c.Files.Read = addAll(c.Files.Read, base.ReadOnlyUnder(c.Files.Write))
+	c.Files.Seed, c.Env.Set = over(base.Files.Seed, c.Files.Seed), over(base.Env.Set, c.Env.Set)
+	if c.Commands == nil {
+		c.Commands = slices.Clone(base.Commands)
+	}
+	l, b := &c.Limits, base.Limits
+	l.Time, l.Memory, l.Disk = cmp.Or(l.Time, b.Time), cmp.Or(l.Memory, b.Memory), cmp.Or(l.Disk, b.Disk)
+	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
+	c.Network.inherit(&base.Network)
+	for _, s := range base.Secrets {
+		if i, found := c.findSecret(s.Name); found && c.Secrets[i].From.String() == s.From.String() {
+			c.Secrets[i].From, c.Secrets[i].Refresh = s.From, s.Refresh
+		} else if s.From.Kind == FromFile { // only a declared source is kept out of reach
+			c.Files.Hide = addNew(c.Files.Hide, EscapeGlob(filepath.ToSlash(s.From.Value)))
+		}
+	}
+	c.Verify = append(slices.DeleteFunc(slices.Clone(base.Verify), func(v Verifier) bool {
+		return slices.ContainsFunc(c.Verify, func(own Verifier) bool { return own.Name == v.Name })
+	}), c.Verify...)
+	c.Promote = cmp.Or(c.Promote, base.Promote)
+	c.Sources, c.presets = append(c.Sources, base.Sources...), addAll(c.presets, base.presets)
+	for at, spellings := range base.spellings {
+		for _, spelling := range spellings {
+			c.spell(at.list, at.value, spelling)
+		}
+	}
+}
+
+// ReadOnlyUnder returns the entries of files.read that lie inside one of the
+// writable folders, where they restrict and do not grant.
+func (c *Contract) ReadOnlyUnder(writable []string) []string {
+	return slices.DeleteFunc(slices.Clone(c.Files.Read), func(path string) bool {
+		return !slices.ContainsFunc(writable, func(dir string) bool {
+			rel, err := filepath.Rel(dir, path)
+			return err == nil && filepath.IsLocal(rel)
+		})
+	})
+}
+
+func (n *Network) inherit(base *Network) {
+	n.Resolve, n.NoProxy, n.Proxy = over(base.Resolve, n.Resolve), addAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
+	if n.ProxyAuth == nil || base.ProxyAuth != nil && n.ProxyAuth.String() == base.ProxyAuth.String() {
+		n.ProxyAuth = base.ProxyAuth
+	}
+	if n.CAFiles = addAll(n.CAFiles, base.CAFiles); !bytes.Contains(n.CAPEM, base.CAPEM) {
+		n.CAPEM = slices.Concat(n.CAPEM, base.CAPEM)
+	}
+}
+
+func addAll[T comparable](list, more []T) []T {
+	for _, item := range more {
+		list = addNew(list, item)
+	}
+	return list
+}
+
+func over[V any](below, above map[string]V) map[string]V {
+	if len(below) == 0 {
+		return above
+	}
+	merged := maps.Clone(below)
+	maps.Copy(merged, above)
+	return merged
+}

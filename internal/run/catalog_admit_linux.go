@@ -1,0 +1,108 @@
+package run
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An admission is a catalog's consideration of one request.
+type admission struct {
+	*Request
+	site    *Site
+	catalog *catalog.Catalog
+	caller  catalog.Caller
+	own     *contract.Contract // the person's contract file, or the default
+
+	detail      map[string]any // for the record, whichever way it goes
+	attachments []string
+}
+
+// Govern gives a request its contract: from the catalog if one is installed,
+// and else as chosen. Afterwards the caller closes request.Program.
+func (s *Site) Govern(choice Choice, request *Request) (err error) {
+	request.Named = choice.File != "" || choice.Digest != ""
+	shelf, installed := s.ShelfInForce()
+	if !installed {
+		if err = choice.withoutCatalog(); err == nil {
+			request.Contract, err = s.Contract(choice, request.Place)
+		}
+		return err
+	}
+	a := &admission{Request: request, site: s, detail: map[string]any{"uid": os.Getuid()}}
+	return s.noteRefusal("run", request.Place.Workspace, a.detail, a.decide(shelf, choice))
+}
+
+func (a *admission) decide(shelf Shelf, choice Choice) (err error) {
+	if a.catalog, err = shelf.current(); err != nil {
+		return err
+	}
+	c := a.catalog
+	a.ID, a.CatalogDigest = store.NewRunID(), c.Digest
+	a.detail["catalog"], a.detail["version"] = c.Digest, c.Version
+	a.detail["organisation"], a.detail["organisation_key"] = c.Organisation, proof.EncodeKey(c.Key)
+	if err := a.observe(); err != nil {
+		return err
+	}
+	if a.own, err = (Choice{File: choice.File}).Load(a.Place); err != nil {
+		return err
+	}
+	var earlier store.Run
+	if a.Continue != "" { // before a preflight becomes the last run
+		if earlier, err = a.site.Store.Resolve(a.Continue, a.Place.Workspace, true); err != nil {
+			return err
+		}
+		a.Continue = earlier.ID
+	}
+	if a.caller.Analyzer == "" {
+		a.Class, err = c.Pick(a.caller, choice.Class)
+	} else {
+		a.Class, err = a.infer(choice.Class)
+	}
+	if err != nil {
+		return err
+	}
+	a.detail["class"], a.detail["class_contract_digest"] = a.Class, c.ClassDigest(a.Class)
+	if a.Continue != "" && earlier.Class != a.Class {
+		return &catalog.Refusal{Code: catalog.Mismatch, Msg: fmt.Sprintf("run %s was not of the class %s, so this run cannot continue it", earlier.ID, a.Class)}
+	}
+	p, err := a.site.underClass(c, a.Class, a.own, choice, a.Place)
+	if err != nil {
+		return err
+	}
+	a.Contract, a.Admit = p.Contract, a.record
+	return p.Untrusted
+}
+
+// observe pins the command, and finds the caller's entry.
+func (a *admission) observe() (err error) {
+	if a.Program, err = a.site.Pin(a.Command[0], a.Place, nil, false); err != nil {
+		return &catalog.Refusal{Code: catalog.UnknownCaller, Msg: "the command cannot be identified: " + err.Error()}
+	}
+	a.detail["executable_digest"] = a.Program.Digest
+	var parent string
+	if a.catalog.NeedsParent() {
+		parent = parentDigest()
+		a.detail["parent_digest"] = parent
+	}
+	a.caller, err = a.catalog.Match(os.Getuid(), a.Program.Digest, parent)
+	return err
+}
+
+func (a *admission) attach(key string, data []byte) error {
+	digest, err := a.site.Store.Attach(data)
+	a.detail[key], a.attachments = digest, append(a.attachments, digest)
+	return err
+}
+
+func (a *admission) record(_ string, log *store.Log) error {
+	if err := a.attach("catalog", a.catalog.Envelope); err != nil {
+		return err
+	}
+	a.detail["attachments"] = a.attachments
+	return log.Commit(proof.Event{Kind: proof.KindCatalog, Resource: a.Class, Detail: a.detail})
+}

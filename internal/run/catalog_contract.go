@@ -1,0 +1,82 @@
+package run
+
+import (
+	"os"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/contract"
+)
+
+// A Preview is the contract that a run would have, trusted or not.
+type Preview struct {
+	Contract *contract.Contract
+	// Untrusted is the reason why a run would not accept the contract file, if there is one.
+	Untrusted error
+	// Catalog and Class are set where a catalog is installed.
+	Catalog *catalog.Catalog
+	Class   string
+}
+
+// Preview works out a contract with no command in view. Under a catalog, any class of the user's will do.
+func (s *Site) Preview(choice Choice, place Place) (p Preview, err error) {
+	shelf, installed := s.ShelfInForce()
+	if !installed {
+		if err := choice.withoutCatalog(); err != nil {
+			return p, err
+		}
+		if p.Contract, err = choice.Load(place); err != nil {
+			return p, err
+		}
+		p.Untrusted = s.accept(choice, p.Contract, place)
+		return p, choice.Widen(p.Contract)
+	}
+	if p.Catalog, err = shelf.current(); err != nil {
+		return p, err
+	}
+	user, err := p.Catalog.User(os.Getuid())
+	if err != nil {
+		return p, err
+	}
+	class, err := p.Catalog.Pick(user, choice.Class)
+	if err != nil {
+		return p, err
+	}
+	own, err := Choice{File: choice.File}.Load(place)
+	if err != nil {
+		return p, err
+	}
+	return s.underClass(p.Catalog, class, own, choice, place)
+}
+
+func (choice Choice) withoutCatalog() error {
+	if choice.Class != "" {
+		return &InputError{Msg: "--class needs a catalog, and none is installed", Hint: "see: cordon catalog status"}
+	}
+	return nil
+}
+
+// underClass narrows a class by own, the person's contract file, if there is one.
+func (s *Site) underClass(c *catalog.Catalog, name string, own *contract.Contract, choice Choice, place Place) (p Preview, err error) {
+	p = Preview{Catalog: c, Class: name}
+	if p.Contract, err = c.Contract(name, userHome()); err != nil {
+		return p, err
+	}
+	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
+		return p, err
+	}
+	pinned := choice.pins(own) && len(own.Sources) > 0
+	if len(own.Sources) > 0 {
+		p.Untrusted = s.accept(choice, own, place)
+		if err := choice.Widen(own); err != nil {
+			return p, err
+		}
+		if err := catalog.Narrow(p.Contract, own); err != nil {
+			return p, err
+		}
+		p.Contract = own
+	}
+	if pinned { // the digest may be the file's alone, or that which cordon check prints
+		return p, nil
+	}
+	return p, choice.checkDigest(p.Contract)
+}
