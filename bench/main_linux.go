@@ -24,6 +24,8 @@ var benchmarks = []struct {
 	{"build", []string{"go"}, build},
 	{"inspect", []string{"nginx", "wrk"}, inspect},
 	{"transfer", []string{"curl"}, transfer},
+	{"proof", nil, proofs},
+	{"apply", nil, apply},
 }
 
 // A figure is one measurement with its target.
