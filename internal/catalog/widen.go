@@ -15,6 +15,11 @@ import (
 // Narrow gives own the restrictions of class, and refuses it if it then grants anything that class does not.
 func Narrow(class, own *contract.Contract) error {
 	own.Inherit(class)
+	for _, rule := range uninspected(class, own) {
+		if allowsAll(&class.Network, rule) { // else it is refused below
+			own.Network.Requests = append(own.Network.Requests, contract.RequestRule{Rule: rule})
+		}
+	}
 	if wider := Widenings(class, own); len(wider) > 0 {
 		return refuse(Widened, "this would widen the catalog's contract:\n%s", strings.Join(wider, "\n"))
 	}
@@ -77,6 +82,7 @@ func Widenings(old, next *contract.Contract) []string {
 	f.limits(old.Limits, next.Limits)
 	extra(f, "waive: adds %s", next.Waive, old.Waive)
 	f.network(&old.Network, &next.Network)
+	extra(f, "network.allow: no longer inspects the requests to %s", uninspected(old, next), nil)
 	for _, s := range next.Secrets {
 		f.secret(old.Secrets, s)
 	}

@@ -61,9 +61,13 @@ func (h Shelf) Plan(envelope []byte, keys []ed25519.PublicKey) (*CatalogPlan, er
 		}
 		if err != nil {
 			h.site.Notify(err.Error() + "; comparing with no catalog")
-			if old = nil; p.next.Previous == state.Current {
-				p.next.Previous = catalog.Revision{}
-			}
+			old = nil
+		}
+	}
+	if previous := p.next.Previous; previous.Digest != "" {
+		if _, err := h.open(state, previous); err != nil {
+			h.site.Notify(fmt.Sprintf("version %d is damaged, and is not kept for a rollback", previous.Version))
+			p.next.Previous = catalog.Revision{}
 		}
 	}
 	p.Changes, err = catalog.Plan(old, p.Catalog, userHome())
