@@ -125,3 +125,13 @@ func TestCosignAcceptsTheStatement(t *testing.T) {
 	u.ok("echo >>~/proof/checkpoint")
 	cosign("host.pem", "proof/checkpoint").fails()
 }
+
+func TestProofOfAProduct(t *testing.T) {
+	u := newUser(t)
+	u.contract("promote: {product: build/out, to: %s/releases}", u.top)
+	u.run("mkdir -p build/out; echo made >build/out/file; echo scrap >other", "--apply").exits(0)
+	u.proved("last", "").says("promoted to " + u.top + "/releases")
+	const verify = "cordon proof verify ~/proof --key ~/host.pem --tree "
+	u.sh(verify + u.top + "/releases/current").exits(0).says("The given tree has the 2 paths")
+	u.sh("cp -rL "+u.top+"/releases/current ~/copy; chmod u+w ~/copy; touch ~/copy/more; "+verify+"~/copy").exits(1).says("not part of the product")
+}

@@ -134,7 +134,7 @@ func (a *app) proofVerifyCommand() *cobra.Command {
 }
 
 func (f proofFlags) options() (o proof.Options, err error) {
-	if o.ContractDigest = f.contract; f.contract != "" && !proof.IsDigest(f.contract) {
+	if o.Contract = f.contract; f.contract != "" && !proof.IsDigest(f.contract) {
 		return o, &run.InputError{Msg: "--contract-digest takes sha256: and 64 hexadecimal digits"}
 	}
 	if f.key != "" {

@@ -73,7 +73,7 @@ func (r *reading) catalog() error {
 	} else {
 		r.disclaim("That %q signed the catalog: no organisation key was passed in.", s.Organisation)
 	}
-	if s.ClassContractDigest != r.Facts.ContractDigest {
+	if s.ClassContractDigest != r.ContractDigest {
 		r.disclaim("That the run's contract is within its class's: the two differ, and only the host checked that the run's is narrower.")
 	}
 	return r.inference(s)
@@ -124,7 +124,7 @@ func (r *reading) receipts() error {
 		if err != nil {
 			return broken("receipt", "that of %.80q: %v", v.Verifier, err)
 		}
-		if field := differs([][3]string{{"run", receipt.Run, r.Run}, {"contract", receipt.ContractDigest, r.Facts.ContractDigest},
+		if field := differs([][3]string{{"run", receipt.Run, r.Run}, {"contract", receipt.ContractDigest, r.ContractDigest},
 			{"result", receipt.Result, v.Result}, {"verifier", receipt.Verifier, v.Verifier},
 			{"nonce", receipt.Nonce, v.Nonce}, {"verdict", receipt.Verdict, v.Verdict}}); field != "" {
 			return broken("receipt", "that of %.80q is for another %s", v.Verifier, field)

@@ -23,10 +23,10 @@ type Options struct {
 	// Trust takes the place of Key. Once it lists a role, every signer in that role must be listed.
 	Trust Trust
 
-	ContractDigest string    // required, unless empty
-	Earlier        []byte    // a checkpoint that the log must extend, or nil
-	Tree           *os.Root  // must hold the result, unless nil
-	File           io.Reader // must be a file of the result, unless nil
+	Contract string    // the digest that is required, unless empty
+	Earlier  []byte    // a checkpoint that the log must extend, or nil
+	Tree     *os.Root  // must hold the result, unless nil
+	File     io.Reader // must be a file of the result, unless nil
 }
 
 // A Report says what a proof shows. Its text may hold any bytes.
@@ -277,7 +277,7 @@ func (r *reading) contract(concealed bool) error {
 	if err != nil {
 		return err
 	}
-	want, have := r.Options.ContractDigest, r.Facts.ContractDigest
+	want, have := r.Contract, r.ContractDigest
 	switch {
 	case want != "" && want != have:
 		return broken("contract", "the run was under %s, not under %s", have, want)

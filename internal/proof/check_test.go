@@ -192,9 +192,9 @@ func TestStatementIsRecomputed(t *testing.T) {
 
 func TestContractFileAndTree(t *testing.T) {
 	dir, o := sample{}.export(), trusting()
-	o.ContractDigest = Digest(nil)
+	o.Contract = Digest(nil)
 	breaks(t, dir, o, "contract", "not under")
-	o.ContractDigest, o.File = Digest([]byte(sampleContract)), strings.NewReader("no\n")
+	o.Contract, o.File = Digest([]byte(sampleContract)), strings.NewReader("no\n")
 	breaks(t, dir, o, "file", "no file")
 	o.File = strings.NewReader("ok\n")
 	mentions(t, verifies(t, dir, o).Claims, "The given file")

@@ -102,7 +102,7 @@ func (r *reading) member(id string, seal Checkpoint) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := Options{Key: r.Key, ContractDigest: r.Options.ContractDigest}
+	o := Options{Key: r.Key, Contract: r.Contract}
 	for _, k := range r.Trust {
 		if k.Role != RoleBundle {
 			o.Trust = append(o.Trust, k)
