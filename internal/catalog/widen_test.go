@@ -70,7 +70,7 @@ func abilities(c *contract.Contract) (all []string) {
 		r, _ := contract.ParseRule(spec)
 		e := policy.Endpoint{Host: r.Host, Port: r.Port, Protocol: r.Protocol}
 		open, inspected := policy.Connect(&c.Network, e).Allowed(), policy.Inspected(&c.Network, e)
-		bound := slices.ContainsFunc(c.Secrets, func(s contract.Secret) bool { return s.Binds(r.Host, r.Port) })
+		bound := r.Protocol == contract.TCP && slices.ContainsFunc(c.Secrets, func(s contract.Secret) bool { return s.Binds(r.Host, r.Port) })
 		can(open && !inspected && !bound, "tunnel", spec)
 		for i := range 16 {
 			request := policy.Request{Authority: e.String(), Method: []string{"GET", "POST"}[i&1], WebSocket: i&2 != 0, Path: []string{"/v/x", "/v/y", "/v/x/z", "/w"}[i/4]}

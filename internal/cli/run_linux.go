@@ -85,6 +85,9 @@ func (a *app) run(f *runFlags) error {
 	} else if !f.quiet {
 		reportRefusals(result, f.request.Contract)
 	}
+	if class := f.request.Class; class != "" && len(result.Refusals) > 0 && !f.quiet && !f.learn {
+		say("a catalog governs this run, so only what its class %s allows can be allowed", class)
+	}
 	if asking {
 		a.offer(id)
 	}

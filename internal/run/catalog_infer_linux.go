@@ -24,10 +24,10 @@ const maxPreflightChanges = 10_000
 func (a *admission) infer(asked string) (string, error) {
 	analyzer := a.catalog.Analyzers[a.caller.Analyzer]
 	job, err := a.analyzerJob(analyzer)
-	defer job.Program.Close()
 	if err != nil {
 		return "", a.failed(err)
 	}
+	defer job.Program.Close()
 	inference := proof.Inference{
 		Run: a.ID, Analyzer: a.caller.Analyzer, AnalyzerDigest: job.Program.Digest, CatalogDigest: a.catalog.Digest,
 		CommandDigest: proof.CommandDigest(a.Command), ExecutableDigest: a.Program.Digest,
@@ -82,6 +82,7 @@ func (a *admission) analyzerJob(analyzer catalog.Analyzer) (job Job, err error) 
 	}
 	if job.Program, err = a.site.Pin(analyzer.Run[0], a.Place, nil, true); err == nil && job.Program.Digest != analyzer.Digest {
 		err = fmt.Errorf("%s has the digest %s, and the catalog pins %s", job.Program.Path, job.Program.Digest, analyzer.Digest)
+		job.Program.Close()
 	}
 	return job, err
 }
