@@ -77,7 +77,8 @@ func abilities(c *contract.Contract) (all []string) {
 			can(open && (!inspected || policy.HTTP(&c.Network, e, request).Allowed()), spec, request)
 		}
 		for _, s := range c.Secrets {
-			can(s.Binds(r.Host, r.Port), s.From, s.PlainHTTP, spec)
+			can(s.Binds(r.Host, r.Port), s.From, spec)
+			can(s.Binds(r.Host, r.Port) && s.PlainHTTP, s.From, "without TLS", spec)
 		}
 	}
 	f := c.Files
