@@ -176,6 +176,17 @@ analyzers:
 	u.sh("ls ~/state/projects | wc -l; ls ~/state/scratch").prints("1")
 }
 
+func TestCatalogKeepsATypedSecretFromTheAnalyzer(t *testing.T) {
+	u := newCatalogUser(t)
+	u.setenv("REAL_KEY", madeUp)
+	u.write("../org/work.yaml", "version: 1\nsecrets: {KEY: {from: 'env:REAL_KEY', hosts: [a.test]}}\n")
+	u.catalogInstall(1, `callers: [{uid: any, executable: any, classes: [work], analyzer: rules}]
+analyzers: {rules: {floor: 0.5, preflight: 10s, rules: [{class: work, confidence: 1, exit: 0}]}}`)
+	u.run("echo " + madeUp).exits(125).says("a secret's value")
+	u.ok("! grep -rqF " + madeUp + " ../state")
+	u.run("echo $KEY").exits(0).says("cordon-")
+}
+
 func TestCatalogRunsOnlyThePinnedAnalyzer(t *testing.T) {
 	u := newCatalogUser(t)
 	u.write("../org/analyzer", `#!/bin/sh

@@ -133,5 +133,5 @@ func TestProofOfAProduct(t *testing.T) {
 	u.proved("last", "").says("promoted to " + u.top + "/releases")
 	const verify = "cordon proof verify ~/proof --key ~/host.pem --tree "
 	u.sh(verify + u.top + "/releases/current").exits(0).says("The given tree has the 2 paths")
-	u.sh("cp -rL "+u.top+"/releases/current ~/copy; chmod u+w ~/copy; touch ~/copy/more; "+verify+"~/copy").exits(1).says("not part of the product")
+	u.sh("cp -rL " + u.top + "/releases/current ~/copy; chmod u+w ~/copy; touch ~/copy/more; " + verify + "~/copy").exits(1).says("not part of the product")
 }

@@ -154,7 +154,7 @@ func TestAProductBecomesAVersion(t *testing.T) {
 		}
 		u.run(make("one"), "--apply").exits(0).says("current now points to")
 		u.sh("cd " + to + "/current; cat site/index; stat -c %a . site site/page; ls " + u.ws).prints("one\n555\n555\n444\ncordon.yaml")
-		u.run("! ls "+to+"/current && mkdir -p "+to+" && echo planted >"+to+"/current; "+make("two")).exits(0)
+		u.run("! ls " + to + "/current && mkdir -p " + to + " && echo planted >" + to + "/current; " + make("two")).exits(0)
 		second := u.events("last")[0].Detail["run"].(string)
 		u.run(make("three"), "--apply").exits(0)
 		third := u.events("last")[0].Detail["run"].(string)
@@ -167,6 +167,7 @@ func TestAProductBecomesAVersion(t *testing.T) {
 		u.cordon("undo", third).exits(1).says("promoted nothing")
 
 		u.run(make("four")+"; ln -s ../../beside build/site/out", "--apply").exits(123).says("points outside")
+		u.run("true", "--apply").exits(123).says("did not produce")
 		u.run("touch beside", "--apply").exits(123).says("did not produce")
 		u.run("mkdir build; ln -s /etc build/site", "--apply").exits(123)
 		u.run("ln -s /etc build", "--apply").exits(123)
@@ -210,6 +211,9 @@ func TestAVerifierElsewhere(t *testing.T) {
 	u.ok("! test -e result")
 	apply("whole").exits(0).says("far: accept")
 	u.sh("cat result").prints("ok")
+	u.write("../trust", u.ok("cordon key trust")+"\nverifier far "+far.publicKey("../verifier.pub")+"\n")
+	u.cordon("proof", "export", "last", "-o", "../proof").exits(0)
+	u.cordon("proof", "verify", "../proof", "--trust", "../trust", "--tree", ".").exits(0).says("far")
 }
 
 // publicKey returns the one line of base64 in a PEM public key.

@@ -74,6 +74,9 @@ func (a *app) run(f *runFlags) error {
 		if !succeeded(a.apply(id, stage.Selection{}, f.quiet)) {
 			code = run.ExitNotApplied
 		}
+	case f.apply && code == 0 && err == nil && f.request.Contract.Promote != nil:
+		say("run %s did not produce %s", id, f.request.Contract.Promote.Product)
+		code = run.ExitNotApplied
 	case waiting && f.apply:
 		say("the command failed, so its changes were not applied")
 		fallthrough

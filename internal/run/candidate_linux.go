@@ -56,8 +56,6 @@ func (c *candidate) close() {
 	_ = c.staged.Close()
 }
 
-func (c *candidate) place() Place { return Place{Workspace: c.run.Workspace, Dir: c.run.Workspace} }
-
 // choose plans a selection. A product goes elsewhere, so the user's own edits are no conflict for it.
 func (c *candidate) choose(selection stage.Selection) (err error) {
 	if c.Destination != "" && len(selection.Paths) > 0 {

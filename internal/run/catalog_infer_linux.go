@@ -22,6 +22,10 @@ const maxPreflightChanges = 10_000
 
 // infer asks the caller's analyzer for the class, and signs its answer.
 func (a *admission) infer(asked string) (string, error) {
+	if err := a.refuseTypedSecrets(); err != nil {
+		return "", err
+	}
+	a.analyzed = true
 	analyzer := a.catalog.Analyzers[a.caller.Analyzer]
 	job, err := a.analyzerJob(analyzer)
 	if err != nil {
@@ -64,6 +68,34 @@ func (a *admission) infer(asked string) (string, error) {
 		return "", err
 	}
 	return a.catalog.Decide(a.caller, inference.Candidates, asked)
+}
+
+// errTypedSecret stands where an ordinary run would swap the value for its
+// placeholder: the command that runs must be the one that the analyzer judged.
+var errTypedSecret = &InputError{
+	Msg:  "the command line has a secret's value in it, which the analyzer and its preflight would see",
+	Hint: "quote the variable, so that the shell inside the sandbox expands it",
+}
+
+// refuseTypedSecrets looks for the secrets of all the caller's classes. It runs
+// no command for them, since no class has been chosen.
+func (a *admission) refuseTypedSecrets() error {
+	for _, name := range a.caller.Classes {
+		class, err := a.catalog.Contract(name, userHome())
+		if err != nil {
+			return err
+		}
+		for _, s := range class.Secrets {
+			if s.From.Kind == contract.FromCommand {
+				continue
+			}
+			set, _ := resolveSecrets(&contract.Contract{Secrets: []contract.Secret{s}}, a.site.secretOptions(class, a.Place))
+			if line := strings.Join(a.Command, "\x00"); set.Redactor().String(line) != line {
+				return errTypedSecret
+			}
+		}
+	}
+	return nil
 }
 
 func (a *admission) failed(err error) error {

@@ -43,6 +43,7 @@ type Request struct {
 	Silent   bool   // give it no standard streams
 
 	// What a catalog adds.
+	analyzed                 bool
 	ID, Class, CatalogDigest string
 	Program                  *Program                              // the very bytes to run
 	Admit                    func(id string, log *store.Log) error // called once the log is open, before the workload starts

@@ -43,7 +43,9 @@ func (x *session) openSecrets() (err error) {
 	conceal := x.secrets.Redactor().String
 	x.Command = slices.Clone(x.Command)
 	for i, word := range x.Command {
-		x.Command[i] = conceal(word)
+		if x.Command[i] = conceal(word); x.Command[i] != word && x.analyzed && err == nil {
+			err = errTypedSecret
+		}
 	}
 	labels := maps.Clone(x.Labels)
 	clear(labels)
