@@ -136,6 +136,26 @@ func TestAVerifierComesFromTheHost(t *testing.T) {
 	u.run("echo : >check.sh", "--apply").exits(0).says("the result's own code ran")
 }
 
+func TestASecretsValueCannotRewriteAVerifier(t *testing.T) {
+	u := newUser(t)
+	u.contract(`verify: [{name: v, run: [test, "!", -e, postgres.lock]}]
+secrets: {KEY: {from: "env:REAL_KEY", hosts: [api.test]}}`)
+	u.setenv("REAL_KEY", "postgres")
+	u.run("touch postgres.lock", "--apply").exits(125).says("also written in the contract")
+	u.setenv("REAL_KEY", madeUp)
+	u.run("touch postgres.lock", "--apply").exits(123).says("v: reject")
+}
+
+func TestACommitMustBeWhatWasJudgedIfAVerifierSaysSo(t *testing.T) {
+	u := newUser(t)
+	u.need("git")
+	u.contract("verify: [{name: clean, run: [git, diff, --quiet, HEAD], profile: build}]")
+	u.ok("git init -q; git add .; git commit -qm first")
+	u.run("echo z >bad; git add bad; git commit -qm bad; rm bad", "--apply").exits(123).says("clean: reject")
+	u.run("echo z >good; git add good; git commit -qm good", "--apply").exits(0)
+	u.proved("last", "").says("only the ids of the commits are bound")
+}
+
 func TestTheStructuralCheck(t *testing.T) {
 	u := newUser(t)
 	u.contract("limits: {result_size: 1MiB, result_entries: 3}\n" + acceptsOK)
@@ -206,7 +226,9 @@ func TestAVerifierElsewhere(t *testing.T) {
 	answer("whole", "../other.key").exits(1).says("does not ask the holder")
 	far.ok("echo bad >whole/result/more")
 	answer("whole", "../verifier.key").exits(1).says("the files have the digest")
-	far.ok(": >whole/result/more")
+	far.ok(": >whole/result/more; mkdir whole/result/.git")
+	answer("whole", "../verifier.key").exits(1).says("the files have the digest")
+	far.ok("rmdir whole/result/.git")
 	answer("whole", "../verifier.key").exits(0)
 	u.ok("! test -e result")
 	apply("whole").exits(0).says("far: accept")

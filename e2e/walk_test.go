@@ -106,6 +106,8 @@ destinations: [%[5]s]
 	// 2. The catalog chooses the contract, from what it observes. The caller cannot.
 	u.cordon("run", "--", "true").exits(125).says("UNKNOWN_CALLER")
 	u.cordon("run", "--allow", elsewhere, "--", "opaque", "good", data, elsewhere).exits(125).says("CONTRACT_WIDENED")
+	u.write("../blind.yaml", "version: 1\nfiles: {hide: [result.json]}\n")
+	u.cordon("run", "-c", "../blind.yaml", "--", "opaque", "good", data, elsewhere).exits(125).says("from the verifiers")
 	u.netHeard(allowed)
 	u.cordon("run", "--", "opaque", "good", data, elsewhere).exits(0).says("blocked " + elsewhere)
 
@@ -145,7 +147,9 @@ destinations: [%[5]s]
 		says("example", "report", data, elsewhere, "fields", to)
 	auditor.cordon("proof", "verify", "proof", "--trust", "trust-bundle", "--tree", to+"/current/").exits(0)
 	auditor.cordon("proof", "verify", "rejected", "--trust", "trust").exits(0).says("reject")
-	auditor.cordon("proof", "verify", "rejected", "--trust", "trust", "--file", "result.json").exits(1)
+	auditor.write("bad.json", `{"answer":"hello","denied":true,"mode":"bad"}`)
+	auditor.cordon("proof", "verify", "rejected", "--trust", "trust", "--file", "bad.json").exits(1).says("nothing stands promoted")
+	auditor.cordon("proof", "verify", "rejected", "--trust", "trust", "--file", "bad.json", "--produced").exits(0)
 	auditor.ok("sed -i s/good/gold/ result.json; ! test -e ../.local")
 	auditor.cordon("proof", "verify", "proof", "--trust", "trust", "--file", "result.json").exits(1)
 }

@@ -89,6 +89,10 @@ func Widenings(old, next *contract.Contract) []string {
 	for _, v := range old.Verify {
 		f.note(!slices.ContainsFunc(next.Verify, v.Equal), "verify: removes or changes %s", v.Name)
 	}
+	if len(old.Verify) > 0 { // less in sight can turn a reject into an accept
+		extra(f, "files.hide: hides %s from the verifiers", next.Files.Hide, old.Files.Hide)
+		extra(f, "files.read: takes %s from the verifiers", old.Files.Read, next.Files.Read)
+	}
 	f.note(!same(old.Promote, next.Promote), "promote: changes the product or its destination")
 	return *f
 }

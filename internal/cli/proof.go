@@ -113,7 +113,10 @@ func parseMoment(flag, text string) (time.Time, error) {
 }
 
 // proofFlags is what "proof verify" is given from outside the proof.
-type proofFlags struct{ key, trust, tree, file, contract, earlier string }
+type proofFlags struct {
+	key, trust, tree, file, contract, earlier string
+	produced                                  bool
+}
 
 func (a *app) proofVerifyCommand() *cobra.Command {
 	var f proofFlags
@@ -125,6 +128,7 @@ func (a *app) proofVerifyCommand() *cobra.Command {
 	flags.StringVar(&f.key, "key", "", "the host's public key, as PEM, in `FILE`")
 	flags.StringVar(&f.trust, "trust", "", "a `FILE` with lines of ROLE NAME KEY")
 	flags.StringVar(&f.tree, "tree", "", "check that `DIR` holds what was promoted")
+	flags.BoolVar(&f.produced, "produced", false, "compare --tree and --file with what the run produced, promoted or not")
 	flags.StringVar(&f.file, "file", "", "check that `FILE` is part of what was promoted")
 	flags.StringVar(&f.contract, "contract-digest", "", "require the contract with this `DIGEST`")
 	flags.StringVar(&f.earlier, "since-checkpoint", "", "require that the log extends the checkpoint in `FILE`")
@@ -158,7 +162,7 @@ func (f proofFlags) verify(dir string) (*proof.Report, error) {
 		return nil, &run.InputError{Msg: "the proof: " + err.Error()}
 	}
 	defer root.Close()
-	if f.tree != "" {
+	if o.Produced = f.produced; f.tree != "" {
 		if o.Tree, err = os.OpenRoot(f.tree); err != nil {
 			return nil, &run.InputError{Msg: "--tree: " + err.Error()}
 		}

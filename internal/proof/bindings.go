@@ -129,7 +129,9 @@ func (r *reading) receipts() error {
 			{"nonce", receipt.Nonce, v.Nonce}, {"verdict", receipt.Verdict, v.Verdict}}); field != "" {
 			return broken("receipt", "that of %.80q is for another %s", v.Verifier, field)
 		}
-		r.describeReceipt(receipt, by)
+		if r.describeReceipt(receipt, by); by == "" {
+			r.unchecked = append(r.unchecked, v.Verifier)
+		}
 	}
 	if len(r.Receipts) > 0 {
 		r.disclaim("That the result is correct or safe, beyond what the verifiers check.")
@@ -184,6 +186,16 @@ func (r *reading) result() error {
 	return nil
 }
 
+func (r *reading) nameVerifiers(names []string) string {
+	names = slices.Clone(names)
+	for i, name := range names {
+		if slices.Contains(r.unchecked, name) {
+			names[i] += " (on the host's word: its key was not passed in)"
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
 func (r *reading) promotions() error {
 	promoted := false
 	for _, p := range r.Promotions {
@@ -199,7 +211,13 @@ func (r *reading) promotions() error {
 		where := cmp.Or(p.Destination, "the workspace")
 		switch p.Outcome {
 		case outcomeApplied:
-			r.claim("The result %s was promoted to %s, once accepted by: %s.", what, where, strings.Join(p.Verifiers, ", "))
+			r.claim("The result %s was promoted to %s, once accepted by: %s.", what, where, r.nameVerifiers(p.Verifiers))
+			if len(p.Refs) > 0 {
+				r.disclaim("That the promoted commits hold the files that were judged: only the ids of the commits are bound.")
+			}
+			if r.Result != nil && r.Result.Manifest != p.Result {
+				r.claim("Its digest is not that of all that the run produced: a promotion lists only the product, or the paths chosen and not held.")
+			}
 		case outcomeUnknown:
 			r.disclaim("Whether the result %s reached %s: the promotion was allowed, and the log has no outcome for it.", what, where)
 		default:

@@ -27,6 +27,7 @@ type Options struct {
 	Earlier  []byte    // a checkpoint that the log must extend, or nil
 	Tree     *os.Root  // must hold the result, unless nil
 	File     io.Reader // must be a file of the result, unless nil
+	Produced bool      // compare those two with what the run produced, not with what stands promoted
 }
 
 // A Report says what a proof shows. Its text may hold any bytes.
@@ -49,7 +50,9 @@ func (r *Report) claim(format string, args ...any) {
 }
 
 func (r *Report) disclaim(format string, args ...any) {
-	r.NonClaims = append(r.NonClaims, fmt.Sprintf(format, args...))
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.NonClaims, text) {
+		r.NonClaims = append(r.NonClaims, text)
+	}
 }
 
 // A reading is the verification of one statement and its files.
@@ -57,12 +60,13 @@ type reading struct {
 	Options
 	files
 	*Report
-	hosts   []ed25519.PublicKey // passed in
-	retired []ed25519.PublicKey // named by the statement
-	signer  ed25519.PublicKey
-	signed  envelope
-	digest  string       // of the statement's file
-	earlier []Checkpoint // that the log must extend
+	hosts     []ed25519.PublicKey // passed in
+	retired   []ed25519.PublicKey // named by the statement
+	signer    ed25519.PublicKey
+	signed    envelope
+	unchecked []string     // verifiers whose keys were not passed in
+	digest    string       // of the statement's file
+	earlier   []Checkpoint // that the log must extend
 }
 
 // Verify checks the proof of a run or a period. Apart from ErrNeedsRun, an

@@ -20,7 +20,7 @@ type expected struct {
 	whole   bool   // a product, beside which nothing may lie
 }
 
-// expectation is what stands promoted or, if nothing does, what the run produced.
+// expectation is what stands promoted or, if the reader asks for that, what the run produced.
 func (r *reading) expectation() (want expected, err error) {
 	var digests []string
 	for _, p := range r.Promotions {
@@ -32,11 +32,13 @@ func (r *reading) expectation() (want expected, err error) {
 		}
 		digests, want.name = append(digests, p.Result), "what was promoted"
 	}
-	if len(digests) == 0 {
-		if r.Result == nil {
-			return want, broken("result", "the run has none to compare with")
-		}
-		digests, want.name = []string{r.Result.Manifest}, "the result, which does not stand promoted"
+	switch {
+	case r.Produced && r.Result == nil:
+		return want, broken("result", "the run has none to compare with")
+	case r.Produced:
+		digests, want.name, want.whole = []string{r.Result.Manifest}, "what the run produced, whether or not that was accepted", false
+	case len(digests) == 0:
+		return want, broken("promotion", "nothing stands promoted; --produced compares with what the run produced")
 	}
 	want.entries = map[string]Entry{}
 	for _, digest := range digests {
@@ -47,6 +49,9 @@ func (r *reading) expectation() (want expected, err error) {
 		for _, e := range entries {
 			want.entries[e.Path] = e
 		}
+	}
+	if len(want.entries) == 0 {
+		return want, broken("result", "there are no files to compare in %s", want.name)
 	}
 	return want, nil
 }

@@ -113,9 +113,11 @@ func (c *candidate) buildView() (err error) {
 	return err
 }
 
-// digestView leaves out git's folder, which even "git status" rewrites.
+// churn is what an editor rewrites on its own, so no digest covers it and no verifier elsewhere sees it.
+var churn = []string{".git/index", ".git/FETCH_HEAD"}
+
 func digestView(dir string) (string, error) {
-	entries, err := stage.Describe(dir, "", func(rel string) bool { return rel == ".git" })
+	entries, err := stage.Describe(dir, "", func(rel string) bool { return slices.Contains(churn, rel) })
 	return proof.Digest(proof.EncodeManifest(entries)), err
 }
 

@@ -168,6 +168,9 @@ func (s *Site) Answer(dir string, key ed25519.PrivateKey, v contract.Verifier) (
 	r := proof.Receipt{Run: request.Run, Verifier: request.Challenges[i].Verifier, Nonce: request.Challenges[i].Nonce,
 		ContractDigest: request.ContractDigest, Result: request.Result}
 	if err = stage.CopyTree(filepath.Join(dir, requestView), view.Dir); err == nil {
+		err = dropChurn(view.Dir)
+	}
+	if err == nil {
 		r.View, err = digestView(view.Dir)
 	}
 	if err != nil {
@@ -180,4 +183,19 @@ func (s *Site) Answer(dir string, key ed25519.PrivateKey, v contract.Verifier) (
 	r.Verdict, r.Reasons, r.Time = finding.Verdict, finding.Reasons, time.Now().UTC()
 	envelope, err := proof.SignReceipt(key, r)
 	return r, envelope, err
+}
+
+// dropChurn removes what the view's digest does not cover.
+func dropChurn(dir string) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if info, statErr := root.Lstat(".git"); statErr == nil && info.IsDir() {
+		for _, name := range churn {
+			err = errors.Join(err, root.RemoveAll(name))
+		}
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,7 +28,9 @@ func (x *session) fixTerms() (err error) {
 	if len(c.Verify) == 0 && c.Promote == nil && c.Limits.ResultSize == 0 && c.Limits.ResultEntries == 0 {
 		return nil
 	}
-	t := terms{Contract: c}
+	kept := *c
+	kept.Network = contract.Network{} // no verifier has any
+	t := terms{Contract: &kept}
 	if c.Promote != nil {
 		real, _ := layout.Follow(c.Promote.To)
 		t.Destination = product.Destination(real)
@@ -36,7 +39,12 @@ func (x *session) fixTerms() (err error) {
 		}
 	}
 	text, err := json.Marshal(t)
-	x.row.Terms = x.secrets.Redactor().String(string(text))
+	if name, _ := x.secrets.Redactor().Find(bytes.NewReader(text)); name != "" {
+		// It can be neither stored nor replaced: that would change what is enforced.
+		return &InputError{Msg: "the value of the secret " + name + " is also written in the contract, which is stored for its verifiers",
+			Hint: "take it out of the contract, or give the secret a value that is no ordinary word"}
+	}
+	x.row.Terms = string(text)
 	return err
 }
 

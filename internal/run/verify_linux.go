@@ -168,7 +168,7 @@ func (c *candidate) judgeVerdicts() policy.Decision {
 				"ask it with: cordon verify "+c.run.ID+" --request DIR, and pass its answer as --receipt FILE")
 		case c.verdicts[i].Verdict != proof.Accept:
 			return policy.Denying(policy.VerifierRejected, fmt.Sprintf("the verdict of %s is %s", name, c.verdicts[i].Verdict),
-				"mend the result with: cordon run --continue "+c.run.ID)
+				"mend the result in a run with --continue "+c.run.ID+", under the same contract")
 		}
 	}
 	return policy.Allowing("verify")

@@ -40,17 +40,20 @@ func Judge(e Ending) Finding {
 	return f
 }
 
-var interpreters = []string{"sh", "bash", "dash", "zsh", "python", "node", "nodejs", "ruby", "perl", "php", "lua", "java", "deno", "bun"}
+var interpreters = []string{"env", "awk", "sh", "bash", "dash", "zsh", "python", "node", "nodejs", "ruby", "perl", "php", "lua", "java", "deno", "bun"}
 
 // RunsResultCode reports whether the result may have judged itself: under the
-// build profile, or when an interpreter is started on a script from the view.
+// build profile, or when an interpreter is given the name of a file in the view
+// anywhere but after a script of the host's.
 func RunsResultCode(v contract.Verifier, inView func(name string) bool) bool {
 	if v.Profile == contract.Build {
 		return true
 	}
-	if !slices.Contains(interpreters, strings.TrimRight(path.Base(v.Run[0]), "0123456789.")) {
+	program, args := strings.TrimRight(path.Base(v.Run[0]), "0123456789."), v.Run[1:]
+	hostScript := program != "env" && len(args) > 0 && path.IsAbs(args[0]) && !inView(args[0])
+	if hostScript || !slices.Contains(interpreters, program) {
 		return false
 	}
-	script := slices.IndexFunc(v.Run[1:], func(word string) bool { return !strings.HasPrefix(word, "-") })
-	return script >= 0 && inView(v.Run[1+script])
+	words := strings.FieldsFunc(strings.Join(args, " "), func(r rune) bool { return strings.ContainsRune(" \t\n;|&()<>'\"`=,", r) })
+	return slices.ContainsFunc(append(words, args...), inView)
 }

@@ -42,3 +42,15 @@ func TestOnlyStatusZeroAccepts(t *testing.T) {
 		}
 	}
 }
+
+func TestWhenTheResultMayJudgeItself(t *testing.T) {
+	inView := func(name string) bool { return strings.HasSuffix(name, "check.sh") }
+	for run, want := range map[string]bool{
+		"sh|check.sh": true, "sh|-c|. ./check.sh; true": true, "bash|-o|errexit|check.sh": true, "env|sh|check.sh": true,
+		"grep|ok|check.sh": false, "python3|/opt/judge.py|check.sh": false, "sh|-c|true": false,
+	} {
+		if RunsResultCode(contract.Verifier{Run: strings.Split(run, "|")}, inView) != want {
+			t.Errorf("%s: want %v", run, want)
+		}
+	}
+}
