@@ -22,13 +22,17 @@ func rested(trial func() float64) func() float64 {
 func start(l *lab) []figure {
 	w := l.workspace("start", "")
 	w.write("file", "text\n")
-	ours, theirs := medians(101, rested(w.seconds(confined("true")...)),
-		rested(w.seconds("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")))
-	memory := w.peakMemory("true")
-	return []figure{
-		{"start: run -- true", milliseconds(ours), "bubblewrap " + milliseconds(theirs), ours / theirs, 4, false, "x"},
-		{"start: memory", fmt.Sprintf("%.0f MB", memory), "", memory, 40, false, " MB"},
+	compare := func(what string) figure {
+		ours, theirs := medians(101, rested(w.seconds(confined("true")...)),
+			rested(w.seconds("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")))
+		return figure{what, milliseconds(ours), "bubblewrap " + milliseconds(theirs), ours / theirs, 4, false, "x"}
 	}
+	plain := compare("start: run -- true")
+	for _, cache := range []string{"go/pkg/mod", ".npm/_cacache", ".cargo/registry", ".cache/pip"} { // each is one more overlay
+		check(os.MkdirAll(filepath.Join(l.home, cache), 0o755))
+	}
+	memory := w.peakMemory("true")
+	return []figure{plain, compare("start: with four package caches"), {"start: memory", fmt.Sprintf("%.0f MB", memory), "", memory, 40, false, " MB"}}
 }
 
 // peakMemory runs a script in a sandbox, and adds up the most that the

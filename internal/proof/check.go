@@ -85,7 +85,7 @@ func Verify(fsys fs.FS, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.disclaim("Whoever holds the host's key could have made this proof up.")
+	r.disclaim("That the host was honest: whoever holds its key could have made this proof up.")
 	return r.Report, nil
 }
 

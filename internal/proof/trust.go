@@ -35,7 +35,7 @@ func ParseTrust(text []byte) (Trust, error) {
 		return nil, errors.New("the trust file is over the size limit of 1 MiB")
 	}
 	var t Trust
-	for i, line := range strings.Split(strings.TrimPrefix(string(text), "\uFEFF"), "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\uFEFF", "", "\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
 		words := strings.Fields(line)
 		if at := slices.IndexFunc(words, func(w string) bool { return w[0] == '#' }); at >= 0 {
 			words = words[:at]

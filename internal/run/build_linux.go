@@ -69,6 +69,9 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err := x.prepareInspection(); err != nil {
 		return err
 	}
+	// While init builds the root, this process has time to spare.
+	x.project.sweep()
+	go x.site.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
 	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.Contract, Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
 	return err
 }

@@ -114,6 +114,7 @@ func (x *session) clearTrial() {
 		_ = x.stage.Remove()
 	}
 	if x.project != nil {
+		x.project.sweeping.Wait()
 		_ = stage.RemoveTree(filepath.Clean(x.project.dir))
 	}
 	x.release()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ type project struct {
 	dir   string
 	inUse *os.File // shared, so that gc keeps off
 	slot  *os.File // the set of layers that this run has to itself
+
+	aside    []string
+	sweeping sync.WaitGroup
 }
 
 const workspaceFile = "workspace"
@@ -56,14 +60,33 @@ func (p *project) layer(cache string) (string, error) {
 	}
 	dir := filepath.Join(filepath.Dir(p.slot.Name()), cache)
 	// The last mount left a mark there that it did not sync. Neither do package managers outside.
-	if err := stage.RemoveTree(filepath.Join(dir, "work", "work")); err != nil && !errors.Is(err, os.ErrNotExist) {
+	// It is only moved aside here, which is much quicker than removing it.
+	used, aside := filepath.Join(dir, "work", "work"), filepath.Join(dir, "work", "used")
+	err := unix.Rename(used, aside)
+	if errors.Is(err, unix.ENOTEMPTY) { // a killed run had not swept it
+		err = stage.RemoveTree(used)
+	}
+	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return "", err
 	}
+	p.aside = append(p.aside, aside)
 	return dir, errors.Join(os.MkdirAll(filepath.Join(dir, "upper"), 0o755), os.MkdirAll(filepath.Join(dir, "work"), 0o700))
+}
+
+// sweep removes in the background what layer has moved aside.
+func (p *project) sweep() {
+	aside := p.aside
+	p.aside = nil
+	p.sweeping.Go(func() {
+		for _, dir := range aside {
+			_ = stage.RemoveTree(dir)
+		}
+	})
 }
 
 func (p *project) close() {
 	if p != nil {
+		p.sweeping.Wait()
 		_, _ = p.slot.Close(), p.inUse.Close()
 	}
 }

@@ -79,7 +79,6 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 	if r.Started.IsZero() {
 		r.Started = time.Now()
 	}
-	go s.key() // the seal needs it, and expanding it takes a millisecond
 	if err := s.db.write(written, func(tx session) error { return insertRun(tx, r) }); err != nil {
 		return nil, fmt.Errorf("create run %s: %w", r.ID, err)
 	}
