@@ -191,7 +191,11 @@ func TestPlanMarksWidenings(t *testing.T) {
 			}
 			return text
 		}
-		if there, back := widenings(old, next), widenings(next, old); !strings.Contains(there, m[2]) || back != "" {
+		wantBack := ""
+		if m[2] == "files.hide" { // the class has a verifier, so this widens in both directions
+			wantBack = "class a: files.hide: hides .env from the verifiers"
+		}
+		if there, back := widenings(old, next), widenings(next, old); !strings.Contains(there, m[2]) || back != wantBack {
 			t.Errorf("%s: widens %q, and the reverse %q", m[1], there, back)
 		}
 	}

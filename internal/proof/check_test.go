@@ -35,7 +35,7 @@ func TestFrozenProof(t *testing.T) {
 	}
 	mentions(t, report.Claims, `request "a.test:443", 2 times`, `connect "b.test:443", 1 time, NETWORK_DENIED`, "Enforced: files",
 		`organisation key "Acme"`, `verifier key "review"`, `bundle key "release"`, "promoted to /srv", "confidence 0.9", `"report" "\xff"`)
-	mentions(t, report.NonClaims, "memory, which was waived", "Whoever holds the host's key")
+	mentions(t, report.NonClaims, "memory, which was waived", "That the host was honest")
 }
 
 func TestEveryFileIsBound(t *testing.T) {
