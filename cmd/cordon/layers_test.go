@@ -12,12 +12,16 @@ const internal = "github.com/cordon-run/cordon/internal/"
 // layers run from the top down. A package may import only from the layers below its own.
 var layers = [][]string{
 	{"cli"},
+	{"server"},
 	{"run"},
+	{"gateway"},
 	{"gate"},
-	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset"},
+	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset", "target", "signer"},
 	{"policy"},
 	{"catalog"},
 	{"contract", "proof", "redact"},
+	{"condition"},
+	{"canon"},
 }
 
 func TestImportsPointDown(t *testing.T) {
@@ -43,7 +47,7 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s imports %s", paths[0], path)
 				}
 			}
-			pure := fromLayer >= len(layers)-3
+			pure := fromLayer >= len(layers)-5
 			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
 				t.Errorf("%s imports %s", paths[0], path)
 			}

@@ -37,6 +37,12 @@ type Contract struct {
 	Verify []Verifier
 	// Promote is nil if the result goes back into the workspace.
 	Promote *Promotion
+	// Environments lists those whose targets may be called. Nil means sandbox alone.
+	Environments []Environment
+	// Targets and Tools are sorted by name.
+	Targets []*Target
+	Tools   []*Tool
+	Budgets map[string]Budget // by unit
 	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source
 
@@ -119,6 +125,10 @@ type Network struct {
 	Allow []Rule
 	// Requests holds the entries of network.allow that allow only some HTTP requests.
 	Requests []RequestRule
+	// AskUnlisted has a reviewer decide on a host that no rule lists.
+	AskUnlisted bool
+	// Barred lists the targets' addresses, which only the gate may reach.
+	Barred []Rule
 	// Resolve pins normalised names to addresses.
 	Resolve map[string]netip.Addr
 	// Publish lists sandbox ports offered on the host's loopback.

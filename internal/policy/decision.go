@@ -50,6 +50,26 @@ const (
 	ForeignCredential Code = "FOREIGN_CREDENTIAL" // a host that has a secret bound was sent another credential
 	InsecureSecret    Code = "INSECURE_CHANNEL"   // a secret would have travelled without TLS
 	SecretInChange    Code = "SECRET_IN_CHANGE"   // a changed file contains a held secret
+
+	IdempotencyRequired Code = "IDEMPOTENCY_REQUIRED" // a write came without a key
+	IdempotencyConflict Code = "IDEMPOTENCY_CONFLICT" // the key was used for other content
+	GlobalKillSwitch    Code = "GLOBAL_KILL_SWITCH"   // everything is paused
+	TenantKillSwitch    Code = "TENANT_KILL_SWITCH"   // the tenant is paused
+	RunPaused           Code = "RUN_PAUSED"           // the run is paused
+	Revoked             Code = "REVOKED"              // the run's authority was taken away
+	TenantMismatch      Code = "TENANT_MISMATCH"      // the request names another tenant than its token's
+	UnknownTool         Code = "UNKNOWN_TOOL"         // the contract lists no such tool, or hides it
+	ProductionDenied    Code = "PRODUCTION_DENIED"    // the target is in production, which the contract does not name
+	TargetNotAllowed    Code = "TARGET_NOT_ALLOWED"   // the target is in another environment that it does not name
+	SchemaChanged       Code = "SCHEMA_CHANGED"       // the target's definition of the tool is not the pinned one
+	InvalidArguments    Code = "INVALID_ARGUMENTS"    // the arguments do not fit the schema
+	InvalidAmount       Code = "INVALID_AMOUNT"       // a cost is negative, or no whole number
+	ActionLimit         Code = "ACTION_LIMIT_EXCEEDED"
+	AmountLimit         Code = "AMOUNT_LIMIT_EXCEEDED"
+	RunAmountLimit      Code = "RUN_AMOUNT_LIMIT_EXCEEDED"
+	DayAmountLimit      Code = "DAY_AMOUNT_LIMIT_EXCEEDED"
+	ApprovalRejected    Code = "APPROVAL_REJECTED" // a reviewer said no
+	ApprovalStale       Code = "APPROVAL_STALE"    // what was approved is no longer what would happen
 )
 
 // A Decision is a verdict with its grounds. The zero value denies.

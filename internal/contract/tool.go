@@ -1,0 +1,107 @@
+package contract
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// An Environment says how real a target is.
+type Environment string
+
+// The environments. There are no others.
+const (
+	Sandbox    Environment = "sandbox"
+	Staging    Environment = "staging"
+	Production Environment = "production"
+)
+
+// A TargetKind says which protocol a target speaks.
+type TargetKind string
+
+// The kinds of target.
+const (
+	HTTPTarget    TargetKind = "http"
+	MCPTarget     TargetKind = "mcp"
+	AdapterTarget TargetKind = "adapter"
+)
+
+// A Target is a system on which Cordon acts for the agent.
+type Target struct {
+	Name        string
+	Kind        TargetKind
+	Environment Environment
+	Shadow      bool          // writes are decided and recorded, and not sent
+	Timeout     time.Duration // of one call; never zero
+	Recheck     time.Duration // how long its list of tools is relied on
+
+	// A target has either a URL or a Command.
+	URL               string
+	Headers           map[string]string // ${NAME} stands for a secret
+	IdempotencyHeader string
+
+	Command []string
+	Dir     string // the folder of the file that declared it, where relative words start
+	// Reach is the contract of the command's sandbox. It is set if Command is.
+	Reach *Contract
+}
+
+// A Tool is something that an agent may ask a target to do. Conditions are
+// CEL, and one that is empty was not given.
+type Tool struct {
+	Name, Target string
+	Upstream     string // the target's name for it; never empty
+	Read         bool   // it has no effect
+	Hidden       bool   // it serves observe and undo only
+	Description  string
+	Why          string
+	Pin          string // the digest that the target's definition must have, if given
+
+	Method, Path  string          // for an HTTP target; {name} in Path is an argument
+	Input, Output json.RawMessage // JSON Schemas in canonical form, or nil
+	URLs          []string        // arguments that may hold a URL that network.allow covers
+	Text          []string        // arguments in which the target follows no URL
+
+	Observe, Undo          *Step
+	Allow, Approve, Expect string
+	Approval               Approval
+	Cost                   map[string]string // by unit
+}
+
+// A Step is a call that Cordon makes on a tool's behalf.
+type Step struct {
+	Tool, Args   string
+	When, Expect string // for undo only
+}
+
+// Approval says whose agreement an action needs.
+type Approval struct {
+	Expires   time.Duration // never zero
+	Reviewers []string      // names or groups; empty: any reviewer
+	Count     int           // at least 1
+	Bind      []string      // the fields of before that must not change; nil: all of it
+}
+
+// Actions is the budget that counts tool calls.
+const Actions = "actions"
+
+// A Budget bounds the spending of one unit. A nil bound is none.
+type Budget struct {
+	PerAction, PerRun, PerDay *int64
+}
+
+// Tool returns the tool with this name, hidden or not, or nil.
+func (c *Contract) Tool(name string) *Tool {
+	if i := slices.IndexFunc(c.Tools, func(t *Tool) bool { return t.Name == name }); i >= 0 {
+		return c.Tools[i]
+	}
+	return nil
+}
+
+// Target returns the target with this name, or nil.
+func (c *Contract) Target(name string) *Target {
+	if i := slices.IndexFunc(c.Targets, func(t *Target) bool { return t.Name == name }); i >= 0 {
+		return c.Targets[i]
+	}
+	return nil
+}
