@@ -17,6 +17,8 @@ type RequestRule struct {
 	Methods, Paths []string
 	// WebSocket also allows these requests to upgrade.
 	WebSocket bool
+	// Approve has a reviewer decide on each of these requests.
+	Approve bool
 }
 
 // String returns the rule as an entry of network.allow, on one line.
