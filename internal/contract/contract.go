@@ -167,6 +167,9 @@ func (c *Contract) Allow(spec string) error {
 }
 
 func (n *Network) add(rule Rule) error {
+	if err := n.checkBarred(rule); err != nil {
+		return err
+	}
 	if err := n.open(rule); err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func networkSection() shape {
 	}
 	return section(
 		key{"allow", "Hosts that may be contacted. The default port is 443.", listOf(ruleShape())},
-		key{"unlisted", "What becomes of other hosts.", choice([]string{"deny"}, func(*file, string) {}, "ask")},
+		key{"unlisted", "What becomes of other hosts. Default: deny.", choice([]string{"deny", "ask"}, (*file).setUnlisted)},
 		key{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
 		key{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
 		key{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
@@ -130,7 +130,7 @@ func ruleShape() shape {
 		key{"methods", "HTTP methods. Omitted: any.", nonEmpty(textual("GET", `^[A-Za-z_-]+$`, (*file).addMethod), "list methods, or remove the key to allow any")},
 		key{"paths", "Globs of HTTP paths. Omitted: any.", nonEmpty(textual(`"/v1/**"`, `^/`, (*file).addRequestPath), "list paths, or remove the key to allow any")},
 		key{"websocket", "Whether these requests may upgrade. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.WebSocket = on })},
-		key{name: "approve"},
+		key{"approve", "Whether a reviewer decides on each of these requests. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.Approve = on })},
 	)
 	long.schema["type"], long.schema["required"] = "object", []string{"host"}
 	return shape{schema{"oneOf": []schema{short.schema, long.schema}}, example, func(f *file, name string, n *node) error {
@@ -150,11 +150,16 @@ func ruleShape() shape {
 		if f.rule.Host.IsLocalhost() && n.get("port") == nil {
 			return n.locate(localhostNeedsPort())
 		}
-		if n.get("methods") != nil || n.get("paths") != nil || n.get("websocket") != nil {
+		if n.get("methods") != nil || n.get("paths") != nil || n.get("websocket") != nil || f.rule.Approve {
 			return n.locate(f.Network.addRequests(f.rule))
 		}
 		return n.locate(f.Network.add(f.rule.Rule))
 	}}
+}
+
+func (f *file) setUnlisted(word string) {
+	f.denyUnlisted = f.denyUnlisted || word == "deny"
+	f.Network.AskUnlisted = !f.denyUnlisted
 }
 
 func (f *file) setWorkspace(m Mode) {

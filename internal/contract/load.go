@@ -64,6 +64,8 @@ type loader struct {
 	roots   []Source      // the files of network.ca_files
 	entries int
 
+	denyUnlisted bool // some file said so, which no other can undo
+
 	bundle  Bundle   // if not nil, it stands in for the file system
 	packing bool     // what the bundle lacks is read and added to it
 	names   []string // with a bundle, the key of each of Sources

@@ -28,8 +28,11 @@ func (r RequestRule) String() string {
 		s += ", port: " + strconv.Itoa(int(r.Port))
 	}
 	s += flowList("methods", r.Methods) + flowList("paths", r.Paths)
-	if r.WebSocket || len(r.Methods)+len(r.Paths) == 0 {
+	if r.WebSocket || len(r.Methods)+len(r.Paths) == 0 && !r.Approve {
 		s += ", websocket: " + strconv.FormatBool(r.WebSocket)
+	}
+	if r.Approve {
+		s += ", approve: true"
 	}
 	return s + "}"
 }
@@ -100,7 +103,7 @@ func hasEscape(s string) bool {
 
 func (n *Network) addRequests(rule RequestRule) error {
 	if rule.Protocol != TCP {
-		return problem("methods, paths and websocket apply to TCP only", "remove them, or the protocol")
+		return problem("methods, paths, websocket and approve apply to TCP only", "remove them, or the protocol")
 	}
 	if err := n.open(rule.Rule); err != nil {
 		return err

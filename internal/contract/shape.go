@@ -102,8 +102,8 @@ func checked(inner shape, check func(*file) error) shape {
 	}}
 }
 
-// choice is the shape of one of a few words. Those in later are known but unsupported.
-func choice[T ~string](choices []T, set func(*file, T), later ...string) shape {
+// choice is the shape of one of a few words.
+func choice[T ~string](choices []T, set func(*file, T)) shape {
 	words := make([]string, len(choices))
 	for i, c := range choices {
 		words[i] = string(c)
@@ -112,8 +112,6 @@ func choice[T ~string](choices []T, set func(*file, T), later ...string) shape {
 		switch {
 		case !n.isScalar():
 			return wrongType(name, n, "one word", strings.Join(words, " or "))
-		case slices.Contains(later, n.text):
-			return unsupported(n.position, quote(name+": "+n.text))
 		case !slices.Contains(words, n.text):
 			return n.problem(name+" cannot be "+quote(n.text), suggest(n.text, words))
 		}

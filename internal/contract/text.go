@@ -74,7 +74,10 @@ func (c *Contract) networkText() string {
 	for _, rule := range n.Requests {
 		allow = append(allow, rule.String())
 	}
-	var proxy, auth string
+	var unlisted, proxy, auth string
+	if n.AskUnlisted {
+		unlisted = "ask"
+	}
 	if n.Proxy != nil {
 		proxy = yamlString(n.Proxy.String())
 	}
@@ -83,6 +86,7 @@ func (c *Contract) networkText() string {
 	}
 	return block("network",
 		items("allow", allow, func(s string) string { return s }),
+		entry("unlisted", unlisted),
 		pairs("resolve", n.Resolve),
 		items("publish", n.Publish, port),
 		items("host_ports", slices.DeleteFunc(slices.Clone(n.HostPorts), func(p uint16) bool { return !n.WholePort(p) }), port),

@@ -17,13 +17,16 @@ import (
 // denied here too.
 func Address(n *contract.Network, e Endpoint, resolved netip.Addr, own []netip.Addr) Decision {
 	listed := Connect(n, e)
-	if !listed.Allowed() {
+	if listed.Verdict == Deny {
 		return listed
 	}
 	if !resolved.IsValid() {
 		return Denying(AddressRefused, e.Host.String()+" has no address", "")
 	}
 	resolved = plain(resolved)
+	if n.Bars(contract.HostOf(resolved), e.Port) {
+		return barred(e)
+	}
 	fixed, isFixed := e.Host.Addr()
 	if !isFixed {
 		fixed, isFixed = n.Resolve[e.Host.Name()]

@@ -60,7 +60,7 @@ const (
 	TenantMismatch      Code = "TENANT_MISMATCH"      // the request names another tenant than its token's
 	UnknownTool         Code = "UNKNOWN_TOOL"         // the contract lists no such tool, or hides it
 	ProductionDenied    Code = "PRODUCTION_DENIED"    // the target is in production, which the contract does not name
-	TargetNotAllowed    Code = "TARGET_NOT_ALLOWED"   // the target is in another environment that it does not name
+	TargetNotAllowed    Code = "TARGET_NOT_ALLOWED"   // the target is in another environment that it does not name, or was dialled directly
 	SchemaChanged       Code = "SCHEMA_CHANGED"       // the target's definition of the tool is not the pinned one
 	InvalidArguments    Code = "INVALID_ARGUMENTS"    // the arguments do not fit the schema
 	InvalidAmount       Code = "INVALID_AMOUNT"       // a cost is negative, or no whole number
@@ -78,7 +78,7 @@ type Decision struct {
 	Code    Code   // set unless allowed
 	Reason  string // a sentence, in lower case and with no full stop
 	Fix     string // the smallest change that would allow it, if there is one
-	Rule    string // what allowed it
+	Rule    string // what allowed it, or asks about it
 	Need    *Need  // set if a change to the contract would cure the denial
 }
 
@@ -104,6 +104,11 @@ func (d Decision) Allowed() bool { return d.Verdict == Allow }
 // Allowing returns the decision that rule allows the request.
 func Allowing(rule string) Decision {
 	return Decision{Verdict: Allow, Rule: rule, Reason: "allowed by " + rule}
+}
+
+// Asking returns the decision that rule leaves the request to a reviewer.
+func Asking(rule string) Decision {
+	return Decision{Verdict: Ask, Code: ApprovalRequired, Rule: rule, Reason: "a reviewer must agree, under " + rule}
 }
 
 // Denying returns a refusal.

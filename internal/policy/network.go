@@ -31,6 +31,9 @@ func (e Endpoint) Spec() string {
 // Connect decides whether the workload may connect to e. Localhost, by name
 // or address, is judged by the host ports alone.
 func Connect(n *contract.Network, e Endpoint) Decision {
+	if n.Bars(e.Host, e.Port) {
+		return barred(e)
+	}
 	if e.Host.IsLocalhost() {
 		return hostPort(n, e)
 	}
@@ -51,7 +54,16 @@ func Connect(n *contract.Network, e Endpoint) Decision {
 			reason = fmt.Sprintf("%s is not listed in the contract, though %s is", e, rule.Rule)
 		}
 	}
-	return Denying(NetworkDenied, reason, fmt.Sprintf("add %q under network.allow", e.Spec())).needing(Need{Endpoint: e})
+	d := Denying(NetworkDenied, reason, "")
+	if n.AskUnlisted && e.Protocol == contract.TCP {
+		d = Asking("network.unlisted: ask")
+	}
+	d.Fix = fmt.Sprintf("add %q under network.allow", e.Spec())
+	return d.needing(Need{Endpoint: e})
+}
+
+func barred(e Endpoint) Decision {
+	return Denying(TargetNotAllowed, e.String()+" leads to a target, which only Cordon may contact", "call one of the contract's tools")
 }
 
 func hostPort(n *contract.Network, e Endpoint) Decision {
@@ -81,7 +93,7 @@ func Covers(n *contract.Network, h contract.Host) bool {
 // Whatever Connect denies is denied here too.
 func ServerName(n *contract.Network, e Endpoint, sni string) Decision {
 	listed := Connect(n, e)
-	if !listed.Allowed() || sni == "" || e.Host.IsLocalhost() {
+	if listed.Verdict == Deny || sni == "" || e.Host.IsLocalhost() {
 		return listed
 	}
 	named, err := contract.ParseHost(sni)

@@ -36,21 +36,32 @@ func governs(rule contract.RequestRule, e Endpoint) bool {
 }
 
 // HTTP decides whether r may be sent on a connection to e. Rules add up, so
-// one that names no methods or paths allows any request. Whatever Connect
-// denies is denied here too.
+// one that names no methods or paths allows any request, but a rule that asks
+// for approval wins over the others. Whatever Connect denies
+// is denied here too.
 func HTTP(n *contract.Network, e Endpoint, r Request) Decision {
 	switch {
 	case !names(r.Authority, e):
 		return Denying(NameMismatch, fmt.Sprintf("a request on the connection to %s is for the host %.80q", e, r.Authority), "")
 	case strings.EqualFold(r.Method, "CONNECT"):
 		return Denying(InvalidRequest, "CONNECT would open a tunnel through "+e.String(), "connect to the other host directly")
-	case !Inspected(n, e), listedWhole(n, e):
+	case !Inspected(n, e), n.Bars(e.Host, e.Port):
 		return Connect(n, e)
+	case listedWhole(n, e):
+		return askFirst(n, e, r, Connect(n, e))
 	}
 	if name := override(r.Header); name != "" {
-		return Denying(InvalidRequest, "the header "+name+" could make the server act on another method or path", "send the request without it")
+		return overridden(name)
 	}
-	return byRequestRules(n, e, r)
+	d := byRequestRules(n, e, r)
+	if !d.Allowed() {
+		return d
+	}
+	return askFirst(n, e, r, d)
+}
+
+func overridden(header string) Decision {
+	return Denying(InvalidRequest, "the header "+header+" could make the server act on another method or path", "send the request without it")
 }
 
 func listedWhole(n *contract.Network, e Endpoint) bool {
