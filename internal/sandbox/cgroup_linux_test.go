@@ -12,7 +12,7 @@ func TestCgroupParent(t *testing.T) {
 	// A group without cgroup.procs stands for one that is not delegated.
 	for dir, controllers := range map[string]string{"slice/user": "memory pids", "slice/user/app": "pids", "slice/user/app/shell": "", "slice/session": "", "memory/job": ""} {
 		dir = filepath.Join(root, dir)
-		if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(dir+"/cgroup.procs", nil, 0o644),
+		if err := errors.Join(os.MkdirAll(dir, 0o755), os.MkdirAll(root+"/slice", 0o755), os.WriteFile(dir+"/cgroup.procs", nil, 0o644),
 			os.WriteFile(dir+"/cgroup.subtree_control", []byte(controllers+"\n"), 0o644),
 			os.WriteFile(root+"/slice/cgroup.subtree_control", []byte("memory pids\n"), 0o644)); err != nil {
 			t.Fatal(err)
