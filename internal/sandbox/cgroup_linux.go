@@ -146,6 +146,17 @@ func (c *cgroups) open() (fds []int, err error) {
 	return fds, nil
 }
 
+// freeze has an effect on a group of version 2 only.
+func (c *cgroups) freeze(frozen bool) {
+	value := "0"
+	if frozen {
+		value = "1"
+	}
+	for _, dir := range c.used {
+		_ = c.set(dir, "cgroup.freeze", value)
+	}
+}
+
 func (c *cgroups) ranOutOfMemory() bool {
 	return c.counted("memory.events", "oom_kill") || c.counted("memory.oom_control", "oom_kill")
 }

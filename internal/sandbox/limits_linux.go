@@ -36,6 +36,7 @@ type limiter struct {
 	proc, temp   *os.File
 
 	stop     chan struct{}
+	halting  sync.Once
 	watchers sync.WaitGroup
 	broken   atomic.Pointer[Limit]
 }
@@ -143,9 +144,8 @@ func (l *limiter) exceeded() Limit {
 
 func (l *limiter) halt() {
 	if l.stop != nil {
-		close(l.stop)
+		l.halting.Do(func() { close(l.stop) })
 		l.watchers.Wait()
-		l.stop = nil
 	}
 }
 

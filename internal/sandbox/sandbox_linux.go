@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,6 +38,12 @@ type Sandbox struct {
 	sockets chan []int // closed likewise
 	asking  sync.Mutex // one socket at a time
 
+	freezes  chan *wire.Failure // closed like sockets
+	freezing sync.Mutex         // guards holds and running, and is held while init is asked
+	holds    int
+	running  bool
+	killed   atomic.Bool
+
 	files        map[wire.Role]*os.File
 	limits       *limiter
 	reaped       chan struct{}
@@ -53,7 +60,7 @@ type reply struct {
 func Start() *Sandbox {
 	s := &Sandbox{
 		spawned: make(chan struct{}), reaped: make(chan struct{}),
-		replies: make(chan reply, 16), sockets: make(chan []int, 1),
+		replies: make(chan reply, 16), sockets: make(chan []int, 1), freezes: make(chan *wire.Failure, 1),
 		files: map[wire.Role]*os.File{},
 	}
 	dumping.Lock() // spawn unlocks it
@@ -64,6 +71,7 @@ func Start() *Sandbox {
 func (s *Sandbox) listen() {
 	defer close(s.replies)
 	defer close(s.sockets)
+	defer close(s.freezes)
 	for {
 		message, fds, err := s.conn.Receive()
 		switch {
@@ -71,6 +79,9 @@ func (s *Sandbox) listen() {
 			return
 		case message.Kind == wire.SocketMade:
 			s.sockets <- fds
+		case message.Kind == wire.FreezeDone:
+			wire.CloseAll(fds)
+			s.freezes <- message.Failure
 		default:
 			s.replies <- reply{message, fds}
 		}
@@ -136,12 +147,15 @@ func (e *ExecError) NotFound() bool { return e.Errno == unix.ENOENT || e.Errno =
 
 // Exec starts the workload.
 func (s *Sandbox) Exec(start wire.Start) error {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	start.Frozen = s.holds > 0
 	_, err := s.expect(wire.Started, wire.Request{Start: &start})
 	var failure *wire.Failure
 	if errors.As(err, &failure) && failure.Step == wire.StepExec {
 		return &ExecError{Command: start.Argv[0], Errno: failure.Errno}
 	}
-	if err == nil {
+	if s.running = err == nil; s.running {
 		s.limits.watch(func() { s.Signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
 	}
 	return err
@@ -186,8 +200,17 @@ func (s *Sandbox) Wait(stopped func(syscall.Signal)) (Exit, error) {
 		if r.TimedOut {
 			exit.Exceeded = Time
 		}
+		if errors.Is(err, ErrInitLost) && s.killed.Load() {
+			exit.Code, err = 128+int(unix.SIGKILL), nil
+		}
 		return exit, err
 	}
+}
+
+// Kill ends the workload, frozen or not, and returns when nothing of it is left.
+func (s *Sandbox) Kill() {
+	s.killed.Store(true)
+	s.kill()
 }
 
 // kill ends init, and with it all that is left. Whatever init claims, only its

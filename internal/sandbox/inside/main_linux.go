@@ -45,6 +45,7 @@ type box struct {
 	confined thread
 	workload int
 	timedOut atomic.Bool
+	freezer  atomic.Pointer[freezer] // nil unless the workload is held
 }
 
 var steps = []struct {
@@ -92,6 +93,8 @@ func (b *box) obey() int {
 			}
 		case request.Signal != nil && b.workload != 0:
 			b.signal(request.Signal)
+		case request.Freeze != nil:
+			b.answerFreeze(request.Freeze)
 		case request.Socket != nil:
 			b.sendSocket(request.Socket.IPv6)
 		}

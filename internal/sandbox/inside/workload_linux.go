@@ -24,6 +24,11 @@ func (b *box) start(s *wire.Start) error {
 		return err
 	}
 	b.closeStreams()
+	if s.Frozen {
+		if err := b.freeze(b.workload); err != nil {
+			return err
+		}
+	}
 	// Only now, or the workload would inherit this. SIGTTOU would stop init
 	// handing over the terminal, and the others would end the sandbox.
 	signal.Ignore(unix.SIGTTOU, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
@@ -39,7 +44,7 @@ func (b *box) start(s *wire.Start) error {
 
 // launch runs on the confined thread.
 func (b *box) launch(s *wire.Start) error {
-	limited := b.setup.Cgroups > 0 || b.setup.Processes > 0 || b.setup.FileSize > 0
+	limited := s.Frozen || b.setup.Cgroups > 0 || b.setup.Processes > 0 || b.setup.FileSize > 0
 	attributes := &syscall.ProcAttr{
 		Env:   s.Env,
 		Files: []uintptr{uintptr(b.stdio[0]), uintptr(b.stdio[1]), uintptr(b.stdio[2])},
@@ -63,7 +68,7 @@ func (b *box) launch(s *wire.Start) error {
 		return failure
 	}
 	if limited {
-		return b.limit()
+		return b.limit(s.Frozen)
 	}
 	return nil
 }
@@ -71,7 +76,7 @@ func (b *box) launch(s *wire.Start) error {
 // limit binds the workload, which is traced and so waits before its first
 // instruction. Init stays outside the limits: a workload that reaches them
 // must not take init down with it.
-func (b *box) limit() error {
+func (b *box) limit(stopped bool) error {
 	var status unix.WaitStatus
 	if _, err := wait(b.workload, &status, 0); err != nil || !status.Stopped() {
 		return fmt.Errorf("the command did not wait for its limits: %w", errors.Join(err, unix.ESRCH))
@@ -97,6 +102,9 @@ func (b *box) limit() error {
 		if err := b.lower(unix.RLIMIT_FSIZE, uint64(b.setup.FileSize)); err != nil {
 			return fmt.Errorf("limit the size of files: %w", err)
 		}
+	}
+	if stopped {
+		_ = unix.Kill(b.workload, unix.SIGSTOP)
 	}
 	return unix.PtraceDetach(b.workload)
 }
@@ -148,7 +156,9 @@ func (b *box) reap() {
 		if !status.Stopped() {
 			break
 		}
-		_ = b.conn.Send(wire.Reply{Kind: wire.Stopped, Code: int(status.StopSignal())})
+		if b.stoppedItself(status) {
+			_ = b.conn.Send(wire.Reply{Kind: wire.Stopped, Code: int(status.StopSignal())})
+		}
 	}
 	code := status.ExitStatus()
 	if status.Signaled() {

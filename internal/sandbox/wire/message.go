@@ -129,6 +129,7 @@ type Start struct {
 	Dir        string
 	Foreground bool
 	TimeLimit  time.Duration // zero: none
+	Frozen     bool          // hold it before its first instruction
 }
 
 // Signal asks init to signal the workload's process group, or everything.
@@ -141,12 +142,16 @@ type Signal struct {
 // Socket asks init for a new TCP socket in the sandbox's network.
 type Socket struct{ IPv6 bool }
 
+// Freeze asks init to hold every process still, or to let them go on.
+type Freeze struct{ Thaw bool }
+
 // A Request is one message to init. Exactly one field is set.
 type Request struct {
 	Setup  *Setup
 	Start  *Start
 	Signal *Signal
 	Socket *Socket
+	Freeze *Freeze
 }
 
 // Role names a descriptor that init hands out.
@@ -215,6 +220,7 @@ const (
 	Stopped    // by the signal in Code
 	Exited     // with the status in Code, and everything else has ended too
 	SocketMade // or not, if it has no descriptor
+	FreezeDone // or not, if it has a Failure
 )
 
 // A Reply is one message from init.
