@@ -88,10 +88,10 @@ func TestContractWhy(t *testing.T) {
 func TestContractUnsupportedKeys(t *testing.T) {
 	u := newUser(t)
 	for text, key := range map[string]string{
-		"budgets: {actions: {per_run: 1}}":                  "budgets",
-		"network: {allow: [{host: a.test, approve: true}]}": "approve",
-		"network: {unlisted: ask}":                          "ask",
-		"limts: {time: 1m}":                                 "limits",
+		"sandbox_tools: [shell]":          "sandbox_tools",
+		"budgets: {cents: {per_run: 1}}":  "cents",
+		"tools: {refund: {target: shop}}": "shop",
+		"limts: {time: 1m}":               "limits",
 	} {
 		u.write("c.yaml", "version: 1\n"+text+"\n")
 		u.cordon("check", "-c", "c.yaml").exits(2).says("c.yaml:2", key)

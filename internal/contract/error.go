@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/condition"
 )
 
 // An Error says what is wrong with a contract, where, and what to do about it.
@@ -46,38 +48,12 @@ func quote(s string) string {
 
 // suggest names the choice nearest to word, or all of them if none is near.
 func suggest(word string, choices []string) string {
-	if near := nearest(word, choices); near != "" {
+	return orNear(word, choices, "use one of: "+strings.Join(choices, ", "))
+}
+
+func orNear(word string, choices []string, hint string) string {
+	if near := condition.Nearest(word, choices); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}
-	return "use one of: " + strings.Join(choices, ", ")
-}
-
-// nearest returns the choice of which word could be a misspelling, or "".
-func nearest(word string, choices []string) string {
-	best, bestDistance := "", len(word)/3+2
-	for _, choice := range choices {
-		if d := distance(strings.ToLower(word), choice); d < bestDistance && d < len(choice) {
-			best, bestDistance = choice, d
-		}
-	}
-	return best
-}
-
-// distance is the Levenshtein distance in bytes.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return hint
 }

@@ -55,10 +55,10 @@ var formMistakes = []mistake{
 	{"secrets: {K: {from: K, hosts: [a.test]}}", "secrets: {K: {from: 'env:K', hosts: [a.test]}}", 2, "must start with env:"},
 	{"secrets: {K: {from: 'env:K', hosts: [a.test], in: [body]}}", "secrets: {K: {from: 'env:K', hosts: [a.test], in: ['query:k']}}", 2, "header:NAME"},
 	{"files: {seed: {/etc/x: a}}", "files: {seed: {~/.x: a}}", 2, "under the home folder"},
-	{"tools: {}", "", 2, "does not support"},
-	{"targets: {}", "", 2, "does not support"},
-	{"budgets: {}", "", 2, "does not support"},
-	{"environments: [sandbox]", "", 2, "does not support"},
+	{"tools: []", "tools: {}", 2, "a mapping"},
+	{"targets: []", "targets: {}", 2, "a mapping"},
+	{"budgets: []", "budgets: {}", 2, "a mapping"},
+	{"environments: [prod]", "environments: [production]", 2, "production"},
 	{"sandbox_tools: [shell]", "", 2, "does not support"},
 }
 

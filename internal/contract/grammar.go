@@ -11,40 +11,41 @@ func grammar() shape {
 		// Before the rest, so that this file's values come after those it extends.
 		key{"extends", "Contract files, or preset:NAME, to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
 		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
-		key{"files", "What the run sees of the file system.", checked(filesSection(), (*file).CheckStaged)},
+		key{"files", "What the run sees of the file system.", checked(section(filesKeys()...), (*file).CheckStaged)},
 		// Before env, which is checked against the sources that this file leaves in place.
 		key{"secrets", "Credentials that stay outside. Inside, each name is a variable that holds a placeholder.", secretsTable()},
 		key{"env", "Environment variables beyond the built-in ones.", checked(envSection(), (*file).checkVariables)},
 		key{"commands", "Programs that may be executed: names, or paths of files or folders. Omitted: any.",
 			nonEmpty(verbatim("git", (*file).addCommand), "list the programs that may run, or remove the key to allow any")},
-		key{"limits", "Bounds on what the run may use. Omitted: none.", limitsSection()},
+		key{"limits", "Bounds on what the run may use. Omitted: none.", section(limitsKeys()...)},
 		key{"waive", "Protections that the run may go without where the host lacks them.",
 			listOf(choice(waivers, func(f *file, w Waiver) { f.Waive = addNew(f.Waive, w) }))},
-		key{"network", "What the run may contact, and what may contact it.", checked(networkSection(), (*file).checkNetwork)},
+		key{"network", "What the run may contact, and what may contact it.", checked(section(networkKeys()...), (*file).checkNetwork)},
 		key{"verify", "Programs that must accept the result before it is promoted.", checked(listOf(verifierShape()), (*file).CheckStaged)},
 		key{"promote", "Where the result goes. Omitted: back into the workspace.", checked(promoteSection(), (*file).CheckStaged)},
 		key{name: "sandbox_tools"},
-		key{name: "environments"},
-		key{name: "targets"},
-		key{name: "tools"},
-		key{name: "budgets"},
+		key{"environments", "The environments whose targets may be called. Default: sandbox.",
+			nonEmpty(choice(environments, func(f *file, e Environment) { f.Environments = addNew(f.Environments, e) }), "list environments, or remove the key for sandbox alone")},
+		key{"targets", "Systems on which Cordon acts for the agent.", targetsTable()},
+		key{"tools", "What the agent may ask of the targets.", toolsTable()},
+		key{"budgets", "Bounds on spending, by unit. The unit actions counts calls.", budgetsTable()},
 	)
 }
 
-func filesSection() shape {
+func filesKeys() []key {
 	seed := func(name string) shape {
 		return verbatim(`"token: ${API_KEY}"`, func(f *file, text string) error { return f.setSeed(name, text) })
 	}
-	return section(
-		key{"workspace", "What becomes of writes to the workspace. Default: staged.", choice(modes, (*file).setWorkspace)},
-		key{"read", "Readable paths beyond the system folders and the tools on PATH.", listOf(textual("~/sdk", "", (*file).addRead))},
-		key{"write", "Paths that are written directly, not staged.", listOf(textual("~/scratch", "", (*file).addWrite))},
-		key{"home", "Paths under the home folder, copied into the private home for each run.", listOf(textual("~/.vimrc", "", (*file).addHome))},
-		key{"settings", "Like home, with every credential in the copies replaced.", listOf(textual("~/.config/tool", "", (*file).addSettings))},
-		key{"seed", "Files under the home folder, with their text, made afresh for each run.", table(`{~/.toolrc: "token: ${API_KEY}"}`, `^[^/]`, seedPath, seed)},
-		key{"hide", "Globs that are unreadable inside, from the workspace or absolute.", listOf(textual(".env", "", (*file).addHide))},
-		key{"protect", "Globs, from the workspace, whose changes are held at apply.", listOf(textual(`"deploy/**"`, "", (*file).addProtect))},
-	)
+	return []key{
+		{"workspace", "What becomes of writes to the workspace. Default: staged.", choice(modes, (*file).setWorkspace)},
+		{"read", "Readable paths beyond the system folders and the tools on PATH.", listOf(textual("~/sdk", "", (*file).addRead))},
+		{"write", "Paths that are written directly, not staged.", listOf(textual("~/scratch", "", (*file).addWrite))},
+		{"home", "Paths under the home folder, copied into the private home for each run.", listOf(textual("~/.vimrc", "", (*file).addHome))},
+		{"settings", "Like home, with every credential in the copies replaced.", listOf(textual("~/.config/tool", "", (*file).addSettings))},
+		{"seed", "Files under the home folder, with their text, made afresh for each run.", table(`{~/.toolrc: "token: ${API_KEY}"}`, `^[^/]`, seedPath, seed)},
+		{"hide", "Globs that are unreadable inside, from the workspace or absolute.", listOf(textual(".env", "", (*file).addHide))},
+		{"protect", "Globs, from the workspace, whose changes are held at apply.", listOf(textual(`"deploy/**"`, "", (*file).addProtect))},
+	}
 }
 
 const (
@@ -84,39 +85,39 @@ func envSection() shape {
 	)
 }
 
-func limitsSection() shape {
+func limitsKeys() []key {
 	const sizePattern = `^[0-9]+(\.[0-9]+)? ?(B|kB|[KMGT]i?B)$`
-	return section(
-		key{"time", "Wall-clock time, such as 90s, 30m or 1h30m.", measure("30m", timePattern,
+	return []key{
+		{"time", "Wall-clock time, such as 90s, 30m or 1h30m.", measure("30m", timePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Time, s, parseDuration) })},
-		key{"memory", "Memory, such as 512MiB or 4GiB.", measure("4GiB", sizePattern,
+		{"memory", "Memory, such as 512MiB or 4GiB.", measure("4GiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Memory, s, parseSize) })},
-		key{"processes", "Processes and threads at one time.", whole("1024", maxProcesses,
+		{"processes", "Processes and threads at one time.", whole("1024", maxProcesses,
 			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) })},
-		key{"disk", "Disk space, such as 10GiB.", measure("10GiB", sizePattern,
+		{"disk", "Disk space, such as 10GiB.", measure("10GiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) })},
-		key{"result_size", "The size of what is promoted, such as 100MiB.", measure("100MiB", sizePattern,
+		{"result_size", "The size of what is promoted, such as 100MiB.", measure("100MiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.ResultSize, s, parseSize) })},
-		key{"result_entries", "Files, folders and links in what is promoted.", whole("10000", maxResultEntries,
+		{"result_entries", "Files, folders and links in what is promoted.", whole("10000", maxResultEntries,
 			func(f *file, s string) error { return lower(&f.Limits.ResultEntries, s, parseEntries) })},
-	)
+	}
 }
 
-func networkSection() shape {
+func networkKeys() []key {
 	address := func(name string) shape {
 		return textual("192.0.2.10", `^[0-9A-Fa-f:.\[\]]+$`, func(f *file, addr string) error { return f.pin(name, addr) })
 	}
-	return section(
-		key{"allow", "Hosts that may be contacted. The default port is 443.", listOf(ruleShape())},
-		key{"unlisted", "What becomes of other hosts. Default: deny.", choice([]string{"deny", "ask"}, (*file).setUnlisted)},
-		key{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
-		key{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
-		key{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
-		key{"ca_files", "PEM files of extra roots for the hosts' certificates.", listOf(textual("company-ca.pem", "", (*file).addCAFile))},
-		key{"proxy", "The HTTP proxy through which hosts are reached.", textual("http://proxy.example.test:3128", `^https?://[^@]+$`, (*file).setProxy)},
-		key{"proxy_auth", "A source that gives the proxy's user:password.", textual(`"env:PROXY_LOGIN"`, `^(env|file|command):.`, (*file).setProxyAuth)},
-		key{"no_proxy", "Hosts that are dialled directly, on any port.", listOf(textual(`"*.example.test"`, hostPattern, (*file).addNoProxy))},
-	)
+	return []key{
+		{"allow", "Hosts that may be contacted. The default port is 443.", listOf(ruleShape())},
+		{"unlisted", "What becomes of other hosts. Default: deny.", choice([]string{"deny", "ask"}, (*file).setUnlisted)},
+		{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
+		{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
+		{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
+		{"ca_files", "PEM files of extra roots for the hosts' certificates.", listOf(textual("company-ca.pem", "", (*file).addCAFile))},
+		{"proxy", "The HTTP proxy through which hosts are reached.", textual("http://proxy.example.test:3128", `^https?://[^@]+$`, (*file).setProxy)},
+		{"proxy_auth", "A source that gives the proxy's user:password.", textual(`"env:PROXY_LOGIN"`, `^(env|file|command):.`, (*file).setProxyAuth)},
+		{"no_proxy", "Hosts that are dialled directly, on any port.", listOf(textual(`"*.example.test"`, hostPattern, (*file).addNoProxy))},
+	}
 }
 
 // ruleShape is an entry of network.allow, in its short or its long form.

@@ -25,7 +25,9 @@ func (c *Contract) Inherit(base *Contract) {
 	l, b := &c.Limits, base.Limits
 	l.Time, l.Memory, l.Disk = cmp.Or(l.Time, b.Time), cmp.Or(l.Memory, b.Memory), cmp.Or(l.Disk, b.Disk)
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
+	c.inheritTools(base)
 	c.Network.inherit(&base.Network)
+	c.Network.inheritApprovals(&base.Network)
 	for _, s := range base.Secrets {
 		if i, found := c.findSecret(s.Name); found && c.Secrets[i].From.String() == s.From.String() {
 			c.Secrets[i].From, c.Secrets[i].Refresh = s.From, s.Refresh
@@ -49,14 +51,35 @@ func (c *Contract) Inherit(base *Contract) {
 // writable folders, where they restrict and do not grant.
 func (c *Contract) ReadOnlyUnder(writable []string) []string {
 	return slices.DeleteFunc(slices.Clone(c.Files.Read), func(path string) bool {
-		return !slices.ContainsFunc(writable, func(dir string) bool {
-			rel, err := filepath.Rel(dir, path)
-			return err == nil && filepath.IsLocal(rel)
-		})
+		return !slices.ContainsFunc(writable, func(dir string) bool { return within(dir, path) })
 	})
 }
 
+func (c *Contract) inheritTools(base *Contract) {
+	for i, t := range c.Targets {
+		if same := base.Target(t.Name); same != nil && base.TargetEntry(same) == c.TargetEntry(t) {
+			c.Targets[i] = same // so that relative words do not start at c's folder
+		}
+	}
+	for unit, b := range base.Budgets {
+		own := c.Budgets[unit]
+		own = Budget{cmp.Or(own.PerAction, b.PerAction), cmp.Or(own.PerRun, b.PerRun), cmp.Or(own.PerDay, b.PerDay)}
+		c.Budgets = over(c.Budgets, map[string]Budget{unit: own})
+	}
+}
+
+// inheritApprovals takes only the rules that restrict n, since each also lets its requests be asked for.
+func (n *Network) inheritApprovals(base *Network) {
+	for _, rule := range base.Requests {
+		same := func(own RequestRule) bool { return own.String() == rule.String() }
+		if rule.Approve && n.Overlaps(rule) && !slices.ContainsFunc(n.Requests, same) {
+			n.Requests = append(n.Requests, rule)
+		}
+	}
+}
+
 func (n *Network) inherit(base *Network) {
+	n.Barred = addAll(n.Barred, base.Barred)
 	n.Resolve, n.NoProxy, n.Proxy = over(base.Resolve, n.Resolve), addAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
 	if n.ProxyAuth == nil || base.ProxyAuth != nil && n.ProxyAuth.String() == base.ProxyAuth.String() {
 		n.ProxyAuth = base.ProxyAuth

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/canon"
 )
 
 // MarshalText returns the host as String does.
@@ -15,6 +17,14 @@ func (h *Host) UnmarshalText(text []byte) (err error) {
 		*h, err = ParseHost(string(text))
 	}
 	return err
+}
+
+// canonical takes out the escapes that encoding/json adds.
+func canonical(raw json.RawMessage) json.RawMessage {
+	if v, err := canon.ParseLoose(raw); err == nil {
+		return canon.Encode(v)
+	}
+	return raw
 }
 
 type exported Contract
@@ -51,6 +61,9 @@ func (c *Contract) UnmarshalJSON(data []byte) error {
 	}
 	*c = Contract(s.exported)
 	c.presets, c.Network.wholePorts = s.Presets, s.WholePorts
+	for _, t := range c.Tools {
+		t.Input, t.Output = canonical(t.Input), canonical(t.Output)
+	}
 	for list, values := range s.Spellings {
 		for value, spellings := range values {
 			for _, spelling := range spellings {

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -43,12 +44,15 @@ func Load(path string, home string) (*Contract, error) {
 }
 
 func (l *loader) loadMain(abs string) (*Contract, error) {
-	l.Contract, l.grammar = &Contract{Version: Version}, grammar()
+	l.Contract, l.grammar, l.sites = &Contract{Version: Version}, grammar(), map[string]site{}
 	if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
 		return nil, inFile(abs, err)
 	}
 	if l.Files.Workspace == "" {
 		l.Files.Workspace = Staged
+	}
+	if err := cmp.Or(l.finishTargets(), l.finishTools()); err != nil {
+		return nil, inFile(abs, err)
 	}
 	l.Sources = append(l.Sources, l.roots...)
 	return l.Contract, nil
@@ -64,7 +68,9 @@ type loader struct {
 	roots   []Source      // the files of network.ca_files
 	entries int
 
-	denyUnlisted bool // some file said so, which no other can undo
+	denyUnlisted bool            // some file said so, which no other can undo
+	sites        map[string]site // of each target, tool and budget, by its dotted name
+	restated     []restatement
 
 	bundle  Bundle   // if not nil, it stands in for the file system
 	packing bool     // what the bundle lacks is read and added to it
@@ -79,6 +85,9 @@ type file struct {
 	secret Secret      // the entry of secrets that is being read
 
 	verifier Verifier // the entry of verify that is being read
+	target   *Target  // and so on
+	tool     *Tool
+	budget   Budget
 }
 
 // load merges the file at p. An error about reaching the file has no File

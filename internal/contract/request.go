@@ -37,6 +37,20 @@ func (r RequestRule) String() string {
 	return s + "}"
 }
 
+// Overlaps reports whether n may allow a request that rule names. It does not compare paths.
+func (n *Network) Overlaps(rule RequestRule) bool {
+	meets := func(r Rule) bool {
+		return r.Reaches(rule.Host, rule.Port) || rule.Reaches(r.Host, r.Port) || r == rule.Rule
+	}
+	named := func(method string) bool {
+		return len(rule.Methods) == 0 || slices.Contains(rule.Methods, method) || method == "HEAD" && slices.Contains(rule.Methods, "GET")
+	}
+	return n.AskUnlisted || slices.ContainsFunc(n.Allow, meets) || rule.Host.IsLocalhost() && n.WholePort(rule.Port) ||
+		slices.ContainsFunc(n.Requests, func(r RequestRule) bool {
+			return meets(r.Rule) && (len(r.Methods) == 0 || slices.ContainsFunc(r.Methods, named))
+		})
+}
+
 func flowList(key string, values []string) string {
 	if len(values) == 0 {
 		return ""

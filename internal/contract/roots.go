@@ -29,7 +29,7 @@ func (f *file) addCAFile(s string) error {
 		return err
 	}
 	f.Network.CAPEM = append(f.Network.CAPEM, roots...)
-	f.roots = append(f.roots, Source{Path: p.abs, Digest: digest(roots)})
+	f.roots = addNew(f.roots, Source{Path: p.abs, Digest: digest(roots)})
 	f.spell("sources", p.abs, p.spelling())
 	return f.addPath("network.ca_files", &f.Network.CAFiles, s)
 }

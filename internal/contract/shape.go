@@ -239,10 +239,7 @@ func hintForKey(unknown string, keys []key) string {
 			supported = append(supported, k.name)
 		}
 	}
-	if near := nearest(unknown, all); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
-	}
-	return suggest(unknown, supported)
+	return orNear(unknown, all, suggest(unknown, supported))
 }
 
 func dotted(parent, name string) string {

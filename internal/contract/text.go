@@ -33,16 +33,28 @@ func (c *Contract) Text() string {
 			pairs("seed", c.Files.seeds()),
 			c.paths("files.hide", c.Files.Hide),
 			items("protect", c.Files.Protect, yamlString)) +
-		block("env",
-			items("pass", c.Env.Pass, yamlString),
-			pairs("set", c.Env.Set)) +
+		c.Env.text() +
 		c.paths("commands", c.Commands) +
 		c.Limits.text() +
 		items("waive", c.Waive, func(w Waiver) string { return string(w) }) +
 		c.networkText() +
 		c.secretsText() +
 		c.resultText() +
+		c.toolsText() +
 		c.sourcesText()
+}
+
+func (e Env) text() string {
+	return block("env", items("pass", e.Pass, yamlString), pairs("set", e.Set))
+}
+
+// commandText keeps the words in their order.
+func (c *Contract) commandText(list string, command []string) string {
+	words := []string{flowString(c.spelled(list, command[0])[0])}
+	for _, word := range command[1:] {
+		words = append(words, flowString(word))
+	}
+	return "[" + strings.Join(words, ", ") + "]"
 }
 
 func (l Limits) text() string {

@@ -37,7 +37,7 @@ type Target struct {
 
 	// A target has either a URL or a Command.
 	URL               string
-	Headers           map[string]string // ${NAME} stands for a secret
+	Headers           map[string]string // by name in lower case; ${NAME} stands for a secret
 	IdempotencyHeader string
 
 	Command []string
@@ -57,8 +57,8 @@ type Tool struct {
 	Why          string
 	Pin          string // the digest that the target's definition must have, if given
 
-	Method, Path  string          // for an HTTP target; {name} in Path is an argument
-	Input, Output json.RawMessage // JSON Schemas in canonical form, or nil
+	Method, Path  string          // for an HTTP target; {name} in Path is an argument, and a query is fixed
+	Input, Output json.RawMessage `json:",omitempty"` // JSON Schemas in canonical form, or nil
 	URLs          []string        // arguments that may hold a URL that network.allow covers
 	Text          []string        // arguments in which the target follows no URL
 

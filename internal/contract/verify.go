@@ -125,17 +125,20 @@ func IsLabel(s string) bool {
 		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !isWordByte(b) && b != '-' && b != '.' })
 }
 
-func (f *file) addVerifierArgument(s string) error {
-	first := f.verifier.Run == nil
+func (f *file) addVerifierArgument(s string) error { return f.addWord("verify", &f.verifier.Run, s) }
+
+// addWord adds a program, or one of its arguments, to a command.
+func (f *file) addWord(list string, command *[]string, s string) error {
+	first := *command == nil
 	switch {
 	case strings.Contains(s, "\x00"):
 		return problem("the argument contains a NUL", "remove it")
 	case first && (strings.Contains(s, "/") || strings.HasPrefix(s, "~")):
-		return f.addPath("verify", &f.verifier.Run, s)
+		return f.addPath(list, command, s)
 	case first && (strings.Trim(s, ".") == "" || strings.ContainsAny(s, " \t\n")):
 		return problem(quote(s)+" is not the name of a program", "list the program and each argument apart, as in [go, test, ./...]")
 	}
-	f.verifier.Run = append(f.verifier.Run, s)
+	*command = append(*command, s)
 	return nil
 }
 
@@ -216,11 +219,7 @@ func (c *Contract) resultText() string {
 			lines = append(lines, line+", key: "+flowString(v.Key)+"}\n")
 			continue
 		}
-		words := []string{flowString(c.spelled("verify", v.Run[0])[0])}
-		for _, word := range v.Run[1:] {
-			words = append(words, flowString(word))
-		}
-		line += ", run: [" + strings.Join(words, ", ") + "], profile: " + string(v.Profile)
+		line += ", run: " + c.commandText("verify", v.Run) + ", profile: " + string(v.Profile)
 		if v.Digest != "" {
 			line += ", digest: " + flowString(v.Digest)
 		}
