@@ -82,6 +82,8 @@ func Widenings(old, next *contract.Contract) []string {
 	f.limits(old.Limits, next.Limits)
 	extra(f, "waive: adds %s", next.Waive, old.Waive)
 	f.network(&old.Network, &next.Network)
+	f.approvals(&old.Network, &next.Network)
+	f.tools(old, next)
 	extra(f, "network.allow: no longer inspects the requests to %s", uninspected(old, next), nil)
 	for _, s := range next.Secrets {
 		f.secret(old.Secrets, s)

@@ -23,6 +23,11 @@ network: {allow: [{host: a.test, methods: [GET, POST], paths: ["/v/*"]}]}
 network: {allow: [{host: a.test, paths: ["/v/x"], websocket: true}]}
 network: {allow: [{host: "*.a.test", methods: [POST], paths: ["/v/x", "/w"]}]}
 network: {allow: [{host: localhost, port: 80, methods: [GET]}]}
+network: {allow: [{host: a.test, methods: [POST], paths: ["/v/x"], approve: true}]}
+network: {allow: [{host: "*.a.test", approve: true}]}
+network: {unlisted: ask}
+budgets: {actions: {per_run: 1}}
+budgets: {actions: {per_run: 2}}
 network: {host_ports: [80]}
 network: {publish: [81]}
 network: {resolve: {a.test: 10.0.0.1}}
@@ -90,6 +95,9 @@ func abilities(c *contract.Contract) (all []string) {
 	}
 	can(f.Hide == nil, "see h")
 	can(f.Protect == nil, "change p")
+	calls := c.Budgets[contract.Actions].PerRun
+	can(calls == nil || *calls > 1, "two calls")
+	can(c.Network.AskUnlisted, "ask")
 	can(c.Waive != nil, "waive")
 	can(c.Network.Publish != nil, "publish")
 	for _, command := range []string{"git", "sh", "cc"} {
