@@ -16,6 +16,8 @@ type mcpTarget struct {
 	lister
 	web *web // nil for a command
 	ids ids
+	// revision is what the next session asks for; empty: the newest. One session is opened at a time.
+	revision string
 }
 
 func newMCP(b base) *mcpTarget {

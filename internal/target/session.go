@@ -47,6 +47,11 @@ func (t *mcpTarget) open(ctx context.Context) (link, error) {
 		}
 		p.close()
 		side.stop()
+		if t.revision == "" { // an older server may exit, or say nothing, at the newest greeting
+			t.revision = "2025-11-25"
+		} else {
+			t.revision = ""
+		}
 		return nil, err
 	}
 	s.link = p
@@ -81,9 +86,10 @@ func (t *mcpTarget) greet(ctx context.Context, transport mcp.Transport) (*sessio
 		Capabilities:           &mcp.ClientCapabilities{},
 		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { t.changes.Add(1) },
 	})
+	options := &mcp.ClientSessionOptions{ProtocolVersion: t.revision}
 	made, failed := make(chan *mcp.ClientSession), make(chan error, 1)
 	go func() {
-		library, err := client.Connect(ctx, transport, nil)
+		library, err := client.Connect(ctx, transport, options)
 		if err != nil {
 			failed <- err
 			return
