@@ -23,19 +23,20 @@ func (p *Proxy) loadRoots() *x509.CertPool {
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	roots.AppendCertsFromPEM(p.network.CAPEM)
+	roots.AppendCertsFromPEM(p.network.Load().CAPEM)
 	return roots
 }
 
 // chains reports whether connections to e go through the company's proxy.
 func (p *Proxy) chains(e policy.Endpoint) bool {
-	return p.network.Proxy != nil && e.Protocol == contract.TCP && !e.Host.IsLocalhost() &&
-		!slices.ContainsFunc(p.network.NoProxy, func(rule contract.Rule) bool { return rule.Matches(e.Host) })
+	network := p.network.Load()
+	return network.Proxy != nil && e.Protocol == contract.TCP && !e.Host.IsLocalhost() &&
+		!slices.ContainsFunc(network.NoProxy, func(rule contract.Rule) bool { return rule.Matches(e.Host) })
 }
 
 // dialThrough asks the company's proxy for a tunnel to e.
 func (p *Proxy) dialThrough(ctx context.Context, e policy.Endpoint) (conn net.Conn, err error) {
-	company := p.network.Proxy
+	company := p.network.Load().Proxy
 	at := policy.Endpoint{Host: company.Host, Port: company.Port, Protocol: contract.TCP}
 	authorization, err := p.secrets.ProxyAuthorization(ctx)
 	if err != nil {

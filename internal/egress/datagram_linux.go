@@ -161,7 +161,7 @@ func (all *flows) carry(f flow, queue chan []byte) {
 }
 
 func (all *flows) exchange(f flow, queue chan []byte, server net.Conn) {
-	defer server.Close()
+	defer func() { _ = all.proxy.board.close(server) }()
 	stayOpen := func() { _ = server.SetReadDeadline(time.Now().Add(flowIdle)) }
 	stayOpen()
 	idle := make(chan struct{})

@@ -25,8 +25,9 @@ const (
 type route struct {
 	proxy      *Proxy
 	network    *contract.Network
-	chained    bool         // through the company's proxy, which resolves the name itself
-	barred     []netip.Addr // where that proxy answers on this port
+	era        context.Context // ends when the sandbox's connections are severed; nil for Cordon's own
+	chained    bool            // through the company's proxy, which resolves the name itself
+	barred     []netip.Addr    // where that proxy answers on this port
 	endpoint   policy.Endpoint
 	detail     map[string]any
 	addresses  []netip.Addr
@@ -34,7 +35,7 @@ type route struct {
 }
 
 func (p *Proxy) route(e policy.Endpoint) *route {
-	return &route{proxy: p, network: p.network, endpoint: e, chained: p.chains(e), detail: map[string]any{}}
+	return &route{proxy: p, network: p.network.Load(), era: p.board.now(), endpoint: e, chained: p.chains(e), detail: map[string]any{}}
 }
 
 func (r *route) observe(ctx context.Context) (err error) {
@@ -57,7 +58,7 @@ func (r *route) observe(ctx context.Context) (err error) {
 func (p *Proxy) addressesOf(ctx context.Context, host contract.Host) (addresses []netip.Addr, lookedUp bool, err error) {
 	if addr, literal := host.Addr(); literal {
 		return []netip.Addr{addr}, false, nil
-	} else if pinned, ok := p.network.Resolve[host.Name()]; ok {
+	} else if pinned, ok := p.network.Load().Resolve[host.Name()]; ok {
 		return []netip.Addr{pinned}, false, nil
 	} else if host.IsLocalhost() {
 		return loopbacks(), false, nil
@@ -95,7 +96,27 @@ func (r *route) judge() (decision policy.Decision) {
 	return decision
 }
 
+// dial returns a connection that the caller closes through the switchboard.
 func (r *route) dial(ctx context.Context) (net.Conn, error) {
+	if r.era == nil {
+		return r.reach(ctx)
+	} else if r.era.Err() != nil {
+		return nil, errSevered
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.era, cancel)()
+	conn, err := r.reach(ctx)
+	if err == nil {
+		err = r.proxy.board.add(r.era, conn)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (r *route) reach(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel() // also ends the dials that lost
 	if r.chained {

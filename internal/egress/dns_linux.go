@@ -67,7 +67,7 @@ func (p *Proxy) lookUp(question dnsmessage.Question) (dnsmessage.ResourceBody, d
 	v4, v6 := netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()
 	if !host.IsLocalhost() && !strings.HasSuffix(host.Name(), ".localhost") {
 		var isNew bool
-		if v4, v6, isNew = p.names.assign(host); isNew && !policy.Covers(p.network, host) {
+		if v4, v6, isNew = p.names.assign(host); isNew && !policy.Covers(p.network.Load(), host) {
 			p.gate.LookedUp(host.Name())
 		}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/redact"
 )
 
@@ -42,6 +43,8 @@ type Attempt struct {
 	Observe        func(context.Context) error
 	Conditions     func() policy.Decision
 	Act            func(context.Context) (outcome string, err error)
+	// Describe is called if Policy says Ask. After an approval, Policy, Observe and Conditions run again.
+	Describe func(context.Context) (proof.Review, error)
 }
 
 // A Gate decides and records for the proxy.
@@ -64,13 +67,16 @@ type Secrets interface {
 
 // A Proxy serves the sockets of one sandbox.
 type Proxy struct {
-	network   *contract.Network
+	network   atomic.Pointer[contract.Network] // only ever widens
 	gate      Gate
 	secrets   Secrets
 	authority *Authority // nil if nothing is inspected
 	inspector func() *inspector
 	roots     func() *x509.CertPool
 	names     names
+	questions questions
+	spooler   spooler
+	board     switchboard
 	resolve   func(ctx context.Context, name string) ([]netip.Addr, error)
 
 	draining, ended context.Context // the workload is gone; the grace is over too
@@ -81,10 +87,15 @@ type Proxy struct {
 
 // New returns a proxy that serves nothing yet.
 func New(network *contract.Network, gate Gate, secrets Secrets, authority *Authority) *Proxy {
-	p := &Proxy{network: network, gate: gate, secrets: secrets, authority: authority, resolve: resolveOnHost}
+	p := &Proxy{gate: gate, secrets: secrets, authority: authority, resolve: resolveOnHost}
 	p.inspector, p.roots = sync.OnceValue(p.newInspector), sync.OnceValue(p.loadRoots)
 	p.draining, p.drain = context.WithCancel(context.Background())
 	p.ended, p.end = context.WithCancel(context.Background())
+	p.network.Store(network)
+	p.questions.about = map[policy.Endpoint]*question{}
+	p.spooler.each, p.spooler.all = maxSpool, maxSpools
+	p.board.conns = map[net.Conn]struct{}{}
+	p.board.era, p.board.cut = context.WithCancel(p.ended)
 	return p
 }
 
@@ -139,10 +150,11 @@ func (p *Proxy) breathe() {
 // closeAtEnd closes c when the returned function is called. If the proxy ends
 // first it resets c, so that the peer does not take a cut stream for a whole one.
 func (p *Proxy) closeAtEnd(c duplex) func() {
+	_ = p.board.add(p.ended, c)
 	stop := context.AfterFunc(p.ended, func() { reset(c) })
 	return func() {
 		stop()
-		_ = c.Close()
+		_ = p.board.close(c)
 	}
 }
 
@@ -153,14 +165,17 @@ type duplex interface {
 }
 
 // reset closes a connection so that its other end sees an error, not an ending.
-func reset(c net.Conn) {
+func reset(c net.Conn) { _ = discardOnClose(c).Close() }
+
+// discardOnClose returns the socket below c.
+func discardOnClose(c net.Conn) net.Conn {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()
 	}
 	if tcp, ok := c.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
-	_ = c.Close()
+	return c
 }
 
 // permit is the static decision on an endpoint.
@@ -168,5 +183,5 @@ func (p *Proxy) permit(e policy.Endpoint) policy.Decision {
 	if p.open.Load() > MaxConnections {
 		return policy.Denying(policy.RateLimited, "this run already has 4096 connections open", "close some of them")
 	}
-	return policy.Connect(p.network, e)
+	return policy.Connect(p.network.Load(), e)
 }

@@ -35,6 +35,10 @@ func (p *Proxy) forward(client *net.TCPConn) {
 		writeRefusal(client, http.StatusBadRequest, policy.Denying(policy.InvalidRequest, "not a proxy request: "+err.Error(), ""))
 		return
 	}
+	if decision, refused := p.awaitListing(client, e); refused {
+		writeRefusal(client, http.StatusForbidden, decision)
+		return
+	}
 	early, _ := reader.Peek(reader.Buffered())
 	s := &stream{route: p.route(e), client: client}
 	if request.Method != http.MethodConnect {

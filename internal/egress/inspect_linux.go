@@ -20,7 +20,7 @@ const inspected = "inspected"
 
 // inspects reports whether a rule or a secret needs the requests to e to be read.
 func (p *Proxy) inspects(e policy.Endpoint) bool {
-	return policy.Inspected(p.network, e) || p.secrets.Bound(e)
+	return policy.Inspected(p.network.Load(), e) || p.secrets.Bound(e)
 }
 
 // An inspector is the HTTP server and client between which requests pass the gate.
@@ -66,7 +66,11 @@ func (p *Proxy) newInspector() *inspector {
 // newTransport has no time limit on answers: a model may think for minutes.
 func (p *Proxy) newTransport() *http.Transport {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return ctx.Value(routeKey{}).(*route).dial(ctx)
+		conn, err := ctx.Value(routeKey{}).(*route).dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return pooled{conn, &p.board}, nil
 	}
 	return &http.Transport{
 		Protocols: new(http.Protocols), DialContext: dial,
@@ -75,6 +79,17 @@ func (p *Proxy) newTransport() *http.Transport {
 		DisableCompression: true, MaxResponseHeaderBytes: maxHead,
 		MaxIdleConns: 256, MaxIdleConnsPerHost: 256, IdleConnTimeout: 30 * time.Second,
 	}
+}
+
+// singleUse is a transport for one request. On a connection that it has used
+// before, net/http may send a request a second time.
+func (p *Proxy) singleUse(plainH2 bool) *http.Transport {
+	t := p.newTransport()
+	t.DisableKeepAlives = true
+	t.Protocols.SetHTTP1(!plainH2)
+	t.Protocols.SetHTTP2(!plainH2)
+	t.Protocols.SetUnencryptedHTTP2(plainH2)
+	return t
 }
 
 func (in *inspector) Accept() (net.Conn, error) {

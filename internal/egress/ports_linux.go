@@ -46,6 +46,16 @@ func (p *Proxy) Publish(port uint16, inside SocketMaker) error {
 	})
 }
 
+// ListenInside listens on the sandbox's 127.0.0.1, on any free port if port is
+// 0. Its connections are the caller's: they pass no gate, and Sever leaves them.
+func (p *Proxy) ListenInside(port uint16, inside SocketMaker) (net.Listener, error) {
+	listener, err := listenInside(netip.AddrPortFrom(loopbacks()[0], port), inside)
+	if err != nil {
+		return nil, fmt.Errorf("listen in the sandbox: %w", err)
+	}
+	return listener, nil
+}
+
 // eachLoopback passes over IPv6 where the host has none.
 func eachLoopback(port uint16, do func(netip.AddrPort) error) error {
 	for _, addr := range loopbacks() {
@@ -61,7 +71,7 @@ func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMake
 	var server *net.TCPConn
 	_, err := p.gate.Attempt(p.ended, Attempt{
 		Type: TypeInbound, Resource: fmt.Sprintf("localhost:%d", at.Port()),
-		Policy: func() policy.Decision { return policy.Inbound(p.network, at.Port()) },
+		Policy: func() policy.Decision { return policy.Inbound(p.network.Load(), at.Port()) },
 		Act: func(context.Context) (_ string, err error) {
 			addresses := loopbacks() // a server inside often listens on one family only
 			if at.Addr().Is6() {

@@ -23,6 +23,7 @@ func (l logins) RoundTrip(request *http.Request) (response *http.Response, err e
 	}
 	r := l.proxy.route(policy.Endpoint{Host: rule.Host, Port: rule.Port, Protocol: contract.TCP})
 	r.network = &contract.Network{Allow: []contract.Rule{rule}, Resolve: r.network.Resolve, Proxy: r.network.Proxy}
+	r.era = nil // cutting it short would lose the new tokens
 	ctx := context.WithValue(request.Context(), routeKey{}, r)
 	_, err = l.proxy.gate.Attempt(ctx, Attempt{
 		Type: TypeRefresh, Resource: request.Method + " https://" + r.endpoint.String() + request.URL.EscapedPath(),
@@ -30,7 +31,7 @@ func (l logins) RoundTrip(request *http.Request) (response *http.Response, err e
 		Policy:  func() policy.Decision { return policy.Allowing("a login under secrets") },
 		Observe: r.observe, Conditions: r.judge,
 		Act: func(context.Context) (_ string, err error) {
-			response, err = l.proxy.inspector().transport.RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the caller's
+			response, err = l.proxy.singleUse(false).RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the caller's
 			return "", err
 		},
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -22,10 +23,15 @@ type exchange struct {
 	path, query string // as they were sent
 	webSocket   bool
 	bound       bool // a secret is bound to this endpoint
+	asked       bool // it needs approval
+	probe       bool // it would, but Cordon answers it
 
-	attached []string
-	redactor *redact.Redactor
-	response *http.Response
+	spool     *spool      // its body, once it has been described
+	header    http.Header // to send, with secrets attached
+	sentQuery string      // likewise
+	attached  []string
+	redactor  *redact.Redactor
+	response  *http.Response
 }
 
 func serveRequest(w http.ResponseWriter, r *http.Request) {
@@ -41,6 +47,7 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, release := x.context()
 	defer release()
+	defer func() { x.spool.close() }()
 	switch decision, err := x.ask(ctx); {
 	case decision.Code == policy.Unavailable: // worth trying again, unlike a refusal
 		x.refuse(w, http.StatusBadGateway, decision)
@@ -93,7 +100,7 @@ const halfClosed = 30 * time.Second
 
 // context ends when nobody wants the answer any more.
 func (x *exchange) context() (context.Context, func()) {
-	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), routeKey{}, x.route))
+	ctx, cancel := context.WithCancel(context.WithValue(x.era, routeKey{}, x.route))
 	stop := context.AfterFunc(x.in.Context(), func() {
 		if x.in.ProtoMajor == 1 {
 			select {
@@ -105,73 +112,96 @@ func (x *exchange) context() (context.Context, func()) {
 		}
 		cancel()
 	})
-	stopAtEnd := context.AfterFunc(x.proxy.ended, cancel)
 	return ctx, func() {
 		stop()
-		stopAtEnd()
 		cancel()
 	}
 }
 
 func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
+	x.header, x.sentQuery = x.in.Header, x.query
+	decision, deciding := x.permit(), x.proxy.ended
+	if decision.Verdict == policy.Ask {
+		if x.probe = x.isProbe(); x.probe {
+			decision = policy.Allowing("git's probe before a push, which is answered and not sent")
+		} else {
+			waiting, release := x.waiting()
+			defer release()
+			x.asked, deciding = true, waiting
+		}
+	}
 	attempt := Attempt{
 		Type: TypeRequest, Resource: x.in.Method + " " + x.scheme + "://" + x.endpoint.String() + x.path,
-		Policy: x.permit,
-		Act:    func(context.Context) (string, error) { return "", x.send(ctx) },
+		Policy: func() policy.Decision { return decision }, Describe: x.describe,
+		Act: func(context.Context) (string, error) { return "", x.send(ctx) },
 	}
-	if x.bound || x.webSocket {
+	if x.bound || x.webSocket || x.probe {
 		attempt.Detail = map[string]any{}
 	}
 	if x.webSocket {
 		attempt.Detail["websocket"] = true
 	}
-	if x.bound {
+	if x.probe {
+		attempt.Detail["git_probe"] = true
+	} else if x.bound {
 		attempt.Observe = func(ctx context.Context) (err error) {
-			x.query, x.attached, x.redactor, err = x.proxy.secrets.Attach(ctx, x.endpoint, x.in.Header, x.query)
+			if x.asked && x.spool == nil { // not before the approval
+				return nil
+			}
+			x.header = x.in.Header.Clone()
+			x.sentQuery, x.attached, x.redactor, err = x.proxy.secrets.Attach(ctx, x.endpoint, x.header, x.query)
 			if len(x.attached) > 0 {
 				attempt.Detail["secrets"] = x.attached
 			}
 			return err
 		}
 	}
-	return x.proxy.gate.Attempt(x.proxy.ended, attempt)
+	return x.proxy.gate.Attempt(deciding, attempt)
 }
 
 func (x *exchange) permit() policy.Decision {
 	decision := policy.HTTP(x.network, x.endpoint, policy.Request{
 		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
 	})
-	if !decision.Allowed() || !x.bound {
+	if decision.Verdict == policy.Deny || !x.bound {
 		return decision
 	}
-	return x.proxy.secrets.Judge(x.endpoint, x.in.Header, x.query, x.opening.isTLS, x.staysOnHost())
+	judged := x.proxy.secrets.Judge(x.endpoint, x.in.Header, x.query, x.opening.isTLS, x.staysOnHost())
+	if judged.Allowed() && decision.Verdict == policy.Ask {
+		return decision
+	}
+	return judged
 }
 
 // send never follows a redirect. If the client does, that is a new request.
 func (x *exchange) send(ctx context.Context) (err error) {
+	if x.probe {
+		x.response = probeAnswer() //nolint:bodyclose // serveRequest closes it
+		return nil
+	} else if x.asked && x.spool == nil {
+		return errors.New("it was never shown to a reviewer")
+	}
 	in := x.in
-	target := &url.URL{Scheme: x.scheme, Host: x.endpoint.String(), Opaque: x.path, RawQuery: x.query, ForceQuery: in.URL.ForceQuery}
+	target := &url.URL{Scheme: x.scheme, Host: x.endpoint.String(), Opaque: x.path, RawQuery: x.sentQuery, ForceQuery: in.URL.ForceQuery}
 	if strings.HasPrefix(x.path, "//") { // as Opaque, it would be taken for a host
 		target.Opaque, target.Path, target.RawPath = "", in.URL.Path, x.path
 	}
-	if _, ok := in.Header["User-Agent"]; !ok {
-		in.Header["User-Agent"] = []string{""} // or Go would add its own
+	if _, ok := x.header["User-Agent"]; !ok {
+		x.header["User-Agent"] = []string{""} // or Go would add its own
 	}
 	if x.bound {
-		askForReadable(in.Header)
+		askForReadable(x.header)
 	}
 	out := &http.Request{
-		Method: in.Method, URL: target, Host: in.Host, Header: in.Header,
+		Method: in.Method, URL: target, Host: in.Host, Header: x.header,
 		ContentLength: in.ContentLength, TransferEncoding: in.TransferEncoding, Trailer: in.Trailer,
 	}
-	if in.ContentLength != 0 {
+	if in.ContentLength != 0 && x.asked {
+		out.Body = io.NopCloser(x.spool.reader())
+	} else if in.ContentLength != 0 {
 		out.Body = in.Body
 	}
-	transport := x.proxy.inspector().transport
-	if in.ProtoMajor == 2 && !x.opening.isTLS {
-		transport = x.proxy.inspector().plainH2
-	}
-	if x.response, err = transport.RoundTrip(out.WithContext(ctx)); err != nil { //nolint:bodyclose // serveRequest closes it
+	if x.response, err = x.transport().RoundTrip(out.WithContext(ctx)); err != nil { //nolint:bodyclose // serveRequest closes it
 		return err
 	}
 	if x.response.StatusCode == http.StatusUnauthorized {
@@ -181,6 +211,16 @@ func (x *exchange) send(ctx context.Context) (err error) {
 		_ = x.response.Body.Close()
 	}
 	return err
+}
+
+func (x *exchange) transport() *http.Transport {
+	switch plainH2 := x.in.ProtoMajor == 2 && !x.opening.isTLS; {
+	case x.asked:
+		return x.proxy.singleUse(plainH2)
+	case plainH2:
+		return x.proxy.inspector().plainH2
+	}
+	return x.proxy.inspector().transport
 }
 
 func unreachable(e policy.Endpoint, err error) policy.Decision {

@@ -35,6 +35,10 @@ type stream struct {
 }
 
 func (p *Proxy) tunnel(client *net.TCPConn, e policy.Endpoint) {
+	if _, refused := p.awaitListing(client, e); refused {
+		reset(client)
+		return
+	}
 	(&stream{route: p.route(e), client: client}).carry()
 }
 
@@ -103,13 +107,13 @@ func (s *stream) hear(deadline time.Time) {
 func (s *stream) judgeOpening() policy.Decision {
 	switch {
 	case s.opening == nil:
-		return policy.ServerName(s.proxy.network, s.endpoint, "")
+		return policy.ServerName(s.proxy.network.Load(), s.endpoint, "")
 	case s.detail[inspected] != nil && !s.opening.isTLS && !s.opening.mayBeHTTP():
 		return policy.Denying(policy.InvalidRequest, "requests to "+s.endpoint.String()+" are inspected, and this connection is not HTTP", "")
 	case s.opening.malformed:
 		return policy.Denying(policy.NameMismatch, "the connection to "+s.endpoint.String()+" began like TLS, but its server name could not be read", "")
 	}
-	return policy.ServerName(s.proxy.network, s.endpoint, s.opening.serverName)
+	return policy.ServerName(s.proxy.network.Load(), s.endpoint, s.opening.serverName)
 }
 
 // relay carries the connection to its end. A client that had not spoken when
@@ -120,10 +124,7 @@ func (s *stream) relay() {
 		if s.opening == nil && !s.endpoint.Host.IsLocalhost() {
 			s.hear(time.Time{})
 			if d := s.judgeOpening(); !d.Allowed() {
-				_, _ = s.proxy.gate.Attempt(s.proxy.ended, Attempt{
-					Type: TypeConnect, Resource: s.endpoint.String(), Detail: s.detail,
-					Policy: func() policy.Decision { return d },
-				})
+				s.proxy.recordRefusal(s.endpoint, s.detail, d)
 				return false
 			}
 		}
