@@ -65,7 +65,7 @@ func (p *poster) ask(ctx context.Context, r request) (*message, error) {
 		hangUp()
 	}
 	defer context.AfterFunc(ctx, hangUp)()
-	response, redactor, err := p.post(streaming, r, r.encode())
+	response, redactor, err := p.post(streaming, r, r.encode()) //nolint:bodyclose // closed below, once drained
 	var m *message
 	if err == nil {
 		m, err = p.read(response, redactor, r)
