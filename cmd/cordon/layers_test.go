@@ -15,6 +15,7 @@ var layers = [][]string{
 	{"server"},
 	{"run"},
 	{"gateway"},
+	{"control"},
 	{"gate"},
 	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset", "target", "signer"},
 	{"policy"},

@@ -29,6 +29,10 @@ func (j *journal) Append(e proof.Event) error { return j.record("append", e) }
 func (j *journal) Commit(e proof.Event) error { return j.record("commit", e) }
 func (j *journal) Err() error                 { return j.err }
 
+func (j *journal) Conceal(text string) string { return text }
+
+func (j *journal) Draft(e proof.Event) (proof.Draft, error) { return e.Draft() }
+
 func (j *journal) record(how string, e proof.Event) error {
 	if _, err := e.Draft(); err != nil {
 		return err
@@ -58,7 +62,7 @@ func (j *journal) String() string { return strings.Join(j.lines, " ") }
 
 func setUp() (*Gate, *journal, Action) {
 	j := &journal{}
-	return New(Identity{"run", "ann", "sha256:0"}, j), j, Action{
+	return newGate(nil, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0"}, j), j, Action{
 		Type: "connect", Resource: "a.test:443",
 		Policy:     func() policy.Decision { j.note("policy"); return policy.Allowing("rule") },
 		Observe:    func(context.Context) error { j.note("observe"); return nil },
@@ -87,7 +91,7 @@ func TestOrderAndRecords(t *testing.T) {
 		"no identity": {func(g *Gate, _ *journal, _ *Action) { g.id.Run = "" }, "append(deny,UNAUTHENTICATED)", policy.Unauthenticated, nil},
 		"closed":      {func(g *Gate, _ *journal, _ *Action) { g.Close() }, "append(deny,EXPIRED)", policy.Expired, nil},
 		"ask": {func(_ *Gate, _ *journal, a *Action) { a.Policy = always(policy.Decision{Verdict: policy.Ask}) },
-			"append(deny,APPROVAL_REQUIRED)", policy.ApprovalRequired, nil},
+			"observe conditions append(deny,APPROVAL_REQUIRED)", policy.ApprovalRequired, nil},
 		"observe fails": {func(_ *Gate, _ *journal, a *Action) { a.Observe = func(context.Context) error { return errBoom } },
 			"policy append(deny,UNAVAILABLE)", policy.Unavailable, errBoom},
 		"conditions deny": {func(_ *Gate, _ *journal, a *Action) { a.Conditions = always(policy.Denying(policy.Conflict, "no", "")) },

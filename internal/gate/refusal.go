@@ -2,6 +2,7 @@ package gate
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 
@@ -19,19 +20,26 @@ func (r *Refusal) Error() string { return r.Decision.Reason }
 // Unwrap returns the error from Observe, the context or the log, if any.
 func (r *Refusal) Unwrap() error { return r.cause }
 
-// judge returns nil if d allows, and else a denial that has a code and a reason.
-func judge(d policy.Decision) *Refusal {
-	code, reason := policy.PolicyDenied, "no rule allows this action"
-	switch d.Verdict {
-	case policy.Allow:
-		return nil
-	case policy.Ask:
-		code, reason = policy.ApprovalRequired, "this action needs an approval, and there is nobody to ask"
-	}
-	return &Refusal{Decision: policy.Decision{Code: cmp.Or(d.Code, code), Reason: cmp.Or(d.Reason, reason), Fix: d.Fix, Need: d.Need}}
+// Refuse returns a refusal.
+func Refuse(code policy.Code, reason, fix string) *Refusal {
+	return &Refusal{Decision: policy.Denying(code, reason, fix)}
 }
 
-func unavailable(what string, cause error) *Refusal {
+// denial makes a refusal of d that has a code and a reason.
+func denial(d policy.Decision) *Refusal {
+	return &Refusal{Decision: policy.Decision{
+		Code: cmp.Or(d.Code, policy.PolicyDenied), Reason: cmp.Or(d.Reason, "no rule allows this action"), Fix: d.Fix, Need: d.Need,
+	}}
+}
+
+// refusalFor keeps the code of an error that has one, and calls any other a fault in what.
+func refusalFor(what string, cause error) *Refusal {
+	var coded interface{ Decision() policy.Decision }
+	if refusal, ok := errors.AsType[*Refusal](cause); ok {
+		return refusal
+	} else if errors.As(cause, &coded) {
+		return denial(coded.Decision())
+	}
 	return &Refusal{Decision: policy.Denying(policy.Unavailable, what+": "+cause.Error(), ""), cause: cause}
 }
 

@@ -1,103 +1,230 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A passage is one action on its way through the gate.
 type passage struct {
-	gate    *Gate
-	action  Action
-	id      string
-	allowed policy.Decision // what Policy said, once it has allowed
+	gate   *Gate
+	action Action
+	id     string
+	entry  *store.Action // nil unless the action is kept in the store
+
+	allowed  policy.Decision // what Policy said, unless it denied
+	asked    bool            // Policy or Conditions wants an approval
+	charges  []Charge
+	turn     func()        // gives the turn back
+	attached *store.Action // the earlier action that this one repeats
 }
 
-// steps are the checks before the record. The first refusal ends them.
-var steps = [...]func(*passage, context.Context) *Refusal{
+func newPassage(g *Gate, a Action) *passage {
+	p := &passage{gate: g, action: a, entry: a.Entry}
+	if p.entry != nil && p.entry.ID != "" {
+		p.id = p.entry.ID
+	} else if p.id = newActionID(); p.entry != nil {
+		p.adopt(p.entry)
+	}
+	p.action.ContractDigest = cmp.Or(a.ContractDigest, g.id.ContractDigest)
+	if p.entry != nil {
+		p.entry.Contract = p.action.ContractDigest
+	}
+	return p
+}
+
+func (p *passage) adopt(e *store.Action) {
+	e.ID, e.Run, e.Actor, e.Created = p.id, p.gate.id.Run, p.gate.id.Actor, time.Now()
+	e.Type, e.Resource, p.entry = p.action.Type, clip(p.action.Resource), e
+}
+
+// waited reports whether the action has been through the approval queue.
+func (p *passage) waited() bool { return p.entry != nil && p.entry.Status == store.Pending }
+
+// steps are all that comes before the effect. The first error ends them. An
+// approved action takes them a second time, and so is observed again.
+var steps = [...]func(*passage, context.Context) error{
 	(*passage).checkIdentity,
+	(*passage).checkRetry, // before liveness, so that a paused agent can learn what it had done
 	(*passage).checkLiveness,
 	(*passage).checkPolicy,
+	(*passage).takeTurn,
 	(*passage).observe, // after checkPolicy, because even a lookup can carry data out
+	(*passage).checkDigest,
 	(*passage).checkConditions,
+	(*passage).price,
+	(*passage).seekApproval,
+	(*passage).admit,
 }
 
-func (p *passage) decide(ctx context.Context) *Refusal {
+func (p *passage) decide(ctx context.Context) error {
 	for _, step := range steps {
-		if refusal := step(p, ctx); refusal != nil {
-			return refusal
+		if err := step(p, ctx); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (p *passage) checkIdentity(context.Context) *Refusal {
-	if p.gate.id.Run == "" {
-		return judge(policy.Denying(policy.Unauthenticated, "the action belongs to no run", ""))
+func (p *passage) checkIdentity(context.Context) error {
+	if p.gate.id.Run == "" || p.entry != nil && p.entry.Run != p.gate.id.Run {
+		return Refuse(policy.Unauthenticated, "the action belongs to no run", "")
 	}
 	return nil
 }
 
-func (p *passage) checkLiveness(ctx context.Context) *Refusal {
-	if p.gate.isClosed() {
-		return judge(policy.Denying(policy.Expired, "the run has ended", ""))
+func (p *passage) checkPolicy(context.Context) error {
+	if p.action.Policy != nil {
+		p.allowed = p.action.Policy()
 	}
-	if err := ctx.Err(); err != nil {
-		return &Refusal{Decision: policy.Denying(policy.Expired, "the request was withdrawn or timed out", ""), cause: err}
-	}
-	if err := p.gate.log.Err(); err != nil {
-		return unavailable("the run's log has failed", err)
-	}
-	return nil
+	p.asked = false
+	return p.heed(p.allowed)
 }
 
-func (p *passage) checkPolicy(context.Context) *Refusal {
-	if p.action.Policy == nil {
-		return judge(policy.Decision{})
+func (p *passage) heed(d policy.Decision) error {
+	if p.asked = p.asked || d.Verdict == policy.Ask; d.Verdict == policy.Ask || d.Allowed() {
+		return nil
 	}
-	p.allowed = p.action.Policy()
-	return judge(p.allowed)
+	return denial(d)
 }
 
-func (p *passage) observe(ctx context.Context) *Refusal {
+// turnWait is how long a write waits for others to the same resource.
+const turnWait = 2 * time.Minute
+
+func (p *passage) takeTurn(ctx context.Context) error {
+	if p.action.Turn == nil {
+		return nil
+	}
+	name, err := p.action.Turn()
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, turnWait)
+		defer cancel()
+		p.entry.Turn = name
+		p.turn, err = p.gate.keeper.store.TakeTurn(ctx, name)
+	}
+	if err != nil {
+		return refusalFor("its turn to write did not come", err)
+	}
+	return p.checkLiveness(ctx) // it may have waited long
+}
+
+func (p *passage) leaveTurn() {
+	if p.turn != nil {
+		p.turn()
+	}
+}
+
+func (p *passage) observe(ctx context.Context) error {
 	if p.action.Observe == nil {
 		return nil
 	}
 	if err := p.action.Observe(ctx); err != nil {
-		return unavailable(p.action.Resource+" could not be checked", err)
+		return refusalFor(p.action.Resource+" could not be checked", err)
 	}
 	return nil
 }
 
-func (p *passage) checkConditions(context.Context) *Refusal {
+func (p *passage) checkDigest(context.Context) error {
+	if p.action.Digest == nil {
+		return nil
+	}
+	digest, err := p.action.Digest()
+	switch {
+	case p.waited() && (err != nil || digest != p.entry.Digest):
+		return stale("the state that was observed, or the tool's rules, changed after it was proposed")
+	case err != nil:
+		return Refuse(policy.PolicyDenied, err.Error(), "")
+	}
+	p.entry.Digest = digest
+	return nil
+}
+
+func stale(why string) *Refusal {
+	return Refuse(policy.ApprovalStale, "the approval no longer fits: "+why, "propose it again, with a fresh idempotency key")
+}
+
+func (p *passage) checkConditions(context.Context) error {
 	if p.action.Conditions == nil {
 		return nil
 	}
-	return judge(p.action.Conditions())
+	return p.heed(p.action.Conditions())
+}
+
+// price only works the charges out. They are held against the budgets where they are stored.
+func (p *passage) price(context.Context) error {
+	if p.action.Cost == nil {
+		return nil
+	}
+	charges, d := p.action.Cost()
+	if !d.Allowed() {
+		return denial(d)
+	}
+	amounts := make(map[string]int64, len(charges))
+	for _, c := range charges {
+		if amounts[c.Unit] = c.Amount; c.Amount < 0 {
+			return Refuse(policy.InvalidAmount, "the cost in "+c.Unit+" is negative", "")
+		}
+	}
+	if p.waited() && !maps.Equal(amounts, p.entry.Charges) {
+		return stale("it would cost another amount now")
+	}
+	p.charges, p.entry.Charges = charges, amounts
+	return nil
 }
 
 func (p *passage) act(ctx context.Context) (Result, error) {
-	var outcome, message string
-	var err error
-	if p.action.Act != nil {
+	// It counts as in flight before the last check, so that a pause either stops it or waits for it.
+	ctx, done := p.gate.beginEffect(ctx, p)
+	defer done()
+	var outcome string
+	err := p.checkLiveness(ctx) // recording can block, and the run may have been stopped meanwhile
+	if err == nil && p.action.Act != nil {
 		outcome, err = p.action.Act(ctx)
 	}
-	fallback := Executed
+	if refusal, ok := err.(*Refusal); ok { //nolint:errorlint // one that is wrapped was another action's
+		return p.refuse(refusal, p.conclude(Rejected, refusal.Decision))
+	}
+	if p.action.ReadBack != nil {
+		outcome, err = p.action.ReadBack(context.WithoutCancel(ctx), outcome, err)
+	}
+	fallback, said := Executed, policy.Decision{}
 	if err != nil {
-		fallback, message = Failed, err.Error()
+		fallback, said.Reason = Failed, err.Error()
 	}
 	if outcome == "" {
 		outcome = fallback
 	}
-	if p.action.Durable || err != nil {
-		if logErr := p.recordOutcome(outcome, "", message); logErr != nil {
+	if p.action.Durable || err != nil || p.entry != nil {
+		if logErr := p.conclude(outcome, said); logErr != nil {
 			err = errors.Join(err, fmt.Errorf("record the outcome %q: %w", outcome, logErr))
 		}
 	}
-	return Result{ID: p.id, Decision: p.allowed, Outcome: outcome}, err
+	return Result{ID: p.id, Decision: policy.Allowing(p.allowed.Rule), Outcome: outcome, Entry: p.entry}, err
+}
+
+// stop ends a passage that did not come to its effect.
+func (p *passage) stop(err error) (Result, error) {
+	switch {
+	case errors.Is(err, errAttached):
+		return p.attach()
+	case errors.Is(err, errParked), errors.Is(err, store.ErrChanged), p.mayWaitOn(err):
+		return Result{ID: p.id, Decision: decisionOf(p.entry), Outcome: string(store.Pending), Entry: p.entry}, nil
+	case errors.Is(err, errClosed): // whoever closed it has recorded that
+		return p.refuse(denial(decisionOf(p.entry)), nil)
+	}
+	refusal := refusalFor("the action could not be recorded", err)
+	logErr := p.recordDenial(refusal)
+	if errors.Is(logErr, errAttached) { // its twin got in first, and may be the very reason for the refusal
+		return p.attach()
+	}
+	return p.refuse(refusal, logErr)
 }
 
 // refuse ends a passage. logErr is why the refusal is not on record, if it is not.
@@ -106,5 +233,13 @@ func (p *passage) refuse(refusal *Refusal, logErr error) (Result, error) {
 		refusal.cause = errors.Join(refusal.cause, logErr)
 	}
 	p.gate.refusals.add(Refused{Type: p.action.Type, Resource: clip(p.action.Resource), Decision: refusal.Decision})
-	return Result{ID: p.id, Decision: refusal.Decision, Outcome: Rejected}, refusal
+	return Result{ID: p.id, Decision: refusal.Decision, Outcome: Rejected, Entry: p.entry}, refusal
+}
+
+func decisionOf(a *store.Action) policy.Decision {
+	d := policy.Denying(policy.Code(a.Code), a.Message, a.Fix)
+	if a.Status == store.Pending {
+		d.Verdict = policy.Ask
+	}
+	return d
 }

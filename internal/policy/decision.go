@@ -51,6 +51,9 @@ const (
 	InsecureSecret    Code = "INSECURE_CHANNEL"   // a secret would have travelled without TLS
 	SecretInChange    Code = "SECRET_IN_CHANGE"   // a changed file contains a held secret
 
+	NotFound  Code = "NOT_FOUND" // there is no such thing, or none that the caller may see
+	Forbidden Code = "FORBIDDEN" // the token is not for this route
+
 	IdempotencyRequired Code = "IDEMPOTENCY_REQUIRED" // a write came without a key
 	IdempotencyConflict Code = "IDEMPOTENCY_CONFLICT" // the key was used for other content
 	GlobalKillSwitch    Code = "GLOBAL_KILL_SWITCH"   // everything is paused

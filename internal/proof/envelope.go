@@ -2,6 +2,7 @@ package proof
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
@@ -71,6 +72,11 @@ func Sign(key ed25519.PrivateKey, predicateType string, subjects []Subject, pred
 	if len(key) != ed25519.PrivateKeySize {
 		return nil, errors.New("sign: not an Ed25519 key")
 	}
+	return signWith(key, predicateType, subjects, predicate)
+}
+
+// signWith needs an Ed25519 key, which may be held elsewhere.
+func signWith(key crypto.Signer, predicateType string, subjects []Subject, predicate any) ([]byte, error) {
 	s := statement{Type: statementType, PredicateType: predicateType, Subject: make([]descriptor, len(subjects))}
 	for i, subject := range subjects {
 		if !IsDigest(subject.Digest) {
@@ -89,7 +95,10 @@ func Sign(key ed25519.PrivateKey, predicateType string, subjects []Subject, pred
 	if err != nil {
 		return nil, err
 	}
-	sig := signature{KeyID(key.Public().(ed25519.PublicKey)), ed25519.Sign(key, signedBytes(payload))}
+	sig := signature{KeyID: KeyID(key.Public().(ed25519.PublicKey))}
+	if sig.Sig, err = key.Sign(nil, signedBytes(payload), crypto.Hash(0)); err != nil {
+		return nil, fmt.Errorf("sign: %w", err)
+	}
 	signed := envelope{payload, payloadType, []signature{sig}}.encode()
 	if len(signed) > MaxEnvelopeSize {
 		return nil, errors.New("sign: the statement is over the size limit of 8 MiB")

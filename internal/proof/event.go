@@ -38,6 +38,24 @@ const (
 	KindResult    = "result"    // what a staged run produced
 	KindChallenge = "challenge" // a verifier was given a nonce
 	KindReceipt   = "receipt"   // a verifier's verdict
+
+	KindContract = "contract" // another contract decides the run's actions from here on
+	KindApproval = "approval" // a reviewer's signed verdict
+	KindAppeal   = "appeal"   // a denial was put to another reviewer
+	KindRetry    = "retry"    // a call repeated an action, and was given its result
+	KindEnd      = "end"      // the run's authority has ended
+
+	// An operator's acts. Those on one run are in its log too.
+	KindPause    = "pause"
+	KindResume   = "resume"
+	KindRevoke   = "revoke"
+	KindRenew    = "renew"
+	KindTenant   = "tenant"
+	KindReviewer = "reviewer"
+	KindToken    = "token"
+	KindSettle   = "settle"
+	KindUndo     = "undo"
+	KindPin      = "pin"
 )
 
 // An Event is one entry of a log. Its strings may hold any bytes.

@@ -11,13 +11,22 @@ import (
 // Attach stores data under its digest, for events to refer to. It becomes
 // durable with the first durable write that follows.
 func (s *Store) Attach(data []byte) (digest string, err error) {
+	err = s.db.write(written, func(tx session) (err error) {
+		digest, err = attach(tx, data)
+		return err
+	})
+	return digest, err
+}
+
+// Attach is Store.Attach within a transaction.
+func (tx *Tx) Attach(data []byte) (string, error) { return attach(tx.writing(), data) }
+
+func attach(tx session, data []byte) (digest string, err error) {
 	if len(data) > proof.MaxManifestSize {
 		return "", errors.New("the attachment is over the size limit of 256 MiB")
 	}
 	digest = proof.Digest(data)
-	err = s.db.write(written, func(tx session) error {
-		return tx.exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
-	})
+	err = tx.exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
 	if err != nil {
 		return "", fmt.Errorf("store an attachment: %w", err)
 	}

@@ -9,6 +9,14 @@ import (
 // ConcealWith has the free text of every event pass through f. Call it before the Log is shared.
 func (l *Log) ConcealWith(f func(string) string) { l.conceal = f }
 
+// Conceal returns text as the Log would store it.
+func (l *Log) Conceal(text string) string {
+	if l.conceal == nil {
+		return text
+	}
+	return l.conceal(text)
+}
+
 type concealer func(string) string
 
 func (f concealer) event(e proof.Event) proof.Event {

@@ -18,6 +18,7 @@ const maxCandidates = 5
 type Filter struct {
 	Workspace string
 	State     State
+	Tenant    string
 	Limit     int
 }
 
@@ -45,7 +46,7 @@ func (e *AmbiguousError) Unwrap() error { return ErrAmbiguous }
 // Runs returns the runs that f selects, newest first.
 func (s *Store) Runs(f Filter) ([]Run, error) {
 	where, args := "TRUE", []any(nil)
-	for _, test := range [...][2]string{{"workspace", proof.Escape(f.Workspace)}, {"state", string(f.State)}} {
+	for _, test := range [...][2]string{{"workspace", proof.Escape(f.Workspace)}, {"state", string(f.State)}, {"tenant", f.Tenant}} {
 		if test[1] != "" {
 			args = append(args, test[1])
 			where += fmt.Sprintf(" AND %s = $%d", test[0], len(args))
@@ -107,17 +108,23 @@ func (s *Store) last(workspace string, mutating bool) (Run, error) {
 }
 
 func (s *Store) selectRuns(limit int, where string, args ...any) (runs []Run, err error) {
+	err = s.db.read(func(q session) (err error) {
+		runs, err = selectRuns(q, limit, where, args...)
+		return err
+	})
+	return runs, err
+}
+
+func selectRuns(q session, limit int, where string, args ...any) (runs []Run, err error) {
 	query := "SELECT " + runColumns + " FROM runs WHERE " + where + " ORDER BY started DESC, id DESC"
 	if limit > 0 {
 		query += fmt.Sprintf(" LIMIT %d", limit)
 	}
-	err = s.db.read(func(q session) error {
-		return q.each(func(rows *sql.Rows) (bool, error) {
-			r, err := decodeRun(rows.Scan)
-			runs = append(runs, r)
-			return true, err
-		}, query, args...)
-	})
+	err = q.each(func(rows *sql.Rows) (bool, error) {
+		r, err := decodeRun(rows.Scan)
+		runs = append(runs, r)
+		return true, err
+	}, query, args...)
 	if err != nil {
 		return nil, fmt.Errorf("list runs: %w", err)
 	}

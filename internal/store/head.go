@@ -2,8 +2,6 @@ package store
 
 import (
 	"crypto/ed25519"
-	"database/sql"
-	"errors"
 	"fmt"
 
 	"github.com/cordon-run/cordon/internal/proof"
@@ -19,6 +17,7 @@ type head struct {
 	id         string
 	tree       *proof.Tree
 	checkpoint string // the latest, or ""
+	stored     int64  // its size when it was read
 }
 
 func origin(id string) string {
@@ -31,29 +30,23 @@ func origin(id string) string {
 func readHead(q session, id string) (*head, error) {
 	var (
 		h        = head{id: id}
-		size     int64
 		frontier []byte
 	)
-	err := q.row(`SELECT size, frontier, checkpoint FROM logs WHERE id = $1`, id).Scan(&size, &frontier, &h.checkpoint)
-	if errors.Is(err, sql.ErrNoRows) {
+	found, err := q.get(`SELECT size, frontier, checkpoint FROM logs WHERE id = $1`, []any{id}, &h.stored, &frontier, &h.checkpoint)
+	if err == nil && !found {
 		return nil, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}
 	if err == nil {
-		h.tree, err = proof.RestoreTree(size, frontier)
+		h.tree, err = proof.RestoreTree(h.stored, frontier)
 	}
 	return &h, err
 }
 
 func (h *head) append(tx session, drafts ...proof.Draft) error {
-	insert, err := tx.prepare(`INSERT INTO events (log, seq, body) VALUES ($1, $2, $3)`)
-	if err != nil {
-		return err
-	}
-	defer insert.Close()
 	for _, d := range drafts {
 		seq := h.tree.Size() + 1
 		raw := d.At(seq)
-		if _, err := insert.Exec(h.id, seq, string(raw)); err != nil {
+		if _, err := tx.change(`INSERT INTO events (log, seq, body) VALUES ($1, $2, $3)`, h.id, seq, string(raw)); err != nil {
 			return err
 		}
 		h.tree.Add(raw)
@@ -68,9 +61,16 @@ func (h *head) seal(key ed25519.PrivateKey) error {
 }
 
 func (h *head) save(tx session) error {
-	return tx.exec(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
+	if h.tree.Size() > h.stored {
+		if _, err := tx.change(`INSERT INTO feed (log, first_seq, last_seq) VALUES ($1, $2, $3)`, h.id, h.stored+1, h.tree.Size()); err != nil {
+			return err
+		}
+		h.stored = h.tree.Size()
+	}
+	_, err := tx.change(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (id) DO UPDATE SET size = $2, frontier = $3, checkpoint = $4`,
 		h.id, h.tree.Size(), h.tree.Frontier(), h.checkpoint)
+	return err
 }
 
 // extend adds events to a log and, unless key is nil, seals it.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -22,7 +23,19 @@ func hostKey(home string) (proof.Seed, error) {
 		}
 		return seed, nil
 	}
-	path := filepath.Join(home, keyFile)
+	return keyAt(filepath.Join(home, keyFile))
+}
+
+// ReviewerKey returns the key with which the local user approves, and makes it on first use.
+func (s *Store) ReviewerKey() (ed25519.PrivateKey, error) {
+	seed, err := keyAt(filepath.Join(s.home, "reviewer.key"))
+	if err != nil {
+		return nil, fmt.Errorf("the local reviewer's key: %w", err)
+	}
+	return seed.Key(), nil
+}
+
+func keyAt(path string) (proof.Seed, error) {
 	seed, err := readKey(path)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return seed, err

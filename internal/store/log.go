@@ -129,14 +129,19 @@ func finishRun(tx session, id string, update func(*Run), incomplete bool) error 
 	})
 }
 
-func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
+// Draft encodes e as this Log would store it, for Tx.Add.
+func (l *Log) Draft(e proof.Event) (proof.Draft, error) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
 	if l.conceal != nil {
 		e = l.conceal.event(e)
 	}
-	d, err := e.Draft()
+	return e.Draft()
+}
+
+func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
+	d, err := l.Draft(e)
 	if err != nil {
 		return false, err
 	}

@@ -12,13 +12,13 @@ import (
 var migrations embed.FS
 
 // schemaVersion is the number of migrations.
-const schemaVersion = 2
+const schemaVersion = 3
 
 // migrate brings the database up to date. If it is already, that costs one
 // read of its header.
 func (db *database) migrate() error {
 	return retryBusy(func() error {
-		s := session{db.conn}
+		s := db.session()
 		if version, err := readVersion(s); err != nil || version == schemaVersion {
 			return err
 		}

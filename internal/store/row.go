@@ -8,11 +8,13 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
-const runColumns = "id, workspace, state, started, ended, body"
+const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked"
 
 // runBody holds, as JSON, the fields of a run that no query looks at. A field
 // added here needs no migration.
 type runBody struct {
+	Kind           Kind              `json:"kind,omitempty"`
+	Attrs          map[string]string `json:"attrs,omitempty"`
 	Actor          string            `json:"actor,omitempty"`
 	Command        []string          `json:"command,omitempty"`
 	Labels         map[string]string `json:"labels,omitempty"`
@@ -35,28 +37,31 @@ type runBody struct {
 func encodeRun(r Run) ([]any, error) {
 	r = r.mapText(proof.Escape)
 	body, err := json.Marshal(runBody{
-		Actor: r.Actor, Command: r.Command, Labels: r.Labels,
+		Kind: r.Kind, Attrs: r.Attrs, Actor: r.Actor, Command: r.Command, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
 		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
 	})
-	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body)}, err
+	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body),
+		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked)}, err
 }
 
 func decodeRun(scan func(...any) error) (Run, error) {
 	var (
-		r              Run
-		started, ended int64
-		body           []byte
-		b              runBody
+		r                Run
+		started, ended   int64
+		expires, revoked int64
+		body             []byte
+		b                runBody
 	)
-	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body); err != nil {
+	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body, &r.Tenant, &expires, &revoked); err != nil {
 		return Run{}, err
 	}
 	if err := json.Unmarshal(body, &b); err != nil {
 		return Run{}, fmt.Errorf("run %s is damaged: %w", r.ID, err)
 	}
 	r.Started, r.Ended = fromNanos(started), fromNanos(ended)
+	r.Kind, r.Attrs, r.Expires, r.Revoked = b.Kind, b.Attrs, fromNanos(expires), fromNanos(revoked)
 	r.Actor, r.Command, r.Labels, r.ContractFile = b.Actor, b.Command, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections

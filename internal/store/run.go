@@ -24,7 +24,23 @@ const (
 	Discarded State = "discarded" // its changes were dropped
 	Continued State = "continued" // a later run took over its changes
 	Failed    State = "failed"    // did not start
+	Granted   State = "granted"   // open, for an agent that has its token
+	Revoked   State = "revoked"   // was granted, until an operator took that back
 )
+
+// A Kind says what a run was opened for.
+type Kind string
+
+// The kinds of run.
+const (
+	Command Kind = ""       // a command in a sandbox
+	Grant   Kind = "grant"  // an agent elsewhere
+	Stdio   Kind = "mcp"    // an MCP client on standard input and output
+	Server  Kind = "target" // a target's command in a sandbox
+)
+
+// DefaultTenant is the tenant of a run that names none.
+const DefaultTenant = "default"
 
 // A Run is one grant of authority. Its strings may hold any bytes.
 type Run struct {
@@ -33,6 +49,12 @@ type Run struct {
 	Labels               map[string]string
 
 	ContractFile, ContractName, ContractDigest, ContractText string
+
+	Kind    Kind
+	Tenant  string
+	Attrs   map[string]string
+	Expires time.Time // the end of its lease, if it has one
+	Revoked time.Time
 
 	State          State
 	ExitCode       *int
@@ -76,6 +98,9 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 	if r.State == "" {
 		r.State = Running
 	}
+	if r.Tenant == "" {
+		r.Tenant = DefaultTenant
+	}
 	if r.Started.IsZero() {
 		r.Started = time.Now()
 	}
@@ -90,7 +115,7 @@ func insertRun(tx session, r Run) error {
 	if err != nil {
 		return err
 	}
-	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6)`, columns...); err != nil {
+	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, columns...); err != nil {
 		return err
 	}
 	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
@@ -115,6 +140,18 @@ func startDetail(r Run) map[string]any {
 	if len(r.Command) > 0 {
 		detail["program"] = r.Command[0]
 		detail["command_digest"] = proof.CommandDigest(r.Command)
+	}
+	if r.Kind != Command {
+		detail["kind"] = string(r.Kind)
+	}
+	if r.Tenant != DefaultTenant {
+		detail["tenant"] = r.Tenant
+	}
+	if len(r.Attrs) > 0 {
+		detail["attrs"] = r.Attrs
+	}
+	if !r.Expires.IsZero() {
+		detail["expires"] = r.Expires.UTC()
 	}
 	if len(r.Labels) > 0 {
 		detail["labels"] = r.Labels
@@ -150,7 +187,8 @@ func updateRun(tx session, id string, update func(*Run) error) error {
 	if err != nil {
 		return err
 	}
-	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6 WHERE id = $1`, columns...)
+	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6,
+		tenant = $7, expires = $8, revoked = $9 WHERE id = $1`, columns...)
 }
 
 // Run returns the run with exactly this id.

@@ -44,10 +44,16 @@ type database struct {
 	mu    sync.Mutex // held for a whole read or transaction
 	conn  *sql.Conn  // nil once closed
 	level durability
+	kept  map[string]*sql.Stmt
 }
 
 // A session runs statements on a database that its caller has locked.
-type session struct{ conn *sql.Conn }
+type session struct {
+	conn *sql.Conn
+	kept map[string]*sql.Stmt
+}
+
+func (db *database) session() session { return session{db.conn, db.kept} }
 
 func (s session) exec(query string, args ...any) error {
 	_, err := s.conn.ExecContext(context.Background(), query, args...)
@@ -58,8 +64,39 @@ func (s session) row(query string, args ...any) *sql.Row {
 	return s.conn.QueryRowContext(context.Background(), query, args...)
 }
 
-func (s session) prepare(query string) (*sql.Stmt, error) {
-	return s.conn.PrepareContext(context.Background(), query)
+// statement compiles a query once for the life of the connection.
+func (s session) statement(query string) (stmt *sql.Stmt, err error) {
+	if stmt = s.kept[query]; stmt == nil {
+		if stmt, err = s.conn.PrepareContext(context.Background(), query); err == nil {
+			s.kept[query] = stmt
+		}
+	}
+	return stmt, err
+}
+
+// change is exec for a statement that is run often. It returns how many rows it changed.
+func (s session) change(query string, args ...any) (int64, error) {
+	stmt, err := s.statement(query)
+	if err != nil {
+		return 0, err
+	}
+	result, err := stmt.Exec(args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// get scans the one row of a query that is run often, and reports whether there was one.
+func (s session) get(query string, args []any, into ...any) (bool, error) {
+	stmt, err := s.statement(query)
+	if err != nil {
+		return false, err
+	}
+	if err = stmt.QueryRow(args...).Scan(into...); errors.Is(err, sql.ErrNoRows) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // each calls visit for each row, until it returns false or an error.
@@ -92,7 +129,7 @@ func openDatabase(path string) (*database, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	db := &database{path: path, pool: pool, conn: conn, level: -1}
+	db := &database{path: path, pool: pool, conn: conn, level: -1, kept: map[string]*sql.Stmt{}}
 	if err = conn.Raw(keepWALOnClose); err == nil {
 		err = db.migrate()
 	}
@@ -132,7 +169,7 @@ func (db *database) read(f func(session) error) error {
 	if db.conn == nil {
 		return ErrClosed
 	}
-	return f(session{db.conn})
+	return f(db.session())
 }
 
 // write runs f in a transaction that excludes all other writers.
@@ -181,7 +218,10 @@ func (db *database) close() error {
 	}
 	if info, err := os.Stat(db.path + "-wal"); err == nil && info.Size() > walLimit {
 		// Housekeeping: if others are busy or the disk is full, a later close does it.
-		_ = session{db.conn}.exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+		_ = db.session().exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+	}
+	for _, stmt := range db.kept {
+		_ = stmt.Close()
 	}
 	err := errors.Join(db.conn.Close(), db.pool.Close())
 	db.conn = nil
@@ -198,4 +238,10 @@ func retryBusy(f func() error) error {
 			return err
 		}
 	}
+}
+
+// isDatabaseError reports whether err is one after which SQLite may have rolled back by itself.
+func isDatabaseError(err error) bool {
+	var failure *sqlite.Error
+	return errors.As(err, &failure)
 }

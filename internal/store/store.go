@@ -1,4 +1,4 @@
-// Package store keeps runs, their logs and the trusted contracts.
+// Package store keeps runs, their logs and actions, and what operators have decided.
 //
 // Any number of processes may use one store at once. Logs only grow, and a
 // write that is called durable survives a power cut. Other writes survive the
@@ -34,6 +34,10 @@ type Store struct {
 	home string
 	db   *database
 	key  func() ed25519.PrivateKey
+
+	batch batch
+	bell  bell
+	turns turns
 
 	mu     sync.Mutex        // guards the rest; taken after a Log's locks
 	queued map[*Log]struct{} // logs with events that are not written yet
@@ -97,5 +101,6 @@ func (s *Store) Close() error {
 	for _, l := range logs {
 		errs = append(errs, l.Flush())
 	}
+	s.bell.close()
 	return errors.Join(append(errs, s.db.close())...)
 }

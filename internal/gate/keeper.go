@@ -1,0 +1,225 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	// listenEvery is how often a Keeper listens for the bell.
+	listenEvery = 20 * time.Millisecond
+	// settleFor is how long a pause or a revocation waits for the calls that were already sent.
+	settleFor = 2 * time.Second
+)
+
+// A Keeper holds the gates of one process, and has them obey what operators
+// do in any other. It is safe for concurrent use.
+type Keeper struct {
+	store  *store.Store
+	worker *store.Worker
+	end    context.CancelFunc
+	ended  chan struct{}
+
+	mu       sync.Mutex // guards the rest
+	gates    map[*Gate]*charged
+	waiters  map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
+	disowned []string                          // actions that ran, and whose outcome could not be stored
+}
+
+// charged is what a Keeper knows of one gate. Only its own goroutine uses halted.
+type charged struct {
+	obey   func(store.Standing) error
+	halted bool
+}
+
+// NewKeeper enlists this process as one that acts.
+func NewKeeper(s *store.Store) (*Keeper, error) {
+	worker, err := s.Enlist()
+	if err != nil {
+		return nil, err
+	}
+	ctx, end := context.WithCancel(context.Background())
+	k := &Keeper{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]*charged{}, waiters: map[string]map[chan struct{}]bool{}}
+	go k.listen(ctx, s.Bell())
+	return k, nil
+}
+
+// Worker returns the id by which the store knows this process.
+func (k *Keeper) Worker() string { return k.worker.ID }
+
+// Open returns a gate that records in log.
+func (k *Keeper) Open(id Identity, log *store.Log) *Gate {
+	g := newGate(k, id, log)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.gates[g] = &charged{}
+	return g
+}
+
+// Obey has f told the run's standing whenever that may have changed. An operator's
+// command returns only after f has succeeded. Calls do not overlap, and none begins after Close.
+func (g *Gate) Obey(f func(store.Standing) error) {
+	g.keeper.mu.Lock()
+	defer g.keeper.mu.Unlock()
+	if c := g.keeper.gates[g]; c != nil {
+		c.obey = f
+	}
+}
+
+func (k *Keeper) forget(g *Gate) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.gates, g)
+}
+
+// Close ends the Keeper. Its gates must have been closed.
+func (k *Keeper) Close() {
+	k.end()
+	<-k.ended
+	k.worker.Leave()
+}
+
+func (k *Keeper) listen(ctx context.Context, heard uint64) {
+	defer close(k.ended)
+	tick := time.NewTicker(listenEvery)
+	defer tick.Stop()
+	for last := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		bell := k.store.Bell()
+		if bell == heard && time.Since(last) < reread {
+			continue
+		}
+		heard, last = bell, time.Now()
+		// The epoch is read first, so that all it covers is in the standings.
+		if epoch, err := k.store.Epoch(); k.enforce() == nil && err == nil {
+			_ = k.worker.Acknowledge(epoch) // without it, the operator is told that this process did not answer
+		}
+		k.wakeAll()
+		k.markDisowned()
+	}
+}
+
+// enforce brings each gate into line with its run's standing.
+func (k *Keeper) enforce() (err error) {
+	k.mu.Lock()
+	gates := maps.Clone(k.gates)
+	obeys := map[*Gate]func(store.Standing) error{}
+	for g, c := range gates {
+		obeys[g] = c.obey
+	}
+	k.mu.Unlock()
+	var stopping []*Gate
+	for g, c := range gates {
+		if g.known.Store(nil); obeys[g] == nil && !g.acting() {
+			c.halted = false
+			continue
+		}
+		s, failure := g.Standing()
+		if failure == nil && s.Revoked {
+			g.Abort()
+		}
+		if failure == nil && obeys[g] != nil {
+			failure = obeys[g](s)
+		}
+		halted := s.Revoked || s.Pause != nil
+		if halted && !c.halted {
+			stopping = append(stopping, g)
+		}
+		c.halted, err = halted, errors.Join(err, failure)
+	}
+	for deadline := time.Now().Add(settleFor); slices.ContainsFunc(stopping, (*Gate).acting) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	return err
+}
+
+// Await returns an action once done accepts it, or as it is when ctx ends.
+func (k *Keeper) Await(ctx context.Context, id string, done func(*store.Action) bool) (*store.Action, error) {
+	changed, stop := k.Watch(id)
+	defer stop()
+	for {
+		a, err := Lapse(k.store, id)
+		if err != nil || done(a) || ctx.Err() != nil {
+			return a, err
+		}
+		var expiry <-chan time.Time
+		if a.Status == store.Pending {
+			expiry = time.After(time.Until(a.Expires))
+		}
+		select {
+		case <-changed:
+		case <-expiry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Watch signals when this process changes an action, when the bell rings, and every second.
+func (k *Keeper) Watch(id string) (changed <-chan struct{}, stop func()) {
+	signal := make(chan struct{}, 1)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.waiters[id] == nil {
+		k.waiters[id] = map[chan struct{}]bool{}
+	}
+	k.waiters[id][signal] = true
+	return signal, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if delete(k.waiters[id], signal); len(k.waiters[id]) == 0 {
+			delete(k.waiters, id)
+		}
+	}
+}
+
+func (k *Keeper) wake(id string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	nudge(k.waiters[id])
+}
+
+func (k *Keeper) wakeAll() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, signals := range k.waiters {
+		nudge(signals)
+	}
+}
+
+func nudge(signals map[chan struct{}]bool) {
+	for signal := range signals {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (k *Keeper) disown(id string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.disowned = append(k.disowned, id)
+}
+
+// markDisowned keeps trying until the store takes writes again.
+func (k *Keeper) markDisowned() {
+	k.mu.Lock()
+	ids := k.disowned
+	k.disowned = nil
+	k.mu.Unlock()
+	for _, id := range ids {
+		if _, err := cutOff(k.store, id); err != nil {
+			k.disown(id)
+		}
+	}
+}

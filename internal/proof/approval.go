@@ -1,0 +1,83 @@
+package proof
+
+import (
+	"crypto"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ApprovalType is the predicate type of a signed Approval.
+const ApprovalType = typePrefix + "approval/v1"
+
+// The verdicts of a reviewer.
+const (
+	Approve = "approve"
+	Deny    = "deny"
+)
+
+// What kept a reviewer's key from the agent.
+const (
+	SeparationNone    = "none"    // the agent ran unconfined, or could read the key
+	SeparationSandbox = "sandbox" // the local user's key, and the agent was confined
+	SeparationOwnKey  = "own-key" // a key that a registered reviewer keeps
+)
+
+// MaxReason is the most bytes that the reason for a verdict or an appeal may take.
+const MaxReason = 2000
+
+// An Approval is one reviewer's verdict on one action.
+type Approval struct {
+	Run      string    `json:"run"`
+	Action   string    `json:"action"`
+	Digest   string    `json:"digest"` // of the Proposal
+	Review   string    `json:"review"` // the digest of what the reviewer was shown
+	Reviewer string    `json:"reviewer"`
+	Key      string    `json:"key"`
+	Verdict  string    `json:"verdict"`
+	Reason   string    `json:"reason,omitempty"`
+	Time     time.Time `json:"time"`
+	Expires  time.Time `json:"expires"`
+}
+
+func (a Approval) check() error {
+	if a.Verdict != Approve && a.Verdict != Deny {
+		return fmt.Errorf("the verdict %.40q is not approve or deny", a.Verdict)
+	} else if len(a.Reason) > MaxReason {
+		return fmt.Errorf("the reason is over the limit of %d bytes", MaxReason)
+	}
+	return nil
+}
+
+// SignApproval returns a in an envelope whose subject is the proposal. It fills in the key.
+func SignApproval(key crypto.Signer, a Approval) ([]byte, error) {
+	public, ok := key.Public().(ed25519.PublicKey)
+	if !ok {
+		return nil, errors.New("sign: not an Ed25519 key")
+	} else if err := a.check(); err != nil {
+		return nil, err
+	}
+	a.Key, a.Time, a.Expires = EncodeKey(public), a.Time.UTC(), a.Expires.UTC()
+	return signWith(key, ApprovalType, []Subject{{"proposal", a.Digest}}, a)
+}
+
+// OpenApproval returns the approval if the key that it names signed it. The
+// caller must still decide whether that key is the reviewer's.
+func OpenApproval(raw []byte) (a Approval, err error) {
+	e, err := parseEnvelope(raw)
+	if err == nil {
+		_, err = e.read(ApprovalType, &a)
+	}
+	if err != nil {
+		return Approval{}, err
+	}
+	key, err := DecodeKey(a.Key)
+	if err == nil {
+		_, err = e.signer([]ed25519.PublicKey{key})
+	}
+	if err = errors.Join(err, a.check()); err != nil {
+		return Approval{}, err
+	}
+	return a, nil
+}

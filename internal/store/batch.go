@@ -1,0 +1,233 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// A Tx is a transaction that no other writer, in any process, comes between.
+type Tx struct {
+	q     session
+	store *Store
+	wrote bool // the running job has changed something
+
+	// What many jobs of one batch touch is read and written once.
+	heads     map[string]*head
+	accounts  map[string]*account
+	standings map[string]Standing
+}
+
+// A batch gathers concurrent transactions, so that they share one commit.
+type batch struct {
+	mu      sync.Mutex
+	waiting []*job
+	busy    bool // a goroutine is committing, and will take the waiting jobs next
+}
+
+type job struct {
+	f     func(*Tx) error
+	level durability
+	err   error
+	done  chan struct{}
+}
+
+// Atomically durably makes all of f's changes, or none if f returns an error.
+// f may be called more than once, must be quick, and must not use the Store.
+func (s *Store) Atomically(f func(*Tx) error) error { return s.submit(durable, f) }
+
+// Lightly is Atomically for changes that need not survive a power cut.
+func (s *Store) Lightly(f func(*Tx) error) error { return s.submit(written, f) }
+
+// View calls f to read. Each statement sees one moment.
+func (s *Store) View(f func(*Tx) error) error {
+	return s.db.read(func(q session) error { return f(&Tx{q: q, store: s}) })
+}
+
+// view is View for one value.
+func view[T any](s *Store, f func(*Tx) (T, error)) (value T, err error) {
+	err = s.View(func(tx *Tx) (err error) {
+		value, err = f(tx)
+		return err
+	})
+	return value, err
+}
+
+func (s *Store) submit(level durability, f func(*Tx) error) error {
+	j := &job{f: f, level: level, done: make(chan struct{})}
+	s.batch.mu.Lock()
+	s.batch.waiting = append(s.batch.waiting, j)
+	if !s.batch.busy {
+		s.batch.busy = true
+		go s.drain()
+	}
+	s.batch.mu.Unlock()
+	<-j.done
+	return j.err
+}
+
+func (s *Store) drain() {
+	for {
+		s.batch.mu.Lock()
+		jobs := s.batch.waiting
+		s.batch.waiting, s.batch.busy = nil, len(jobs) > 0
+		s.batch.mu.Unlock()
+		if len(jobs) == 0 {
+			return
+		}
+		for len(jobs) > 0 {
+			jobs = s.commit(jobs)
+		}
+	}
+}
+
+// commit runs jobs in one transaction. One that fails after writing takes the
+// transaction with it, and the others are returned to be run again.
+func (s *Store) commit(jobs []*job) (again []*job) {
+	level, spoiler := written, -1
+	for _, j := range jobs {
+		level = min(level, j.level)
+	}
+	err := s.db.write(level, func(q session) error {
+		tx := &Tx{q: q, store: s, heads: map[string]*head{}, accounts: map[string]*account{}, standings: map[string]Standing{}}
+		for i, j := range jobs {
+			tx.wrote = false
+			if j.err = j.f(tx); j.err != nil && (tx.wrote || isDatabaseError(j.err)) {
+				spoiler = i
+				return j.err
+			}
+		}
+		return tx.flush()
+	})
+	if spoiler >= 0 {
+		close(jobs[spoiler].done)
+		return slices.Delete(jobs, spoiler, spoiler+1)
+	}
+	for _, j := range jobs {
+		if err != nil {
+			j.err = err
+		}
+		close(j.done)
+	}
+	return nil
+}
+
+func (tx *Tx) writing() session {
+	tx.wrote = true
+	return tx.q
+}
+
+func (tx *Tx) flush() error {
+	for _, h := range tx.heads {
+		if err := h.save(tx.q); err != nil {
+			return err
+		}
+	}
+	for _, a := range tx.accounts {
+		if err := a.save(tx.q); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (tx *Tx) head(id string) (h *head, err error) {
+	if tx.heads == nil {
+		return nil, errors.New("a view cannot write")
+	} else if h = tx.heads[id]; h == nil {
+		if h, err = readHead(tx.q, id); err == nil {
+			tx.heads[id] = h
+		}
+	}
+	return h, err
+}
+
+// Add appends an encoded event to a log.
+func (tx *Tx) Add(log string, d proof.Draft) error {
+	h, err := tx.head(log)
+	if err != nil {
+		return err
+	}
+	return h.append(tx.writing(), d)
+}
+
+// Append appends an event to a log. A zero Time means now.
+func (tx *Tx) Append(log string, e proof.Event) error {
+	if e.Time.IsZero() {
+		e.Time = time.Now()
+	}
+	d, err := e.Draft()
+	if err != nil {
+		return err
+	}
+	return tx.Add(log, d)
+}
+
+// Note puts an operator's act in the site log, and seals that.
+func (tx *Tx) Note(e proof.Event) error {
+	if err := tx.Append(SiteLog, e); err != nil {
+		return err
+	}
+	return tx.heads[SiteLog].seal(tx.store.key())
+}
+
+// Seal signs a checkpoint of a run's log, and notes it in the site log.
+func (tx *Tx) Seal(id string) error {
+	h, err := tx.head(id)
+	if err != nil {
+		return err
+	}
+	tx.wrote = true
+	if err := h.seal(tx.store.key()); err != nil {
+		return err
+	}
+	return tx.Note(proof.Event{Kind: proof.KindSeal, Detail: map[string]any{"run": id, "checkpoint": h.checkpoint}})
+}
+
+// Reseal seals the log of a run that has ended, if this transaction has added to it.
+func (tx *Tx) Reseal(id string) error {
+	if h := tx.heads[id]; h == nil || h.tree.Size() == h.stored {
+		return nil
+	}
+	r, err := tx.Run(id)
+	if err != nil || r.State == Running || r.State == Granted {
+		return err
+	}
+	return tx.Seal(id)
+}
+
+// Run returns the run with exactly this id.
+func (tx *Tx) Run(id string) (Run, error) { return readRun(tx.q, id) }
+
+// UpdateRun changes a run.
+func (tx *Tx) UpdateRun(id string, update func(*Run)) error {
+	clear(tx.standings)
+	return updateRun(tx.writing(), id, func(r *Run) error {
+		update(r)
+		return nil
+	})
+}
+
+// CreateRun stores r, which must be complete, and starts its log.
+func (tx *Tx) CreateRun(r Run) error {
+	if site := tx.heads[SiteLog]; site != nil { // insertRun reads it afresh
+		if err := site.save(tx.writing()); err != nil {
+			return err
+		}
+		delete(tx.heads, SiteLog)
+	}
+	return insertRun(tx.writing(), r)
+}
+
+// OpenRuns returns the runs that have not ended: of one tenant, or of all if tenant is empty.
+func (tx *Tx) OpenRuns(tenant string) ([]Run, error) {
+	return selectRuns(tx.q, 0, "state IN ('running', 'granted') AND $1 IN ('', tenant)", tenant)
+}
+
+// Lapsed returns the granted runs whose lease had ended at now.
+func (tx *Tx) Lapsed(now time.Time) ([]Run, error) {
+	return selectRuns(tx.q, 0, "state = 'granted' AND expires <= $1", now.UnixNano())
+}

@@ -1,0 +1,50 @@
+package store
+
+import (
+	"database/sql"
+	"fmt"
+)
+
+// A Cursor is a place among the events of all logs. The zero value is before the first.
+type Cursor struct{ Group, Seq int64 }
+
+func (c Cursor) String() string { return fmt.Sprintf("%d.%d", c.Group, c.Seq) }
+
+// ParseCursor reverses String.
+func ParseCursor(text string) (c Cursor, err error) {
+	if _, err = fmt.Sscanf(text, "%d.%d", &c.Group, &c.Seq); err != nil || c.String() != text {
+		return c, fmt.Errorf("%.40q is not a cursor", text)
+	}
+	return c, nil
+}
+
+// A FeedEvent is an event with its log and its place.
+type FeedEvent struct {
+	Cursor Cursor
+	Log    string
+	Raw    []byte
+}
+
+// Feed returns some of the events that follow a cursor, in the order in which they were stored.
+func (s *Store) Feed(after Cursor) (page []FeedEvent, err error) {
+	size := 0
+	err = s.db.read(func(q session) error {
+		return q.each(func(rows *sql.Rows) (bool, error) {
+			var e FeedEvent
+			err := rows.Scan(&e.Cursor.Group, &e.Cursor.Seq, &e.Log, &e.Raw)
+			page, size = append(page, e), size+len(e.Raw)
+			return size < pageSize, err
+		}, `SELECT feed.id, seq, feed.log, body FROM feed CROSS JOIN events ON events.log = feed.log AND seq BETWEEN first_seq AND last_seq
+			WHERE feed.id >= $1 AND (feed.id > $1 OR seq > $2) ORDER BY feed.id, seq LIMIT 1000`, after.Group, after.Seq)
+	})
+	return page, err
+}
+
+// FeedEnd returns the cursor of the latest event.
+func (s *Store) FeedEnd() (c Cursor, err error) {
+	err = s.db.read(func(q session) error {
+		_, err := q.get(`SELECT id, last_seq FROM feed ORDER BY id DESC LIMIT 1`, nil, &c.Group, &c.Seq)
+		return err
+	})
+	return c, err
+}

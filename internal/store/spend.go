@@ -1,0 +1,92 @@
+package store
+
+import (
+	"errors"
+	"math"
+	"time"
+)
+
+// day is the window of a per_day budget, in seconds.
+const day = 24 * 60 * 60
+
+// An account is the spending of one unit by a run, or by a tenant over the last day.
+type account struct {
+	name    string
+	total   int64
+	cutoff  int64           // seconds before this one no longer count; 0 for a run
+	changes map[int64]int64 // not stored yet, by second
+}
+
+// Spent returns how much of a unit a run has spent, and its tenant in the 24 hours before now.
+func (tx *Tx) Spent(run, tenant, unit string, now time.Time) (byRun, byDay int64, err error) {
+	both, err := tx.accountsOf(run, tenant, unit, now)
+	if err != nil {
+		return 0, 0, err
+	}
+	return both[0].total, both[1].total, nil
+}
+
+// Spend adds to what a run and its tenant have spent. To give an amount back,
+// pass it negated, with the time at which it was spent.
+func (tx *Tx) Spend(run, tenant, unit string, amount int64, at time.Time) error {
+	both, err := tx.accountsOf(run, tenant, unit, time.Now())
+	if err != nil {
+		return err
+	}
+	tx.wrote = true
+	for _, a := range both {
+		if amount > 0 && a.total > math.MaxInt64-amount {
+			return errors.New("the total of " + unit + " would be too large to count")
+		} else if at.Unix() < a.cutoff {
+			continue
+		} else if a.cutoff > 0 {
+			a.changes[at.Unix()] += amount
+		}
+		a.total += amount
+		a.changes[0] += amount
+	}
+	return nil
+}
+
+func (tx *Tx) accountsOf(run, tenant, unit string, now time.Time) (both [2]*account, err error) {
+	if both[0], err = tx.account("run "+run+" "+unit, 0); err == nil {
+		both[1], err = tx.account("day "+tenant+" "+unit, max(1, now.Unix()-day))
+	}
+	return both, err
+}
+
+func (tx *Tx) account(name string, cutoff int64) (*account, error) {
+	if a := tx.accounts[name]; a != nil {
+		return a, nil
+	}
+	a := &account{name: name, cutoff: cutoff, changes: map[int64]int64{}}
+	var aged, rows int64
+	_, err := tx.q.get(`SELECT coalesce(sum(amount) FILTER (WHERE second = 0), 0), coalesce(sum(amount) FILTER (WHERE second > 0), 0),
+		count(*) FILTER (WHERE second > 0) FROM spending WHERE account = $1 AND second < $2`, []any{name, max(1, cutoff)}, &a.total, &aged, &rows)
+	if err != nil {
+		return nil, err
+	}
+	if a.total -= aged; rows > 0 {
+		a.changes[0] = -aged
+	}
+	if tx.accounts != nil {
+		tx.accounts[name] = a
+	}
+	return a, nil
+}
+
+func (a *account) save(q session) error {
+	if len(a.changes) > 0 && a.cutoff > 0 {
+		if _, err := q.change(`DELETE FROM spending WHERE account = $1 AND second > 0 AND second < $2`, a.name, a.cutoff); err != nil {
+			return err
+		}
+	}
+	for second, amount := range a.changes {
+		_, err := q.change(`INSERT INTO spending (account, second, amount) VALUES ($1, $2, $3)
+			ON CONFLICT (account, second) DO UPDATE SET amount = spending.amount + $3`, a.name, second, amount)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

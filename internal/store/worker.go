@@ -1,0 +1,88 @@
+package store
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// A Worker shows that a process that may act is alive, and which of the
+// operators' acts it has obeyed.
+type Worker struct {
+	ID   string
+	lock fileLock
+}
+
+func (s *Store) workerFile(id string) string { return filepath.Join(s.home, "workers", id) }
+
+// Enlist makes this process a worker until Leave, or until it ends.
+func (s *Store) Enlist() (*Worker, error) {
+	id := fmt.Sprintf("%d-%s", os.Getpid(), NewRunID())
+	lock, err := awaitFile(context.Background(), s.workerFile(id))
+	if err != nil {
+		return nil, fmt.Errorf("register this process: %w", err)
+	}
+	return &Worker{id, lock}, nil
+}
+
+// Acknowledge says that the worker has obeyed all acts up to an Epoch.
+func (w *Worker) Acknowledge(epoch int64) error {
+	_, err := w.lock.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(epoch)), 0)
+	return err
+}
+
+// Leave ends the worker.
+func (w *Worker) Leave() { w.lock.release() }
+
+// Alive reports whether a worker may still act. If it cannot tell, it may.
+func (s *Store) Alive(id string) bool {
+	if id == "" {
+		return false
+	}
+	lock, err := lockFile(s.workerFile(id))
+	if lock.File != nil {
+		lock.release()
+	}
+	return err != nil || lock.File == nil
+}
+
+// AwaitWorkers waits until every living worker has obeyed all that operators
+// have done so far. It returns the process ids of those that had not when ctx ended.
+func (s *Store) AwaitWorkers(ctx context.Context) (late []string, err error) {
+	epoch, err := s.Epoch()
+	if err != nil {
+		return nil, err
+	}
+	for round := 0; ; round++ {
+		if round%100 == 0 { // again, for a worker that enlisted meanwhile
+			if err := s.Ring(); err != nil {
+				return nil, err
+			}
+		}
+		if late, err = s.behind(epoch); err != nil || len(late) == 0 || ctx.Err() != nil {
+			return late, err
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+func (s *Store) behind(epoch int64) (late []string, err error) {
+	workers, err := os.ReadDir(s.workerFile(""))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, w := range workers {
+		seen, _ := os.ReadFile(s.workerFile(w.Name()))
+		if (len(seen) != 8 || int64(binary.BigEndian.Uint64(seen)) < epoch) && s.Alive(w.Name()) {
+			pid, _, _ := strings.Cut(w.Name(), "-")
+			late = append(late, pid)
+		}
+	}
+	return late, err
+}
