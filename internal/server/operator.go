@@ -1,0 +1,163 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/canon"
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (x *exchange) desk() control.Desk {
+	return control.Desk{Store: x.gateway.Store, By: "token:" + x.token.Name}
+}
+
+// done answers for an act that succeeded, unless err says otherwise.
+func (x *exchange) done(answer any, err error) error {
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, answer)
+}
+
+// enforced is done for an act that other processes must obey.
+func (x *exchange) enforced(answer object, err error) error {
+	late, unconfirmed := errors.AsType[*control.LateError](err)
+	if answer["confirmed"] = !unconfirmed; unconfirmed {
+		answer["message"], err = late.Error(), nil
+	}
+	return x.done(answer, err)
+}
+
+func (x *exchange) grant() error {
+	f := x.form("actor", "tenant", "ttl", "attrs")
+	actor, ttl := proof.Actor{Name: f.text("actor"), Tenant: f.filled("tenant"), Attrs: f.strings("attrs")}, f.ttl()
+	if f.err != nil {
+		return f.err
+	}
+	r, token, err := x.desk().Grant(actor, ttl, x.Workspace)
+	return x.done(object{"run": r.ID, "token": token, "actor": r.Actor, "tenant": r.Tenant, "expires_at": r.Expires.UTC()}, err)
+}
+
+func (x *exchange) renew() error {
+	f := x.form("ttl")
+	ttl := f.ttl()
+	if f.err != nil {
+		return f.err
+	}
+	expires, err := x.desk().Renew(x.id, ttl)
+	return x.done(object{"run": x.id, "expires_at": expires.UTC()}, err)
+}
+
+func (x *exchange) revoke() error {
+	f := x.form("reason")
+	reason := f.text("reason")
+	if f.err != nil {
+		return f.err
+	}
+	return x.enforced(object{"revoked": x.id}, x.desk().Revoke(x.id, reason))
+}
+
+func (x *exchange) scope() (store.Pause, error) {
+	f := x.form("tenant", "run", "reason")
+	p := store.Pause{Tenant: f.filled("tenant"), Run: f.filled("run"), Reason: f.text("reason")}
+	return p, f.err
+}
+
+func (x *exchange) pause() error {
+	p, err := x.scope()
+	if err != nil {
+		return err
+	}
+	return x.enforced(object{"paused": p.Name()}, x.desk().Pause(p))
+}
+
+func (x *exchange) resume() error {
+	p, err := x.scope()
+	if err != nil {
+		return err
+	}
+	lifted, left, err := x.desk().Resume(p, false)
+	return x.enforced(object{"lifted": append([]store.Pause{}, lifted...), "remaining": append([]store.Pause{}, left...)}, err)
+}
+
+func tenantOf(t store.Tenant) object {
+	return object{"name": t.Name, "seed": t.Seed, "created_at": t.Created.UTC(), "expires_at": t.Expires.UTC()}
+}
+
+func (x *exchange) tenants() error {
+	all, err := store.Tenants.List(x.gateway.Store)
+	live := []object{}
+	for _, t := range all {
+		if t.Live(time.Now()) {
+			live = append(live, tenantOf(t))
+		}
+	}
+	return x.done(object{"tenants": live}, err)
+}
+
+func (x *exchange) createTenant() error {
+	f := x.form("name", "seed", "ttl")
+	name, seed, ttl := f.text("name"), canon.Encode(f.object("seed")), f.ttl()
+	if f.err != nil {
+		return f.err
+	}
+	t, err := x.desk().CreateTenant(name, seed, ttl)
+	return x.done(tenantOf(t), err)
+}
+
+func (x *exchange) renewTenant() error {
+	f := x.form("ttl")
+	ttl := f.ttl()
+	if f.err != nil {
+		return f.err
+	}
+	t, err := x.desk().RenewTenant(x.id, ttl)
+	return x.done(tenantOf(t), err)
+}
+
+func (x *exchange) resetTenant() error {
+	if err := x.form().err; err != nil {
+		return err
+	}
+	t, err := x.desk().ResetTenant(x.id)
+	return x.done(tenantOf(t), err)
+}
+
+func (x *exchange) deleteTenant() error {
+	return x.enforced(object{"deleted": x.id}, x.desk().DeleteTenant(x.id))
+}
+
+func (x *exchange) approvals() error {
+	open, err := x.gateway.Store.OpenActions("")
+	waiting := []object{}
+	for _, a := range open {
+		if a.Status != store.Pending || a.Question == nil || a.Approved() || !time.Now().Before(a.Expires) {
+			continue
+		}
+		q := a.Question
+		review, failure := x.gateway.Store.Attachment(q.Review)
+		err = cmp.Or(err, failure)
+		waiting = append(waiting, object{
+			"id": a.ID, "digest": a.Digest, "run": a.Run, "type": a.Type, "resource": q.Resource, "actor": a.Actor, "expires_at": a.Expires.UTC(),
+			"reviewers": append([]string{}, q.Reviewers...), "needed": q.Count - len(q.Answers), "appeal": q.Appeal,
+			"statement": gate.Question(a), "review": json.RawMessage(review),
+		})
+	}
+	return x.done(object{"approvals": waiting}, err)
+}
+
+// answer takes the reviewer from the signature. The token only opens the route.
+func (x *exchange) answer() error {
+	a, err := gate.Answer(x.gateway.Store, x.body, false)
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, actionOf(a, false))
+}

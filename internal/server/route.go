@@ -1,0 +1,145 @@
+package server
+
+import (
+	_ "embed"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An access says whom a route is for. The zero value is nobody.
+type access string
+
+const (
+	anyone    access = "anyone"
+	agents    access = "agent"
+	monitors  access = "monitor" // and operators
+	operators access = "operator"
+)
+
+func (a access) admits(role store.Role) bool {
+	return string(a) == string(role) && a != "" || a == monitors && role == store.Operator
+}
+
+type route struct {
+	method, path string
+	access       access
+	handle       func(*exchange) error
+}
+
+func routes() []route {
+	return []route{
+		{"POST", "/mcp", agents, (*exchange).mcp},
+		{"POST", "/v1/actions", agents, (*exchange).propose},
+		{"GET", "/v1/actions/{id}", agents, (*exchange).fetch},
+		{"POST", "/v1/actions/{id}/appeal", agents, (*exchange).appeal},
+		{"GET", "/v1/tools", agents, (*exchange).tools},
+
+		{"GET", "/healthz", anyone, (*exchange).health},
+		{"GET", "/openapi.json", anyone, (*exchange).describe},
+		{"GET", "/v1/openapi.json", anyone, (*exchange).describe},
+
+		// A monitor can watch and stop, and so can never cause an effect.
+		{"GET", "/v1/events", monitors, (*exchange).events},
+		{"POST", "/v1/pause", monitors, (*exchange).pause},
+		{"POST", "/v1/runs/{id}/revoke", monitors, (*exchange).revoke},
+
+		{"POST", "/v1/resume", operators, (*exchange).resume},
+		{"POST", "/v1/runs", operators, (*exchange).grant},
+		{"POST", "/v1/runs/{id}/renew", operators, (*exchange).renew},
+		{"GET", "/v1/tenants", operators, (*exchange).tenants},
+		{"POST", "/v1/tenants", operators, (*exchange).createTenant},
+		{"POST", "/v1/tenants/{id}/renew", operators, (*exchange).renewTenant},
+		{"POST", "/v1/tenants/{id}/reset", operators, (*exchange).resetTenant},
+		{"DELETE", "/v1/tenants/{id}", operators, (*exchange).deleteTenant},
+		{"GET", "/v1/approvals", operators, (*exchange).approvals},
+		{"POST", "/v1/approvals", operators, (*exchange).answer},
+	}
+}
+
+// match cleans and redirects nothing, so a route has one spelling.
+func (r route) match(path string) (id string, ok bool) {
+	before, after, variable := strings.Cut(r.path, "{id}")
+	if !variable {
+		return "", path == r.path
+	}
+	id, starts := strings.CutPrefix(path, before)
+	id, ends := strings.CutSuffix(id, after)
+	return id, starts && ends && id != "" && !strings.Contains(id, "/")
+}
+
+func (x *exchange) route() (route, error) {
+	var allowed []string
+	for _, r := range x.routes {
+		if id, ok := r.match(x.r.URL.Path); ok && r.method == x.r.Method {
+			x.id = id
+			return r, nil
+		} else if ok {
+			allowed = append(allowed, r.method)
+		}
+	}
+	if allowed == nil {
+		return route{}, gate.Refuse(policy.NotFound, "there is no such route", "see /v1/openapi.json")
+	}
+	x.w.Header().Set("Allow", strings.Join(allowed, ", "))
+	return route{}, malformed(http.StatusMethodNotAllowed, "this route takes only %s", strings.Join(allowed, " and "))
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{server: s, w: w, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0}
+	if x.unread {
+		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))
+	}
+	if err := x.run(); err != nil {
+		x.refuse(err)
+	}
+}
+
+func (x *exchange) run() error {
+	if err := x.screen(); err != nil {
+		return err
+	}
+	r, err := x.route()
+	if err != nil {
+		return err
+	} else if r.access == anyone {
+		return r.handle(x)
+	} else if x.token, err = x.authenticate(); err != nil {
+		return err
+	} else if !r.access.admits(x.token.Role) {
+		return gate.Refuse(policy.Forbidden, "this route is not for a token with the role "+string(x.token.Role), "")
+	}
+	share, err := x.meter.enter(x.token)
+	if err != nil {
+		return err
+	}
+	defer share.leave()
+	if x.session = x.only; x.only == nil && r.access == agents {
+		var release func()
+		if x.session, release, err = x.gateway.Session(x.token.Run); err != nil {
+			return err
+		}
+		defer release()
+	}
+	if err = x.read(share); err == nil {
+		err = r.handle(x)
+	}
+	if x.session != nil {
+		record(x.r.Context(), x.session, err)
+	}
+	return err
+}
+
+func (x *exchange) health() error {
+	return x.reply(http.StatusOK, object{"status": "ok"})
+}
+
+//go:embed openapi.json
+var openAPI string
+
+func (x *exchange) describe() error { return x.reply(http.StatusOK, json.RawMessage(openAPI)) }
