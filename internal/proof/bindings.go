@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/ed25519"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,60 @@ func (r *reading) openByHost(raw []byte, predicateType string, predicate any) er
 		}
 	}
 	return err
+}
+
+func (r *reading) contracts(concealed bool) error {
+	if r.hasOwnContract() {
+		text, err := r.read(contractFile, MaxEnvelopeSize)
+		if err == nil {
+			err = r.contract("The contract was", r.ContractDigest, contractFile, Digest(text), concealed)
+		}
+		if err != nil {
+			return err
+		}
+	} else if len(r.Contracts) == 0 {
+		r.claim("No contract was served to it, so it did nothing through Cordon.")
+	}
+	for _, c := range r.Contracts { // their texts were read with the other attachments
+		if err := r.contract("It followed the contract", c.Digest, attachmentFile(c.Text), c.Text, concealed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reading) contract(lead, digest, file, textDigest string, concealed bool) error {
+	switch {
+	case r.Contract != "" && r.Contract != digest:
+		return broken("contract", "the run was under %s, not under %s", digest, r.Contract)
+	case textDigest == digest:
+		r.claim("%s %s, whose text is %s.", lead, digest, file)
+	case concealed:
+		r.claim("%s %s.", lead, digest)
+		r.disclaim("That %s is the contract's text: it has another digest, as when a secret's value was taken out of it.", file)
+	default:
+		return broken(file, "it is not the contract that the log names")
+	}
+	return nil
+}
+
+func (r *reading) reviews(all map[shown]bool, disclosed bool) error {
+	if len(all) == 0 {
+		return nil
+	} else if !disclosed {
+		r.disclaim("What the reviewers were shown: the proof has only digests, as it was exported without --disclose.")
+		return nil
+	}
+	for _, s := range slices.SortedFunc(maps.Keys(all), func(a, b shown) int { return cmp.Compare(a.review+a.digest, b.review+b.digest) }) {
+		raw, err := r.attachment("review", s.review, MaxManifestSize)
+		if err != nil {
+			return err
+		} else if _, err := ParseReview(raw, s.digest); err != nil {
+			return broken("review", "%s: %v", attachmentFile(s.review), err)
+		}
+	}
+	r.claim("What reviewers were shown is under attachments/, in %s, and each holds the very proposal that its action names.", plural(len(all), "file"))
+	return nil
 }
 
 func (r *reading) catalog() error {
@@ -173,7 +228,9 @@ func (r *reading) manifest(binding, digest string) ([]Entry, error) {
 
 func (r *reading) result() error {
 	if r.Result == nil {
-		r.claim("The log records no result.")
+		if r.Kind == "" {
+			r.claim("The log records no result.")
+		}
 		return nil
 	}
 	entries, err := r.manifest("result", r.Result.Manifest)
@@ -228,7 +285,7 @@ func (r *reading) promotions() error {
 			r.claim("That promotion was undone.")
 		}
 	}
-	if !promoted {
+	if !promoted && r.Kind == "" {
 		r.claim("Nothing was promoted.")
 	}
 	return nil

@@ -207,27 +207,37 @@ func (r *reading) run() error {
 		return err
 	}
 	t := newTally()
+	t.reviewers = slices.DeleteFunc(slices.Clone(r.Trust), func(k TrustedKey) bool { return k.Role != RoleReviewer })
 	if err := r.log(RunOrigin(p.Run), t.add); err != nil {
 		return err
 	}
-	if t.fault != nil {
+	if t.finish(); t.fault != nil {
 		return t.fault
 	}
 	if err := sameFacts(p.Facts, t.Facts); err != nil {
 		return err
 	}
-	if t.Ending.incomplete() && !p.Incomplete {
+	if t.incomplete() && !p.Incomplete {
 		return broken("incomplete", "the log has no proper end, and the statement does not say so")
 	}
 	facts := t.Facts // a copy, so that the tally's tables can be freed
 	r.Facts, r.Incomplete = &facts, p.Incomplete
+	if p.Reviews {
+		if err := t.attachReviews(); err != nil {
+			return broken("review", "%v", err)
+		}
+	}
 	if err := r.runFiles(t.attachments); err != nil {
 		return err
 	}
-	if err := r.contract(p.ContractConcealed); err != nil {
+	if err := r.contracts(p.ContractConcealed); err != nil {
 		return err
 	}
 	r.describeRun(p.Unsealed)
+	r.describeApprovals()
+	if err := r.reviews(t.reviews, p.Reviews); err != nil {
+		return err
+	}
 	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.content} {
 		if err := step(); err != nil {
 			return err
@@ -257,7 +267,10 @@ func sameFacts(stated, counted Facts) error {
 }
 
 func (r *reading) runFiles(attachments map[string]bool) error {
-	names := []string{checkpointFile, eventsFile, contractFile}
+	names := []string{checkpointFile, eventsFile}
+	if r.hasOwnContract() {
+		names = append(names, contractFile)
+	}
 	for _, digest := range slices.Sorted(maps.Keys(attachments)) {
 		if _, err := r.attachment("attachments", digest, MaxManifestSize); err != nil {
 			return err
@@ -274,24 +287,4 @@ func (r *reading) runFiles(attachments map[string]bool) error {
 		r.Command, names = decodeCommand(words), append(names, commandFile)
 	}
 	return r.expect(names)
-}
-
-func (r *reading) contract(concealed bool) error {
-	text, err := r.read(contractFile, MaxEnvelopeSize)
-	if err != nil {
-		return err
-	}
-	want, have := r.Contract, r.ContractDigest
-	switch {
-	case want != "" && want != have:
-		return broken("contract", "the run was under %s, not under %s", have, want)
-	case Digest(text) == have:
-		r.claim("The contract was %s, whose text is %s.", have, contractFile)
-	case concealed:
-		r.claim("The contract was %s.", have)
-		r.disclaim("That %s is the contract's text: it has another digest, as when a secret's value was taken out of it.", contractFile)
-	default:
-		return broken(contractFile, "it is not the contract that the log names")
-	}
-	return nil
 }

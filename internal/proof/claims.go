@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 )
 
 // mostListed is how many items one claim spells out.
@@ -35,12 +34,7 @@ func decodeCommand(words []byte) []string {
 }
 
 func (r *Report) describeRun(unsealed int64) {
-	r.claim("Run %s of %q was opened by %q in %q at %s.", r.Run, r.Program, r.Actor, r.Workspace, r.Started.Format(time.RFC3339))
-	if r.Command != nil {
-		r.claim("The command was %q.", r.Command)
-	} else {
-		r.disclaim("The command's arguments: the proof has only their digest, %s.", r.CommandDigest)
-	}
+	r.describeOrigin()
 	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
 		r.claim("It has the label %q.", key+"="+r.Labels[key])
 	}
@@ -62,6 +56,8 @@ func (r *Report) describeRun(unsealed int64) {
 	if len(r.Allowed.List) > 0 {
 		r.disclaim("What was sent or received: the log names endpoints and inspected requests, never content.")
 	}
+	r.describeCalls()
+	r.describeStops()
 	r.describeEnding()
 	if unsealed > 0 {
 		r.disclaim("The %s that the host had stored after its last seal, which are left out.", plural(unsealed, "event"))
@@ -69,13 +65,14 @@ func (r *Report) describeRun(unsealed int64) {
 }
 
 func (r *Report) describeContacts(verb string, contacts Contacts) {
-	if len(contacts.List) == 0 {
+	if len(contacts.List) == 0 && (r.Kind == runGranted || r.Kind == runStdio) {
+		r.claim("%s: the log records no call.", verb)
+	} else if len(contacts.List) == 0 {
 		r.claim("%s: the log records no connection or request.", verb)
 	}
-	const most = 40
 	rest := contacts.More
 	for i, c := range contacts.List {
-		if i >= most {
+		if i >= mostLines {
 			rest += c.Count
 			continue
 		}
@@ -94,6 +91,14 @@ func (r *Report) describeEnding() {
 		r.claim("It did not start: %q.", clip(r.Ending.Failure, 500))
 	} else if r.Ending.ExitCode != nil {
 		r.claim("It ended with status %d.", *r.Ending.ExitCode)
+	} else if r.Ending.Why != "" {
+		r.claim("It ended, for the reason %.200q.", r.Ending.Why)
+	}
+	if r.Ending.Revoked {
+		r.claim("Its authority was revoked.")
+	}
+	if r.Open {
+		r.NonClaims = slices.Insert(r.NonClaims, 0, "What the run did later: it was still open when its log was sealed for this proof.")
 	}
 	if r.Incomplete {
 		r.NonClaims = slices.Insert(r.NonClaims, 0, "That every event is here: the log is incomplete, as it was sealed after a crash or a failed write.")

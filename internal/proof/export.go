@@ -32,6 +32,7 @@ type RunSource struct {
 	LogSource
 	ID, Contract string
 	Command      []string // nil keeps it undisclosed
+	Reviews      bool     // include what reviewers were shown
 	Incomplete   bool
 	Attachment   func(digest string) ([]byte, error)
 }
@@ -79,8 +80,19 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if err := f.bind(contractFile, []byte(src.Contract)); err != nil {
-		return "", err
+	t.finish()
+	concealed := slices.ContainsFunc(t.Contracts, func(c Followed) bool { return c.Text != c.Digest })
+	if t.hasOwnContract() {
+		if err := f.bind(contractFile, []byte(src.Contract)); err != nil {
+			return "", err
+		}
+		concealed = concealed || Digest([]byte(src.Contract)) != t.ContractDigest
+	}
+	reviews := src.Reviews && len(t.reviews) > 0
+	if reviews {
+		if err := t.attachReviews(); err != nil {
+			return "", err
+		}
 	}
 	if len(src.Command) > 0 {
 		if CommandDigest(src.Command) != t.CommandDigest {
@@ -99,8 +111,7 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 			return "", err
 		}
 	}
-	return f.sign(RunType, runPredicate{t.Facts, f.signers(), src.Incomplete || t.Ending.incomplete(), unsealed,
-		Digest([]byte(src.Contract)) != t.ContractDigest})
+	return f.sign(RunType, runPredicate{t.Facts, f.signers(), src.Incomplete || t.incomplete(), unsealed, concealed, reviews})
 }
 
 // log copies the sealed events, checking them against their seal as it goes.

@@ -26,19 +26,35 @@ func runFolder(id string) string { return "runs/" + id }
 // Limits on what a reader keeps in memory.
 const (
 	maxAttachments = 10_000
-	maxRuns        = 20_000   // that start in one period
-	maxKept        = 16 << 20 // bytes of the events that Facts repeats one by one
-	maxContacts    = 1000     // allowed ones, and as many refused
+	maxRuns        = 20_000    // that start in one period
+	maxKept        = 16 << 20  // bytes of the events that Facts repeats one by one
+	maxContacts    = 1000      // allowed ones, and as many refused
+	maxListed      = 1000      // verdicts, stops, unknown outcomes and units of cost
+	maxHeld        = 128 << 20 // bytes, roughly, for actions that are open or were asked about
+	maxID, maxName = 64, 300
+)
+
+// The kinds of run, besides a command's.
+const (
+	runGranted = "grant"
+	runStdio   = "mcp"
+	runTarget  = "target"
 )
 
 // Facts is what a run's events add up to. The statement holds a copy, and a
 // reader works it out again.
 type Facts struct {
 	Run            string            `json:"run"`
+	Kind           string            `json:"kind,omitempty"`
 	Actor          string            `json:"actor,omitempty"`
+	Tenant         string            `json:"tenant,omitempty"`
+	Attrs          map[string]string `json:"attrs,omitempty"`
+	Expires        time.Time         `json:"expires,omitzero"` // the lease, as last renewed
+	Open           bool              `json:"open,omitempty"`   // it was granted, and had not ended
 	Workspace      string            `json:"workspace,omitempty"`
 	Started        time.Time         `json:"started"`
 	ContractDigest string            `json:"contract_digest"`
+	Contracts      []Followed        `json:"contracts,omitempty"`
 	Program        string            `json:"program,omitempty"`
 	CommandDigest  string            `json:"command_digest,omitempty"`
 	Labels         map[string]string `json:"labels,omitempty"`
@@ -48,10 +64,34 @@ type Facts struct {
 	Protections    []Protection      `json:"protections,omitempty"`
 	Allowed        Contacts          `json:"allowed"`
 	Refused        Contacts          `json:"refused"`
+	Calls          Calls             `json:"calls,omitzero"`
+	Approvals      Approvals         `json:"approvals,omitzero"`
+	Stops          Stops             `json:"stops,omitzero"`
 	Ending         Ending            `json:"ending"`
 	Result         *Result           `json:"result,omitempty"`
 	Receipts       []Verdict         `json:"receipts,omitempty"`
 	Promotions     []Promotion       `json:"promotions,omitempty"`
+}
+
+// A Followed is a contract that an event introduced.
+type Followed struct {
+	Digest string `json:"digest"`
+	Text   string `json:"text"` // the digest of an attachment
+}
+
+// Stops lists the pauses, resumptions and revocation that covered a run.
+type Stops struct {
+	List []Stop `json:"list,omitempty"`
+	More int64  `json:"more,omitempty"`
+}
+
+// A Stop is one of those acts.
+type Stop struct {
+	Kind   string    `json:"kind"`
+	Scope  string    `json:"scope"`
+	By     string    `json:"by"`
+	Reason string    `json:"reason,omitempty"`
+	Time   time.Time `json:"time"`
 }
 
 // A Selection says how a catalog chose the contract.
@@ -90,13 +130,21 @@ type Contact struct {
 // An Ending says how a run ended.
 type Ending struct {
 	ExitCode *int64   `json:"exit_code,omitempty"`
+	Why      string   `json:"why,omitempty"` // for a run that is not a command's
+	Revoked  bool     `json:"revoked,omitempty"`
 	Limits   []string `json:"limits,omitempty"`
 	Failed   bool     `json:"failed,omitempty"` // it did not start
 	Failure  string   `json:"failure,omitempty"`
 	Crashed  bool     `json:"crashed,omitempty"` // a later command sealed the log
 }
 
-func (e Ending) incomplete() bool { return e.Crashed || e.ExitCode == nil && !e.Failed }
+func (f *Facts) incomplete() bool {
+	e := f.Ending
+	return e.Crashed || e.ExitCode == nil && !e.Failed && !f.Open && e.Why == ""
+}
+
+// hasOwnContract is false for a granted run, which follows whichever is served.
+func (f *Facts) hasOwnContract() bool { return f.Kind == "" || f.ContractDigest != "" }
 
 // A Result is what a run produced.
 type Result struct {
@@ -145,7 +193,8 @@ type runPredicate struct {
 	signers
 	Incomplete        bool  `json:"incomplete"`
 	Unsealed          int64 `json:"unsealed_events,omitempty"`    // stored after the checkpoint, and left out
-	ContractConcealed bool  `json:"contract_concealed,omitempty"` // a secret's value was taken out of the text
+	ContractConcealed bool  `json:"contract_concealed,omitempty"` // a secret's value was taken out of a text
+	Reviews           bool  `json:"reviews,omitempty"`            // what reviewers were shown is attached
 }
 
 // A Period covers the runs that started at or after Since and before Until.

@@ -3,6 +3,7 @@ package proof
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 )
 
 // An Actor is who proposes an action, as the token or the sandbox says.
@@ -51,6 +52,20 @@ type Cost struct {
 
 // Encode returns the bytes whose digest a reviewer signs.
 func (r Review) Encode() []byte { return compact(r) }
+
+// ParseReview reverses Encode, and checks that the proposal in the review has this digest.
+func ParseReview(raw []byte, digest string) (r Review, err error) {
+	var parts struct{ Proposal json.RawMessage }
+	if json.Unmarshal(raw, &parts) != nil || decodeStrict(raw, &r) != nil {
+		return Review{}, errors.New("it is not a review")
+	}
+	// With the prefix, no second proposal can stand beside the one that is hashed.
+	if Digest(parts.Proposal) != digest || !bytes.HasPrefix(raw, append([]byte(`{"proposal":`), parts.Proposal...)) {
+		return Review{}, errors.New("its proposal does not have the action's digest")
+	}
+	r.Proposal = Proposal{}
+	return r, json.Unmarshal(parts.Proposal, &r.Proposal)
+}
 
 // compact is JSON with no spaces, fields in the order declared, and <, > and & as they are.
 func compact(v any) []byte {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A tally turns a run's events into Facts, in bounded memory.
@@ -22,6 +23,14 @@ type tally struct {
 	issued     map[string]bool
 	receipts   map[string]Verdict // by digest
 	open       map[string]int     // actions with no outcome yet: a promotion's position, or -1 for an undo
+
+	contracts  map[string]bool // that may decide an action
+	calls      map[string]call
+	callCounts map[CallCount]int    // position in its list
+	questions  map[string]*question // nil once it can no longer be admitted
+	reviews    map[shown]bool       // stops growing just over maxAttachments
+	reviewers  []TrustedKey         // if any, only these may sign
+	held       int                  // about how many bytes calls and questions take
 }
 
 type contactKey struct {
@@ -31,7 +40,8 @@ type contactKey struct {
 
 func newTally() *tally {
 	return &tally{attachments: map[string]bool{}, contacts: map[contactKey]int{}, challenges: map[string]Verdict{},
-		issued: map[string]bool{}, receipts: map[string]Verdict{}, open: map[string]int{}}
+		issued: map[string]bool{}, receipts: map[string]Verdict{}, open: map[string]int{}, contracts: map[string]bool{},
+		calls: map[string]call{}, callCounts: map[CallCount]int{}, questions: map[string]*question{}, reviews: map[shown]bool{}}
 }
 
 func (t *tally) forbid(e Event, binding, format string, args ...any) {
@@ -48,7 +58,12 @@ func (t *tally) add(raw []byte) error {
 	if (e.Seq == 1) != (e.Kind == KindStart) {
 		return errors.New("a log has one start, which comes first")
 	}
-	if e.Seq > 1 && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest {
+	if len(e.Action) > maxID {
+		return errors.New("an action's id is too long")
+	} else if t.held > maxHeld {
+		return errors.New("too many actions are open, or were put to reviewers")
+	}
+	if e.Seq > 1 && e.Kind != KindContract && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest && !t.contracts[e.ContractDigest] {
 		t.forbid(e, "contract", "it is under another contract than the run")
 	}
 	if err := t.noteAttachments(e); err != nil {
@@ -60,11 +75,14 @@ func (t *tally) add(raw []byte) error {
 		t.count(false, Contact{Type: e.Kind, Resource: name})
 		return nil
 	case e.Kind == KindAction && e.Type != "promote" && e.Type != "undo":
-		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: endpoint(e), Code: e.Code})
-		return nil
+		return t.noteAction(e)
 	case e.Kind == KindOutcome:
+		t.noteAnswered(e)
+		t.noteCallOutcome(e)
 		t.noteOutcome(e)
 		return nil
+	case e.Kind == KindAction:
+		t.noteAnswered(e)
 	}
 	kept, err := t.keep(e)
 	if kept {
@@ -74,6 +92,19 @@ func (t *tally) add(raw []byte) error {
 		return errors.New("the events of results, receipts and promotions are over the size limit of 16 MiB")
 	}
 	return err
+}
+
+func (t *tally) noteAction(e Event) error {
+	if e.Decision != "ask" {
+		t.noteAnswered(e)
+		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: endpoint(e), Code: e.Code})
+	} else if err := t.noteAsk(e); err != nil {
+		return err
+	}
+	if e.Type != typeTool {
+		return nil
+	}
+	return t.noteCall(e)
 }
 
 func (t *tally) noteAttachments(e Event) error {
@@ -140,10 +171,12 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 		err = readDetail(e, t.Catalog)
 	case "limit":
 		t.Ending.Limits = append(t.Ending.Limits, e.Resource)
-	case "end":
+	case KindEnd:
 		var d Ending
 		err = readDetail(e, &d)
-		t.Ending.ExitCode = d.ExitCode
+		if t.Ending.ExitCode, t.Open = d.ExitCode, false; t.Kind != "" {
+			t.Ending.Why = d.Why
+		}
 	case "failure":
 		t.Ending.Failed, t.Ending.Failure = true, e.Message
 	case "recovery": // with a detail, it was an apply that was cut off
@@ -156,9 +189,49 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 	case KindAction:
 		err = t.notePromotion(e)
 	default:
-		return false, nil
+		return false, t.noteAuthority(e)
 	}
 	return true, err
+}
+
+// noteAuthority notes the events that say who may do what. Each keeps its own bounds.
+func (t *tally) noteAuthority(e Event) (err error) {
+	switch e.Kind {
+	case KindContract:
+		err = t.noteContract(e)
+	case KindApproval:
+		t.noteApproval(e)
+	case KindAppeal:
+		t.noteAppeal(e)
+	case KindRetry:
+		t.Calls.Retries++
+	case KindRenew:
+		var d struct{ Expires time.Time }
+		err = readDetail(e, &d)
+		t.Expires = d.Expires
+	case KindPause, KindResume, KindRevoke:
+		if t.Ending.Revoked = t.Ending.Revoked || e.Kind == KindRevoke; len(t.Stops.List) == maxListed {
+			t.Stops.More++
+		} else {
+			t.Stops.List = append(t.Stops.List, Stop{e.Kind, clip(e.Resource, maxName), clip(e.Actor, maxName), clip(e.Message, 300), e.Time})
+		}
+	}
+	return err
+}
+
+func (t *tally) noteContract(e Event) error {
+	text, _ := e.Detail["text"].(string)
+	c := Followed{e.ContractDigest, text}
+	switch {
+	case !IsDigest(c.Digest) || !t.attachments[text]:
+		t.forbid(e, "contract", "it has no digest, or no attached text")
+	case slices.Contains(t.Contracts, c):
+	case len(t.Contracts) == maxAttachments:
+		return fmt.Errorf("the log is over the limit of %d contracts", maxAttachments)
+	default:
+		t.contracts[c.Digest], t.Contracts = true, append(t.Contracts, c)
+	}
+	return nil
 }
 
 func readDetail(e Event, into any) error {
@@ -176,7 +249,8 @@ func (t *tally) noteStart(e Event) error {
 	var d Facts
 	err := readDetail(e, &d)
 	t.Facts = Facts{Run: d.Run, Actor: e.Actor, Workspace: d.Workspace, Started: e.Time, ContractDigest: e.ContractDigest,
-		Program: d.Program, CommandDigest: d.CommandDigest, Labels: d.Labels, BaseCommit: d.BaseCommit, Continues: d.Continues}
+		Program: d.Program, CommandDigest: d.CommandDigest, Labels: d.Labels, BaseCommit: d.BaseCommit, Continues: d.Continues,
+		Kind: d.Kind, Tenant: d.Tenant, Attrs: d.Attrs, Expires: d.Expires, Open: d.Kind == runGranted}
 	return err
 }
 

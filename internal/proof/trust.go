@@ -14,6 +14,7 @@ const (
 	RoleOrganisation = "organisation"
 	RoleVerifier     = "verifier"
 	RoleBundle       = "bundle"
+	RoleReviewer     = "reviewer"
 )
 
 // MaxTrustSize is the most bytes that a trust file may take.
@@ -64,8 +65,8 @@ func parseTrustedKey(words []string) (k TrustedKey, err error) {
 	if k.Role == "organization" {
 		k.Role = RoleOrganisation
 	}
-	if !slices.Contains([]string{RoleHost, RoleOrganisation, RoleVerifier, RoleBundle}, k.Role) {
-		return k, fmt.Errorf("the role %.20q is not host, organisation, verifier or bundle", k.Role)
+	if !slices.Contains([]string{RoleHost, RoleOrganisation, RoleVerifier, RoleBundle, RoleReviewer}, k.Role) {
+		return k, fmt.Errorf("the role %.20q is not host, organisation, verifier, bundle or reviewer", k.Role)
 	}
 	k.Key, err = DecodeKey(words[last])
 	return k, err

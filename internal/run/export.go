@@ -18,12 +18,15 @@ import (
 // An Export says where a proof goes, and what it holds beyond the usual.
 type Export struct {
 	Dir      string
-	Disclose bool               // include the whole command
+	Disclose bool               // include the whole command, and what reviewers were shown
 	Bundle   ed25519.PrivateKey // also sign with this key, unless nil
 }
 
-// ExportRun writes the proof of a run that has ended.
+// ExportRun writes the proof of a run that has ended, or was granted.
 func (s *Site) ExportRun(id string, to Export) error {
+	if err := s.sealForProof(id); err != nil {
+		return err
+	}
 	src, err := s.proofSource(id, to.Disclose)
 	if err != nil {
 		return err
@@ -32,7 +35,7 @@ func (s *Site) ExportRun(id string, to Export) error {
 }
 
 // ExportPeriod writes the site log, and the proof of each run that started in
-// the period and has ended. It returns how many those are, and how many have not ended.
+// the period and is not running. It returns how many those are, and how many are running.
 func (s *Site) ExportPeriod(since, until time.Time, to Export) (exported, running int, err error) {
 	period := proof.Period{Since: since, Until: until, Exported: time.Now()}
 	runs, err := s.Store.Runs(store.Filter{})
@@ -45,6 +48,8 @@ func (s *Site) ExportPeriod(since, until time.Time, to Export) (exported, runnin
 			continue
 		} else if r.State == store.Running {
 			running++
+		} else if err := s.sealForProof(r.ID); err != nil { // before the site log, which must hold that seal
+			return 0, 0, fmt.Errorf("run %s: %w", r.ID, err)
 		} else {
 			ids = append(ids, r.ID)
 		}
@@ -65,6 +70,41 @@ func (s *Site) ExportPeriod(since, until time.Time, to Export) (exported, runnin
 	})
 }
 
+// sealForProof seals the events that a gateway has added since the last seal. It may go on
+// adding: a proof holds the events of one checkpoint, and counts the rest as left out.
+func (s *Site) sealForProof(id string) error {
+	r, err := s.Store.Run(id)
+	if err != nil || r.State == store.Running {
+		return err
+	}
+	if behind, err := s.sealIsBehind(id); err != nil || !behind {
+		return err
+	}
+	if r.Kind == store.Command { // without tool calls, nothing honest appends to it unsealed
+		if calls, err := s.Store.Actions(id, "", 1); err != nil || len(calls) == 0 {
+			return err
+		}
+	}
+	return s.Store.Log(id).Close(nil)
+}
+
+func (s *Site) sealIsBehind(id string) (bool, error) {
+	signed, err := s.Store.Checkpoint(id)
+	if errors.Is(err, proof.ErrUnsealed) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	sealed, err := proof.OpenCheckpoint(signed, proof.RunOrigin(id), s.Store.PublicKeys()...)
+	if err == nil {
+		err = s.Store.RawEvents(id, sealed.Size, func(int64, []byte) error { return proof.ErrUnsealed })
+	}
+	if errors.Is(err, proof.ErrUnsealed) {
+		return true, nil
+	}
+	return false, err
+}
+
 func (s *Site) logSource(id string) (proof.LogSource, error) {
 	checkpoint, err := s.Store.Checkpoint(id)
 	return proof.LogSource{Checkpoint: checkpoint, Events: func(visit func([]byte) error) error {
@@ -81,7 +121,7 @@ func (s *Site) proofSource(id string, disclose bool) (src proof.RunSource, err e
 	}
 	src = proof.RunSource{ID: id, Contract: r.ContractText, Incomplete: r.Incomplete, Attachment: s.Store.Attachment}
 	if disclose {
-		src.Command = r.Command
+		src.Command, src.Reviews = r.Command, true
 	}
 	src.LogSource, err = s.logSource(id)
 	return src, err
