@@ -79,30 +79,18 @@ func adviseOnConflicts(plan *stage.Plan) {
 	}
 }
 
-func (a *app) undoCommand() *cobra.Command {
-	var force bool
-	command := a.reporting(&cobra.Command{
-		Use: "undo RUN", Short: "Take back what a run applied, and leave it staged", Args: needsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.resolve(args[0], true)
-			if err != nil {
-				return err
-			}
-			done, err := a.site.Undo(r.ID, force)
-			if finished, err := a.reportPromotion(r.ID, done, err, false); finished {
-				return err
-			}
-			if err == nil && len(done.Plan.Changes) == 0 {
-				return &run.StateError{Msg: "run " + r.ID + " has applied nothing"}
-			}
-			if err = a.reportPlan(r.ID, "took back", done, err, false); errors.Is(err, status(exitNegative)) {
-				say("pass --force to undo anyway; your versions are then set aside, not lost")
-			}
-			return err
-		},
-	})
-	command.Flags().BoolVar(&force, "force", false, "go on at a conflict, and set your own edits aside")
-	return command
+func (a *app) undoRun(r store.Run, force bool) error {
+	done, err := a.site.Undo(r.ID, force)
+	if finished, err := a.reportPromotion(r.ID, done, err, false); finished {
+		return err
+	}
+	if err == nil && len(done.Plan.Changes) == 0 {
+		return &run.StateError{Msg: "run " + r.ID + " has applied nothing"}
+	}
+	if err = a.reportPlan(r.ID, "took back", done, err, false); errors.Is(err, status(exitNegative)) {
+		say("pass --force to undo anyway; your versions are then set aside, not lost")
+	}
+	return err
 }
 
 // reportPlan says what an apply or an undo did, or which conflicts stopped it.

@@ -61,6 +61,7 @@ func (a *app) run(f *runFlags) error {
 	if err := a.complete(f); err != nil {
 		return err
 	}
+	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
 	result, err := a.site.Execute(box, f.request)
 	if result == nil {
 		return err
@@ -144,6 +145,9 @@ func reportEnd(result *run.Result, c *contract.Contract) {
 		say("the contract lists under commands: %s", strings.Join(c.Commands, ", "))
 	default:
 		say("%v", failed)
+	}
+	if result.Revoked {
+		say("run %s was revoked, and its command was ended", result.Run.ID)
 	}
 	if result.Exceeded != "" {
 		say("the command ran into the contract's limits.%s", result.Exceeded)

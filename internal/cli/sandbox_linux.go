@@ -14,7 +14,7 @@ import (
 func (a *app) sandboxCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.runCommand(), a.showCommand(), a.diffCommand(), a.verifyCommand(), a.receiptCommand(), a.applyCommand(),
-		a.undoCommand(), a.discardCommand(), a.gcCommand(), a.doctorCommand(),
+		a.discardCommand(), a.gcCommand(), a.doctorCommand(),
 	}
 }
 

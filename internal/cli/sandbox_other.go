@@ -8,10 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) sandboxCommands() (commands []*cobra.Command) {
-	for _, name := range []string{"run", "show", "diff", "verify", "receipt", "apply", "undo", "discard", "gc", "doctor"} {
+	for _, name := range []string{"run", "show", "diff", "verify", "receipt", "apply", "discard", "gc", "doctor"} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {
@@ -20,6 +21,10 @@ func (a *app) sandboxCommands() (commands []*cobra.Command) {
 		})
 	}
 	return commands
+}
+
+func (a *app) undoRun(store.Run, bool) error {
+	return &run.InputError{Msg: "taking back a run's files needs Linux"}
 }
 
 func adviseOnSandbox(error) (hint string, code int) { return "", exitNegative }

@@ -7,35 +7,53 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) whyCommand() *cobra.Command {
 	var choice run.Choice
 	var method string
+	var call toolQuestion
 	command := a.reporting(&cobra.Command{
-		Use:   "why (HOST[:PORT] | URL | PATH)",
-		Short: "Say whether a run could reach a host or a path, and why",
-		Long: "Say whether a run could reach a host or a path, and why. Nothing is looked up or dialled.\n" +
+		Use:   "why (HOST[:PORT] | URL | PATH | --tool NAME --args JSON)",
+		Short: "Say whether a run could reach a host or a path or call a tool, and why",
+		Long: "Say whether a run could reach a host or a path or call a tool, and why. Nothing is looked up or dialled.\n" +
 			"A name with no slash is a path if such a file exists, and otherwise a host.",
-		Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return a.why(choice, args[0], method) },
+		Args: func(command *cobra.Command, args []string) error {
+			if call.tool != "" {
+				return cobra.NoArgs(command, args)
+			}
+			return cobra.ExactArgs(1)(command, args)
+		},
+		RunE: func(_ *cobra.Command, args []string) error {
+			return a.why(choice, strings.Join(args, ""), method, call)
+		},
 	})
 	contractFlag(command, &choice)
 	classFlag(command, &choice)
 	command.Flags().StringArrayVar(&choice.Allow, "allow", nil, "as if the run also allowed `HOST[:PORT]`")
 	command.Flags().StringVar(&method, "method", "", "the `METHOD` of the request for a URL (default: GET)")
+	command.Flags().StringVar(&call.tool, "tool", "", "ask about a call of the tool `NAME`")
+	command.Flags().StringVar(&call.args, "args", "{}", "its arguments, as `JSON`")
+	command.Flags().StringVar(&call.before, "before", "", "the state that it would observe, as `JSON`")
+	command.Flags().StringVar(&call.actor.Name, "actor", "agent", "the `NAME` of its actor")
+	command.Flags().StringVar(&call.actor.Tenant, "tenant", store.DefaultTenant, "the `NAME` of its tenant")
+	command.Flags().StringArrayVar(&call.attrs, "attr", nil, "an attribute of its actor, as `KEY=VALUE`")
 	return command
 }
 
-func (a *app) why(choice run.Choice, subject, method string) error {
+func (a *app) why(choice run.Choice, subject, method string, call toolQuestion) error {
 	p, place, err := a.preview(choice)
 	if err != nil {
 		return err
 	}
 	c := p.Contract
 	var answer run.Answer
-	if isPath(subject) && method == "" {
+	if call.tool != "" {
+		answer, err = a.whyTool(c, call)
+	} else if isPath(subject) && method == "" {
 		answer, err = a.site.WhyPath(c, place, subject)
 	} else {
 		answer, err = run.WhyEndpoint(c, subject, method)
@@ -46,7 +64,7 @@ func (a *app) why(choice run.Choice, subject, method string) error {
 	if err == nil {
 		err = a.printAnswer(answer)
 	}
-	if err == nil && !answer.Allowed() {
+	if err == nil && answer.Verdict == policy.Deny {
 		return status(exitNegative)
 	}
 	return err
@@ -77,6 +95,8 @@ func (a *app) printAnswer(answer run.Answer) error {
 	verdict := "denied"
 	if answer.Allowed() {
 		verdict = "allowed"
+	} else if answer.Verdict == policy.Ask {
+		verdict = "put to a reviewer"
 	}
 	if answer.Access != "" {
 		verdict += " (" + answer.Access + ")"

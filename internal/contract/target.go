@@ -14,7 +14,6 @@ import (
 const (
 	defaultTimeout = 30 * time.Second
 	maxTimeout     = 10 * time.Minute
-	defaultRecheck = 10 * time.Second
 
 	entryPattern = `^[A-Za-z0-9_.-]{1,64}$`
 )
@@ -24,6 +23,14 @@ var environments = []Environment{Sandbox, Staging, Production}
 // Names reports whether targets in e may be called.
 func (c *Contract) Names(e Environment) bool {
 	return slices.Contains(c.Environments, e) || c.Environments == nil && e == Sandbox
+}
+
+// TargetsUse reports whether a target's headers or reach name a secret.
+func (c *Contract) TargetsUse(secret string) bool {
+	return slices.ContainsFunc(c.Targets, func(t *Target) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(t.Headers)), func(value string) bool { return strings.Contains(value, "${"+secret+"}") }) ||
+			t.Reach != nil && slices.ContainsFunc(t.Reach.Secrets, func(s Secret) bool { return s.Name == secret })
+	})
 }
 
 // entryName checks the name of a target, a tool or a unit.
@@ -52,7 +59,7 @@ func targetsTable() shape {
 		key{"http", "A plain HTTP API.", section(address(), headers(),
 			key{"idempotency_header", "The header in which it takes an idempotency key.", textual("Idempotency-Key", "", (*file).setIdempotencyHeader)})},
 		key{"mcp", "An MCP server, by command or URL.", section(command(), address(), headers(),
-			key{"recheck", "How long its list of tools is relied on. Default: 10s.", period("10s", func(f *file) *time.Duration { return &f.target.Recheck })})},
+			key{"recheck", "How long its list of tools is relied on. Omitted: it is read for each call.", period("10s", func(f *file) *time.Duration { return &f.target.Recheck })})},
 		key{"adapter", "A program that speaks the adapter protocol.", section(command())},
 		key{"mode", "shadow decides and records writes, and does not send them. Default: live.",
 			choice([]string{"live", "shadow"}, func(f *file, mode string) { f.target.Shadow = mode == "shadow" })},
@@ -66,7 +73,7 @@ func targetsTable() shape {
 			if err := f.claim(name, n, "keep one of the two, or rename one"); err != nil {
 				return err
 			}
-			f.target = &Target{Name: target, Timeout: defaultTimeout, Recheck: defaultRecheck}
+			f.target = &Target{Name: target, Timeout: defaultTimeout}
 			if err := fields.read(f, name, n); err != nil {
 				return err
 			}

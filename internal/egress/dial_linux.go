@@ -83,6 +83,9 @@ func (r *route) judge() (decision policy.Decision) {
 		if slices.Contains(r.barred, addr) {
 			d = policy.Denying(policy.AddressRefused, r.endpoint.String()+" is the address of network.proxy, which would reach any host", "")
 		}
+		if reserved := r.proxy.reserved; reserved != nil && d.Allowed() && reserved(r.endpoint.Port) && isOwn(addr) {
+			d = policy.Denying(policy.AddressRefused, r.endpoint.String()+" is where cordon serve takes operators' requests", "use $CORDON_URL, which a contract with tools gives")
+		}
 		if d.Allowed() {
 			kept = append(kept, addr)
 		}
@@ -175,6 +178,11 @@ func resolveOnHost(ctx context.Context, name string) ([]netip.Addr, error) {
 		addresses[i] = addr.Unmap()
 	}
 	return addresses, err
+}
+
+func isOwn(addr netip.Addr) bool {
+	own, err := ownAddresses()
+	return err != nil || addr.IsLoopback() || addr.IsUnspecified() || slices.Contains(own, addr)
 }
 
 func ownAddresses() (own []netip.Addr, err error) {

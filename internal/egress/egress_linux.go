@@ -77,6 +77,7 @@ type Proxy struct {
 	questions questions
 	spooler   spooler
 	board     switchboard
+	reserved  func(port uint16) bool
 	resolve   func(ctx context.Context, name string) ([]netip.Addr, error)
 
 	draining, ended context.Context // the workload is gone; the grace is over too
@@ -98,6 +99,9 @@ func New(network *contract.Network, gate Gate, secrets Secrets, authority *Autho
 	p.board.era, p.board.cut = context.WithCancel(p.ended)
 	return p
 }
+
+// Reserve has the proxy refuse the ports of this host for which f is true. Call it before serving.
+func (p *Proxy) Reserve(f func(port uint16) bool) { p.reserved = f }
 
 // grace is how long what a workload sent before it ended may take to leave.
 const grace = 2 * time.Second

@@ -132,7 +132,7 @@ type Gate struct {
 	mu       sync.Mutex // guards the rest, and orders inFlight.Add before inFlight.Wait
 	closed   bool
 	inFlight sync.WaitGroup
-	effects  map[*passage]context.CancelFunc
+	effects  map[*passage]effect
 	followed map[string]bool
 	onAsk    func(store.Action, proof.Review)
 }
@@ -140,7 +140,7 @@ type Gate struct {
 func newGate(k *Keeper, id Identity, log recorder) *Gate {
 	return &Gate{
 		keeper: k, id: id, log: log, closing: make(chan struct{}),
-		effects: map[*passage]context.CancelFunc{}, followed: map[string]bool{id.ContractDigest: true},
+		effects: map[*passage]effect{}, followed: map[string]bool{id.ContractDigest: true},
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 const (
 	// listenEvery is how often a Keeper listens for the bell.
 	listenEvery = 20 * time.Millisecond
-	// settleFor is how long a pause or a revocation waits for the calls that were already sent.
+	// settleFor is how long a pause or a revocation waits for a call, from when that was sent.
 	settleFor = 2 * time.Second
 )
 
@@ -27,15 +27,15 @@ type Keeper struct {
 	ended  chan struct{}
 
 	mu       sync.Mutex // guards the rest
-	gates    map[*Gate]*charged
+	gates    map[*Gate]charged
 	waiters  map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
 	disowned []string                          // actions that ran, and whose outcome could not be stored
 }
 
-// charged is what a Keeper knows of one gate. Only its own goroutine uses halted.
+// charged is what a Keeper knows of one gate.
 type charged struct {
-	obey   func(store.Standing) error
-	halted bool
+	obey func(store.Standing) error
+	last bool
 }
 
 // NewKeeper enlists this process as one that acts.
@@ -45,7 +45,7 @@ func NewKeeper(s *store.Store) (*Keeper, error) {
 		return nil, err
 	}
 	ctx, end := context.WithCancel(context.Background())
-	k := &Keeper{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]*charged{}, waiters: map[string]map[chan struct{}]bool{}}
+	k := &Keeper{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]charged{}, waiters: map[string]map[chan struct{}]bool{}}
 	go k.listen(ctx, s.Bell())
 	return k, nil
 }
@@ -58,17 +58,22 @@ func (k *Keeper) Open(id Identity, log *store.Log) *Gate {
 	g := newGate(k, id, log)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.gates[g] = &charged{}
+	k.gates[g] = charged{}
 	return g
 }
 
 // Obey has f told the run's standing whenever that may have changed. An operator's
-// command returns only after f has succeeded. Calls do not overlap, and none begins after Close.
-func (g *Gate) Obey(f func(store.Standing) error) {
+// command returns only after f has succeeded. Calls do not overlap.
+func (g *Gate) Obey(f func(store.Standing) error) { g.obey(f, false) }
+
+// ObeyLast is Obey for a run that serves others: it is told once their calls have had time to finish.
+func (g *Gate) ObeyLast(f func(store.Standing) error) { g.obey(f, true) }
+
+func (g *Gate) obey(f func(store.Standing) error, last bool) {
 	g.keeper.mu.Lock()
 	defer g.keeper.mu.Unlock()
-	if c := g.keeper.gates[g]; c != nil {
-		c.obey = f
+	if _, open := g.keeper.gates[g]; open {
+		g.keeper.gates[g] = charged{f, last}
 	}
 }
 
@@ -111,36 +116,40 @@ func (k *Keeper) listen(ctx context.Context, heard uint64) {
 
 // enforce brings each gate into line with its run's standing.
 func (k *Keeper) enforce() (err error) {
-	k.mu.Lock()
-	gates := maps.Clone(k.gates)
-	obeys := map[*Gate]func(store.Standing) error{}
-	for g, c := range gates {
-		obeys[g] = c.obey
-	}
-	k.mu.Unlock()
 	var stopping []*Gate
-	for g, c := range gates {
-		if g.known.Store(nil); obeys[g] == nil && !g.acting() {
-			c.halted = false
+	var later []func() error
+	for g, c := range k.snapshot() {
+		if g.known.Store(nil); c.obey == nil && !g.acting() {
 			continue
 		}
 		s, failure := g.Standing()
-		if failure == nil && s.Revoked {
+		if err = errors.Join(err, failure); failure != nil {
+			continue
+		} else if s.Revoked {
 			g.Abort()
 		}
-		if failure == nil && obeys[g] != nil {
-			failure = obeys[g](s)
+		if c.last {
+			later = append(later, func() error { return c.obey(s) })
+		} else if c.obey != nil {
+			err = errors.Join(err, c.obey(s))
 		}
-		halted := s.Revoked || s.Pause != nil
-		if halted && !c.halted {
+		if s.Revoked || s.Pause != nil {
 			stopping = append(stopping, g)
 		}
-		c.halted, err = halted, errors.Join(err, failure)
 	}
-	for deadline := time.Now().Add(settleFor); slices.ContainsFunc(stopping, (*Gate).acting) && time.Now().Before(deadline); {
+	for slices.ContainsFunc(stopping, func(g *Gate) bool { return g.actingSince(time.Now().Add(-settleFor)) }) {
 		time.Sleep(time.Millisecond)
 	}
+	for _, obey := range later {
+		err = errors.Join(err, obey())
+	}
 	return err
+}
+
+func (k *Keeper) snapshot() map[*Gate]charged {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return maps.Clone(k.gates)
 }
 
 // Await returns an action once done accepts it, or as it is when ctx ends.

@@ -95,11 +95,17 @@ func isPause(err error) bool {
 	return ok && (refusal.Decision.Code == policy.GlobalKillSwitch || refusal.Decision.Code == policy.TenantKillSwitch || refusal.Decision.Code == policy.RunPaused)
 }
 
+// An effect is an action between its last check and its outcome.
+type effect struct {
+	cancel context.CancelFunc
+	began  time.Time
+}
+
 func (g *Gate) beginEffect(ctx context.Context, p *passage) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.effects[p] = cancel
+	g.effects[p] = effect{cancel, time.Now()}
 	return ctx, func() {
 		cancel()
 		g.mu.Lock()
@@ -112,15 +118,23 @@ func (g *Gate) beginEffect(ctx context.Context, p *passage) (context.Context, fu
 func (g *Gate) Abort() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for p, cancel := range g.effects {
+	for p, e := range g.effects {
 		if p.action.Actor == "" {
-			cancel()
+			e.cancel()
 		}
 	}
 }
 
-func (g *Gate) acting() bool {
+func (g *Gate) acting() bool { return g.actingSince(time.Time{}) }
+
+// actingSince reports whether an effect that began after t is in flight.
+func (g *Gate) actingSince(t time.Time) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return len(g.effects) > 0
+	for _, e := range g.effects {
+		if e.began.After(t) {
+			return true
+		}
+	}
+	return false
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -77,47 +76,4 @@ func (g *Gateway) Pin(name string, d target.Definition, by string) error {
 
 func unknownTool(name string) *gate.Refusal {
 	return gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "list it under tools in the contract")
-}
-
-// Why decides on a call as far as that can be done without contacting anything.
-// If open is set, the decision was not reached, as it depends on the observed state.
-func Why(s *store.Store, service string, c *contract.Contract, name string, f policy.Facts) (d policy.Decision, open bool, err error) {
-	t := c.Tool(name)
-	if t == nil || t.Hidden {
-		return unknownTool(name).Decision, false, nil
-	} else if d := policy.Environment(c, c.Target(t.Target)); !d.Allowed() {
-		return d, false, nil
-	}
-	var input json.RawMessage
-	if input = t.Input; input == nil && c.Target(t.Target).Kind != contract.HTTPTarget {
-		pin, found, err := store.Pins.Read(s, pinName(service, t))
-		if input = pin.Input; err != nil {
-			return d, false, err
-		} else if !found {
-			input = json.RawMessage(`{"type":"object","additionalProperties":true}`)
-			shown := *t
-			shown.Input, t = input, &shown
-			open = true
-		}
-	}
-	rules, err := policy.Compile(c, t, input, nil)
-	if err != nil {
-		return d, false, err
-	} else if d = rules.Admit(f.Args); !d.Allowed() {
-		return d, false, nil
-	} else if t.Observe != nil {
-		return policy.Allowing("tools." + name), true, nil
-	} else if d = rules.Judge(f); d.Verdict == policy.Deny {
-		return d, false, nil
-	}
-	charges, priced := chargesOf(c, rules, f, true)
-	for _, charge := range charges {
-		if priced.Allowed() {
-			priced = policy.Afford(charge.Unit, charge.Budget, charge.Amount, 0, 0)
-		}
-	}
-	if !priced.Allowed() {
-		return priced, false, nil
-	}
-	return d, open, nil
 }

@@ -35,7 +35,7 @@ type Session struct {
 // person started, the agent is not that person, who may thus review its actions.
 func Identity(r store.Run) gate.Identity {
 	actor := proof.Actor{Name: r.Actor, Tenant: r.Tenant, Attrs: r.Attrs}
-	if r.Kind != store.Grant {
+	if r.Kind == store.Command || r.Kind == store.Server {
 		actor.Name = "agent:" + r.Actor
 	}
 	return gate.Identity{Run: r.ID, Actor: actor, ContractDigest: r.ContractDigest, Confined: r.Kind == store.Command || r.Kind == store.Server}

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -18,7 +19,7 @@ import (
 // build makes the sandbox. Only the kernel can say whether an overlay will
 // serve, so if it refuses one, build starts again with a copy.
 func (x *session) build() (err error) {
-	if x.project, err = x.site.openProject(x.Place.Workspace, x.Contract.Name); err != nil {
+	if x.project, err = x.site.openProject(cmp.Or(x.home, x.Place.Workspace), x.Contract.Name); err != nil {
 		return fmt.Errorf("open the private home: %w", err)
 	}
 	err = x.buildWith(x.canOverlay)
@@ -79,7 +80,9 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 // showWorkspace adds the workspace, and the git folders that it has elsewhere.
 func (x *session) showWorkspace(options stage.Options) (stage.GitLayout, error) {
 	mode := x.Contract.Files.Workspace
-	if mode == contract.Staged {
+	if x.row.Kind == store.Server {
+		return stage.GitLayout{}, x.showServerWorkspace()
+	} else if mode == contract.Staged {
 		if err := x.openStage(options); err != nil {
 			return stage.GitLayout{}, err
 		}

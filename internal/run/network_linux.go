@@ -12,18 +12,37 @@ import (
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // networkGate is the run's gate as the proxy asks it.
 type networkGate struct {
-	gate *gate.Gate
-	log  *store.Log
+	gate    *gate.Gate
+	log     *store.Log
+	secrets *secret.Set
 }
 
 func (g networkGate) Attempt(ctx context.Context, a egress.Attempt) (policy.Decision, error) {
-	result, err := g.gate.Do(ctx, gate.Action(a))
+	result, err := g.gate.Do(ctx, gate.Action{
+		Type: a.Type, Resource: a.Resource, Durable: a.Durable, Detail: a.Detail,
+		Policy: a.Policy, Observe: a.Observe, Conditions: a.Conditions, Describe: g.concealed(a.Describe), Act: a.Act,
+	})
 	return result.Decision, err
+}
+
+// concealed keeps a held secret out of the stored review, should the workload have found one and sent it.
+func (g networkGate) concealed(describe func(context.Context) (proof.Review, error)) func(context.Context) (proof.Review, error) {
+	if describe == nil {
+		return nil
+	}
+	return func(ctx context.Context) (proof.Review, error) {
+		r, err := describe(ctx)
+		if text := string(r.Encode()); err == nil && g.secrets.Redactor().String(text) != text {
+			return r, gate.Refuse(policy.SecretInChange, "the request contains the value of a held secret", "send its placeholder")
+		}
+		return r, err
+	}
 }
 
 func (g networkGate) LookedUp(name string) {
@@ -33,7 +52,9 @@ func (g networkGate) LookedUp(name string) {
 func (x *session) serveNetwork() error {
 	network := &x.Contract.Network
 	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices), x.secrets.Conceal))
-	x.proxy = egress.New(network, networkGate{x.gate, x.log}, x.secrets, x.authority)
+	x.proxy = egress.New(network, networkGate{x.gate, x.log, x.secrets}, x.secrets, x.authority)
+	x.proxy.SpoolIn(x.site.Home)
+	x.proxy.Reserve(x.site.Store.Occupied)
 	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {
 		return fmt.Errorf("serve the sandbox's network: %w", err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
@@ -105,10 +106,18 @@ func outcome(name string, err error) (string, error) {
 
 // pass takes a person's action on a finished run through the gate.
 func (s *Site) pass(r store.Run, log *store.Log, action gate.Action) error {
-	who := identity(r)
-	who.Actor = layout.CurrentHost().User
+	keeper, err := s.Keeper()
+	if err != nil {
+		return err
+	}
+	who := gateway.Identity(r)
+	if who.Actor.Name = userName(); action.Type == "undo" { // what a revoked run applied can still be taken back
+		action.Actor = who.Actor.Name
+	}
+	g := keeper.Open(who, log)
+	defer g.Close()
 	action.Durable, action.Policy = true, func() policy.Decision { return policy.Allowing("files.workspace: staged") }
-	_, err := gate.New(who, log).Do(context.Background(), action)
+	_, err = g.Do(context.Background(), action)
 	var (
 		input   *InputError
 		state   *StateError

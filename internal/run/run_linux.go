@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/egress"
 	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -41,6 +44,10 @@ type Request struct {
 	Continue string // a run whose changes to start from
 	Copy     bool   // stage by copy
 	Silent   bool   // give it no standard streams
+	// Serve offers the run's tools on a listener inside its sandbox.
+	Serve func(net.Listener, *gateway.Session) (stop func())
+	// Line makes a line for the terminal of what the person should hear during the run. Nil: nothing is said.
+	Line func(text string) string
 
 	// What a catalog adds.
 	analyzed                 bool
@@ -53,6 +60,7 @@ type Request struct {
 type Result struct {
 	Run      store.Run
 	Exceeded sandbox.Limit
+	Revoked  bool
 	NotRun   *sandbox.ExecError
 	Refusals []gate.Refused
 	Omitted  int    // refusals beyond those
@@ -79,23 +87,53 @@ type session struct {
 	gate      *gate.Gate
 	proxy     *egress.Proxy
 	authority *egress.Authority
+
+	home           string // the folder whose private home it uses, if not the workspace
+	gateway        *gateway.Gateway
+	stopServing    func()
+	paused         bool
+	asked, revoked atomic.Bool
 }
 
 // Execute runs a command to its end in box, a sandbox that has just been
 // started, and seals the run's log. An error with no Result means that the
 // command did not start.
 func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
+	x := s.newSession(box, request)
+	defer x.release()
+	if err := x.begin(); err != nil {
+		return nil, err
+	}
+	result := &Result{}
+	exit, err := x.work()
+	if errors.As(err, &result.NotRun) {
+		if exit.Code, err = ExitNotExecutable, nil; result.NotRun.NotFound() {
+			exit.Code = ExitNotFound
+		}
+	} else if x.revoked.Load() {
+		err = nil
+	} else if err != nil {
+		exit.Code = ExitFailure
+	}
+	return result, concealError(x.secrets, errors.Join(err, x.finish(exit, result), x.relay.Err()))
+}
+
+func (s *Site) newSession(box *sandbox.Sandbox, request Request) *session {
 	c := request.Contract
 	x := &session{Request: request, site: s, box: box, relay: stdio.New(), row: store.Run{
 		ID: cmp.Or(request.ID, store.NewRunID()), Class: request.Class, CatalogDigest: request.CatalogDigest,
 		Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
-		Command: request.Command, Labels: request.Labels, Started: time.Now(),
+		Command: request.Command, Labels: request.Labels, Started: time.Now(), Tenant: store.DefaultTenant,
 		ContractFile: mainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
 	}}
 	if request.Silent {
 		x.relay = &stdio.Relay{}
 	}
-	defer x.release()
+	return x
+}
+
+// begin does all that comes before the workload. If it fails, that is on record.
+func (x *session) begin() error {
 	for _, step := range []func() error{
 		x.openSecrets, // first, so that no failure stores a value
 		x.fixTerms,
@@ -104,21 +142,14 @@ func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
 		x.openLog, // after build, to say what is really in force
 		x.admit,
 		x.serveNetwork,
+		x.obey,
+		x.serveTools,
 	} {
 		if err := step(); err != nil {
-			return nil, concealError(x.secrets, errors.Join(err, x.abandon(err)))
+			return concealError(x.secrets, errors.Join(err, x.abandon(err)))
 		}
 	}
-	result := &Result{}
-	exit, err := x.work()
-	if errors.As(err, &result.NotRun) {
-		if exit.Code, err = ExitNotExecutable, nil; result.NotRun.NotFound() {
-			exit.Code = ExitNotFound
-		}
-	} else if err != nil {
-		exit.Code = ExitFailure
-	}
-	return result, concealError(x.secrets, errors.Join(err, x.finish(exit, result), x.relay.Err()))
+	return nil
 }
 
 func (x *session) claimRun() (err error) {
@@ -135,7 +166,11 @@ func (x *session) openLog() (err error) {
 		return err
 	}
 	x.concealLog()
-	x.gate = gate.New(identity(x.row), x.log)
+	keeper, err := x.site.Keeper()
+	if err != nil {
+		return err
+	}
+	x.gate = keeper.Open(gateway.Identity(x.row), x.log)
 	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": x.row.Protections}})
 }
 
@@ -144,10 +179,6 @@ func (x *session) admit() error {
 		return nil
 	}
 	return x.Admit(x.row.ID, x.log)
-}
-
-func identity(r store.Run) gate.Identity {
-	return gate.Identity{Run: r.ID, Actor: r.Actor, ContractDigest: r.ContractDigest}
 }
 
 func (x *session) protections() (all []store.Protection) {
@@ -194,6 +225,12 @@ func (x *session) work() (sandbox.Exit, error) {
 func (x *session) stop() {
 	x.box.Close()
 	x.relay.Close()
+	if x.stopServing != nil {
+		x.stopServing()
+	}
+	if x.gateway != nil { // a write that was sent is read back
+		x.gateway.Close()
+	}
 	x.secrets.Close() // before the proxy, which may be carrying a login's refresh
 	if x.proxy != nil {
 		x.proxy.Close()
@@ -205,6 +242,12 @@ func (x *session) stop() {
 
 func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	x.stop()
+	if x.asked.Load() {
+		_ = x.site.withdraw(x.row.ID) // failing that, the next command closes them
+	}
+	if result.Revoked = x.revoked.Load(); result.Revoked {
+		exit.Code = exitKilled
+	}
 	switch exit.Exceeded {
 	case sandbox.Time:
 		exit.Code = ExitTimeLimit
@@ -214,7 +257,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	if exit.Exceeded != "" {
 		_ = x.log.Append(proof.Event{Kind: kindLimit, Resource: string(exit.Exceeded)}) // a failure shows at Close
 	}
-	_ = x.log.Append(proof.Event{Kind: kindEnd, Detail: map[string]any{"exit_code": exit.Code}})
+	_ = x.log.Append(proof.Event{Kind: proof.KindEnd, Detail: map[string]any{"exit_code": exit.Code}})
 	state := store.Finished
 	if x.stage != nil {
 		if exit.Code != 0 && result.NotRun == nil && x.stage.Trees()[0].Method == stage.Overlay {

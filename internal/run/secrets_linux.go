@@ -1,7 +1,6 @@
 package run
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,26 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
-// secretOptions counts the state folder as writable, since it has the private homes.
-func (s *Site) secretOptions(c *contract.Contract, place Place) secret.Options {
-	return secret.Options{Env: os.Environ(), Home: userHome(), Writable: append([]string{place.Workspace, s.Home}, c.Files.Write...)}
-}
-
-// resolveSecrets always returns a Set, which conceals whatever was found.
-func resolveSecrets(c *contract.Contract, o secret.Options) (*secret.Set, error) {
-	var err error
-	if len(secret.Listed(c)) > 0 {
-		if err = sandbox.Undumpable(); err != nil {
-			c = &contract.Contract{}
-		}
-	}
-	set, openErr := secret.Open(context.Background(), c, o)
-	var failed *secret.Error
-	if errors.As(openErr, &failed) {
-		return set, &StateError{Msg: set.Conceal(openErr.Error()), Hint: failed.Hint}
-	}
-	return set, errors.Join(err, openErr)
-}
+func undumpable() error { return sandbox.Undumpable() }
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *session) openSecrets() (err error) {
@@ -78,14 +58,6 @@ func (x *session) concealRefusals(refusals []gate.Refused) []gate.Refused {
 		}
 	}
 	return refusals
-}
-
-// concealError gives up an error's type only if its text has a value in it.
-func concealError(set *secret.Set, err error) error {
-	if err == nil || set.Conceal(err.Error()) == err.Error() {
-		return err
-	}
-	return errors.New(set.Conceal(err.Error()))
 }
 
 // stagedSources is what a stage needs to resolve this run's secrets again. A

@@ -18,7 +18,6 @@ const (
 	kindProtections = "protections" // what was in force when the workload started
 	kindLookup      = "lookup"      // a name that no rule covers was looked up
 	kindLimit       = "limit"       // the workload ran into a limit
-	kindEnd         = "end"         // the workload and all it started have ended
 	kindFailure     = "failure"     // the run did not start
 	kindRecovery    = "recovery"    // a later command settled what a crash left
 	kindContinue    = "continue"    // another run took over the changes

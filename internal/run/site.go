@@ -8,7 +8,10 @@ package run
 import (
 	"os"
 	"path/filepath"
+	"sync"
 
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -18,7 +21,23 @@ type Site struct {
 	Store *store.Store
 	// Notify is told what a person should hear about, though nothing failed.
 	Notify func(text string)
+
+	enlisting sync.Mutex
+	keeper    *gate.Keeper
 }
+
+// Keeper returns the keeper of this process's gates.
+func (s *Site) Keeper() (_ *gate.Keeper, err error) {
+	s.enlisting.Lock()
+	defer s.enlisting.Unlock()
+	if s.keeper == nil {
+		s.keeper, err = gate.NewKeeper(s.Store)
+	}
+	return s.keeper, err
+}
+
+// Desk acts as the local user.
+func (s *Site) Desk() control.Desk { return control.Desk{Store: s.Store, By: userName()} }
 
 // Open opens the site, and first settles whatever a crash left unfinished.
 func Open(notify func(string)) (*Site, error) {
@@ -32,6 +51,11 @@ func Open(notify func(string)) (*Site, error) {
 	}
 	s := &Site{Store: db, Notify: notify}
 	if s.Home, err = filepath.EvalSymlinks(home); err == nil {
+		if _, sweepErr := gate.Sweep(db); sweepErr != nil { // before a run that was cut off is sealed
+			notify("unfinished actions could not be settled: " + sweepErr.Error())
+		} else if tidyErr := control.Tidy(db); tidyErr != nil {
+			notify("ended leases could not be cleared away: " + tidyErr.Error())
+		}
 		err = s.Settle()
 	}
 	if err != nil {
@@ -42,7 +66,12 @@ func Open(notify func(string)) (*Site, error) {
 }
 
 // Close closes the store.
-func (s *Site) Close() error { return s.Store.Close() }
+func (s *Site) Close() error {
+	if s.keeper != nil {
+		s.keeper.Close()
+	}
+	return s.Store.Close()
+}
 
 // A Place is where a command was given.
 type Place struct {

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/target"
 )
 
 // Settle has nothing to do, as no run starts on this system.
@@ -36,3 +38,18 @@ func (s *Site) Audit(c *contract.Contract, _ Place) (Audit, error) {
 func (s *Site) WhyPath(*contract.Contract, Place, string) (Answer, error) {
 	return Answer{}, &InputError{Msg: "explaining a path needs Linux"}
 }
+
+// Exposes is false, as no sandbox runs on this system.
+func (s *Site) Exposes(store.Run, string) bool { return false }
+
+func (s *Site) hold(string) (release func(), err error) { return func() {}, nil }
+
+func (s *Site) checkServer(_ *contract.Contract, t *contract.Target) error {
+	return &InputError{Msg: "the target " + t.Name + " is a command, and its sandbox needs Linux", Hint: "run that server yourself, and give its url"}
+}
+
+func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Process, error) {
+	return nil, s.checkServer(c, t)
+}
+
+func undumpable() error { return nil }

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -35,6 +36,9 @@ func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set
 	if err != nil {
 		return nil, err
 	}
+	if err := errors.Join(guardTargets(c, place), refuseOperatorPorts(c, s.Store.Occupied)); err != nil {
+		return nil, err
+	}
 	guards = append(append(guards, destination...), layout.Guard{Path: s.Home, What: "Cordon's state"})
 	for _, variable := range []layout.Guard{{Path: "CORDON_KEY_FILE", What: "the host key"}, {Path: "SSH_AUTH_SOCK", What: "the socket of ssh-agent"}} {
 		if value := os.Getenv(variable.Path); value != "" {
@@ -61,6 +65,9 @@ func stageOptions(c *contract.Contract, place Place) stage.Options {
 	for _, source := range c.Sources {
 		o.Hold = append(o.Hold, source.Path)
 	}
+	for _, t := range c.Targets {
+		o.Hold = append(o.Hold, namedFiles(t)...)
+	}
 	return o
 }
 
@@ -69,6 +76,15 @@ func stageOptions(c *contract.Contract, place Place) stage.Options {
 func (s *Site) Check(c *contract.Contract, place Place) (warnings []string, err error) {
 	if _, err := s.layout(c, place); err != nil {
 		return nil, err
+	}
+	for _, t := range c.Targets {
+		if t.Command == nil {
+			continue
+		} else if err := s.checkServer(c, t); err != nil {
+			return nil, fmt.Errorf("targets.%s: %w", t.Name, err)
+		} else if _, err := findProgram(t.Command[0], os.Getenv("PATH"), t.Dir); err != nil {
+			warnings = append(warnings, fmt.Sprintf("targets.%s: %v", t.Name, err))
+		}
 	}
 	for _, command := range c.Commands {
 		if _, err := exec.LookPath(command); err != nil && !strings.Contains(command, "/") {

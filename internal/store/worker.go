@@ -42,10 +42,11 @@ func (w *Worker) Leave() { w.lock.release() }
 
 // Alive reports whether a worker may still act. If it cannot tell, it may.
 func (s *Store) Alive(id string) bool {
-	if id == "" {
-		return false
-	}
-	lock, err := lockFile(s.workerFile(id))
+	return id != "" && held(s.workerFile(id))
+}
+
+func held(path string) bool {
+	lock, err := lockFile(path)
 	if lock.File != nil {
 		lock.release()
 	}
@@ -86,3 +87,22 @@ func (s *Store) behind(epoch int64) (late []string, err error) {
 	}
 	return late, err
 }
+
+// Occupy says, until release or the end of this process, that operators are served on a port.
+func (s *Store) Occupy(port uint16) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	lock, err := awaitFile(ctx, s.portFile(port))
+	if errors.Is(err, context.DeadlineExceeded) { // another serves it, on another address
+		return func() {}, nil
+	}
+	return lock.release, err
+}
+
+// Occupied reports whether a living process has called Occupy for a port.
+func (s *Store) Occupied(port uint16) bool {
+	_, err := os.Stat(s.portFile(port))
+	return !errors.Is(err, fs.ErrNotExist) && held(s.portFile(port))
+}
+
+func (s *Store) portFile(port uint16) string { return filepath.Join(s.home, "ports", fmt.Sprint(port)) }

@@ -32,7 +32,8 @@ type Relay struct {
 	Streams [3]wire.Stream
 
 	workload  Workload
-	terminal  *terminal // nil if the caller has none
+	terminal  *terminal                // nil if the caller has none
+	shown     atomic.Pointer[terminal] // the same, for other goroutines
 	input     *feeder
 	output    sync.WaitGroup
 	signals   chan os.Signal
@@ -95,6 +96,7 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 	if r.terminal, err = openTerminal(master, r.Streams, w); err != nil {
 		return false, err
 	}
+	r.shown.Store(r.terminal)
 	r.output.Go(r.terminal.show)
 	return r.terminal.isAttached(), nil
 }

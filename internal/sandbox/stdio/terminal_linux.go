@@ -31,6 +31,7 @@ type terminal struct {
 	wanted   bool        // attach when in the foreground
 	closed   bool
 	leftOver modes
+	notices  string // wait until the output is between two escape sequences
 }
 
 func openTerminal(master *os.File, streams [3]wire.Stream, w Workload) (t *terminal, err error) {
@@ -122,6 +123,9 @@ func (t *terminal) show() {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(t.master), Events: unix.POLLIN}}, forever)
 		t.mu.Lock()
 		err := t.showSome(buffer)
+		if t.leftOver.between() {
+			t.showNotices()
+		}
 		t.mu.Unlock()
 		if err != nil && !errors.Is(err, unix.EAGAIN) {
 			return

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/canon"
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/run"
+)
+
+// A toolQuestion is what cordon why is asked about a call.
+type toolQuestion struct {
+	tool, args, before string
+	actor              proof.Actor
+	attrs              []string
+}
+
+func (a *app) whyTool(c *contract.Contract, q toolQuestion) (run.Answer, error) {
+	f := policy.Facts{Actor: q.actor}
+	f.Actor.Attrs = map[string]string{}
+	for _, attr := range q.attrs {
+		key, value, ok := strings.Cut(attr, "=")
+		if f.Actor.Attrs[key] = value; !ok {
+			return run.Answer{}, &run.InputError{Msg: "--attr " + attr + " is not KEY=VALUE"}
+		}
+	}
+	args, err := canon.Parse([]byte(q.args))
+	if err != nil {
+		return run.Answer{}, &run.InputError{Msg: "--args: " + err.Error()}
+	} else if f.Args, _ = args.(map[string]any); f.Args == nil {
+		return run.Answer{}, &run.InputError{Msg: "--args must be a JSON object"}
+	} else if q.before != "" {
+		if f.Before, err = canon.ParseLoose([]byte(q.before)); err != nil {
+			return run.Answer{}, &run.InputError{Msg: "--before: " + err.Error()}
+		}
+	}
+	d, open, err := gateway.Why(a.site.Store, run.ServiceName(c), c, q.tool, f)
+	if open != "" {
+		say("%s", open)
+	}
+	return run.Answer{Resource: q.tool, Decision: d}, err
+}

@@ -1,0 +1,200 @@
+package run
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/stdio"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/target"
+)
+
+const (
+	// serverWorkspace is an empty folder, as a target's command has no workspace.
+	serverWorkspace = "/target"
+	// serverTenant can be no agent's, since one server works for all tenants.
+	serverTenant = "(targets)"
+)
+
+// namedFiles returns the files that words of a target's command name, such as its script.
+func namedFiles(t *contract.Target) (files []string) {
+	for i, word := range t.Command {
+		path := word
+		if !filepath.IsAbs(word) {
+			if path = filepath.Join(t.Dir, word); t.Dir == "" || i == 0 && !strings.Contains(word, "/") {
+				continue
+			}
+		}
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
+// serverContract is a target's reach, with the files that its command names,
+// and with every secret's source out of sight.
+func (s *Site) serverContract(c *contract.Contract, t *contract.Target) (*contract.Contract, error) {
+	reach := *t.Reach
+	reach.Files.Read, reach.Promote = slices.Concat(reach.Files.Read, namedFiles(t)), nil
+	reach.Files.Hide = slices.Clone(reach.Files.Hide)
+	for _, file := range secret.Files(c, s.secretOptions(c, Place{Workspace: s.Home})) {
+		real, _ := layout.Follow(file.Path)
+		if err := refuseReach(&reach, layout.Guard{Path: real, What: "the source of secret " + file.Name}); err != nil {
+			return nil, err
+		}
+		reach.Files.Hide = append(reach.Files.Hide, contract.EscapeGlob(real))
+	}
+	own := namedFiles(t)
+	own = own[:min(1, len(own))] // the program or its script; later words may be its data
+	for _, source := range c.Sources {
+		own = append(own, source.Path)
+	}
+	for _, path := range own {
+		if (secret.Options{Writable: reach.Files.Write}).CanWrite(path) {
+			return nil, &InputError{Msg: "reach.files.write covers " + path + ", so a tool call could change what Cordon runs", Hint: "keep the target's data in a folder of its own"}
+		}
+	}
+	return &reach, nil
+}
+
+// checkServer finds at load what would keep a target's sandbox from starting.
+func (s *Site) checkServer(c *contract.Contract, t *contract.Target) error {
+	reach, err := s.serverContract(c, t)
+	if err == nil {
+		_, err = s.layout(reach, Place{Workspace: serverWorkspace})
+	}
+	return err
+}
+
+// guardTargets refuses a contract under which a workload could change a target, or its data, past the gate.
+func guardTargets(c *contract.Contract, place Place) error {
+	direct := secret.Options{Writable: slices.Clone(c.Files.Write)}
+	if c.Files.Workspace == contract.Live {
+		direct.Writable = append(direct.Writable, place.Workspace)
+	}
+	for _, t := range c.Targets {
+		if t.Command == nil {
+			continue
+		}
+		paths := slices.Concat(namedFiles(t), t.Reach.Files.Write)
+		if program, err := findProgram(t.Command[0], os.Getenv("PATH"), t.Dir); err == nil {
+			paths = append(paths, program)
+		}
+		if i := slices.IndexFunc(paths, direct.CanWrite); i >= 0 {
+			return &InputError{Msg: fmt.Sprintf("%s belongs to the target %s, and lies where the run writes directly", paths[i], t.Name), Hint: "keep it elsewhere"}
+		}
+	}
+	return nil
+}
+
+// A serverProcess is a target's command, in a run of its own.
+type serverProcess struct {
+	*session
+	input, output *os.File
+	ended         chan struct{}
+	stopping      sync.Once
+	why           string // set before ended is closed
+}
+
+func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Process, error) {
+	reach, err := s.serverContract(c, t)
+	if err != nil {
+		return nil, err
+	}
+	x := s.newSession(sandbox.Start(), Request{
+		Place: Place{Workspace: serverWorkspace, Dir: serverWorkspace}, Contract: reach, Command: t.Command, Labels: map[string]string{"target": t.Name},
+	})
+	x.row.Kind, x.row.Tenant, x.row.ContractFile = store.Server, serverTenant, mainFile(c)
+	x.relay = &stdio.Relay{Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Pipe}}
+	if x.home = t.Dir; x.home == "" {
+		x.home = s.Home
+	}
+	if err := x.begin(); err != nil {
+		x.release()
+		return nil, err
+	}
+	p := &serverProcess{session: x, input: x.box.Take(wire.Stdin), output: x.box.Take(wire.Stdout), ended: make(chan struct{})}
+	dir := serverWorkspace
+	inDir := func(m wire.Mount) bool {
+		return layout.Within(m.Target, t.Dir) || layout.Within(t.Dir, m.Target) && m.Owned
+	}
+	if t.Dir != "" && slices.ContainsFunc(x.layout.Root.Mounts, inDir) {
+		dir = t.Dir // where its relative words lead to what it is shown
+	}
+	x.layout.Set("PWD", dir)
+	go p.supervise(x.box.Exec(wire.Start{Argv: x.Command, Env: x.layout.Env, Dir: dir}))
+	return p, nil
+}
+
+// supervise waits for the command, and seals its run.
+func (p *serverProcess) supervise(err error) {
+	defer close(p.ended)
+	defer p.release()
+	complaints := make(chan []byte, 1)
+	go func(from *os.File) {
+		defer from.Close()
+		complaints <- tail(from)
+	}(p.box.Take(wire.Stderr))
+	exit := sandbox.Exit{Code: ExitNotFound}
+	if err == nil {
+		exit, err = p.box.Wait(func(syscall.Signal) {})
+	}
+	result := &Result{}
+	err = errors.Join(err, p.finish(exit, result))
+	said := bytes.TrimSpace(<-complaints)
+	if p.why = fmt.Sprintf("it ended with status %d", exit.Code); err != nil {
+		p.why = err.Error()
+	}
+	if len(result.Refusals) > 0 {
+		p.why += "; it was refused: " + result.Refusals[0].Decision.Reason + " (see the target's reach)"
+	}
+	if p.why = p.secrets.Conceal(p.why); len(said) > 0 && exit.Code != 0 && exit.Code != exitKilled {
+		// Only the operator hears this, as it may quote arguments.
+		p.site.Notify(fmt.Sprintf("the target %s said: %s", p.Labels["target"], p.secrets.Conceal(string(said[max(0, len(said)-1000):]))))
+	}
+}
+
+func (p *serverProcess) Read(b []byte) (int, error)  { return p.output.Read(b) }
+func (p *serverProcess) Write(b []byte) (int, error) { return p.input.Write(b) }
+
+// Close gives the command a moment to end by itself at the end of its input.
+func (p *serverProcess) Close() error {
+	p.stopping.Do(func() {
+		_ = p.input.Close()
+		select {
+		case <-p.ended:
+		case <-time.After(500 * time.Millisecond):
+			p.box.Kill()
+			<-p.ended
+		}
+		_ = p.output.Close()
+	})
+	return nil
+}
+
+func (p *serverProcess) Why() string {
+	<-p.ended
+	return p.why
+}
+
+func (x *session) showServerWorkspace() error {
+	empty := filepath.Join(x.project.dir, "empty")
+	if err := os.MkdirAll(empty, 0o755); err != nil {
+		return err
+	}
+	return x.layout.AddWorkspace(serverWorkspace, wire.Mount{Source: empty, Access: wire.ReadOnly, Ours: true})
+}

@@ -1,0 +1,237 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/target"
+)
+
+// A Service is a gateway for agents that Cordon does not confine.
+type Service struct {
+	*gateway.Gateway
+	site   *Site
+	choice Choice
+	place  Place
+
+	mu      sync.Mutex // held through a reload
+	secrets []*secret.Set
+	text    string
+	port    uint16
+	undo    []func()
+}
+
+// Serve loads a contract, checks it against its targets, and starts a gateway.
+// With granted, it is one that carries on the actions of granted runs.
+func (s *Site) Serve(choice Choice, place Place, granted bool) (*Service, error) {
+	v, err := s.openService(choice, place, granted, true)
+	if err == nil {
+		v.Start()
+	}
+	return v, err
+}
+
+// Survey is Serve for looking at the targets: it checks, pins and carries on nothing.
+func (s *Site) Survey(choice Choice, place Place) (*Service, error) {
+	return s.openService(choice, place, false, false)
+}
+
+func (s *Site) openService(choice Choice, place Place, granted, check bool) (*Service, error) {
+	v := &Service{site: s, choice: choice, place: place}
+	c, err := v.read()
+	if err != nil {
+		return nil, err
+	} else if len(c.Targets) == 0 && !granted {
+		return nil, &InputError{Msg: "the contract has no targets", Hint: "name one that has with -c; see docs/tools.md"}
+	}
+	if v.Gateway, err = s.newGateway(c, granted); err != nil {
+		return nil, err
+	}
+	if err := v.load(c, check); err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+// ServiceName is how the store knows a contract across its changes.
+func ServiceName(c *contract.Contract) string { return cmp.Or(mainFile(c), "default") }
+
+func (s *Site) newGateway(c *contract.Contract, granted bool) (*gateway.Gateway, error) {
+	keeper, err := s.Keeper()
+	if err != nil {
+		return nil, err
+	}
+	return gateway.New(gateway.Options{Store: s.Store, Keeper: keeper, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
+}
+
+func (v *Service) read() (*contract.Contract, error) {
+	p, err := v.site.Preview(v.choice, v.place)
+	return p.Contract, cmp.Or(err, p.Untrusted)
+}
+
+// Reload reads the contract again. If that fails, the earlier one stays in force.
+func (v *Service) Reload() error {
+	c, err := v.read()
+	if err != nil {
+		return err
+	}
+	return v.load(c, true)
+}
+
+func (v *Service) load(c *contract.Contract, check bool) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := refuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
+		return err
+	}
+	own := *c // a gateway needs no secret that only a sandbox would use
+	own.Secrets = slices.DeleteFunc(slices.Clone(c.Secrets), func(s contract.Secret) bool { return !c.TargetsUse(s.Name) })
+	secrets, err := resolveSecrets(&own, v.site.secretOptions(&own, Place{Workspace: v.site.Home}))
+	if err != nil {
+		return err
+	}
+	v.secrets = append(v.secrets, secrets)
+	text := secrets.Conceal(c.Text())
+	if err := v.Load(c, text, v.site.connector(c, secrets), check); err != nil {
+		return concealError(secrets, asInput(err))
+	}
+	v.text = text
+	return nil
+}
+
+func asInput(err error) error {
+	if faulty, ok := errors.AsType[*gateway.RulesError](err); ok {
+		return &InputError{Msg: faulty.Error(), Hint: "see the target's schemas with: cordon tools --json"}
+	}
+	return err
+}
+
+func (s *Site) connector(c *contract.Contract, secrets *secret.Set) gateway.Connector {
+	return func(t *contract.Target) (target.Target, error) {
+		o := target.Options{Secrets: secrets, Network: &c.Network}
+		if t.Command != nil {
+			if err := s.checkServer(c, t); err != nil {
+				return nil, err
+			}
+			o.Start = func(context.Context) (target.Process, error) { return s.startServer(c, t) }
+		}
+		return target.New(t, o), nil
+	}
+}
+
+// Guard keeps every sandbox on this host from a port on which operators are served.
+func (v *Service) Guard(listen net.Addr) error {
+	tcp, ok := listen.(*net.TCPAddr)
+	if !ok {
+		return nil
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.port = tcp.AddrPort().Port()
+	c, _ := v.Contract()
+	if err := refuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
+		return err
+	}
+	release, err := v.site.Store.Occupy(v.port)
+	if err == nil {
+		v.undo = append(v.undo, release)
+	}
+	return err
+}
+
+func refuseOperatorPorts(c *contract.Contract, serves func(port uint16) bool) error {
+	reaches := []*contract.Contract{c}
+	for _, t := range c.Targets {
+		if t.Reach != nil {
+			reaches = append(reaches, t.Reach)
+		}
+	}
+	for _, reach := range reaches {
+		for _, rule := range reach.Network.Endpoints() {
+			if rule.Protocol == contract.TCP && isLoopback(&reach.Network, rule.Host) && serves(rule.Port) {
+				return &InputError{
+					Msg:  fmt.Sprintf("the contract lets a sandbox reach %s, where cordon serve takes operators' requests", rule),
+					Hint: "take it out; inside a sandbox, the tools are at $CORDON_URL",
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// OpenRun opens the one run of an agent that speaks to this process directly.
+// It lasts until Close. The channel is closed if it is revoked.
+func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{}, error) {
+	c, _ := v.Contract()
+	s := v.site
+	r := store.Run{
+		ID: store.NewRunID(), Kind: store.Stdio, Workspace: v.place.Workspace, Started: time.Now(),
+		Actor: cmp.Or(actor.Name, "agent:"+userName()), Tenant: cmp.Or(actor.Tenant, store.DefaultTenant), Attrs: actor.Attrs,
+		ContractFile: mainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: v.text,
+	}
+	if err := control.CheckActor(proof.Actor{Name: cmp.Or(actor.Name, "agent"), Tenant: r.Tenant, Attrs: r.Attrs}); err != nil {
+		return nil, nil, err
+	} else if err := s.Store.View(func(tx *store.Tx) error { return control.CheckTenant(tx, r.Tenant) }); err != nil {
+		return nil, nil, err
+	}
+	release, err := s.hold(r.ID)
+	if err != nil {
+		return nil, nil, err
+	}
+	log, err := s.Store.CreateRun(r)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	g, revoked := v.Keeper.Open(gateway.Identity(r), log), make(chan struct{})
+	tell := sync.OnceFunc(func() { close(revoked) })
+	g.Obey(func(standing store.Standing) error {
+		if standing.Revoked {
+			tell()
+		}
+		return nil
+	})
+	v.undo = append(v.undo, func() {
+		defer release()
+		g.Close()
+		end := proof.Event{Kind: proof.KindEnd, Detail: map[string]any{"why": "closed"}}
+		err := errors.Join(s.withdraw(r.ID), log.Append(end), log.Close(func(r *store.Run) { r.State, r.Ended = store.Finished, time.Now() }))
+		if err != nil {
+			s.Notify("run " + r.ID + " could not be sealed: " + err.Error())
+		}
+	})
+	return v.Host(r, g), revoked, nil
+}
+
+// withdraw closes the actions that still wait as a run ends.
+func (s *Site) withdraw(id string) error {
+	return s.Store.Lightly(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
+}
+
+// Close waits for the calls in flight, stops the targets and seals what it opened.
+func (v *Service) Close() {
+	v.Gateway.Close()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, undo := range v.undo {
+		undo()
+	}
+	for _, secrets := range v.secrets {
+		secrets.Close()
+	}
+	v.undo, v.secrets = nil, nil
+}
