@@ -60,6 +60,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
 	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand(), a.proofCommand())
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand())
+	root.AddCommand(a.serveCommands()...)
 	root.AddCommand(a.sandboxCommands()...)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
