@@ -8,6 +8,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"text/tabwriter"
@@ -26,9 +27,12 @@ var benchmarks = []struct {
 	{"transfer", []string{"curl"}, transfer},
 	{"proof", nil, proofs},
 	{"apply", nil, apply},
+	{"gate", nil, gated},
+	{"history", nil, history},
+	{"pause", nil, pause},
 }
 
-// A figure is one measurement with its target.
+// A figure is one measurement with its target, which is NaN if it has none.
 type figure struct {
 	what, cordon, peer string
 	value, target      float64
@@ -70,7 +74,10 @@ func main() {
 			if f.atLeast {
 				bound = "at least"
 			}
-			if !f.met() {
+			if math.IsNaN(f.target) {
+				fmt.Fprintf(table, "%s\t%s\t%s\t%.2f%s\t\t\n", f.what, f.cordon, f.peer, f.value, f.unit)
+				continue
+			} else if !f.met() {
 				verdict, missed = "MISSED", true
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%.2f%s\t%s %g%s\t%s\n", f.what, f.cordon, f.peer, f.value, f.unit, bound, f.target, f.unit, verdict)

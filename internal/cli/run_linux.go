@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/cli/early"
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/server"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -61,6 +62,7 @@ func (a *app) run(f *runFlags) error {
 	if err := a.complete(f); err != nil {
 		return err
 	}
+	f.request.Serve = server.Inside
 	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
 	result, err := a.site.Execute(box, f.request)
 	if result == nil {
