@@ -1,8 +1,10 @@
 package store
 
 import (
+	"database/sql"
 	"errors"
 	"math"
+	"strings"
 	"time"
 )
 
@@ -24,6 +26,18 @@ func (tx *Tx) Spent(run, tenant, unit string, now time.Time) (byRun, byDay int64
 		return 0, 0, err
 	}
 	return both[0].total, both[1].total, nil
+}
+
+// Spending returns what a run has spent, by unit.
+func (tx *Tx) Spending(run string) (map[string]int64, error) {
+	prefix, spent := "run "+run+" ", map[string]int64{}
+	return spent, tx.q.each(func(rows *sql.Rows) (bool, error) {
+		var account string
+		var amount int64
+		err := rows.Scan(&account, &amount)
+		spent[strings.TrimPrefix(account, prefix)] = amount
+		return true, err
+	}, `SELECT account, amount FROM spending WHERE account > $1 AND account < $2 AND second = 0`, prefix, "run "+run+"!")
 }
 
 // Spend adds to what a run and its tenant have spent. To give an amount back,
