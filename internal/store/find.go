@@ -96,7 +96,7 @@ func (s *Store) last(workspace string, mutating bool) (Run, error) {
 	if !mutating {
 		return newest, nil
 	}
-	others, err := s.selectRuns(maxCandidates-1, started+" AND id <> $2 AND (ended > $3 OR state = 'running')",
+	others, err := s.selectRuns(maxCandidates-1, started+" AND id <> $2 AND (ended > $3 OR state IN ('running', 'granted'))",
 		proof.Escape(workspace), newest.ID, toNanos(newest.Started))
 	if err != nil {
 		return Run{}, err
