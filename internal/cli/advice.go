@@ -10,6 +10,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/catalog"
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -46,7 +48,11 @@ func (a *app) conclude(command *cobra.Command, err error) int {
 // complain prints an error with what to do about it.
 func complain(err error) int {
 	hint, code := advise(err)
-	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+	text := strings.TrimSpace(err.Error())
+	if refused, ok := errors.AsType[*gate.Refusal](err); ok { // its lines may be a target's
+		text = string(refused.Decision.Code) + ": " + escape(text)
+	}
+	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); line != "" {
 			say("%s", line)
 		}
@@ -71,6 +77,7 @@ func advise(err error) (hint string, code int) {
 		state      *run.StateError
 		untrusted  *run.UntrustedError
 		refusal    *catalog.Refusal
+		refused    *gate.Refusal
 	)
 	switch {
 	case errors.As(err, &inContract):
@@ -83,6 +90,13 @@ func advise(err error) (hint string, code int) {
 		return state.Hint, exitNegative
 	case errors.As(err, &untrusted):
 		return "if that is what you want, accept it with: cordon trust", exitNegative
+	case errors.As(err, &refused):
+		if code := refused.Decision.Code; code == policy.InvalidRequest || code == policy.NotFound {
+			return refused.Decision.Fix, exitUsage
+		}
+		return refused.Decision.Fix, exitNegative
+	case errors.Is(err, store.ErrNoAction):
+		return "list the actions with: cordon approvals, or cordon actions", exitUsage
 	case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrAmbiguous):
 		return "list the runs with: cordon runs", exitUsage
 	}

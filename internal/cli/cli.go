@@ -61,6 +61,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand(), a.proofCommand())
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand())
 	root.AddCommand(a.serveCommands()...)
+	root.AddCommand(a.operatorCommands()...)
 	root.AddCommand(a.sandboxCommands()...)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})

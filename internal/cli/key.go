@@ -27,7 +27,7 @@ func (a *app) keyCommand() *cobra.Command {
 	}
 	key.AddCommand(
 		ofHost("public", "Print the host's Ed25519 public key, as PEM", printHostKey),
-		ofHost("trust", "Print a trust file with the host's current and retired keys", printHostTrust),
+		ofHost("trust", "Print a trust file with the host's current and retired keys, and the reviewers'", printHostTrust),
 		ofHost("rotate", "Replace the host's key, and print the new public key", func(s *store.Store) error {
 			if err := s.Rotate(); err != nil {
 				return err
@@ -48,7 +48,7 @@ func printHostKey(s *store.Store) error {
 }
 
 func printHostTrust(s *store.Store) error {
-	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier or bundle\n"
+	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier, bundle or reviewer\n"
 	for i, key := range s.PublicKeys() {
 		name := "current"
 		if i > 0 {
@@ -56,8 +56,28 @@ func printHostTrust(s *store.Store) error {
 		}
 		text += proof.TrustedKey{Role: proof.RoleHost, Name: name, Key: key}.String() + "\n"
 	}
-	_, err := os.Stdout.WriteString(text)
+	reviewers, err := trustReviewers(s)
+	if err == nil {
+		_, err = os.Stdout.WriteString(text + reviewers)
+	}
 	return err
+}
+
+// trustReviewers leaves the local key as a comment, since an agent may have been able to use it.
+func trustReviewers(s *store.Store) (text string, err error) {
+	all, err := store.Reviewers.List(s)
+	if err != nil || len(all) == 0 {
+		return "", err
+	}
+	for _, r := range all {
+		text += proof.RoleReviewer + " " + r.Name + " " + r.Key + "\n"
+	}
+	local, err := s.ReviewerKey()
+	if err != nil {
+		return "", err
+	}
+	return text + "# To accept verdicts by the local key too, add this with the user's name:\n# " +
+		proof.TrustedKey{Role: proof.RoleReviewer, Name: "USER", Key: local.Public().(ed25519.PublicKey)}.String() + "\n", nil
 }
 
 func generateKeyFile(path string) error {

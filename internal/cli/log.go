@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,23 +13,25 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) logCommand() *cobra.Command {
 	var follow, verify bool
 	command := a.reporting(&cobra.Command{
-		Use: "log RUN", Short: "Print what a run did and was refused", Args: needsRun(0),
+		Use: "log (RUN | site)", Short: "Print what a run did and was refused, or what operators did", Args: needsRun(0),
 		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.resolve(args[0], false)
+			r, err := a.resolveLog(args[0])
 			switch {
 			case err != nil:
 				return err
 			case verify:
 				return a.verifyLog(r)
 			}
-			return a.printLog(r.ID, follow)
+			return a.printLog(r, follow)
 		},
 	})
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends")
@@ -37,8 +40,19 @@ func (a *app) logCommand() *cobra.Command {
 	return command
 }
 
+// resolveLog takes the site log for a run that never ends.
+func (a *app) resolveLog(ref string) (store.Run, error) {
+	if ref != store.SiteLog {
+		return a.resolve(ref, false)
+	}
+	_, err := a.open()
+	return store.Run{ID: store.SiteLog, State: store.Running}, err
+}
+
 func (a *app) verifyLog(r store.Run) error {
-	if err := a.site.Store.Verify(r.ID); err != nil {
+	if err := a.site.Store.Verify(r.ID); errors.Is(err, proof.ErrUnsealed) && r.State == store.Granted {
+		return &run.StateError{Msg: err.Error(), Hint: "the run is still open; cordon proof export seals what it has done so far"}
+	} else if err != nil {
 		return err
 	}
 	checkpoint, err := a.site.Store.Checkpoint(r.ID)
@@ -55,29 +69,34 @@ func (a *app) verifyLog(r store.Run) error {
 	return err
 }
 
-func (a *app) printLog(id string, follow bool) error {
-	out := bufio.NewWriter(os.Stdout)
+func (a *app) printLog(r store.Run, follow bool) (err error) {
+	id, out, layout := r.ID, bufio.NewWriter(os.Stdout), "15:04:05.000"
+	if id == store.SiteLog {
+		layout = time.DateTime
+	}
 	for last := int64(0); ; time.Sleep(100 * time.Millisecond) {
-		r, err := a.site.Store.Run(id) // first, so that no event falls between the last read and the end
+		if id != store.SiteLog {
+			r, err = a.site.Store.Run(id) // first, so that no event falls between the last read and the end
+		}
 		if err == nil {
 			err = a.site.Store.RawEvents(id, last, func(seq int64, raw []byte) error {
 				last = seq
-				return a.printEvent(out, raw)
+				return a.printEvent(out, raw, layout)
 			})
 		}
 		if err == nil {
 			err = out.Flush()
 		}
-		if err != nil || !follow || r.State != store.Running {
+		if err != nil || !follow || !isOpen(r) {
 			return err
 		}
-		if err := a.site.Settle(); err != nil { // its supervisor may be killed while we wait
+		if err := errors.Join(a.site.Settle(), control.Tidy(a.site.Store)); err != nil { // its supervisor or its lease may end while we wait
 			return err
 		}
 	}
 }
 
-func (a *app) printEvent(out io.Writer, raw []byte) error {
+func (a *app) printEvent(out io.Writer, raw []byte, layout string) error {
 	if a.json {
 		_, err := fmt.Fprintf(out, "%s\n", escapeJSON(raw))
 		return err
@@ -90,15 +109,45 @@ func (a *app) printEvent(out io.Writer, raw []byte) error {
 	if e.Decision != "" {
 		kind = e.Decision
 	}
-	words := []string{e.Type, e.Resource, e.Code, e.Message}
-	if e.Kind != proof.KindAction {
-		words = append(words, e.Outcome)
-		if len(e.Detail) > 0 {
-			detail, _ := json.Marshal(e.Detail)
-			words = append(words, shorten(string(detail), 120))
-		}
-	}
-	text := strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), "  ")
-	_, err = fmt.Fprintf(out, "%5d  %s  %-11s %s\n", e.Seq, e.Time.Local().Format("15:04:05.000"), escape(kind), escape(text))
+	text := strings.Join(slices.DeleteFunc(eventWords(e), func(word string) bool { return word == "" }), "  ")
+	_, err = fmt.Fprintf(out, "%5d  %s  %-11s %s\n", e.Seq, e.Time.Local().Format(layout), escape(kind), escape(text))
 	return err
+}
+
+func eventWords(e proof.Event) []string {
+	detail := func(label, key string) string {
+		if value, ok := e.Detail[key].(string); ok {
+			return label + value
+		}
+		return ""
+	}
+	by := ""
+	if e.Actor != "" {
+		by = "by " + e.Actor
+	}
+	switch e.Kind {
+	case proof.KindAction:
+		if _, stored := e.Detail["digest"]; stored {
+			return []string{e.Type, e.Resource, e.Action, e.Code, e.Message}
+		}
+		return []string{e.Type, e.Resource, e.Code, e.Message}
+	case proof.KindOutcome:
+		return []string{e.Action, e.Outcome, e.Code, e.Message, detail("undone by ", "undone_by")}
+	case proof.KindApproval:
+		signed, _ := proof.OpenApproval([]byte(detail("", "envelope")))
+		return []string{e.Action, e.Outcome, by, detail("separation: ", "separation"), signed.Reason}
+	case proof.KindContract:
+		return []string{e.ContractDigest}
+	case proof.KindSeal:
+		return []string{detail("run ", "run")}
+	case proof.KindAppeal, proof.KindRetry, proof.KindPause, proof.KindResume, proof.KindRevoke, proof.KindRenew,
+		proof.KindTenant, proof.KindReviewer, proof.KindToken, proof.KindSettle, proof.KindUndo, proof.KindPin:
+		return []string{e.Action, e.Resource, e.Outcome, by, detail("role ", "role"), detail("run ", "run"), detail("until ", "expires"), detail("", "digest"), e.Message}
+	}
+	words := []string{e.Type, e.Resource, e.Code, e.Message, e.Outcome}
+	if len(e.Detail) > 0 {
+		text, _ := json.Marshal(e.Detail)
+		words = append(words, shorten(string(text), 120))
+	}
+	return words
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) proofCommand() *cobra.Command {
@@ -55,12 +56,16 @@ func (a *app) proofExportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.exported(to.Dir, "run "+r.ID, map[string]any{"run": r.ID, "incomplete": r.Incomplete})
+			open := r.State == store.Granted
+			if open {
+				say("the run is still open, and its proof says so")
+			}
+			return a.exported(to.Dir, "run "+r.ID, map[string]any{"run": r.ID, "incomplete": r.Incomplete, "open": open})
 		},
 	})
 	flags := command.Flags()
 	flags.StringVarP(&to.Dir, "output", "o", "", "write to `DIR`, which must be new or empty")
-	flags.BoolVar(&to.Disclose, "disclose", false, "include the whole command, not only its digest")
+	flags.BoolVar(&to.Disclose, "disclose", false, "include the whole command and what each reviewer was shown, not only their digests")
 	flags.StringVar(&bundle, "sign", "", "also sign with the bundle key in `FILE`")
 	flags.StringVar(&since, "since", "", "runs that started at or after `TIME`: a date, RFC 3339, or a time ago such as 24h")
 	flags.StringVar(&until, "until", "", "runs that started before `TIME`, which may also be now")
@@ -219,6 +224,8 @@ func writeClaims(page *strings.Builder, r *proof.Report) {
 	}
 	if r.Incomplete {
 		title += " (incomplete)"
+	} else if r.Facts != nil && r.Open {
+		title += " (still open)"
 	}
 	page.WriteString(escape(title) + "\n\nThis proof shows:\n")
 	for _, line := range r.Claims {

@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/run"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) diffCommand() *cobra.Command {
@@ -61,59 +57,12 @@ func (a *app) printDiff(id, kind string, read func(string, io.Writer) (run.Revie
 	return nil
 }
 
-func (a *app) showCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
-		Use: "show RUN", Short: "Show a run: its state, protections and changes", Args: needsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.resolve(args[0], false)
-			if err != nil {
-				return err
-			}
-			if a.json {
-				return printJSON(toJSON(r))
-			}
-			if err := printRun(r); err != nil || r.State != store.Staged && r.State != store.Applied {
-				return err
-			}
-			review, err := a.site.Review(r.ID, nil)
-			if err == nil {
-				printReview(review)
-			}
-			return err
-		},
-	})
-}
-
-func printRun(r store.Run) error {
-	table := newTable()
-	row := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(table, "%s\t%s\n", name, escape(value))
-		}
+func (a *app) showChanges(id string) error {
+	review, err := a.site.Review(id, nil)
+	if err == nil {
+		printReview(review)
 	}
-	row("run", r.ID)
-	row("state", string(r.State))
-	if r.Incomplete {
-		row("log", "incomplete: its last events may be missing")
-	}
-	row("command", commandLine(r.Command))
-	row("exit", exitText(r))
-	row("workspace", r.Workspace)
-	row("continues", r.Continues)
-	row("started", r.Started.Local().Format(time.DateTime))
-	if r.ExitCode != nil {
-		row("took", r.Ended.Sub(r.Started).Round(time.Millisecond).String())
-	}
-	row("contract", r.ContractName)
-	row("digest", r.ContractDigest)
-	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
-		row("label", key+"="+r.Labels[key])
-	}
-	fmt.Fprintln(table)
-	for _, p := range r.Protections {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", p.Name, p.Status, escape(p.Mechanism))
-	}
-	return table.Flush()
+	return err
 }
 
 func printReview(review run.Review) {

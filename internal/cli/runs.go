@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -29,11 +31,63 @@ type runJSON struct {
 	Continues      string             `json:"continues,omitempty"`
 	Incomplete     bool               `json:"incomplete"`
 	Protections    []store.Protection `json:"protections"`
+	Kind           string             `json:"kind"`
+	Tenant         string             `json:"tenant"`
+	Attrs          map[string]string  `json:"attrs,omitempty"`
+	Expires        time.Time          `json:"expires,omitzero"`
+	Paused         *store.Pause       `json:"paused,omitempty"`
+	Revoked        time.Time          `json:"revoked,omitzero"`
+	Spent          map[string]int64   `json:"spent,omitempty"`
 }
 
-func toJSON(r store.Run) runJSON {
-	return runJSON{r.ID, r.State, r.ExitCode, r.Workspace, r.Actor, r.Command, r.Labels, r.ContractName, r.ContractDigest,
-		r.Started.UTC(), r.Ended.UTC(), r.Continues, r.Incomplete, append([]store.Protection{}, r.Protections...)}
+func isOpen(r store.Run) bool { return r.State == store.Running || r.State == store.Granted }
+
+// describeRun adds to a run's record what operators and budgets say of it now.
+func (a *app) describeRun(r store.Run) (runJSON, error) {
+	x := runJSON{
+		ID: r.ID, State: r.State, ExitCode: r.ExitCode, Workspace: r.Workspace, Actor: r.Actor, Command: r.Command, Labels: r.Labels,
+		ContractName: r.ContractName, ContractDigest: r.ContractDigest, Started: r.Started.UTC(), Ended: r.Ended.UTC(),
+		Continues: r.Continues, Incomplete: r.Incomplete, Protections: append([]store.Protection{}, r.Protections...),
+		Kind: cmp.Or(string(r.Kind), "command"), Tenant: r.Tenant, Attrs: r.Attrs, Expires: r.Expires.UTC(), Revoked: r.Revoked.UTC(),
+	}
+	err := a.site.Store.View(func(tx *store.Tx) (err error) {
+		if x.Spent, err = tx.Spending(r.ID); err != nil || !isOpen(r) && r.State != store.Staged {
+			return err
+		}
+		standing, err := tx.Standing(r.ID)
+		x.Paused, x.Expires = standing.Pause, standing.Expires.UTC()
+		return err
+	})
+	return x, err
+}
+
+func (x runJSON) stateText() string {
+	switch {
+	case x.State == store.Revoked:
+		return "REVOKED"
+	case !x.Revoked.IsZero():
+		return string(x.State) + ", REVOKED"
+	case x.Paused != nil:
+		return string(x.State) + ", PAUSED"
+	}
+	return string(x.State)
+}
+
+// what stands in for the command of a run that has none.
+func (x runJSON) what() string {
+	if x.Kind == "command" {
+		return shorten(commandLine(x.Command), 60)
+	} else if len(x.Command) > 0 {
+		return "[" + x.Kind + "] " + shorten(commandLine(x.Command), 60)
+	}
+	text := fmt.Sprintf("[%s] %s, tenant %s", x.Kind, x.Actor, x.Tenant)
+	if x.State == store.Granted {
+		text += ", " + time.Until(x.Expires).Round(time.Second).String() + " left"
+	}
+	if len(x.Spent) > 0 {
+		text += ", spent " + amounts(x.Spent)
+	}
+	return escape(text)
 }
 
 func (a *app) runsCommand() *cobra.Command {
@@ -64,28 +118,42 @@ func (a *app) runsCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) printRuns(runs []store.Run, withWorkspace bool) error {
-	if a.json {
-		list := []runJSON{}
-		for _, r := range runs {
-			list = append(list, toJSON(r))
+func (a *app) printRuns(runs []store.Run, withWorkspace bool) (err error) {
+	list := make([]runJSON, len(runs))
+	for i, r := range runs {
+		if list[i], err = a.describeRun(r); err != nil {
+			return err
 		}
-		return printJSON(map[string][]runJSON{"runs": list})
+	}
+	if a.json {
+		pauses, err := store.Pauses.List(a.site.Store)
+		if err != nil {
+			return err
+		}
+		return printJSON(map[string]any{"runs": list, "paused": append([]store.Pause{}, pauses...)})
 	}
 	if len(runs) == 0 {
 		say("no runs yet; start one with: cordon run -- COMMAND")
-		return nil
+		return a.warnOfPauses()
 	}
 	table := newTable()
 	fmt.Fprintln(table, "RUN\tSTARTED\tSTATE\tEXIT\tCOMMAND")
-	for _, r := range runs {
-		command := shorten(commandLine(r.Command), 60)
-		if withWorkspace {
-			command += "  (in " + escape(r.Workspace) + ")"
+	for i, x := range list {
+		what := x.what()
+		if withWorkspace && x.Workspace != "" {
+			what += "  (in " + escape(x.Workspace) + ")"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.ID, r.Started.Local().Format(time.DateTime), r.State, exitText(r), command)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", x.ID, localTime(x.Started), x.stateText(), exitText(runs[i]), what)
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), a.warnOfPauses())
+}
+
+func (a *app) warnOfPauses() error {
+	pauses, err := store.Pauses.List(a.site.Store)
+	for _, p := range pauses {
+		warnPaused(p)
+	}
+	return err
 }
 
 func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }

@@ -13,7 +13,7 @@ import (
 
 func (a *app) sandboxCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.runCommand(), a.showCommand(), a.diffCommand(), a.verifyCommand(), a.receiptCommand(), a.applyCommand(),
+		a.runCommand(), a.diffCommand(), a.verifyCommand(), a.receiptCommand(), a.applyCommand(),
 		a.discardCommand(), a.gcCommand(), a.doctorCommand(),
 	}
 }

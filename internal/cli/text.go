@@ -22,7 +22,9 @@ func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // unsafe is true of what could move the cursor, or hide or reorder text.
 func unsafe(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxASCII && unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp)
+	const brailleBlank = '\u2800'
+	return unicode.IsControl(r) || r == brailleBlank || r > unicode.MaxASCII &&
+		unicode.In(r, unicode.Cf, unicode.Zl, unicode.Zp, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
 }
 
 // escape makes any bytes one line of plain text.
@@ -38,6 +40,8 @@ func escapeExcept(text, kept string) string {
 		switch {
 		case r == utf8.RuneError && size == 1, r < utf8.RuneSelf && unsafe(r) && !strings.ContainsRune(kept, r):
 			fmt.Fprintf(&out, `\x%02x`, text[0])
+		case r > 0xffff && unsafe(r):
+			fmt.Fprintf(&out, `\U%08x`, r)
 		case r >= utf8.RuneSelf && unsafe(r):
 			fmt.Fprintf(&out, `\u%04x`, r)
 		default:

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A question is a pending action with what its reviewers are shown.
+type question struct {
+	*store.Action
+	review proof.Review
+	pause  *store.Pause
+}
+
+// approvalJSON is a question as scripts see it.
+type approvalJSON struct {
+	actionJSON
+	Attrs      map[string]string `json:"attrs,omitempty"`
+	What       string            `json:"what"`
+	Target     string            `json:"target"`
+	Why        string            `json:"why,omitempty"`
+	Details    []string          `json:"details,omitempty"`
+	State      json.RawMessage   `json:"state,omitempty"`
+	Costs      []proof.Cost      `json:"costs"`
+	Undo       string            `json:"undo"`
+	Denial     string            `json:"denial"`
+	Reviewers  []string          `json:"reviewers,omitempty"`
+	Production bool              `json:"production"`
+	Paused     *store.Pause      `json:"paused,omitempty"`
+}
+
+func (q question) toJSON() approvalJSON {
+	r, action := q.review, actionToJSON(q.Action)
+	action.Args, action.Before = r.Proposal.Args, r.Proposal.Before
+	return approvalJSON{action, r.Proposal.Actor.Attrs, r.What, r.Target, r.Why, r.Details, r.State, append([]proof.Cost{}, r.Costs...),
+		r.Undo, r.Denial, q.Question.Reviewers, q.Question.Production, q.pause}
+}
+
+func (a *app) approvalsCommand() *cobra.Command {
+	return a.atDesk("approvals [ACTION]", "Show what waits for a reviewer", cobra.MaximumNArgs(1), func(d control.Desk, args []string) error {
+		if len(args) == 1 {
+			q, err := a.findQuestion(args[0])
+			if err != nil {
+				return err
+			}
+			return a.printQuestions([]question{q}, true)
+		}
+		open, err := d.Store.OpenActions("")
+		if err != nil {
+			return err
+		}
+		var questions []question
+		var damaged error
+		for _, action := range slices.DeleteFunc(open, func(a *store.Action) bool { return a.Status != store.Pending || a.Approved() }) {
+			if q, err := a.questionOf(action); err != nil { // one must not hide the others
+				complain(err)
+				damaged = status(exitNegative)
+			} else {
+				questions = append(questions, q)
+			}
+		}
+		if err := a.printQuestions(questions, false); err != nil {
+			return err
+		}
+		return damaged
+	})
+}
+
+func (a *app) findQuestion(ref string) (question, error) {
+	action, err := a.site.Store.ResolveAction(ref)
+	switch {
+	case err != nil:
+		return question{}, err
+	case action.Status == store.Expired:
+		return question{}, gate.Refuse(policy.Expired, "action "+action.ID+" has expired: "+action.Message, "")
+	case action.Status != store.Pending:
+		return question{}, gate.Refuse(policy.Conflict, fmt.Sprintf("action %s does not wait for a reviewer: it is %s", action.ID, action.Status), "see: cordon show "+action.ID)
+	}
+	return a.questionOf(action)
+}
+
+// questionOf takes only a review of the very proposal that a signature would cover.
+func (a *app) questionOf(action *store.Action) (q question, err error) {
+	q.Action = action
+	raw, err := a.site.Store.Attachment(action.Question.Review)
+	if err == nil {
+		q.review, err = proof.ParseReview(raw, action.Digest)
+	}
+	if err != nil {
+		return q, fmt.Errorf("the review of action %s: %w", action.ID, err)
+	}
+	standing, err := a.site.Store.Standing(action.Run)
+	q.pause = standing.Pause
+	return q, err
+}
+
+func (a *app) printQuestions(questions []question, whole bool) error {
+	if a.json {
+		list := []approvalJSON{}
+		for _, q := range questions {
+			list = append(list, q.toJSON())
+		}
+		return printJSON(map[string]any{"approvals": list})
+	} else if len(questions) == 0 {
+		say("nothing waits for a reviewer")
+	}
+	for i, q := range questions {
+		c := q.card(whole)
+		c.row("approve", "cordon approve "+q.ID)
+		c.row("deny", "cordon deny "+q.ID+" --reason TEXT")
+		if i < len(questions)-1 {
+			c.WriteString("\n")
+		}
+		if _, err := c.WriteTo(os.Stdout); err != nil {
+			return err
+		}
+	}
+	return nil
+}

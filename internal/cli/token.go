@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (a *app) tokenCommand() *cobra.Command {
+	return group("token", "Make tokens for operators and monitors of the HTTP API", a.createTokenCommand(),
+		a.atDesk("list", "List the operators' and monitors' tokens", cobra.NoArgs, a.listTokens),
+		a.atDesk("revoke NAME", "End a token", needsOne("a token"), func(d control.Desk, args []string) error {
+			if err := d.RevokeToken(args[0]); err != nil {
+				return err
+			}
+			return a.done(map[string]any{"name": args[0], "revoked": true}, "revoked the token %s", args[0])
+		}))
+}
+
+func (a *app) createTokenCommand() *cobra.Command {
+	var role string
+	var ttl time.Duration
+	command := a.atDesk("create NAME --role ROLE", "Make a token, and print it", required("role", needsOne("the token")), func(d control.Desk, args []string) error {
+		token, err := d.CreateToken(args[0], store.Role(role), ttl)
+		if err != nil {
+			return err
+		} else if a.json {
+			return printJSON(map[string]any{"name": args[0], "role": role, "token": token})
+		}
+		say("made the %s token %s; it is shown only this once", role, args[0])
+		_, err = fmt.Println(token)
+		return err
+	})
+	command.Flags().StringVar(&role, "role", "", "the `ROLE`: operator, or monitor, which can only follow events, pause and revoke")
+	command.Flags().DurationVar(&ttl, "ttl", 0, "it ends this long from now (default: when it is revoked)")
+	return command
+}
+
+func (a *app) listTokens(d control.Desk, _ []string) error {
+	all, err := store.Tokens.List(d.Store)
+	if err != nil {
+		return err
+	}
+	all = slices.DeleteFunc(all, func(t store.Token) bool { return t.Role == store.Agent })
+	slices.SortFunc(all, func(a, b store.Token) int { return strings.Compare(a.Name, b.Name) })
+	return printList(a, "tokens", all, "no tokens; make one with: cordon token create NAME --role monitor", "NAME\tROLE\tCREATED\tEXPIRES", func(t store.Token) []string {
+		expires := "never"
+		if !t.Expires.IsZero() {
+			expires = deadline(t.Expires)
+		}
+		return []string{t.Name, string(t.Role), localTime(t.Created), expires}
+	})
+}
