@@ -26,13 +26,13 @@ func (x *exchange) screen() error {
 			size += len(name) + len(value)
 		}
 	}
-	_, fromElsewhere, _ := strings.Cut(x.r.Header.Get("Origin"), "://")
+	_, origin, _ := strings.Cut(x.r.Header.Get("Origin"), "://")
 	switch site := x.r.Header.Get("Sec-Fetch-Site"); {
 	case size > maxHeaders:
 		return malformed(http.StatusRequestHeaderFieldsTooLarge, "the headers are over the limit of %d KiB", maxHeaders>>10)
 	case !x.AnyHost && rebindable(x.r.Host):
 		return gate.Refuse(policy.Forbidden, "the Host header is not localhost or an IP address", "use the URL that Cordon gave")
-	case x.r.Header.Get("Origin") != "" && !strings.EqualFold(fromElsewhere, x.r.Host), site == "cross-site", site == "same-site":
+	case x.r.Header.Get("Origin") != "" && !strings.EqualFold(origin, x.r.Host), site == "cross-site", site == "same-site":
 		return gate.Refuse(policy.Forbidden, "the request comes from a web page of another origin", "")
 	}
 	return nil

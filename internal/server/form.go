@@ -1,7 +1,6 @@
 package server
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -110,7 +109,7 @@ func (f *form) ttl() time.Duration {
 
 func (f *form) strings(name string) (all map[string]string) {
 	members := &form{fields: f.object(name)}
-	for key := range maps.Keys(members.fields) {
+	for key := range members.fields {
 		if all == nil {
 			all = map[string]string{}
 		}

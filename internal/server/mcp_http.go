@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -10,12 +11,15 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon-run/cordon/internal/canon"
 )
 
 const (
 	revisionHeader = "Mcp-Protocol-Version"
 	methodHeader   = "Mcp-Method"
 	nameHeader     = "Mcp-Name"
+	mirrorKeyword  = "x-mcp-header"
 )
 
 // mcp answers in plain JSON, unless a notification comes first.
@@ -64,13 +68,44 @@ func (m *message) checkHeaders(ctx context.Context, h http.Header) *response {
 	case revision < sessionless:
 	case h.Get(methodHeader) != m.method:
 		return differs(methodHeader)
-	case m.method == "tools/call" && headerText(h.Get(nameHeader)) != m.params["name"]:
+	case m.method != "tools/call":
+	case headerValue(h.Get(nameHeader)) != m.params["name"]:
 		return differs(nameHeader)
+	default:
+		name, _ := m.params["name"].(string)
+		if l, _ := m.session.Listed(name); bytes.Contains(l.Input, []byte(mirrorKeyword)) {
+			if header := unmirrored(members(l.Input), m.params["arguments"], h); header != "" {
+				return differs(header)
+			}
+		}
 	}
 	return nil
 }
 
-func headerText(value string) string {
+// unmirrored returns a header that should repeat an argument, as the schema says, and does not.
+func unmirrored(schema object, value any, h http.Header) string {
+	if name, ok := schema[mirrorKeyword].(string); ok {
+		name = "Mcp-Param-" + name
+		text, isText := value.(string)
+		if !isText {
+			text = string(canon.Encode(value))
+		}
+		if given := h.Values(name); (len(given) == 0) != (value == nil) || value != nil && headerValue(given[0]) != text {
+			return name
+		}
+	}
+	properties, _ := schema["properties"].(object)
+	values, _ := value.(object)
+	for name, property := range properties {
+		inner, _ := property.(object)
+		if header := unmirrored(inner, values[name], h); header != "" {
+			return header
+		}
+	}
+	return ""
+}
+
+func headerValue(value string) string {
 	encoded, starts := strings.CutPrefix(value, "=?base64?")
 	if encoded, ends := strings.CutSuffix(encoded, "?="); starts && ends {
 		if text, err := base64.StdEncoding.DecodeString(encoded); err == nil {

@@ -31,9 +31,13 @@ func (m *message) result(ctx context.Context, a *store.Action, replayed bool, er
 		return object{"isError": true, "content": []any{textBlock(r.text())}, "_meta": object{actionMeta: r}}
 	}
 	result, content, meta := answerOf(a)
-	if note := noteOn(a); note != "" && a.Verbose == nil {
+	switch note, targetErred := noteOn(a), result["isError"] == true; {
+	case targetErred && a.Status == store.NoEffect: // its own error says enough
+	case targetErred && note == "":
+		content = append(content, textBlock(fmt.Sprintf("action %s is %s, although the target answered with an error", a.ID, a.Status)))
+	case note != "" && a.Verbose == nil:
 		content = append([]any{textBlock(note)}, content...)
-	} else if note != "" && a.Status != store.NoEffect { // a target's own error says enough
+	case note != "":
 		content = append(content, textBlock(note))
 	}
 	if replayed && a.Status.Final() {
@@ -70,7 +74,7 @@ func answerOf(a *store.Action) (result object, content []any, meta object) {
 	_ = json.Unmarshal(a.Verbose, &fields) // what is not of its type is left out
 	_ = json.Unmarshal(fields["content"], &blocks)
 	_ = json.Unmarshal(fields["_meta"], &given)
-	result, content, meta = object{}, make([]any, len(blocks)), object{}
+	result, content, meta = object{"isError": string(fields["isError"]) == "true"}, make([]any, len(blocks)), object{}
 	if structured, ok := fields["structuredContent"]; ok {
 		result["structuredContent"] = structured
 	}
