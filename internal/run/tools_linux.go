@@ -3,7 +3,6 @@ package run
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -87,8 +86,7 @@ func (x *session) tell(text string, mustBeSeen bool) {
 
 func (x *session) noteQuestion(a store.Action, _ proof.Review) {
 	x.asked.Store(true)
-	x.tell(fmt.Sprintf("%.200s waits %s for a reviewer; from another terminal: cordon approvals, then cordon approve %s",
-		a.Resource, time.Until(a.Expires).Round(time.Minute), a.ID), false)
+	x.tell(fmt.Sprintf("%.200s waits for a reviewer; from another terminal: cordon approvals, then cordon approve %s", a.Resource, a.ID), false)
 }
 
 // Exposes reports whether a run's sandbox could read a file, as far as its workspace goes.
