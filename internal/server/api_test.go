@@ -233,7 +233,8 @@ func TestSizeLimits(t *testing.T) {
 	} {
 		conn := must(net.Dial("tcp", r.url[len("http://"):]))
 		fmt.Fprintf(conn, "POST /v1/actions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\n%s", r.agent, rest)
-		got := must(http.ReadResponse(bufio.NewReader(conn), nil))
+		got, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		r.ok(err)
 		answer{t, got.StatusCode, got.Header, must(io.ReadAll(got.Body))}.is(413, "INVALID_REQUEST")
 		got.Body.Close()
 		conn.Close()

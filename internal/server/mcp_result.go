@@ -60,9 +60,10 @@ func answerOf(a *store.Action) (result object, content []any, meta object) {
 		result, content = object{}, []any{}
 		if len(a.Result) > 0 {
 			text := string(a.Result)
-			if a.Result[0] == '{' {
+			switch a.Result[0] {
+			case '{':
 				result["structuredContent"] = a.Result
-			} else if a.Result[0] == '"' {
+			case '"':
 				_ = json.Unmarshal(a.Result, &text)
 			}
 			content = append(content, textBlock(text))
