@@ -102,3 +102,12 @@ func advise(err error) (hint string, code int) {
 	}
 	return adviseOnSandbox(err)
 }
+
+// succeeded reports an error that must not replace the command's exit status.
+func succeeded(err error) bool {
+	var reported status
+	if err != nil && !errors.As(err, &reported) {
+		complain(err)
+	}
+	return err == nil
+}

@@ -103,15 +103,6 @@ func (a *app) run(f *runFlags) error {
 	return status(code)
 }
 
-// succeeded reports an error that must not replace the command's exit status.
-func succeeded(err error) bool {
-	var reported status
-	if err != nil && !errors.As(err, &reported) {
-		complain(err)
-	}
-	return err == nil
-}
-
 func (a *app) complete(f *runFlags) (err error) {
 	for _, label := range f.labels {
 		key, value, ok := strings.Cut(label, "=")
