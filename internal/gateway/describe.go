@@ -47,7 +47,7 @@ func whereIs(spec *contract.Tool, to *contract.Target) string {
 	case to.URL != "":
 		return spec.Upstream + " at " + to.URL
 	}
-	return spec.Upstream + " of the program " + to.Command[0]
+	return spec.Upstream + ", served by the command " + strings.Join(to.Command, " ")
 }
 
 func (c *call) undoInWords() string {
