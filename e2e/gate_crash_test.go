@@ -97,7 +97,7 @@ func TestTwoHundredKills(t *testing.T) {
 				if w < 2 {
 					who, cents = scarce, 197
 				}
-				body := fmt.Sprintf(`{"tool": "refund", "idempotency_key": "%d", "args": {"id": "order%d", "cents": %d, "note": "%[1]d"}}`, n, w, cents)
+				body := fmt.Sprintf(`{"tool": "refund", "idempotency_key": "%d", "args": {"id": "order%d", "cents": %d, "note": "%[1]d"}}`, n, n/2, cents)
 				a := persist(who, "POST", "/v1/actions", body)
 				for a.Status == "pending" && t.Context().Err() == nil {
 					serving.Load().approve(operator, key, a.ID)

@@ -35,6 +35,9 @@ func (d Desk) CreateTenant(name string, seed []byte, ttl time.Duration) (t store
 		} else if t.Seed, err = tx.Attach(seed); err != nil {
 			return err
 		}
+		if found { // otherwise runs may have used the name already, and their keys must hold
+			t.Era = t.Generation
+		}
 		return d.putTenant(tx, t, "created")
 	})
 	return t, err
@@ -90,6 +93,7 @@ func (d Desk) ResetTenant(name string) (t store.Tenant, err error) {
 			err = errors.Join(err, gate.Withdraw(tx, r.ID, gate.Refuse(policy.ApprovalStale, "its tenant was reset while it waited", "")))
 		}
 		t.Generation = store.NewRunID()
+		t.Era = t.Generation
 		return errors.Join(err, d.putTenant(tx, t, "reset"))
 	})
 	return t, err

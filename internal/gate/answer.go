@@ -130,6 +130,9 @@ func checkAnswer(tx *store.Tx, a *store.Action, answer store.Answer, earlier []s
 		return deny("proposed this action, and cannot also review it", "have another reviewer decide")
 	case len(who.Tenants) > 0 && !slices.Contains(who.Tenants, a.Actor.Tenant):
 		return deny("does not review for the tenant "+a.Actor.Tenant, "")
+	case len(q.Reviewers) > 0 && answer.Local: // its name is only what its holder says
+		return deny("used the local key, and this tool's reviewers must be registered: "+strings.Join(q.Reviewers, ", "),
+			"register one with: cordon reviewer add NAME --key FILE --group GROUP; then approve with --key")
 	case len(q.Reviewers) > 0 && !slices.ContainsFunc(q.Reviewers, named):
 		return deny("is not among this tool's reviewers: "+strings.Join(q.Reviewers, ", "), "register one with: cordon reviewer add NAME --key FILE --group GROUP")
 	case slices.ContainsFunc(q.Barred, same):

@@ -84,6 +84,8 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 	next.Code, next.Message = cmp.Or(e.Code, next.Code), cmp.Or(e.Message, next.Message)
 	if next.Status == store.Rejected {
 		next.Claim = nil
+	} else if next.Status == store.Unknown {
+		next.Lands = next.Ended.Add(max(landsWithin, next.Ended.Sub(next.Started)))
 	}
 	err := p.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })
 	if err != nil { // it ran, and nothing says so: a later sweep takes it for cut off

@@ -95,32 +95,6 @@ func (p *passage) heed(d policy.Decision) error {
 	return denial(d)
 }
 
-// turnWait is how long a write waits for others to the same resource.
-const turnWait = 2 * time.Minute
-
-func (p *passage) takeTurn(ctx context.Context) error {
-	if p.action.Turn == nil {
-		return nil
-	}
-	name, err := p.action.Turn()
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, turnWait)
-		defer cancel()
-		p.entry.Turn = name
-		p.turn, err = p.gate.keeper.store.TakeTurn(ctx, name)
-	}
-	if err != nil {
-		return refusalFor("its turn to write did not come", err)
-	}
-	return p.checkLiveness(ctx) // it may have waited long
-}
-
-func (p *passage) leaveTurn() {
-	if p.turn != nil {
-		p.turn()
-	}
-}
-
 func (p *passage) observe(ctx context.Context) error {
 	if p.action.Observe == nil {
 		return nil

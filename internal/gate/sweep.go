@@ -155,7 +155,7 @@ func cutOff(s *store.Store, id string) (*store.Action, error) {
 		if a.Read {
 			a.Status, a.Claim, a.Message = store.NoEffect, nil, "Cordon ended before the answer came"
 		} else if a.Fix = SettleHint(id); a.Before != nil {
-			a.Recheck = time.Now()
+			a.Recheck, a.Lands = time.Now(), time.Now().Add(landsWithin)
 		}
 		return finish(tx, a, "")
 	})

@@ -60,8 +60,11 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 		return c, nil
 	}
 	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Read: c.tool == nil || c.tool.spec.Read}
-	a.Content = proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}.Digest()
-	if a.Digest, c.entry, c.retry.Required = a.Content, a, !a.Read; s.local {
+	a.Digest = proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}.Digest()
+	if a.Content = a.Digest; c.tool != nil { // the same call on another target is no retry
+		a.Content = fmt.Sprintf("%x", claim(a.Digest, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " ")))
+	}
+	if c.entry, c.retry.Required = a, !a.Read; s.local {
 		a.Worker = s.Keeper.Worker()
 	}
 	switch {

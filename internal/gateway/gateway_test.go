@@ -33,6 +33,8 @@ func TestReadBackDecides(t *testing.T) {
 		"done, though refused":       {nil, 10, refused, nil, nil, "verified", sent, 10},
 		"done, with no answer":       {nil, 10, done, errors.New("reset"), nil, "verified", sent, 10},
 		"refused":                    {nil, 0, refused, nil, nil, "failed", sent, 0},
+		"refused, and another wrote": {nil, 7, refused, nil, nil, "unknown", sent, 10},
+		"no answer, another wrote":   {nil, 7, done, errors.New("reset"), nil, "unknown", sent, 10},
 		"broke, and nothing changed": {nil, 0, broke, nil, nil, "failed", sent, 0},
 		"a proxy gave up":            {nil, 0, timedOut, nil, nil, "unknown", sent, 10},
 		"no answer and no change":    {nil, 0, done, errors.New("reset"), nil, "unknown", sent, 10},
@@ -71,7 +73,7 @@ func (r *rig) age(id string, by time.Duration) {
 		if err != nil {
 			return err
 		}
-		for _, at := range []*time.Time{&a.Ended, &a.Recheck, &a.Expires} {
+		for _, at := range []*time.Time{&a.Ended, &a.Recheck, &a.Lands, &a.Expires} {
 			if !at.IsZero() {
 				*at = at.Add(-by)
 			}
@@ -101,8 +103,8 @@ func TestUnknownIsSettledAndNeverSentAgain(t *testing.T) {
 			r.shop.fault = func(context.Context, func(int64)) (target.Answer, error) { return done, errors.New("reset") }
 			run := r.grant("a", "t")
 			a := r.call(run, refund("k", "p", 10))
-			c.then(r, run)
 			r.age(a.ID, time.Minute)
+			c.then(r, run)
 			r.equal(summary(r.settle(a.ID)), c.want)
 			r.equal(r.call(run, refund("k", "p", 10)).ID, a.ID)
 			r.equal(r.shop.received(), "refund p 10")
@@ -113,6 +115,59 @@ func TestUnknownIsSettledAndNeverSentAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAWriteThatMayYetLandKeepsItsTurn(t *testing.T) {
+	r := newRig(t, "<= 100", "<= 30")
+	r.shop.fault = func(context.Context, func(int64)) (target.Answer, error) { return done, errors.New("timed out") }
+	run := r.grant("a", "t")
+	late := r.call(run, refund("1", "p", 20))
+	r.age(late.ID, -time.Minute)
+	r.equal(summary(r.call(run, refund("2", "p", 20))), "rejected UNAVAILABLE")
+	r.equal(summary(r.call(run, refund("3", "q", 20))), "verified")
+	r.shop.refunded["p"] = 20
+	r.age(late.ID, time.Minute+recheckEvery)
+	r.equal(summary(r.settle(late.ID)), "verified")
+	r.equal(summary(r.call(run, refund("2", "p", 20))), "rejected POLICY_DENIED")
+	r.equal(summary(r.call(run, refund("2", "p", 10))), "verified")
+}
+
+func TestAnotherContractsGatewayMixesNothingUp(t *testing.T) {
+	r := newRig(t)
+	run := r.grant("a", "t")
+	r.call(run, refund("k", "p", 5))
+	waits := r.call(run, refund("w", "q", 30))
+	r.must(r.answer(waits, "local", proof.Approve))
+	r.work.Wait()
+	r.Service = "other"
+	r.load("shop.test", "other.test")
+	r.equal(summary(r.call(run, refund("k", "p", 5))), "rejected IDEMPOTENCY_CONFLICT")
+	<-r.carryOn(waits, r.resume)
+	r.equal(summary(r.settle(waits.ID)), waiting)
+	r.load()
+	<-r.carryOn(waits, r.resume)
+	r.equal(r.shop.received(), "refund p 5; refund q 30")
+}
+
+func TestProductionTakesNoKeyThatTheAgentCouldRead(t *testing.T) {
+	r := newRig(t, "environment: sandbox}", "environment: production}\nenvironments: [production]")
+	r.reviewer("x", store.Reviewer{})
+	a := r.call(r.grant("a", "t"), refund("k", "p", 30))
+	r.equal(codeOf(r.answer(a, "local", proof.Approve))+summary(r.settle(a.ID)), "PRODUCTION_DENIED"+waiting)
+	r.must(r.answer(a, "x", proof.Approve))
+	r.equal(summary(r.settle(a.ID))+r.shop.received(), "verifiedrefund p 30")
+}
+
+func TestCreatingATenantKeepsKeysAndResettingEndsUndo(t *testing.T) {
+	r := newRig(t)
+	run := r.grant("a", "t")
+	a := r.call(run, refund("k", "p", 5))
+	_, err := r.desk.CreateTenant("t", nil, time.Hour)
+	r.must(err)
+	r.equal(r.call(run, refund("k", "p", 5)).ID, a.ID)
+	_, err = r.desk.ResetTenant("t")
+	r.must(errors.Join(err, r.desk.RequestUndo(a.ID, false)))
+	r.equal(r.settle(a.ID).Undo.Code+" "+r.shop.received(), "CONFLICT refund p 5")
 }
 
 func TestKeylessRepeatAttachesForTenMinutes(t *testing.T) {
@@ -169,7 +224,7 @@ func TestWhoMayApprove(t *testing.T) {
 	a := r.call(r.grant("asker", "t"), refund("k", "p", 30))
 	for _, step := range [][2]string{
 		{"Asker", "POLICY_DENIED"}, {"outsider", "POLICY_DENIED"}, {"elsewhere", "POLICY_DENIED"}, {"forger", "UNAUTHENTICATED"},
-		{"root", "PRODUCTION_DENIED"}, {"one", ""}, {"one", "POLICY_DENIED"},
+		{"root", "POLICY_DENIED"}, {"one", ""}, {"one", "POLICY_DENIED"},
 	} {
 		r.equal(step[0]+codeOf(r.answer(a, step[0], proof.Approve)), step[0]+step[1])
 		r.equal(summary(r.settle(a.ID))+r.shop.received(), waiting)

@@ -15,10 +15,7 @@ import (
 
 // readBack judges a write by what the target shows, whatever it answered.
 func (c *call) readBack(_ context.Context, outcome string, failure error) (string, error) {
-	answered, said := store.Status(outcome), ""
-	if failure != nil {
-		said = " (" + failure.Error() + ")"
-	}
+	answered := store.Status(outcome)
 	if answered == store.NoEffect && c.result == nil { // it was not sent
 		return outcome, failure
 	}
@@ -30,32 +27,29 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 		a.Recheck = time.Now().Add(recheckEvery)
 		return c.unknown("it could not be read back: " + err.Error())
 	}
-	unchanged := bytes.Equal(a.Before, a.After)
-	if !expects {
-		if answered == store.NoEffect && !unchanged {
-			return c.unknown("the target refused it, yet the state changed")
-		}
-		return outcome, failure
-	}
 	met, err := c.rules.Expect(c.facts)
-	switch {
+	switch unchanged := c.unchanged(); {
 	case answered == store.NoEffect && unchanged:
 		return outcome, failure
-	case met:
+	case expects && met:
 		if a.Code, a.Fix = "", ""; failure != nil {
 			a.Message = "reading back shows that it happened, though the target did not say so"
 		}
 		return string(store.Verified), nil
+	case answered == store.NoEffect: // the change may be another's, so undoing could do harm
+		return c.unknown("the target refused it, yet the state changed")
+	case !expects:
+		return outcome, failure
 	case unchanged && c.result != nil && c.result.Doubtful && c.result.Status < 502 && c.result.Status != 408: // the target itself has finished with it
 		a.Fix = ""
 		return gate.Failed, errors.New(c.result.Message + ", and reading back shows no change")
-	case unchanged && answered == store.Unknown: // it may be at work still
+	case answered == store.Unknown: // it may be at work still
 		a.Recheck = time.Now().Add(recheckEvery)
 		return outcome, failure
 	}
-	why := "tools." + c.tool.spec.Name + ".expect is false" + said
+	why := "tools." + c.tool.spec.Name + ".expect is false"
 	if err != nil {
-		why = err.Error() + said
+		why = err.Error()
 	}
 	if a.Fix = ""; c.undoes != nil { // an undo is not undone
 		return string(store.Mismatch), errors.New(why)
@@ -66,6 +60,16 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 	}
 	a.Fix = d.Fix
 	return string(status), errors.New(why + "; " + d.Reason)
+}
+
+// unchanged goes by the bound fields, as the others may be a clock's or another's doing.
+func (c *call) unchanged() bool {
+	before, err := c.rules.Bound(c.facts.Before)
+	after, afterErr := c.rules.Bound(c.facts.After)
+	if err != nil || afterErr != nil {
+		before, after = c.facts.Before, c.facts.After
+	}
+	return bytes.Equal(canon.Encode(before), canon.Encode(after))
 }
 
 // look is observe with a few tries, since much hangs on it and a read does no harm.
@@ -127,14 +131,14 @@ func (c *call) find() gate.Finding {
 		followed, err = tx.Followed(a)
 		return err
 	})
-	if followed { // what is seen now may be the later write's doing
+	if followed { // what is seen now may be the doing of a later write, or of its own undo
 		return open
 	} else if err != nil || c.observeAfter() != nil {
 		return later
 	}
 	if met, _ := c.rules.Expect(c.facts); met {
 		return gate.Finding{Status: store.Verified, After: a.After, Message: "reading back later shows that it happened"}
-	} else if !bytes.Equal(a.Before, a.After) {
+	} else if !c.unchanged() {
 		open.After, open.Message = a.After, "it was sent, and the state is neither as it was nor as expected"
 		return open
 	} else if time.Since(a.Started) < 2*c.tool.link.spec.Timeout {

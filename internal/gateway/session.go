@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/canon"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -107,7 +106,7 @@ func (s *Session) Live() error { return s.gate.Live(false) }
 // scope changes when the tenant is reset, which thus forgets its keys.
 func (s *Session) scope() (scope, generation string, err error) {
 	standing, err := s.gate.Standing()
-	return s.principal[len(s.principal)-32:] + standing.Generation, standing.Generation, err
+	return s.principal[len(s.principal)-32:] + standing.Era, standing.Generation, err
 }
 
 // A Request is what an agent proposes.
@@ -154,7 +153,7 @@ func (s *Session) Call(ctx context.Context, r Request) (a *store.Action, repeate
 }
 
 func claim(parts ...string) []byte {
-	sum := sha256.Sum256(canon.Encode(fmt.Sprintf("%q", parts)))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return sum[:20]
 }
 
@@ -194,6 +193,12 @@ func (s *Session) Wait(ctx context.Context, id string) (*store.Action, error) {
 func (s *Session) Appeal(id, reason string) (*store.Action, error) {
 	if err := errors.Join(s.maySee(id), s.Live()); err != nil {
 		return nil, err
+	}
+	a, err := s.Store.Action(id)
+	if scope, _, scopeErr := s.scope(); err != nil || scopeErr != nil {
+		return nil, errors.Join(err, scopeErr)
+	} else if a.Scope != scope {
+		return nil, gate.Refuse(policy.Conflict, "its tenant has been reset since", "propose it again")
 	}
 	return gate.Appeal(s.Store, id, s.Actor.Name, reason)
 }

@@ -142,8 +142,12 @@ func (g *Gateway) resume(s *Session, e *edition, a *store.Action) error {
 		return nil
 	}
 	c, err := s.callOf(e, a)
-	if err == nil {
-		c.pass(g.life)
+	if err != nil {
+		return err
 	}
-	return err
+	if a.Service != g.Service && (c.tool == nil || c.recall() != nil || c.rules.digest != a.Rules) {
+		return nil // it is for its own gateway to call stale
+	}
+	c.pass(g.life)
+	return nil
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -90,6 +91,8 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 		return "", said, err
 	} else if c.rules.digest != c.entry.Rules && !force {
 		return "", said, gate.Refuse(policy.Conflict, "the tool's rules have changed since it ran; pass --force to undo it by the new ones", "")
+	} else if scope, _, err := c.scope(); err != nil || scope != c.entry.Scope && !force {
+		return "", said, cmp.Or(err, error(gate.Refuse(policy.Conflict, "its tenant has been reset or made anew since; pass --force to undo it all the same", "")))
 	}
 	release, err := c.holdTurn()
 	if err != nil {
@@ -97,7 +100,14 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 	}
 	defer release()
 	exact := true
-	if c.rules.observer != nil && c.entry.UndoneBy == "" {
+	var sent *store.Action
+	if err := c.Store.View(func(tx *store.Tx) (err error) {
+		sent, err = tx.Claimant(claim("undo", c.entry.ID))
+		return err
+	}); err != nil {
+		return "", said, err
+	}
+	if c.rules.observer != nil && sent == nil { // one that was sent is only checked again
 		now := c.facts
 		if now.Before, err = c.look(); err != nil {
 			return "", said, err

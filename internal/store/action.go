@@ -72,6 +72,7 @@ type Action struct {
 	Expires time.Time `json:"expires,omitzero"` // it does not start after this
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
+	Lands   time.Time `json:"lands,omitzero"`   // until then, an unknown write is taken to be still on its way
 	Recheck time.Time `json:"recheck,omitzero"` // when to look again at an unknown outcome
 
 	Charges map[string]int64 `json:"charges,omitempty"` // what is reserved, by unit
@@ -215,13 +216,22 @@ func (tx *Tx) OpenActions(run string) ([]*Action, error) {
 	return tx.actions(`INDEXED BY actions_open WHERE open = 1 AND run = $1 ORDER BY id`, run)
 }
 
-// Followed reports whether another write, other than its own undo, began on a's turn after a did.
+// Followed reports whether another write began on a's turn after a did.
 func (tx *Tx) Followed(a *Action) (followed bool, err error) {
 	err = tx.eachAction(func(other *Action) bool {
-		followed = other.ID != a.ID && other.Undoes != a.ID && other.Started.After(a.Started)
+		followed = other.ID != a.ID && other.Started.After(a.Started)
 		return !followed
 	}, `WHERE turn <> '' AND turn = $1 ORDER BY id DESC`, a.Turn)
 	return followed, err
+}
+
+// Unsettled returns the writes on a turn whose outcome is not known.
+func (tx *Tx) Unsettled(turn string) (all []*Action, err error) {
+	const these = `WHERE turn <> '' AND status IN ('running', 'unknown') AND turn = $1`
+	if found, err := tx.q.get(`SELECT 1 FROM actions INDEXED BY actions_unsettled `+these+` LIMIT 1`, []any{turn}, new(int)); !found {
+		return nil, err
+	}
+	return tx.actions(`INDEXED BY actions_unsettled `+these, turn)
 }
 
 func (tx *Tx) actions(rest string, args ...any) (all []*Action, err error) {

@@ -45,6 +45,7 @@ type Tenant struct {
 	Name       string    `json:"name"`
 	Seed       string    `json:"seed,omitempty"` // the digest of an attachment
 	Generation string    `json:"generation"`     // new at each creation and reset
+	Era        string    `json:"era,omitempty"`  // new whenever its idempotency keys are forgotten
 	Created    time.Time `json:"created"`
 	Expires    time.Time `json:"expires"`
 	Deleted    time.Time `json:"deleted,omitzero"`

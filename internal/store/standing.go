@@ -7,11 +7,11 @@ import (
 
 // Standing is what operators and leases say about a run's authority.
 type Standing struct {
-	Pause      *Pause // the widest that covers the run
-	Revoked    bool
-	Ended      bool      // it was granted, and is no longer
-	Expires    time.Time // its lease or its tenant's, whichever ends first; zero if neither has one
-	Generation string    // of its tenant
+	Pause           *Pause // the widest that covers the run
+	Revoked         bool
+	Ended           bool      // it was granted, and is no longer
+	Expires         time.Time // its lease or its tenant's, whichever ends first; zero if neither has one
+	Generation, Era string    // of its tenant
 }
 
 // Standing returns a run's standing.
@@ -49,7 +49,7 @@ func (tx *Tx) addRecords(s *Standing, run, tenant string) error {
 		}
 	}
 	t, found, err := Tenants.Get(tx, tenant)
-	if s.Generation = t.Generation; found && t.Expires.Before(s.Expires) {
+	if s.Generation, s.Era = t.Generation, t.Era; found && t.Expires.Before(s.Expires) {
 		s.Expires = t.Expires
 	}
 	return err

@@ -22,6 +22,8 @@ CREATE INDEX actions_open ON actions (run, status) WHERE open = 1;
 
 CREATE INDEX actions_by_turn ON actions (turn, id) WHERE turn <> '';
 
+CREATE INDEX actions_unsettled ON actions (turn) WHERE turn <> '' AND status IN ('running', 'unknown');
+
 -- Second 0 holds an account's total. A day's account also has a row for each second that makes it up.
 CREATE TABLE spending (
     account TEXT NOT NULL,
