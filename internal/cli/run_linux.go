@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/cli/early"
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/server"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -56,7 +57,7 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 func (a *app) run(f *runFlags) error {
-	box := early.Sandbox()
+	box := sandbox.Adopt(early.Init())
 	defer box.Close()
 	defer func() { f.request.Program.Close() }()
 	if err := a.complete(f); err != nil {

@@ -10,12 +10,12 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/redact"
-	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
-func undumpable() error { return sandbox.Undumpable() }
+func undumpable() error { return spawn.Undumpable() }
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *session) openSecrets() (err error) {

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	_ "github.com/cordon-run/cordon/internal/sandbox/inside" // lets this binary be init
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -57,15 +58,36 @@ type reply struct {
 
 // Start begins to make a sandbox, and returns at once so that the caller can
 // prepare its plan meanwhile. An error shows in Prepare.
-func Start() *Sandbox {
+func Start() *Sandbox { return Adopt(spawn.Start()) }
+
+// Adopt is Start for an init that is on its way already.
+func Adopt(first *spawn.Init) *Sandbox {
 	s := &Sandbox{
-		spawned: make(chan struct{}), reaped: make(chan struct{}),
+		spawned: make(chan struct{}), reaped: first.Reaped,
 		replies: make(chan reply, 16), sockets: make(chan []int, 1), freezes: make(chan *wire.Failure, 1),
 		files: map[wire.Role]*os.File{},
 	}
-	dumping.Lock() // spawn unlocks it
-	go s.spawn()
+	go func() {
+		err := s.connect(first)
+		if err != nil {
+			s.err = diagnose(err)
+		}
+		if close(s.spawned); err == nil {
+			s.listen()
+		}
+	}()
 	return s
+}
+
+func (s *Sandbox) connect(first *spawn.Init) (err error) {
+	if <-first.Spawned; first.Err != nil {
+		return first.Err
+	}
+	s.pid, s.pidfd, s.stderr, s.hostID = first.PID, first.PIDFD, first.Stderr, first.HostID
+	if s.conn, err = wire.NewConn[wire.Request, wire.Reply](first.Control); err != nil {
+		_, _, _ = unix.Close(first.Control), unix.Close(first.PIDFD), first.Stderr.Close() // init ends with its socket
+	}
+	return err
 }
 
 func (s *Sandbox) listen() {

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -16,38 +16,12 @@ import (
 // starts is another user on the host, and is shown root's own folders, and
 // only those, through mounts that shift their owner.
 
-// unprivilegedID returns a user and group that own nothing, or zero if this
-// user namespace has none to offer.
-func unprivilegedID() int {
-	const unassigned, nobody = 2_000_000_000, 65534
-	for _, id := range []int{unassigned, nobody} {
-		if _, user := outerID("uid_map", id); user {
-			if _, group := outerID("gid_map", id); group {
-				return id
-			}
-		}
-	}
-	return 0
-}
-
-// outerID returns what an id of this user namespace is in the one above.
-func outerID(file string, id int) (outer int, mapped bool) {
-	table, _ := os.ReadFile("/proc/self/" + file)
-	for line := range strings.Lines(string(table)) {
-		var first, target, count int
-		if _, err := fmt.Sscan(line, &first, &target, &count); err == nil && id >= first && id < first+count {
-			return target + id - first, true
-		}
-	}
-	return 0, false
-}
-
 // checkIdentity refuses to leave the workload as the host's root.
 func (s *Sandbox) checkIdentity() error {
 	if os.Geteuid() != 0 || s.hostID != 0 {
 		return nil
 	}
-	if outer, _ := outerID("uid_map", 0); outer == 0 {
+	if outer, _ := spawn.OuterID("uid_map", 0); outer == 0 {
 		return errors.New("this user namespace maps root alone, so the command could read root's files; run Cordon as an ordinary user")
 	}
 	return nil

@@ -1,29 +1,29 @@
 // Package early starts the sandbox of "cordon run" before main does.
 //
 // Go initialises packages in the order of their paths once their imports are
-// ready, so this one comes before SQLite and HTTP. The kernel then makes the
+// ready, so this one comes before CEL, SQLite and HTTP. The kernel then makes the
 // namespaces while those, the contract and the store load.
 package early
 
 import (
 	"os"
 
-	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 )
 
-var started *sandbox.Sandbox
+var started *spawn.Init
 
 func init() {
 	if len(os.Args) > 2 && os.Args[1] == "run" {
-		started = sandbox.Start()
+		started = spawn.Start()
 	}
 }
 
-// Sandbox returns a sandbox that has been started and not yet given a plan.
-func Sandbox() *sandbox.Sandbox {
+// Init returns an init that has been started and not yet given a plan.
+func Init() *spawn.Init {
 	box := started
 	if started = nil; box == nil {
-		return sandbox.Start()
+		return spawn.Start()
 	}
 	return box
 }

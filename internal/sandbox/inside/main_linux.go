@@ -14,13 +14,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // Taking over here, and not in main, spares init the start-up work of the
 // packages that only the supervisor needs.
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == wire.InitName && os.Getpid() == 1 {
+	if len(os.Args) == 1 && os.Args[0] == spawn.InitName && os.Getpid() == 1 {
 		os.Exit(serve())
 	}
 	if len(os.Args) > 2 && os.Args[0] == wire.StrictName {

@@ -12,9 +12,6 @@ import (
 	"time"
 )
 
-// InitName is the argument zero that makes the binary act as init.
-const InitName = "cordon-init"
-
 // StrictName is the argument zero that makes the binary forbid new processes, and
 // then become the program that its next arguments give.
 const StrictName = "cordon-strict"

@@ -1,4 +1,7 @@
-package sandbox
+// Package spawn starts a sandbox's init in new namespaces.
+//
+// It imports next to nothing, so that it can be used before the rest of the program has been initialised.
+package spawn
 
 import (
 	"errors"
@@ -6,13 +9,15 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
+
+// InitName is the argument zero that makes the binary act as init.
+const InitName = "cordon-init"
 
 const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
@@ -64,27 +69,43 @@ func whileDumpable(f func() error) error {
 	return errors.Join(f(), setDumpable(0))
 }
 
-// spawn starts init and then waits for it. It keeps its thread all the while,
-// because the kernel ties the signal for a parent's death to the thread.
-func (s *Sandbox) spawn() {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	s.err = whileDumpable(s.startInit)
-	dumping.Unlock()
-	if s.err != nil {
-		s.err = diagnose(s.err)
-		close(s.spawned)
-		return
-	}
-	close(s.spawned)
-	go s.listen()
-	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(s.pid, nil, 0, nil)
-	}
-	close(s.reaped)
+// An Init is the first process of a sandbox.
+type Init struct {
+	Spawned chan struct{} // closed once the fields below, or Err, are set
+	Reaped  chan struct{} // closed once a process that started has ended
+
+	Err        error
+	PID, PIDFD int
+	Control    int      // the socket on which it is told what to build
+	Stderr     *os.File // for the day it crashes
+	HostID     int      // who the workload is on the host, when root starts it
 }
 
-func (s *Sandbox) startInit() error {
+// Start returns at once.
+func Start() *Init {
+	s := &Init{Spawned: make(chan struct{}), Reaped: make(chan struct{})}
+	dumping.Lock() // spawn unlocks it
+	go s.spawn()
+	return s
+}
+
+// spawn starts init and then waits for it. It keeps its thread all the while,
+// because the kernel ties the signal for a parent's death to the thread.
+func (s *Init) spawn() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	s.Err = whileDumpable(s.startInit)
+	dumping.Unlock()
+	if close(s.Spawned); s.Err != nil {
+		return
+	}
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(s.PID, nil, 0, nil)
+	}
+	close(s.Reaped)
+}
+
+func (s *Init) startInit() error {
 	// The caller's descriptors are not ours to pass on.
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return fmt.Errorf("close the caller's descriptors (Linux 5.12 or later is needed): %w", err)
@@ -95,25 +116,23 @@ func (s *Sandbox) startInit() error {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "control socket")
 	defer theirs.Close()
-	if s.conn, err = wire.NewConn[wire.Request, wire.Reply](pair[0]); err != nil {
-		return err
-	}
+	s.Control = pair[0]
 	var stderr *os.File
-	if s.stderr, stderr, err = os.Pipe(); err != nil {
-		_ = s.conn.Close()
+	if s.Stderr, stderr, err = os.Pipe(); err != nil {
+		_ = unix.Close(s.Control)
 		return err
 	}
 	defer stderr.Close()
 	// Not os.StartProcess, which first forks once more to try out pidfds.
 	attributes := s.attributes()
-	attributes.PidFD = &s.pidfd
-	s.pid, err = syscall.ForkExec("/proc/self/exe", []string{wire.InitName}, &syscall.ProcAttr{
+	attributes.PidFD = &s.PIDFD
+	s.PID, err = syscall.ForkExec("/proc/self/exe", []string{InitName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=2"},
 		Files: []uintptr{stderr.Fd(), stderr.Fd(), stderr.Fd(), theirs.Fd()},
 		Sys:   attributes,
 	})
 	if err != nil {
-		_, _ = s.conn.Close(), s.stderr.Close()
+		_, _ = unix.Close(s.Control), s.Stderr.Close()
 		return fmt.Errorf("make the namespaces: %w", err)
 	}
 	return nil
@@ -121,21 +140,47 @@ func (s *Sandbox) startInit() error {
 
 // attributes keep the caller's user and group inside, so that owners match what
 // git's index and other tools have recorded.
-func (s *Sandbox) attributes() *syscall.SysProcAttr {
+func (s *Init) attributes() *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
 	hostUID, hostGID := uid, gid
 	if uid == 0 {
-		if s.hostID = unprivilegedID(); s.hostID != 0 {
-			hostUID, hostGID = s.hostID, s.hostID
+		if s.HostID = unprivilegedID(); s.HostID != 0 {
+			hostUID, hostGID = s.HostID, s.HostID
 		}
 	}
 	return &syscall.SysProcAttr{
 		Cloneflags:                 namespaces,
 		UidMappings:                []syscall.SysProcIDMap{{ContainerID: uid, HostID: hostUID, Size: 1}},
 		GidMappings:                []syscall.SysProcIDMap{{ContainerID: gid, HostID: hostGID, Size: 1}},
-		GidMappingsEnableSetgroups: s.hostID != 0,
+		GidMappingsEnableSetgroups: s.HostID != 0,
 		AmbientCaps:                initCapabilities,
 		Setsid:                     true,
 		Pdeathsig:                  unix.SIGKILL,
 	}
+}
+
+// unprivilegedID returns a user and group that own nothing, or zero if this
+// user namespace has none to offer.
+func unprivilegedID() int {
+	const unassigned, nobody = 2_000_000_000, 65534
+	for _, id := range []int{unassigned, nobody} {
+		if _, user := OuterID("uid_map", id); user {
+			if _, group := OuterID("gid_map", id); group {
+				return id
+			}
+		}
+	}
+	return 0
+}
+
+// OuterID returns what an id of this user namespace is in the one above.
+func OuterID(file string, id int) (outer int, mapped bool) {
+	table, _ := os.ReadFile("/proc/self/" + file)
+	for line := range strings.Lines(string(table)) {
+		var first, target, count int
+		if _, err := fmt.Sscan(line, &first, &target, &count); err == nil && id >= first && id < first+count {
+			return target + id - first, true
+		}
+	}
+	return 0, false
 }
