@@ -72,9 +72,10 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	}
 	// While init builds the root, this process has time to spare.
 	x.project.sweep()
-	go x.site.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
+	opened := make(chan error, 1)
+	go func() { opened <- x.openLog() }()
 	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.Contract, Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
-	return err
+	return cmp.Or(<-opened, err)
 }
 
 // showWorkspace adds the workspace, and the git folders that it has elsewhere.

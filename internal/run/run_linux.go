@@ -91,6 +91,7 @@ type session struct {
 	home           string // the folder whose private home it uses, if not the workspace
 	gateway        *gateway.Gateway
 	stopServing    func()
+	noting         *time.Timer
 	paused         bool
 	asked, revoked atomic.Bool
 }
@@ -139,7 +140,7 @@ func (x *session) begin() error {
 		x.fixTerms,
 		x.claimRun, // before anything that gc would take for left over
 		x.build,
-		x.openLog, // after build, to say what is really in force
+		x.noteProtections, // after build, to say what is really in force
 		x.admit,
 		x.serveNetwork,
 		x.obey,
@@ -158,10 +159,9 @@ func (x *session) claimRun() (err error) {
 }
 
 func (x *session) openLog() (err error) {
-	if _, err := x.claim.WriteString(x.box.Identity()); err != nil {
-		return err
+	if x.log != nil { // the sandbox is being built again, as a copy
+		return nil
 	}
-	x.row.Protections = x.protections()
 	if x.log, err = x.site.Store.CreateRun(x.row); err != nil {
 		return err
 	}
@@ -171,7 +171,22 @@ func (x *session) openLog() (err error) {
 		return err
 	}
 	x.gate = keeper.Open(gateway.Identity(x.row), x.log)
-	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": x.row.Protections}})
+	go x.site.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
+	_, err = x.gate.Standing()
+	return err
+}
+
+func (x *session) noteProtections() error {
+	if _, err := x.claim.WriteString(x.box.Identity()); err != nil {
+		return err
+	}
+	all := x.protections()
+	x.row.Protections = all
+	// A short run stores them with its seal, and so does not wait for this.
+	x.noting = time.AfterFunc(10*time.Millisecond, func() {
+		_ = x.site.Store.Lightly(func(tx *store.Tx) error { return tx.UpdateRun(x.row.ID, func(r *store.Run) { r.Protections = all }) })
+	})
+	return x.log.Append(proof.Event{Kind: kindProtections, Detail: map[string]any{"protections": all}})
 }
 
 func (x *session) admit() error {
@@ -223,6 +238,9 @@ func (x *session) work() (sandbox.Exit, error) {
 
 // stop takes a run's authority away: first its processes, then its connections.
 func (x *session) stop() {
+	if x.noting != nil {
+		x.noting.Stop()
+	}
 	x.box.Close()
 	x.relay.Close()
 	if x.stopServing != nil {
@@ -275,6 +293,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		}
 	}
 	end := func(r *store.Run) {
+		r.Protections = x.row.Protections
 		if r.State, r.ExitCode, r.Ended = state, &exit.Code, time.Now(); state == store.Finished {
 			r.Stage = ""
 		}
