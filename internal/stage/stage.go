@@ -112,7 +112,8 @@ type IndexUpdate struct {
 
 // Selection picks what to apply. Its zero value is every change that is not held.
 type Selection struct {
-	Paths       []string // relative to the workspace, or absolute; a folder selects all below it
+	Paths       []string        // relative to the workspace, or absolute; a folder selects all below it
+	Without     map[string]bool // paths, as Change has them, to leave behind
 	IncludeHeld bool
 	Force       bool // override conflicts, keeping the user's version for undo
 }
