@@ -58,13 +58,14 @@ type Request struct {
 
 // A Result is how a run ended.
 type Result struct {
-	Run      store.Run
-	Exceeded sandbox.Limit
-	Revoked  bool
-	NotRun   *sandbox.ExecError
-	Refusals []gate.Refused
-	Omitted  int    // refusals beyond those
-	Foreign  string // after a failure, a file that an overlay cannot write
+	Run       store.Run
+	Exceeded  sandbox.Limit
+	Protected []stage.Change // what a live run made or changed that an apply would have held
+	Revoked   bool
+	NotRun    *sandbox.ExecError
+	Refusals  []gate.Refused
+	Omitted   int    // refusals beyond those
+	Foreign   string // after a failure, a file that an overlay cannot write
 }
 
 // A session is a run while its supervisor lives.

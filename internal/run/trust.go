@@ -16,6 +16,7 @@ type Choice struct {
 	File   string   // empty: the cordon.yaml here or above, else the default
 	Digest string   // if not empty, the digest that it must have
 	Allow  []string // endpoints to allow besides
+	Live   bool     // write straight to the workspace
 	Class  string   // under a catalog, the class asked for
 }
 
