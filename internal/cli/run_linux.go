@@ -48,11 +48,13 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
 	flags.BoolVar(&f.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.BoolVar(&f.choice.Live, "live", false, "write straight to the workspace, with protected paths read-only")
 	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
 	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
 	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
 	flags.BoolVar(&f.learn, "learn", false, "deny as usual, then print the contract change that would allow what was refused")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print neither the changes nor what was blocked, and ask nothing")
+	command.MarkFlagsMutuallyExclusive("apply", "live")
 	return command
 }
 
@@ -63,6 +65,9 @@ func (a *app) run(f *runFlags) error {
 	if err := a.complete(f); err != nil {
 		return err
 	}
+	if !f.quiet {
+		a.mentionUnapplied(f.request)
+	}
 	f.request.Serve = server.Inside
 	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
 	result, err := a.site.Execute(box, f.request)
@@ -70,6 +75,7 @@ func (a *app) run(f *runFlags) error {
 		return err
 	}
 	reportEnd(result, f.request.Contract)
+	warnProtected(result.Protected)
 	id, code := result.Run.ID, *result.Run.ExitCode
 	waiting := err == nil && result.Run.State == store.Staged
 	asking := waiting && !f.apply && !f.quiet && canAsk()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // summaryLines bounds each list at the end of a run.
@@ -44,6 +46,39 @@ func reportRefusals(result *run.Result, c *contract.Contract) {
 	}
 	if others > 0 {
 		say("blocked %s more; see them with: cordon log %s", count(others, "attempt"), result.Run.ID)
+	}
+}
+
+// mentionUnapplied keeps earlier work from being forgotten. A failure to look stops no run.
+func (a *app) mentionUnapplied(request run.Request) {
+	const most = 10
+	runs, _ := a.site.Store.Runs(store.Filter{Workspace: request.Place.Workspace, State: store.Staged, Limit: most + 2})
+	if ref := request.Continue; ref == store.Last && len(runs) > 0 {
+		runs = runs[1:]
+	} else if ref != "" {
+		runs = slices.DeleteFunc(runs, func(r store.Run) bool { return strings.HasPrefix(r.ID, ref) })
+	}
+	if len(runs) == 0 {
+		return
+	}
+	id := runs[0].ID
+	which := "the earlier run " + id + " has unapplied changes"
+	if len(runs) > most {
+		which = fmt.Sprintf("over %d earlier runs have unapplied changes (cordon runs lists them)", most)
+	} else if len(runs) > 1 {
+		which = fmt.Sprintf("%d earlier runs have unapplied changes (cordon runs lists them)", len(runs))
+	}
+	say("%s, which this run does not see; review with: cordon diff %s    continue with: cordon run --continue %s", which, id, id)
+}
+
+// warnProtected is said even with --quiet, since nothing stands between these files and the host.
+func warnProtected(changes []stage.Change) {
+	if len(changes) == 0 {
+		return
+	}
+	say("warning: the run wrote straight to %s that this machine would run or obey; check before you use the workspace:", count(len(changes), "path"))
+	for _, c := range changes {
+		fmt.Fprintf(os.Stderr, "  %-8s  %s  (%s)\n", c.Kind, escape(c.Path), escape(c.Reason))
 	}
 }
 
