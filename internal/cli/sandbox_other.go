@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) sandboxCommands() (commands []*cobra.Command) {
-	for _, name := range []string{"run", "diff", "verify", "receipt", "apply", "discard", "gc", "doctor"} {
+	for _, name := range []string{"run", "diff", "verify", "receipt", "apply", "sync", "allow", "discard", "gc", "doctor"} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {

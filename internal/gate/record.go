@@ -82,9 +82,10 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 	next := *p.entry
 	next.Status, next.Ended, next.Fix = store.Status(outcome), time.Now(), cmp.Or(said.Fix, next.Fix)
 	next.Code, next.Message = cmp.Or(e.Code, next.Code), cmp.Or(e.Message, next.Message)
-	if next.Status == store.Rejected {
+	switch next.Status {
+	case store.Rejected:
 		next.Claim = nil
-	} else if next.Status == store.Unknown {
+	case store.Unknown:
 		next.Lands = next.Ended.Add(max(landsWithin, next.Ended.Sub(next.Started)))
 	}
 	err := p.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })

@@ -16,6 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/target"
 )
@@ -33,6 +34,8 @@ type Options struct {
 	Granted bool
 	// Notify is told what an operator should hear about.
 	Notify func(text string)
+	// Asked, if set, is told of each action of a granted run that begins to wait for a reviewer.
+	Asked func(store.Action, proof.Review)
 }
 
 // A Gateway serves one contract's tools. It is safe for concurrent use.

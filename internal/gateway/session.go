@@ -73,6 +73,7 @@ func (g *Gateway) Session(run string) (s *Session, release func(), err error) {
 			return nil, nil, err
 		}
 		s = g.newSession(r, g.Keeper.Open(Identity(r), g.Store.Log(run)))
+		s.gate.OnAsk(g.Asked)
 		g.sessions[run] = s
 	}
 	s.holders++

@@ -145,9 +145,9 @@ func (g *Gateway) resume(s *Session, e *edition, a *store.Action) error {
 	if err != nil {
 		return err
 	}
-	if a.Service != g.Service && (c.tool == nil || c.recall() != nil || c.rules.digest != a.Rules) {
-		return nil // it is for its own gateway to call stale
+	// If another contract's rules differ, it is for its own gateway to call it stale.
+	if a.Service == g.Service || c.tool != nil && c.recall() == nil && c.rules.digest == a.Rules {
+		c.pass(g.life)
 	}
-	c.pass(g.life)
 	return nil
 }

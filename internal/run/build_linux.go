@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -120,8 +121,7 @@ func (x *session) showWorkspace(options stage.Options) (stage.GitLayout, error) 
 	return git, nil
 }
 
-// protectLive makes read-only what an apply would have held, as far as it can
-// be found without a search.
+// protectLive makes read-only what an apply would have held.
 func (x *session) protectLive(options stage.Options, git stage.GitLayout) error {
 	protect := func(base, glob string) {
 		x.layout.Root.Masks = append(x.layout.Root.Masks, wire.Mask{Base: base, Glob: glob, Readable: true})
@@ -136,7 +136,19 @@ func (x *session) protectLive(options stage.Options, git stage.GitLayout) error 
 	}
 	defer top.Close()
 	names, err := top.Readdirnames(-1)
-	for _, path := range rules.AtTop(names) {
+	if err == nil {
+		x.watch, err = stage.NewWatch(options.Workspace, rules)
+	}
+	if err != nil {
+		return fmt.Errorf("find the protected paths: %w", err)
+	}
+	const most = 500 // each is a mount
+	found := slices.DeleteFunc(slices.Clone(x.watch.Guarded), func(path string) bool { return path == ".git" || strings.HasPrefix(path, ".git/") })
+	if len(found) > most {
+		x.site.Notify(fmt.Sprintf("the workspace has %d protected paths, and only %d are made read-only; changes to the others are reported at the end", len(found), most))
+		found = found[:most]
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(append(rules.AtTop(names), found...)))) {
 		protect(options.Workspace, layout.Literal(path))
 	}
 	for _, glob := range options.Protect {
@@ -187,7 +199,7 @@ func (x *session) resume(options stage.Options) error {
 		}
 	}
 	x.row.Continues = earlier.ID
-	staged, _, err := x.site.openStage(earlier.ID, stage.Open)
+	staged, _, err := x.site.openEnded(earlier.ID, stage.Open)
 	if errors.Is(err, ErrNoChanges) && earlier.State != store.Discarded {
 		return nil
 	} else if err != nil {

@@ -64,6 +64,9 @@ func (s *Site) underClass(c *catalog.Catalog, name string, own *contract.Contrac
 	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
 		return p, err
 	}
+	if choice.Live && p.Contract.Files.Workspace != contract.Live {
+		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--live would widen the catalog's contract"}
+	}
 	pinned := choice.pins(own) && len(own.Sources) > 0
 	if len(own.Sources) > 0 {
 		p.Untrusted = s.accept(choice, own, place)

@@ -54,7 +54,7 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 }
 
 func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) error {
-	staged, _, err := s.openStage(r.ID, openUnattended)
+	staged, _, err := s.openEnded(r.ID, openUnattended)
 	var busy *StateError
 	if errors.As(err, &busy) || errors.Is(err, stage.ErrBusy) {
 		return nil

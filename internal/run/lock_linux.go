@@ -56,6 +56,7 @@ func (c claim) sandbox() string {
 
 func (c claim) release() {
 	if c.File != nil {
+		_ = os.Remove(c.Name() + ".socket")
 		_ = os.Remove(c.Name())
 		_ = c.Close()
 	}

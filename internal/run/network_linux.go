@@ -51,7 +51,7 @@ func (g networkGate) LookedUp(name string) {
 
 func (x *session) serveNetwork() error {
 	network := &x.Contract.Network
-	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices), x.secrets.Conceal))
+	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices), x.row.ID, x.secrets.Conceal))
 	x.proxy = egress.New(network, networkGate{x.gate, x.log, x.secrets}, x.secrets, x.authority)
 	x.proxy.SpoolIn(x.site.Home)
 	x.proxy.Reserve(x.site.Store.Occupied)
@@ -118,7 +118,7 @@ func (x *session) serveForward() error {
 
 // tellWorkload writes each new refusal where the workload can read it. A reset
 // connection cannot carry a reason.
-func tellWorkload(notices *os.File, conceal func(string) string) func(gate.Refused) {
+func tellWorkload(notices *os.File, run string, conceal func(string) string) func(gate.Refused) {
 	var writing sync.Mutex
 	return func(r gate.Refused) {
 		if r.Count != 1 {
@@ -127,6 +127,9 @@ func tellWorkload(notices *os.File, conceal func(string) string) func(gate.Refus
 		line := fmt.Sprintf("%s: %s", r.Decision.Code, r.Decision.Reason)
 		if r.Decision.Fix != "" {
 			line += "; to allow it, the user can " + r.Decision.Fix
+		}
+		if need := r.Decision.Need; need != nil && r.Decision.Code == policy.NetworkDenied {
+			line += ", or with no restart run: cordon allow " + run + " " + need.Endpoint.Spec()
 		}
 		writing.Lock()
 		defer writing.Unlock()

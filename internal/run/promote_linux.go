@@ -225,7 +225,7 @@ func judgeConflicts(conflicts []stage.Conflict) policy.Decision {
 
 // Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
 func (s *Site) Discard(id string) error {
-	staged, _, err := s.openStage(id, stage.Open)
+	staged, _, err := s.openEnded(id, stage.Open)
 	if err != nil {
 		return err
 	}

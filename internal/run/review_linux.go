@@ -2,53 +2,14 @@ package run
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // ErrNoChanges means that a run has no stage: it changed nothing, or its changes are gone.
 var ErrNoChanges = errors.New("has no staged changes")
-
-// openStage opens a run's stage. It reads the run's state once it has the
-// stage's lock, since another command may have changed it meanwhile.
-func (s *Site) openStage(id string, open func(string) (*stage.Stage, error)) (*stage.Stage, store.Run, error) {
-	r, err := s.reviewable(id)
-	if err != nil {
-		return nil, r, err
-	}
-	staged, err := open(s.stageDir(r.Stage))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, r, fmt.Errorf("run %s %w", id, ErrNoChanges)
-	} else if err != nil {
-		return nil, r, fmt.Errorf("run %s: %w", id, err)
-	}
-	if r, err = s.reviewable(id); err != nil {
-		_ = staged.Close()
-		return nil, r, err
-	}
-	return staged, r, nil
-}
-
-func (s *Site) reviewable(id string) (store.Run, error) {
-	r, err := s.Store.Run(id)
-	switch {
-	case err != nil:
-	case r.State == store.Running:
-		err = &StateError{Msg: "run " + id + " is still running"}
-	case r.State == store.Continued:
-		err = &StateError{Msg: "run " + id + " was continued, and the later run has its changes", Hint: "find it with: cordon runs"}
-	case r.State == store.Discarded:
-		err = fmt.Errorf("run %s %w: they were discarded", id, ErrNoChanges)
-	case r.Stage == "":
-		err = fmt.Errorf("run %s %w", id, ErrNoChanges)
-	}
-	return r, err
-}
 
 // openCaptured opens a stage for reading. If the end of the run could not work
 // out the changes, on a full disk say, it tries again.

@@ -92,6 +92,11 @@ type session struct {
 	home           string // the folder whose private home it uses, if not the workspace
 	gateway        *gateway.Gateway
 	stopServing    func()
+	attendant      *attendant
+	watch          *stage.Watch // of a live workspace
+	notifier       *notifier
+	widening       sync.Mutex // guards widened
+	widened        *contract.Network
 	noting         *time.Timer
 	paused         bool
 	asked, revoked atomic.Bool
@@ -139,6 +144,7 @@ func (x *session) begin() error {
 	for _, step := range []func() error{
 		x.openSecrets, // first, so that no failure stores a value
 		x.fixTerms,
+		x.findNotifier,
 		x.claimRun, // before anything that gc would take for left over
 		x.build,
 		x.noteProtections, // after build, to say what is really in force
@@ -234,6 +240,7 @@ func (x *session) work() (sandbox.Exit, error) {
 		return sandbox.Exit{}, err
 	}
 	x.relay.Forward()
+	x.attend()
 	return x.box.Wait(x.relay.Stopped)
 }
 
@@ -244,6 +251,9 @@ func (x *session) stop() {
 	}
 	x.box.Close()
 	x.relay.Close()
+	if err := x.leave(); err != nil {
+		x.site.Notify(err.Error())
+	}
 	if x.stopServing != nil {
 		x.stopServing()
 	}
@@ -277,6 +287,9 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		_ = x.log.Append(proof.Event{Kind: kindLimit, Resource: string(exit.Exceeded)}) // a failure shows at Close
 	}
 	_ = x.log.Append(proof.Event{Kind: proof.KindEnd, Detail: map[string]any{"exit_code": exit.Code}})
+	if x.watch != nil {
+		err = x.noteProtected(result)
+	}
 	state := store.Finished
 	if x.stage != nil {
 		if exit.Code != 0 && result.NotRun == nil && x.stage.Trees()[0].Method == stage.Overlay {

@@ -108,14 +108,24 @@ func (x *session) armSearch(staged *stage.Stage) {
 func captureLate(staged *stage.Stage) error {
 	if err := staged.Capture(); !errors.Is(err, stage.ErrNotSearched) {
 		return err
+	} else if err := armLate(staged); err != nil {
+		return err
+	}
+	return staged.Capture()
+}
+
+// armLate gives a stage the values that its secrets have now.
+func armLate(staged *stage.Stage) error {
+	if len(staged.Secrets()) == 0 {
+		return nil
 	}
 	values, err := resolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: userHome()})
 	if err != nil {
 		return &StateError{
-			Msg:  stage.ErrNotSearched.Error() + ": " + err.Error(),
+			Msg:  "the changes have yet to be searched for secrets: " + err.Error(),
 			Hint: "try again where the secret can be resolved, or search under the contract with: cordon run --continue RUN -- true",
 		}
 	}
 	staged.SearchWith(values)
-	return staged.Capture()
+	return nil
 }

@@ -57,8 +57,15 @@ func (s *Site) openService(choice Choice, place Place, granted, check bool) (*Se
 	} else if len(c.Targets) == 0 && !granted {
 		return nil, &InputError{Msg: "the contract has no targets", Hint: "name one that has with -c; see docs/tools.md"}
 	}
-	if v.Gateway, err = s.newGateway(c, granted); err != nil {
+	notifier, err := newNotifier(nil, s.Notify)
+	if err != nil {
 		return nil, err
+	} else if v.Gateway, err = s.newGateway(c, granted); err != nil {
+		return nil, err
+	}
+	v.Asked = func(a store.Action, _ proof.Review) {
+		s.Notify(waitingText(a))
+		notifier.notify(a)
 	}
 	if err := v.load(c, check); err != nil {
 		v.Close()
@@ -198,6 +205,7 @@ func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{},
 		return nil, nil, err
 	}
 	g, revoked := v.Keeper.Open(gateway.Identity(r), log), make(chan struct{})
+	g.OnAsk(v.Asked)
 	tell := sync.OnceFunc(func() { close(revoked) })
 	g.Obey(func(standing store.Standing) error {
 		if standing.Revoked {

@@ -21,6 +21,7 @@ const (
 	kindFailure     = "failure"     // the run did not start
 	kindRecovery    = "recovery"    // a later command settled what a crash left
 	kindContinue    = "continue"    // another run took over the changes
+	kindProtected   = "protected"   // a live run made or changed files that an apply would have held
 	kindDiscard     = "discard"     // the changes were dropped
 )
 
@@ -73,7 +74,7 @@ func (s *Site) settleRun(id string) error {
 		ended = info.ModTime() // the last sign of life; the time since must not count as overlapping later runs
 	}
 	if state == store.Staged {
-		s.Notify(fmt.Sprintf("run %s was cut off; its changes are kept: cordon diff %s", id, id))
+		s.Notify(fmt.Sprintf("run %s was cut off; its changes are kept: cordon diff %[1]s, or cordon run --continue %[1]s -- COMMAND", id))
 	}
 	return s.record(id, proof.Event{Kind: kindRecovery, Message: "Cordon ended before it could seal this log, so events may be missing"},
 		func(r *store.Run) { r.State, r.Ended, r.Incomplete = state, ended, true })
@@ -90,6 +91,9 @@ func (s *Site) salvage(r store.Run) (store.State, error) {
 		return "", err
 	}
 	defer staged.Close()
+	if err := errors.Join(staged.Outdate(), staged.Doubt(r.Started)); err != nil {
+		return "", err
+	}
 	state, err := capture(staged)
 	if errors.Is(err, stage.ErrNotSearched) { // diff and apply will, with the sources at hand
 		return store.Staged, nil
@@ -112,6 +116,9 @@ func capture(staged *stage.Stage) (store.State, error) {
 
 // stateOf counts a run as applied once only held changes are left.
 func stateOf(staged *stage.Stage) (store.State, error) {
+	if staged.Borrowed() {
+		return store.Running, nil
+	}
 	changes, err := staged.Changes()
 	if err != nil {
 		return store.Staged, err
@@ -149,6 +156,24 @@ func (s *Site) noteRecovery(recovered stage.Recovered) error {
 	if err != nil || !ok {
 		return err
 	}
+	e := recoveryEvent(r.ID, recovered)
+	s.Notify(e.Message)
+	for _, kept := range recovered.Kept {
+		s.Notify("a file that you edited since then is kept as " + kept)
+	}
+	state := r.State
+	if staged, err := stage.OpenShared(recovered.StageDir); err == nil {
+		defer staged.Close()
+		if r.State == store.Running {
+			return s.record(r.ID, e, nil)
+		} else if state, err = stateOf(staged); err != nil {
+			return err
+		}
+	}
+	return s.record(r.ID, e, func(r *store.Run) { r.State = state })
+}
+
+func recoveryEvent(id string, recovered stage.Recovered) proof.Event {
 	what, outcome := "apply", "rolled back"
 	if recovered.Undo {
 		what = "undo"
@@ -156,20 +181,9 @@ func (s *Site) noteRecovery(recovered stage.Recovered) error {
 	if recovered.Completed {
 		outcome = "completed"
 	}
-	message := fmt.Sprintf("an interrupted %s of run %s was %s", what, r.ID, outcome)
-	s.Notify(message)
-	for _, kept := range recovered.Kept {
-		s.Notify("a file that you edited since then is kept as " + kept)
+	return proof.Event{
+		Kind: kindRecovery, Message: fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome), Detail: map[string]any{"digest": "sha256:" + recovered.Digest},
 	}
-	state := r.State
-	if staged, err := stage.OpenShared(recovered.StageDir); err == nil {
-		defer staged.Close()
-		if state, err = stateOf(staged); err != nil {
-			return err
-		}
-	}
-	return s.record(r.ID, proof.Event{Kind: kindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}},
-		func(r *store.Run) { r.State = state })
 }
 
 // stageOwners returns the run that each stage belongs to now.

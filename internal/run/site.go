@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -22,6 +23,7 @@ type Site struct {
 	// Notify is told what a person should hear about, though nothing failed.
 	Notify func(text string)
 
+	doubted   atomic.Bool
 	enlisting sync.Mutex
 	keeper    *gate.Keeper
 }

@@ -4,6 +4,7 @@ package run
 
 import (
 	"os"
+	"os/exec"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/store"
@@ -53,3 +54,5 @@ func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Pro
 }
 
 func undumpable() error { return nil }
+
+func detach(*exec.Cmd) {}

@@ -3,6 +3,8 @@ package run
 import (
 	"errors"
 	"fmt"
+	"os/exec"
+	"syscall"
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -86,7 +88,15 @@ func (x *session) tell(text string, mustBeSeen bool) {
 
 func (x *session) noteQuestion(a store.Action, _ proof.Review) {
 	x.asked.Store(true)
-	x.tell(fmt.Sprintf("%.200s waits for a reviewer; from another terminal: cordon approvals, then cordon approve %s", a.Resource, a.ID), false)
+	x.tell(waitingText(a), false)
+	x.notifier.notify(a)
+}
+
+func (x *session) findNotifier() (err error) {
+	if x.row.Kind == store.Command {
+		x.notifier, err = newNotifier(x.site.secretOptions(x.Contract, x.Place).Writable, func(text string) { x.tell(text, false) })
+	}
+	return err
 }
 
 // Exposes reports whether a run's sandbox could read a file, as far as its workspace goes.
@@ -104,4 +114,10 @@ func (s *Site) Exposes(r store.Run, path string) bool {
 	}
 	answer, err := s.WhyPath(c, Place{Workspace: r.Workspace}, real)
 	return err == nil && answer.Allowed()
+}
+
+// detach keeps a command from the terminal, and ends its children with it.
+func detach(command *exec.Cmd) {
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 }

@@ -53,8 +53,15 @@ func (choice Choice) checkDigest(c *contract.Contract) error {
 	return nil
 }
 
-// Widen adds Allow to a contract.
+// Widen adds Allow and Live to a contract.
 func (choice Choice) Widen(c *contract.Contract) error {
+	if choice.Live && c.Files.Workspace == contract.ReadOnly {
+		return &InputError{Msg: "--live would write to a workspace that the contract makes readonly"}
+	} else if choice.Live {
+		if c.Files.Workspace = contract.Live; c.CheckStaged() != nil {
+			return &InputError{Msg: "--live would go round the contract's verify and promote", Hint: "leave it out; cordon apply also works while a run goes on"}
+		}
+	}
 	for _, spec := range choice.Allow {
 		if err := c.Allow(spec); err != nil {
 			return fmt.Errorf("--allow: %w", err)

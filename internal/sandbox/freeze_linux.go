@@ -29,6 +29,13 @@ func (s *Sandbox) Thaw() error {
 	return s.askFreeze(wire.Freeze{Thaw: true})
 }
 
+// Refresh has a frozen workload see what has changed beneath its staged trees.
+func (s *Sandbox) Refresh() error {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	return s.askFreeze(wire.Freeze{Refresh: true})
+}
+
 // askFreeze succeeds if init has gone, because so has the workload.
 func (s *Sandbox) askFreeze(f wire.Freeze) error {
 	_ = s.conn.Send(wire.Request{Freeze: &f}) // if it fails, so does listen

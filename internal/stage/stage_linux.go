@@ -3,6 +3,7 @@ package stage
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,6 +34,9 @@ type Stage struct {
 	setup      setup
 	manifest   *manifest
 	values     values
+
+	loan     io.WriteCloser // to the live run that has lent it
+	snapshot string         // a folder that stands in for the staged trees
 }
 
 // setup is what is known before the workload starts.
@@ -255,7 +259,9 @@ func (s *Stage) Close() error {
 		return nil
 	}
 	f := s.lock
-	s.lock = nil
+	if s.lock = nil; s.loan != nil {
+		defer s.loan.Close()
+	}
 	return unlockDir(f)
 }
 
@@ -318,6 +324,9 @@ func (s *Stage) treeDir(i int) string      { return s.path("tree" + strconv.Itoa
 func (s *Stage) baselineFile(i int) string { return s.treeDir(i) + ".baseline" }
 
 func (s *Stage) stagedDir(i int) string {
+	if s.snapshot != "" {
+		return filepath.Join(s.snapshot, strconv.Itoa(i))
+	}
 	if s.setup.Trees[i].Method == Copy {
 		return s.treeDir(i)
 	}

@@ -35,7 +35,11 @@ type freezer struct {
 
 func (b *box) answerFreeze(request *wire.Freeze) {
 	reply := wire.Reply{Kind: wire.FreezeDone}
-	if request.Thaw {
+	if request.Refresh {
+		if err := b.tree.refresh(); err != nil {
+			reply.Failure = &wire.Failure{Step: "refresh the workspace", Text: err.Error()}
+		}
+	} else if request.Thaw {
 		b.thaw()
 	} else if err := b.freeze(); err != nil {
 		reply.Failure = &wire.Failure{Step: "freeze the workload", Text: err.Error()}

@@ -109,8 +109,31 @@ func (t *tree) mountLayered(s source) error {
 		return err
 	}
 	fd, err := unix.Open(layer+"/upper", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	t.uppers = append(t.uppers, upper{target: s.Target, dir: fd, needed: !s.Optional})
+	u := upper{target: s.Target, dir: fd, needed: !s.Optional}
+	if err == nil && u.needed {
+		u.merged, err = unix.Open(merged, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	}
+	t.uppers = append(t.uppers, u)
 	return err
+}
+
+// refresh reconfigures each staged overlay with no change, which makes the kernel
+// drop the names that it has looked up there and that nobody has open.
+func (t *tree) refresh() error {
+	for _, u := range t.uppers {
+		if !u.needed {
+			continue
+		}
+		context, err := unix.Fspick(u.merged, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+		if err != nil {
+			return err
+		}
+		err = unix.FsconfigReconfigure(context)
+		if _ = unix.Close(context); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // mountReadOnly shows a folder so that its sockets are out of reach. A

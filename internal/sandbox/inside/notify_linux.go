@@ -18,6 +18,7 @@ import (
 type upper struct {
 	target string
 	dir    int
+	merged int  // the overlay's root
 	needed bool // it holds the user's work, not a cache
 }
 

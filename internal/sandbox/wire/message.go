@@ -140,7 +140,10 @@ type Signal struct {
 type Socket struct{ IPv6 bool }
 
 // Freeze asks init to hold every process still, or to let them go on.
-type Freeze struct{ Thaw bool }
+type Freeze struct {
+	Thaw    bool
+	Refresh bool // neither: have the staged trees forget what they know of their layers
+}
 
 // A Request is one message to init. Exactly one field is set.
 type Request struct {

@@ -1,0 +1,127 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// Allow lets a live run reach one more endpoint, until it ends. It reports false if the run is over.
+func (s *Site) Allow(r store.Run, spec string) (live bool, err error) {
+	if _, err := contract.ParseRule(spec); err != nil {
+		return false, err
+	} else if r.Kind != store.Command {
+		return false, &InputError{Msg: "run " + r.ID + " is not one of cordon run, so its contract alone says what it reaches"}
+	} else if err := s.noteRefusal("allow", r.Workspace, map[string]any{"run": r.ID}, s.withinCatalog(r.Class, spec)); err != nil || r.State != store.Running {
+		return false, err
+	}
+	conn, _, err := s.command(r.ID, order{Allow: spec})
+	if errors.Is(err, errEnded) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, conn.Close()
+}
+
+// withinCatalog goes by the catalog that is in force now, which may be narrower than the run's.
+func (s *Site) withinCatalog(class, spec string) error {
+	shelf, installed := s.ShelfInForce()
+	if !installed && class == "" {
+		return nil
+	} else if !installed || class == "" {
+		return &catalog.Refusal{Code: catalog.Widened, Msg: "a catalog has been installed or removed since the run started, so it cannot be widened"}
+	}
+	c, err := shelf.current()
+	if err != nil {
+		return err
+	}
+	allowed, err := c.Contract(class, userHome())
+	if err != nil {
+		return err
+	}
+	return catalog.CheckAllow(allowed, []string{spec})
+}
+
+// allow puts the widening on record before it takes effect.
+func (x *session) allow(spec, by string) error {
+	x.widening.Lock()
+	defer x.widening.Unlock()
+	rule, err := contract.ParseRule(spec)
+	if err != nil {
+		return err
+	}
+	narrow := &x.Contract.Network
+	if x.widened != nil {
+		narrow = x.widened
+	}
+	wide, err := narrow.With(rule)
+	if err != nil {
+		return &InputError{Msg: err.Error()}
+	} else if err := errors.Join(x.site.withinCatalog(x.Class, spec), refuseOperatorPorts(&contract.Contract{Network: *wide}, x.site.Store.Occupied)); err != nil {
+		return err
+	} else if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
+		if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {
+			return fmt.Errorf("offer the host's port inside: %w", err)
+		}
+	}
+	e := proof.Event{Kind: proof.KindAllow, Actor: by, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID}}
+	if err := x.log.Flush(); err != nil { // the refusals that led to it come first
+		return err
+	} else if err := x.site.Store.Atomically(func(tx *store.Tx) error { return errors.Join(tx.Append(x.row.ID, e), tx.Note(e)) }); err != nil {
+		return err
+	}
+	x.widened = wide
+	return x.proxy.Allow(rule)
+}
+
+// SaveAllow adds an endpoint to a run's contract file, or to a new one in its
+// workspace. A file that was trusted as it stood is trusted as it is afterwards.
+func (s *Site) SaveAllow(r store.Run, spec string) (path string, err error) {
+	if path = r.ContractFile; r.Class != "" && (path == "" || within(path, s.Home) || !exists(path)) {
+		return "", &InputError{Msg: "the run's contract comes from the catalog, and there is no file of yours to save it in"}
+	}
+	text, trusted, flags := []byte("version: 1\n"), true, os.O_WRONLY
+	if path == "" {
+		path, flags = filepath.Join(r.Workspace, contract.FileName), os.O_WRONLY|os.O_CREATE|os.O_EXCL
+	} else {
+		c, err := contract.Load(path, userHome())
+		if err == nil {
+			text, err = os.ReadFile(path)
+		}
+		if err != nil {
+			return "", err
+		} else if trusted = s.CheckTrust(c) == nil; c.Allow(spec) != nil {
+			return "", c.Allow(spec)
+		}
+	}
+	if text, err = contract.AddAllow(text, spec); err != nil {
+		return "", err
+	}
+	// In place, since a live workspace keeps this very file read-only inside.
+	file, err := os.OpenFile(path, flags, 0o644)
+	if err != nil {
+		return "", err
+	}
+	_, err = file.WriteAt(text, 0)
+	if err = errors.Join(err, file.Truncate(int64(len(text))), file.Sync(), file.Close()); err != nil || !trusted {
+		return path, err
+	}
+	c, err := contract.Load(path, userHome())
+	if err != nil {
+		return path, err
+	}
+	return path, s.Trust(c)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
