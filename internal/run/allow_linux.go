@@ -9,6 +9,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/catalog"
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -80,6 +82,14 @@ func (x *session) allow(spec, by string) error {
 	}
 	x.widened = wide
 	return x.proxy.Allow(rule)
+}
+
+// stillRefused leaves out the hosts that the user has allowed since, and needs no advice on.
+func (x *session) stillRefused() []gate.Refused {
+	return slices.DeleteFunc(x.gate.Refusals(), func(r gate.Refused) bool {
+		need := r.Decision.Need
+		return x.widened != nil && need != nil && r.Decision.Code == policy.NetworkDenied && policy.Connect(x.widened, need.Endpoint).Allowed()
+	})
 }
 
 // SaveAllow adds an endpoint to a run's contract file, or to a new one in its

@@ -314,7 +314,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	}
 	end(&x.row)
 	result.Run, result.Exceeded = x.row, exit.Exceeded
-	result.Refusals, result.Omitted = x.concealRefusals(x.gate.Refusals()), x.gate.RefusalsOmitted()
+	result.Refusals, result.Omitted = x.concealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }
 

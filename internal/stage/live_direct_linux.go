@@ -3,6 +3,7 @@ package stage
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/held"
@@ -36,7 +37,7 @@ func NewWatch(workspace string, rules *held.Rules) (*Watch, error) {
 func (w *Watch) Changes() (changes []Change, err error) {
 	err = w.walk(func(rel, why string, n node, _ bool) {
 		was := w.before[rel]
-		if n.isDir() || was.looksLike(n) && was.Ctime == n.Ctime {
+		if n.isDir() || strings.HasSuffix(rel, ".sample") || was.looksLike(n) && was.Ctime == n.Ctime {
 			return
 		}
 		change := Change{Path: rel, Kind: Added, Held: true, Reason: why, Size: n.Size}
