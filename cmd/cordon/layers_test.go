@@ -55,3 +55,13 @@ func TestImportsPointDown(t *testing.T) {
 		}
 	}
 }
+
+// Go initialises net after CEL and protobuf, so init would wait for those too.
+func TestInitDoesNotImportNet(t *testing.T) {
+	list := exec.Command("go", "list", "-deps", internal+"sandbox/inside", internal+"cli/early")
+	list.Env = append(list.Environ(), "GOOS=linux")
+	out, err := list.Output()
+	if all := strings.Fields(string(out)); err != nil || !slices.Contains(all, "syscall") || slices.Contains(all, "net/netip") {
+		t.Errorf("init imports %s (%v)", all, err)
+	}
+}

@@ -4,9 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net/netip"
 
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
@@ -20,18 +18,19 @@ type family struct {
 	level          int // of its socket options
 	transparent    int
 	originalTarget int
-	own            netip.Addr
-	loopback       netip.Prefix
+	// own is the sandbox's address. Resolvers skip a family in which a machine has only loopback.
+	own, loopback  []byte
+	loopbackPrefix int // in bytes
 	streams        wire.Role
 	datagrams, raw wire.Role
 }
 
 func families() []family {
 	all := []family{
-		{unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT, unix.IP_RECVORIGDSTADDR, wire.Own4,
-			netip.PrefixFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 8), wire.Streams4, wire.Datagrams4, wire.Raw4},
-		{unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, unix.IPV6_RECVORIGDSTADDR, wire.Own6,
-			netip.PrefixFrom(netip.IPv6Loopback(), 128), wire.Streams6, wire.Datagrams6, wire.Raw6},
+		{unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT, unix.IP_RECVORIGDSTADDR, []byte{198, 18, 0, 1},
+			[]byte{127, 0, 0, 1}, 1, wire.Streams4, wire.Datagrams4, wire.Raw4},
+		{unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, unix.IPV6_RECVORIGDSTADDR, []byte{0xfd, 0xc0, 0x4d, 0x04, 15: 1},
+			[]byte{15: 1}, 16, wire.Streams6, wire.Datagrams6, wire.Raw6},
 	}
 	probe, err := all[1].bind(unix.SOCK_DGRAM, 0, false)
 	if err != nil { // the host has switched IPv6 off
@@ -44,11 +43,11 @@ func families() []family {
 // buildNetwork leaves the namespace with loopback alone, on which every
 // address is local and leads to the supervisor's sockets.
 func (b *box) buildNetwork() error {
-	routes, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	routes, err := dialNetlink(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
-	defer routes.Close()
+	defer unix.Close(int(routes))
 	if err := raiseLoopback(routes); err != nil {
 		return fmt.Errorf("raise loopback: %w", err)
 	}
@@ -71,7 +70,7 @@ func (b *box) buildNetwork() error {
 	return nil
 }
 
-func (b *box) intercept(f family, routes *netlink.Conn) error {
+func (b *box) intercept(f family, routes netlink) error {
 	if err := f.claimEveryAddress(routes); err != nil {
 		return fmt.Errorf("add the local route: %w", err)
 	}
@@ -107,7 +106,7 @@ func (f family) bind(kind, port int, transparent bool) (int, error) {
 		}
 	}
 	if err == nil {
-		err = unix.Bind(fd, wire.Sockaddr(netip.AddrPortFrom(f.loopback.Addr(), uint16(port))))
+		err = unix.Bind(fd, f.onLoopback(port))
 	}
 	if err == nil && kind == unix.SOCK_STREAM {
 		err = unix.Listen(fd, 4096)
@@ -117,6 +116,13 @@ func (f family) bind(kind, port int, transparent bool) (int, error) {
 		return -1, err
 	}
 	return fd, nil
+}
+
+func (f family) onLoopback(port int) unix.Sockaddr {
+	if f.domain == unix.AF_INET {
+		return &unix.SockaddrInet4{Addr: [4]byte(f.loopback), Port: port}
+	}
+	return &unix.SockaddrInet6{Addr: [16]byte(f.loopback), Port: port}
 }
 
 func (b *box) sendSocket(ipv6 bool) {
@@ -133,35 +139,20 @@ func (b *box) sendSocket(ipv6 bool) {
 	wire.CloseAll(fds)
 }
 
-func raiseLoopback(routes *netlink.Conn) error {
+func raiseLoopback(routes netlink) error {
 	link := make([]byte, unix.SizeofIfInfomsg)
 	binary.NativeEndian.PutUint32(link[4:], loopbackIndex)
 	binary.NativeEndian.PutUint32(link[8:], unix.IFF_UP)
 	binary.NativeEndian.PutUint32(link[12:], unix.IFF_UP)
-	return configure(routes, unix.RTM_SETLINK, link)
+	return routes.send(message(unix.RTM_SETLINK, acknowledged, link))
 }
 
 // claimEveryAddress does what "ip address add OWN dev lo" and
 // "ip route add local default dev lo src OWN" do.
-func (f family) claimEveryAddress(routes *netlink.Conn) error {
-	own, index := f.own.AsSlice(), binary.NativeEndian.AppendUint32(nil, loopbackIndex)
-	address := append([]byte{byte(f.domain), byte(f.own.BitLen()), unix.IFA_F_NODAD, unix.RT_SCOPE_UNIVERSE}, index...)
-	if err := configure(routes, unix.RTM_NEWADDR, address, netlink.Attribute{Type: unix.IFA_LOCAL, Data: own}); err != nil {
-		return err
-	}
+func (f family) claimEveryAddress(routes netlink) error {
+	index := binary.NativeEndian.AppendUint32(nil, loopbackIndex)
+	address := append([]byte{byte(f.domain), byte(8 * len(f.own)), unix.IFA_F_NODAD, unix.RT_SCOPE_UNIVERSE}, index...)
 	route := []byte{byte(f.domain), 0, 0, 0, unix.RT_TABLE_LOCAL, unix.RTPROT_STATIC, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0}
-	return configure(routes, unix.RTM_NEWROUTE, route,
-		netlink.Attribute{Type: unix.RTA_OIF, Data: index}, netlink.Attribute{Type: unix.RTA_PREFSRC, Data: own})
-}
-
-func configure(routes *netlink.Conn, kind netlink.HeaderType, header []byte, attributes ...netlink.Attribute) error {
-	body, err := netlink.MarshalAttributes(attributes)
-	if err != nil {
-		return err
-	}
-	_, err = routes.Execute(netlink.Message{
-		Header: netlink.Header{Type: kind, Flags: netlink.Request | netlink.Acknowledge | netlink.Create},
-		Data:   append(header, body...),
-	})
-	return err
+	return routes.send(message(unix.RTM_NEWADDR, acknowledged, address, attribute(unix.IFA_LOCAL, f.own)),
+		message(unix.RTM_NEWROUTE, acknowledged, route, attribute(unix.RTA_OIF, index), attribute(unix.RTA_PREFSRC, f.own)))
 }

@@ -7,7 +7,6 @@
 package wire
 
 import (
-	"net/netip"
 	"syscall"
 	"time"
 )
@@ -30,13 +29,6 @@ const (
 
 // NoticesPath is where the workload reads why its actions were refused.
 const NoticesPath = "/.cordon/refusals"
-
-// Own4 and Own6 are the sandbox's own addresses. Resolvers skip an address
-// family in which the machine has only a loopback address.
-var (
-	Own4 = netip.AddrFrom4([4]byte{198, 18, 0, 1})
-	Own6 = netip.AddrFrom16([16]byte{0xfd, 0xc0, 0x4d, 0x04, 15: 1})
-)
 
 // Access says what the workload may do below a mount.
 type Access uint8
