@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -119,8 +120,8 @@ func parseMoment(flag, text string) (time.Time, error) {
 
 // proofFlags is what "proof verify" is given from outside the proof.
 type proofFlags struct {
-	key, trust, tree, file, contract, earlier string
-	produced                                  bool
+	key, trust, tree, file, contract, earlier, patch string
+	produced                                         bool
 }
 
 func (a *app) proofVerifyCommand() *cobra.Command {
@@ -135,6 +136,7 @@ func (a *app) proofVerifyCommand() *cobra.Command {
 	flags.StringVar(&f.tree, "tree", "", "check that `DIR` holds what was promoted")
 	flags.BoolVar(&f.produced, "produced", false, "compare --tree and --file with what the run produced, promoted or not")
 	flags.StringVar(&f.file, "file", "", "check that `FILE` is part of what was promoted")
+	flags.StringVar(&f.patch, "patch", "", "check that `FILE` is the accepted patch (default: a changes.patch beside DIR)")
 	flags.StringVar(&f.contract, "contract-digest", "", "require the contract with this `DIGEST`")
 	flags.StringVar(&f.earlier, "since-checkpoint", "", "require that the log extends the checkpoint in `FILE`")
 	command.MarkFlagsOneRequired("key", "trust")
@@ -181,7 +183,28 @@ func (f proofFlags) verify(dir string) (*proof.Report, error) {
 		defer file.Close()
 		o.File = file
 	}
+	patch, err := f.openPatch(dir)
+	if err != nil {
+		return nil, &run.InputError{Msg: "the patch: " + err.Error()}
+	} else if patch != nil {
+		defer patch.Close()
+		o.PatchFile, o.PatchFound = patch, f.patch == ""
+	}
 	return proof.Verify(root.FS(), o)
+}
+
+// openPatch returns nil if none was named and none lies beside the proof.
+func (f proofFlags) openPatch(dir string) (*os.File, error) {
+	if f.patch != "" {
+		return os.Open(f.patch)
+	}
+	path := filepath.Join(dir, "..", proof.PatchName)
+	if info, err := os.Lstat(path); err != nil {
+		return nil, nil
+	} else if !info.Mode().IsRegular() {
+		return nil, errors.New(path + " is not a regular file")
+	}
+	return os.Open(path)
 }
 
 func (a *app) printProof(report *proof.Report, err error) error {

@@ -14,7 +14,7 @@ import (
 )
 
 // ErrNeedsRun reports a tree or a file that was to be checked against a period.
-var ErrNeedsRun = errors.New("a tree or a file is checked against one run: name a folder under runs/ in this proof")
+var ErrNeedsRun = errors.New("a tree, a file or a patch is checked against one run: name a folder under runs/ in this proof")
 
 // Options is all that a reader brings from outside the proof.
 type Options struct {
@@ -28,6 +28,9 @@ type Options struct {
 	Tree     *os.Root  // must hold the result, unless nil
 	File     io.Reader // must be a file of the result, unless nil
 	Produced bool      // compare those two with what the run produced, not with what stands promoted
+
+	PatchFile  io.Reader // must be the accepted patch, unless nil
+	PatchFound bool      // it was not asked for, but lay beside the proof, so a proof that binds no patch passes it over
 }
 
 // A Report says what a proof shows. Its text may hold any bytes.
@@ -238,7 +241,7 @@ func (r *reading) run() error {
 	if err := r.reviews(t.reviews, p.Reviews); err != nil {
 		return err
 	}
-	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.content} {
+	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.patch, r.content} {
 		if err := step(); err != nil {
 			return err
 		}

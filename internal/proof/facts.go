@@ -71,6 +71,7 @@ type Facts struct {
 	Result         *Result           `json:"result,omitempty"`
 	Receipts       []Verdict         `json:"receipts,omitempty"`
 	Promotions     []Promotion       `json:"promotions,omitempty"`
+	Patch          *Patch            `json:"patch,omitempty"`
 }
 
 // A Followed is a contract that an event introduced.

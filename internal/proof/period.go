@@ -42,7 +42,7 @@ func (r *roll) add(raw []byte) error {
 }
 
 func (r *reading) period() error {
-	if r.Tree != nil || r.File != nil {
+	if r.Tree != nil || r.File != nil || r.PatchFile != nil && !r.PatchFound {
 		return ErrNeedsRun
 	}
 	var p periodPredicate

@@ -184,6 +184,8 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 	case KindResult:
 		t.Result = new(Result)
 		err = readDetail(e, t.Result)
+	case KindPatch:
+		err = t.notePatch(e)
 	case KindChallenge, KindReceipt:
 		err = t.noteVerdict(e)
 	case KindAction:
@@ -298,10 +300,7 @@ func (t *tally) notePromotion(e Event) error {
 			t.forbid(e, "promotion", "it names no verifier")
 		}
 		for _, name := range p.Verifiers {
-			if !slices.ContainsFunc(p.Receipts, func(digest string) bool {
-				v := t.receipts[digest]
-				return v.Verifier == name && v.Verdict == Accept && v.Result == p.Result
-			}) {
+			if !t.accepted(name, p.Result, p.Receipts) {
 				t.forbid(e, "promotion", "the verifier %.80q had not accepted the result that was promoted", name)
 			}
 		}
