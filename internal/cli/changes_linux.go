@@ -34,21 +34,52 @@ func unheld(changes []stage.Change) []stage.Change {
 }
 
 // tally counts changes by kind.
-func tally(changes []stage.Change) string {
+func tally(changes []stage.Change) string { return tallyIn(stage.Notes{}, changes) }
+
+// renamed is how a person is shown a deletion and an addition that belong together.
+const renamed stage.Kind = "renamed"
+
+// joinRenames makes one change of the two halves of each rename.
+func joinRenames(d stage.Notes, changes []stage.Change) (joined []stage.Change) {
+	for _, c := range changes {
+		if from := d.RenamedFrom[c.Path]; from != "" {
+			c.Kind, c.Path = renamed, from+" -> "+c.Path
+		} else if d.RenamedTo[c.Path] != "" {
+			continue
+		}
+		joined = append(joined, c)
+	}
+	return joined
+}
+
+// tallyIn counts a rename once, and ignored changes apart.
+func tallyIn(d stage.Notes, changes []stage.Change) string {
+	plain, ignored := splitIgnored(d, changes)
+	plain = joinRenames(d, plain)
+	text := count(len(plain), "change") + " (" + countKinds(plain) + ")"
+	switch {
+	case len(changes) == 0:
+		return "no changes to files"
+	case len(ignored) == 0:
+		return text
+	case len(plain) == 0:
+		return count(len(ignored), "ignored change")
+	}
+	return text + " and " + count(len(ignored), "ignored change")
+}
+
+func countKinds(changes []stage.Change) string {
 	counts := map[stage.Kind]int{}
 	for _, change := range changes {
 		counts[change.Kind]++
 	}
 	var parts []string
-	for _, kind := range []stage.Kind{stage.Added, stage.Modified, stage.Deleted} {
+	for _, kind := range []stage.Kind{stage.Added, stage.Modified, stage.Deleted, renamed} {
 		if counts[kind] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[kind], kind))
 		}
 	}
-	if len(parts) == 0 {
-		return "no changes to files"
-	}
-	return count(len(changes), "change") + " (" + strings.Join(parts, ", ") + ")"
+	return strings.Join(parts, ", ")
 }
 
 func printChanges(out io.Writer, changes []stage.Change, most int) {
@@ -61,18 +92,22 @@ func printChanges(out io.Writer, changes []stage.Change, most int) {
 		if change.Dir {
 			name += "/"
 		}
-		if change.Applied {
-			name += "  (applied)"
-		} else if change.Held {
-			name += "  (held: " + escape(change.Reason) + ")"
-		}
-		fmt.Fprintf(out, "  %-8s  %s\n", change.Kind, name)
+		fmt.Fprintf(out, "  %-8s  %s%s\n", change.Kind, name, noteOn(change))
 	}
+}
+
+func noteOn(change stage.Change) string {
+	if change.Applied {
+		return "  (applied)"
+	} else if change.Held {
+		return "  (held: " + escape(change.Reason) + ")"
+	}
+	return ""
 }
 
 // warn says what needs a person's eye before an apply.
 func warn(review run.Review, most int) {
-	warnHeld(slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+	warnHeldIn(review.Notes, slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
 	warnSecrets(review.Changes, most)
 	warnGit(review)
 	for i, skip := range review.Skipped {
@@ -108,12 +143,22 @@ func warnSecrets(changes []stage.Change, most int) {
 	}
 }
 
-func warnHeld(held []stage.Change, most int) {
-	if len(held) > 0 {
-		say("%s held, because this machine would run or obey the file; apply takes it only with --include-held:", count(len(held), "change"))
-		printChanges(os.Stderr, held, most)
-		say("read what is held with: cordon diff RUN --held")
+func warnHeld(held []stage.Change, most int) { warnHeldIn(stage.Notes{}, held, most) }
+
+// warnHeldIn sums up the held changes in ignored folders, unless they are few.
+func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
+	const few = 3
+	if len(held) == 0 {
+		return
 	}
+	say("%s held, because this machine would run or obey the file; apply takes it only with --include-held:", count(len(held), "change"))
+	plain, ignored := splitIgnored(d, held)
+	if len(ignored) <= few {
+		plain, ignored = append(plain, ignored...), nil
+	}
+	printChanges(os.Stderr, joinRenames(d, plain), most)
+	printIgnored(os.Stderr, d, ignored, most)
+	say("read what is held with: cordon diff RUN --held")
 }
 
 // warnGit names the held files that travel in git's own data.
@@ -177,12 +222,22 @@ type changeJSON struct {
 	Secret  bool       `json:"secret,omitempty"`
 	Applied bool       `json:"applied"`
 	Folder  bool       `json:"folder,omitempty"`
+	Ignored bool       `json:"ignored,omitempty"`
+
+	RenamedFrom       string `json:"renamed_from,omitempty"`
+	RenamedFromBase64 string `json:"renamed_from_base64,omitempty"`
+	RenamedTo         string `json:"renamed_to,omitempty"`
+	RenamedToBase64   string `json:"renamed_to_base64,omitempty"`
 }
 
-func changesToJSON(changes []stage.Change) []changeJSON {
+func changesToJSON(changes []stage.Change) []changeJSON { return diffToJSON(stage.Notes{}, changes) }
+
+func diffToJSON(d stage.Notes, changes []stage.Change) []changeJSON {
 	list := []changeJSON{}
 	for _, c := range listed(changes) {
-		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Secret, c.Applied, c.Dir})
+		from, to := pathToJSON(d.RenamedFrom[c.Path]), pathToJSON(d.RenamedTo[c.Path])
+		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Secret, c.Applied, c.Dir,
+			d.Ignored[c.Path] != "", from.Path, from.Base64, to.Path, to.Base64})
 	}
 	return list
 }
@@ -212,15 +267,19 @@ type reviewJSON struct {
 	Refs    []refJSON    `json:"refs"`
 	Indexes []indexJSON  `json:"indexes"`
 	Skipped []reasonJSON `json:"skipped"`
+	Stats   []statJSON   `json:"stats,omitempty"`
 }
 
 func reviewToJSON(review run.Review) reviewJSON {
-	out := reviewJSON{Changes: changesToJSON(review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}}
+	out := reviewJSON{Changes: diffToJSON(review.Notes, review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}}
 	for _, ref := range review.Refs {
 		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete})
 	}
 	for _, index := range review.Indexes {
 		out.Indexes = append(out.Indexes, indexJSON{index.Repo, index.Held, index.Incomplete})
+	}
+	for _, s := range review.Stats {
+		out.Stats = append(out.Stats, statJSON{pathToJSON(s.Path), s.Added, s.Removed, s.Binary, s.OldSize, s.NewSize})
 	}
 	for _, skip := range review.Skipped {
 		out.Skipped = append(out.Skipped, reasonJSON{pathToJSON(skip.Path), skip.Why})

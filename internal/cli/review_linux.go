@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -10,51 +9,100 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/stage"
 )
 
+// diffLines bounds each list that goes with a diff.
+const diffLines = 100
+
+type diffFlags struct {
+	stage.DiffOptions
+	color   string
+	noPager bool
+}
+
 func (a *app) diffCommand() *cobra.Command {
-	var held bool
+	var f diffFlags
 	command := a.reporting(&cobra.Command{
-		Use: "diff RUN", Short: "Print a run's changes as a patch", Args: needsRun(0),
+		Use: "diff RUN [PATH...]", Short: "Show a run's changes; when piped, as a patch for git apply",
+		Args: func(command *cobra.Command, args []string) error {
+			if f.color != "auto" && f.color != "always" && f.color != "never" {
+				return errors.New("--color takes auto, always or never")
+			}
+			return needsRun(-1)(command, args)
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.resolve(args[0], false)
+			var chosen choice
+			if err == nil && len(args) > 1 {
+				err = chosen.complete(r, args[1:])
+			}
 			if err != nil {
 				return err
 			}
-			if held {
-				return a.printDiff(r.ID, "held", a.site.ReviewHeld)
-			}
-			return a.diff(r.ID)
+			f.Paths = chosen.Paths
+			return a.diff(r.ID, f)
 		},
 	})
-	command.Flags().BoolVar(&held, "held", false, "print only the held changes, those in git directories too")
+	flags := command.Flags()
+	flags.BoolVar(&f.Held, "held", false, "show only the held changes, those in git directories too")
+	flags.BoolVar(&f.Ignored, "ignored", false, "also show the paths that git ignores")
+	flags.BoolVar(&f.Stat, "stat", false, "show one line for each file")
+	flags.StringVar(&f.color, "color", "auto", "`WHEN` to use colour: auto, always or never")
+	flags.BoolVar(&f.noPager, "no-pager", false, "do not start a pager")
 	return command
 }
 
-func (a *app) diff(id string) error { return a.printDiff(id, "staged", a.site.Review) }
-
-func (a *app) printDiff(id, kind string, read func(string, io.Writer) (run.Review, error)) error {
-	if a.json {
-		review, err := read(id, nil)
-		if err != nil {
-			return err
-		}
-		return printJSON(reviewToJSON(review))
+func (a *app) diff(id string, f diffFlags) (err error) {
+	terminal, colours := isTerminal(os.Stdout), useColour(f.color)
+	f.Readable = terminal || bool(colours)
+	var (
+		review run.Review
+		patch  *os.File
+	)
+	if a.json || f.Stat {
+		review, err = a.site.Review(id, &f.DiffOptions)
+	} else if review, patch, err = a.site.Patch(id, f.DiffOptions); err == nil {
+		defer patch.Close()
 	}
-	out := bufio.NewWriter(os.Stdout)
-	var patch io.Writer = out
-	if isTerminal(os.Stdout) {
-		patch = &escaper{to: out}
-	}
-	review, err := read(id, patch)
-	if err = errors.Join(err, out.Flush()); err != nil {
+	if err != nil {
 		return err
+	} else if a.json {
+		return printJSON(reviewToJSON(review))
+	} else if len(review.Changes) == 0 && f.Held {
+		say("run %s has no held changes", id)
+	} else if len(review.Changes) == 0 {
+		say("run %s has no staged changes", id)
 	}
-	if len(review.Changes) == 0 {
-		say("run %s has no %s changes", id, kind)
+	show := func(out io.Writer) error { return f.show(out, review, patch, colours) }
+	if terminal && !f.noPager && len(review.Changes) > 0 {
+		err = a.page(id, show)
+	} else {
+		err = buffered(os.Stdout, show)
 	}
-	warn(review, 100)
-	return nil
+	if err == nil {
+		warn(review, diffLines)
+	}
+	return err
+}
+
+func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colours palette) (err error) {
+	notes := out
+	if f.Stat {
+		printStats(out, review, colours)
+	} else if _, err = patch.Seek(0, io.SeekStart); err != nil {
+		return err
+	} else if f.Readable {
+		err = printPatch(out, patch, colours)
+	} else {
+		notes = os.Stderr
+		_, err = io.Copy(out, patch)
+	}
+	if _, ignored := splitIgnored(review.Notes, listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
+		fmt.Fprintln(notes, "cordon: apply also carries these, which git ignores; --ignored shows them:")
+		printIgnored(notes, review.Notes, ignored, diffLines)
+	}
+	return err
 }
 
 func (a *app) showChanges(id string) error {
@@ -66,12 +114,15 @@ func (a *app) showChanges(id string) error {
 }
 
 func printReview(review run.Review) {
+	const most = 200
 	changes := listed(review.Changes)
-	fmt.Printf("\n%s\n", tally(changes))
-	printChanges(os.Stdout, changes, 200)
+	fmt.Printf("\n%s\n", tallyIn(review.Notes, changes))
+	plain, ignored := splitIgnored(review.Notes, changes)
+	printChanges(os.Stdout, joinRenames(review.Notes, plain), most)
+	printIgnored(os.Stdout, review.Notes, ignored, most)
 	for _, ref := range review.Refs {
 		fmt.Println(escape(describeRef(ref)))
 	}
-	warnSecrets(review.Changes, 200)
+	warnSecrets(review.Changes, most)
 	warnGit(review)
 }

@@ -20,6 +20,7 @@ type runFlags struct {
 	choice              run.Choice
 	request             run.Request
 	labels              []string
+	out                 string
 	apply, quiet, learn bool
 }
 
@@ -28,7 +29,7 @@ func (a *app) runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "run [flags] -- COMMAND...", Short: "Run a command confined, with its writes staged",
 		Long: "Run a command confined, with its writes staged.\n\n" +
-			"Exits as the command did, except: 123 --apply was refused, 124 time limit,\n" +
+			"Exits as the command did, except: 123 --apply or --out was refused, 124 time limit,\n" +
 			"125 Cordon failed or refused to start, 126 not executable, 127 not found.",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -48,13 +49,14 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
 	flags.BoolVar(&f.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.StringVar(&f.out, "out", "", "verify without applying, and write changes.patch and the proof to a new `DIR`")
 	flags.BoolVar(&f.choice.Live, "live", false, "write straight to the workspace, with protected paths read-only")
 	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
 	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
 	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
 	flags.BoolVar(&f.learn, "learn", false, "deny as usual, then print the contract change that would allow what was refused")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print neither the changes nor what was blocked, and ask nothing")
-	command.MarkFlagsMutuallyExclusive("apply", "live")
+	command.MarkFlagsMutuallyExclusive("apply", "out", "live")
 	return command
 }
 
@@ -78,8 +80,12 @@ func (a *app) run(f *runFlags) error {
 	warnProtected(result.Protected)
 	id, code := result.Run.ID, *result.Run.ExitCode
 	waiting := err == nil && result.Run.State == store.Staged
-	asking := waiting && !f.apply && !f.quiet && canAsk()
+	asking := waiting && !f.apply && f.out == "" && !f.quiet && canAsk()
 	switch {
+	case f.out != "":
+		var outErr error
+		code, outErr = a.handOver(result.Run, f, err == nil && !result.Revoked)
+		err = errors.Join(err, outErr)
 	case waiting && f.apply && code == 0:
 		if !succeeded(a.apply(id, stage.Selection{}, f.quiet)) {
 			code = run.ExitNotApplied
@@ -130,7 +136,10 @@ func (a *app) complete(f *runFlags) (err error) {
 	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
 		return &run.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
 	}
-	return nil
+	if f.out != "" {
+		f.out, err = run.CheckOut(f.out, f.request)
+	}
+	return err
 }
 
 // reportEnd says why a command ended, where it could not say so itself.

@@ -88,10 +88,12 @@ func (a *app) summarise(id string, asking bool) error {
 		return err
 	}
 	changes := listed(review.Changes)
-	say("run %s staged %s", id, tally(changes))
+	say("run %s staged %s", id, tallyIn(review.Notes, changes))
+	plain, ignored := splitIgnored(review.Notes, changes)
 	if asking {
-		printChanges(os.Stderr, unheld(changes), summaryLines)
+		printChanges(os.Stderr, joinRenames(review.Notes, unheld(plain)), summaryLines)
 	}
+	printIgnored(os.Stderr, review.Notes, ignored, summaryLines)
 	for _, ref := range review.Refs {
 		say("%s", describeRef(ref))
 	}
@@ -125,7 +127,7 @@ func (a *app) offer(id string) {
 				return
 			}
 		case "d", "diff":
-			succeeded(a.diff(id))
+			succeeded(a.diff(id, diffFlags{}))
 		case "x", "discard":
 			succeeded(a.discard(id))
 			return

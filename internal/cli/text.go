@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"unicode"
@@ -69,24 +68,6 @@ func escapeJSON(text []byte) []byte {
 		}
 	}
 	return out
-}
-
-// An escaper passes on whole lines, escaped.
-type escaper struct {
-	to      io.Writer
-	partial []byte
-}
-
-func (e *escaper) Write(data []byte) (int, error) {
-	last := bytes.LastIndexByte(data, '\n')
-	if last >= 0 {
-		if _, err := io.WriteString(e.to, escapeLines(string(e.partial)+string(data[:last+1]))); err != nil {
-			return 0, err
-		}
-		e.partial = e.partial[:0]
-	}
-	e.partial = append(e.partial, data[last+1:]...)
-	return len(data), nil
 }
 
 // count spells a number with its noun.

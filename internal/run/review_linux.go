@@ -2,8 +2,11 @@ package run
 
 import (
 	"errors"
+	"fmt"
 	"io"
-	"slices"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/stage"
 )
@@ -45,24 +48,56 @@ func openWith(dir string, capture func(*stage.Stage) error) (*stage.Stage, error
 // A Review is what a run would change, or has.
 type Review struct {
 	Changes []stage.Change
+	stage.Notes
 	Refs    []stage.RefUpdate
 	Indexes []stage.IndexUpdate
 	Skipped []stage.Skip
 }
 
-// Review lists a run's changes, and writes them to patch unless that is nil.
-func (s *Site) Review(id string, patch io.Writer) (Review, error) {
-	return s.review(id, patch, (*stage.Stage).WritePatch)
+// Review lists a run's changes.
+func (s *Site) Review(id string, o *stage.DiffOptions) (Review, error) {
+	if o == nil {
+		o = &stage.DiffOptions{}
+	}
+	return s.review(id, *o, nil)
 }
 
-// ReviewHeld is Review for the held changes alone, those in git directories too.
-func (s *Site) ReviewHeld(id string, patch io.Writer) (Review, error) {
-	review, err := s.review(id, patch, (*stage.Stage).WriteHeldPatch)
-	review.Changes = slices.DeleteFunc(review.Changes, func(c stage.Change) bool { return !c.Held })
-	return review, err
+// Patch is Review with a patch, which the caller closes. That is a file of its
+// own, so that a slow reader keeps no stage locked and no run frozen.
+func (s *Site) Patch(id string, o stage.DiffOptions) (review Review, patch *os.File, err error) {
+	patch, err = s.spool(func(w io.Writer) (err error) {
+		review, err = s.review(id, o, w)
+		return err
+	})
+	return review, patch, err
 }
 
-func (s *Site) review(id string, patch io.Writer, write func(*stage.Stage, io.Writer) error) (review Review, err error) {
+// spool returns a file with no name, at its start. On a full disk it calls fill again, for one in memory.
+func (s *Site) spool(fill func(io.Writer) error) (*os.File, error) {
+	filled := func(file *os.File) (*os.File, error) {
+		err := fill(file)
+		if err == nil {
+			_, err = file.Seek(0, io.SeekStart)
+		}
+		if err != nil {
+			file.Close()
+			return nil, err
+		}
+		return file, nil
+	}
+	if fd, err := unix.Open(s.Home, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err == nil {
+		if file, err := filled(os.NewFile(uintptr(fd), "patch")); !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
+			return file, err
+		}
+	}
+	fd, err := unix.MemfdCreate("patch", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make room for the patch: %w", err)
+	}
+	return filled(os.NewFile(uintptr(fd), "patch"))
+}
+
+func (s *Site) review(id string, o stage.DiffOptions, patch io.Writer) (review Review, err error) {
 	staged, _, err := s.openStage(id, openCaptured)
 	if errors.Is(err, ErrNoChanges) {
 		return review, nil
@@ -70,7 +105,9 @@ func (s *Site) review(id string, patch io.Writer, write func(*stage.Stage, io.Wr
 		return review, err
 	}
 	defer staged.Close()
-	if review.Changes, err = staged.Changes(); err != nil {
+	if review.Changes, review.Notes, err = staged.Diff(o, patch); errors.Is(err, stage.ErrNoMatch) {
+		return review, &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
+	} else if err != nil {
 		return review, err
 	}
 	if review.Refs, err = staged.Refs(); err != nil {
@@ -79,8 +116,6 @@ func (s *Site) review(id string, patch io.Writer, write func(*stage.Stage, io.Wr
 	if review.Indexes, err = staged.Indexes(); err != nil {
 		return review, err
 	}
-	if review.Skipped, err = staged.Skipped(); err != nil || patch == nil {
-		return review, err
-	}
-	return review, write(staged, patch)
+	review.Skipped, err = staged.Skipped()
+	return review, err
 }

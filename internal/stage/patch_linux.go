@@ -12,71 +12,87 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
-// WritePatch writes every change outside git directories, held and applied ones
-// too, as a patch that git apply takes. A patch cannot express empty folders,
-// hard links, or any permission but the owner's execute bit. Changes that are
-// barred for a secret are left out.
+// WritePatch writes every change outside git directories, held, ignored and
+// applied ones too, as a patch that git apply takes. A patch cannot express empty
+// folders, hard links, or any permission but the owner's execute bit. Changes
+// that are barred for a secret are left out.
 func (s *Stage) WritePatch(w io.Writer) error {
-	return s.writePatch(w, func(e *entry) bool { return e.Role == roleWork && e.At.Tree == 0 })
+	_, _, err := s.Diff(DiffOptions{Ignored: true}, w)
+	return err
 }
 
-// WriteHeldPatch writes the held changes alone, those in git directories too.
-// It is for reading: git apply refuses a path in a git directory.
-func (s *Stage) WriteHeldPatch(w io.Writer) error {
-	return s.writePatch(w, func(e *entry) bool { return e.Held != "" })
+type patcher struct {
+	stage    *Stage
+	format   gitdata.Format
+	staged   roots
+	base     *os.File
+	readable bool
 }
 
-func (s *Stage) writePatch(w io.Writer, include func(*entry) bool) error {
-	m, err := s.captured()
-	if err != nil || len(m.Entries) == 0 {
-		return err
+func (s *Stage) openPatcher(m *manifest) (p patcher, err error) {
+	p = patcher{stage: s, format: m.Format}
+	if p.staged, err = openRoots(s.stagedDirs()); err != nil {
+		return p, err
 	}
-	staged, err := openRoots(s.stagedDirs())
-	if err != nil {
-		return err
+	if p.base, err = os.Open(s.path(baseFile)); err != nil {
+		p.staged.close()
 	}
-	defer staged.close()
-	base, err := os.Open(s.path(baseFile))
-	if err != nil {
-		return err
+	return p, err
+}
+
+func (p patcher) close() {
+	p.staged.close()
+	p.base.Close()
+}
+
+// parts returns what a patch has for entries. A change in place has one entry at both ends.
+func (p patcher) parts(entries []*entry) (parts []rename) {
+	renames := p.findRenames(entries)
+	for _, e := range entries {
+		if r, renamed := renames[e]; r.to == e {
+			parts = append(parts, r)
+		} else if !renamed && e.Secret == "" && !e.Base.same(e.New) && (e.Base.isLeaf() || e.New.isLeaf()) {
+			parts = append(parts, rename{from: e, to: e})
+		}
 	}
-	defer base.Close()
+	return parts
+}
+
+func (p patcher) write(w io.Writer, parts []rename) error {
 	out := bufio.NewWriter(w)
-	p := patcher{out, m.Format, staged, base}
-	for _, e := range m.Entries {
-		if !e.Base.same(e.New) && include(e) && e.Secret == "" {
-			if err := p.write(e, s.display(e.At)); err != nil {
-				return fmt.Errorf("write the patch for %q: %w", e.At.Rel, err)
-			}
+	for _, part := range parts {
+		before, after, done, err := p.sides(part.from, part.to)
+		if err == nil {
+			err = gitdata.FileDiff{
+				From: p.stage.display(part.from.At), To: p.stage.display(part.to.At), Similarity: part.percent, Readable: p.readable,
+			}.Write(out, before, after)
+		}
+		if done(); err != nil {
+			return fmt.Errorf("write the patch for %q: %w", part.to.At.Rel, err)
 		}
 	}
 	return out.Flush()
 }
 
-type patcher struct {
-	out    io.Writer
-	format gitdata.Format
-	staged roots
-	base   *os.File
+// sides reads the base of from and the staged side of to. The content stays open until done, which is never nil.
+func (p patcher) sides(from, to *entry) (before, after gitdata.Side, done func(), err error) {
+	if after, done, err = p.after(to); err == nil {
+		before, err = p.before(from)
+	}
+	return before, after, done, err
 }
 
-func (p patcher) write(e *entry, path string) error {
-	before, err := p.before(e)
+func (p patcher) after(e *entry) (side gitdata.Side, done func(), err error) {
+	side, done = p.side(e.New), func() {}
+	if side.Size = e.New.Size; e.New.Type != typeFile {
+		return side, done, nil
+	}
+	f, err := p.staged[e.At.Tree].Open(e.At.Rel)
 	if err != nil {
-		return err
+		return side, done, err
 	}
-	after := p.side(e.New)
-	if e.New.Type == typeFile {
-		f, err := p.staged[e.At.Tree].Open(e.At.Rel)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := p.read(&after, f, e.New.Size); err != nil {
-			return err
-		}
-	}
-	return gitdata.WriteDiff(p.out, path, before, after)
+	err = p.read(&side, f, e.New.Size)
+	return side, func() { f.Close() }, err
 }
 
 // side fills in all but a file's content.
@@ -98,7 +114,7 @@ func (p patcher) repeatedID(digit string) string { return strings.Repeat(digit, 
 
 func (p patcher) before(e *entry) (gitdata.Side, error) {
 	side := p.side(e.Base)
-	if e.BaseID != "" {
+	if side.Size = e.Base.Size; e.BaseID != "" {
 		side.ID = e.BaseID
 	}
 	if !e.Text.Kept {

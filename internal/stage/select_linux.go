@@ -20,10 +20,11 @@ func (p *planner) choose() ([]*entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	left := p.leftBehind()
 	var chosen []*entry
 	for _, e := range p.manifest.Entries {
 		switch {
-		case !picked[e] || !e.pending():
+		case !picked[e] || !e.pending() || left[e]:
 		case e.Secret != "":
 			p.plan.Barred = append(p.plan.Barred, p.stage.change(e, e.expected(), e.New))
 			p.plan.Insists = p.plan.Insists || p.insists(e)
@@ -34,6 +35,27 @@ func (p *planner) choose() ([]*entry, error) {
 		}
 	}
 	return chosen, nil
+}
+
+// leftBehind returns what the selection goes without, and what cannot be applied
+// without that: the removal of a folder above it, or anything in a folder that it makes.
+func (p *planner) leftBehind() map[*entry]bool {
+	without, left := p.plan.selection.Without, map[*entry]bool{}
+	if len(without) == 0 {
+		return nil
+	}
+	for _, e := range slices.Backward(p.manifest.Entries) {
+		left[e] = left[e] || without[p.stage.display(e.At)] && e.pending()
+		if parent := p.entries[e.At.parent()]; parent != nil && left[e] && !parent.New.isDir() {
+			left[parent] = true
+		}
+	}
+	for _, e := range p.manifest.Entries {
+		if parent := p.entries[e.At.parent()]; left[parent] && !parent.expected().isDir() {
+			left[e] = true
+		}
+	}
+	return left
 }
 
 func (p *planner) insists(e *entry) bool {

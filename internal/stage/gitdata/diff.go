@@ -23,22 +23,30 @@ const (
 type Side struct {
 	Mode    uint32
 	ID      string
+	Size    int64
 	IsText  bool
 	Text    string
 	Content *io.SectionReader // of the new side, for a binary patch; if nil, the change is only named
 }
 
-// WriteDiff writes one path's part of a patch for git apply.
-func WriteDiff(w io.Writer, path string, a, b Side) error {
+// A FileDiff is one file's part of a patch.
+type FileDiff struct {
+	From, To   string // equal, unless it is renamed
+	Similarity int    // of a rename, in percent
+	Readable   bool   // give a binary change one line, which git apply does not take
+}
+
+// Write writes it as git does.
+func (d FileDiff) Write(w io.Writer, a, b Side) error {
 	if a.Mode != 0 && b.Mode != 0 && (a.Mode == ModeLink) != (b.Mode == ModeLink) {
 		none := Side{ID: strings.Repeat("0", len(a.ID)), IsText: true}
-		return errors.Join(WriteDiff(w, path, a, none), WriteDiff(w, path, none, b))
+		return errors.Join(d.Write(w, a, none), d.Write(w, none, b))
 	}
-	if a.Mode == b.Mode && a.ID == b.ID {
+	if a.Mode == b.Mode && a.ID == b.ID && d.From == d.To {
 		return nil
 	}
 	out := bufio.NewWriter(w)
-	from, to := quote("a/"+path), quote("b/"+path)
+	from, to := quote("a/"+d.From), quote("b/"+d.To)
 	fmt.Fprintf(out, "diff --git %s %s\n", from, to)
 	mode := ""
 	switch {
@@ -53,8 +61,17 @@ func WriteDiff(w io.Writer, path string, a, b Side) error {
 	default:
 		mode = fmt.Sprintf(" %o", a.Mode)
 	}
+	if d.From != d.To {
+		fmt.Fprintf(out, "similarity index %d%%\nrename from %s\nrename to %s\n", d.Similarity, quote(d.From), quote(d.To))
+	}
 	if a.ID == b.ID {
 		return out.Flush()
+	}
+	if d.Readable && (!a.IsText || !b.IsText) {
+		fmt.Fprintf(out, "Binary file: %d -> %d bytes\n", a.Size, b.Size)
+		return out.Flush()
+	} else if d.Readable {
+		a.ID, b.ID = fmt.Sprintf("%.10s", a.ID), fmt.Sprintf("%.10s", b.ID)
 	}
 	fmt.Fprintf(out, "index %s..%s%s\n", a.ID, b.ID, mode)
 	return errors.Join(writeBody(out, from, to, a, b), out.Flush())
@@ -73,6 +90,21 @@ func writeBody(out *bufio.Writer, from, to string, a, b Side) error {
 	}
 	fmt.Fprintf(out, "Binary files %s and %s differ\n", from, to)
 	return nil
+}
+
+// CountLines returns how many lines the patch from a to b adds and removes.
+func CountLines(a, b string) (added, removed int) {
+	diff, _ := udiff.ToUnifiedDiff("", "", a, udiff.Lines(a, b), 0)
+	for _, hunk := range diff.Hunks {
+		for _, line := range hunk.Lines {
+			if line.Kind == udiff.Insert {
+				added++
+			} else if line.Kind == udiff.Delete {
+				removed++
+			}
+		}
+	}
+	return added, removed
 }
 
 // label ends a name that has a space with a tab, so that no part of it is taken for a date.

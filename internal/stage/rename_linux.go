@@ -1,0 +1,159 @@
+package stage
+
+import (
+	"cmp"
+	"hash/maphash"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Bounds on the search for similar files. What lies beyond them is shown as deleted and added.
+const (
+	similarPercent = 50
+	maxSimilarRead = 32 << 20   // bytes of each side
+	maxSimilarWork = 30_000_000 // lines compared
+	maxSimilarKept = 100_000    // pairs
+)
+
+type rename struct {
+	from, to *entry
+	percent  int
+}
+
+// findRenames pairs deleted files with added ones, and returns each pair under both its entries.
+func (p patcher) findRenames(entries []*entry) map[*entry]rename {
+	var gone, made []*entry
+	for _, e := range entries {
+		switch {
+		case e.Role != roleWork || e.Secret != "" || e.Done != nil && e.pending():
+		case e.Base.isLeaf() && !e.New.exists():
+			gone = append(gone, e)
+		case e.New.isLeaf() && !e.Base.exists():
+			made = append(made, e)
+		}
+	}
+	pairs := map[*entry]rename{}
+	paired := func(e *entry) bool { return pairs[e].from != nil }
+	for _, find := range []func(gone, made []*entry) []rename{p.identical, p.similar} {
+		if gone, made = slices.DeleteFunc(gone, paired), slices.DeleteFunc(made, paired); len(gone) == 0 || len(made) == 0 {
+			break
+		}
+		found := find(gone, made)
+		slices.SortStableFunc(found, func(a, b rename) int { return cmp.Compare(b.rank(), a.rank()) })
+		for _, r := range found {
+			// One line of a list must not stand for two changes that apply treats differently.
+			if !paired(r.from) && !paired(r.to) && (r.from.Held == "") == (r.to.Held == "") && r.from.pending() == r.to.pending() {
+				pairs[r.from], pairs[r.to] = r, r
+			}
+		}
+	}
+	return pairs
+}
+
+func (r rename) rank() int {
+	if path.Base(r.from.At.Rel) == path.Base(r.to.At.Rel) {
+		return 2*r.percent + 1
+	}
+	return 2 * r.percent
+}
+
+func (p patcher) identical(gone, made []*entry) (found []rename) {
+	type key struct {
+		kind     nodeType
+		id, name string
+	}
+	sources, sizes := map[key][]*entry{}, map[int64]bool{}
+	for _, e := range gone {
+		if id := cmp.Or(e.BaseID, p.side(e.Base).ID); e.Base.Type == typeLink || e.BaseID != "" && e.Base.Size > 0 {
+			for _, name := range [...]string{path.Base(e.At.Rel), ""} {
+				sources[key{e.Base.Type, id, name}] = append(sources[key{e.Base.Type, id, name}], e)
+			}
+			sizes[e.Base.Size] = true
+		}
+	}
+	for _, e := range made {
+		if !sizes[e.New.Size] {
+			continue
+		}
+		after, done, err := p.after(e)
+		done()
+		for _, name := range [...]string{path.Base(e.At.Rel), ""} {
+			if k := (key{e.New.Type, after.ID, name}); err == nil && len(sources[k]) > 0 {
+				found, sources[k] = append(found, rename{sources[k][0], e, 100}), sources[k][1:]
+			}
+		}
+	}
+	return found
+}
+
+// A fingerprint is a text's lines, sorted by their hashes.
+type fingerprint struct {
+	entry *entry
+	size  int
+	lines []hashedLine
+}
+
+type hashedLine struct {
+	hash uint64
+	size int
+}
+
+func (p patcher) fingerprints(entries []*entry, seed maphash.Seed) (all []fingerprint) {
+	budget := int64(maxSimilarRead)
+	for _, e := range entries {
+		size := e.Base.Size + e.New.Size // one of them is absent
+		if size == 0 || size > min(maxTextSize, budget) {
+			continue
+		}
+		budget -= size
+		before, after, done, err := p.sides(e, e)
+		if done(); err != nil || !before.IsText || !after.IsText {
+			continue
+		}
+		f := fingerprint{entry: e, size: int(size)}
+		for line := range strings.Lines(before.Text + after.Text) {
+			f.lines = append(f.lines, hashedLine{maphash.String(seed, line), len(line)})
+		}
+		slices.SortFunc(f.lines, func(a, b hashedLine) int { return cmp.Compare(a.hash, b.hash) })
+		all = append(all, f)
+	}
+	return all
+}
+
+func (p patcher) similar(gone, made []*entry) (found []rename) {
+	seed, work := maphash.MakeSeed(), 0
+	sources := p.fingerprints(gone, seed)
+	if len(sources) == 0 {
+		return nil
+	}
+	for _, to := range p.fingerprints(made, seed) {
+		for _, from := range sources {
+			larger := max(from.size, to.size)
+			if work++; work > maxSimilarWork || len(found) == maxSimilarKept {
+				return found
+			} else if min(from.size, to.size)*100 < larger*similarPercent {
+				continue
+			}
+			work += len(from.lines) + len(to.lines)
+			if percent := sharedBytes(from.lines, to.lines) * 100 / larger; percent >= similarPercent {
+				found = append(found, rename{from.entry, to.entry, min(percent, 99)})
+			}
+		}
+	}
+	return found
+}
+
+func sharedBytes(a, b []hashedLine) (shared int) {
+	for len(a) > 0 && len(b) > 0 {
+		switch {
+		case a[0].hash < b[0].hash:
+			a = a[1:]
+		case a[0].hash > b[0].hash:
+			b = b[1:]
+		default:
+			shared, a, b = shared+a[0].size, a[1:], b[1:]
+		}
+	}
+	return shared
+}
