@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -121,6 +122,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 		done := reviewToJSON(run.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
 		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes,
 			"verdicts": verdictsToJSON(promotion.Verdicts)}
+		out["merged"], out["branches"] = mergesToJSON(plan)
 		if plan.KeptIn != "" {
 			out["kept_in"] = plan.KeptIn
 		}
@@ -139,7 +141,38 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 		say("nothing was changed")
 		return status(exitNegative)
 	}
+	reportMerges(plan, quiet || a.json)
 	return nil
+}
+
+// reportMerges names a branch even when quiet, since the work is not in the files until that is merged.
+func reportMerges(plan *stage.Plan, quiet bool) {
+	if len(plan.Merged) > 0 && !quiet {
+		say("merged with your edits: %s", shorten(strings.Join(plan.Merged, ", "), 400))
+	}
+	for _, b := range plan.Branches {
+		say("%s has moved meanwhile, so the run's commits are on the branch %s, and their files come when you merge it", b.Name, b.Landed)
+		say("to merge it, run at the top of the workspace: %s", b.Command)
+	}
+}
+
+type branchJSON struct {
+	Repo    string `json:"repo"`
+	Name    string `json:"name"`
+	Landed  string `json:"landed"`
+	Commit  string `json:"commit"`
+	Command string `json:"command"`
+}
+
+func mergesToJSON(plan *stage.Plan) (merged []pathJSON, branches []branchJSON) {
+	merged, branches = []pathJSON{}, []branchJSON{}
+	for _, path := range plan.Merged {
+		merged = append(merged, pathToJSON(path))
+	}
+	for _, b := range plan.Branches {
+		branches = append(branches, branchJSON(b))
+	}
+	return merged, branches
 }
 
 func (a *app) discardCommand() *cobra.Command {

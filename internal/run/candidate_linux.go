@@ -61,7 +61,8 @@ func (c *candidate) choose(selection stage.Selection) (err error) {
 	if c.Destination != "" && len(selection.Paths) > 0 {
 		return &InputError{Msg: "the contract promotes " + c.Contract.Promote.Product + " as a whole, so paths cannot be chosen"}
 	}
-	selection.Force = selection.Force || c.Destination != ""
+	selection.Run, selection.Verbatim = c.run.ID, c.Destination != ""
+	selection.Force = selection.Force || selection.Verbatim
 	if c.plan, err = c.staged.Plan(selection); errors.Is(err, stage.ErrNoMatch) {
 		return &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + c.run.ID}
 	} else if err != nil {

@@ -143,6 +143,9 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 	if len(plan.Barred) > 0 {
 		detail["barred"] = len(plan.Barred)
 	}
+	if len(plan.Merged) > 0 {
+		detail["merged"] = len(plan.Merged)
+	}
 	noteRefs(detail, plan.Refs)
 	return nil
 }

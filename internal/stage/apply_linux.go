@@ -45,15 +45,16 @@ func (s *Stage) execute(p *Plan, journals string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(now.Conflicts) > 0:
-		return &ConflictError{now.Conflicts}
-	case now.Digest != p.Digest:
+	case len(now.plan.Conflicts) > 0:
+		return &ConflictError{now.plan.Conflicts}
+	case now.plan.Digest != p.Digest:
 		return ErrStalePlan
 	case len(moves) == 0:
 		return nil
 	}
+	live := s.mounted || s.loan != nil
 	s.mounted = false
-	t := &transaction{stage: s, moves: moves, journal: &journal{
+	t := &transaction{stage: s, live: live, moves: moves, refPlan: now.refPlan, journal: &journal{
 		ID: strings.ToLower(rand.Text()[:12]), StageDir: s.dir, Hosts: s.hostDirs(), Undo: p.undo, Digest: p.Digest, dir: journals,
 	}}
 	t.keepIn = filepath.Join(cmp.Or(p.KeepUnder, filepath.Join(filepath.Dir(journals), "kept", filepath.Base(s.dir))), t.ID)
@@ -62,7 +63,7 @@ func (s *Stage) execute(p *Plan, journals string) error {
 		return err
 	}
 	s.manifest = t.next
-	if p.Overridden = now.Overridden; slices.ContainsFunc(t.writes, write.overrides) {
+	if p.Overridden = now.plan.Overridden; slices.ContainsFunc(t.writes, write.overrides) {
 		p.KeptIn = t.keepIn
 	}
 	return nil
@@ -101,10 +102,12 @@ func (s *Stage) serialise(journals string) (release func(), err error) {
 // transaction is one apply or undo in progress.
 type transaction struct {
 	*journal
+	refPlan
 	stage  *Stage
 	moves  []*move
 	writes []write
 	next   *manifest
+	live   bool   // the run goes on
 	keepIn string // where the user's overridden versions go
 }
 
@@ -156,6 +159,7 @@ func (t *transaction) layOut() (err error) {
 	for _, m := range t.moves {
 		at := m.entry.At
 		switch {
+		case m.detour != nil && m.to.exists():
 		case top.move != nil && at.within(top.entry.At):
 			t.writes = append(t.writes, write{m, top.temp.join(fstree.Below(at.Rel, top.entry.At.Rel)), false})
 		case m.skip || m.from.isDir() && m.to.isDir():
@@ -276,52 +280,19 @@ func (t *transaction) recheck() error {
 			}
 		}
 	}
-	if len(conflicts) > 0 {
+	if conflicts = append(conflicts, t.movedRefs()...); len(conflicts) > 0 {
 		return &ConflictError{conflicts}
 	}
 	return nil
 }
 
-// writeManifest writes the manifest that becomes current when the journal commits.
-func (t *transaction) writeManifest() error {
-	next := *t.stage.manifest
-	entries, moved := byPlace(next.Entries), map[place]*move{}
-	for _, m := range t.moves {
-		e := *m.entry
-		moved[e.At], entries[e.At] = m, &e
-		if t.Undo {
-			e.Done, e.Relink = nil, e.New.Linked && e.Base.same(e.New)
-			e.Restored = t.stage.setup.Trees[e.At.Tree].Method == Copy && e.Base.exists()
-			continue
-		}
-		done := outcome{Was: m.from, Now: m.to, Saved: m.saved}
-		if m.merged {
-			done.Now = e.New // the user's lines count as a later edit
-		}
-		if m.skip {
-			done.Was = done.Now // undo leaves alone what apply did not write
-		}
-		if e.Done != nil && !m.conflict {
-			done.Was, done.Saved = e.Done.Was, e.Done.Saved
-		}
-		e.Done, e.Relink = &done, false
-	}
-	next.Entries, next.Refs = nil, slices.Clone(next.Refs)
-	for _, e := range entries {
-		if e.needed() {
-			next.Entries = append(next.Entries, e)
+// movedRefs compares values, as a ref may have been moved and packed with no trace in its own file.
+func (t *transaction) movedRefs() (conflicts []Conflict) {
+	p := planner{hosts: t.hosts, packed: map[place]map[string]string{}}
+	for _, r := range t.watched {
+		if p.hostRef(r.repo, r.name) != r.value {
+			conflicts = append(conflicts, Conflict{Path: t.stage.display(r.repo.join(r.name)), Why: "this ref has just been moved on the host", Ref: r.name})
 		}
 	}
-	sortEntries(next.Entries)
-	for i, r := range next.Refs {
-		switch {
-		case refCarrier(r, moved) == nil:
-		case t.Undo:
-			next.Refs[i].Host = r.Update.Old
-		default:
-			next.Refs[i].Host = r.Update.New
-		}
-	}
-	t.next = &next
-	return writeRecord(t.nextManifest(), t.next, true)
+	return conflicts
 }

@@ -133,7 +133,7 @@ func (b *builder) makeFile(w write, who owner) error {
 	mode := w.to.perm()
 	switch {
 	case w.merged:
-		err = b.writeMerged(w)
+		err = writeFile(host, rel, w.lines, mode)
 	case b.Undo:
 		state, saved := b.sources[len(b.sources)-1], fstree.Join(savedDir, w.entry.Done.Saved)
 		// If apply could keep the original inode, it comes back with its attributes.
@@ -154,7 +154,19 @@ func (b *builder) makeFile(w write, who owner) error {
 	if err != nil {
 		return err
 	}
+	if w.merged && w.to.Mtime == 0 {
+		return host.SetMtime(rel, b.Start)
+	}
 	return host.SetMtime(rel, w.to.Mtime)
+}
+
+func writeFile(r *fstree.Root, rel string, data []byte, mode uint32) error {
+	out, err := r.Create(rel)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(data)
+	return errors.Join(err, unix.Fchmod(int(out.Fd()), mode), out.Close())
 }
 
 // copyStaged checks the bytes as it writes them, so what lands is what was planned.

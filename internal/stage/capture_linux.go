@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/held"
 )
@@ -19,6 +18,9 @@ type capture struct {
 	prior, entries map[place]*entry
 	rules          *held.Rules
 	repos          map[place]*repo // by folder; nil outside any git directory
+	start          *surveyed       // read when first needed, as are the next two
+	objects        *objects
+	tracked        map[string]bool
 }
 
 // Capture works out the changes and makes them durable. Call it once the
@@ -55,6 +57,7 @@ func (c *capture) run() (err error) {
 		return err
 	}
 	defer c.staged.close()
+	defer func() { c.objects.close() }()
 	if err := c.collect(); err != nil {
 		return err
 	}
@@ -178,25 +181,12 @@ func (c *capture) folderChanged(dir place) bool {
 }
 
 func (c *capture) trackedAtStart() map[string]bool {
-	tracked := map[string]bool{}
-	if c.stage.setup.Git.GitDir == "" {
-		return tracked
+	if c.tracked == nil {
+		c.tracked = map[string]bool{}
+		// An unreadable index only costs this one sign.
+		_, _ = gitdata.ParseIndex(c.startIndex(c.stage.setup.Git.GitDir), c.stage.format(), func(path []byte) { c.tracked[string(path)] = true })
 	}
-	data := c.startIndex()
-	if data == nil {
-		return tracked
-	}
-	// An unreadable index only costs this one sign.
-	_, _ = gitdata.ParseIndex(data, c.stage.format(), func(path []byte) { tracked[string(path)] = true })
-	return tracked
-}
-
-func (c *capture) startIndex() []byte {
-	if c.stage.startIndex == nil {
-		return nil
-	}
-	data, _ := fstree.ReadAll(c.stage.startIndex, gitdata.MaxIndexSize)
-	return data
+	return c.tracked
 }
 
 // format returns the object format of the workspace's own repository.

@@ -156,12 +156,22 @@ func (c *capture) judge(e *entry, r *repo) (role, string) {
 		return rolePrivate, "git needs this folder"
 	case role == roleObject && (e.Base.exists() || !e.New.exists() || !isObject(rel, e.New.isDir())):
 		return roleScratch, "" // objects are only ever added
+	case role == roleObject && c.lacksIndex(e.At):
+		return roleScratch, "" // the run only touched this pack, and the user's git has replaced it
+	case role == roleObject:
+		e.Stale = ""
 	case role == roleIndex:
 		return c.judgeIndex(e, r)
 	case role == roleRef:
 		return c.judgeRef(e, rel)
 	}
 	return role, ""
+}
+
+func (c *capture) lacksIndex(at place) bool {
+	stem, isPack := strings.CutSuffix(at.Rel, ".pack")
+	index := place{at.Tree, stem + ".idx"}
+	return isPack && c.entries[index] == nil && !c.onHost(index)
 }
 
 func (c *capture) isIDList(e *entry) bool {

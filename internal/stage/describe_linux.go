@@ -22,7 +22,7 @@ func (s *Stage) Manifest(p *Plan, maxBytes int64) ([]proof.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	wanted = slices.DeleteFunc(wanted, func(m *move) bool { return m.entry.At.Tree > 0 || m.entry.isGit() || m.entry.Secret != "" })
+	wanted = slices.DeleteFunc(wanted, func(m *move) bool { return m.aside || m.entry.At.Tree > 0 || m.entry.isGit() || m.entry.Secret != "" })
 	for _, m := range wanted {
 		if maxBytes -= m.to.Size; maxBytes < 0 {
 			return nil, ErrTooLarge

@@ -165,10 +165,10 @@ func TestRefreshedIndexIsNoWork(t *testing.T) {
 func TestTheUsersGitWorkConflicts(t *testing.T) {
 	const empty = "git commit -q --allow-empty -m user"
 	for _, c := range []struct{ name, setup, agent, user, path string }{
-		{"index", "", commit, "echo u >u; git add u", ".git/index"},
-		{"commit", "", commit, empty, ".git/refs/heads/main"},
-		{"commit then pack", "git pack-refs --all", commit, empty + "; git pack-refs --all", ".git/refs/heads/main"},
-		{"agent packs", "git pack-refs --all", commit + "; git pack-refs --all", empty, ".git/refs/heads/main"},
+		{"same path staged", "", "echo a >b; git add b", "echo u >b; git add b", ".git/index"},
+		{"tag", "", commit + "; git tag t", empty + "; git tag t", ".git/refs/tags/t"},
+		{"both switch", "", "git switch -q old", "git switch -qc other", ".git/HEAD"},
+		{"both pack", "", commit + "; git pack-refs --all", empty + "; git pack-refs --all", ".git/packed-refs"},
 		{"tracked file deleted", "", "sed -i s/b/c/ b", "rm b", "b"},
 	} {
 		for _, when := range []string{"during", "after"} {

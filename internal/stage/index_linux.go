@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"path/filepath"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -41,13 +40,9 @@ func (c *capture) judgeIndex(e *entry, r *repo) (role, string) {
 	return roleIndex, ""
 }
 
-// startMeaning is known only for the workspace's own repository, and not after a crash.
+// startMeaning is "" if the index at the start is not known.
 func (c *capture) startMeaning(r *repo) string {
-	t := c.stage.setup.Trees[r.at.Tree]
-	if filepath.Join(t.Host, r.at.Rel) != c.stage.setup.Git.GitDir || t.Method == Copy && c.stage.setup.Round > 1 {
-		return ""
-	}
-	index, _ := gitdata.ParseIndex(c.startIndex(), r.format, nil)
+	index, _ := gitdata.ParseIndex(c.startIndex(c.stage.hostPath(r.at)), r.format, nil)
 	return index.Meaning
 }
 

@@ -57,16 +57,18 @@ type entry struct {
 	Base, New node     // on the host when first captured, and in the stage
 	Done      *outcome // set once applied
 	Stale     string   // the conflict, if the user changed it during the run
-	Restored  bool     // undo has moved its ctime, so in a copy only Base can show the user's edits
+	Restored  bool     // its ctime says nothing, after an undo or a rebase, so only Base can show the user's edits
 	Relink    bool     // unchanged, except that it shares its inode with a change
 	Held      string
 	Secret    string // why it is never applied
 	Found     string // the same, if the reason lies in its own content
 	Shown     string // its path with placeholders, if that has a secret in it
 	Role      role
-	Repo      string         // the git directory it is in
-	NewRepo   bool           // which the workload made
-	Text      span           // the base's text in the base file
+	Repo      string // the git directory it is in
+	NewRepo   bool   // which the workload made
+	Text      span   // the base's text in the base file
+	Start     span   // for an index, or if Stale, what both sides began from
+	StartMode uint32
 	BaseID    string         // the base's id as a git blob
 	Format    gitdata.Format // of an index
 	Indexed   IndexUpdate    // what an index does to held paths
@@ -79,7 +81,19 @@ type span struct {
 
 type outcome struct {
 	Was, Now node
-	Saved    string // Was's content, below savedDir
+	Saved    string   // Was's content, below savedDir
+	Text     span     // Now's content, if the run may yet change it
+	Merged   node     // what was written in place of Now, with the user's changes in it
+	Detour   *detour  // set if nothing was written, as Now comes with a commit
+	Before   *outcome // for a detour, the last apply that took none
+}
+
+// left is what the apply left on the host.
+func (o *outcome) left() node {
+	if o.Merged.exists() {
+		return o.Merged
+	}
+	return o.Now
 }
 
 // expected is what the host should have if the user has left the path alone.
@@ -216,6 +230,9 @@ func (s *Stage) Refs() ([]RefUpdate, error) {
 	var refs []RefUpdate
 	for _, r := range m.Refs {
 		if !slices.ContainsFunc(m.Barred, r.Repo.within) {
+			if r.Landed != "" && r.LandedAt == r.Update.New {
+				r.Update.Name, r.Update.Old = r.Landed, ""
+			}
 			refs = append(refs, r.Update)
 		}
 	}

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -18,64 +19,124 @@ type move struct {
 	conflict  bool // from is the user's work
 	saved     string
 	displaces bool // it carries a ref that the user has moved
-	merged    bool // it is a reflog with lines from both sides, and lines is its content
+	merged    bool // it has changes from both sides, and lines is its content
 	lines     []byte
+	why       string  // the conflict, unless a later step settles it
+	detour    *detour // it is skipped because it goes with this commit
+	shown     bool    // though a view has it
+	aside     bool    // it makes or removes a branch of Cordon's, and gets no entry
+}
+
+// refPlan is what a plan has found out about refs.
+type refPlan struct {
+	routes  map[place]route // by ref
+	watched []refValue      // what must still hold under git's locks
 }
 
 // planner works out the moves of an apply or an undo. They are the same
 // operation, with the wanted state taken from the stage or from the saved originals.
 type planner struct {
-	stage    *Stage
-	manifest *manifest
-	hosts    roots
-	entries  map[place]*entry
-	moves    map[place]*move
-	plan     *Plan
+	stage         *Stage
+	manifest      *manifest
+	hosts, staged roots
+	entries       map[place]*entry
+	moves         map[place]*move
+	plan          *Plan
+	refPlan
+
+	packed map[place]map[string]string
+	stores map[place]*objects
+	bases  map[string]string
 }
 
 // Plan works out what applying a selection would do. It changes nothing.
 func (s *Stage) Plan(sel Selection) (*Plan, error) {
 	sel.Paths = slices.Clone(sel.Paths)
-	p, _, err := s.plan(sel, false)
-	return p, err
+	return planOf(s.plan(sel, false))
 }
 
 // PlanUndo works out what taking back everything applied would do.
 // Its Changes are empty if nothing is applied.
 func (s *Stage) PlanUndo(force bool) (*Plan, error) {
-	p, _, err := s.plan(Selection{Force: force}, true)
-	return p, err
+	return planOf(s.plan(Selection{Force: force}, true))
 }
 
-func (s *Stage) plan(sel Selection, undo bool) (*Plan, []*move, error) {
-	m, err := s.captured()
+func planOf(p *planner, _ []*move, err error) (*Plan, error) {
+	if err != nil {
+		return nil, err
+	}
+	return p.plan, nil
+}
+
+func (s *Stage) newPlanner(plan *Plan) (p *planner, err error) {
+	p = &planner{
+		stage: s, plan: plan, refPlan: refPlan{routes: map[place]route{}}, moves: map[place]*move{},
+		packed: map[place]map[string]string{}, stores: map[place]*objects{}, bases: map[string]string{},
+	}
+	if p.manifest, err = s.captured(); err != nil {
+		return nil, err
+	}
+	if p.hosts, err = openRoots(s.hostDirs()); err != nil {
+		return nil, err
+	}
+	if p.staged, err = openRoots(s.stagedDirs()); err != nil {
+		p.close()
+		return nil, err
+	}
+	p.entries = byPlace(p.manifest.Entries)
+	return p, nil
+}
+
+func (p *planner) close() {
+	for _, store := range p.stores {
+		store.close()
+	}
+	p.hosts.close()
+	p.staged.close()
+}
+
+func (p *planner) sorted() []*move {
+	return slices.SortedFunc(maps.Values(p.moves), func(a, b *move) int { return a.entry.At.compare(b.entry.At) })
+}
+
+func (s *Stage) plan(sel Selection, undo bool) (*planner, []*move, error) {
+	p, err := s.newPlanner(&Plan{selection: sel, undo: undo})
 	if err != nil {
 		return nil, nil, err
 	}
-	hosts, err := openRoots(s.hostDirs())
-	if err != nil {
-		return nil, nil, err
-	}
-	defer hosts.close()
-	p := &planner{s, m, hosts, byPlace(m.Entries), map[place]*move{}, &Plan{selection: sel, undo: undo}}
+	defer p.close()
 	chosen, err := p.choose()
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, step := range []func(*entry) error{p.add, p.needParent, p.clearFolder} {
-		for _, e := range chosen {
-			if err := step(e); err != nil {
-				return nil, nil, err
+	each := func(step func(*entry) error) func() error {
+		return func() error {
+			for _, e := range chosen {
+				if err := step(e); err != nil {
+					return err
+				}
 			}
+			return nil
+		}
+	}
+	for _, step := range []func() error{
+		each(p.add),
+		p.routeRefs, // before any conflict is reported, since it settles some
+		each(p.conclude),
+		each(p.needParent),
+		each(p.clearFolder),
+	} {
+		if err := step(); err != nil {
+			return nil, nil, err
 		}
 	}
 	p.checkRefs()
 	if !undo {
-		p.plan.Indexes = s.indexUpdates(chosen)
+		p.plan.Indexes = s.indexUpdates(slices.DeleteFunc(chosen, func(e *entry) bool { return p.moves[e.At].detour != nil }))
 	}
-	moves := slices.SortedFunc(maps.Values(p.moves), func(a, b *move) int { return a.entry.At.compare(b.entry.At) })
+	moves := p.sorted()
 	p.plan.Digest = s.digest(moves)
-	return p.plan, moves, nil
+	return p, moves, nil
 }
 
 // observe returns the host's node at an entry, read as far as needed to compare it.
@@ -96,13 +157,14 @@ func (s *Stage) observe(hosts roots, e *entry) (node, error) {
 }
 
 func (p *planner) add(e *entry) error {
+	e = p.current(e)
 	from, err := p.stage.observe(p.hosts, e)
 	if err != nil {
 		return err
 	}
 	expected, m := e.expected(), &move{entry: e, from: from, to: e.New}
 	if p.plan.undo {
-		m.to = e.Done.Was
+		expected, m.to = e.Done.left(), e.Done.Was
 	}
 	p.moves[e.At] = m
 	if e.changed() {
@@ -124,9 +186,18 @@ func (p *planner) add(e *entry) error {
 		// Its mode no longer matters, and clearFolder checks its contents.
 	case (!from.same(expected) || e.Stale != "" && e.Done == nil) && p.mergeReflog(m):
 	case !from.same(expected):
-		p.conflict(m, describeEdit(expected, from))
+		m.why = describeEdit(expected, from)
 	case e.Stale != "" && e.Done == nil:
-		p.conflict(m, e.Stale)
+		m.why = e.Stale
+	}
+	return p.merge(m)
+}
+
+func (p *planner) conclude(e *entry) error {
+	if m := p.moves[e.At]; m.why != "" {
+		p.conflict(m, m.why)
+	} else if m.merged && !m.skip && e.Role == roleWork {
+		p.plan.Merged = append(p.plan.Merged, p.stage.display(e.At))
 	}
 	return nil
 }
@@ -171,7 +242,8 @@ func (p *planner) extra(at place, from, to node) *move {
 
 // needParent remakes the folders above an entry that the user has removed or replaced.
 func (p *planner) needParent(e *entry) error {
-	if m := p.moves[e.At]; !m.to.exists() || m.from.exists() {
+	child := p.moves[e.At]
+	if !child.to.exists() || child.from.exists() || child.detour != nil {
 		return nil
 	}
 	for at := e.At.parent(); at.Rel != "" && p.moves[at] == nil; at = at.parent() {
@@ -183,6 +255,7 @@ func (p *planner) needParent(e *entry) error {
 			return err
 		}
 		m := p.extra(at, from, node{Type: typeDir, Mode: 0o755})
+		m.aside = child.aside
 		// Git removes its empty folders as it goes.
 		if from.exists() || !e.isGit() || fstree.Within(e.Repo, at.Rel) {
 			p.conflict(m, "this folder has been removed or replaced on the host")
@@ -224,17 +297,18 @@ func (p *planner) clearFolder(e *entry) error {
 
 // checkRefs compares values, since the user's git may have moved a ref between its own file and packed-refs.
 func (p *planner) checkRefs() {
-	packed := map[place]map[string]string{}
 	for _, r := range p.manifest.Refs {
-		at, host := r.Repo.join(r.Update.Name), p.hosts[r.Repo.Tree]
-		m := refCarrier(r, p.moves)
-		if m == nil {
+		at, m := r.Repo.join(r.Update.Name), refCarrier(r, p.moves)
+		way, routed := p.routes[at]
+		if m == nil || m.detour != nil || routed && way.from == "" || p.plan.undo && r.Left || !p.plan.undo && !p.carries(r) {
 			continue
 		}
-		if _, ok := packed[r.Repo]; !ok {
-			packed[r.Repo] = packedRefs(host, r.Repo.Rel)
+		now, want := p.hostRef(r.Repo, r.Update.Name), r.Update.New
+		if p.watched = append(p.watched, refValue{r.Repo, r.Update.Name, now}); routed {
+			r.Update.Old = now
+			p.plan.Refs = append(p.plan.Refs, r.Update)
+			continue
 		}
-		now, want := hostRef(host, r.Repo.Rel, r.Update.Name, packed[r.Repo]), r.Update.New
 		if p.plan.undo {
 			want = r.Update.Old
 			p.plan.Refs = append(p.plan.Refs, RefUpdate{Repo: r.Update.Repo, Name: r.Update.Name, Old: r.Host, New: want})
@@ -261,6 +335,16 @@ func refCarrier(r refMove, moves map[place]*move) *move {
 	return moves[r.Repo.join("packed-refs")]
 }
 
+// content stands in for the digest of a move whose bytes are not what counts.
+func (m *move) content() string {
+	if m.detour != nil {
+		return m.detour.Commit + m.to.Digest
+	} else if m.merged {
+		return m.to.Meaning
+	}
+	return ""
+}
+
 // digest covers every path that would be written, with its type, mode, content and hard links.
 func (s *Stage) digest(moves []*move) string {
 	sum := sha256.New()
@@ -269,7 +353,7 @@ func (s *Stage) digest(moves []*move) string {
 		if m.to.Linked && first[m.to.Inode] == 0 {
 			first[m.to.Inode] = i + 1
 		}
-		fmt.Fprintf(sum, "%s\x00%d %o %d %s %s\x00", s.display(m.entry.At), m.to.Type, m.to.perm(), first[m.to.Inode], m.to.Digest, m.to.Target)
+		fmt.Fprintf(sum, "%s\x00%d %o %d %s %s\x00", s.display(m.entry.At), m.to.Type, m.to.perm(), first[m.to.Inode], cmp.Or(m.content(), m.to.Digest), m.to.Target)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
 }

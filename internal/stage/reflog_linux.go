@@ -3,12 +3,9 @@ package stage
 import (
 	"bytes"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
@@ -92,13 +89,4 @@ func linesNotIn(text, other []byte) (kept []byte) {
 		}
 	}
 	return kept
-}
-
-func (b *builder) writeMerged(w write) error {
-	out, err := b.hosts[w.temp.Tree].Create(w.temp.Rel)
-	if err != nil {
-		return err
-	}
-	_, err = out.Write(w.lines)
-	return errors.Join(err, unix.Fchmod(int(out.Fd()), w.to.perm()), out.Close())
 }

@@ -21,6 +21,15 @@ type refMove struct {
 	Update RefUpdate
 	Host   string // the value that the host should have now
 	Stale  bool   // the user moved it during the run
+
+	Left             bool   // applies have left it as the user has it
+	Landed, LandedAt string // the branch that an apply made in its place, and the value it gave that
+}
+
+// refValue is the value that a plan found a ref to have.
+type refValue struct {
+	repo        place
+	name, value string
 }
 
 func looseRef(r *fstree.Root, rel string) string {

@@ -25,8 +25,14 @@ func (s *Stage) resume(o Options) error {
 	if err := errors.Join(s.writable(), s.checkResumable(o)); err != nil {
 		return err
 	}
+	rules := len(s.setup.Secrets) + len(s.setup.Hide)
 	if err := errors.Join(s.Capture(), s.setRules(o)); err != nil {
 		return err
+	}
+	if s.setup.Trees[0].Method == Overlay || len(s.setup.Secrets)+len(s.setup.Hide) > rules {
+		if err := RemoveTree(s.path(surveyFile)); err != nil {
+			return err
+		}
 	}
 	hosts, err := openRoots(s.hostDirs())
 	if err != nil {
@@ -71,8 +77,14 @@ func (s *Stage) checkResumable(o Options) error {
 func (s *Stage) forgetSuperseded(hosts roots) error {
 	next := *s.manifest
 	next.Entries = nil
+	p, err := s.newPlanner(&Plan{})
+	if err != nil {
+		return err
+	}
+	defer p.close()
 	for _, e := range s.manifest.Entries {
-		if !e.pending() && s.setup.Trees[e.At.Tree].Method == Overlay {
+		// The run stays on its own line of work until the user has merged that.
+		if !e.pending() && s.setup.Trees[e.At.Tree].Method == Overlay && p.current(e) == e {
 			now, err := s.observe(hosts, e)
 			if err != nil {
 				return err
@@ -82,6 +94,9 @@ func (s *Stage) forgetSuperseded(hosts roots) error {
 			}
 		}
 		next.Entries = append(next.Entries, e)
+	}
+	if err := s.keepApplied(next.Entries); err != nil {
+		return err
 	}
 	kept := byPlace(next.Entries)
 	next.Refs = slices.DeleteFunc(slices.Clone(next.Refs), func(r refMove) bool {

@@ -164,7 +164,14 @@ func (c *capture) barMoves() error {
 
 // dropBases erases the host's text that a round without these secrets has kept.
 func (c *capture) dropBases() error {
-	if !slices.ContainsFunc(c.next.Entries, func(e *entry) bool { return e.Text.Kept }) {
+	var kept []*span
+	for _, e := range c.next.Entries {
+		kept = append(kept, &e.Text, &e.Start)
+		for done := e.Done; done != nil; done = done.Before {
+			kept = append(kept, &done.Text)
+		}
+	}
+	if kept = slices.DeleteFunc(kept, func(at *span) bool { return !at.Kept }); len(kept) == 0 {
 		return nil
 	}
 	f, err := os.OpenFile(c.stage.path(baseFile), os.O_RDWR, 0)
@@ -172,18 +179,18 @@ func (c *capture) dropBases() error {
 		return err
 	}
 	defer f.Close()
-	for _, e := range c.next.Entries {
-		text := make([]byte, e.Text.Size)
-		if _, err := f.ReadAt(text, e.Text.Offset); err != nil {
+	for _, at := range kept {
+		text := make([]byte, at.Size)
+		if _, err := f.ReadAt(text, at.Offset); err != nil {
 			return err
 		} else if c.stage.values.in(text) == "" {
 			continue
 		}
 		clear(text)
-		if _, err := f.WriteAt(text, e.Text.Offset); err != nil {
+		if _, err := f.WriteAt(text, at.Offset); err != nil {
 			return err
 		}
-		e.Text = span{}
+		*at = span{}
 	}
 	return nil
 }

@@ -115,7 +115,17 @@ type Selection struct {
 	Paths       []string        // relative to the workspace, or absolute; a folder selects all below it
 	Without     map[string]bool // paths, as Change has them, to leave behind
 	IncludeHeld bool
-	Force       bool // override conflicts, keeping the user's version for undo
+	Force       bool   // override conflicts, keeping the user's version for undo
+	Verbatim    bool   // merge nothing: whatever both sides changed is a conflict
+	Run         string // names the branch cordon/RUN
+}
+
+// Branch is a branch that the user and the run have taken different ways.
+type Branch struct {
+	Repo         string // the git directory, relative to the workspace
+	Name, Landed string // without refs/heads/: the user's, which is left alone, and the one for the run's commits
+	Commit       string
+	Command      string // merges the two, in a shell at the top of the workspace
 }
 
 // Conflict is a path that the user has changed too.
@@ -142,13 +152,15 @@ func (e *ConflictError) Error() string {
 // Plan is what an apply or an undo would do.
 type Plan struct {
 	Changes    []Change
-	Held       []Change      // selected, but left behind
-	Barred     []Change      // selected, but left behind for a secret
-	Insists    bool          // the selection asks for one of those, by its name or by a flag
-	Conflicts  []Conflict    // these stop it; always empty with Force
-	Overridden []Conflict    // the conflicts that Force set aside
+	Held       []Change   // selected, but left behind
+	Barred     []Change   // selected, but left behind for a secret
+	Insists    bool       // the selection asks for one of those, by its name or by a flag
+	Conflicts  []Conflict // these stop it; always empty with Force
+	Overridden []Conflict // the conflicts that Force set aside
+	Merged     []string   // the files that get the changes of both sides
+	Branches   []Branch
 	Digest     string        // hexadecimal SHA-256 over exactly what would be written
-	Refs       []RefUpdate   // those that move
+	Refs       []RefUpdate   // those that move, by the name that each gets
 	Indexes    []IndexUpdate // those that an apply writes
 	KeptIn     string        // set by a forced Apply or Undo: the folder that has the user's overridden files
 	// KeepUnder is where the caller wants KeptIn made. By default it is kept/STAGE, beside the journals.

@@ -31,6 +31,7 @@ type Stage struct {
 	shared     bool
 	mounted    bool     // Create or Resume was called, so the trees may have changed since any capture
 	startIndex *os.File // git's index as it was at the start; git replaces it by rename
+	survey     *survey
 	setup      setup
 	manifest   *manifest
 	values     values
@@ -129,7 +130,9 @@ func (s *Stage) begin() (int64, error) {
 	s.setup.Round++
 	s.mounted = true
 	s.dropStartIndex()
-	if s.setup.Git.GitDir != "" {
+	// A copy keeps the start of its first round.
+	copied := func(t treeSetup) bool { return t.Method == Copy && inside(s.setup.Git.GitDir, t.Host) }
+	if s.setup.Git.GitDir != "" && !slices.ContainsFunc(s.setup.Trees, copied) {
 		// Without it, Capture falls back on comparing the index with HEAD.
 		s.startIndex, _ = os.OpenFile(filepath.Join(s.setup.Git.GitDir, "index"), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	}
@@ -137,6 +140,7 @@ func (s *Stage) begin() (int64, error) {
 }
 
 func (s *Stage) dropStartIndex() {
+	s.endSurvey()
 	if s.startIndex != nil {
 		s.startIndex.Close()
 		s.startIndex = nil
@@ -335,6 +339,8 @@ func (s *Stage) stagedDir(i int) string {
 
 // display returns a place's path from the workspace.
 func (s *Stage) display(p place) string { return fstree.Join(s.setup.Trees[p.Tree].Prefix, p.Rel) }
+
+func (s *Stage) hostPath(p place) string { return filepath.Join(s.setup.Trees[p.Tree].Host, p.Rel) }
 
 // roots is one open cursor for each tree.
 type roots []*fstree.Root

@@ -40,7 +40,7 @@ func (s *Stage) View(p *Plan, dir string) (trees []ViewTree, err error) {
 
 func (s *Stage) movesOf(p *Plan) ([]*move, error) {
 	now, moves, err := s.plan(p.selection, false)
-	if err == nil && now.Digest != p.Digest {
+	if err == nil && now.plan.Digest != p.Digest {
 		err = ErrStalePlan
 	}
 	return moves, err
@@ -67,7 +67,7 @@ func (s *Stage) replay(moves []*move, dirs []string) error {
 		return err
 	}
 	defer staged.close()
-	moves = slices.DeleteFunc(moves, func(m *move) bool { return m.skip || m.merged })
+	moves = slices.DeleteFunc(moves, func(m *move) bool { return m.skip && !m.shown })
 	for _, m := range moves {
 		if err := replayOne(m, views[m.entry.At.Tree], staged[m.entry.At.Tree]); err != nil {
 			return fmt.Errorf("build the view of %s: %w", s.display(m.entry.At), err)
@@ -92,12 +92,20 @@ func replayOne(m *move, view, staged *fstree.Root) error {
 			return err
 		}
 	}
+	if m.shown && m.to.exists() { // the user may have removed its folder
+		if err := makeFolders(view, fstree.Parent(rel)); err != nil {
+			return err
+		}
+	}
 	switch m.to.Type {
 	case typeDir:
 		return view.Mkdir(rel)
 	case typeLink:
 		return view.Symlink(m.to.Target, rel)
 	case typeFile:
+		if m.merged {
+			return writeFile(view, rel, m.lines, m.to.perm())
+		}
 		return copyChecked(view, rel, staged, rel, m.to)
 	}
 	return nil

@@ -75,7 +75,30 @@ func (w *walker) folder(rel string, opaque bool, depth int) error {
 			return err
 		}
 	}
-	return w.removed(rel, slices.DeleteFunc(before, func(name string) bool { return present[name] }), depth)
+	unseen := opaque && len(before) > 0 && w.gained(rel)
+	return w.removed(rel, slices.DeleteFunc(before, func(name string) bool {
+		at := place{w.tree, fstree.Join(rel, name)}
+		return present[name] || opaque && w.prior[at] == nil && (unseen || w.gained(at.Rel))
+	}), depth)
+}
+
+// gained reports whether the host has come by a path since the start, so that the workload need never have seen it.
+func (w *walker) gained(rel string) bool {
+	var st unix.Statx_t
+	err := w.host.Do("stat", rel, func(dir int, name string) error {
+		return unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE|unix.STATX_CTIME|unix.STATX_BTIME, &st)
+	})
+	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
+	switch {
+	case err != nil || nanos(st.Ctime) <= w.setup.Start:
+		return false
+	case st.Mode&unix.S_IFMT != unix.S_IFDIR && w.tree == 0 && w.trackedAtStart()[rel]: // an editor saves by making a new file
+		return false
+	case st.Mask&unix.STATX_BTIME != 0:
+		return nanos(st.Btime) >= w.setup.Start
+	}
+	inside, err := names(w.host, rel)
+	return err == nil && !slices.ContainsFunc(inside, func(name string) bool { return !w.gained(fstree.Join(rel, name)) })
 }
 
 func names(r *fstree.Root, rel string) ([]string, error) {
@@ -208,6 +231,9 @@ func (w *walker) entryFor(rel string, host, now node) (*entry, error) {
 		if err := host.hash(w.host, rel); err != nil {
 			return nil, err
 		}
+	}
+	if _, copied := w.baseline[rel]; host.isDir() && now.isDir() && !host.same(now) && !copied && w.gained(rel) {
+		now.Mode = host.Mode // both sides made it
 	}
 	return &entry{At: at, Base: host, New: now, Stale: w.staleness(at, host, now)}, nil
 }

@@ -1,0 +1,140 @@
+package stage
+
+import (
+	"strings"
+	"testing"
+)
+
+const (
+	userCommit = `echo u >u; git add u; git commit -qm user; `
+	status     = `git status --porcelain`
+	subjects   = `git log --no-merges --format=%s | sort | paste -sd' '`
+)
+
+func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
+	for _, c := range []struct{ name, setup, agent, user, status, command string }{
+		{"plain", "", commit, "", "", "git merge cordon/R"},
+		{"same file", "", commit, "sed -i 1d src/a; git add .", "", "git merge cordon/R"},
+		{"folders", "", "cp -r src lib; rm -r src; git rm -q b; mkdir -p b/c; echo >b/c/d; git add .; git commit -qm two", "", "", "git merge cordon/R"},
+		{"user packs", "git gc -q", commit, "trap 'git gc -q' EXIT", "", ""},
+		{"agent packs", "", commit + "; git gc -q", "", "", ""},
+		{"uncommitted", "", commit + "; echo w >>b; echo >w", "", "M b\n?? w", "git merge cordon/R"},
+		{"uncommitted in the same file", "", commit + "; echo w | tee -a src/a src/n", "", "M src/a\n M src/n", ""},
+		{"untracked at the start", "echo s >s; echo t >t; echo d >>b", "echo more | tee -a t b; " + commit, "", "", ""},
+		{"name taken", "git branch cordon/R", commit, "", "", "git merge cordon/R-main"},
+		{"folder taken", "git branch cordon", commit, "", "", "git merge cordon-R"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			eachMoment(t, baseRepo+"\n"+c.setup, c.agent, c.user+"\n"+userCommit, func(f *fixture) {
+				const mine = "git rev-parse HEAD; git reflog; git reflog main; git ls-files -s"
+				before, state := f.host(mine), f.host(gitState)
+				f.land(Selection{Run: "R"})
+				must(f, f.tryUndo(false))
+				f.want(gitState, state)
+				p := f.land(Selection{Run: "R"})
+				f.wantPending(false)
+				f.want(mine, before)
+				if len(p.Branches) != 1 || len(p.Refs) != 1 || p.Refs[0].Name != branches+p.Branches[0].Landed || c.command != "" && p.Branches[0].Command != c.command {
+					f.Fatalf("%+v, %+v", p.Branches, p.Refs)
+				}
+				f.host(p.Branches[0].Command)
+				f.want(status+"; git stash list", c.status)
+				f.want(subjects+"; ! git grep '<<<<'", "one two user")
+				f.wantSoundRepo(".")
+			})
+		})
+	}
+}
+
+func TestLaterApplyMovesTheBranch(t *testing.T) {
+	for _, between := range []string{":", "git merge -q cordon/R"} {
+		eachMoment(t, baseRepo, commit, userCommit, func(f *fixture) {
+			f.land(Selection{Run: "R"})
+			f.host(between)
+			f.again(`echo three >>src/n; git commit -qam three`)
+			f.capture()
+			for _, b := range f.land(Selection{Run: "R"}).Branches {
+				f.host(b.Command)
+			}
+			f.want(status+"; cat src/n; git branch --list 'cordon/*'; "+subjects, "n\nthree\n  cordon/R\none three two user")
+			f.wantSoundRepo(".")
+		})
+	}
+}
+
+func TestBranchInOtherCheckouts(t *testing.T) {
+	for _, c := range []struct{ name, setup, workspace, repo, then string }{
+		{"linked worktree", "git worktree add -q ../linked", "/../linked", ".", ""},
+		{"nested", "git clone -q --no-hardlinks . inner", "", "inner", ""},
+		{"switched away", "", "", ".", "git switch -q old"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			eachMethod(t, func(f *fixture) {
+				f.host(baseRepo + "\n" + c.setup)
+				var err error
+				f.ws, err = FindWorkspace(f.ws + c.workspace + "/src")
+				must(f, err)
+				cd := "cd " + c.repo + "; "
+				f.start()
+				f.agent(cd + commit)
+				f.host(cd + userCommit + c.then)
+				f.capture()
+				f.host(f.land(Selection{}).Branches[0].Command)
+				f.want(cd+status+"; "+subjects, "one two user")
+			})
+		})
+	}
+}
+
+func TestAncestorsNeedNoBranch(t *testing.T) {
+	const ahead = baseRepo + `; git switch -qc next; for i in 1 2; do echo >f$i; git add .; git commit -qm n$i; done; git switch -q main`
+	for name, steps := range map[string][2]string{"left": {"next~", "next"}, "fast-forward": {"next", "next~"}} {
+		t.Run(name, func(t *testing.T) {
+			eachMoment(t, ahead, "git merge -q "+steps[0], "git merge -q "+steps[1], func(f *fixture) {
+				state := f.host(gitState)
+				if p := f.land(Selection{}); len(p.Branches) > 0 {
+					f.Fatalf("%+v", p.Branches)
+				}
+				f.wantPending(false)
+				f.want(status+"; "+subjects, "n1 n2 one")
+				must(f, f.tryUndo(false))
+				f.want(gitState, state)
+			})
+		})
+	}
+}
+
+func TestIndexesMergeByEntry(t *testing.T) {
+	for _, c := range []struct{ name, setup, repo, agent, user, status string }{
+		{"user commits", "", ".", "echo x >>b; git add b; echo >i; git add -N i", userCommit, "M  b\n A i"},
+		{"user adds", "git update-index --index-version 4", ".", commit, "echo u >u; git add u; git rm -q b", "D  b\nA  u"},
+		{"nested refresh", "git clone -q --no-hardlinks . in; cd in; echo s >>b; git add b", "in", "echo t >>b; git commit -qam two", "touch src/a; git status", ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			cd := "cd " + c.repo + "; "
+			eachMoment(t, baseRepo+"\n"+c.setup, cd+c.agent, cd+c.user, func(f *fixture) {
+				state := f.host(cd + gitState)
+				f.apply(Selection{})
+				f.wantPending(false)
+				f.want(cd+status, strings.TrimSpace(c.status))
+				f.wantSoundRepo(c.repo)
+				must(f, f.tryUndo(false))
+				f.want(cd+gitState, state)
+			})
+		})
+	}
+}
+
+func TestRefreshedIndexAfterACrash(t *testing.T) {
+	eachMethod(t, func(f *fixture) {
+		f.host(baseRepo + "; echo s >>b; git add b")
+		f.start()
+		f.agent("echo t >>b; git commit -qam two")
+		f.reopen()
+		f.host("touch src/a; git status")
+		f.capture()
+		f.apply(Selection{})
+		f.want(status+"; "+subjects, "one two")
+	})
+}
