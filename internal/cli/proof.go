@@ -199,8 +199,10 @@ func (f proofFlags) openPatch(dir string) (*os.File, error) {
 		return os.Open(f.patch)
 	}
 	path := filepath.Join(dir, "..", proof.PatchName)
-	if info, err := os.Lstat(path); err != nil {
+	if info, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	} else if !info.Mode().IsRegular() {
 		return nil, errors.New(path + " is not a regular file")
 	}

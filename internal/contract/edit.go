@@ -120,7 +120,7 @@ type editor struct{ text, spec string }
 
 func (d editor) add(n *node, path []string) edit {
 	start := d.skip(0)
-	flow, indent, step := false, 0, d.step(n)
+	flow, step := false, d.step(n)
 	for {
 		flow = flow || d.at(start) == '{' || d.at(start) == '['
 		i := -1
@@ -131,7 +131,7 @@ func (d editor) add(n *node, path []string) edit {
 		case i < 0 && flow:
 			return d.appendFlow(start, d.flowEntry(path))
 		case i < 0:
-			indent = d.column(start)
+			indent := d.column(start)
 			end := d.blockEnd(start, indent, len(path) == 0)
 			return edit{end, end, d.blockEntry(path, indent, step)}
 		}

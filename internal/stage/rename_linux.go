@@ -121,17 +121,23 @@ func (p patcher) fingerprints(entries []*entry, seed maphash.Seed) (all []finger
 	return all
 }
 
+// similar tries files of the same name first, so that a moved folder costs little.
 func (p patcher) similar(gone, made []*entry) (found []rename) {
 	seed, work := maphash.MakeSeed(), 0
-	sources := p.fingerprints(gone, seed)
+	sources, named := p.fingerprints(gone, seed), map[string][]fingerprint{}
 	if len(sources) == 0 {
 		return nil
 	}
-	for _, to := range p.fingerprints(made, seed) {
-		for _, from := range sources {
+	for _, from := range sources {
+		name := path.Base(from.entry.At.Rel)
+		named[name] = append(named[name], from)
+	}
+	search := func(to fingerprint, among []fingerprint) bool {
+		before := len(found)
+		for _, from := range among {
 			larger := max(from.size, to.size)
 			if work++; work > maxSimilarWork || len(found) == maxSimilarKept {
-				return found
+				break
 			} else if min(from.size, to.size)*100 < larger*similarPercent {
 				continue
 			}
@@ -140,6 +146,10 @@ func (p patcher) similar(gone, made []*entry) (found []rename) {
 				found = append(found, rename{from.entry, to.entry, min(percent, 99)})
 			}
 		}
+		return len(found) > before
+	}
+	for _, to := range slices.DeleteFunc(p.fingerprints(made, seed), func(to fingerprint) bool { return search(to, named[path.Base(to.entry.At.Rel)]) }) {
+		search(to, sources)
 	}
 	return found
 }

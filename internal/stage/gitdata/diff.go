@@ -97,9 +97,10 @@ func CountLines(a, b string) (added, removed int) {
 	diff, _ := udiff.ToUnifiedDiff("", "", a, udiff.Lines(a, b), 0)
 	for _, hunk := range diff.Hunks {
 		for _, line := range hunk.Lines {
-			if line.Kind == udiff.Insert {
+			switch line.Kind {
+			case udiff.Insert:
 				added++
-			} else if line.Kind == udiff.Delete {
+			case udiff.Delete:
 				removed++
 			}
 		}
