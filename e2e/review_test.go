@@ -76,16 +76,17 @@ func TestReviewOverriddenVersionsOutliveTheStage(t *testing.T) {
 func TestReviewForcedRefKeepsTheReflog(t *testing.T) {
 	u := newUser(t)
 	u.seedRepo()
+	u.ok(`git switch -q --detach`) // a branch would land beside the user's
 	u.run(`git commit -q --allow-empty -m run`).exits(0)
 	mine := u.ok(`git commit -q --allow-empty -m mine; git rev-parse HEAD`)
 	if r := u.cordon("apply", "last").exits(1).says("both moved a ref"); strings.Contains(r.stderr, "logs/") {
 		t.Fatalf("a reflog is in conflict: %s", r)
 	}
 	u.cordon("apply", "last", "--force").exits(0).says("was at " + mine)
-	u.sh(`git log -g --format=%s main`).prints("run\nmine\nfirst")
+	u.sh(`git log -g -3 --format=%s`).prints("run\nmine\nfirst")
 	u.cordon("apply", "last").exits(0).says("nothing to apply")
 	u.cordon("undo", "last").exits(0)
-	u.sh(`git log -g --format=%s main; git rev-parse HEAD`).prints("mine\nfirst\n" + mine)
+	u.sh(`git log -g -2 --format=%s; git rev-parse HEAD`).prints("mine\nfirst\n" + mine)
 }
 
 func TestReviewDiffHeld(t *testing.T) {

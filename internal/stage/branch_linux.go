@@ -39,14 +39,16 @@ func (p *planner) objects(repo place) *objects {
 	return p.stores[repo]
 }
 
-func (p *planner) mergeBase(repo place, a, b string) (base string, err error) {
-	base, ok := p.bases[a+b]
-	if !ok {
-		if base, err = p.objects(repo).MergeBase(a, b); err == nil {
-			p.bases[a+b] = base
-		}
+// mergeBase reports false if the history is damaged, or too long to read.
+func (p *planner) mergeBase(repo place, a, b string) (base string, known bool) {
+	if base, known = p.bases[a+b]; known {
+		return base, true
 	}
-	return base, err
+	base, err := p.objects(repo).MergeBase(a, b)
+	if err == nil {
+		p.bases[a+b] = base
+	}
+	return base, err == nil
 }
 
 // arrived reports whether the user's branch contains a detour's commit by now.
@@ -94,14 +96,14 @@ func (p *planner) routeRef(r refMove) error {
 	if now == want || !gitdata.IsID(now) || !gitdata.IsID(want) || !isBranch && !strings.HasPrefix(name, "refs/remotes/") {
 		return nil
 	}
-	base, failure := p.mergeBase(r.Repo, now, want)
+	base, known := p.mergeBase(r.Repo, now, want)
 	// Without a file of its own, the user's value would go with the packed-refs that the run replaces.
 	safe := p.moves[r.Repo.join("packed-refs")] == nil || p.hosts[at.Tree].Exists(at.Rel)
 	d := &detour{r.Repo, name, want}
 	switch {
-	case failure == nil && base == now && own != nil:
+	case known && base == now && own != nil:
 		own.why, p.routes[at] = "", route{from: now}
-	case failure != nil || base == now || !safe:
+	case !known || base == now || !safe:
 	case base == want && carried:
 		if p.divert(d, now, base, nil) {
 			p.routes[at] = route{}

@@ -63,6 +63,35 @@ func TestLaterApplyMovesTheBranch(t *testing.T) {
 	}
 }
 
+func TestFilesAppliedAfterTheBranchStillComeWithIt(t *testing.T) {
+	eachMoment(t, baseRepo, commit+"; echo w >w", userCommit, func(f *fixture) {
+		f.land(Selection{Run: "R", Paths: []string{".git"}})
+		f.land(Selection{Run: "R"})
+		f.wantPending(false)
+		f.want(status, "?? w")
+		f.again(`echo edit >>src/n`)
+		f.capture()
+		p := f.land(Selection{Run: "R"})
+		if len(p.Refs) > 0 {
+			f.Fatalf("%+v", p.Refs)
+		}
+		f.host(p.Branches[0].Command)
+		f.want(status+"; cat src/n", "M src/n\n?? w\nn\nedit")
+	})
+}
+
+func TestOtherBranchesDiverge(t *testing.T) {
+	onOld := func(name string) string {
+		return "git switch -q old; echo >" + name + "; git add .; git commit -qm " + name + "; git switch -q main; "
+	}
+	eachMoment(t, baseRepo, onOld("x")+commit, onOld("y")+userCommit, func(f *fixture) {
+		for _, b := range f.land(Selection{Run: "R"}).Branches {
+			f.host(b.Command)
+		}
+		f.want(status+"; git branch --list 'cordon/*' | xargs; "+subjects+"; git switch -q old; "+subjects, "cordon/R cordon/R-old\none two user\none x y")
+	})
+}
+
 func TestBranchInOtherCheckouts(t *testing.T) {
 	for _, c := range []struct{ name, setup, workspace, repo, then string }{
 		{"linked worktree", "git worktree add -q ../linked", "/../linked", ".", ""},
@@ -81,7 +110,7 @@ func TestBranchInOtherCheckouts(t *testing.T) {
 				f.host(cd + userCommit + c.then)
 				f.capture()
 				f.host(f.land(Selection{}).Branches[0].Command)
-				f.want(cd+status+"; "+subjects, "one two user")
+				f.want(cd+status+"; git log -1 --format=%p --branches --merges | wc -w; git branch --contains cordon/state | wc -l", "2\n2")
 			})
 		})
 	}

@@ -175,6 +175,7 @@ func (p *planner) mergeCommand(c *checkout, b *Branch, checkedOut, unrelated boo
 	if !checkedOut {
 		step("switch", shellWord(b.Name))
 		step("merge", target)
+		step("checkout -") // so that the commands for several branches work in any order
 		return strings.Join(steps, " && ")
 	}
 	stash, ahead := p.stagesChanges(c), false

@@ -193,12 +193,12 @@ func (p *planner) indexBase(e *entry) ([]gitdata.Cached, error) {
 	if name, ok := strings.CutPrefix(ours, "ref: "); ok {
 		ours = p.hostRef(repo, name)
 	}
-	commit := ours
-	var err error
+	commit, known := ours, true
 	if theirs := p.runHead(e.repo()); theirs != "" && ours != "" {
-		if commit, err = p.mergeBase(repo, ours, theirs); err != nil {
-			return nil, err
-		}
+		commit, known = p.mergeBase(repo, ours, theirs)
+	}
+	if !known {
+		return nil, errors.New("the index that the run began from is not known")
 	}
 	files, err := p.objects(repo).Files(commit)
 	return gitdata.EntriesOf(files), err
