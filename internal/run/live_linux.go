@@ -103,7 +103,7 @@ func (x *session) survey() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var surveying sync.WaitGroup
 	x.armSearch(x.stage)
-	surveying.Go(func() { surveyStage(ctx, x.stage) })
+	surveying.Go(func() { x.stage.Survey(ctx) })
 	x.attendant.stopSurvey = func() {
 		cancel()
 		surveying.Wait()
@@ -269,5 +269,3 @@ func (x *session) noteProtected(result *Result) (err error) {
 	}
 	return x.log.Append(proof.Event{Kind: kindProtected, Detail: map[string]any{"count": len(result.Protected), "paths": paths}})
 }
-
-func surveyStage(context.Context, *stage.Stage) {}

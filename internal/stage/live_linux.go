@@ -78,7 +78,7 @@ func (s *Stage) Snapshot(dir string) error {
 	}
 	defer copies.close()
 	for _, e := range m.Entries {
-		if e.New.Type != typeFile || !e.pending() && e.Role == roleWork || e.Secret != "" {
+		if e.New.Type != typeFile || !e.pending() && e.Role == roleWork && (e.Done == nil || e.Done.Detour == nil) || e.Secret != "" {
 			continue
 		}
 		to := copies[e.At.Tree]
