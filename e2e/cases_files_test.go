@@ -33,7 +33,7 @@ func TestF03StartReadsNoFolderOfTheTree(t *testing.T) {
 			must(u, err)
 		}
 		events := make([]byte, 4096)
-		u.run("true").exits(0)
+		u.cordon("run", "--", "/no-such-program").exits(127) // all of a start, and none of what goes on beside a workload
 		if n, err := unix.Read(watch, events); !errors.Is(err, unix.EAGAIN) {
 			u.Fatalf("the run opened folders of the tree: %d bytes of events, %v", n, err)
 		}

@@ -151,8 +151,13 @@ func (b *background) status() int {
 }
 
 func (u *user) background(argv ...string) *background {
+	return u.backgroundWith(func(*background) {}, argv...)
+}
+
+func (u *user) backgroundWith(prepare func(*background), argv ...string) *background {
 	b := &background{Cmd: u.command(argv...), ended: make(chan struct{})}
 	b.Stdout, b.Stderr = b, b
+	prepare(b)
 	must(u, b.Start())
 	go func() {
 		defer close(b.ended)

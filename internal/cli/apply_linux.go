@@ -64,10 +64,9 @@ func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts .
 	if err != nil || a.json {
 		return err
 	}
-	warnHeld(listed(plan.Held), summaryLines)
-	review, err := a.site.Review(id, nil)
-	warnGit(review)
-	return err
+	warnHeldIn(done.Notes, listed(plan.Held), summaryLines)
+	warnGit(run.Review{Refs: plan.Refs, Indexes: plan.Indexes})
+	return nil
 }
 
 func adviseOnConflicts(plan *stage.Plan) {
@@ -135,7 +134,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	case len(listed(plan.Changes)) == 0:
 		say("%s the git changes of run %s", verb, id)
 	default:
-		say("%s %s of run %s", verb, tally(listed(plan.Changes)), id)
+		say("%s %s of run %s", verb, tallyIn(promotion.Notes, listed(plan.Changes)), id)
 	}
 	if stopped != nil {
 		say("nothing was changed")

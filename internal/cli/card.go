@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,7 +36,7 @@ func (c *card) data(label string, raw []byte) {
 	var indented bytes.Buffer
 	text := raw
 	if json.Indent(&indented, raw, "", "  ") == nil {
-		text = indented.Bytes()
+		text = foldShort(indented.Bytes())
 	}
 	lines, runes := 0, 0
 	for line := range strings.SplitSeq(string(escapeJSON(text)), "\n") {
@@ -50,6 +51,11 @@ func (c *card) data(label string, raw []byte) {
 		c.row(label, "| "+line)
 		label, lines, runes = "", lines+1, runes+len(letters)
 	}
+}
+
+// foldShort puts on one line each list of indented JSON that has a single short item, as most headers do.
+func foldShort(indented []byte) []byte {
+	return regexp.MustCompile(`\[\n +([^\n]{1,80})\n +\]`).ReplaceAll(indented, []byte("[$1]"))
 }
 
 func (c *card) verdicts(q *store.Question) {

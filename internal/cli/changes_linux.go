@@ -33,9 +33,6 @@ func unheld(changes []stage.Change) []stage.Change {
 	return slices.DeleteFunc(slices.Clone(changes), func(c stage.Change) bool { return c.Held })
 }
 
-// tally counts changes by kind.
-func tally(changes []stage.Change) string { return tallyIn(stage.Notes{}, changes) }
-
 // renamed is how a person is shown a deletion and an addition that belong together.
 const renamed stage.Kind = "renamed"
 
@@ -142,8 +139,6 @@ func warnSecrets(changes []stage.Change, most int) {
 		say("take the secret out with: cordon run --continue RUN")
 	}
 }
-
-func warnHeld(held []stage.Change, most int) { warnHeldIn(stage.Notes{}, held, most) }
 
 // warnHeldIn sums up the held changes in ignored folders, unless they are few.
 func warnHeldIn(d stage.Notes, held []stage.Change, most int) {

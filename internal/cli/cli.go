@@ -101,6 +101,9 @@ func (a *app) open() (run.Place, error) {
 	if err == nil {
 		a.site, err = run.Open(func(text string) { say("%s", text) })
 	}
+	if err == nil {
+		a.site.Progress = progressLine()
+	}
 	return place, err
 }
 

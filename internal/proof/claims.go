@@ -58,6 +58,7 @@ func (r *Report) describeRun(unsealed int64) {
 	}
 	r.describeCalls()
 	r.describeStops()
+	r.describeLive()
 	r.describeEnding()
 	if unsealed > 0 {
 		r.disclaim("The %s that the host had stored after its last seal, which are left out.", plural(unsealed, "event"))

@@ -67,6 +67,9 @@ type Facts struct {
 	Calls          Calls             `json:"calls,omitzero"`
 	Approvals      Approvals         `json:"approvals,omitzero"`
 	Stops          Stops             `json:"stops,omitzero"`
+	Widenings      []Widening        `json:"widenings,omitempty"`
+	Syncs          int64             `json:"syncs,omitempty"`
+	Planted        *Planted          `json:"protected,omitempty"`
 	Ending         Ending            `json:"ending"`
 	Result         *Result           `json:"result,omitempty"`
 	Receipts       []Verdict         `json:"receipts,omitempty"`
@@ -174,6 +177,7 @@ type Promotion struct {
 	Receipts    []string          `json:"receipts,omitempty"`
 	Destination string            `json:"destination,omitempty"`
 	Refs        map[string]string `json:"refs,omitempty"`
+	MidRun      bool              `json:"mid_run,omitempty"`
 	Undone      bool              `json:"undone,omitempty"`
 }
 

@@ -1,7 +1,62 @@
 package proof
 
-// Kinds of event that a person adds to a run while it goes on.
-const (
-	KindAllow = "allow" // it was allowed one more endpoint
-	KindSync  = "sync"  // the user's edits were brought into its stage
+import (
+	"fmt"
+	"time"
 )
+
+// Kinds of event about a run that a person works beside.
+const (
+	KindAllow     = "allow"     // it was allowed one more endpoint
+	KindSync      = "sync"      // the user's edits were brought into its stage
+	KindProtected = "protected" // it wrote directly, and these are the protected files that it made or changed
+)
+
+// A Widening is an endpoint that a person allowed during the run.
+type Widening struct {
+	Endpoint string    `json:"endpoint"`
+	By       string    `json:"by"`
+	Time     time.Time `json:"time"`
+}
+
+// Planted lists the first of the protected files that a run wrote directly.
+type Planted struct {
+	Count int64    `json:"count"`
+	Paths []string `json:"paths,omitempty"`
+}
+
+func (t *tally) noteLive(e Event) error {
+	switch e.Kind {
+	case KindAllow:
+		t.Widenings = append(t.Widenings, Widening{e.Resource, e.Actor, e.Time})
+	case KindSync:
+		t.Syncs++
+	case KindProtected:
+		t.Planted = new(Planted)
+		return readDetail(e, t.Planted)
+	}
+	return nil
+}
+
+func (r *Report) describeLive() {
+	for _, w := range r.Widenings {
+		r.claim("%q widened it beyond its contract, to reach %q, at %s.", w.By, w.Endpoint, w.Time.Format(time.RFC3339))
+	}
+	if r.Syncs > 0 {
+		r.disclaim("That its result is the workload's doing alone: the user's own edits were brought in %s.", plural(r.Syncs, "time"))
+	}
+	if p := r.Planted; p != nil {
+		r.disclaim("What it changed in the workspace: that was live, so nothing was staged, verified or promoted.")
+		if p.Count == 0 {
+			r.claim("It made or changed no protected file.")
+			return
+		}
+		r.claim("It made or changed %s, which the host may run or obey: %s.", plural(p.Count, "protected file"),
+			listed(len(p.Paths), func(i int) string { return fmt.Sprintf("%.200q", p.Paths[i]) }))
+	}
+	for _, p := range r.Promotions {
+		if p.MidRun && p.Outcome == outcomeApplied {
+			r.claim("Action %s promoted one moment of the stage while the run went on.", p.Action)
+		}
+	}
+}

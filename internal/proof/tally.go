@@ -184,6 +184,8 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 	case KindResult:
 		t.Result = new(Result)
 		err = readDetail(e, t.Result)
+	case KindAllow, KindSync, KindProtected:
+		err = t.noteLive(e)
 	case KindPatch:
 		err = t.notePatch(e)
 	case KindChallenge, KindReceipt:
@@ -294,6 +296,7 @@ func (t *tally) notePromotion(e Event) error {
 		return err
 	}
 	p.Action, p.Code, p.Outcome, p.Undone = e.Action, e.Code, outcomeRefused, false
+	p.MidRun = len(t.Protections) > 0 && t.Ending.ExitCode == nil && !t.Ending.Crashed
 	if allowed {
 		p.Outcome, t.open[e.Action] = outcomeUnknown, len(t.Promotions)
 		if len(p.Verifiers) == 0 {

@@ -49,11 +49,15 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	}
 	options := stageOptions(x.Contract, x.Place)
 	options.Copy, options.CanOverlay, options.Secrets = x.Copy, canOverlay, x.stagedSources()
+	options.Progress = x.site.Progress
 	git, err := x.showWorkspace(options)
 	if err != nil {
 		return err
 	}
-	x.row.BaseCommit = stage.Head(git)
+	var head []string
+	if x.row.BaseCommit, head = stage.Head(git); x.stage != nil {
+		x.layout.Root.Held = head
+	}
 	x.Program.show(x.layout)
 	if git.Refused != "" {
 		x.site.Notify("git will not work inside: " + git.Refused)

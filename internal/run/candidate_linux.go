@@ -26,6 +26,7 @@ type candidate struct {
 	staged *stage.Stage
 
 	plan   *stage.Plan
+	notes  stage.Notes
 	result verifier.Result
 	digest string // of the result's manifest
 
@@ -40,6 +41,7 @@ func (s *Site) openCandidate(id string) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
+	staged.OnProgress(s.Progress)
 	c := &candidate{site: s, run: r, staged: staged, log: s.Store.Log(id)}
 	if c.terms, err = termsOf(r); err == nil {
 		err = CheckWorkspace(r)
@@ -105,6 +107,9 @@ func (c *candidate) describe() (err error) {
 
 func (c *candidate) buildView() (err error) {
 	if c.scratch, err = c.site.newScratch(); err != nil {
+		return err
+	}
+	if err := c.staged.Snapshot(c.scratch.path("staged")); err != nil { // a live run need not wait for the verifiers
 		return err
 	}
 	if c.view, err = c.staged.View(c.plan, c.scratch.dir); err != nil {

@@ -64,13 +64,11 @@ func (x *session) attend() {
 	ctx, end := context.WithCancel(context.Background())
 	a := &attendant{end: end, stopSurvey: func() {}}
 	x.attendant = a
+	x.survey()
 	a.work.Go(func() {
 		if !rest(ctx, attendAfter) {
 			return
 		}
-		a.turn.Lock()
-		x.survey()
-		a.turn.Unlock()
 		a.work.Go(func() { x.listen(ctx) })
 		if x.stage == nil || !rest(ctx, anchorAfter) {
 			return
@@ -95,7 +93,7 @@ func rest(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// survey has the stage learn, in the background, what merging will need. It needs the turn.
+// survey has the stage learn, in the background, what merging will need. Once orders are taken, it needs the turn.
 func (x *session) survey() {
 	if x.stage == nil {
 		return
@@ -169,7 +167,7 @@ func (x *session) serveOrder(ctx context.Context, conn *net.UnixConn) {
 	case o.Sync:
 		err = x.whileFrozen(func(func()) (err error) {
 			if r.Synced, err = x.site.syncStage(x.row.ID, x.stage, x.log, o.By); r.Synced != nil {
-				err = errors.Join(err, x.box.Refresh())
+				err = errors.Join(err, x.box.Refresh(r.Synced.OwnLine))
 			}
 			return err
 		})
@@ -267,5 +265,5 @@ func (x *session) noteProtected(result *Result) (err error) {
 	for _, change := range result.Protected[:min(len(result.Protected), most)] {
 		paths = append(paths, fmt.Sprintf("%.500s", change.Path))
 	}
-	return x.log.Append(proof.Event{Kind: kindProtected, Detail: map[string]any{"count": len(result.Protected), "paths": paths}})
+	return x.log.Append(proof.Event{Kind: proof.KindProtected, Detail: map[string]any{"count": len(result.Protected), "paths": paths}})
 }

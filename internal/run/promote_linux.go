@@ -28,6 +28,7 @@ const (
 type Promotion struct {
 	Plan     *stage.Plan // nil for a product
 	Verdicts []Verdict
+	Notes    stage.Notes
 	Current  string // for a product, the path of the link
 	Version  string // and where that now points
 }
@@ -152,14 +153,17 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 
 func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
 
-func (w workspaceLanding) land() error { return w.staged.Apply(w.plan, w.site.journals()) }
+func (w workspaceLanding) land() error {
+	_, w.notes, _ = w.staged.Diff(stage.DiffOptions{}, nil) // by the rules as they are before the apply; they only shorten what is said
+	return w.staged.Apply(w.plan, w.site.journals())
+}
 
 func (w workspaceLanding) conclude(err error) (Promotion, store.State, error) {
 	if w.plan != nil && !w.plan.Insists && len(w.plan.Conflicts) > 0 {
 		err = &stage.ConflictError{Conflicts: w.plan.Conflicts}
 	}
 	state, stateErr := stateOf(w.staged)
-	return Promotion{Plan: w.plan}, state, errors.Join(err, stateErr)
+	return Promotion{Plan: w.plan, Notes: w.notes}, state, errors.Join(err, stateErr)
 }
 
 // Undo takes back what a run applied, and leaves it staged again.

@@ -21,7 +21,6 @@ const (
 	kindFailure     = "failure"     // the run did not start
 	kindRecovery    = "recovery"    // a later command settled what a crash left
 	kindContinue    = "continue"    // another run took over the changes
-	kindProtected   = "protected"   // a live run made or changed files that an apply would have held
 	kindDiscard     = "discard"     // the changes were dropped
 )
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -22,6 +23,8 @@ type Site struct {
 	Store *store.Store
 	// Notify is told what a person should hear about, though nothing failed.
 	Notify func(text string)
+	// Progress, if set, is told how a long copy or apply is getting on.
+	Progress func(Progress)
 
 	doubted   atomic.Bool
 	enlisting sync.Mutex
@@ -74,6 +77,9 @@ func (s *Site) Close() error {
 	}
 	return s.Store.Close()
 }
+
+// Progress says how far a long step has come.
+type Progress = stage.Progress
 
 // A Place is where a command was given.
 type Place struct {

@@ -29,11 +29,11 @@ func (s *Sandbox) Thaw() error {
 	return s.askFreeze(wire.Freeze{Thaw: true})
 }
 
-// Refresh has a frozen workload see what has changed beneath its staged trees.
-func (s *Sandbox) Refresh() error {
+// Refresh has a frozen workload see what has changed beneath its staged trees, with keep apart from Root.Held.
+func (s *Sandbox) Refresh(keep bool) error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	return s.askFreeze(wire.Freeze{Refresh: true})
+	return s.askFreeze(wire.Freeze{Refresh: true, Keep: keep})
 }
 
 // askFreeze succeeds if init has gone, because so has the workload.

@@ -8,7 +8,9 @@ import (
 	"encoding/base64"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +24,10 @@ func run(t *testing.T, argv ...string) {
 	t.Helper()
 	if _, err := exec.LookPath(argv[0]); err != nil {
 		t.Skipf("needs %s", argv[0])
-	} else if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+	} else if _, err := user.LookupId(strconv.Itoa(os.Getuid())); err != nil && argv[0] == "ssh-keygen" { // it insists on an account
+		argv = append([]string{"unshare", "--map-root-user"}, argv...)
+	}
+	if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
 		t.Fatalf("%q: %v\n%s", argv, err, out)
 	}
 }

@@ -35,8 +35,10 @@ func (t *transaction) build() (err error) {
 	}
 	defer b.spare.close()
 	var built []place
+	written := newMeter(t.stage.progress, "writing the changes", len(t.writes))
+	defer written.end()
 	for _, w := range t.writes {
-		if w.to.exists() {
+		if written.count(w.to.Size); w.to.exists() {
 			if err := b.make(w); err != nil {
 				return fmt.Errorf("write %q: %w", t.stage.display(w.entry.At), err)
 			}

@@ -23,12 +23,13 @@ type copier struct {
 	host, dst, linkFrom *fstree.Root
 	first               map[inode]string // the first copy of each file with several names
 	baseline            baseline
+	meter               *meter
 	blank               func(rel string) bool // a hidden file, which may hold a secret, is copied empty
 }
 
 // copyTree copies host to dir. It leaves out special files and what the caller cannot read.
-func copyTree(host, dir string, mode uint32, baselineFile string, blank func(string) bool) error {
-	made, err := copyFolder(host, dir, blank)
+func copyTree(host, dir string, mode uint32, baselineFile string, blank func(string) bool, progress func(Progress)) error {
+	made, err := copyFolder(host, dir, blank, progress)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func copyTree(host, dir string, mode uint32, baselineFile string, blank func(str
 	return writeRecord(baselineFile, made, false)
 }
 
-func copyFolder(from, dir string, blank func(string) bool) (baseline, error) {
+func copyFolder(from, dir string, blank func(string) bool, progress func(Progress)) (baseline, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -48,6 +49,8 @@ func copyFolder(from, dir string, blank func(string) bool) (baseline, error) {
 	}
 	defer rs.close()
 	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: blank}
+	c.meter = newMeter(progress, "copying the workspace", 0)
+	defer c.meter.end()
 	if err := c.folder("", 1); err != nil {
 		return nil, fmt.Errorf("copy the workspace: %w", err)
 	}
@@ -96,6 +99,7 @@ func (c *copier) one(rel string, depth int) error {
 	}
 	made, err := statNode(c.dst, rel)
 	c.baseline[rel] = copied{made, n.Ctime}
+	c.meter.count(made.Size)
 	return err
 }
 

@@ -67,5 +67,5 @@ func (c *capture) stagesNothing(r *repo, index gitdata.Index) bool {
 
 func (c *capture) editedOnHost(at place) bool {
 	st, err := c.hosts[at.Tree].Lstat(at.Rel)
-	return err != nil || st.Ctim.Nano() > c.stage.setup.Trees[at.Tree].Start
+	return err != nil || st.Ctim.Nano() > c.stage.startOf(at)
 }

@@ -19,19 +19,7 @@ func (u unmergeable) Error() string { return string(u) }
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// mergeWithHost returns the run's version of a file joined with the host's present one.
-func (s *Stage) mergeWithHost(e *entry, hosts, staged roots) (merged []byte, ok bool, err error) {
-	host, err := s.observe(hosts, e)
-	if err != nil {
-		return nil, false, err
-	}
-	merged, _, err = s.mergeFile(e, host, hosts, staged)
-	if errors.As(err, new(unmergeable)) {
-		return nil, false, nil
-	}
-	return merged, err == nil, err
-}
-
+// mergeFile returns the run's version of a file joined with the host's present one.
 func (s *Stage) mergeFile(e *entry, host node, hosts, staged roots) (merged []byte, mode uint32, err error) {
 	rules, err := held.New(nil, s.setup.Hide)
 	switch {

@@ -43,6 +43,9 @@ func (s *Stage) resume(o Options) error {
 	if err != nil {
 		return err
 	}
+	if err := s.catchUpIndexes(); err != nil {
+		return err
+	}
 	// The manifest goes first: until the round changes, it alone says what is staged.
 	if err := s.forgetSuperseded(hosts); err != nil {
 		return err

@@ -58,6 +58,7 @@ type Options struct {
 	Protect    []string                                // globs from the workspace
 	Hold       []string                                // absolute paths: the contract and what it references
 	Hide       []string                                // globs; changes to them are held too
+	Progress   func(Progress)                          // may be nil
 	Secrets    []SecretSource                          // with any, Capture needs SearchWith
 }
 
@@ -177,4 +178,12 @@ type Recovered struct {
 	Completed bool     // false if it was rolled back
 	Digest    string   // of its plan
 	Kept      []string // where files that the user edited after the crash were put
+}
+
+// Progress says how far a long step has come. Total is 0 if it is not known.
+type Progress struct {
+	Step        string
+	Done, Total int
+	Bytes       int64
+	Over        bool // the last report of this step
 }

@@ -35,6 +35,7 @@ type Stage struct {
 	setup      setup
 	manifest   *manifest
 	values     values
+	progress   func(Progress)
 
 	loan     io.WriteCloser // to the live run that has lent it
 	snapshot string         // a folder that stands in for the staged trees
@@ -47,7 +48,8 @@ type setup struct {
 	Trees               []treeSetup
 	Protect, Hold, Hide []string
 	Secrets             []SecretSource
-	Round               int // counts mounts; a manifest is current if it has the same number
+	OwnLines            map[place]int64 // the start of each git directory that a Sync left behind
+	Round               int             // counts mounts; a manifest is current if it has the same number
 }
 
 type treeSetup struct {
@@ -86,7 +88,7 @@ func (s *Stage) create(workspace string, o Options) error {
 	if err != nil {
 		return err
 	}
-	s.setup = setup{Workspace: workspace, Git: layout}
+	s.setup, s.progress = setup{Workspace: workspace, Git: layout}, o.Progress
 	if err := s.setRules(o); err != nil {
 		return err
 	}
@@ -190,7 +192,7 @@ func (s *Stage) addTree(host string, start int64, o Options) error {
 			return err
 		}
 		blank := func(rel string) bool { return i == 0 && len(o.Secrets) > 0 && rules.Hidden(rel) }
-		return copyTree(host, s.treeDir(i), st.Mode&0o1777, s.baselineFile(i), blank)
+		return copyTree(host, s.treeDir(i), st.Mode&0o1777, s.baselineFile(i), blank, s.progress)
 	}
 	for _, dir := range []string{s.treeDir(i), s.stagedDir(i), filepath.Join(s.treeDir(i), "work")} {
 		if err := os.Mkdir(dir, 0o700); err != nil {

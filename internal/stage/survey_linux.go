@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	surveyDelay = 15 * time.Millisecond // a run that ends sooner pays nothing
-	surveyBatch = 256                   // paths between two rests
+	surveyDelay = 5 * time.Millisecond // a run that ends sooner pays nothing
+	surveyBatch = 256                  // paths between two rests
 
 	maxKeptSize    = 1 << 20
 	maxKeptBytes   = 32 << 20
@@ -166,6 +166,9 @@ func (r *surveyor) compare(entries []gitdata.Cached, written int64) {
 				r.tracked[at] = true
 			}
 			switch n, ok := r.unedited(e.Path); {
+			case !ok && n.Type == typeFile && n.Ctime > r.setup.Trees[0].Start && n.perm()&^0o020 == e.Mode&0o777:
+				// It was edited before its turn came. Both sides have whatever it had beyond the index.
+				clean = append(clean, cleanFile{e.Path, e.ID, n.perm(), int64(e.Size)})
 			case !ok:
 			case n.Mtime == e.Mtime && n.Ctime == e.Ctime && n.Size == int64(e.Size) && uint32(n.Inode.Ino) == e.Inode && n.Mtime < written:
 				clean = append(clean, cleanFile{e.Path, e.ID, n.perm(), n.Size})

@@ -22,6 +22,7 @@ type Synced struct {
 	Merged    []string
 	Conflicts []Conflict // each side keeps its version of these
 	Notes     []string
+	OwnLine   bool // the workspace's own repository was left as the run has it
 }
 
 // syncer brings the staged trees up to date with the host.
@@ -31,7 +32,7 @@ type syncer struct {
 	into      roots // the staged trees, for writing
 	rules     *held.Rules
 	baselines []baseline     // nil for an overlay
-	busy      map[place]bool // git directories in which the run has work of its own
+	busy      map[place]bool // git directories that stay as the run has them
 	texts     int
 }
 
@@ -43,8 +44,12 @@ func (s *Stage) Sync() (*Synced, error) {
 	if err := errors.Join(s.writable(), s.Capture()); err != nil {
 		return nil, err
 	}
-	y := &syncer{busy: map[place]bool{}}
-	err := y.run(s)
+	y, err := s.newSyncer()
+	if err != nil {
+		return nil, err
+	}
+	err = y.run()
+	y.close()
 	if s.manifest = nil; err != nil {
 		return &y.Synced, fmt.Errorf("bring in the host's edits: %w", errors.Join(err, s.Outdate()))
 	}
@@ -59,44 +64,53 @@ func (s *Stage) Sync() (*Synced, error) {
 	return &y.Synced, err
 }
 
-func (y *syncer) run(s *Stage) (err error) {
-	start, err := fileTime(s.lock) // before the host is read
-	if err != nil {
-		return err
-	} else if y.rules, err = held.New(nil, s.setup.Hide); err != nil {
-		return err
+func (s *Stage) newSyncer() (y *syncer, err error) {
+	y = &syncer{baselines: make([]baseline, len(s.setup.Trees))}
+	if y.rules, err = held.New(nil, s.setup.Hide); err != nil {
+		return nil, err
 	} else if y.planner, err = s.newPlanner(&Plan{}); err != nil {
-		return err
+		return nil, err
 	}
-	defer y.close()
-	defer func() { y.into.close() }()
-	y.findBusy()
-	y.baselines = make([]baseline, len(s.setup.Trees))
-	for i, t := range s.setup.Trees {
-		root, err := fstree.Open(s.stagedDir(i), fstree.Write)
+	for _, dir := range s.stagedDirs() {
+		root, err := fstree.Open(dir, fstree.Write)
 		if err != nil {
-			return err
+			y.close()
+			return nil, err
 		}
-		if y.into = append(y.into, root); t.Method == Copy {
+		y.into = append(y.into, root)
+	}
+	return y, nil
+}
+
+func (y *syncer) close() {
+	y.into.close()
+	y.planner.close()
+}
+
+func (y *syncer) run() error {
+	s := y.stage
+	start, err := fileTime(s.lock) // before the host is read
+	if err == nil {
+		err = y.findOwnLines(func(int) bool { return true })
+	}
+	for i, t := range s.setup.Trees {
+		if err == nil && t.Method == Copy {
 			err = readRecord(s.baselineFile(i), &y.baselines[i])
 		}
 		if err == nil {
 			err = y.folder(place{Tree: i}, t.Method == Copy, 1)
 		}
-		if err != nil {
-			return err
-		}
 	}
+	if err != nil {
+		return err
+	}
+	lines := map[place]int64{}
+	for _, repo := range slices.SortedFunc(maps.Keys(y.busy), place.compare) {
+		lines[repo], y.OwnLine = s.startOf(repo), y.OwnLine || s.hostPath(repo) == commonDir(s.setup.Git.GitDir)
+		y.Notes = append(y.Notes, "the run has unapplied git work in "+s.display(repo)+", so it does not see your commits there")
+	}
+	s.setup.OwnLines = lines
 	return y.beginRound(start)
-}
-
-func (y *syncer) findBusy() {
-	for _, e := range y.manifest.Entries {
-		if e.Role >= roleIndex && y.current(e).unapplied() && !y.busy[e.commonRepo()] {
-			y.busy[e.commonRepo()] = true
-			y.Notes = append(y.Notes, "the run has commits or staged files of its own in "+y.stage.display(e.commonRepo())+", so it stays on its own line of work there")
-		}
-	}
 }
 
 // beginRound writes the manifest first: until the round changes, it alone says what is staged.
@@ -114,8 +128,15 @@ func (y *syncer) beginRound(start int64) error {
 			}
 		}
 	}
+	var earlier *os.File
+	if y.OwnLine {
+		earlier, s.startIndex = s.startIndex, nil
+	}
 	if _, err := s.begin(); err != nil {
 		return err
+	} else if earlier != nil {
+		s.dropStartIndex()
+		s.startIndex = earlier
 	} else if s.startIndex == nil && s.setup.Git.GitDir != "" { // a copy starts afresh too
 		s.startIndex, _ = os.OpenFile(filepath.Join(s.setup.Git.GitDir, "index"), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
 	}
@@ -153,7 +174,10 @@ func (y *syncer) visit(at place, detached bool, depth int) error {
 		return err
 	}
 	e := y.entries[at]
-	theirs := e != nil && (y.current(e).pending() || e.Role != roleWork && y.busy[e.commonRepo()])
+	theirs := e != nil && y.current(e).pending()
+	if y.onOwnLine(at) {
+		return nil
+	}
 	if staged.isDir() {
 		opaque, err := isOpaque(y.into[at.Tree], at.Rel)
 		// One that the run made stays cut off from the host's for as long as a process has it open.
@@ -169,6 +193,16 @@ func (y *syncer) visit(at place, detached bool, depth int) error {
 		return y.join(e)
 	}
 	return y.follow(at, host, staged, detached, depth)
+}
+
+// onOwnLine reports whether a path is in a git directory that is left as the run has it.
+func (y *syncer) onOwnLine(at place) bool {
+	for repo := range y.busy {
+		if at != repo && at.within(repo) {
+			return true
+		}
+	}
+	return false
 }
 
 func hasFolderAttr(r *fstree.Root, rel, attr string) bool {

@@ -30,7 +30,7 @@ func (s *Stage) View(p *Plan, dir string) (trees []ViewTree, err error) {
 	var dirs []string
 	for i, host := range s.hostDirs() {
 		tree := ViewTree{Host: host, Dir: filepath.Join(dir, strconv.Itoa(i))}
-		if _, err := copyFolder(host, tree.Dir, func(rel string) bool { return i == 0 && rules.Hidden(rel) }); err != nil {
+		if _, err := copyFolder(host, tree.Dir, func(rel string) bool { return i == 0 && rules.Hidden(rel) }, s.progress); err != nil {
 			return nil, err
 		}
 		trees, dirs = append(trees, tree), append(dirs, tree.Dir)
@@ -48,7 +48,7 @@ func (s *Stage) movesOf(p *Plan) ([]*move, error) {
 
 // CopyTree copies a folder to dir, which must not exist.
 func CopyTree(from, dir string) error {
-	_, err := copyFolder(from, dir, func(string) bool { return false })
+	_, err := copyFolder(from, dir, func(string) bool { return false }, nil)
 	return err
 }
 

@@ -248,7 +248,7 @@ func (w *walker) staleness(at place, host, now node) string {
 		return ""
 	case w.removedEarlier(at.parent()):
 		return addedInside
-	case host.Ctime <= w.setup.Start, copied && host.Ctime == was.HostCtime:
+	case host.Ctime <= w.stage.startOf(at), copied && host.Ctime == was.HostCtime:
 		return ""
 	case host.isDir() && !now.isDir() && host.Ctime == host.Mtime:
 		return "" // only its entries changed, and each is judged for itself

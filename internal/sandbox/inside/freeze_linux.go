@@ -36,8 +36,14 @@ type freezer struct {
 func (b *box) answerFreeze(request *wire.Freeze) {
 	reply := wire.Reply{Kind: wire.FreezeDone}
 	if request.Refresh {
+		if !request.Keep {
+			b.tree.holdFiles(nil)
+		}
 		if err := b.tree.refresh(); err != nil {
 			reply.Failure = &wire.Failure{Step: "refresh the workspace", Text: err.Error()}
+		}
+		if !request.Keep {
+			b.tree.holdFiles(b.setup.Root.Held)
 		}
 	} else if request.Thaw {
 		b.thaw()

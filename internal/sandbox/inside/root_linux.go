@@ -43,6 +43,7 @@ type tree struct {
 	private map[uint64]bool // mounts in which an obstacle may be removed
 	pinned  map[string]bool
 	uppers  []upper
+	held    []int
 	shown   []wire.Mount // what was mounted
 }
 
@@ -76,7 +77,9 @@ func (b *box) buildRoot() error {
 			return fmt.Errorf("replace %s: %w", file.Path, err)
 		}
 	}
-	return b.enterRoot()
+	err := b.enterRoot()
+	t.holdFiles(b.setup.Root.Held)
+	return err
 }
 
 func (b *box) openScratch() error {

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/run"
+)
+
+const (
+	progressAfter = 400 * time.Millisecond // a quicker step shows nothing
+	progressEvery = 100 * time.Millisecond
+)
+
+// progressLine returns what keeps one line of a terminal up to date, or nil if there is no terminal.
+func progressLine() func(run.Progress) {
+	if !isTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	var next time.Time
+	var shown bool
+	return func(p run.Progress) {
+		switch now := time.Now(); {
+		case p.Over:
+			if shown {
+				fmt.Fprint(os.Stderr, "\r\x1b[K")
+			}
+			next, shown = time.Time{}, false
+		case next.IsZero():
+			next = now.Add(progressAfter)
+		case now.After(next):
+			of := ""
+			if p.Total > 0 {
+				of = fmt.Sprint(" of ", p.Total)
+			}
+			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %d%s paths, %d MB", p.Step, p.Done, of, p.Bytes/1e6)
+			next, shown = now.Add(progressEvery), true
+		}
+	}
+}
