@@ -104,7 +104,7 @@ secrets: {GIT_TOKEN: {from: "env:GIT_TOKEN", hosts: ["api.test:%[1]d"]}}
 
 	// The user edits the same file, reads the diff, and applies in mid-run.
 	p.types(`sed -i '$s/.*/my own line/' notes`, 0)
-	p.has(p.types("cordon diff last", 0), "+the agent's line", "+staged")
+	result{T: p.T, stdout: p.types("cordon diff last", 0)}.says("+the agent's line", "+staged").omits("my own line")
 	p.has(p.types("cordon apply last", 0), "merged")
 	u.sh("sed -n '1p;$p' notes; git log -1 --format=%s").prints("the agent's line\nmy own line\nsecond")
 	p.types("cordon sync last", 0)

@@ -88,6 +88,7 @@ func TestLiveDiffAndApply(t *testing.T) {
 		u.cordon("apply", "last", "theirs").exits(0)
 
 		l.does("echo three >theirs; git commit -qam second")
+		u.cordon("diff", "last").exits(0).says("-two\n+three")
 		u.cordon("apply", "last").exits(0)
 		u.sh("cat theirs; git log --format=%s; git fsck").prints("three\nsecond\nfirst")
 		u.ok("echo b >new/b") // the run never sees it, and has not deleted it

@@ -53,6 +53,7 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (changes []Change, d Notes,
 	d.Ignored, d.RenamedFrom, d.RenamedTo = map[string]string{}, map[string]string{}, map[string]string{}
 	rules := ignorer{s, byPlace(m.Entries), p.staged, p.base, map[string]*ignoreFolder{}}
 	var shown []*entry
+	waits := slices.ContainsFunc(entries, func(e *entry) bool { return e.inWorkspace() && e.Held == "" && e.Secret == "" && e.pending() })
 	for _, e := range entries {
 		c := s.change(e, e.Base, e.New)
 		if e.pending() {
@@ -66,8 +67,8 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (changes []Change, d Notes,
 		if group != "" {
 			d.Ignored[c.Path] = group
 		}
-		if o.Held || e.inWorkspace() && (group == "" || o.Ignored) {
-			shown = append(shown, e)
+		if (o.Held || e.inWorkspace() && (group == "" || o.Ignored)) && (e.pending() || !waits) {
+			shown = append(shown, p.ownChange(e))
 		}
 	}
 	parts := p.parts(shown)

@@ -12,8 +12,8 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
-// WritePatch writes every change outside git directories, held, ignored and
-// applied ones too, as a patch that git apply takes. A patch cannot express empty
+// WritePatch writes every change outside git directories, held and
+// ignored ones too, as a patch that git apply takes. A patch cannot express empty
 // folders, hard links, or any permission but the owner's execute bit. Changes
 // that are barred for a secret are left out.
 func (s *Stage) WritePatch(w io.Writer) error {
@@ -43,6 +43,28 @@ func (s *Stage) openPatcher(m *manifest) (p patcher, err error) {
 func (p patcher) close() {
 	p.staged.close()
 	p.base.Close()
+}
+
+// ownChange returns e with the version that the run's change began from as its base, if that is
+// known. Against the user's later one, a patch would seem to take their edit back.
+func (p patcher) ownChange(e *entry) *entry {
+	own := *e
+	switch {
+	case e.Role != roleWork || !e.pending():
+		return e
+	case e.Done != nil && (e.Done.Text.Kept || e.Done.Now.Type != typeFile):
+		own.Base, own.Text, own.BaseID = e.Done.Now, e.Done.Text, ""
+	case e.Done == nil && e.Stale != "" && e.Start.Kept:
+		own.Base, own.Text = node{Type: typeFile, Mode: e.StartMode, Size: e.Start.Size}, e.Start
+	default:
+		return e
+	}
+	if text, known := p.stage.kept(own.Text); known {
+		id := p.format.NewHash("blob", int64(len(text)))
+		id.Write(text)
+		own.Base.Digest, own.BaseID = digestOf(text), hex.EncodeToString(id.Sum(nil))
+	}
+	return &own
 }
 
 // parts returns what a patch has for entries. A change in place has one entry at both ends.
