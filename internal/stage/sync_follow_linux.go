@@ -48,7 +48,9 @@ func (y *syncer) follow(at place, host, staged node, detached bool, depth int) e
 		}
 		fallthrough
 	default:
-		err = y.copyIn(at, host, depth)
+		if err = y.copyIn(at, host, depth); err == nil && inGit { // git trusts the cached times of files that are older than the index
+			err = into.SetMtime(at.Rel, host.Mtime)
+		}
 	}
 	if delete(y.entries, at); err != nil || made != nil || inGit || host.isDir() {
 		return errors.Join(err, y.noteCopy(at, host))
