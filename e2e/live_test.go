@@ -25,7 +25,7 @@ func (u *user) live(flags ...string) *liveRun {
 	u.Helper()
 	l := &liveRun{user: u}
 	l.background = u.backgroundWith(func(b *background) {
-		b.Cmd.Stdout = nil
+		b.Stdout = nil
 		out, err := b.StdoutPipe()
 		must(u, err)
 		l.out = bufio.NewReader(out)
@@ -210,6 +210,65 @@ func TestSyncAndContinueLoseNobodysCommit(t *testing.T) {
 		u.ok("echo user4 >mine; git commit -qam user4")
 		u.run("git commit -qm run2; git show --name-only --format= HEAD", "--continue", "last").prints("both")
 		u.sh("cordon apply last; git log -2 --format=%s; git status --porcelain; git fsck --no-dangling").prints("run2\nuser4")
+	})
+}
+
+func TestMergeBeginsFromWhatTheRunSaw(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.need("git")
+	u.ok("git init -q; for f in reverted twice seen blind; do seq 20 >$f; done; git add .; git commit -qm first")
+	l := u.live()
+	u.ok("echo DEBUG >>reverted; for f in twice seen blind; do echo U1 >>$f; done")
+	l.sees("sed -i 1s/.*/R/ reverted twice seen; (echo R; seq 2 20) >blind; tail -1 seen", "U1")
+	survey := u.home + "/.local/state/cordon/stages/" + l.id + "/survey"
+	u.eventually("the versions to be noted", func() bool { return u.sh("test $(grep -ac -e DEBUG -e U1 "+survey+") -ge 4").code == 0 })
+	u.ok("git checkout -q reverted; sed -i s/U1/U2/ twice")
+	l.exits()
+	u.sh("cordon diff last | grep '^[-+][^-+]' | sort -u").prints("+R\n-1")
+	u.sh("cordon apply last; grep -v '^[0-9]' reverted twice seen blind").prints("reverted:R\ntwice:R\ntwice:U2\nseen:R\nseen:U1\nblind:R\nblind:U1")
+}
+
+func TestApplyKeepsTheUserOnTheirLine(t *testing.T) {
+	eachStaging(t, func(u *user, flags ...string) {
+		u.need("git")
+		const commit = "echo run >theirs; git commit -qam run"
+		for name, c := range map[string]struct{ inside, outside, want, merge string }{
+			"reset":         {commit, "git reset -q --hard HEAD~", "main first", "git merge cordon/"},
+			"user leaves":   {commit, "git switch -q other; echo user >mine; git commit -qam user", "other user", "git merge main"},
+			"run leaves":    {"git switch -qc feature; " + commit, "echo user >mine; git commit -qam user", "main user", "git merge feature"},
+			"only the run":  {"git switch -qc feature; " + commit, "true", "feature run", ""},
+			"run goes back": {"git switch -q other; " + commit, "true", "other run", ""},
+		} {
+			u.ok("rm -rf .git *; " + liveRepo + "; git branch other; echo oops >key; git add key; git commit -qm oops")
+			l := u.live(flags...)
+			l.does(c.inside)
+			u.ok(c.outside)
+			l.exits()
+			said := u.cordon("apply", l.id).exits(0).says(c.merge, "git: refs/heads/").stderr
+			if got := u.ok("echo $(git branch --show-current; git log -1 --format=%s; git status --porcelain)"); got != c.want {
+				u.Fatalf("%s: got %q, want %q: %s", name, got, c.want, said)
+			}
+			if _, command, found := strings.Cut(said, "workspace: "); found {
+				u.ok(command)
+			}
+			u.sh("cat theirs; git status --porcelain").prints("run")
+		}
+	})
+}
+
+func TestSyncKeepsUndoOrSaysThatItCannot(t *testing.T) {
+	eachStaging(t, func(u *user, flags ...string) {
+		u.need("git")
+		u.ok(liveRepo)
+		l := u.live(flags...)
+		l.does("sed -i 1s/.*/run/ both; echo run >theirs; echo new >added")
+		u.ok("sed -i 20s/.*/user/ both; cordon apply last; echo later >theirs")
+		u.cordon("sync", "last").exits(0).says("as they are: theirs\n")
+		l.does("rm added")
+		u.cordon("diff", "last").exits(0).says("-new").omits("ignores")
+		u.sh("cordon undo last; sed -n '1p;$p' both; cat theirs").prints("1\nuser\nlater")
+		u.sh("cordon apply last; sed -n '1p;$p' both; cat theirs; test ! -e added").prints("run\nuser\nlater")
 	})
 }
 

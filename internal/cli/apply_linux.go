@@ -85,7 +85,7 @@ func (a *app) undoRun(r store.Run, force bool) error {
 		return err
 	}
 	if err == nil && len(done.Plan.Changes) == 0 {
-		return &run.StateError{Msg: "run " + r.ID + " has applied nothing"}
+		return &run.StateError{Msg: "run " + r.ID + " has applied nothing that can be undone"}
 	}
 	if err = a.reportPlan(r.ID, "took back", done, err, false); errors.Is(err, status(exitNegative)) {
 		say("pass --force to undo anyway; your versions are then set aside, not lost")
@@ -140,6 +140,11 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 		say("nothing was changed")
 		return status(exitNegative)
 	}
+	for _, ref := range plan.Refs {
+		if !quiet && !a.json {
+			say("%s", describeRef(ref))
+		}
+	}
 	reportMerges(plan, quiet || a.json)
 	return nil
 }
@@ -150,7 +155,7 @@ func reportMerges(plan *stage.Plan, quiet bool) {
 		say("merged with your edits: %s", shorten(strings.Join(plan.Merged, ", "), 400))
 	}
 	for _, b := range plan.Branches {
-		say("%s has moved meanwhile, so the run's commits are on the branch %s, and their files come when you merge it", b.Name, b.Landed)
+		say("your branch %s has gone another way, so the run's commits are on the branch %s, and their files come when you merge it", b.Name, b.Landed)
 		say("to merge it, run at the top of the workspace: %s", b.Command)
 	}
 }

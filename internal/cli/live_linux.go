@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -35,7 +36,7 @@ func (a *app) allowCommand() *cobra.Command {
 				if done.Saved, err = a.site.SaveAllow(r, args[1]); err != nil {
 					return err
 				}
-				say("added it under network.allow in %s, for later runs", done.Saved)
+				say("it is under network.allow in %s, for later runs", done.Saved)
 			}
 			if a.json {
 				return printJSON(done)
@@ -69,14 +70,17 @@ func (a *app) syncCommand() *cobra.Command {
 
 func (a *app) reportSync(id string, done *stage.Synced) error {
 	if a.json {
-		merged, conflicts := []pathJSON{}, []reasonJSON{}
+		merged, final, conflicts := []pathJSON{}, []pathJSON{}, []reasonJSON{}
+		for _, path := range done.Final {
+			final = append(final, pathToJSON(path))
+		}
 		for _, path := range done.Merged {
 			merged = append(merged, pathToJSON(path))
 		}
 		for _, c := range done.Conflicts {
 			conflicts = append(conflicts, reasonJSON{pathToJSON(c.Path), c.Why})
 		}
-		return printJSON(map[string]any{"run": id, "merged": merged, "conflicts": conflicts, "notes": append([]string{}, done.Notes...)})
+		return printJSON(map[string]any{"run": id, "merged": merged, "final": final, "conflicts": conflicts, "notes": append([]string{}, done.Notes...)})
 	}
 	say("run %s now sees your edits", id)
 	for _, path := range done.Merged {
@@ -84,6 +88,9 @@ func (a *app) reportSync(id string, done *stage.Synced) error {
 	}
 	for _, c := range done.Conflicts {
 		_, _ = os.Stderr.WriteString("  conflict  " + escape(c.Path+": "+c.Why) + "\n")
+	}
+	if len(done.Final) > 0 {
+		say("you have changed these since they were applied, so undo will leave them as they are: %s", shorten(strings.Join(done.Final, ", "), 400))
 	}
 	for _, note := range done.Notes {
 		say("%s", note)

@@ -196,10 +196,10 @@ func (x *session) resume(options stage.Options) error {
 	if earlier.Workspace != x.Place.Workspace {
 		return &InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
 	}
-	if was := earlier.ContractFile; !x.Named && was != "" && was != x.row.ContractFile {
+	if was := earlier.ContractFile; !x.Named && was != "" && was != x.row.ContractFile && earlier.State != store.Running {
 		return &InputError{
 			Msg:  fmt.Sprintf("run %s was under the contract %s, and this one would not be", earlier.ID, was),
-			Hint: "name the contract to go on under with -c",
+			Hint: "name the contract to go on under, as in: -c " + was,
 		}
 	}
 	x.row.Continues = earlier.ID

@@ -101,7 +101,10 @@ func (x *session) survey() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var surveying sync.WaitGroup
 	x.armSearch(x.stage)
-	surveying.Go(func() { x.stage.Survey(ctx) })
+	surveying.Go(func() {
+		x.stage.Survey(ctx)
+		x.stage.Watch(ctx)
+	})
 	x.attendant.stopSurvey = func() {
 		cancel()
 		surveying.Wait()

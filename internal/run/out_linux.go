@@ -98,7 +98,8 @@ func (s *Site) Out(r store.Run, succeeded bool, dir string) (out Output, err err
 		err, detail["digest"] = errors.Join(err, readErr), fmt.Sprintf("sha256:%x", sum.Sum(nil))
 	}
 	out.Accepted = out.Accepted && err == nil
-	detail["accepted"], detail["left_out"] = out.Accepted, len(out.LeftOut)
+	files := slices.DeleteFunc(slices.Clone(out.LeftOut), func(c stage.Change) bool { return c.Git || c.Dir })
+	detail["accepted"], detail["left_out"] = out.Accepted, len(files)
 	log := s.Store.Log(r.ID)
 	if logErr := errors.Join(log.Append(proof.Event{Kind: proof.KindPatch, Message: out.Refusal, Detail: detail}), log.Close(nil)); logErr != nil {
 		return out, errors.Join(err, logErr)

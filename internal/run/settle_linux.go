@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
@@ -74,6 +75,9 @@ func (s *Site) settleRun(id string) error {
 	}
 	if state == store.Staged {
 		s.Notify(fmt.Sprintf("run %s was cut off; its changes are kept: cordon diff %[1]s, or cordon run --continue %[1]s -- COMMAND", id))
+	}
+	if slices.ContainsFunc(r.Protections, func(p store.Protection) bool { return p.Name == "workspace" && p.Status != string(sandbox.Enforced) }) {
+		s.Notify(fmt.Sprintf("run %s wrote straight to %s and was cut off, so the protected files that it made were not listed; look before you use it", id, r.Workspace))
 	}
 	return s.record(id, proof.Event{Kind: kindRecovery, Message: "Cordon ended before it could seal this log, so events may be missing"},
 		func(r *store.Run) { r.State, r.Ended, r.Incomplete = state, ended, true })

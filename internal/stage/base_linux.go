@@ -94,7 +94,7 @@ func (s *Stage) keepApplied(entries []*entry) error {
 			return true
 		case e.Base.exists():
 			return false
-		case e.New.Size > maxKeptSize || slices.ContainsFunc(strings.Split(e.At.Rel, "/"), func(name string) bool { return slices.Contains(bulky, name) }):
+		case e.New.Size > maxKeptSize || slices.ContainsFunc(strings.Split(e.At.Rel, "/"), isBulky):
 			return true
 		}
 		added++

@@ -100,10 +100,11 @@ func (p *planner) routeRef(r refMove) error {
 	// Without a file of its own, the user's value would go with the packed-refs that the run replaces.
 	safe := p.moves[r.Repo.join("packed-refs")] == nil || p.hosts[at.Tree].Exists(at.Rel)
 	d := &detour{r.Repo, name, want}
+	ahead := known && base == now && !p.rewound(r, now, want)
 	switch {
-	case known && base == now && own != nil:
+	case ahead && own != nil:
 		own.why, p.routes[at] = "", route{from: now}
-	case !known || base == now || !safe:
+	case !known || ahead || !safe:
 	case base == want && carried:
 		if p.divert(d, now, base, nil) {
 			p.routes[at] = route{}

@@ -48,7 +48,7 @@ func (g *ignorer) group(e *entry) string {
 		return g.folder(fstree.Parent(e.Repo)).under
 	}
 	f := g.folder(fstree.Parent(rel))
-	for _, side := range [...]node{e.Base, e.New} {
+	for _, side := range [...]node{e.Base, e.expected(), e.New} {
 		if f.under == "" && side.exists() && !f.ignores(rel, side.isDir()) {
 			return ""
 		}

@@ -106,12 +106,12 @@ func TestConflictsSayWhy(t *testing.T) {
 	}
 }
 
-func TestSurveyResumesAndTrustsNoLaterEdit(t *testing.T) {
+func TestSurveyResumesAndSurvivesACrash(t *testing.T) {
 	f := newFixture(t, Overlay)
 	f.host(tracked + `mkdir node_modules d; seq 5 >node_modules/m; for i in $(seq 600); do seq 5 >d/$i; done`)
 	f.create()
 	f.agent(`sed -i s/1/agent/ a d/99 node_modules/m`)
-	f.host(`echo 6 >>a`)
+	f.host(`echo 6 >>a`) // before its turn, so the index says what it was
 	for _, wait := range []time.Duration{0, surveyDelay + time.Millisecond, time.Millisecond, time.Minute} {
 		ctx, cancel := context.WithTimeout(context.Background(), wait)
 		f.Survey(ctx)
@@ -121,7 +121,7 @@ func TestSurveyResumesAndTrustsNoLaterEdit(t *testing.T) {
 	f.reopen() // as after a crash
 	f.capture()
 	p, err := f.Plan(Selection{})
-	if must(t, err); !slices.Equal(p.Merged, []string{"d/99"}) || len(p.Conflicts) != 2 {
+	if must(t, err); !slices.Equal(p.Merged, []string{"a", "d/99"}) || len(p.Conflicts) != 1 || p.Conflicts[0].Path != "node_modules/m" {
 		t.Fatalf("%+v", p)
 	}
 }

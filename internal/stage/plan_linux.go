@@ -122,6 +122,7 @@ func (s *Stage) plan(sel Selection, undo bool) (*planner, []*move, error) {
 	for _, step := range []func() error{
 		each(p.add),
 		p.routeRefs, // before any conflict is reported, since it settles some
+		p.routeCheckouts,
 		each(p.conclude),
 		each(p.needParent),
 		each(p.clearFolder),

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"bytes"
 	"encoding/gob"
 	"hash/crc32"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/merge"
 )
 
 const surveyFile = "survey"
@@ -21,6 +23,8 @@ type finding struct {
 	Data   []byte
 	Sum    uint32 // of Data, since the survey is never synced
 	Clean  []cleanFile
+	// Seen marks the version at the workload's first write, and Unedited says that it was still the first.
+	Seen, Unedited bool
 }
 
 // cleanFile is a file that was as git's index has it.
@@ -32,8 +36,8 @@ type cleanFile struct {
 
 // surveyed is what is known of the workspace at the start.
 type surveyed struct {
-	texts, indexes map[string]finding
-	clean          map[string]cleanFile
+	texts, indexes, seen map[string]finding
+	clean                map[string]cleanFile
 }
 
 // atStart reads the survey as far as it got.
@@ -41,7 +45,7 @@ func (c *capture) atStart() *surveyed {
 	if c.start != nil {
 		return c.start
 	}
-	c.start = &surveyed{map[string]finding{}, map[string]finding{}, map[string]cleanFile{}}
+	c.start = &surveyed{map[string]finding{}, map[string]finding{}, map[string]finding{}, map[string]cleanFile{}}
 	file, err := os.Open(c.stage.path(surveyFile))
 	if err != nil {
 		return c.start
@@ -58,6 +62,8 @@ func (c *capture) atStart() *surveyed {
 		if f.GitDir != "" {
 			f.Data = append(c.start.indexes[f.GitDir].Data, f.Data...)
 			c.start.indexes[f.GitDir] = f
+		} else if f.Seen {
+			c.start.seen[f.Path] = f
 		} else if f.Path != "" {
 			c.start.texts[f.Path] = f
 		}
@@ -108,12 +114,34 @@ func (c *capture) keepStart(e *entry, out *baseWriter) (err error) {
 		ok = text != nil
 	case e.Role == roleWork && e.At.Tree == 0 && e.Stale == editedDuring && !c.rules.Hidden(e.At.Rel):
 		text, e.StartMode, ok = c.startText(e.At.Rel)
-		ok = ok && isText(text)
+		if ok = ok && isText(text); ok {
+			text, e.StartMode = c.laterStart(e, text)
+		}
 	}
 	if ok && c.stage.values.in(text) == "" {
 		e.Start, err = out.add(text)
 	}
 	return err
+}
+
+// laterStart returns a version of the user's that the run's includes, and so began from, or else first.
+func (c *capture) laterStart(e *entry, first []byte) (text []byte, mode uint32) {
+	seen, noted := c.atStart().seen[e.At.Rel]
+	if c.stage.setup.Trees[0].Method != Overlay || seen.Unedited {
+		return first, e.StartMode
+	} else if !noted { // the present one is the only one at hand
+		seen.Data, _ = c.hosts[0].ReadFile(e.At.Rel, merge.MaxSize)
+		seen.Mode = e.Base.perm()
+	}
+	theirs, err := c.staged[0].ReadFile(e.At.Rel, merge.MaxSize)
+	if err != nil || seen.Data == nil || !isText(seen.Data) || !isText(theirs) {
+		return first, e.StartMode
+	} else if both, err := merge.Text(first, seen.Data, theirs); err != nil || !bytes.Equal(both, theirs) {
+		return first, e.StartMode
+	} else if seen.Mode != e.New.perm() {
+		return seen.Data, e.StartMode
+	}
+	return seen.Data, seen.Mode
 }
 
 // objects reads one repository's objects, and those that it borrows.

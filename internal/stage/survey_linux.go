@@ -31,10 +31,13 @@ const (
 // bulky folders are filled by tools, and nobody edits in them.
 var bulky = []string{"node_modules", ".venv", "venv", "__pycache__", ".tox", ".cache", ".next", ".gradle", "target", "dist"}
 
-// survey is a look at the workspace as the round found it. A goroutine reads, and
-// only Survey writes, so that Survey can return at once whatever is being read.
+func isBulky(name string) bool { return slices.Contains(bulky, name) }
+
+// survey is a look at the workspace as the round found it. Goroutines read, and
+// only record writes, so that it can return at once whatever is being read.
 type survey struct {
 	findings chan finding
+	walked   chan struct{} // closed when the workspace has been gone through
 	stop     chan struct{}
 	file     *os.File
 	log      *gob.Encoder
@@ -55,11 +58,24 @@ func (s *Stage) Survey(ctx context.Context) {
 			return
 		}
 	}
+	s.survey.record(ctx, s.survey.walked)
+}
+
+// Watch follows Survey. Until it is cancelled, it records which version of a file the workload began from.
+func (s *Stage) Watch(ctx context.Context) {
+	if s.survey != nil {
+		s.survey.record(ctx, nil)
+	}
+}
+
+func (v *survey) record(ctx context.Context, until <-chan struct{}) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case f, ok := <-s.survey.findings:
-			if !ok || s.survey.log.Encode(f) != nil {
+		case <-until:
+			return
+		case f := <-v.findings:
+			if v.log.Encode(f) != nil {
 				return
 			}
 		}
@@ -76,9 +92,13 @@ func (s *Stage) beginSurvey() *survey {
 	if err != nil {
 		return nil
 	}
-	v := &survey{make(chan finding), make(chan struct{}), file, gob.NewEncoder(file)}
+	v := &survey{make(chan finding), make(chan struct{}), make(chan struct{}), file, gob.NewEncoder(file)}
 	r := &surveyor{survey: v, setup: s.setup, rules: rules, values: s.values, format: s.format(), index: s.startIndex}
 	r.setup.Trees = slices.Clone(r.setup.Trees)
+	if second, upper := *r, s.stagedDir(0); s.setup.Trees[0].Method == Overlay {
+		second.seen = true
+		go second.watch(upper)
+	}
 	go r.run()
 	return v
 }
@@ -99,13 +119,14 @@ type surveyor struct {
 	format gitdata.Format
 	index  *os.File
 	host   *fstree.Root
+	seen   bool // it keeps versions from the middle of the run
 
 	tracked             map[string]bool // files, and the folders above them
 	steps, files, bytes int
 }
 
 func (r *surveyor) run() {
-	defer close(r.findings)
+	defer close(r.walked)
 	var err error
 	// With no access asked for, it widens no mode: that would look like an edit.
 	if r.host, err = fstree.Open(r.setup.Workspace, 0); err != nil {
@@ -196,7 +217,7 @@ func (r *surveyor) keep(rel string, n node) {
 	text, err := r.host.ReadFile(rel, maxKeptSize)
 	r.files, r.bytes = r.files+1, r.bytes+len(text)
 	if after, _ := statNode(r.host, rel); err == nil && after == n && isText(text) && r.values.in(text) == "" && r.values.conceal(rel) == rel {
-		r.send(finding{Path: rel, Mode: n.perm(), Data: text})
+		r.send(finding{Path: rel, Mode: n.perm(), Data: text, Seen: r.seen})
 	}
 }
 
@@ -221,7 +242,7 @@ func (r *surveyor) walk() {
 				r.nested(dir, e.Dir)
 			case e.Dir && r.tracked[rel]:
 				queue = append(queue, rel)
-			case e.Dir && untracked < maxSurveyDirs && !slices.Contains(bulky, e.Name):
+			case e.Dir && untracked < maxSurveyDirs && !isBulky(e.Name):
 				queue, untracked = append(queue, rel), untracked+1
 			case !e.Dir && !r.tracked[rel] && !r.full():
 				if n, ok := r.unedited(rel); ok {

@@ -42,25 +42,30 @@ func (y *syncer) follow(at place, host, staged node, detached bool, depth int) e
 		fallthrough
 	case !host.exists() || host.Type != typeFile || staged.Type != typeFile || inGit && !detached:
 		if err = into.RemoveAll(at.Rel); err != nil || !host.exists() || !detached && (inGit || whiteout) { // the host's shows through
+			if e != nil && e.Done != nil && !inGit && !staged.isDir() {
+				y.Final = append(y.Final, y.stage.display(at))
+			}
 			delete(y.entries, at)
 			delete(made, at.Rel)
 			return err
 		}
 		fallthrough
 	default:
-		if err = y.copyIn(at, host, depth); err == nil && inGit { // git trusts the cached times of files that are older than the index
-			err = into.SetMtime(at.Rel, host.Mtime)
+		if err = y.copyIn(at, host, depth); err == nil && inGit {
+			err = into.SetMtime(at.Rel, y.indexTime(at, host.Mtime))
 		}
 	}
-	if delete(y.entries, at); err != nil || made != nil || inGit || host.isDir() {
+	if delete(y.entries, at); err != nil || made != nil && e == nil || inGit || host.isDir() {
 		return errors.Join(err, y.noteCopy(at, host))
 	}
 	// In an upper layer, only an entry tells the user's next edit from a change of the run's.
-	if err := host.hash(y.hosts[at.Tree], at.Rel); err != nil {
+	if err := errors.Join(host.hash(y.hosts[at.Tree], at.Rel), y.noteCopy(at, host)); err != nil {
 		return err
+	} else if e == nil {
+		e = &entry{At: at}
 	}
-	y.entries[at] = &entry{At: at, New: host}
-	return y.rebase(y.entries[at], host, false)
+	e.New, y.entries[at] = host, e
+	return y.rebase(e, host, e.Done != nil)
 }
 
 // noteCopy records, for a copy, that a path is as the host has it.

@@ -3,7 +3,9 @@ package stage
 import (
 	"errors"
 	"os"
+	"time"
 
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
@@ -46,14 +48,28 @@ func (y *syncer) joinIndex(e *entry) error {
 		n, err := out.Write(merged)
 		return int64(n), err
 	})
-	// Git trusts the cached times of files that are older than the index.
-	if err = errors.Join(err, y.into[e.At.Tree].SetMtime(e.At.Rel, min(host.Mtime, e.New.Mtime)), y.stage.rebase(e, host, nil)); err != nil {
+	if err = errors.Join(err, y.into[e.At.Tree].SetMtime(e.At.Rel, y.indexTime(e.At, min(host.Mtime, e.New.Mtime))), y.stage.rebase(e, host, nil)); err != nil {
 		return err
 	}
 	return y.stage.appendBases(func(out *baseWriter) (err error) {
 		e.Start, err = out.add(base)
 		return err
 	})
+}
+
+// indexTime returns the time for a file of git's that comes from the host. Git trusts the cached
+// size and time, in whole seconds, of files that are older than the index. The host's index knows
+// nothing of the run's edits, so it must not look newer than any of them.
+func (y *syncer) indexTime(at place, written int64) int64 {
+	if _, name := fstree.Split(at.Rel); name != "index" {
+		return written
+	}
+	for _, e := range y.manifest.Entries {
+		if e.New.Type == typeFile && y.current(e).pending() {
+			written = min(written, e.New.Mtime)
+		}
+	}
+	return max(written-written%int64(time.Second), int64(time.Second)) // git takes zero for no time
 }
 
 // catchUpIndexes is for an overlay that is to be mounted again, over the host as it is now.

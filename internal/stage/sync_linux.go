@@ -21,6 +21,7 @@ const maxRebasedTexts = 500
 type Synced struct {
 	Merged    []string
 	Conflicts []Conflict // each side keeps its version of these
+	Final     []string   // applied, and edited since, so no longer to be undone
 	Notes     []string
 	OwnLine   bool // the workspace's own repository was left as the run has it
 }
@@ -107,7 +108,7 @@ func (y *syncer) run() error {
 	lines := map[place]int64{}
 	for _, repo := range slices.SortedFunc(maps.Keys(y.busy), place.compare) {
 		lines[repo], y.OwnLine = s.startOf(repo), y.OwnLine || s.hostPath(repo) == commonDir(s.setup.Git.GitDir)
-		y.Notes = append(y.Notes, "the run has unapplied git work in "+s.display(repo)+", so it does not see your commits there")
+		y.Notes = append(y.Notes, "the run has unapplied git work in "+s.display(repo)+", so it does not see your commits there, and takes their files for uncommitted edits; apply and merge it, then sync again")
 	}
 	s.setup.OwnLines = lines
 	return y.beginRound(start)
@@ -254,5 +255,15 @@ func (y *syncer) rebase(e *entry, host node, always bool) error {
 		}
 		y.texts++
 	}
-	return y.stage.rebase(e, host, text)
+	done, was := e.Done, *e
+	if err := y.stage.rebase(e, host, text); err != nil || done == nil {
+		return err
+	} else if done.Detour != nil || !host.same(done.left()) {
+		y.Final = append(y.Final, y.stage.display(e.At))
+		return nil
+	}
+	// The host has what apply left, so that can still be undone.
+	was.Done = &outcome{Was: done.Was, Now: host, Saved: done.Saved, Text: e.Text}
+	*e = was
+	return nil
 }

@@ -1,0 +1,105 @@
+package stage
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+)
+
+const (
+	watchDelay = 30 * time.Millisecond // closing a watch takes the kernel longer than a short run does
+	maxWatches = 4000
+)
+
+// A watcher notes the host's version of a file at the moment when the workload
+// first writes to it, if the user has edited it since the start. An overlay shows
+// such edits, so that may be the version that the workload began from.
+//
+// It learns only names from the upper layer, and opens no file there.
+type watcher struct {
+	*surveyor
+	upper   *fstree.Root
+	events  *os.File
+	fd      int
+	folders map[int32]string
+	noted   map[string]bool
+}
+
+func (r *surveyor) watch(upper string) {
+	select {
+	case <-r.stop:
+		return
+	case <-time.After(watchDelay):
+	}
+	rs, err := []*fstree.Root{nil, nil}, error(nil)
+	for i, dir := range []string{r.setup.Workspace, upper} {
+		if rs[i], err = fstree.Open(dir, 0); err != nil {
+			return
+		}
+		defer rs[i].Close()
+	}
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return
+	}
+	w := &watcher{r, rs[1], os.NewFile(uintptr(fd), "inotify"), fd, map[int32]string{}, map[string]bool{}}
+	defer w.events.Close()
+	go func() {
+		<-r.stop
+		_ = w.events.SetReadDeadline(time.Now())
+	}()
+	r.host = rs[0]
+	w.folder("")
+	for buffer := make([]byte, 64<<10); ; {
+		n, err := w.events.Read(buffer)
+		if err != nil {
+			return
+		}
+		for rest := buffer[:n]; len(rest) >= unix.SizeofInotifyEvent; {
+			end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(rest[12:]))
+			name := bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")
+			if dir, known := w.folders[int32(binary.NativeEndian.Uint32(rest))]; known && len(name) > 0 {
+				w.appeared(fstree.Join(dir, string(name)))
+			}
+			rest = rest[end:]
+		}
+	}
+}
+
+func (w *watcher) folder(rel string) {
+	dir, err := w.upper.OpenDir(rel)
+	if err != nil {
+		return
+	}
+	id, err := unix.InotifyAddWatch(w.fd, fmt.Sprintf("/proc/self/fd/%d", dir), unix.IN_CREATE|unix.IN_MOVED_TO|unix.IN_ONLYDIR)
+	if _ = unix.Close(dir); err != nil {
+		return
+	}
+	w.folders[int32(id)] = rel
+	inside, _ := names(w.upper, rel)
+	for _, name := range inside {
+		w.appeared(fstree.Join(rel, name))
+	}
+}
+
+func (w *watcher) appeared(rel string) {
+	n, err := statNode(w.host, rel)
+	_, name := fstree.Split(rel)
+	switch {
+	case err != nil || w.noted[rel] || !w.going():
+	case n.isDir() && len(w.folders) < maxWatches && !isDotGit(rel) && !isBulky(name):
+		w.folder(rel)
+	case n.Type == typeFile && n.Ctime <= w.setup.Trees[0].Start:
+		w.noted[rel] = true
+		w.send(finding{Path: rel, Seen: true, Unedited: true})
+	case n.Type == typeFile && !n.locked():
+		w.noted[rel] = true
+		w.keep(rel, n)
+	}
+}
