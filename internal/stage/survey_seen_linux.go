@@ -37,24 +37,27 @@ func (r *surveyor) watch(upper string) {
 		return
 	case <-time.After(watchDelay):
 	}
-	rs, err := []*fstree.Root{nil, nil}, error(nil)
-	for i, dir := range []string{r.setup.Workspace, upper} {
-		if rs[i], err = fstree.Open(dir, 0); err != nil {
-			return
-		}
-		defer rs[i].Close()
+	host, err := fstree.Open(r.setup.Workspace, 0)
+	if err != nil {
+		return
 	}
+	defer host.Close()
+	layer, err := fstree.Open(upper, 0)
+	if err != nil {
+		return
+	}
+	defer layer.Close()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return
 	}
-	w := &watcher{r, rs[1], os.NewFile(uintptr(fd), "inotify"), fd, map[int32]string{}, map[string]bool{}}
+	w := &watcher{r, layer, os.NewFile(uintptr(fd), "inotify"), fd, map[int32]string{}, map[string]bool{}}
 	defer w.events.Close()
 	go func() {
 		<-r.stop
 		_ = w.events.SetReadDeadline(time.Now())
 	}()
-	r.host = rs[0]
+	r.host = host
 	w.folder("")
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := w.events.Read(buffer)
