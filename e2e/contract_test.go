@@ -88,7 +88,7 @@ func TestContractWhy(t *testing.T) {
 func TestContractUnsupportedKeys(t *testing.T) {
 	u := newUser(t)
 	for text, key := range map[string]string{
-		"sandbox_tools: [shell]":          "sandbox_tools",
+		"sandbox_tools: [browser]":        "sandbox_tools",
 		"budgets: {cents: {per_run: 1}}":  "cents",
 		"tools: {refund: {target: shop}}": "shop",
 		"limts: {time: 1m}":               "limits",

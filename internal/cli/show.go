@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,16 +39,35 @@ func (a *app) showRun(r store.Run) error {
 	x, err := a.describeRun(r)
 	if err != nil {
 		return err
-	} else if a.json {
-		return printJSON(x)
 	}
-	if err := printRun(r, x); err != nil || r.State != store.Staged && r.State != store.Applied {
+	children, err := a.site.Store.Children(r.ID)
+	if err != nil {
+		return err
+	} else if a.json {
+		return printJSON(withFamily(x, r, children))
+	}
+	if err := printRun(r, x, children); err != nil || r.State != store.Staged && r.State != store.Applied {
 		return err
 	}
 	return a.showChanges(r.ID)
 }
 
-func printRun(r store.Run, x runJSON) error {
+type familyJSON struct {
+	runJSON
+	Parent   string       `json:"parent,omitempty"`
+	Share    *store.Share `json:"share,omitempty"`
+	Children []string     `json:"children,omitempty"`
+}
+
+func withFamily(x runJSON, r store.Run, children []store.Run) familyJSON {
+	family := familyJSON{runJSON: x, Parent: r.Parent, Share: r.Share}
+	for _, child := range children {
+		family.Children = append(family.Children, child.ID)
+	}
+	return family
+}
+
+func printRun(r store.Run, x runJSON, children []store.Run) error {
 	table := newTable()
 	row := func(name, value string) {
 		if value != "" {
@@ -82,6 +102,15 @@ func printRun(r store.Run, x runJSON) error {
 	}
 	row("workspace", r.Workspace)
 	row("continues", r.Continues)
+	row("parent", r.Parent)
+	if r.Share != nil {
+		row("sub-agent", r.Share.Name)
+		row("tools", strings.Join(r.Share.Tools, ", "))
+		row("budget", amounts(r.Share.Budgets))
+	}
+	for _, child := range children {
+		row("child", child.ID+" ("+string(child.State)+")")
+	}
 	row("started", localTime(r.Started))
 	if r.ExitCode != nil {
 		row("took", r.Ended.Sub(r.Started).Round(time.Millisecond).String())

@@ -37,6 +37,13 @@ type Contract struct {
 	Verify []Verifier
 	// Promote is nil if the result goes back into the workspace.
 	Promote *Promotion
+	// SandboxTools lists what a harness may execute in a sandbox. With none, it gets no sandbox.
+	SandboxTools []string
+	// DelegationDepth is nil if the contract does not say. See Depth.
+	DelegationDepth *int64
+	// Withheld holds the secrets of the contract that this one was delegated from.
+	// None may be used, and their sources must stay out of reach.
+	Withheld []Secret
 	// Environments lists those whose targets may be called. Nil means sandbox alone.
 	Environments []Environment
 	// Targets and Tools are sorted by name.
@@ -47,6 +54,7 @@ type Contract struct {
 	Sources []Source
 
 	presets []Source // with the preset's name for a path
+	tilde   string   // what ~ stood for
 
 	// spellings gives the forms in which paths are shown and digested, which
 	// do not depend on where the checkout or the home folder lies.

@@ -59,7 +59,9 @@ var formMistakes = []mistake{
 	{"targets: []", "targets: {}", 2, "a mapping"},
 	{"budgets: []", "budgets: {}", 2, "a mapping"},
 	{"environments: [prod]", "environments: [production]", 2, "production"},
-	{"sandbox_tools: [shell]", "", 2, "does not support"},
+	{"sandbox_tools: [shel]", "sandbox_tools: [shell]", 2, "shell"},
+	{"delegation: {depth: 5}", "delegation: {depth: 4}", 2, "0 to 4"},
+	{"delegation: {depth: -1}", "delegation: {depth: 0}", 2, "0 to 4"},
 }
 
 // otherMistakes are in the YAML itself, or beyond what the schema says.

@@ -23,7 +23,9 @@ func grammar() shape {
 		key{"network", "What the run may contact, and what may contact it.", checked(section(networkKeys()...), (*file).checkNetwork)},
 		key{"verify", "Programs that must accept the result before it is promoted.", checked(listOf(verifierShape()), (*file).CheckStaged)},
 		key{"promote", "Where the result goes. Omitted: back into the workspace.", checked(promoteSection(), (*file).CheckStaged)},
-		key{name: "sandbox_tools"},
+		key{"sandbox_tools", "What a harness may execute in a disposable sandbox. Omitted: it gets none.",
+			listOf(choice(sandboxTools, func(f *file, name string) { f.SandboxTools = addNew(f.SandboxTools, name) }))},
+		key{"delegation", "What the run may hand to sub-agents.", delegationSection()},
 		key{"environments", "The environments whose targets may be called. Default: sandbox.",
 			nonEmpty(choice(environments, func(f *file, e Environment) { f.Environments = addNew(f.Environments, e) }), "list environments, or remove the key for sandbox alone")},
 		key{"targets", "Systems on which Cordon acts for the agent.", targetsTable()},
@@ -31,6 +33,8 @@ func grammar() shape {
 		key{"budgets", "Bounds on spending, by unit. The unit actions counts calls.", budgetsTable()},
 	)
 }
+
+var sandboxTools = []string{"shell", "read_file", "write_file", "edit_file", "list_files", "search"}
 
 func filesKeys() []key {
 	seed := func(name string) shape {

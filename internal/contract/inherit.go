@@ -25,6 +25,7 @@ func (c *Contract) Inherit(base *Contract) {
 	l, b := &c.Limits, base.Limits
 	l.Time, l.Memory, l.Disk = cmp.Or(l.Time, b.Time), cmp.Or(l.Memory, b.Memory), cmp.Or(l.Disk, b.Disk)
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
+	c.DelegationDepth = cmp.Or(c.DelegationDepth, base.DelegationDepth)
 	c.inheritTools(base)
 	c.Network.inherit(&base.Network)
 	c.Network.inheritApprovals(&base.Network)

@@ -33,13 +33,14 @@ type exported Contract
 type stored struct {
 	exported
 	Presets    []Source
+	Tilde      string
 	WholePorts []uint16
 	Spellings  map[string]map[string][]string
 }
 
 // MarshalJSON writes all of the contract, so that the copy has the same digest.
 func (c *Contract) MarshalJSON() ([]byte, error) {
-	s := stored{exported(*c), c.presets, c.Network.wholePorts, map[string]map[string][]string{}}
+	s := stored{exported(*c), c.presets, c.tilde, c.Network.wholePorts, map[string]map[string][]string{}}
 	for at, spellings := range c.spellings {
 		if s.Spellings[at.list] == nil {
 			s.Spellings[at.list] = map[string][]string{}
@@ -60,7 +61,7 @@ func (c *Contract) UnmarshalJSON(data []byte) error {
 		return errors.New("the stored contract is damaged, or of another version")
 	}
 	*c = Contract(s.exported)
-	c.presets, c.Network.wholePorts = s.Presets, s.WholePorts
+	c.presets, c.tilde, c.Network.wholePorts = s.Presets, s.Tilde, s.WholePorts
 	for _, t := range c.Tools {
 		t.Input, t.Output = canonical(t.Input), canonical(t.Output)
 	}

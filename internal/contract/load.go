@@ -44,7 +44,7 @@ func Load(path string, home string) (*Contract, error) {
 }
 
 func (l *loader) loadMain(abs string) (*Contract, error) {
-	l.Contract, l.grammar, l.sites = &Contract{Version: Version}, grammar(), map[string]site{}
+	l.Contract, l.grammar, l.sites = &Contract{Version: Version, tilde: l.home}, grammar(), map[string]site{}
 	if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
 		return nil, inFile(abs, err)
 	}

@@ -22,6 +22,9 @@ func (l *loader) finishTools() error {
 	slices.SortFunc(l.Tools, func(a, b *Tool) int { return strings.Compare(a.Name, b.Name) })
 	for _, t := range l.Tools {
 		at := l.sites["tools."+t.Name]
+		if slices.Contains(l.SandboxTools, t.Name) {
+			return at.problem("the tool "+t.Name+" has the name of an entry of sandbox_tools", "give the tool another name")
+		}
 		if err := cmp.Or(l.checkTarget(t, at), l.checkSteps(t, at)); err != nil {
 			return err
 		}

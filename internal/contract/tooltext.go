@@ -17,7 +17,9 @@ func (c *Contract) toolsText() string {
 	for _, t := range c.Tools {
 		tools = append(tools, t.Entry())
 	}
-	return items("environments", c.Environments, func(e Environment) string { return string(e) }) +
+	return items("sandbox_tools", c.SandboxTools, func(name string) string { return name }) +
+		c.delegationText() +
+		items("environments", c.Environments, func(e Environment) string { return string(e) }) +
 		block("targets", targets...) + block("tools", tools...) + c.budgetsText()
 }
 

@@ -26,15 +26,18 @@ func (d Desk) Grant(actor proof.Actor, ttl time.Duration, workspace string) (r s
 		return r, "", err
 	}
 	token = newToken()
-	return r, token, d.Store.Atomically(func(tx *store.Tx) error {
-		if err := CheckTenant(tx, r.Tenant); err != nil {
-			return err
-		} else if err := tx.CreateRun(r); err != nil {
-			return err
-		}
-		return errors.Join(store.Tokens.Put(tx, tokenName(token), store.Token{Role: store.Agent, Run: r.ID, Created: r.Started}),
-			tx.Note(d.event(proof.KindToken, r.Actor, "created", map[string]any{"role": string(store.Agent), "run": r.ID})))
-	})
+	return r, token, d.Store.Atomically(func(tx *store.Tx) error { return d.open(tx, r, token) })
+}
+
+// open stores a granted run with its token.
+func (d Desk) open(tx *store.Tx, r store.Run, token string) error {
+	if err := CheckTenant(tx, r.Tenant); err != nil {
+		return err
+	} else if err := tx.CreateRun(r); err != nil {
+		return err
+	}
+	return errors.Join(store.Tokens.Put(tx, tokenName(token), store.Token{Role: store.Agent, Run: r.ID, Created: r.Started}),
+		tx.Note(d.event(proof.KindToken, r.Actor, "created", map[string]any{"role": string(store.Agent), "run": r.ID})))
 }
 
 // CheckTenant refuses a tenant that was created, and is no longer live.
@@ -46,12 +49,13 @@ func CheckTenant(tx *store.Tx, name string) error {
 	return err
 }
 
-// Renew has a granted run's lease end ttl from now. One that has ended stays so.
+// Renew has a granted run's lease end ttl from now, or with its parent's if that is sooner.
+// One that has ended stays so.
 func (d Desk) Renew(id string, ttl time.Duration) (expires time.Time, err error) {
 	if expires, err = leaseEnd(ttl); err != nil {
 		return expires, err
 	}
-	return expires, d.act(func(tx *store.Tx) error {
+	err = d.act(func(tx *store.Tx) error {
 		s, err := tx.Standing(id)
 		if s.Pause = nil; err != nil {
 			return err
@@ -59,10 +63,17 @@ func (d Desk) Renew(id string, ttl time.Duration) (expires time.Time, err error)
 			return conflict("run %s was not granted, so it has no lease", id)
 		} else if err := gate.Judge(s, false); err != nil {
 			return err
+		} else if s.Parent != "" {
+			above, err := tx.Standing(s.Parent)
+			if err != nil {
+				return err
+			}
+			expires = above.Cap(expires)
 		}
 		e := d.event(proof.KindRenew, "run "+id, "", map[string]any{"expires": expires.UTC()})
 		return errors.Join(tx.UpdateRun(id, func(r *store.Run) { r.Expires = expires }), tx.Append(id, e), tx.Note(e))
 	})
+	return expires, err
 }
 
 // endGrant closes what waits, and seals the log.

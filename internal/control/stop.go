@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -92,8 +91,15 @@ func (d Desk) announce(tx *store.Tx, kind string, p store.Pause) error {
 	e := d.event(kind, p.Name(), "", nil)
 	e.Message = p.Reason
 	runs, err := tx.OpenRuns(p.Tenant)
-	for _, r := range slices.DeleteFunc(runs, func(r store.Run) bool { return p.Run != "" && r.ID != p.Run }) {
-		err = errors.Join(err, tx.Append(r.ID, e))
+	for _, r := range runs {
+		covered, failure := p.Run == "" || r.ID == p.Run, error(nil)
+		if !covered && r.Parent != "" {
+			covered, failure = tx.Descends(r.ID, p.Run)
+		}
+		if covered {
+			failure = tx.Append(r.ID, e)
+		}
+		err = errors.Join(err, failure)
 	}
 	return errors.Join(err, tx.Note(e))
 }
@@ -115,6 +121,8 @@ func (d Desk) revoke(tx *store.Tx, id, reason string) error {
 	e := d.event(proof.KindRevoke, "run "+id, "", nil)
 	e.Message = reason
 	if err := errors.Join(tx.UpdateRun(id, func(r *store.Run) { r.Revoked = time.Now() }), tx.Append(id, e), tx.Note(e)); err != nil {
+		return err
+	} else if err := d.revokeChildren(tx, id); err != nil {
 		return err
 	} else if r.State == store.Granted {
 		return d.endGrant(tx, id, store.Revoked)

@@ -56,11 +56,29 @@ func (p *passage) afford(tx *store.Tx) (costs []proof.Cost, err error) {
 			return nil, err
 		} else if d := policy.Afford(c.Unit, c.Budget, c.Amount, byRun, byDay); !d.Allowed() {
 			return nil, denial(d)
+		} else if err := p.affordAbove(tx, c); err != nil {
+			return nil, err
 		} else if c.Unit != contract.Actions || c.Budget != (contract.Budget{}) {
 			costs = append(costs, proof.Cost{Unit: c.Unit, Amount: c.Amount, SpentRun: byRun, SpentDay: byDay, PerRun: c.Budget.PerRun, PerDay: c.Budget.PerDay})
 		}
 	}
 	return costs, nil
+}
+
+// affordAbove holds a child's charge against its own share, and the budget and share of each ancestor.
+func (p *passage) affordAbove(tx *store.Tx, c Charge) error {
+	lineage, err := tx.Lineage(p.entry.Run)
+	for _, r := range lineage {
+		spent, _, err := tx.Spent(r.ID, p.entry.Actor.Tenant, c.Unit, time.Now())
+		if err != nil {
+			return err
+		}
+		if d := policy.Afford(c.Unit, contract.Budget{PerRun: r.Share.Bound(c.Unit, c.Budget.PerRun)}, c.Amount, spent, 0); !d.Allowed() {
+			d.Reason, d.Fix = d.Reason+" for run "+r.ID+" and its children", "spend less"
+			return denial(d)
+		}
+	}
+	return err
 }
 
 // charge reserves an action's charges, or with sign -1 releases them.

@@ -47,7 +47,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 		r.Args = map[string]any{}
 	}
 	c = &call{Session: s, request: r, edition: e, entry: stored, arrived: time.Now(), facts: policy.Facts{Args: r.Args, Actor: s.Actor}, detail: map[string]any{}}
-	if t := e.tools[r.Tool]; t != nil && !t.spec.Hidden {
+	if t := e.tools[r.Tool]; t != nil && !t.spec.Hidden && (stored != nil || s.has(r.Tool)) {
 		c.tool = t
 	}
 	var scope string
@@ -64,7 +64,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 	if a.Content = a.Digest; c.tool != nil { // the same call on another target is no retry
 		a.Content = fmt.Sprintf("%x", claim(a.Digest, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " ")))
 	}
-	if c.entry, c.retry.Required = a, !a.Read; s.local {
+	if c.entry, c.retry.Required = a, !a.Read; s.held {
 		a.Worker = s.Keeper.Worker()
 	}
 	switch {

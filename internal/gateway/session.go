@@ -26,15 +26,20 @@ type Session struct {
 	principal string // who may share its keys
 	local     bool   // this process holds the run, which ends with it
 
+	shares []*store.Share // the delegations that led to it, the first one first
+	held   bool           // this process holds the run, or the one that those began at
+	astray bool           // they began under another gateway's contract, so it has nothing here
+
 	holders int // guarded by Gateway.mu, as is idle
 	idle    time.Time
 }
 
 // Identity returns the authority under which a run's agent acts. In a run that a
 // person started, the agent is not that person, who may thus review its actions.
+// A child has the name under which its parent acts, so that no condition on that is escaped.
 func Identity(r store.Run) gate.Identity {
 	actor := proof.Actor{Name: r.Actor, Tenant: r.Tenant, Attrs: r.Attrs}
-	if r.Kind == store.Command || r.Kind == store.Server {
+	if r.Parent == "" && (r.Kind == store.Command || r.Kind == store.Server) {
 		actor.Name = "agent:" + r.Actor
 	}
 	return gate.Identity{Run: r.ID, Actor: actor, ContractDigest: r.ContractDigest, Confined: r.Kind == store.Command || r.Kind == store.Server}
@@ -43,7 +48,9 @@ func Identity(r store.Run) gate.Identity {
 func (g *Gateway) newSession(r store.Run, runGate *gate.Gate) *Session {
 	s := &Session{Gateway: g, Run: r.ID, Actor: Identity(r).Actor, gate: runGate}
 	where := ""
-	if r.Kind != store.Grant {
+	if r.Parent != "" {
+		where = r.ID
+	} else if r.Kind != store.Grant {
 		where = g.Service + "\n" + r.Workspace
 	}
 	s.principal = proof.Proposal{Actor: s.Actor, Resource: proof.Escape(where)}.Digest()
@@ -53,7 +60,7 @@ func (g *Gateway) newSession(r store.Run, runGate *gate.Gate) *Session {
 // Host returns the session of a run that this process holds. The caller closes its gate after the gateway.
 func (g *Gateway) Host(r store.Run, runGate *gate.Gate) *Session {
 	s := g.newSession(r, runGate)
-	s.local = true
+	s.local, s.held = true, true
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.sessions[r.ID] = s
@@ -72,7 +79,11 @@ func (g *Gateway) Session(run string) (s *Session, release func(), err error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		s = g.newSession(r, g.Keeper.Open(Identity(r), g.Store.Log(run)))
+		s = g.newSession(r, nil)
+		if err := s.trace(r); err != nil {
+			return nil, nil, err
+		}
+		s.gate = g.Keeper.Open(Identity(r), g.Store.Log(run))
 		s.gate.OnAsk(g.Asked)
 		g.sessions[run] = s
 	}
@@ -156,6 +167,17 @@ func (s *Session) Call(ctx context.Context, r Request) (a *store.Action, repeate
 func claim(parts ...string) []byte {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return sum[:20]
+}
+
+// Do passes an action through the run's gate, under the contract in force. Its errors are those of gate.Gate.Do.
+func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
+	e, done := s.edition()
+	done() // it calls no target, and may take long
+	if err := s.gate.Follow(e.digest, e.text); err != nil {
+		return gate.Result{}, gate.Refuse(policy.Unavailable, "the store cannot be used: "+err.Error(), "")
+	}
+	a.ContractDigest = e.digest
+	return s.gate.Do(ctx, a)
 }
 
 // Refuse puts on record a request that was too malformed to be a call.

@@ -44,6 +44,13 @@ func (r *Report) describeRun(unsealed int64) {
 	if r.Continues != "" {
 		r.disclaim("What run %s did, whose changes this run took over: that has a proof of its own.", r.Continues)
 	}
+	if r.Parent != "" {
+		r.claim("It is a child of run %s.", r.Parent)
+	}
+	if n := len(r.Children) + r.MoreChildren; n > 0 {
+		r.claim("It opened %s: %s.", plural(n, "child run"), listed(n, func(i int) string { return r.Children[i] }))
+		r.disclaim("What its child runs did: each has a proof of its own.")
+	}
 	for _, p := range r.Protections {
 		if p.Status == "enforced" {
 			r.claim("Enforced: %s (%s).", p.Name, p.Mechanism)

@@ -43,6 +43,7 @@ const (
 	KindApproval = "approval" // a reviewer's signed verdict
 	KindAppeal   = "appeal"   // a denial was put to another reviewer
 	KindRetry    = "retry"    // a call repeated an action, and was given its result
+	KindChild    = "child"    // a run was opened with a part of this one's authority
 	KindEnd      = "end"      // the run's authority has ended
 
 	// An operator's acts. Those on one run are in its log too.

@@ -60,6 +60,9 @@ type Facts struct {
 	Labels         map[string]string `json:"labels,omitempty"`
 	BaseCommit     string            `json:"base_commit,omitempty"`
 	Continues      string            `json:"continues,omitempty"`
+	Parent         string            `json:"parent,omitempty"`
+	Children       []string          `json:"children,omitempty"` // the first ones; the log names all
+	MoreChildren   int               `json:"more_children,omitempty"`
 	Catalog        *Selection        `json:"catalog,omitempty"`
 	Protections    []Protection      `json:"protections,omitempty"`
 	Allowed        Contacts          `json:"allowed"`

@@ -207,6 +207,12 @@ func (t *tally) noteAuthority(e Event) (err error) {
 		t.noteApproval(e)
 	case KindAppeal:
 		t.noteAppeal(e)
+	case KindChild:
+		if run, _ := e.Detail["run"].(string); len(t.Children) < maxListed {
+			t.Children = append(t.Children, clip(run, maxName))
+		} else {
+			t.MoreChildren++
+		}
 	case KindRetry:
 		t.Calls.Retries++
 	case KindRenew:
@@ -254,7 +260,7 @@ func (t *tally) noteStart(e Event) error {
 	err := readDetail(e, &d)
 	t.Facts = Facts{Run: d.Run, Actor: e.Actor, Workspace: d.Workspace, Started: e.Time, ContractDigest: e.ContractDigest,
 		Program: d.Program, CommandDigest: d.CommandDigest, Labels: d.Labels, BaseCommit: d.BaseCommit, Continues: d.Continues,
-		Kind: d.Kind, Tenant: d.Tenant, Attrs: d.Attrs, Expires: d.Expires, Open: d.Kind == runGranted}
+		Parent: d.Parent, Kind: d.Kind, Tenant: d.Tenant, Attrs: d.Attrs, Expires: d.Expires, Open: d.Kind == runGranted}
 	return err
 }
 

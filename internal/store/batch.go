@@ -213,11 +213,13 @@ func (tx *Tx) UpdateRun(id string, update func(*Run)) error {
 
 // CreateRun stores r, which must be complete, and starts its log.
 func (tx *Tx) CreateRun(r Run) error {
-	if site := tx.heads[SiteLog]; site != nil { // insertRun reads it afresh
-		if err := site.save(tx.writing()); err != nil {
-			return err
+	for _, log := range [...]string{SiteLog, r.Parent} { // insertRun reads them afresh
+		if h := tx.heads[log]; h != nil {
+			if err := h.save(tx.writing()); err != nil {
+				return err
+			}
+			delete(tx.heads, log)
 		}
-		delete(tx.heads, SiteLog)
 	}
 	return insertRun(tx.writing(), r)
 }
@@ -227,7 +229,9 @@ func (tx *Tx) OpenRuns(tenant string) ([]Run, error) {
 	return selectRuns(tx.q, 0, "state IN ('running', 'granted') AND $1 IN ('', tenant)", tenant)
 }
 
-// Lapsed returns the granted runs whose lease had ended at now.
+// Lapsed returns the granted runs whose lease had ended at now, or whose parent is over.
 func (tx *Tx) Lapsed(now time.Time) ([]Run, error) {
-	return selectRuns(tx.q, 0, "state = 'granted' AND expires <= $1", now.UnixNano())
+	return selectRuns(tx.q, 0, `id IN (SELECT id FROM runs WHERE state = 'granted' AND expires <= $1
+		UNION SELECT c.id FROM runs c INDEXED BY runs_by_parent JOIN runs p ON p.id = c.parent
+		WHERE c.parent <> '' AND c.state = 'granted' AND p.state NOT IN ('running', 'granted'))`, now.UnixNano())
 }

@@ -8,12 +8,13 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
-const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked"
+const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked, parent"
 
 // runBody holds, as JSON, the fields of a run that no query looks at. A field
 // added here needs no migration.
 type runBody struct {
 	Kind           Kind              `json:"kind,omitempty"`
+	Share          *Share            `json:"share,omitempty"`
 	Attrs          map[string]string `json:"attrs,omitempty"`
 	Actor          string            `json:"actor,omitempty"`
 	Command        []string          `json:"command,omitempty"`
@@ -37,13 +38,13 @@ type runBody struct {
 func encodeRun(r Run) ([]any, error) {
 	r = r.mapText(proof.Escape)
 	body, err := json.Marshal(runBody{
-		Kind: r.Kind, Attrs: r.Attrs, Actor: r.Actor, Command: r.Command, Labels: r.Labels,
+		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Actor: r.Actor, Command: r.Command, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
 		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
 	})
 	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body),
-		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked)}, err
+		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked), r.Parent}, err
 }
 
 func decodeRun(scan func(...any) error) (Run, error) {
@@ -54,13 +55,13 @@ func decodeRun(scan func(...any) error) (Run, error) {
 		body             []byte
 		b                runBody
 	)
-	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body, &r.Tenant, &expires, &revoked); err != nil {
+	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body, &r.Tenant, &expires, &revoked, &r.Parent); err != nil {
 		return Run{}, err
 	}
 	if err := json.Unmarshal(body, &b); err != nil {
 		return Run{}, fmt.Errorf("run %s is damaged: %w", r.ID, err)
 	}
-	r.Started, r.Ended = fromNanos(started), fromNanos(ended)
+	r.Started, r.Ended, r.Share = fromNanos(started), fromNanos(ended), b.Share
 	r.Kind, r.Attrs, r.Expires, r.Revoked = b.Kind, b.Attrs, fromNanos(expires), fromNanos(revoked)
 	r.Actor, r.Command, r.Labels, r.ContractFile = b.Actor, b.Command, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText

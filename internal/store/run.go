@@ -50,6 +50,8 @@ type Run struct {
 
 	ContractFile, ContractName, ContractDigest, ContractText string
 
+	Parent  string // the run whose authority it has a part of, or ""
+	Share   *Share // set if Parent delegated to it
 	Kind    Kind
 	Tenant  string
 	Attrs   map[string]string
@@ -90,7 +92,8 @@ func isRunID(s string) bool {
 
 // CreateRun stores r, starts its log and notes it in the site log, in one
 // transaction. State defaults to Running and Started to now. The run becomes
-// durable with the first durable write that follows.
+// durable with the first durable write that follows. With a Parent, which must
+// be live, its lease is cut to the parent's, and the parent's log names it.
 func (s *Store) CreateRun(r Run) (*Log, error) {
 	if !isRunID(r.ID) || r.ID == SiteLog || r.ID == Last {
 		return nil, fmt.Errorf("%q cannot be the id of a run", r.ID)
@@ -111,11 +114,16 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 }
 
 func insertRun(tx session, r Run) error {
+	if r.Parent != "" {
+		if err := adopt(tx, &r); err != nil {
+			return err
+		}
+	}
 	columns, err := encodeRun(r)
 	if err != nil {
 		return err
 	}
-	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, columns...); err != nil {
+	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, columns...); err != nil {
 		return err
 	}
 	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
@@ -162,6 +170,12 @@ func startDetail(r Run) map[string]any {
 	if r.Continues != "" {
 		detail["continues"] = r.Continues
 	}
+	if r.Parent != "" {
+		detail["parent"] = r.Parent
+	}
+	if r.Share != nil {
+		detail["share"] = r.Share.detail()
+	}
 	return detail
 }
 
@@ -177,10 +191,13 @@ func updateRun(tx session, id string, update func(*Run) error) error {
 	if err != nil {
 		return err
 	}
+	parent := r.Parent
 	if err := update(&r); err != nil {
 		return err
 	}
-	if r.ID != id {
+	if r.Parent != parent {
+		return fmt.Errorf("the parent of run %s cannot be changed", id)
+	} else if r.ID != id {
 		return fmt.Errorf("the id of run %s cannot be changed", id)
 	}
 	columns, err := encodeRun(r)
@@ -188,7 +205,7 @@ func updateRun(tx session, id string, update func(*Run) error) error {
 		return err
 	}
 	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6,
-		tenant = $7, expires = $8, revoked = $9 WHERE id = $1`, columns...)
+		tenant = $7, expires = $8, revoked = $9 WHERE id = $1 AND parent = $10`, columns...)
 }
 
 // Run returns the run with exactly this id.

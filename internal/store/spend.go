@@ -40,15 +40,30 @@ func (tx *Tx) Spending(run string) (map[string]int64, error) {
 	}, `SELECT account, amount FROM spending WHERE account > $1 AND account < $2 AND second = 0`, prefix, "run "+run+"!")
 }
 
-// Spend adds to what a run and its tenant have spent. To give an amount back,
+// Spend adds to what a run, its ancestors and its tenant have spent. To give an amount back,
 // pass it negated, with the time at which it was spent.
 func (tx *Tx) Spend(run, tenant, unit string, amount int64, at time.Time) error {
 	both, err := tx.accountsOf(run, tenant, unit, time.Now())
 	if err != nil {
 		return err
 	}
+	lineage, err := tx.Lineage(run)
+	if err != nil {
+		return err
+	}
+	accounts := both[:]
+	for _, r := range lineage {
+		if r.Parent == "" {
+			break
+		}
+		above, err := tx.account("run "+r.Parent+" "+unit, 0)
+		if err != nil {
+			return err
+		}
+		accounts = append(accounts, above)
+	}
 	tx.wrote = true
-	for _, a := range both {
+	for _, a := range accounts {
 		if amount > 0 && a.total > math.MaxInt64-amount {
 			return errors.New("the total of " + unit + " would be too large to count")
 		} else if at.Unix() < a.cutoff {

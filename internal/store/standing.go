@@ -8,9 +8,10 @@ import (
 // Standing is what operators and leases say about a run's authority.
 type Standing struct {
 	Pause           *Pause // the widest that covers the run
-	Revoked         bool
+	Revoked         bool   // it was, or an ancestor has lost its own authority
+	Parent          string
 	Ended           bool      // it was granted, and is no longer
-	Expires         time.Time // its lease or its tenant's, whichever ends first; zero if neither has one
+	Expires         time.Time // the first end of its lease, its ancestors' and its tenant's; zero if there is none
 	Generation, Era string    // of its tenant
 }
 
@@ -20,17 +21,20 @@ func (tx *Tx) Standing(run string) (s Standing, err error) {
 		return s, nil
 	}
 	var (
-		tenant           string
+		tenant, parent   string
 		state            State
 		expires, revoked int64
 		records          bool
 	)
-	found, err := tx.q.get(`SELECT tenant, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant'))
-		FROM runs WHERE id = $1`, []any{run}, &tenant, &state, &expires, &revoked, &records)
+	found, err := tx.q.get(`SELECT tenant, parent, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant'))
+		FROM runs WHERE id = $1`, []any{run}, &tenant, &parent, &state, &expires, &revoked, &records)
 	if err == nil && !found {
 		err = fmt.Errorf("%w: %q", ErrNotFound, run)
 	}
-	s = Standing{Revoked: revoked != 0, Ended: expires != 0 && state != Granted, Expires: fromNanos(expires)}
+	s = Standing{Revoked: revoked != 0, Parent: parent, Ended: expires != 0 && !state.Open(), Expires: fromNanos(expires)}
+	if err == nil && parent != "" {
+		err = tx.addAncestors(&s, run)
+	}
 	if err == nil && records {
 		err = tx.addRecords(&s, run, tenant)
 	}

@@ -1,18 +1,16 @@
-package catalog
+package contract
 
 import (
 	"maps"
 	"slices"
-
-	"github.com/cordon-run/cordon/internal/contract"
 )
 
 // tools counts any change to a tool or a target: whether one condition implies another cannot be decided.
-func (f *findings) tools(old, next *contract.Contract) {
+func (f *findings) tools(old, next *Contract) {
 	for _, e := range next.Environments {
 		f.note(!old.Names(e), "environments: adds %s", e)
 	}
-	f.note(next.Environments == nil && len(next.Targets) > 0 && !old.Names(contract.Sandbox), "environments: adds %s", contract.Sandbox)
+	f.note(next.Environments == nil && len(next.Targets) > 0 && !old.Names(Sandbox), "environments: adds %s", Sandbox)
 	for _, t := range next.Targets {
 		before := old.Target(t.Name)
 		f.note(before == nil, "targets: adds %s", t.Name)
@@ -35,12 +33,12 @@ func (f *findings) tools(old, next *contract.Contract) {
 }
 
 // approvals notes where a reviewer could now grant more, or is no longer asked.
-func (f *findings) approvals(old, next *contract.Network) {
+func (f *findings) approvals(old, next *Network) {
 	f.note(next.AskUnlisted && !old.AskUnlisted, "network.unlisted: ask in place of deny")
 	for _, b := range old.Barred {
 		f.note(next.AskUnlisted && !next.Bars(b.Host, b.Port), "network.unlisted: ask now covers the former target at %s", b)
 	}
-	asking := &contract.Network{}
+	asking := &Network{}
 	for _, rule := range next.Requests {
 		if rule.Approve {
 			rule.WebSocket = true // it asks about upgrades too
