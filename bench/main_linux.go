@@ -30,6 +30,7 @@ var benchmarks = []struct {
 	{"gate", nil, gated},
 	{"history", nil, history},
 	{"pause", nil, pause},
+	{"execute", []string{"bwrap"}, execute},
 }
 
 // A figure is one measurement with its target, which is NaN if it has none.

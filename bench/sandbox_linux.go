@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+var bubblewrap = []string{"bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true"}
+
 func milliseconds(seconds float64) string { return fmt.Sprintf("%.1f ms", seconds*1000) }
 
 // rested lets the kernel finish tearing down the last sandbox, so that neither
@@ -23,8 +25,7 @@ func start(l *lab) []figure {
 	w := l.workspace("start", "")
 	w.write("file", "text\n")
 	compare := func(what string) figure {
-		ours, theirs := medians(101, rested(w.seconds(confined("true")...)),
-			rested(w.seconds("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")))
+		ours, theirs := medians(101, rested(w.seconds(confined("true")...)), rested(w.seconds(bubblewrap...)))
 		return figure{what, milliseconds(ours), "bubblewrap " + milliseconds(theirs), ours / theirs, 4, false, "x"}
 	}
 	plain := compare("start: run -- true")

@@ -74,7 +74,7 @@ func TestKilledSupervisor(t *testing.T) {
 		sleep, count := u.markedSleep()
 		running := u.pausedRun("echo work >file; setsid " + sleep + " & " + sleep + " &")
 		u.eventually("both children", func() bool { return count() == 2 })
-		u.cordon("apply", running.id).exits(1).says("still running")
+		u.cordon("discard", running.id).exits(1).says("still running")
 		running.kill()
 		u.eventually("their end", func() bool { return count() == 0 })
 		u.cordon("runs").exits(0).says("was cut off")

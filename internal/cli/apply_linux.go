@@ -64,7 +64,7 @@ func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts .
 	if err != nil || a.json {
 		return err
 	}
-	warnHeldIn(done.Notes, listed(plan.Held), summaryLines)
+	warnHeldIn(done.Notes, stage.Listed(plan.Held), summaryLines)
 	warnGit(run.Review{Refs: plan.Refs, Indexes: plan.Indexes})
 	return nil
 }
@@ -131,10 +131,10 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	case stopped != nil || quiet:
 	case len(plan.Changes) == 0:
 		say("run %s has nothing to apply", id)
-	case len(listed(plan.Changes)) == 0:
+	case len(stage.Listed(plan.Changes)) == 0:
 		say("%s the git changes of run %s", verb, id)
 	default:
-		say("%s %s of run %s", verb, tallyIn(promotion.Notes, listed(plan.Changes)), id)
+		say("%s %s of run %s", verb, tallyIn(promotion.Notes, stage.Listed(plan.Changes)), id)
 	}
 	if stopped != nil {
 		say("nothing was changed")

@@ -13,22 +13,6 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
-// listed leaves out git's own data, and folders that what is in them implies.
-func listed(changes []stage.Change) (kept []stage.Change) {
-	parents := map[string]bool{}
-	for _, change := range changes {
-		if slash := strings.LastIndexByte(change.Path, '/'); slash > 0 {
-			parents[change.Path[:slash]] = true
-		}
-	}
-	for _, change := range changes {
-		if !change.Git && (!change.Dir || change.Kind == stage.Modified || !parents[change.Path]) {
-			kept = append(kept, change)
-		}
-	}
-	return kept
-}
-
 func unheld(changes []stage.Change) []stage.Change {
 	return slices.DeleteFunc(slices.Clone(changes), func(c stage.Change) bool { return c.Held })
 }
@@ -104,7 +88,7 @@ func noteOn(change stage.Change) string {
 
 // warn says what needs a person's eye before an apply.
 func warn(review run.Review, most int) {
-	warnHeldIn(review.Notes, slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+	warnHeldIn(review.Notes, slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
 	warnSecrets(review.Changes, most)
 	warnGit(review)
 	for i, skip := range review.Skipped {
@@ -229,7 +213,7 @@ func changesToJSON(changes []stage.Change) []changeJSON { return diffToJSON(stag
 
 func diffToJSON(d stage.Notes, changes []stage.Change) []changeJSON {
 	list := []changeJSON{}
-	for _, c := range listed(changes) {
+	for _, c := range stage.Listed(changes) {
 		from, to := pathToJSON(d.RenamedFrom[c.Path]), pathToJSON(d.RenamedTo[c.Path])
 		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Secret, c.Applied, c.Dir,
 			d.Ignored[c.Path] != "", from.Path, from.Base64, to.Path, to.Base64})

@@ -42,7 +42,7 @@ func (a *app) handOver(r store.Run, f *runFlags, sound bool) (int, error) {
 
 func reportLeftOut(out run.Output) {
 	notes := stage.Notes{Ignored: out.Review.Ignored}
-	if plain, ignored := splitIgnored(notes, listed(out.LeftOut)); len(plain)+len(ignored) > 0 {
+	if plain, ignored := splitIgnored(notes, stage.Listed(out.LeftOut)); len(plain)+len(ignored) > 0 {
 		say("left out of the patch, and not shown to the verifiers:")
 		printChanges(os.Stderr, plain, diffLines)
 		printIgnored(os.Stderr, notes, ignored, summaryLines)

@@ -98,7 +98,7 @@ func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colour
 		notes = os.Stderr
 		_, err = io.Copy(out, patch)
 	}
-	if _, ignored := splitIgnored(review.Notes, listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
+	if _, ignored := splitIgnored(review.Notes, stage.Listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
 		fmt.Fprintln(notes, "cordon: apply also carries these, which git ignores; --ignored shows them:")
 		printIgnored(notes, review.Notes, ignored, diffLines)
 	}
@@ -115,7 +115,7 @@ func (a *app) showChanges(id string) error {
 
 func printReview(review run.Review) {
 	const most = 200
-	changes := listed(review.Changes)
+	changes := stage.Listed(review.Changes)
 	fmt.Printf("\n%s\n", tallyIn(review.Notes, changes))
 	plain, ignored := splitIgnored(review.Notes, changes)
 	printChanges(os.Stdout, joinRenames(review.Notes, plain), most)

@@ -25,6 +25,7 @@ import (
 type serving struct {
 	choice  run.Choice
 	options server.Options
+	boxes   run.SandboxOptions
 }
 
 func (a *app) serveCommands() []*cobra.Command {
@@ -38,7 +39,20 @@ func (s *serving) flags(command *cobra.Command) *cobra.Command {
 	flags.StringVar(&s.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.IntVar(&s.options.Rate, "rate", server.DefaultRate, "refuse more than `N` requests a second from one run")
 	flags.DurationVar(&s.options.Hold, "hold", server.DefaultHold, "how long an MCP call waits for a reviewer before it answers that it is pending")
+	flags.IntVar(&s.boxes.Warm, "warm", 0, "keep `N` sandboxes ready for each run that uses them")
+	flags.DurationVar(&s.boxes.Idle, "idle", run.DefaultIdle, "end the processes of a sandbox that has had no call for this long")
+	flags.IntVar(&s.boxes.Max, "max-sandboxes", run.DefaultMaxSandboxes, "refuse more than `N` open sandboxes")
 	return command
+}
+
+// openSandboxes returns what closes them, which must come before their run's end.
+func (s *serving) openSandboxes(v *run.Service) (closeAll func()) {
+	s.options.Sandboxes = v.Sandboxes(s.boxes)
+	return func() {
+		for _, id := range s.options.Sandboxes.Close() {
+			say("run %s has staged changes: cordon diff %[1]s, cordon apply %[1]s", id)
+		}
+	}
 }
 
 func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
@@ -47,6 +61,10 @@ func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
 		return nil, &run.InputError{Msg: "--rate must be at least 1"}
 	case s.options.Hold < 0 || s.options.Hold > time.Hour:
 		return nil, &run.InputError{Msg: "--hold must be from 0s to 1h"}
+	case s.boxes.Warm < 0 || s.boxes.Warm > run.MaxWarm:
+		return nil, &run.InputError{Msg: fmt.Sprintf("--warm must be from 0 to %d", run.MaxWarm)}
+	case s.boxes.Idle < 100*time.Millisecond || s.boxes.Max < 1:
+		return nil, &run.InputError{Msg: "--idle must be at least 100ms, and --max-sandboxes at least 1"}
 	case s.options.Hold == 0:
 		s.options.Hold = -1
 	}
@@ -58,10 +76,11 @@ func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
 	return a.site.Serve(s.choice, place, granted)
 }
 
-// untilSignal returns a context that the first interrupt ends. A second ends the process.
+// untilSignal returns a context that the first interrupt ends. Another, a second or more later, ends the process.
 func untilSignal() (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)              // or a reader that leaves would end Cordon with its runs unsealed
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) }) // a parent's death can send its signal once for each thread
 	return ctx, stop
 }
 
@@ -171,6 +190,7 @@ func (a *app) serve(s *serving, at *listening) error {
 		return err
 	}
 	defer v.Close()
+	defer s.openSandboxes(v)()
 	if err := v.Guard(l.Addr()); err != nil {
 		return err
 	}
@@ -217,12 +237,13 @@ func (a *app) serveStdio(s *serving, actor proof.Actor) error {
 		return err
 	}
 	defer v.Close()
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // or a client that leaves would end Cordon with its run unsealed
 	defer onHangup(func() { reloadContract(v) })()
 	session, revoked, err := v.OpenRun(actor)
 	if err != nil {
 		return err
 	}
+	defer s.openSandboxes(v)()
+	s.options.Sandboxes.Prewarm(session)
 	ctx, end := context.WithCancel(ctx)
 	defer end()
 	go func() {

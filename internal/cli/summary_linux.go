@@ -87,7 +87,7 @@ func (a *app) summarise(id string, asking bool) error {
 	if err != nil {
 		return err
 	}
-	changes := slices.DeleteFunc(listed(review.Changes), func(c stage.Change) bool { return c.Applied })
+	changes := slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return c.Applied })
 	say("run %s staged %s", id, tallyIn(review.Notes, changes))
 	plain, ignored := splitIgnored(review.Notes, changes)
 	if asking {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/hand"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -20,7 +21,10 @@ import (
 // build makes the sandbox. Only the kernel can say whether an overlay will
 // serve, so if it refuses one, build starts again with a copy.
 func (x *session) build() (err error) {
-	if x.project, err = x.site.openProject(cmp.Or(x.home, x.Place.Workspace), x.Contract.Name); err != nil {
+	if x.project == nil {
+		x.project, err = x.site.openProject(cmp.Or(x.home, x.Place.Workspace), x.Contract.Name)
+	}
+	if err != nil {
 		return fmt.Errorf("open the private home: %w", err)
 	}
 	err = x.buildWith(x.canOverlay)
@@ -58,7 +62,9 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if x.row.BaseCommit, head = stage.Head(git); x.stage != nil {
 		x.layout.Root.Held = head
 	}
-	x.Program.show(x.layout)
+	if x.Program.show(x.layout); x.hand != "" {
+		x.layout.Add(wire.Mount{Source: x.hand, Target: hand.Path}, "the sandbox tools")
+	}
 	if git.Refused != "" {
 		x.site.Notify("git will not work inside: " + git.Refused)
 	}
@@ -79,7 +85,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	x.project.sweep()
 	opened := make(chan error, 1)
 	go func() { opened <- x.openLog() }()
-	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.Contract, Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
+	x.report, err = x.box.Prepare(sandbox.Plan{Root: x.layout.Root, Contract: x.handCommands(), Path: x.layout.Get("PATH"), Streams: x.relay.Streams})
 	return cmp.Or(<-opened, err)
 }
 

@@ -46,6 +46,10 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 			(&scratch{dir: filepath.Join(s.Home, "scratch", entry.Name()), claim: claim}).remove()
 		}
 	}
+	made, _ := os.ReadDir(s.workspaces())
+	for _, entry := range made {
+		failures = append(failures, s.collectWorkspace(filepath.Join(s.workspaces(), entry.Name())))
+	}
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
 		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, &done))

@@ -88,7 +88,7 @@ func (s *Site) jobContract(j Job, place Place) *contract.Contract {
 	c.Env.Set = map[string]string{}
 	if under := j.under; under != nil {
 		c.Files.Read, c.Files.Hide, c.Limits, c.Waive = under.Files.Read, under.Files.Hide, under.Limits, under.Waive
-		c.Secrets, c.Promote = under.Secrets, under.Promote // so that their places stay out of reach
+		c.Secrets, c.Withheld, c.Promote = under.Secrets, under.Withheld, under.Promote // so that their places stay out of reach
 		maps.Copy(c.Env.Set, under.Env.Set)
 	}
 	c.Env.Set["PATH"] = s.hostPath(cmp.Or(c.Env.Set["PATH"], os.Getenv("PATH")), place, j.under)

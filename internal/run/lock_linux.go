@@ -50,7 +50,7 @@ func (s *Site) claim(id string) (claim, error) {
 }
 
 func (c claim) sandbox() string {
-	text, _ := io.ReadAll(io.NewSectionReader(c, 0, 64))
+	text, _ := io.ReadAll(io.NewSectionReader(c, 0, 16<<10))
 	return string(text)
 }
 

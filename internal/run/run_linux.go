@@ -45,7 +45,7 @@ type Request struct {
 	Copy     bool   // stage by copy
 	Silent   bool   // give it no standard streams
 	// Serve offers the run's tools on a listener inside its sandbox.
-	Serve func(net.Listener, *gateway.Session) (stop func())
+	Serve func(net.Listener, *gateway.Session, *Sandboxes) (stop func())
 	// Line makes a line for the terminal of what the person should hear during the run. Nil: nothing is said.
 	Line func(text string) string
 
@@ -90,7 +90,11 @@ type session struct {
 	authority *egress.Authority
 
 	home           string // the folder whose private home it uses, if not the workspace
+	hand           string // this binary, if it is the workload
+	secretsFailed  bool
+	dismissed      atomic.Bool // the hand was ended because it was no longer needed
 	gateway        *gateway.Gateway
+	sandboxes      *Sandboxes
 	stopServing    func()
 	attendant      *attendant
 	watch          *stage.Watch // of a live workspace
@@ -256,6 +260,11 @@ func (x *session) stop() {
 	}
 	if x.stopServing != nil {
 		x.stopServing()
+	}
+	if x.sandboxes != nil {
+		for _, id := range x.sandboxes.Close() {
+			x.site.Notify("a sandbox of this run has staged changes: cordon diff " + id)
+		}
 	}
 	if x.gateway != nil { // a write that was sent is read back
 		x.gateway.Close()

@@ -54,8 +54,8 @@ func (s *Site) openService(choice Choice, place Place, granted, check bool) (*Se
 	c, err := v.read()
 	if err != nil {
 		return nil, err
-	} else if len(c.Targets) == 0 && !granted {
-		return nil, &InputError{Msg: "the contract has no targets", Hint: "name one that has with -c; see docs/tools.md"}
+	} else if len(c.Targets)+len(c.SandboxTools) == 0 && !granted {
+		return nil, &InputError{Msg: "the contract has no targets or sandbox_tools", Hint: "name one that has with -c; see docs/tools.md"}
 	}
 	notifier, err := newNotifier(nil, s.Notify)
 	if err != nil {

@@ -13,7 +13,9 @@ import (
 // guardSources refuses a contract that reaches a secret's file. It returns
 // guards for the files outside the workspace, and the others, which must be hidden.
 func guardSources(c *contract.Contract, place Place, o secret.Options) (guards, inWorkspace []layout.Guard, err error) {
-	for _, file := range secret.Files(c, o) {
+	all := *c
+	all.Secrets = slices.Concat(c.Secrets, c.Withheld)
+	for _, file := range secret.Files(&all, o) {
 		real, links := layout.Follow(file.Path)
 		guard := layout.Guard{Path: real, What: "the source of secret " + file.Name}
 		for _, link := range links {

@@ -14,7 +14,7 @@ import (
 // serveTools gives the workload $CORDON_URL, if its contract has tools.
 func (x *session) serveTools() (err error) {
 	c := x.Contract
-	if len(c.Tools) == 0 || x.Serve == nil {
+	if len(c.Tools)+len(c.SandboxTools) == 0 || x.Serve == nil {
 		return nil
 	}
 	if x.gateway, err = x.site.newGateway(c, false); err != nil {
@@ -30,7 +30,9 @@ func (x *session) serveTools() (err error) {
 		return fmt.Errorf("serve the tools: %w", err)
 	}
 	x.layout.Set("CORDON_URL", "http://"+listener.Addr().String())
-	x.stopServing = x.Serve(listener, session)
+	x.sandboxes = x.site.newSandboxes(x.gateway, x.Place.Workspace, SandboxOptions{Max: maxSandboxesInside})
+	x.sandboxes.confined = x.row.ID
+	x.stopServing = x.Serve(listener, session, x.sandboxes)
 	return nil
 }
 
@@ -81,7 +83,9 @@ func (x *session) follow(s store.Standing) (err error) {
 }
 
 func (x *session) tell(text string, mustBeSeen bool) {
-	if x.Line != nil {
+	if x.hand != "" {
+		x.site.Notify(x.secrets.Conceal(text))
+	} else if x.Line != nil {
 		x.relay.Tell(x.Line(x.secrets.Conceal(text)), mustBeSeen)
 	}
 }

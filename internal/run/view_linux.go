@@ -50,6 +50,9 @@ func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set
 		}
 	}
 	in := layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards}
+	if filepath.Dir(place.Workspace) == s.workspaces() {
+		in.Made = filepath.Dir(s.workspaces())
+	}
 	if secrets != nil {
 		in.Placeholders, in.Conceal, in.StandIns = secrets.Placeholders(), secrets.Redactor().Bytes, secrets.StandIns()
 	}

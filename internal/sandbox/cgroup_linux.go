@@ -134,6 +134,15 @@ func sweep(parent string) {
 	}
 }
 
+// removeLeft removes the groups of one sandbox that has ended.
+func removeLeft(dirs []string) {
+	for _, dir := range dirs {
+		if strings.HasPrefix(dir, cgroupRoot+"/") && strings.HasPrefix(filepath.Base(dir), cgroupPrefix) {
+			_ = unix.Rmdir(dir)
+		}
+	}
+}
+
 // open returns the files through which a process joins the groups.
 func (c *cgroups) open() (fds []int, err error) {
 	for _, dir := range c.used {

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -248,7 +250,10 @@ func (s *Sandbox) kill() {
 }
 
 // Identity names the sandbox's init for as long as it exists, and never another process.
-func (s *Sandbox) Identity() string { return identity(strconv.Itoa(s.pid)) }
+// Further lines name its cgroups. Call it after Prepare.
+func (s *Sandbox) Identity() string {
+	return strings.Join(slices.AppendSeq([]string{identity(strconv.Itoa(s.pid))}, maps.Values(s.limits.cgroups.made)), "\n")
+}
 
 func identity(pid string) string {
 	stat, _ := os.ReadFile("/proc/" + pid + "/stat")
@@ -261,11 +266,13 @@ func identity(pid string) string {
 }
 
 // AwaitEnd reports whether the sandbox of a supervisor that was killed has
-// gone, and gives the kernel a moment to finish it.
+// gone, and gives the kernel a moment to finish it. It then removes its cgroups.
 func AwaitEnd(id string) bool {
+	id, groups, _ := strings.Cut(id, "\n")
 	pid, _, _ := strings.Cut(id, " ")
 	for range 200 {
 		if id == "" || identity(pid) != id {
+			removeLeft(strings.Split(groups, "\n"))
 			return true
 		}
 		time.Sleep(10 * time.Millisecond)

@@ -57,7 +57,7 @@ type tokens struct {
 // loopback all share an address, and an agent could lock out whoever would stop it.
 func (x *exchange) authenticate() (store.Token, error) {
 	if x.only != nil {
-		return store.Token{Role: store.Agent, Run: x.only.Run}, nil
+		return x.authenticateInside()
 	}
 	t, bearer := &x.tokens, x.bearer()
 	name := sha256.Sum256([]byte(bearer))
@@ -84,6 +84,22 @@ func (x *exchange) authenticate() (store.Token, error) {
 		}
 	} else if err == nil && token.Role == store.Agent && token.Expires.IsZero() {
 		remember(&t.agents, name, token)
+	}
+	return token, err
+}
+
+// authenticateInside takes a request for the sandbox's own run, unless it has the token of a child of that.
+func (x *exchange) authenticateInside() (store.Token, error) {
+	if !strings.HasPrefix(x.bearer(), "cordon_") { // some clients must send something
+		return store.Token{Role: store.Agent, Run: x.only.Run}, nil
+	}
+	token, err := control.Authenticate(x.gateway.Store, x.bearer())
+	covered := false
+	if err == nil && token.Role == store.Agent {
+		covered, err = x.only.Covers(token.Run)
+	}
+	if _, refused := errors.AsType[*gate.Refusal](err); refused || err == nil && !covered {
+		return store.Token{}, gate.Refuse(policy.Unauthenticated, "the token is not that of a run which this one delegated", "leave it out")
 	}
 	return token, err
 }

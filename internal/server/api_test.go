@@ -33,10 +33,10 @@ func TestDocumentListsTheRoutes(t *testing.T) {
 func TestEachRouteWithEachToken(t *testing.T) {
 	r := newRig(t, Options{})
 	public := []string{"/healthz", "/openapi.json", "/v1/openapi.json"}
-	agent := []string{"/mcp", "/v1/actions", "/v1/actions/{id}", "/v1/actions/{id}/appeal", "/v1/tools"}
+	agent := []string{"/mcp", "/v1/actions", "/v1/actions/{id}", "/v1/actions/{id}/appeal", "/v1/tools", "/v1/delegations", "/v1/runs/{id}/events"}
 	monitor := []string{"/v1/events", "/v1/pause", "/v1/runs/{id}/revoke"}
 	for _, route := range routes() {
-		opens := map[string]bool{r.agent: slices.Contains(agent, route.path), r.monitor: slices.Contains(monitor, route.path), r.operator: !slices.Contains(agent, route.path)}
+		opens := map[string]bool{r.agent: slices.Contains(agent, route.path) || strings.HasPrefix(route.path, "/v1/sandboxes"), r.monitor: slices.Contains(monitor, route.path), r.operator: !slices.Contains(agent, route.path)}
 		for _, token := range []string{"", "wrong", r.agent, r.monitor, r.operator} {
 			a := r.do(token, route.method+" "+strings.Replace(route.path, "{id}", "none", 1), "[]")
 			switch open, valid := opens[token]; {
@@ -58,7 +58,7 @@ func TestEachRouteWithEachToken(t *testing.T) {
 
 func TestInsideHasOnlyTheAgentsRoutes(t *testing.T) {
 	r, l := newRig(t, Options{}), must(net.Listen("tcp", "127.0.0.1:0"))
-	defer Inside(l, r.session())()
+	defer Inside(l, r.session(), nil)()
 	r.url = "http://" + l.Addr().String()
 	for _, route := range routes() {
 		if route.access == monitors || route.access == operators {

@@ -17,6 +17,8 @@ func (m *message) call(ctx context.Context) (object, error) {
 	r := gateway.Request{Tool: f.name("name", maxToolName), Args: f.object("arguments"), Key: f.key(f.object("_meta")[keyMeta]), Keyless: true}
 	if f.err != nil {
 		return nil, f.err
+	} else if m.isSandboxTool(r.Tool) {
+		return m.callSandbox(ctx, r.Tool, r.Args), nil
 	} else if m.isOwn(r.Tool) {
 		a, err := m.callOwn(ctx, r)
 		return m.result(ctx, a, false, err), nil

@@ -44,7 +44,7 @@ func (m *message) list(ctx context.Context) (object, error) {
 			tools = append(tools, t)
 		}
 	}
-	return object{"tools": tools, "cacheScope": "private", "ttlMs": 0}, nil
+	return object{"tools": append(tools, m.listSandboxTools()...), "cacheScope": "private", "ttlMs": 0}, nil
 }
 
 // members returns those of a JSON object, and none of anything else.
@@ -105,9 +105,5 @@ func ownTools() []listed {
 
 // isOwn reports whether a name is one of ownTools, which give way to the contract's.
 func (m *message) isOwn(name string) bool {
-	if name != waitTool && name != appealTool {
-		return false
-	}
-	_, taken := m.session.Listed(name)
-	return !taken
+	return (name == waitTool || name == appealTool) && !m.isTaken(name)
 }

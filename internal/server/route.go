@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,12 +19,13 @@ type access string
 const (
 	anyone    access = "anyone"
 	agents    access = "agent"
+	harnesses access = "harness" // agents and operators
 	monitors  access = "monitor" // and operators
 	operators access = "operator"
 )
 
 func (a access) admits(role store.Role) bool {
-	return string(a) == string(role) && a != "" || a == monitors && role == store.Operator
+	return string(a) == string(role) && a != "" || (a == monitors || a == harnesses) && role == store.Operator || a == harnesses && role == store.Agent
 }
 
 type route struct {
@@ -33,7 +35,7 @@ type route struct {
 }
 
 func routes() []route {
-	return []route{
+	return slices.Concat(delegationRoutes(), sandboxRoutes(), []route{
 		{"POST", "/mcp", agents, (*exchange).mcp},
 		{"POST", "/v1/actions", agents, (*exchange).propose},
 		{"GET", "/v1/actions/{id}", agents, (*exchange).fetch},
@@ -59,7 +61,7 @@ func routes() []route {
 		{"DELETE", "/v1/tenants/{id}", operators, (*exchange).deleteTenant},
 		{"GET", "/v1/approvals", operators, (*exchange).approvals},
 		{"POST", "/v1/approvals", operators, (*exchange).answer},
-	}
+	})
 }
 
 // match cleans and redirects nothing, so a route has one spelling.
@@ -114,12 +116,15 @@ func (x *exchange) run() error {
 	} else if !r.access.admits(x.token.Role) {
 		return gate.Refuse(policy.Forbidden, "this route is not for a token with the role "+string(x.token.Role), "")
 	}
+	if r.access == harnesses && x.Sandboxes == nil {
+		return gate.Refuse(policy.NotFound, "there are no sandboxes here", "")
+	}
 	share, err := x.meter.enter(x.token)
 	if err != nil {
 		return err
 	}
 	defer share.leave()
-	if x.session = x.only; x.only == nil && r.access == agents {
+	if x.session = x.only; x.token.Role == store.Agent && (x.only == nil || x.token.Run != x.only.Run) {
 		var release func()
 		if x.session, release, err = x.gateway.Session(x.token.Run); err != nil {
 			return err

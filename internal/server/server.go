@@ -19,6 +19,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // Options say how requests are served. The zero value has the defaults.
@@ -26,6 +28,7 @@ type Options struct {
 	Rate      int           // requests a second, for each run
 	Hold      time.Duration // how long an MCP call waits for a reviewer; below zero, not at all
 	Workspace string        // of the runs that operators grant
+	Sandboxes *run.Sandboxes
 	// AnyHost is for a listener that is reached by name: one with TLS, or off loopback.
 	AnyHost bool
 }
@@ -56,7 +59,7 @@ func newServer(g *gateway.Gateway, only *gateway.Session, o Options) *server {
 	s := &server{Options: o, gateway: g, only: only, protocol: sync.OnceValue(newProtocol)}
 	s.meter.rate = o.Rate
 	for _, r := range routes() {
-		if only == nil || r.access == anyone || r.access == agents {
+		if only == nil || r.access == anyone || r.access.admits(store.Agent) {
 			s.routes = append(s.routes, r)
 		}
 	}
@@ -71,12 +74,12 @@ func Serve(ctx context.Context, l net.Listener, g *gateway.Gateway, o Options) e
 }
 
 // Inside gives whoever can reach l the agent's routes of one run, with no token. stop closes l.
-func Inside(l net.Listener, s *gateway.Session) (stop func()) {
+func Inside(l net.Listener, s *gateway.Session, sandboxes *run.Sandboxes) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		// The workload has ended by the time of stop, so nobody waits for an answer.
-		_ = newServer(s.Gateway, s, Options{}).serve(ctx, l, maxConnectionsInside, 0)
+		_ = newServer(s.Gateway, s, Options{Sandboxes: sandboxes}).serve(ctx, l, maxConnectionsInside, 0)
 	})
 	return func() {
 		cancel()

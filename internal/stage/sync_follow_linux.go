@@ -51,8 +51,8 @@ func (y *syncer) follow(at place, host, staged node, detached bool, depth int) e
 		}
 		fallthrough
 	default:
-		if err = y.copyIn(at, host, depth); err == nil && inGit {
-			err = into.SetMtime(at.Rel, y.indexTime(at, host.Mtime))
+		if err = y.copyIn(at, host, depth); err == nil && inGit { // git trusts the cached times of files that are older than the index
+			err = into.SetMtime(at.Rel, host.Mtime)
 		}
 	}
 	if delete(y.entries, at); err != nil || made != nil && e == nil || inGit || host.isDir() {

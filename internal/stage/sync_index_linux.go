@@ -5,7 +5,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
@@ -48,7 +47,8 @@ func (y *syncer) joinIndex(e *entry) error {
 		n, err := out.Write(merged)
 		return int64(n), err
 	})
-	if err = errors.Join(err, y.into[e.At.Tree].SetMtime(e.At.Rel, y.indexTime(e.At, min(host.Mtime, e.New.Mtime))), y.stage.rebase(e, host, nil)); err != nil {
+	// Git trusts the cached times of files that are older than the index.
+	if err = errors.Join(err, y.into[e.At.Tree].SetMtime(e.At.Rel, min(host.Mtime, e.New.Mtime)), y.stage.rebase(e, host, nil)); err != nil {
 		return err
 	}
 	return y.stage.appendBases(func(out *baseWriter) (err error) {
@@ -57,19 +57,14 @@ func (y *syncer) joinIndex(e *entry) error {
 	})
 }
 
-// indexTime returns the time for a file of git's that comes from the host. Git trusts the cached
-// size and time, in whole seconds, of files that are older than the index. The host's index knows
-// nothing of the run's edits, so it must not look newer than any of them.
-func (y *syncer) indexTime(at place, written int64) int64 {
-	if _, name := fstree.Split(at.Rel); name != "index" {
-		return written
+// retime gives the present time to a file of the run's that the host's index could take for
+// unchanged: git trusts a size and a time in whole seconds, if the index is younger than that.
+func (y *syncer) retime(at place, staged, host node) error {
+	second := func(t int64) int64 { return t / int64(time.Second) }
+	if s := second(staged.Mtime); staged.Type != typeFile || s != second(y.stage.setup.Trees[at.Tree].Start) && s != second(host.Mtime) {
+		return nil
 	}
-	for _, e := range y.manifest.Entries {
-		if e.New.Type == typeFile && y.current(e).pending() {
-			written = min(written, e.New.Mtime)
-		}
-	}
-	return max(written-written%int64(time.Second), int64(time.Second)) // git takes zero for no time
+	return y.into[at.Tree].SetMtime(at.Rel, time.Now().UnixNano())
 }
 
 // catchUpIndexes is for an overlay that is to be mounted again, over the host as it is now.

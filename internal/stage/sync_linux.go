@@ -178,6 +178,10 @@ func (y *syncer) visit(at place, detached bool, depth int) error {
 	theirs := e != nil && y.current(e).pending()
 	if y.onOwnLine(at) {
 		return nil
+	} else if theirs && e.Repo == "" {
+		if err := y.retime(at, staged, host); err != nil {
+			return err
+		}
 	}
 	if staged.isDir() {
 		opaque, err := isOpaque(y.into[at.Tree], at.Rel)

@@ -3,6 +3,7 @@ package store
 import (
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/proof"
@@ -101,6 +102,8 @@ func (s *Store) last(workspace string, mutating bool) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
+	// Once an MCP client has gone, its own run has nothing left to change.
+	others = slices.DeleteFunc(others, func(r Run) bool { return r.ID == newest.Parent && r.Kind == Stdio && r.State != Running })
 	if len(others) > 0 {
 		return Run{}, &AmbiguousError{Ref: Last, Runs: append(runs, others...)}
 	}

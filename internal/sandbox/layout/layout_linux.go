@@ -41,6 +41,8 @@ type Input struct {
 	Contract  *contract.Contract
 	Workspace string // with no links in it
 	Guards    []Guard
+	// Made is the guarded folder in which Cordon made the workspace, if it did.
+	Made string
 	// Placeholders gives what stands for each secret in this run, by its name.
 	Placeholders map[string]string
 	// Conceal replaces held secrets with their placeholders. It may be nil.
@@ -171,7 +173,7 @@ func (l *Layout) forbidden(path string) string {
 	for _, guard := range l.in.Guards {
 		if Within(guard.Path, path) {
 			return "contains " + guard.What
-		} else if Within(path, guard.Path) {
+		} else if Within(path, guard.Path) && (guard.Path != l.in.Made || !Within(path, l.in.Workspace)) {
 			return "lies in " + guard.What
 		}
 	}

@@ -1,0 +1,159 @@
+package run
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// maxRecipeFiles bounds the files of one recipe.
+const maxRecipeFiles = 1000
+
+// A Recipe says what a sandbox is made from. The zero value is the served contract and workspace.
+type Recipe struct {
+	Contract string // as text
+	Folder   string
+	Git      Repository
+	Files    map[string]string // text by path
+	Continue string            // an earlier sandbox's run, whose changes to start from
+	Lease    time.Duration
+
+	implied bool // nobody asked for it by name, and it has no lease but its run's
+}
+
+// A Repository is cloned through the gate.
+type Repository struct{ URL, Revision string }
+
+func refusalIn(err error, otherwise policy.Code) *gate.Refusal {
+	if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
+		return refusal
+	}
+	return gate.Refuse(otherwise, err.Error(), "")
+}
+
+func badRecipe(format string, args ...any) error {
+	return gate.Refuse(policy.InvalidRequest, fmt.Sprintf(format, args...), "")
+}
+
+func (r Recipe) check() error {
+	switch {
+	case !r.implied && (r.Lease <= 0 || r.Lease > MaxSandboxLease):
+		return badRecipe("ttl must be over zero, and at most %s", MaxSandboxLease)
+	case r.Folder != "" && r.Git != Repository{}:
+		return badRecipe("a recipe takes a folder or a git repository, not both")
+	case r.Continue != "" && (r.Folder != "" || r.Git != Repository{} || len(r.Files) > 0):
+		return badRecipe("a recipe that continues a run takes no resources")
+	case len(r.Files) > maxRecipeFiles:
+		return badRecipe("a recipe takes at most %d files", maxRecipeFiles)
+	}
+	for _, path := range slices.Sorted(maps.Keys(r.Files)) {
+		if !filepath.IsLocal(path) || strings.ContainsRune(path, 0) || slices.Contains(strings.Split(strings.ToLower(path), "/"), ".git") {
+			return badRecipe("the file %.200q must lie in the workspace, and not in .git", path)
+		}
+	}
+	if r.Git == (Repository{}) {
+		return nil
+	}
+	if u, err := url.Parse(r.Git.URL); err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" || u.User != nil || u.RawQuery != "" {
+		return badRecipe("git.url must be an https or http URL with no login or query; the contract's secrets supply the credential")
+	} else if !regexp.MustCompile(`^(\w[\w./+@-]{0,254})?$`).MatchString(r.Git.Revision) {
+		return badRecipe("git.revision must be a branch, a tag or a commit")
+	}
+	return nil
+}
+
+// settleTerms fixes what a sandbox may do, where, for whom and until when.
+func (b *Sandbox) settleTerms(by *gateway.Session) (err error) {
+	s, r := b.all.site, b.recipe
+	if err := r.check(); err != nil {
+		b.recipe.Git = Repository{} // a URL with a login stays off the record
+		return err
+	} else if _, installed := s.ShelfInForce(); installed {
+		return gate.Refuse(policy.PolicyDenied, "a catalog admits each command on this host, and a sandbox would run any", "use cordon run")
+	} else if b.contract, err = b.all.contractFor(by, r.Contract); err != nil {
+		return refusalIn(err, policy.InvalidRequest)
+	} else if len(b.contract.SandboxTools) == 0 {
+		return gate.Refuse(policy.PolicyDenied, "the contract has no sandbox_tools", "list them in it, such as sandbox_tools: [shell]")
+	}
+	if !r.implied {
+		b.expires = b.opened.Add(r.Lease)
+	}
+	if by != nil {
+		parent, err := s.Store.Run(by.Run)
+		if err != nil {
+			return refusalIn(err, policy.Unavailable)
+		} else if !parent.Expires.IsZero() && parent.Expires.Before(b.expires) {
+			b.expires = parent.Expires
+		}
+		b.actor = by.Actor
+	}
+	return b.findWorkspace()
+}
+
+func (b *Sandbox) findWorkspace() (err error) {
+	s, r := b.all.site, b.recipe
+	switch b.workspace = b.all.workspace; {
+	case r.Continue != "":
+		earlier, err := s.Store.Run(r.Continue)
+		if err != nil || earlier.Labels[sandboxLabel] == "" || b.owner != "" && earlier.Parent != b.owner {
+			return gate.Refuse(policy.NotFound, "continue names no run of a sandbox of yours", "")
+		}
+		b.workspace, b.latest, b.ready = earlier.Workspace, earlier.ID, true
+	case r.Folder != "":
+		if !filepath.IsAbs(r.Folder) {
+			r.Folder = filepath.Join(b.workspace, r.Folder)
+		}
+		if b.owner != "" && filepath.Clean(r.Folder) != b.workspace { // one below it would move the contract's globs
+			return gate.Refuse(policy.PolicyDenied, "only an operator's recipe can name a folder other than the served workspace", "leave folder out")
+		} else if b.workspace, err = realPath(r.Folder); err != nil {
+			return badRecipe("folder: %v", err)
+		}
+	case r.Git.URL != "" || len(r.Files) > 0:
+		b.workspace = filepath.Join(s.workspaces(), b.id)
+	}
+	return nil
+}
+
+// workspaces holds those that recipes have made.
+func (s *Site) workspaces() string {
+	home, _ := realPath(s.Home)
+	return filepath.Join(cmp.Or(home, s.Home), "workspaces")
+}
+
+// loadRecipe reads an operator's contract. Its relative paths lead into the state folder, and so are refused.
+func (s *Site) loadRecipe(text, workspace string) (*contract.Contract, error) {
+	dir, err := os.MkdirTemp(s.Home, "recipe")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	file := filepath.Join(dir, contract.FileName)
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		return nil, err
+	}
+	c, err := Choice{File: file}.Load(Place{Workspace: workspace, Dir: workspace})
+	if err != nil {
+		return nil, errors.New(strings.ReplaceAll(err.Error(), file, "contract"))
+	}
+	c.Sources = c.Sources[1:]
+	return c, nil
+}
+
+// isWanted reports whether a run needs a workspace that a recipe made, or has left its result there.
+func isWanted(r store.Run) bool {
+	return r.State == store.Running || r.State == store.Staged || r.State == store.Applied
+}
