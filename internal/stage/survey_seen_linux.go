@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +16,11 @@ import (
 const (
 	watchDelay = 30 * time.Millisecond // closing a watch takes the kernel longer than a short run does
 	maxWatches = 4000
+	// maxWatchers bounds those of one process, as a user has only 128 inotify instances for all their programs.
+	maxWatchers = 16
 )
+
+var watchers atomic.Int32
 
 // A watcher notes the host's version of a file at the moment when the workload
 // first writes to it, if the user has edited it since the start. An overlay shows
@@ -36,6 +41,10 @@ func (r *surveyor) watch(upper string) {
 	case <-r.stop:
 		return
 	case <-time.After(watchDelay):
+	}
+	defer watchers.Add(-1)
+	if watchers.Add(1) > maxWatchers {
+		return
 	}
 	host, err := fstree.Open(r.setup.Workspace, 0)
 	if err != nil {
