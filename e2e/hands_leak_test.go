@@ -97,7 +97,8 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 	_, processes, cgroups = busy()
 	must(t, b.server.Process.Kill())
 	gone("after SIGKILL", processes)
+	u.cordon("runs").exits(0)
+	gone("after the next command", cgroups)
 	u.cordon("gc").exits(0)
-	gone("after gc", cgroups)
 	u.sh(state).prints("")
 }

@@ -6,10 +6,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 const allHands = "sandbox_tools: [shell, read_file, write_file, edit_file, list_files, search]\n"
@@ -171,6 +173,8 @@ func TestSandboxShell(t *testing.T) {
 	s.do("shell", fields{"command": "sleep 600", "background": true}, "", "job 2")
 	s.do("shell", fields{"job": 2, "kill": true}, "", "has ended")
 	s.do("shell", fields{"job": 2}, "command", "no job 2")
+	s.do("shell", fields{"command": "sleep 600", "background": true, "timeout": 0.1}, "")
+	s.do("shell", fields{"job": 3, "timeout": 60}, "command", "timed out")
 
 	u.cordon("pause", "--run", s.grant).exits(0)
 	s.do("shell", "touch paused", "policy", "RUN_PAUSED")
@@ -179,6 +183,29 @@ func TestSandboxShell(t *testing.T) {
 	u.cordon("revoke", s.grant).exits(0)
 	u.eventually("the sandbox's end", func() bool { return !strings.Contains(u.cordon("show", run, "--json").stdout, `"running"`) })
 	s.do("shell", "true", "policy", "REVOKED")
+}
+
+func TestCancelledCallsEndAndTheSandboxLives(t *testing.T) {
+	u := newUser(t)
+	u.need("ps")
+	s := newBuilder(u, allHands).provision(nil)
+	run := s.do("shell", "true", "").Run
+	const body = `{"name": "shell", "input": "sleep 600"}`
+	for i := range 100 {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
+		must(t, err)
+		fmt.Fprintf(conn, "POST /v1/sandboxes/%s/execute HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", s.id, s.token, len(body), body)
+		time.Sleep(time.Duration(i%10) * 200 * time.Microsecond)
+		must(t, conn.Close())
+	}
+	var last boxAnswer
+	u.eventually("their end", func() bool {
+		last = s.ask(200, "POST", "/"+s.id+"/execute", fields{"name": "shell", "input": "! ps ax | grep 'slee[p]'"})
+		return last.Error == ""
+	})
+	if last.Run != run {
+		t.Errorf("%+v", last)
+	}
 }
 
 func TestSandboxObeysCommands(t *testing.T) {
@@ -205,9 +232,11 @@ func TestSandboxThatEndsIsReplaced(t *testing.T) {
 	_ = b.server.Wait()
 	b.serve("--idle", "200ms")
 	b.as("bob").ask(404, "POST", "", fields{"continue": run})
+	b.ask(400, "POST", "", fields{"continue": run, "contract": "version: 1\nfiles: {workspace: readonly}"})
 	s = b.provision(fields{"continue": run})
 	s.prints("shell", "cat kept", "0\n1\n2\n")
 	b.eventually("the reaper", func() bool { return b.ask(200, "GET", "", nil).Sandboxes[0].State == "stopped" })
+	b.ask(409, "POST", "", fields{"continue": b.ask(200, "GET", "", nil).Sandboxes[0].Run})
 	s.do("shell", "cat kept", "", "idle for 200ms", "0\n1\n2\n")
 	b.cordon("apply", s.close("").Run).exits(0)
 	b.sh("cat kept").prints("0\n1\n2")
@@ -291,6 +320,46 @@ func TestSandboxRecipes(t *testing.T) {
 	operator.provision(wide[1]).prints("shell", "cat "+u.home+"/sdk/file", "sdk\n")
 	operator.provision(wide[2]).do("shell", "true", "credential", "ABSENT")
 	b.ask(429, "POST", "", nil)
+}
+
+func TestRecipeStaysWithinTheContract(t *testing.T) {
+	files := fields{"files": fields{"check.sh": "true"}}
+	beside := fields{"folder": ".", "files": files["files"]}
+	for contract, resources := range map[string][3]any{
+		allHands + "promote: {product: out, to: results}": {403, files, beside},
+		"sandbox_tools: [read_file]":                      {403, beside, files},
+		allHands + "files: {workspace: live}":             {400, files, beside},
+	} {
+		b := newBuilder(newUser(t), contract)
+		b.ask(resources[0].(int), "POST", "", fields{"resources": resources[1]})
+		b.provision(fields{"resources": resources[2]}).prints("read_file", fields{"path": "check.sh"}, "true")
+	}
+}
+
+func TestSandboxFollowsAReloadAtItsNextRun(t *testing.T) {
+	b := newBuilder(newUser(t), "sandbox_tools: [shell]")
+	s := b.provision(nil)
+	s.do("shell", "echo kept >file; kill -9 $PPID; sleep 60", "sandbox")
+	b.write("../till.yaml", "version: 1\nsandbox_tools: [read_file]")
+	b.server.reload("reloaded the contract")
+	s.do("shell", "true", "policy")
+	s.do("read_file", fields{"path": "file"}, "", "kept")
+}
+
+func TestWarmSandboxIsAsANewOne(t *testing.T) {
+	for _, c := range []struct{ contract, change, look, want string }{
+		{`files: {hide: ["*.key"]}`, "echo secret >late.key", "cat late.key || true", "ermission denied"},
+		{"", "git switch -qc other", "git branch --show-current", "other"},
+		{"", "touch late; git add late", "git status --porcelain", "A  late"},
+	} {
+		u := newUser(t)
+		u.need("git")
+		u.ok("git init -q; git commit -q --allow-empty -m first")
+		b := newBuilder(u, allHands+c.contract, "--warm", "1")
+		b.provision(nil).do("shell", "sleep 0.5", "") // while the pool fills
+		u.ok(c.change)
+		b.provision(nil).do("shell", c.look, "", c.want)
+	}
 }
 
 func TestDelegatedSandboxCannotReadASecretsSource(t *testing.T) {

@@ -137,10 +137,20 @@ func (b *Sandbox) refuse(ctx context.Context, by *gateway.Session, name string, 
 func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string, input map[string]any) (w *worker, call hand.Call, notice string, err error) {
 	b.turn.Lock()
 	defer b.turn.Unlock()
-	if call, err = parseCall(b.contract, name, input); err != nil {
-		return nil, call, "", err
-	} else if w = b.worker; w != nil && w.alive() {
-		return w, call, "", nil
+	w = b.worker
+	alive := w != nil && w.alive()
+	if !alive && (by != nil || b.owner == "" && b.recipe.Contract == "") { // the served contract may have been reloaded
+		c, err := b.all.contractFor(by, b.recipe.Contract)
+		if err == nil {
+			err = b.fits(c)
+		}
+		if err != nil {
+			return nil, call, "", err
+		}
+		b.contract = c
+	}
+	if call, err = parseCall(b.contract, name, input); err != nil || alive {
+		return w, call, "", err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -152,15 +162,6 @@ func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string,
 	}
 	if w != nil {
 		notice = "this is a fresh sandbox, as the last one ended: " + w.end() + ". Its staged changes are here; its processes, home and /tmp are not"
-	}
-	if by != nil || b.owner == "" && b.recipe.Contract == "" { // the served contract may have been reloaded
-		c, err := b.all.contractFor(by, b.recipe.Contract)
-		if err != nil {
-			return nil, call, "", err
-		} else if call, err = parseCall(c, name, input); err != nil {
-			return nil, call, "", err
-		}
-		b.contract = c
 	}
 	w, err = b.start(ctx)
 	return w, call, notice, err

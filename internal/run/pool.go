@@ -45,18 +45,26 @@ type spare struct {
 
 func (o workerOrder) key() [3]string { return [3]string{o.owner, o.contract.Digest(), o.workspace} }
 
+// canWait reports whether a worker may be built ahead. Files are hidden or protected as it
+// is built, so it would show those that came while it waited.
+func (o workerOrder) canWait() bool {
+	return len(o.contract.Files.Hide) == 0 && o.contract.Files.Workspace != contract.Live
+}
+
 // Prewarm fills the pool for a run, which otherwise begins with its first sandbox.
 func (all *Sandboxes) Prewarm(by *gateway.Session) {
 	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
 	if all.Warm > 0 && b.settleTerms(by) == nil {
 		order := workerOrder{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
-		all.pool.refill(all, order, order.key())
+		if order.canWait() {
+			all.pool.refill(all, order, order.key())
+		}
 	}
 }
 
 // take returns a warm worker or nil, and makes more.
 func (p *pool) take(all *Sandboxes, order workerOrder) *worker {
-	if all.Warm == 0 {
+	if all.Warm == 0 || !order.canWait() {
 		return nil
 	}
 	key := order.key()

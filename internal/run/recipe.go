@@ -101,7 +101,28 @@ func (b *Sandbox) settleTerms(by *gateway.Session) (err error) {
 		}
 		b.actor = by.Actor
 	}
-	return b.findWorkspace()
+	if err := b.findWorkspace(); err != nil {
+		return err
+	}
+	return b.fits(b.contract)
+}
+
+// fits holds a recipe's resources against a contract.
+func (b *Sandbox) fits(c *contract.Contract) error {
+	r, own := b.recipe, filepath.Dir(b.workspace) == b.all.site.workspaces()
+	writes := slices.Contains(c.SandboxTools, "write_file") || slices.Contains(c.SandboxTools, "shell")
+	switch {
+	case own && c.Files.Workspace == contract.Live:
+		return badRecipe("a workspace made from git or files cannot be live, as nothing would keep its changes")
+	case r.Continue != "" && c.Files.Workspace != contract.Staged:
+		return badRecipe("continue needs a staged workspace, and the contract makes it %s", c.Files.Workspace)
+	case b.owner == "":
+	case own && c.Promote != nil: // it would choose the protected files by which its result is judged
+		return gate.Refuse(policy.PolicyDenied, "the contract has promote, so only an operator's recipe can make a workspace", "leave git and files out")
+	case len(r.Files) > 0 && (r.Folder != "" || r.Git.URL != "") && !writes:
+		return gate.Refuse(policy.PolicyDenied, "files beside a folder or a clone are changes, and sandbox_tools has neither write_file nor shell", "")
+	}
+	return nil
 }
 
 func (b *Sandbox) findWorkspace() (err error) {
@@ -111,6 +132,9 @@ func (b *Sandbox) findWorkspace() (err error) {
 		earlier, err := s.Store.Run(r.Continue)
 		if err != nil || earlier.Labels[sandboxLabel] == "" || b.owner != "" && earlier.Parent != b.owner {
 			return gate.Refuse(policy.NotFound, "continue names no run of a sandbox of yours", "")
+		}
+		if _, err := os.Stat(earlier.Workspace); err != nil {
+			return gate.Refuse(policy.Conflict, "that run left no changes, and its workspace is gone", "provision from its recipe again")
 		}
 		b.workspace, b.latest, b.ready = earlier.Workspace, earlier.ID, true
 	case r.Folder != "":

@@ -111,6 +111,13 @@ func (all *Sandboxes) add(b *Sandbox) error {
 	} else if len(all.open) >= all.Max {
 		return gate.Refuse(policy.RateLimited, fmt.Sprintf("%d sandboxes are open, which is the limit", all.Max), "close one")
 	}
+	if b.recipe.Continue != "" {
+		for _, other := range all.open {
+			if other.Status().Run == b.latest {
+				return gate.Refuse(policy.Conflict, "the sandbox "+other.id+" is open, and has that run's changes", "use it, or close it first")
+			}
+		}
+	}
 	all.open[b.id] = b
 	all.ending.Add(1)
 	b.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,7 @@ const (
 type worker struct {
 	x     *session
 	base  string // the workspace's commit at the start
+	began time.Time
 	input *os.File
 	deaf  chan struct{} // closed when no more replies will come
 	ended chan struct{} // closed when the run is sealed
@@ -74,7 +76,7 @@ func (s *Site) startWorker(o workerOrder) (*worker, error) {
 		}
 		return nil, err
 	}
-	w := &worker{x: x, base: x.row.BaseCommit, input: x.box.Take(wire.Stdin), deaf: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan hand.Reply{}}
+	w := &worker{x: x, base: x.row.BaseCommit, began: x.row.Started, input: x.box.Take(wire.Stdin), deaf: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan hand.Reply{}}
 	greeting := make(chan hand.Reply, 1)
 	w.waiting[0] = greeting
 	go w.listen(x.box.Take(wire.Stdout))
@@ -108,12 +110,19 @@ func (w *worker) alive() bool {
 
 // isCurrent reports whether a worker that has stood ready shows the workspace as a new one would.
 func (w *worker) isCurrent() bool {
-	x := w.x
-	if x.stage == nil {
+	staged := w.x.stage
+	if staged == nil {
 		return w.alive()
 	}
-	commit, _ := stage.Head(x.stage.Git())
-	return w.alive() && commit == w.base && !slices.ContainsFunc(x.stage.Trees(), func(t stage.Tree) bool { return t.Method == stage.Copy })
+	git := staged.Git()
+	commit, _ := stage.Head(git)
+	changed := func(name string) bool {
+		var info syscall.Stat_t
+		const tick = 10 * time.Millisecond // of the file system's clock
+		return git.GitDir != "" && syscall.Lstat(filepath.Join(git.GitDir, name), &info) == nil && time.Unix(info.Ctim.Unix()).Add(tick).After(w.began)
+	}
+	return w.alive() && commit == w.base && !changed("HEAD") && !changed("index") &&
+		!slices.ContainsFunc(staged.Trees(), func(t stage.Tree) bool { return t.Method == stage.Copy })
 }
 
 func (w *worker) listen(output *os.File) {
@@ -245,7 +254,8 @@ func (w *worker) ask(ctx context.Context, c hand.Call) (hand.Reply, error) {
 	id := w.last
 	w.waiting[id] = replies
 	w.mu.Unlock()
-	go w.send(hand.Request{ID: id, Call: c})
+	var sent sync.WaitGroup
+	sent.Go(func() { w.send(hand.Request{ID: id, Call: c}) })
 	patience := time.NewTimer(c.Within() + overdue)
 	defer patience.Stop()
 	for cancelled, wasPaused := ctx.Done(), false; ; {
@@ -259,7 +269,10 @@ func (w *worker) ask(ctx context.Context, c hand.Call) (hand.Reply, error) {
 			return hand.Reply{}, errDeaf
 		case <-cancelled:
 			cancelled = nil
-			go w.send(hand.Request{ID: id, Cancel: true})
+			go func() {
+				sent.Wait()
+				w.send(hand.Request{ID: id, Cancel: true})
+			}()
 			patience.Reset(overdue)
 		case <-patience.C:
 			paused := w.x.gate.Live(false) != nil

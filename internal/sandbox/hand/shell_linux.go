@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type shell struct {
 type job struct {
 	pid    int
 	output clip
+	late   atomic.Bool
 	ended  chan struct{}
 	status syscall.WaitStatus // set before ended is closed
 }
@@ -73,7 +75,10 @@ func (s *shell) detach(c Call) ([]byte, error) {
 		return nil, err
 	}
 	if c.Timeout > 0 {
-		time.AfterFunc(c.Within(), j.kill)
+		time.AfterFunc(c.Within(), func() {
+			j.late.Store(!j.hasEnded())
+			j.kill()
+		})
 	}
 	s.last++
 	s.jobs[s.last] = j
@@ -191,7 +196,9 @@ func (j *job) kill() {
 }
 
 func (j *job) failure() error {
-	if j.status.Signaled() {
+	if j.status.Signaled() && j.late.Load() {
+		return errors.New("timed out, and was killed")
+	} else if j.status.Signaled() {
 		return fmt.Errorf("ended by signal %d (%s)", j.status.Signal(), j.status.Signal())
 	} else if code := j.status.ExitStatus(); code != 0 {
 		return fmt.Errorf("exit status %d", code)
