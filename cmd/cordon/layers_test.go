@@ -12,7 +12,7 @@ const internal = "github.com/cordon-run/cordon/internal/"
 // layers run from the top down. A package may import only from the layers below its own.
 var layers = [][]string{
 	{"cli"},
-	{"server"},
+	{"server", "console"},
 	{"run"},
 	{"gateway"},
 	{"control"},

@@ -61,6 +61,8 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand(), a.proofCommand())
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand())
 	root.AddCommand(a.serveCommands()...)
+	root.AddCommand(a.consoleCommands()...)
+	root.AddCommand(a.storeCommands()...)
 	root.AddCommand(a.operatorCommands()...)
 	root.AddCommand(a.sandboxCommands()...)
 	root.InitDefaultHelpCmd()

@@ -122,19 +122,25 @@ type listening struct {
 func (a *app) serveCommand() *cobra.Command {
 	var s serving
 	var at listening
+	var pages consoleOptions
 	command := s.flags(&cobra.Command{
 		Use: "serve", Short: "Serve a contract's tools over HTTP and MCP, to agents that have a grant", Args: cobra.NoArgs,
 		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
-		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at) },
+		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at, &pages) },
 	})
+	at.flags(command, "127.0.0.1:7468")
+	pages.flags(command)
+	return command
+}
+
+func (at *listening) flags(command *cobra.Command, address string) {
 	flags := command.Flags()
-	flags.StringVar(&at.address, "listen", "127.0.0.1:7468", "the `ADDR` to listen on; port 0 takes a free one")
+	flags.StringVar(&at.address, "listen", address, "the `ADDR` to listen on; port 0 takes a free one")
 	flags.StringVar(&at.certFile, "tls-cert", "", "serve HTTPS with the certificate chain in `FILE`")
 	flags.StringVar(&at.keyFile, "tls-key", "", "the certificate's key `FILE`")
 	flags.BoolVar(&at.insecure, "insecure-http", false, "allow plain HTTP off loopback, where tokens can be read in transit")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.MarkFlagsMutuallyExclusive("tls-cert", "insecure-http")
-	return command
 }
 
 func (at *listening) loadCertificate() error {
@@ -177,7 +183,7 @@ func (at *listening) listen() (l net.Listener, url string, err error) {
 	return tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: current}), "https://" + l.Addr().String(), nil
 }
 
-func (a *app) serve(s *serving, at *listening) error {
+func (a *app) serve(s *serving, at *listening, pages *consoleOptions) error {
 	ctx, stop := untilSignal()
 	defer stop()
 	l, url, err := at.listen()
@@ -198,6 +204,9 @@ func (a *app) serve(s *serving, at *listening) error {
 		at.reload()
 		reloadContract(v)
 	})()
+	if s.options.Console, err = a.openConsole(pages, url); err != nil {
+		return err
+	}
 	s.options.AnyHost = at.certFile != "" || at.insecure
 	say("listening on %s", url)
 	return server.Serve(ctx, l, v.Gateway, s.options)

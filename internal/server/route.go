@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	_ "embed"
 	"encoding/json"
 	"net/http"
@@ -93,6 +94,15 @@ func (x *exchange) route() (route, error) {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if path := r.URL.Path; s.Console != nil && (path == "/" || path == "/console" || strings.HasPrefix(path, "/console/")) {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		if r.Method == http.MethodGet { // a stream would hold up the shutdown; a change is let finish
+			defer context.AfterFunc(s.stopping, cancel)()
+		}
+		s.Console.ServeHTTP(w, r.WithContext(ctx))
+		return
+	}
 	x := &exchange{server: s, w: w, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0}
 	if x.unread {
 		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))

@@ -29,6 +29,7 @@ type Options struct {
 	Hold      time.Duration // how long an MCP call waits for a reviewer; below zero, not at all
 	Workspace string        // of the runs that operators grant
 	Sandboxes *run.Sandboxes
+	Console   http.Handler // serves / and /console, and screens those requests itself
 	// AnyHost is for a listener that is reached by name: one with TLS, or off loopback.
 	AnyHost bool
 }
