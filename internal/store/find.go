@@ -15,14 +15,6 @@ const Last = "last"
 // maxCandidates bounds the runs that an AmbiguousError lists.
 const maxCandidates = 5
 
-// A Filter selects runs. A zero field selects all.
-type Filter struct {
-	Workspace string
-	State     State
-	Tenant    string
-	Limit     int
-}
-
 // An AmbiguousError lists some of the runs that Ref could mean, newest first.
 type AmbiguousError struct {
 	Ref  string
@@ -43,18 +35,6 @@ func (e *AmbiguousError) Error() string {
 
 // Unwrap returns ErrAmbiguous.
 func (e *AmbiguousError) Unwrap() error { return ErrAmbiguous }
-
-// Runs returns the runs that f selects, newest first.
-func (s *Store) Runs(f Filter) ([]Run, error) {
-	where, args := "TRUE", []any(nil)
-	for _, test := range [...][2]string{{"workspace", proof.Escape(f.Workspace)}, {"state", string(f.State)}, {"tenant", f.Tenant}} {
-		if test[1] != "" {
-			args = append(args, test[1])
-			where += fmt.Sprintf(" AND %s = $%d", test[0], len(args))
-		}
-	}
-	return s.selectRuns(f.Limit, where, args...)
-}
 
 // Resolve finds the run that ref means: an id, a unique prefix of one, or
 // Last. Last passes over runs that failed to start. A mutating caller is

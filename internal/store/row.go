@@ -8,7 +8,7 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
-const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked, parent"
+const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked, parent, actor, host"
 
 // runBody holds, as JSON, the fields of a run that no query looks at. A field
 // added here needs no migration.
@@ -16,7 +16,6 @@ type runBody struct {
 	Kind           Kind              `json:"kind,omitempty"`
 	Share          *Share            `json:"share,omitempty"`
 	Attrs          map[string]string `json:"attrs,omitempty"`
-	Actor          string            `json:"actor,omitempty"`
 	Command        []string          `json:"command,omitempty"`
 	Labels         map[string]string `json:"labels,omitempty"`
 	ContractFile   string            `json:"contract_file,omitempty"`
@@ -38,13 +37,13 @@ type runBody struct {
 func encodeRun(r Run) ([]any, error) {
 	r = r.mapText(proof.Escape)
 	body, err := json.Marshal(runBody{
-		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Actor: r.Actor, Command: r.Command, Labels: r.Labels,
+		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Command: r.Command, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
 		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
 	})
 	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body),
-		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked), r.Parent}, err
+		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked), r.Parent, r.Actor, r.Host}, err
 }
 
 func decodeRun(scan func(...any) error) (Run, error) {
@@ -55,7 +54,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 		body             []byte
 		b                runBody
 	)
-	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body, &r.Tenant, &expires, &revoked, &r.Parent); err != nil {
+	if err := scan(&r.ID, &r.Workspace, &r.State, &started, &ended, &body, &r.Tenant, &expires, &revoked, &r.Parent, &r.Actor, &r.Host); err != nil {
 		return Run{}, err
 	}
 	if err := json.Unmarshal(body, &b); err != nil {
@@ -63,7 +62,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 	}
 	r.Started, r.Ended, r.Share = fromNanos(started), fromNanos(ended), b.Share
 	r.Kind, r.Attrs, r.Expires, r.Revoked = b.Kind, b.Attrs, fromNanos(expires), fromNanos(revoked)
-	r.Actor, r.Command, r.Labels, r.ContractFile = b.Actor, b.Command, b.Labels, b.ContractFile
+	r.Command, r.Labels, r.ContractFile = b.Command, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
 	r.Terms, r.BaseCommit, r.Class, r.CatalogDigest = b.Terms, b.BaseCommit, b.Class, b.CatalogDigest

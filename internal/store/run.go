@@ -50,6 +50,7 @@ type Run struct {
 
 	ContractFile, ContractName, ContractDigest, ContractText string
 
+	Host    string // in a shared store, the state folder in which it was opened
 	Parent  string // the run whose authority it has a part of, or ""
 	Share   *Share // set if Parent delegated to it
 	Kind    Kind
@@ -123,7 +124,7 @@ func insertRun(tx session, r Run) error {
 	if err != nil {
 		return err
 	}
-	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, columns...); err != nil {
+	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, columns...); err != nil {
 		return err
 	}
 	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
@@ -205,7 +206,7 @@ func updateRun(tx session, id string, update func(*Run) error) error {
 		return err
 	}
 	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6,
-		tenant = $7, expires = $8, revoked = $9 WHERE id = $1 AND parent = $10`, columns...)
+		tenant = $7, expires = $8, revoked = $9, actor = $11, host = $12 WHERE id = $1 AND parent = $10`, columns...)
 }
 
 // Run returns the run with exactly this id.

@@ -90,6 +90,12 @@ func (s *Store) PublicKey() ed25519.PublicKey {
 	return s.key().Public().(ed25519.PublicKey)
 }
 
+// Ping reports whether the database answers.
+func (s *Store) Ping() error {
+	_, err := s.Epoch()
+	return err
+}
+
 // Close writes the events that are still queued, without sealing them, and
 // closes the store. A second Close does nothing.
 func (s *Store) Close() error {
