@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"catalog"},
 	{"contract", "proof", "redact"},
 	{"condition"},
-	{"canon"},
+	{"canon", "plain"},
 }
 
 func TestImportsPointDown(t *testing.T) {

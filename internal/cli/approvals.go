@@ -89,15 +89,10 @@ func (a *app) findQuestion(ref string) (question, error) {
 	return a.questionOf(action)
 }
 
-// questionOf takes only a review of the very proposal that a signature would cover.
 func (a *app) questionOf(action *store.Action) (q question, err error) {
 	q.Action = action
-	raw, err := a.site.Store.Attachment(action.Question.Review)
-	if err == nil {
-		q.review, err = proof.ParseReview(raw, action.Digest)
-	}
-	if err != nil {
-		return q, fmt.Errorf("the review of action %s: %w", action.ID, err)
+	if q.review, err = gate.Review(a.site.Store, action); err != nil {
+		return q, err
 	}
 	standing, err := a.site.Store.Standing(action.Run)
 	q.pause = standing.Pause

@@ -64,6 +64,8 @@ func (c *card) verdicts(q *store.Question) {
 		if answer.Verdict == proof.Approve {
 			if label = "approved"; answer.Separation == proof.SeparationNone {
 				text += " (nothing separated that key from the agent)"
+			} else if answer.Separation == proof.SeparationSession {
+				text += " (attested by the server only)"
 			}
 		}
 		c.row(label, because(text, answer.Reason))

@@ -70,7 +70,11 @@ func trustReviewers(s *store.Store) (text string, err error) {
 		return "", err
 	}
 	for _, r := range all {
-		text += proof.RoleReviewer + " " + r.Name + " " + r.Key + "\n"
+		lines, err := trustLines(s, r)
+		if err != nil {
+			return "", err
+		}
+		text += lines
 	}
 	local, err := s.ReviewerKey()
 	if err != nil {

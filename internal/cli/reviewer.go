@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,8 @@ import (
 )
 
 func (a *app) reviewerCommand() *cobra.Command {
-	return group("reviewer", "Say whose keys may approve", a.addReviewerCommand(),
+	return group("reviewer", "Say who may review, and in which role", a.addReviewerCommand(), a.setReviewerCommand(),
+		a.atDesk("reset [NAME]", "Remove the passkeys, sessions and links of a reviewer, or of the local user", cobra.MaximumNArgs(1), a.resetReviewer),
 		a.atDesk("list", "List the registered reviewers", cobra.NoArgs, a.listReviewers),
 		a.atDesk("remove NAME", "Remove a reviewer, and void their unused approvals", needsOne("a reviewer"), func(d control.Desk, args []string) error {
 			if err := d.RemoveReviewer(args[0]); err != nil {
@@ -23,29 +25,84 @@ func (a *app) reviewerCommand() *cobra.Command {
 		}))
 }
 
+func reviewerFlags(command *cobra.Command, r *store.Reviewer) {
+	flags := command.Flags()
+	flags.StringVar((*string)(&r.Role), "role", "", "the `ROLE`: viewer, reviewer or operator; a new one is a reviewer")
+	flags.StringArrayVar(&r.Groups, "group", nil, "a `GROUP` that a tool's approval.reviewers may name")
+	flags.StringArrayVar(&r.Tenants, "tenant", nil, "hold the role only for the tenant `NAME`; a new one has all")
+	flags.StringVar(&r.Email, "email", "", "sign in by OIDC as whoever has this verified `ADDRESS`")
+	flags.StringVar(&r.Subject, "oidc-subject", "", "sign in by OIDC as this `SUBJECT`, whatever the address")
+}
+
 func (a *app) addReviewerCommand() *cobra.Command {
 	var r store.Reviewer
 	var file string
-	command := a.atDesk("add NAME --key FILE", "Register a reviewer's Ed25519 public key", required("key", needsOne("the reviewer")),
+	command := a.atDesk("add NAME [--key FILE]", "Register a person for the console, with an Ed25519 public key to approve from a terminal", needsOne("the reviewer"),
+		func(d control.Desk, args []string) (err error) {
+			r.Name = args[0]
+			next := "; they sign in with: cordon console link " + r.Name
+			if file != "" {
+				key, err := parseKeyFile(file, signer.ParsePublic)
+				if err != nil {
+					return err
+				}
+				r.Key, next = proof.EncodeKey(key), ", with the key "+proof.KeyID(key)
+			}
+			if err := d.AddReviewer(r); err != nil {
+				return err
+			} else if r, _, err = store.Reviewers.Read(d.Store, r.Account().ID()); err != nil {
+				return err
+			}
+			return a.done(r, "added the %s %s%s", r.Rank(), r.Name, next)
+		})
+	command.Example = "  cordon reviewer add bea --key ~/.ssh/id_ed25519.pub --group finance\n  cordon reviewer add cal --role operator --tenant acme --email cal@example.test"
+	command.Flags().StringVar(&file, "key", "", "the public key's `FILE`: an OpenSSH line, or PEM")
+	reviewerFlags(command, &r)
+	return command
+}
+
+func (a *app) setReviewerCommand() *cobra.Command {
+	var to store.Reviewer
+	var allTenants, noGroups bool
+	command := a.atDesk("set NAME", "Change a reviewer's role, tenants, groups or identity, for open sessions too", needsOne("a reviewer"),
 		func(d control.Desk, args []string) error {
-			key, err := parseKeyFile(file, signer.ParsePublic)
+			r, err := d.ChangeReviewer(args[0], func(r *store.Reviewer) {
+				r.Role, r.Email, r.Subject = cmp.Or(to.Role, r.Role), cmp.Or(to.Email, r.Email), cmp.Or(to.Subject, r.Subject)
+				if allTenants || to.Tenants != nil {
+					r.Tenants = to.Tenants
+				}
+				if noGroups || to.Groups != nil {
+					r.Groups = to.Groups
+				}
+			})
 			if err != nil {
 				return err
 			}
-			r.Name, r.Key = args[0], proof.EncodeKey(key)
-			if err := d.AddReviewer(r); err != nil {
-				return err
-			} else if r, _, err = store.Reviewers.Read(d.Store, strings.ToLower(r.Name)); err != nil {
-				return err
-			}
-			return a.done(r, "added the reviewer %s, with the key %s", r.Name, proof.KeyID(key))
+			return a.done(r, "%s has the role %s, for %s", r.Name, r.Rank(), cmp.Or(strings.Join(r.Tenants, ", "), "all tenants"))
 		})
-	command.Example = "  cordon reviewer add bea --key ~/.ssh/id_ed25519.pub --group finance\n  cordon approve ACTION --key ~/.ssh/id_ed25519"
-	flags := command.Flags()
-	flags.StringVar(&file, "key", "", "the public key's `FILE`: an OpenSSH line, or PEM")
-	flags.StringArrayVar(&r.Groups, "group", nil, "a `GROUP` that a tool's approval.reviewers may name")
-	flags.StringArrayVar(&r.Tenants, "tenant", nil, "review only for the tenant `NAME` (default: all)")
+	reviewerFlags(command, &to)
+	command.Flags().BoolVar(&allTenants, "all-tenants", false, "hold the role for every tenant")
+	command.Flags().BoolVar(&noGroups, "no-groups", false, "leave every group")
+	command.MarkFlagsMutuallyExclusive("tenant", "all-tenants")
+	command.MarkFlagsMutuallyExclusive("group", "no-groups")
+	command.MarkFlagsOneRequired("role", "group", "tenant", "email", "oidc-subject", "all-tenants", "no-groups")
 	return command
+}
+
+func (a *app) resetReviewer(d control.Desk, args []string) error {
+	who, err := d.Account(strings.Join(args, ""))
+	if err == nil {
+		err = d.ResetAccount(who)
+	}
+	if err != nil {
+		return err
+	}
+	return a.done(map[string]any{"name": who.Name, "reset": true}, "%s has no passkey, session or link now, and their unused approvals from the console are void", who.Name)
+}
+
+type reviewerJSON struct {
+	store.Reviewer
+	Passkeys int `json:"passkeys"`
 }
 
 func (a *app) listReviewers(d control.Desk, _ []string) error {
@@ -53,9 +110,36 @@ func (a *app) listReviewers(d control.Desk, _ []string) error {
 	if err != nil {
 		return err
 	}
-	return printList(a, "reviewers", all, "no reviewer is registered; "+d.By+" can approve with the local key", "NAME\tKEY\tGROUPS\tTENANTS",
-		func(r store.Reviewer) []string {
-			key, _ := proof.DecodeKey(r.Key) // it was checked when it was added
-			return []string{r.Name, proof.KeyID(key), cmp.Or(strings.Join(r.Groups, ","), "-"), cmp.Or(strings.Join(r.Tenants, ","), "all")}
+	var list []reviewerJSON
+	for _, r := range all {
+		signs, _, err := store.Signers.Read(d.Store, r.Account().ID())
+		if r.Role = r.Rank(); err != nil {
+			return err
+		}
+		list = append(list, reviewerJSON{r, len(signs.Passkeys)})
+	}
+	return printList(a, "reviewers", list, "no reviewer is registered; "+d.By+" can approve with the local key", "NAME\tROLE\tKEY\tPASSKEYS\tGROUPS\tTENANTS",
+		func(r reviewerJSON) []string {
+			id := "-"
+			if key, err := proof.DecodeKey(r.Key); err == nil {
+				id = proof.KeyID(key)
+			}
+			return []string{r.Name, string(r.Role), id, strconv.Itoa(r.Passkeys), cmp.Or(strings.Join(r.Groups, ","), "-"), cmp.Or(strings.Join(r.Tenants, ","), "all")}
 		})
+}
+
+// trustLines accepts the server's word only for a reviewer who has relied on it.
+func trustLines(s *store.Store, r store.Reviewer) (text string, err error) {
+	signs, _, err := store.Signers.Read(s, r.Account().ID())
+	line := func(key string) string { return proof.RoleReviewer + " " + r.Name + " " + key + "\n" }
+	if r.Key != "" {
+		text = line(r.Key)
+	}
+	for _, p := range signs.Passkeys {
+		text += line(p.Key + " # a passkey")
+	}
+	if signs.Attested {
+		text += line(proof.TrustAttested + " # delete this line to refuse verdicts that only the server attests")
+	}
+	return text, err
 }

@@ -133,6 +133,9 @@ func reviewerInAgent(s *store.Store, name string) (crypto.Signer, string, error)
 	} else if !found {
 		return nil, "", gate.Refuse(policy.NotFound, "there is no reviewer "+name, "see: cordon reviewer list")
 	}
+	if r.Key == "" {
+		return nil, "", &run.InputError{Msg: "the reviewer " + r.Name + " has no key", Hint: "they review in the console: cordon console link " + r.Name}
+	}
 	public, err := proof.DecodeKey(r.Key)
 	if err != nil {
 		return nil, "", err

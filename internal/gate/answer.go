@@ -3,7 +3,6 @@ package gate
 import (
 	"crypto/ed25519"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -24,15 +23,32 @@ func Answer(s *store.Store, envelope []byte, exposed bool) (a *store.Action, err
 	if err != nil {
 		return nil, Refuse(policy.InvalidRequest, "the approval cannot be read: "+err.Error(), "")
 	}
+	if signed.Console {
+		return nil, Refuse(policy.InvalidRequest, "only the console gives a verdict in another's name", "sign with the reviewer's own key")
+	}
 	local, err := s.ReviewerKey()
 	if err != nil {
 		return nil, err
 	}
+	return takeAnswer(s, signed, envelope, signed.Key == proof.EncodeKey(local.Public().(ed25519.PublicKey)), exposed)
+}
+
+// Attest is Answer for a verdict from the console, whose caller has made sure
+// who is signed in. The host signs the statement, with its passkey's assertion if it has one.
+func Attest(s *store.Store, who store.Account, statement proof.Approval) (*store.Action, error) {
+	statement.Reviewer, statement.Console = who.Name, true
+	envelope, err := proof.SignApproval(s.SigningKey(), statement)
+	if err != nil {
+		return nil, Refuse(policy.InvalidRequest, err.Error(), "")
+	}
+	return takeAnswer(s, statement, envelope, who.Local, false)
+}
+
+func takeAnswer(s *store.Store, signed proof.Approval, envelope []byte, local, exposed bool) (a *store.Action, err error) {
 	if _, err := Lapse(s, signed.Action); err != nil {
 		return nil, err
 	}
-	answer := store.Answer{Reviewer: signed.Reviewer, Key: signed.Key, Verdict: signed.Verdict, Reason: signed.Reason, Envelope: string(envelope)}
-	isLocal := signed.Key == proof.EncodeKey(local.Public().(ed25519.PublicKey))
+	answer := store.Answer{Reviewer: signed.Reviewer, Key: signed.ReviewerKey(), Verdict: signed.Verdict, Reason: signed.Reason, Local: local, Envelope: string(envelope)}
 	err = s.Atomically(func(tx *store.Tx) (err error) {
 		if a, err = tx.Action(signed.Action); err != nil {
 			return err
@@ -41,15 +57,21 @@ func Answer(s *store.Store, envelope []byte, exposed bool) (a *store.Action, err
 		}
 		switch answer.Separation = proof.SeparationNone; {
 		case exposed:
-		case !isLocal:
+		case signed.Attested():
+			answer.Separation = proof.SeparationSession
+		case !local || signed.Passkey != nil:
 			answer.Separation = proof.SeparationOwnKey
 		case a.Question.Confined:
 			answer.Separation = proof.SeparationSandbox
 		}
-		if answer.Local = isLocal; a.Approved() && answer.Verdict == proof.Approve {
+		if a.Approved() && answer.Verdict == proof.Approve {
 			return Refuse(policy.Conflict, "action "+a.ID+" has all the approvals that it needs", "")
 		} else if err := checkAnswer(tx, a, answer, a.Question.Answers); err != nil {
 			return err
+		} else if signed.Attested() {
+			if err := noteAttested(tx, accountOf(answer)); err != nil {
+				return err
+			}
 		}
 		return noteAnswer(tx, a, answer)
 	})
@@ -108,53 +130,19 @@ func checkAnswers(tx *store.Tx, a *store.Action) error {
 }
 
 func checkAnswer(tx *store.Tx, a *store.Action, answer store.Answer, earlier []store.Answer) error {
-	q, want := a.Question, Question(a)
+	want := Question(a)
 	signed, err := proof.OpenApproval([]byte(answer.Envelope))
 	if err != nil || signed.Run != want.Run || signed.Action != want.Action || signed.Digest != want.Digest || signed.Review != want.Review ||
-		signed.Reviewer != answer.Reviewer || signed.Key != answer.Key || signed.Verdict != answer.Verdict {
+		signed.Reviewer != answer.Reviewer || signed.ReviewerKey() != answer.Key || signed.Verdict != answer.Verdict {
 		return Refuse(policy.ApprovalStale, "the signature is for something other than action "+a.ID+" as it stands", "")
 	} else if !time.Now().Before(signed.Expires) {
 		return Refuse(policy.Expired, "the approval has expired", "")
 	}
-	who, err := reviewerOf(tx, answer)
+	who, err := reviewerOf(tx, answer, signed)
 	if err != nil {
 		return err
 	}
-	same := func(other store.Answer) bool {
-		return strings.EqualFold(other.Reviewer, who.Name) || other.Key == who.Key
-	}
-	named := func(name string) bool { return strings.EqualFold(name, who.Name) || slices.Contains(who.Groups, name) }
-	deny := func(reason, fix string) error { return Refuse(policy.PolicyDenied, who.Name+" "+reason, fix) }
-	switch approving := answer.Verdict == proof.Approve; {
-	case strings.EqualFold(who.Name, a.Actor.Name):
-		return deny("proposed this action, and cannot also review it", "have another reviewer decide")
-	case len(who.Tenants) > 0 && !slices.Contains(who.Tenants, a.Actor.Tenant):
-		return deny("does not review for the tenant "+a.Actor.Tenant, "")
-	case len(q.Reviewers) > 0 && answer.Local: // its name is only what its holder says
-		return deny("used the local key, and this tool's reviewers must be registered: "+strings.Join(q.Reviewers, ", "),
-			"register one with: cordon reviewer add NAME --key FILE --group GROUP; then approve with --key")
-	case len(q.Reviewers) > 0 && !slices.ContainsFunc(q.Reviewers, named):
-		return deny("is not among this tool's reviewers: "+strings.Join(q.Reviewers, ", "), "register one with: cordon reviewer add NAME --key FILE --group GROUP")
-	case slices.ContainsFunc(q.Barred, same):
-		return deny("denied this action, so the appeal is for another reviewer", "")
-	case approving && slices.ContainsFunc(earlier, same):
-		return deny("has already approved this action, and it needs another reviewer", "")
-	case approving && q.Production && answer.Separation == proof.SeparationNone:
-		return Refuse(policy.ProductionDenied, "production takes no approval by a key that the agent could have read",
-			"register a key of your own with: cordon reviewer add NAME --key FILE.pub; then approve with --key")
-	}
-	return nil
-}
-
-func reviewerOf(tx *store.Tx, answer store.Answer) (store.Reviewer, error) {
-	if answer.Local {
-		return store.Reviewer{Name: answer.Reviewer, Key: answer.Key}, nil
-	}
-	who, found, err := store.Reviewers.Get(tx, strings.ToLower(answer.Reviewer))
-	if err == nil && (!found || who.Key != answer.Key) {
-		err = Refuse(policy.Unauthenticated, fmt.Sprintf("that key is not registered for the reviewer %.80q", answer.Reviewer), "register it with: cordon reviewer add NAME --key FILE.pub")
-	}
-	return who, err
+	return checkReviewer(a, who, answer, earlier)
 }
 
 func mayAppeal(a *store.Action) bool { return !a.Question.Held && a.Question.Appeal == "" }

@@ -92,6 +92,18 @@ func (p *passage) park(question store.Question, review *proof.Review) error {
 	})
 }
 
+// Review returns what reviewers are shown, if that is of the very proposal that a signature would cover.
+func Review(s *store.Store, a *store.Action) (review proof.Review, err error) {
+	raw, err := s.Attachment(a.Question.Review)
+	if err == nil {
+		review, err = proof.ParseReview(raw, a.Digest)
+	}
+	if err != nil {
+		return review, fmt.Errorf("the review of action %s: %w", a.ID, err)
+	}
+	return review, nil
+}
+
 func checkRoom(tx *store.Tx, run string) error {
 	waiting, err := tx.CountPending(run)
 	if err == nil && waiting >= MaxPending {

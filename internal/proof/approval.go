@@ -3,6 +3,7 @@ package proof
 import (
 	"crypto"
 	"crypto/ed25519"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
@@ -21,7 +22,8 @@ const (
 const (
 	SeparationNone    = "none"    // the agent ran unconfined, or could read the key
 	SeparationSandbox = "sandbox" // the local user's key, and the agent was confined
-	SeparationOwnKey  = "own-key" // a key that a registered reviewer keeps
+	SeparationOwnKey  = "own-key" // a key that a registered reviewer keeps, or a passkey
+	SeparationSession = "session" // no key: the server says who was signed in
 )
 
 // MaxReason is the most bytes that the reason for a verdict or an appeal may take.
@@ -39,6 +41,34 @@ type Approval struct {
 	Reason   string    `json:"reason,omitempty"`
 	Time     time.Time `json:"time"`
 	Expires  time.Time `json:"expires"`
+
+	// Console says that the verdict was given in a browser, and that Key is the server's.
+	Console bool       `json:"console,omitempty"`
+	Passkey *Assertion `json:"passkey,omitempty"` // over Challenge
+}
+
+// Attested reports whether only the server's word stands behind the verdict.
+func (a Approval) Attested() bool { return a.Console && a.Passkey == nil }
+
+// ReviewerKey returns the key with which the reviewer signed, or "" if the verdict is only attested.
+func (a Approval) ReviewerKey() string {
+	if a.Passkey != nil {
+		return a.Passkey.Key
+	} else if a.Console {
+		return ""
+	}
+	return a.Key
+}
+
+// Challenge returns what a passkey signs: a hash of all that the reviewer
+// says, each field behind its length.
+func (a Approval) Challenge() []byte {
+	hash := sha256.New()
+	for _, field := range []string{ApprovalType, a.Run, a.Action, a.Digest, a.Review, a.Reviewer, a.Verdict, a.Reason,
+		a.Time.UTC().Format(timeLayout), a.Expires.UTC().Format(timeLayout)} {
+		fmt.Fprintf(hash, "%d %s\n", len(field), field)
+	}
+	return hash.Sum(nil)
 }
 
 func (a Approval) check() error {
@@ -46,8 +76,12 @@ func (a Approval) check() error {
 		return fmt.Errorf("the verdict %.40q is not approve or deny", a.Verdict)
 	} else if len(a.Reason) > MaxReason {
 		return fmt.Errorf("the reason is over the limit of %d bytes", MaxReason)
+	} else if a.Passkey == nil {
+		return nil
+	} else if !a.Console {
+		return errors.New("a passkey signs only in the console")
 	}
-	return nil
+	return a.Passkey.Verify(a.Challenge())
 }
 
 // SignApproval returns a in an envelope whose subject is the proposal. It fills in the key.
@@ -62,8 +96,8 @@ func SignApproval(key crypto.Signer, a Approval) ([]byte, error) {
 	return signWith(key, ApprovalType, []Subject{{"proposal", a.Digest}}, a)
 }
 
-// OpenApproval returns the approval if the key that it names signed it. The
-// caller must still decide whether that key is the reviewer's.
+// OpenApproval returns the approval if the key that it names signed it, and so
+// did its passkey if it has one. The caller must still decide whose they are.
 func OpenApproval(raw []byte) (a Approval, err error) {
 	e, err := parseEnvelope(raw)
 	if err == nil {

@@ -86,8 +86,7 @@ func (r *reading) describeApprovals() {
 		} else if s.Separation == SeparationNone {
 			note = "; nothing separated that key from the agent"
 		}
-		key, _ := DecodeKey(s.Key) // the tally has checked it
-		r.claim("%q %s action %s, %s %q, with the key %s%s.", s.Reviewer, verb, s.Action, s.Type, s.Resource, KeyID(key), note)
+		r.claim("%q %s action %s, %s %q, %s%s.", s.Reviewer, verb, s.Action, s.Type, s.Resource, s.means(), note)
 	}
 	if rest := int64(max(0, len(a.List)-mostLines)) + a.More; rest > 0 {
 		r.claim("Reviewers gave %s; see %s.", plural(rest, "more verdict"), eventsFile)
@@ -98,14 +97,32 @@ func (r *reading) describeApprovals() {
 	if a.Unseparated > 0 {
 		r.disclaim("That a person gave %s: nothing separated the key from the agent, which could have signed by itself.", plural(a.Unseparated, "approval"))
 	}
+	if a.Attested > 0 {
+		r.disclaim("That the named reviewer gave %s: no passkey signed, so it is attested by the server only.", plural(a.Attested, "approval"))
+	}
+	attested := a.Attested > 0 || slices.ContainsFunc(a.List, func(s Signed) bool { return s.Key == "" })
+	listed := slices.ContainsFunc(r.Trust, func(k TrustedKey) bool { return k.Role == RoleReviewer })
 	if len(a.List) == 0 {
 		return
-	} else if len(r.Trust.Keys(RoleReviewer)) > 0 {
+	} else if listed && attested {
+		r.claim("Each reviewer's name is in the trust file, with the key that signed or as one for whom the server's word is accepted.")
+	} else if listed {
 		r.claim("Each reviewer's name and key are in the trust file.")
 	} else {
 		r.disclaim("Who the reviewers were: no reviewer key was passed in, so the host vouches for their names.")
 	}
 	r.disclaim("That reviewers read what they signed, kept their keys from the agent, or were the ones that the contract calls for: only the host checked the last two.")
+}
+
+// means says what stands behind a verdict.
+func (s Signed) means() string {
+	if s.Passkey {
+		return "with the passkey " + PasskeyID(s.Key)
+	} else if s.Key == "" {
+		return "attested by the server only"
+	}
+	key, _ := DecodeKey(s.Key) // the tally has checked it
+	return "with the key " + KeyID(key)
 }
 
 func (r *Report) describeStops() {

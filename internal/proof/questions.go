@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ type Approvals struct {
 	Admitted    int64    `json:"admitted,omitempty"`
 	Appeals     int64    `json:"appeals,omitempty"`
 	Unseparated int64    `json:"unseparated,omitempty"` // approvals by a key that the agent could have used
+	Attested    int64    `json:"attested,omitempty"`    // approvals with no key of the reviewer's
 	List        []Signed `json:"list,omitempty"`
 	More        int64    `json:"more,omitempty"` // verdicts that found the list full
 }
@@ -29,7 +31,8 @@ type Signed struct {
 	Digest     string    `json:"digest"`
 	Review     string    `json:"review"`
 	Reviewer   string    `json:"reviewer"`
-	Key        string    `json:"key"`
+	Key        string    `json:"key"` // empty if the verdict is only attested
+	Passkey    bool      `json:"passkey,omitempty"`
 	Verdict    string    `json:"verdict"`
 	Separation string    `json:"separation"`
 	Time       time.Time `json:"time"`
@@ -57,7 +60,7 @@ type answer struct {
 }
 
 func (a answer) sameReviewer(b answer) bool {
-	return a.key == b.key || strings.EqualFold(a.name, b.name)
+	return a.key != "" && a.key == b.key || strings.EqualFold(a.name, b.name)
 }
 
 // Roughly the bytes that a reader holds for an open question, for each answer to it, and for a closed one.
@@ -112,18 +115,20 @@ func (t *tally) noteApproval(e Event) {
 		t.forbid(e, "approval", "%v", err)
 		return
 	}
-	said := answer{clip(a.Reviewer, maxName), strings.TrimSpace(a.Key), separation, a.Expires}
+	said := answer{clip(a.Reviewer, maxName), strings.TrimSpace(a.ReviewerKey()), separation, a.Expires}
 	if a.Verdict == Deny {
 		t.held -= answerSize * len(q.approvals)
 		q.denied, q.denier, q.approvals = true, said, nil
 	} else if q.approvals, t.held = append(q.approvals, said), t.held+answerSize; separation == SeparationNone {
 		t.Approvals.Unseparated++
+	} else if a.Attested() {
+		t.Approvals.Attested++
 	}
 	if len(t.Approvals.List) == maxListed {
 		t.Approvals.More++
 		return
 	}
-	t.Approvals.List = append(t.Approvals.List, Signed{e.Action, q.kind, q.resource, q.digest, q.review, said.name, said.key, a.Verdict, separation, e.Time})
+	t.Approvals.List = append(t.Approvals.List, Signed{e.Action, q.kind, q.resource, q.digest, q.review, said.name, said.key, a.Passkey != nil, a.Verdict, separation, e.Time})
 }
 
 func (t *tally) checkApproval(e Event, q *question, a Approval, separation string) error {
@@ -138,14 +143,24 @@ func (t *tally) checkApproval(e Event, q *question, a Approval, separation strin
 	switch {
 	case err != nil || EncodeKey(key) != strings.TrimSpace(a.Key): // or one key could count twice
 		return errors.New("the reviewer's key is not in its one spelling")
-	case separation != SeparationNone && separation != SeparationSandbox && separation != SeparationOwnKey:
+	case a.Attested() != (separation == SeparationSession):
+		return errors.New("the separation is session if, and only if, the server alone attests the verdict")
+	case !a.Attested() && separation != SeparationNone && separation != SeparationSandbox && separation != SeparationOwnKey:
 		return fmt.Errorf("the separation %.40q is not none, sandbox or own-key", separation)
 	case len(q.approvals) == maxListed:
 		return fmt.Errorf("the action is over the limit of %d approvals", maxListed)
-	case len(t.reviewers) > 0 && !slices.ContainsFunc(t.reviewers, func(k TrustedKey) bool { return k.Key.Equal(key) && strings.EqualFold(k.Name, a.Reviewer) }):
-		return fmt.Errorf("the trust file has no reviewer %.80q with the key %s", a.Reviewer, KeyID(key))
 	}
-	return nil
+	signedWith := cmp.Or(strings.TrimSpace(a.ReviewerKey()), TrustAttested)
+	listed := func(k TrustedKey) bool { return k.spelled() == signedWith && strings.EqualFold(k.Name, a.Reviewer) }
+	switch {
+	case len(t.reviewers) == 0 || slices.ContainsFunc(t.reviewers, listed):
+		return nil
+	case a.Attested():
+		return fmt.Errorf("only the server attests the verdict of %.80q, and the trust file has no line \"reviewer NAME %s\" for them", a.Reviewer, TrustAttested)
+	case a.Passkey != nil:
+		return fmt.Errorf("the trust file has no reviewer %.80q with the passkey %s", a.Reviewer, PasskeyID(signedWith))
+	}
+	return fmt.Errorf("the trust file has no reviewer %.80q with the key %s", a.Reviewer, KeyID(key))
 }
 
 func (t *tally) noteAppeal(e Event) {
@@ -198,6 +213,8 @@ func (t *tally) checkAdmission(e Event, q *question) error {
 			return errors.New("on appeal, by the reviewer who had denied it")
 		case e.Time.After(a.expires.Add(clockSlack)):
 			return errors.New("on an approval that had expired")
+		case q.production && a.separation == SeparationSession:
+			return errors.New("to production, on an approval that only the server attests")
 		case q.production && a.separation == SeparationNone:
 			return errors.New("to production, by a key that nothing separated from the agent")
 		}

@@ -24,6 +24,17 @@ const MaxTrustSize = 1 << 20
 type TrustedKey struct {
 	Role, Name string
 	Key        ed25519.PublicKey
+	Other      string // for a reviewer, in place of Key: a passkey of another type, or TrustAttested
+}
+
+// TrustAttested, in place of a reviewer's key, accepts the server's word for their verdicts.
+const TrustAttested = "attested"
+
+func (k TrustedKey) spelled() string {
+	if k.Key == nil {
+		return k.Other
+	}
+	return EncodeKey(k.Key)
 }
 
 // Trust is a set of keys by role and name. A name may have several keys.
@@ -68,17 +79,21 @@ func parseTrustedKey(words []string) (k TrustedKey, err error) {
 	if !slices.Contains([]string{RoleHost, RoleOrganisation, RoleVerifier, RoleBundle, RoleReviewer}, k.Role) {
 		return k, fmt.Errorf("the role %.20q is not host, organisation, verifier, bundle or reviewer", k.Role)
 	}
-	k.Key, err = DecodeKey(words[last])
-	return k, err
+	if k.Key, err = DecodeKey(words[last]); err == nil || k.Role != RoleReviewer {
+		return k, err
+	} else if k.Other = words[last]; k.Other != TrustAttested && CheckPasskey(k.Other) != nil {
+		return k, fmt.Errorf("%w, or a passkey or the word %s as cordon key trust prints them", err, TrustAttested)
+	}
+	return k, nil
 }
 
 // String returns the key as a line of a trust file, without the line end.
-func (k TrustedKey) String() string { return k.Role + " " + k.Name + " " + EncodeKey(k.Key) }
+func (k TrustedKey) String() string { return k.Role + " " + k.Name + " " + k.spelled() }
 
-// Keys returns the keys of a role.
+// Keys returns the Ed25519 keys of a role.
 func (t Trust) Keys(role string) (keys []ed25519.PublicKey) {
 	for _, k := range t {
-		if k.Role == role {
+		if k.Role == role && k.Key != nil {
 			keys = append(keys, k.Key)
 		}
 	}

@@ -62,10 +62,13 @@ type Seeding struct {
 	Generation string `json:"generation"`
 }
 
-// A Reviewer is a person whose key may approve.
+// A Reviewer is a person who may sign in to the console, or approve with a key.
 type Reviewer struct {
 	Name    string    `json:"name"`
-	Key     string    `json:"key"` // as proof.EncodeKey writes it
+	Key     string    `json:"key,omitempty"` // as proof.EncodeKey writes it
+	Role    Rank      `json:"role,omitempty"`
+	Email   string    `json:"email,omitempty"`   // an identity provider may vouch for this
+	Subject string    `json:"subject,omitempty"` // or for this
 	Groups  []string  `json:"groups,omitempty"`
 	Tenants []string  `json:"tenants,omitempty"` // none: all
 	Added   time.Time `json:"added"`

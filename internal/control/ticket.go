@@ -1,0 +1,96 @@
+package control
+
+import (
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// stepLife is how long a browser has to answer a passkey's prompt, or to come back from an identity provider.
+const stepLife = 10 * time.Minute
+
+// NewSecret returns a bearer value of 260 bits, in letters and digits.
+func NewSecret() string { return rand.Text() + rand.Text() }
+
+func putTicket(tx *store.Tx, token string, t store.Ticket, ttl time.Duration) error {
+	t.Created = time.Now()
+	t.Expires = t.Created.Add(ttl)
+	return store.Tickets.Put(tx, tokenName(token), t)
+}
+
+// Issue begins a step that only the browser with this cookie can finish, on any server.
+func Issue(s *store.Store, purpose store.Purpose, cookie string, data []byte) (token string, err error) {
+	token = NewSecret()
+	return token, s.Atomically(func(tx *store.Tx) error {
+		return putTicket(tx, token, store.Ticket{Purpose: purpose, Holder: tokenName(cookie), Data: data}, stepLife)
+	})
+}
+
+func findTicket(tx *store.Tx, purpose store.Purpose, token, cookie string) (store.Ticket, error) {
+	t, found, err := store.Tickets.Get(tx, tokenName(token))
+	switch {
+	case err != nil:
+	case found && t.Purpose == purpose && time.Now().Before(t.Expires) && (purpose == store.ForLink || t.Holder == tokenName(cookie)):
+	case purpose == store.ForLink:
+		err = signedOut("that link has been used, has expired or is not whole")
+	case purpose == store.ForOIDC:
+		err = signedOut("that sign-in has been used, took over 10 minutes or began in another browser")
+	default:
+		err = conflict("that prompt has been answered, took over 10 minutes or began in another session; try again")
+	}
+	return t, err
+}
+
+// Peek returns a ticket that is still good, and leaves it so.
+func Peek(s *store.Store, purpose store.Purpose, token, cookie string) (t store.Ticket, err error) {
+	err = s.View(func(tx *store.Tx) (err error) {
+		t, err = findTicket(tx, purpose, token, cookie)
+		return err
+	})
+	return t, err
+}
+
+// Redeem uses up a ticket. Of several servers that race, one wins.
+func Redeem(s *store.Store, purpose store.Purpose, token, cookie string) (t store.Ticket, err error) {
+	if _, err := Peek(s, purpose, token, cookie); err != nil { // so that a guess holds up no writer
+		return t, err
+	}
+	err = s.Atomically(func(tx *store.Tx) (err error) {
+		if t, err = findTicket(tx, purpose, token, cookie); err != nil {
+			return err
+		}
+		return store.Tickets.Delete(tx, tokenName(token))
+	})
+	return t, err
+}
+
+// SweepConsole deletes the sessions and tickets that have expired.
+func SweepConsole(s *store.Store) error {
+	return errors.Join(sweep(s, store.Sessions, func(x store.Session) time.Time { return x.Expires }),
+		sweep(s, store.Tickets, func(x store.Ticket) time.Time { return x.Expires }))
+}
+
+func sweep[T any](s *store.Store, table store.Table[T], expires func(T) time.Time) error {
+	var over []string
+	err := s.View(func(tx *store.Tx) error {
+		over = nil
+		return table.Each(tx, func(name string, value T) {
+			if !time.Now().Before(expires(value)) {
+				over = append(over, name)
+			}
+		})
+	})
+	if err != nil || len(over) == 0 {
+		return err
+	}
+	return s.Atomically(func(tx *store.Tx) error {
+		for _, name := range over {
+			if err := table.Delete(tx, name); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
