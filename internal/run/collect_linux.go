@@ -82,7 +82,7 @@ func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) err
 		return err
 	}
 	done.Stages = append(done.Stages, r.ID)
-	return s.drop(r.ID, staged, "collected, all of them having been applied")
+	return s.drop(r.ID, userName(), staged, "collected, all of them having been applied")
 }
 
 // collectOrphan removes a stage whose run was discarded or never began. One

@@ -36,6 +36,10 @@ type Promotion struct {
 // Apply promotes a run's result, all or nothing, if every verifier accepts it.
 // The run's processes, connections and secrets ended before it was captured.
 func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
+	return s.apply(id, userName(), selection, receipts)
+}
+
+func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
 	c, err := s.openCandidate(id)
 	if err != nil {
 		return Promotion{}, err
@@ -46,7 +50,7 @@ func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (P
 		target = &productLanding{candidate: c, force: selection.Force}
 	}
 	detail := map[string]any{"selected_paths": len(selection.Paths), "include_held": selection.IncludeHeld, "force": selection.Force}
-	err = s.pass(c.run, c.log, gate.Action{
+	err = s.pass(by, c.run, c.log, gate.Action{
 		Type: typePromote, Resource: cmp.Or(string(c.Destination), c.run.Workspace), Detail: detail,
 		Observe: func(context.Context) error {
 			if err := c.choose(selection); err != nil {
@@ -106,13 +110,13 @@ func outcome(name string, err error) (string, error) {
 }
 
 // pass takes a person's action on a finished run through the gate.
-func (s *Site) pass(r store.Run, log *store.Log, action gate.Action) error {
+func (s *Site) pass(by string, r store.Run, log *store.Log, action gate.Action) error {
 	keeper, err := s.Keeper()
 	if err != nil {
 		return err
 	}
 	who := gateway.Identity(r)
-	if who.Actor.Name = userName(); action.Type == "undo" { // what a revoked run applied can still be taken back
+	if who.Actor.Name = by; action.Type == "undo" { // what a revoked run applied can still be taken back
 		action.Actor = who.Actor.Name
 	}
 	g := keeper.Open(who, log)
@@ -183,7 +187,7 @@ func (s *Site) Undo(id string, force bool) (Promotion, error) {
 	}
 	defer c.close()
 	w, detail := workspaceLanding{c}, map[string]any{"force": force}
-	err = s.pass(c.run, c.log, gate.Action{
+	err = s.pass(userName(), c.run, c.log, gate.Action{
 		Type: typeUndo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
 			if c.plan, err = c.staged.PlanUndo(force); err != nil {
@@ -231,17 +235,20 @@ func judgeConflicts(conflicts []stage.Conflict) policy.Decision {
 }
 
 // Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
-func (s *Site) Discard(id string) error {
+func (s *Site) Discard(id string) error { return s.DiscardAs(id, layout.CurrentHost().User) }
+
+// DiscardAs is Discard in another's name.
+func (s *Site) DiscardAs(id, by string) error {
 	staged, _, err := s.openEnded(id, stage.Open)
 	if err != nil {
 		return err
 	}
 	defer staged.Close()
-	return s.drop(id, staged, "discarded")
+	return s.drop(id, by, staged, "discarded")
 }
 
-func (s *Site) drop(id string, staged *stage.Stage, why string) error {
-	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: layout.CurrentHost().User, Message: "the staged changes were " + why}
+func (s *Site) drop(id, by string, staged *stage.Stage, why string) error {
+	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
 	if err := s.record(id, event, func(r *store.Run) {
 		if r.Stage = ""; r.State == store.Staged {
 			r.State = store.Discarded

@@ -104,7 +104,7 @@ func (s *Site) undoProduct(r store.Run, d product.Destination, force bool) (Prom
 	if now, err = d.Current(); err == nil && r.State != store.Applied && now != version {
 		return Promotion{}, fmt.Errorf("run %s %w", r.ID, errNotPromoted)
 	}
-	err = s.pass(r, log, gate.Action{
+	err = s.pass(userName(), r, log, gate.Action{
 		Type: typeUndo, Resource: string(d), Detail: map[string]any{"force": force, "destination": string(d), "version": previous},
 		Observe: func(context.Context) (err error) {
 			now, err = d.Current()

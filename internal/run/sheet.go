@@ -1,0 +1,47 @@
+package run
+
+import (
+	"archive/zip"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// The limits of a Sheet.
+const (
+	maxSheetFiles = 500
+	maxFileLines  = 2000
+	maxSheetBytes = 2 << 20
+	maxLineBytes  = 4096
+)
+
+// A Sheet is a run's changes, cut to fit a page. Its text is the workload's.
+type Sheet struct {
+	Files []FileChange // the held ones first
+	More  int          // files that are left out
+	Held  int
+	Notes []string // about git's data, and what cannot be applied
+}
+
+// A FileChange is one path of a Sheet.
+type FileChange struct {
+	Path, From, Kind, Reason       string // From is set for a rename
+	Held, Secret, Applied, Ignored bool
+	Lines                          []string // of its patch
+	Cut                            bool     // some lines, or parts of them, are left out
+}
+
+// ZipProof calls open once a run's proof is whole, and writes that as a zip of the folder proof.
+func (s *Site) ZipProof(id string, open func() io.Writer) error {
+	scratch, err := os.MkdirTemp(s.Home, "zip-") // not the shared temporary folder, which a contract may let a run read
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if err := s.ExportRun(id, Export{Dir: filepath.Join(scratch, "proof")}); err != nil {
+		return err
+	}
+	w := zip.NewWriter(open())
+	return errors.Join(w.AddFS(os.DirFS(scratch)), w.Close())
+}

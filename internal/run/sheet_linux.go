@@ -1,0 +1,206 @@
+package run
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// stagedHere refuses a run whose stage is in another state folder, as it may be with a shared store.
+func (s *Site) stagedHere(r store.Run) error {
+	if _, err := os.Stat(s.stageDir(r.Stage)); r.Stage != "" && errors.Is(err, os.ErrNotExist) {
+		return &StateError{Msg: "the changes of run " + r.ID + " are not on this host: only the host that ran it has them", Hint: "there, run: cordon diff " + r.ID}
+	}
+	return nil
+}
+
+// Sheet lists a run's changes with their patches. A live run is frozen meanwhile.
+func (s *Site) Sheet(r store.Run) (sheet Sheet, err error) {
+	if err := s.stagedHere(r); err != nil {
+		return sheet, err
+	}
+	review, patch, err := s.Patch(r.ID, stage.DiffOptions{Readable: true})
+	if err != nil {
+		return sheet, err
+	}
+	defer patch.Close()
+	sheet = listFiles(review)
+	reader := patchReader{room: maxSheetBytes, files: map[string]*FileChange{}}
+	for i := range sheet.Files {
+		reader.files[sheet.Files[i].Path] = &sheet.Files[i]
+	}
+	if sheet.Held > 0 { // first, and because the usual patch lacks those in git directories and ignored folders
+		_, held, err := s.Patch(r.ID, stage.DiffOptions{Readable: true, Held: true})
+		if err != nil {
+			return sheet, err
+		}
+		defer held.Close()
+		if err := reader.read(held); err != nil {
+			return sheet, err
+		}
+	}
+	return sheet, reader.read(patch)
+}
+
+func listFiles(review Review) (sheet Sheet) {
+	for _, c := range stage.Listed(review.Changes) {
+		if c.Held && !c.Secret && !c.Applied {
+			sheet.Held++
+		}
+		if review.RenamedTo[c.Path] != "" && !c.Held {
+			continue
+		}
+		f := FileChange{Path: c.Path, From: review.RenamedFrom[c.Path], Kind: string(c.Kind), Reason: c.Reason,
+			Held: c.Held, Secret: c.Secret, Applied: c.Applied, Ignored: review.Ignored[c.Path] != ""}
+		if f.From != "" {
+			f.Kind = "renamed"
+		}
+		sheet.Files = append(sheet.Files, f)
+	}
+	order := func(f FileChange) int { return slices.Index([]bool{f.Held, !f.Ignored, true}, true) }
+	slices.SortStableFunc(sheet.Files, func(a, b FileChange) int { return order(a) - order(b) })
+	sheet.More = max(0, len(sheet.Files)-maxSheetFiles)
+	sheet.Files, sheet.Notes = sheet.Files[:len(sheet.Files)-sheet.More], gitNotes(review)
+	return sheet
+}
+
+func gitNotes(review Review) (notes []string) {
+	const most = 50
+	warn := func(what string, held []string, incomplete string) {
+		if len(held) > 0 {
+			notes = append(notes, fmt.Sprintf("Held files are in %s, and a checkout would write them: %.400s", what, strings.Join(held, ", ")))
+		}
+		if incomplete != "" {
+			notes = append(notes, fmt.Sprintf("Not all of %s could be searched for held files: %s", what, incomplete))
+		}
+	}
+	for _, index := range review.Indexes {
+		warn("the index in "+index.Repo, index.Held, index.Incomplete)
+	}
+	for _, ref := range review.Refs {
+		notes = append(notes, fmt.Sprintf("%s in %s moves from %.60s to %.60s", ref.Name, ref.Repo, cmp.Or(ref.Old, "nothing"), cmp.Or(ref.New, "nothing")))
+		warn("the commits on "+ref.Name, ref.Held, ref.Incomplete)
+	}
+	for _, skip := range review.Skipped {
+		notes = append(notes, skip.Path+" cannot be applied: "+skip.Why)
+	}
+	if len(notes) > most {
+		notes = append(notes[:most], fmt.Sprintf("and %d more; see cordon show", len(notes)-most))
+	}
+	return notes
+}
+
+// A patchReader deals a patch's lines out to its files. No content can pass
+// for a header, as each line of content begins with a sign or a space.
+type patchReader struct {
+	files map[string]*FileChange // those that an earlier patch has not filled
+	room  int
+}
+
+func (p *patchReader) read(patch io.Reader) error {
+	var filled []string
+	var f *FileChange
+	for in := bufio.NewReaderSize(patch, 64<<10); ; {
+		line, err := readLine(in)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		if names, ok := strings.CutPrefix(line, "diff --git "); ok {
+			if f = p.find(names); f != nil {
+				filled = append(filled, f.Path)
+			}
+		} else if f != nil {
+			p.add(f, line)
+		}
+	}
+	for _, path := range filled {
+		delete(p.files, path)
+	}
+	return nil
+}
+
+// readLine drops what does not fit the reader's buffer.
+func readLine(in *bufio.Reader) (string, error) {
+	start, err := in.ReadSlice('\n')
+	line := strings.TrimSuffix(string(start), "\n")
+	for errors.Is(err, bufio.ErrBufferFull) {
+		_, err = in.ReadSlice('\n')
+	}
+	return line, err
+}
+
+// find takes "a/FROM b/TO", where either may be quoted and may itself hold " b/".
+func (p *patchReader) find(names string) *FileChange {
+	unquote := func(name string) string {
+		if plain, err := strconv.Unquote(name); err == nil {
+			return plain
+		}
+		return name
+	}
+	for at := range len(names) {
+		if names[at] != ' ' {
+			continue
+		}
+		to, ok := strings.CutPrefix(unquote(names[at+1:]), "b/")
+		if f := p.files[to]; ok && f != nil && slices.Contains([]string{"a/" + to, "a/" + f.From}, unquote(names[:at])) {
+			return f
+		}
+	}
+	return nil
+}
+
+func (p *patchReader) add(f *FileChange, line string) {
+	inHunk := slices.ContainsFunc(f.Lines, func(line string) bool { return strings.HasPrefix(line, "@@") })
+	if strings.HasPrefix(line, "index ") || !inHunk && (strings.HasPrefix(line, "--- ") || strings.HasPrefix(line, "+++ ")) {
+		return
+	}
+	if len(line) > maxLineBytes {
+		line, f.Cut = line[:maxLineBytes]+"...", true
+	}
+	const overhead = 40 // so that empty lines count
+	if len(f.Lines) == maxFileLines || p.room <= 0 {
+		f.Cut = true
+		return
+	}
+	f.Lines, p.room = append(f.Lines, line), p.room-len(line)-overhead
+}
+
+// ApplyAs applies all of an ended run in another's name. A live one could change after it was read.
+func (s *Site) ApplyAs(r store.Run, by string, includeHeld bool) error {
+	if r.State != store.Staged {
+		return &StateError{Msg: "run " + r.ID + " is " + string(r.State) + ", and has no changes that wait"}
+	} else if err := cmp.Or(s.stagedHere(r), CheckWorkspace(r)); err != nil {
+		return err
+	}
+	done, err := s.apply(r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil)
+	if stopped, ok := errors.AsType[*stage.ConflictError](err); ok {
+		return &StateError{Msg: judgeConflicts(stopped.Conflicts).Reason + "; nothing was changed", Hint: "to choose paths or to force it, use: cordon apply " + r.ID}
+	} else if err == nil && done.Plan != nil && len(done.Plan.Branches) > 0 {
+		b := done.Plan.Branches[0]
+		return &StateError{Msg: "it was applied, but the branch " + b.Name + " has gone another way, so the run's commits are on " + b.Landed, Hint: "to merge it, run: " + b.Command}
+	}
+	return err
+}
+
+// DiscardHere is DiscardAs for a run that may belong to another host.
+func (s *Site) DiscardHere(r store.Run, by string) error {
+	err := s.stagedHere(r)
+	if err == nil {
+		err = s.DiscardAs(r.ID, by)
+	}
+	if errors.Is(err, ErrNoChanges) {
+		return &StateError{Msg: err.Error()}
+	}
+	return err
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package run
+
+import "github.com/cordon-run/cordon/internal/store"
+
+func needsLinux() error {
+	return &StateError{Msg: "reading, applying and discarding changes needs Linux", Hint: "use the host that ran it"}
+}
+
+// Sheet needs a stage, and so Linux.
+func (s *Site) Sheet(store.Run) (Sheet, error) { return Sheet{}, needsLinux() }
+
+// ApplyAs needs a stage, and so Linux.
+func (s *Site) ApplyAs(store.Run, string, bool) error { return needsLinux() }
+
+// DiscardHere needs a stage, and so Linux.
+func (s *Site) DiscardHere(store.Run, string) error { return needsLinux() }
