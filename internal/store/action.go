@@ -166,11 +166,11 @@ func (tx *Tx) Save(a *Action) error {
 	if a.Open() {
 		open = 1
 	}
-	query := `UPDATE actions SET claim = $3, turn = $4, status = $5, open = $6, version = $7 + 1, body = $8 WHERE id = $1 AND run = $2 AND version = $7`
+	query := `UPDATE actions SET claim = $3, turn = $4, status = $5, open = $6, version = $7, body = $8 WHERE id = $1 AND run = $2 AND version + 1 = $7`
 	if a.Version == 0 {
-		query = `INSERT INTO actions (id, run, claim, turn, status, open, version, body) VALUES ($1, $2, $3, $4, $5, $6, $7 + 1, $8)`
+		query = `INSERT INTO actions (id, run, claim, turn, status, open, version, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`
 	}
-	changed, err := tx.q.change(query, a.ID, a.Run, claim, a.Turn, string(a.Status), open, a.Version, body.String())
+	changed, err := tx.q.change(query, a.ID, a.Run, claim, a.Turn, string(a.Status), open, a.Version+1, body.String())
 	if err == nil && changed == 0 {
 		return ErrChanged
 	}

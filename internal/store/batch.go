@@ -103,6 +103,7 @@ func (s *Store) commit(jobs []*job) (again []*job) {
 		return tx.flush()
 	})
 	if spoiler >= 0 {
+		jobs[spoiler].err = err // the same, unless the database was lost
 		close(jobs[spoiler].done)
 		return slices.Delete(jobs, spoiler, spoiler+1)
 	}
@@ -221,6 +222,7 @@ func (tx *Tx) CreateRun(r Run) error {
 			delete(tx.heads, log)
 		}
 	}
+	r.Host = tx.store.host
 	return insertRun(tx.writing(), r)
 }
 

@@ -65,8 +65,8 @@ func (s *Store) Resolve(ref, workspace string, mutating bool) (Run, error) {
 }
 
 func (s *Store) last(workspace string, mutating bool) (Run, error) {
-	const started = "workspace = $1 AND state <> 'failed'"
-	runs, err := s.selectRuns(1, started, proof.Escape(workspace))
+	const started = "workspace = $1 AND state <> 'failed' AND host = $2"
+	runs, err := s.selectRuns(1, started, proof.Escape(workspace), s.host)
 	if err != nil {
 		return Run{}, err
 	}
@@ -77,8 +77,8 @@ func (s *Store) last(workspace string, mutating bool) (Run, error) {
 	if !mutating {
 		return newest, nil
 	}
-	others, err := s.selectRuns(maxCandidates-1, started+" AND id <> $2 AND (ended > $3 OR state IN ('running', 'granted'))",
-		proof.Escape(workspace), newest.ID, toNanos(newest.Started))
+	others, err := s.selectRuns(maxCandidates-1, started+" AND id <> $3 AND (ended > $4 OR state IN ('running', 'granted'))",
+		proof.Escape(workspace), s.host, newest.ID, toNanos(newest.Started))
 	if err != nil {
 		return Run{}, err
 	}

@@ -74,17 +74,17 @@ func makeKey(path string) error {
 // GenerateKey writes a new private key to path, which must not exist.
 func GenerateKey(path string) (seed proof.Seed, err error) {
 	rand.Read(seed[:])
-	return seed, writeKey(path, seed, os.Link)
+	return seed, placeFile(path, proof.MarshalPrivateKey(seed), os.Link)
 }
 
-// writeKey has place put a finished file at path, so that nobody sees half a key.
-func writeKey(path string, seed proof.Seed, place func(from, to string) error) error {
+// placeFile has place put a finished file at path, so that nobody sees half of it.
+func placeFile(path string, content []byte, place func(from, to string) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), ".key-*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(proof.MarshalPrivateKey(seed))
+	_, err = f.Write(content)
 	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}

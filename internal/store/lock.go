@@ -81,11 +81,10 @@ func (s *Store) TakeTurn(ctx context.Context, name string) (release func(), err 
 		s.turns.leave(name)
 		return nil, ctx.Err()
 	}
-	sum := sha256.Sum256([]byte(name))
-	lock, err := awaitFile(ctx, filepath.Join(s.home, "turns", hex.EncodeToString(sum[:16])))
+	giveBack, err := s.awaitTurn(ctx, turnName(name))
 	release = sync.OnceFunc(func() {
-		if lock.File != nil {
-			lock.release()
+		if err == nil {
+			giveBack()
 		}
 		<-l.front
 		s.turns.leave(name)
@@ -95,6 +94,19 @@ func (s *Store) TakeTurn(ctx context.Context, name string) (release func(), err 
 		return nil, err
 	}
 	return release, nil
+}
+
+func turnName(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:16])
+}
+
+func (s *Store) awaitTurn(ctx context.Context, name string) (release func(), err error) {
+	if s.shared != nil {
+		return s.shared.awaitTurn(ctx, name)
+	}
+	lock, err := awaitFile(ctx, filepath.Join(s.home, "turns", name))
+	return lock.release, err
 }
 
 func (t *turns) join(name string) *line {

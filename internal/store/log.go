@@ -14,20 +14,26 @@ const (
 	groupDelay = 50 * time.Millisecond
 	// groupSize is how many queued bytes make Append write them itself.
 	groupSize = 256 << 10
+	// backlog is how many bytes may wait for a database that cannot be reached.
+	backlog = 16 << 20
+	// retryDelay is how long they wait between attempts.
+	retryDelay = 250 * time.Millisecond
 )
 
 // A Log appends to one run's log. It is safe for concurrent use, and other
 // Logs, in this process or another, may append to the same run.
 //
 // Once a write fails, every later call fails, so that no event is stored
-// after a gap. An event that is refused as invalid does not fail the Log.
+// after a gap. An event that is refused as invalid does not fail the Log. Nor
+// does ErrUnreachable: the events are kept, and written once the database is back.
 type Log struct {
 	store *Store
 	id    string
 
 	conceal concealer // may be nil
 
-	writing sync.Mutex // held from taking a group until it is stored, which keeps groups in order
+	writing sync.Mutex   // held from taking a group until it is stored, which keeps groups in order
+	unsure  *unsureGroup // guarded by writing
 
 	mu    sync.Mutex // guards the rest; taken after writing
 	queue group
@@ -40,6 +46,12 @@ type group struct {
 	size   int
 	level  durability  // durable if any event asked for it
 	timer  *time.Timer // writes the group if nobody else has
+}
+
+// An unsureGroup may have been stored already.
+type unsureGroup struct {
+	group
+	commit *UncertainError
 }
 
 // Log returns a writer for the log of run id, or for SiteLog. If there is no
@@ -55,7 +67,10 @@ func (l *Log) Append(e proof.Event) error {
 	if err != nil || !full {
 		return err
 	}
-	return l.Flush()
+	if err = l.Flush(); errors.Is(err, ErrUnreachable) {
+		return l.Err()
+	}
+	return err
 }
 
 // Commit is like Append, but returns once e and all before it are durable.
@@ -81,10 +96,16 @@ func (l *Log) Flush() error {
 	if err != nil || len(g.drafts) == 0 {
 		return l.settle(err)
 	}
-	return l.settle(l.store.db.write(g.level, func(tx session) error {
+	err = l.store.db.write(g.level, func(tx session) error {
 		_, err := extend(tx, l.id, nil, g.drafts...)
 		return err
-	}))
+	})
+	if doubt, ok := errors.AsType[*UncertainError](err); ok {
+		l.unsure = &unsureGroup{g, doubt}
+	} else if errors.Is(err, ErrUnreachable) {
+		l.putBack(g)
+	}
+	return l.settle(err)
 }
 
 // Close writes the queued events, applies update to the run unless it is nil,
@@ -93,13 +114,17 @@ func (l *Log) Flush() error {
 // closed again.
 //
 // If the Log has failed, Close still tries to seal what was stored, marks the
-// run Incomplete, and returns the failure.
+// run Incomplete, and returns the failure. It waits a while for a database that
+// cannot be reached.
 func (l *Log) Close(update func(*Run)) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	if err := patiently(l.resolve); err != nil {
+		return l.settle(err)
+	}
 	g, failure := l.take()
 	key := l.store.key()
-	err := l.store.db.write(durable, func(tx session) error {
+	err := l.store.persist(func(tx session) error {
 		h, err := extend(tx, l.id, key, g.drafts...)
 		if err != nil || l.id == SiteLog {
 			return err
@@ -112,6 +137,10 @@ func (l *Log) Close(update func(*Run)) error {
 	})
 	if failure != nil {
 		return errors.Join(failure, err)
+	} else if errors.Is(err, ErrUnreachable) { // its events are lost, so nothing may follow them
+		l.mu.Lock()
+		l.err = fmt.Errorf("seal the log of %s: %w", l.id, err)
+		l.mu.Unlock()
 	}
 	return l.settle(err)
 }
@@ -165,6 +194,9 @@ func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
 
 // take empties the queue. If the Log has failed it returns only the failure.
 func (l *Log) take() (group, error) {
+	if err := l.resolve(); err != nil {
+		return group{}, err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	g := l.queue
@@ -178,11 +210,41 @@ func (l *Log) take() (group, error) {
 	return g, nil
 }
 
+// resolve learns whether the unsure group was stored, and queues it again if not.
+func (l *Log) resolve() error {
+	if l.unsure == nil {
+		return nil
+	}
+	landed, err := l.unsure.commit.Landed()
+	if err != nil {
+		return err
+	} else if !landed {
+		l.putBack(l.unsure.group)
+	}
+	l.unsure = nil
+	return nil
+}
+
+func (l *Log) putBack(g group) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue.drafts) > 0 {
+		g.level = min(g.level, l.queue.level)
+	}
+	l.queue = group{append(g.drafts, l.queue.drafts...), g.size + l.queue.size, g.level, l.queue.timer}
+}
+
 // settle notes how a write went, and returns the Log's failure if it has one.
 func (l *Log) settle(err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err != nil && l.err == nil {
+	if errors.Is(err, ErrUnreachable) && l.err == nil && l.queue.size < backlog {
+		if l.queue.timer != nil {
+			l.queue.timer.Stop()
+		}
+		l.queue.timer = time.AfterFunc(retryDelay, func() { _ = l.Flush() })
+		return err
+	} else if err != nil && l.err == nil {
 		l.err = fmt.Errorf("write the log of %s: %w", l.id, err)
 	}
 	if len(l.queue.drafts) == 0 {

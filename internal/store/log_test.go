@@ -69,9 +69,13 @@ func TestFailureIsStickyAndMarksTheRun(t *testing.T) {
 	fails(t, l.Append(proof.Event{}), "needs a kind")
 	check(l.Commit(note))
 
-	rawSQL(s, "PRAGMA max_page_count = 1") // no more pages than it has: a full disk
+	fill, free := "PRAGMA max_page_count = 1", "PRAGMA max_page_count = 100000" // no more pages than it has: a full disk
+	if s.Shared() {
+		fill, free = "ALTER TABLE events ADD CONSTRAINT is_full CHECK (length(body) < 9999)", "ALTER TABLE events DROP CONSTRAINT is_full"
+	}
+	rawSQL(s, fill)
 	fails(t, l.Commit(proof.Event{Kind: "note", Message: strings.Repeat("x", 100_000)}), "full")
-	rawSQL(s, "PRAGMA max_page_count = 100000")
+	rawSQL(s, free)
 	fails(t, l.Append(note), "full")
 	fails(t, l.Err(), "full")
 	fails(t, l.Close(func(r *Run) { r.State = Staged }), "full")
@@ -87,7 +91,7 @@ func TestG10VerifyNamesWhatBroke(t *testing.T) {
 		"UPDATE events SET body = replace(body, 'note', 'nota')":                       "was changed",
 		"UPDATE logs SET checkpoint = ''":                                              "no checkpoint",
 		"UPDATE logs SET checkpoint = (SELECT checkpoint FROM logs WHERE id = 'site')": "not for",
-		"UPDATE logs SET checkpoint = replace(checkpoint, char(10, 51), char(10, 50))": "signature",
+		"UPDATE logs SET checkpoint = replace(checkpoint, '\n3', '\n2')":               "signature",
 	} {
 		s, l := newLog(t)
 		check(errors.Join(l.Append(note), l.Append(note), l.Close(nil), s.Verify("r")))

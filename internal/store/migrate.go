@@ -6,7 +6,8 @@ import (
 )
 
 // migrations are applied in the order of their names. A database's version is
-// the number applied. Never change one that has been released.
+// the number applied. Never change one that has been released. They are written
+// for SQLite, and dialect.go says how PostgreSQL reads them.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -16,7 +17,7 @@ const schemaVersion = 5
 
 // migrate brings the database up to date. If it is already, that costs one
 // read of its header.
-func (db *database) migrate() error {
+func (db *embedded) migrate() error {
 	return retryBusy(func() error {
 		s := db.session()
 		if version, err := readVersion(s); err != nil || version == schemaVersion {
@@ -38,6 +39,14 @@ func applyMigrations(s session) error {
 	if err != nil || version == schemaVersion {
 		return err
 	}
+	if err := runMigrations(s, version, func(script string) string { return script }); err != nil {
+		return err
+	}
+	return s.exec(fmt.Sprintf("PRAGMA user_version = %d", schemaVersion))
+}
+
+// runMigrations applies those that follow a version, each as translate words it.
+func runMigrations(s session, version uint32, translate func(string) string) error {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {
 		return err
@@ -45,21 +54,25 @@ func applyMigrations(s session) error {
 	for _, file := range files[version:] {
 		script, err := migrations.ReadFile("migrations/" + file.Name())
 		if err == nil {
-			err = s.exec(string(script))
+			err = s.exec(translate(string(script)))
 		}
 		if err != nil {
 			return fmt.Errorf("migration %s: %w", file.Name(), err)
 		}
 	}
-	return s.exec(fmt.Sprintf("PRAGMA user_version = %d", len(files)))
+	return nil
 }
 
 func readVersion(s session) (version uint32, err error) {
 	if err := s.row("PRAGMA user_version").Scan(&version); err != nil {
 		return 0, err
 	}
+	return version, checkVersion(version)
+}
+
+func checkVersion(version uint32) error {
 	if version > schemaVersion {
-		return 0, fmt.Errorf("%w (schema %d; this one knows %d)", ErrNewer, version, schemaVersion)
+		return fmt.Errorf("%w (schema %d; this one knows %d)", ErrNewer, version, schemaVersion)
 	}
-	return version, nil
+	return nil
 }

@@ -45,18 +45,22 @@ func (s *Store) Rotate() error {
 	old, next := proof.EncodeKey(s.PublicKey()), proof.EncodeKey(key.Public().(ed25519.PublicKey))
 	// Both keys go on record first, so that no crash or race leaves a seal by a key that the store does not know.
 	err := s.db.write(durable, func(tx session) error {
-		err := tx.exec(`INSERT INTO retired_keys (key, retired) VALUES ($1, $3), ($2, $3 + 1) ON CONFLICT (key) DO NOTHING`, old, next, now.UnixNano())
+		err := tx.exec(`INSERT INTO retired_keys (key, retired) VALUES ($1, $3), ($2, $4) ON CONFLICT (key) DO NOTHING`,
+			old, next, now.UnixNano(), now.UnixNano()+1)
 		if err != nil {
 			return err
 		}
 		return noteInSiteLog(tx, proof.Event{Time: now, Kind: proof.KindRotate, Detail: map[string]any{"old": old, "new": next}}, s.key())
 	})
 	if err == nil {
-		err = writeKey(filepath.Join(s.home, keyFile), seed, os.Rename)
+		err = placeFile(filepath.Join(s.home, keyFile), proof.MarshalPrivateKey(seed), os.Rename)
 	}
 	if err != nil {
 		return fmt.Errorf("rotate the host key: %w", err)
 	}
 	s.key = func() ed25519.PrivateKey { return key }
+	if err := s.checkKey(); err != nil {
+		return err
+	}
 	return s.Log(SiteLog).Close(nil)
 }

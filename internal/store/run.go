@@ -108,6 +108,7 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 	if r.Started.IsZero() {
 		r.Started = time.Now()
 	}
+	r.Host = s.host
 	if err := s.db.write(written, func(tx session) error { return insertRun(tx, r) }); err != nil {
 		return nil, fmt.Errorf("create run %s: %w", r.ID, err)
 	}

@@ -18,26 +18,13 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// What is peculiar to SQLite lives here, in migrate.go and in the migrations.
+// What is peculiar to SQLite lives here and in migrate.go.
 
-const (
-	// lockWait is how long a write waits for other processes.
-	lockWait = 30 * time.Second
-	// walLimit bounds the write-ahead log that the next process must read
-	// when it opens the store.
-	walLimit = 512 << 10
-)
+// walLimit bounds the write-ahead log that the next process must read when it opens the store.
+const walLimit = 512 << 10
 
-// durability says what a transaction survives. The zero value is the safer.
-type durability int
-
-const (
-	durable durability = iota // a power cut
-	written                   // the end of the process
-)
-
-// A database is one connection, used by one goroutine at a time.
-type database struct {
+// An embedded database is one connection, used by one goroutine at a time.
+type embedded struct {
 	path string
 	pool *sql.DB
 
@@ -47,74 +34,9 @@ type database struct {
 	kept  map[string]*sql.Stmt
 }
 
-// A session runs statements on a database that its caller has locked.
-type session struct {
-	conn *sql.Conn
-	kept map[string]*sql.Stmt
-}
+func (db *embedded) session() session { return session{conn: db.conn, kept: db.kept} }
 
-func (db *database) session() session { return session{db.conn, db.kept} }
-
-func (s session) exec(query string, args ...any) error {
-	_, err := s.conn.ExecContext(context.Background(), query, args...)
-	return err
-}
-
-func (s session) row(query string, args ...any) *sql.Row {
-	return s.conn.QueryRowContext(context.Background(), query, args...)
-}
-
-// statement compiles a query once for the life of the connection.
-func (s session) statement(query string) (stmt *sql.Stmt, err error) {
-	if stmt = s.kept[query]; stmt == nil {
-		if stmt, err = s.conn.PrepareContext(context.Background(), query); err == nil {
-			s.kept[query] = stmt
-		}
-	}
-	return stmt, err
-}
-
-// change is exec for a statement that is run often. It returns how many rows it changed.
-func (s session) change(query string, args ...any) (int64, error) {
-	stmt, err := s.statement(query)
-	if err != nil {
-		return 0, err
-	}
-	result, err := stmt.Exec(args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}
-
-// get scans the one row of a query that is run often, and reports whether there was one.
-func (s session) get(query string, args []any, into ...any) (bool, error) {
-	stmt, err := s.statement(query)
-	if err != nil {
-		return false, err
-	}
-	if err = stmt.QueryRow(args...).Scan(into...); errors.Is(err, sql.ErrNoRows) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// each calls visit for each row, until it returns false or an error.
-func (s session) each(visit func(*sql.Rows) (bool, error), query string, args ...any) error {
-	rows, err := s.conn.QueryContext(context.Background(), query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if more, err := visit(rows); err != nil || !more {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
-func openDatabase(path string) (*database, error) {
+func openEmbedded(path string) (*embedded, error) {
 	// The path goes in a URL, so that ? and # in it are not taken for options.
 	location := url.URL{
 		Scheme:   "file",
@@ -129,7 +51,7 @@ func openDatabase(path string) (*database, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	db := &database{path: path, pool: pool, conn: conn, level: -1, kept: map[string]*sql.Stmt{}}
+	db := &embedded{path: path, pool: pool, conn: conn, level: -1, kept: map[string]*sql.Stmt{}}
 	if err = conn.Raw(keepWALOnClose); err == nil {
 		err = db.migrate()
 	}
@@ -162,8 +84,7 @@ func keepWALOnClose(driverConn any) error {
 	return nil
 }
 
-// read runs f outside a transaction: each statement sees one moment.
-func (db *database) read(f func(session) error) error {
+func (db *embedded) read(f func(session) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.conn == nil {
@@ -172,8 +93,7 @@ func (db *database) read(f func(session) error) error {
 	return f(db.session())
 }
 
-// write runs f in a transaction that excludes all other writers.
-func (db *database) write(level durability, f func(session) error) error {
+func (db *embedded) write(level durability, f func(session) error) error {
 	return db.read(func(s session) (err error) {
 		if err := db.setDurability(s, level); err != nil {
 			return err
@@ -195,7 +115,16 @@ func (db *database) write(level durability, f func(session) error) error {
 	})
 }
 
-func (db *database) setDurability(s session, level durability) error {
+func (db *embedded) snapshot(f func(session) error) error {
+	return db.read(func(s session) error {
+		if err := s.exec("BEGIN"); err != nil {
+			return err
+		}
+		return errors.Join(f(s), s.exec("ROLLBACK"))
+	})
+}
+
+func (db *embedded) setDurability(s session, level durability) error {
 	if level == db.level {
 		return nil
 	}
@@ -210,7 +139,7 @@ func (db *database) setDurability(s session, level durability) error {
 	return nil
 }
 
-func (db *database) close() error {
+func (db *embedded) close() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.conn == nil {
@@ -238,10 +167,4 @@ func retryBusy(f func() error) error {
 			return err
 		}
 	}
-}
-
-// isDatabaseError reports whether err is one after which SQLite may have rolled back by itself.
-func isDatabaseError(err error) bool {
-	var failure *sqlite.Error
-	return errors.As(err, &failure)
 }

@@ -1,8 +1,10 @@
 // Package store keeps runs, their logs and actions, and what operators have decided.
 //
-// Any number of processes may use one store at once. Logs only grow, and a
-// write that is called durable survives a power cut. Other writes survive the
-// end of the process. The package assumes a local file system and a state
+// Any number of processes may use one store at once: on one machine with SQLite,
+// or on many with PostgreSQL. Logs only grow, and a write that is called durable
+// survives a power cut. Other writes survive the end of the process.
+//
+// The package assumes a local file system and a state
 // folder that no workload can reach. Whoever can read the host key in that
 // folder can rewrite a log and seal it again.
 package store
@@ -25,15 +27,22 @@ var (
 	ErrAmbiguous = errors.New("more than one run matches")
 	// ErrNewer reports a store that a later version of Cordon has migrated.
 	ErrNewer = errors.New("the store was written by a newer version of Cordon")
+	// ErrUnreachable reports that a shared database cannot be used for now. A write
+	// that fails with it was not made, unless the error is also an *UncertainError.
+	ErrUnreachable = errors.New("the database cannot be reached")
 	// ErrClosed reports use of a store after Close.
 	ErrClosed = errors.New("the store is closed")
 )
 
-// A Store is an open state folder. It is safe for concurrent use.
+const databaseFile = "cordon.db"
+
+// A Store is an open state folder, and the database that goes with it. It is safe for concurrent use.
 type Store struct {
-	home string
-	db   *database
-	key  func() ed25519.PrivateKey
+	home   string
+	db     database
+	shared *postgres // db, unless that is embedded
+	host   string    // this state folder's name in a shared store
+	key    func() ed25519.PrivateKey
 
 	batch batch
 	bell  bell
@@ -60,12 +69,19 @@ func Home() (string, error) {
 	return filepath.Abs(filepath.Join(home, ".local", "state", "cordon"))
 }
 
-// Open opens the store in the folder home, making the folder, the database
-// and the host key if they are missing.
+// Open opens the store that $CORDON_STORE names, or else the one embedded in the
+// folder home. It makes the folder, the tables and the host key if they are
+// missing, and takes the database's password out of the environment.
 func Open(home string) (*Store, error) {
-	if os.Getenv("CORDON_STORE") != "" { // not echoed: a URL may hold a password
-		return nil, errors.New("this version does not support CORDON_STORE; unset it to use the embedded store")
+	location, err := Location()
+	if err != nil {
+		return nil, err
 	}
+	return OpenAt(home, location)
+}
+
+// OpenAt is Open for a PostgreSQL URL, or with none for the embedded store.
+func OpenAt(home, location string) (*Store, error) {
 	home, err := filepath.Abs(home)
 	if err == nil {
 		err = makePrivateDir(home)
@@ -73,16 +89,34 @@ func Open(home string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare the state folder: %w", err)
 	}
-	path := filepath.Join(home, "cordon.db")
-	db, err := openDatabase(path)
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+	s := &Store{home: home, queued: map[*Log]struct{}{}}
+	if location != "" {
+		err = s.join(location)
+	} else {
+		err = s.embed()
 	}
-	seed, err := hostKey(home)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("host key: %w", err), db.close())
+	if err == nil {
+		err = s.loadKey()
 	}
-	return &Store{home: home, db: db, key: sync.OnceValue(seed.Key), queued: map[*Log]struct{}{}}, nil
+	if err == nil {
+		return s, nil
+	} else if s.db != nil {
+		_ = s.db.close()
+	}
+	return nil, err
+}
+
+func (s *Store) embed() error {
+	if err := s.checkUnmoved(); err != nil {
+		return err
+	}
+	path := filepath.Join(s.home, databaseFile)
+	db, err := openEmbedded(path)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", path, err)
+	}
+	s.db = db
+	return nil
 }
 
 // PublicKey returns the key that verifies this host's checkpoints.

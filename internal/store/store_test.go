@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
 
 func TestMain(m *testing.M) {
@@ -23,6 +24,11 @@ func TestMain(m *testing.M) {
 		return
 	}
 	os.Exit(m.Run())
+}
+
+func TestSuiteOnPostgreSQL(t *testing.T) {
+	t.Parallel()
+	pgtest.Rerun(t)
 }
 
 func must[T any](value T, err error) T {
@@ -37,7 +43,7 @@ func check(err error) {
 }
 
 func open(t testing.TB, home string) *Store {
-	s := must(Open(home))
+	s := must(OpenAt(home, pgtest.For(home)))
 	t.Cleanup(func() { check(s.Close()) })
 	return s
 }
@@ -67,7 +73,7 @@ func events(s *Store, id string) (all []proof.Event) {
 
 // wholeRun is what every run does to the store.
 func wholeRun(home string) {
-	s := must(Open(home))
+	s := must(OpenAt(home, pgtest.For(home)))
 	l := must(s.CreateRun(Run{ID: NewRunID(), Workspace: "/w", Command: []string{"true"}}))
 	check(l.Append(proof.Event{Kind: "end"}))
 	check(l.Close(func(r *Run) { r.State = Finished }))
@@ -79,7 +85,7 @@ func child(home, job string) {
 		wholeRun(home)
 		return
 	}
-	l := must(Open(home)).Log("shared")
+	l := must(OpenAt(home, pgtest.For(home))).Log("shared")
 	for range 20 {
 		check(l.Commit(proof.Event{Kind: "note"}))
 	}
@@ -90,7 +96,7 @@ func runChildren(t *testing.T, home, job string, n int) {
 	var children []*exec.Cmd
 	for range n {
 		c := exec.Command(must(os.Executable()), job)
-		c.Env, c.Stderr = []string{"STORE_TEST_CHILD=" + home}, os.Stderr
+		c.Env, c.Stderr = append(pgtest.Env(), "STORE_TEST_CHILD="+home), os.Stderr
 		check(c.Start())
 		children = append(children, c)
 	}
@@ -114,7 +120,8 @@ func TestManyProcessesFromTheFirstOpen(t *testing.T) {
 	equal(t, len(events(s, SiteLog)), 24)
 	equal(t, must(os.Stat(home)).Mode().Perm(), os.FileMode(0o700))
 	equal(t, must(os.Stat(filepath.Join(home, "host.key"))).Mode().Perm(), os.FileMode(0o600))
-	must(os.Stat(filepath.Join(home, "cordon.db")))
+	_, err := os.Stat(filepath.Join(home, "cordon.db"))
+	equal(t, err != nil, s.Shared())
 
 	check(must(s.CreateRun(Run{ID: "shared"})).Close(nil))
 	runChildren(t, home, "append", 4)
@@ -124,6 +131,9 @@ func TestManyProcessesFromTheFirstOpen(t *testing.T) {
 }
 
 func TestWALIsKeptButStaysSmall(t *testing.T) {
+	if pgtest.Active() {
+		t.Skip("is about SQLite's files")
+	}
 	home, kept := t.TempDir(), 0
 	for range 40 {
 		wholeRun(home)
@@ -144,6 +154,14 @@ func TestNewerStoreIsRefusedUntouched(t *testing.T) {
 	equal(t, len(must(migrations.ReadDir("migrations"))), schemaVersion)
 	home := t.TempDir()
 	s := open(t, home)
+	if s.Shared() {
+		rawSQL(s, "UPDATE site SET version = version + 1, host_key = ''")
+		_, err := OpenAt(home, pgtest.For(home))
+		var site string
+		check(s.db.read(func(q session) error { return q.row(`SELECT version || host_key FROM site`).Scan(&site) }))
+		equal(t, []any{errors.Is(err, ErrNewer), site}, []any{true, fmt.Sprint(schemaVersion + 1)})
+		return
+	}
 	rawSQL(s, fmt.Sprint("PRAGMA user_version = ", schemaVersion+1))
 	check(s.Close())
 	content := func() []byte {
@@ -167,9 +185,9 @@ func TestEnvironment(t *testing.T) {
 	fails(t, err, "CORDON_KEY_FILE")
 	check(os.WriteFile(key, proof.MarshalPrivateKey(proof.Seed{7}), 0o600))
 	equal(t, open(t, home).PublicKey(), proof.Seed{7}.Key().Public())
-	t.Setenv("CORDON_STORE", "postgres://db.test")
+	t.Setenv("CORDON_STORE", "mysql://db.test")
 	_, err = Open(home)
-	fails(t, err, "does not support CORDON_STORE")
+	fails(t, err, "CORDON_STORE must be a URL")
 }
 
 func TestRunKeepsEveryField(t *testing.T) {
@@ -181,6 +199,7 @@ func TestRunKeepsEveryField(t *testing.T) {
 		Stage: "s", Continues: "c", Incomplete: true, Protections: []Protection{{"a", "b", "c"}},
 	}
 	must(s.CreateRun(want))
+	want.Host = s.host
 	equal(t, must(s.Runs(Filter{Workspace: want.Workspace})), []Run{want})
 	equal(t, strings.Contains(fmt.Sprint(events(s, want.ID)), "made-up-token"), false)
 	_, err := s.CreateRun(want)

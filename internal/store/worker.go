@@ -15,8 +15,9 @@ import (
 // A Worker shows that a process that may act is alive, and which of the
 // operators' acts it has obeyed.
 type Worker struct {
-	ID   string
-	lock fileLock
+	ID    string
+	lock  fileLock
+	lease *lease // nil unless the store is shared
 }
 
 func (s *Store) workerFile(id string) string { return filepath.Join(s.home, "workers", id) }
@@ -28,20 +29,44 @@ func (s *Store) Enlist() (*Worker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register this process: %w", err)
 	}
-	return &Worker{id, lock}, nil
+	w := &Worker{ID: id, lock: lock}
+	if err = s.checkUnmoved(); err == nil && s.shared != nil {
+		w.lease, err = s.shared.enlist(id, s.host)
+	}
+	if err != nil {
+		lock.release()
+		return nil, fmt.Errorf("register this process: %w", err)
+	}
+	return w, nil
 }
 
 // Acknowledge says that the worker has obeyed all acts up to an Epoch.
 func (w *Worker) Acknowledge(epoch int64) error {
+	if w.lease != nil {
+		return w.lease.acknowledge(epoch)
+	}
 	_, err := w.lock.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(epoch)), 0)
 	return err
 }
 
 // Leave ends the worker.
-func (w *Worker) Leave() { w.lock.release() }
+func (w *Worker) Leave() {
+	if w.lease != nil {
+		w.lease.leave()
+	}
+	w.lock.release()
+}
+
+// Lapsed reports whether other machines are about to take the worker for dead, or do.
+// No pause waits for it then, so it must stop whatever a pause would.
+func (w *Worker) Lapsed() bool { return w.lease != nil && w.lease.db.fenced() != nil }
 
 // Alive reports whether a worker may still act. If it cannot tell, it may.
 func (s *Store) Alive(id string) bool {
+	if s.shared != nil && id != "" {
+		alive, err := s.stillLeased(id)
+		return alive || err != nil
+	}
 	return id != "" && held(s.workerFile(id))
 }
 
@@ -54,7 +79,7 @@ func held(path string) bool {
 }
 
 // AwaitWorkers waits until every living worker has obeyed all that operators
-// have done so far. It returns the process ids of those that had not when ctx ended.
+// have done so far. It names the processes that had not when ctx ended.
 func (s *Store) AwaitWorkers(ctx context.Context) (late []string, err error) {
 	epoch, err := s.Epoch()
 	if err != nil {
@@ -74,6 +99,9 @@ func (s *Store) AwaitWorkers(ctx context.Context) (late []string, err error) {
 }
 
 func (s *Store) behind(epoch int64) (late []string, err error) {
+	if s.shared != nil {
+		return s.leasedBehind(epoch)
+	}
 	workers, err := os.ReadDir(s.workerFile(""))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

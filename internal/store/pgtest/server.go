@@ -161,7 +161,7 @@ func (s *Server) URL() string {
 
 // Schema returns the URL of a further store on the server at url, and makes its schema if that is missing.
 func Schema(url, name string) (string, error) {
-	return url + "&search_path=" + name, Exec(url, "CREATE SCHEMA IF NOT EXISTS "+name)
+	return url + "&search_path=" + name, Exec(url, "SELECT pg_advisory_xact_lock(1); CREATE SCHEMA IF NOT EXISTS "+name)
 }
 
 // Exec runs statements on a connection of their own.

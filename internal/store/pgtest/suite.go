@@ -50,6 +50,9 @@ func Rerun(t *testing.T, flags ...string) {
 // Active reports whether Rerun started this process.
 func Active() bool { return os.Getenv(variable) != "" }
 
+// Env returns what a child process of the tests needs for For to answer alike.
+func Env() []string { return []string{variable + "=" + os.Getenv(variable)} }
+
 // For returns the location of the store that belongs to a state folder: under
 // Rerun a schema of its own, and otherwise "", which is the embedded store.
 func For(home string) string {

@@ -1,0 +1,124 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// Backup writes the store as it is at one moment to a new file, which is an
+// SQLite database whichever the store is. Others may go on using the store.
+func (s *Store) Backup(path string) (rows int64, err error) {
+	if _, err := os.Lstat(path); err == nil {
+		return 0, fmt.Errorf("%s: %w", path, fs.ErrExist)
+	} else if err := s.Log(SiteLog).Close(nil); err != nil { // by which Restore knows the key
+		return 0, err
+	}
+	dir, err := os.MkdirTemp(filepath.Dir(path), ".backup-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	draft, err := filepath.Abs(filepath.Join(dir, databaseFile))
+	if err != nil {
+		return 0, err
+	}
+	file, err := openEmbedded(draft)
+	if err != nil {
+		return 0, err
+	}
+	err = file.session().exec("PRAGMA journal_mode = DELETE") // so that it is one file
+	if err == nil {
+		err = s.db.snapshot(func(from session) error {
+			return file.write(durable, func(to session) (err error) {
+				rows, err = copyTables(to, from)
+				return err
+			})
+		})
+	}
+	if err = errors.Join(err, file.close(), os.Chmod(draft, 0o600)); err == nil {
+		err = os.Link(draft, path)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return rows, syncDir(filepath.Dir(path))
+}
+
+// Restore fills an empty store from a back-up, which it leaves as it is. then is
+// called in the same transaction, so that nobody acts on the past before it has.
+func (s *Store) Restore(path string, then func(*Tx) error) (rows int64, err error) {
+	dir, err := os.MkdirTemp(s.home, ".restore-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	file, err := openCopy(path, filepath.Join(dir, databaseFile))
+	if err != nil {
+		return 0, fmt.Errorf("read the back-up %s: %w", path, err)
+	}
+	defer func() { _ = file.close() }()
+	if err := s.checkBackup(file); err != nil {
+		return 0, fmt.Errorf("the back-up %s: %w", path, err)
+	}
+	former, _ := os.ReadFile(filepath.Join(s.home, hostFile)) // if this folder shared the store, its stages are here still
+	err = file.snapshot(func(from session) error {
+		return s.Atomically(func(tx *Tx) (err error) {
+			if rows, err = copyTables(tx.writing(), from); err != nil {
+				return err
+			} else if len(former) > 0 && s.shared == nil {
+				err = rehost(tx.q, strings.TrimSpace(string(former)), "")
+			} else {
+				err = rehost(tx.q, "", s.host)
+			}
+			if err != nil {
+				return err
+			}
+			return then(tx)
+		})
+	})
+	return rows, err
+}
+
+// openCopy works on a copy, since an older schema must be migrated.
+func openCopy(path, scratch string) (*embedded, error) {
+	from, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer from.Close()
+	to, err := os.Create(scratch)
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(to, from)
+	if err = errors.Join(err, to.Close()); err != nil {
+		return nil, err
+	}
+	return openEmbedded(scratch)
+}
+
+func (s *Store) checkBackup(file *embedded) error {
+	var verdict string
+	if err := file.session().row("PRAGMA quick_check(1)").Scan(&verdict); err != nil {
+		return err
+	} else if verdict != "ok" {
+		return errors.New("it is damaged: " + verdict)
+	}
+	past := &Store{db: file, key: s.key}
+	signed, err := past.Checkpoint(SiteLog)
+	if err != nil {
+		return fmt.Errorf("cordon store backup did not write it: %w", err)
+	} else if _, err := proof.NewVerifier(signed, proof.SiteOrigin, s.PublicKey()); err != nil {
+		return ErrOtherKey
+	} else if err := past.Verify(SiteLog); !errors.Is(err, proof.ErrUnsealed) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
+)
+
+// newServer is for tests that choose their own store, and so need not run twice.
+func newServer(t *testing.T) *pgtest.Server {
+	if pgtest.Active() {
+		t.Skip("has run already")
+	}
+	t.Parallel()
+	return pgtest.New(t)
+}
+
+// keyedHome returns a new state folder with the one host key of these tests.
+func keyedHome(t *testing.T) string {
+	home := t.TempDir()
+	check(os.WriteFile(filepath.Join(home, keyFile), proof.MarshalPrivateKey(proof.Seed{1}), 0o600))
+	return home
+}
+
+func machine(t *testing.T, location string) *Store {
+	s := must(OpenAt(keyedHome(t), location))
+	t.Cleanup(func() { check(s.Close()) })
+	return s
+}
+
+func enlist(t *testing.T, s *Store) *Worker {
+	w := must(s.Enlist())
+	t.Cleanup(w.Leave)
+	return w
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("still waiting for", what)
+		}
+	}
+}
+
+func turnIsFree(s *Store, name string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	release, err := s.TakeTurn(ctx, name)
+	if err == nil {
+		release()
+	}
+	return err == nil
+}
+
+func TestLostCommitsStoreEachEventOnce(t *testing.T) {
+	relay := newServer(t).Relay(t)
+	s := machine(t, relay.URL)
+	l := must(s.CreateRun(Run{ID: "r"}))
+	for i, fault := range []pgtest.Fault{pgtest.LoseAnswer, pgtest.LoseCommit} {
+		relay.Set(fault)
+		doubt, _ := errors.AsType[*UncertainError](s.Atomically(func(tx *Tx) error { return Pins.Put(tx, fmt.Sprint(i), Pin{}) }))
+		check(s.Trust("/later", "d", "")) // which must not blur the answer
+		_, stored, _ := Pins.Read(s, fmt.Sprint(i))
+		equal(t, []bool{must(doubt.Landed()), stored}, []bool{i == 0, i == 0})
+
+		relay.Set(fault)
+		equal(t, errors.Is(l.Commit(note), ErrUnreachable), true)
+		check(l.Commit(note))
+		relay.Set(fault)
+		check(errors.Join(l.Append(note), l.Close(nil), s.Verify("r")))
+		equal(t, len(events(s, "r")), 1+3*(i+1))
+	}
+}
+
+func TestRestartLosesNoEventTurnOrWorker(t *testing.T) {
+	server := newServer(t)
+	a, b := machine(t, server.URL()), machine(t, server.URL())
+	w, _ := enlist(t, a), enlist(t, b)
+	l := must(a.CreateRun(Run{ID: "r"}))
+	keep, giveBack := must(a.TakeTurn(t.Context(), "kept")), must(a.TakeTurn(t.Context(), "given"))
+	defer keep()
+
+	server.Crash()
+	equal(t, []bool{errors.Is(a.Ping(), ErrUnreachable), a.Bell() == a.Bell(), b.Alive(w.ID)}, []bool{true, false, true})
+	check(l.Append(proof.Event{Kind: "note", Message: "first"}))
+	equal(t, errors.Is(l.Commit(proof.Event{Kind: "note", Message: "second"}), ErrUnreachable), true)
+	giveBack()
+	check(server.Start())
+
+	eventually(t, "the turn that was given back", func() bool { return turnIsFree(b, "given") })
+	equal(t, []bool{turnIsFree(b, "kept"), b.Alive(w.ID)}, []bool{false, true})
+	eventually(t, "the events", func() bool { return len(events(b, "r")) == 3 })
+	equal(t, []any{events(b, "r")[1].Message, l.Err(), a.Bell()}, []any{"first", nil, b.Bell()})
+}
+
+func TestPartitionedWorkerStopsBeforeItIsTakenForDead(t *testing.T) {
+	server := newServer(t)
+	relay := server.Relay(t)
+	a, b := machine(t, relay.URL), machine(t, server.URL())
+	w, other := enlist(t, a), enlist(t, b)
+	defer must(a.TakeTurn(t.Context(), "t"))()
+	holds := func() error { return a.Atomically(func(tx *Tx) error { return tx.CheckTurn("t") }) }
+	check(errors.Join(holds(), other.Acknowledge(0)))
+
+	relay.Set(pgtest.Partition)
+	stuck := make(chan error)
+	go func() { stuck <- a.Ping() }()
+	late := must(b.AwaitWorkers(t.Context()))
+	equal(t, []any{len(late), w.Lapsed(), b.Alive(w.ID), errors.Is(<-stuck, ErrUnreachable)}, []any{0, true, false, true})
+	defer must(b.TakeTurn(t.Context(), "t"))()
+
+	relay.Set(pgtest.None)
+	eventually(t, "its return", func() bool { return a.Ping() == nil })
+	equal(t, []any{w.Lapsed(), b.Alive(w.ID), holds()}, []any{false, true, ErrTurnLost})
+}
+
+func TestFeedSkipsNothingUnderManyWriters(t *testing.T) {
+	server := newServer(t)
+	reader := machine(t, server.URL())
+	var writers sync.WaitGroup
+	defer writers.Wait()
+	for i := range 4 {
+		l := must(machine(t, server.URL()).CreateRun(Run{ID: fmt.Sprint(i)}))
+		writers.Go(func() {
+			for range 100 {
+				check(l.Commit(note))
+			}
+		})
+	}
+	var cursor Cursor
+	seen := map[string]int64{}
+	eventually(t, "every event", func() bool {
+		for _, e := range must(reader.Feed(cursor)) {
+			seen[e.Log]++
+			equal(t, e.Cursor.Seq, seen[e.Log])
+			cursor = e.Cursor
+		}
+		return seen["0"]+seen["1"]+seen["2"]+seen["3"] == 404 || t.Failed()
+	})
+}
+
+func TestMachinesShareOneKeyAndOneClockButNoTrust(t *testing.T) {
+	server := newServer(t)
+	a, b := machine(t, server.URL()), machine(t, server.URL())
+	_, err := OpenAt(t.TempDir(), server.URL())
+	equal(t, errors.Is(err, ErrOtherKey), true)
+
+	must(a.CreateRun(Run{ID: "r", Workspace: "/w"}))
+	check(a.Trust("/w/cordon.yaml", "d", "text"))
+	_, _, trusted, _ := b.Trusted("/w/cordon.yaml")
+	_, err = b.Resolve(Last, "/w", false)
+	equal(t, []bool{a.Owns(must(b.Run("r"))), b.Owns(must(b.Run("r"))), trusted, errors.Is(err, ErrNotFound)}, []bool{true, false, false, true})
+
+	for _, skew := range []time.Duration{time.Minute, -time.Minute} {
+		b.shared.now = func() time.Time { return time.Now().Add(skew) }
+		_, err = b.Enlist()
+		fails(t, err, "clock is")
+	}
+
+	check(a.Rotate())
+	_, err = OpenAt(b.home, server.URL())
+	equal(t, errors.Is(err, ErrOtherKey), true)
+
+	enlist(t, a)
+	check(pgtest.Exec(server.URL(), "UPDATE site SET version = version + 1"))
+	eventually(t, "the older version to stop", func() bool { return strings.Contains(fmt.Sprint(a.Ping()), "newer version") })
+}
+
+func TestThePasswordIsKeptFromErrorsAndTheEnvironment(t *testing.T) {
+	for _, location := range []string{
+		"postgres://u:12/made-up@127.0.0.1/db", "postgres://u:12?made-up@127.0.0.1/db", "postgres://u:12#made-up@127.0.0.1/db", "postgres://u:made-up%zz@127.0.0.1/db",
+		"host=127.0.0.1 password=made-up", "postgres://u:made-up@127.0.0.1/db?sslmode=odd", "postgres://127.0.0.1/db?password=made-up&sslmode=odd",
+	} {
+		if _, _, err := configure(location); err == nil || strings.Contains(err.Error(), "made-up") {
+			t.Errorf("%s: %v", location, err)
+		}
+	}
+	for _, c := range [][2]string{{"postgres://u:made%2Fup@db.test/d", ""}, {"postgres://u@db.test/d?password=made/up", ""}, {"postgres://u@db.test/d?", "made/up"}} {
+		t.Setenv("CORDON_STORE", c[0])
+		t.Setenv("PGPASSWORD", c[1])
+		must(Location())
+		config, _, err := configure(must(Location()))
+		equal(t, []any{err, config.Password, strings.TrimSuffix(os.Getenv("CORDON_STORE"), "?"), os.Getenv("PGPASSWORD")}, []any{nil, "made/up", "postgres://u@db.test/d", ""})
+	}
+}
