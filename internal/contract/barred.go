@@ -38,6 +38,16 @@ func (n *Network) covers(rule, b Rule) bool {
 	})
 }
 
+// LeadsTo returns an endpoint of n that reaches b, by name or by a known address.
+func (n *Network) LeadsTo(b Rule) (Rule, bool) {
+	for _, rule := range n.Endpoints() {
+		if n.covers(rule, b) {
+			return rule, true
+		}
+	}
+	return Rule{}, false
+}
+
 // checkBarred refuses rules that would lead to a target without passing the gate.
 func (n *Network) checkBarred(rules ...Rule) error {
 	for _, b := range n.Barred {

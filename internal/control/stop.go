@@ -28,7 +28,11 @@ func (d Desk) enforce(change func(*store.Tx) error) error {
 	if err := d.act(change); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	wait := patience
+	if d.Store.Shared() { // a machine that died is known by its lease alone
+		wait += store.Lease
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
 	late, err := d.Store.AwaitWorkers(ctx)
 	if err == nil && len(late) > 0 {

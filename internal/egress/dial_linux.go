@@ -28,6 +28,7 @@ type route struct {
 	era        context.Context // ends when the sandbox's connections are severed; nil for Cordon's own
 	chained    bool            // through the company's proxy, which resolves the name itself
 	barred     []netip.Addr    // where that proxy answers on this port
+	database   []netip.Addr    // where Cordon's database does
 	endpoint   policy.Endpoint
 	detail     map[string]any
 	addresses  []netip.Addr
@@ -50,6 +51,9 @@ func (r *route) observe(ctx context.Context) (err error) {
 	}
 	if err == nil && company != nil && company.Port == r.endpoint.Port {
 		r.barred, _, err = r.proxy.addressesOf(ctx, company.Host)
+	}
+	if err == nil {
+		r.database, err = r.proxy.databaseAt(ctx, r.endpoint.Port)
 	}
 	r.detail["addresses"] = r.addresses
 	return err
@@ -74,7 +78,9 @@ func (r *route) staysOnHost() bool {
 
 // judge keeps the addresses that may be dialled, and allows if there is one.
 func (r *route) judge() (decision policy.Decision) {
-	if r.chained {
+	if r.chained && r.namesDatabase() {
+		return r.refuseDatabase()
+	} else if r.chained {
 		return policy.Connect(r.network, r.endpoint)
 	}
 	var kept []netip.Addr
@@ -82,6 +88,9 @@ func (r *route) judge() (decision policy.Decision) {
 		d := policy.Address(r.network, r.endpoint, addr, r.interfaces)
 		if slices.Contains(r.barred, addr) {
 			d = policy.Denying(policy.AddressRefused, r.endpoint.String()+" is the address of network.proxy, which would reach any host", "")
+		}
+		if r.isDatabase(addr) {
+			d = r.refuseDatabase()
 		}
 		if reserved := r.proxy.reserved; reserved != nil && d.Allowed() && reserved(r.endpoint.Port) && isOwn(addr) {
 			d = policy.Denying(policy.AddressRefused, r.endpoint.String()+" is where cordon serve takes operators' requests", "use $CORDON_URL, which a contract with tools gives")

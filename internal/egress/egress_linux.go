@@ -78,6 +78,7 @@ type Proxy struct {
 	spooler   spooler
 	board     switchboard
 	reserved  func(port uint16) bool
+	database  []contract.Rule
 	resolve   func(ctx context.Context, name string) ([]netip.Addr, error)
 
 	draining, ended context.Context // the workload is gone; the grace is over too

@@ -14,6 +14,8 @@ import (
 const (
 	// listenEvery is how often a Keeper listens for the bell.
 	listenEvery = 20 * time.Millisecond
+	// listenLost is how often it tries while the store does not answer.
+	listenLost = 200 * time.Millisecond
 	// settleFor is how long a pause or a revocation waits for a call, from when that was sent.
 	settleFor = 2 * time.Second
 )
@@ -26,10 +28,10 @@ type Keeper struct {
 	end    context.CancelFunc
 	ended  chan struct{}
 
-	mu       sync.Mutex // guards the rest
-	gates    map[*Gate]charged
-	waiters  map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
-	disowned []string                          // actions that ran, and whose outcome could not be stored
+	mu      sync.Mutex // guards the rest
+	gates   map[*Gate]charged
+	waiters map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
+	owed    []func() error                    // writes that the store has yet to take
 }
 
 // charged is what a Keeper knows of one gate.
@@ -87,6 +89,7 @@ func (k *Keeper) forget(g *Gate) {
 func (k *Keeper) Close() {
 	k.end()
 	<-k.ended
+	k.payOwed()
 	k.worker.Leave()
 }
 
@@ -106,11 +109,15 @@ func (k *Keeper) listen(ctx context.Context, heard uint64) {
 		}
 		heard, last = bell, time.Now()
 		// The epoch is read first, so that all it covers is in the standings.
-		if epoch, err := k.store.Epoch(); k.enforce() == nil && err == nil {
+		epoch, err := k.store.Epoch()
+		if tick.Reset(listenEvery); err != nil {
+			tick.Reset(listenLost)
+		}
+		if k.enforce() == nil && err == nil {
 			_ = k.worker.Acknowledge(epoch) // without it, the operator is told that this process did not answer
 		}
 		k.wakeAll()
-		k.markDisowned()
+		k.payOwed()
 	}
 }
 
@@ -123,7 +130,9 @@ func (k *Keeper) enforce() (err error) {
 			continue
 		}
 		s, failure := g.Standing()
-		if err = errors.Join(err, failure); failure != nil {
+		if err = errors.Join(err, failure); failure != nil && k.worker.Lapsed() {
+			s = store.Standing{Pause: &store.Pause{By: "cordon", Reason: "the database cannot be reached"}}
+		} else if failure != nil {
 			continue
 		} else if s.Revoked {
 			g.Abort()
@@ -210,25 +219,6 @@ func nudge(signals map[chan struct{}]bool) {
 		select {
 		case signal <- struct{}{}:
 		default:
-		}
-	}
-}
-
-func (k *Keeper) disown(id string) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.disowned = append(k.disowned, id)
-}
-
-// markDisowned keeps trying until the store takes writes again.
-func (k *Keeper) markDisowned() {
-	k.mu.Lock()
-	ids := k.disowned
-	k.disowned = nil
-	k.mu.Unlock()
-	for _, id := range ids {
-		if _, err := cutOff(k.store, id); err != nil {
-			k.disown(id)
 		}
 	}
 }

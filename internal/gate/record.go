@@ -18,7 +18,9 @@ import (
 func (p *passage) admit(context.Context) error {
 	e := p.actionEvent(policy.Allow)
 	if e.Outcome = Admitted; p.entry == nil {
-		return p.record(e)
+		err := p.record(e)
+		p.queued = errors.Is(err, store.ErrUnreachable)
+		return err
 	}
 	next := *p.entry
 	next.Status, next.Worker, next.Started = store.InFlight, p.gate.keeper.worker.ID, time.Now()
@@ -31,6 +33,9 @@ func (p *passage) admit(context.Context) error {
 		lapsed, err := p.findTwin(tx)
 		if err == nil {
 			err = p.checkStanding(tx)
+		}
+		if err == nil && (p.turn != nil || next.Undoes != "" && next.Turn != "") {
+			err = tx.CheckTurn(next.Turn)
 		}
 		if err == nil && p.waited() {
 			err = checkAnswers(tx, p.entry)
@@ -107,8 +112,13 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 		next.Lands = next.Ended.Add(max(landsWithin, next.Ended.Sub(next.Started)))
 	}
 	err := p.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })
-	if err != nil { // it ran, and nothing says so: a later sweep takes it for cut off
-		p.gate.keeper.disown(p.id)
+	if errors.Is(err, store.ErrChanged) { // another machine took this one for dead
+		if err = p.recordLate(next); err == nil {
+			*p.entry = next
+		}
+	}
+	if err != nil { // it ran, and nothing says so yet
+		p.gate.keeper.owe(func() error { return p.recordOrCutOff(next) })
 		p.entry.Status, p.entry.Message = store.Unknown, "it was sent, and its outcome could not be recorded"
 	}
 	return err
@@ -238,6 +248,9 @@ func (p *passage) transact(next *store.Action, change func(*store.Tx) error) err
 		submit = p.gate.keeper.store.Atomically
 	}
 	if err := submit(change); err != nil {
+		if errors.As(err, new(*store.UncertainError)) {
+			p.disavow(*next)
+		}
 		return err
 	}
 	next.Version++

@@ -21,6 +21,7 @@ type passage struct {
 
 	allowed  policy.Decision // what Policy said, unless it denied
 	asked    bool            // Policy or Conditions wants an approval
+	queued   bool            // its admission waits in the log for the database to come back
 	charges  []Charge
 	turn     func()        // gives the turn back
 	attached *store.Action // the earlier action that this one repeats
@@ -194,6 +195,9 @@ func (p *passage) stop(err error) (Result, error) {
 		return p.refuse(denial(decisionOf(p.entry)), nil)
 	}
 	refusal := refusalFor("the action could not be recorded", err)
+	if p.queued {
+		return p.refuse(refusal, p.conclude(Rejected, refusal.Decision))
+	}
 	logErr := p.recordDenial(refusal)
 	if errors.Is(logErr, errAttached) { // its twin got in first, and may be the very reason for the refusal
 		return p.attach()

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/ed25519"
@@ -18,6 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
 	"github.com/cordon-run/cordon/internal/target"
 )
 
@@ -118,16 +120,19 @@ type tester interface {
 // A rig is a gateway on a real store. Nothing is carried on unless a test tends it.
 type rig struct {
 	*Gateway
-	t    tester
-	dir  string
-	shop *shop
-	desk control.Desk
-	keys map[string]crypto.Signer
+	t        tester
+	dir      string
+	location string // of its store, if a test chose one
+	shop     *shop
+	desk     control.Desk
+	keys     map[string]crypto.Signer
 }
 
-func newRig(t tester, edits ...string) *rig {
+func newRig(t tester, edits ...string) *rig { return newRigAt(t, "", edits...) }
+
+func newRigAt(t tester, location string, edits ...string) *rig {
 	dir, err := os.MkdirTemp("", "rig")
-	r := &rig{t: t, dir: dir, shop: &shop{refunded: map[string]int64{}}, keys: map[string]crypto.Signer{}}
+	r := &rig{t: t, dir: dir, location: location, shop: &shop{refunded: map[string]int64{}}, keys: map[string]crypto.Signer{}}
 	r.must(err)
 	t.Cleanup(func() {
 		r.stop()
@@ -145,7 +150,7 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) start(edits ...string) {
-	s, err := store.Open(filepath.Join(r.dir, "state"))
+	s, err := store.OpenAt(filepath.Join(r.dir, "state"), cmp.Or(r.location, pgtest.For(r.dir)))
 	r.must(err)
 	keeper, err := gate.NewKeeper(s)
 	r.must(err)

@@ -67,7 +67,8 @@ func (x *session) allow(spec, by string) error {
 	wide, err := narrow.With(rule)
 	if err != nil {
 		return &InputError{Msg: err.Error()}
-	} else if err := errors.Join(x.site.withinCatalog(x.Class, spec), refuseOperatorPorts(&contract.Contract{Network: *wide}, x.site.Store.Occupied)); err != nil {
+	} else if err := errors.Join(x.site.withinCatalog(x.Class, spec), refuseOperatorPorts(&contract.Contract{Network: *wide}, x.site.Store.Occupied),
+		x.site.refuseDatabase(&contract.Contract{Network: *wide})); err != nil {
 		return err
 	} else if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
 		if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {

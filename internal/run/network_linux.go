@@ -55,6 +55,7 @@ func (x *session) serveNetwork() error {
 	x.proxy = egress.New(network, networkGate{x.gate, x.log, x.secrets}, x.secrets, x.authority)
 	x.proxy.SpoolIn(x.site.Home)
 	x.proxy.Reserve(x.site.Store.Occupied)
+	x.proxy.BarDatabase(x.site.databaseRules())
 	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {
 		return fmt.Errorf("serve the sandbox's network: %w", err)

@@ -79,6 +79,8 @@ func (s *Site) reviewable(id string) (store.Run, error) {
 	r, err := s.Store.Run(id)
 	switch {
 	case err != nil:
+	case r.Stage != "" && !s.Store.Owns(r):
+		err = elsewhere(r)
 	case r.State == store.Running:
 		err = &StateError{Msg: "run " + id + " is still running", Hint: "end its command first"}
 	case r.State == store.Continued:

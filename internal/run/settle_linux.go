@@ -41,7 +41,9 @@ func (s *Site) Settle() error {
 	}
 	running, err := s.Store.Runs(store.Filter{State: store.Running})
 	for _, r := range running {
-		if err := s.settleRun(r.ID); err != nil && !errors.Is(err, errLocked) {
+		if !s.Store.Owns(r) {
+			continue
+		} else if err := s.settleRun(r.ID); err != nil && !errors.Is(err, errLocked) {
 			s.Notify(fmt.Sprintf("run %s was cut off, and could not be settled: %v", r.ID, err))
 		}
 	}
@@ -49,6 +51,9 @@ func (s *Site) Settle() error {
 }
 
 func (s *Site) settleRun(id string) error {
+	if err := s.requireOwn(id); err != nil { // its lock is not here, so a free one says nothing
+		return err
+	}
 	claim, err := s.claim(id)
 	if err != nil {
 		return err
@@ -194,7 +199,7 @@ func (s *Site) stageOwners() (map[string]store.Run, error) {
 	runs, err := s.Store.Runs(store.Filter{})
 	owners := map[string]store.Run{}
 	for _, r := range runs {
-		if _, taken := owners[r.Stage]; !taken && r.Stage != "" && r.State != store.Continued {
+		if _, taken := owners[r.Stage]; !taken && s.Store.Owns(r) && r.Stage != "" && r.State != store.Continued {
 			owners[r.Stage] = r
 		}
 	}

@@ -36,10 +36,18 @@ func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(guardTargets(c, place), refuseOperatorPorts(c, s.Store.Occupied)); err != nil {
+	if err := errors.Join(guardTargets(c, place), refuseOperatorPorts(c, s.Store.Occupied), s.refuseDatabase(c)); err != nil {
 		return nil, err
 	}
 	guards = append(append(guards, destination...), layout.Guard{Path: s.Home, What: "Cordon's state"})
+	for _, path := range s.Store.Address().Files {
+		guard := layout.Guard{Path: path, What: "a way into Cordon's database"}
+		guard.Path, _ = layout.Follow(path)
+		if err := refuseReach(c, guard); err != nil {
+			return nil, err
+		}
+		guards = append(guards, guard)
+	}
 	for _, variable := range []layout.Guard{{Path: "CORDON_KEY_FILE", What: "the host key"}, {Path: "SSH_AUTH_SOCK", What: "the socket of ssh-agent"}} {
 		if value := os.Getenv(variable.Path); value != "" {
 			path, err := filepath.Abs(value)

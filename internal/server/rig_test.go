@@ -27,6 +27,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
 	"github.com/cordon-run/cordon/internal/target"
 )
 
@@ -88,7 +89,7 @@ func newRig(t *testing.T, o Options) *rig {
 		fmt.Fprint(w, `{"ok": true}`)
 	}))
 	t.Cleanup(far.Close)
-	file, s := filepath.Join(dir, "cordon.yaml"), must(store.Open(filepath.Join(dir, "state")))
+	file, s := filepath.Join(dir, "cordon.yaml"), must(store.OpenAt(filepath.Join(dir, "state"), pgtest.For(dir)))
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
 	c, keeper := must(contract.Load(file, dir)), must(gate.NewKeeper(s))
 	g := gateway.New(gateway.Options{Store: s, Keeper: keeper, Service: "test", Granted: true, Notify: func(string) {}})
@@ -115,6 +116,8 @@ func newRig(t *testing.T, o Options) *rig {
 	})
 	return r
 }
+
+func TestSuiteOnPostgreSQL(t *testing.T) { pgtest.Rerun(t) }
 
 func (r *rig) ok(err error) {
 	if r.Helper(); err != nil {
