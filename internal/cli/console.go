@@ -1,15 +1,144 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+	"net"
 	"net/http"
+	"os"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/console"
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
-type consoleOptions struct{}
+// consoleOptions is what serve and console share.
+type consoleOptions struct {
+	console.Options
+	secretFile string
+}
 
-func (c *consoleOptions) flags(*cobra.Command) {}
+func (c *consoleOptions) flags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&c.PublicURL, "public-url", "", "the `URL` at which browsers reach the console, as behind a load balancer (default: localhost, or the address listened on)")
+	flags.StringVar(&c.OIDC.Issuer, "oidc-issuer", "", "let reviewers sign in through the identity provider at `URL`")
+	flags.StringVar(&c.OIDC.ClientID, "oidc-client-id", "", "the console's client `ID` there")
+	flags.StringVar(&c.secretFile, "oidc-secret-file", "", "the `FILE` with the client's secret, if it has one")
+	command.MarkFlagsRequiredTogether("oidc-issuer", "oidc-client-id")
+}
 
-func (a *app) openConsole(*consoleOptions, string) (http.Handler, error) { return nil, nil }
+func (a *app) openConsole(c *consoleOptions, url string) (http.Handler, error) {
+	return a.newConsole(c, url)
+}
 
-func (a *app) consoleCommands() []*cobra.Command { return nil }
+// newConsole leaves its address in the store, for the links that other commands make.
+func (a *app) newConsole(c *consoleOptions, url string) (pages *console.Console, err error) {
+	if c.Listen = url; c.secretFile != "" {
+		c.OIDC.ClientSecret, err = parseFlagFile("oidc-secret-file", c.secretFile, parseClientSecret)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if pages, err = console.New(a.site, c.Options); err != nil {
+		return nil, err
+	}
+	return pages, a.site.Store.Atomically(func(tx *store.Tx) error { return store.Consoles.Put(tx, store.LastConsole, pages.Origin()) })
+}
+
+func parseClientSecret(text []byte) (string, error) {
+	secret := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
+	if secret == "" || strings.ContainsFunc(secret, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return "", errors.New("it must hold the secret alone, as one line of ASCII")
+	}
+	return secret, nil
+}
+
+func (a *app) consoleCommands() []*cobra.Command {
+	var at listening
+	var options consoleOptions
+	command := &cobra.Command{
+		Use: "console", Short: "Serve the console alone, and print a link that signs you in", Args: cobra.NoArgs,
+		Long: "Serve the console alone, and print a link that signs you in.\n\ncordon serve has the same console, at /console/.",
+		RunE: func(*cobra.Command, []string) error { return a.serveConsole(&at, &options) },
+	}
+	at.flags(command, "127.0.0.1:7469")
+	options.flags(command)
+	command.AddCommand(a.linkCommand())
+	return []*cobra.Command{command}
+}
+
+func (a *app) serveConsole(at *listening, options *consoleOptions) error {
+	ctx, stop := untilSignal()
+	defer stop()
+	l, url, err := at.listen()
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	if _, err := a.open(); err != nil {
+		return err
+	}
+	release, err := a.site.Store.Occupy(l.Addr().(*net.TCPAddr).AddrPort().Port()) // so that no contract can reach it
+	if err != nil {
+		return err
+	}
+	defer release()
+	defer onHangup(at.reload)()
+	pages, err := a.newConsole(options, url)
+	if err != nil {
+		return err
+	}
+	say("listening on %s", url)
+	if options.PublicURL != "" { // a team's server, whose output others may read
+		say("the console is at %s/console/; for a link that signs in, run: cordon console link NAME", pages.Origin())
+	} else if err := a.printLink(a.site.Desk(), "", pages.Origin(), control.DefaultLink); err != nil {
+		return err
+	}
+	return pages.Serve(ctx, l)
+}
+
+func (a *app) linkCommand() *cobra.Command {
+	var address string
+	var ttl time.Duration
+	command := a.atDesk("link [NAME]", "Print a link that signs a reviewer in once; with no name, you", cobra.MaximumNArgs(1), func(d control.Desk, args []string) (err error) {
+		if len(args) == 1 && args[0] == "" { // an unset variable must not make an operator's link
+			return &run.InputError{Msg: "the name is empty"}
+		} else if address == "" {
+			if address, _, err = store.Consoles.Read(d.Store, store.LastConsole); err != nil {
+				return err
+			} else if address == "" {
+				return &run.InputError{Msg: "no console has been started", Hint: "start one with cordon console or cordon serve, or name it with --public-url"}
+			}
+		}
+		origin, err := console.ParseOrigin(address)
+		if err != nil {
+			return err
+		}
+		return a.printLink(d, strings.Join(args, ""), origin, ttl)
+	})
+	command.Flags().StringVar(&address, "public-url", "", "the console's `URL` (default: that of the one that started last)")
+	command.Flags().DurationVar(&ttl, "ttl", control.DefaultLink, "the link lasts this long; at most 24h")
+	return command
+}
+
+func (a *app) printLink(d control.Desk, name, origin string, ttl time.Duration) error {
+	who, err := d.Account(name)
+	if err != nil {
+		return err
+	}
+	expires := time.Now().Add(ttl)
+	token, err := d.Invite(who, ttl)
+	if err != nil {
+		return err
+	} else if a.json {
+		return printJSON(map[string]any{"name": who.Name, "url": console.Link(origin, token), "expires": expires.UTC()})
+	}
+	say("this link signs in as %s, once, within %s:", who.Name, ttl)
+	_, err = fmt.Fprintln(os.Stdout, console.Link(origin, token))
+	return err
+}

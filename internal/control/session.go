@@ -26,10 +26,18 @@ type Person struct {
 	Session store.Session
 }
 
-// May returns a refusal unless the person holds a rank for a tenant, where "" stands for all of them.
-func (p Person) May(rank store.Rank, tenant string) error {
+// MayAtAll returns a refusal unless the person holds a rank, for whichever tenants they have.
+func (p Person) MayAtAll(rank store.Rank) error {
 	if !p.Holds(rank) {
 		return gate.Refuse(policy.PolicyDenied, "that needs the role "+string(rank)+", and "+p.Name+" has the role "+string(p.Rank()), "")
+	}
+	return nil
+}
+
+// May is MayAtAll for one tenant, where "" stands for all of them.
+func (p Person) May(rank store.Rank, tenant string) error {
+	if err := p.MayAtAll(rank); err != nil {
+		return err
 	} else if !p.Covers(tenant) {
 		return gate.Refuse(policy.PolicyDenied, p.Name+" has a role only for "+strings.Join(p.Tenants, ", "), "")
 	}

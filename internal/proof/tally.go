@@ -97,7 +97,7 @@ func (t *tally) add(raw []byte) error {
 func (t *tally) noteAction(e Event) error {
 	if e.Decision != "ask" {
 		t.noteAnswered(e)
-		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: endpoint(e), Code: e.Code})
+		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code})
 	} else if err := t.noteAsk(e); err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (t *tally) noteAttachments(e Event) error {
 	return nil
 }
 
-// endpoint reduces "GET https://host:port/path" to host:port.
-func endpoint(e Event) string {
+// Endpoint reduces "GET https://host:port/path" to host:port.
+func Endpoint(e Event) string {
 	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == "request" {
 		host, _, _ := strings.Cut(rest, "/")
 		return host

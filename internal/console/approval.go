@@ -1,0 +1,136 @@
+package console
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func waits(a *store.Action) bool {
+	return a.Status == store.Pending && !a.Approved() && time.Now().Before(a.Expires)
+}
+
+type queuePage struct {
+	Cards   []card
+	Waiting int
+	More    int
+	Decided *store.Action
+}
+
+// queue returns what waits in the person's tenants. Those that they can approve come first, and then the oldest.
+func (v *visit) queue(withCards bool) (page queuePage, err error) {
+	open, err := v.store.OpenActions("")
+	open = slices.DeleteFunc(open, func(a *store.Action) bool { return !waits(a) || !v.person.Covers(a.Actor.Tenant) })
+	if page.Waiting = len(open); err != nil || !withCards {
+		return page, err
+	}
+	var mine, others []*store.Action
+	for _, a := range open {
+		if v.mayAnswer(a, proof.Approve) == nil {
+			mine = append(mine, a)
+		} else {
+			others = append(others, a)
+		}
+	}
+	page.More = max(0, len(open)-pageRows)
+	for _, a := range append(mine, others...)[:len(open)-page.More] {
+		page.Cards = append(page.Cards, v.card(a, false))
+	}
+	return page, nil
+}
+
+func (v *visit) showQueue() error {
+	page, err := v.queue(true)
+	if err != nil {
+		return err
+	}
+	if id := v.query("decided"); id != "" {
+		if a, err := v.store.Action(storable(id)); err == nil && a.Question != nil && v.person.Covers(a.Actor.Tenant) {
+			page.Decided = a
+		}
+	}
+	return v.show("queue", "Approvals", "approvals", page)
+}
+
+// showLive is what an open page asks for every two seconds.
+func (v *visit) showLive() error {
+	page, err := v.queue(v.query("cards") != "")
+	if err != nil {
+		return err
+	}
+	return v.show("live", "", "", page)
+}
+
+func (v *visit) showAction() error {
+	return v.show("action", "Action "+v.action.ID, "approvals", v.card(v.action, true))
+}
+
+func (v *visit) mayAnswer(a *store.Action, verdict string) error {
+	return gate.MayAttest(a, v.person.Reviewer, v.person.Session.Account.Local, len(v.person.Passkeys) > 0, verdict)
+}
+
+// statement returns the form's verdict, if that is about the review that the action has.
+func (v *visit) statement() (s proof.Approval, err error) {
+	s = gate.Question(v.action)
+	s.Reviewer, s.Verdict, s.Reason = v.person.Name, v.field("verdict"), storable(strings.TrimSpace(v.field("reason")))
+	switch {
+	case s.Verdict != proof.Approve && s.Verdict != proof.Deny:
+		return s, invalid("the verdict is not approve or deny")
+	case len(s.Reason) > proof.MaxReason:
+		return s, invalid(fmt.Sprintf("the reason is over the limit of %d bytes", proof.MaxReason))
+	case v.field("review") != s.Review:
+		return s, gate.Refuse(policy.ApprovalStale, "the page showed something other than this action as it stands", "load it again")
+	}
+	_, err = gate.Review(v.store, v.action)
+	return s, err
+}
+
+func (v *visit) beginVerdict() error {
+	s, err := v.statement()
+	if err != nil {
+		return err
+	} else if err := v.mayAnswer(v.action, s.Verdict); err != nil {
+		return err
+	}
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	p, err := v.prompt(store.ForVerdict, data, s.Challenge())
+	if err != nil {
+		return err
+	}
+	return v.sendJSON(http.StatusOK, p)
+}
+
+func (v *visit) giveVerdict() error {
+	s, err := v.statement()
+	if err != nil {
+		return err
+	} else if s.Passkey, err = v.assertion(); err != nil {
+		return err
+	}
+	if s.Passkey != nil { // the ticket gives only the time: if anything else differs, the signature fails
+		var begun proof.Approval
+		t, err := control.Redeem(v.store, store.ForVerdict, v.field("ticket"), v.session)
+		if err != nil {
+			return err
+		} else if err := json.Unmarshal(t.Data, &begun); err != nil {
+			return err
+		}
+		s.Time = begun.Time
+	}
+	if _, err := gate.Attest(v.store, v.person.Session.Account, s); err != nil {
+		return err
+	}
+	return v.goTo("/console/?decided=" + v.action.ID)
+}

@@ -1,0 +1,164 @@
+package console
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/plain"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+//go:embed pages static
+var files embed.FS
+
+var pages = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"text":  func(s string) template.HTML { return visible(s, "") },
+		"lines": func(s string) template.HTML { return visible(s, "\n\t") },
+		"when":  when, "left": left, "tone": tone, "lineClass": lineClass,
+		"count": plain.Count, "command": plain.Command, "shorten": plain.Shorten, "join": strings.Join,
+	}).ParseFS(files, "pages/*.html"))
+})
+
+// visible is the only markup made of untrusted text. An escape is marked, so
+// that it differs from the same letters typed out, and the whole is isolated,
+// so that right-to-left letters reorder nothing around them.
+func visible(text, kept string) template.HTML {
+	var out strings.Builder
+	out.WriteString(`<bdi dir="ltr">`)
+	for piece, escaped := range plain.Pieces(text, kept) {
+		if piece = template.HTMLEscapeString(piece); escaped {
+			piece = `<mark title="An invisible or control character">` + piece + `</mark>`
+		}
+		out.WriteString(piece)
+	}
+	return template.HTML(out.String() + `</bdi>`)
+}
+
+// when is in UTC until the script puts it in the reader's zone.
+func when(t time.Time) template.HTML {
+	t = t.UTC()
+	return template.HTML(`<time datetime="` + t.Format(time.RFC3339) + `">` + t.Format(time.DateTime) + ` UTC</time>`)
+}
+
+func left(t time.Time) string {
+	switch s := int(time.Until(t).Seconds()); {
+	case s <= 0:
+		return "expired"
+	case s < 60:
+		return fmt.Sprintf("%d s left", s)
+	case s < 3600:
+		return fmt.Sprintf("%d min left", s/60)
+	default:
+		return fmt.Sprintf("%d h %d min left", s/3600, s%3600/60)
+	}
+}
+
+// tone returns the class that colours a state, a status, a decision or a verdict.
+func tone(word any) string {
+	switch fmt.Sprint(word) {
+	case "allow", "approve", "accept", "applied", "verified", "executed", "added":
+		return "good"
+	case "deny", "reject", "rejected", "revoked", "revoke", "failed", "mismatch", "rollback_failed", "deleted", "pause":
+		return "bad"
+	case "ask", "pending", "staged", "unknown", "indeterminate", "expired", "rolled_back":
+		return "warn"
+	case "running", "granted", "modified", "renamed":
+		return "info"
+	}
+	return "quiet"
+}
+
+// A frame is what surrounds every page.
+type frame struct {
+	Title, Tab, CSRF string
+	Person           *control.Person
+	Operates         bool
+	Pauses           []pauseView
+}
+
+func (v *visit) frame(title, tab string) (f frame, err error) {
+	f = frame{Title: title, Tab: tab, Person: v.person}
+	if v.person != nil {
+		f.CSRF, f.Operates = v.person.Session.CSRF, v.person.Holds(store.RankOperator)
+		f.Pauses, err = v.pauses()
+	}
+	return f, err
+}
+
+// show sends a page, whose template has the frame and, as Page, its own data.
+func (v *visit) show(name, title, tab string, page any) error {
+	f, err := v.frame(title, tab)
+	if err != nil {
+		return err
+	}
+	return v.send(http.StatusOK, name, struct {
+		frame
+		Page any
+	}{f, page})
+}
+
+func (v *visit) send(status int, name string, data any) error {
+	var page bytes.Buffer
+	if err := pages().ExecuteTemplate(&page, name, data); err != nil {
+		return err
+	}
+	v.write(status, "text/html; charset=utf-8", page.Bytes())
+	return nil
+}
+
+func (v *visit) wantsJSON() bool { return v.r.Header.Get("Accept") == "application/json" }
+
+func (v *visit) sendJSON(status int, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		v.write(status, "application/json", body)
+	}
+	return err
+}
+
+func (v *visit) begin(status int, contentType string) {
+	_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(writeWithin))
+	v.w.Header().Set("Content-Type", contentType)
+	v.w.WriteHeader(status)
+}
+
+func (v *visit) write(status int, contentType string, body []byte) {
+	v.begin(status, contentType)
+	_, _ = v.w.Write(body) // a reader that has left needs no answer
+}
+
+func (v *visit) beginDownload(id string) {
+	v.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="proof-%s.zip"`, id))
+	v.begin(http.StatusOK, "application/zip")
+}
+
+// goTo ends a request that changed something.
+func (v *visit) goTo(address string) error {
+	if v.wantsJSON() {
+		return v.sendJSON(http.StatusOK, map[string]string{"next": address})
+	}
+	http.Redirect(v.w, v.r, address, http.StatusSeeOther)
+	return nil
+}
+
+func (v *visit) home() error { return v.goTo("/console/") }
+
+func (v *visit) static() error {
+	name := v.r.PathValue("file")
+	body, err := files.ReadFile("static/" + name)
+	if err != nil {
+		return notFound("file")
+	}
+	v.write(http.StatusOK, map[string]string{".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml"}[path.Ext(name)], body)
+	return nil
+}

@@ -1,0 +1,132 @@
+package console
+
+import (
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const sessionCookie = "session"
+
+// cookieFor has the port in its name, as browsers share cookies between ports.
+// It is Lax so that a link from a chat, or from the identity provider, arrives signed in.
+func (v *visit) cookieFor(purpose string) *http.Cookie {
+	c := &http.Cookie{Name: "cordon_" + purpose, Path: "/console", HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	if port := v.origin[strings.LastIndexByte(v.origin, ':')+1:]; strings.Trim(port, "0123456789") == "" {
+		c.Name += "_" + port
+	}
+	if strings.HasPrefix(v.origin, "https:") { // the prefix keeps a sibling domain from setting it
+		c.Name, c.Path, c.Secure = "__Host-"+c.Name, "/", true
+	}
+	return c
+}
+
+func (v *visit) cookie(purpose string) string {
+	if c, err := v.r.Cookie(v.cookieFor(purpose).Name); err == nil {
+		return c.Value
+	}
+	return ""
+}
+
+// setCookie deletes it if life is below zero.
+func (v *visit) setCookie(purpose, value string, life time.Duration) {
+	c := v.cookieFor(purpose)
+	c.Value, c.MaxAge = value, int(life.Seconds())
+	http.SetCookie(v.w, c)
+}
+
+// identify looks at the cookie alone. No bearer token opens the console.
+func (v *visit) identify() error {
+	if v.session = v.cookie(sessionCookie); v.session == "" {
+		return gate.Refuse(policy.Unauthenticated, "you are not signed in", "")
+	}
+	person, err := control.Identify(v.store, v.session)
+	if err == nil {
+		v.person = &person
+	}
+	return err
+}
+
+type signInPage struct {
+	frame
+	Problem           *problem
+	OIDC              bool
+	Next, Token, Name string
+}
+
+func (v *visit) askToSignIn(p *problem) error {
+	page := signInPage{frame: frame{Title: "Sign in"}, OIDC: v.provider != nil}
+	if at := v.r.URL.Path; strings.HasPrefix(at, "/console/link") || strings.HasPrefix(at, "/console/oidc") {
+		page.Problem = p
+	} else if page.Next = at; v.session != "" {
+		page.Problem = p
+	}
+	if v.r.Method != http.MethodGet {
+		page.Next = ""
+	}
+	return v.send(http.StatusUnauthorized, "signin", page)
+}
+
+// offerLink uses nothing up, as chat programs fetch a link to preview it.
+func (v *visit) offerLink() error {
+	t, err := control.Peek(v.store, store.ForLink, v.query("token"), "")
+	if err != nil {
+		return err
+	}
+	return v.send(http.StatusOK, "signin", signInPage{frame: frame{Title: "Sign in"}, Token: v.query("token"), Name: t.Account.Name})
+}
+
+func (v *visit) followLink() error {
+	cookie, err := control.SignInByLink(v.store, v.field("token"))
+	if err != nil {
+		return err
+	}
+	return v.enter(cookie, "")
+}
+
+func (v *visit) enter(cookie, next string) error {
+	if err := v.sweep(); err != nil {
+		return err
+	}
+	v.setCookie(sessionCookie, cookie, control.SessionLife)
+	return v.goTo(ownPage(next))
+}
+
+// ownPage returns next if it is a plain path in the console, and otherwise the queue's.
+func ownPage(next string) string {
+	if rest, ok := strings.CutPrefix(next, "/console/"); ok && len(next) < 200 && path.Clean(next) == next && strings.Trim(rest, "abcdefghijklmnopqrstuvwxyz0123456789/-") == "" {
+		return next
+	}
+	return "/console/"
+}
+
+func (v *visit) signOut() error {
+	if err := control.SignOut(v.store, v.session); err != nil {
+		return err
+	}
+	v.setCookie(sessionCookie, "", -time.Second)
+	return v.home()
+}
+
+func (v *visit) showAccount() error {
+	type keyView struct {
+		store.Passkey
+		Name string
+	}
+	page := struct {
+		Passkeys []keyView
+		Reviews  bool
+		Barred   *problem
+	}{Reviews: v.person.Holds(store.RankReviewer), Barred: problemOf(v.mayAddPasskey())}
+	for _, p := range v.person.Passkeys {
+		page.Passkeys = append(page.Passkeys, keyView{p, proof.PasskeyID(p.Key)})
+	}
+	return v.show("account", "Account", "account", page)
+}
