@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -210,8 +211,9 @@ func (a *app) discard(id string) error {
 func (a *app) gcCommand() *cobra.Command {
 	var age time.Duration
 	var homes bool
+	var retain retention
 	command := a.reporting(&cobra.Command{
-		Use: "gc", Short: "Free space; unapplied work and logs always stay", Args: cobra.NoArgs,
+		Use: "gc", Short: "Free space; unapplied work always stays, and without --retain so do logs", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if age < 0 {
 				return &run.InputError{Msg: "--older-than cannot be negative"}
@@ -220,8 +222,17 @@ func (a *app) gcCommand() *cobra.Command {
 				return err
 			}
 			done, err := a.site.Collect(age, homes)
+			var pruned store.Pruned
+			if retain > 0 && err == nil {
+				pruned, err = a.site.Store.Prune(context.Background(), time.Duration(retain), a.site.Desk().By)
+			}
 			if a.json {
-				return errors.Join(err, printJSON(done))
+				return errors.Join(err, printJSON(struct {
+					run.Collected
+					store.Pruned
+				}{done, pruned}))
+			} else if retain > 0 {
+				say("removed %s with their logs, and %s", count(pruned.Runs, "old run"), count(pruned.Uploads, "pushed proof"))
 			}
 			say("removed the undo data of %s, and %s", count(len(done.Stages), "applied run"), count(len(done.Homes), "private home"))
 			if len(done.Unapplied) > 0 {
@@ -234,6 +245,7 @@ func (a *app) gcCommand() *cobra.Command {
 		},
 	})
 	command.Flags().DurationVar(&age, "older-than", 7*24*time.Hour, "keep the means to undo what was applied within this `TIME`")
+	command.Flags().Var(&retain, "retain", retainUsage)
 	command.Flags().BoolVar(&homes, "homes", false, "also remove the private homes of workspaces that still exist")
 	return command
 }

@@ -58,7 +58,10 @@ func (a *app) root() *cobra.Command {
 		RunE: needsCommand,
 	}
 	root.PersistentFlags().StringVar(&a.workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
-	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand(), a.proofCommand())
+	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand())
+	proofs := a.proofCommand()
+	proofs.AddCommand(a.proofPushCommand())
+	root.AddCommand(proofs)
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand())
 	root.AddCommand(a.serveCommands()...)
 	root.AddCommand(a.consoleCommands()...)

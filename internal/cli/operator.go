@@ -15,7 +15,7 @@ func (a *app) operatorCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.grantCommand(), a.renewCommand(), a.approvalsCommand(), a.approveCommand(), a.denyCommand(), a.appealCommand(),
 		a.reviewerCommand(), a.pauseCommand(), a.resumeCommand(), a.revokeCommand(), a.actionsCommand(), a.settleCommand(),
-		a.tenantCommand(), a.tokenCommand(), a.showCommand(),
+		a.tenantCommand(), a.tokenCommand(), a.hostCommand(), a.showCommand(),
 	}
 }
 

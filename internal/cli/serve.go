@@ -123,13 +123,15 @@ func (a *app) serveCommand() *cobra.Command {
 	var s serving
 	var at listening
 	var pages consoleOptions
+	var o operating
 	command := s.flags(&cobra.Command{
 		Use: "serve", Short: "Serve a contract's tools over HTTP and MCP, to agents that have a grant", Args: cobra.NoArgs,
 		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
-		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at, &pages) },
+		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at, &pages, &o) },
 	})
 	at.flags(command, "127.0.0.1:7468")
 	pages.flags(command)
+	o.flags(command)
 	return command
 }
 
@@ -183,7 +185,11 @@ func (at *listening) listen() (l net.Listener, url string, err error) {
 	return tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: current}), "https://" + l.Addr().String(), nil
 }
 
-func (a *app) serve(s *serving, at *listening, pages *consoleOptions) error {
+func (a *app) serve(s *serving, at *listening, pages *consoleOptions, o *operating) error {
+	hook, err := o.prepare(&s.options)
+	if err != nil {
+		return err
+	}
 	ctx, stop := untilSignal()
 	defer stop()
 	l, url, err := at.listen()
@@ -208,7 +214,20 @@ func (a *app) serve(s *serving, at *listening, pages *consoleOptions) error {
 		return err
 	}
 	s.options.AnyHost = at.certFile != "" || at.insecure
+	s.options.Metrics = server.NewMetrics(a.site.Store)
+	if hook != nil {
+		hook.Tried = s.options.Metrics.Webhook
+		stop, err := a.site.Announce(*hook)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if o.retain > 0 {
+		defer a.site.Retain(time.Duration(o.retain))()
+	}
 	say("listening on %s", url)
+	tellManager(ctx)
 	return server.Serve(ctx, l, v.Gateway, s.options)
 }
 

@@ -34,10 +34,18 @@ func TestEachRouteWithEachToken(t *testing.T) {
 	r := newRig(t, Options{})
 	public := []string{"/healthz", "/openapi.json", "/v1/openapi.json"}
 	agent := []string{"/mcp", "/v1/actions", "/v1/actions/{id}", "/v1/actions/{id}/appeal", "/v1/tools", "/v1/delegations", "/v1/runs/{id}/events"}
-	monitor := []string{"/v1/events", "/v1/pause", "/v1/runs/{id}/revoke"}
+	monitor := []string{"/v1/events", "/v1/pause", "/v1/runs/{id}/revoke", "/metrics"}
+	scraper, uploader := must(r.desk.CreateToken("scrape", store.Scraper, 0)), must(r.desk.CreateToken("push", store.Uploader, 0))
 	for _, route := range routes() {
 		opens := map[string]bool{r.agent: slices.Contains(agent, route.path) || strings.HasPrefix(route.path, "/v1/sandboxes"), r.monitor: slices.Contains(monitor, route.path), r.operator: !slices.Contains(agent, route.path)}
-		for _, token := range []string{"", "wrong", r.agent, r.monitor, r.operator} {
+		opens[scraper], opens[uploader] = route.path == "/metrics", route.path == "/v1/proofs" || route.path == "/v1/hosts/{id}"
+		for _, token := range []string{"", "wrong", r.agent, r.monitor, scraper, uploader, r.operator} {
+			if route.path == "/metrics" && opens[token] { // the answer is not JSON
+				got := r.open(token, "GET /metrics", "")
+				answer{t, got.StatusCode, got.Header, must(io.ReadAll(got.Body))}.is(200, "cordon_store_up 1")
+				got.Body.Close()
+				continue
+			}
 			a := r.do(token, route.method+" "+strings.Replace(route.path, "{id}", "none", 1), "[]")
 			switch open, valid := opens[token]; {
 			case slices.Contains(public, route.path):
@@ -61,7 +69,7 @@ func TestInsideHasOnlyTheAgentsRoutes(t *testing.T) {
 	defer Inside(l, r.session(), nil)()
 	r.url = "http://" + l.Addr().String()
 	for _, route := range routes() {
-		if route.access == monitors || route.access == operators {
+		if !slices.Contains([]access{anyone, agents, harnesses}, route.access) {
 			r.do(r.operator, route.method+" "+strings.Replace(route.path, "{id}", r.run, 1), "").is(404, "no such route")
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -24,6 +25,8 @@ type exchange struct {
 	r       *http.Request
 	control *http.ResponseController
 
+	pattern string // its route
+	refused policy.Code
 	id      string // from the path
 	token   store.Token
 	session *gateway.Session // on an agent's route
@@ -31,16 +34,16 @@ type exchange struct {
 	unread  bool // some of the body is still to come
 }
 
-func tooLarge() error {
-	return malformed(http.StatusRequestEntityTooLarge, "the request is over the limit of %d MiB", maxBody>>20)
+func tooLarge(limit int) error {
+	return malformed(http.StatusRequestEntityTooLarge, "the request is over the limit of %d MiB", limit>>20)
 }
 
 // read takes memory as the bytes arrive, so that a promised length costs nothing.
-func (x *exchange) read(s *share) error {
-	if x.r.ContentLength > maxBody {
-		return tooLarge()
+func (x *exchange) read(s *share, limit int) error {
+	if x.r.ContentLength > int64(limit) {
+		return tooLarge(limit)
 	}
-	most := maxBody + 1
+	most := limit + 1
 	if x.r.ContentLength >= 0 {
 		most = int(x.r.ContentLength) + 1
 	}
@@ -54,13 +57,13 @@ func (x *exchange) read(s *share) error {
 		}
 		n, err := x.r.Body.Read(x.body[len(x.body):room])
 		switch x.body = x.body[:len(x.body)+n]; {
-		case len(x.body) > maxBody:
-			return tooLarge()
+		case len(x.body) > limit:
+			return tooLarge(limit)
 		case errors.Is(err, io.EOF):
 			x.unread = false
 			_ = x.control.SetReadDeadline(time.Time{}) // or it would cut a long wait
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return malformed(http.StatusRequestTimeout, "the body did not arrive within %s", bodyWithin)
+			return malformed(http.StatusRequestTimeout, "the body did not arrive in time")
 		case err != nil:
 			return invalid("the body is cut short")
 		}
@@ -115,5 +118,6 @@ func (x *exchange) reply(status int, value any) error {
 
 func (x *exchange) refuse(err error) {
 	status, r := refusalOf(err)
+	x.refused = r.Code
 	_ = x.reply(status, r)
 }

@@ -30,6 +30,7 @@ const (
 
 	headersWithin = 10 * time.Second
 	bodyWithin    = 30 * time.Second
+	proofWithin   = 10 * time.Minute
 	writeWithin   = 30 * time.Second
 	idleFor       = 2 * time.Minute
 	grace         = 10 * time.Second // for the calls in flight, when stopping

@@ -109,7 +109,7 @@ func (p *pipe) receive(line []byte) bool {
 // take returns the answer to a message, unless there is none or it comes later.
 func (p *pipe) take(ctx context.Context, m *message) *response {
 	if len(m.raw) > maxBody {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, tooLarge())
+		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, tooLarge(maxBody))
 	} else if refused := m.parse(ctx); refused != nil {
 		return refused
 	}

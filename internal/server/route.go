@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -20,13 +21,23 @@ type access string
 const (
 	anyone    access = "anyone"
 	agents    access = "agent"
-	harnesses access = "harness" // agents and operators
-	monitors  access = "monitor" // and operators
+	harnesses access = "harness"  // agents and operators
+	monitors  access = "monitor"  // and operators
+	uploaders access = "uploader" // and operators
+	scrapers  access = "metrics"  // and monitors and operators
 	operators access = "operator"
 )
 
 func (a access) admits(role store.Role) bool {
-	return string(a) == string(role) && a != "" || (a == monitors || a == harnesses) && role == store.Operator || a == harnesses && role == store.Agent
+	switch role {
+	case store.Agent:
+		return a == agents || a == harnesses
+	case store.Operator:
+		return a != agents && a != ""
+	case store.Monitor:
+		return a == monitors || a == scrapers
+	}
+	return role == store.Uploader && a == uploaders || role == store.Scraper && a == scrapers
 }
 
 type route struct {
@@ -36,7 +47,7 @@ type route struct {
 }
 
 func routes() []route {
-	return slices.Concat(delegationRoutes(), sandboxRoutes(), []route{
+	return slices.Concat(delegationRoutes(), sandboxRoutes(), evidenceRoutes(), []route{
 		{"POST", "/mcp", agents, (*exchange).mcp},
 		{"POST", "/v1/actions", agents, (*exchange).propose},
 		{"GET", "/v1/actions/{id}", agents, (*exchange).fetch},
@@ -46,6 +57,8 @@ func routes() []route {
 		{"GET", "/healthz", anyone, (*exchange).health},
 		{"GET", "/openapi.json", anyone, (*exchange).describe},
 		{"GET", "/v1/openapi.json", anyone, (*exchange).describe},
+
+		{"GET", "/metrics", scrapers, (*exchange).metrics},
 
 		// A monitor can watch and stop, and so can never cause an effect.
 		{"GET", "/v1/events", monitors, (*exchange).events},
@@ -80,7 +93,7 @@ func (x *exchange) route() (route, error) {
 	var allowed []string
 	for _, r := range x.routes {
 		if id, ok := r.match(x.r.URL.Path); ok && r.method == x.r.Method {
-			x.id = id
+			x.id, x.pattern = id, r.method+" "+r.path
 			return r, nil
 		} else if ok {
 			allowed = append(allowed, r.method)
@@ -94,22 +107,26 @@ func (x *exchange) route() (route, error) {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if path := r.URL.Path; s.Console != nil && (path == "/" || path == "/console" || strings.HasPrefix(path, "/console/")) {
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		if r.Method == http.MethodGet { // a stream would hold up the shutdown; a change is let finish
-			defer context.AfterFunc(s.stopping, cancel)()
-		}
-		s.Console.ServeHTTP(w, r.WithContext(ctx))
-		return
-	}
-	x := &exchange{server: s, w: w, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0}
+	noted := &noting{ResponseWriter: w}
+	x := &exchange{server: s, w: noted, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0, pattern: "none"}
+	defer x.report(noted, time.Now())
 	if x.unread {
 		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))
 	}
-	if err := x.run(); err != nil {
+	if path := r.URL.Path; s.Console != nil && (path == "/" || path == "/console" || strings.HasPrefix(path, "/console/")) {
+		x.console()
+	} else if err := x.run(); err != nil {
 		x.refuse(err)
 	}
+}
+
+func (x *exchange) console() {
+	ctx, cancel := context.WithCancel(x.r.Context())
+	defer cancel()
+	if x.pattern = "console"; x.r.Method == http.MethodGet { // a stream would hold up the shutdown; a change is let finish
+		defer context.AfterFunc(x.stopping, cancel)()
+	}
+	x.Console.ServeHTTP(x.w, x.r.WithContext(ctx))
 }
 
 func (x *exchange) run() error {
@@ -141,7 +158,12 @@ func (x *exchange) run() error {
 		}
 		defer release()
 	}
-	if err = x.read(share); err == nil {
+	limit := maxBody
+	if r.path == proofsPath && x.unread {
+		limit = proof.MaxArchiveSize
+		_ = x.control.SetReadDeadline(time.Now().Add(proofWithin))
+	}
+	if err = x.read(share, limit); err == nil {
 		err = r.handle(x)
 	}
 	if x.session != nil {
@@ -150,7 +172,13 @@ func (x *exchange) run() error {
 	return err
 }
 
+// health gives no detail, as anyone may ask.
 func (x *exchange) health() error {
+	if x.draining.Load() {
+		return gate.Refuse(policy.Unavailable, "this gateway is shutting down", "")
+	} else if x.gateway.Store.Ping() != nil {
+		return gate.Refuse(policy.Unavailable, "the store does not answer", "")
+	}
 	return x.reply(http.StatusOK, object{"status": "ok"})
 }
 

@@ -11,9 +11,11 @@ import (
 	"context"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -30,6 +32,9 @@ type Options struct {
 	Workspace string        // of the runs that operators grant
 	Sandboxes *run.Sandboxes
 	Console   http.Handler // serves / and /console, and screens those requests itself
+	Metrics   *Metrics
+	Log       *slog.Logger  // is told of each request, unless nil
+	Drain     time.Duration // how long /healthz fails before the listener closes
 	// AnyHost is for a listener that is reached by name: one with TLS, or off loopback.
 	AnyHost bool
 }
@@ -49,6 +54,9 @@ type server struct {
 	tokens   tokens
 	protocol func() http.Handler
 
+	verifying chan struct{} // holds the one proof that is being verified
+	draining  atomic.Bool
+
 	stopping context.Context // ends waits and streams
 	stop     context.CancelFunc
 	parting  context.Context // ends the waits for a reviewer, no later than stopping
@@ -57,7 +65,10 @@ type server struct {
 
 func newServer(g *gateway.Gateway, only *gateway.Session, o Options) *server {
 	o.Rate, o.Hold = cmp.Or(o.Rate, DefaultRate), cmp.Or(o.Hold, DefaultHold)
-	s := &server{Options: o, gateway: g, only: only, protocol: sync.OnceValue(newProtocol)}
+	s := &server{Options: o, gateway: g, only: only, protocol: sync.OnceValue(newProtocol), verifying: make(chan struct{}, 1)}
+	if o.Metrics == nil && only == nil {
+		s.Metrics = NewMetrics(g.Store)
+	}
 	s.meter.rate = o.Rate
 	for _, r := range routes() {
 		if only == nil || r.access == anyone || r.access.admits(store.Agent) {
@@ -101,6 +112,11 @@ func (s *server) serve(ctx context.Context, l net.Listener, connections int, gra
 	case err := <-ended:
 		return err
 	case <-ctx.Done():
+	}
+	s.draining.Store(true)
+	if s.Drain > 0 { // a load balancer needs time to send new requests elsewhere
+		web.SetKeepAlivesEnabled(false)
+		time.Sleep(s.Drain)
 	}
 	s.stop()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
@@ -46,6 +47,7 @@ type Upload struct {
 	Received time.Time `json:"received"`
 	By       string    `json:"by"`
 	Archive  string    `json:"archive"` // the attachment: a zip of the proof's folder
+	Subject  string    `json:"subject"` // its name in Pushed
 	// Anchored says that the proof is in a site log which extends all that the host has shown before.
 	Anchored bool `json:"anchored"`
 
@@ -65,6 +67,11 @@ type Push struct {
 	Checkpoint string `json:"checkpoint"`
 }
 
+// UploadID returns the id of an upload that came at a time. Ids sort by that.
+func UploadID(at time.Time, random string) string {
+	return fmt.Sprintf("%016x%s", max(0, at.UnixNano()), random)
+}
+
 // An UploadFilter selects uploads. The zero value selects all.
 type UploadFilter struct {
 	Tenants []string // any of these
@@ -75,7 +82,6 @@ type UploadFilter struct {
 
 // Uploads returns the uploads that f selects, newest first.
 func (s *Store) Uploads(f UploadFilter) (all []Upload, err error) {
-	const stretch = 200 // so that a rare tenant's search holds no lock for long
 	for before, read := cmp.Or(f.Before, "z"), stretch; read == stretch && err == nil && (f.Limit == 0 || len(all) < f.Limit); {
 		read = 0
 		err = s.View(func(tx *Tx) error {
@@ -86,7 +92,7 @@ func (s *Store) Uploads(f UploadFilter) (all []Upload, err error) {
 				if read++; err == nil {
 					err = Uploads.decode(before, body, &u)
 				}
-				if (len(f.Tenants) == 0 || slices.Contains(f.Tenants, u.Tenant)) && (f.Host == "" || f.Host == u.Host) {
+				if (len(f.Tenants) == 0 || slices.Contains(f.Tenants, u.Tenant)) && (f.Host == "" || strings.EqualFold(f.Host, u.Host)) {
 					all = append(all, u)
 				}
 				return f.Limit == 0 || len(all) < f.Limit, err

@@ -1,0 +1,234 @@
+package run
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	announceEvery = 100 * time.Millisecond
+	// senderLease outlasts an attempt and the longest rest after it, so that a living sender keeps its place.
+	senderLease = 3 * WebhookTimeout
+	longestRest = WebhookTimeout
+	giveUpAfter = 24 * time.Hour
+)
+
+var errOtherSender = errors.New("another process sends to this webhook")
+
+// A message is what a webhook is sent. It holds no argument, state or result.
+type message struct {
+	Type string    `json:"type"`
+	Time time.Time `json:"timestamp"`
+	Data struct {
+		Action   string    `json:"action"`
+		Digest   string    `json:"digest"`
+		Type     string    `json:"type"`
+		Resource string    `json:"resource"`
+		Run      string    `json:"run"`
+		Actor    string    `json:"actor"`
+		Tenant   string    `json:"tenant"`
+		Status   string    `json:"status"`
+		Code     string    `json:"code,omitempty"`
+		Expires  time.Time `json:"expires_at,omitzero"`
+		URL      string    `json:"url,omitempty"`
+	} `json:"data"`
+}
+
+// An announcer follows the store's feed, so it tells of what any process did, and of what happened while none ran.
+type announcer struct {
+	Webhook
+	site       *Site
+	name, self string
+	outbox     store.Outbox // its Sender is self while this process sends
+	saved      time.Time
+}
+
+// Announce tells a webhook of each approval that begins to wait and of its action's end, in order and at
+// least once, until stop returns. The first time that a URL is used, it starts from now.
+func (s *Site) Announce(w Webhook) (stop func(), err error) {
+	a := &announcer{Webhook: w, site: s, name: proof.Digest([]byte(w.URL.String())), self: store.NewRunID()}
+	if err := a.subscribe(); err != nil {
+		return nil, fmt.Errorf("the webhook: %w", err)
+	}
+	return inBackground(a.follow), nil
+}
+
+func (a *announcer) subscribe() error {
+	end, err := a.site.Store.FeedEnd()
+	if err != nil {
+		return err
+	}
+	return a.site.Store.Atomically(func(tx *store.Tx) error {
+		if _, found, err := store.Outboxes.Get(tx, a.name); found || err != nil {
+			return err
+		}
+		return store.Outboxes.Put(tx, a.name, store.Outbox{After: end})
+	})
+}
+
+func (a *announcer) follow(ctx context.Context) {
+	var lastFault string
+	for rest := announceEvery; ; {
+		err := a.catchUp(ctx)
+		switch {
+		case ctx.Err() != nil:
+		case errors.Is(err, errOtherSender):
+			rest = time.Second
+		case err == nil:
+			rest, lastFault = announceEvery, ""
+		default:
+			if rest = min(2*rest, longestRest); err.Error() != lastFault {
+				lastFault = err.Error()
+				a.site.Notify("the webhook failed, and is tried again: " + lastFault)
+			}
+		}
+		select {
+		case <-time.After(rest):
+		case <-ctx.Done():
+			if a.outbox.Sender == a.self {
+				_ = a.save(0) // or the next sender waits for the lease, and repeats a little
+			}
+			return
+		}
+	}
+}
+
+// save stores the place that was reached and holds it for lease, unless another process has it.
+func (a *announcer) save(lease time.Duration) error {
+	var next store.Outbox
+	err := a.site.Store.Lightly(func(tx *store.Tx) error {
+		stored, _, err := store.Outboxes.Get(tx, a.name)
+		if err != nil {
+			return err
+		} else if next = stored; stored.Sender == a.self && a.outbox.Sender == a.self {
+			next = a.outbox
+		} else if stored.Sender != a.self && time.Until(stored.Until) > 0 && time.Until(stored.Until) < 2*senderLease { // a clock may have jumped
+			return errOtherSender
+		}
+		next.Sender, next.Until = a.self, time.Now().Add(lease)
+		return store.Outboxes.Put(tx, a.name, next)
+	})
+	if errors.Is(err, errOtherSender) {
+		a.outbox.Sender = ""
+	} else if err == nil {
+		a.outbox, a.saved = next, time.Now()
+		a.outbox.Waiting = map[string]bool{}
+		maps.Copy(a.outbox.Waiting, next.Waiting)
+	}
+	return err
+}
+
+func (a *announcer) renew() error {
+	if a.outbox.Sender == a.self && time.Since(a.saved) < senderLease/4 {
+		return nil
+	}
+	return a.save(senderLease)
+}
+
+func (a *announcer) catchUp(ctx context.Context) error {
+	for ctx.Err() == nil {
+		if err := a.renew(); err != nil {
+			return err
+		}
+		page, err := a.site.Store.Feed(a.outbox.After)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, e := range page {
+			told, err := a.tell(ctx, e)
+			if err != nil {
+				return err
+			} else if a.outbox.After = e.Cursor; !told {
+				continue
+			} else if err := a.save(senderLease); err != nil || a.outbox.After != e.Cursor {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// concerns saves decoding the events of actions that never waited.
+func (a *announcer) concerns(raw []byte) bool {
+	_, rest, _ := bytes.Cut(raw, []byte(`"action":"`))
+	id, _, _ := bytes.Cut(rest, []byte(`"`))
+	return a.outbox.Waiting[string(id)] || bytes.Contains(raw, []byte(`"decision":"ask"`)) || bytes.Contains(raw, []byte(`"kind":"appeal"`))
+}
+
+// tell sends the message that an event calls for, if any.
+func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool, err error) {
+	var e proof.Event
+	if stored.Log == store.SiteLog || !a.concerns(stored.Raw) || e.UnmarshalJSON(stored.Raw) != nil {
+		return false, nil
+	}
+	m := message{Type: "action.ended", Time: e.Time}
+	switch m.Data.Status, m.Data.Code = e.Outcome, e.Code; {
+	case e.Kind == proof.KindAppeal, e.Kind == proof.KindAction && e.Decision == policy.Ask.String():
+		m.Type, m.Data.Status, m.Data.Code = "approval.waiting", string(store.Pending), ""
+	case !a.outbox.Waiting[e.Action]:
+		return false, nil
+	case e.Kind == proof.KindAction && e.Decision == policy.Deny.String():
+		m.Data.Status = string(store.Rejected)
+	case e.Kind != proof.KindOutcome:
+		return false, nil
+	}
+	action, err := a.site.Store.Action(e.Action)
+	if errors.Is(err, store.ErrNoAction) || err == nil && action.Question == nil { // past its retention
+		delete(a.outbox.Waiting, e.Action)
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	a.describe(&m, action)
+	if err := a.deliver(ctx, fmt.Sprintf("msg_%s_%d", stored.Log, e.Seq), m); err != nil {
+		return false, err
+	}
+	// An unknown outcome is told again once it is settled.
+	if status := store.Status(m.Data.Status); status == store.Pending || status == store.Unknown {
+		a.outbox.Waiting[e.Action] = true
+	} else {
+		delete(a.outbox.Waiting, e.Action)
+	}
+	return true, nil
+}
+
+func (a *announcer) describe(m *message, action *store.Action) {
+	d := &m.Data
+	d.Action, d.Digest, d.Type, d.Resource = action.ID, action.Digest, action.Type, action.Question.Resource
+	d.Run, d.Actor, d.Tenant = action.Run, action.Actor.Name, action.Actor.Tenant
+	if d.Status == string(store.Pending) {
+		d.Expires = action.Expires.UTC()
+	}
+	if a.Console != "" {
+		d.URL = a.Console + "/approvals/" + action.ID
+	}
+}
+
+func (a *announcer) deliver(ctx context.Context, id string, m message) error {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	switch err := a.post(ctx, id, body); {
+	case err == nil:
+		a.Tried("delivered")
+	case ctx.Err() != nil:
+		return err
+	case errors.Is(err, errUnwanted), time.Since(m.Time) > giveUpAfter:
+		a.Tried("dropped")
+		a.site.Notify(fmt.Sprintf("the webhook's message %s, about action %s, was dropped: %v", id, m.Data.Action, err))
+	default:
+		a.Tried("failed")
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,41 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// Retain removes what is older than age, now and then daily, until stop returns.
+func (s *Site) Retain(age time.Duration) (stop func()) {
+	return inBackground(func(ctx context.Context) {
+		for {
+			rest := 24 * time.Hour
+			if done, err := s.Store.Prune(ctx, age, "cordon"); err != nil && ctx.Err() == nil {
+				rest = 10 * time.Minute
+				s.Notify("retention failed, and is tried again: " + err.Error())
+			} else if done.Runs+done.Uploads > 0 {
+				s.Notify(fmt.Sprintf("retention removed old records: runs %d, uploads %d", done.Runs, done.Uploads))
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(rest):
+			}
+		}
+	})
+}
+
+// inBackground runs work until stop cancels it. stop waits for it to return.
+func inBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		work(ctx)
+	}()
+	return func() {
+		cancel()
+		<-ended
+	}
+}
