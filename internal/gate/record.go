@@ -117,8 +117,13 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 			*p.entry = next
 		}
 	}
-	if err != nil { // it ran, and nothing says so yet
-		p.gate.keeper.owe(func() error { return p.recordOrCutOff(next) })
+	if err == nil {
+		return nil
+	}
+	p.gate.keeper.owe(func() error { return p.recordOrCutOff(next) })
+	if next.Status == store.Rejected {
+		*p.entry = next
+	} else { // it ran, and nothing says so yet
 		p.entry.Status, p.entry.Message = store.Unknown, "it was sent, and its outcome could not be recorded"
 	}
 	return err
