@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
 )
@@ -27,6 +28,9 @@ func attach(tx session, data []byte) (digest string, err error) {
 	}
 	digest = proof.Digest(data)
 	err = tx.exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
+	if err == nil {
+		err = tx.exec(`INSERT INTO attached (digest, at) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET at = $2`, digest, time.Now().UnixNano())
+	}
 	if err != nil {
 		return "", fmt.Errorf("store an attachment: %w", err)
 	}
