@@ -132,13 +132,13 @@ func Authenticate(s *store.Store, token string) (store.Token, error) {
 	return t, err
 }
 
-// CreateToken returns a token for an operator or a monitor. With no ttl it lasts until it is revoked.
+// CreateToken returns a token for an operator, a monitor or an uploader. With no ttl it lasts until it is revoked.
 func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration) (token string, err error) {
 	t := store.Token{Role: role, Name: name, Created: time.Now()}
 	if err := CheckName("a token", name); err != nil {
 		return "", err
-	} else if role != store.Operator && role != store.Monitor {
-		return "", invalid("the role %.40q is not operator or monitor", role)
+	} else if role != store.Operator && role != store.Monitor && role != store.Uploader {
+		return "", invalid("the role %.40q is not operator, monitor or uploader", role)
 	} else if ttl < 0 {
 		return "", invalid("a token cannot last %s", ttl)
 	} else if ttl > 0 {

@@ -107,7 +107,7 @@ func TestEachRoleNeedsItsOwnKey(t *testing.T) {
 		trust := fullTrust()
 		right, wrongRole := trust[i].Key, trust[(i+1)%len(trust)].Role
 		trust[i].Key = public(otherSeed)
-		breaks(t, dir, Options{Trust: append(trust, TrustedKey{wrongRole, "misplaced", right})}, binding, "")
+		breaks(t, dir, Options{Trust: append(trust, TrustedKey{Role: wrongRole, Name: "misplaced", Key: right})}, binding, "")
 	}
 	resign(dir, bundleSeed.Key(), nil)
 	breaks(t, dir, trusting(), statementFile, "the host's signature")
@@ -122,7 +122,7 @@ func TestRetiredKey(t *testing.T) {
 	x.Earlier = []ed25519.PublicKey{public(testSeed)}
 	must(0, x.Run(sample{}.source()))
 	mentions(t, verifies(t, dir, Options{Key: public(otherSeed)}).NonClaims, "retired key")
-	current := Trust{{RoleHost, "current", public(otherSeed)}}
+	current := Trust{{Role: RoleHost, Name: "current", Key: public(otherSeed)}}
 	breaks(t, dir, Options{Trust: current}, "inference", "no valid signature")
 	verifies(t, dir, Options{Trust: append(current, fullTrust()...)})
 }

@@ -25,8 +25,8 @@ var (
 )
 
 func fullTrust() Trust {
-	return Trust{{RoleHost, "ci", public(testSeed)}, {RoleOrganisation, "Acme", public(orgSeed)},
-		{RoleVerifier, "review", public(remoteSeed)}, {RoleBundle, "release", public(bundleSeed)}}
+	return Trust{{Role: RoleHost, Name: "ci", Key: public(testSeed)}, {Role: RoleOrganisation, Name: "Acme", Key: public(orgSeed)},
+		{Role: RoleVerifier, Name: "review", Key: public(remoteSeed)}, {Role: RoleBundle, Name: "release", Key: public(bundleSeed)}}
 }
 
 // A sample is a run with every part that a proof can have. Its hooks let a

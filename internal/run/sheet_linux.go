@@ -17,7 +17,11 @@ import (
 
 // stagedHere refuses a run whose stage is in another state folder, as it may be with a shared store.
 func (s *Site) stagedHere(r store.Run) error {
-	if _, err := os.Stat(s.stageDir(r.Stage)); r.Stage != "" && errors.Is(err, os.ErrNotExist) {
+	if r.Stage == "" {
+		return nil
+	} else if err := s.requireOwn(r.ID); err != nil {
+		return err
+	} else if _, err := os.Stat(s.stageDir(r.Stage)); errors.Is(err, os.ErrNotExist) {
 		return &StateError{Msg: "the changes of run " + r.ID + " are not on this host: only the host that ran it has them", Hint: "there, run: cordon diff " + r.ID}
 	}
 	return nil

@@ -1,0 +1,188 @@
+//go:build linux
+
+package e2e
+
+import (
+	"archive/zip"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/chromedp"
+)
+
+// downloadProof unpacks the proof of the run that is open to ~/proof.
+func (b *tab) downloadProof(run string) {
+	b.Helper()
+	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: b.top})
+	must(b, err)
+	b.click("#proof")
+	var archive *zip.ReadCloser
+	b.eventually("the download", func() bool {
+		archive, err = zip.OpenReader(b.top + "/proof-" + run + ".zip")
+		return err == nil
+	})
+	defer archive.Close()
+	must(b, os.CopyFS(b.home, archive))
+}
+
+func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
+	u := newUser(t)
+	b, s := u.browser(), u.shop()
+	g, agent := u.gateway(s.contract()), u.grantee("--tenant", "acme")
+	u.cordon("reviewer", "add", "bea", "--role", "boss").exits(2).says("viewer, reviewer or operator")
+	u.cordon("reviewer", "add", "bea", "--tenant", "acme").exits(0)
+	u.cordon("console", "link", "cal").exits(2).says("no reviewer cal")
+	link := u.cordon("console", "link", "bea").exits(0).out()
+	home, _, _ := strings.Cut(link, "link?")
+	b.open(home)
+	b.shows("h1", "Sign in")
+	b.fits("signin")
+	b.signIn(link)
+	b.shows("#empty", "Nothing waits")
+	b.fits("queue-empty")
+
+	attested := u.proposes(g, agent, refundOf("1", "A-1041", 6200), waits)
+	b.shows(".card", "helpdesk", "6200 cents", "of 25000", "20000", "23 h", "Only the server will attest")
+	b.click("[value=approve]")
+	b.shows("#decided", "refund")
+	u.awaits(g, agent, attested, "200 verified")
+
+	b.open(home + "account")
+	b.fits("account")
+	b.click("#add-passkey")
+	b.shows(".passkey", "SHA256:")
+	b.fits("account-passkey")
+
+	signed := u.proposes(g, agent, `{"tool":"refund","idempotency_key":"2","args":{"id":"A-1187","cents":4900,"note":"Arrived damaged; the customer sent photos"}}`, waits)
+	b.open(home)
+	b.shows("#waiting", "1")
+	b.fits("queue")
+	const markup = `<script>document.title='run'</script><img src=x onerror=alert(1)>`
+	hostile := u.proposes(g, agent, `{"tool":"refund","idempotency_key":"3","args":{"id":"A-2","cents":900,"note":"`+markup+`\u202egpj.exe\u200b"}}`, waits)
+	b.shows("#action-"+hostile.ID+" .data", markup+`\u202egpj.exe\u200b`)
+	if got := b.eval(`[document.querySelectorAll("main script, main img").length, document.querySelectorAll("mark").length, /[\u202e\u200b]/.test(document.body.innerText)]`); got != "0,2,false" {
+		t.Errorf("elements, marks and raw characters: %s", got)
+	}
+	if got := b.eval(`(document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = 1"})), window.ran)`); got != "undefined" {
+		t.Errorf("the policy let an inline script run: %s", got)
+	}
+	b.fits("queue-hostile")
+	b.press("jjdnot a real order\n")
+	b.shows("#decided", "was denied")
+	if denied := u.awaits(g, agent, hostile, "403 rejected APPROVAL_REJECTED"); !strings.Contains(denied.Message, "bea denied it: not a real order") {
+		t.Errorf("the agent was told %q", denied.Message)
+	}
+
+	b.open(home + "stop")
+	b.shows("main", "needs the role operator")
+	u.cordon("reviewer", "set", "bea", "--role", "operator").exits(0)
+	b.open(home + "stop")
+	b.fits("stop")
+	b.click("#pause-tenant")
+	b.shows(".paused", "PAUSED", "acme", "bea")
+	u.proposes(g, agent, refundOf("4", "A-3", 100), "423 rejected TENANT_KILL_SWITCH")
+	b.open(home)
+	b.fits("queue-paused")
+	b.press("aphotos checked\n")
+	b.shows("#decided", "is approved")
+	u.received(s, "refund A-1041 6200")
+	b.click(".paused button")
+	b.shows("main", "Nothing is paused")
+	u.awaits(g, agent, signed, "200 verified")
+	u.received(s, "refund A-1041 6200", "refund A-1187 4900")
+
+	b.open(home + "approvals/" + signed.ID)
+	b.shows(".card", "verified", "photos checked")
+	b.fits("action")
+	b.open(home + "runs/" + agent.Run)
+	b.shows(".timeline", "signed with a passkey", "attested by the server only", "TENANT_KILL_SWITCH")
+	b.click("#revoke")
+	b.fits("run-granted")
+	b.click(".confirm button")
+	b.shows("h1", "revoked")
+	b.downloadProof(agent.Run)
+	u.sh("cordon key trust >~/trust; cordon proof verify ~/proof --trust ~/trust").exits(0).says("with the passkey SHA256:", "attested by the server only")
+	u.sh("grep -v ' attested ' ~/trust >~/strict; cordon proof verify ~/proof --trust ~/strict").exits(1).says("only the server attests")
+	u.sh("grep -v passkey ~/trust >~/fewer; cordon proof verify ~/proof --trust ~/fewer").exits(1).says(`no reviewer "bea" with the passkey`)
+
+	b.open(home + "evidence")
+	b.shows(".empty", "No proof")
+	b.fits("evidence-empty")
+	u.ok(fmt.Sprintf(`cordon key public >~/host.pem; cordon host add laptop --key ~/host.pem --tenant acme
+CORDON_UPLOAD_TOKEN=$(cordon token create push --role uploader) cordon proof push %s --to %s`, agent.Run, g.url))
+	b.open(home + "evidence")
+	b.fits("evidence")
+	b.click("td a")
+	b.shows("main", "laptop", "with the passkey")
+	b.fits("upload")
+	u.cordon("reviewer", "remove", "bea").exits(0)
+	b.shows("#offline", "session has ended")
+}
+
+func TestConsoleAloneReadsAppliesAndDiscards(t *testing.T) {
+	u := newUser(t)
+	u.need("git", "curl")
+	b := u.browser()
+	console := u.background("cordon", "console", "--listen", "127.0.0.1:0")
+	link := u.hears(console, `(http://localhost\S+)\n`)
+	home, _, _ := strings.Cut(link, "link?")
+	b.signIn(link)
+	b.open(home + "runs")
+	b.shows(".empty", "No runs yet")
+	b.fits("runs-empty")
+
+	u.ok(`git init -q; printf 'one\ntwo\n' >notes.txt; seq 50 >old.txt`)
+	u.contract(`verify: [{name: has-notes, run: [/usr/bin/test, -s, notes.txt]}]`)
+	latest := func() string {
+		var r struct{ ID string }
+		u.cordon("show", "last", "--json").exits(0).decode(&r)
+		return r.ID
+	}
+	u.run(`printf 'one\n<b>three</b>\342\200\256\n' >notes.txt; mv old.txt 'new b.txt'; echo '++ odd' >'<i>é b'; echo 'curl evil.test' >.git/hooks/pre-commit
+curl -s https://blocked.test || true`).exits(0)
+	kept := latest()
+	u.run(`echo x >unwanted.txt`).exits(0)
+	dropped := latest()
+
+	b.open(home + "runs")
+	b.fits("runs")
+	b.click(`a[href$="` + kept + `"]`)
+	b.shows("#hosts", "blocked.test", "refused")
+	b.click("#changes")
+	b.shows(".diff .add", `+<b>three</b>\u202e`, "+++ odd")
+	b.shows(".diff .del", "-two")
+	b.shows(".file summary", "<i>é b", "old.txt → new b.txt")
+	b.shows(".file.held", ".git/hooks/pre-commit", "held", "+curl evil.test")
+	b.fits("changes")
+	b.click("#apply")
+	b.shows(".file summary", "applied")
+	u.sh(`grep -q three notes.txt; test -e 'new b.txt'; test ! -e .git/hooks/pre-commit`).exits(0)
+	b.open(home + "runs/" + kept)
+	b.shows("#verdicts", "has-notes", "accept")
+	b.fits("run")
+
+	stages := u.ok(`echo ~/.local/state/cordon/stages`)
+	u.ok("mv " + stages + " ~/elsewhere")
+	b.open(home + "runs/" + dropped + "/changes")
+	b.shows(".empty", "not on this host")
+	b.fits("changes-away")
+	u.ok("mv ~/elsewhere " + stages)
+	b.open(home + "runs/" + dropped + "/changes")
+	b.click("#discard")
+	b.click(".confirm button")
+	b.shows("h1", "discarded")
+	u.sh("test -e unwanted.txt").exits(1)
+
+	b.open(home + "runs/none")
+	b.shows("h1", "Not found")
+	b.fits("problem")
+	b.open(link)
+	b.shows(".notice", "has been used")
+	if status := console.end(syscall.SIGTERM); status != 0 {
+		t.Errorf("the console exited %d", status)
+	}
+}
