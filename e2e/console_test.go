@@ -5,6 +5,7 @@ package e2e
 import (
 	"archive/zip"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"syscall"
@@ -120,6 +121,29 @@ CORDON_UPLOAD_TOKEN=$(cordon token create push --role uploader) cordon proof pus
 	b.shows("main", "laptop", "with the passkey")
 	b.fits("upload")
 	u.cordon("reviewer", "remove", "bea").exits(0)
+	b.shows("#offline", "session has ended")
+}
+
+func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
+	u := newUser(t)
+	b := u.browser()
+	u.cordon("console", "link").exits(2).says("no console has been started")
+	console := u.background("cordon", "console", "--listen", "127.0.0.1:0")
+	b.signIn(u.hears(console, `(http://localhost\S+)\n`))
+	b.click(".who")
+	b.click("#add-passkey")
+	b.shows(".passkey", "SHA256:")
+	w := proposeRefund(u, "{}", "", http.StatusOK)
+	b.click("nav a")
+	b.shows(".card", "900 cents", "Approve with passkey")
+	b.click("[name=reason]")
+	b.press("no verdict was chosen\n")
+	b.click("[value=approve]")
+	w.becomes("executed", 1)
+	w.end()
+	u.provenPage(w.Run).exits(0).says("with the passkey", "the host vouches")
+	u.sh("sed -i 's/^# reviewer /reviewer /' ~/trust; cordon proof verify ~/proof --trust ~/trust").exits(0).says("name and key are in the trust file")
+	u.cordon("reviewer", "reset").exits(0)
 	b.shows("#offline", "session has ended")
 }
 

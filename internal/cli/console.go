@@ -1,18 +1,22 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/console"
 	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -99,7 +103,27 @@ func (a *app) serveConsole(at *listening, options *consoleOptions) error {
 	} else if err := a.printLink(a.site.Desk(), "", pages.Origin(), control.DefaultLink); err != nil {
 		return err
 	}
+	var tidying sync.WaitGroup
+	defer tidying.Wait()
+	defer stop()
+	tidying.Go(func() { a.keepTidy(ctx) })
 	return pages.Serve(ctx, l)
+}
+
+// keepTidy does what each command does as it starts, or pages would show dead runs and ended leases as live.
+func (a *app) keepTidy(ctx context.Context) {
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(5 * time.Second):
+		}
+		_, err := gate.Sweep(a.site.Store)
+		if err = cmp.Or(err, control.Tidy(a.site.Store), a.site.Settle()); err != nil && !failing {
+			say("what has ended could not be cleared away: %v", err)
+		}
+		failing = err != nil
+	}
 }
 
 func (a *app) linkCommand() *cobra.Command {

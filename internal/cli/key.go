@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -27,7 +28,7 @@ func (a *app) keyCommand() *cobra.Command {
 	}
 	key.AddCommand(
 		ofHost("public", "Print the host's Ed25519 public key, as PEM", printHostKey),
-		ofHost("trust", "Print a trust file with the host's current and retired keys, and the reviewers'", printHostTrust),
+		ofHost("trust", "Print a trust file with the host's current and retired keys, and the reviewers'", a.printHostTrust),
 		ofHost("rotate", "Replace the host's key, and print the new public key", func(s *store.Store) error {
 			if err := s.Rotate(); err != nil {
 				return err
@@ -47,7 +48,7 @@ func printHostKey(s *store.Store) error {
 	return err
 }
 
-func printHostTrust(s *store.Store) error {
+func (a *app) printHostTrust(s *store.Store) error {
 	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier, bundle or reviewer\n"
 	for i, key := range s.PublicKeys() {
 		name := "current"
@@ -57,6 +58,13 @@ func printHostTrust(s *store.Store) error {
 		text += proof.TrustedKey{Role: proof.RoleHost, Name: name, Key: key}.String() + "\n"
 	}
 	reviewers, err := trustReviewers(s)
+	if err != nil {
+		return err
+	}
+	local, err := trustLines(s, store.Account{Name: a.site.Desk().By, Local: true}, "")
+	if local != "" {
+		reviewers += "# To accept the local user's verdicts from the console, add:\n# " + strings.ReplaceAll(strings.TrimSuffix(local, "\n"), "\n", "\n# ") + "\n"
+	}
 	if err == nil {
 		_, err = os.Stdout.WriteString(text + reviewers)
 	}
@@ -70,7 +78,7 @@ func trustReviewers(s *store.Store) (text string, err error) {
 		return "", err
 	}
 	for _, r := range all {
-		lines, err := trustLines(s, r)
+		lines, err := trustLines(s, r.Account(), r.Key)
 		if err != nil {
 			return "", err
 		}

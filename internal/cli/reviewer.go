@@ -129,11 +129,11 @@ func (a *app) listReviewers(d control.Desk, _ []string) error {
 }
 
 // trustLines accepts the server's word only for a reviewer who has relied on it.
-func trustLines(s *store.Store, r store.Reviewer) (text string, err error) {
-	signs, _, err := store.Signers.Read(s, r.Account().ID())
-	line := func(key string) string { return proof.RoleReviewer + " " + r.Name + " " + key + "\n" }
-	if r.Key != "" {
-		text = line(r.Key)
+func trustLines(s *store.Store, who store.Account, key string) (text string, err error) {
+	signs, _, err := store.Signers.Read(s, who.ID())
+	line := func(key string) string { return proof.RoleReviewer + " " + who.Name + " " + key + "\n" }
+	if key != "" {
+		text = line(key)
 	}
 	for _, p := range signs.Passkeys {
 		text += line(p.Key + " # a passkey")

@@ -52,10 +52,26 @@ func (v *visit) card(a *store.Action, whole bool) card {
 	if len(c.Review.State) <= cardBytes || whole {
 		c.All = c.fields(c.Review.State)
 	}
+	r := &c.Review
+	for _, text := range []*string{&r.Proposal.Resource, &r.What, &r.Target, &r.Undo} { // each may quote the agent
+		c.clip(text)
+	}
+	for i := range r.Details {
+		c.clip(&r.Details[i])
+	}
 	for _, cost := range c.Review.Costs {
 		c.Bars = append(c.Bars, barsOf(cost)...)
 	}
 	return c
+}
+
+// clip cuts what is too long for the queue, which then takes no verdict on the card.
+func (c *card) clip(text *string) bool {
+	long := len(*text) > cardBytes && !c.Whole
+	if long {
+		*text, c.Cut = strings.ToValidUTF8((*text)[:cardBytes/4], "")+"...", true
+	}
+	return long
 }
 
 // fields keeps each value in JSON, so that 5 and "5" differ.
@@ -63,9 +79,8 @@ func (c *card) fields(raw json.RawMessage) (all []field) {
 	var members map[string]json.RawMessage
 	if len(raw) == 0 {
 		return nil
-	} else if len(raw) > cardBytes && !c.Whole {
-		c.Cut = true
-		return []field{{JSON: strings.ToValidUTF8(string(raw[:cardBytes/4]), "") + "..."}}
+	} else if text := string(raw); c.clip(&text) {
+		return []field{{JSON: text}}
 	} else if json.Unmarshal(raw, &members) != nil || len(members) == 0 {
 		return []field{{JSON: indent(raw)}}
 	}

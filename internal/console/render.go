@@ -24,7 +24,7 @@ var pages = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"text":  func(s string) template.HTML { return visible(s, "") },
 		"lines": func(s string) template.HTML { return visible(s, "\n\t") },
-		"when":  when, "left": left, "tone": tone, "lineClass": lineClass,
+		"when":  when, "amount": amount, "left": left, "tone": tone, "lineClass": lineClass,
 		"count": plain.Count, "command": plain.Command, "shorten": plain.Shorten, "join": strings.Join,
 	}).ParseFS(files, "pages/*.html"))
 })
@@ -61,6 +61,13 @@ func left(t time.Time) string {
 	default:
 		return fmt.Sprintf("%d h %d min left", s/3600, s%3600/60)
 	}
+}
+
+func amount(n int64, unit string) string {
+	if n == 1 && unit == "actions" { // the one unit that Cordon names itself
+		return "1 action"
+	}
+	return fmt.Sprintf("%d %s", n, unit)
 }
 
 // tone returns the class that colours a state, a status, a decision or a verdict.

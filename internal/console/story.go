@@ -44,7 +44,7 @@ func (v *visit) story() (*story, error) {
 	err := v.scan(s.After, func(e proof.Event) bool {
 		if len(s.Steps) == pageEvents {
 			return false
-		} else if !s.RefusedOnly || e.Decision == "deny" {
+		} else if e.Decision == "deny" || !s.RefusedOnly && e.Kind != "protections" && e.Kind != proof.KindChallenge { // the panels have those
 			s.Steps = append(s.Steps, stepOf(e))
 		}
 		return true
@@ -137,12 +137,12 @@ func stepOf(e proof.Event) step {
 	case proof.KindReceipt:
 		s.Word, s.Tone, s.What = detail(e, "verdict"), tone(detail(e, "verdict")), "by the verifier "+detail(e, "verifier")
 	case proof.KindContract:
-		s.What = e.ContractDigest
+		s.What = plain.Shorten(e.ContractDigest, 30)
 	default:
 		if e.Actor != "" {
 			s.What = words(s.What, "by", e.Actor)
 		}
-		for _, key := range []string{"exit_code", "why", "entries", "verifier", "run"} {
+		for _, key := range []string{"name", "exit_code", "why", "entries", "verifier", "run"} {
 			if value, ok := e.Detail[key]; ok && e.Kind != proof.KindStart {
 				s.What = words(s.What, strings.ReplaceAll(key, "_", " ")+":", fmt.Sprint(value))
 			}

@@ -66,7 +66,7 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-// The live queue. A card never moves, or a click meant for one could land on another.
+// The live queue. A card that has gone keeps its place, or a click meant for one could land on another.
 
 function mergeCards(fresh) {
   for (const card of $$("#cards .card")) {
