@@ -26,6 +26,7 @@ import (
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/server"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
 	"github.com/cordon-run/cordon/internal/target"
 )
 
@@ -64,7 +65,7 @@ func newRig(t *testing.T, o Options) *rig {
 	t.Cleanup(far.Close)
 	file, home := filepath.Join(dir, "cordon.yaml"), filepath.Join(dir, "state")
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
-	r.store = must(store.Open(home))
+	r.store = must(store.OpenAt(home, pgtest.For(dir)))
 	r.site, r.desk = &run.Site{Home: home, Store: r.store, Notify: func(string) {}}, control.Desk{Store: r.store, By: "sam"}
 	c := must(contract.Load(file, dir))
 	g := gateway.New(gateway.Options{Store: r.store, Keeper: must(r.site.Keeper()), Service: "test", Granted: true, Notify: func(string) {}})
@@ -91,6 +92,8 @@ func newRig(t *testing.T, o Options) *rig {
 	r.run, r.agent = granted.ID, token
 	return r
 }
+
+func TestSuiteOnPostgreSQL(t *testing.T) { pgtest.Rerun(t) }
 
 func (r *rig) ok(err error) {
 	if r.Helper(); err != nil {
