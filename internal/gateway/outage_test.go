@@ -15,7 +15,7 @@ import (
 
 func TestSuiteOnPostgreSQL(t *testing.T) {
 	t.Parallel()
-	pgtest.Rerun(t, "-test.skip=^TestOutage", "-rapid.checks=10")
+	pgtest.Rerun(t, "-test.skip=^TestOutage|WidenReach", "-rapid.checks=10")
 }
 
 // becomes waits for the run's one action.

@@ -77,6 +77,9 @@ func (f Filter) where(tenant string, last Run) (where string, args []any) {
 	if prefix := strings.ToLower(f.Prefix); prefix != "" {
 		where += fmt.Sprintf(" AND id >= $%d AND id < $%d", arg(prefix), arg(prefix+"~"))
 	}
+	if len(args) == 0 { // opens runs_by_start, along which a planner would otherwise search for a rare tenant
+		where = "id <> ''"
+	}
 	if last.ID != "" {
 		where += fmt.Sprintf(" AND (started, id) < ($%d, $%d)", arg(toNanos(last.Started)), arg(last.ID))
 	}

@@ -31,9 +31,10 @@ func Location() (string, error) {
 	taken.Lock()
 	defer taken.Unlock()
 	location := os.Getenv(locationVariable)
-	if location == "" {
+	switch location {
+	case "":
 		return "", nil
-	} else if location == taken.left {
+	case taken.left:
 		return taken.whole, nil
 	}
 	u, password, err := splitLocation(location)

@@ -91,7 +91,8 @@ func TestRestartLosesNoEventTurnOrWorker(t *testing.T) {
 	defer keep()
 
 	server.Crash()
-	equal(t, []bool{errors.Is(a.Ping(), ErrUnreachable), a.Bell() == a.Bell(), b.Alive(w.ID)}, []bool{true, false, true})
+	bell := a.Bell()
+	equal(t, []bool{errors.Is(a.Ping(), ErrUnreachable), a.Bell() == bell, b.Alive(w.ID)}, []bool{true, false, true})
 	check(l.Append(proof.Event{Kind: "note", Message: "first"}))
 	equal(t, errors.Is(l.Commit(proof.Event{Kind: "note", Message: "second"}), ErrUnreachable), true)
 	giveBack()
