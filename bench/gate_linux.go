@@ -70,14 +70,14 @@ func (d door) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // gateway serves the ledger from a state folder of its own, and returns how to run commands there.
-func (l *lab) gateway(name string, to *ledger) (d door, cordon func(...string) string, stop func()) {
+func (l *lab) gateway(name string, to *ledger, env ...string) (d door, cordon func(...string) string, stop func()) {
 	w := l.workspace(name, "")
 	w.write("cordon.yaml", fmt.Sprintf(`version: 1
 targets: {ledger: {mcp: {url: %q}, environment: sandbox}}
 tools: {add: {target: ledger, allow: args.cents > 0, approve: args.cents > 500, cost: {cents: args.cents}}}
 budgets: {actions: {per_run: 1000000000}, cents: {per_action: 1000, per_run: 1000000000, per_day: 1000000000}}
 `, to.URL))
-	prefix := []string{"env", "CORDON_HOME=" + l.stateOf(name), "cordon"}
+	prefix := slices.Concat([]string{"env", "CORDON_HOME=" + l.stateOf(name)}, env, []string{"cordon"})
 	serve := w.command(slices.Concat(prefix, []string{"serve", "-c", "cordon.yaml", "--listen", "127.0.0.1:0", "--rate", "1000000"})...)
 	said, err := serve.StderrPipe()
 	check(errors.Join(err, serve.Start()))

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -47,10 +48,12 @@ func prepare() int {
 	goProgram, err := exec.LookPath("go")
 	check(err)
 
+	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
+
 	next := exec.Command(top+"/tools/bench", os.Args[1:]...)
 	next.Dir, next.Stdout, next.Stderr = top, os.Stdout, os.Stderr
 	next.Env = []string{"BENCH_STEP=isolate", "HOME=" + top + "/home",
-		"PATH=" + top + "/tools:" + filepath.Dir(goProgram) + ":/usr/local/bin:/usr/bin:/bin:/usr/sbin"}
+		"PATH=" + top + "/tools:" + filepath.Dir(goProgram) + ":/usr/local/bin:/usr/bin:/bin:/usr/sbin:" + strings.Join(append(debian, "/sbin"), ":")}
 	next.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid == 0 {
 		check(os.Chown(top+"/home", ordinaryID, ordinaryID))

@@ -29,6 +29,8 @@ var benchmarks = []struct {
 	{"apply", nil, apply},
 	{"gate", nil, gated},
 	{"history", nil, history},
+	{"postgres", []string{"postgres"}, onPostgres},
+	{"runs", []string{"postgres"}, runLists},
 	{"pause", nil, pause},
 	{"execute", []string{"bwrap"}, execute},
 }
