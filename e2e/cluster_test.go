@@ -155,7 +155,7 @@ func TestThreeGatewaysUnderFaults(t *testing.T) {
 	})
 
 	persist := func(who grantee, body string) (a answer) {
-		for ; t.Context().Err() == nil; time.Sleep(30 * time.Millisecond) {
+		for end := time.Now().Add(90 * time.Second); time.Now().Before(end) && t.Context().Err() == nil; time.Sleep(30 * time.Millisecond) {
 			var err error
 			switch a, err = c.any().try(who, "POST", "/v1/actions", body); {
 			case a.Status == "pending":
