@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -54,7 +55,7 @@ func complain(err error) int {
 	}
 	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); line != "" {
-			say("%s", line)
+			sayAt(slog.LevelError, "%s", line)
 		}
 	}
 	var untrusted *run.UntrustedError

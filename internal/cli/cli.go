@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -104,7 +105,7 @@ func (a *app) reporting(command *cobra.Command) *cobra.Command {
 func (a *app) open() (run.Place, error) {
 	place, err := run.Locate(a.workspace)
 	if err == nil {
-		a.site, err = run.Open(func(text string) { say("%s", text) })
+		a.site, err = run.Open(func(text string) { sayAt(slog.LevelWarn, "%s", text) })
 	}
 	if err == nil {
 		a.site.Progress = progressLine()

@@ -3,10 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -36,15 +34,10 @@ func (c *consoleOptions) flags(command *cobra.Command) {
 	command.MarkFlagsRequiredTogether("oidc-issuer", "oidc-client-id")
 }
 
-func (a *app) openConsole(c *consoleOptions, url string) (http.Handler, error) {
-	return a.newConsole(c, url)
-}
-
 // newConsole leaves its address in the store, for the links that other commands make.
 func (a *app) newConsole(c *consoleOptions, url string) (pages *console.Console, err error) {
 	if c.Listen = url; c.secretFile != "" {
-		c.OIDC.ClientSecret, err = parseFlagFile("oidc-secret-file", c.secretFile, parseClientSecret)
-		if err != nil {
+		if c.OIDC.ClientSecret, err = readCredential("oidc-secret-file", c.secretFile, ""); err != nil {
 			return nil, err
 		}
 	}
@@ -52,14 +45,6 @@ func (a *app) newConsole(c *consoleOptions, url string) (pages *console.Console,
 		return nil, err
 	}
 	return pages, a.site.Store.Atomically(func(tx *store.Tx) error { return store.Consoles.Put(tx, store.LastConsole, pages.Origin()) })
-}
-
-func parseClientSecret(text []byte) (string, error) {
-	secret := strings.TrimSpace(strings.TrimPrefix(string(text), "\uFEFF"))
-	if secret == "" || strings.ContainsFunc(secret, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return "", errors.New("it must hold the secret alone, as one line of ASCII")
-	}
-	return secret, nil
 }
 
 func (a *app) consoleCommands() []*cobra.Command {

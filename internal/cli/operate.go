@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -16,6 +17,15 @@ import (
 
 // structured, once set, takes all that would be said to a person.
 var structured atomic.Pointer[slog.Logger]
+
+// sayAt is say with the level that a structured log gives the line.
+func sayAt(level slog.Level, format string, args ...any) {
+	if log := structured.Load(); log != nil {
+		log.Log(context.Background(), level, fmt.Sprintf(format, args...))
+	} else {
+		fmt.Fprintln(os.Stderr, "cordon: "+escape(fmt.Sprintf(format, args...)))
+	}
+}
 
 // operating is what serve is told about running as a service.
 type operating struct {

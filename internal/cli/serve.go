@@ -210,13 +210,14 @@ func (a *app) serve(s *serving, at *listening, pages *consoleOptions, o *operati
 		at.reload()
 		reloadContract(v)
 	})()
-	if s.options.Console, err = a.openConsole(pages, url); err != nil {
+	console, err := a.newConsole(pages, url)
+	if err != nil {
 		return err
 	}
-	s.options.AnyHost = at.certFile != "" || at.insecure
+	s.options.Console, s.options.AnyHost = console, at.certFile != "" || at.insecure
 	s.options.Metrics = server.NewMetrics(a.site.Store)
 	if hook != nil {
-		hook.Tried = s.options.Metrics.Webhook
+		hook.Tried, hook.Console = s.options.Metrics.Webhook, console.Origin()+"/console"
 		stop, err := a.site.Announce(*hook)
 		if err != nil {
 			return err

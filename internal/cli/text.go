@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"fmt"
+	"log/slog"
 	"os"
 	"unicode"
 	"unicode/utf16"
@@ -14,9 +15,7 @@ import (
 )
 
 // say tells the person one line.
-func say(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "cordon: "+escape(fmt.Sprintf(format, args...)))
-}
+func say(format string, args ...any) { sayAt(slog.LevelInfo, format, args...) }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 

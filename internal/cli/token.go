@@ -13,8 +13,8 @@ import (
 )
 
 func (a *app) tokenCommand() *cobra.Command {
-	return group("token", "Make tokens for operators and monitors of the HTTP API", a.createTokenCommand(),
-		a.atDesk("list", "List the operators' and monitors' tokens", cobra.NoArgs, a.listTokens),
+	return group("token", "Make tokens for those who use the HTTP API and are not agents", a.createTokenCommand(),
+		a.atDesk("list", "List the tokens, but for agents'", cobra.NoArgs, a.listTokens),
 		a.atDesk("revoke NAME", "End a token", needsOne("a token"), func(d control.Desk, args []string) error {
 			if err := d.RevokeToken(args[0]); err != nil {
 				return err
@@ -37,7 +37,7 @@ func (a *app) createTokenCommand() *cobra.Command {
 		_, err = fmt.Println(token)
 		return err
 	})
-	command.Flags().StringVar(&role, "role", "", "the `ROLE`: operator, or monitor, which can only follow events, pause and revoke")
+	command.Flags().StringVar(&role, "role", "", "the `ROLE`: operator; monitor, to follow events, pause and revoke; metrics; or uploader, to push proofs")
 	command.Flags().DurationVar(&ttl, "ttl", 0, "it ends this long from now (default: when it is revoked)")
 	return command
 }

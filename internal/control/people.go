@@ -137,8 +137,8 @@ func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration) (toke
 	t := store.Token{Role: role, Name: name, Created: time.Now()}
 	if err := CheckName("a token", name); err != nil {
 		return "", err
-	} else if role != store.Operator && role != store.Monitor && role != store.Uploader {
-		return "", invalid("the role %.40q is not operator, monitor or uploader", role)
+	} else if !slices.Contains([]store.Role{store.Operator, store.Monitor, store.Scraper, store.Uploader}, role) {
+		return "", invalid("the role %.40q is not operator, monitor, metrics or uploader", role)
 	} else if ttl < 0 {
 		return "", invalid("a token cannot last %s", ttl)
 	} else if ttl > 0 {

@@ -167,7 +167,10 @@ func (a *announcer) concerns(raw []byte) bool {
 // tell sends the message that an event calls for, if any.
 func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool, err error) {
 	var e proof.Event
-	if stored.Log == store.SiteLog || !a.concerns(stored.Raw) || e.UnmarshalJSON(stored.Raw) != nil {
+	if stored.Log == store.SiteLog || !a.concerns(stored.Raw) {
+		return false, nil
+	} else if err := e.UnmarshalJSON(stored.Raw); err != nil {
+		a.site.Notify(fmt.Sprintf("the webhook passes over a damaged event of run %s: %v", stored.Log, err))
 		return false, nil
 	}
 	m := message{Type: "action.ended", Time: e.Time}
