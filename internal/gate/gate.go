@@ -148,9 +148,12 @@ func newGate(k *Keeper, id Identity, log recorder) *Gate {
 //
 // If the error is a *Refusal, nothing was done. Any other error comes from Act,
 // or says that the outcome of an action that did run could not be recorded.
-func (g *Gate) Do(ctx context.Context, a Action) (Result, error) {
+func (g *Gate) Do(ctx context.Context, a Action) (result Result, _ error) {
 	if g.enter() {
 		defer g.inFlight.Done()
+	}
+	if tell := g.keeper.onPassage.Load(); tell != nil {
+		defer func() { (*tell)(g.id, a, result) }()
 	}
 	p := newPassage(g, a)
 	defer p.leaveTurn()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/store"
@@ -23,6 +24,8 @@ const (
 // A Keeper holds the gates of one process, and has them obey what operators
 // do in any other. It is safe for concurrent use.
 type Keeper struct {
+	onPassage atomic.Pointer[func(Identity, Action, Result)]
+
 	store  *store.Store
 	worker *store.Worker
 	end    context.CancelFunc
@@ -222,3 +225,6 @@ func nudge(signals map[chan struct{}]bool) {
 		}
 	}
 }
+
+// OnPassage has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
+func (k *Keeper) OnPassage(f func(Identity, Action, Result)) { k.onPassage.Store(&f) }

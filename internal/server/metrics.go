@@ -39,11 +39,6 @@ func NewMetrics(s *store.Store) *Metrics {
 	return m
 }
 
-// Action counts a passage through the gate.
-func (m *Metrics) Action(kind, decision, outcome, code string) {
-	m.actions.WithLabelValues(kind, decision, outcome, code).Inc()
-}
-
 // Webhook counts an attempt.
 func (m *Metrics) Webhook(result string) { m.webhooks.WithLabelValues(result).Inc() }
 

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/gate"
 )
 
 // A noting writer remembers the status that was sent.
@@ -47,4 +49,17 @@ func (x *exchange) report(w *noting, began time.Time) {
 		}
 	}
 	x.Log.LogAttrs(x.r.Context(), level, "request", fields...)
+}
+
+// reportPassage leaves out the resource and the reason, which the run's log has with secrets taken out.
+func (s *server) reportPassage(id gate.Identity, a gate.Action, r gate.Result) {
+	decision, outcome, code := r.Decision.Verdict.String(), r.Outcome, string(r.Decision.Code)
+	if r.Attached {
+		outcome = "replayed"
+	}
+	s.Metrics.actions.WithLabelValues(a.Type, decision, outcome, code).Inc()
+	if s.Log != nil {
+		s.Log.Info("action", "action", r.ID, "type", a.Type, "run", id.Run, "actor", id.Actor.Name, "tenant", id.Actor.Tenant,
+			"decision", decision, "outcome", outcome, "code", code)
+	}
 }

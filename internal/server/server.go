@@ -82,7 +82,9 @@ func newServer(g *gateway.Gateway, only *gateway.Session, o Options) *server {
 
 // Serve answers those who have a token until ctx ends, and then lets the calls in flight finish. It closes l.
 func Serve(ctx context.Context, l net.Listener, g *gateway.Gateway, o Options) error {
-	return newServer(g, nil, o).serve(ctx, l, maxConnections, grace)
+	s := newServer(g, nil, o)
+	g.Keeper.OnPassage(s.reportPassage)
+	return s.serve(ctx, l, maxConnections, grace)
 }
 
 // Inside gives whoever can reach l the agent's routes of one run, with no token. stop closes l.
