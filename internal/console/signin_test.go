@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
 
 func TestALinkSignsInOnce(t *testing.T) {
@@ -168,5 +170,25 @@ func TestOIDC(t *testing.T) {
 		if ownPage(next) != "/console/" {
 			t.Errorf("a sign-in would go on to %s", next)
 		}
+	}
+}
+
+// Either may have been used up or ended after the back-up was made.
+func TestARestoreRevivesNoSessionOrLink(t *testing.T) {
+	r, home := newRig(t, Options{}), t.TempDir()
+	cookie, link, backup := must(control.SignInByLink(r.store, r.invite(""))), r.invite(""), filepath.Join(t.TempDir(), "backup")
+	must(r.store.Backup(backup))
+	must(control.Identify(r.store, cookie))
+	must(control.SignInByLink(r.store, link))
+
+	t.Setenv("CORDON_KEY_FILE", filepath.Join(r.site.Home, "host.key"))
+	restored := must(store.OpenAt(filepath.Join(home, "state"), pgtest.For(home)))
+	defer func() { r.ok(restored.Close()) }()
+	must(control.Desk{Store: restored, By: "sam"}.Restore(backup))
+	if _, err := control.Identify(restored, cookie); err == nil {
+		t.Error("a session outlived the restore")
+	}
+	if _, err := control.SignInByLink(restored, link); err == nil {
+		t.Error("a link worked twice")
 	}
 }

@@ -10,11 +10,13 @@ import (
 )
 
 // Restore fills an empty store from a back-up. What was spent, used and revoked since
-// is forgotten, so it leaves everything paused, no approval usable and no run with authority.
+// is forgotten, so it leaves everything paused, no approval, session or link usable, and no run with authority.
 func (d Desk) Restore(path string) (rows int64, err error) {
 	pause := store.Pause{By: d.By, Since: time.Now(), Reason: "the store was restored from a back-up"}
 	rows, err = d.Store.Restore(path, func(tx *store.Tx) error {
 		if err := errors.Join(gate.Rewind(tx), d.announce(tx, proof.KindPause, pause), store.Pauses.Put(tx, pause.Name(), pause)); err != nil {
+			return err
+		} else if err := errors.Join(empty(tx, store.Sessions), empty(tx, store.Tickets)); err != nil {
 			return err
 		}
 		open, err := tx.OpenRuns("")
@@ -29,4 +31,15 @@ func (d Desk) Restore(path string) (rows int64, err error) {
 		return 0, err
 	}
 	return rows, d.Store.Ring()
+}
+
+func empty[T any](tx *store.Tx, table store.Table[T]) error {
+	var names []string
+	err := table.Each(tx, func(name string, _ T) { names = append(names, name) })
+	for _, name := range names {
+		if err == nil {
+			err = table.Delete(tx, name)
+		}
+	}
+	return err
 }
