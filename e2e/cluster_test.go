@@ -84,6 +84,10 @@ func TestAPauseOnOneGatewayStopsAll(t *testing.T) {
 		}
 	}
 
+	forgetful := c.machines[0].machine("0")
+	forgetful.setenv("CORDON_STORE", "")
+	forgetful.cordon("pause").fails().says("set CORDON_STORE")
+
 	var load sync.WaitGroup
 	var over atomic.Bool
 	var done [3]atomic.Int64

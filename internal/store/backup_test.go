@@ -136,4 +136,17 @@ func TestMove(t *testing.T) {
 	fails(t, err, "was moved to PostgreSQL")
 	_, err = old.Enlist()
 	fails(t, err, "was moved to PostgreSQL")
+	_, err = to.MoveIn()
+	fails(t, err, "uses PostgreSQL at "+to.Address().Name+" already")
+}
+
+// Or a pause from a shell without CORDON_STORE would stop nothing, and report success.
+func TestAFolderThatActsOnPostgreSQLOpensNoEmbeddedStore(t *testing.T) {
+	s := machine(t, newServer(t).URL())
+	check(must(OpenAt(s.home, "")).Close()) // to look is not to act
+	must(s.Enlist()).Leave()
+	_, err := OpenAt(s.home, "")
+	fails(t, err, "was moved to PostgreSQL at "+s.Address().Name)
+	check(os.Remove(filepath.Join(s.home, movedFile)))
+	check(must(OpenAt(s.home, "")).Close())
 }

@@ -10,20 +10,27 @@ import (
 	"strings"
 )
 
-// movedFile marks a state folder whose embedded store lives on elsewhere. To act on
-// what is left, or pause it, would only seem to work.
+// movedFile marks a state folder whose store is in PostgreSQL. To act on an
+// embedded one there, or pause it, would only seem to work.
 const movedFile = "moved"
 
 func (s *Store) checkUnmoved() error {
 	path := filepath.Join(s.home, movedFile)
-	if s.shared != nil {
-		return nil
-	} else if where, err := os.ReadFile(path); err == nil {
-		return fmt.Errorf("this store was moved to PostgreSQL at %s; set CORDON_STORE, or remove %s to go back to the store as it was", where, path)
+	if where, err := os.ReadFile(path); err == nil {
+		return fmt.Errorf("this state folder's store was moved to PostgreSQL at %s; set CORDON_STORE, or remove %s to use the embedded one", where, path)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
+}
+
+// markMoved is for a folder that acts on a shared store, whether or not it ever had its own.
+func (s *Store) markMoved() error {
+	path, where := filepath.Join(s.home, movedFile), s.Address().Name
+	if marked, err := os.ReadFile(path); err == nil && string(marked) == where {
+		return nil
+	}
+	return placeFile(path, []byte(where), os.Rename)
 }
 
 // MoveIn copies the state folder's embedded store into this one, which must be
@@ -34,13 +41,16 @@ func (s *Store) MoveIn() (rows int64, err error) {
 	} else if _, err := os.Stat(filepath.Join(s.home, databaseFile)); err != nil {
 		return 0, fmt.Errorf("there is no embedded store to move: %w", err)
 	}
+	mark := filepath.Join(s.home, movedFile)
+	if where, err := os.ReadFile(mark); err == nil {
+		return 0, fmt.Errorf("this state folder uses PostgreSQL at %s already; to move its embedded store all the same, remove %s", where, mark)
+	}
 	old, err := OpenAt(s.home, "")
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = old.Close() }()
-	mark := filepath.Join(s.home, movedFile) // first, so that no worker enlists after the look for them
-	if err := placeFile(mark, []byte(s.Address().Name), os.Link); err != nil {
+	if err := placeFile(mark, []byte(s.Address().Name), os.Link); err != nil { // first, so that no worker enlists after the look for them
 		return 0, err
 	}
 	err = old.checkIdle()

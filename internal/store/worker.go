@@ -30,7 +30,9 @@ func (s *Store) Enlist() (*Worker, error) {
 		return nil, fmt.Errorf("register this process: %w", err)
 	}
 	w := &Worker{ID: id, lock: lock}
-	if err = s.checkUnmoved(); err == nil && s.shared != nil {
+	if s.shared == nil {
+		err = s.checkUnmoved()
+	} else if err = s.markMoved(); err == nil {
 		w.lease, err = s.shared.enlist(id, s.host)
 	}
 	if err != nil {
