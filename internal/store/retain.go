@@ -136,7 +136,7 @@ func (s *Store) pruneUploads(ctx context.Context, cutoff time.Time, by string) (
 			var ids []string
 			for _, u := range old {
 				push, _, err := Pushed.Get(tx, u.Subject)
-				if err == nil && push.Upload == u.ID {
+				if err == nil && push.Upload == u.ID && u.Run == "" { // a run's checkpoint stays, or its host could push it rewritten
 					err = Pushed.Delete(tx, u.Subject)
 				}
 				if err = errors.Join(err, Uploads.Delete(tx, u.ID), tx.dropAttachment(u.Archive, cutoff)); err != nil {

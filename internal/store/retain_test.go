@@ -100,6 +100,15 @@ func TestPruneRemovesOnlyWhatIsOldAndDone(t *testing.T) {
 	}
 }
 
+func TestPruneRemembersThePushedRunsCheckpoint(t *testing.T) {
+	s := open(t, t.TempDir())
+	u := Upload{ID: UploadID(time.Now().Add(-48*time.Hour), "0"), Subject: "laptop r", Run: "r"}
+	push := Push{Upload: u.ID, Checkpoint: "as it was pushed"}
+	check(s.Atomically(func(tx *Tx) error { return errors.Join(Uploads.Put(tx, u.ID, u), Pushed.Put(tx, u.Subject, push)) }))
+	equal(t, must(s.Prune(t.Context(), MinRetention, "test")), Pruned{Uploads: 1})
+	equal(t, must(Pushed.List(s)), []Push{push})
+}
+
 func TestPruneGoesOnWhereItWasCutShort(t *testing.T) {
 	s := open(t, t.TempDir())
 	aged(s, Run{ID: "old", State: Finished}, Executed, 3, "")
