@@ -24,6 +24,17 @@ type Sheet struct {
 	Notes []string // about git's data, and what cannot be applied
 }
 
+// ShowsHeld reports whether each held file that could be applied is on the sheet whole.
+func (s Sheet) ShowsHeld() bool {
+	shown := 0
+	for _, f := range s.Files {
+		if f.Held && !f.Secret && !f.Applied && !f.Cut {
+			shown++
+		}
+	}
+	return shown == s.Held
+}
+
 // A FileChange is one path of a Sheet.
 type FileChange struct {
 	Path, From, Kind, Reason       string // From is set for a rename
