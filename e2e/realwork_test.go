@@ -31,6 +31,9 @@ func TestRealOwnGoBuild(t *testing.T) {
 	must(t, err)
 	u.setenv("SOURCE", source)
 	u.ok(`for f in go.mod go.sum cmd internal; do cp -R "$SOURCE/$f" .; done`)
+	cache, err := exec.Command("go", "env", "GOCACHE").Output() // so that it compiles Cordon, and not all its libraries again
+	must(t, err)
+	u.contract("files: {write: [%[1]q]}\nenv: {set: {GOCACHE: %[1]q}}", strings.TrimSpace(string(cache)))
 	u.cordon("run", "--apply", "--", "go", "build", "./cmd/cordon").exits(0)
 	u.sh("./cordon check").exits(0).says("version: 1")
 }

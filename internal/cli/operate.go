@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -76,7 +77,7 @@ func (o *operating) prepare(options *server.Options) (hook *run.Webhook, err err
 	if err == nil {
 		hook.Key, err = run.ParseWebhookSecret(secret)
 	}
-	return hook, err
+	return hook, errors.Join(err, os.Unsetenv("CORDON_WEBHOOK_SECRET")) // no command that Cordon starts needs it
 }
 
 // safeJSON writes lines of JSON to standard error, which may be a terminal.

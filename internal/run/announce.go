@@ -3,6 +3,7 @@ package run
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -192,7 +193,8 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 		return false, err
 	}
 	a.describe(&m, action)
-	if err := a.deliver(ctx, fmt.Sprintf("msg_%s_%d", stored.Log, e.Seq), m); err != nil {
+	id := fmt.Sprintf("msg_%.16x", sha256.Sum256(stored.Raw)) // not its position, which a restore gives out again
+	if err := a.deliver(ctx, id, m); err != nil {
 		return false, err
 	}
 	// An unknown outcome is told again once it is settled.
