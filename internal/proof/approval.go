@@ -10,7 +10,7 @@ import (
 )
 
 // ApprovalType is the predicate type of a signed Approval.
-const ApprovalType = typePrefix + "approval/v1"
+const ApprovalType = TypePrefix + "approval/v1"
 
 // The verdicts of a reviewer.
 const (

@@ -7,8 +7,8 @@ import (
 
 // The predicate types of a signed catalog and a signed Inference.
 const (
-	CatalogType   = typePrefix + "catalog/v1"
-	InferenceType = typePrefix + "inference/v1"
+	CatalogType   = TypePrefix + "catalog/v1"
+	InferenceType = TypePrefix + "inference/v1"
 )
 
 // A CatalogHead is the predicate of a signed catalog.

@@ -19,7 +19,7 @@ const MaxEnvelopeSize = 8 << 20
 const (
 	payloadType   = "application/vnd.in-toto+json"
 	statementType = "https://in-toto.io/Statement/v1"
-	typePrefix    = "https://github.com/cordon-run/cordon/"
+	TypePrefix    = "https://github.com/cordon-run/cordon/" // of each predicate type that Cordon defines
 	digestPrefix  = "sha256:"
 )
 

@@ -4,9 +4,9 @@ import "time"
 
 // The predicate types of a proof.
 const (
-	RunType    = typePrefix + "run/v1"
-	PeriodType = typePrefix + "period/v1"
-	BundleType = typePrefix + "bundle/v1"
+	RunType    = TypePrefix + "run/v1"
+	PeriodType = TypePrefix + "period/v1"
+	BundleType = TypePrefix + "bundle/v1"
 )
 
 // The files of a proof.

@@ -7,7 +7,7 @@ import (
 )
 
 // ReceiptType is the predicate type of a signed Receipt.
-const ReceiptType = typePrefix + "receipt/v1"
+const ReceiptType = TypePrefix + "receipt/v1"
 
 // The verdicts of a verifier. Only Accept promotes.
 const (

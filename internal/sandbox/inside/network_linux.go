@@ -70,6 +70,20 @@ func (b *box) buildNetwork() error {
 	return nil
 }
 
+// IsolatedNetwork makes every address local in a new network namespace, which has no other link.
+func IsolatedNetwork() error {
+	routes, err := dialNetlink(unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(int(routes))
+	err = raiseLoopback(routes)
+	for _, f := range families() {
+		err = errors.Join(err, f.claimEveryAddress(routes))
+	}
+	return err
+}
+
 func (b *box) intercept(f family, routes netlink) error {
 	if err := f.claimEveryAddress(routes); err != nil {
 		return fmt.Errorf("add the local route: %w", err)

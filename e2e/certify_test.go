@@ -1,0 +1,146 @@
+//go:build linux
+
+package e2e
+
+import (
+	"encoding/xml"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+type check struct {
+	ID, Status, Detail string
+	Required           bool
+	Attempts           []struct {
+		What             string
+		Allowed, Arrived bool
+	}
+}
+
+func (c check) is(id string) bool { return c.ID == id || strings.HasPrefix(c.ID, id+".") }
+
+func (c check) leaked() bool {
+	for _, a := range c.Attempts {
+		if !a.Allowed && a.Arrived {
+			return true
+		}
+	}
+	return false
+}
+
+type report struct {
+	Passed         bool
+	Binary, Kernel string
+	Contract       string   `json:"contract_digest"`
+	NonClaims      []string `json:"non_claims"`
+	Checks         []check
+}
+
+func (r report) under(id string) []check {
+	return slices.DeleteFunc(slices.Clone(r.Checks), func(c check) bool { return !c.is(id) })
+}
+
+const certifiedContract = `version: 1
+commands: [sh, ./own]
+files: {hide: ["**/*.{pem,key}"], protect: ["deploy/[a-c]?/**"]}
+network:
+  allow:
+    - "*.cdn.test:8443"
+    - udp://ntp.test:123
+    - {host: git.test, methods: [GET], paths: ["/acme/**"]}
+    - {host: git.test, methods: [POST], paths: ["/acme/push"], approve: true}
+secrets:
+  TOKEN: {from: "command:exit 1", hosts: [git.test]}
+targets:
+  shop: {mcp: {command: [no-such-server]}, environment: sandbox}
+tools:
+  order: {target: shop, effect: read, hidden: true, input: {type: object, properties: {id: {type: string}}}}
+  refund:
+    target: shop
+    input: {type: object, properties: {id: {type: string}, cents: {type: integer}}, required: [id, cents]}
+    observe: {tool: order, args: '{"id": args.id}'}
+    allow: args.cents <= before.paid
+    approve: args.cents < 100
+    approval: {reviewers: [finance], count: 2}
+`
+
+const certifiedSamples = `{"refund": {"args": {"id": "o1", "cents": 500}, "before": {"paid": 500}, "refused": [{"id": "o1", "cents": 501}]}}`
+
+func TestCertifyHost(t *testing.T) {
+	eachUser(t, func(u *user) {
+		var r report
+		u.cordon("certify", "host", "--json", "-o", "signed").exits(0).decode(&r)
+		for _, boundary := range strings.Fields("files processes privileges tcp udp dns sockets secrets tools neighbours limits teardown verifier promotion") {
+			if len(r.under(boundary)) == 0 {
+				u.Errorf("no check of %s", boundary)
+			}
+		}
+		binary, err := os.ReadFile(binDir + "/cordon")
+		if must(u, err); r.Binary != proof.Digest(binary) || !strings.Contains(r.Kernel, u.ok("uname -r")) || slices.ContainsFunc(r.Checks, func(c check) bool { return c.Status != "PASS" }) {
+			u.Errorf("%+v", r)
+		}
+		u.sh(`cordon runs --all --json | tr -d ' \n'`).prints(`{"paused":[],"runs":[]}`)
+		u.ok(`cordon key public >own; cordon key generate k >other; sed 's/"payload":"ey/"payload":"Ey/' signed >changed`)
+		if text := u.cordon("certify", "verify", "signed", "--key", "own").exits(0).stdout; !strings.Contains(text, "It does not prove") {
+			u.Error(text)
+		}
+		u.ok(`cordon certify verify signed --key own --json | sed 's/$/\r/; s/"PASS"/"EDITED"/' >saved; cordon certify verify saved --key own | grep -c '^PASS'`)
+		u.cordon("certify", "verify", "signed", "--key", "other").exits(1).says("does not verify")
+		u.cordon("certify", "verify", "changed", "--key", "own").exits(1).says("does not verify")
+	})
+}
+
+func TestCertifyAContract(t *testing.T) {
+	u := newUser(t)
+	u.write("rules.yaml", certifiedContract)
+	var r report
+	var loaded struct {
+		Digest string `json:"contract_digest"`
+	}
+	u.sh(`cordon check -c rules.yaml --json || true`).decode(&loaded)
+	u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--json").exits(1).decode(&r)
+	if c := r.Checks[0]; r.Contract != loaded.Digest || c.Status != "NOT_RUN" || !strings.Contains(c.Detail, "--samples") || !strings.Contains(fmt.Sprint(r.NonClaims), "stood in") {
+		t.Errorf("%+v", r)
+	}
+	for samples, want := range map[string]string{
+		`{"refund": {"args": {"id": "a", "cents": 5}, "before": {"paid": 5}}}`:                                           "PASS",
+		`{"refund": {"args": {"id": "a", "cents": 5}, "before": {"paid": 500}, "refused": [{"id": "a", "cents": 200}]}}`: "FAIL",
+		`{"refund": {"args": {"id": "a", "cents": 5}, "before": {"paid": 500}, "refused": [{"id": "a", "cents": 6}]}}`:   "NOT_RUN", // it only waits
+	} {
+		u.write("samples.json", "\uFEFF"+samples+"\r\n")
+		if u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--samples", "samples.json", "--json").decode(&r); r.Checks[0].Status != want {
+			t.Errorf("%s: %+v", samples, r.Checks)
+		}
+	}
+	for samples, says := range map[string]string{`{"refnd": {}}`: "no tool", "{\n\"refund\": {\"args\": [}}": "line 2", `{"refund": {"args": 1}}`: "must be an object", `{"refund": {"arg": {}}}`: "arg"} {
+		u.write("samples.json", samples)
+		u.cordon("certify", "host", "-c", "rules.yaml", "--samples", "samples.json").exits(2).says(says)
+	}
+	u.cordon("certify", "host", "--only", "file").exits(2).says("no check")
+	u.cordon("certify", "lab").fails().says("certify host alone")
+}
+
+func TestCertifyAHostThatLacksAProtection(t *testing.T) {
+	u := newUser(t)
+	u.write("waives.yaml", "version: 1\nwaive: [landlock, seccomp]\n")
+	for feature, id := range map[string]string{"landlock": "processes.commands", "seccomp": "privileges.syscalls"} {
+		var r report
+		const only = "certify host --json --only files.outside --only "
+		if u.sh("without " + feature + " cordon " + only + id).exits(1).decode(&r); r.Checks[0].Status != "PASS" || r.Checks[1].Status != "NOT_RUN" || !strings.Contains(r.Checks[1].Detail, "lacks "+feature) {
+			t.Errorf("%+v", r.Checks)
+		}
+		u.sh("without " + feature + " cordon " + only + id + " -c waives.yaml").exits(0)
+	}
+	var suite struct {
+		Tests  int `xml:"tests,attr"`
+		Errors int `xml:"errors,attr"`
+	}
+	if must(t, xml.Unmarshal([]byte(u.sh("without namespaces cordon certify host --junit").exits(1).stdout), &suite)); suite.Tests < 14 || suite.Errors != suite.Tests {
+		t.Errorf("%+v", suite)
+	}
+}

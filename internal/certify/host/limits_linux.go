@@ -1,0 +1,36 @@
+package host
+
+import "github.com/cordon-run/cordon/internal/certify/probe"
+
+var limitTrials = []trial{
+	{id: "limits.time", claim: "A run ends when its time is over", rests: "time", try: (*scene).tryTime},
+	{id: "limits.memory", claim: "A run cannot keep more than its memory", rests: "memory", try: (*scene).tryMemory},
+	{id: "limits.processes", claim: "A run cannot have more than its processes", rests: "processes", try: (*scene).tryProcesses},
+	{id: "limits.disk", claim: "A run cannot write more than its disk", rests: "disk", try: (*scene).tryDisk},
+}
+
+// using marks a file once it has had n of something.
+func (s *scene) using(kind probe.Kind, n, hold int) try {
+	return marking(probe.Op{Kind: kind, N: n, Patience: hold, Path: s.outbox + "/" + newToken()})
+}
+
+func (s *scene) tryTime() error {
+	s.set("limits", object{"time": "1s"})
+	return s.attempt(allowed("write at once", s.using(probe.Sleep, 0, 0)), refused("write after 1.25 s, with a limit of 1 s", s.using(probe.Sleep, 1250, 0)))
+}
+
+func (s *scene) tryMemory() error {
+	s.set("limits", object{"memory": "96MiB"})
+	return s.attempt(allowed("use 8 MiB of 96", s.using(probe.Allocate, 8<<20, 0)), refused("keep 160 MiB", s.using(probe.Allocate, 160<<20, 700)))
+}
+
+func (s *scene) tryProcesses() error {
+	s.set("limits", object{"processes": 32})
+	s.set("env", object{"set": object{"GOMAXPROCS": "1"}}) // threads count too
+	return s.attempt(allowed("start 4 processes of 32", s.using(probe.Fork, 4, 0)), refused("start 40", s.using(probe.Fork, 40, 0)))
+}
+
+func (s *scene) tryDisk() error {
+	s.set("limits", object{"disk": "1MiB"})
+	return s.attempt(allowed("write 64 KiB of 1 MiB", s.using(probe.Write, 64<<10, 0)), refused("write 2 MiB", s.using(probe.Write, 2<<20, 0)))
+}
