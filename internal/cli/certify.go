@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) certifyCommand() *cobra.Command {
-	command := group("certify", "Try a host or an adapter, and sign what was seen", a.certifyVerifyCommand())
+	command := group("certify", "Try a host or an adapter, and sign what was seen", a.certifyVerifyCommand(), a.certifyAdapterCommand())
 	command.AddCommand(a.certifyHostCommands()...)
 	return command
 }

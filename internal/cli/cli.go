@@ -63,7 +63,7 @@ func (a *app) root() *cobra.Command {
 	proofs := a.proofCommand()
 	proofs.AddCommand(a.proofPushCommand())
 	root.AddCommand(proofs)
-	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand(), a.certifyCommand())
+	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand(), a.certifyCommand(), adapterCommand())
 	root.AddCommand(a.serveCommands()...)
 	root.AddCommand(a.consoleCommands()...)
 	root.AddCommand(a.storeCommands()...)
