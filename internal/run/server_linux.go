@@ -130,7 +130,7 @@ func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Pro
 	p := &serverProcess{session: x, input: x.box.Take(wire.Stdin), output: x.box.Take(wire.Stdout), ended: make(chan struct{})}
 	dir := serverWorkspace
 	inDir := func(m wire.Mount) bool {
-		return layout.Within(m.Target, t.Dir) || layout.Within(t.Dir, m.Target) && m.Owned
+		return layout.Within(m.Target, t.Dir) || layout.Within(t.Dir, m.Target) && m.Owned && !m.Private // the private home has none of the real one's folders
 	}
 	if t.Dir != "" && slices.ContainsFunc(x.layout.Root.Mounts, inDir) {
 		dir = t.Dir // where its relative words lead to what it is shown
