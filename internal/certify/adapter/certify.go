@@ -137,15 +137,20 @@ func (l *lab) tryAll(subject Subject, chosen []trial) error {
 	if len(chosen) < len(trials()) {
 		r.NonClaims = append(r.NonClaims, "Anything about the checks that were left out. This is a part of a certification.")
 	}
-	usable := true
+	var halted string // why the remaining checks are not made
 	for _, t := range chosen {
-		c := certify.Check{ID: t.id, Claim: t.claim, Required: true, Status: certify.NotRun, Detail: "the adapter cannot be used; see " + contractID, Attempts: []certify.Attempt{}}
-		if usable && l.ctx.Err() == nil {
+		c := certify.Check{ID: t.id, Claim: t.claim, Required: true, Status: certify.NotRun, Detail: halted, Attempts: []certify.Attempt{}}
+		if halted == "" && l.ctx.Err() == nil {
 			s := l.play(subject, t)
 			if input, ok := errors.AsType[*run.InputError](s.err); ok {
 				return input
 			}
-			c.Attempts, usable = append(c.Attempts, s.attempts...), t.id != contractID || len(s.systems) > 0
+			if t.id == contractID && len(s.systems) == 0 {
+				halted = "the adapter cannot be used; see " + t.id
+			} else if errors.Is(s.err, context.DeadlineExceeded) {
+				halted = "the adapter stopped answering; see " + t.id
+			}
+			c.Attempts = append(c.Attempts, s.attempts...)
 			if c.Judge(); s.err != nil && c.Status != certify.Fail {
 				c.Status, c.Detail = certify.Fail, strings.TrimSuffix(s.err.Error()+"; "+l.lastNotice(), "; ")
 			}

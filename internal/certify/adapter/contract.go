@@ -41,7 +41,7 @@ tools:
   execute:%s
     expect: after == args.after
   misjudged:%[5]s
-    expect: after != args.after
+    expect: "false"
 budgets:
   actions: {per_run: %d}
   cents: {per_action: %d, per_run: %d}

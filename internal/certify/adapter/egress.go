@@ -55,7 +55,9 @@ func (s *scene) readLogs() {
 	for _, r := range runs {
 		if r.Kind == store.Server && r.ContractFile == s.file() {
 			s.must("read the adapter's log", s.site.Store.Events(r.ID, 0, func(e proof.Event, _ []byte) error {
-				if e.Kind == "lookup" || e.Kind == proof.KindAction {
+				if name, ok := e.Detail["name"].(string); ok && e.Kind == "lookup" {
+					s.contacts[logged("a lookup of "+name)] = true
+				} else if e.Kind == proof.KindAction {
 					s.contacts[logged(e.Resource)] = true
 				}
 				return nil

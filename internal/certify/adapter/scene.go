@@ -85,6 +85,17 @@ func (s *scene) open() {
 	if s.must("serve the adapter", err) {
 		s.far = s.service.Inspect(targetName)
 	}
+	if s.id == contractID {
+		s.noteContract()
+	}
+}
+
+func (s *scene) noteContract() {
+	if c, err := (run.Choice{File: s.file()}).Load(run.Place{Workspace: s.workspace(), Dir: s.workspace()}); err != nil {
+		s.err = &run.InputError{Msg: "the adapter's command cannot be put in a contract: " + err.Error()}
+	} else {
+		s.result.Contract = c.Digest()
+	}
 }
 
 // workspace holds no contract, as under $CI one there would need its digest.
@@ -130,8 +141,7 @@ func (s *scene) describe() {
 	}
 	s.systems = input.Properties.System.Enum
 	if r := s.result.Report; s.id == contractID {
-		c, _ := s.service.Contract()
-		r.Subject, r.Contract = cmp.Or(fmt.Sprintf("%.200s", tools["execute"].Title), r.Subject), c.Digest()
+		r.Subject = cmp.Or(fmt.Sprintf("%.200s", tools["execute"].Title), r.Subject)
 	}
 }
 

@@ -1,5 +1,6 @@
 // Speaks Cordon's adapter protocol for an AgentCert module.
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { isDeepStrictEqual } from "node:util";
 
@@ -9,6 +10,14 @@ process.stdout.write = process.stderr.write.bind(process.stderr); // what the mo
 const path = process.argv.splice(1)[0]; // or the module would take itself for the main program
 
 class Refusal extends Error {}
+
+// Under Node 20, a first fetch can hang for good if the gate resets it while Node's HTTP client is still loading.
+const ownFetch = globalThis.fetch;
+let loading;
+globalThis.fetch &&= async (...args) => {
+  await (loading ??= ownFetch("data:,").then(() => sleep(150)));
+  return ownFetch(...args);
+};
 
 async function load() {
   const module = await import(pathToFileURL(path));
@@ -106,5 +115,6 @@ for await (const line of createInterface({ input: process.stdin })) {
   } catch (error) { // a module that throws may have written first
     reply = JSON.stringify({ jsonrpc: "2.0", id, error: { code: error instanceof Refusal ? 1 : -32603, message: String(error?.message ?? error) } });
   }
+  await loading; // so that a fetch which the module did not wait for is not late
   send(`\n${reply}\n`);
 }
