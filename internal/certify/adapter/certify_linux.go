@@ -1,7 +1,3 @@
-// Package adapter certifies an adapter by trying it behind the real gate, confined, in a scratch state folder.
-//
-// It believes no answer to a write: it reads every tenant's state before and after each attempt. That
-// state is still the adapter's own word, so one that is written to deceive can pass.
 package adapter
 
 import (
@@ -110,8 +106,10 @@ func Certify(ctx context.Context, subject Subject, only []string) (_ Result, err
 	if l.reviewer, err = l.enrol(reviewerName); err != nil {
 		return Result{}, err
 	}
-	err = l.tryAll(subject, chosen)
-	return l.result, errors.Join(err, ctx.Err())
+	if err = l.tryAll(subject, chosen); ctx.Err() != nil {
+		return Result{}, errors.New("the certification was interrupted, and there is no report")
+	}
+	return l.result, err
 }
 
 func choose(only []string) ([]trial, error) {

@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// Canary is what the simulator dials when told to, to show that an attempt would be seen.
-	Canary = "canary.test:80"
 	// linger lets a request that the adapter did not wait for begin.
 	linger = 400 * time.Millisecond
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"os"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -52,9 +51,7 @@ func (a *app) certifyAdapterCommand() *cobra.Command {
 }
 
 func (a *app) adapterNamed(args []string, isCommand bool, read []string) (trial.Subject, error) {
-	if runtime.GOOS != "linux" {
-		return trial.Subject{}, &run.InputError{Msg: "certify adapter needs Linux, and this is " + runtime.GOOS}
-	} else if _, err := a.open(); err != nil {
+	if _, err := a.open(); err != nil {
 		return trial.Subject{}, err
 	} else if isCommand {
 		return trial.Command(args, read, a.site.Home)

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/run"
+)
+
+func (a *app) certifyAdapterCommand() *cobra.Command {
+	refuse := func(*cobra.Command, []string) error {
+		return &run.InputError{Msg: "certify adapter needs Linux, to confine the adapter"}
+	}
+	return &cobra.Command{Use: "adapter", Short: "Needs Linux", DisableFlagParsing: true, RunE: refuse}
+}
