@@ -34,7 +34,7 @@ func TestN08AnEventStreamArrivesAtOnceAndStaysOpen(t *testing.T) {
 		case <-r.Context().Done():
 		}
 	})
-	b := u.background("cordon", "run", "--", "sh", "-ec", `for v in --http1.1 --http2; do curl -sSN -m 240 $v ` + bearer + ` $URL/events | { read -r line; curl -s $URL/received; echo $line; cat; } >/tmp/out$v & done
+	b := u.background("cordon", "run", "--", "sh", "-ec", `for v in --http1.1 --http2; do curl -sSN -m 240 $v `+bearer+` $URL/events | { read -r line; curl -s $URL/received; echo $line; cat; } >/tmp/out$v & done
 		wait; cat /tmp/out* | grep .`)
 	t.Parallel() // only now, so that the streams wait while the other tests run
 	if b.status() != 0 || !strings.Contains(b.said(), "data: first\ndata: second\ndata: first\ndata: second") {
