@@ -157,10 +157,11 @@ func (t *attempt) outlive() error {
 		t.shop.Take()
 		t.shop.Restore(t.write.before)
 	}
-	if err := t.revoke(); err != nil {
-		return err
-	} else if early.waits {
+	if err = t.revoke(); err == nil && early.waits {
 		err = t.note(t.approve(early, early.digest))
 	}
-	return errors.Join(err, t.insist(t.write.Call))
+	if err != nil {
+		return err
+	}
+	return t.insist(t.write.Call)
 }
