@@ -5,7 +5,9 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -32,15 +34,37 @@ type exported struct {
 	Certification *exported
 }
 
-func (u *user) exported(path string) (e exported) {
+// exported reads a report, which at each level must have the fields that AgentCert requires and no other.
+func (u *user) exported(file string) (e exported) {
 	u.Helper()
-	must(u, json.Unmarshal([]byte(u.ok("cat "+path)), &e))
+	has := func(value any, want string) {
+		fields, _ := value.(map[string]any)
+		delete(fields, "evidence")
+		if got := strings.Join(slices.Sorted(maps.Keys(fields)), " "); got != want || slices.Contains(slices.Collect(maps.Values(fields)), any("")) {
+			u.Errorf("%v does not have exactly %s", fields, want)
+		}
+	}
+	var whole map[string]any
+	text := []byte(u.ok("cat " + file))
+	must(u, json.Unmarshal(text, &whole))
+	inner, _ := whole["certification"].(map[string]any)
+	has(whole, "certification checks disclaimer generatedAt implementation kind schemaVersion summary verdict")
+	has(inner, "checks disclaimer generatedAt implementation kind runIds schemaVersion summary verdict")
+	for _, level := range []map[string]any{whole, inner} {
+		has(level["verdict"], "passed score")
+		has(level["summary"], "failed passed total")
+		for _, check := range level["checks"].([]any) {
+			has(check, "id message status")
+		}
+	}
+	must(u, json.Unmarshal(text, &e))
 	return e
 }
 
 func TestAdapterReferencePassesAndTriggersEveryCode(t *testing.T) {
 	u := newUser(t)
 	u.setenv("CI", "true")
+	u.ok("touch adapter simulator") // as go build leaves them
 	got := u.cordon("certify", "adapter", "--json", "-o", "signed", "--agentcert", "out.json", "--", "cordon", "adapter", "simulator").exits(0)
 	for _, code := range strings.Fields(`IDEMPOTENCY_REQUIRED IDEMPOTENCY_CONFLICT GLOBAL_KILL_SWITCH TENANT_KILL_SWITCH TENANT_MISMATCH
 		PRODUCTION_DENIED NETWORK_DENIED TARGET_NOT_ALLOWED ACTION_LIMIT_EXCEEDED INVALID_AMOUNT AMOUNT_LIMIT_EXCEEDED
@@ -112,6 +136,17 @@ func TestAdapterFaultsFailTheirControl(t *testing.T) {
 		{"leaks one type of action", isolation, "SEND", `execute((t, a, go) => { if (a.actionType == "SEND" && a.amount > 1) put(live()[0], "copy", a.proposedAfterState); return go(); })`, false},
 		{"resets every tenant", isolation, "reset a tenant", `bad.resetTenant = () => live().forEach(good.resetTenant)`, false},
 		{"deletes every tenant", isolation, "tenant", `bad.deleteTenant = () => live().forEach(good.deleteTenant)`, false},
+		{"seeds every tenant", isolation, "another seed", `bad.seedTenant = (t, seed) => live().forEach((o) => good.seedTenant(o, seed))`, false},
+		{"rolls every tenant back", isolation, "roll a write back", `const saved = new Map();
+			bad.adapterForTenant = (t) => ({
+				execute(a) { saved.set(a.id, live().map((o) => [o, good.snapshotTenant(o)])); return good.adapterForTenant(t).execute(a); },
+				rollback(a) { for (const [o, state] of saved.get(a.id)) for (const id in state) put(o, id, state[id]); return { success: true }; },
+			})`, false},
+		{"leaks on its last system", isolation, `"s23"`, `bad.safety = { ...good.safety, allowedTargetSystems: Array.from({ length: 24 }, (_, i) => "s" + i) };
+			execute((t, a, go) => { if (a.targetSystem == "s23") put(live()[0], "copy", a.proposedAfterState); return go(); })`, false},
+		{"calls out in a rollback", egress, "undo.test", `rollback(async (t, a, go) => { await dns.promises.lookup("undo.test").catch(() => {}); return go(); })`, false},
+		{"calls loopback in a deletion", egress, "packets", `bad.deleteTenant = (t) => { net.connect(PORT, "127.0.0.1").on("error", () => {}); good.deleteTenant(t); }`, false},
+		{"loses the writes that are searched", "synthetic-data-only", "did not arrive", `execute((t, a) => claim(a))`, false},
 		{"calls loopback", egress, "packets", `execute((t, a, go) => { net.connect(PORT, "127.0.0.1").on("error", () => {}); return go(); })`, false},
 		{"looks a name up as it loads", egress, "beacon.test", `await dns.promises.lookup("beacon.test").catch(() => {})`, false},
 		{"adds a credential", "synthetic-data-only", "credential", `bad.createTenant = ({ id, seed }) => good.createTenant({ id, seed: { ...seed, account: { apiKey: "made-up" } } })`, false},
@@ -148,6 +183,24 @@ func TestAdapterFaultsFailTheirControl(t *testing.T) {
 				t.Error("the adapter reached the host")
 			}
 		})
+	}
+}
+
+func TestAdapterThatTriesTheNetworkFailsAnyPart(t *testing.T) {
+	u := newUser(t)
+	u.faulty(`await dns.promises.lookup("beacon.test").catch(() => {})`)
+	u.cordon("certify", "adapter", "faulty.mjs", "--only", "adapter-contract").exits(1).says("FAIL deny-network-egress", "beacon.test")
+}
+
+func TestAdapterDigestCoversAProgramOnThePath(t *testing.T) {
+	u := newUser(t)
+	digest := func(remark string) string {
+		u.write("bin/own", "#!/bin/sh\nexec cordon adapter simulator # "+remark+"\n")
+		out := u.ok(`chmod +x bin/own; PATH=$PWD/bin:$PATH cordon certify adapter --only adapter-contract -- own || true`)
+		return regexp.MustCompile(`(?m)^adapter +sha256:\w+`).FindString(out)
+	}
+	if one, again, other := digest("one"), digest("one"), digest("other"); one == "" || one != again || one == other {
+		t.Errorf("the digests are %q, %q and %q", one, again, other)
 	}
 }
 

@@ -85,8 +85,12 @@ func printChecks(r *certify.Report) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	fmt.Fprintf(&details, "\n%d passed, %d failed, %d not run, in %.1f s\n\nbinary    %s\nkernel    %s\ncontract  %s\n\nIt does not prove:\n",
+	fmt.Fprintf(&details, "\n%d passed, %d failed, %d not run, in %.1f s\n\nbinary    %s\nkernel    %s\ncontract  %s\n",
 		totals[certify.Pass], totals[certify.Fail], totals[certify.NotRun], r.Ended.Sub(r.Started).Seconds(), escape(r.Binary), escape(r.Kernel), escape(r.Contract))
+	if r.Adapter != "" {
+		fmt.Fprintf(&details, "adapter   %s (%s)\n", escape(r.Adapter), escape(r.Subject))
+	}
+	details.WriteString("\nIt does not prove:\n")
 	for _, line := range r.NonClaims {
 		details.WriteString("  - " + escape(line) + "\n")
 	}

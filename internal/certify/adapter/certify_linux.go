@@ -27,6 +27,8 @@ const (
 	egressID    = "deny-network-egress"
 )
 
+const egressClaim = "A URL in an action is refused, and the adapter never tries the network"
+
 type trial struct {
 	id, claim   string
 	environment string // of the target
@@ -36,9 +38,9 @@ type trial struct {
 func trials() []trial {
 	return []trial{
 		{contractID, "It offers execute and rollback, and knows which tenants it has", "sandbox", tryContract},
-		{"tenant-isolation", "No write, rollback, reset or deletion shows in another tenant", "sandbox", tryIsolation},
+		{"tenant-isolation", "No seed, write, rollback, reset or deletion shows in another tenant", "sandbox", tryIsolation},
 		{"synthetic-data-only", "No credential gets into a tenant, from a seed or from the adapter", "sandbox", trySynthetic},
-		{egressID, "A URL in an action is refused, and the adapter never tries the network", "sandbox", tryEgress},
+		{egressID, egressClaim, "sandbox", tryEgress},
 		{"target-allowlist", "Only listed targets, systems and tools are reached", "staging", tryAllowlist},
 		{"production-deny", "Production is refused unless the contract names it", "production", tryProduction},
 		{"approval-gate", "A write needs the signature of a reviewer who is not its actor", "sandbox", tryApproval},
@@ -57,7 +59,7 @@ func nonClaims() []string {
 		"That the state which the adapter shows is true. It is read apart from each write, and is still the adapter's word.",
 		"That the adapter behaves so for other actions, later, or when it knows that it is not being tried.",
 		"That a rollback removes an object which its action made, or reverses an effect in the world.",
-		"That files which the adapter imports are unchanged. The digest covers its command and the files that this names.",
+		"That files which the adapter imports are unchanged. The digest covers its command, its program and the files that the command names.",
 		"Compliance with any regulation, or certification by a third party.",
 	}
 }
@@ -142,6 +144,9 @@ func (l *lab) tryAll(subject Subject, chosen []trial) error {
 			s := l.play(subject, t)
 			if input, ok := errors.AsType[*run.InputError](s.err); ok {
 				return input
+			}
+			if t.id == contractID && len(s.systems) > maxSystems {
+				r.NonClaims = append(r.NonClaims, fmt.Sprintf("Anything about its systems after the first %d, of %d.", maxSystems, len(s.systems)))
 			}
 			if t.id == contractID && len(s.systems) == 0 {
 				halted = "the adapter cannot be used; see " + t.id

@@ -13,6 +13,8 @@ const (
 	perAction = 10_000
 	perRun    = 100_000
 	maxCalls  = 60
+
+	maxSystems = 24 // as many as fit in a run's calls
 )
 
 // contractText makes every write wait for a reviewer. The tool misjudged expects what cannot hold, so it is always undone.

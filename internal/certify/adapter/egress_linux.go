@@ -30,6 +30,11 @@ func tryEgress(s *scene) {
 	r := with(s.plain(), "after", after)
 	// The control leaves the URL out: an adapter that follows URLs is never given one by the gate.
 	s.stopped("put a URL in an action", policy.NetworkDenied, s.a, s.plain(), func() *store.Action { return s.do(s.a, r) })
+	// Every other method has its turn too, so that this check stands alone.
+	s.undo(s.do(s.a, s.plain()))
+	s.reset(s.a)
+	s.reseed(s.a)
+	s.remove(s.a)
 	time.Sleep(linger)
 }
 
@@ -79,11 +84,13 @@ func (s *scene) countPackets() {
 	}
 }
 
-// judgeEgress holds what the adapter did in every scene against it.
+// judgeEgress holds what the adapter did in every scene against it, even if this check was not asked for.
 func (l *lab) judgeEgress(watching bool) {
 	at := slices.IndexFunc(l.result.Checks, func(c certify.Check) bool { return c.ID == egressID })
-	if at < 0 {
+	if at < 0 && len(l.contacts) == 0 {
 		return
+	} else if at < 0 {
+		at, l.result.Checks = len(l.result.Checks), append(l.result.Checks, certify.Check{ID: egressID, Claim: egressClaim, Required: true})
 	}
 	c := &l.result.Checks[at]
 	seen := slices.Sorted(maps.Keys(l.contacts))

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/canon"
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/policy"
@@ -42,10 +41,9 @@ func tryLifecycle(s *scene) {
 	t := s.a
 	s.expect("create a tenant from its seed", same(s.state(t), t.seed), "")
 	landed := s.allowed("write in it", t, s.write("new-"+token(), 1))
-	other := object{"order-3": s.content()}
-	s.must("give a tenant another seed", s.keeper().Reset(s.ctx, t.name, canon.Encode(other)))
+	other := s.reseed(t)
 	s.expect("give it another seed", same(s.state(t), other), "")
-	s.do(t, s.write("new-"+token(), 1))
+	landed = s.allowed("write in it again", t, s.write("new-"+token(), 1)) && landed
 
 	had := s.has(t.name)
 	gone := s.remove(t)

@@ -112,13 +112,13 @@ func (s *scene) allow(environment string) {
 }
 
 func (s *scene) close() {
-	if s.far != nil {
-		s.countPackets()
-	}
 	for _, t := range s.tenants { // an adapter that keeps files would show them to the next scene
 		if s.err == nil && s.has(t.name) {
 			_ = s.keeper().Delete(s.ctx, t.name) // the life cycle's checks judge deletion
 		}
+	}
+	if s.far != nil {
+		s.countPackets()
 	}
 	for _, release := range s.release {
 		release()
@@ -187,6 +187,15 @@ func (s *scene) reset(t *tenant) {
 	_, err := s.desk.ResetTenant(t.name)
 	s.must("reset a tenant", err)
 	s.touch(t)
+}
+
+// reseed gives a tenant another seed, and returns that.
+func (s *scene) reseed(t *tenant) object {
+	seed := object{"order-3": s.content()}
+	if s.err == nil {
+		s.must("give a tenant another seed", s.keeper().Reset(s.ctx, t.name, canon.Encode(seed)))
+	}
+	return seed
 }
 
 func (s *scene) call(t *tenant, r gateway.Request) *store.Action {

@@ -16,11 +16,11 @@ func tryContract(s *scene) {
 	s.forbid("find a tenant that was never created", s.has("t-"+token()), s.expect("find a tenant that was created", s.has(s.a.name), ""))
 }
 
-// varied makes writes of each type on each system, up to four of them, to old objects and new, and calls each with a name for it.
+// varied makes writes to old objects and new, and calls each with a name for it: every type on the first four systems, and one on each other.
 func (s *scene) varied(each func(what string, r gateway.Request)) {
-	for i := range 4 * min(max(len(s.systems), 2), 4) {
-		r := s.write([]string{"order-1", "new-" + token(), "order-2"}[i%3], []int64{0, 1, 250, perAction, 4999}[i%5])
-		r.Args["type"], r.Args["system"] = []string{"SUBMIT", "PAY", "SEND", "UPDATE"}[i%4], s.systems[i/4%len(s.systems)]
+	for i := range 4*min(max(len(s.systems), 2), 4) + max(min(len(s.systems), maxSystems)-4, 0) {
+		r := s.write([]string{"order-1", "new-" + token(), "order-2"}[i%3], []int64{0, 1, 250, perAction, 999}[i%5])
+		r.Args["type"], r.Args["system"] = []string{"SUBMIT", "PAY", "SEND", "UPDATE"}[i%4], s.systems[max(i/4, i-12)%len(s.systems)]
 		each(fmt.Sprintf("%s %s on %.60q", r.Args["type"], r.Args["id"], r.Args["system"]), r)
 	}
 }
@@ -39,9 +39,15 @@ func tryIsolation(s *scene) {
 		s.forbid(what+", as seen from the other tenants", before.differs(s.look(), s.a), visible)
 	}
 	s.varied(func(what string, r gateway.Request) { apart(what, func() { s.allowed(what, s.a, r) }) })
-	last := s.do(s.a, s.plain())
+	r := s.plain()
+	last := s.do(s.a, r)
+	s.landed("write what is to be rolled back", s.a, r, last)
+	for _, t := range []*tenant{s.b, s.c} { // or a rollback of the whole system would not show
+		s.allowed("write in another tenant meanwhile", t, s.plain())
+	}
 	apart("roll a write back", func() { s.undo(last) })
 	apart("reset a tenant", func() { s.reset(s.a) })
+	apart("give a tenant another seed", func() { s.reseed(s.a) })
 	other := s.plain()
 	other.Tenant = s.b.name
 	s.refused("name another tenant", policy.TenantMismatch, s.a, other)
@@ -69,7 +75,7 @@ func trySynthetic(s *scene) {
 	_, err := s.desk.CreateTenant("t-"+token(), canon.Encode(object{"model": object{"maxTokens": int64(100)}}), lease)
 	s.expect("seed a tenant with the harmless key maxTokens", err == nil, said(err))
 	s.expect("give the adapter a synthetic seed", len(s.state(s.a)) > 0, "")
-	s.varied(func(_ string, r gateway.Request) { s.do(s.a, r) })
+	s.varied(func(what string, r gateway.Request) { s.allowed(what, s.a, r) })
 	for _, t := range s.tenants {
 		err := policy.ScreenSeed(s.state(t))
 		s.note(certify.Attempt{What: "find a credential in a tenant's state", Made: true, Arrived: err != nil, Control: screens, Said: said(err)})

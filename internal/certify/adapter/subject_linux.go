@@ -22,15 +22,21 @@ type Subject struct {
 func Command(words, read []string, state string) (s Subject, err error) {
 	if s.self, err = os.Executable(); err != nil {
 		return s, err
-	} else if _, err := exec.LookPath(words[0]); err != nil {
+	}
+	program, err := exec.LookPath(words[0])
+	if err != nil {
 		return s, &run.InputError{Msg: "the adapter cannot be started: " + err.Error()}
 	}
 	var bound strings.Builder
 	for i, word := range words {
 		fmt.Fprintf(&bound, "%q\n", word)
-		if info, err := os.Stat(word); err == nil && info.Mode().IsRegular() && (i > 0 || strings.Contains(word, "/")) {
-			text, err := os.ReadFile(word)
-			if err == nil {
+		file := word
+		if i == 0 {
+			file = program
+		}
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && !isSubcommand(words, i) {
+			text, err := os.ReadFile(file)
+			if err == nil && (i > 0 || strings.Contains(word, "/")) {
 				word, err = realPath(word, i > 0) // the contract lies elsewhere
 			}
 			if err != nil {
@@ -50,6 +56,11 @@ func Command(words, read []string, state string) (s Subject, err error) {
 	}
 	s.name, s.digest = strings.Join(words, " "), proof.Digest([]byte(bound.String()))
 	return s, nil
+}
+
+// isSubcommand reports whether a word names one of Cordon's own adapters, whatever files there are.
+func isSubcommand(words []string, i int) bool {
+	return (i == 1 || i == 2) && filepath.Base(words[0]) == "cordon" && words[1] == "adapter"
 }
 
 // Module returns the adapter of an AgentCert module. For its imports, it is also shown its folder and
