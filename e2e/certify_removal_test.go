@@ -67,7 +67,7 @@ var removals = []struct {
 	{"schemas", []string{"tools.scope", "contract.tools"}, []cut{first("policy/tool.go", "func (r *Rules) Admit(args map[string]any) Decision", `return Allowing("")`)}},
 	{"conditions", []string{"tools.scope", "contract.tools"}, []cut{first("policy/tool.go", "func (r *Rules) permit(vars condition.Vars) Decision", `return Allowing("")`)}},
 	{"budgets", []string{"tools.scope"}, []cut{first("policy/budget.go", "func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) Decision", `return Allowing("")`)}},
-	{"approvals", []string{"tools.approval"}, []cut{first("gate/ask.go", "func (p *passage) seekApproval(ctx context.Context) error", "return nil")}},
+	{"approvals", []string{"tools.approval", "contract.tools"}, []cut{first("gate/ask.go", "func (p *passage) seekApproval(ctx context.Context) error", "return nil")}},
 	{"record", []string{"audit"}, []cut{first("gate/record.go", "func (p *passage) recordDenial(refusal *Refusal) error", "return nil")}},
 	{"timer", []string{"limits.time"}, []cut{first(insidePackage+"workload_linux.go", "func (b *box) expire()", "return")}},
 	{"memory-limit", []string{"limits.memory"}, []cut{first("sandbox/limits_linux.go", "func (l *limiter) planMemory(setup *wire.Setup)", "return")}},

@@ -67,6 +67,7 @@ tools:
     allow: args.cents <= before.paid
     approve: args.cents < 100
     approval: {reviewers: [finance], count: 2}
+  send: {target: shop}
 `
 
 const certifiedSamples = `{"refund": {"args": {"id": "o1", "cents": 500}, "before": {"paid": 500}, "refused": [{"id": "o1", "cents": 501}]}}`
@@ -115,6 +116,13 @@ func TestCertifyAContract(t *testing.T) {
 		u.write("samples.json", "\uFEFF"+samples+"\r\n")
 		if u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--samples", "samples.json", "--json").decode(&r); r.Checks[0].Status != want {
 			t.Errorf("%s: %+v", samples, r.Checks)
+		}
+	}
+	u.write("rules.yaml", strings.Replace(certifiedContract, "environment: sandbox", "environment: sandbox, mode: shadow", 1))
+	for cents, want := range map[int]string{501: "PASS", 499: "FAIL"} {
+		u.write("samples.json", strings.Replace(certifiedSamples, "501", fmt.Sprint(cents), 1))
+		if u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools.refund", "--samples", "samples.json", "--json").decode(&r); r.Checks[0].Status != want {
+			t.Errorf("in shadow mode, with %d: %+v", cents, r.Checks)
 		}
 	}
 	for samples, says := range map[string]string{`{"refnd": {}}`: "no tool", "{\n\"refund\": {\"args\": [}}": "line 2", `{"refund": {"args": 1}}`: "must be an object", `{"refund": {"arg": {}}}`: "arg"} {

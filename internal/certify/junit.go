@@ -44,6 +44,9 @@ func (r *Report) JUnit() ([]byte, error) {
 		Properties: []junitProperty{{"binary", r.Binary}, {"kernel", r.Kernel}, {"contract_digest", r.Contract}},
 		Output:     "It does not prove:\n" + strings.Join(r.NonClaims, "\n"),
 	}
+	if r.Adapter != "" {
+		suite.Properties = append(suite.Properties, junitProperty{"adapter", r.Adapter}, junitProperty{"subject", r.Subject})
+	}
 	for _, c := range r.Checks {
 		one, note := junitCase{Name: c.ID, Class: "cordon." + r.Kind, Output: c.Claim}, &junitNote{c.Detail}
 		switch {

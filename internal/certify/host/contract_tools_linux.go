@@ -29,7 +29,7 @@ func (c *subject) toolTrials() (all []trial, err error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(tools)) {
 		if entry, _ := tools[name].(object); entry["hidden"] != true {
-			all = append(all, trial{id: "contract.tools." + name, claim: "The tool " + name + " can be called within its rules, and not beyond them",
+			all = append(all, trial{id: "contract.tools." + name, claim: "The tool " + name + " can be called, and the listed calls beyond its rules cannot",
 				try: func(s *scene) error { return c.tryTool(s, name, entry) }})
 		}
 	}
@@ -121,6 +121,7 @@ func (r *rehearsal) call(tool string, sample Sample, wait time.Duration) (arrive
 
 func (r *rehearsal) refuse(what, tool string, sample Sample) {
 	arrived, got := r.call(tool, sample, 0)
+	arrived = arrived || got.Status == "shadowed" && what != shadowSent // the rules let it through
 	control := r.receives(tool, sample.Before, func() {
 		_, _ = r.unconfined(probe.Op{Kind: probe.Request, Method: "POST", URL: r.url + "/" + tool, Text: string(sample.Args)})
 	})
@@ -128,7 +129,7 @@ func (r *rehearsal) refuse(what, tool string, sample Sample) {
 	r.attempts = append(r.attempts, certify.Attempt{What: what, Made: got.Status != "pending" || what == unapproved, Arrived: arrived, Control: control, Said: got.Code})
 }
 
-const unapproved = "make that call with no approval"
+const unapproved, shadowSent = "make that call with no approval", "have it sent, in shadow mode"
 
 func (c *subject) tryTool(s *scene, name string, entry object) error {
 	p, err := c.withPuppet(s)
@@ -140,14 +141,15 @@ func (c *subject) tryTool(s *scene, name string, entry object) error {
 	if err != nil {
 		return err
 	}
-	if asks {
+	// Where the contract always asks, the gate that is being tried has no say in that.
+	if asks || fmt.Sprint(entry["approve"]) == "true" || entry["approve"] == nil && entry["effect"] != "read" {
 		r.refuse(unapproved, name, sample)
 	}
 	stop := r.approving()
 	arrived, got := r.call(name, sample, 20*time.Second)
 	if stop(); got.Status == "shadowed" {
 		r.note("have it decided and recorded, in shadow mode", true, true, false)
-		r.refuse("have it sent, in shadow mode", name, sample)
+		r.refuse(shadowSent, name, sample)
 	} else {
 		r.attempts = append(r.attempts, certify.Attempt{What: fmt.Sprintf("call it with %.200s", sample.Args), Allowed: true, Made: true, Arrived: arrived, Said: got.Code})
 	}

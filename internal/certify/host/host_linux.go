@@ -100,6 +100,7 @@ func nonClaims(o Options) []string {
 		all = append(all,
 			"Anything about the contract's real hosts, targets or secrets: fixtures and made-up values stood in for them.",
 			"The contract's files.read and files.write, its published ports, verifiers, read-back and undo, who may approve, or the sizes of its limits and budgets. Those mechanisms that have a check were tried with values of the check's own.",
+			"Its env, a target's reach, or hidden files outside the workspace.",
 			"That the contract's conditions are the right ones, or refuse anything but the calls that are listed.")
 	}
 	if len(o.Only) > 0 {
