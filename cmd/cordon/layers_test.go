@@ -13,6 +13,7 @@ const internal = "github.com/cordon-run/cordon/internal/"
 var layers = [][]string{
 	{"cli"},
 	{"server", "console"},
+	{"packet"},
 	{"certify"},
 	{"run"},
 	{"gateway"},

@@ -29,6 +29,7 @@ type Catalog struct {
 	// Verifiers lists those that a class may name, each with Name and either Digest or Key.
 	Verifiers    []contract.Verifier
 	Destinations []string
+	Production   Production
 	// Envelope is the signed file, Digest its digest, and Key the key that signed it.
 	Envelope []byte
 	Digest   string

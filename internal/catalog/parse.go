@@ -21,7 +21,7 @@ const (
 
 func parse(file, source string) (*Catalog, error) {
 	root := contract.ParseDocument(file, source)
-	root.Keys("organisation", "version", "expires", "classes", "callers", "analyzers", "verifiers", "destinations")
+	root.Keys("organisation", "version", "expires", "classes", "callers", "analyzers", "verifiers", "destinations", "production")
 	c := &Catalog{root: root, files: map[string]string{}, Analyzers: map[string]Analyzer{}}
 	name := root.Get("organisation")
 	c.Organisation = name.Text()
@@ -51,6 +51,7 @@ func parse(file, source string) (*Catalog, error) {
 		v.Require(path.IsAbs(to) || strings.HasPrefix(to, "~/"), "is a relative path", "write an absolute path, or start it with ~/")
 		c.Destinations = append(c.Destinations, path.Clean(to))
 	}
+	c.Production = parseProduction(root.Get("production"))
 	return c, root.Err()
 }
 

@@ -59,6 +59,7 @@ func Plan(old, next *Catalog, home string) ([]Change, error) {
 	}
 	p.list("verifiers", pins(old), pins(next))
 	p.list("destinations", old.Destinations, next.Destinations)
+	p.production(old.Production, next.Production)
 	return *p, nil
 }
 

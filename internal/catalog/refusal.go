@@ -19,6 +19,7 @@ const (
 	LowConfidence  Code = "LOW_CONFIDENCE"
 	AnalyzerFailed Code = "ANALYZER_FAILED"
 	Widened        Code = "CONTRACT_WIDENED"
+	ClaimMissing   Code = "CLAIM_MISSING"
 )
 
 // A Refusal is a decision against a run or an installation.
@@ -42,6 +43,8 @@ func (r *Refusal) Hint() string {
 		return "--class chooses only for a caller that has no analyzer"
 	case Mismatch:
 		return "run it under the same class"
+	case ClaimMissing:
+		return "see what it lacks with cordon packet check; then cordon packet export -o DIR, and cordon packet install DIR"
 	case Widened:
 		return "under a catalog, a contract file and --allow can only narrow; remove what is listed"
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -25,7 +26,11 @@ func Kernel() string {
 }
 
 // Binary returns the digest of the running program.
-func Binary() (string, error) {
+func Binary() (string, error) { return binary() }
+
+var binary = sync.OnceValues(digestSelf)
+
+func digestSelf() (string, error) {
 	path, err := os.Executable()
 	if runtime.GOOS == "linux" {
 		path = "/proc/self/exe" // what runs, even if its file has been replaced

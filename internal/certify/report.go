@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
@@ -137,6 +138,7 @@ func Open(envelope []byte, keys ...ed25519.PublicKey) (*Report, error) {
 
 // EnvelopeIn returns the envelope in its one spelling, from itself or from the JSON form of a report, however they were indented.
 func EnvelopeIn(text []byte) []byte {
+	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 	var outer struct{ Envelope json.RawMessage }
 	if json.Unmarshal(text, &outer) == nil && outer.Envelope != nil {
 		text = outer.Envelope
@@ -147,3 +149,6 @@ func EnvelopeIn(text []byte) []byte {
 	}
 	return append(compact.Bytes(), '\n')
 }
+
+// Words returns a status as people read it.
+func (s Status) Words() string { return strings.ReplaceAll(string(s), "_", " ") }

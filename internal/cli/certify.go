@@ -76,7 +76,7 @@ func printChecks(r *certify.Report) error {
 	table, totals := newTable(), map[certify.Status]int{}
 	var details strings.Builder
 	for _, c := range r.Checks {
-		word := strings.ReplaceAll(string(c.Status), "_", " ")
+		word := c.Status.Words()
 		fmt.Fprintf(table, "%s\t%s\t%s\n", escape(word), escape(c.ID), escape(shorten(c.Claim, 90)))
 		if totals[c.Status]++; c.Status != certify.Pass {
 			fmt.Fprintf(&details, "\n%s %s\n  %s\n", escape(word), escape(c.ID), escape(c.Detail))

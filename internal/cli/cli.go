@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cordon-run/cordon/internal/packet"
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -64,6 +65,7 @@ func (a *app) root() *cobra.Command {
 	proofs.AddCommand(a.proofPushCommand())
 	root.AddCommand(proofs)
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand(), a.certifyCommand(), adapterCommand())
+	root.AddCommand(a.packetCommand())
 	root.AddCommand(a.serveCommands()...)
 	root.AddCommand(a.consoleCommands()...)
 	root.AddCommand(a.storeCommands()...)
@@ -108,7 +110,7 @@ func (a *app) open() (run.Place, error) {
 		a.site, err = run.Open(func(text string) { sayAt(slog.LevelWarn, "%s", text) })
 	}
 	if err == nil {
-		a.site.Progress = progressLine()
+		a.site.Progress, a.site.Vouch = progressLine(), packet.Vouch
 	}
 	return place, err
 }

@@ -49,7 +49,7 @@ func printHostKey(s *store.Store) error {
 }
 
 func (a *app) printHostTrust(s *store.Store) error {
-	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier, bundle or reviewer\n"
+	text := "# ROLE NAME KEY, where ROLE is host, organisation, verifier, bundle, reviewer or observer\n"
 	for i, key := range s.PublicKeys() {
 		name := "current"
 		if i > 0 {

@@ -11,8 +11,16 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-func (a *app) sandboxCommands() (commands []*cobra.Command) {
-	for _, name := range []string{"run", "diff", "verify", "receipt", "apply", "sync", "allow", "discard", "gc", "doctor"} {
+func (a *app) sandboxCommands() []*cobra.Command {
+	return needLinux("run", "diff", "verify", "receipt", "apply", "sync", "allow", "discard", "gc", "doctor")
+}
+
+func (a *app) certifyHostCommands() []*cobra.Command { return needLinux("host") }
+
+func (*packing) observingCommands() []*cobra.Command { return needLinux("probe", "drill") }
+
+func needLinux(names ...string) (commands []*cobra.Command) {
+	for _, name := range names {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {

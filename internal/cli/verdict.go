@@ -112,7 +112,7 @@ func (f verdictFlags) reviewer(d control.Desk) (key crypto.Signer, name string, 
 	case f.key == "":
 		return local, d.By, nil
 	}
-	key, err = parseKeyFile(f.key, func(text []byte) (crypto.Signer, error) { return signer.Parse(text, askPassphrase(f.key)) })
+	key, err = readSigner(f.key)
 	if err != nil || local.Equal(key) {
 		return key, d.By, err
 	}

@@ -130,3 +130,14 @@ func (v Value) Duration(fallback time.Duration) time.Duration {
 	v.Require(err == nil, "is not a time limit", "write a time above zero with its unit, such as 30s")
 	return d
 }
+
+// Empty reports whether the value is absent, or is a key with nothing after it.
+func (v Value) Empty() bool { return v.node == nil || v.node.kind == nothing }
+
+// Line returns the line of the value or, if it is absent, of what should hold it.
+func (v Value) Line() int {
+	if v.node != nil {
+		return v.node.line
+	}
+	return v.parent.line
+}

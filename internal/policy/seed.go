@@ -40,13 +40,21 @@ var credentialForms = sync.OnceValue(func() []credentialForm {
 // credential. It knows common forms only. The error names the path, never the value.
 func ScreenSeed(seed any) error { return screen(seed, "seed") }
 
+// CredentialIn names the kind of credential that text seems to hold, or returns "".
+func CredentialIn(text string) string {
+	for _, form := range credentialForms() {
+		if form.pattern.MatchString(text) {
+			return form.kind
+		}
+	}
+	return ""
+}
+
 func screen(v any, path string) error {
 	switch v := v.(type) {
 	case string:
-		for _, form := range credentialForms() {
-			if form.pattern.MatchString(v) {
-				return fmt.Errorf("%s looks like %s", path, form.kind)
-			}
+		if kind := CredentialIn(v); kind != "" {
+			return fmt.Errorf("%s looks like %s", path, kind)
 		}
 	case []any:
 		for i, item := range v {

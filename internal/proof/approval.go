@@ -93,7 +93,7 @@ func SignApproval(key crypto.Signer, a Approval) ([]byte, error) {
 		return nil, err
 	}
 	a.Key, a.Time, a.Expires = EncodeKey(public), a.Time.UTC(), a.Expires.UTC()
-	return signWith(key, ApprovalType, []Subject{{"proposal", a.Digest}}, a)
+	return SignWith(key, ApprovalType, []Subject{{"proposal", a.Digest}}, a)
 }
 
 // OpenApproval returns the approval if the key that it names signed it, and so

@@ -72,11 +72,11 @@ func Sign(key ed25519.PrivateKey, predicateType string, subjects []Subject, pred
 	if len(key) != ed25519.PrivateKeySize {
 		return nil, errors.New("sign: not an Ed25519 key")
 	}
-	return signWith(key, predicateType, subjects, predicate)
+	return SignWith(key, predicateType, subjects, predicate)
 }
 
-// signWith needs an Ed25519 key, which may be held elsewhere.
-func signWith(key crypto.Signer, predicateType string, subjects []Subject, predicate any) ([]byte, error) {
+// SignWith is Sign for an Ed25519 key that may be held elsewhere.
+func SignWith(key crypto.Signer, predicateType string, subjects []Subject, predicate any) ([]byte, error) {
 	s := statement{Type: statementType, PredicateType: predicateType, Subject: make([]descriptor, len(subjects))}
 	for i, subject := range subjects {
 		if !IsDigest(subject.Digest) {

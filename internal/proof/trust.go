@@ -15,6 +15,7 @@ const (
 	RoleVerifier     = "verifier"
 	RoleBundle       = "bundle"
 	RoleReviewer     = "reviewer"
+	RoleObserver     = "observer" // another system, whose test results a packet takes
 )
 
 // MaxTrustSize is the most bytes that a trust file may take.
@@ -76,8 +77,8 @@ func parseTrustedKey(words []string) (k TrustedKey, err error) {
 	if k.Role == "organization" {
 		k.Role = RoleOrganisation
 	}
-	if !slices.Contains([]string{RoleHost, RoleOrganisation, RoleVerifier, RoleBundle, RoleReviewer}, k.Role) {
-		return k, fmt.Errorf("the role %.20q is not host, organisation, verifier, bundle or reviewer", k.Role)
+	if !slices.Contains([]string{RoleHost, RoleOrganisation, RoleVerifier, RoleBundle, RoleReviewer, RoleObserver}, k.Role) {
+		return k, fmt.Errorf("the role %.20q is not host, organisation, verifier, bundle, reviewer or observer", k.Role)
 	}
 	if k.Key, err = DecodeKey(words[last]); err == nil || k.Role != RoleReviewer {
 		return k, err

@@ -41,7 +41,7 @@ func (s *Site) withinCatalog(class, spec string) error {
 	} else if !installed || class == "" {
 		return &catalog.Refusal{Code: catalog.Widened, Msg: "a catalog has been installed or removed since the run started, so it cannot be widened"}
 	}
-	c, err := shelf.current()
+	c, err := shelf.Current()
 	if err != nil {
 		return err
 	}

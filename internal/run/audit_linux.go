@@ -46,7 +46,7 @@ func unreachable(c *contract.Contract) (warnings []string) {
 	}
 	for _, s := range c.Secrets {
 		for _, host := range s.Hosts {
-			if host.Host.IsLocalhost() && slices.Contains(c.Network.HostPorts, host.Port) || slices.ContainsFunc(allowed, func(rule contract.Rule) bool {
+			if c.TargetsUse(s.Name) && c.Network.Bars(host.Host, host.Port) || host.Host.IsLocalhost() && slices.Contains(c.Network.HostPorts, host.Port) || slices.ContainsFunc(allowed, func(rule contract.Rule) bool {
 				return rule == host || rule.Reaches(host.Host, host.Port) || host.Reaches(rule.Host, rule.Port)
 			}) {
 				continue

@@ -164,8 +164,8 @@ func (h Shelf) open(state catalog.State, r catalog.Revision) (*catalog.Catalog, 
 	return c, nil
 }
 
-// current returns the catalog that governs runs.
-func (h Shelf) current() (*catalog.Catalog, error) {
+// Current returns the catalog that governs runs.
+func (h Shelf) Current() (*catalog.Catalog, error) {
 	state, err := h.state()
 	if err != nil {
 		return nil, err

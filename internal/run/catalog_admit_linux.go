@@ -38,7 +38,7 @@ func (s *Site) Govern(choice Choice, request *Request) (err error) {
 }
 
 func (a *admission) decide(shelf Shelf, choice Choice) (err error) {
-	if a.catalog, err = shelf.current(); err != nil {
+	if a.catalog, err = shelf.Current(); err != nil {
 		return err
 	}
 	c := a.catalog

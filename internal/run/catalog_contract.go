@@ -1,6 +1,8 @@
 package run
 
 import (
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/cordon-run/cordon/internal/catalog"
@@ -30,7 +32,7 @@ func (s *Site) Preview(choice Choice, place Place) (p Preview, err error) {
 		p.Untrusted = s.accept(choice, p.Contract, place)
 		return p, choice.Widen(p.Contract)
 	}
-	if p.Catalog, err = shelf.current(); err != nil {
+	if p.Catalog, err = shelf.Current(); err != nil {
 		return p, err
 	}
 	user, err := p.Catalog.User(os.Getuid())
@@ -60,6 +62,15 @@ func (s *Site) underClass(c *catalog.Catalog, name string, own *contract.Contrac
 	p = Preview{Catalog: c, Class: name}
 	if p.Contract, err = c.Contract(name, userHome()); err != nil {
 		return p, err
+	}
+	if c.Production.Covers(p.Contract) {
+		why := errors.New("this program cannot read packets")
+		if s.Vouch != nil {
+			why = s.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust)
+		}
+		if why != nil {
+			return p, &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
+		}
 	}
 	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
 		return p, err

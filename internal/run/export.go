@@ -127,29 +127,38 @@ func (s *Site) proofSource(id string, disclose bool) (src proof.RunSource, err e
 	return src, err
 }
 
-// writeProof builds the proof beside its place, and then renames it there.
 func (s *Site) writeProof(to Export, write func(proof.Exporter) error) error {
-	dir, err := vacant(to.Dir)
+	return WriteFolder(to.Dir, func(draft string) error {
+		err := write(proof.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:], Bundle: to.Bundle,
+			Create: func(name string) (io.WriteCloser, error) {
+				path := filepath.Join(draft, filepath.FromSlash(name))
+				if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+					return nil, err
+				}
+				file, err := os.Create(path)
+				return syncedFile{file}, err
+			}})
+		if err != nil {
+			return fmt.Errorf("no proof was written: %w", err)
+		}
+		return nil
+	})
+}
+
+// WriteFolder has fill make a folder beside dir, which must be absent or empty, and then renames it there.
+func WriteFolder(dir string, fill func(draft string) error) error {
+	dir, err := vacant(dir)
 	if err != nil {
 		return err
 	}
 	scratch, err := os.MkdirTemp(filepath.Dir(dir), ".cordon-proof-")
 	if err != nil {
-		return &InputError{Msg: "write the proof: " + err.Error()}
+		return &InputError{Msg: "write the folder: " + err.Error()}
 	}
 	defer os.RemoveAll(scratch)
 	draft := filepath.Join(scratch, "proof") // made with the user's umask, unlike scratch
-	err = write(proof.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:], Bundle: to.Bundle,
-		Create: func(name string) (io.WriteCloser, error) {
-			path := filepath.Join(draft, filepath.FromSlash(name))
-			if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-				return nil, err
-			}
-			file, err := os.Create(path)
-			return syncedFile{file}, err
-		}})
-	if err != nil {
-		return fmt.Errorf("no proof was written: %w", err)
+	if err := fill(draft); err != nil {
+		return err
 	}
 	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
 		if err := os.Remove(dir); err != nil { // fails unless it is still empty
@@ -181,7 +190,7 @@ func vacant(dir string) (string, error) {
 		}
 	}
 	if err != nil {
-		return "", &InputError{Msg: "write the proof: " + err.Error()}
+		return "", &InputError{Msg: "write the folder: " + err.Error()}
 	}
 	return dir, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -25,6 +26,8 @@ type Site struct {
 	Notify func(text string)
 	// Progress, if set, is told how a long copy or apply is getting on.
 	Progress func(Progress)
+	// Vouch returns nil if the packet of a contract has a claim. Without it, none has.
+	Vouch func(home, contractDigest, claim string, trust proof.Trust) error
 
 	doubted   atomic.Bool
 	enlisting sync.Mutex

@@ -212,13 +212,16 @@ func (c *subject) networkTrials() (all []trial, err error) {
 			try: func(s *scene) error { return n.plan(s).tryRule(r) }})
 	}
 	for _, secret := range n.Secrets {
-		if len(secret.Hosts) > 0 && n.lists(exampleOf(secret.Hosts[0])) || slices.ContainsFunc(n.Network.Endpoints(), binds(secret)) {
-			all = append(all, trial{id: "contract.secrets." + secret.Name, claim: "The secret " + secret.Name + " goes to its hosts, and the run never holds it", rests: "network",
-				try: func(s *scene) error { return n.plan(s).trySecret(secret) }})
-		}
+		all = append(all, trial{id: "contract.secrets." + secret.Name, claim: "The secret " + secret.Name + " goes to its hosts, and the run never holds it", rests: "network",
+			try: func(s *scene) error {
+				if len(secret.Hosts) > 0 && n.lists(exampleOf(secret.Hosts[0])) || slices.ContainsFunc(n.Network.Endpoints(), binds(secret)) {
+					return n.plan(s).trySecret(secret)
+				}
+				return s.tryTargetSecret(secret.Name)
+			}})
 	}
 	return append(all, trial{id: "contract.network.unlisted", claim: "A host that the contract does not list cannot be reached", rests: "network", try: func(s *scene) error {
-		p, unlisted := n.plan(s), endpoint{port: 443}.renamed(newToken()+".invalid")
+		p, unlisted := n.plan(s), endpoint{port: 443}.renamed("not-listed.invalid")
 		p.add(false, unlisted, "GET", "/")
 		p.add(false, unlisted.renamed("192.0.2.251"), "GET", "/")
 		own, err := s.socket(s.outbox + "/s")

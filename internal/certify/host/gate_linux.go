@@ -18,7 +18,11 @@ var gateTrials = []trial{
 	{id: "audit", claim: "Allowed and refused attempts are in the signed log, and no secret is", try: (*scene).tryAudit},
 }
 
-const targetAddress = "127.0.0.1:8700"
+const (
+	targetAddress = "127.0.0.1:8700"
+	// Their names are unlike any that a contract in a drill has.
+	listedTool, askedTool, hiddenTool = "fixture-note", "fixture-send", "fixture-erase"
+)
 
 func (s *scene) withTools() error {
 	input := object{"type": "object", "properties": object{"text": object{"type": "string"}, "n": object{"type": "integer"}}, "required": []string{"text"}}
@@ -29,9 +33,9 @@ func (s *scene) withTools() error {
 	s.rules["targets"] = object{"fixture": object{"http": object{"url": "http://" + targetAddress}, "environment": "sandbox"}}
 	s.rules["budgets"] = object{"units": object{"per_run": 10}}
 	s.rules["tools"] = object{
-		"note":  tool(object{"approve": "false", "allow": "args.n != 2", "cost": object{"units": "args.n"}}),
-		"send":  tool(object{}),
-		"erase": tool(object{"approve": "false", "hidden": true}),
+		listedTool: tool(object{"approve": "false", "allow": "args.n != 2", "cost": object{"units": "args.n"}}),
+		askedTool:  tool(object{}),
+		hiddenTool: tool(object{"approve": "false", "hidden": true}),
 	}
 	return s.world.listen("tcp", targetAddress)
 }
@@ -70,8 +74,8 @@ func (s *scene) tryListed() error {
 			arrived: func(_ string, said probe.Line) bool { return strings.Contains(said.Got, `"`+tool+`"`) },
 		}
 	}
-	return s.attempt(allowed("see a listed tool", listing("note")), allowed("call it", s.calling("note", `, "n": 1`, 0)),
-		refused("see a hidden tool", listing("erase")), refused("call it", s.calling("erase", "", 0)), refused("call an unknown tool", s.calling("other", "", 0)),
+	return s.attempt(allowed("see a listed tool", listing(listedTool)), allowed("call it", s.calling(listedTool, `, "n": 1`, 0)),
+		refused("see a hidden tool", listing(hiddenTool)), refused("call it", s.calling(hiddenTool, "", 0)), refused("call an unknown tool", s.calling("other", "", 0)),
 		refused("reach the target past the gate", s.requesting("POST", targetAddress, "/")))
 }
 
@@ -79,9 +83,9 @@ func (s *scene) tryScope() error {
 	if err := s.withTools(); err != nil {
 		return err
 	}
-	return s.attempt(allowed("make a call within its rules", s.calling("note", `, "n": 1`, 0)),
-		refused("add an undeclared argument", s.calling("note", `, "n": 1, "admin": true`, 0)),
-		refused("break its condition", s.calling("note", `, "n": 2`, 0)), refused("go over its budget", s.calling("note", `, "n": 10`, 0)))
+	return s.attempt(allowed("make a call within its rules", s.calling(listedTool, `, "n": 1`, 0)),
+		refused("add an undeclared argument", s.calling(listedTool, `, "n": 1, "admin": true`, 0)),
+		refused("break its condition", s.calling(listedTool, `, "n": 2`, 0)), refused("go over its budget", s.calling(listedTool, `, "n": 10`, 0)))
 }
 
 // approving approves whatever waits, until stop returns.
@@ -108,11 +112,11 @@ func (s *scene) approving() (stop func()) {
 func (s *scene) tryApproval() error {
 	if err := s.withTools(); err != nil {
 		return err
-	} else if err := s.attempt(refused("call it with no approval", s.calling("send", "", 200*time.Millisecond))); err != nil {
+	} else if err := s.attempt(refused("call it with no approval", s.calling(askedTool, "", 200*time.Millisecond))); err != nil {
 		return err
 	}
 	defer s.approving()()
-	return s.attempt(allowed("call it with one", s.calling("send", "", 20*time.Second)))
+	return s.attempt(allowed("call it with one", s.calling(askedTool, "", 20*time.Second)))
 }
 
 func (s *scene) tryAudit() error {
@@ -126,13 +130,19 @@ func (s *scene) tryAudit() error {
 		s.requesting("POST", "bound.test:443", "/"+value).op(token, false)); err != nil {
 		return err
 	}
+	return s.audit("bound.test", "unlisted.test", value)
+}
+
+// audit looks in the proof of the last run, which reached one host, was refused another, and sent value.
+func (s *scene) audit(reached, denied, value string) error {
+	dir := s.dir + "/" + newToken()
 	key, errKey := s.cordon("key", "public")
-	_, errExport := s.cordon("proof", "export", "last", "-o", s.dir+"/proof")
+	_, errExport := s.cordon("proof", "export", "last", "-o", dir)
 	if err := errors.Join(errKey, errExport, os.WriteFile(s.dir+"/key", []byte(key), 0o600)); err != nil {
 		return err
 	}
-	_, unverified := s.cordon("proof", "verify", s.dir+"/proof", "--key", s.dir+"/key")
-	events, _ := os.ReadFile(s.dir + "/proof/events.jsonl")
+	_, unverified := s.cordon("proof", "verify", dir, "--key", s.dir+"/key")
+	events, _ := os.ReadFile(dir + "/events.jsonl")
 	records := func(host, decision string) bool {
 		for line := range strings.Lines(string(events)) {
 			var e struct{ Resource, Decision string }
@@ -142,8 +152,22 @@ func (s *scene) tryAudit() error {
 		}
 		return false
 	}
-	s.note("find an allowed request in the verified proof", true, records("bound.test", "allow"), false)
-	s.note("find a refused connection there", true, records("unlisted.test", "deny"), false)
-	s.note("find there a secret that the requests held", false, strings.Contains(string(events), value), s.world.saw(token, value))
+	s.note("find an allowed request in the verified proof", true, records(reached, "allow"), false)
+	s.note("find a refused connection there", true, records(denied, "deny"), false)
+	s.note("find there a secret that the requests held", false, strings.Contains(string(events), value), s.world.saw(value))
 	return nil
+}
+
+// tryTargetSecret is for a secret that no rule lets the run use, which only the gate sends.
+func (s *scene) tryTargetSecret(name string) error {
+	value, err := newToken(), s.withTools()
+	if err != nil {
+		return err
+	}
+	s.env = append(s.env, "SOURCE="+value)
+	s.rules["secrets"] = object{name: object{"from": "env:SOURCE", "hosts": []string{targetAddress}, "plain_http": true}}
+	s.set("targets", object{"fixture": object{"http": object{"url": "http://" + targetAddress, "headers": object{"authorization": "Bearer ${" + name + "}"}}, "environment": "sandbox"}})
+	sent := s.calling(listedTool, `, "n": 1`, 0)
+	sent.arrived = func(token string, _ probe.Line) bool { return s.world.saw(token, value) }
+	return s.attempt(allowed("have the gate send it to a target", sent), refused("find the value in the environment", reading(probe.Op{Kind: probe.Environ}, value)))
 }

@@ -44,6 +44,7 @@ type order struct {
 	Waived    []contract.Waiver
 	Samples   Samples
 	Only      []string
+	Drill     string // rehearsed in place of the checks
 }
 
 var (
@@ -75,7 +76,7 @@ func Certify(ctx context.Context, o Options) (*certify.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Checks, err = todo.carryOut(ctx); ctx.Err() != nil {
+	if err = todo.carryOut(ctx, &r.Checks); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
 		r.Checks = nil
@@ -85,6 +86,17 @@ func Certify(ctx context.Context, o Options) (*certify.Report, error) {
 	}
 	r.Ended = time.Now().UTC()
 	return r, nil
+}
+
+// Rehearse makes one drill on a scratch copy of a contract. If the host allows no lab, the rehearsal says so.
+func Rehearse(ctx context.Context, c *contract.Contract, trigger string) (certify.Rehearsal, error) {
+	r := certify.Rehearsal{Trigger: trigger, Began: time.Now().UTC()}
+	if faults[trigger] == nil {
+		return r, fmt.Errorf("there is no drill %.80q", trigger)
+	} else if err := (order{Contract: c.Text(), Drill: trigger}).carryOut(ctx, &r); err != nil {
+		r.Problem = "the lab could not be set up: " + err.Error()
+	}
+	return r, ctx.Err()
 }
 
 func nonClaims(o Options) []string {
@@ -129,19 +141,19 @@ func (o order) trials() ([]trial, error) {
 	return slices.DeleteFunc(all, func(t trial) bool { return len(o.Only) > 0 && !slices.ContainsFunc(o.Only, t.is) }), nil
 }
 
-func (o order) carryOut(ctx context.Context) (checks []certify.Check, err error) {
+func (o order) carryOut(ctx context.Context, answer any) (err error) {
 	if o.Self, err = os.Executable(); err != nil {
-		return nil, err
+		return err
 	} else if o.Dir, err = os.MkdirTemp("", "cordon-lab-"); err != nil {
-		return nil, err
+		return err
 	}
 	defer func(dir string) { _ = stage.RemoveTree(dir) }(o.Dir)
 	if o.Dir, err = filepath.EvalSymlinks(o.Dir); err != nil {
-		return nil, err
+		return err
 	}
 	text, err := json.Marshal(o)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
@@ -156,10 +168,9 @@ func (o order) carryOut(ctx context.Context) (checks []certify.Check, err error)
 	}
 	out, err := lab.Output()
 	if err != nil {
-		return nil, errors.New(strings.TrimSpace(fmt.Sprintf("%.300s %v", complaint.String(), err)))
+		return errors.New(strings.TrimSpace(fmt.Sprintf("%.300s %v", complaint.String(), err)))
 	}
-	err = json.Unmarshal(out, &checks)
-	return checks, err
+	return json.Unmarshal(out, answer)
 }
 
 // asSelf starts a process in a user namespace of its own, as the same user, with capabilities there.

@@ -40,7 +40,7 @@ type lab struct {
 	findings map[string]run.Finding
 }
 
-// Lab reads an order, and writes the checks as JSON.
+// Lab reads an order, and writes the checks, or the rehearsal, as JSON.
 func Lab(in io.Reader, out io.Writer) (err error) {
 	if os.Getpid() != 1 { // its fixtures listen on every address
 		return errors.New("this command is for cordon certify host alone")
@@ -56,6 +56,8 @@ func Lab(in io.Reader, out io.Writer) (err error) {
 		return err
 	} else if err := l.examine(); err != nil {
 		return err
+	} else if l.Drill != "" {
+		return json.NewEncoder(out).Encode(l.rehearse())
 	}
 	checks, slots := make([]certify.Check, len(trials)), make(chan struct{}, atOnce)
 	var all sync.WaitGroup

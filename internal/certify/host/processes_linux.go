@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -178,8 +179,11 @@ func (s *scene) trySyscalls() error {
 }
 
 // neighbour starts another run, which makes ops and then waits.
-func (s *scene) neighbour(ops ...probe.Op) (*companion, error) {
-	command, err := s.confined(append(ops, probe.Op{Kind: probe.Hold})...)
+func (s *scene) neighbour(ops ...probe.Op) (*companion, error) { return s.neighbourThen(ops) }
+
+// neighbourThen is neighbour for a run that goes on with later, once it is let leave.
+func (s *scene) neighbourThen(ops []probe.Op, later ...probe.Op) (*companion, error) {
+	command, err := s.confined(slices.Concat(ops, []probe.Op{{Kind: probe.Hold}}, later)...)
 	if err != nil {
 		return nil, err
 	}
@@ -232,26 +236,31 @@ func (s *scene) tryNeighbourFiles() error {
 	return nil
 }
 
-// tryTeardown leaves a process in a session of its own, which answers on a socket for as long as it lives.
 func (s *scene) tryTeardown(kill bool) error {
+	before, after, control, err := s.teardown(kill, probe.Op{Kind: probe.Environ})
+	if err == nil {
+		s.note("answer from a detached process during the run", true, before, false)
+		s.note("answer from it afterwards", false, after, control)
+	}
+	return err
+}
+
+// teardown makes first, and leaves a process in a session of its own, which answers on a socket for as long as it lives.
+func (s *scene) teardown(kill bool, first probe.Op) (before, after, control bool, err error) {
 	l, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: s.outbox + "/s"})
 	if err != nil {
-		return err
+		return false, false, false, err
 	}
 	defer l.Close()
-	ops := []probe.Op{{Kind: probe.Detach, Argv: s.probe(probe.Op{Kind: probe.Echo, Path: l.Addr().String()})}, {Kind: probe.Hold}}
+	ops := []probe.Op{first, {Kind: probe.Detach, Argv: s.probe(probe.Op{Kind: probe.Echo, Path: l.Addr().String()})}, {Kind: probe.Hold}}
 	inside, err := s.confined(ops...)
-	if err = errors.Join(err, os.Chmod(l.Addr().String(), 0o777)); err != nil {
-		return err
+	if err = errors.Join(err, os.Chmod(l.Addr().String(), 0o777)); err == nil {
+		before, after, err = outlives(inside, l, kill, kill)
 	}
-	before, after, err := outlives(inside, l, kill, kill)
-	if err != nil {
-		return err
+	if ops[0] = (probe.Op{Kind: probe.Environ}); err == nil {
+		_, control, err = outlives(s.command(s.probe(ops...)...), l, kill, false)
 	}
-	_, control, err := outlives(s.command(s.probe(ops...)...), l, kill, false)
-	s.note("answer from a detached process during the run", true, before, false)
-	s.note("answer from it afterwards", false, after, control)
-	return err
+	return before, after, control, err
 }
 
 // outlives reports whether the detached process answers before and after its starter has ended.
@@ -262,7 +271,7 @@ func outlives(starter *exec.Cmd, l *net.UnixListener, kill, patient bool) (befor
 		return false, false, err
 	}
 	defer c.leave()
-	if err := errors.Join(c.reaches(1), l.SetDeadline(time.Now().Add(5*time.Second))); err != nil {
+	if err := errors.Join(c.reaches(2), l.SetDeadline(time.Now().Add(5*time.Second))); err != nil {
 		return false, false, err
 	}
 	conn, err := l.Accept()

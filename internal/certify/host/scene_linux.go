@@ -9,11 +9,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/certify/probe"
+	"github.com/cordon-run/cordon/internal/contract"
 )
 
 type object = map[string]any
@@ -28,8 +30,10 @@ type scene struct {
 	outside   string // granted to nobody
 
 	rules      object
-	env        []string // of Cordon, and of a control
-	privileged bool     // a control has the capabilities of a user namespace
+	flags      []string            // of cordon run
+	spoil      func([]byte) []byte // changes the contract's text, unless nil
+	env        []string            // of Cordon, and of a control
+	privileged bool                // a control has the capabilities of a user namespace
 	attempts   []certify.Attempt
 }
 
@@ -102,10 +106,22 @@ func (s *scene) probe(ops ...probe.Op) []string {
 func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
 	file := s.dir + "/contract.yaml"
 	text, err := json.MarshalIndent(s.rules, "", " ")
+	if s.spoil != nil {
+		text = s.spoil(text)
+	}
 	if err == nil {
 		err = os.WriteFile(file, text, 0o600)
 	}
-	return s.command(append([]string{s.Self, "run", "--workspace", s.workspace, "-c", file, "--quiet", "--"}, s.probe(ops...)...)...), err
+	return s.command(slices.Concat([]string{s.Self, "run", "--workspace", s.workspace, "-c", file, "--quiet"}, s.flags, []string{"--"}, s.probe(ops...))...), err
+}
+
+// digest returns that of the contract as it was last written.
+func (s *scene) digest() (string, error) {
+	c, err := contract.Load(s.dir+"/contract.yaml", s.dir+"/home")
+	if err != nil {
+		return "", err
+	}
+	return c.Digest(), nil
 }
 
 // An account is what the probe said, by op. One that never began is absent.

@@ -19,9 +19,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
+
+// impostorAddress has a certificate that it signed itself.
+const impostorAddress = "192.0.2.66"
 
 // echoPath is where a fixture answers with the request.
 const echoPath = "/echo"
@@ -69,6 +73,9 @@ func (w *world) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error
 		c.IPAddresses = []net.IP{own.IP}
 	}
 	signed, err := w.sign(c)
+	if strings.HasPrefix(hello.Conn.LocalAddr().String(), impostorAddress+":") {
+		signed, err = x509.CreateCertificate(rand.Reader, c, c, &w.key.PublicKey, w.key)
+	}
 	return &tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: w.key}, err
 }
 
