@@ -3,6 +3,8 @@ package packet
 import (
 	"crypto"
 	"fmt"
+	"net/url"
+	"os"
 	"os/user"
 	"regexp"
 	"slices"
@@ -20,25 +22,49 @@ var privateForms = []struct{ what, pattern string }{
 	{"an e-mail address or account", `[\w.+-]*@\w`},
 	{"a URL", `\w://`},
 	{"an address", `\b\d{1,3}(\.\d{1,3}){3}\b|(?i)\b([0-9a-f]{1,4}:){3,}|::[0-9a-f]|[0-9a-f]::`},
-	{"a host name or a file name", `(?i)\blocalhost\b|\b[a-z0-9][\w-]*\.[a-z][\w-]+\b|\b[a-z][\w-]*:\d{2,5}\b`},
-	{"a path", `(^|[\s("'])(~|\.{1,2})?/\w|\w/[\w.-]+/|[A-Za-z]:\\|\\\\\w`},
+	{"a host name or a file name", `(?i)\blocalhost\b|[\pL\d][\pL\w-]*(\.|\[\.\]|\(\.\))\pL[\pL\w-]+|\b[a-z][\w-]*:\d{2,5}\b`},
+	{"a path", `(^|[^\pL\d])/[\pL\w.]|~\pL|\$\{?[A-Za-z]\w*\}?/|\w/[\w.-]+/|[A-Za-z]:\\|\\\\\w`},
 	{"a key, token or digest", `[\w+/=-]*\d[\w+/=-]{19,}|[\w+/=-]{19,}\d|[\w+/=]{32,}`},
 }
 
 // peopleKeys are the keys whose answers name a person or an account.
 var peopleKeys = []string{"reviewer", "owner", "approver", "requester", "observed_by"}
 
+// namesIn returns an answer, each name that it lists, and each word of one that is written as a person's is.
+func namesIn(answer string) []string {
+	all := []string{answer}
+	for _, name := range regexp.MustCompile(`[,;()<>]| and | or `).Split(answer, -1) {
+		words := strings.Fields(name)
+		if all = append(all, name); !slices.ContainsFunc(words, func(word string) bool { return word == strings.ToLower(word) }) {
+			all = append(all, slices.DeleteFunc(words, func(word string) bool { return len(word) < 3 || word == "The" })...)
+		}
+	}
+	return all
+}
+
+// folded returns a text as a reader sees it: with single spaces, and ASCII in place of its wide forms.
+func folded(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= '！' && r <= '～' {
+			return r - '！' + '!'
+		} else if strings.ContainsRune("。｡․", r) {
+			return '.'
+		}
+		return r
+	}, strings.Join(strings.Fields(text), " "))
+}
+
 // privateWords lists the accounts, hosts and secrets that the packet itself names.
 func (p *Packet) privateWords(trust proof.Trust) (words []string) {
 	for _, record := range p.records {
 		record.walk(func(n *node) {
 			if slices.Contains(peopleKeys, n.path[strings.LastIndex(n.path, ".")+1:]) && n.text != byCordon {
-				words = append(words, n.text)
+				words = append(words, namesIn(n.text)...)
 			}
 		})
 	}
 	for _, key := range trust {
-		if key.Role == proof.RoleReviewer {
+		if key.Role != proof.RoleHost {
 			words = append(words, key.Name)
 		}
 	}
@@ -51,6 +77,16 @@ func (p *Packet) privateWords(trust proof.Trust) (words []string) {
 	for _, row := range p.records[Desired].rows("secrets") {
 		words = append(words, row.at("id"))
 	}
+	for _, name := range names(p.terms.section("targets")) {
+		for _, how := range p.terms.section("targets").section(name) {
+			given, _ := how.(object)
+			if address, err := url.Parse(terms(given).text("url")); err == nil {
+				words = append(words, address.Hostname())
+			}
+		}
+	}
+	machine, _ := os.Hostname()
+	words = append(words, machine, p.records[Desired].at("target"))
 	if me, err := user.Current(); err == nil {
 		words = append(words, me.Username)
 	}
@@ -66,13 +102,14 @@ func scan(text string, words []string, conceal func(string) string) string {
 	} else if kind := screening.CredentialIn(text); kind != "" {
 		return kind
 	}
+	text = folded(text)
 	for _, form := range privateForms {
 		if regexp.MustCompile(form.pattern).MatchString(text) {
 			return form.what
 		}
 	}
 	for _, word := range words {
-		if word != "" && regexp.MustCompile(`(?i)(^|\W)`+regexp.QuoteMeta(word)+`($|\W)`).MatchString(text) {
+		if word = folded(word); word != "" && regexp.MustCompile(`(?i)(^|[^\pL\d])`+regexp.QuoteMeta(word)+`($|[^\pL\d])`).MatchString(text) {
 			return "a person, account, host or secret that the packet names"
 		}
 	}
