@@ -104,6 +104,7 @@ func (p *Packet) document(r *Result) document {
 		listing("What goes in and out", boundary.rows("flows"), "Direction", "direction", "What", "what", "Zone", "zone"),
 		{Title: "Tools", Facts: answers(capability, "Approvals", "approval_path", "May connect to", "egress", "Credentials", "credential_custody")},
 		listing("Allowed", capability.rows("tools"), "Tool", "id", "Effect", "effect", "Why", "justification", "Scope", "scope", "A person approves", "approval"),
+		listing("Writes that nobody approves", slices.DeleteFunc(slices.Clone(capability.rows("tools")), func(tool *node) bool { return !unattended(tool) }), "Tool", "id", "Why", "unattended_because"),
 		listing("Refused", capability.rows("refusals"), "When", "case", "Expected", "expected"),
 		{Title: "Placement", Intro: "A grouping says who administers the workload, and contains nothing. Only the isolation does.", Facts: slices.Concat(
 			answers(placement.get("grouping"), "Grouped under", "name", "With", "members", "Because", "rationale"),
@@ -111,6 +112,7 @@ func (p *Packet) document(r *Result) document {
 			answers(placement, "Remaining risks", "residual_risks"))},
 		listing("Rejected alternatives", placement.rows("alternatives"), "Alternative", "id", "Trade-off", "tradeoff"),
 		{Title: "Configuration", Facts: answers(desired, "Policy revision", "policy_revision", "Owner", "owner", "Approver", "approver", "Applied to", "target", "Before an apply", "preflight", "Rolls back to", "rollback_target")},
+		{Title: "Not carried out", Minor: true, Items: orNone(desired.texts("not_executed"))},
 		listing("Secrets", desired.rows("secrets"), "Secret", "id", "Fetched from", "reference", "Owner", "owner", "Rotation", "rotation"),
 		{Title: "Failure drills", Timeline: timelineOf(r.Drills), Facts: answers(recovery, "Where", "scope", "Approver", "approver", "Restored from", "known_good", "If one fails", "on_failure"),
 			Intro: "Each drill checks that all works, breaks one thing, sees that the agent is stopped, mends it and checks again."},
@@ -118,6 +120,13 @@ func (p *Packet) document(r *Result) document {
 		matrix(r),
 	}, p.receiptList(r))
 	return d
+}
+
+func orNone(items []string) []string {
+	if len(items) == 0 {
+		return []string{"None is recorded."}
+	}
+	return items
 }
 
 func (p *Packet) glance(r *Result) part {
@@ -153,7 +162,8 @@ func (p *Packet) ownNonClaims() []string {
 	all := []string{"That people's answers are true, or that no receipt which showed a failure was left out. Whoever holds a trusted key could make a receipt up."}
 	if p.Contract != "" {
 		all = append(all, "That a boundary holds against anything but the attempts listed here, such as a flaw in the kernel.",
-			"Anything about the real services. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets.")
+			"Anything about the real services. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets.",
+			"That each granted folder, and the size of each limit and budget, was tried as written. Their mechanisms were, with values of the check's own.")
 	}
 	return all
 }
