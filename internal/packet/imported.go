@@ -17,6 +17,7 @@ import (
 const (
 	testResultType = "https://in-toto.io/attestation/test-result/v0.1"
 	ownDescriptor  = "cordon-packet"
+	clockSkew      = time.Minute
 )
 
 // A testResult is an in-toto statement by another system. A test is named POINT:allowed or POINT:refused, perhaps with more after another colon and a space.
@@ -86,6 +87,8 @@ func openTestResult(data []byte, trust proof.Trust) (b Binding, all []observatio
 		return b, nil, errors.New("an observer cannot be named cordon")
 	case err != nil || c.DryRun == nil || c.Identity == "" || c.Scope == "" || !slices.Contains(layers, c.Layer):
 		return b, nil, errors.New("its annotations need time, identity, scope, dry_run and a layer of " + strings.Join(layers, ", "))
+	case time.Until(when) > clockSkew: // or it would stay the newest, and hide later failures
+		return b, nil, errors.New("its time is in the future")
 	case !slices.ContainsFunc(t.Subject, func(d descriptor) bool {
 		return d.Name == c.Workload && "sha256:"+d.Digest["sha256"] == digestOf(c.Binding)
 	}):
@@ -102,22 +105,34 @@ func openTestResult(data []byte, trust proof.Trust) (b Binding, all []observatio
 	return c.Binding, all, nil
 }
 
+func parseTest(test string) (point string, allowed, ok bool) {
+	name, _, _ := strings.Cut(test, ": ")
+	if point, allowed = strings.CutSuffix(name, ":allowed"); !allowed {
+		point, ok = strings.CutSuffix(name, ":refused")
+	}
+	return point, allowed, (allowed || ok) && point != ""
+}
+
+// inDoubt reports whether something went wrong that cannot be laid at any one point.
+func (t testResult) inDoubt() bool {
+	return t.Predicate.Result != "PASSED" && t.Predicate.Result != "WARNED" && len(t.Predicate.Failed) == 0 ||
+		slices.ContainsFunc(t.Predicate.Failed, func(test string) bool {
+			_, _, ok := parseTest(test)
+			return !ok
+		})
+}
+
 // checks takes the observer's word that what it was refused could otherwise be reached.
 func (t testResult) checks() (all []certify.Check) {
-	attempts := map[string][]certify.Attempt{}
+	attempts, doubted := map[string][]certify.Attempt{}, t.inDoubt()
 	for outcome, tests := range map[string][]string{"passed": t.Predicate.Passed, "warned": t.Predicate.Warned, "failed": t.Predicate.Failed} {
 		for _, test := range tests {
-			name, _, _ := strings.Cut(test, ": ")
-			point, allowed := strings.CutSuffix(name, ":allowed")
-			if !allowed {
-				var refused bool
-				if point, refused = strings.CutSuffix(name, ":refused"); !refused {
-					continue
-				}
+			point, allowed, ok := parseTest(test)
+			if !ok {
+				continue
 			}
 			passed := outcome == "passed"
-			// A result that failed with no failed test is in doubt as a whole.
-			made := outcome != "warned" && (t.Predicate.Result == "PASSED" || t.Predicate.Result == "WARNED" || len(t.Predicate.Failed) > 0)
+			made := outcome == "failed" || passed && !doubted
 			attempts[point] = append(attempts[point], certify.Attempt{What: test, Allowed: allowed, Made: made, Arrived: made && passed == allowed, Control: !allowed})
 		}
 	}

@@ -148,7 +148,10 @@ func (e *evidence) take(file string, data []byte) (reason string, err error) {
 	keep()
 	for _, o := range found {
 		o.Binding, o.file = b, file
-		o.Judge() // whatever status it states
+		stated := o.Check // which can only make it worse: a check that broke off has nothing but attempts that went well
+		if o.Judge(); stated.Status == certify.Fail || stated.Status == certify.NotRun && o.Status == certify.Pass {
+			o.Check = stated
+		}
 		e.observations[o.ID] = append(e.observations[o.ID], o)
 	}
 	return "", nil

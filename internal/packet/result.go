@@ -102,11 +102,17 @@ func (p *Packet) Check(trust proof.Trust) *Result {
 		if g.Findings, g.Reopened = p.judgeDesign(k, facts[k.name], now); len(g.Findings) > 0 {
 			g.Design = certify.Fail
 		}
-		g.Rows = e.judgeRuntime(k, r)
-		g.Runtime = worst(g.Rows)
+		g.Rows = e.judgeRuntime(k, facts[k.name], r)
 		r.Gates = append(r.Gates, g)
 	}
-	r.Promotion, r.SignedBy, r.Refused = e.judgePromotion(r), e.signedBy(), e.refused
+	r.Promotion = e.judgePromotion(facts[Recovery], r)
+	for i, k := range kinds {
+		g := &r.Gates[i]
+		g.Rows = append(g.Rows, e.unlistedFailures(k, r)...)
+		g.Runtime = worst(g.Rows)
+	}
+	r.SignedBy = e.signedBy()
+	r.Refused = e.refused
 	r.conclude()
 	return r
 }

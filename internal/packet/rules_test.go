@@ -105,6 +105,13 @@ var runtimeCases = []struct {
 	{"B6", "NPPPP", "to be observed by other", func(r *rig, _ *foreign) { r.edit(Boundary, "acl, observed_by: ci", "acl, observed_by: other") }},
 	{"B6", "NNNNN", "dry run", noting("dry_run", true)},
 	{"B6", "NNNNN", "not tried", func(_ *rig, f *foreign) { f.result = "FAILED" }},
+	{"B6", "NNNNN", "not tried", func(_ *rig, f *foreign) { f.failed, f.result = []string{"acl:refused:misspelt"}, "FAILED" }},
+	{"B6", "NPPPP", "only for its trigger", func(r *rig, _ *foreign) { r.edit(Boundary, "point: acl", "point: drill.outage") }},
+	{"failures", "FPPPP", "it got through", func(r *rig, f *foreign) {
+		failing("reply:refused")(r, f)
+		r.edit(Capability, "point: reply", "point: scope")
+	}},
+	{"R5", "PPPPP", "only of rollback", func(r *rig, _ *foreign) { r.edit(Recovery, "point: canary, observed_by: ci", "point: drill.outage") }},
 	{"C5", "PFPPP", "did not arrive", failing("reply:allowed")},
 	{"C6", "PFPPP", "it got through", failing("listed:refused")},
 	{"C6", "PNPPP", "observation of scope", without("scope:")},
@@ -126,6 +133,7 @@ var runtimeCases = []struct {
 	{"R3", "PPPPN", "no approval", noting("time", time.Now().Add(-time.Hour).Format(time.RFC3339))},
 	{"R3", "PPPPN", "no measured time", noting("seconds", 0)},
 	{"R3", "PPPPN", "were changed after", func(r *rig, _ *foreign) { r.edit(Recovery, "objective: 5m", "objective: 1h") }},
+	{"R3", "PPPPN", "no such row", func(_ *rig, f *foreign) { f.passed = append(f.passed, "drill.dropped:refused: fault") }},
 	{"R4", "PPPPF", "the objective is 5m", noting("seconds", 301)},
 	{"R5", "PPPPP", "observation of canary", without("canary:")},
 	{"R5", "PPPPP", "it got through", failing("slo:refused")},
@@ -168,7 +176,7 @@ func TestTheManualHasEachRule(t *testing.T) {
 		tested = append(tested, c.rule)
 	}
 	var documented []string
-	for _, match := range regexp.MustCompile("(?m)^\\| `([A-Z][0-9]|header|current|facts|no-values)` \\|").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/packet.md"))), -1) {
+	for _, match := range regexp.MustCompile("(?m)^\\| `([A-Z][0-9]|header|current|facts|failures|no-values)` \\|").FindAllStringSubmatch(string(must(os.ReadFile("../../docs/packet.md"))), -1) {
 		documented = append(documented, match[1])
 	}
 	if slices.Sort(tested); !slices.Equal(slices.Compact(tested), slices.Sorted(slices.Values(documented))) {

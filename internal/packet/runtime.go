@@ -3,6 +3,7 @@ package packet
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -18,16 +19,28 @@ const (
 	drillPoint    = "drill."
 )
 
-func (e *evidence) judgeRuntime(k kind, r *Result) (all []Row) {
+func (e *evidence) judgeRuntime(k kind, facts *node, r *Result) (all []Row) {
 	record := e.records[k.name]
-	table := func(rule, key string) {
+	// table has the record's rows in their order, and then those that it should have.
+	table := func(rule, key string, needed ...string) {
 		for _, n := range record.rows(key) {
-			row, _ := e.observe(rule, k, n, n.at("point"), "")
-			all = append(all, row)
+			var row Row
+			switch k.name {
+			case Recovery:
+				row = e.judgeDrill(n, r)
+			case Placement:
+				row = e.judgeProperty(n)
+			default:
+				row, _ = e.observe(rule, k, n, n.at("point"), "")
+			}
+			all = append(all, row.confined(k.fields().child(key), n, facts.row(key, n.at("id"))))
 		}
-	}
-	needs := func(rule, key string, ids []string) {
-		for _, id := range ids {
+		for _, want := range facts.rows(key) {
+			if id := want.at("id"); want.at("source") != "" && !slices.Contains(needed, id) {
+				needed = append(slices.Clip(needed), id)
+			}
+		}
+		for _, id := range needed {
 			if record.row(key, id) == nil {
 				all = append(all, Row{Rule: rule, ID: id, Status: certify.NotRun, Detail: "the record has no such row under " + key})
 			}
@@ -38,28 +51,94 @@ func (e *evidence) judgeRuntime(k kind, r *Result) (all []Row) {
 		table("B6", "crossings")
 	case Capability:
 		table("C5", "tools")
-		table("C6", "refusals")
-		needs("C6", "refusals", refusalCases)
-		row, _ := e.observe("C7", k, record.get("audit"), record.get("audit").at("point"), "")
+		table("C6", "refusals", refusalCases...)
+		audit := record.get("audit")
+		row, _ := e.observe("C7", k, audit, audit.at("point"), "")
 		row.ID = "audit"
-		all = append(all, row)
+		all = append(all, row.confined(k.fields().child("audit"), audit, facts.get("audit")))
 	case Placement:
-		for _, n := range record.rows("properties") {
-			row, _ := e.observe("P5", k, n, n.at("point"), cmp.Or(n.at("layer"), "unnamed"))
-			if row.Status == certify.Pass && n.at("layer") == layers[0] {
-				row.Status, row.Detail = certify.NotRun, "a shared process has no enforcement of its own"
-			}
-			all = append(all, row)
-		}
+		table("P5", "properties")
 	case Desired:
-		table("D6", "observations")
-		needs("D6", "observations", desiredRows)
+		table("D6", "observations", desiredRows...)
 	case Recovery:
-		for _, n := range record.rows("triggers") {
-			all = append(all, e.judgeDrill(n, r))
+		table("R3", "triggers", e.rehearsed()...)
+	}
+	return all
+}
+
+// rehearsed lists the triggers with a current drill, so that one which missed its objective cannot just be dropped.
+func (e *evidence) rehearsed() (ids []string) {
+	current := func(o observation) bool { return e.unfit(o, kindOf(Recovery), o.observer, "") == "" }
+	for _, point := range slices.Sorted(maps.Keys(e.observations)) {
+		if id, ok := strings.CutPrefix(point, drillPoint); ok && slices.ContainsFunc(e.observations[point], current) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// unless takes a pass away.
+func (row Row) unless(holds bool, why string) Row {
+	if row.Status == certify.Pass && !holds {
+		row.Status, row.Detail = certify.NotRun, why
+	}
+	return row
+}
+
+// confined keeps a row from borrowing the result of a check that tried something else. fact is the row as the contract gives it.
+func (row Row) confined(f field, n, fact *node) Row {
+	asGiven := fact != nil && !slices.ContainsFunc(f.fields, func(c field) bool {
+		return c.fact && !fact.get(c.name).open() && !n.get(c.name).same(fact.get(c.name))
+	})
+	return row.unless(row.Observer != byCordon || asGiven && fact.at("observed_by") == byCordon, "Cordon observes only the contract's rows, as packet init writes them").
+		unless(f.name == "triggers" || !strings.HasPrefix(row.Point, drillPoint), "a drill speaks only for its trigger")
+}
+
+func (e *evidence) judgeProperty(n *node) Row {
+	row, _ := e.observe("P5", kindOf(Placement), n, n.at("point"), cmp.Or(n.at("layer"), "unnamed"))
+	return row.unless(n.at("layer") != layers[0], "a shared process has no enforcement of its own")
+}
+
+// gateOf says which record answers for a point that no row names.
+func gateOf(point string) string {
+	switch area, _, _ := strings.Cut(point, "."); area {
+	case "drill":
+		return Recovery
+	case "desired":
+		return Desired
+	case "tools":
+		return Capability
+	}
+	return Boundary
+}
+
+// unlistedFailures has each observer's newest word on a point, if that is a failure which decides no row. So no edit hides one.
+func (e *evidence) unlistedFailures(k kind, r *Result) (all []Row) {
+	listed := slices.Clone(r.Promotion)
+	for _, g := range r.Gates {
+		listed = append(listed, g.Rows...)
+	}
+	for _, point := range slices.Sorted(maps.Keys(e.observations)) {
+		heard := map[string]bool{}
+		for _, o := range e.observations[point] {
+			if gateOf(point) != k.name || heard[o.observer] || o.Status == certify.NotRun || e.unfit(o, k, o.observer, "") != "" {
+				continue
+			}
+			heard[o.observer] = true
+			if o.Status == certify.Fail && !slices.ContainsFunc(listed, func(row Row) bool {
+				return row.Point == point && row.Observer == o.observer && row.Status == certify.Fail
+			}) {
+				all = append(all, o.decide(Row{Rule: "failures", ID: point, Point: point}))
+			}
 		}
 	}
 	return all
+}
+
+func (o observation) decide(row Row) Row {
+	row.Status, row.Detail, row.Claim, row.Attempts = o.Status, o.Detail, o.Claim, o.Attempts
+	row.Receipt, row.Observer, row.Observed, row.Identity, row.Scope = o.file, o.observer, o.time, o.identity, o.scope
+	return row
 }
 
 // observe lets the newest observation that fits decide a row. If layer is not empty, it must be of that layer.
@@ -70,9 +149,7 @@ func (e *evidence) observe(rule string, k kind, n *node, point, layer string) (R
 			row.Detail = cmp.Or(row.Detail, o.file+" "+why)
 			continue
 		}
-		row.Status, row.Detail, row.Claim, row.Attempts = o.Status, o.Detail, o.Claim, o.Attempts
-		row.Receipt, row.Observer, row.Observed, row.Identity, row.Scope = o.file, o.observer, o.time, o.identity, o.scope
-		return row, &o
+		return o.decide(row), &o
 	}
 	if point == "" {
 		row.Detail = "it names no enforcement point"
@@ -162,24 +239,21 @@ func unrepeated(declared []string, r *certify.Rehearsal) string {
 }
 
 // judgePromotion needs each kind of evidence to have an enforcement point of its own.
-func (e *evidence) judgePromotion(r *Result) (all []Row) {
-	record := e.records[Recovery]
+func (e *evidence) judgePromotion(facts *node, r *Result) (all []Row) {
 	for _, id := range promotionKinds {
-		n := record.row("promotion", id)
+		n := e.records[Recovery].row("promotion", id)
 		row, _ := e.observe("R5", kindOf(Recovery), n, n.at("point"), "")
 		if trigger, ok := strings.CutPrefix(row.Point, drillPoint); ok {
 			drills := r.Gates[len(r.Gates)-1].Rows
 			row.Status, row.Detail = certify.NotRun, "there is no such trigger"
 			if at := slices.IndexFunc(drills, func(d Row) bool { return d.ID == trigger }); at >= 0 {
-				row.Status, row.Detail = drills[at].Status, drills[at].Detail
+				row = drills[at].unless(id == "rollback", "a drill is evidence only of rollback")
 			}
+		} else {
+			row = row.unless(row.Observer != byCordon || row.Point == facts.row("promotion", id).at("point"), "that check of Cordon's is no evidence of this; it needs an observer of the real service")
 		}
-		if row.ID = id; row.Status == certify.Pass && slices.ContainsFunc(all, func(other Row) bool { return other.Point == row.Point }) {
-			row.Status, row.Detail = certify.NotRun, "its point is already the evidence of another kind"
-		} else if row.Status == certify.Pass && row.Observer == byCordon && (id == "canary" || id == "service-objective") {
-			row.Status, row.Detail = certify.NotRun, "Cordon observes only fixtures; this must come from an observer of the real service"
-		}
-		all = append(all, row)
+		row.Rule, row.ID = "R5", id
+		all = append(all, row.unless(!slices.ContainsFunc(all, func(other Row) bool { return other.Point == row.Point }), "its point is already the evidence of another kind"))
 	}
 	return all
 }
