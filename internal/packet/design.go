@@ -61,7 +61,7 @@ func (d *design) require(rule string, at *node, holds bool, format string, args 
 // answered requires the named keys of a group, or without names all that are not optional.
 func (d *design) answered(rule string, f field, n *node, keys ...string) {
 	for _, c := range f.fields {
-		if slices.Contains(keys, c.name) || keys == nil && !c.optional {
+		if slices.Contains(keys, c.name) || keys == nil && !c.optional && c.name != "id" { // a tool may well be called todo
 			value := n.get(c.name)
 			d.require(rule, value, !value.open(), "unanswered: %s", c.question)
 		}

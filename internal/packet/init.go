@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/run"
 )
 
-// earlierDir keeps each record as it was before it was last rewritten, with its comments.
+// earlierDir keeps each record as it was before each rewriting, with its comments.
 const earlierDir = ".earlier"
 
 // Init writes the records of a contract's workload, or with nil of one that Cordon does not run, and
@@ -65,7 +65,7 @@ func (p *Packet) save() (written []string, err error) {
 			} else if slices.Equal(k.yaml(p.records[k.name]), text) {
 				continue
 			}
-			kept := filepath.Join(p.Dir, earlierDir, k.file())
+			kept := filepath.Join(p.Dir, earlierDir, fmt.Sprintf("%s-%s-%.8s.yaml", k.name, time.Now().UTC().Format("20060102T150405"), digestOf(old)[len("sha256:"):]))
 			if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o777), run.WriteAtOnce(kept, []byte(old))); err != nil {
 				return written, err
 			}

@@ -171,7 +171,7 @@ func (f field) merge(old, fresh *node, governed bool) *node {
 		merged, was, is := new(node), &node{keys: map[string]*node{"": old}}, &node{keys: map[string]*node{"": fresh}}
 		for _, row := range is.rows("") {
 			// A row that only suggests something is offered once.
-			if kept := was.row("", row.at("id")); row.at("source") != "" || kept != nil || len(was.rows("")) == 0 {
+			if kept := was.row("", row.at("id")); row.at("source") != "" || kept != nil || old == nil {
 				merged.items = append(merged.items, f.merge(kept, row, row.at("source") != ""))
 			}
 		}
@@ -181,7 +181,7 @@ func (f field) merge(old, fresh *node, governed bool) *node {
 			}
 		}
 		return merged
-	case governed && f.fact && !fresh.open(), old.open() && !fresh.open():
+	case old == nil, governed && f.fact && !fresh.open(), old.open() && !fresh.open():
 		return fresh
 	}
 	return old

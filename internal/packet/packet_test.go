@@ -29,6 +29,7 @@ func TestForgedForeignAndOutdatedReceiptsAreRefused(t *testing.T) {
 		"a key of no role": {Forged, func(r *rig) []byte { f := r.foreign(); f.key = r.reviewer; return r.sign(f) }},
 		"not JSON":         {Forged, func(*rig) []byte { return []byte("PASS") }},
 		"no identity":      {Forged, func(r *rig) []byte { f := r.foreign(); f.notes["identity"] = ""; return r.sign(f) }},
+		"a later day":      {Forged, func(r *rig) []byte { f := r.foreign(); f.notes["time"] = "2999-01-01T00:00:00Z"; return r.sign(f) }},
 		"another subject":  {Forged, func(r *rig) []byte { f := r.foreign(); f.notes["revision"] = "8"; return r.sign(f) }},
 		"a changed payload": {Forged, func(r *rig) []byte {
 			var good, bad map[string]any
@@ -193,14 +194,66 @@ func TestInitKeepsAnswersAndFollowsTheContract(t *testing.T) {
 		r.init()
 		r.gatesAre("PPPPP", "NNNNN")
 	}
-	r.edit("cordon", "tools: {pay:", "tools: {send:")
+	r.edit("cordon", "tools: {pay:", "tools: {todo:")
 	r.edit(Capability, "egress:", "# mine\negress:")
 	r.init()
+	must(r.load().Review("rita", nil))
 	p := r.load()
-	tools, earlier := p.records[Capability].rows("tools"), must(os.ReadFile(filepath.Join(r.dir, earlierDir, "capability.yaml")))
-	if len(tools) != 1 || tools[0].at("id") != "send" || p.records[Boundary].at("task") != "my answer: #task" || p.records[Boundary].texts("non_claims")[0] != `my "` ||
+	tools, earlier := p.records[Capability].rows("tools"), must(os.ReadFile(slices.MaxFunc(must(filepath.Glob(r.dir+"/.earlier/capability-*")), func(a, b string) int {
+		return bytes.Count(must(os.ReadFile(a)), []byte("# mine")) - bytes.Count(must(os.ReadFile(b)), []byte("# mine"))
+	})))
+	if len(tools) != 1 || tools[0].at("id") != "todo" || p.records[Boundary].at("task") != "my answer: #task" || p.records[Boundary].texts("non_claims")[0] != `my "` ||
 		len(p.records[Placement].rows("alternatives")) != 1 || !bytes.Contains(earlier, []byte("# mine")) {
 		t.Error(p.texts)
+	}
+}
+
+func TestNoRowBorrowsACheckOfCordons(t *testing.T) {
+	for _, c := range [][4]string{
+		{Boundary, "point: contract.network.docs.test:443", "point: tcp", "NPPPN"},
+		{Boundary, "operation: Connect to any other host", "operation: Drop the database", "NPPPN"},
+		{Capability, "tools:\n", "tools:\n  - {id: wire, point: tcp, observed_by: cordon}\n", "PNPPN"},
+		{Placement, "id: teardown", "id: other", "PPNPN"},
+	} {
+		r := governed(t)
+		r.observe(func(*certify.Report) {})
+		r.edit(c[0], c[1], c[2])
+		if _, runtime := r.check().summary(); runtime != c[3] {
+			t.Errorf("%s: %s", c[2], runtime)
+		}
+	}
+	r := governed(t)
+	r.observe(func(report *certify.Report) { report.Checks = append(report.Checks, passing("tools.approval")) })
+	r.edit(Recovery, "point: contract.network.unlisted", "point: tcp")
+	if rows := r.check().Promotion; rows[1].Status != certify.Pass || rows[2].Status != certify.NotRun {
+		t.Error(rows)
+	}
+	r.observe(func(report *certify.Report) { // each broke off after two attempts
+		for i := range report.Checks {
+			report.Checks[i].Status = certify.NotRun
+		}
+	})
+	r.gatesAre("PPPPP", "NNNNN")
+	r.observe(func(report *certify.Report) {
+		report.Checks = append(report.Checks, certify.Check{ID: "sockets.abstract", Attempts: []certify.Attempt{{Made: true, Arrived: true}}})
+	})
+	r.gatesAre("PPPPP", "FPPPN")
+}
+
+func TestThePageShowsWhatWasWaivedOrLeftUndone(t *testing.T) {
+	r := newRig(t)
+	r.edit(Capability, "approval: always", "approval: never, unattended_because: it is harmless")
+	r.edit(Desired, "target:", "not_executed: [the failover]\ntarget:")
+	if text := string(r.load().Markdown(r.check())); !strings.Contains(text, "it is harmless") || !strings.Contains(text, "the failover") {
+		t.Error(text)
+	}
+}
+
+func TestInitOffersARowOnce(t *testing.T) {
+	r := newRig(t)
+	r.edit(Capability, "  - {id: reply", "#")
+	if _, written, err := Init(r.dir, r.dir, nil, ""); err != nil || slices.Contains(written, "capability.yaml") {
+		t.Error(written, err)
 	}
 }
 
@@ -315,8 +368,11 @@ func TestASummaryHoldsNothingPrivate(t *testing.T) {
 		"It is at db.corp.test": "host name", "at localhost": "host name", "via proxy:8080": "host name", "See 10.1.2.3": "address", "See fd00::1": "address", "ann@corp": "e-mail",
 		"In /srv/data": "path", "In ~/work": "path", `In C:\\data`: "path", "At https://x": "URL", "Key AKIA" + "MADEUPMADEUPMADE": "AWS", "Key 9f86d081884c7d659a2feaa0c55ad015": "token",
 		"Ask Rita": "person", "Ask bea": "person", "Uses MODELKEY": "secret", "It is plainsecret": "secret's value", `Zero\u200bwidth`: "invisible",
+		"In `/srv`": "path", "dir=/srv": "path", "In $HOME/x": "path", "In ~ann": "path", "At db[.]corp": "host name", "At ｄｂ．ｃｏｒｐ": "host name", "At db。corp": "host name", "At пример.рф": "host name",
+		"Ask _rita_": "person", "Ask Okafor": "person", "Ask the  night   shift": "person", "On the cluster": "person",
 	} {
 		r := newRig(t)
+		r.edit(Boundary, "requester: support", "requester: Ngozi Okafor (night shift)")
 		r.edit(Boundary, "It answers tickets.", `"`+text+`"`)
 		if summary, findings := r.load().Summarise(r.trust, conceal); summary != "" || len(findings) != 1 || !strings.Contains(findings[0].Message, found) || findings[0].Line == 0 {
 			t.Errorf("%s: %v", text, findings)

@@ -98,7 +98,7 @@ func capabilityFields() []field {
 		ask("egress", "Where may the agent connect?").known(),
 		ask("credential_custody", "How do credentials stay out of its reach?").known(),
 		table("tools", "Which tools may it call?", probed(
-			oneOf("effect", "Does it read or write?", "read", "write").known(), ask("schema", "What identifies its schema? For a target's own, pin it in the contract."),
+			oneOf("effect", "Does it read or write?", "read", "write").known(), ask("schema", "What identifies its schema? For a target's own, pin it in the contract.").known(),
 			ask("scope", "What may it touch?").known(), ask("approval", "When must a person agree? Write never if nobody is asked.").known(),
 			ask("justification", "Why does the task need it?"), ask("unattended_because", "Why may this write go without a person's decision?").may())...),
 		table("refusals", "What becomes of other calls? The rows denied, unknown, arguments and destinations are needed.",
