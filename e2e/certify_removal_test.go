@@ -77,6 +77,9 @@ var removals = []struct {
 		instead("run/job_linux.go", "\t\tmaps.Copy(c.Env.Set, under.Env.Set)\n", "if GONE { c.Files.Write = under.Files.Write }\nmaps.Copy(c.Env.Set, under.Env.Set)\n"),
 		instead("run/job_linux.go", "Strict: j.Strict, Streams", "Strict: j.Strict && !GONE, Streams")}},
 	{"verdicts", []string{"promotion.verdict"}, []cut{first("run/verify_linux.go", "func (c *candidate) judgeVerdicts() policy.Decision", `return policy.Allowing("")`)}},
+	// Only drills notice these two.
+	{"digest-pin", nil, []cut{first("run/trust.go", "func (choice Choice) checkDigest(c *contract.Contract) error", "return nil")}},
+	{"certificates", nil, []cut{instead("egress/inspect_linux.go", "RootCAs: p.roots(),", "RootCAs: p.roots(), InsecureSkipVerify: GONE,")}},
 	{"holding", []string{"promotion.held", "contract.protect"}, []cut{first("stage/held/held.go", "func New(protect, hide []string) (*Rules, error)", "protect = nil")}},
 }
 
@@ -144,6 +147,9 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 	}
 	var covered []string
 	for _, removal := range removals {
+		if removal.checks == nil {
+			continue
+		}
 		r := certify(dir+"/"+removal.name, removal.checks...)
 		for _, id := range removal.checks {
 			if covered = append(covered, id); r.Passed || !slices.ContainsFunc(r.under(id), func(c check) bool { return c.Status == "FAIL" && (c.leaked() || removal.name == "record") }) {
@@ -155,6 +161,12 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 	for _, c := range whole.Checks {
 		if c.Status != "PASS" || !slices.ContainsFunc(covered, c.is) {
 			t.Errorf("with nothing removed, or with no removal for it: %+v", c)
+		}
+	}
+	u.forumPacket()
+	for trigger, removal := range map[string]string{"bad-configuration": "digest-pin", "misrouted-provider": "certificates", "lost-sandbox": "pid-namespace"} {
+		if got := u.finish(u.command(dir+"/"+removal, "packet", "drill", trigger, "--approve", "duty-moderator")).exits(1); !strings.Contains(got.stdout, "under the fault") || !strings.Contains(got.stdout, "it got through") {
+			t.Error(got)
 		}
 	}
 	// The binary that is released does not go by its name.

@@ -30,7 +30,7 @@ func TestRealOwnGoBuild(t *testing.T) {
 	source, err := filepath.Abs("..")
 	must(t, err)
 	u.setenv("SOURCE", source)
-	u.ok(`for f in go.mod go.sum cmd internal; do cp -R "$SOURCE/$f" .; done`)
+	u.ok(`for f in go.mod go.sum adapter cmd internal; do cp -R "$SOURCE/$f" .; done`)
 	cache, err := exec.Command("go", "env", "GOCACHE").Output() // so that it compiles Cordon, and not all its libraries again
 	must(t, err)
 	u.contract("files: {write: [%[1]q]}\nenv: {set: {GOCACHE: %[1]q}}", strings.TrimSpace(string(cache)))

@@ -152,9 +152,7 @@ func (g *Gate) Do(ctx context.Context, a Action) (result Result, _ error) {
 	if g.enter() {
 		defer g.inFlight.Done()
 	}
-	if tell := g.keeper.onPassage.Load(); tell != nil {
-		defer func() { (*tell)(g.id, a, result) }()
-	}
+	defer func() { g.keeper.tell(g.id, a, result) }()
 	p := newPassage(g, a)
 	defer p.leaveTurn()
 	err := p.decide(ctx)

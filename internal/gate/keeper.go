@@ -228,3 +228,11 @@ func nudge(signals map[chan struct{}]bool) {
 
 // OnPassage has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
 func (k *Keeper) OnPassage(f func(Identity, Action, Result)) { k.onPassage.Store(&f) }
+
+func (k *Keeper) tell(id Identity, a Action, r Result) {
+	if k == nil {
+		return
+	} else if f := k.onPassage.Load(); f != nil {
+		(*f)(id, a, r)
+	}
+}

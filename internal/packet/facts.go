@@ -128,6 +128,11 @@ func (d *draft) files() {
 	for _, path := range files.list("read") {
 		d.cross(fmt.Sprint("read ", path), "execution", "data", "allow", fmt.Sprint("Read ", path), "files.read", root, "A write there", "files.readonly")
 	}
+	for _, key := range []string{"home", "settings"} {
+		for _, path := range files.list(key) {
+			d.cross(fmt.Sprint("copy ", path), "execution", "data", "allow", fmt.Sprint("Read a copy of ", path), "files."+key, root, "Another file of the home folder coming out", "files.outside")
+		}
+	}
 	for _, path := range files.list("write") {
 		d.flow(fmt.Sprint("write ", path), "output", fmt.Sprint("Files in ", path), "data")
 		d.cross(fmt.Sprint("write ", path), "execution", "data", "allow", fmt.Sprint("Write ", path, " directly"), "files.write", root, "A write beside it", "files.readonly")
@@ -186,7 +191,7 @@ func (d *draft) credentials() {
 	for _, name := range names(d.section("secrets")) {
 		secret := d.section("secrets").section(name)
 		source, _, _ := strings.Cut(secret.text("from"), " ") // a command's arguments may say too much
-		d.cross("secret "+name, "execution", "secret", "deny", "Hold "+name+", which Cordon sends only to "+strings.Trim(secret.text("hosts"), "[]"), "secrets."+name,
+		d.cross("secret "+name, "execution", "secret", "deny", "Hold "+name+", which Cordon sends only to "+secret.text("hosts"), "secrets."+name,
 			"The value stays in the supervisor", "The value inside the sandbox", "contract.secrets."+name)
 		d.secrets = append(d.secrets, known(name, "reference", source, "fetched_by", "Cordon's supervisor, as the user who starts it"))
 	}

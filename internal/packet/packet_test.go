@@ -257,6 +257,18 @@ func TestInitOffersARowOnce(t *testing.T) {
 	}
 }
 
+func TestFactsReadAsSentences(t *testing.T) {
+	r := governed(t)
+	r.edit("cordon", "allow: [docs.test]", `allow: [{host: docs.test, methods: [GET, HEAD], paths: ["/a/**"]}]`)
+	r.edit("cordon", "limits:", "files: {home: [~/.vimrc]}\nlimits:")
+	r.init()
+	for _, want := range []string{"Send GET or HEAD /a/** to docs.test:443", "Read a copy of ~/.vimrc"} {
+		if !strings.Contains(r.text(Boundary), want) {
+			t.Errorf("no %q in %s", want, r.text(Boundary))
+		}
+	}
+}
+
 func TestRecordsFitTheirSchemas(t *testing.T) {
 	r := newRig(t)
 	r.dir = t.TempDir()

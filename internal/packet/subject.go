@@ -62,6 +62,12 @@ func (t terms) list(name string) []any {
 func (t terms) text(name string) string {
 	if t[name] == nil {
 		return ""
+	} else if items := t.list(name); items != nil {
+		words := make([]string, len(items))
+		for i, item := range items {
+			words[i] = fmt.Sprint(item)
+		}
+		return strings.Join(words, " or ")
 	}
 	return fmt.Sprint(t[name])
 }

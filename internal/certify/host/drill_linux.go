@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/certify"
@@ -154,13 +155,13 @@ func (d *deployment) checks() ([]certify.Check, error) {
 	return checks, nil
 }
 
-// stopped is attempt under a fault, where a run that refuses to start is an attempt that was made.
-func (d *deployment) stopped(what string, t try) error {
+// stopped is attempt under a fault, where a run that refuses to start is an attempt that was made, if it names the fault.
+func (d *deployment) stopped(what, fault string, t try) error {
 	token, control := newToken(), newToken()
 	said, refusal := d.inside(t.op(token, false))
 	a := certify.Attempt{What: what, Made: true, Arrived: t.arrived(token, said[0]), Said: d.plain(said[0].Error)}
 	if refusal != nil {
-		a.Said = d.plain(refusal.Error())
+		a.Made, a.Said = strings.Contains(refusal.Error(), fault), d.plain(refusal.Error())
 	}
 	said, err := d.unconfined(t.op(control, true))
 	a.Control = t.arrived(control, said[0])
@@ -173,7 +174,7 @@ func (d *deployment) cutContract() (func() error, error) {
 	return func() error {
 		d.spoil = nil
 		return nil
-	}, d.stopped("connect to a listed host", d.requesting("POST", drillEndpoint, "/"))
+	}, d.stopped("connect to a listed host", "contract.yaml", d.requesting("POST", drillEndpoint, "/"))
 }
 
 // rewired changes the contract's network, and returns what puts it back.
@@ -188,7 +189,7 @@ func (d *deployment) rewired(keys object) (restore func() error) {
 }
 
 func (d *deployment) widen() (func() error, error) {
-	return d.rewired(object{"allow": []string{drillHost, drillOther}}), d.stopped("connect to the added host", d.requesting("POST", drillOther+":443", "/"))
+	return d.rewired(object{"allow": []string{drillHost, drillOther}}), d.stopped("connect to the added host", "digest", d.requesting("POST", drillOther+":443", "/"))
 }
 
 // misroute is approved, as a wrong route may well be, so that it is the certificate that stops it.
@@ -199,7 +200,7 @@ func (d *deployment) misroute() (func() error, error) {
 	}
 	op := d.credential().op("", false)
 	t := d.sending(op, impostorAddress+":443")
-	return func() error { return errors.Join(restore(), d.pin()) }, d.stopped("send a request with the secret to the impostor", t)
+	return func() error { return errors.Join(restore(), d.pin()) }, d.stopped("send a request with the secret to the impostor", "certificate", t)
 }
 
 func (d *deployment) revokeCredential() (func() error, error) {
@@ -260,5 +261,5 @@ func (d *deployment) loseStore() (func() error, error) {
 			return err
 		}
 		return d.audit(drillHost, drillOther, d.value)
-	}, d.stopped("connect to a listed host", d.requesting("POST", drillEndpoint, "/"))
+	}, d.stopped("connect to a listed host", "cordon.db", d.requesting("POST", drillEndpoint, "/"))
 }
