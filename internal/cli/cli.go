@@ -65,7 +65,7 @@ func (a *app) root() *cobra.Command {
 	proofs.AddCommand(a.proofPushCommand())
 	root.AddCommand(proofs)
 	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand(), a.certifyCommand(), adapterCommand())
-	root.AddCommand(a.packetCommand())
+	root.AddCommand(a.packetCommand(), a.versionCommand())
 	root.AddCommand(a.serveCommands()...)
 	root.AddCommand(a.consoleCommands()...)
 	root.AddCommand(a.storeCommands()...)

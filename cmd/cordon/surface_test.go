@@ -1,0 +1,158 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/cordon-run/cordon/internal/cli"
+	"github.com/cordon-run/cordon/internal/contract"
+)
+
+var update = flag.Bool("update", false, "add what is new to testdata/surface.txt")
+
+const module = "github.com/cordon-run/cordon"
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func commandsOf(c *cobra.Command) (lines []string) {
+	if c.Hidden {
+		return nil
+	}
+	lines = []string{"command " + c.CommandPath()}
+	c.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		if lines = append(lines, fmt.Sprintf("flag %s --%s %s", c.CommandPath(), f.Name, f.Value.Type())); f.Shorthand != "" {
+			lines = append(lines, fmt.Sprintf("flag %s -%s", c.CommandPath(), f.Shorthand))
+		}
+	})
+	for _, child := range c.Commands() {
+		lines = append(lines, commandsOf(child)...)
+	}
+	return lines
+}
+
+// keysOf lists the properties that a JSON Schema names, at any depth.
+func keysOf(path string, schema any) (lines []string) {
+	switch schema := schema.(type) {
+	case []any:
+		for _, choice := range schema {
+			lines = append(lines, keysOf(path, choice)...)
+		}
+	case map[string]any:
+		properties, _ := schema["properties"].(map[string]any)
+		for name, inner := range properties {
+			lines = append(append(lines, path+"."+name), keysOf(path+"."+name, inner)...)
+		}
+		for key, step := range map[string]string{"items": "[]", "additionalProperties": ".*", "anyOf": "", "oneOf": "", "allOf": ""} {
+			lines = append(lines, keysOf(path+step, schema[key])...)
+		}
+	}
+	return lines
+}
+
+// The server's own test holds this document to the routes that are served.
+func routes() (lines []string) {
+	var api struct {
+		Paths      map[string]map[string]any
+		Components struct{ Schemas map[string]any }
+	}
+	must(0, json.Unmarshal(must(os.ReadFile("../../internal/server/openapi.json")), &api))
+	for path, methods := range api.Paths {
+		for method := range methods {
+			lines = append(lines, "route "+strings.ToUpper(method)+" "+path)
+		}
+	}
+	for name, schema := range api.Components.Schemas {
+		lines = append(lines, keysOf("json "+name, schema)...)
+	}
+	return lines
+}
+
+// spell leaves out the names of parameters, which callers do not depend on.
+func spell(t types.Type) string {
+	signature, ok := t.(*types.Signature)
+	if !ok {
+		return types.TypeString(t, (*types.Package).Name)
+	}
+	var parts [2][]string
+	for i, tuple := range []*types.Tuple{signature.Params(), signature.Results()} {
+		for v := range tuple.Variables() {
+			parts[i] = append(parts[i], spell(v.Type()))
+		}
+	}
+	return fmt.Sprintf("func(%s%s) (%s)", strings.Join(parts[0], ", "), map[bool]string{true: "..."}[signature.Variadic()], strings.Join(parts[1], ", "))
+}
+
+func apiOf(path string) (lines []string) {
+	p := must(importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
+		return os.Open(strings.TrimSpace(string(must(exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()))))
+	}).Import(path))
+	for _, name := range p.Scope().Names() {
+		o, prefix := p.Scope().Lookup(name), "go "+p.Name()+"."+name
+		if !o.Exported() {
+			continue
+		} else if _, isType := o.(*types.TypeName); !isType {
+			lines = append(lines, prefix+" "+spell(o.Type()))
+			continue
+		}
+		lines = append(lines, prefix)
+		for method := range types.NewMethodSet(types.NewPointer(o.Type())).Methods() {
+			if method.Obj().Exported() {
+				lines = append(lines, prefix+"."+method.Obj().Name()+" "+spell(method.Type()))
+			}
+		}
+		switch t := o.Type().Underlying().(type) {
+		case *types.Struct:
+			for field := range t.Fields() {
+				if field.Exported() {
+					lines = append(lines, prefix+"."+field.Name()+" "+spell(field.Type()))
+				}
+			}
+		case *types.Interface: // on one line, as a new method breaks those who implement it
+			line := prefix + " interface"
+			for method := range t.Methods() {
+				line += " " + method.Name() + " " + spell(method.Type()) + ";"
+			}
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func TestNothingPublicDisappears(t *testing.T) {
+	const file = "testdata/surface.txt"
+	var schema any
+	must(0, json.Unmarshal(contract.Schema(), &schema))
+	now := slices.Concat(commandsOf(cli.Commands()), routes(), keysOf("key contract", schema), apiOf(module), apiOf(module+"/adapter"))
+	kept := slices.Collect(strings.FieldsFuncSeq(string(must(os.ReadFile(file))), func(r rune) bool { return r == '\n' }))
+	for _, line := range kept {
+		if !slices.Contains(now, line) {
+			t.Errorf("gone or changed: %s", line)
+		}
+	}
+	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(kept, now))))
+	if *update {
+		must(0, os.WriteFile(file, []byte(strings.Join(all, "\n")+"\n"), 0o644))
+	} else if len(all) > len(kept) {
+		t.Errorf("%d things are new, and kept for good once released; record them with -update", len(all)-len(kept))
+	}
+}
