@@ -45,6 +45,9 @@ func install(top string) error {
 		build.Args = append(build.Args, "-race")
 	}
 	build.Args = append(build.Args, "../cmd/cordon")
+	if given := os.Getenv("CORDON_TEST_BINARY"); given != "" { // for a machine without Go
+		build = exec.Command("install", "-D", given, binDir+"/cordon")
+	}
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build cordon: %w\n%s", err, out)
 	}

@@ -182,7 +182,7 @@ func (t *tree) seal(dir, target string) error {
 	if err := unix.Symlink(dir, link); err != nil {
 		return err
 	}
-	merged, err := t.overlay("ro,userxattr,lowerdir=" + link + ":" + empty)
+	merged, err := t.overlay("userxattr,lowerdir=" + link + ":" + empty) // read-only for want of an upper layer; Linux 6.1 refuses the option ro
 	if err == nil {
 		return t.bind(merged, target, unix.MOUNT_ATTR_RDONLY)
 	}
