@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"catalog"},
 	{"contract", "proof", "redact"},
 	{"condition"},
-	{"canon", "plain", "saved", "version"},
+	{"canon", "gitconfig", "plain", "saved", "version"},
 }
 
 func TestImportsPointDown(t *testing.T) {
