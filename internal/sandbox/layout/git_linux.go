@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/cordon-run/cordon/internal/gitconfig"
 )
 
 // gitKeys are the user's git settings that a workload gets. The others may
@@ -84,57 +84,16 @@ func (g *gitSettings) read(path string, depth int) {
 	if err != nil || depth > maxDepth {
 		return
 	}
-	text := strings.NewReplacer("\ufeff", "", "\\\r\n", "", "\\\n", "").Replace(string(data))
-	section, condition := "", ""
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "[") {
-			section, condition, line = gitSection(line)
-		}
-		name, value, ok := strings.Cut(line, "=")
-		if !ok {
-			continue
-		}
-		key, value := section+"."+strings.ToLower(strings.TrimSpace(name)), gitValue(value)
-		switch dir := filepath.Dir(path); {
-		case key == "include.path", key == "includeif.path" && g.holds(condition, dir):
-			g.read(g.expand(value, dir), depth+1)
-		case condition == "":
-			g.values[key] = value
+	for _, s := range gitconfig.Parse(data) {
+		section, condition, name := gitconfig.SplitKey(s.Key)
+		// Of git's conditions, gitdir is the kind that people choose identities by.
+		included := section == "includeif" && name == "path" && gitconfig.MatchesGitDir(condition, path, g.home, g.gitDir)
+		if included || s.Key == "include.path" {
+			g.read(g.expand(s.Value, filepath.Dir(path)), depth+1)
+		} else {
+			g.values[s.Key] = s.Value
 		}
 	}
-}
-
-func gitSection(line string) (section, subsection, rest string) {
-	if name, quoted, ok := strings.Cut(line[1:], `"`); ok && !strings.Contains(name, "]") {
-		subsection, rest, _ = strings.Cut(quoted, `"]`)
-		return strings.ToLower(strings.TrimSpace(name)), subsection, rest
-	}
-	section, rest, _ = strings.Cut(line[1:], "]")
-	return strings.ToLower(strings.TrimSpace(section)), "", rest
-}
-
-// gitValue undoes quotes and escapes, and drops a comment.
-func gitValue(raw string) string {
-	var value []byte
-	kept, quoted := 0, false // kept: the length without trailing space
-	raw = strings.TrimSpace(raw)
-	for i := 0; i < len(raw) && (quoted || raw[i] != '#' && raw[i] != ';'); i++ {
-		switch c := raw[i]; {
-		case c == '"':
-			quoted = !quoted
-		case c == '\\' && i+1 < len(raw):
-			i++
-			value = append(value, cmp.Or(map[byte]byte{'n': '\n', 't': '\t'}[raw[i]], raw[i]))
-		case !quoted && (c == ' ' || c == '\t'):
-			value = append(value, c)
-			continue
-		default:
-			value = append(value, c)
-		}
-		kept = len(value)
-	}
-	return string(value[:kept])
 }
 
 func (g *gitSettings) expand(path, dir string) string {
@@ -145,24 +104,4 @@ func (g *gitSettings) expand(path, dir string) string {
 		return path
 	}
 	return dir + "/" + strings.TrimPrefix(path, "./")
-}
-
-// holds evaluates a gitdir condition, the kind that people choose identities by.
-func (g *gitSettings) holds(condition, dir string) bool {
-	kind, pattern, _ := strings.Cut(condition, ":")
-	if kind != "gitdir" && kind != "gitdir/i" || g.gitDir == "" {
-		return false
-	}
-	if strings.HasPrefix(pattern, "~/") || strings.HasPrefix(pattern, "./") {
-		pattern = g.expand(pattern, dir)
-	} else if !filepath.IsAbs(pattern) {
-		pattern = "/**/" + pattern
-	}
-	if strings.HasSuffix(pattern, "/") {
-		pattern += "**"
-	}
-	if kind == "gitdir/i" {
-		return doublestar.MatchUnvalidated(strings.ToLower(pattern), strings.ToLower(g.gitDir))
-	}
-	return doublestar.MatchUnvalidated(pattern, g.gitDir)
 }
