@@ -1,6 +1,7 @@
 // Package held decides which workspace paths wait for the user's explicit consent.
 //
-// It judges names only and does no I/O; the caller tells it where links lead.
+// It does no I/O. Rules judges names only, and the caller tells it where links
+// lead. JudgeIgnored also looks into files, which the caller reads for it.
 // The built-in list covers what a host runs without being asked. It does not
 // cover code that the user chooses to run, such as a Makefile or a test.
 package held
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -17,33 +19,39 @@ import (
 
 // Rules is the built-in list together with one run's own rules.
 type Rules struct {
-	names   map[string]string // built-in rows
-	parents map[string]string // the folders of built-in rows that have one
-	globs   []glob
-	paths   map[string]string // held with all below them
-	routes  map[string]string // folders on the way to paths
+	globs  []glob
+	paths  map[string]string // held with all below them
+	routes map[string]string // folders on the way to paths
 }
 
 type glob struct {
 	pattern, why string
 	hide         bool
+	literal      string // text that every path it covers has in it, to rule out most paths quickly
+}
+
+func newGlob(pattern, setting string, hide bool) glob {
+	g := glob{pattern: path.Clean(pattern), why: fmt.Sprintf("%s lists %q", setting, pattern), hide: hide}
+	if g.pattern == "." || strings.ContainsAny(g.pattern, `[{\`) || !utf8.ValidString(g.pattern) {
+		return g
+	}
+	for part := range strings.FieldsFuncSeq(g.pattern, func(r rune) bool { return strings.ContainsRune("*?/\uFFFD", r) }) {
+		if len(part) > len(g.literal) {
+			g.literal = part
+		}
+	}
+	return g
 }
 
 // New returns the rules for the given globs, which start at the workspace.
 // A glob that matches a folder covers everything below it.
 func New(protect, hide []string) (*Rules, error) {
-	r := &Rules{names: map[string]string{}, parents: map[string]string{}, paths: map[string]string{}, routes: map[string]string{}}
-	for _, row := range builtin {
-		r.names[row.name] = row.why
-		if parent, _, ok := strings.Cut(row.name, "/"); ok {
-			r.parents[parent] = row.why
-		}
-	}
+	r := &Rules{paths: map[string]string{}, routes: map[string]string{}}
 	for _, p := range protect {
-		r.globs = append(r.globs, glob{path.Clean(p), fmt.Sprintf("files.protect lists %q", p), false})
+		r.globs = append(r.globs, newGlob(p, "files.protect", false))
 	}
 	for _, p := range hide {
-		r.globs = append(r.globs, glob{path.Clean(p), fmt.Sprintf("files.hide lists %q", p), true})
+		r.globs = append(r.globs, newGlob(p, "files.hide", true))
 	}
 	return r, Validate(append(protect[:len(protect):len(protect)], hide...))
 }
@@ -82,28 +90,35 @@ func (r *Rules) Reason(rel string, link bool) string {
 	return r.Own(rel, link)
 }
 
-// Builtin is Reason for the built-in list alone.
-func (r *Rules) Builtin(rel string, link bool) string {
-	previous := ""
-	for name := range strings.SplitSeq(Fold(rel), "/") {
-		if why := r.names[name]; why != "" {
-			return why
-		}
-		if r.parents[previous] != "" {
-			if why := r.names[previous+"/"+name]; why != "" {
-				return why
-			}
-		}
-		previous = name
+// FolderReason is Reason for a path that is a folder, and was no file or link
+// before. It differs for a folder named like an environment file, such as a
+// Python environment in ".env", which Reason takes for a file.
+func (r *Rules) FolderReason(rel string) string {
+	if why := builtinReason(rel, folderKind); why != "" {
+		return why
 	}
-	if link {
-		return r.parents[previous]
-	}
-	return ""
+	return r.Own(rel, false)
 }
 
-// Own is Reason for the run's own rules alone.
+// Builtin is Reason for the built-in list alone.
+func (r *Rules) Builtin(rel string, link bool) string {
+	if link {
+		return builtinReason(rel, linkKind)
+	}
+	return builtinReason(rel, fileKind)
+}
+
+// Own is Reason for the run's own rules alone. They apply from the top of the
+// workspace, and again from the top of each checkout in an agent's worktree folder.
 func (r *Rules) Own(rel string, link bool) string {
+	why := r.ownFromTop(rel, link)
+	for rel = inWorktree(rel); why == "" && rel != ""; rel = inWorktree(rel) {
+		why = r.ownFromTop(rel, link)
+	}
+	return why
+}
+
+func (r *Rules) ownFromTop(rel string, link bool) string {
 	if link && r.routes[rel] != "" {
 		return r.routes[rel]
 	}
@@ -131,6 +146,9 @@ func (r *Rules) Hidden(rel string) bool {
 }
 
 func (g glob) covers(rel string) bool {
+	if !strings.Contains(rel, g.literal) {
+		return false
+	}
 	for ; rel != ""; rel = fstree.Parent(rel) {
 		if doublestar.MatchUnvalidated(g.pattern, rel) {
 			return true
@@ -153,10 +171,4 @@ func (g glob) passesThrough(rel string) bool {
 // closeBraces mends a glob that was cut inside a list of alternatives.
 func closeBraces(prefix string) string {
 	return prefix + strings.Repeat("}", max(0, strings.Count(prefix, "{")-strings.Count(prefix, "}")))
-}
-
-// Fold returns the spelling under which a filesystem that ignores case finds a name.
-// Going through upper case catches letters such as the long s.
-func Fold(name string) string {
-	return strings.ToLower(strings.ToUpper(name))
 }
