@@ -61,16 +61,23 @@ type diskMeter struct {
 
 func newDiskMeter(mounts []wire.Mount, limit int64) *diskMeter {
 	m := &diskMeter{limit: limit}
+	linked := map[[2]uint64]bool{}
 	for _, mount := range mounts {
-		switch mount.Access {
-		case wire.Writable:
-			m.dirs = append(m.dirs, mount.Source)
-		case wire.Layered:
-			m.dirs = append(m.dirs, mount.Layer+"/upper")
+		if mount.Access == wire.ReadOnly {
+			continue
+		}
+		dir := mount.Source
+		if mount.Access == wire.Layered {
+			dir = mount.Layer + "/upper"
+		}
+		m.dirs = append(m.dirs, dir)
+		if mount.Access == wire.Writable && mount.Used > 0 {
+			m.start += mount.Used
+		} else {
+			m.start += usage(unix.AT_FDCWD, dir, linked)
 		}
 	}
-	m.walk()
-	m.start = m.used
+	m.used, m.free, m.walked = m.start, m.freeSpace(), time.Now()
 	return m
 }
 

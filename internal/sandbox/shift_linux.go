@@ -71,6 +71,8 @@ func (s *Sandbox) shift(all []wire.Mount) (mounts []wire.Mount, fds []int, err e
 		case !m.Owned:
 		case err == nil:
 			m.Passed, fds = true, append(fds, opened...)
+		case len(m.Parts) > 0: // never given away: Source may hold hard links to the user's files
+			err = &wire.Failure{Step: wire.StepOverlay, Text: err.Error()}
 		case m.Ours:
 			err = s.giveAway(m.Source)
 		case m.Optional || m.Access == wire.ReadOnly: // what everybody may read is still there

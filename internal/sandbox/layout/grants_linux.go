@@ -113,6 +113,8 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 	}
 	m := l.covering(real)
 	switch inWorkspace := Within(real, l.in.Workspace); {
+	case m != nil && m.Staged:
+		return Staged, "it is in the workspace, which is " + string(contract.Staged)
 	case m != nil && m.Access == wire.Writable && (!inWorkspace || Within(m.Target, l.in.Workspace)):
 		return Direct, m.Target + " is " + l.reasons[m.Target]
 	case inWorkspace:

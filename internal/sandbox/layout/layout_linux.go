@@ -149,12 +149,12 @@ func (l *Layout) addLinks(links []wire.Link) {
 	}
 }
 
-// covering returns the innermost mount that shows a host path.
+// covering returns the innermost mount that shows a host path. Parts count as the copy that they lie in.
 func (l *Layout) covering(path string) (found *wire.Mount) {
 	for i := range l.Root.Mounts {
 		m := &l.Root.Mounts[i]
 		behindHome := Within(path, l.Home) && !Within(m.Target, l.Home)
-		if Within(path, m.Target) && !m.Private && !behindHome && (found == nil || len(m.Target) >= len(found.Target)) {
+		if Within(path, m.Target) && !m.Private && len(m.Parts) == 0 && !behindHome && (found == nil || len(m.Target) >= len(found.Target)) {
 			found = m
 		}
 	}

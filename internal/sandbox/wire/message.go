@@ -52,6 +52,19 @@ type Mount struct {
 	Seal           bool   // cut it off from the host's sockets and pipes even where Landlock could
 	Optional       bool   // a convenience: leave it out if it cannot be mounted
 	Passed         bool   // Source, then Layer, come as descriptors
+
+	// Staged marks a Writable mount whose Source is a private copy of the host's Target.
+	Staged bool
+	// Used is about how many bytes of disk Source takes at the start. If it is zero, Source is measured.
+	Used int64
+	// GitDir is the absolute common git directory of a Staged mount's repository.
+	// Git is kept from giving that repository a worktree outside the Staged mounts.
+	GitDir string
+	// Parts makes a Layered mount show only these folders and regular files, which are
+	// clean relative paths. Each covers a stub, an empty entry of the same type, in the
+	// Writable mount that has the same Target and comes earlier. A part is shown for as
+	// long as its stub is there, empty, with the modification time that it had at the start.
+	Parts []string
 }
 
 // A Link is a symbolic link in the sandbox's root.
