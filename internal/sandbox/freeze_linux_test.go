@@ -27,11 +27,7 @@ type subject struct {
 	exit  chan Exit
 }
 
-func prepare(t *testing.T, streams [3]wire.Stream) *subject {
-	t.Helper()
-	s := &subject{Sandbox: Start(), t: t, exit: make(chan Exit, 1)}
-	t.Cleanup(s.Close)
-	var root wire.Root
+func systemRoot() (root wire.Root) {
 	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
 		if target, err := os.Readlink(dir); err == nil {
 			root.Links = append(root.Links, wire.Link{Path: dir, Target: target})
@@ -39,7 +35,14 @@ func prepare(t *testing.T, streams [3]wire.Stream) *subject {
 			root.Mounts = append(root.Mounts, wire.Mount{Source: dir, Target: dir})
 		}
 	}
-	if _, err := s.Prepare(Plan{Root: root, Contract: contract.Default(), Streams: streams}); err != nil {
+	return root
+}
+
+func prepare(t *testing.T, streams [3]wire.Stream) *subject {
+	t.Helper()
+	s := &subject{Sandbox: Start(), t: t, exit: make(chan Exit, 1)}
+	t.Cleanup(s.Close)
+	if _, err := s.Prepare(Plan{Root: systemRoot(), Contract: contract.Default(), Streams: streams}); err != nil {
 		t.Fatal(err)
 	}
 	return s

@@ -7,3 +7,14 @@ const arch = unix.AUDIT_ARCH_X86_64
 var renames = []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
 
 var forks = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
+
+// The calls that later architectures have only in their "at" form.
+const (
+	sysRename = unix.SYS_RENAME
+	sysRmdir  = unix.SYS_RMDIR
+	sysUnlink = unix.SYS_UNLINK
+	sysChmod  = unix.SYS_CHMOD
+	sysOpen   = unix.SYS_OPEN
+	sysCreat  = unix.SYS_CREAT
+	sysMknod  = unix.SYS_MKNOD
+)

@@ -7,3 +7,14 @@ const arch = unix.AUDIT_ARCH_AARCH64
 var renames = []uint32{unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
 
 var forks []uint32 // clone is the only way
+
+// arm64 has these calls only in their "at" form. They get numbers that Program has refused already.
+const (
+	sysRename = newestCall + 1000 + iota
+	sysRmdir
+	sysUnlink
+	sysChmod
+	sysOpen
+	sysCreat
+	sysMknod
+)

@@ -25,22 +25,3 @@ func Load(p []bpf.Instruction, flags uintptr) (int, error) {
 	}
 	return int(fd), nil
 }
-
-// RenameSource gives the folder descriptor and the address of the path that a
-// rename call moves, and the same for the path it exchanges that with, if any.
-func RenameSource(call int32, args [6]uint64) []PathArgument {
-	if call != unix.SYS_RENAMEAT && call != unix.SYS_RENAMEAT2 {
-		return []PathArgument{{unix.AT_FDCWD, args[0]}}
-	}
-	paths := []PathArgument{{int32(args[0]), args[1]}}
-	if call == unix.SYS_RENAMEAT2 && args[4]&unix.RENAME_EXCHANGE != 0 {
-		paths = append(paths, PathArgument{int32(args[2]), args[3]})
-	}
-	return paths
-}
-
-// A PathArgument is a path as another process passed it to the kernel.
-type PathArgument struct {
-	Dir     int32
-	Address uint64
-}

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
@@ -81,19 +82,25 @@ func (b *box) dropRights() error {
 }
 
 func (b *box) loadFilter() error {
-	if len(b.tree.uppers) > 0 {
-		listener, err := loadWithListener()
+	t := &b.tree
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost()}
+	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
+	renames := overlays || len(t.gitDirs()) > 0
+	if renames || traps.SetID {
+		fd, err := loadWithListener(traps.Notifying(filter.Program(renames)))
 		if err == nil {
 			b.ready.Seccomp = true
-			go b.repairRenames(listener)
+			go b.listen(fd)
 			return nil
 		}
-		if slices.ContainsFunc(b.tree.uppers, func(u upper) bool { return u.needed }) {
+		if len(t.partSets) > 0 || slices.ContainsFunc(t.uppers, func(u upper) bool { return u.needed }) {
 			return &wire.Failure{Step: wire.StepOverlay, Text: "renaming folders needs a seccomp listener: " + err.Error()}
 		}
-		b.ready.NoRepair = err.Error()
+		if overlays {
+			b.ready.NoRepair = err.Error()
+		}
 	}
-	_, err := filter.Load(filter.Program(false), 0)
+	_, err := filter.Load(traps.Refusing(filter.Program(false)), 0)
 	if err != nil && !b.setup.Waive.Seccomp {
 		return fmt.Errorf("load the seccomp filter: %w; to run without it, add seccomp under waive", err)
 	}
@@ -101,8 +108,7 @@ func (b *box) loadFilter() error {
 	return nil
 }
 
-func loadWithListener() (int, error) {
-	program := filter.Program(true)
+func loadWithListener(program []bpf.Instruction) (int, error) {
 	fd, err := filter.Load(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if errors.Is(err, unix.EINVAL) { // before Linux 5.19, a signal can interrupt a repair
 		return filter.Load(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)

@@ -36,6 +36,8 @@ type freezer struct {
 func (b *box) answerFreeze(request *wire.Freeze) {
 	reply := wire.Reply{Kind: wire.FreezeDone}
 	if request.Refresh {
+		b.helping.Lock()
+		defer b.helping.Unlock()
 		if !request.Keep {
 			b.tree.holdFiles(nil)
 		}
@@ -66,7 +68,11 @@ func (b *box) freeze(signaled ...int) error {
 	}
 	result := make(chan error)
 	f.settle <- result
-	return <-result
+	err := <-result
+	// The files must be still too, so a move that init is making for the workload ends first.
+	b.helping.Lock()
+	defer b.helping.Unlock()
+	return err
 }
 
 func (b *box) thaw() {

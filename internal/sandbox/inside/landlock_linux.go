@@ -95,7 +95,7 @@ func (b *box) grants() map[string]uint64 {
 		if m.Access != wire.ReadOnly {
 			grants[m.Target] |= mayWrite
 		}
-		if m.Sockets {
+		if m.Sockets && !m.Staged {
 			grants[m.Target] |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 		}
 	}

@@ -9,6 +9,7 @@ package inside
 import (
 	"errors"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -49,6 +50,9 @@ type box struct {
 	workload   int
 	timedOut   atomic.Bool
 	freezer    atomic.Pointer[freezer] // nil unless the workload is held
+
+	// helping is held while init answers one of the workload's calls. It guards the state of the parts.
+	helping sync.Mutex
 }
 
 var steps = []struct {

@@ -60,10 +60,12 @@ func (b *box) openSource(m wire.Mount) (s source, err error) {
 
 func (b *box) mount(s source) (err error) {
 	defer wire.CloseAll([]int{s.tree, s.layer})
-	switch s.Access {
-	case wire.Writable:
+	switch {
+	case s.Access == wire.Writable:
 		err = b.tree.mountWritable(s)
-	case wire.Layered:
+	case s.Access == wire.Layered && len(s.Parts) > 0:
+		err = b.mountParts(s)
+	case s.Access == wire.Layered:
 		err = b.tree.mountLayered(s)
 	default:
 		err = b.mountReadOnly(s)
@@ -81,13 +83,11 @@ func (t *tree) mountWritable(s source) error {
 	if err := restrict(s.tree, 0); err != nil {
 		return err
 	}
-	if s.Private {
-		id, err := mountID(s.tree)
-		if err != nil {
-			return err
-		}
-		t.private[id] = true
+	id, err := mountID(s.tree)
+	if err != nil {
+		return err
 	}
+	t.writable[s.Target], t.private[id] = id, s.Private
 	return t.attach(s.tree, s.Target)
 }
 
@@ -127,25 +127,6 @@ func (t *tree) holdFiles(paths []string) {
 			t.held = append(t.held, fd)
 		}
 	}
-}
-
-// refresh reconfigures each staged overlay with no change, which makes the kernel
-// drop the names that it has looked up there and that nobody has open.
-func (t *tree) refresh() error {
-	for _, u := range t.uppers {
-		if !u.needed {
-			continue
-		}
-		context, err := unix.Fspick(u.merged, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
-		if err != nil {
-			return err
-		}
-		err = unix.FsconfigReconfigure(context)
-		if _ = unix.Close(context); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // mountReadOnly shows a folder so that its sockets are out of reach. A

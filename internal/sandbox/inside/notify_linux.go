@@ -1,26 +1,15 @@
 package inside
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
-
-// An upper is the writable layer of an overlay.
-type upper struct {
-	target string
-	dir    int
-	merged int  // the overlay's root
-	needed bool // it holds the user's work, not a cache
-}
 
 // notification is struct seccomp_notif.
 type notification struct {
@@ -40,102 +29,107 @@ type response struct {
 	flags uint32
 }
 
-// repairRenames sees each rename before the kernel does. A rootless overlay
-// refuses to move a folder that came from the host, so such a folder is first
-// rebuilt in the upper layer. The call then goes on unchanged: this decides
-// nothing, and the rebuilding has only the workload's rights.
-func (b *box) repairRenames(listener int) {
+// errContinue is the answer that has the kernel carry out a call as it was made.
+// The caller can change a path after init has read it, so this answer must never
+// be one that the workload's confinement depends on.
+var errContinue = errors.New("left to the kernel")
+
+// A listener answers the calls that the seccomp filter traps, one at a time.
+//
+// Its own thread reads the caller's arguments, and mounts and unmounts. Files are
+// read and changed only on its workers, which have the workload's rights.
+type listener struct {
+	*box
+	fd      int
+	workers []thread
+	gitDirs []string
+}
+
+// listen serves the filter's descriptor for as long as init lives.
+func (b *box) listen(fd int) {
+	runtime.LockOSThread() // never unlocked: the thread loses capabilities
+	// Without the others, a path leads this thread no further than it leads the workload.
+	const kept = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN
+	capabilities := [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
+		os.Exit(b.fail("watch the workload's calls", err))
+	}
 	// Keeps both sides of the exchange on one processor, from Linux 6.6.
-	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	var worker thread
+	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	l := &listener{box: b, fd: fd, gitDirs: b.tree.gitDirs()}
 	for {
 		var n notification
-		if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
+		_, err := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue
 		} else if err != nil {
-			os.Exit(b.fail("watch renames", err))
+			os.Exit(b.fail("watch the workload's calls", err))
 		}
-		for _, argument := range filter.RenameSource(n.call, n.args) {
-			path, ok := b.hostFolder(int(n.pid), argument)
-			if !ok {
-				continue
-			}
-			if worker == nil {
-				worker = newThread()
-				if err := worker.do(b.dropRights); err != nil {
-					os.Exit(b.fail("repair a rename", err))
-				}
-			}
-			_ = worker.do(func() error { return rebuild(path) }) // if it fails, the caller gets EXDEV
-		}
-		_ = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}))
+		b.helping.Lock()
+		value, err := l.answer(caller{pid: int(n.pid), id: n.id, listener: fd}, filter.Decode(n.call, n.args))
+		b.helping.Unlock()
+		l.respond(n.id, value, err)
 	}
 }
 
-func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
-		return errno
+// answer returns what the call is to return, or errContinue.
+func (l *listener) answer(c caller, call filter.Call) (int, error) {
+	switch call.Operation {
+	case filter.Rename:
+		return 0, l.rename(c, call)
+	case filter.Remove:
+		return 0, l.remove(c, call)
+	case filter.Chmod, filter.Fchmod:
+		return 0, l.chmod(c, call)
+	case filter.Mknod:
+		return 0, l.mknod(c, call)
+	case filter.Open:
+		return l.create(c, call)
 	}
-	return nil
+	return 0, unix.ENOSYS
 }
 
-// hostFolder returns the full path of a process's argument, if it names a
-// folder that an overlay will not move.
-func (b *box) hostFolder(pid int, argument filter.PathArgument) (string, bool) {
-	path := strings.TrimRight(readString(pid, argument.Address), "/")
+func (l *listener) respond(id uint64, value int, err error) {
+	r := response{id: id}
 	switch {
-	case path == "" || filepath.Base(path) == "." || filepath.Base(path) == "..":
-		return "", false
-	case strings.HasPrefix(path, "/proc/self/"):
-		path = fmt.Sprintf("/proc/%d/%s", pid, strings.TrimPrefix(path, "/proc/self/"))
-	case filepath.IsAbs(path):
-	case argument.Dir == unix.AT_FDCWD:
-		path = fmt.Sprintf("/proc/%d/cwd/%s", pid, path)
+	case err == nil:
+		r.value = int64(value)
+	case errors.Is(err, errContinue):
+		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 	default:
-		path = fmt.Sprintf("/proc/%d/fd/%d/%s", pid, argument.Dir, path)
+		errno := unix.EIO
+		errors.As(err, &errno)
+		r.errno = -int32(errno)
 	}
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", false
-	}
-	defer unix.Close(fd)
-	if path, err = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd)); err != nil {
-		return "", false
-	}
-	for i := len(b.tree.uppers) - 1; i >= 0; i-- { // the innermost first
-		if rest, ok := strings.CutPrefix(path, b.tree.uppers[i].target+"/"); ok {
-			return path, b.tree.uppers[i].cameFromHost(rest)
+	_, _ = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) // fails if the caller has gone
+}
+
+// asWorkload runs work with the workload's rights to files.
+func (l *listener) asWorkload(work func() error) error { return l.startWorkers(1)[0].do(work) }
+
+// startWorkers returns that many workers. Each has a umask of its own, at first zero.
+func (l *listener) startWorkers(count int) []thread {
+	for len(l.workers) < count {
+		worker := newThread()
+		err := worker.do(func() error {
+			if err := unix.Unshare(unix.CLONE_FS); err != nil {
+				return err
+			}
+			unix.Umask(0)
+			return l.dropRights()
+		})
+		if err != nil {
+			os.Exit(l.fail("act for the workload", err))
 		}
+		l.workers = append(l.workers, worker)
 	}
-	return "", false
+	return l.workers[:count]
 }
 
-// cameFromHost reports whether a folder is missing from the layer, or is there
-// only as the copy of one below.
-func (u upper) cameFromHost(path string) bool {
-	fd, err := unix.Openat2(u.dir, path, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
-	})
-	if err != nil {
-		return true
+func ioctl(fd int, request uintptr, argument unsafe.Pointer) (int, error) {
+	result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument))
+	if errno != 0 {
+		return -1, errno
 	}
-	defer unix.Close(fd)
-	_, err = unix.Fgetxattr(fd, "user.overlay.origin", nil)
-	return err == nil
-}
-
-func readString(pid int, address uint64) string {
-	buffer := make([]byte, unix.PathMax)
-	local := unix.Iovec{Base: &buffer[0]}
-	local.SetLen(len(buffer))
-	// In two parts, because the string may end on the last mapped page.
-	first := min(len(buffer), os.Getpagesize()-int(address%uint64(os.Getpagesize())))
-	n, err := unix.ProcessVMReadv(pid, []unix.Iovec{local}, []unix.RemoteIovec{
-		{Base: uintptr(address), Len: first}, {Base: uintptr(address) + uintptr(first), Len: len(buffer) - first},
-	}, 0)
-	if err != nil {
-		return ""
-	}
-	text, _, _ := bytes.Cut(buffer[:n], []byte{0})
-	return string(text)
+	return int(result), nil
 }

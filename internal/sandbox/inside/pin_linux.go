@@ -58,7 +58,13 @@ func (t *tree) pin(path string) error {
 	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.ENOENT) || err == nil && info.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
 		return nil
 	}
-	view, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_SYMLINK_NOFOLLOW)
+	// The view leaves out the mounts below path, or it would pin the stubs of parts too.
+	// The kernel refuses that if one of those mounts came from the host.
+	const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_SYMLINK_NOFOLLOW
+	view, err := unix.OpenTree(unix.AT_FDCWD, path, flags)
+	if errors.Is(err, unix.EINVAL) {
+		view, err = unix.OpenTree(unix.AT_FDCWD, path, flags|unix.AT_RECURSIVE)
+	}
 	if err != nil {
 		return err
 	}

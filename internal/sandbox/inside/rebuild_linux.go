@@ -3,23 +3,56 @@ package inside
 import (
 	"errors"
 	"os"
-	"path/filepath"
-	"strconv"
-	"time"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
+// An upper is the writable layer of an overlay.
+type upper struct {
+	target string
+	dir    int
+	merged int  // the overlay's root
+	needed bool // it holds the user's work, not a cache
+}
+
+// needsRebuild reports whether e is a folder that its overlay will not move. A
+// rootless overlay moves only those that lie wholly in its upper layer.
+func (t *tree) needsRebuild(e *entry) bool {
+	if !e.isDir() || e.isMountPoint() || t.isWritable(e.mount) {
+		return false
+	}
+	uppers := t.uppers
+	if p := t.partWithMount(e.mount); p != nil {
+		uppers = []upper{p.set.upper}
+	}
+	path := e.path()
+	for _, u := range slices.Backward(uppers) { // the innermost first
+		if rest, ok := strings.CutPrefix(path, u.target+"/"); ok {
+			return u.cameFromHost(rest)
+		}
+	}
+	return false
+}
+
+// cameFromHost reports whether a folder is missing from the layer, or is there
+// only as the copy of one below.
+func (u upper) cameFromHost(path string) bool {
+	fd, err := openBeneath(u.dir, path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(fd)
+	_, err = unix.Fgetxattr(fd, "user.overlay.origin", nil)
+	return err == nil
+}
+
 // rebuild replaces a folder by a new one with the same name and contents. The
 // new one lives wholly in the upper layer, so the overlay can move it. If that
 // fails, what was moved goes back.
-func rebuild(path string) error {
-	parent, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(parent)
-	name, spare := filepath.Base(path), ".cordon-rename-"+strconv.FormatInt(time.Now().UnixNano(), 36)
+func rebuild(parent int, name string) error {
+	spare := spareName()
 	if err := pour(parent, name, parent, spare); err != nil {
 		return errors.Join(err, pour(parent, spare, parent, name))
 	}
@@ -37,7 +70,7 @@ func pour(fromDir int, from string, toDir int, to string) error {
 	if err := unix.Mkdirat(toDir, to, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	err := errors.Join(unix.Fchmodat(fromDir, from, mode|0o700, 0), unix.Fchmodat(toDir, to, mode|0o700, 0))
+	err := errors.Join(chmodFolder(fromDir, from, mode|0o700), chmodFolder(toDir, to, mode|0o700))
 	if err == nil {
 		err = pourEntries(fromDir, from, toDir, to)
 	}
@@ -45,10 +78,21 @@ func pour(fromDir int, from string, toDir int, to string) error {
 		err = unix.Unlinkat(fromDir, from, unix.AT_REMOVEDIR)
 	}
 	if err != nil {
-		err = errors.Join(err, unix.Fchmodat(fromDir, from, mode, 0))
+		err = errors.Join(err, chmodFolder(fromDir, from, mode))
 	}
-	return errors.Join(err, unix.Fchmodat(toDir, to, mode, 0),
+	return errors.Join(err, chmodFolder(toDir, to, mode),
 		unix.UtimesNanoAt(toDir, to, []unix.Timespec{info.Atim, info.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+// chmodFolder changes nothing else that the workload has put at the name since.
+// A folder's mode may have the setuid bit, which init must never give to a file.
+func chmodFolder(dir int, name string, mode uint32) error {
+	fd, err := openBeneath(dir, name, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Chmod(fdPath(fd), mode)
 }
 
 func pourEntries(fromDir int, from string, toDir int, to string) error {

@@ -45,6 +45,11 @@ type tree struct {
 	uppers  []upper
 	held    []int
 	shown   []wire.Mount // what was mounted
+
+	writable  map[string]uint64 // the ids of the Writable mounts, by target
+	store     int               // the folder that keeps the layers of partSets, once there is one
+	partSets  []*partSet
+	partNames map[string]bool // the last element of each part's path
 }
 
 // scratchPath names something new in the scratch space.
@@ -104,6 +109,7 @@ func (b *box) openScratch() error {
 		return err
 	}
 	b.tree.private, b.tree.pinned = map[uint64]bool{}, map[string]bool{}
+	b.tree.writable, b.tree.partNames = map[string]uint64{}, map[string]bool{}
 	b.tree.root, err = unix.Open(newRoot, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	return err
 }

@@ -20,6 +20,10 @@ func (b *box) start(s *wire.Start) error {
 	if err := unix.Chdir(s.Dir); err != nil {
 		return fmt.Errorf("enter %s: %w", s.Dir, err)
 	}
+	const acrossMounts = "GIT_DISCOVERY_ACROSS_FILESYSTEM" // or git, started in a part, would not find its repository
+	if len(b.tree.partSets) > 0 && variable(s.Env, acrossMounts) == "" {
+		s.Env = append(s.Env, acrossMounts+"=1")
+	}
 	if err := b.confined.do(func() error { return b.launch(s) }); err != nil {
 		return err
 	}
@@ -167,6 +171,7 @@ func (b *box) reap() {
 	for err := error(nil); err == nil; _, err = wait(-1, &status, unix.WALL) {
 		_ = unix.Kill(-1, unix.SIGKILL)
 	}
+	b.helping.Lock() // lets a move whose caller has gone remove its half-made copy
 	_ = b.conn.Send(wire.Reply{Kind: wire.Exited, Code: code, TimedOut: b.timedOut.Load()})
 	os.Exit(0)
 }
