@@ -69,6 +69,7 @@ var builtin = [...]row{
 	{".vibe", agentSettings},
 	{".warp", agentSettings},
 	{".windsurf", agentSettings},
+	{".worktreeinclude", agentSettings},
 	{".mcp.json", agentServers},
 	{".lsp.json", agentServers},
 

@@ -57,6 +57,8 @@ func JudgeIgnored(changes []IgnoredChange, tree Tree) []Verdict {
 			verdicts[i] = python.verdict(c, environment)
 		case strings.Contains("/"+c.Path, "/node_modules/"):
 			verdicts[i] = node.verdict(c)
+		case path.Base(c.Path) == "node_modules":
+			verdicts[i] = node.judgeLinkedModules(c)
 		default:
 			verdicts[i] = j.fileVerdict(c)
 		}

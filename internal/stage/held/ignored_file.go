@@ -17,8 +17,8 @@ func (j *judge) fileVerdict(c IgnoredChange) Verdict {
 	if why := j.precious(c); why != "" {
 		return Verdict{Held: why}
 	}
-	if vendorFolders().covers(folded) {
-		return Verdict{Package: j.vendored(c.Path)}
+	if dependency := j.vendored(c.Path); dependency != "" && j.existed(dependency) {
+		return Verdict{Package: dependency}
 	}
 	name := path.Base(folded)
 	if !c.Existed || remadeFiles().find("", name) != "" || isNumberedOutput(name) {
@@ -66,20 +66,18 @@ func (j *judge) wasDatabase(rel string) bool {
 	return databases().find("", name) != "" || string(j.tree.Before(rel, len(sqliteStart))) == sqliteStart
 }
 
-// vendored returns the entry of a vendor folder that rel lies in, if that was there before.
+// vendored returns the entry of a vendor folder that rel is or lies in, or "".
 func (j *judge) vendored(rel string) string {
 	names := strings.Split(rel, "/")
 	folder := ""
 	for i, name := range names {
-		if vendorFolders().find(folder, Fold(name)) == "" {
-			folder = Fold(name)
-			continue
+		marked := slices.ContainsFunc(vendorMarkers[name], func(marker string) bool {
+			return j.existed(path.Join(names[:i+1]...) + "/" + marker)
+		})
+		if marked || vendorFolders().find(folder, Fold(name)) != "" {
+			return path.Join(names[:min(i+2, len(names))]...)
 		}
-		entry := path.Join(names[:min(i+2, len(names))]...)
-		if j.existed(entry) {
-			return entry
-		}
-		break
+		folder = Fold(name)
 	}
 	return ""
 }

@@ -143,6 +143,17 @@ func (n *nodeJudge) shadowed(entry nodeEntry) string {
 	return ""
 }
 
+// judgeLinkedModules judges a link in the place of a whole node_modules folder.
+func (n *nodeJudge) judgeLinkedModules(c IgnoredChange) Verdict {
+	if !c.Exists {
+		return Verdict{Package: c.Path}
+	}
+	if n.existed(path.Dir(c.Path)) && n.shadowed(nodeEntry{modules: c.Path}) != "" {
+		return Verdict{Held: shadowsCode}
+	}
+	return Verdict{}
+}
+
 // judgeCommand judges an entry of .bin, which comes first on the PATH of a project's scripts.
 func (n *nodeJudge) judgeCommand(entry nodeEntry, c IgnoredChange) Verdict {
 	provider := n.commands(entry.modules)[path.Base(entry.name)]

@@ -52,14 +52,15 @@ func (p *pythonJudge) verdict(c IgnoredChange, environment string) Verdict {
 		return Verdict{}
 	}
 	module := moduleOf(c.Path)
-	if module == "" && p.precious(c) != "" {
+	replaced, recorded := p.recorded(environment)[c.Path]
+	if module == "" && !recorded && p.precious(c) != "" {
 		return p.fileVerdict(c)
 	}
 	settings, remade := p.byPath[path.Join(environment, "pyvenv.cfg")]
 	if remade && !settings.Exists || p.changed(path.Join(environment, "conda-meta/history")) {
 		return Verdict{Package: environment}
 	}
-	// This comes before the records, so that no package can lay claim to bin/activate.
+	// The records do not count here, so that no package can lay claim to bin/activate.
 	isScaffolding := scaffolding().find(Fold(path.Base(path.Dir(c.Path))), Fold(path.Base(c.Path))) != ""
 	if isScaffolding && (module == "" || module == c.Path) {
 		if remade || !c.Exists {
@@ -67,7 +68,6 @@ func (p *pythonJudge) verdict(c IgnoredChange, environment string) Verdict {
 		}
 		return Verdict{Held: editedEnv}
 	}
-	replaced, recorded := p.recorded(environment)[c.Path]
 	switch {
 	case replaced != "":
 		return Verdict{Package: replaced}
