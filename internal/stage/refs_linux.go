@@ -3,7 +3,6 @@ package stage
 import (
 	"cmp"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,7 +51,13 @@ func hostRef(r *fstree.Root, gitDir, name string, packed map[string]string) stri
 
 func objectFolder(r *fstree.Root, dir string) gitdata.Folder {
 	packs, _ := names(r, fstree.Join(dir, "pack"))
-	return gitdata.Folder{Packs: packs, Open: func(name string) (*os.File, error) { return r.Open(fstree.Join(dir, name)) }}
+	return gitdata.Folder{Packs: packs, Open: func(name string) (gitdata.Blob, error) {
+		f, err := r.Open(fstree.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		return gitdata.FileBlob(f), nil
+	}}
 }
 
 func (c *capture) findRefs() error {

@@ -215,9 +215,9 @@ func (o *objectStores) search(e *entry, f *os.File) (string, error) {
 		o.open[e.repo()] = s
 	}
 	if packed {
-		return s.Pack(f)
+		return s.Pack(gitdata.FileBlob(f))
 	}
-	return s.Loose(f)
+	return s.Loose(gitdata.FileBlob(f))
 }
 
 func (o *objectStores) close() {

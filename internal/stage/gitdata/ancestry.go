@@ -1,52 +1,42 @@
 package gitdata
 
 import (
+	"cmp"
 	"errors"
 	"slices"
-	"strconv"
-	"strings"
 )
 
 // MergeBase returns the newest commit that both a and b contain, or "" if there is
 // none. Like git it walks by commit date, and stops where the two histories meet.
 func (s *Store) MergeBase(a, b string) (string, error) {
 	const fromA, fromB, older = 1, 2, 4
-	type commit struct {
-		id      string
-		date    int64
-		parents []string
-	}
-	var queue []commit // the newest last
+	var queue []*commit // the newest last
 	marks := map[string]int{}
 	mark := func(id string, with int) error {
 		if marks[id]&with == with {
 			return nil
 		}
 		marks[id] |= with
-		o, err := s.read(id)
-		if errors.Is(err, errMissing) { // beyond the edge of a shallow clone
+		c, err := s.commit(id)
+		if errors.Is(err, ErrMissing) { // beyond the edge of a shallow clone
 			return nil
-		} else if err == nil && o.kind != "commit" {
-			return errCorrupt
+		} else if err != nil {
+			return err
 		}
-		c := commit{id: id, parents: headers(o.data, "parent ")}
-		if who := strings.Fields(strings.Join(headers(o.data, "committer "), " ")); len(who) > 1 {
-			c.date, _ = strconv.ParseInt(who[len(who)-2], 10, 64)
-		}
-		at, _ := slices.BinarySearchFunc(queue, c.date, func(c commit, date int64) int { return int(min(max(c.date-date, -1), 1)) })
+		at, _ := slices.BinarySearchFunc(queue, c.date, func(c *commit, date int64) int { return cmp.Compare(c.date, date) })
 		queue = slices.Insert(queue, at, c)
-		return err
+		return nil
 	}
 	err := errors.Join(mark(a, fromA), mark(b, fromB))
 	var common []string
-	for err == nil && slices.ContainsFunc(queue, func(c commit) bool { return marks[c.id]&older == 0 }) {
+	for err == nil && slices.ContainsFunc(queue, func(c *commit) bool { return marks[c.ID]&older == 0 }) {
 		c := queue[len(queue)-1]
 		queue = queue[:len(queue)-1]
-		with := marks[c.id]
+		with := marks[c.ID]
 		if with == fromA|fromB {
-			common, with = append(common, c.id), with|older
+			common, with = append(common, c.ID), with|older
 		}
-		for _, parent := range c.parents {
+		for _, parent := range s.parents(c) {
 			if err == nil {
 				err = mark(parent, with)
 			}
@@ -63,40 +53,80 @@ func (s *Store) MergeBase(a, b string) (string, error) {
 	return "", err
 }
 
-// Files returns what a commit has at each path. The commit "" has nothing.
-func (s *Store) Files(commit string) (map[string]File, error) {
-	files := map[string]File{}
-	if commit == "" {
-		return files, nil
+// Contains reports whether ancestor is tip or in its history. The answer does not depend on commit dates.
+func (s *Store) Contains(tip, ancestor string) (bool, error) {
+	if tip == ancestor {
+		return true, nil
 	}
-	tree, err := s.TreeOf(commit)
+	tip, err := s.Peel(tip)
+	if err != nil {
+		return false, err
+	}
+	ancestor, err = s.Peel(ancestor)
+	if err != nil || tip == "" || ancestor == "" {
+		return false, err
+	}
+	// No commit on the way from tip to ancestor is in ancestor's history, so the walk skips none of them.
+	w := s.startWalk([]string{tip}, []string{ancestor})
+	for !w.nodes[ancestor].reached && w.unfinished() {
+		w.step()
+	}
+	if w.nodes[ancestor].reached {
+		return true, nil
+	}
+	return false, w.failure()
+}
+
+// Commits returns the commits that tips contain and known do not, children
+// first. Tags are peeled, and known ids that cannot be read are passed over.
+//
+// It never leaves out a new commit. It may list a known one, if the dates
+// mislead and that commit is also far from every known tip.
+func (s *Store) Commits(tips, known []string) ([]Commit, error) {
+	var starts []string
+	for _, id := range tips {
+		peeled, err := s.Peel(id)
+		if err != nil {
+			return nil, err
+		}
+		if peeled != "" {
+			starts = append(starts, peeled)
+		}
+	}
+	if len(starts) == 0 {
+		return nil, nil
+	}
+	ends, err := s.peelKnown(known)
 	if err != nil {
 		return nil, err
 	}
-	return files, s.list(tree, "", files)
+	return s.newCommits(starts, ends)
 }
 
-func (s *Store) list(tree, prefix string, files map[string]File) error {
-	if len(prefix) > maxIndexPath || len(files) > maxVisits {
-		return ErrBudget
-	}
-	entries, err := s.tree(tree)
-	for name, e := range entries {
-		if e.leaf() {
-			mode, _ := strconv.ParseUint(e.mode, 8, 32)
-			files[prefix+name] = File{uint32(mode), e.id}
-		} else if err := s.list(e.subtree(), prefix+name+"/", files); err != nil {
-			return err
+// peelKnown returns the commits that ids lead to, passing over those that cannot be read.
+func (s *Store) peelKnown(ids []string) (commits []string, err error) {
+	for _, id := range ids {
+		peeled, err := s.Peel(id)
+		if errors.Is(err, ErrBudget) {
+			return nil, err
+		}
+		if peeled != "" {
+			commits = append(commits, peeled)
 		}
 	}
-	return err
+	return commits, nil
 }
 
-// Content returns a blob's bytes.
-func (s *Store) Content(id string) ([]byte, error) {
-	o, err := s.read(id)
-	if err == nil && o.kind != "blob" {
-		return nil, errCorrupt
+// newCommits is Commits for ids that are peeled already.
+func (s *Store) newCommits(tips, known []string) ([]Commit, error) {
+	w := s.startWalk(tips, known)
+	for w.unfinished() {
+		w.step()
 	}
-	return o.data, err
+	w.settle()
+	err := w.failure()
+	if err != nil {
+		return nil, err
+	}
+	return w.childrenFirst(), nil
 }

@@ -11,12 +11,6 @@ import (
 	"slices"
 )
 
-// A File is what a tree or an index has at a path. Its zero value is nothing.
-type File struct {
-	Mode uint32
-	ID   string
-}
-
 // Cached is an index entry with what git last saw of the file. Its numbers are cut to 32 bits.
 type Cached struct {
 	File

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"compress/zlib"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 )
+
+type memoryBlob struct{ *bytes.Reader }
+
+func (memoryBlob) Close() error { return nil }
 
 func TestSetting(t *testing.T) {
 	config := []byte("[Core]\n\tHooksPath = \"my hooks\" # why\n[includeIf \"gitdir:x\"] path = a\n[other]\nhookspath = no\n")
@@ -22,13 +24,12 @@ func TestSetting(t *testing.T) {
 func TestForgedObjectIsRefused(t *testing.T) {
 	var loose bytes.Buffer
 	z := zlib.NewWriter(&loose)
-	path := filepath.Join(t.TempDir(), "object")
 	_, err := z.Write([]byte("commit 7\x00tree 0\n"))
-	if err := errors.Join(err, z.Close(), os.WriteFile(path, loose.Bytes(), 0o600)); err != nil {
+	if err := errors.Join(err, z.Close()); err != nil {
 		t.Fatal(err)
 	}
-	folder := Folder{Open: func(string) (*os.File, error) { return os.Open(path) }}
-	for budget, want := range map[int64]error{1 << 20: errCorrupt, 1: ErrBudget} {
+	folder := Folder{Open: func(string) (Blob, error) { return memoryBlob{bytes.NewReader(loose.Bytes())}, nil }}
+	for budget, want := range map[int64]error{1 << 20: ErrCorrupt, 1: ErrBudget} {
 		if _, err := NewStore(SHA1, budget, folder).TreeOf(strings.Repeat("a", 40)); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}

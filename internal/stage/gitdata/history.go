@@ -2,7 +2,6 @@ package gitdata
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"maps"
 	"slices"
@@ -10,9 +9,8 @@ import (
 )
 
 const (
-	maxTreeDepth = 512
-	maxVisits    = 1 << 20
-	maxPaths     = 1000
+	maxVisits = 1 << 20
+	maxPaths  = 1000
 )
 
 // History finds the paths that new commits touch.
@@ -86,7 +84,7 @@ func (h *History) introduced(id string, parents []string) ([]string, error) {
 		before := ""
 		if i < len(parents) {
 			// A shallow clone lacks the parent, and then the whole tree is new.
-			if before, err = h.Store.TreeOf(parents[i]); err != nil && !errors.Is(err, errMissing) {
+			if before, err = h.Store.TreeOf(parents[i]); err != nil && !errors.Is(err, ErrMissing) {
 				break
 			}
 		}
@@ -103,18 +101,6 @@ func (h *History) introduced(id string, parents []string) ([]string, error) {
 	return slices.Collect(maps.Keys(counts)), err
 }
 
-// TreeOf returns the id of a commit's tree.
-func (s *Store) TreeOf(commit string) (string, error) {
-	o, err := s.read(commit)
-	if err != nil {
-		return "", err
-	}
-	if trees := headers(o.data, "tree "); o.kind == "commit" && len(trees) > 0 {
-		return trees[0], nil
-	}
-	return "", errCorrupt
-}
-
 func headers(data []byte, prefix string) []string {
 	head, _, _ := bytes.Cut(data, []byte("\n\n"))
 	var values []string
@@ -125,17 +111,6 @@ func headers(data []byte, prefix string) []string {
 	}
 	return values
 }
-
-type treeEntry struct{ mode, id string }
-
-func (e treeEntry) subtree() string {
-	if strings.TrimLeft(e.mode, "0") == "40000" {
-		return e.id
-	}
-	return ""
-}
-
-func (e treeEntry) leaf() bool { return e.mode != "" && e.subtree() == "" }
 
 func (h *History) diff(before, after, prefix string, out map[string]bool) error {
 	if before == after {
@@ -151,7 +126,7 @@ func (h *History) diff(before, after, prefix string, out map[string]bool) error 
 	}
 	for name := range old {
 		if _, ok := now[name]; !ok {
-			now[name] = treeEntry{}
+			now[name] = File{}
 		}
 	}
 	for name, b := range now {
@@ -162,7 +137,7 @@ func (h *History) diff(before, after, prefix string, out map[string]bool) error 
 		if h.visits++; h.visits > maxVisits || len(out) > maxPaths {
 			return ErrBudget
 		}
-		if (a.leaf() || b.leaf()) && h.Match(prefix+name, b.mode == "120000") {
+		if (a.leaf() != File{} || b.leaf() != File{}) && h.Match(prefix+name, b.Mode == ModeLink) {
 			out[prefix+name] = true
 		}
 		if err := h.diff(a.subtree(), b.subtree(), prefix+name+"/", out); err != nil {
@@ -170,25 +145,4 @@ func (h *History) diff(before, after, prefix string, out map[string]bool) error 
 		}
 	}
 	return nil
-}
-
-func (s *Store) tree(id string) (map[string]treeEntry, error) {
-	entries := map[string]treeEntry{}
-	if id == "" || id == hex.EncodeToString(s.format.NewHash("tree", 0).Sum(nil)) {
-		return entries, nil
-	}
-	o, err := s.read(id)
-	if err != nil {
-		return nil, err
-	}
-	for rest := o.data; len(rest) > 0; rest = rest[s.format:] {
-		var head []byte
-		head, rest, _ = bytes.Cut(rest, []byte{0})
-		mode, name, _ := strings.Cut(string(head), " ")
-		if _, twice := entries[name]; twice || len(rest) < int(s.format) || name == "" || strings.Contains(name, "/") {
-			return nil, errCorrupt
-		}
-		entries[name] = treeEntry{mode, hex.EncodeToString(rest[:s.format])}
-	}
-	return entries, nil
 }

@@ -100,7 +100,7 @@ type indexReader struct {
 
 // entry consumes one entry and returns its mode, id, flags and path.
 func (r *indexReader) entry() ([]byte, bool) {
-	const modeAt, idAt, extended = 24, 40, 0x40
+	const idAt, extended = statSize, 0x40
 	e, at := r.rest, idAt+r.id+2
 	if len(e) < at+2 {
 		return nil, false
@@ -143,4 +143,17 @@ func offsetVarint(b []byte) (value int64, n int) {
 		value++
 	}
 	return 0, 0
+}
+
+// appendOffsetVarint is the reverse of offsetVarint.
+func appendOffsetVarint(out []byte, value uint64) []byte {
+	var buf [10]byte
+	at := len(buf) - 1
+	buf[at] = byte(value & 0x7f)
+	for value >>= 7; value > 0; value >>= 7 {
+		value--
+		at--
+		buf[at] = 0x80 | byte(value&0x7f)
+	}
+	return append(out, buf[at:]...)
 }

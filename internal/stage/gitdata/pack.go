@@ -2,27 +2,28 @@ package gitdata
 
 import (
 	"bytes"
-	"compress/zlib"
 	"encoding/binary"
 	"encoding/hex"
 	"io"
-	"os"
 	"sort"
 )
 
 const (
-	maxDeltaDepth = 256
-	idsAt         = 8 + 256*4 // after the header and the fan-out table of a version 2 index
-	offsetDelta   = 6
-	refDelta      = 7
-	headSize      = 64 // holds any entry's header
+	idsAt       = 8 + 256*4 // after the header and the fan-out table of a version 2 index
+	indexMagic  = "\xfftOc\x00\x00\x00\x02"
+	largeOffset = 1 << 31 // from here on, an index keeps an offset in its table of 8-byte ones
+	offsetDelta = 6
+	refDelta    = 7
+	headSize    = 64 // holds any entry's header
 )
 
+// packKinds names the types of the entries that are not deltas.
+var packKinds = [8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}
+
 type pack struct {
-	index, data *os.File
-	count, id   int64
-	cache       map[int64]object // by offset; nil outside a Search
-	cached      int
+	index, data Blob       // a pack that is being searched has no index, and an empty fanOut
+	fanOut      [257]int64 // how many ids start with a lower byte
+	id          int64      // the length of an id
 }
 
 func openPack(folder Folder, stem string, format Format) (*pack, error) {
@@ -31,16 +32,29 @@ func openPack(folder Folder, stem string, format Format) (*pack, error) {
 		return nil, err
 	}
 	var head [idsAt]byte
-	if _, err := index.ReadAt(head[:], 0); err != nil || string(head[:8]) != "\xfftOc\x00\x00\x00\x02" {
+	if !readAt(index, head[:], 0) || string(head[:8]) != indexMagic {
 		index.Close()
-		return nil, errCorrupt
+		return nil, ErrCorrupt
 	}
 	data, err := folder.Open(stem + ".pack")
 	if err != nil {
 		index.Close()
 		return nil, err
 	}
-	return &pack{index: index, data: data, count: int64(binary.BigEndian.Uint32(head[idsAt-4:])), id: int64(format)}, nil
+	p := &pack{index: index, data: data, id: int64(format)}
+	for i := range 256 {
+		p.fanOut[i+1] = int64(binary.BigEndian.Uint32(head[8+4*i:]))
+	}
+	return p, nil
+}
+
+// readAt reports whether it could fill buf.
+func readAt(file Blob, buf []byte, offset int64) bool {
+	if offset < 0 || offset > file.Size()-int64(len(buf)) {
+		return false
+	}
+	n, _ := file.ReadAt(buf, offset)
+	return n == len(buf)
 }
 
 func (p *pack) close() {
@@ -48,27 +62,47 @@ func (p *pack) close() {
 	p.data.Close()
 }
 
+// find returns the offset at which the index says that an object is.
 func (p *pack) find(id []byte) (offset int64, ok bool) {
-	buf := make([]byte, p.id)
-	i, ok := sort.Find(int(p.count), func(i int) int {
-		if _, err := p.index.ReadAt(buf, idsAt+int64(i)*p.id); err != nil {
-			return -1
-		}
-		return bytes.Compare(id, buf)
-	})
-	if !ok {
+	i, ok := p.position(id)
+	count := p.fanOut[256]
+	offsetsAt := idsAt + count*(p.id+4)
+	var buf [8]byte
+	if !ok || !readAt(p.index, buf[:4], offsetsAt+i*4) {
 		return 0, false
 	}
-	offsetsAt := idsAt + p.count*(p.id+4)
-	if _, err := p.index.ReadAt(buf[:4], offsetsAt+int64(i)*4); err != nil {
-		return 0, false
-	}
-	const large = 1 << 31
-	if offset = int64(binary.BigEndian.Uint32(buf)); offset < large {
+	offset = int64(binary.BigEndian.Uint32(buf[:]))
+	if offset < largeOffset {
 		return offset, true
 	}
-	_, err := p.index.ReadAt(buf[:8], offsetsAt+p.count*4+(offset-large)*8)
-	return int64(binary.BigEndian.Uint64(buf)), err == nil
+	ok = readAt(p.index, buf[:], offsetsAt+count*4+(offset-largeOffset)*8)
+	return int64(binary.BigEndian.Uint64(buf[:])), ok
+}
+
+// position finds an id in the index's sorted list. It bisects until few are left, and reads those at once.
+func (p *pack) position(id []byte) (int64, bool) {
+	const few = 64
+	low, high := p.fanOut[id[0]], p.fanOut[int(id[0])+1]
+	if low >= high {
+		return 0, false
+	}
+	ids := make([]byte, min(high-low, few)*p.id)
+	for high-low > few {
+		middle := (low + high) / 2
+		if !readAt(p.index, ids[:p.id], idsAt+middle*p.id) {
+			return 0, false
+		}
+		if bytes.Compare(id, ids[:p.id]) < 0 {
+			high = middle
+		} else {
+			low = middle
+		}
+	}
+	if !readAt(p.index, ids[:(high-low)*p.id], idsAt+low*p.id) {
+		return 0, false
+	}
+	i, ok := sort.Find(int(high-low), func(i int) int { return bytes.Compare(id, ids[i*len(id):][:len(id)]) })
+	return low + int64(i), ok
 }
 
 // A packEntry is the header of an object in a pack.
@@ -85,110 +119,59 @@ func (p *pack) parseEntry(head *[headSize]byte) (packEntry, error) {
 	if head[0]&0x80 != 0 {
 		high, n := binary.Uvarint(head[1:8])
 		if n <= 0 {
-			return e, errCorrupt
+			return e, ErrCorrupt
 		}
 		e.size, e.length = e.size|int64(high)<<4, 1+n
 	}
 	switch e.kind {
 	case offsetDelta:
 		back, n := offsetVarint(head[e.length:])
+		if back == 0 {
+			return e, ErrCorrupt
+		}
 		e.back, e.length = back, e.length+n
 	case refDelta:
 		e.base = hex.EncodeToString(head[e.length : e.length+int(p.id)])
 		e.length += int(p.id)
+	default:
+		if packKinds[e.kind] == "" {
+			return e, ErrCorrupt
+		}
 	}
 	return e, nil
 }
 
-func (s *Store) unpack(p *pack, offset int64, depth int) (object, error) {
-	if o, ok := p.cache[offset]; ok {
-		return o, nil
-	}
+func (p *pack) entryAt(offset int64) (packEntry, error) {
 	var head [headSize]byte
-	if n, _ := p.data.ReadAt(head[:], offset); n == 0 || depth > maxDeltaDepth {
-		return object{}, errCorrupt
+	if offset < 0 || offset >= p.data.Size() || !readAt(p.data, head[:min(headSize, p.data.Size()-offset)], offset) {
+		return packEntry{}, ErrCorrupt
 	}
-	e, err := p.parseEntry(&head)
+	return p.parseEntry(&head)
+}
+
+// openPacked is open for a copy in a pack.
+func (s *Store) openPacked(at location, depth int) (object, io.Reader, error) {
+	o, cached := s.bases.get(at)
+	if cached && depth > 0 {
+		return o, nil, nil
+	}
+	if cached { // the caller will hash it, which is not free
+		return o, nil, s.charge(o.size)
+	}
+	e, err := at.pack.entryAt(at.offset)
 	if err != nil {
-		return object{}, err
+		return o, nil, err
 	}
-	return s.resolve(p, offset, e, depth, func() ([]byte, error) { return s.inflate(p, offset+int64(e.length), e.size) })
+	if e.kind < offsetDelta {
+		return object{kind: packKinds[e.kind], size: e.size}, &s.inflater, s.startEntry(at, e)
+	}
+	o, err = s.resolve(at, e, depth, func() ([]byte, error) { return s.inflateDelta(at, e) })
+	return o, nil, err
 }
 
-// resolve makes an object of an entry. It inflates last, or a chain would hold all its deltas at once.
-func (s *Store) resolve(p *pack, offset int64, e packEntry, depth int, inflate func() ([]byte, error)) (o object, err error) {
-	switch e.kind {
-	case offsetDelta:
-		o, err = s.unpack(p, offset-e.back, depth+1)
-	case refDelta:
-		o, err = s.load(e.base, depth+1)
-	default:
-		o.kind = [8]string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}[e.kind]
-	}
-	if err != nil {
-		return o, err
-	}
-	data, err := inflate()
-	if err == nil && e.kind >= offsetDelta {
-		data, err = s.patch(o.data, data)
-	}
-	if o.data = data; err == nil {
-		p.remember(offset, o)
-	}
-	return o, err
-}
-
-func (s *Store) inflate(p *pack, offset, size int64) ([]byte, error) {
-	z, err := zlib.NewReader(io.NewSectionReader(p.data, offset, 2*size+readCost))
-	if err != nil {
-		return nil, err
-	}
-	return s.take(z, size)
-}
-
-// patch applies a delta: two sizes, then instructions that copy from base or insert bytes.
-func (s *Store) patch(base, delta []byte) ([]byte, error) {
-	r := bytes.NewBuffer(delta)
-	baseSize, err1 := binary.ReadUvarint(r)
-	size, err2 := binary.ReadUvarint(r)
-	if err1 != nil || err2 != nil || baseSize != uint64(len(base)) {
-		return nil, errCorrupt
-	}
-	if err := s.charge(int64(size)); err != nil {
-		return nil, err
-	}
-	out := make([]byte, 0, size)
-	for r.Len() > 0 {
-		piece := deltaPiece(r, base)
-		if len(piece) == 0 || uint64(len(out)+len(piece)) > size {
-			return nil, errCorrupt
-		}
-		out = append(out, piece...)
-	}
-	return out, nil
-}
-
-func deltaPiece(r *bytes.Buffer, base []byte) []byte {
-	op := r.Next(1)[0]
-	if op&0x80 == 0 {
-		return r.Next(int(op))
-	}
-	var fields uint64 // four bytes of offset, then three of length
-	for bit := range 7 {
-		if op&(1<<bit) != 0 {
-			b, err := r.ReadByte()
-			if err != nil {
-				return nil
-			}
-			fields |= uint64(b) << (8 * bit)
-		}
-	}
-	from, length := fields&0xffffffff, fields>>32
-	if length == 0 {
-		length = 0x10000
-	}
-	if from+length > uint64(len(base)) {
-		return nil
-	}
-	return base[from : from+length]
+// startEntry points the inflater at an entry's data.
+func (s *Store) startEntry(at location, e packEntry) error {
+	err := s.inflater.start(at.pack.data, at.offset+int64(e.length))
+	s.inflater.expect(e.size)
+	return err
 }

@@ -28,7 +28,7 @@ func TestSearchAppliesDeltas(t *testing.T) {
 		data, err := io.ReadAll(in)
 		return map[string]string{"needle": "found"}[string(data)], err
 	}
-	empty := Folder{Open: func(string) (*os.File, error) { return nil, os.ErrNotExist }}
+	empty := Folder{Open: func(string) (Blob, error) { return nil, os.ErrNotExist }}
 	for text, want := range map[string]string{
 		head + blob + delta(len(blob), "le"): "found", head + blob + delta(len(blob), "ed"): "",
 		head + blob + delta(0, "le"): "error", head + blob: "error", "PACK": "error",
@@ -41,7 +41,7 @@ func TestSearchAppliesDeltas(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, err := NewSearch(SHA1, 1<<20, find, empty, empty).Pack(f)
+		got, err := NewSearch(SHA1, 1<<20, find, empty, empty).Pack(FileBlob(f))
 		if f.Close(); err != nil {
 			got = "error"
 		}

@@ -1,0 +1,88 @@
+// Package gitdata reads and writes git's files without running git: refs and
+// the stash (as files or reftables), the index, a few settings, loose and
+// packed objects, and bundles.
+//
+// It assumes that every byte may be hostile, so each reader is bounded and each
+// object is checked against its name. It changes no repository itself: it
+// returns the files to write, and locking and ordering are the caller's. It
+// does not follow alternates, grafts or replace refs.
+package gitdata
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"hash"
+	"strings"
+)
+
+// Format is a repository's hash function.
+type Format int
+
+// The two object formats. The value is the length of an id in bytes.
+const (
+	SHA1   Format = sha1.Size
+	SHA256 Format = sha256.Size
+)
+
+// FormatOf returns the object format that a config file declares.
+func FormatOf(config []byte) Format {
+	for _, v := range Setting(config, "extensions", "objectformat") {
+		if strings.EqualFold(v, "sha256") {
+			return SHA256
+		}
+	}
+	return SHA1
+}
+
+// NewHash returns a hash that yields an object's id once its content is written.
+func (f Format) NewHash(kind string, size int64) hash.Hash {
+	h := f.newChecksum()
+	fmt.Fprintf(h, "%s %d\x00", kind, size)
+	return h
+}
+
+// IsHex reports whether s is one or more lower-case hexadecimal digits.
+func IsHex(s string) bool {
+	return s != "" && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// IsID reports whether s is a full object id.
+func IsID(s string) bool {
+	return (len(s) == 2*int(SHA1) || len(s) == 2*int(SHA256)) && IsHex(s)
+}
+
+// newChecksum returns the plain hash with which git ends its files.
+func (f Format) newChecksum() hash.Hash {
+	if f == SHA256 {
+		return sha256.New()
+	}
+	return sha1.New()
+}
+
+func (f Format) appendChecksum(data []byte) []byte {
+	sum := f.newChecksum()
+	sum.Write(data)
+	return sum.Sum(data)
+}
+
+func (f Format) idOf(o object) string {
+	sum := f.NewHash(o.kind, o.size)
+	sum.Write(o.data)
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+func (f Format) isID(s string) bool { return len(s) == 2*int(f) && IsHex(s) }
+
+// zeroID stands for no object in a reflog.
+func (f Format) zeroID() string { return strings.Repeat("0", 2*int(f)) }
+
+// namesObject reports whether s is an id other than the zero one.
+func (f Format) namesObject(s string) bool { return f.isID(s) && strings.Trim(s, "0") != "" }
+
+// appendID appends the bytes of an id that is known to be well formed.
+func appendID(out []byte, id string) []byte {
+	out, _ = hex.AppendDecode(out, []byte(id))
+	return out
+}

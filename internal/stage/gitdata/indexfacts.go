@@ -1,0 +1,110 @@
+package gitdata
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+)
+
+// The value of an index/ fact lists its stages, with commas between them. Each is
+// "MODE ID STAGE", as git ls-files --stage prints it, and then any of these marks.
+var indexMarks = []struct {
+	flag uint32
+	text string
+}{
+	{flagAssumeValid, " assume-valid"},
+	{flagIntentToAdd, " intent-to-add"},
+	{flagSkipWorktree, " skip-worktree"},
+}
+
+// ReadIndex returns the facts about the index, and none if there is no index.
+// Like git, it does not verify the index's checksum.
+func ReadIndex(d Dir, f Format) (Facts, error) {
+	index, err := loadIndex(d, f)
+	if err != nil {
+		return nil, err
+	}
+	facts := make(Facts, len(index.entries))
+	var arena stringArena
+	var key, value []byte
+	for rest := index.entries; len(rest) > 0; {
+		stages := firstPath(rest)
+		key, value = append(append(key[:0], indexPrefix...), rest[0].path...), appendIndexValue(value[:0], stages)
+		facts[arena.add(key)] = arena.add(value)
+		rest = rest[len(stages):]
+	}
+	return facts, nil
+}
+
+// firstPath returns the entries at the start of a list that have the same path.
+func firstPath(entries []stagedEntry) []stagedEntry {
+	n := 1
+	for n < len(entries) && entries[n].path == entries[0].path {
+		n++
+	}
+	return entries[:n]
+}
+
+func appendIndexValue(out []byte, stages []stagedEntry) []byte {
+	for i, e := range stages {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(strconv.AppendUint(out, uint64(canonicalMode(e.mode)), 8), ' ')
+		out = append(hex.AppendEncode(out, e.head[statSize:]), ' ', byte('0'+e.stage()))
+		for _, mark := range indexMarks {
+			if e.flags&mark.flag != 0 {
+				out = append(out, mark.text...)
+			}
+		}
+	}
+	return out
+}
+
+// parseIndexValue returns the entries that a value stands for, without stat data.
+func parseIndexValue(path, value string) (stages []stagedEntry, ok bool) {
+	if value == "" {
+		return nil, true
+	}
+	for text := range strings.SplitSeq(value, ",") {
+		fields := strings.SplitN(text, " ", 4)
+		if len(fields) < 3 || !IsID(fields[1]) {
+			return nil, false
+		}
+		mode, _ := strconv.ParseUint(fields[0], 8, 32)
+		stage, _ := strconv.ParseUint(fields[2], 10, 2)
+		e := stagedEntry{path, appendID(make([]byte, statSize), fields[1]), uint32(mode), uint32(stage) << 12}
+		for _, mark := range indexMarks {
+			if strings.Contains(text, mark.text) {
+				e.flags |= mark.flag
+			}
+		}
+		stages = append(stages, e)
+	}
+	// A value has one spelling, so this also catches what was passed over above.
+	if string(appendIndexValue(nil, stages)) != value {
+		return nil, false
+	}
+	return stages, true
+}
+
+// IndexFiles returns the stages in the value of an index/ fact, and none for a
+// path that is only intended to be added. They may have ModeGitlink or ModeTree.
+func IndexFiles(value string) []File {
+	stages, _ := parseIndexValue("", value)
+	var files []File
+	for _, e := range stages {
+		if e.flags&flagIntentToAdd == 0 {
+			files = append(files, File{e.mode, hex.EncodeToString(e.head[statSize:])})
+		}
+	}
+	return files
+}
+
+// IndexValue returns the value of a plain stage 0 entry, and "" for the zero File.
+func IndexValue(file File) string {
+	if file == (File{}) {
+		return ""
+	}
+	return strconv.FormatUint(uint64(file.Mode), 8) + " " + file.ID + " 0"
+}
