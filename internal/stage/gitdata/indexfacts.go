@@ -7,7 +7,7 @@ import (
 )
 
 // The value of an index/ fact lists its stages, with commas between them. Each is
-// "MODE ID STAGE", as git ls-files --stage prints it, and then any of these marks.
+// "MODE ID STAGE", with the mode in octal, and then any of these marks.
 var indexMarks = []struct {
 	flag uint32
 	text string

@@ -33,7 +33,10 @@ type stagedEntry struct {
 func (e stagedEntry) stage() uint32 { return e.flags & flagStage >> 12 }
 
 func compareEntries(a, b stagedEntry) int {
-	return cmp.Or(strings.Compare(a.path, b.path), cmp.Compare(a.stage(), b.stage()))
+	if order := strings.Compare(a.path, b.path); order != 0 {
+		return order
+	}
+	return cmp.Compare(a.stage(), b.stage())
 }
 
 type indexFile struct {
