@@ -85,6 +85,7 @@ var builtin = [...]row{
 	{".github/prompts", agentPrompt},
 	{".github/skills", agentPrompt},
 
+	{"/agent.md", agentPrompt}, // only at the top: further down it is usually an ordinary page
 	{"agents.md", agentPrompt},
 	{"agents.local.md", agentPrompt},
 	{"agents.override.md", agentPrompt},

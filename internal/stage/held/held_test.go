@@ -32,6 +32,8 @@ func TestReason(t *testing.T) {
 		{"conf", true, true},
 		{"conf/other.yaml", false, false},
 		{".venv/bin/python", true, false},
+		{"AGENT.md", false, true},
+		{"docs/agent.md", false, false},
 		{".pnpmfile.mjs", false, true},
 		{".yarn/releases/yarn.cjs", false, true},
 		{".yarn/cache/a.zip", false, false},
