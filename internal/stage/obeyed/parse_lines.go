@@ -80,7 +80,8 @@ func scriptCommands(text string, nesting int) (commands [][]string) {
 				commands = append(commands, scriptCommands(inner, nesting+1)...)
 			}
 		}
-		if words = fromProgram(words); len(words) > 0 {
+		words = fromProgram(words)
+		if len(words) > 0 {
 			commands = append(commands, words)
 		}
 	}
