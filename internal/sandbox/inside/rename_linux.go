@@ -66,8 +66,12 @@ func (l *listener) isPlainRename(c caller, from, to callerPath) bool {
 	case err != nil || t.partNames[from.name()] || t.partNames[to.name()]:
 		return false
 	}
-	parent, _ := to.split()
-	destination, err := c.peek(parent)
+	fromParent, _ := from.split()
+	toParent, _ := to.split()
+	if fromParent == toParent {
+		return true
+	}
+	destination, err := c.peek(toParent)
 	return err == nil && destination.Mnt_id == source.Mnt_id
 }
 
