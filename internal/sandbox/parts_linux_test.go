@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -143,6 +145,23 @@ func TestRefreshShowsThePresentParts(t *testing.T) {
 	w.expect("ls mods", "")
 	w.refreshAfter(fmt.Sprintf("touch -d @%d.%09d copy/mods", stubTime.Unix(), stubTime.Nanosecond()))
 	w.expect("ls mods", "back")
+}
+
+// A limit on the size of init's files stands in for a full disk.
+func TestFailedMoveChangesNothing(t *testing.T) {
+	need(t, "python3")
+	if os.Geteuid() == 0 { // root may lack the right to limit another user's process
+		alsoAsUser(t)
+		return
+	}
+	w := newWorkspace(t, project, projectParts...).start()
+	before := w.inside(listing)
+	check(t, unix.Prlimit(w.pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 20, Max: 1 << 20}, nil))
+	w.expect(pythonCalls(`rename("mods", "m")`, `rename("mods/sparse", "big")`, `rename("mods", "void")`), "EFBIG\nEFBIG\nEFBIG")
+	w.expect(listing, before)
+	if !w.hasStub("mods") || !w.hasStub("big") || !w.hasStub("void") {
+		t.Error("a stub has changed")
+	}
 }
 
 func TestManyParts(t *testing.T) {
