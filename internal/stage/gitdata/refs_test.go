@@ -223,3 +223,15 @@ func TestIsStateFile(t *testing.T) {
 		equal(t, IsStateFile(name), false)
 	}
 }
+
+func TestGitCanMergeTheLongestReftableRecord(t *testing.T) {
+	forEach(t, reftables, func(t *testing.T, r *repo) {
+		key := stashPrefix + r.commit("a")
+		entry := func(length int) Facts { return Facts{key: "A <a> 1 +0000\t" + strings.Repeat("x", length)} }
+		_, err := Change(r.dir(), r.format, entry(defaultBlockSize), nil)
+		equal(t, strings.Contains(fmt.Sprint(err), "too long"), true)
+		r.change(entry(maxRecordSize-2*int(r.format)-30), nil)
+		r.git("pack-refs", "--all")
+		r.refs()
+	})
+}

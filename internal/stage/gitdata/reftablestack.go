@@ -130,6 +130,12 @@ func (s *reftableStack) write(edit *Edit, update refUpdate) error {
 	for name, value := range update.values {
 		refs = append(refs, refRecord(name, value))
 	}
+	for _, record := range slices.Concat(refs, logs) {
+		if len(record.key)+len(record.value) > maxRecordSize {
+			name, _, _ := strings.Cut(record.key, "\x00")
+			return fmt.Errorf("the name or log entry of %.200q is too long for a reftable", name)
+		}
+	}
 	table, err := encodeReftable(s.format, first, last, refs, logs)
 	if err != nil {
 		return err

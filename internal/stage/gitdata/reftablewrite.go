@@ -14,6 +14,9 @@ const (
 	defaultBlockSize = 4096
 	maxBlockSize     = 1<<24 - 1
 	restartInterval  = 16
+
+	// Git merges tables into blocks of its own size, and cannot merge one with a record that does not fit.
+	maxRecordSize = defaultBlockSize - 64
 )
 
 var errTooManyRefs = errors.New("too many ref changes for one reftable")
