@@ -17,6 +17,7 @@ import (
 
 func (a *app) applyCommand() *cobra.Command {
 	var chosen choice
+	var byHunk bool
 	command := a.reporting(&cobra.Command{
 		Use: "apply RUN [PATH...]", Short: "Verify a run's result and promote it, all or nothing", Args: needsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -33,11 +34,18 @@ func (a *app) applyCommand() *cobra.Command {
 			if err := chosen.complete(r, args[1:]); err != nil {
 				return err
 			}
+			if byHunk {
+				if some, err := a.chooseHunks(r, &chosen.Selection); !some {
+					return err
+				}
+			}
 			return a.apply(r.ID, chosen.Selection, false, chosen.receipts...)
 		},
 	})
 	chosen.flags(command)
 	command.Flags().BoolVar(&chosen.Force, "force", false, "replace your own edits where they conflict; undo brings them back")
+	command.Flags().BoolVarP(&byHunk, "patch", "p", false, "ask about each hunk, on a terminal")
+	command.MarkFlagsMutuallyExclusive("patch", "json")
 	return command
 }
 
@@ -66,14 +74,13 @@ func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts .
 		return err
 	}
 	warnHeldIn(done.Notes, stage.Listed(plan.Held), summaryLines)
-	warnGit(run.Review{Refs: plan.Refs, Indexes: plan.Indexes})
 	return nil
 }
 
 func adviseOnConflicts(plan *stage.Plan) {
 	isRef := func(c stage.Conflict) bool { return c.Ref != "" }
 	if slices.ContainsFunc(plan.Conflicts, isRef) {
-		say("you and the run both moved a ref; to keep both lines of work, mark yours with git branch NAME, pass --force, then merge NAME")
+		say("you and the run both changed a ref; to keep yours, mark it with git branch NAME, then pass --force")
 	}
 	if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return !isRef(c) }) {
 		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
@@ -110,9 +117,12 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	}
 	for _, conflict := range plan.Overridden {
 		say("replaced your version of %s", conflict.Path)
-		if gitdata.IsID(conflict.Displaced) {
+		if gitdata.IsID(conflict.Displaced) && conflict.Ref != "" {
 			say("%s was at %s; get that back with: git branch NAME %s", conflict.Ref, conflict.Displaced, conflict.Displaced)
 		}
+	}
+	for _, path := range plan.Late {
+		say("%s was written to while it was being replaced, and that version is kept", path)
 	}
 	if plan.KeptIn != "" {
 		say("your versions are in %s", plan.KeptIn)
@@ -123,6 +133,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes,
 			"verdicts": verdictsToJSON(promotion.Verdicts)}
 		out["merged"], out["branches"] = mergesToJSON(plan)
+		out["notes"] = append([]string{}, plan.Notes...)
 		if plan.KeptIn != "" {
 			out["kept_in"] = plan.KeptIn
 		}
@@ -130,6 +141,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 			return err
 		}
 	case stopped != nil || quiet:
+	case len(plan.Changes) == 0 && len(plan.Notes)+len(plan.Branches) > 0:
 	case len(plan.Changes) == 0:
 		say("run %s has nothing to apply", id)
 	case len(stage.Listed(plan.Changes)) == 0:
@@ -141,10 +153,9 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 		say("nothing was changed")
 		return status(exitNegative)
 	}
-	for _, ref := range plan.Refs {
-		if !quiet && !a.json {
-			say("%s", describeRef(ref))
-		}
+	if !quiet && !a.json {
+		sayPackages(promotion.Notes)
+		sayRefs(plan.Refs)
 	}
 	reportMerges(plan, quiet || a.json)
 	return nil
@@ -155,8 +166,11 @@ func reportMerges(plan *stage.Plan, quiet bool) {
 	if len(plan.Merged) > 0 && !quiet {
 		say("merged with your edits: %s", shorten(strings.Join(plan.Merged, ", "), 400))
 	}
+	for _, note := range plan.Notes {
+		say("%s", note)
+	}
 	for _, b := range plan.Branches {
-		say("your branch %s has gone another way, so the run's commits are on the branch %s, and their files come when you merge it", b.Name, b.Landed)
+		say("%s, so the run's commits are on the branch %s, and their files come when you merge it", b.Why, b.Landed)
 		say("to merge it, run at the top of the workspace: %s", b.Command)
 	}
 }
@@ -166,6 +180,7 @@ type branchJSON struct {
 	Name    string `json:"name"`
 	Landed  string `json:"landed"`
 	Commit  string `json:"commit"`
+	Why     string `json:"reason"`
 	Command string `json:"command"`
 }
 
@@ -182,11 +197,14 @@ func mergesToJSON(plan *stage.Plan) (merged []pathJSON, branches []branchJSON) {
 
 func (a *app) discardCommand() *cobra.Command {
 	return a.reporting(&cobra.Command{
-		Use: "discard RUN", Short: "Drop a run's staged changes; its log stays", Args: needsRun(0),
+		Use: "discard RUN [PATH...]", Short: "Drop a run's staged changes, or some of them; its log stays", Args: needsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.resolve(args[0], true)
 			if err != nil {
 				return err
+			}
+			if len(args) > 1 {
+				return a.discardPaths(r, args[1:])
 			}
 			return a.discard(r.ID)
 		},
@@ -244,7 +262,7 @@ func (a *app) gcCommand() *cobra.Command {
 			return err
 		},
 	})
-	command.Flags().DurationVar(&age, "older-than", 7*24*time.Hour, "keep the means to undo what was applied within this `TIME`")
+	command.Flags().DurationVar(&age, "older-than", run.KeepApplied, "keep the means to undo what was applied within this `TIME`")
 	command.Flags().Var(&retain, "retain", retainUsage)
 	command.Flags().BoolVar(&homes, "homes", false, "also remove the private homes of workspaces that still exist")
 	return command

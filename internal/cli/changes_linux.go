@@ -124,18 +124,17 @@ func warnSecrets(changes []stage.Change, most int) {
 	}
 }
 
-// warnHeldIn sums up the held changes in ignored folders, unless they are few.
+// warnHeldIn names the held changes, and sums up by folder the ignored ones that are too many for that.
 func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
-	const few = 3
 	if len(held) == 0 {
 		return
 	}
-	say("%s held, because this machine would run or obey the file; apply takes it only with --include-held:", count(len(held), "change"))
+	say("%s held; apply takes it only with --include-held:", count(len(held), "change"))
 	plain, ignored := splitIgnored(d, held)
-	if len(ignored) <= few {
-		plain, ignored = append(plain, ignored...), nil
-	}
 	printChanges(os.Stderr, joinRenames(d, plain), most)
+	named := min(len(ignored), most)
+	printChanges(os.Stderr, ignored[:named], most)
+	ignored = ignored[named:]
 	printIgnored(os.Stderr, d, ignored, most)
 	say("read what is held with: cordon diff RUN --held")
 }
@@ -144,7 +143,7 @@ func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
 func warnGit(review run.Review) {
 	for _, index := range review.Indexes {
 		if len(index.Held) > 0 {
-			say("the index in %s has changed entries for held files, which a checkout would write: %s", index.Repo, shorten(strings.Join(index.Held, ", "), 400))
+			say("the index in %s stages held files, which a checkout would write: %s", index.Repo, shorten(strings.Join(index.Held, ", "), 400))
 		}
 		if index.Incomplete != "" {
 			say("the index in %s could not all be searched for held files: %s", index.Repo, index.Incomplete)
@@ -152,7 +151,7 @@ func warnGit(review run.Review) {
 	}
 	for _, ref := range review.Refs {
 		if len(ref.Held) > 0 {
-			say("the commits on %s contain held files, which a checkout would write: %s", ref.Name, shorten(strings.Join(ref.Held, ", "), 400))
+			say("the new commits on %s change held files, so they do not reach your branches without --include-held: %s", ref.Name, shorten(strings.Join(ref.Held, ", "), 400))
 		}
 		if ref.Incomplete != "" {
 			say("the commits on %s could not all be searched for held files: %s", ref.Name, ref.Incomplete)
@@ -161,23 +160,32 @@ func warnGit(review run.Review) {
 }
 
 func describeRef(ref stage.RefUpdate) string {
-	short := func(value string) string {
-		if name, symbolic := strings.CutPrefix(value, "ref: "); symbolic {
-			return name
+	if ref.Waits != "" {
+		return "git: " + ref.Summary() + " (held)"
+	}
+	return "git: " + ref.Summary()
+}
+
+// sayRefs names every ref that loses commits, and the first few of the others.
+func sayRefs(refs []stage.RefUpdate) {
+	others := 0
+	for _, ref := range refs {
+		if ref.Lost == 0 && ref.New != "" {
+			others++
 		}
-		return value[:min(len(value), 10)]
+		if ref.Lost > 0 || ref.New == "" || others <= summaryLines {
+			say("%s", describeRef(ref))
+		}
 	}
-	name := ref.Name
-	if ref.Repo != ".git" {
-		name += " in " + ref.Repo
+	if others > summaryLines {
+		say("git: and %s more", count(others-summaryLines, "ref"))
 	}
-	switch {
-	case ref.Old == "":
-		return fmt.Sprintf("git: %s is new, at %s", name, short(ref.New))
-	case ref.New == "":
-		return fmt.Sprintf("git: %s is deleted", name)
+}
+
+func sayPackages(notes stage.Notes) {
+	if len(notes.Packages) > 0 {
+		say("installed packages that are replaced or removed: %s", strings.Join(notes.Packages, ", "))
 	}
-	return fmt.Sprintf("git: %s moves from %s to %s", name, short(ref.Old), short(ref.New))
 }
 
 // A pathJSON carries a name whole, though JSON has only Unicode.
@@ -227,12 +235,28 @@ type reasonJSON struct {
 }
 
 type refJSON struct {
-	Repository string   `json:"repository"`
-	Name       string   `json:"name"`
-	Old        string   `json:"old,omitempty"`
-	New        string   `json:"new,omitempty"`
-	Held       []string `json:"held,omitempty"`
-	Incomplete string   `json:"incomplete,omitempty"`
+	Repository string       `json:"repository"`
+	Name       string       `json:"name"`
+	Old        string       `json:"old,omitempty"`
+	New        string       `json:"new,omitempty"`
+	Held       []string     `json:"held,omitempty"`
+	Incomplete string       `json:"incomplete,omitempty"`
+	Waits      string       `json:"held_because,omitempty"`
+	Commits    []commitJSON `json:"commits,omitempty"`
+	Dropped    []commitJSON `json:"dropped,omitempty"`
+}
+
+type commitJSON struct {
+	ID      string `json:"id"`
+	Author  string `json:"author"`
+	Subject string `json:"subject"`
+}
+
+func commitsToJSON(commits []stage.Commit) (list []commitJSON) {
+	for _, c := range commits {
+		list = append(list, commitJSON(c))
+	}
+	return list
 }
 
 type indexJSON struct {
@@ -242,17 +266,18 @@ type indexJSON struct {
 }
 
 type reviewJSON struct {
-	Changes []changeJSON `json:"changes"`
-	Refs    []refJSON    `json:"refs"`
-	Indexes []indexJSON  `json:"indexes"`
-	Skipped []reasonJSON `json:"skipped"`
-	Stats   []statJSON   `json:"stats,omitempty"`
+	Changes  []changeJSON `json:"changes"`
+	Refs     []refJSON    `json:"refs"`
+	Indexes  []indexJSON  `json:"indexes"`
+	Skipped  []reasonJSON `json:"skipped"`
+	Packages []string     `json:"packages,omitempty"`
+	Stats    []statJSON   `json:"stats,omitempty"`
 }
 
 func reviewToJSON(review run.Review) reviewJSON {
-	out := reviewJSON{Changes: diffToJSON(review.Notes, review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}}
+	out := reviewJSON{Changes: diffToJSON(review.Notes, review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}, Packages: review.Packages}
 	for _, ref := range review.Refs {
-		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete})
+		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete, ref.Waits, commitsToJSON(ref.Commits), commitsToJSON(ref.Dropped)})
 	}
 	for _, index := range review.Indexes {
 		out.Indexes = append(out.Indexes, indexJSON{index.Repo, index.Held, index.Incomplete})

@@ -50,7 +50,7 @@ func (a *app) allowCommand() *cobra.Command {
 
 func (a *app) syncCommand() *cobra.Command {
 	return a.reporting(&cobra.Command{
-		Use: "sync RUN", Short: "Bring your own edits into a run, live or staged", Args: needsRun(0),
+		Use: "sync RUN", Short: "Bring your own edits and commits into a run, live or staged", Args: needsRun(0),
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.resolve(args[0], true)
 			if err != nil {

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"os"
-	"slices"
 
 	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -47,7 +46,11 @@ func reportLeftOut(out run.Output) {
 		printChanges(os.Stderr, plain, diffLines)
 		printIgnored(os.Stderr, notes, ignored, summaryLines)
 	}
-	if len(out.Review.Refs) > 0 && slices.ContainsFunc(out.LeftOut, func(c stage.Change) bool { return c.Git }) {
-		say("the patch has the run's files, and not its commits or branches")
+	for _, ref := range out.Commits.LeftOut {
+		say("left out: the commits on %s, as %s", ref.Name, ref.Waits)
+	}
+	if out.Bundle != "" {
+		sayRefs(out.Commits.Refs)
+		say("the run's commits are in %s; take them with git fetch", out.Bundle)
 	}
 }

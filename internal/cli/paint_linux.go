@@ -43,8 +43,12 @@ func printPatch(out io.Writer, patch io.Reader, colours palette) error {
 		} else if err != nil {
 			return err
 		}
+		// What is said of commits comes first, behind a sign that git apply passes over.
+		text, isComment := strings.CutPrefix(line, "# ")
 		colour := ""
 		switch {
+		case isComment:
+			colour = map[byte]string{'g': bold, 'w': bold, 's': bold, '@': cyan, '+': green, '-': red}[text[0]]
 		case line[0] == '@':
 			colour, inHeader = cyan, false
 		case line[0] == 'd' || inHeader:

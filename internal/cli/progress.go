@@ -3,13 +3,14 @@ package cli
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/run"
 )
 
 const (
-	progressAfter = 400 * time.Millisecond // a quicker step shows nothing
+	progressAfter = 200 * time.Millisecond // a quicker step shows nothing
 	progressEvery = 100 * time.Millisecond
 )
 
@@ -30,11 +31,12 @@ func progressLine() func(run.Progress) {
 		case next.IsZero():
 			next = now.Add(progressAfter)
 		case now.After(next):
-			of := ""
+			bar, of := "", ""
 			if p.Total > 0 {
-				of = fmt.Sprint(" of ", p.Total)
+				const width = 20
+				bar, of = fmt.Sprintf("[%-*s] ", width, strings.Repeat("#", min(p.Done, p.Total)*width/p.Total)), fmt.Sprint(" of ", p.Total)
 			}
-			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %d%s paths, %d MB", p.Step, p.Done, of, p.Bytes/1e6)
+			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %s%d%s paths, %d MB", p.Step, bar, p.Done, of, p.Bytes/1e6)
 			next, shown = now.Add(progressEvery), true
 		}
 	}

@@ -24,7 +24,7 @@ type diffFlags struct {
 func (a *app) diffCommand() *cobra.Command {
 	var f diffFlags
 	command := a.reporting(&cobra.Command{
-		Use: "diff RUN [PATH...]", Short: "Show a run's changes; when piped, as a patch for git apply",
+		Use: "diff RUN[@CHECKPOINT [RUN@CHECKPOINT]] [PATH...]", Short: "Show a run's changes; when piped, as a patch for git apply",
 		Args: func(command *cobra.Command, args []string) error {
 			if f.color != "auto" && f.color != "always" && f.color != "never" {
 				return errors.New("--color takes auto, always or never")
@@ -32,10 +32,10 @@ func (a *app) diffCommand() *cobra.Command {
 			return needsRun(-1)(command, args)
 		},
 		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.resolve(args[0], false)
+			r, paths, err := a.resolveRange(args, &f.DiffOptions)
 			var chosen choice
-			if err == nil && len(args) > 1 {
-				err = chosen.complete(r, args[1:])
+			if err == nil && len(paths) > 0 {
+				err = chosen.complete(r, paths)
 			}
 			if err != nil {
 				return err
@@ -71,6 +71,8 @@ func (a *app) diff(id string, f diffFlags) (err error) {
 		return printJSON(reviewToJSON(review))
 	} else if len(review.Changes) == 0 && f.Held {
 		say("run %s has no held changes", id)
+	} else if len(review.Changes) == 0 && f.To != "" {
+		say("nothing differs between those checkpoints")
 	} else if len(review.Changes) == 0 {
 		say("run %s has no staged changes", id)
 	}
@@ -90,6 +92,9 @@ func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colour
 	notes := out
 	if f.Stat {
 		printStats(out, review, colours)
+		for _, ref := range review.Refs {
+			fmt.Fprintln(out, " "+escape(describeRef(ref)))
+		}
 	} else if _, err = patch.Seek(0, io.SeekStart); err != nil {
 		return err
 	} else if f.Readable {
@@ -99,8 +104,11 @@ func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colour
 		_, err = io.Copy(out, patch)
 	}
 	if _, ignored := splitIgnored(review.Notes, stage.Listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
-		fmt.Fprintln(notes, "cordon: apply also carries these, which git ignores; --ignored shows them:")
+		fmt.Fprintln(notes, "cordon: these change too, and git ignores them; --ignored shows them:")
 		printIgnored(notes, review.Notes, ignored, diffLines)
+		for _, name := range review.Packages {
+			fmt.Fprintf(notes, "  %-8s  %s\n", "package", escape(name))
+		}
 	}
 	return err
 }
@@ -120,6 +128,7 @@ func printReview(review run.Review) {
 	plain, ignored := splitIgnored(review.Notes, changes)
 	printChanges(os.Stdout, joinRenames(review.Notes, plain), most)
 	printIgnored(os.Stdout, review.Notes, ignored, most)
+	sayPackages(review.Notes)
 	for _, ref := range review.Refs {
 		fmt.Println(escape(describeRef(ref)))
 	}

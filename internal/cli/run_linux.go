@@ -52,11 +52,13 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.out, "out", "", "verify without applying, and write changes.patch and the proof to a new `DIR`")
 	flags.BoolVar(&f.choice.Live, "live", false, "write straight to the workspace, with protected paths read-only")
 	flags.StringVar(&f.request.Continue, "continue", "", "start from the staged changes of `RUN`")
-	flags.BoolVar(&f.request.Copy, "copy", false, "stage a copy of the workspace, not an overlay")
+	flags.StringVar(&f.request.From, "from", "", "start from a copy of the changes of `RUN[@CHECKPOINT]`, which stays as it is")
+	flags.BoolVar(&f.request.Copy, "copy", false, "copy large ignored folders too, and use no overlay")
 	flags.StringArrayVar(&f.labels, "label", nil, "record `KEY=VALUE` with the run")
 	flags.BoolVar(&f.learn, "learn", false, "deny as usual, then print the contract change that would allow what was refused")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print neither the changes nor what was blocked, and ask nothing")
 	command.MarkFlagsMutuallyExclusive("apply", "out", "live")
+	command.MarkFlagsMutuallyExclusive("continue", "from")
 	return command
 }
 
@@ -107,6 +109,9 @@ func (a *app) run(f *runFlags) error {
 	if class := f.request.Class; class != "" && len(result.Refusals) > 0 && !f.quiet && !f.learn {
 		say("a catalog governs this run, so only what its class %s allows can be allowed", class)
 	}
+	if err == nil && result.Run.State == store.Finished && result.Run.Stage != "" && f.request.Continue == "" && !f.quiet {
+		say("run %s left no changes; what it had on the way is in: cordon checkpoints %[1]s", id)
+	}
 	if asking {
 		a.offer(id)
 	}
@@ -128,7 +133,7 @@ func (a *app) complete(f *runFlags) (err error) {
 		f.request.Labels[key] = value
 	}
 	open := run.OpenAhead
-	if f.request.Continue != "" {
+	if f.request.Continue != "" || f.request.From != "" {
 		open = run.Open
 	}
 	if f.request.Place, err = a.openWith(open); err != nil {
@@ -164,6 +169,9 @@ func reportEnd(result *run.Result, c *contract.Contract) {
 	}
 	if result.Exceeded != "" {
 		say("the command ran into the contract's limits.%s", result.Exceeded)
+	}
+	if result.DiskFull {
+		say("the disk that the run's changes are staged on has filled up, so the command may not have been able to write all that it meant to")
 	}
 	if result.Foreign != "" {
 		say("%s has another owner or group, and an overlay cannot write such files (\"Value too large for defined data type\")", result.Foreign)

@@ -14,6 +14,7 @@ import (
 func (a *app) sandboxCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.runCommand(), a.diffCommand(), a.verifyCommand(), a.receiptCommand(), a.applyCommand(),
+		a.checkpointCommand(), a.checkpointsCommand(), a.rewindCommand(),
 		a.syncCommand(), a.allowCommand(), a.discardCommand(), a.gcCommand(), a.doctorCommand(),
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) sandboxCommands() []*cobra.Command {
-	return append(needLinux("diff", "verify", "receipt", "apply", "sync", "allow", "discard", "gc", "doctor"), a.runCommand())
+	return append(needLinux("diff", "verify", "receipt", "apply", "checkpoint", "checkpoints", "rewind", "sync", "allow", "discard", "gc", "doctor"), a.runCommand())
 }
 
 func (a *app) runCommand() *cobra.Command { return needLinux("run")[0] }

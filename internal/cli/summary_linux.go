@@ -53,7 +53,8 @@ func reportRefusals(result *run.Result, c *contract.Contract) {
 func (a *app) mentionUnapplied(request run.Request) {
 	const most = 10
 	runs, _ := a.site.Store.Runs(store.Filter{Workspace: request.Place.Workspace, State: store.Staged, Limit: most + 2})
-	if ref := request.Continue; ref == store.Last && len(runs) > 0 {
+	forked, _, _ := strings.Cut(request.From, "@")
+	if ref := request.Continue + forked; ref == store.Last && len(runs) > 0 {
 		runs = runs[1:]
 	} else if ref != "" {
 		runs = slices.DeleteFunc(runs, func(r store.Run) bool { return strings.HasPrefix(r.ID, ref) })
@@ -94,9 +95,8 @@ func (a *app) summarise(id string, asking bool) error {
 		printChanges(os.Stderr, joinRenames(review.Notes, unheld(plain)), summaryLines)
 	}
 	printIgnored(os.Stderr, review.Notes, ignored, summaryLines)
-	for _, ref := range review.Refs {
-		say("%s", describeRef(ref))
-	}
+	sayPackages(review.Notes)
+	sayRefs(review.Refs)
 	warn(review, summaryLines)
 	if !asking {
 		say("review with: cordon diff %s    apply with: cordon apply %s", id, id)
@@ -110,18 +110,23 @@ func canAsk() bool {
 	return err == nil && int(group) == unix.Getpgrp() && isTerminal(os.Stdout) && isTerminal(os.Stderr)
 }
 
-// offer asks what to do with a run's changes. The answer is a whole line, typed
-// after the question: the workload can make a terminal send keys of its own.
+// ask returns a whole line, typed after the question: a workload can make a terminal send keys of its own.
+// At the end of input it returns "", and false.
+func ask(question string) (answer string, ok bool) {
+	_ = unix.IoctlSetInt(0, unix.TCFLSH, unix.TCIFLUSH)
+	fmt.Fprint(os.Stderr, "cordon: "+question+" ")
+	line, err := bufio.NewReader(os.Stdin).ReadString('\n')
+	if err != nil {
+		fmt.Fprintln(os.Stderr)
+		return "", false
+	}
+	return strings.ToLower(strings.TrimSpace(line)), true
+}
+
+// offer asks what to do with a run's changes.
 func (a *app) offer(id string) {
 	for {
-		_ = unix.IoctlSetInt(0, unix.TCFLSH, unix.TCIFLUSH)
-		fmt.Fprint(os.Stderr, "cordon: apply (a), diff (d), keep for later (k) or discard (x)? [k] ")
-		line, err := bufio.NewReader(os.Stdin).ReadString('\n')
-		if err != nil {
-			fmt.Fprintln(os.Stderr)
-			line = ""
-		}
-		switch strings.ToLower(strings.TrimSpace(line)) {
+		switch answer, _ := ask("apply (a), diff (d), keep for later (k) or discard (x)? [k]"); answer {
 		case "a", "apply":
 			if succeeded(a.apply(id, stage.Selection{}, false)) {
 				return
@@ -129,8 +134,10 @@ func (a *app) offer(id string) {
 		case "d", "diff":
 			succeeded(a.diff(id, diffFlags{}))
 		case "x", "discard":
-			succeeded(a.discard(id))
-			return
+			if sure, _ := ask("drop all of the run's changes and checkpoints, for good? (y or n) [n]"); sure == "y" || sure == "yes" {
+				succeeded(a.discard(id))
+				return
+			}
 		case "", "k", "keep":
 			say("kept; apply it later with: cordon apply %s", id)
 			return

@@ -67,11 +67,11 @@ func (r *reading) content() error {
 	}
 	paths := slices.Sorted(maps.Keys(want.entries))
 	if r.File != nil {
-		digest, err := digestStream(r.File)
+		digest, sparse, err := digestBothWays(r.File)
 		if err != nil {
 			return broken("file", "%v", err)
 		}
-		at := slices.IndexFunc(paths, func(p string) bool { return want.entries[p].Type == TypeFile && want.entries[p].Digest == digest })
+		at := slices.IndexFunc(paths, func(p string) bool { return want.entries[p].hasContent(digest, sparse) })
 		if at < 0 {
 			return broken("file", "its digest, %s, is that of no file in %s", digest, want.name)
 		}
@@ -140,7 +140,7 @@ func compareEntry(tree *os.Root, e Entry) error {
 		return err
 	}
 	defer file.Close()
-	if digest, err := digestStream(file); err != nil || digest != e.Digest {
+	if digest, sparse, err := digestBothWays(file); err != nil || !e.hasContent(digest, sparse) {
 		return errors.Join(errors.New("its content differs"), err)
 	}
 	return nil

@@ -72,6 +72,8 @@ type Facts struct {
 	Stops          Stops             `json:"stops,omitzero"`
 	Widenings      []Widening        `json:"widenings,omitempty"`
 	Syncs          int64             `json:"syncs,omitempty"`
+	Rewinds        int64             `json:"rewinds,omitempty"`
+	ForkedFrom     string            `json:"forked_from,omitempty"`
 	Planted        *Planted          `json:"protected,omitempty"`
 	Ending         Ending            `json:"ending"`
 	Result         *Result           `json:"result,omitempty"`

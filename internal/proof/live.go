@@ -7,9 +7,12 @@ import (
 
 // Kinds of event about a run that a person works beside.
 const (
-	KindAllow     = "allow"     // it was allowed one more endpoint
-	KindSync      = "sync"      // the user's edits were brought into its stage
-	KindProtected = "protected" // it wrote directly, and these are the protected files that it made or changed
+	KindAllow      = "allow"      // it was allowed one more endpoint
+	KindSync       = "sync"       // the user's edits were brought into its stage
+	KindCheckpoint = "checkpoint" // its files and git state were kept as they stood
+	KindRewind     = "rewind"     // a person took some or all of its changes back
+	KindFork       = "fork"       // it began with the changes of another run
+	KindProtected  = "protected"  // it wrote directly, and these are the protected files that it made or changed
 )
 
 // A Widening is an endpoint that a person allowed during the run.
@@ -31,6 +34,11 @@ func (t *tally) noteLive(e Event) error {
 		t.Widenings = append(t.Widenings, Widening{e.Resource, e.Actor, e.Time})
 	case KindSync:
 		t.Syncs++
+	case KindRewind:
+		t.Rewinds++
+	case KindFork:
+		run, _ := e.Detail["run"].(string)
+		t.ForkedFrom = clip(run, maxName)
 	case KindProtected:
 		t.Planted = new(Planted)
 		return readDetail(e, t.Planted)
@@ -44,6 +52,12 @@ func (r *Report) describeLive() {
 	}
 	if r.Syncs > 0 {
 		r.disclaim("That its result is the workload's doing alone: the user's own edits were brought in %s.", plural(r.Syncs, "time"))
+	}
+	if r.Rewinds > 0 {
+		r.disclaim("That its result is all that the workload did: a person took changes back %s.", plural(r.Rewinds, "time"))
+	}
+	if r.ForkedFrom != "" {
+		r.disclaim("That its result is this run's doing alone: it began with the changes of run %q.", r.ForkedFrom)
 	}
 	if p := r.Planted; p != nil {
 		r.disclaim("What it changed in the workspace: that was live, so nothing was staged, verified or promoted.")

@@ -28,6 +28,7 @@ type Entry struct {
 	Size   int64  `json:"size"`
 	Digest string `json:"digest"` // of a file's content
 	Target string `json:"target"` // of a link
+	Sparse bool   `json:"sparse"` // Digest is a SparseSum
 }
 
 func (e Entry) appendTo(b []byte) []byte {
@@ -44,6 +45,9 @@ func (e Entry) appendTo(b []byte) []byte {
 	}
 	if e.Target != "" {
 		b = appendString(append(b, `,"target":`...), e.Target)
+	}
+	if e.Sparse {
+		b = append(b, `,"sparse":true`...)
 	}
 	return append(b, "}\n"...)
 }

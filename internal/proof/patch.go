@@ -8,6 +8,12 @@ const KindPatch = "patch"
 // PatchName is the name of an accepted patch, beside its proof's folder.
 const PatchName = "changes.patch"
 
+// The names, beside it too, of the run's commits as a git bundle and as text.
+const (
+	BundleName  = "commits.bundle"
+	CommitsName = "commits.txt"
+)
+
 // A Patch is a result that was handed over as a file, and not applied.
 type Patch struct {
 	Digest    string   `json:"digest,omitempty"` // empty if none was written
@@ -15,6 +21,7 @@ type Patch struct {
 	Result    string   `json:"result,omitempty"`
 	Verifiers []string `json:"verifiers,omitempty"`
 	Receipts  []string `json:"receipts,omitempty"`
+	Bundle    string   `json:"bundle,omitempty"`   // the digest of the commits that go with it
 	LeftOut   int64    `json:"left_out,omitempty"` // changed paths
 }
 
@@ -67,6 +74,9 @@ func (r *reading) patch() error {
 		}
 		r.claim("The patch %s carries the result %s, of %s, which was accepted by: %s.", p.Digest, p.Result, describeEntries(entries), r.nameVerifiers(p.Verifiers))
 		r.disclaim("What the patch makes of any tree but the one that the run started from.")
+	}
+	if p != nil && p.Accepted && p.Bundle != "" {
+		r.claim("The run's commits were handed over with it, in a bundle with the digest %.80s.", p.Bundle)
 	}
 	if p != nil && p.Digest != "" && p.LeftOut > 0 {
 		r.claim("The patch, and what the verifiers saw, leave out %s that the run changed.", plural(p.LeftOut, "path"))

@@ -184,7 +184,7 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 	case KindResult:
 		t.Result = new(Result)
 		err = readDetail(e, t.Result)
-	case KindAllow, KindSync, KindProtected:
+	case KindAllow, KindSync, KindRewind, KindFork, KindProtected:
 		err = t.noteLive(e)
 	case KindPatch:
 		err = t.notePatch(e)

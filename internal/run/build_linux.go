@@ -18,8 +18,8 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// build makes the sandbox. Only the kernel can say whether an overlay will
-// serve, so if it refuses one, build starts again with a copy.
+// build makes the sandbox. Only the kernel can say whether an overlay will serve for
+// large folders, so if it refuses one, build starts again and copies those too.
 func (x *session) build() (err error) {
 	if x.project == nil {
 		x.project, err = x.site.openProject(cmp.Or(x.home, x.Place.Workspace), x.Contract.Name)
@@ -29,7 +29,7 @@ func (x *session) build() (err error) {
 	}
 	err = x.buildWith(x.canOverlay)
 	var refused *wire.Failure
-	if !errors.As(err, &refused) || refused.Step != wire.StepOverlay || x.resumed {
+	if !errors.As(err, &refused) || refused.Step != wire.StepOverlay || x.resumed || x.stage == nil {
 		return err
 	}
 	x.box.Close()
@@ -37,6 +37,7 @@ func (x *session) build() (err error) {
 	if err := x.stage.Remove(); err != nil {
 		return err
 	}
+	x.stage = nil
 	return x.buildWith(func(string) (bool, string) { return false, refused.Text })
 }
 
@@ -58,9 +59,10 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err != nil {
 		return err
 	}
-	var head []string
-	if x.row.BaseCommit, head = stage.Head(git); x.stage != nil {
-		x.layout.Root.Held = head
+	if x.stage != nil {
+		x.row.BaseCommit = x.stage.BaseCommit()
+	} else {
+		x.row.BaseCommit = stage.Head(git)
 	}
 	if x.Program.show(x.layout); x.hand != "" {
 		x.layout.Add(wire.Mount{Source: x.hand, Target: hand.Path}, "the sandbox tools")
@@ -71,8 +73,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	for _, dir := range git.Alternates {
 		x.layout.ShowReadOnly(dir, "where the workspace's git borrows objects")
 	}
-	copied := x.stage != nil && slices.ContainsFunc(x.stage.Trees(), func(t stage.Tree) bool { return t.Method == stage.Copy })
-	if err := x.layout.AddHome(x.project.home(), git.GitDir, copied); err != nil {
+	if err := x.layout.AddHome(x.project.home(), git.GitDir, false); err != nil {
 		return err
 	}
 	if err := x.layout.AddCaches(x.project.layer); err != nil {
@@ -98,19 +99,10 @@ func (x *session) showWorkspace(options stage.Options) (stage.GitLayout, error) 
 		if err := x.openStage(options); err != nil {
 			return stage.GitLayout{}, err
 		}
-		for _, tree := range x.stage.Trees() {
-			m := wire.Mount{Source: tree.Host, Access: wire.Layered, Layer: tree.Dir}
-			if tree.Method == stage.Copy {
-				m = wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true}
-			}
-			if err := x.layout.AddWorkspace(tree.Host, m); err != nil {
-				return stage.GitLayout{}, err
-			}
-		}
-		return x.stage.Git(), nil
+		return x.stage.Git(), x.showStage()
 	}
-	if x.Continue != "" || x.Copy {
-		return stage.GitLayout{}, &InputError{Msg: "--continue and --copy need a staged workspace, and the contract makes it " + string(mode)}
+	if x.Continue != "" || x.From != "" || x.Copy {
+		return stage.GitLayout{}, &InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}
 	}
 	git, err := stage.FindGit(x.Place.Workspace)
 	if err != nil {
@@ -178,49 +170,4 @@ func (x *session) protectLive(options stage.Options, git stage.GitLayout) error 
 		}
 	}
 	return err
-}
-
-func (x *session) openStage(options stage.Options) (err error) {
-	if x.Continue != "" {
-		if err := x.resume(options); err != nil || x.resumed {
-			return err
-		}
-	}
-	x.row.Stage = x.row.ID
-	if x.stage, err = stage.Create(x.site.stageDir(x.row.Stage), options); err != nil {
-		return fmt.Errorf("stage the workspace: %w", err)
-	}
-	return nil
-}
-
-// resume takes over an earlier run's stage, if that run left one.
-func (x *session) resume(options stage.Options) error {
-	earlier, err := x.site.Store.Resolve(x.Continue, x.Place.Workspace, true)
-	if err != nil {
-		return err
-	}
-	if earlier.Workspace != x.Place.Workspace {
-		return &InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
-	}
-	if was := earlier.ContractFile; !x.Named && was != "" && was != x.row.ContractFile && earlier.State != store.Running {
-		return &InputError{
-			Msg:  fmt.Sprintf("run %s was under the contract %s, and this one would not be", earlier.ID, was),
-			Hint: "name the contract to go on under, as in: -c " + was,
-		}
-	}
-	x.row.Continues = earlier.ID
-	staged, _, err := x.site.openEnded(earlier.ID, stage.Open)
-	if errors.Is(err, ErrNoChanges) && earlier.State != store.Discarded {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := x.inheritSecrets(staged); err != nil {
-		return errors.Join(err, staged.Close())
-	}
-	x.stage, x.resumed, x.row.Stage = staged, true, earlier.Stage
-	if x.Copy && staged.Trees()[0].Method != stage.Copy {
-		return &InputError{Msg: "run " + earlier.ID + " is staged by overlay, and cannot go on as a copy", Hint: "apply it, then run with --copy"}
-	}
-	return staged.Resume(options)
 }

@@ -24,6 +24,7 @@ type candidate struct {
 	run    store.Run
 	log    *store.Log
 	staged *stage.Stage
+	turn   *stage.Turn // if it is to be applied
 
 	plan   *stage.Plan
 	notes  stage.Notes
@@ -32,6 +33,7 @@ type candidate struct {
 
 	scratch    *scratch
 	view       []stage.ViewTree // only if a verifier or a destination needs it
+	tips       []stage.TipView  // of the branches whose files are not the view's
 	viewDigest string
 	verdicts   []Verdict
 }
@@ -53,9 +55,45 @@ func (s *Site) openCandidate(id string) (*candidate, error) {
 	return c, nil
 }
 
+// openToLand is openCandidate, once no other apply to the workspace is under way.
+func (s *Site) openToLand(r store.Run, undo bool) (*candidate, error) {
+	if err := CheckWorkspace(r); err != nil {
+		return nil, err
+	}
+	waiting := func() { s.Notify("waiting for another apply to this workspace") }
+	turn, err := stage.TakeTurn(s.Home, r.Workspace, waiting, s.reportRecovery)
+	if err != nil {
+		return nil, err
+	}
+	c, err := s.openCandidate(r.ID)
+	if err != nil {
+		return nil, errors.Join(err, turn.End(false))
+	}
+	if c.turn = turn; c.Destination == "" {
+		err = turn.Begin(c.staged, undo)
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// seal puts what came of an apply or an undo on record, and only then ends its journal.
+func (c *candidate) seal(state store.State) error {
+	err := c.log.Close(setState(state))
+	turn := c.turn
+	c.turn = nil
+	// The stage goes first, or the next in line would find it in use.
+	return errors.Join(err, c.staged.Close(), turn.End(err == nil))
+}
+
 func (c *candidate) close() {
 	c.scratch.remove()
 	_ = c.staged.Close()
+	if c.turn != nil {
+		_ = c.turn.End(false)
+	}
 }
 
 // choose plans a selection. A product goes elsewhere, so the user's own edits are no conflict for it.
@@ -64,13 +102,16 @@ func (c *candidate) choose(selection stage.Selection) (err error) {
 		return &InputError{Msg: "the contract promotes " + c.Contract.Promote.Product + " as a whole, so paths cannot be chosen"}
 	}
 	selection.Run, selection.Verbatim = c.run.ID, c.Destination != ""
-	selection.Force = selection.Force || selection.Verbatim
+	selection.Force, selection.FilesOnly = selection.Force || selection.Verbatim, selection.FilesOnly || selection.Verbatim
 	if c.plan, err = c.staged.Plan(selection); errors.Is(err, stage.ErrNoMatch) {
 		return &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + c.run.ID}
+	} else if damaged, ok := errors.AsType[*stage.GitError](err); ok {
+		return &StateError{Msg: damaged.Error() + "; nothing was changed", Hint: "name paths to apply only files, or mend it with: cordon run --continue " + c.run.ID}
+	} else if errors.Is(err, stage.ErrStalePlan) {
+		return &StateError{Msg: "the run has changed those files since they were shown; nothing was changed"}
 	} else if err != nil {
 		return err
 	}
-	c.plan.KeepUnder = filepath.Join(c.site.Home, "kept", c.run.ID)
 	c.result.Whole = len(c.Contract.Verify) > 0 || c.Destination != ""
 	skipped, err := c.staged.Skipped()
 	for _, skip := range skipped {
@@ -109,14 +150,26 @@ func (c *candidate) buildView() (err error) {
 	if c.scratch, err = c.site.newScratch(); err != nil {
 		return err
 	}
-	if err := c.staged.Snapshot(c.scratch.path("staged")); err != nil { // a live run need not wait for the verifiers
+	if c.view, err = c.staged.View(c.plan, c.scratch.path("view")); err != nil {
 		return err
 	}
-	if c.view, err = c.staged.View(c.plan, c.scratch.dir); err != nil {
-		return err
+	if c.Destination == "" { // no commit goes with a product
+		if c.tips, err = c.staged.TipViews(c.plan, c.view, c.scratch.path("tips")); err != nil {
+			return err
+		}
 	}
-	c.viewDigest, err = digestView(c.view[0].Dir)
+	c.viewDigest, err = digestViews(c.view, c.tips)
 	return err
+}
+
+// digestViews covers all that the verifiers are shown.
+func digestViews(view []stage.ViewTree, tips []stage.TipView) (string, error) {
+	digest, err := digestView(view[0].Dir)
+	for _, tip := range tips {
+		next, tipErr := digestView(tip.Trees[0].Dir)
+		digest, err = proof.Digest([]byte(digest+"\n"+next+"\n")), errors.Join(err, tipErr)
+	}
+	return digest, err
 }
 
 // churn is what an editor rewrites on its own, so no digest covers it and no verifier elsewhere sees it.
@@ -163,7 +216,7 @@ func (c *candidate) checkView() error {
 	if c.view == nil {
 		return nil
 	}
-	digest, err := digestView(c.view[0].Dir)
+	digest, err := digestViews(c.view, c.tips)
 	if err == nil && digest != c.viewDigest {
 		err = errors.New("the result changed while it was being verified")
 	}

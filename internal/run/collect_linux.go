@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +24,9 @@ type Collected struct {
 }
 
 // Collect frees space. It removes the stages of runs that were wholly applied
-// longer ago than age, and the private homes of workspaces that no longer exist,
-// or with homes all that are not in use. Logs and unapplied work always stay.
+// longer ago than age, the copies that make a start quick, and the private homes of
+// workspaces that no longer exist and have no run that waits, or with homes all
+// that are not in use. Logs and unapplied work always stay.
 func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 	done := Collected{Stages: []string{}, Homes: []string{}, Unapplied: []string{}, OnlyHeld: []string{}}
 	var failures []error
@@ -50,11 +52,72 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 	for _, entry := range made {
 		failures = append(failures, s.collectWorkspace(filepath.Join(s.workspaces(), entry.Name())))
 	}
+	waiting := map[string]bool{} // a workspace may be away for a moment, and its runs yet be continued
+	for name, owner := range owners {
+		if _, err := os.Stat(s.stageDir(name)); err == nil {
+			waiting[owner.Workspace] = true
+		}
+	}
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
-		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, &done))
+		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, waiting, &done))
 	}
-	return done, errors.Join(failures...)
+	return done, errors.Join(append(failures, stage.Collect(s.Home, true))...)
+}
+
+// How long undo data and checkpoints are kept without being asked, once nothing of a run waits.
+const (
+	// KeepApplied is how long after the run's last event.
+	KeepApplied = 7 * 24 * time.Hour
+	keepNewest  = 50 // runs of one workspace
+)
+
+// tidy collects what has piled up, now and then. Whatever fails is left for gc to report.
+func (s *Site) tidy(workspace string) {
+	if !stage.CollectionDue(s.Home, workspace) {
+		return
+	}
+	stages, _ := os.ReadDir(filepath.Join(s.Home, "stages"))
+	var ended []store.Run
+	for _, entry := range stages {
+		if r, err := s.ownerOf(entry.Name()); err == nil && (r.State == store.Applied || r.State == store.Finished) && r.Stage != "" {
+			ended = append(ended, r)
+		}
+	}
+	slices.SortFunc(ended, func(a, b store.Run) int { return b.Started.Compare(a.Started) })
+	newer := map[string]int{}
+	for _, r := range ended {
+		age := KeepApplied
+		if newer[r.Workspace]++; newer[r.Workspace] > keepNewest {
+			age = 0
+		}
+		if time.Since(r.Started) >= age {
+			_ = s.collectStage(r, age, &Collected{})
+		}
+	}
+	_ = stage.Collect(s.Home, false)
+}
+
+// ownerOf returns the run that a stage belongs to now: the one that made it, unless that was continued.
+func (s *Site) ownerOf(name string) (store.Run, error) {
+	r, err := s.Store.Run(name)
+	if err != nil || r.State != store.Continued {
+		return r, err
+	}
+	runs, err := s.Store.Runs(store.Filter{Workspace: r.Workspace})
+	if i := slices.IndexFunc(runs, func(r store.Run) bool { return r.Stage == name && r.State != store.Continued }); i >= 0 {
+		return runs[i], nil
+	}
+	return r, err
+}
+
+// reclaim frees at once what a discarded run had, if that is why the disk is full.
+func (s *Site) reclaim(workspace string) {
+	const plenty = 1 << 30
+	if s.freeSpace() < plenty {
+		_ = stage.Forget(s.Home, workspace)
+	}
+	s.tidy(workspace)
 }
 
 func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) error {
@@ -109,10 +172,10 @@ func (s *Site) collectOrphan(name string) error {
 			return err
 		}
 	}
-	return stage.RemoveTree(s.stageDir(name))
+	return stage.Drop(s.stageDir(name))
 }
 
-func collectProject(dir string, always bool, done *Collected) error {
+func collectProject(dir string, always bool, waiting map[string]bool, done *Collected) error {
 	marker := filepath.Join(dir, workspaceFile)
 	unused, err := lock(marker, unix.LOCK_EX)
 	if errors.Is(err, errLocked) {
@@ -122,7 +185,7 @@ func collectProject(dir string, always bool, done *Collected) error {
 	}
 	defer unused.Close()
 	workspace, err := os.ReadFile(marker)
-	if _, statErr := os.Stat(string(workspace)); err != nil || !always && !errors.Is(statErr, os.ErrNotExist) {
+	if _, statErr := os.Stat(string(workspace)); err != nil || !always && (!errors.Is(statErr, os.ErrNotExist) || waiting[string(workspace)]) {
 		return err
 	}
 	done.Homes = append(done.Homes, string(workspace))

@@ -73,7 +73,7 @@ func (s *Site) Examine() ([]Finding, error) {
 			finding.Status, finding.Fix = Missing, fixes[p.Name]
 		case p.Status == string(sandbox.BestEffort),
 			p.Name == "network" && !x.report.Transparent,
-			p.Name == "workspace" && strings.Contains(p.Mechanism, string(stage.Copy)):
+			p.Name == "workspace" && strings.Contains(p.Mechanism, "by copy"):
 			finding.Status, finding.Fix = Fallback, fixes[p.Name]
 		}
 		findings = append(findings, finding)
@@ -112,6 +112,7 @@ func (x *session) clearTrial() {
 	x.stop()
 	if x.box.Close(); x.stage != nil {
 		_ = x.stage.Remove()
+		_ = stage.Forget(x.site.Home, x.Place.Workspace)
 	}
 	if x.project != nil {
 		x.project.sweeping.Wait()

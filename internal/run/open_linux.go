@@ -4,16 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// openStage opens a run's stage. A live run is frozen until the stage is closed or snapshotted.
+// openStage opens a run's stage. A live run is frozen for as long as it takes to capture its changes.
 func (s *Site) openStage(id string, open func(string) (*stage.Stage, error)) (*stage.Stage, store.Run, error) {
 	r, err := s.Store.Run(id)
 	if err != nil || r.State != store.Running || r.Kind != store.Command {
+		return s.openEnded(id, open)
+	}
+	if s.cutOff(r) {
+		_ = s.settleRun(id) // if it fails, openEnded says why
 		return s.openEnded(id, open)
 	}
 	conn, _, err := s.command(id, order{Lend: true})
@@ -22,7 +25,7 @@ func (s *Site) openStage(id string, open func(string) (*stage.Stage, error)) (*s
 	} else if err != nil {
 		return nil, r, err
 	}
-	staged, err := open(s.stageDir(r.Stage))
+	staged, err := stage.Open(s.stageDir(r.Stage)) // the run has captured it, and lends it to one at a time
 	if err != nil {
 		_ = conn.Close()
 		return nil, r, fmt.Errorf("run %s: %w", id, err)
@@ -38,20 +41,6 @@ func (s *Site) hasEnded(id string) (bool, error) {
 	}
 	r, err := s.Store.Run(id)
 	return r.State != store.Running, err
-}
-
-// warnOfDoubt names, once for each command, the files that a power cut may have damaged.
-func (s *Site) warnOfDoubt(id string, staged *stage.Stage) {
-	const most = 20
-	paths, _ := staged.Doubtful() // if the stage cannot be read, whoever uses it next says so
-	if len(paths) == 0 || s.doubted.Swap(true) {
-		return
-	}
-	s.Notify("the machine went down during run " + id + ", and these files had not been synced, so they may be empty or incomplete:")
-	if len(paths) > most {
-		paths = append(paths[:most], fmt.Sprintf("and %d more", len(paths)-most))
-	}
-	s.Notify("  " + strings.Join(paths, ", "))
 }
 
 // openEnded opens the stage of a run that has ended. It reads the run's state once it has the
@@ -71,7 +60,6 @@ func (s *Site) openEnded(id string, open func(string) (*stage.Stage, error)) (*s
 		_ = staged.Close()
 		return nil, r, err
 	}
-	s.warnOfDoubt(id, staged)
 	return staged, r, nil
 }
 
@@ -81,6 +69,8 @@ func (s *Site) reviewable(id string) (store.Run, error) {
 	case err != nil:
 	case r.Stage != "" && !s.Store.Owns(r):
 		err = elsewhere(r)
+	case r.State == store.Running && s.cutOff(r):
+		err = &StateError{Msg: fmt.Sprintf("run %s has ended, and that could not be put on record: %v", id, s.settleRun(id)), Hint: "mend that, or drop its changes with: cordon discard " + id}
 	case r.State == store.Running:
 		err = &StateError{Msg: "run " + id + " is still running", Hint: "end its command first"}
 	case r.State == store.Continued:

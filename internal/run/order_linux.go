@@ -17,18 +17,18 @@ import (
 
 // An order is what a command in another terminal asks of a run's supervisor.
 type order struct {
-	Lend  bool   `json:"lend,omitempty"`
-	Sync  bool   `json:"sync,omitempty"`
-	Allow string `json:"allow,omitempty"`
-	By    string `json:"by"`
+	Lend     bool      `json:"lend,omitempty"`
+	Revision *revision `json:"revision,omitempty"`
+	Allow    string    `json:"allow,omitempty"`
+	By       string    `json:"by"`
 }
 
 // A reply answers an order.
 type reply struct {
-	Error  string        `json:"error,omitempty"`
-	Hint   string        `json:"hint,omitempty"`
-	Input  bool          `json:"input,omitempty"` // the order was at fault
-	Synced *stage.Synced `json:"synced,omitempty"`
+	Error   string  `json:"error,omitempty"`
+	Hint    string  `json:"hint,omitempty"`
+	Input   bool    `json:"input,omitempty"` // the order was at fault
+	Revised revised `json:"revised"`
 }
 
 // atSocket calls f with a name for a run's socket that is short enough, wherever the state folder lies.
@@ -48,7 +48,7 @@ func (x *session) listen(ctx context.Context) {
 		return err
 	})
 	if err != nil {
-		x.tell("diff, apply, sync and allow will not work until this run ends: "+err.Error(), false)
+		x.tell("diff, apply, sync, rewind and allow will not work until this run ends: "+err.Error(), false)
 		return
 	}
 	listener.SetUnlinkOnClose(false) // its name has lapsed; it goes with the claim
@@ -66,7 +66,7 @@ func (x *session) serveOrder(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
 	var o order
-	if json.NewDecoder(io.LimitReader(conn, 64<<10)).Decode(&o) != nil {
+	if json.NewDecoder(io.LimitReader(conn, 4<<20)).Decode(&o) != nil {
 		return
 	}
 	answer := func(r reply, err error) {
@@ -85,12 +85,10 @@ func (x *session) serveOrder(ctx context.Context, conn *net.UnixConn) {
 	switch {
 	case o.Allow != "":
 		err = x.allow(o.Allow, o.By)
-	case o.Sync:
+	case o.Revision != nil:
 		err = x.whileFrozen(func(func()) (err error) {
-			if r.Synced, err = x.site.syncStage(x.row.ID, x.stage, x.log, o.By); r.Synced != nil {
-				err = errors.Join(err, x.box.Refresh(r.Synced.OwnLine))
-			}
-			return err
+			r.Revised, err = o.Revision.carryOut(x.row.ID, x.stage, x.log, o.By)
+			return errors.Join(err, x.box.Refresh(), x.noteCheckpoints(o.By))
 		})
 	case o.Lend:
 		err = x.whileFrozen(func(thaw func()) error { return x.lend(conn, func() { answer(r, nil) }, thaw) })
@@ -103,38 +101,38 @@ func (x *session) whileFrozen(f func(thaw func()) error) (err error) {
 	if x.stage == nil {
 		return &StateError{Msg: "run " + x.row.ID + " stages nothing, as its workspace is " + string(x.Contract.Files.Workspace)}
 	}
-	a := x.attendant
-	a.turn.Lock()
-	defer a.turn.Unlock()
-	a.stopSurvey()
-	defer x.survey()
-	thaw := sync.OnceFunc(func() { _ = x.box.Thaw() }) // it fails only if the sandbox has ended
-	defer thaw()
-	if err := x.box.Freeze(); err != nil {
-		return fmt.Errorf("freeze the run: %w", err)
+	x.attendant.turn.Lock()
+	defer x.attendant.turn.Unlock()
+	thaw, err := x.freeze()
+	if err != nil {
+		return err
 	}
+	defer thaw()
 	x.armSearch(x.stage)
-	a.lent = true
 	return f(thaw)
 }
 
-// lend lets the other end open the stage. It closes the connection when it has closed
-// the stage, and sends a byte first if it needs the staged trees no longer.
+// freeze returns a thaw that may be called more than once.
+func (x *session) freeze() (thaw func(), err error) {
+	thaw = sync.OnceFunc(func() { _ = x.box.Thaw() }) // it fails only if the sandbox has ended
+	if err := x.box.Freeze(); err != nil {
+		thaw()
+		return nil, fmt.Errorf("freeze the run: %w", err)
+	}
+	return thaw, nil
+}
+
+// lend lets the other end open the stage, until it closes the connection. The run goes on meanwhile.
 func (x *session) lend(conn *net.UnixConn, ready, thaw func()) error {
-	if err := x.stage.Lend(); err != nil {
+	if err := x.stage.Lend(thaw); err != nil {
 		return fmt.Errorf("work out the changes: %w", err)
 	}
 	ready()
-	for one := make([]byte, 1); ; thaw() {
-		if _, err := conn.Read(one); err != nil {
-			break
-		}
-	}
-	recovered, err := x.stage.Reclaim(x.site.journals())
-	for _, r := range recovered {
-		x.tell("an apply was cut off, and has been settled", false)
-		err = errors.Join(err, x.log.Append(recoveryEvent(x.row.ID, r)))
-	}
+	_, _ = io.Copy(io.Discard, conn)
+	err := x.stage.Reclaim(func(r stage.Recovered) error {
+		return x.site.noteRecovery(r, func(text string) { x.tell(text, false) })
+	})
+	x.recorded = lastCheckpoint(x.stage) // the borrower puts its own on record
 	return err
 }
 

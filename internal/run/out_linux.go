@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -74,6 +75,8 @@ type Output struct {
 	Verdicts []Verdict
 	Accepted bool
 	Refusal  string // why not, if the command succeeded
+	Commits  stage.Handover
+	Bundle   string // the path of the file that has the commits, if there is one
 	Patch    string // the path of the file, if there is one
 	Proof    string
 }
@@ -82,20 +85,23 @@ type Output struct {
 // patch and the run's proof to dir, as CheckOut returned it. It applies nothing.
 func (s *Site) Out(r store.Run, succeeded bool, dir string) (out Output, err error) {
 	var patch *os.File
+	var commits commitFiles
+	defer commits.close()
 	detail := map[string]any{}
 	switch {
 	case !succeeded:
 	case r.State == store.Staged:
-		patch, err = s.judgePatch(r.ID, dir, &out, detail)
+		patch, err = s.judgePatch(r.ID, dir, &out, &commits, detail)
 	default:
 		patch, err = s.spool(func(io.Writer) error { return nil })
 		out.Accepted = true
 	}
 	if patch != nil {
 		defer patch.Close()
-		sum := sha256.New()
-		_, readErr := io.Copy(sum, patch)
-		err, detail["digest"] = errors.Join(err, readErr), fmt.Sprintf("sha256:%x", sum.Sum(nil))
+		err = errors.Join(err, noteDigest(detail, "digest", patch))
+	}
+	if len(out.Commits.Refs) > 0 {
+		err = errors.Join(err, noteDigest(detail, "bundle", commits.bundle))
 	}
 	out.Accepted = out.Accepted && err == nil
 	files := slices.DeleteFunc(slices.Clone(out.LeftOut), func(c stage.Change) bool { return c.Git || c.Dir })
@@ -116,10 +122,49 @@ func (s *Site) Out(r store.Run, succeeded bool, dir string) (out Output, err err
 	if out.Patch = filepath.Join(dir, rejectedPatch); out.Accepted {
 		out.Patch = filepath.Join(dir, proof.PatchName)
 	}
+	if len(out.Commits.Refs) > 0 && out.Accepted { // first, so that whoever finds the patch finds these too
+		out.Bundle = filepath.Join(dir, proof.BundleName)
+		if err := errors.Join(placePatch(commits.bundle, out.Bundle), placePatch(commits.text, filepath.Join(dir, proof.CommitsName))); err != nil {
+			return out, err
+		}
+	}
 	return out, placePatch(patch, out.Patch)
 }
 
-func (s *Site) judgePatch(id, dir string, out *Output, detail map[string]any) (*os.File, error) {
+func noteDigest(detail map[string]any, key string, file *os.File) error {
+	sum := sha256.New()
+	_, err := io.Copy(sum, file)
+	detail[key] = fmt.Sprintf("sha256:%x", sum.Sum(nil))
+	return err
+}
+
+// commitFiles are a run's commits as a bundle, and as text.
+type commitFiles struct{ bundle, text *os.File }
+
+func (f *commitFiles) close() { _, _ = f.bundle.Close(), f.text.Close() }
+
+func (c *candidate) spoolCommits(files *commitFiles) (commits stage.Handover, err error) {
+	_ = armLate(c.staged) // without the values, the text only names the files
+	var text bytes.Buffer
+	files.bundle, err = c.site.spool(func(w io.Writer) (err error) {
+		text.Reset()
+		commits, err = c.staged.WriteHandover(c.plan, w, &text)
+		return err
+	})
+	if err != nil {
+		return stage.Handover{}, err
+	} else if commits.Lost {
+		left := commits.LeftOut[0]
+		return commits, fmt.Errorf("%w: the run has work on %s that would be left out: %s", stage.ErrNoPatch, left.Name, left.Waits)
+	}
+	files.text, err = c.site.spool(func(w io.Writer) error {
+		_, err := w.Write(text.Bytes())
+		return err
+	})
+	return commits, err
+}
+
+func (s *Site) judgePatch(id, dir string, out *Output, commits *commitFiles, detail map[string]any) (*os.File, error) {
 	c, err := s.openCandidate(id)
 	if err != nil {
 		return nil, err
@@ -128,7 +173,10 @@ func (s *Site) judgePatch(id, dir string, out *Output, detail map[string]any) (*
 	if err := c.choosePatch(dir, out); err != nil {
 		return nil, err
 	}
-	patch, err := s.spool(func(w io.Writer) error { return c.staged.WritePlanPatch(c.plan, w) })
+	var patch *os.File
+	if out.Commits, err = c.spoolCommits(commits); err == nil {
+		patch, err = s.spool(func(w io.Writer) error { return c.staged.WritePlanPatch(c.plan, w) })
+	}
 	if errors.Is(err, stage.ErrNoPatch) {
 		out.Refusal = err.Error()
 		return nil, nil
@@ -149,7 +197,7 @@ func (s *Site) judgePatch(id, dir string, out *Output, detail map[string]any) (*
 // choosePatch selects what is not held, not ignored, not in dir, and can be said in a patch.
 func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 	review := &out.Review
-	if review.Changes, review.Notes, err = c.staged.Diff(stage.DiffOptions{}, nil); err != nil {
+	if *review, err = c.staged.Diff(stage.DiffOptions{}, nil); err != nil {
 		return err
 	}
 	without := map[string]bool{}
@@ -160,7 +208,7 @@ func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 	if err := c.staged.Unpatchable(without); err != nil {
 		return err
 	}
-	if err := c.choose(stage.Selection{Without: without}); err != nil {
+	if err := c.choose(stage.Selection{Without: without, FilesOnly: true, Bundled: true}); err != nil {
 		return err
 	}
 	carried := map[string]bool{}
@@ -168,8 +216,7 @@ func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 		carried[change.Path] = true
 	}
 	out.LeftOut = slices.DeleteFunc(slices.Clone(review.Changes), func(c stage.Change) bool { return carried[c.Path] || c.Applied })
-	review.Refs, err = c.staged.Refs()
-	return err
+	return nil
 }
 
 // placePatch gives the file its name only once it is whole.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/gate"
@@ -22,6 +21,13 @@ import (
 const (
 	typePromote = "promote"
 	typeUndo    = "undo"
+)
+
+// Their outcomes.
+const (
+	outcomeApplied = "applied"
+	outcomeUndone  = "undone"
+	outcomeFailed  = "failed"
 )
 
 // A Promotion says what an apply or an undo did, or what stopped it.
@@ -40,10 +46,15 @@ func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (P
 }
 
 func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
-	c, err := s.openCandidate(id)
+	r, err := s.Store.Run(id)
 	if err != nil {
 		return Promotion{}, err
 	}
+	c, err := s.openToLand(r, false)
+	if err != nil {
+		return Promotion{}, err
+	}
+	defer s.tidy(r.Workspace)
 	defer c.close()
 	var target landing = workspaceLanding{c}
 	if c.Destination != "" {
@@ -72,12 +83,12 @@ func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte
 			if err := c.checkView(); err != nil {
 				return "", err
 			}
-			return outcome("applied", target.land())
+			return outcome(outcomeApplied, target.land())
 		},
 	})
 	done, state, err := target.conclude(err)
 	done.Verdicts = c.verdicts
-	return done, errors.Join(err, c.log.Close(func(r *store.Run) { r.State = state }))
+	return done, errors.Join(err, c.seal(state))
 }
 
 // A landing is where a result goes.
@@ -158,8 +169,9 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
 
 func (w workspaceLanding) land() error {
-	_, w.notes, _ = w.staged.Diff(stage.DiffOptions{}, nil) // by the rules as they are before the apply; they only shorten what is said
-	return w.staged.Apply(w.plan, w.site.journals())
+	review, _ := w.staged.Diff(stage.DiffOptions{}, nil) // it only shortens what is said
+	w.notes = review.Notes
+	return w.staged.Apply(w.plan, w.turn)
 }
 
 func (w workspaceLanding) conclude(err error) (Promotion, store.State, error) {
@@ -181,7 +193,7 @@ func (s *Site) Undo(id string, force bool) (Promotion, error) {
 	} else if t.Destination != "" {
 		return s.undoProduct(r, t.Destination, force)
 	}
-	c, err := s.openCandidate(id)
+	c, err := s.openToLand(r, true)
 	if err != nil {
 		return Promotion{}, err
 	}
@@ -190,17 +202,16 @@ func (s *Site) Undo(id string, force bool) (Promotion, error) {
 	err = s.pass(userName(), c.run, c.log, gate.Action{
 		Type: typeUndo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
-			if c.plan, err = c.staged.PlanUndo(force); err != nil {
+			if c.plan, err = c.staged.PlanUndo(force, id); err != nil {
 				return err
 			}
-			c.plan.KeepUnder = filepath.Join(s.Home, "kept", id)
 			return w.observe(detail)
 		},
 		Conditions: w.judge,
-		Act:        func(context.Context) (string, error) { return outcome("undone", c.staged.Undo(c.plan, s.journals())) },
+		Act:        func(context.Context) (string, error) { return outcome(outcomeUndone, c.staged.Apply(c.plan, c.turn)) },
 	})
 	done, state, err := w.conclude(err)
-	return done, errors.Join(err, c.log.Close(func(r *store.Run) { r.State = state }))
+	return done, errors.Join(err, c.seal(state))
 }
 
 // CheckWorkspace says what to do if a run's workspace is no longer where it was.
@@ -241,7 +252,7 @@ func (s *Site) Discard(id string) error { return s.DiscardAs(id, layout.CurrentH
 func (s *Site) DiscardAs(id, by string) error {
 	if r, err := s.Store.Run(id); err == nil && r.State == store.Running && r.Stage != "" && s.cutOff(r) && s.settleRun(id) != nil {
 		// Its own files may be what fills the disk, so they go before it is settled.
-		if err := stage.RemoveTree(s.stageDir(r.Stage)); err != nil {
+		if err := stage.Drop(s.stageDir(r.Stage)); err != nil {
 			return err
 		} else if err := s.settleRun(id); err != nil {
 			return err
@@ -254,7 +265,11 @@ func (s *Site) DiscardAs(id, by string) error {
 		return err
 	}
 	defer staged.Close()
-	return s.drop(id, by, staged, "discarded")
+	if err := s.drop(id, by, staged, "discarded"); err != nil {
+		return err
+	}
+	s.reclaim(staged.Workspace())
+	return nil
 }
 
 func (s *Site) drop(id, by string, staged *stage.Stage, why string) error {

@@ -20,6 +20,7 @@ import (
 const (
 	requestFile = "request.json"
 	requestView = "result"
+	requestTip  = "tip-" // then a number from 1
 )
 
 // A verificationRequest asks verifiers elsewhere to judge the tree beside it.
@@ -28,6 +29,7 @@ type verificationRequest struct {
 	ContractDigest string      `json:"contract_digest"`
 	Result         string      `json:"result"`
 	View           string      `json:"view"`
+	Tips           []string    `json:"tips,omitempty"` // the branches whose files differ from the result's
 	Challenges     []challenge `json:"challenges"`
 }
 
@@ -53,6 +55,12 @@ func (c *candidate) writeRequest(dir string) (err error) {
 	for i := range request.Challenges {
 		asked := &request.Challenges[i]
 		if asked.Nonce, err = c.challenge(asked.Verifier, asked.Key); err != nil {
+			return err
+		}
+	}
+	for i, tip := range c.tips {
+		request.Tips = append(request.Tips, tip.Branch)
+		if err := stage.CopyTree(tip.Trees[0].Dir, filepath.Join(dir, fmt.Sprint(requestTip, i+1))); err != nil {
 			return err
 		}
 	}
@@ -164,14 +172,24 @@ func (s *Site) Answer(dir string, key ed25519.PrivateKey, v contract.Verifier) (
 		return proof.Receipt{}, nil, err
 	}
 	defer own.remove()
-	view := stage.ViewTree{Host: "/result", Dir: own.path(requestView)}
 	r := proof.Receipt{Run: request.Run, Verifier: request.Challenges[i].Verifier, Nonce: request.Challenges[i].Nonce,
 		ContractDigest: request.ContractDigest, Result: request.Result}
-	if err = stage.CopyTree(filepath.Join(dir, requestView), view.Dir); err == nil {
-		err = dropChurn(view.Dir)
+	take := func(name string) []stage.ViewTree {
+		if err == nil {
+			err = stage.CopyTree(filepath.Join(dir, name), own.path(name))
+		}
+		if err == nil {
+			err = dropChurn(own.path(name))
+		}
+		return []stage.ViewTree{{Host: "/result", Dir: own.path(name)}}
+	}
+	view := take(requestView)
+	var tips []stage.TipView
+	for i, branch := range request.Tips {
+		tips = append(tips, stage.TipView{Branch: branch, Trees: take(fmt.Sprint(requestTip, i+1))})
 	}
 	if err == nil {
-		r.View, err = digestView(view.Dir)
+		r.View, err = digestViews(view, tips)
 	}
 	if err != nil {
 		return r, nil, err
@@ -179,7 +197,7 @@ func (s *Site) Answer(dir string, key ed25519.PrivateKey, v contract.Verifier) (
 		return r, nil, &StateError{Msg: fmt.Sprintf("the files have the digest %s, and the request is about %.80s", r.View, request.View),
 			Hint: "copy the folder in a way that keeps modes and links, such as tar -p"}
 	}
-	finding := s.runVerifier(v, nil, []stage.ViewTree{view}, &r, func(output string) string { return output })
+	finding := s.judgeViews(v, nil, view, tips, &r, func(output string) string { return output })
 	r.Verdict, r.Reasons, r.Time = finding.Verdict, finding.Reasons, time.Now().UTC()
 	envelope, err := proof.SignReceipt(key, r)
 	return r, envelope, err

@@ -21,7 +21,7 @@ func openCaptured(dir string) (*stage.Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := staged.Changes(); !errors.Is(err, stage.ErrNotCaptured) {
+	if staged.Captured() {
 		return staged, nil
 	}
 	_ = staged.Close()
@@ -46,13 +46,7 @@ func openWith(dir string, capture func(*stage.Stage) error) (*stage.Stage, error
 }
 
 // A Review is what a run would change, or has.
-type Review struct {
-	Changes []stage.Change
-	stage.Notes
-	Refs    []stage.RefUpdate
-	Indexes []stage.IndexUpdate
-	Skipped []stage.Skip
-}
+type Review = stage.Review
 
 // Review lists a run's changes.
 func (s *Site) Review(id string, o *stage.DiffOptions) (Review, error) {
@@ -99,23 +93,17 @@ func (s *Site) spool(fill func(io.Writer) error) (*os.File, error) {
 
 func (s *Site) review(id string, o stage.DiffOptions, patch io.Writer) (review Review, err error) {
 	staged, _, err := s.openStage(id, openCaptured)
-	if errors.Is(err, ErrNoChanges) {
+	if errors.Is(err, ErrNoChanges) && o.To == "" {
 		return review, nil
 	} else if err != nil {
 		return review, err
 	}
 	defer staged.Close()
-	if review.Changes, review.Notes, err = staged.Diff(o, patch); errors.Is(err, stage.ErrNoMatch) {
+	if refs, _ := staged.Refs(); patch != nil && (len(refs) > 0 || o.To != "") {
+		_ = armLate(staged) // without the values, the files of commits are only named
+	}
+	if review, err = staged.Diff(o, patch); errors.Is(err, stage.ErrNoMatch) {
 		return review, &InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
-	} else if err != nil {
-		return review, err
 	}
-	if review.Refs, err = staged.Refs(); err != nil {
-		return review, err
-	}
-	if review.Indexes, err = staged.Indexes(); err != nil {
-		return review, err
-	}
-	review.Skipped, err = staged.Skipped()
-	return review, err
+	return review, checkpointError(id, err)
 }

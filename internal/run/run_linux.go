@@ -42,7 +42,8 @@ type Request struct {
 	Command  []string
 	Labels   map[string]string
 	Continue string // a run whose changes to start from
-	Copy     bool   // stage by copy
+	From     string // a run, or RUN@CHECKPOINT, of whose changes to start from a copy
+	Copy     bool   // copy large folders too
 	Silent   bool   // give it no standard streams
 	// Starting, if set, is called while the sandbox is being built, on another goroutine.
 	Starting func()
@@ -67,6 +68,7 @@ type Result struct {
 	NotRun    *sandbox.ExecError
 	Refusals  []gate.Refused
 	Omitted   int    // refusals beyond those
+	DiskFull  bool   // the state folder's disk filled up
 	Foreign   string // after a failure, a file that an overlay cannot write
 }
 
@@ -83,6 +85,8 @@ type session struct {
 	project   *project
 	stage     *stage.Stage
 	resumed   bool
+	forked    map[string]any // what it began from, for the log
+	recorded  int            // the number of the last checkpoint that is on record
 	layout    *layout.Layout
 	relay     *stdio.Relay
 	report    *sandbox.Report
@@ -155,6 +159,7 @@ func (x *session) begin() error {
 		x.build,
 		x.noteProtections, // after build, to say what is really in force
 		x.admit,
+		x.noteFork,
 		x.serveNetwork,
 		x.obey,
 		x.serveTools,
@@ -220,9 +225,9 @@ func (x *session) protections() (all []store.Protection) {
 	workspace := store.Protection{Name: "workspace", Mechanism: "read-only", Status: string(sandbox.Enforced)}
 	switch x.Contract.Files.Workspace {
 	case contract.Staged:
-		tree := x.stage.Trees()[0]
-		if workspace.Mechanism = "staged by " + string(tree.Method); tree.Why != "" {
-			workspace.Mechanism += ": " + tree.Why
+		workspace.Mechanism = "staged on a snapshot, with large ignored folders by overlay"
+		if why := x.stage.WhyCopy(); why != "" {
+			workspace.Mechanism = "staged by copy: " + why
 		}
 	case contract.Live:
 		workspace.Mechanism, workspace.Status = "live: written directly, with protected paths that exist at the start read-only", string(sandbox.BestEffort)
@@ -261,9 +266,7 @@ func (x *session) stop() {
 	}
 	x.box.End()
 	x.relay.Close()
-	if err := x.leave(); err != nil {
-		x.site.Notify(err.Error())
-	}
+	x.leave()
 	if x.stopServing != nil {
 		x.stopServing()
 	}
@@ -286,6 +289,9 @@ func (x *session) stop() {
 
 func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	x.stop()
+	if result.DiskFull = x.site.releaseReserve(); result.DiskFull {
+		_ = x.log.Append(proof.Event{Kind: kindLimit, Resource: limitDiskFull})
+	}
 	if x.asked.Load() {
 		_ = x.site.withdraw(x.row.ID) // failing that, the next command closes them
 	}
@@ -305,28 +311,24 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	if x.watch != nil {
 		err = x.noteProtected(result)
 	}
-	state := store.Finished
+	state, kept := store.Finished, false
 	if x.stage != nil {
-		if exit.Code != 0 && result.NotRun == nil && x.stage.Trees()[0].Method == stage.Overlay {
-			result.Foreign, _ = stage.ForeignGroup(x.Place.Workspace, 50*time.Millisecond)
+		if exit.Code != 0 && result.NotRun == nil {
+			result.Foreign, _ = x.stage.ForeignGroup(50 * time.Millisecond)
 		}
-		x.armSearch(x.stage)
-		if state, err = capture(x.stage); err != nil {
-			err = fmt.Errorf("work out the changes: %w", err)
-		} else if state == store.Finished { // while the log is sealed; if it fails, gc takes it
+		state, kept, err = x.keepChanges()
+		if !kept { // while the log is sealed; if it fails, gc takes it
 			var removal sync.WaitGroup
 			defer removal.Wait()
 			removal.Go(func() {
 				x.box.Close()
 				_ = x.stage.Remove()
 			})
-		} else {
-			err = x.site.recordResult(x.row, x.stage, x.log)
 		}
 	}
 	end := func(r *store.Run) {
-		r.Protections = x.row.Protections
-		if r.State, r.ExitCode, r.Ended = state, &exit.Code, time.Now(); state == store.Finished {
+		r.Protections, r.State, r.ExitCode, r.Ended = x.row.Protections, state, &exit.Code, time.Now()
+		if !kept {
 			r.Stage = ""
 		}
 	}
@@ -334,6 +336,20 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 	result.Run, result.Exceeded = x.row, exit.Exceeded
 	result.Refusals, result.Omitted = x.concealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
+}
+
+// keepChanges captures what the workload left. A stage with no changes is still worth keeping for its checkpoints.
+func (x *session) keepChanges() (state store.State, kept bool, err error) {
+	x.armSearch(x.stage)
+	if state, err = capture(x.stage); err != nil {
+		return state, true, fmt.Errorf("work out the changes: %w", err)
+	} else if state == store.Finished && !x.stage.HasHistory() {
+		return state, false, nil
+	}
+	if err = x.noteCheckpoints(""); state != store.Finished {
+		err = errors.Join(err, x.site.recordResult(x.row, x.stage, x.log))
+	}
+	return state, true, err
 }
 
 // abandon undoes a start that failed, and puts the attempt on record.
@@ -366,4 +382,7 @@ func (x *session) release() {
 	}
 	x.project.close()
 	x.claim.release()
+	if x.stage != nil {
+		x.site.tidy(x.Place.Workspace)
+	}
 }

@@ -30,11 +30,7 @@ func (s *Site) stageDir(name string) string { return filepath.Join(s.Home, "stag
 // Settle finishes what killed processes left. A run that cannot be settled is
 // reported and left as it is, so that it does not stand in the way of the others.
 func (s *Site) Settle() error {
-	recovered, err := stage.Recover(s.journals())
-	for _, r := range recovered {
-		err = errors.Join(err, s.noteRecovery(r))
-	}
-	if err != nil {
+	if err := stage.Recover(s.Home, s.reportRecovery); err != nil {
 		s.Notify("an interrupted apply could not be settled: " + err.Error())
 	}
 	running, err := s.Store.Runs(store.Filter{State: store.Running})
@@ -65,6 +61,7 @@ func (s *Site) settleRun(id string) error {
 	if err != nil || r.State != store.Running { // it ended properly just now
 		return err
 	}
+	wasFull := s.releaseReserve()
 	if err := s.handOver(r); err != nil {
 		return err
 	}
@@ -75,6 +72,9 @@ func (s *Site) settleRun(id string) error {
 	ended := time.Now()
 	if info, err := claim.Stat(); err == nil && info.Size() > 0 {
 		ended = info.ModTime() // the last sign of life; the time since must not count as overlapping later runs
+	}
+	if wasFull {
+		s.Notify("the disk of " + s.Home + " is full, which may be why run " + id + " could not end properly")
 	}
 	if state == store.Staged {
 		s.Notify(fmt.Sprintf("run %s was cut off; its changes are kept: cordon diff %[1]s, or cordon run --continue %[1]s -- COMMAND", id))
@@ -107,19 +107,27 @@ func (s *Site) salvage(r store.Run) (store.State, error) {
 		return "", err
 	}
 	defer staged.Close()
-	if err := errors.Join(staged.Outdate(), staged.Doubt(r.Started)); err != nil {
-		return "", err
-	}
-	state, err := capture(staged)
+	recorded := lastCheckpoint(staged)
+	unsynced, err := staged.Salvage()
 	if errors.Is(err, stage.ErrNotSearched) { // diff and apply will, with the sources at hand
 		return store.Staged, nil
-	} else if err == nil && state == store.Finished {
-		err = staged.Remove()
-	} else if err == nil {
-		log := s.Store.Log(r.ID)
-		err = errors.Join(s.recordResult(r, staged, log), log.Flush())
+	} else if err != nil {
+		return "", err
 	}
-	return state, err
+	if unsynced != nil {
+		s.Notify(fmt.Sprintf("the machine went down during run %s, so its changes are as of its last checkpoint; what it wrote after that may be incomplete, and is in: cordon diff %[1]s@%d", r.ID, unsynced.Number))
+	}
+	state, err := stateOf(staged)
+	if err != nil {
+		return "", err
+	} else if state == store.Finished && !staged.HasHistory() {
+		return state, staged.Remove()
+	}
+	log := s.Store.Log(r.ID)
+	if err = noteCheckpoints(log, staged, recorded, ""); state != store.Finished {
+		err = errors.Join(err, s.recordResult(r, staged, log))
+	}
+	return state, errors.Join(err, log.Flush())
 }
 
 // capture works out a stage's changes.
@@ -135,20 +143,11 @@ func stateOf(staged *stage.Stage) (store.State, error) {
 	if staged.Borrowed() {
 		return store.Running, nil
 	}
-	changes, err := staged.Changes()
-	if err != nil {
-		return store.Staged, err
-	}
-	pending, err := staged.Pending()
-	var applied, waiting bool
-	for _, change := range changes {
-		applied = applied || change.Applied
-		waiting = waiting || !change.Applied && !change.Held && !change.Dir
-	}
+	st, err := staged.Standing()
 	switch {
-	case applied && (!waiting || !pending):
-		return store.Applied, err
-	case pending || err != nil:
+	case err == nil && st.Applied && !st.Waiting:
+		return store.Applied, nil
+	case st.Pending || err != nil:
 		return store.Staged, err
 	}
 	return store.Finished, nil
@@ -164,42 +163,6 @@ func (s *Site) handOver(r store.Run) error {
 	}
 	return s.record(r.Continues, proof.Event{Kind: kindContinue, Detail: map[string]any{"run": r.ID}},
 		func(earlier *store.Run) { earlier.State = store.Continued })
-}
-
-func (s *Site) noteRecovery(recovered stage.Recovered) error {
-	owners, err := s.stageOwners()
-	r, ok := owners[filepath.Base(recovered.StageDir)]
-	if err != nil || !ok {
-		return err
-	}
-	e := recoveryEvent(r.ID, recovered)
-	s.Notify(e.Message)
-	for _, kept := range recovered.Kept {
-		s.Notify("a file that you edited since then is kept as " + kept)
-	}
-	state := r.State
-	if staged, err := stage.OpenShared(recovered.StageDir); err == nil {
-		defer staged.Close()
-		if r.State == store.Running {
-			return s.record(r.ID, e, nil)
-		} else if state, err = stateOf(staged); err != nil {
-			return err
-		}
-	}
-	return s.record(r.ID, e, func(r *store.Run) { r.State = state })
-}
-
-func recoveryEvent(id string, recovered stage.Recovered) proof.Event {
-	what, outcome := "apply", "rolled back"
-	if recovered.Undo {
-		what = "undo"
-	}
-	if recovered.Completed {
-		outcome = "completed"
-	}
-	return proof.Event{
-		Kind: kindRecovery, Message: fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome), Detail: map[string]any{"digest": "sha256:" + recovered.Digest},
-	}
 }
 
 // stageOwners returns the run that each stage belongs to now.

@@ -52,7 +52,12 @@ func (s *Site) Sheet(r store.Run) (sheet Sheet, err error) {
 			return sheet, err
 		}
 	}
-	return sheet, reader.read(patch)
+	reader.commits = &FileChange{Path: "commits", Kind: "git"}
+	err = reader.read(patch)
+	if len(reader.commits.Lines) > 0 || reader.commits.Cut {
+		sheet.Files = append(sheet.Files, *reader.commits)
+	}
+	return sheet, err
 }
 
 func listFiles(review Review) (sheet Sheet) {
@@ -91,8 +96,11 @@ func gitNotes(review Review) (notes []string) {
 		warn("the index in "+index.Repo, index.Held, index.Incomplete)
 	}
 	for _, ref := range review.Refs {
-		notes = append(notes, fmt.Sprintf("%s in %s moves from %.60s to %.60s", ref.Name, ref.Repo, cmp.Or(ref.Old, "nothing"), cmp.Or(ref.New, "nothing")))
+		notes = append(notes, ref.Summary())
 		warn("the commits on "+ref.Name, ref.Held, ref.Incomplete)
+	}
+	for _, name := range review.Packages {
+		notes = append(notes, "The installed package "+name+" is replaced or removed")
 	}
 	for _, skip := range review.Skipped {
 		notes = append(notes, skip.Path+" cannot be applied: "+skip.Why)
@@ -106,8 +114,9 @@ func gitNotes(review Review) (notes []string) {
 // A patchReader deals a patch's lines out to its files. No content can pass
 // for a header, as each line of content begins with a sign or a space.
 type patchReader struct {
-	files map[string]*FileChange // those that an earlier patch has not filled
-	room  int
+	files   map[string]*FileChange // those that an earlier patch has not filled
+	commits *FileChange            // gets the comments that lead a patch
+	room    int
 }
 
 func (p *patchReader) read(patch io.Reader) error {
@@ -124,6 +133,8 @@ func (p *patchReader) read(patch io.Reader) error {
 			if f = p.find(names); f != nil {
 				filled = append(filled, f.Path)
 			}
+		} else if comment, ok := strings.CutPrefix(line, "# "); ok && p.commits != nil {
+			p.add(p.commits, comment)
 		} else if f != nil {
 			p.add(f, line)
 		}
@@ -192,7 +203,7 @@ func (s *Site) ApplyAs(r store.Run, by string, includeHeld bool) error {
 		return &StateError{Msg: judgeConflicts(stopped.Conflicts).Reason + "; nothing was changed", Hint: "to choose paths or to force it, use: cordon apply " + r.ID}
 	} else if err == nil && done.Plan != nil && len(done.Plan.Branches) > 0 {
 		b := done.Plan.Branches[0]
-		return &StateError{Msg: "it was applied, but the branch " + b.Name + " has gone another way, so the run's commits are on " + b.Landed, Hint: "to merge it, run: " + b.Command}
+		return &StateError{Msg: "it was applied, but " + b.Why + ", so the run's commits are on " + b.Landed, Hint: "to merge it, run: " + b.Command}
 	}
 	return err
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -32,7 +31,6 @@ type Site struct {
 
 	settling  sync.WaitGroup
 	unsettled error // set before settling is done
-	doubted   atomic.Bool
 	enlisting sync.Mutex
 	keeper    *gate.Keeper
 }

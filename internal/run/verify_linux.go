@@ -64,7 +64,7 @@ func (c *candidate) verify(receipts [][]byte) error {
 		}
 		c.site.Notify("verifying with " + v.Name)
 		err = c.issue(v.Name, func(r *proof.Receipt) verifier.Finding {
-			return c.site.runVerifier(v, c.Contract, c.view, r, c.concealer())
+			return c.site.judgeViews(v, c.Contract, c.view, c.tips, r, c.concealer())
 		})
 	}
 	return err
@@ -109,6 +109,23 @@ func (c *candidate) file(r proof.Receipt, envelope []byte, key string) (digest s
 		detail["key"] = key
 	}
 	return digest, c.log.Append(proof.Event{Kind: proof.KindReceipt, Detail: detail})
+}
+
+// judgeViews has a verifier accept only if it accepts the files, and the tip of each branch that differs from them.
+func (s *Site) judgeViews(v contract.Verifier, under *contract.Contract, view []stage.ViewTree, tips []stage.TipView, r *proof.Receipt, conceal func(string) string) verifier.Finding {
+	finding := s.runVerifier(v, under, view, r, conceal)
+	for _, tip := range tips {
+		if finding.Verdict != proof.Accept {
+			break
+		}
+		ranCode := r.RanResultCode
+		finding = s.runVerifier(v, under, tip.Trees, r, conceal)
+		r.RanResultCode = r.RanResultCode || ranCode
+		if finding.Verdict != proof.Accept {
+			finding.Reasons = slices.Insert(finding.Reasons, 0, fmt.Sprintf("it accepts the files, but not the run's last commit on %.200s", tip.Branch))
+		}
+	}
+	return finding
 }
 
 // runVerifier runs one on a view, and notes in r what ran.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,7 +21,6 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/hand"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -36,8 +34,6 @@ const (
 // A worker is a run whose workload is a hand. It is safe for concurrent use.
 type worker struct {
 	x     *session
-	base  string // the workspace's commit at the start
-	began time.Time
 	input *os.File
 	deaf  chan struct{} // closed when no more replies will come
 	ended chan struct{} // closed when the run is sealed
@@ -76,7 +72,7 @@ func (s *Site) startWorker(o workerOrder) (*worker, error) {
 		}
 		return nil, err
 	}
-	w := &worker{x: x, base: x.row.BaseCommit, began: x.row.Started, input: x.box.Take(wire.Stdin), deaf: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan hand.Reply{}}
+	w := &worker{x: x, input: x.box.Take(wire.Stdin), deaf: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan hand.Reply{}}
 	greeting := make(chan hand.Reply, 1)
 	w.waiting[0] = greeting
 	go w.listen(x.box.Take(wire.Stdout))
@@ -114,15 +110,9 @@ func (w *worker) isCurrent() bool {
 	if staged == nil {
 		return w.alive()
 	}
-	git := staged.Git()
-	commit, _ := stage.Head(git)
-	changed := func(name string) bool {
-		var info syscall.Stat_t
-		const tick = 10 * time.Millisecond // of the file system's clock
-		return git.GitDir != "" && syscall.Lstat(filepath.Join(git.GitDir, name), &info) == nil && time.Unix(info.Ctim.Unix()).Add(tick).After(w.began)
-	}
-	return w.alive() && commit == w.base && !changed("HEAD") && !changed("index") &&
-		!slices.ContainsFunc(staged.Trees(), func(t stage.Tree) bool { return t.Method == stage.Copy })
+	w.x.attendant.turn.Lock()
+	defer w.x.attendant.turn.Unlock()
+	return w.alive() && staged.IsCurrent(stageOptions(w.x.Contract, w.x.Place))
 }
 
 func (w *worker) listen(output *os.File) {

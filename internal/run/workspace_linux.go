@@ -108,5 +108,5 @@ func (s *Site) collectWorkspace(dir string) error {
 	if err != nil || slices.ContainsFunc(runs, isWanted) {
 		return err
 	}
-	return stage.RemoveTree(dir)
+	return errors.Join(stage.RemoveTree(dir), stage.Forget(s.Home, dir))
 }

@@ -29,11 +29,11 @@ func (s *Sandbox) Thaw() error {
 	return s.askFreeze(wire.Freeze{Thaw: true})
 }
 
-// Refresh has a frozen workload see what has changed beneath its staged trees, with keep apart from Root.Held.
-func (s *Sandbox) Refresh(keep bool) error {
+// Refresh has a frozen workload see what has changed beneath the parts of its workspace.
+func (s *Sandbox) Refresh() error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	return s.askFreeze(wire.Freeze{Refresh: true, Keep: keep})
+	return s.askFreeze(wire.Freeze{Refresh: true})
 }
 
 // askFreeze succeeds if init has gone, because so has the workload.

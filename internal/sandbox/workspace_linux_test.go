@@ -143,7 +143,7 @@ func (w *workspace) refreshAfter(script string) {
 	w.t.Helper()
 	check(w.t, w.Freeze())
 	w.outside(script)
-	check(w.t, w.Refresh(false))
+	check(w.t, w.Refresh())
 	check(w.t, w.Thaw())
 }
 

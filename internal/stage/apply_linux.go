@@ -2,297 +2,318 @@ package stage
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/record"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
-// Apply carries out a plan, all or nothing, keeping its journal in the folder
-// journals. It checks for conflicts again, and waits for other applies.
-func (s *Stage) Apply(p *Plan, journals string) error {
-	if p.undo {
-		return errors.New("apply: the plan is for an undo")
-	}
-	return s.execute(p, journals)
+// A Turn is the sole right to apply to one workspace.
+type Turn struct {
+	home    string
+	release func()
+	journal *swap.Journal
+	stuck   bool // the journal could not be settled, and must stay
 }
 
-// Undo carries out a plan from PlanUndo as Apply does. The changes are then staged again.
-func (s *Stage) Undo(p *Plan, journals string) error {
-	if !p.undo {
-		return errors.New("undo: the plan is for an apply")
-	}
-	return s.execute(p, journals)
-}
-
-func (s *Stage) execute(p *Plan, journals string) error {
-	if err := s.writable(); err != nil {
-		return err
-	}
-	release, err := s.serialise(journals)
-	if err != nil {
-		return err
-	}
-	defer release()
-	now, moves, err := s.plan(p.selection, p.undo)
-	switch {
-	case err != nil:
-		return err
-	case len(now.plan.Conflicts) > 0:
-		return &ConflictError{now.plan.Conflicts}
-	case now.plan.Digest != p.Digest:
-		return ErrStalePlan
-	case len(moves) == 0:
-		return nil
-	}
-	live := s.mounted || s.loan != nil
-	s.mounted = false
-	t := &transaction{stage: s, live: live, moves: moves, refPlan: now.refPlan, journal: &journal{
-		ID: strings.ToLower(rand.Text()[:12]), StageDir: s.dir, Hosts: s.hostDirs(), Undo: p.undo, Digest: p.Digest, dir: journals,
-	}}
-	t.keepIn = filepath.Join(cmp.Or(p.KeepUnder, filepath.Join(filepath.Dir(journals), "kept", filepath.Base(s.dir))), t.ID)
-	if err := t.run(); err != nil {
-		s.manifest = nil
-		return err
-	}
-	s.manifest = t.next
-	if p.Overridden = now.plan.Overridden; slices.ContainsFunc(t.writes, write.overrides) {
-		p.KeptIn = t.keepIn
-	}
-	return nil
-}
-
-// serialise takes the locks and settles any apply that died meanwhile. The
-// journals' lock shows Recover that the owner lives; the workspace's covers
-// applies that use another state folder.
-func (s *Stage) serialise(journals string) (release func(), err error) {
-	if err := os.MkdirAll(journals, 0o700); err != nil {
-		return nil, err
-	}
-	all, err := lockDir(journals, unix.LOCK_EX)
+// TakeTurn waits until nobody else is applying to a workspace, calling waiting
+// first if there is a wait. It then settles what was interrupted there, as Recover does.
+func TakeTurn(home, workspace string, waiting func(), report func(Recovered) error) (*Turn, error) {
+	project := snapshot.Open(projectDir(home, workspace), fstree.Forest{Main: workspace})
+	release, err := project.TakeTurn(waiting)
 	if err != nil {
 		return nil, err
 	}
-	// Not every filesystem can lock a folder, and the first lock is the one relied on.
-	workspace, _ := lockDir(s.setup.Workspace, unix.LOCK_EX)
-	release = func() {
-		if workspace != nil {
-			_ = unlockDir(workspace)
-		}
-		_ = unlockDir(all)
-	}
-	settled, err := recoverAll(journals)
-	if err != nil {
+	if err := recoverAll(home, project.Dir, report); err != nil {
 		release()
 		return nil, err
 	}
-	if len(settled) > 0 {
-		s.manifest = nil
-	}
-	return release, nil
+	return &Turn{home: home, release: release}, nil
 }
 
-// transaction is one apply or undo in progress.
-type transaction struct {
-	*journal
-	refPlan
-	stage  *Stage
-	moves  []*move
-	writes []write
-	next   *manifest
-	live   bool   // the run goes on
-	keepIn string // where the user's overridden versions go
-}
-
-// write is a move that replaces a path, and where its new version is built.
-type write struct {
-	*move
-	temp place
-	top  bool // it is not inside another write
-}
-
-func (t *transaction) run() (err error) {
-	if t.hosts, err = openRoots(t.Hosts); err != nil {
+// Begin durably notes that an apply or an undo of s may follow, so that if this
+// process is killed, the next one can say what came of it.
+func (t *Turn) Begin(s *Stage, undo bool) error {
+	t.journal = &swap.Journal{Stage: s.dir, Project: s.project.Dir, Host: s.project.Host, Undo: undo}
+	if err := t.journal.Begin(filepath.Join(t.home, journalsDir)); err != nil {
+		t.journal = nil
 		return err
-	}
-	defer t.hosts.close()
-	if err := t.layOut(); err != nil {
-		return err
-	}
-	for _, step := range []func() error{
-		t.begin, // from here on, the journal lets the next command clean up
-		t.unlockFolders,
-		t.build,
-		t.saveOriginals,
-		t.keepOverridden,
-		t.writeManifest,
-		t.lockGit,
-		t.recheck, // last before the swaps, to keep the gap short
-		func() error { return t.mark(swapping) },
-		t.swapAll,
-		func() error { return t.mark(committed) },
-	} {
-		if err := step(); err != nil {
-			return errors.Join(err, t.settle())
-		}
-		reached()
-	}
-	if err := t.settle(); err != nil {
-		return fmt.Errorf("the changes are in place, but tidying up failed: %w", err)
 	}
 	return nil
 }
 
-// layOut groups the moves into swaps. A folder that comes or goes is one swap, whatever is in it.
-func (t *transaction) layOut() (err error) {
-	if t.Start, err = fileTime(t.stage.lock); err != nil {
+// End gives up the turn. Unless the caller has put the outcome on record, that is left to Recover.
+func (t *Turn) End(recorded bool) (err error) {
+	if t.journal != nil && !t.stuck && (recorded || len(t.journal.Steps) == 0 && t.journal.Phase() == swap.Preparing) {
+		err = t.journal.Remove()
+	}
+	t.release()
+	return err
+}
+
+// Apply carries out a plan from Plan or PlanUndo, all or nothing. The caller has begun the turn.
+func (s *Stage) Apply(plan *Plan, turn *Turn) error {
+	if err := s.writable(); err != nil {
 		return err
 	}
-	var top write
-	for _, m := range t.moves {
-		at := m.entry.At
-		switch {
-		case m.detour != nil && m.to.exists():
-		case top.move != nil && at.within(top.entry.At):
-			t.writes = append(t.writes, write{m, top.temp.join(fstree.Below(at.Rel, top.entry.At.Rel)), false})
-		case m.skip || m.from.isDir() && m.to.isDir():
-		default:
-			sw := swap{
-				At: at, N: len(t.Swaps), Old: m.from.Type, New: m.to.Type, Rank: rank(m.entry, t.Undo),
-				Lock:   m.entry.Role >= roleIndex && !m.from.isDir() && !m.to.isDir(),
-				Object: m.entry.Role == roleObject && !m.from.exists(),
-			}
-			t.Swaps = append(t.Swaps, sw)
-			top = write{m, t.temp(sw, "new"), true}
-			t.writes = append(t.writes, top)
+	const tries = 3 // for an editor's git status, which rewrites the index and changes nothing
+	for try, p := 1, plan.planner; ; try++ {
+		if len(p.plan.Conflicts) > 0 {
+			return &ConflictError{p.plan.Conflicts}
+		} else if p.version != s.state.Now || p.appliedThen != s.state.Applied {
+			return ErrStalePlan
 		}
-	}
-	slices.SortStableFunc(t.Swaps, func(a, b swap) int { return cmp.Compare(a.Rank, b.Rank) })
-	if err := t.checkRemovable(); err != nil {
-		return err
-	}
-	return t.listModes()
-}
-
-// rank orders the swaps so that a git process never meets a ref before its objects.
-func rank(e *entry, undo bool) int {
-	switch {
-	case e.Role == roleObject && undo:
-		return int(roleRef) + 1
-	case e.Role == roleObject && strings.HasSuffix(e.At.Rel, ".idx"):
-		return -1
-	case e.Role == roleObject:
-		return -2
-	}
-	return int(e.Role)
-}
-
-// checkRemovable refuses now what could be swapped out but not deleted afterwards.
-func (t *transaction) checkRemovable() error {
-	mounts, err := mountsBelow("/")
-	if err != nil {
-		return err
-	}
-	uid := uint32(os.Geteuid())
-	for _, w := range t.writes {
-		at := w.entry.At
-		host := t.hosts[at.Tree]
-		if w.from.exists() && slices.Contains(mounts, filepath.Join(t.Hosts[at.Tree], at.Rel)) {
-			return host.Fail("replace", at.Rel, errors.New("it is a mount point"))
-		}
-		if w.from.isDir() && w.from.UID != uid && !host.Can(at.Rel, unix.W_OK|unix.X_OK) {
-			return host.Fail("remove", at.Rel, unix.EACCES)
-		}
-	}
-	return nil
-}
-
-// listModes finds the folders whose mode changes, and the read-only ones that
-// the workload had to get through. One that the user has locked since stays locked.
-func (t *transaction) listModes() error {
-	known, seen := map[place]bool{}, map[place]bool{}
-	for _, at := range t.stage.manifest.Locked {
-		known[at] = true
-	}
-	for _, e := range t.stage.manifest.Entries {
-		known[e.At] = known[e.At] || e.expected().locked()
-	}
-	for _, m := range t.moves {
-		if !m.skip && m.from.isDir() && m.to.isDir() {
-			seen[m.entry.At] = true
-			t.Modes = append(t.Modes, modeChange{m.entry.At, m.from.Mode & 0o7777, m.from.Mode&unix.S_ISGID | m.to.perm()})
-		}
-	}
-	visited := map[place]bool{}
-	for _, sw := range t.Swaps {
-		for at := sw.At.parent(); at.Rel != "" && !visited[at]; at = at.parent() {
-			if visited[at] = true; !known[at] || seen[at] {
-				continue
-			}
-			n, err := statNode(t.hosts[at.Tree], at.Rel)
-			if err != nil {
-				return err
-			}
-			if n.isDir() && n.locked() && int(n.UID) == os.Geteuid() {
-				t.Modes = append(t.Modes, modeChange{at, n.Mode & 0o7777, n.Mode & 0o7777})
-			}
-		}
-	}
-	slices.SortFunc(t.Modes, func(a, b modeChange) int { return a.At.compare(b.At) })
-	return nil
-}
-
-// recheck catches edits that the user made while the new files were being built.
-func (t *transaction) recheck() error {
-	going := map[place]bool{}
-	for _, w := range t.writes {
-		going[w.entry.At] = true
-	}
-	var conflicts []Conflict
-	for _, w := range t.writes {
-		if !w.top && !w.from.exists() {
-			continue
-		}
-		at := w.entry.At
-		now, err := statNode(t.hosts[at.Tree], at.Rel)
-		if err == nil && !now.looksLike(w.from) {
-			if now, err = t.stage.observe(t.hosts, w.entry); !now.same(w.from) {
-				conflicts = append(conflicts, Conflict{Path: t.stage.display(at), Why: describeEdit(w.from, now)})
-			}
-		}
-		var inside []string
-		if err == nil && now.isDir() {
-			inside, err = names(t.hosts[at.Tree], at.Rel)
-		}
-		if err != nil {
+		err := p.carryOut(turn, plan)
+		changed, ok := errors.AsType[*swap.ChangedError](err)
+		if !ok || turn.stuck {
 			return err
 		}
-		for _, name := range inside {
-			if !going[at.join(name)] {
-				conflicts = append(conflicts, Conflict{Path: t.stage.display(at.join(name)), Why: addedInside})
-			}
+		again, err := p.again()
+		if err != nil {
+			return err
+		} else if len(again.Conflicts) == 0 && (again.Digest != plan.Digest || len(again.Overridden) > 0 || try == tries) {
+			return &ConflictError{[]Conflict{{Path: s.show(changed.Path), Why: justChanged}}}
+		}
+		p = again.planner
+	}
+}
+
+func (p *planner) again() (*Plan, error) {
+	if p.undoing {
+		return p.stage.PlanUndo(p.sel.Force, p.sel.Run)
+	}
+	return p.stage.Plan(p.sel)
+}
+
+func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
+	s, j := p.stage, turn.journal
+	if len(p.moves)+len(p.sets)+len(p.taken)+len(p.riding) == 0 && !p.undoing {
+		return nil
+	}
+	if p.host.root, err = s.project.Host.Open(fstree.Read); err != nil {
+		return err
+	}
+	defer p.close()
+	j.Digest, j.Steps, j.Locks = p.plan.Digest, p.steps(), p.gitLocks()
+	j.KeepIn = filepath.Join(turn.home, "kept", cmp.Or(p.sel.Run, filepath.Base(s.dir)), j.ID)
+	next := s.state
+	for _, step := range []func() error{
+		func() error { return j.Save(p.store) },
+		func() error { return p.recordIn(&next, j.Steps) },
+		p.store.Sync,
+		func() error { return p.writeObjects(p.host.root) },
+	} {
+		if err := step(); err != nil {
+			j.Steps = nil
+			return err
 		}
 	}
-	if conflicts = append(conflicts, t.movedRefs()...); len(conflicts) > 0 {
-		return &ConflictError{conflicts}
+	err = j.Run(p.store, s.progress, func() error { return record.Write(nextState(j), &next, true) }, func() error {
+		return cmp.Or(p.checkGit(), p.checkDatabases())
+	})
+	outcome, settleErr := settle(j, p.store)
+	s.work, turn.stuck = nil, settleErr != nil
+	if len(outcome.Kept) > 0 {
+		told.KeptIn = j.KeepIn
+	}
+	if j.Phase() != swap.Committed {
+		if settleErr != nil {
+			return fmt.Errorf("%w; putting the old files back failed too, and the next command will try again: %w", err, settleErr)
+		}
+		return err
+	}
+	s.state = next
+	for _, path := range outcome.Kept {
+		if m := p.moves[path]; m == nil || !m.conflict {
+			told.Late = append(told.Late, s.show(path))
+		}
+	}
+	if err = errors.Join(err, settleErr); err != nil {
+		told.Notes = append(told.Notes, "the changes are in place, but tidying up failed, and the next command will try again: "+err.Error())
 	}
 	return nil
 }
 
-// movedRefs compares values, as a ref may have been moved and packed with no trace in its own file.
-func (t *transaction) movedRefs() (conflicts []Conflict) {
-	p := planner{hosts: t.hosts, packed: map[place]map[string]string{}}
-	for _, r := range t.watched {
-		if p.hostRef(r.repo, r.name) != r.value {
-			conflicts = append(conflicts, Conflict{Path: t.stage.display(r.repo.join(r.name)), Why: "this ref has just been moved on the host", Ref: r.name})
+// nextState names the record that becomes a stage's when a journal commits.
+func nextState(j *swap.Journal) string { return filepath.Join(j.Stage, stateFile+"."+j.ID) }
+
+// The order of swaps, so that git never meets a ref before the files and objects that go with it.
+const (
+	orderFiles = iota
+	orderGitFiles
+	orderIndex
+	orderRefs
+)
+
+func (p *planner) steps() (steps []swap.Step) {
+	for _, m := range p.sorted() {
+		if !m.writes() {
+			continue
+		}
+		step := swap.Step{Path: m.path, Before: m.from, After: m.to, Keep: m.conflict}
+		if step.After.Type == manifest.Special {
+			step.After = node{}
+		}
+		if c := m.change; p.undoing && c != nil && (!m.from.Exists() || m.conflict) {
+			step.Gets = c.done.attrs
+		}
+		switch {
+		case m.ofGit && strings.HasSuffix(m.path, "/index"):
+			step.Order = orderIndex
+		case m.ofGit && !strings.HasSuffix(m.path, ".ref"):
+			step.Order = orderRefs
+		case m.ofGit || m.change != nil && m.change.role != roleWork && !isStored(m.change):
+			step.Order = orderGitFiles
+		}
+		steps = append(steps, step)
+	}
+	p.giveTimes(steps)
+	return steps
+}
+
+// giveTimes dates each file now, so that make rebuilds from it. Among themselves
+// they keep the order that they had, so that what was stale in the run is stale after it.
+func (p *planner) giveTimes(steps []swap.Step) {
+	var files []*swap.Step
+	for i := range steps {
+		if s := &steps[i]; s.After.Readable() && s.Order != orderIndex {
+			files = append(files, s)
 		}
 	}
-	return conflicts
+	age := func(s *swap.Step) uint64 { return uint64(s.After.Mtime - 1) } // a merged file has no time, and so comes last
+	slices.SortStableFunc(files, func(a, b *swap.Step) int { return cmp.Compare(age(a), age(b)) })
+	now, last := time.Now().UnixNano(), int64(-1)
+	for _, s := range files {
+		if s.After.Mtime != last {
+			last, now = s.After.Mtime, now+1
+		}
+		s.After.Mtime = now
+	}
+}
+
+// gitLocks adds the lock of HEAD where that must not move meanwhile, and of the settings.
+func (p *planner) gitLocks() []string {
+	locks := p.locks
+	for _, s := range p.watched {
+		locks = append(locks, s.repo.GitDir+"/HEAD.lock")
+	}
+	for _, m := range p.moves {
+		if m.change != nil && m.change.role == roleConfig && m.writes() {
+			locks = append(locks, m.path+".lock")
+		}
+	}
+	return union(locks, nil)
+}
+
+// recordIn notes in the stage's next record what the plan does.
+func (p *planner) recordIn(next *state, steps []swap.Step) (err error) {
+	records := map[string]*applied{}
+	for _, c := range p.byPath {
+		if c.done != nil {
+			records[c.path] = c.done
+		}
+	}
+	if p.undoing {
+		if next.Now, err = p.restage(); err != nil {
+			return err
+		}
+		maps.DeleteFunc(records, func(_ string, done *applied) bool {
+			return done.undoable() || done.epoch >= p.Epoch || done.rode || done.watched
+		})
+	} else {
+		p.recordFiles(records, steps)
+		p.recordFacts(records)
+	}
+	list := slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) })
+	next.Applied, err = appliedList.Save(p.store, list)
+	return err
+}
+
+// recordOf returns a copy of what is on record for a path, and puts it in place of the original.
+func recordOf(records map[string]*applied, path string, fact bool) *applied {
+	done := applied{path: path, fact: fact}
+	if earlier := records[path]; earlier != nil {
+		done = *earlier
+	}
+	records[path] = &done
+	return &done
+}
+
+// take notes that the host has the run's version.
+func (p *planner) take(done *applied, c *change, run node) {
+	if !done.took || done.epoch < p.Epoch {
+		done.from = c.origin
+	}
+	done.took, done.rode, done.epoch, done.start, done.run = true, false, p.Epoch, c.start, run
+}
+
+// wrote notes a write. Undo goes back to before the first, unless that would lose what the user did in between.
+func (done *applied) wrote(was, now node, attrs *fstree.Attrs) {
+	if !done.undoable() || !done.now.Same(was) {
+		done.was, done.attrs = was, attrs
+	}
+	if done.now = now; done.was.Same(now) {
+		done.was = now
+	}
+}
+
+func (p *planner) recordFiles(records map[string]*applied, steps []swap.Step) {
+	for _, m := range p.moves {
+		switch c := m.change; {
+		case c == nil:
+		case m.rides:
+			done := recordOf(records, m.path, false)
+			done.rode, done.rider = true, c.new
+		default:
+			p.take(recordOf(records, m.path, false), c, m.run)
+		}
+	}
+	for c, settled := range p.settled {
+		if settled && p.moves[c.path] == nil && len(p.sel.Paths) == 0 {
+			p.take(recordOf(records, c.path, false), c, c.new)
+		}
+	}
+	for _, s := range steps {
+		if m := p.moves[s.Path]; !m.ofGit && !s.Before.Same(s.After) {
+			recordOf(records, s.Path, false).wrote(s.Before, s.After, s.Had)
+		}
+	}
+}
+
+func (p *planner) recordFacts(records map[string]*applied) {
+	for _, c := range slices.Concat(p.changes, p.facts) {
+		isFact := c.role == roleFact
+		if p.riding[c] {
+			done := recordOf(records, c.path, isFact)
+			done.rode, done.rider = true, c.new
+		} else if p.taken[c] || isFact && isIndexKey(c.key()) && p.withGit[c.repo.Common] && !c.differs() && !c.origin.Same(c.new) {
+			p.take(recordOf(records, c.path, isFact), c, c.new)
+		}
+	}
+	for _, s := range p.watched {
+		done := recordOf(records, factPath(s.repo.GitDir, s.key), true)
+		if done.watched = true; !done.undoable() {
+			done.was, done.now = valueNode(s.from), valueNode(s.from)
+		}
+	}
+	for path, s := range p.sets {
+		recordOf(records, path, true).wrote(valueNode(s.from), valueNode(s.to), nil)
+	}
+}
+
+func removeIfThere(path string) error {
+	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
 }

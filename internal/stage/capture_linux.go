@@ -1,224 +1,228 @@
 package stage
 
 import (
+	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
-// capture is one pass that turns the staged trees into a manifest.
-type capture struct {
-	stage          *Stage
-	hosts, staged  roots
-	previous, next *manifest
-	prior, entries map[place]*entry
-	rules          *held.Rules
-	repos          map[place]*repo // by folder; nil outside any git directory
-	start          *surveyed       // read when first needed, as are the next two
-	objects        *objects
-	tracked        map[string]bool
+// Capture reads what the workload has left, and makes it durable. Call it once
+// the workload has ended, or later after a crash. It changes nothing on the
+// host, and does nothing if the changes were captured before.
+func (s *Stage) Capture() error {
+	_, err := s.Salvage()
+	return err
 }
 
-// Capture works out the changes and makes them durable. Call it once the
-// workload has ended, or later after a crash. It changes nothing on the host,
-// and does nothing if the changes were captured before the stage was opened.
-func (s *Stage) Capture() error {
-	previous, err := s.latest()
-	if err != nil || previous.Round == s.setup.Round && !s.mounted {
-		return err
+// Salvage is Capture for a run that was cut off. If the machine has gone down
+// since, the view may hold incomplete files. The run's changes are then those of its
+// last checkpoint, and the view, if it differs, becomes the checkpoint that is returned.
+func (s *Stage) Salvage() (unsynced *Checkpoint, err error) {
+	if !s.state.Mounted || s.loan != nil {
+		return nil, nil
 	}
 	if err := s.writable(); err != nil {
-		return err
+		return nil, err
 	}
-	if len(s.setup.Secrets) > 0 && len(s.values) == 0 {
+	err = s.holding(func() error {
+		unsynced, err = s.captureLast()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.live = false
+	return unsynced, nil
+}
+
+func (s *Stage) captureLast() (unsynced *Checkpoint, err error) {
+	was := s.state.Now
+	err = s.openView()
+	readable := err == nil && !s.state.Rewriting
+	if err != nil && !errors.Is(err, snapshot.ErrViewLost) {
+		return nil, err
+	}
+	if readable {
+		if err := s.capture(snapshot.Ended); err != nil {
+			return nil, err
+		}
+	}
+	if readable && s.view.Rebooted() && s.state.Now != was {
+		unsynced = s.addCheckpoint("", "what was on disk after the machine went down")
+		s.state.Now, s.work = was, nil
+	} else if s.state.Now != was {
+		s.addCheckpoint("", "the end of a run")
+	}
+	s.state.Mounted, s.state.Rewriting = false, false
+	if err := s.save(s.HasHistory() || s.state.Now != s.state.Checkpoints[0].Version); err != nil {
+		return nil, err
+	}
+	if readable {
+		s.view.Release()
+	}
+	return unsynced, nil
+}
+
+func (s *Stage) openView() (err error) {
+	if s.view == nil {
+		s.view, err = s.project.ReopenView(filepath.Base(s.dir), s.state.View)
+	}
+	return err
+}
+
+// capture makes what the view has the latest version. The caller holds the project, and saves the record.
+func (s *Stage) capture(moment snapshot.Moment) error {
+	if len(s.state.Secrets) > 0 && len(s.values) == 0 {
 		return ErrNotSearched
-	} else if err := s.allowForClock(); err != nil {
+	}
+	was, err := s.load()
+	if err != nil {
 		return err
 	}
-	c := &capture{
-		stage: s, previous: previous, next: &manifest{Round: s.setup.Round, Locked: slices.Clone(previous.Locked)},
-		prior: byPlace(previous.Entries), entries: map[place]*entry{}, repos: map[place]*repo{},
+	if err := s.view.Read(moment, was.unstored); err != nil {
+		return err
 	}
-	if err := c.run(); err != nil {
+	c := capture{was: was, view: s.view}
+	next, err := c.run()
+	if err == nil {
+		err = next.search(was)
+	}
+	if err == nil {
+		err = s.adopt(next)
+	}
+	if err != nil {
 		return fmt.Errorf("capture the changes: %w", err)
 	}
-	s.manifest = c.next
 	return nil
 }
 
-func (c *capture) run() (err error) {
-	if c.hosts, err = openRoots(c.stage.hostDirs()); err != nil {
-		return err
-	}
-	defer c.hosts.close()
-	if c.staged, err = openRoots(c.stage.stagedDirs()); err != nil {
-		return err
-	}
-	defer c.staged.close()
-	defer func() { c.objects.close() }()
-	if err := c.collect(); err != nil {
-		return err
-	}
-	for _, step := range []func() error{
-		c.classify,    // first, so that nothing below reads files that will not be applied
-		c.findDeleted, // after classify, which tells git's files from the rest
-		c.search,
-		c.hold,
-		c.keepBases, // after hold, which knows what is hidden
-		c.findRefs,
-		c.inspectIndexes,
-		c.sync,
-	} {
-		if len(c.next.Entries) == 0 {
-			break
-		}
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	for i, skip := range c.next.Skipped {
-		c.next.Skipped[i].Path = c.stage.values.conceal(skip.Path)
-	}
-	return writeRecord(c.stage.path(manifestFile), c.next, len(c.next.Entries)+len(c.prior) > 0)
-}
-
-func (c *capture) collect() error {
-	for tree := range c.hosts {
-		if err := c.walk(tree); err != nil {
-			return err
-		}
-	}
-	// An earlier change that the stage no longer has was deleted, leaving no whiteout.
-	for at, prior := range c.prior {
-		if c.entries[at] == nil {
-			e := *prior
-			e.New, e.Relink = node{}, false
-			c.entries[at] = &e
-		}
-	}
-	c.joinLinks()
-	c.next.Entries = slices.Collect(maps.Values(c.entries))
-	c.prune(func(e *entry) bool { return !e.needed() })
-	sortEntries(c.next.Entries)
-	slices.SortFunc(c.next.Locked, place.compare)
-	c.next.Locked = slices.Compact(c.next.Locked)
-	return nil
-}
-
-func (c *capture) prune(drop func(*entry) bool) {
-	c.next.Entries = slices.DeleteFunc(c.next.Entries, drop)
-	c.entries = byPlace(c.next.Entries)
-}
-
-// joinLinks makes a change of each unchanged file that gained a name, so that apply can link the two.
-func (c *capture) joinLinks() {
-	groups := map[inode][]*entry{}
-	for _, e := range c.entries {
-		if e.New.Linked {
-			groups[e.New.Inode] = append(groups[e.New.Inode], e)
-		}
-	}
-	for _, group := range groups {
-		rewritten := slices.ContainsFunc(group, func(e *entry) bool {
-			return e.pending() || e.expected().Inode != group[0].expected().Inode
-		})
-		for _, e := range group {
-			if rewritten && e.expected().same(e.New) {
-				e.Relink = true
+// unstored names the files of a view that no version will keep: those that hold
+// git's state, and objects that the snapshot has. It is safe for concurrent use.
+func (w *work) unstored(path string) bool {
+	for _, r := range w.known {
+		if path != r.GitDir && fstree.Within(path, r.GitDir) {
+			name := fstree.Below(path, r.GitDir)
+			if gitdata.IsStateFile(name) || isObject(name) && w.hadObject(path) {
+				return true
 			}
 		}
 	}
+	return false
 }
 
-// findDeleted spots files that the workload changed and the user deleted. On an
-// overlay they look new. The signs are a host folder that changed during the
-// run, and either git's index listing the file or the overlay having copied it up.
-func (c *capture) findDeleted() error {
-	var suspects, copiedUp []*entry
-	deleted := 0
-	for _, e := range c.next.Entries {
-		if e.Base.Type == typeFile && e.New.Type != typeFile {
-			deleted++
+// A capture compares a view with its snapshot.
+type capture struct {
+	was       *work
+	view      *snapshot.View
+	host, own *fstree.Root // the workspace and the view's copy, opened if needed
+	changes   []*change
+}
+
+func (c *capture) run() (next *work, err error) {
+	if c.own, err = c.view.Copy.Open(fstree.Read); err != nil {
+		return nil, err
+	}
+	defer c.own.Close()
+	c.compareSources()
+	if err := c.compareParts(); err != nil {
+		return nil, err
+	}
+	next = c.was.with(c.changes, nil)
+	next.classify()
+	if err := c.readFacts(next); err != nil {
+		return nil, err
+	}
+	next.changes = slices.DeleteFunc(next.changes, next.isImplied)
+	if err := c.readUnread(next.changes); err != nil {
+		return nil, err
+	}
+	next.index()
+	next.classify()
+	return next, nil
+}
+
+func (c *capture) compareSources() {
+	for had, has := range manifest.Pairs(c.was.files, c.view.Files) {
+		var start, now manifest.Entry
+		if had != nil {
+			start = *had
+			now.Path = had.Path
 		}
-		if c.stage.setup.Trees[e.At.Tree].Method == Overlay && e.Role == roleWork && c.prior[e.At] == nil &&
-			!e.Base.exists() && e.New.isLeaf() && c.folderChanged(e.At.parent()) {
-			suspects = append(suspects, e)
+		if has != nil {
+			now = *has
+		}
+		if had != nil && has != nil && had.Node == has.Node && len(c.was.byPath) == 0 || c.was.partOf(now.Path) != "" {
+			continue
+		}
+		c.add(now.Path, start.Node, start.Node, now.Node)
+	}
+	// A path that neither has can still matter, as when the user has deleted what the run was going to.
+	for _, prior := range c.was.changes {
+		if !prior.start.Exists() && prior.origin.Exists() && c.view.Files.Find(prior.path) == nil && c.was.partOf(prior.path) == "" {
+			c.add(prior.path, prior.start, prior.origin, node{})
 		}
 	}
-	if len(suspects) == 0 {
-		return nil
+}
+
+// add notes what the run has at a path, if that is worth storing.
+func (c *capture) add(path string, start, origin, now node) {
+	next := change{path: path, start: start, origin: origin, new: now}
+	if prior := c.was.byPath[path]; prior != nil && !prior.ghost {
+		next.origin = prior.origin
 	}
-	tracked := c.trackedAtStart()
-	for _, e := range suspects {
-		if e.At.Tree == 0 && tracked[e.At.Rel] {
-			e.Stale = deletedDuring
-		} else if !e.New.Linked && hasAttr(c.staged[e.At.Tree], e.At.Rel, originAttr) {
-			copiedUp = append(copiedUp, e)
+	switch {
+	case now.Type == manifest.Special:
+		next.new, next.skip = node{}, "FIFOs, sockets and devices are not applied"
+	case now.Is(manifest.TooDeep) && !start.Is(manifest.TooDeep):
+		next.skip = fmt.Sprintf("its contents are more than %d folders deep", MaxDepth)
+	}
+	if next.new.IsDir() {
+		next.new.Flags = 0
+	}
+	if next.worthStoring() {
+		kept := next
+		c.changes = append(c.changes, &kept)
+	}
+}
+
+// readUnread stores the few files that unstored named in vain, as when the run has broken their repository.
+func (c *capture) readUnread(changes []*change) error {
+	for _, ch := range changes {
+		if !ch.new.Is(manifest.Unread) || ch.new.Same(ch.start) || ch.new.Same(ch.origin) {
+			continue
 		}
-	}
-	// A renamed file was copied up too, and left a deletion behind.
-	if len(copiedUp) > deleted {
-		for _, e := range copiedUp {
-			e.Stale = deletedDuring
+		e := manifest.Entry{Path: ch.path, Node: ch.new}
+		if err := e.Read(c.own, c.was.store); err != nil && !fstree.Absent(err) {
+			return err
+		}
+		if ch.new = e.Node; !e.Readable() {
+			ch.new = ch.start
 		}
 	}
 	return nil
 }
 
-// folderChanged reports whether the nearest folder that the host has changed during the run.
-func (c *capture) folderChanged(dir place) bool {
-	for ; ; dir = dir.parent() {
-		if e := c.entries[dir]; e != nil && !e.Base.exists() {
-			continue
-		}
-		st, err := c.hosts[dir.Tree].Lstat(dir.Rel)
-		if st.Mode != 0 || err != nil || dir.Rel == "" {
-			return st.Mtim.Nano() > c.stage.setup.Trees[dir.Tree].Start
-		}
+// isImplied reports whether a change is one of a git directory's that its facts stand for, or that is never kept.
+func (w *work) isImplied(c *change) bool {
+	r := c.repo
+	if r == nil || !r.known {
+		return false
 	}
-}
-
-func (c *capture) trackedAtStart() map[string]bool {
-	if c.tracked == nil {
-		c.tracked = map[string]bool{}
-		// An unreadable index only costs this one sign.
-		_, _ = gitdata.ParseIndex(c.startIndex(c.stage.setup.Git.GitDir), c.stage.format(), func(path []byte) { c.tracked[string(path)] = true })
+	name := fstree.Below(c.path, r.GitDir)
+	switch {
+	case c.new.Type == manifest.Link:
+		return false
+	case gitdata.IsStateFile(name) || fstree.Within(name, "refs") || fstree.Within(name, "reftable"):
+		return true
+	case c.role == roleObject && c.new.Type == manifest.File && !w.hadObject(c.path):
+		c.start, c.origin = node{}, node{} // the host's own git may have made the same object since
+		return false
 	}
-	return c.tracked
-}
-
-// format returns the object format of the workspace's own repository.
-func (s *Stage) format() gitdata.Format {
-	if s.setup.Git.GitDir == "" {
-		return gitdata.SHA1
-	}
-	return gitdata.FormatOf(readSmall(filepath.Join(commonDir(s.setup.Git.GitDir), "config")))
-}
-
-// sync flushes what the volatile mount did not, and the files that Create left unsynced.
-func (c *capture) sync() error {
-	seen := map[place]bool{}
-	var places []place
-	for _, e := range c.next.Entries {
-		for at := e.At; e.pending() && at.Rel != "" && !seen[at]; at = at.parent() {
-			seen[at] = true
-			places = append(places, at)
-		}
-	}
-	if err := c.staged.sync(places); err != nil {
-		return err
-	}
-	paths := []string{c.stage.path(setupFile), filepath.Dir(c.stage.dir)}
-	for i, t := range c.stage.setup.Trees {
-		if t.Method == Copy {
-			paths = append(paths, c.stage.baselineFile(i))
-		} else {
-			paths = append(paths, c.stage.treeDir(i))
-		}
-	}
-	return syncPaths(paths...)
+	return fstree.Within(name, "objects") && c.role != rolePrivate
 }

@@ -5,68 +5,66 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// baseline records a copy as it was made, which tells the workload's changes from the user's.
-type baseline map[string]copied
+var errTooDeep = fmt.Errorf("more than %d folders deep", MaxDepth)
 
-type copied struct {
-	Node      node // in the copy
-	HostCtime int64
-}
-
+// A copier copies a tree with its modes, times, holes and hard links. It leaves out special files and what the caller cannot read.
 type copier struct {
-	host, dst, linkFrom *fstree.Root
-	first               map[inode]string // the first copy of each file with several names
-	baseline            baseline
-	meter               *meter
-	blank               func(rel string) bool // a hidden file, which may hold a secret, is copied empty
+	from, to, linkFrom *fstree.Root
+	first              map[[2]uint64]string // the first copy of each file with several names
+	meter              *manifest.Meter
+	blank              func(path string) bool // a hidden file is copied empty; may be nil
 }
 
-// copyTree copies host to dir. It leaves out special files and what the caller cannot read.
-func copyTree(host, dir string, mode uint32, baselineFile string, blank func(string) bool, progress func(Progress)) error {
-	made, err := copyFolder(host, dir, blank, progress)
-	if err != nil {
-		return err
-	}
-	if err := unix.Chmod(dir, mode); err != nil {
-		return err
-	}
-	return writeRecord(baselineFile, made, false)
-}
+// CopyTree copies a folder to dir, which must not exist.
+func CopyTree(from, dir string) error { return copyFolder(from, dir, nil, nil) }
 
-func copyFolder(from, dir string, blank func(string) bool, progress func(Progress)) (baseline, error) {
+func copyFolder(from, dir string, blank func(string) bool, progress func(Progress)) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
-		return nil, err
-	}
-	rs, err := openRoots([]string{from, dir, dir})
-	if err != nil {
-		return nil, err
-	}
-	defer rs.close()
-	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: blank}
-	c.meter = newMeter(progress, "copying the workspace", 0)
-	defer c.meter.end()
-	if err := c.folder("", 1); err != nil {
-		return nil, fmt.Errorf("copy the workspace: %w", err)
-	}
-	return c.baseline, nil
-}
-
-func (c *copier) folder(rel string, depth int) error {
-	entries, err := c.host.List(rel)
-	if err != nil {
 		return err
 	}
-	if depth > MaxDepth && len(entries) > 0 {
-		return c.host.Fail("copy", rel, errTooDeep)
+	c := copier{blank: blank, meter: manifest.NewMeter(progress, "copying the workspace", 0)}
+	defer c.meter.End()
+	if err := c.run(from, dir, func() error { return c.folder("", 1) }); err != nil {
+		return fmt.Errorf("copy the workspace: %w", err)
 	}
-	for _, e := range entries {
-		if err := c.one(fstree.Join(rel, e.Name), depth); err != nil && !unreadable(err) {
+	return nil
+}
+
+// CopyOut copies rel, a file or folder of the tree from, into the folder dir under its own name.
+func CopyOut(from, rel, dir string) error {
+	parent, name := fstree.Split(rel)
+	var c copier
+	return c.run(filepath.Join(from, parent), dir, func() error { return c.one(name, 1) })
+}
+
+func (c *copier) run(from, to string, work func() error) (err error) {
+	c.first = map[[2]uint64]string{}
+	for root, dir := range map[**fstree.Root]string{&c.from: from, &c.to: to, &c.linkFrom: to} {
+		if *root, err = fstree.Open(dir, fstree.Read); err != nil {
+			return err
+		}
+		defer (*root).Close()
+	}
+	return work()
+}
+
+func (c *copier) folder(dir string, depth int) error {
+	names, err := c.from.Names(dir)
+	if err != nil {
+		return err
+	} else if depth > MaxDepth && len(names) > 0 {
+		return c.from.Fail("copy", dir, errTooDeep)
+	}
+	for _, name := range names {
+		if err := c.one(fstree.Join(dir, name), depth); err != nil && !unreadable(err) {
 			return err
 		}
 	}
@@ -75,84 +73,51 @@ func (c *copier) folder(rel string, depth int) error {
 
 func unreadable(err error) bool { return errors.Is(err, fs.ErrPermission) || fstree.Absent(err) }
 
-func (c *copier) one(rel string, depth int) error {
-	n, err := statNode(c.host, rel)
-	switch {
-	case err != nil:
-	case n.Type == typeDir:
-		err = c.subfolder(rel, n, depth)
-	case n.Type == typeLink:
-		err = c.dst.Symlink(n.Target, rel)
-	case n.Type == typeFile:
-		err = c.file(rel, n)
-	default:
-		return nil
-	}
-	if err == nil {
-		err = c.dst.SetMtime(rel, n.Mtime)
-	}
-	if err == nil && n.locked() { // reading it has moved its ctime
-		n, err = statNode(c.host, rel)
-	}
-	if err != nil {
-		return err
-	}
-	made, err := statNode(c.dst, rel)
-	c.baseline[rel] = copied{made, n.Ctime}
-	c.meter.count(made.Size)
-	return err
-}
-
-func (c *copier) subfolder(rel string, n node, depth int) error {
-	if err := c.dst.Mkdir(rel); err != nil {
-		return err
-	}
-	if err := c.folder(rel, depth+1); err != nil && !unreadable(err) {
-		return err
-	}
-	return c.dst.Chmod(rel, n.perm())
-}
-
-func (c *copier) file(rel string, n node) error {
-	if c.blank(rel) {
-		out, err := c.dst.Create(rel)
-		if err != nil {
-			return err
+func (c *copier) one(path string, depth int) error {
+	st, err := c.from.Lstat(path)
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		err = c.subfolder(path, st.Mode&0o1777, depth)
+	case unix.S_IFLNK:
+		var target string
+		if target, err = c.from.Readlink(path); err == nil {
+			err = c.to.Symlink(target, path)
 		}
-		return errors.Join(unix.Fchmod(int(out.Fd()), n.perm()), out.Close())
-	}
-	if first, ok := c.first[n.Inode]; ok {
-		return linkWithin(c.dst, c.linkFrom, first, rel)
-	}
-	if err := cloneFile(c.dst, rel, c.host, rel, n.perm()); err != nil {
+	case unix.S_IFREG:
+		err = c.file(path, &st)
+	default:
 		return err
 	}
-	if n.Linked {
-		c.first[n.Inode] = rel
+	if c.meter.Count(st.Size); err != nil {
+		return err
+	}
+	return c.to.SetMtime(path, st.Mtim.Nano())
+}
+
+func (c *copier) subfolder(path string, mode uint32, depth int) error {
+	if err := c.to.Mkdir(path); err != nil {
+		return err
+	}
+	if err := c.folder(path, depth+1); err != nil && !unreadable(err) {
+		return err
+	}
+	return c.to.Chmod(path, mode)
+}
+
+func (c *copier) file(path string, st *unix.Stat_t) error {
+	mode, id := st.Mode&0o777, [2]uint64{st.Dev, st.Ino}
+	if c.blank != nil && c.blank(path) {
+		return manifest.Create(c.to, path, node{Type: manifest.File, Mode: mode}, nil, false)
+	}
+	if first, ok := c.first[id]; ok {
+		defer c.linkFrom.Leave() // which gives back any mode that it widened
+		return c.to.Link(c.linkFrom, first, path)
+	}
+	if err := fstree.CopyFile(c.to, path, c.from, path, mode); err != nil {
+		return err
+	}
+	if st.Nlink > 1 {
+		c.first[id] = path
 	}
 	return nil
-}
-
-// linkWithin links two paths of one tree, given two cursors on it.
-func linkWithin(tree, spare *fstree.Root, from, to string) error {
-	err := tree.Link(spare, from, to)
-	_, rewind := spare.Dir("") // gives back any mode that it widened
-	return errors.Join(err, rewind)
-}
-
-func cloneFile(dst *fstree.Root, to string, src *fstree.Root, from string, mode uint32) error {
-	in, err := src.Open(from)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	info, err := in.Stat()
-	if err != nil {
-		return err
-	}
-	out, err := dst.Create(to)
-	if err != nil {
-		return err
-	}
-	return errors.Join(fstree.Clone(out, in, info.Size()), unix.Fchmod(int(out.Fd()), mode), out.Close())
 }

@@ -5,85 +5,113 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
+	"os"
 
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // ErrTooLarge means that a result has more bytes than its caller would hash.
 var ErrTooLarge = errors.New("the result is too large")
 
-// Manifest lists what p would write in the workspace, or with no plan all that
+// Manifest lists what a plan would write in the workspace, or with no plan all that
 // waits there. Git's own data is left out: the ids of the refs bind that.
-func (s *Stage) Manifest(p *Plan, maxBytes int64) ([]proof.Entry, error) {
-	wanted, err := s.wanted(p)
+func (s *Stage) Manifest(plan *Plan, maxBytes int64) ([]proof.Entry, error) {
+	moves, err := s.wanted(plan)
 	if err != nil {
 		return nil, err
 	}
-	wanted = slices.DeleteFunc(wanted, func(m *move) bool { return m.aside || m.entry.At.Tree > 0 || m.entry.isGit() || m.entry.Secret != "" })
-	for _, m := range wanted {
+	for _, m := range moves {
 		if maxBytes -= m.to.Size; maxBytes < 0 {
 			return nil, ErrTooLarge
 		}
 	}
-	staged, err := fstree.Open(s.stagedDir(0), fstree.Read)
-	if err != nil {
-		return nil, err
-	}
-	defer staged.Close()
-	entries := make([]proof.Entry, len(wanted))
-	for i, m := range wanted {
-		if entries[i], err = describe(staged, m.entry.At.Rel, m.to); err != nil {
+	entries := make([]proof.Entry, len(moves))
+	for i, m := range moves {
+		open := func() (*os.File, error) {
+			if !m.to.Readable() {
+				return s.openOnHost(m.path)
+			}
+			blob, err := s.project.Store.Get(m.to.Digest)
+			return blob.File(), err
+		}
+		if entries[i], err = describe(m.path, m.to, open); err != nil {
 			return nil, err
 		}
 	}
 	return entries, nil
 }
 
-func (s *Stage) wanted(p *Plan) (moves []*move, err error) {
-	if p != nil {
-		return s.movesOf(p)
+func (s *Stage) wanted(plan *Plan) (moves []move, err error) {
+	isResult := func(c *change) bool {
+		return c.secret == "" && !fstree.Within(c.path, fstree.Graft) && (c.role == roleWork || c.gitHeld != "" && c.role != roleScratch)
 	}
-	m, err := s.captured()
+	if plan != nil {
+		for _, m := range plan.planner.sorted() {
+			c := m.change
+			onlySettings := c != nil && c.role == roleConfig && !plan.planner.sel.IncludeHeld
+			if !m.rides && !m.ofGit && !onlySettings && !fstree.Within(m.path, fstree.Graft) && (c == nil || isResult(c)) {
+				moves = append(moves, *m)
+			}
+		}
+		return moves, nil
+	}
+	w, err := s.captured()
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range m.Entries {
-		if e.pending() {
-			moves = append(moves, &move{entry: e, to: e.New})
+	for _, c := range w.changes {
+		if c.pending() && isResult(c) {
+			moves = append(moves, move{path: c.path, to: c.new})
 		}
 	}
 	return moves, nil
 }
 
-// describe gives a file's plain SHA-256, which a large one's node does not have.
-func describe(r *fstree.Root, rel string, n node) (proof.Entry, error) {
-	e := proof.Entry{Path: rel, Type: "deleted"}
+// describe gives a file the digest that a proof has, which only a small one's node does.
+func describe(path string, n node, open func() (*os.File, error)) (proof.Entry, error) {
+	e := proof.Entry{Path: path, Type: proof.TypeDeleted}
 	switch n.Type {
-	case typeDir:
-		e.Type, e.Mode = "dir", n.perm()
-	case typeLink:
-		e.Type, e.Target = "link", n.Target
-	case typeFile:
-		e.Type, e.Mode, e.Size, e.Digest = "file", n.perm(), n.Size, "sha256:"+n.Digest
-		if n.Digest != "" && !strings.Contains(n.Digest, ":") {
+	case manifest.Dir:
+		e.Type, e.Mode = proof.TypeDir, n.Mode
+	case manifest.Link:
+		e.Type, e.Target = proof.TypeLink, n.Target
+	case manifest.Special:
+		return e, fmt.Errorf("describe %q: not a file, folder or link", path)
+	case manifest.File:
+		e.Type, e.Mode, e.Size, e.Digest = proof.TypeFile, n.Mode, n.Size, "sha256:"+n.Digest.String()
+		if n.Readable() && n.Size <= fstree.PlainLimit {
 			break
 		}
-		file, err := r.Open(rel)
+		file, err := open()
 		if err != nil {
 			return e, err
 		}
 		defer file.Close()
-		sum := sha256.New()
-		_, err = io.Copy(sum, file)
-		e.Digest = fmt.Sprintf("sha256:%x", sum.Sum(nil))
+		e.Digest, e.Sparse, err = digestFile(file, n.Size)
 		return e, err
-	case typeSpecial:
-		return e, r.Fail("describe", rel, errors.New("not a file, folder or link"))
 	}
 	return e, nil
+}
+
+// digestFile passes over the zeros of a large file that is mostly zeros, or an empty terabyte would take an hour.
+func digestFile(file *os.File, size int64) (digest string, sparse bool, err error) {
+	data := size
+	if size > fstree.PlainLimit {
+		data = 0
+		if err := fstree.EachDataBlock(file, size, func(_ int64, block []byte) { data += int64(len(block)) }); err != nil {
+			return "", false, err
+		}
+	}
+	if data < size/2 {
+		sum := proof.NewSparseSum()
+		err := fstree.EachDataBlock(file, size, sum.Add)
+		return sum.Digest(size), true, err
+	}
+	sum := sha256.New()
+	_, err = io.Copy(sum, io.NewSectionReader(file, 0, size))
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil)), false, err
 }
 
 // Describe lists rel and all below it in the folder dir, apart from what skip
@@ -97,25 +125,26 @@ func Describe(dir, rel string, skip func(rel string) bool) (entries []proof.Entr
 	var walk func(rel string, depth int) error
 	walk = func(rel string, depth int) error {
 		if rel != "" {
-			n, err := statNode(r, rel)
-			if err != nil || !n.exists() || skip(rel) {
+			found, err := manifest.Stat(r, rel)
+			if err != nil || !found.Exists() || skip(rel) {
 				return err
 			}
-			e, err := describe(r, rel, n)
-			if entries = append(entries, e); err != nil || !n.isDir() {
+			e, err := describe(rel, found.Node, func() (*os.File, error) { return r.Open(rel) })
+			if entries = append(entries, e); err != nil || !found.IsDir() {
 				return err
 			}
 		}
 		if depth > MaxDepth+1 {
 			return r.Fail("describe", rel, errTooDeep)
 		}
-		inside, err := names(r, rel)
-		for _, name := range inside {
+		names, err := r.Names(rel)
+		for _, name := range names {
 			if err == nil {
 				err = walk(fstree.Join(rel, name), depth+1)
 			}
 		}
 		return err
 	}
-	return entries, walk(rel, 0)
+	err = walk(rel, 0)
+	return entries, err
 }

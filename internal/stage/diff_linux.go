@@ -1,10 +1,10 @@
 package stage
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -13,6 +13,7 @@ import (
 // DiffOptions says which changes to describe, and how.
 type DiffOptions struct {
 	Paths    []string // as in a Selection
+	From, To string   // checkpoints; if To is set, what changed between them, by default from the start
 	Held     bool     // only the held changes, those in git directories and ignored ones too
 	Ignored  bool     // put ignored changes in the patch and the stats
 	Stat     bool
@@ -22,6 +23,7 @@ type DiffOptions struct {
 // Notes help a person to read changes. The maps go by their paths.
 type Notes struct {
 	Ignored                map[string]string // to the ignored folder that it is in, or else to itself
+	Packages               []string          // the installed dependencies that are replaced or removed
 	RenamedFrom, RenamedTo map[string]string
 	Stats                  []Stat
 }
@@ -34,83 +36,177 @@ type Stat struct {
 	OldSize, NewSize int64
 }
 
+// A Review is what a run would change, or has.
+type Review struct {
+	Changes []Change
+	Notes
+	Refs    []RefUpdate
+	Indexes []IndexUpdate
+	Skipped []Skip
+}
+
 // Diff lists the changes, and writes them to patch unless that is nil.
-func (s *Stage) Diff(o DiffOptions, patch io.Writer) (changes []Change, d Notes, err error) {
-	m, err := s.captured()
+func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
+	w, err := s.toDiff(o)
 	if err != nil {
-		return nil, d, err
+		return r, err
 	}
-	entries, err := s.below(m, o.Paths)
-	if err != nil || len(entries) == 0 {
-		return nil, d, err
-	}
-	p, err := s.openPatcher(m)
+	defer w.close()
+	picked, err := w.pick(o.Paths)
 	if err != nil {
-		return nil, d, err
+		return r, err
 	}
-	defer p.close()
-	p.readable = o.Readable
-	d.Ignored, d.RenamedFrom, d.RenamedTo = map[string]string{}, map[string]string{}, map[string]string{}
-	rules := ignorer{s, byPlace(m.Entries), p.staged, p.base, map[string]*ignoreFolder{}}
-	var shown []*entry
-	waits := slices.ContainsFunc(entries, func(e *entry) bool { return e.inWorkspace() && e.Held == "" && e.Secret == "" && e.pending() })
-	for _, e := range entries {
-		c := s.change(e, e.Base, e.New)
-		if e.pending() {
-			c = s.change(e, e.expected(), e.New)
-		}
-		if o.Held && !c.Held {
-			continue
-		}
-		changes = append(changes, c)
-		group := rules.group(e)
-		if group != "" {
-			d.Ignored[c.Path] = group
-		}
-		if (o.Held || e.inWorkspace() && (group == "" || o.Ignored)) && (e.pending() || !waits) {
-			shown = append(shown, p.ownChange(e))
-		}
-	}
+	shown := w.listChanges(picked, o, &r)
+	w.listFacts(picked, o, &r)
+	p := patcher{work: w, format: w.format(), readable: o.Readable}
 	parts := p.parts(shown)
 	for _, part := range parts {
-		if from, to := s.display(part.from.At), s.display(part.to.At); from != to {
-			d.RenamedFrom[to], d.RenamedTo[from] = from, to
+		if from, to := s.show(part.from.path), s.show(part.to.path); from != to {
+			r.RenamedFrom[to], r.RenamedTo[from] = from, to
 		}
 	}
 	if o.Stat {
-		d.Stats, err = p.measure(parts)
+		r.Stats, err = p.measure(parts)
+	}
+	if err == nil && patch != nil && !o.Held {
+		err = p.writeCommits(patch, picked, o.Paths)
 	}
 	if err == nil && patch != nil {
 		err = p.write(patch, parts)
 	}
-	return changes, d, err
+	return r, err
 }
 
-func (e *entry) inWorkspace() bool { return e.Role == roleWork && e.At.Tree == 0 }
+func (s *Stage) toDiff(o DiffOptions) (*work, error) {
+	if o.To == "" {
+		return s.judged()
+	}
+	var ends [2]*work
+	for i, ref := range []string{cmp.Or(o.From, "0"), o.To} {
+		c, err := s.find(ref)
+		if err == nil {
+			ends[i], err = s.loadVersion(c.Version)
+		}
+		if err != nil {
+			return nil, err
+		}
+		ends[i].classify()
+	}
+	w := between(ends[0], ends[1])
+	return w, w.judge()
+}
 
-// below returns the changed entries at or below paths.
-func (s *Stage) below(m *manifest, paths []string) (entries []*entry, err error) {
-	matched := map[string]bool{}
-	for _, path := range paths {
-		matched[s.relative(path)] = false
+// format returns the object format of the workspace's own repository.
+func (w *work) format() gitdata.Format {
+	if i := slices.IndexFunc(w.known, func(r *repo) bool { return r.HasWorkTree && r.WorkTree == "" }); i >= 0 {
+		return w.known[i].format
 	}
-	for _, e := range m.Entries {
-		picked := len(paths) == 0
-		for at, more := s.display(e.At), !picked && e.changed(); more; at, more = fstree.Parent(at), at != "" {
-			if _, ok := matched[at]; ok {
-				matched[at], picked = true, true
+	return gitdata.SHA1
+}
+
+// listChanges returns the changes that belong in the patch.
+func (w *work) listChanges(picked map[*change]bool, o DiffOptions, r *Review) (shown []*fileChange) {
+	r.Ignored, r.RenamedFrom, r.RenamedTo = map[string]string{}, map[string]string{}, map[string]string{}
+	waits := slices.ContainsFunc(w.changes, func(c *change) bool {
+		return picked[c] && c.role == roleWork && c.held == "" && c.secret == "" && c.pending()
+	})
+	for _, c := range w.changes {
+		if c.skip != "" {
+			r.Skipped = append(r.Skipped, Skip{cmp.Or(c.shown, w.nameOf(c)), c.skip})
+		}
+		if !picked[c] || !c.changed() || o.Held && c.held == "" && c.secret == "" {
+			continue
+		}
+		from, to := c.sides()
+		listed := w.describe(c, from, to)
+		r.Changes = append(r.Changes, listed)
+		if c.ignored != "" {
+			r.Ignored[listed.Path] = c.ignored
+		}
+		if c.pkg != "" && c.held == "" {
+			r.Packages = append(r.Packages, c.pkg)
+		}
+		if (o.Held || c.role == roleWork && (c.ignored == "" || o.Ignored)) && (c.pending() || !waits) && c.secret == "" {
+			shown = append(shown, &fileChange{c, from, to})
+		}
+	}
+	r.Packages = union(r.Packages, nil)
+	return shown
+}
+
+// listFacts gives each ref a change, and each index one, or two if some of it is held.
+func (w *work) listFacts(picked map[*change]bool, o DiffOptions, r *Review) {
+	indexes, listed := map[*repo]*IndexUpdate{}, map[Change]bool{}
+	for _, f := range w.facts {
+		if f.skip != "" {
+			r.Skipped = append(r.Skipped, Skip{cmp.Or(f.shown, w.nameOf(f)), f.skip})
+		}
+		if !picked[f] || !f.changed() {
+			continue
+		}
+		from, to := f.sides()
+		c, key := w.describe(f, from, to), f.key()
+		switch {
+		case isIndexKey(key):
+			c.Path, c.Kind = w.stage.show(fstree.Join(f.repo.GitDir, "index")), Modified
+			if f.held != "" && f.secret == "" {
+				c.Reason = "it stages changes that are held"
+				if indexes[f.repo] == nil {
+					indexes[f.repo] = &IndexUpdate{Repo: w.stage.show(f.repo.GitDir)}
+				}
+				indexes[f.repo].note(key, f)
 			}
+		case f.secret == "" && !isProgressKey(key):
+			ref := w.describeRef(f.repo, key, from.Target, to.Target)
+			ref.Waits = f.held
+			r.Refs = append(r.Refs, ref)
 		}
-		if picked && e.changed() {
-			entries = append(entries, e)
+		if !listed[c] && (c.Held || !o.Held) {
+			listed[c], r.Changes = true, append(r.Changes, c)
 		}
 	}
-	for _, path := range paths {
-		if path = s.relative(path); !matched[path] && path != "" {
-			return nil, fmt.Errorf("%w %q", ErrNoMatch, path)
+	for _, repo := range w.known {
+		if index := indexes[repo]; index != nil {
+			r.Indexes = append(r.Indexes, *index)
 		}
 	}
-	return entries, nil
+}
+
+// Refs lists the refs that the changes move, with no more than their values.
+func (s *Stage) Refs() (refs []RefUpdate, err error) {
+	w, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range w.facts {
+		if key := f.key(); f.changed() && f.secret == "" && !isIndexKey(key) && !isProgressKey(key) {
+			from, to := f.sides()
+			refs = append(refs, bareRef(s.show(f.repo.GitDir), key, from.Target, to.Target))
+		}
+	}
+	return refs, nil
+}
+
+// bareRef names an entry of the stash as git's own ref does, by its commit.
+func bareRef(repo, key, from, to string) RefUpdate {
+	if strings.HasPrefix(key, keyStash) {
+		return RefUpdate{Repo: repo, Name: "refs/stash", Old: tipOf(key, from), New: tipOf(key, to)}
+	}
+	return RefUpdate{Repo: repo, Name: key, Old: from, New: to}
+}
+
+// Skipped lists what the workload made that apply leaves out.
+func (s *Stage) Skipped() (skipped []Skip, err error) {
+	w, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range w.changes {
+		if c.skip != "" {
+			skipped = append(skipped, Skip{cmp.Or(c.shown, w.nameOf(c)), c.skip})
+		}
+	}
+	return skipped, nil
 }
 
 func (p patcher) measure(parts []rename) (stats []Stat, err error) {
@@ -119,69 +215,11 @@ func (p patcher) measure(parts []rename) (stats []Stat, err error) {
 		if done(); err != nil {
 			return nil, err
 		}
-		stat := Stat{Path: p.stage.display(part.to.At), Binary: !before.IsText || !after.IsText, OldSize: before.Size, NewSize: after.Size}
+		stat := Stat{Path: p.stage.show(part.to.path), Binary: !before.IsText || !after.IsText, OldSize: before.Size, NewSize: after.Size}
 		if !stat.Binary {
 			stat.Added, stat.Removed = gitdata.CountLines(before.Text, after.Text)
 		}
 		stats = append(stats, stat)
 	}
 	return stats, nil
-}
-
-// ErrNoPatch means that no patch would do just what a plan does.
-var ErrNoPatch = errors.New("a patch cannot carry the result")
-
-// Unpatchable adds to without what a patch cannot express: git's own data,
-// folders that no carried file implies, and permissions but the execute bit.
-func (s *Stage) Unpatchable(without map[string]bool) error {
-	m, err := s.captured()
-	if err != nil {
-		return err
-	}
-	entries, needed := byPlace(m.Entries), map[place]bool{}
-	for _, e := range slices.Backward(m.Entries) {
-		path, parent := s.display(e.At), entries[e.At.parent()]
-		carried := e.inWorkspace() && !without[path] && e.Held == "" && e.Secret == ""
-		switch {
-		case e.Base.Type == typeFile && e.New.Type == typeFile:
-			carried = carried && (e.Base.Digest != e.New.Digest || (e.Base.Mode^e.New.Mode)&0o100 != 0)
-		case e.Base.isLeaf() || e.New.isLeaf():
-		case e.New.exists():
-			carried = carried && needed[e.At] && !e.Base.exists()
-		default:
-			carried = carried && (needed[e.At] || parent != nil && !parent.New.isDir())
-		}
-		if carried {
-			needed[e.At.parent()] = true
-		} else {
-			without[path] = true
-		}
-	}
-	return nil
-}
-
-// WritePlanPatch writes a patch that makes of the workspace's files what applying the plan would.
-func (s *Stage) WritePlanPatch(plan *Plan, w io.Writer) error {
-	if len(plan.Conflicts) > 0 {
-		return fmt.Errorf("%w: %w", ErrNoPatch, &ConflictError{plan.Conflicts})
-	}
-	moves, err := s.movesOf(plan)
-	if err != nil || len(moves) == 0 {
-		return err
-	}
-	var entries []*entry
-	for _, m := range moves {
-		if e := m.entry; e.Stale != "" || !m.from.same(e.Base) {
-			return fmt.Errorf("%w: %q has changed in the workspace too", ErrNoPatch, e.At.Rel)
-		} else if max(e.Base.Size, e.New.Size) > maxPatchSize {
-			return fmt.Errorf("%w: %q is over 1 GiB", ErrNoPatch, e.At.Rel)
-		}
-		entries = append(entries, m.entry)
-	}
-	p, err := s.openPatcher(s.manifest)
-	if err != nil {
-		return err
-	}
-	defer p.close()
-	return p.write(w, p.parts(entries))
 }

@@ -9,86 +9,108 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/obeyed"
 )
 
 const maxLinkHops = 40
 
-// hold decides which changes wait for the user's consent.
-func (c *capture) hold() (err error) {
-	setup := c.stage.setup
-	if c.rules, err = held.New(setup.Protect, setup.Hide); err != nil {
+// A judgement says how a change is shown, and whether it waits for the user's consent.
+type judgement struct {
+	held    string
+	gitHeld string // what its place in a git directory alone says
+	excused string // why it would be held, if it did not come with commits that the user had
+	ignored string // the ignored folder that it is in, or its own path if only that is ignored
+	pkg     string // the installed dependency that it replaces
+}
+
+// judged returns the latest version with each change judged. That is done afresh
+// by each command, since the user's settings may have changed since the run.
+func (s *Stage) judged() (*work, error) {
+	w, err := s.captured()
+	if err != nil {
+		return nil, err
+	}
+	return w, w.judge()
+}
+
+func (w *work) judge() (err error) {
+	if w.rules != nil || len(w.byPath) == 0 {
+		return nil
+	}
+	st := &w.stage.state
+	if w.rules, err = held.New(st.Protect, st.Hide); err != nil {
 		return err
 	}
-	for _, path := range setup.Hold {
-		c.holdRoute(path, "the contract is this file or references it")
+	for _, path := range st.Hold {
+		w.holdRoute(path, "the contract is this file or references it")
 	}
-	c.holdConfigured(setup.Git.GitDir, setup.Workspace)
-	c.holdLinkTargets()
-	for _, e := range c.next.Entries {
-		link := e.New.Type == typeLink || e.Base.Type == typeLink
+	w.holdObeyed()
+	w.holdLinkTargets()
+	for _, c := range w.changes {
+		link := c.new.Type == manifest.Link || c.start.Type == manifest.Link
 		switch {
-		case e.At.Tree > 0 || e.Held != "":
-		case e.Role == roleWork:
-			e.Held = c.rules.Reason(e.At.Rel, link)
-		default: // a branch may have any name
-			e.Held = cmp.Or(c.rules.Builtin(e.Repo, false), c.rules.Own(e.At.Rel, link))
+		case c.role == roleWork:
+			c.held = w.whyHeld(c)
+		case c.gitHeld != "" || c.role == roleScratch || c.role == roleObject || fstree.Within(c.path, fstree.Graft):
+			c.held = c.gitHeld
+		case c.repo != nil: // a branch may have any name
+			c.held = cmp.Or(w.rules.Builtin(c.repo.GitDir, false), w.rules.Own(c.path, link))
 		}
 	}
-	c.holdRefs()
-	c.holdDependents()
+	w.judgeIgnored()
+	w.judgeGit()
+	w.holdDatabases()
+	w.holdDependents()
 	return nil
 }
 
-// holdRefs holds a repository's refs and index with a held file that they rely
-// on. Deleting a loose ref without its packed copy would lose the branch.
-func (c *capture) holdRefs() {
-	for _, e := range c.next.Entries {
-		if e.Role < roleLog || e.Held != "" || !e.Base.isLeaf() && !e.New.isLeaf() {
-			continue
-		}
-		for _, name := range [...]string{"packed-refs", "shallow", "objects/info/alternates"} {
-			if needed := c.entries[e.commonRepo().join(name)]; needed != nil && needed.Held != "" && needed.pending() {
-				e.Held = "it relies on " + name + ", which is held"
-			}
-		}
+func (w *work) whyHeld(c *change) string {
+	if !c.base.IsLeaf() && !c.new.IsLeaf() {
+		return w.rules.FolderReason(c.path)
 	}
+	return w.rules.Reason(c.path, c.new.Type == manifest.Link || c.start.Type == manifest.Link)
 }
 
 // holdDependents holds what cannot be applied without a held change: the
-// removal of a folder above it, or anything in a folder that it makes.
-func (c *capture) holdDependents() {
-	for _, e := range slices.Backward(c.next.Entries) {
-		if p := c.entries[e.At.parent()]; p != nil && e.Held != "" && e.pending() && p.Held == "" && !p.New.isDir() {
-			p.Held = "it removes a folder with a held path in it"
+// removal of a folder above it, or anything in a folder that replaces it.
+func (w *work) holdDependents() {
+	for _, c := range slices.Backward(w.changes) {
+		if p := w.byPath[fstree.Parent(c.path)]; p != nil && c.held != "" && c.differs() && p.held == "" && !p.new.IsDir() {
+			p.held = "it removes a folder with a held path in it"
 		}
 	}
-	for _, e := range c.next.Entries {
-		if p := c.entries[e.At.parent()]; p != nil && e.Held == "" && !p.expected().isDir() {
-			e.Held = p.Held
+	for _, c := range w.changes {
+		if c.held != "" && c.base.IsLeaf() && c.new.IsDir() {
+			for _, inner := range below(w.changes, c.path) {
+				inner.held = cmp.Or(inner.held, c.held)
+			}
 		}
 	}
 }
 
-// holdConfigured holds the files in the workspace that a repository's configuration tells git to obey.
-func (c *capture) holdConfigured(gitDir, workTree string) {
-	if gitDir == "" {
-		return
-	}
-	common := commonDir(gitDir)
-	config := readSmall(filepath.Join(common, "config"))
-	for _, row := range [...]struct{ section, key, from, why string }{
-		{"core", "hooksPath", workTree, "git runs hooks from here"},
-		{"core", "fsmonitor", workTree, "git runs this to look for changes"},
-		{"include", "path", common, "git's configuration includes it"},
-		{"includeIf", "path", common, "git's configuration includes it"},
-	} {
-		for _, value := range gitdata.Setting(config, row.section, row.key) {
-			if value != "" && value != "true" && value != "false" {
-				c.holdRoute(seenFrom(row.from, value), row.why)
-			}
+// holdObeyed holds the files that the settings of git and of other tools tell them to run or obey.
+func (w *work) holdObeyed() {
+	host := w.stage.project.Host
+	var repos []obeyed.Repo
+	for _, r := range w.known {
+		found := obeyed.Repo{GitDir: host.Abs(r.GitDir), CommonDir: host.Abs(r.Common)}
+		if r.HasWorkTree {
+			found.WorkTree = host.Abs(r.WorkTree)
 		}
+		if r.HasWorkTree || !r.linked() {
+			repos = append(repos, found)
+		}
+	}
+	var settings []string
+	for i := range w.files {
+		if e := &w.files[i]; e.IsLeaf() && obeyed.IsSettings(e.Path) {
+			settings = append(settings, e.Path)
+		}
+	}
+	for _, found := range obeyed.Find(host.Main, repos, settings) {
+		w.holdRoute(found.Path, found.Why)
 	}
 }
 
@@ -101,17 +123,18 @@ func seenFrom(dir, path string) string {
 }
 
 // holdRoute holds what an absolute path leads to on the host, and each link on the way there.
-func (c *capture) holdRoute(path, why string) {
+func (w *work) holdRoute(path, why string) {
+	workspace := w.stage.state.Workspace
 	add := func(abs string) {
-		if workspace := c.stage.setup.Workspace; inside(abs, workspace) {
-			c.rules.Add(cmp.Or(fstree.Below(abs, workspace), "."), why)
+		if inside(abs, workspace) {
+			w.rules.Add(cmp.Or(fstree.Below(abs, workspace), "."), why)
 		}
 	}
 	at, rest := "/", strings.Split(path, "/")
 	for hops := 0; len(rest) > 0; {
 		next := filepath.Join(at, rest[0])
-		if rest[0] == ".." && inside(at, c.stage.setup.Workspace) {
-			c.rules.AddRoute(fstree.Below(at, c.stage.setup.Workspace), why)
+		if rest[0] == ".." && inside(at, workspace) {
+			w.rules.AddRoute(fstree.Below(at, workspace), why)
 		}
 		rest = rest[1:]
 		target, err := os.Readlink(next)
@@ -126,51 +149,23 @@ func (c *capture) holdRoute(path, why string) {
 	add(at)
 }
 
-// holdLinkTargets holds whatever a held link on the host leads to. Links can
-// be anywhere, so this reads every folder; it is skipped when only git's data changed.
-func (c *capture) holdLinkTargets() {
-	if !slices.ContainsFunc(c.next.Entries, func(e *entry) bool { return e.Role == roleWork }) {
-		return
-	}
-	var links []hostLink
-	for tree := range c.hosts {
-		links = c.findLinks(place{Tree: tree}, tree > 0, 1, links)
+// holdLinkTargets holds whatever a held link of the snapshot leads to.
+func (w *work) holdLinkTargets() {
+	var links []string
+	for i := range w.files {
+		if w.files[i].Type == manifest.Link {
+			links = append(links, w.files[i].Path)
+		}
 	}
 	// Holding one target can bring more links under a rule.
 	for before := -1; before != len(links); {
 		before = len(links)
-		links = slices.DeleteFunc(links, func(l hostLink) bool {
-			if !l.inGit && c.rules.Reason(l.at.Rel, true) == "" {
+		links = slices.DeleteFunc(links, func(link string) bool {
+			if w.rules.Reason(link, true) == "" && w.repoOf(fstree.Parent(link)) == nil {
 				return false
 			}
-			path := filepath.Join(c.stage.setup.Trees[l.at.Tree].Host, l.at.Rel)
-			c.holdRoute(path, fmt.Sprintf("the held link %q leads here", c.stage.display(l.at)))
+			w.holdRoute(w.stage.project.Host.Abs(link), fmt.Sprintf("the held link %q leads here", w.stage.show(link)))
 			return true
 		})
 	}
-}
-
-type hostLink struct {
-	at    place
-	inGit bool
-}
-
-func (c *capture) findLinks(dir place, inGit bool, depth int, links []hostLink) []hostLink {
-	host := c.hosts[dir.Tree]
-	entries, _ := host.List(dir.Rel) // the user's tools cannot follow links that the user cannot list
-	for _, e := range entries {
-		at, dotGit := dir.join(e.Name), isDotGit(e.Name)
-		if dotGit && e.Dir && at.Tree == 0 && dir.Rel != "" {
-			workTree := filepath.Join(c.stage.setup.Workspace, dir.Rel)
-			c.holdConfigured(filepath.Join(workTree, e.Name), workTree)
-		}
-		switch {
-		case e.Link:
-			links = append(links, hostLink{at, inGit})
-		case !e.Dir || depth >= MaxDepth || inGit && (e.Name == "objects" || e.Name == "refs" || e.Name == "logs"):
-		case host.CanEnter(at.Rel):
-			links = c.findLinks(at, inGit || dotGit, depth+1, links)
-		}
-	}
-	return links
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,10 +30,14 @@ var noUpper = [...]struct {
 	{unix.EXFAT_SUPER_MAGIC, "exFAT"},
 }
 
-// whyCopy says why host cannot be staged by an overlay kept in state, or returns "".
-func whyCopy(host string, st *unix.Stat_t, state string, o Options) (string, error) {
+// whyCopy says why the large folders of host cannot show through an overlay kept in state, or returns "".
+func whyCopy(host, state string, o Options) (string, error) {
 	if o.Copy {
 		return "a copy was asked for", nil
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(host, &st); err != nil {
+		return "", fmt.Errorf("stat %q: %w", host, err)
 	}
 	if int(st.Uid) != os.Geteuid() || int(st.Gid) != os.Getegid() {
 		return fmt.Sprintf("%q belongs to %d:%d, not to %d:%d", host, st.Uid, st.Gid, os.Geteuid(), os.Getegid()), nil
@@ -42,7 +45,7 @@ func whyCopy(host string, st *unix.Stat_t, state string, o Options) (string, err
 	if why, err := whyNoUpper(state); why != "" || err != nil {
 		return why, err
 	}
-	mounts, err := mountsBelow(host)
+	mounts, err := fstree.MountsBelow(host)
 	if err != nil {
 		return "", err
 	}
@@ -67,47 +70,28 @@ func whyNoUpper(state string) (string, error) {
 			return "the state folder is on " + row.name + ", which cannot hold an overlay", nil
 		}
 	}
-	if _, err := unix.Getxattr(state, opaqueAttr, nil); errors.Is(err, unix.EOPNOTSUPP) {
+	if _, err := unix.Getxattr(state, "user.overlay.opaque", nil); errors.Is(err, unix.EOPNOTSUPP) {
 		return "the state folder's filesystem has no extended attributes, which an overlay needs", nil
 	}
 	return "", nil
 }
 
-// mountsBelow returns the mount points strictly inside dir.
-func mountsBelow(dir string) ([]string, error) {
-	table, err := os.ReadFile("/proc/self/mountinfo")
-	if err != nil {
-		return nil, fmt.Errorf("list mounts: %w", err)
-	}
-	var mounts []string
-	for line := range strings.Lines(string(table)) {
-		fields := strings.SplitN(line, " ", 6)
-		if len(fields) < 6 {
-			continue
-		}
-		point := fields[4]
-		if strings.Contains(point, `\`) {
-			point = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(point)
-		}
-		if point != dir && inside(point, dir) {
-			mounts = append(mounts, point)
-		}
-	}
-	return mounts, nil
-}
-
-// ForeignGroup searches, for at most budget, for a file or folder of another
-// owner or group that the caller could write natively. An overlay cannot
+// ForeignGroup searches what was not copied, for at most budget, for a file or folder
+// of another owner or group that the caller could write natively. An overlay cannot
 // write those, so finding one is a reason to stage by copy. The path is absolute.
-func ForeignGroup(workspace string, budget time.Duration) (path string, found bool) {
-	deadline := time.Now().Add(budget)
+func (s *Stage) ForeignGroup(budget time.Duration) (path string, found bool) {
+	deadline, workspace := time.Now().Add(budget), s.state.Workspace
+	if s.view == nil {
+		return "", false
+	}
+	parts := s.view.Files.Parts()
 	root, err := fstree.Open(workspace+"/.", 0)
 	if err != nil {
 		return "", false
 	}
 	defer root.Close()
 	uid, gid := os.Geteuid(), os.Getegid()
-	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
+	for queue := parts; len(queue) > 0; queue = queue[1:] {
 		entries, _ := root.List(queue[0]) // a folder we cannot list is not one we could write
 		for _, e := range entries {
 			if time.Now().After(deadline) {

@@ -6,75 +6,39 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// WritePatch writes every change outside git directories, held and
-// ignored ones too, as a patch that git apply takes. A patch cannot express empty
-// folders, hard links, or any permission but the owner's execute bit. Changes
-// that are barred for a secret are left out.
-func (s *Stage) WritePatch(w io.Writer) error {
-	_, _, err := s.Diff(DiffOptions{Ignored: true}, w)
-	return err
+const (
+	maxTextSize  = 8 << 20 // a larger file is patched as binary
+	maxPatchSize = 1 << 30 // git apply takes no more, so a larger file is only named
+)
+
+// A fileChange is a change with the two versions that a patch shows.
+type fileChange struct {
+	*change
+	from, to node
 }
 
+// A patcher writes patches that git apply takes. A patch cannot express empty
+// folders, hard links, or any permission but the owner's execute bit.
 type patcher struct {
-	stage    *Stage
+	*work
 	format   gitdata.Format
-	staged   roots
-	base     *os.File
 	readable bool
 }
 
-func (s *Stage) openPatcher(m *manifest) (p patcher, err error) {
-	p = patcher{stage: s, format: m.Format}
-	if p.staged, err = openRoots(s.stagedDirs()); err != nil {
-		return p, err
-	}
-	if p.base, err = os.Open(s.path(baseFile)); err != nil {
-		p.staged.close()
-	}
-	return p, err
-}
-
-func (p patcher) close() {
-	p.staged.close()
-	p.base.Close()
-}
-
-// ownChange returns e with the version that the run's change began from as its base, if that is
-// known. Against the user's later one, a patch would seem to take their edit back.
-func (p patcher) ownChange(e *entry) *entry {
-	own := *e
-	switch {
-	case e.Role != roleWork || !e.pending():
-		return e
-	case e.Done != nil && (e.Done.Text.Kept || e.Done.Now.Type != typeFile):
-		own.Base, own.Text, own.BaseID = e.Done.Now, e.Done.Text, ""
-	case e.Done == nil && e.Stale != "" && e.Start.Kept:
-		own.Base, own.Text = node{Type: typeFile, Mode: e.StartMode, Size: e.Start.Size}, e.Start
-	default:
-		return e
-	}
-	if text, known := p.stage.kept(own.Text); known {
-		id := p.format.NewHash("blob", int64(len(text)))
-		id.Write(text)
-		own.Base.Digest, own.BaseID = digestOf(text), hex.EncodeToString(id.Sum(nil))
-	}
-	return &own
-}
-
-// parts returns what a patch has for entries. A change in place has one entry at both ends.
-func (p patcher) parts(entries []*entry) (parts []rename) {
-	renames := p.findRenames(entries)
-	for _, e := range entries {
-		if r, renamed := renames[e]; r.to == e {
+// parts returns what a patch has for changes. A change in place has one at both ends.
+func (p patcher) parts(changes []*fileChange) (parts []rename) {
+	renames := p.findRenames(changes)
+	for _, c := range changes {
+		if r, renamed := renames[c]; r.to == c {
 			parts = append(parts, r)
-		} else if !renamed && e.Secret == "" && !e.Base.same(e.New) && (e.Base.isLeaf() || e.New.isLeaf()) {
-			parts = append(parts, rename{from: e, to: e})
+		} else if !renamed && !c.from.Same(c.to) && (c.from.IsLeaf() || c.to.IsLeaf()) {
+			parts = append(parts, rename{from: c, to: c})
 		}
 	}
 	return parts
@@ -86,83 +50,75 @@ func (p patcher) write(w io.Writer, parts []rename) error {
 		before, after, done, err := p.sides(part.from, part.to)
 		if err == nil {
 			err = gitdata.FileDiff{
-				From: p.stage.display(part.from.At), To: p.stage.display(part.to.At), Similarity: part.percent, Readable: p.readable,
+				From: p.stage.show(part.from.path), To: p.stage.show(part.to.path), Similarity: part.percent, Readable: p.readable,
 			}.Write(out, before, after)
 		}
 		if done(); err != nil {
-			return fmt.Errorf("write the patch for %q: %w", part.to.At.Rel, err)
+			return fmt.Errorf("write the patch for %q: %w", p.stage.show(part.to.path), err)
 		}
 	}
 	return out.Flush()
 }
 
-// sides reads the base of from and the staged side of to. The content stays open until done, which is never nil.
-func (p patcher) sides(from, to *entry) (before, after gitdata.Side, done func(), err error) {
-	if after, done, err = p.after(to); err == nil {
-		before, err = p.before(from)
+// sides reads the old version of from and the new one of to. That stays open until done, which is never nil.
+func (p patcher) sides(from, to *fileChange) (before, after gitdata.Side, done func(), err error) {
+	before, done, err = p.side(from.path, from.from)
+	// A binary patch has none of the old content.
+	if done(); from.conceal || from.from.Type == manifest.File && p.stage.isHidden(from.path) {
+		before.Text, before.IsText = "", false
 	}
+	if before.Content = nil; err != nil {
+		return before, after, func() {}, err
+	}
+	after, done, err = p.side(to.path, to.to)
 	return before, after, done, err
 }
 
-func (p patcher) after(e *entry) (side gitdata.Side, done func(), err error) {
-	side, done = p.side(e.New), func() {}
-	if side.Size = e.New.Size; e.New.Type != typeFile {
-		return side, done, nil
+func (p patcher) side(path string, n node) (side gitdata.Side, done func(), err error) {
+	side, done = gitdata.Side{Mode: gitdata.ModeFile, Size: n.Size}, func() {}
+	switch {
+	case n.Type == manifest.Link:
+		return gitdata.Side{Mode: gitdata.ModeLink, ID: blobID(p.format, []byte(n.Target)), Text: n.Target, IsText: true}, done, nil
+	case n.Type != manifest.File:
+		return gitdata.Side{ID: p.repeatedID("0"), IsText: true}, done, nil
+	case n.Mode&0o100 != 0:
+		side.Mode = gitdata.ModeExecutable
 	}
-	f, err := p.staged[e.At.Tree].Open(e.At.Rel)
-	if err != nil {
+	content, done, err := p.open(path, n)
+	if content == nil {
+		side.ID = fmt.Sprintf("%.*s", 2*int(p.format), n.Digest.String()) // it only needs to differ from the other side's
 		return side, done, err
 	}
-	err = p.read(&side, f, e.New.Size)
-	return side, func() { f.Close() }, err
+	id := p.format.NewHash("blob", n.Size)
+	var text bytes.Buffer
+	to := io.Writer(id)
+	if n.Size <= maxTextSize {
+		to = io.MultiWriter(id, &text)
+	}
+	_, err = io.Copy(to, io.NewSectionReader(content, 0, n.Size))
+	side.ID, side.Content = hex.EncodeToString(id.Sum(nil)), io.NewSectionReader(content, 0, n.Size)
+	side.Text, side.IsText = text.String(), n.Size <= maxTextSize && isText(text.Bytes())
+	return side, done, err
 }
 
-// side fills in all but a file's content.
-func (p patcher) side(n node) gitdata.Side {
-	switch {
-	case n.Type == typeLink:
-		id := p.format.NewHash("blob", int64(len(n.Target)))
-		id.Write([]byte(n.Target))
-		return gitdata.Side{Mode: gitdata.ModeLink, ID: hex.EncodeToString(id.Sum(nil)), Text: n.Target, IsText: true}
-	case n.Type != typeFile:
-		return gitdata.Side{ID: p.repeatedID("0"), IsText: true}
-	case n.Mode&0o100 != 0:
-		return gitdata.Side{Mode: gitdata.ModeExecutable, ID: p.repeatedID("0")}
+// open returns nil for a file that is too large, or that was never stored and that the host no longer has.
+func (p patcher) open(path string, n node) (content io.ReaderAt, done func(), err error) {
+	if n.Size > maxPatchSize {
+		return nil, func() {}, nil
 	}
-	return gitdata.Side{Mode: gitdata.ModeFile, ID: p.repeatedID("0")}
+	blob, err := p.store.Get(n.Digest)
+	if err == nil {
+		return blob, func() { blob.Close() }, nil
+	} else if n.Readable() {
+		return nil, func() {}, err
+	}
+	if f, err := p.stage.openOnHost(path); err == nil {
+		if info, err := f.Stat(); err == nil && info.Size() == n.Size && info.ModTime().UnixNano() == n.Mtime {
+			return f, func() { f.Close() }, nil
+		}
+		f.Close()
+	}
+	return nil, func() {}, nil
 }
 
 func (p patcher) repeatedID(digit string) string { return strings.Repeat(digit, 2*int(p.format)) }
-
-func (p patcher) before(e *entry) (gitdata.Side, error) {
-	side := p.side(e.Base)
-	if side.Size = e.Base.Size; e.BaseID != "" {
-		side.ID = e.BaseID
-	}
-	if !e.Text.Kept {
-		return side, nil
-	}
-	text := make([]byte, e.Text.Size)
-	_, err := p.base.ReadAt(text, e.Text.Offset)
-	side.Text, side.IsText = string(text), true
-	return side, err
-}
-
-func (p patcher) read(side *gitdata.Side, f *os.File, size int64) error {
-	if size > maxPatchSize {
-		side.ID = p.repeatedID("f")
-		return nil
-	}
-	id := p.format.NewHash("blob", size)
-	var text bytes.Buffer
-	to := io.Writer(id)
-	if size <= maxTextSize {
-		to = io.MultiWriter(id, &text)
-	}
-	if _, err := io.CopyN(to, f, size); err != nil {
-		return err
-	}
-	side.ID, side.Content = hex.EncodeToString(id.Sum(nil)), io.NewSectionReader(f, 0, size)
-	side.Text, side.IsText = text.String(), size <= maxTextSize && isText(text.Bytes())
-	return nil
-}

@@ -1,360 +1,353 @@
 package stage
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// move takes one host path from what is there now to what is wanted.
+const (
+	addedInside = "it was added on the host, in a folder that is to be removed"
+	justChanged = "it was changed on the host while the changes were being written"
+)
+
+// A move takes one path of the host from what is there to what is wanted.
 type move struct {
-	entry     *entry
-	from, to  node
-	skip      bool // the host needs no change
-	conflict  bool // from is the user's work
-	saved     string
-	displaces bool // it carries a ref that the user has moved
-	merged    bool // it has changes from both sides, and lines is its content
-	lines     []byte
-	why       string  // the conflict, unless a later step settles it
-	detour    *detour // it is skipped because it goes with this commit
-	shown     bool    // though a view has it
-	aside     bool    // it makes or removes a branch of Cordon's, and gets no entry
+	path     string
+	change   *change // nil for a path that is only in the way
+	from, to node
+	run      node   // the run's version that it stands for
+	skip     bool   // the host needs no change
+	rides    bool   // it comes with a commit that goes to another branch, so it is not written
+	merged   bool   // it has changes from both sides
+	why      string // the conflict, if there is one
+	conflict bool   // from is the user's work, and is overridden
+
+	displaced string // the value of a ref that it overrides
+	ofGit     bool   // it writes facts, and is on record through them
 }
 
-// refPlan is what a plan has found out about refs.
-type refPlan struct {
-	routes  map[place]route // by ref
-	watched []refValue      // what must still hold under git's locks
-}
+func (m *move) writes() bool { return !m.skip && !m.rides }
 
-// planner works out the moves of an apply or an undo. They are the same
-// operation, with the wanted state taken from the stage or from the saved originals.
+// A planner works out an apply, an undo or a sync. It has its own copy of the work, which it may add to.
 type planner struct {
-	stage         *Stage
-	manifest      *manifest
-	hosts, staged roots
-	entries       map[place]*entry
-	moves         map[place]*move
-	plan          *Plan
-	refPlan
+	*work
+	host    target
+	sel     Selection
+	plan    *Plan
+	syncing bool
+	undoing bool
 
-	packed map[place]map[string]string
-	stores map[place]*objects
-	bases  map[string]string
+	appliedThen content.Digest // what had been applied when the plan was made
+
+	chosen    map[*change]bool
+	moves     map[string]*move
+	databases [][]*move
+	visited   map[string]bool // folders that needParents has found in place
+	gitPlan
 }
 
-// Plan works out what applying a selection would do. It changes nothing.
-func (s *Stage) Plan(sel Selection) (*Plan, error) {
-	sel.Paths = slices.Clone(sel.Paths)
-	return planOf(s.plan(sel, false))
-}
-
-// PlanUndo works out what taking back everything applied would do.
-// Its Changes are empty if nothing is applied.
-func (s *Stage) PlanUndo(force bool) (*Plan, error) {
-	return planOf(s.plan(Selection{Force: force}, true))
-}
-
-func planOf(p *planner, _ []*move, err error) (*Plan, error) {
+func (s *Stage) newPlanner(sel Selection) (*planner, error) {
+	current, err := s.captured()
 	if err != nil {
 		return nil, err
 	}
-	return p.plan, nil
-}
-
-func (s *Stage) newPlanner(plan *Plan) (p *planner, err error) {
-	p = &planner{
-		stage: s, plan: plan, refPlan: refPlan{routes: map[place]route{}}, moves: map[place]*move{},
-		packed: map[place]map[string]string{}, stores: map[place]*objects{}, bases: map[string]string{},
-	}
-	if p.manifest, err = s.captured(); err != nil {
+	w := current.with(stored(current.changes), stored(current.facts))
+	if err := w.complete(); err != nil {
 		return nil, err
 	}
-	if p.hosts, err = openRoots(s.hostDirs()); err != nil {
+	p := &planner{work: w, appliedThen: s.state.Applied, sel: sel, plan: &Plan{}, moves: map[string]*move{}, visited: map[string]bool{}, chosen: map[*change]bool{}, gitPlan: newGitPlan()}
+	p.plan.planner, p.host.stage = p, s
+	if p.host.root, err = s.project.Host.Open(fstree.Read); err != nil {
 		return nil, err
 	}
-	if p.staged, err = openRoots(s.stagedDirs()); err != nil {
-		p.close()
-		return nil, err
-	}
-	p.entries = byPlace(p.manifest.Entries)
 	return p, nil
 }
 
 func (p *planner) close() {
-	for _, store := range p.stores {
-		store.close()
+	p.work.close()
+	p.host.root.Close()
+}
+
+// hold keeps what a plan has stored from being collected until the stage is closed.
+func (s *Stage) hold() (err error) {
+	if s.release == nil {
+		s.release, err = s.project.Hold()
 	}
-	p.hosts.close()
-	p.staged.close()
+	return err
+}
+
+// Plan works out what applying a selection would do. It changes nothing in the workspace.
+func (s *Stage) Plan(sel Selection) (*Plan, error) {
+	if err := s.hold(); err != nil {
+		return nil, err
+	}
+	sel.Paths = slices.Clone(sel.Paths)
+	p, err := s.newPlanner(sel)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	for _, step := range []func() error{
+		p.judge,
+		p.readGit, // before choose, as it may add changes
+		p.choose,
+		p.routeGit, // before the files, as it says which of them come with a commit
+		p.addChosen,
+		p.joinDatabases,
+		p.checkOthers,
+		p.adviseOnMerges,
+		p.writeGit,
+		p.conclude,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return p.plan, nil
 }
 
 func (p *planner) sorted() []*move {
-	return slices.SortedFunc(maps.Values(p.moves), func(a, b *move) int { return a.entry.At.compare(b.entry.At) })
+	return slices.SortedFunc(maps.Values(p.moves), func(a, b *move) int { return fstree.Compare(a.path, b.path) })
 }
 
-func (s *Stage) plan(sel Selection, undo bool) (*planner, []*move, error) {
-	p, err := s.newPlanner(&Plan{selection: sel, undo: undo})
-	if err != nil {
-		return nil, nil, err
+// listed returns the change at a path, or one that changes nothing.
+func (p *planner) listed(path string) (*change, error) {
+	if c := p.byPath[path]; c != nil {
+		return c, nil
 	}
-	defer p.close()
-	chosen, err := p.choose()
-	if err != nil {
-		return nil, nil, err
+	var there node
+	if p.partOf(path) != "" {
+		e, err := manifest.Stat(p.host.root, path)
+		if err != nil {
+			return nil, err
+		} else if e.Stamp.Ctime <= p.Taken { // as for a change that is first seen
+			there = e.Node
+		}
 	}
-	each := func(step func(*entry) error) func() error {
-		return func() error {
-			for _, e := range chosen {
-				if err := step(e); err != nil {
-					return err
-				}
+	return p.changeAt(path, false, there), nil
+}
+
+func (p *planner) addChosen() error {
+	for _, c := range p.changes {
+		if p.chosen[c] {
+			if err := p.add(c); err != nil {
+				return err
 			}
-			return nil
 		}
 	}
-	for _, step := range []func() error{
-		each(p.add),
-		p.routeRefs, // before any conflict is reported, since it settles some
-		p.routeCheckouts,
-		each(p.conclude),
-		each(p.needParent),
-		each(p.clearFolder),
-	} {
-		if err := step(); err != nil {
-			return nil, nil, err
+	p.followContents()
+	return nil
+}
+
+// add compares the three versions of one path.
+func (p *planner) add(c *change) (err error) {
+	m := &move{path: c.path, change: c, to: c.new, run: c.new}
+	if choice, partly := p.sel.Hunks[p.stage.show(c.path)]; partly {
+		if m.run, err = p.withHunks(c, choice); err != nil {
+			return err
 		}
+		m.to = m.run
 	}
-	p.checkRefs()
-	if !undo {
-		p.plan.Indexes = s.indexUpdates(slices.DeleteFunc(chosen, func(e *entry) bool { return p.moves[e.At].detour != nil }))
-	}
-	moves := p.sorted()
-	p.plan.Digest = s.digest(moves)
-	return p, moves, nil
-}
-
-// observe returns the host's node at an entry, read as far as needed to compare it.
-func (s *Stage) observe(hosts roots, e *entry) (node, error) {
-	host := hosts[e.At.Tree]
-	n, err := statNode(host, e.At.Rel)
-	if err != nil || n.Type != typeFile {
-		return n, err
-	}
-	// A ctime from before the run cannot hide a write in the same clock tick.
-	if n.looksLike(e.Base) && n.Ctime == e.Base.Ctime && n.Ctime < s.setup.Trees[e.At.Tree].Start {
-		return e.Base, nil
-	}
-	if e.Role == roleIndex {
-		n.Meaning = readIndex(host, e.At.Rel, e.Format).Meaning
-	}
-	return n, n.hash(host, e.At.Rel)
-}
-
-func (p *planner) add(e *entry) error {
-	e = p.current(e)
-	from, err := p.stage.observe(p.hosts, e)
-	if err != nil {
+	if m.from, err = p.host.observe(c.path, c.base); err != nil {
 		return err
 	}
-	expected, m := e.expected(), &move{entry: e, from: from, to: e.New}
-	if p.plan.undo {
-		expected, m.to = e.Done.left(), e.Done.Was
-	}
-	p.moves[e.At] = m
-	if e.changed() {
-		p.plan.Changes = append(p.plan.Changes, p.stage.change(e, expected, m.to))
-	}
-	relink := e.Relink
-	if p.plan.undo {
-		relink = from.Linked && e.Done.Saved != ""
-	}
-	switch {
-	case p.plan.undo && e.Done.Was == e.Done.Now: // the user had made the same change
-		m.to, m.skip = from, true
-	case e.Role == roleObject && from.exists() && m.to.exists(),
-		from.isDir() && m.to.isDir() && !expected.isDir():
+	p.moves[c.path] = m
+	switch from, base := m.from, c.base; {
+	case c.role == roleConfig:
+		return p.mergeConfig(m)
+	case from.IsDir() && m.to.IsDir() && !base.IsDir(), from.Same(m.to), p.host.holds(c.path, from, m.to),
+		c.role == roleCarried && isStored(c) && from.Exists():
 		m.skip = true
-	case from.same(m.to):
-		m.skip = !relink
-	case from.isDir() && expected.isDir() && !m.to.isDir() && e.Stale == "":
-		// Its mode no longer matters, and clearFolder checks its contents.
-	case (!from.same(expected) || e.Stale != "" && e.Done == nil) && p.mergeReflog(m):
-	case !from.same(expected):
-		m.why = describeEdit(expected, from)
-	case e.Stale != "" && e.Done == nil:
-		m.why = e.Stale
+	case from.Same(base), from.IsDir() && base.IsDir() && !m.to.IsDir(): // clearFolder checks its contents
+	default:
+		m.why = describeEdit(base, from)
+		err = p.merge(m)
 	}
-	return p.merge(m)
+	m.rides = p.rides(m)
+	return err
 }
 
-func (p *planner) conclude(e *entry) error {
-	if m := p.moves[e.At]; m.why != "" {
-		p.conflict(m, m.why)
-	} else if m.merged && !m.skip && e.Role == roleWork {
-		p.plan.Merged = append(p.plan.Merged, p.stage.display(e.At))
+// followContents leaves a folder alone where all that would be made or removed in it is left alone.
+func (p *planner) followContents() {
+	active, passive := map[string]bool{}, map[string]bool{}
+	for _, c := range slices.Backward(p.changes) {
+		m, parent := p.moves[c.path], fstree.Parent(c.path)
+		if m != nil && m.writes() && c.role == roleWork && passive[c.path] && (m.to.IsDir() && !active[c.path] || !m.to.IsDir() && m.from.IsDir()) {
+			m.rides = true
+		}
+		switch {
+		case m != nil && m.rides || p.settled[c]:
+			passive[parent] = true
+		case m != nil && m.to.Exists():
+			active[parent] = true
+		}
 	}
-	return nil
 }
 
 func describeEdit(expected, found node) string {
 	switch {
-	case !found.exists():
+	case expected.Is(manifest.Unknown):
+		return "it was changed on the host during the run, in a folder that is too large to have been copied"
+	case !found.Exists():
 		return "it has been deleted on the host"
-	case !expected.exists():
+	case !expected.Exists():
 		return "it has been created on the host"
 	}
 	return "it has been changed on the host"
 }
 
-func (p *planner) conflict(m *move, why string) {
-	m.conflict = true
-	p.report(Conflict{Path: p.stage.display(m.entry.At), Why: why})
-}
-
-// report adds a conflict, in place of any that ref's own file has had.
-func (p *planner) report(c Conflict) {
-	list := &p.plan.Conflicts
-	if p.plan.selection.Force {
-		list = &p.plan.Overridden
-	}
-	if c.Ref != "" {
-		*list = slices.DeleteFunc(*list, func(earlier Conflict) bool { return earlier.Path == c.Path })
-	}
-	*list = append(*list, c)
-}
-
-// extra adds a move for a path that the workload did not change but that is in the way.
-func (p *planner) extra(at place, from, to node) *move {
-	e := p.entries[at]
-	if e == nil {
-		e = &entry{At: at, Base: to, New: to}
-	}
-	m := &move{entry: e, from: from, to: to}
-	p.moves[at] = m
-	return m
-}
-
-// needParent remakes the folders above an entry that the user has removed or replaced.
-func (p *planner) needParent(e *entry) error {
-	child := p.moves[e.At]
-	if !child.to.exists() || child.from.exists() || child.detour != nil {
-		return nil
-	}
-	for at := e.At.parent(); at.Rel != "" && p.moves[at] == nil; at = at.parent() {
-		from, err := statNode(p.hosts[at.Tree], at.Rel)
-		if err != nil || from.isDir() {
+// conclude deals with the folders around the moves, and fills in the plan.
+func (p *planner) conclude() error {
+	for _, m := range p.sorted() {
+		if m.rides {
+			continue
+		} else if m.why != "" {
+			p.conflict(m, m.why)
+		}
+		if err := p.needParents(m); err != nil {
 			return err
 		}
-		if err := from.hash(p.hosts[at.Tree], at.Rel); err != nil {
+		if err := p.clearFolder(m); err != nil {
 			return err
 		}
-		m := p.extra(at, from, node{Type: typeDir, Mode: 0o755})
-		m.aside = child.aside
-		// Git removes its empty folders as it goes.
-		if from.exists() || !e.isGit() || fstree.Within(e.Repo, at.Rel) {
-			p.conflict(m, "this folder has been removed or replaced on the host")
+	}
+	for _, m := range p.sorted() {
+		c := m.change
+		if c == nil || m.rides {
+			continue
+		}
+		if from := c.base; p.undoing {
+			p.plan.Changes = append(p.plan.Changes, p.describe(c, c.done.now, m.to))
+		} else if !from.Same(m.run) {
+			p.plan.Changes = append(p.plan.Changes, p.describe(c, from, m.run))
+		}
+		if m.merged && !m.skip && c.role == roleWork {
+			p.plan.Merged = append(p.plan.Merged, p.stage.show(m.path))
 		}
 	}
+	p.plan.Digest = p.digest()
 	return nil
 }
 
-// clearFolder finds what the user has put in a folder that is to go.
-func (p *planner) clearFolder(e *entry) error {
-	if m := p.moves[e.At]; !m.from.isDir() || m.to.isDir() || m.skip {
+func (p *planner) conflict(m *move, why string) {
+	m.conflict = true
+	c := Conflict{Path: p.stage.show(m.path), Why: why, Displaced: m.displaced}
+	if m.displaced != "" {
+		c.Ref = fstree.Below(m.path, m.change.repo.GitDir)
+	}
+	p.report(c)
+}
+
+func (p *planner) report(c Conflict) {
+	if p.sel.Force {
+		p.plan.Overridden = append(p.plan.Overridden, c)
+	} else {
+		p.plan.Conflicts = append(p.plan.Conflicts, c)
+	}
+}
+
+// needParents remakes the folders above a path that the user has removed or
+// replaced, and has those opened that were already read-only when the run wrote in them.
+func (p *planner) needParents(child *move) error {
+	if !child.writes() {
 		return nil
 	}
-	host := p.hosts[e.At.Tree]
-	inside, err := names(host, e.At.Rel)
-	if err != nil {
-		return err
-	}
-	for _, name := range inside {
-		at := e.At.join(name)
-		if m := p.moves[at]; m != nil && !m.to.exists() {
-			continue
+	inGit := child.ofGit || child.change != nil && child.change.repo != nil && child.change.repo.known
+	for dir := fstree.Parent(child.path); dir != "" && !p.visited[dir]; dir = fstree.Parent(dir) {
+		m := p.moves[dir]
+		if m != nil && m.writes() {
+			return nil
 		}
-		from, err := statNode(host, at.Rel)
-		if err == nil {
-			err = from.hash(host, at.Rel)
-		}
+		from, err := p.host.observe(dir, node{})
 		if err != nil {
 			return err
 		}
-		m := p.extra(at, from, node{})
-		p.conflict(m, addedInside)
-		if err := p.clearFolder(m.entry); err != nil {
+		p.visited[dir] = from.IsDir()
+		switch {
+		case from.Locked() && p.wasLocked(dir):
+			p.moves[dir] = &move{path: dir, from: from, to: from, run: from, change: changeOf(m)}
+		case from.IsDir() || !child.to.Exists():
+		case m != nil && m.to.IsDir():
+			m.rides = false
+		default:
+			made := &move{path: dir, from: from, to: node{Type: manifest.Dir, Mode: 0o755}, ofGit: inGit}
+			if was := p.node(dir); was.IsDir() {
+				made.to.Mode = was.Mode
+			}
+			p.moves[dir] = made
+			// Git removes its empty folders as it goes, and a folder that only a commit had is no loss.
+			if from.Exists() || !inGit && p.hadAt(dir) && !p.undoing {
+				p.conflict(made, "this folder has been removed or replaced on the host")
+			}
+		}
+	}
+	return nil
+}
+
+func changeOf(m *move) *change {
+	if m == nil {
+		return nil
+	}
+	return m.change
+}
+
+// wasLocked tells a folder that the run had to get through from one that the user has locked since.
+func (p *planner) wasLocked(dir string) bool {
+	if c := p.byPath[dir]; c != nil {
+		return c.start.Locked() || c.base.Locked() || c.new.Locked()
+	}
+	return p.partOf(dir) != "" || p.files.Node(dir).Locked()
+}
+
+// clearFolder finds what the user has put in a folder that is to go.
+func (p *planner) clearFolder(m *move) error {
+	if !m.from.IsDir() || m.to.IsDir() || !m.writes() {
+		return nil
+	}
+	names, err := p.host.names(m.path)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		path := fstree.Join(m.path, name)
+		if inner := p.moves[path]; inner != nil && !inner.to.Exists() && inner.writes() {
+			continue
+		}
+		from, err := p.host.observe(path, node{})
+		if err != nil {
+			return err
+		}
+		inner := &move{path: path, from: from, ofGit: m.ofGit && from.IsDir()}
+		if p.moves[path] = inner; !inner.ofGit {
+			p.conflict(inner, addedInside)
+		}
+		if err := p.clearFolder(inner); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// checkRefs compares values, since the user's git may have moved a ref between its own file and packed-refs.
-func (p *planner) checkRefs() {
-	for _, r := range p.manifest.Refs {
-		at, m := r.Repo.join(r.Update.Name), refCarrier(r, p.moves)
-		way, routed := p.routes[at]
-		if m == nil || m.detour != nil || routed && way.from == "" || p.plan.undo && r.Left || !p.plan.undo && !p.carries(r) {
-			continue
-		}
-		now, want := p.hostRef(r.Repo, r.Update.Name), r.Update.New
-		if p.watched = append(p.watched, refValue{r.Repo, r.Update.Name, now}); routed {
-			r.Update.Old = now
-			p.plan.Refs = append(p.plan.Refs, r.Update)
-			continue
-		}
-		if p.plan.undo {
-			want = r.Update.Old
-			p.plan.Refs = append(p.plan.Refs, RefUpdate{Repo: r.Update.Repo, Name: r.Update.Name, Old: r.Host, New: want})
-		} else {
-			p.plan.Refs = append(p.plan.Refs, r.Update)
-		}
-		shadows := p.plan.undo && m.skip && now != want // the applied value was packed, and would stay
-		if now != want && (now != r.Host || r.Stale && now == r.Update.Old) || shadows || m.conflict && m.entry.At == at {
-			m.displaces = true
-			c := Conflict{Path: p.stage.display(at), Why: "this ref has been moved or packed on the host", Ref: r.Update.Name}
-			if now != want {
-				c.Displaced = now
-			}
-			p.report(c)
-		}
-	}
-}
-
-// refCarrier returns the move that carries a ref's new value, if there is one.
-func refCarrier(r refMove, moves map[place]*move) *move {
-	if m := moves[r.Repo.join(r.Update.Name)]; m != nil {
-		return m
-	}
-	return moves[r.Repo.join("packed-refs")]
-}
-
-// content stands in for the digest of a move whose bytes are not what counts.
-func (m *move) content() string {
-	if m.detour != nil {
-		return m.detour.Commit + m.to.Digest
-	} else if m.merged {
-		return m.to.Meaning
-	}
-	return ""
-}
-
-// digest covers every path that would be written, with its type, mode, content and hard links.
-func (s *Stage) digest(moves []*move) string {
+// digest covers every path that would be written, with its type, mode and content, and every fact that would be set.
+func (p *planner) digest() string {
 	sum := sha256.New()
-	first := map[inode]int{}
-	for i, m := range moves {
-		if m.to.Linked && first[m.to.Inode] == 0 {
-			first[m.to.Inode] = i + 1
+	for _, m := range p.sorted() {
+		if !m.ofGit && !m.rides {
+			fmt.Fprintf(sum, "%q %d %o %s %q\n", p.stage.show(m.path), m.to.Type, m.to.Mode, m.to.Digest, m.to.Target)
 		}
-		fmt.Fprintf(sum, "%s\x00%d %o %d %s %s\x00", s.display(m.entry.At), m.to.Type, m.to.perm(), first[m.to.Inode], cmp.Or(m.content(), m.to.Digest), m.to.Target)
+	}
+	for _, s := range p.setsInOrder() {
+		fmt.Fprintf(sum, "%q %q %q\n", p.stage.show(s.repo.GitDir), s.key, s.to)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
 }
+
+func isIndexKey(key string) bool { return strings.HasPrefix(key, keyIndex) }

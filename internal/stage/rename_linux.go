@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // Bounds on the search for similar files. What lies beyond them is shown as deleted and added.
@@ -17,25 +19,25 @@ const (
 )
 
 type rename struct {
-	from, to *entry
+	from, to *fileChange
 	percent  int
 }
 
 // findRenames pairs deleted files with added ones, and returns each pair under both its entries.
-func (p patcher) findRenames(entries []*entry) map[*entry]rename {
-	var gone, made []*entry
+func (p patcher) findRenames(entries []*fileChange) map[*fileChange]rename {
+	var gone, made []*fileChange
 	for _, e := range entries {
 		switch {
-		case e.Role != roleWork || e.Secret != "" || e.Done != nil && e.pending():
-		case e.Base.isLeaf() && !e.New.exists():
+		case e.role != roleWork:
+		case e.from.IsLeaf() && !e.to.Exists():
 			gone = append(gone, e)
-		case e.New.isLeaf() && !e.Base.exists():
+		case e.to.IsLeaf() && !e.from.Exists():
 			made = append(made, e)
 		}
 	}
-	pairs := map[*entry]rename{}
-	paired := func(e *entry) bool { return pairs[e].from != nil }
-	for _, find := range []func(gone, made []*entry) []rename{p.identical, p.similar} {
+	pairs := map[*fileChange]rename{}
+	paired := func(e *fileChange) bool { return pairs[e].from != nil }
+	for _, find := range []func(gone, made []*fileChange) []rename{p.identical, p.similar} {
 		if gone, made = slices.DeleteFunc(gone, paired), slices.DeleteFunc(made, paired); len(gone) == 0 || len(made) == 0 {
 			break
 		}
@@ -43,7 +45,7 @@ func (p patcher) findRenames(entries []*entry) map[*entry]rename {
 		slices.SortStableFunc(found, func(a, b rename) int { return cmp.Compare(b.rank(), a.rank()) })
 		for _, r := range found {
 			// One line of a list must not stand for two changes that apply treats differently.
-			if !paired(r.from) && !paired(r.to) && (r.from.Held == "") == (r.to.Held == "") && r.from.pending() == r.to.pending() {
+			if !paired(r.from) && !paired(r.to) && (r.from.held == "") == (r.to.held == "") && r.from.pending() == r.to.pending() {
 				pairs[r.from], pairs[r.to] = r, r
 			}
 		}
@@ -52,34 +54,29 @@ func (p patcher) findRenames(entries []*entry) map[*entry]rename {
 }
 
 func (r rename) rank() int {
-	if path.Base(r.from.At.Rel) == path.Base(r.to.At.Rel) {
+	if path.Base(r.from.path) == path.Base(r.to.path) {
 		return 2*r.percent + 1
 	}
 	return 2 * r.percent
 }
 
-func (p patcher) identical(gone, made []*entry) (found []rename) {
+func (p patcher) identical(gone, made []*fileChange) (found []rename) {
 	type key struct {
-		kind     nodeType
-		id, name string
+		content node
+		name    string
 	}
-	sources, sizes := map[key][]*entry{}, map[int64]bool{}
+	sources := map[key][]*fileChange{}
 	for _, e := range gone {
-		if id := cmp.Or(e.BaseID, p.side(e.Base).ID); e.Base.Type == typeLink || e.BaseID != "" && e.Base.Size > 0 {
-			for _, name := range [...]string{path.Base(e.At.Rel), ""} {
-				sources[key{e.Base.Type, id, name}] = append(sources[key{e.Base.Type, id, name}], e)
+		if e.from.Type == manifest.Link || e.from.Readable() && e.from.Size > 0 {
+			for _, name := range [...]string{path.Base(e.path), ""} {
+				k := key{contentOf(e.from), name}
+				sources[k] = append(sources[k], e)
 			}
-			sizes[e.Base.Size] = true
 		}
 	}
 	for _, e := range made {
-		if !sizes[e.New.Size] {
-			continue
-		}
-		after, done, err := p.after(e)
-		done()
-		for _, name := range [...]string{path.Base(e.At.Rel), ""} {
-			if k := (key{e.New.Type, after.ID, name}); err == nil && len(sources[k]) > 0 {
+		for _, name := range [...]string{path.Base(e.path), ""} {
+			if k := (key{contentOf(e.to), name}); len(sources[k]) > 0 {
 				found, sources[k] = append(found, rename{sources[k][0], e, 100}), sources[k][1:]
 			}
 		}
@@ -89,7 +86,7 @@ func (p patcher) identical(gone, made []*entry) (found []rename) {
 
 // A fingerprint is a text's lines, sorted by their hashes.
 type fingerprint struct {
-	entry *entry
+	entry *fileChange
 	size  int
 	lines []hashedLine
 }
@@ -99,10 +96,10 @@ type hashedLine struct {
 	size int
 }
 
-func (p patcher) fingerprints(entries []*entry, seed maphash.Seed) (all []fingerprint) {
+func (p patcher) fingerprints(entries []*fileChange, seed maphash.Seed) (all []fingerprint) {
 	budget := int64(maxSimilarRead)
 	for _, e := range entries {
-		size := e.Base.Size + e.New.Size // one of them is absent
+		size := e.from.Size + e.to.Size // one of them is absent
 		if size == 0 || size > min(maxTextSize, budget) {
 			continue
 		}
@@ -122,14 +119,14 @@ func (p patcher) fingerprints(entries []*entry, seed maphash.Seed) (all []finger
 }
 
 // similar tries files of the same name first, so that a moved folder costs little.
-func (p patcher) similar(gone, made []*entry) (found []rename) {
+func (p patcher) similar(gone, made []*fileChange) (found []rename) {
 	seed, work := maphash.MakeSeed(), 0
 	sources, named := p.fingerprints(gone, seed), map[string][]fingerprint{}
 	if len(sources) == 0 {
 		return nil
 	}
 	for _, from := range sources {
-		name := path.Base(from.entry.At.Rel)
+		name := path.Base(from.entry.path)
 		named[name] = append(named[name], from)
 	}
 	search := func(to fingerprint, among []fingerprint) bool {
@@ -148,7 +145,7 @@ func (p patcher) similar(gone, made []*entry) (found []rename) {
 		}
 		return len(found) > before
 	}
-	for _, to := range slices.DeleteFunc(p.fingerprints(made, seed), func(to fingerprint) bool { return search(to, named[path.Base(to.entry.At.Rel)]) }) {
+	for _, to := range slices.DeleteFunc(p.fingerprints(made, seed), func(to fingerprint) bool { return search(to, named[path.Base(to.entry.path)]) }) {
 		search(to, sources)
 	}
 	return found

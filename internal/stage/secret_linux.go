@@ -3,25 +3,32 @@ package stage
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// searchBudget bounds the bytes inflated to search one repository's new objects.
-const searchBudget = 32 << 30
-
 // Secrets lists the sources of the secrets that any round has held.
-func (s *Stage) Secrets() []SecretSource { return s.setup.Secrets }
+func (s *Stage) Secrets() []SecretSource { return s.state.Secrets }
 
-// SearchWith gives Capture the values to search for. It must cover Secrets.
-func (s *Stage) SearchWith(values ...*redact.Redactor) { s.values = values }
+// SearchWith gives the stage the values to search for. It must cover Secrets.
+func (s *Stage) SearchWith(values ...*redact.Redactor) {
+	if !slices.Equal(s.values, values) {
+		s.values, s.clean = values, map[searched]bool{}
+	}
+}
+
+// A searched is a content, taken as it is or as git's compressed objects.
+type searched struct {
+	digest   content.Digest
+	inflated bool
+}
 
 // values is what a capture searches for.
 type values []*redact.Redactor
@@ -52,46 +59,6 @@ func (v values) conceal(text string) string {
 	return text
 }
 
-// search bars each change that contains a secret, and what is no good without it.
-func (c *capture) search() error {
-	if len(c.stage.setup.Secrets) == 0 {
-		return nil
-	}
-	earlier := map[string]string{} // a value may have been replaced since, and the file moved
-	for _, e := range c.previous.Entries {
-		if content := e.New.Digest + e.New.Target; e.Found != "" && content != "" {
-			earlier[content] = e.Found
-		}
-	}
-	objects := objectStores{capture: c, open: map[place]*gitdata.Search{}}
-	defer objects.close()
-	barred := map[place]string{}
-	for _, e := range c.next.Entries {
-		if e.Found, e.Secret = earlier[e.New.Digest+e.New.Target], ""; e.Found == "" {
-			if err := c.searchEntry(e, &objects); err != nil {
-				return err
-			}
-		}
-		c.searchName(e)
-		if e.Secret != "" && (e.Role >= roleObject || e.isStoredObject() || e.NewRepo) {
-			barred[e.commonRepo()] = cmp.Or(barred[e.commonRepo()], e.Secret)
-		}
-	}
-	for repo, why := range barred {
-		c.next.Barred = append(c.next.Barred, repo)
-		for _, e := range c.next.Entries {
-			if e.Role != roleWork && e.At.within(repo) {
-				e.Secret = why
-			}
-		}
-	}
-	return errors.Join(c.barMoves(), c.dropBases())
-}
-
-func (e *entry) isStoredObject() bool {
-	return e.Role != roleWork && fstree.Within(fstree.Below(e.At.Rel, e.Repo), "objects")
-}
-
 func contains(name string) string {
 	if name == "" {
 		return ""
@@ -99,129 +66,156 @@ func contains(name string) string {
 	return "it contains the secret " + name
 }
 
-func (c *capture) searchEntry(e *entry, objects *objectStores) error {
-	if e.New.Type != typeFile {
-		e.Found = contains(c.stage.values.in([]byte(e.New.Target)))
+// search bars each change that contains a secret, and what is no good without it.
+func (w *work) search(earlier *work) error {
+	s := w.stage
+	if len(s.state.Secrets) == 0 {
 		return nil
+	} else if len(s.values) == 0 {
+		return ErrNotSearched
 	}
-	f, err := c.staged[e.At.Tree].Open(e.At.Rel)
-	if err != nil {
-		return err
+	found := map[node]string{} // a value may have been replaced since, and the file moved
+	for _, c := range earlier.changes {
+		if c.inherent {
+			found[contentOf(c.new)] = c.secret
+		}
 	}
-	defer f.Close()
-	name, err := c.stage.values.find(func() (io.Reader, error) { return fstree.Data(f, e.New.Size), nil })
-	if e.Found = contains(name); err != nil || name != "" || !e.isStoredObject() {
-		return err
+	objects := objectSearch{work: w, open: map[string]*gitdata.Search{}}
+	defer objects.close()
+	barred := map[string]string{}
+	for _, c := range slices.Concat(w.changes, w.facts) {
+		if c.secret, c.inherent, c.shown = "", false, ""; c.origin.Same(c.new) && c.start.Same(c.new) {
+			continue
+		}
+		if c.secret = found[contentOf(c.new)]; c.secret != "" {
+			c.inherent = true
+		} else if err := w.searchChange(c, &objects); err != nil {
+			return err
+		}
+		w.searchName(c)
+		if c.secret != "" && c.repo != nil && (c.role == roleObject || c.role == roleFact || c.role == roleCarried || c.repo.fresh || isStored(c)) {
+			barred[c.repo.Common] = cmp.Or(barred[c.repo.Common], c.secret)
+		}
 	}
-	if name, err = objects.search(e, f); err != nil { // not Found, so that a later round tries again
-		e.Secret = "it could not be searched for secrets: " + c.stage.values.conceal(err.Error())
+	for _, c := range slices.Concat(w.changes, w.facts) {
+		if c.repo != nil && barred[c.repo.Common] != "" {
+			c.secret = cmp.Or(c.secret, barred[c.repo.Common])
+		}
 	}
-	e.Found = contains(name)
+	w.barMoves()
 	return nil
 }
 
-func (c *capture) searchName(e *entry) {
-	v, path := c.stage.values, c.stage.display(e.At)
+func contentOf(n node) node { return node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
+
+func isStored(c *change) bool { return c.repo != nil && isObject(fstree.Below(c.path, c.repo.GitDir)) }
+
+// secretIn returns the name of a secret in a file or link, or "".
+func (s *Stage) secretIn(n node) (string, error) {
+	if !n.Readable() {
+		return s.values.in([]byte(n.Target)), nil
+	} else if s.clean[searched{n.Digest, false}] {
+		return "", nil
+	}
+	blob, err := s.project.Store.Get(n.Digest)
+	if err != nil {
+		return "", err
+	}
+	defer blob.Close()
+	name, err := s.values.find(func() (io.Reader, error) { return blob.Data(), nil })
+	s.clean[searched{n.Digest, false}] = name == "" && err == nil
+	return name, err
+}
+
+func (w *work) searchChange(c *change, objects *objectSearch) error {
+	s := w.stage
+	name, err := s.secretIn(c.new)
+	if err != nil {
+		return err
+	}
+	if name == "" && c.new.Readable() && isStored(c) && !s.clean[searched{c.new.Digest, true}] {
+		if name, err = objects.search(c); err != nil { // not inherent, so that a later round tries again
+			c.secret = "it could not be searched for secrets: " + s.values.conceal(err.Error())
+			return nil
+		}
+	}
+	c.secret, c.inherent = contains(name), name != ""
+	if name == "" && isStored(c) {
+		s.clean[searched{c.new.Digest, true}] = true
+	}
+	if c.origin.Size <= maxTextSize && c.origin.Type == manifest.File {
+		name, err = s.secretIn(c.origin)
+		c.conceal = c.conceal || name != ""
+	}
+	return err
+}
+
+func (w *work) searchName(c *change) {
+	v, path := w.stage.values, w.nameOf(c)
 	if shown := v.conceal(path); shown != path {
-		e.Shown = shown
+		c.shown = shown
 	}
 	switch {
-	case e.Found != "":
-		e.Secret = e.Found
-	case e.Shown != "":
-		e.Secret = "its name contains a secret"
-	case v.conceal(e.Base.Target) != e.Base.Target: // a patch could not leave that out
-		e.Secret = "it changes a link that contains a secret"
+	case c.secret != "":
+	case c.shown != "":
+		c.secret = "its name contains a secret"
+	case v.conceal(c.origin.Target) != c.origin.Target: // a patch could not leave that out
+		c.secret = "it changes a link that contains a secret"
 	}
 }
 
 // barMoves keeps a file in its old place when it cannot arrive in the new one.
-func (c *capture) barMoves() error {
-	digests := map[int64][]string{}
-	for _, e := range c.next.Entries {
-		if e.Secret != "" && e.Role == roleWork && e.New.Type == typeFile {
-			digests[e.New.Size] = append(digests[e.New.Size], e.New.Digest)
+func (w *work) barMoves() {
+	barred, sizes := map[content.Digest]bool{}, map[int64]bool{}
+	for _, c := range w.changes {
+		if c.secret != "" && c.role == roleWork && c.new.Type == manifest.File {
+			barred[c.new.Digest], sizes[c.new.Size] = true, true
 		}
 	}
-	for _, e := range c.next.Entries {
-		if e.Base.Type != typeFile || e.New.exists() || e.Secret != "" || digests[e.Base.Size] == nil {
-			continue
-		}
-		if err := e.Base.hash(c.hosts[e.At.Tree], e.At.Rel); err != nil && !fstree.Absent(err) {
-			return err
-		}
-		if slices.Contains(digests[e.Base.Size], e.Base.Digest) {
-			e.Secret = "it was moved, and the new file cannot be applied"
+	for _, c := range w.changes {
+		moved := barred[c.origin.Digest] || c.origin.Is(manifest.Unread) && sizes[c.origin.Size]
+		if c.origin.Type == manifest.File && !c.new.Exists() && c.secret == "" && moved {
+			c.secret = "it was moved, and the new file cannot be applied"
 		}
 	}
-	for _, e := range slices.Backward(c.next.Entries) {
-		if p := c.entries[e.At.parent()]; p != nil && e.Secret != "" && p.Secret == "" && !p.New.isDir() {
-			p.Secret = "it removes a folder with a path in it that must stay"
+	for _, c := range slices.Backward(w.changes) {
+		if p := w.byPath[fstree.Parent(c.path)]; p != nil && c.secret != "" && p.secret == "" && !p.new.IsDir() {
+			p.secret = "it removes a folder with a path in it that must stay"
 		}
 	}
-	return nil
 }
 
-// dropBases erases the host's text that a round without these secrets has kept.
-func (c *capture) dropBases() error {
-	var kept []*span
-	for _, e := range c.next.Entries {
-		kept = append(kept, &e.Text, &e.Start)
-		for done := e.Done; done != nil; done = done.Before {
-			kept = append(kept, &done.Text)
-		}
-	}
-	if kept = slices.DeleteFunc(kept, func(at *span) bool { return !at.Kept }); len(kept) == 0 {
-		return nil
-	}
-	f, err := os.OpenFile(c.stage.path(baseFile), os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	for _, at := range kept {
-		text := make([]byte, at.Size)
-		if _, err := f.ReadAt(text, at.Offset); err != nil {
-			return err
-		} else if c.stage.values.in(text) == "" {
-			continue
-		}
-		clear(text)
-		if _, err := f.WriteAt(text, at.Offset); err != nil {
-			return err
-		}
-		*at = span{}
-	}
-	return nil
+// An objectSearch opens each repository's objects once.
+type objectSearch struct {
+	*work
+	open    map[string]*gitdata.Search
+	closers []func()
 }
 
-// objectStores opens each repository's objects once.
-type objectStores struct {
-	*capture
-	open map[place]*gitdata.Search
-}
-
-func (o *objectStores) search(e *entry, f *os.File) (string, error) {
-	rel := fstree.Below(e.At.Rel, e.Repo)
-	packed := strings.HasSuffix(rel, ".pack")
-	if !packed && (!isObject(rel, false) || strings.HasPrefix(rel, "objects/pack/")) {
+func (o *objectSearch) search(c *change) (string, error) {
+	packed := strings.HasSuffix(c.path, ".pack")
+	if !packed && strings.HasSuffix(fstree.Parent(c.path), "/pack") {
 		return "", nil
 	}
-	s := o.open[e.repo()]
-	if s == nil {
-		dir := e.repo().join("objects").Rel
-		s = gitdata.NewSearch(o.repos[e.repo()].format, searchBudget, o.stage.values.find,
-			objectFolder(o.hosts[e.At.Tree], dir), objectFolder(o.staged[e.At.Tree], dir))
-		o.open[e.repo()] = s
+	blob, err := o.store.Get(c.new.Digest)
+	if err != nil {
+		return "", err
+	}
+	defer blob.Close()
+	dir := c.repo.GitDir + "/objects"
+	if o.open[dir] == nil {
+		had, done := o.snapshotObjects(dir)
+		o.open[dir] = gitdata.NewSearch(c.repo.format, historyBudget, o.stage.values.find, had, o.runObjects(dir))
+		o.closers = append(o.closers, o.open[dir].Close, done)
 	}
 	if packed {
-		return s.Pack(gitdata.FileBlob(f))
+		return o.open[dir].Pack(blob)
 	}
-	return s.Loose(gitdata.FileBlob(f))
+	return o.open[dir].Loose(blob)
 }
 
-func (o *objectStores) close() {
-	for _, s := range o.open {
-		s.Close()
+func (o *objectSearch) close() {
+	for _, f := range o.closers {
+		f()
 	}
 }

@@ -1,22 +1,29 @@
 // Package stage keeps a workload's writes away from the host until the user applies them.
 //
-// It prepares the trees that a sandbox mounts, works out what changed, and
-// carries the changes over all or nothing: never over the user's own edits,
-// never through a link, and never a file that the host would run or obey
-// unless asked. It runs nothing, git included.
+// A run works in a copy of a snapshot of the workspace. What it changes is kept
+// as a list of paths, each with the version that it began from and its own, and
+// git's refs, stash and index are kept by their meaning in the same way. To apply
+// or to sync is then to compare three versions by content.
 //
-// It assumes that the workload is hostile but stopped whenever a staged tree
-// is read, and that the stage's own folder is out of the workload's reach.
+// Changes reach the host all or nothing: never over the user's own edits, never
+// through a link, and never a file that the host would run or obey unless asked.
+// The package runs nothing, git included.
+//
+// It assumes that the workload is hostile but stopped whenever its changes are
+// captured, and that the state folder is out of the workload's reach.
 // Held secrets apart, it does not judge content: an applied source file can do anything once run.
 package stage
 
 import (
 	"errors"
 	"fmt"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // MaxDepth is how many folders deep a change may lie. Anything deeper is skipped.
-const MaxDepth = 512
+const MaxDepth = manifest.MaxDepth
 
 var (
 	// ErrBusy means that another process has the stage open.
@@ -29,31 +36,22 @@ var (
 	ErrReadOnly = errors.New("the stage is open for reading only")
 	// ErrNoMatch means that a selected path matches no change.
 	ErrNoMatch = errors.New("no staged change matches")
+	// ErrNoCheckpoint means that a run has no checkpoint of that number or name.
+	ErrNoCheckpoint = errors.New("there is no such checkpoint")
 	// ErrStalePlan means that a plan no longer describes what would be written.
 	ErrStalePlan = errors.New("the changes differ from those that were planned")
 )
 
-// Method is how a tree is staged.
-type Method string
-
-// The two methods.
-const (
-	Overlay Method = "overlay"
-	Copy    Method = "copy"
-)
-
-// Tree is one host folder and its staged counterpart.
+// A Tree is one host folder and the run's copy of it.
 type Tree struct {
-	Host   string
-	Method Method
-	Why    string // why a copy was needed
-	Dir    string // for Overlay, holds upper/ and work/; for Copy, is the copy
+	Host, Dir string
+	Used      int64 // roughly the disk space of the copy
 }
 
 // Options says what to stage and what to hold.
 type Options struct {
 	Workspace  string
-	Copy       bool                                    // stage by copy even where an overlay would serve
+	Copy       bool                                    // copy large folders too, and use no overlay
 	CanOverlay func(host string) (ok bool, why string) // may be nil
 	Protect    []string                                // globs from the workspace
 	Hold       []string                                // absolute paths: the contract and what it references
@@ -102,7 +100,15 @@ type RefUpdate struct {
 	Old, New   string   // an id, "ref: NAME", or "" where the ref does not exist
 	Held       []string // held paths that the new commits touch
 	Incomplete string   // if not empty, why Held may be missing some
+	Waits      string   // if not empty, why the update is held
+	Commits    []Commit // the newest of those that it gains
+	Gained     int      // how many it gains
+	Dropped    []Commit // the newest of those that it no longer has
+	Lost       int      // how many those are
 }
+
+// A Commit is one that a ref gains or loses. Its text is whatever its author wrote.
+type Commit struct{ ID, Author, Subject string }
 
 // IndexUpdate is a git index whose entries for held paths change.
 type IndexUpdate struct {
@@ -119,13 +125,18 @@ type Selection struct {
 	Force       bool   // override conflicts, keeping the user's version for undo
 	Verbatim    bool   // merge nothing: whatever both sides changed is a conflict
 	Run         string // names the branch cordon/RUN
+
+	FilesOnly bool                  // leave git's own data behind
+	Bundled   bool                  // with FilesOnly: the commits are handed over apart, and so are judged too
+	Hunks     map[string]HunkChoice // of these files, take only some changes
 }
 
-// Branch is a branch that the user and the run have taken different ways.
+// A Branch has commits of the run that did not go onto the branch that the user has checked out.
 type Branch struct {
 	Repo         string // the git directory, relative to the workspace
-	Name, Landed string // without refs/heads/: the user's, which is left alone, and the one for the run's commits
+	Name, Landed string // without refs/heads/: the one that they are meant for, and the one that has them
 	Commit       string
+	Why          string // a clause, such as "your branch main has gone another way"
 	Command      string // merges the two, in a shell at the top of the workspace
 }
 
@@ -163,27 +174,63 @@ type Plan struct {
 	Digest     string        // hexadecimal SHA-256 over exactly what would be written
 	Refs       []RefUpdate   // those that move, by the name that each gets
 	Indexes    []IndexUpdate // those that an apply writes
-	KeptIn     string        // set by a forced Apply or Undo: the folder that has the user's overridden files
-	// KeepUnder is where the caller wants KeptIn made. By default it is kept/STAGE, beside the journals.
-	KeepUnder string
+	Notes      []string      // what else the user should know of it
+	KeptIn     string        // set by Apply or Undo: the folder that has the user's displaced files
+	Late       []string      // those of them that were written to while they were being replaced
 
-	selection Selection
-	undo      bool
+	planner *planner
 }
 
-// Recovered describes an interrupted apply or undo that Recover has settled.
+// Recovered describes an interrupted apply or undo that has been settled.
 type Recovered struct {
 	StageDir  string
 	Undo      bool
+	Began     bool     // it had got as far as to write in the workspace
 	Completed bool     // false if it was rolled back
 	Digest    string   // of its plan
-	Kept      []string // where files that the user edited after the crash were put
+	Left      []string // paths that were not rolled back, since the user has changed them
+	KeptIn    string   // the folder that has other versions of the user's files, if any
 }
 
-// Progress says how far a long step has come. Total is 0 if it is not known.
-type Progress struct {
-	Step        string
-	Done, Total int
-	Bytes       int64
-	Over        bool // the last report of this step
+// A Checkpoint is a moment of a run's files and git state.
+type Checkpoint struct {
+	Number int
+	Name   string
+	Time   time.Time
+	Why    string // what it was taken for, unless it was asked for
+	Digest string // of what it holds
 }
+
+// Synced says what Sync did about what both sides had changed.
+type Synced struct {
+	Merged    []string
+	Conflicts []Conflict // each side keeps its version of these
+	Final     []string   // applied, and edited since, so no longer to be undone
+	Notes     []string
+}
+
+// A SyncError says why the user's state and the run's cannot be joined. Nothing was changed.
+type SyncError struct{ Why, Hint string }
+
+func (e *SyncError) Error() string { return e.Why }
+
+// A HunkChoice picks some of the hunks that Stage.Hunks gave for a file.
+type HunkChoice struct {
+	Version string
+	Take    []bool
+}
+
+// Progress says how far a long step has come.
+type Progress = manifest.Progress
+
+// A GitError means that the run's git data is damaged or incomplete, so that none of it can be applied.
+type GitError struct {
+	Repo string
+	Err  error
+}
+
+func (e *GitError) Error() string {
+	return fmt.Sprintf("the run's git data in %s is not whole: %v", e.Repo, e.Err)
+}
+
+func (e *GitError) Unwrap() error { return e.Err }

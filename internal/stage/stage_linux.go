@@ -8,61 +8,95 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/record"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
-// The files in a stage's folder.
+// A stage is a folder, HOME/stages/NAME, with one record in it. The contents that
+// the record names are in HOME/snapshots, where the stages of a workspace share them.
 const (
-	setupFile    = "setup"
-	manifestFile = "manifest"
-	baseFile     = "base"  // the host's text of changed files, end to end
-	savedDir     = "saved" // what applies have replaced, a folder for each
+	stateFile    = "state"
+	snapshotsDir = "snapshots"
+	journalsDir  = "journals"
 )
 
 // Stage is one run's staged work. It is not safe for concurrent use.
 type Stage struct {
-	dir        string
-	lock       *os.File // the folder itself
-	shared     bool
-	mounted    bool     // Create or Resume was called, so the trees may have changed since any capture
-	startIndex *os.File // git's index as it was at the start; git replaces it by rename
-	survey     *survey
-	setup      setup
-	manifest   *manifest
-	values     values
-	progress   func(Progress)
-	booted     int64 // bootTime when the round began; 0 in any other process
+	dir     string
+	lock    *os.File // the folder itself
+	shared  bool
+	state   state
+	project *snapshot.Project
+	work    *work          // state.Now, once loaded
+	view    *snapshot.View // while a workload has it, or has left it unread
+	live    bool           // this process runs that workload
+	release func()         // ends the hold that a plan has on the project
+	saved   bool           // the record is durable
 
-	loan     io.WriteCloser // to the live run that has lent it
-	snapshot string         // a folder that stands in for the staged trees
+	hide     *held.Rules
+	values   values
+	clean    map[searched]bool // contents that values were not found in
+	progress func(Progress)
+	loan     io.Closer // from the live run that has lent it
 }
 
-// setup is what is known before the workload starts.
-type setup struct {
+// state is a stage's record. Its fields are stored by name.
+type state struct {
 	Workspace           string
 	Git                 GitLayout
-	Trees               []treeSetup
+	WhyCopy             string // why no overlay is used, if none is
 	Protect, Hold, Hide []string
 	Secrets             []SecretSource
-	OwnLines            map[place]int64 // the start of each git directory that a Sync left behind
-	Round               int             // counts mounts; a manifest is current if it has the same number
+
+	Now         version
+	Applied     content.Digest // a list of what has reached the host
+	Epochs      int            // how many times the user's edits have been brought in
+	Checkpoints []checkpoint
+
+	// Mounted is set from the start of a run until its view has been read for the last time.
+	Mounted   bool
+	View      int
+	MountedAt int64 // on the clock that stamps files
+	Rewriting bool  // Cordon is writing in the view, which meanwhile says nothing of the run's work
 }
 
-type treeSetup struct {
-	Host   string
-	Method Method
-	Why    string
-	Prefix string // Host, relative to the workspace
-	Start  int64  // a host file with a later ctime was edited behind the workload's back
+func (st *state) host() fstree.Forest {
+	host := fstree.Forest{Main: st.Workspace}
+	if len(st.Git.Dirs) > 0 {
+		host.Grafted = st.Git.Dirs[0]
+	}
+	return host
 }
 
-// Create makes a stage in dir, which must be empty or absent, and locks it.
+func homeOf(stageDir string) string { return filepath.Dir(filepath.Dir(stageDir)) }
+
+func projectDir(home, workspace string) string {
+	return filepath.Join(home, snapshotsDir, snapshot.Key(workspace))
+}
+
+func (s *Stage) openProject() {
+	s.project = snapshot.Open(projectDir(homeOf(s.dir), s.state.Workspace), s.state.host())
+}
+
+// Create makes a stage in dir, which must be empty or absent, locks it, and readies a view for its run.
 func Create(dir string, o Options) (*Stage, error) {
+	return create(dir, o, func(s *Stage) error {
+		taken, err := s.take(o, nil)
+		if err == nil {
+			s.work = s.newWork(taken, 0)
+		}
+		return err
+	})
+}
+
+// create has start set s.work.
+func create(dir string, o Options, start func(*Stage) error) (*Stage, error) {
 	workspace, err := realDir(o.Workspace)
 	if err != nil {
 		return nil, err
@@ -78,31 +112,31 @@ func Create(dir string, o Options) (*Stage, error) {
 		s.Close()
 		return nil, fmt.Errorf("create the stage: %q is not empty", dir)
 	}
-	if err := s.create(workspace, o); err != nil {
+	s.state.Workspace, s.progress = workspace, o.Progress
+	if err := s.begin(o, start); err != nil {
 		return nil, fmt.Errorf("create the stage: %w", errors.Join(err, s.Remove()))
 	}
 	return s, nil
 }
 
-func (s *Stage) create(workspace string, o Options) error {
-	layout, err := FindGit(workspace)
-	if err != nil {
+func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
+	if s.state.Git, err = FindGit(s.state.Workspace); err != nil {
 		return err
 	}
-	s.setup, s.progress = setup{Workspace: workspace, Git: layout}, o.Progress
-	if err := s.setRules(o); err != nil {
+	s.openProject()
+	if err := errors.Join(s.setRules(o), s.chooseMethod(o)); err != nil {
 		return err
 	}
-	start, err := s.begin()
-	if err != nil {
-		return err
-	}
-	for _, host := range append([]string{workspace}, layout.Dirs...) {
-		if err := s.addTree(host, start, o); err != nil {
+	return s.holding(func() error {
+		if err := start(s); err != nil {
 			return err
 		}
-	}
-	return writeRecord(s.path(setupFile), &s.setup, false)
+		if err := s.adopt(s.work); err != nil {
+			return err
+		}
+		s.addCheckpoint("", "the start")
+		return s.mount(false)
+	})
 }
 
 func (s *Stage) setRules(o Options) error {
@@ -115,8 +149,10 @@ func (s *Stage) setRules(o Options) error {
 		}
 	}
 	// Rules only accumulate: what an earlier round wrote is still in the stage.
-	s.setup.Protect, s.setup.Hold, s.setup.Hide = union(s.setup.Protect, o.Protect), union(s.setup.Hold, o.Hold), union(s.setup.Hide, o.Hide)
-	s.setup.Secrets = append(slices.DeleteFunc(s.setup.Secrets, func(earlier SecretSource) bool {
+	st := &s.state
+	s.hide = nil
+	st.Protect, st.Hold, st.Hide = union(st.Protect, o.Protect), union(st.Hold, o.Hold), union(st.Hide, o.Hide)
+	st.Secrets = append(slices.DeleteFunc(slices.Clone(st.Secrets), func(earlier SecretSource) bool {
 		return slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == earlier.Name })
 	}), o.Secrets...)
 	return nil
@@ -128,65 +164,54 @@ func union(a, b []string) []string {
 	return slices.Compact(all)
 }
 
-// begin opens a round and returns its start on the filesystem's clock.
-func (s *Stage) begin() (int64, error) {
-	s.setup.Round++
-	s.mounted, s.booted = true, bootTime()
-	s.dropStartIndex()
-	// A copy keeps the start of its first round.
-	copied := func(t treeSetup) bool { return t.Method == Copy && inside(s.setup.Git.GitDir, t.Host) }
-	if s.setup.Git.GitDir != "" && !slices.ContainsFunc(s.setup.Trees, copied) {
-		// Without it, Capture falls back on comparing the index with HEAD.
-		s.startIndex, _ = os.OpenFile(filepath.Join(s.setup.Git.GitDir, "index"), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
+func (s *Stage) chooseMethod(o Options) (err error) {
+	for _, host := range s.project.Host.Dirs() {
+		if inside(s.dir, host) {
+			return fmt.Errorf("the state folder %q lies inside %q", s.dir, host)
+		}
+		if s.state.WhyCopy == "" && err == nil {
+			s.state.WhyCopy, err = whyCopy(host, s.dir, o)
+		}
 	}
-	return fileTime(s.lock)
+	return err
 }
 
-func (s *Stage) dropStartIndex() {
-	s.endSurvey()
-	if s.startIndex != nil {
-		s.startIndex.Close()
-		s.startIndex = nil
-	}
-}
-
-func (s *Stage) addTree(host string, start int64, o Options) error {
-	if inside(s.dir, host) {
-		return fmt.Errorf("the state folder %q lies inside %q", s.dir, host)
-	}
-	var st unix.Stat_t
-	if err := unix.Stat(host, &st); err != nil {
-		return fmt.Errorf("stat %q: %w", host, err)
-	}
-	why, err := whyCopy(host, &st, s.dir, o)
+// holding runs f while nothing can be collected. F must save the record if it is to keep what it stores.
+func (s *Stage) holding(f func() error) error {
+	release, err := s.project.Hold()
 	if err != nil {
 		return err
 	}
-	t := treeSetup{Host: host, Method: Overlay, Why: why, Start: start}
-	if host != s.setup.Workspace {
-		if t.Prefix, err = filepath.Rel(s.setup.Workspace, host); err != nil {
-			return err
+	defer release()
+	err = f()
+	if err == nil {
+		err = s.project.Store.Flush()
+	}
+	if err != nil { // what it stored may be gone, so only what is on record still counts
+		s.project.Store.Close()
+		if s.view != nil {
+			s.view.Forget()
 		}
+		_ = s.reload()
 	}
-	if why != "" {
-		t.Method = Copy
+	return err
+}
+
+// save writes the record, and if durable, first makes durable all that it names.
+func (s *Stage) save(durable bool) (err error) {
+	if durable = durable || s.saved; durable {
+		err = s.project.Store.Sync()
+	} else {
+		err = s.project.Store.Flush()
 	}
-	i := len(s.setup.Trees)
-	s.setup.Trees = append(s.setup.Trees, t)
-	if t.Method == Copy {
-		rules, err := held.New(nil, o.Hide)
-		if err != nil {
-			return err
-		}
-		blank := func(rel string) bool { return i == 0 && len(o.Secrets) > 0 && rules.Hidden(rel) }
-		return copyTree(host, s.treeDir(i), st.Mode&0o1777, s.baselineFile(i), blank, s.progress)
+	if err == nil {
+		err = record.Write(s.path(stateFile), &s.state, durable)
 	}
-	for _, dir := range []string{s.treeDir(i), s.stagedDir(i), filepath.Join(s.treeDir(i), "work")} {
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			return err
-		}
+	if err == nil && durable && !s.saved {
+		err = record.Sync(filepath.Dir(s.dir))
+		s.saved = err == nil
 	}
-	return unix.Chmod(s.stagedDir(i), st.Mode&0o1777)
+	return err
 }
 
 // Open opens a stage and locks it against every other user of it.
@@ -200,11 +225,24 @@ func open(dir string, how int) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := readRecord(s.path(setupFile), &s.setup); err != nil {
+	if err := s.reload(); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the stage: %w", err)
 	}
 	return s, nil
+}
+
+func (s *Stage) reload() error {
+	var stored state
+	if err := record.Read(s.path(stateFile), &stored); err != nil {
+		return err
+	}
+	s.work.close()
+	s.state, s.work, s.saved = stored, nil, s.saved || !s.live
+	if s.project == nil {
+		s.openProject()
+	}
+	return nil
 }
 
 func lock(dir string, how int) (*Stage, error) {
@@ -215,92 +253,76 @@ func lock(dir string, how int) (*Stage, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the stage: %w", err)
 	}
-	f, err := lockDir(abs, how|unix.LOCK_NB)
-	if err != nil {
+	f, err := fstree.Lock(abs, how|unix.LOCK_NB)
+	if errors.Is(err, fstree.ErrLocked) {
+		return nil, ErrBusy
+	} else if err != nil {
 		return nil, err
 	}
 	return &Stage{dir: abs, lock: f, shared: how == unix.LOCK_SH}, nil
 }
 
-func lockDir(dir string, how int) (*os.File, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(f.Fd()), how)
-	}
-	if err == nil {
-		return f, nil
-	}
-	f.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, ErrBusy
-	}
-	return nil, fmt.Errorf("lock %q: %w", dir, err)
-}
-
-// unlockDir unlocks before closing, since a child between fork and exec may share the descriptor.
-func unlockDir(f *os.File) error {
-	return errors.Join(unix.Flock(int(f.Fd()), unix.LOCK_UN), f.Close())
-}
-
-// Close releases the lock. It may be called more than once.
+// Close releases the stage, whose overlays must be unmounted. It may be called more than once.
 func (s *Stage) Close() error {
-	s.dropStartIndex()
-	if s.lock == nil {
-		return nil
+	if s.view != nil {
+		s.view.Close()
 	}
-	f := s.lock
-	if s.lock = nil; s.loan != nil {
-		defer s.loan.Close()
+	s.work.close()
+	if s.project != nil {
+		s.project.Store.Close()
 	}
-	return unlockDir(f)
+	if s.release != nil {
+		s.release()
+	}
+	fstree.Unlock(s.lock)
+	if s.loan != nil {
+		_ = s.loan.Close()
+	}
+	s.view, s.lock, s.release = nil, nil, nil
+	return nil
 }
 
 // Workspace returns the staged workspace.
-func (s *Stage) Workspace() string { return s.setup.Workspace }
+func (s *Stage) Workspace() string { return s.state.Workspace }
 
 // Git returns the git layout that Create found.
-func (s *Stage) Git() GitLayout { return s.setup.Git }
+func (s *Stage) Git() GitLayout { return s.state.Git }
 
-// Trees returns what to mount, the workspace first.
-func (s *Stage) Trees() []Tree {
-	trees := make([]Tree, len(s.setup.Trees))
-	for i, t := range s.setup.Trees {
-		trees[i] = Tree{Host: t.Host, Method: t.Method, Why: t.Why, Dir: s.treeDir(i)}
-	}
-	return trees
-}
+// WhyCopy says why large folders are copied too, or returns "" if they show through an overlay.
+func (s *Stage) WhyCopy() string { return s.state.WhyCopy }
+
+// OnProgress has f told of each path that is copied or written, one call at a time.
+func (s *Stage) OnProgress(f func(Progress)) { s.progress = f }
 
 // Remove deletes the stage, and with it the means to undo, and closes it.
 func (s *Stage) Remove() error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	// Without its setup, a half-removed stage cannot be taken for a whole one.
-	if err := os.Remove(s.path(setupFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// Without its record, a half-removed stage cannot be taken for a whole one.
+	err := os.Remove(s.path(stateFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(err, s.Close())
+	}
+	if s.state.Mounted && s.openView() == nil { // what it has may be what fills the disk
+		_ = s.view.Empty()
 	}
 	return errors.Join(RemoveTree(s.dir), s.Close())
 }
 
-// RemoveTree removes path and all below it, whatever the depth and the modes.
-func RemoveTree(path string) error {
-	if path == "" {
-		return errors.New("remove: empty path")
+// Drop is Remove for a stage that need not be readable.
+func Drop(dir string) error {
+	if s, err := Open(dir); err == nil {
+		return s.Remove()
 	}
-	path = filepath.Clean(path)
-	parent, err := fstree.Open(filepath.Dir(path)+"/.", fstree.Read)
-	if fstree.Absent(err) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	return parent.RemoveAll(filepath.Base(path))
+	return RemoveTree(dir)
 }
+
+// Captured reports whether the run has ended, and its view been read.
+func (s *Stage) Captured() bool { return !s.state.Mounted }
+
+// RemoveTree removes path and all below it, whatever the depth and the modes.
+func RemoveTree(path string) error { return fstree.RemoveTree(path) }
 
 func (s *Stage) writable() error {
 	if s.lock == nil {
@@ -312,71 +334,17 @@ func (s *Stage) writable() error {
 	return nil
 }
 
-func (s *Stage) path(name string) string   { return filepath.Join(s.dir, name) }
-func (s *Stage) treeDir(i int) string      { return s.path("tree" + strconv.Itoa(i)) }
-func (s *Stage) baselineFile(i int) string { return s.treeDir(i) + ".baseline" }
+func (s *Stage) path(name string) string { return filepath.Join(s.dir, name) }
 
-func (s *Stage) stagedDir(i int) string {
-	if s.snapshot != "" {
-		return filepath.Join(s.snapshot, strconv.Itoa(i))
+// show returns a path as a person would type it at the top of the workspace.
+func (s *Stage) show(path string) string { return s.project.Host.Show(path) }
+
+// isHidden reports whether the host's content at a path must not be shown.
+func (s *Stage) isHidden(path string) bool {
+	if len(s.state.Hide) == 0 {
+		return false
+	} else if s.hide == nil {
+		s.hide, _ = held.New(nil, s.state.Hide) // setRules has checked them
 	}
-	if s.setup.Trees[i].Method == Copy {
-		return s.treeDir(i)
-	}
-	return filepath.Join(s.treeDir(i), "upper")
-}
-
-// display returns a place's path from the workspace.
-func (s *Stage) display(p place) string { return fstree.Join(s.setup.Trees[p.Tree].Prefix, p.Rel) }
-
-func (s *Stage) hostPath(p place) string { return filepath.Join(s.setup.Trees[p.Tree].Host, p.Rel) }
-
-// roots is one open cursor for each tree.
-type roots []*fstree.Root
-
-func openRoots(paths []string) (roots, error) {
-	var rs roots
-	for _, p := range paths {
-		r, err := fstree.Open(p, fstree.Read)
-		if err != nil {
-			rs.close()
-			return nil, err
-		}
-		rs = append(rs, r)
-	}
-	return rs, nil
-}
-
-func (rs roots) close() {
-	for _, r := range rs {
-		r.Close()
-	}
-}
-
-// sync makes places durable.
-func (rs roots) sync(places []place) error {
-	paths := make([][]string, len(rs))
-	for _, p := range places {
-		paths[p.Tree] = append(paths[p.Tree], p.Rel)
-	}
-	for i, r := range rs {
-		if err := r.Sync(paths[i]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Stage) hostDirs() (dirs []string) {
-	for _, t := range s.setup.Trees {
-		dirs = append(dirs, t.Host)
-	}
-	return dirs
-}
-
-func (s *Stage) stagedDirs() (dirs []string) {
-	for i := range s.setup.Trees {
-		dirs = append(dirs, s.stagedDir(i))
-	}
-	return dirs
+	return s.hide.Hidden(path)
 }

@@ -3,271 +3,336 @@ package stage
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
-// maxRebasedTexts bounds the files whose text one Sync keeps for later merges, apart from those it merges.
-const maxRebasedTexts = 500
-
-// Synced says what Sync did about what both sides had changed.
-type Synced struct {
-	Merged    []string
-	Conflicts []Conflict // each side keeps its version of these
-	Final     []string   // applied, and edited since, so no longer to be undone
-	Notes     []string
-	OwnLine   bool // the workspace's own repository was left as the run has it
+// Sync gives the run a new snapshot of the workspace, with its own unapplied changes
+// merged in. It fails with a *SyncError, and changes nothing, if that would not be
+// a consistent state. A live run must be frozen, and its mounts refreshed afterwards.
+// Announce is called once it is certain what will change, and if it fails, nothing does.
+func (s *Stage) Sync(announce func() error) (synced *Synced, err error) {
+	err = s.revise("before a sync", announce, func() (next *work, err error) {
+		next, synced, err = s.rebase(Options{Hide: s.state.Hide})
+		return next, err
+	})
+	return synced, err
 }
 
-// syncer brings the staged trees up to date with the host.
+// revise replaces the run's latest version with what build returns, after making a checkpoint of it.
+func (s *Stage) revise(why string, announce func() error, build func() (*work, error)) error {
+	if err := s.writable(); err != nil {
+		return err
+	} else if _, err := s.captured(); err != nil {
+		return err
+	}
+	return s.holding(func() error {
+		if s.live {
+			if err := s.capture(snapshot.Frozen); err != nil {
+				return err
+			} else if err := s.checkGitAtRest(); err != nil {
+				return err
+			}
+		}
+		next, err := build()
+		if err == nil {
+			err = announce()
+		}
+		if err != nil {
+			return err
+		}
+		s.addCheckpoint("", why)
+		return s.install(next)
+	})
+}
+
+// checkGitAtRest keeps a frozen git from going on with a state that has been replaced beneath it.
+func (s *Stage) checkGitAtRest() error {
+	for _, r := range s.work.known {
+		for _, name := range []string{"index.lock", "HEAD.lock"} {
+			if path := fstree.Join(r.GitDir, name); s.work.node(path).Exists() {
+				return &SyncError{Why: "git is at work in the run", Hint: "try again in a moment; if it is not, have the run remove " + s.show(path)}
+			}
+		}
+	}
+	return nil
+}
+
+// Resume readies a view for another run, adding the held rules in o to the stage's own. It syncs
+// first. If that cannot be done, the run goes on from where it was, and the *SyncError says why.
+func (s *Stage) Resume(o Options) (synced *Synced, notSynced *SyncError, err error) {
+	if err := errors.Join(s.writable(), s.Capture()); err != nil {
+		return nil, nil, err
+	}
+	if dir, _ := realDir(o.Workspace); o.Workspace != "" && dir != s.state.Workspace {
+		return nil, nil, fmt.Errorf("resume the stage: it belongs to the workspace %q", s.state.Workspace)
+	}
+	if s.view != nil {
+		s.view.Close()
+		s.view = nil
+	}
+	s.progress = o.Progress
+	err = s.holding(func() (err error) {
+		if synced, notSynced, err = s.catchUp(o); err != nil {
+			return err
+		}
+		return s.mount(true)
+	})
+	if err != nil {
+		s.live = false
+		return nil, nil, fmt.Errorf("resume the stage: %w", err)
+	}
+	return synced, notSynced, nil
+}
+
+func (s *Stage) catchUp(o Options) (*Synced, *SyncError, error) {
+	if git, err := FindGit(s.state.Workspace); err == nil && slices.Equal(git.Dirs, s.state.Git.Dirs) {
+		s.state.Git = git
+	}
+	if err := errors.Join(s.setRules(o), s.chooseMethod(o)); err != nil {
+		return nil, nil, err
+	}
+	s.work = nil // which was judged by the earlier rules
+	next, synced, err := s.rebase(o)
+	notSynced, refused := errors.AsType[*SyncError](err)
+	switch {
+	case refused && s.state.WhyCopy != "" && len(s.work.parts) > 0:
+		return nil, nil, fmt.Errorf("it must now be a copy, which needs a new snapshot, but %w", err)
+	case refused:
+		return nil, notSynced, nil
+	case err != nil:
+		return nil, nil, err
+	}
+	s.addCheckpoint("", "the end of a run")
+	return synced, nil, s.adopt(next)
+}
+
+// A syncer moves a run's changes onto a later snapshot.
 type syncer struct {
 	*planner
 	Synced
-	into      roots // the staged trees, for writing
-	rules     *held.Rules
-	baselines []baseline     // nil for an overlay
-	busy      map[place]bool // git directories that stay as the run has them
-	texts     int
+	later *work
+	next  map[string]*change // by path, the changes and facts that the run will have
 }
 
-// Sync brings the host's edits into the stage, and merges those to files that
-// the run has changed too. It begins a round, whose start is the host as it is now.
-// If the stage is mounted, the workload must be frozen, and the mount refreshed afterwards.
-func (s *Stage) Sync() (*Synced, error) {
-	live := s.mounted
-	if err := errors.Join(s.writable(), s.Capture()); err != nil {
-		return nil, err
-	}
-	y, err := s.newSyncer()
+// rebase changes only the stage's record of what can be undone, and its count of epochs.
+func (s *Stage) rebase(o Options) (*work, *Synced, error) {
+	p, err := s.newPlanner(Selection{IncludeHeld: true})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	err = y.run()
-	y.close()
-	if s.manifest = nil; err != nil {
-		return &y.Synced, fmt.Errorf("bring in the host's edits: %w", errors.Join(err, s.Outdate()))
+	defer p.close()
+	var mounted *work
+	if s.live {
+		mounted = p.work
 	}
-	err = s.Capture()
-	if s.mounted = live; err != nil {
-		return &y.Synced, err
+	taken, err := s.take(o, mounted)
+	if err != nil {
+		return nil, nil, err
 	}
-	plan, err := s.Plan(Selection{IncludeHeld: true, Run: "sync"})
+	y := &syncer{planner: p, later: s.newWork(taken, s.state.Epochs+1).with(nil, nil), next: map[string]*change{}}
+	y.later.classify()
+	p.syncing, p.host.later = true, y.later
+	for _, step := range []func() error{p.judge, p.readGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
+		if err := step(); err != nil {
+			return nil, nil, err
+		}
+	}
+	next, err := y.result()
 	if err == nil {
-		y.Conflicts = plan.Conflicts
-	}
-	return &y.Synced, err
-}
-
-func (s *Stage) newSyncer() (y *syncer, err error) {
-	y = &syncer{baselines: make([]baseline, len(s.setup.Trees))}
-	if y.rules, err = held.New(nil, s.setup.Hide); err != nil {
-		return nil, err
-	} else if y.planner, err = s.newPlanner(&Plan{}); err != nil {
-		return nil, err
-	}
-	for _, dir := range s.stagedDirs() {
-		root, err := fstree.Open(dir, fstree.Write)
-		if err != nil {
-			y.close()
-			return nil, err
-		}
-		y.into = append(y.into, root)
-	}
-	return y, nil
-}
-
-func (y *syncer) close() {
-	y.into.close()
-	y.planner.close()
-}
-
-func (y *syncer) run() error {
-	s := y.stage
-	start, err := fileTime(s.lock) // before the host is read
-	if err == nil {
-		err = y.findOwnLines(func(int) bool { return true })
-	}
-	for i, t := range s.setup.Trees {
-		if err == nil && t.Method == Copy {
-			err = readRecord(s.baselineFile(i), &y.baselines[i])
-		}
-		if err == nil {
-			err = y.folder(place{Tree: i}, t.Method == Copy, 1)
-		}
+		err = y.makeFinal()
 	}
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	lines := map[place]int64{}
-	for _, repo := range slices.SortedFunc(maps.Keys(y.busy), place.compare) {
-		lines[repo], y.OwnLine = s.startOf(repo), y.OwnLine || s.hostPath(repo) == commonDir(s.setup.Git.GitDir)
-		y.Notes = append(y.Notes, "the run has unapplied git work in "+s.display(repo)+", so it does not see your commits there, and takes their files for uncommitted edits; apply and merge it, then sync again")
-	}
-	s.setup.OwnLines = lines
-	return y.beginRound(start)
+	s.state.Epochs++
+	return next, &y.Synced, nil
 }
 
-// beginRound writes the manifest first: until the round changes, it alone says what is staged.
-func (y *syncer) beginRound(start int64) error {
-	s := y.stage
-	y.manifest.Entries = slices.Collect(maps.Values(y.entries))
-	sortEntries(y.manifest.Entries)
-	if err := errors.Join(s.keepApplied(y.manifest.Entries), writeRecord(s.path(manifestFile), y.manifest, true)); err != nil {
-		return err
+// keep gives the run a version at a path. Origin is what that counts as a change from.
+func (y *syncer) keep(c *change, start, origin, run node) {
+	kept := *c
+	kept.start, kept.origin, kept.new, kept.ghost = start, origin, run, false
+	y.next[c.path] = &kept
+}
+
+// startAt returns what the later snapshot has at a path, given what was found there.
+func (y *syncer) startAt(path string, found node) node {
+	if y.later.partOf(path) != "" {
+		return found
 	}
-	for i, made := range y.baselines {
-		if s.setup.Trees[i].Start = start; made != nil {
-			if err := writeRecord(s.baselineFile(i), made, true); err != nil {
-				return err
+	return y.later.files.Node(path)
+}
+
+func (y *syncer) joinFiles() error {
+	for _, c := range y.changes {
+		start := y.later.files.Node(c.path)
+		switch {
+		case !c.differs():
+		case c.role == roleObject && (c.new.IsDir() || y.later.hadObject(c.path)):
+		case c.role == roleScratch || c.role == roleObject:
+			if c.repo == nil || y.host.exists(c.repo.GitDir) || c.repo.fresh {
+				y.keep(c, start, start, c.new)
 			}
+		default:
+			y.chosen[c] = true
 		}
 	}
-	var earlier *os.File
-	if y.OwnLine {
-		earlier, s.startIndex = s.startIndex, nil
-	}
-	if _, err := s.begin(); err != nil {
-		return err
-	} else if earlier != nil {
-		s.dropStartIndex()
-		s.startIndex = earlier
-	} else if s.startIndex == nil && s.setup.Git.GitDir != "" { // a copy starts afresh too
-		s.startIndex, _ = os.OpenFile(filepath.Join(s.setup.Git.GitDir, "index"), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0)
-	}
-	return errors.Join(RemoveTree(s.path(surveyFile)), writeRecord(s.path(setupFile), &s.setup, true))
-}
-
-// folder visits what is staged in dir. If it is detached, the host does not show
-// through it, so what only the host has is visited too.
-func (y *syncer) folder(dir place, detached bool, depth int) error {
-	inside, err := names(y.into[dir.Tree], dir.Rel)
-	if err != nil || depth > MaxDepth {
+	if err := errors.Join(y.addChosen(), y.joinDatabases()); err != nil {
 		return err
 	}
-	if detached {
-		more, err := names(y.hosts[dir.Tree], dir.Rel)
-		if err != nil && !unreadable(err) {
+	for _, m := range slices.Backward(y.sorted()) {
+		if err := y.joinFile(m); err != nil {
 			return err
 		}
-		inside = union(inside, more)
 	}
-	for _, name := range inside {
-		if at := dir.join(name); at.Tree > 0 || !y.rules.Hidden(at.Rel) {
-			if err := y.visit(at, detached, depth); err != nil && !errors.Is(err, os.ErrPermission) {
-				return err
-			}
-		}
-	}
+	y.renewTimes()
 	return nil
 }
 
-func (y *syncer) visit(at place, detached bool, depth int) error {
-	staged, err := statNode(y.into[at.Tree], at.Rel)
-	host, hostErr := statNode(y.hosts[at.Tree], at.Rel)
-	if err = errors.Join(err, hostErr); err != nil {
-		return err
-	}
-	e := y.entries[at]
-	theirs := e != nil && y.current(e).pending()
-	if y.onOwnLine(at) {
-		return nil
-	} else if theirs && e.Repo == "" {
-		if err := y.retime(at, staged, host); err != nil {
-			return err
-		}
-	}
-	if staged.isDir() {
-		opaque, err := isOpaque(y.into[at.Tree], at.Rel)
-		// One that the run made stays cut off from the host's for as long as a process has it open.
-		own := y.baselines[at.Tree] == nil && (opaque || !hasFolderAttr(y.into[at.Tree], at.Rel, originAttr))
-		if err == nil {
-			err = y.folder(at, (detached || own) && host.isDir(), depth+1)
-		}
+func (y *syncer) joinFile(m *move) error {
+	c, start := m.change, y.startAt(m.path, m.from)
+	if m.from.IsDir() && !m.to.IsDir() && m.why == "" {
+		names, err := y.host.names(m.path)
 		if err != nil {
 			return err
 		}
-	}
-	if theirs {
-		return y.join(e)
-	}
-	return y.follow(at, host, staged, detached, depth)
-}
-
-// onOwnLine reports whether a path is in a git directory that is left as the run has it.
-func (y *syncer) onOwnLine(at place) bool {
-	for repo := range y.busy {
-		if at != repo && at.within(repo) {
-			return true
+		stays := func(name string) bool {
+			inner := y.next[fstree.Join(m.path, name)]
+			return inner == nil || inner.new.Exists() || !inner.origin.Same(inner.start)
+		}
+		if m.skip = slices.ContainsFunc(names, stays); m.skip && m.to.Exists() {
+			m.why = addedInside
 		}
 	}
-	return false
-}
-
-func hasFolderAttr(r *fstree.Root, rel, attr string) bool {
-	fd, err := r.OpenDir(rel)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	_, err = unix.Fgetxattr(fd, attr, nil)
-	return err == nil
-}
-
-// join merges the host's edits into a file that the run has changed too, where that can be done.
-func (y *syncer) join(e *entry) error {
-	if e.Role != roleWork || y.current(e) != e {
-		return nil
-	}
-	host, err := y.stage.observe(y.hosts, e)
 	switch {
-	case err != nil || host.same(e.expected()) && (e.Stale == "" || e.Done != nil):
-		return err
-	case host.same(e.New):
-		return y.rebase(e, host, true)
+	case m.why != "":
+		return y.keepInConflict(m, start)
+	case m.skip || m.rides:
+	case m.merged:
+		m.to.Mtime, y.Merged = time.Now().UnixNano(), append(y.Merged, y.stage.show(m.path))
+		y.keep(c, start, start, m.to)
+	default:
+		y.keep(c, start, start, m.to)
 	}
-	merged, mode, err := y.stage.mergeFile(e, host, y.hosts, y.staged)
-	if errors.As(err, new(unmergeable)) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if digestOf(merged) != host.Digest {
-		y.Merged = append(y.Merged, y.stage.display(e.At))
-	}
-	err = y.overwrite(e.At, mode, func(out *os.File) (int64, error) {
-		n, err := out.Write(merged)
-		return int64(n), err
-	})
-	if err != nil {
-		return err
-	}
-	return y.rebase(e, host, true)
+	return nil
 }
 
-func (y *syncer) rebase(e *entry, host node, always bool) error {
-	var text []byte
-	if host.Type == typeFile && (always || y.texts < maxRebasedTexts && host.Size <= maxKeptSize) {
-		if text, _ = y.hosts[e.At.Tree].ReadFile(e.At.Rel, maxTextSize); digestOf(text) != host.Digest {
-			text = nil
+// keepInConflict leaves the run its version, unless that would seem to take back a commit of the user's.
+func (y *syncer) keepInConflict(m *move, start node) error {
+	shown := y.stage.show(m.path)
+	if co := y.checkoutOf(m.path); co != nil && y.userCommitted(co, fstree.Below(m.path, co.WorkTree)) || m.change.role == roleProgress {
+		return &SyncError{
+			Why:  fmt.Sprintf("your commits and the run's changes conflict in %s: %s", shown, m.why),
+			Hint: "make that file agree on either side, or drop the run's version with: cordon discard RUN " + shellWord(shown),
 		}
-		y.texts++
 	}
-	done, was := e.Done, *e
-	if err := y.stage.rebase(e, host, text); err != nil || done == nil {
-		return err
-	} else if done.Detour != nil || !host.same(done.left()) {
-		y.Final = append(y.Final, y.stage.display(e.At))
-		return nil
+	y.Conflicts = append(y.Conflicts, Conflict{Path: shown, Why: m.why})
+	y.keep(m.change, start, m.change.base, m.change.new)
+	if !m.change.new.IsDir() { // what the user has below it is out of the run's sight, and not the run's to remove
+		for _, e := range y.later.files.Below(m.path) {
+			if y.next[e.Path] == nil {
+				y.keep(&change{path: e.Path}, e.Node, node{}, node{})
+			}
+		}
 	}
-	// The host has what apply left, so that can still be undone.
-	was.Done = &outcome{Was: done.Was, Now: host, Saved: done.Saved, Text: e.Text}
-	*e = was
 	return nil
+}
+
+// renewTimes dates the user's edits now, or a build that the run has made would seem to be up to date.
+func (y *syncer) renewTimes() {
+	if y.stage.live || len(y.next) == 0 { // a live view gets its times as it is written
+		return
+	}
+	now := time.Now().UnixNano()
+	for was, e := range manifest.Pairs(y.files, y.later.files) {
+		if e == nil || !e.Readable() || y.next[e.Path] != nil || y.later.repoOf(fstree.Parent(e.Path)) != nil {
+			continue
+		}
+		var had node
+		if c := y.byPath[e.Path]; c != nil {
+			had = c.new
+		} else if was != nil {
+			had = was.Node
+		}
+		renewed := e.Node
+		if renewed.Mtime = had.Mtime; !had.Same(e.Node) {
+			renewed.Mtime = now
+		}
+		if y.byPath[e.Path] != nil || !had.Same(e.Node) {
+			y.keep(&change{path: e.Path}, e.Node, e.Node, renewed)
+		}
+	}
+}
+
+func (y *syncer) result() (*work, error) {
+	var changes, facts []*change
+	for _, c := range y.next {
+		if isFactPath(c.path) {
+			facts = append(facts, c)
+		} else {
+			changes = append(changes, c)
+		}
+	}
+	next := y.later.with(stored(changes), stored(facts))
+	next.addParents(y.work)
+	next.classify()
+	if err := next.search(y.work); err != nil {
+		return nil, err
+	}
+	if _, _, err := next.tree(next.parts); err != nil {
+		return nil, &SyncError{Why: "your git state and the run's cannot be joined: " + err.Error(), Hint: "apply the run, or make the two agree"}
+	}
+	slices.Sort(y.Merged)
+	slices.Reverse(y.Conflicts)
+	return next, nil
+}
+
+// addParents gives w the folders that its changes need. They get the modes that they have in like.
+func (w *work) addParents(like *work) {
+	for _, c := range slices.Clone(w.changes) {
+		for dir := fstree.Parent(c.path); dir != "" && c.new.Exists() && !w.node(dir).IsDir(); dir = fstree.Parent(dir) {
+			if w.byPath[dir] == nil && w.partOf(dir) != "" { // it shows through, or is made on the way
+				continue
+			}
+			parent := w.changeAt(dir, false, node{})
+			if parent.new = like.node(dir); !parent.new.IsDir() {
+				parent.new = node{Type: manifest.Dir, Mode: 0o755}
+			}
+			if parent.new.Flags = 0; parent.start.IsLeaf() && parent.origin.Same(parent.start) && like.files.Node(dir).IsDir() {
+				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
+			}
+		}
+	}
+	w.index()
+}
+
+// makeFinal gives up undoing the applied files that the user has edited since, as the run now builds on those edits.
+func (y *syncer) makeFinal() (err error) {
+	var records []*applied
+	for _, c := range y.byPath {
+		if c.done == nil {
+			continue
+		}
+		done := *c.done
+		records = append(records, &done)
+		if done.fact || !done.undoable() {
+			continue
+		}
+		found, err := y.host.observe(c.path, done.now)
+		if err != nil {
+			return err
+		}
+		if !found.Same(done.now) && !y.host.holds(c.path, found, done.now) {
+			done.was, y.Final = done.now, append(y.Final, y.stage.show(c.path))
+		}
+	}
+	slices.Sort(y.Final)
+	slices.SortFunc(records, func(a, b *applied) int { return fstree.Compare(a.path, b.path) })
+	y.stage.state.Applied, err = appliedList.Save(y.store, records)
+	return err
 }

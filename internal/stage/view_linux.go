@@ -3,143 +3,258 @@ package stage
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
+	"io"
+	"os"
 	"slices"
-	"strconv"
-
-	"golang.org/x/sys/unix"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // A ViewTree is a copy, in Dir, of what Host would be after an apply.
 type ViewTree struct{ Host, Dir string }
 
-// View builds in dir what each tree would be once p was applied. It shares no
-// file with the host or the stage, and hidden files are empty in it.
-func (s *Stage) View(p *Plan, dir string) (trees []ViewTree, err error) {
-	moves, err := s.movesOf(p)
+// A TipView is the workspace as it would be with a branch checked out.
+type TipView struct {
+	Branch string
+	Trees  []ViewTree
+}
+
+// maxTips bounds the branches that one apply has judged, as each costs a copy and a run of every verifier.
+const maxTips = 16
+
+// View builds in dir what each tree would be once the plan was applied, with the
+// files of commits that go to another branch merged in. It shares no file with the
+// host or the stage, and hidden files are empty in it.
+func (s *Stage) View(plan *Plan, dir string) ([]ViewTree, error) {
+	p := plan.planner
+	defer p.work.close()
+	trees, root, err := s.copyForest(s.project.Host, dir, s.isHidden)
 	if err != nil {
 		return nil, err
 	}
-	rules, err := held.New(nil, s.setup.Hide)
-	if err != nil {
+	defer root.Close()
+	nodes := map[string]node{}
+	for _, m := range p.moves {
+		if !m.skip && !m.ofGit {
+			nodes[m.path] = m.to
+		}
+	}
+	if err := p.writeNodes(root, nodes); err != nil {
 		return nil, err
 	}
-	var dirs []string
-	for i, host := range s.hostDirs() {
-		tree := ViewTree{Host: host, Dir: filepath.Join(dir, strconv.Itoa(i))}
-		if _, err := copyFolder(host, tree.Dir, func(rel string) bool { return i == 0 && rules.Hidden(rel) }, s.progress); err != nil {
+	// With no lines for the reflogs, whose times would make each view differ.
+	for r, facts := range p.setsByDir() {
+		if err := p.setFacts(root, r, facts); err != nil {
 			return nil, err
 		}
-		trees, dirs = append(trees, tree), append(dirs, tree.Dir)
 	}
-	return trees, s.replay(moves, dirs)
+	return trees, p.writeObjects(root)
 }
 
-func (s *Stage) movesOf(p *Plan) ([]*move, error) {
-	now, moves, err := s.plan(p.selection, false)
-	if err == nil && now.plan.Digest != p.Digest {
-		err = ErrStalePlan
+func (s *Stage) copyForest(from fstree.Forest, dir string, blank func(string) bool) ([]ViewTree, *fstree.Root, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, nil, err
 	}
-	return moves, err
+	var trees []ViewTree
+	to := from.CopyIn(dir)
+	for i, source := range from.Dirs() {
+		if err := copyFolder(source, to.Dirs()[i], blank, s.progress); err != nil {
+			return nil, nil, err
+		}
+		trees, blank = append(trees, ViewTree{Host: s.project.Host.Dirs()[i], Dir: to.Dirs()[i]}), nil
+	}
+	root, err := to.Open(fstree.Write)
+	return trees, root, err
 }
 
-// CopyTree copies a folder to dir, which must not exist.
-func CopyTree(from, dir string) error {
-	_, err := copyFolder(from, dir, func(string) bool { return false }, nil)
-	return err
-}
-
-func (s *Stage) replay(moves []*move, dirs []string) error {
-	var views roots
-	defer func() { views.close() }()
-	for _, dir := range dirs {
-		view, err := fstree.Open(dir, fstree.Write)
-		if err != nil {
-			return err
-		}
-		views = append(views, view)
-	}
-	staged, err := openRoots(s.stagedDirs())
-	if err != nil {
-		return err
-	}
-	defer staged.close()
-	moves = slices.DeleteFunc(moves, func(m *move) bool { return m.skip && !m.shown })
-	for _, m := range moves {
-		if err := replayOne(m, views[m.entry.At.Tree], staged[m.entry.At.Tree]); err != nil {
-			return fmt.Errorf("build the view of %s: %w", s.display(m.entry.At), err)
+// writeNodes puts nodes in a private tree, in place of whatever is there.
+func (w *work) writeNodes(root *fstree.Root, nodes map[string]node) error {
+	paths := keysOf(nodes)
+	slices.SortFunc(paths, fstree.Compare)
+	for _, path := range paths {
+		if err := w.writeNode(root, path, nodes[path]); err != nil {
+			return fmt.Errorf("build the view of %s: %w", w.stage.show(path), err)
 		}
 	}
-	for _, m := range slices.Backward(moves) { // last, since a folder may be read-only
-		if m.to.isDir() {
-			err = errors.Join(err, views[m.entry.At.Tree].Chmod(m.entry.At.Rel, m.to.perm()))
+	root.Leave()
+	for _, path := range slices.Backward(paths) { // last, since a folder may be read-only
+		if n := nodes[path]; n.IsDir() {
+			if err := root.Chmod(path, n.Mode); err != nil {
+				return err
+			}
 		}
-	}
-	return err
-}
-
-func replayOne(m *move, view, staged *fstree.Root) error {
-	rel := m.entry.At.Rel
-	there, err := statNode(view, rel)
-	if err != nil || there.isDir() && m.to.isDir() {
-		return err
-	}
-	if there.exists() {
-		if err := view.RemoveAll(rel); err != nil {
-			return err
-		}
-	}
-	if m.shown && m.to.exists() { // the user may have removed its folder
-		if err := makeFolders(view, fstree.Parent(rel)); err != nil {
-			return err
-		}
-	}
-	switch m.to.Type {
-	case typeDir:
-		return view.Mkdir(rel)
-	case typeLink:
-		return view.Symlink(m.to.Target, rel)
-	case typeFile:
-		if m.merged {
-			return writeFile(view, rel, m.lines, m.to.perm())
-		}
-		return copyChecked(view, rel, staged, rel, m.to)
 	}
 	return nil
 }
 
-// copyChecked copies a file, and fails unless its bytes are those that want records.
-func copyChecked(dst *fstree.Root, to string, src *fstree.Root, from string, want node) error {
-	in, err := src.Open(from)
-	if err != nil {
+func (w *work) writeNode(root *fstree.Root, path string, n node) error {
+	there, err := manifest.Stat(root, path)
+	if err != nil || there.IsDir() && n.IsDir() {
 		return err
 	}
-	defer in.Close()
-	out, err := dst.Create(to)
-	if err != nil {
+	if err := root.RemoveAll(path); err != nil || !n.Exists() {
 		return err
 	}
-	digest, err := fstree.Digest(out, in, want.Size)
-	if err == nil && digest != want.Digest {
-		err = ErrStalePlan
+	for dir := fstree.Parent(path); dir != ""; dir = fstree.Parent(dir) { // the user may have put a file in a folder's place
+		if above, _ := manifest.Stat(root, dir); above.IsDir() {
+			break
+		} else if err := root.RemoveAll(dir); err != nil {
+			return err
+		}
 	}
-	if err = errors.Join(err, unix.Fchmod(int(out.Fd()), want.perm()), out.Close()); err != nil || want.Mtime == 0 {
+	if err := root.MkdirAll(fstree.Parent(path), 0o755); err != nil {
 		return err
+	} else if n.IsDir() {
+		return root.Mkdir(path)
 	}
-	return dst.SetMtime(to, want.Mtime)
+	return manifest.Create(root, path, n, w.store, true)
 }
 
-// CopyOut copies rel, a file or folder of the tree from, into the folder dir under its own name.
-func CopyOut(from, rel, dir string) error {
-	parent, name := fstree.Split(rel)
-	rs, err := openRoots([]string{filepath.Join(from, parent), dir, dir})
+func (w *work) setFacts(root *fstree.Root, r *repo, facts gitdata.Facts) error {
+	edit, err := gitdata.Change(diskDir{root, r.GitDir}, r.format, facts, nil)
+	if _, clash := errors.AsType[*gitdata.ClashError](err); clash { // the plan has that as a conflict
+		return nil
+	}
+	nodes := map[string]node{}
+	for _, name := range edit.Remove {
+		nodes[fstree.Join(r.GitDir, name)] = node{}
+	}
+	for name, data := range edit.Write {
+		if err == nil {
+			nodes[fstree.Join(r.GitDir, name)], err = w.put(data, 0o644)
+		}
+	}
 	if err != nil {
 		return err
 	}
-	defer rs.close()
-	c := copier{host: rs[0], dst: rs[1], linkFrom: rs[2], first: map[inode]string{}, baseline: baseline{}, blank: func(string) bool { return false }}
-	return c.one(name, 1)
+	return w.writeNodes(root, nodes)
+}
+
+// A tip is a branch that gets new commits.
+type tip struct {
+	checkout       *repo
+	branch, commit string
+}
+
+func (p *planner) tips() (tips []tip) {
+	add := func(r *repo, key, commit string) {
+		own := p.checkoutFor(r)
+		if !own.HasWorkTree || key != keyHead && !strings.HasPrefix(key, branches) || !gitdata.IsID(commit) {
+			return
+		}
+		_, isNew := p.historyFor(r).freshCommits().held[commit]
+		if isNew && !slices.ContainsFunc(tips, func(t tip) bool { return t.commit == commit && t.checkout == own }) {
+			tips = append(tips, tip{own, shortName(key), commit})
+		}
+	}
+	for _, s := range p.setsInOrder() {
+		add(s.repo, s.key, s.to)
+	}
+	if p.sel.Bundled {
+		out := p.handover()
+		for _, key := range union(keysOf(out.tips), nil) {
+			add(out.repo, key, out.tips[key])
+		}
+	}
+	return tips
+}
+
+// TipViews builds in dir a view for each branch that gets new commits whose files are not those of view.
+func (s *Stage) TipViews(plan *Plan, view []ViewTree, dir string) (views []TipView, err error) {
+	p := plan.planner
+	defer p.work.close()
+	from := fstree.Forest{Main: view[0].Dir}
+	if len(view) > 1 {
+		from.Grafted = view[1].Dir
+	}
+	for i, t := range p.tips() {
+		nodes, err := p.tipDiffers(from, t)
+		if err != nil {
+			return nil, &GitError{s.show(t.checkout.GitDir), err}
+		} else if len(nodes) == 0 {
+			continue
+		} else if len(views) == maxTips {
+			return nil, fmt.Errorf("the run has new commits on more than %d branches, and each would have to be verified", maxTips)
+		}
+		trees, err := p.buildTip(from, fmt.Sprint(dir, "/", i), t, nodes)
+		if err != nil {
+			return nil, err
+		}
+		views = append(views, TipView{t.branch + p.inRepo(t.checkout), trees})
+	}
+	return views, nil
+}
+
+// tipDiffers returns what a view needs in order to have a commit's files. The user's untracked and ignored ones stay.
+func (p *planner) tipDiffers(view fstree.Forest, t tip) (map[string]node, error) {
+	root, err := view.Open(fstree.Read)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	h, top := p.historyFor(t.checkout), t.checkout.WorkTree
+	files, err := h.filesOf(t.commit)
+	if err != nil {
+		return nil, err
+	}
+	names := keysOf(files)
+	for _, commit := range []string{p.head(t.checkout, baseValue).commit, p.headOnHost(t.checkout).commit} {
+		others, _ := h.filesOf(commit)
+		names = append(names, keysOf(others)...)
+	}
+	for _, c := range below(p.changes, top) {
+		if c.role == roleWork && c.ignored == "" && c.new.IsLeaf() && c.changed() && !p.isInNested(c.path, t.checkout) {
+			names = append(names, fstree.Below(c.path, top))
+		}
+	}
+	nodes := map[string]node{}
+	for _, name := range union(names, nil) {
+		path := fstree.Join(top, name)
+		e, err := manifest.Stat(root, path)
+		if err == nil && !p.stage.isHidden(path) && files[name].Mode != gitdata.ModeGitlink {
+			err = e.Read(root, p.store)
+			if err == nil && !h.isAsCommitted(e.Node, files[name]) {
+				nodes[path], err = h.nodeOf(files[name])
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nodes, nil
+}
+
+func (p *planner) isInNested(path string, outer *repo) bool {
+	co := p.checkoutOf(path)
+	return co != nil && co.repo != outer || p.newWorktreeOf(path) != noWorktree
+}
+
+func (p *planner) buildTip(view fstree.Forest, dir string, t tip, nodes map[string]node) ([]ViewTree, error) {
+	trees, root, err := p.stage.copyForest(view, dir, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	h := p.historyFor(t.checkout)
+	facts, err := gitdata.ReadIndex(diskDir{root, t.checkout.GitDir}, t.checkout.format)
+	if err != nil {
+		return nil, err
+	}
+	wanted := gitdata.Facts{keyHead: t.commit}
+	for key := range facts {
+		wanted[key] = ""
+	}
+	for name, file := range h.trees[t.commit] {
+		wanted[keyIndex+name] = gitdata.IndexValue(file)
+	}
+	needed, err := h.Closure([]string{t.commit}, nil, tipsOf(h.hostRefs))
+	if err == nil {
+		err = h.WriteObjects(needed, p.stage.dir, func(name string, content io.Reader, _ int64) error {
+			return writeObject(root, t.checkout.Common+"/objects/"+name, content)
+		})
+	}
+	return trees, errors.Join(err, p.writeNodes(root, nodes), p.setFacts(root, t.checkout, wanted))
 }

@@ -25,6 +25,14 @@ type GitLayout struct {
 	Refused    string   // why the directory that a .git file names was not accepted
 }
 
+// CommonDir returns the git directory that has the workspace's objects and refs, or "".
+func (g GitLayout) CommonDir() string {
+	if g.GitDir == "" {
+		return ""
+	}
+	return commonDir(g.GitDir)
+}
+
 // FindWorkspace returns the git root at or above dir, else dir, with links resolved.
 func FindWorkspace(dir string) (string, error) {
 	dir, err := realDir(dir)

@@ -38,14 +38,8 @@ func (b *box) answerFreeze(request *wire.Freeze) {
 	if request.Refresh {
 		b.helping.Lock()
 		defer b.helping.Unlock()
-		if !request.Keep {
-			b.tree.holdFiles(nil)
-		}
 		if err := b.tree.refresh(); err != nil {
 			reply.Failure = &wire.Failure{Step: "refresh the workspace", Text: err.Error()}
-		}
-		if !request.Keep {
-			b.tree.holdFiles(b.setup.Root.Held)
 		}
 	} else if request.Thaw {
 		b.thaw()

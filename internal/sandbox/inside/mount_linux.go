@@ -117,18 +117,6 @@ func (t *tree) mountLayered(s source) error {
 	return err
 }
 
-// holdFiles keeps the kernel from forgetting these names, and lets go of any others.
-// One that it forgot would show the host's newer file beside the run's older ones.
-func (t *tree) holdFiles(paths []string) {
-	wire.CloseAll(t.held)
-	t.held = nil
-	for _, path := range paths {
-		if fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
-			t.held = append(t.held, fd)
-		}
-	}
-}
-
 // mountReadOnly shows a folder so that its sockets are out of reach. A
 // read-only mount does not see to that; an overlay does, and so does Landlock
 // from version 9.

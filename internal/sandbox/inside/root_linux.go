@@ -43,7 +43,6 @@ type tree struct {
 	private map[uint64]bool // mounts in which an obstacle may be removed
 	pinned  map[string]bool
 	uppers  []upper
-	held    []int
 	shown   []wire.Mount // what was mounted
 
 	writable  map[string]uint64 // the ids of the Writable mounts, by target
@@ -82,9 +81,7 @@ func (b *box) buildRoot() error {
 			return fmt.Errorf("replace %s: %w", file.Path, err)
 		}
 	}
-	err := b.enterRoot()
-	t.holdFiles(b.setup.Root.Held)
-	return err
+	return b.enterRoot()
 }
 
 func (b *box) openScratch() error {

@@ -91,8 +91,6 @@ type Root struct {
 	Links  []Link
 	Files  []File
 	Masks  []Mask
-	// Held lists files that an overlay must go on showing as they are now, though the host replace them.
-	Held []string
 }
 
 // Stream says what one of the workload's standard descriptors is.
@@ -150,7 +148,6 @@ type Socket struct{ IPv6 bool }
 type Freeze struct {
 	Thaw    bool
 	Refresh bool // neither: have the staged trees forget what they know of their layers
-	Keep    bool // with Refresh: but not the files of Root.Held
 }
 
 // A Request is one message to init. Exactly one field is set.

@@ -3,8 +3,8 @@ package fstree
 import (
 	"bytes"
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"io"
 	"os"
@@ -15,10 +15,10 @@ import (
 
 const (
 	blockSize = 64 << 10
-	// plainLimit is the largest file whose digest is the SHA-256 of its bytes.
+	// PlainLimit is the largest file whose digest is the SHA-256 of its bytes.
 	// Beyond it only blocks that are not all zero are hashed, with their
 	// offsets, so that a terabyte of holes costs nothing.
-	plainLimit = 16 << 20
+	PlainLimit = 16 << 20
 )
 
 var (
@@ -28,9 +28,9 @@ var (
 
 // Digest returns a digest of the first size bytes of src. If dst is not nil it
 // receives those same bytes, with holes where they are zero.
-func Digest(dst, src *os.File, size int64) (string, error) {
+func Digest(dst, src *os.File, size int64) ([sha256.Size]byte, error) {
 	sum := sha256.New()
-	sparse := size > plainLimit
+	sparse := size > PlainLimit
 	var written int64
 	err := eachBlock(src, size, sparse, func(offset int64, block []byte) error {
 		hole := bytes.Equal(block, zeros[:len(block)])
@@ -53,14 +53,46 @@ func Digest(dst, src *os.File, size int64) (string, error) {
 	}
 	if sparse {
 		sum.Write(binary.BigEndian.AppendUint64(nil, uint64(size)))
-		return "blocks:" + hex.EncodeToString(sum.Sum(nil)), err
+		// SHA-512/256 of the sum, so that no small file can be made to have a large one's digest.
+		return sha512.Sum512_256(sum.Sum(nil)), err
 	}
-	return hex.EncodeToString(sum.Sum(nil)), err
+	return [sha256.Size]byte(sum.Sum(nil)), err
 }
+
+// EachDataBlock calls f with each block of 64 KiB that is not all zero, in order.
+func EachDataBlock(src *os.File, size int64, f func(offset int64, block []byte)) error {
+	return eachBlock(src, size, true, func(offset int64, block []byte) error {
+		if !bytes.Equal(block, zeros[:len(block)]) {
+			f(offset, block)
+		}
+		return nil
+	})
+}
+
+// WriteSparse writes data to an empty file, with holes where whole blocks are zero.
+func WriteSparse(dst *os.File, data []byte) error {
+	if len(data) <= blockSize {
+		_, err := dst.Write(data)
+		return err
+	}
+	for offset := 0; offset < len(data); offset += blockSize {
+		block := data[offset:min(offset+blockSize, len(data))]
+		if bytes.Equal(block, zeros[:len(block)]) {
+			continue
+		}
+		if _, err := dst.WriteAt(block, int64(offset)); err != nil {
+			return err
+		}
+	}
+	return dst.Truncate(int64(len(data)))
+}
+
+// Reflink makes dst share src's blocks, and reports whether the filesystem could.
+func Reflink(dst, src *os.File) bool { return unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil }
 
 // Clone copies src to dst by reflink where the filesystem can, and keeps holes.
 func Clone(dst, src *os.File, size int64) error {
-	if size == 0 || unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
+	if size == 0 || Reflink(dst, src) {
 		return nil
 	}
 	err := eachBlock(src, size, size > blockSize, func(offset int64, block []byte) error {
@@ -108,7 +140,7 @@ func (d *dataReader) Read(p []byte) (int, error) {
 	if d.offset >= d.size {
 		return 0, io.EOF
 	}
-	if d.size > plainLimit && len(p) > 0 {
+	if d.size > PlainLimit && len(p) > 0 {
 		data, err := unix.Seek(int(d.src.Fd()), d.offset, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return 0, io.EOF
@@ -120,4 +152,22 @@ func (d *dataReader) Read(p []byte) (int, error) {
 	n, err := d.src.ReadAt(p[:min(int64(len(p)), d.size-d.offset)], d.offset)
 	d.offset += int64(n)
 	return n, err
+}
+
+// CopyFile copies a regular file to a path where nothing is, and gives it the mode.
+func CopyFile(dst *Root, to string, src *Root, from string, mode uint32) error {
+	in, err := src.Open(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	info, err := in.Stat()
+	if err != nil {
+		return err
+	}
+	out, err := dst.Create(to)
+	if err != nil {
+		return err
+	}
+	return errors.Join(Clone(out, in, info.Size()), unix.Fchmod(int(out.Fd()), mode), out.Close())
 }

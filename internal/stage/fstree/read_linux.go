@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -43,16 +44,38 @@ func (r *Root) List(rel string) ([]Entry, error) {
 		return nil, err
 	}
 	defer unix.Close(fd)
-	entries, err := list(fd)
+	entries, err := list(fd, math.MaxInt)
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries, r.Fail("list", rel, err)
 }
 
-func list(fd int) ([]Entry, error) {
+// ListSome returns a folder's entries in any order, or reports that it has more than most.
+func (r *Root) ListSome(rel string, most int) (entries []Entry, more bool, err error) {
+	fd, err := r.OpenDir(rel)
+	if err != nil {
+		return nil, false, err
+	}
+	defer unix.Close(fd)
+	entries, err = list(fd, most)
+	return entries, len(entries) > most, r.Fail("list", rel, err)
+}
+
+// Names is List for the names alone.
+func (r *Root) Names(rel string) ([]string, error) {
+	entries, err := r.List(rel)
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name
+	}
+	return names, err
+}
+
+// list stops once it has more than most entries.
+func list(fd int, most int) ([]Entry, error) {
 	const lengthAt, typeAt, nameAt = 16, 18, 19 // struct linux_dirent64
 	var entries []Entry
 	var buf [8192]byte
-	for {
+	for len(entries) <= most {
 		n, err := unix.Getdents(fd, buf[:])
 		if n <= 0 {
 			return entries, err
@@ -72,6 +95,7 @@ func list(fd int) ([]Entry, error) {
 			entries = append(entries, Entry{name, kind == unix.DT_DIR, kind == unix.DT_LNK})
 		}
 	}
+	return entries, nil
 }
 
 // Open opens a regular file for reading. It does not block on a FIFO.
@@ -95,7 +119,9 @@ func (r *Root) Open(rel string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), r.path+"/"+rel), nil
+	// Left non-blocking, the file would be offered to Go's poller, at a cost.
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
+	return os.NewFile(uintptr(fd), rel), nil
 }
 
 func (r *Root) openLocked(dir int, name string) (opened int, err error) {
@@ -143,5 +169,5 @@ func (r *Root) Create(rel string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), r.path+"/"+rel), nil
+	return os.NewFile(uintptr(fd), rel), nil
 }

@@ -3,6 +3,8 @@ package fstree
 import (
 	"crypto/rand"
 	"errors"
+	"math"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,6 +20,23 @@ func (r *Root) RemoveAll(rel string) error {
 		return err
 	}
 	return r.Do("remove", rel, func(dir int, name string) error { return remove(dir, name, -1, 0) })
+}
+
+// RemoveTree is RemoveAll for an absolute path.
+func RemoveTree(path string) error {
+	if path == "" {
+		return errors.New("remove: empty path")
+	}
+	path = filepath.Clean(path)
+	parent, err := Open(filepath.Dir(path)+"/.", Read)
+	if Absent(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return parent.RemoveAll(filepath.Base(path))
 }
 
 func remove(dir int, name string, top, depth int) error {
@@ -52,7 +71,7 @@ func empty(dir int, name string, top, depth int) error {
 		top = fd
 	}
 	for {
-		entries, err := list(fd)
+		entries, err := list(fd, math.MaxInt)
 		if err != nil || len(entries) == 0 {
 			return err
 		}

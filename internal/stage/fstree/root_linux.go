@@ -24,7 +24,7 @@ const (
 // that visiting paths in sorted order costs about one system call each.
 // Paths are relative and slash-separated; "" is the root itself.
 type Root struct {
-	path   string
+	forest Forest
 	access Access
 	uid    uint32
 	levels []level
@@ -38,13 +38,33 @@ type level struct {
 }
 
 // Open opens the tree at path.
-func Open(path string, access Access) (*Root, error) {
-	r := &Root{path: path, access: access, uid: uint32(os.Geteuid())}
-	if err := r.push(unix.AT_FDCWD, path, ""); err != nil {
+func Open(path string, access Access) (*Root, error) { return Forest{Main: path}.Open(access) }
+
+// Open opens the forest as one tree.
+func (f Forest) Open(access Access) (*Root, error) {
+	r := &Root{forest: f, access: access, uid: uint32(os.Geteuid())}
+	if err := r.push(unix.AT_FDCWD, f.Main, ""); err != nil {
 		return nil, r.Fail("open", "", err)
 	}
 	return r, nil
 }
+
+// Fork returns a cursor for another goroutine, which reaches only what is in
+// the folder rel. It returns nil if that folder is open only by a widened mode.
+func (r *Root) Fork(rel string) *Root {
+	dir, err := r.Dir(rel)
+	if err != nil || r.levels[len(r.levels)-1].widened {
+		return nil
+	}
+	fork := &Root{forest: r.forest, access: r.access, uid: r.uid}
+	if fork.push(dir, ".", rel) != nil {
+		return nil
+	}
+	return fork
+}
+
+// HasGraft reports whether the tree has a second folder, which List leaves out.
+func (r *Root) HasGraft() bool { return r.forest.Grafted != "" }
 
 // Close restores every widened mode and releases the descriptors.
 func (r *Root) Close() {
@@ -58,7 +78,7 @@ func (r *Root) Fail(op, rel string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s %q: %w", op, strings.TrimSuffix(r.path+"/"+rel, "/"), err)
+	return fmt.Errorf("%s %q: %w", op, r.forest.Abs(rel), err)
 }
 
 func (r *Root) push(parent int, name, rel string) error {
@@ -92,6 +112,9 @@ func chmodFD(fd int, mode uint32) error {
 
 // Dir returns an O_PATH descriptor for a folder. It is valid until the next call on r.
 func (r *Root) Dir(rel string) (int, error) {
+	if !Within(rel, r.levels[0].rel) {
+		return -1, r.Fail("open", rel, unix.EINVAL)
+	}
 	for !Within(rel, r.levels[len(r.levels)-1].rel) {
 		r.pop()
 	}
@@ -104,8 +127,12 @@ func (r *Root) Dir(rel string) (int, error) {
 		if name == "" || name == "." || name == ".." {
 			return -1, r.Fail("open", rel, unix.EINVAL)
 		}
-		if err := r.push(top.fd, name, Join(top.rel, name)); err != nil {
-			return -1, r.Fail("open", Join(top.rel, name), err)
+		next := Join(top.rel, name)
+		if next == Graft {
+			name = r.forest.Grafted
+		}
+		if err := r.push(top.fd, name, next); err != nil {
+			return -1, r.Fail("open", next, err)
 		}
 	}
 }
@@ -115,6 +142,9 @@ func (r *Root) Do(op, rel string, f func(dir int, name string) error) error {
 	parent, name := Split(rel)
 	if name == ".." {
 		return r.Fail(op, rel, unix.EINVAL)
+	}
+	if rel == Graft {
+		parent, name = Graft, ""
 	}
 	dir, err := r.Dir(parent)
 	if err != nil {
@@ -236,4 +266,51 @@ func (r *Root) SetMtime(rel string, mtime int64) error {
 	return r.Do("set time of", rel, func(dir int, name string) error {
 		return unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW)
 	})
+}
+
+// Exchange swaps rel with another name in its folder in one step. It fails
+// with errors.ErrUnsupported on a filesystem that cannot, such as NFS.
+func (r *Root) Exchange(rel, other string) error {
+	return r.Do("exchange", rel, func(dir int, name string) error {
+		err := unix.Renameat2(dir, name, dir, other, unix.RENAME_EXCHANGE)
+		if errors.Is(err, unix.EINVAL) {
+			return errors.ErrUnsupported
+		}
+		return err
+	})
+}
+
+// Move renames from to a path in any folder of the tree. Nothing may be there.
+func (r *Root) Move(from, to string) error {
+	parent, name := Split(from)
+	dir, err := r.OpenDir(parent)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return r.Do("move", to, func(toDir int, toName string) error {
+		return unix.Renameat2(dir, name, toDir, toName, unix.RENAME_NOREPLACE)
+	})
+}
+
+// MkdirAll makes a folder and those above it, as far as they are missing.
+func (r *Root) MkdirAll(rel string, mode uint32) error {
+	if _, err := r.Dir(rel); !errors.Is(err, fs.ErrNotExist) || rel == "" || rel == Graft {
+		return err
+	}
+	if err := r.MkdirAll(Parent(rel), mode); err != nil {
+		return err
+	}
+	err := r.Do("make folder", rel, func(dir int, name string) error { return unix.Mkdirat(dir, name, mode) })
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// Leave closes the folders that the cursor has open, which may since have been moved or replaced.
+func (r *Root) Leave() {
+	for len(r.levels) > 1 {
+		r.pop()
+	}
 }

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// resolveAt finds the run of RUN or RUN@CHECKPOINT.
+func (a *app) resolveAt(ref string, mutating bool) (r store.Run, checkpoint string, err error) {
+	ref, checkpoint, named := strings.Cut(ref, "@")
+	if named && checkpoint == "" {
+		return r, "", &run.InputError{Msg: ref + "@ names no checkpoint", Hint: "list them with: cordon checkpoints " + ref}
+	}
+	r, err = a.resolve(ref, mutating)
+	return r, checkpoint, err
+}
+
+// resolveRange reads the run and up to two checkpoints of it, and returns the arguments that follow.
+func (a *app) resolveRange(args []string, o *stage.DiffOptions) (r store.Run, rest []string, err error) {
+	if r, o.To, err = a.resolveAt(args[0], false); err != nil || o.To == "" || len(args) == 1 {
+		return r, args[1:], err
+	}
+	ref, second, named := strings.Cut(args[1], "@")
+	other, err := a.site.Store.Resolve(ref, r.Workspace, false)
+	switch {
+	case !named || err != nil: // it is a path
+		return r, args[1:], nil
+	case other.ID != r.ID || second == "":
+		return r, nil, &run.InputError{Msg: args[1] + " is not a checkpoint of run " + r.ID, Hint: "name two of the same run"}
+	}
+	o.From, o.To = o.To, second
+	return r, args[2:], nil
+}
+
+// leftOut says what a checkpoint does not hold.
+func leftOut(parts []string) []string {
+	out := []string{"running processes", "the private home and temporary files", "what the run has done outside the workspace"}
+	if len(parts) > 0 {
+		out = append(out, "your own later edits in "+shorten(strings.Join(parts, ", "), 400))
+	}
+	return out
+}
+
+func (a *app) checkpointCommand() *cobra.Command {
+	var name string
+	command := a.reporting(&cobra.Command{
+		Use: "checkpoint RUN", Short: "Keep a run's files and git state as they are now", Args: needsRun(0),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], true)
+			if err != nil {
+				return err
+			}
+			made, parts, err := a.site.Checkpoint(r.ID, name)
+			if err != nil {
+				return err
+			} else if a.json {
+				return printJSON(map[string]any{"run": r.ID, "checkpoint": made.Number, "name": made.Name, "left_out": leftOut(parts)})
+			}
+			say("made checkpoint %d; go back to it with: cordon rewind %s@%[1]d", made.Number, r.ID)
+			say("it leaves out: %s", strings.Join(leftOut(parts), "; "))
+			return nil
+		},
+	})
+	command.Flags().StringVar(&name, "name", "", "a `NAME` to use in place of its number")
+	return command
+}
+
+type checkpointJSON struct {
+	Number int       `json:"number"`
+	Name   string    `json:"name"`
+	Time   time.Time `json:"time"`
+	Why    string    `json:"reason,omitempty"`
+	Digest string    `json:"digest"`
+}
+
+func (a *app) checkpointsCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "checkpoints RUN", Short: "List the moments that a run can be taken back to", Args: needsRun(0),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], false)
+			if err != nil {
+				return err
+			}
+			found, err := a.site.Checkpoints(r.ID)
+			if err != nil {
+				return err
+			} else if !a.json {
+				return printCheckpoints(found)
+			}
+			var list []checkpointJSON
+			for _, c := range found.All {
+				c.Time = c.Time.UTC()
+				list = append(list, checkpointJSON(c))
+			}
+			return printJSON(map[string]any{"run": r.ID, "checkpoints": list, "left_out": leftOut(found.Parts)})
+		},
+	})
+}
+
+func printCheckpoints(found run.Checkpoints) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NUMBER\tTIME\tAGO\tNAME")
+	for _, c := range found.All {
+		label := cmp.Or(c.Name, "("+cmp.Or(c.Why, "asked for")+")")
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", c.Number, c.Time.Local().Format(time.DateTime), time.Since(c.Time).Round(time.Second), escape(label))
+	}
+	err := table.Flush()
+	say("they leave out: %s", strings.Join(leftOut(found.Parts), "; "))
+	return err
+}
+
+func (a *app) rewindCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "rewind RUN@CHECKPOINT [PATH...]", Short: "Take a run's files and git state back to a checkpoint, live or staged", Args: needsRun(-1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, checkpoint, err := a.resolveAt(args[0], true)
+			if err != nil {
+				return err
+			} else if checkpoint == "" {
+				return &run.InputError{Msg: "name a checkpoint, as in " + args[0] + "@0", Hint: "list them with: cordon checkpoints " + args[0]}
+			}
+			var chosen choice
+			if err := chosen.complete(r, args[1:]); err != nil {
+				return err
+			}
+			replaced, err := a.site.Rewind(r.ID, checkpoint, chosen.Paths)
+			if err != nil {
+				return err
+			} else if a.json {
+				return printJSON(map[string]any{"run": r.ID, "checkpoint": checkpoint, "replaced": replaced.Number})
+			}
+			say("took run %s back to checkpoint %s; what it had is in checkpoint %d", r.ID, checkpoint, replaced.Number)
+			if r.State == store.Running {
+				say("its programs go on as they were, and have not been told")
+			}
+			return nil
+		},
+	})
+}
+
+func (a *app) discardPaths(r store.Run, paths []string) error {
+	var chosen choice
+	if err := chosen.complete(r, paths); err != nil {
+		return err
+	}
+	done, err := a.site.DiscardPaths(r.ID, chosen.Paths)
+	if err != nil {
+		return err
+	} else if a.json {
+		return printJSON(map[string]any{"run": r.ID, "discarded": true, "changes": changesToJSON(done.Changes), "replaced": done.Replaced.Number})
+	}
+	what := tallyIn(stage.Notes{}, stage.Listed(done.Changes))
+	if len(stage.Listed(done.Changes)) == 0 {
+		what = "the git changes"
+	}
+	say("discarded %s of run %s; get them back with: cordon rewind %[2]s@%d", what, r.ID, done.Replaced.Number)
+	if len(done.Committed) > 0 {
+		say("the run's commits still change %s; to drop those too, discard .git", shorten(strings.Join(done.Committed, ", "), 400))
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package run
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (s *Site) reportRecovery(recovered stage.Recovered) error {
+	return s.noteRecovery(recovered, s.Notify)
+}
+
+// noteRecovery brings a run's log and state into agreement with what became of an interrupted apply or undo.
+func (s *Site) noteRecovery(recovered stage.Recovered, tell func(string)) error {
+	owners, err := s.stageOwners()
+	r, ok := owners[filepath.Base(recovered.StageDir)]
+	if err != nil || !ok {
+		return err
+	}
+	action, err := s.openPromotion(r.ID)
+	if err != nil {
+		return err
+	}
+	log, message := s.Store.Log(r.ID), describeRecovery(r.ID, recovered)
+	if action != "" {
+		outcome := proof.Event{Kind: proof.KindOutcome, Action: action, Outcome: outcomeApplied}
+		if !recovered.Completed {
+			outcome.Outcome, outcome.Message = outcomeFailed, "Cordon ended before it was complete"
+		} else if recovered.Undo {
+			outcome.Outcome = outcomeUndone
+		}
+		err = log.Append(outcome)
+	}
+	if recovered.Began {
+		tell(message)
+		err = errors.Join(err, log.Append(proof.Event{Kind: kindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}}))
+	}
+	if len(recovered.Left) > 0 {
+		const most = 20
+		tell("left as you have them: " + strings.Join(recovered.Left[:min(len(recovered.Left), most)], ", "))
+	}
+	if recovered.KeptIn != "" {
+		tell("other versions of your files are in " + recovered.KeptIn)
+	}
+	state := r.State
+	if staged, openErr := stage.OpenShared(recovered.StageDir); openErr == nil {
+		if now, stateErr := stateOf(staged); stateErr == nil && r.State != store.Running {
+			state = now
+		}
+		_ = staged.Close()
+	}
+	return errors.Join(err, log.Close(setState(state)))
+}
+
+// setState leaves the state of a live run to its supervisor, which may have ended it meanwhile.
+func setState(state store.State) func(*store.Run) {
+	if state == store.Running {
+		return nil
+	}
+	return func(r *store.Run) { r.State = state }
+}
+
+func describeRecovery(id string, recovered stage.Recovered) string {
+	what, outcome := "apply", "rolled back"
+	if recovered.Undo {
+		what = "undo"
+	}
+	if recovered.Completed {
+		outcome = "completed"
+	} else if n := len(recovered.Left); n > 0 {
+		outcome += fmt.Sprintf(", except for the paths that you have changed since (%d)", n)
+	}
+	return fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome)
+}
+
+// openPromotion returns the run's last apply or undo, if that was allowed and has no outcome.
+func (s *Site) openPromotion(id string) (action string, err error) {
+	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
+		// This spares decoding a million connections.
+		if !bytes.Contains(raw, []byte(`"`+typePromote+`"`)) && !bytes.Contains(raw, []byte(`"`+typeUndo+`"`)) && (action == "" || !bytes.Contains(raw, []byte(action))) {
+			return nil
+		}
+		e, err := proof.ParseEvent(raw)
+		if e.Kind == proof.KindAction && (e.Type == typePromote || e.Type == typeUndo) && e.Decision == policy.Allow.String() {
+			action = e.Action
+		} else if e.Kind == proof.KindOutcome && e.Action == action {
+			action = ""
+		}
+		return err
+	})
+	return action, err
+}

@@ -1,0 +1,144 @@
+package run
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// openStage gives the run a stage: a new one, a fork of another's, or the one that it continues.
+func (x *session) openStage(options stage.Options) (err error) {
+	x.site.keepReserve()
+	switch {
+	case x.Continue != "":
+		err = x.resume(options)
+	case x.From != "":
+		err = x.fork(options)
+	}
+	if err != nil || x.stage != nil {
+		return err
+	}
+	x.row.Stage = x.row.ID
+	if x.stage, err = stage.Create(x.site.stageDir(x.row.Stage), options); err != nil {
+		return fmt.Errorf("stage the workspace: %w", err)
+	}
+	return nil
+}
+
+// showStage mounts the run's copy of the workspace, and on that the parts that were not copied.
+func (x *session) showStage() error {
+	for _, tree := range x.stage.Trees() {
+		m := wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true, Staged: true, Used: tree.Used}
+		if tree.Host == x.stage.Workspace() {
+			m.GitDir = x.stage.Git().CommonDir()
+		}
+		if err := x.layout.AddWorkspace(tree.Host, m); err != nil {
+			return err
+		}
+	}
+	for _, layer := range x.stage.Layers() {
+		if err := x.layout.AddWorkspace(layer.Target, wire.Mount{Source: layer.Lower, Access: wire.Layered, Layer: layer.Dir, Parts: layer.Parts}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// earlierRun finds the run that this one goes on from, and checks that it may.
+func (x *session) earlierRun(ref string) (store.Run, error) {
+	earlier, err := x.site.Store.Resolve(ref, x.Place.Workspace, true)
+	if err != nil {
+		return earlier, err
+	}
+	if earlier.Workspace != x.Place.Workspace {
+		return earlier, &InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
+	}
+	if was := earlier.ContractFile; !x.Named && was != "" && was != x.row.ContractFile && (earlier.State != store.Running || x.From != "") {
+		return earlier, &InputError{
+			Msg:  fmt.Sprintf("run %s was under the contract %s, and this one would not be", earlier.ID, was),
+			Hint: "name the contract to go on under, as in: -c " + was,
+		}
+	}
+	return earlier, nil
+}
+
+// resume takes over an earlier run's stage, if that run left one.
+func (x *session) resume(options stage.Options) error {
+	earlier, err := x.earlierRun(x.Continue)
+	if err != nil {
+		return err
+	}
+	x.row.Continues = earlier.ID
+	staged, _, err := x.site.openEnded(earlier.ID, stage.Open)
+	if errors.Is(err, ErrNoChanges) && earlier.State != store.Discarded {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := x.inheritSecrets(staged); err != nil {
+		return errors.Join(err, staged.Close())
+	}
+	x.stage, x.resumed, x.row.Stage, x.recorded = staged, true, earlier.Stage, lastCheckpoint(staged)
+	synced, notSynced, err := staged.Resume(options)
+	switch {
+	case err != nil:
+		return err
+	case notSynced != nil:
+		x.site.Notify("the run goes on without your later work, as " + notSynced.Why)
+		return nil
+	}
+	for _, c := range synced.Conflicts {
+		x.site.Notify("the run keeps its own version of " + c.Path + ": " + c.Why)
+	}
+	for _, note := range synced.Notes {
+		x.site.Notify(note)
+	}
+	return nil
+}
+
+// fork begins with another run's changes, if that run has any, and leaves it as it is.
+func (x *session) fork(options stage.Options) error {
+	ref, at, named := strings.Cut(x.From, "@")
+	if x.forked != nil { // the sandbox is being built again, and "last" is now this run
+		ref = x.forked["run"].(string)
+	}
+	earlier, err := x.earlierRun(ref)
+	if err != nil {
+		return err
+	} else if named && at == "" {
+		return &InputError{Msg: "--from " + x.From + " names no checkpoint"}
+	}
+	source, _, err := x.site.openStage(earlier.ID, stage.Open)
+	if errors.Is(err, ErrNoChanges) && earlier.State != store.Discarded && !named {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := x.inheritSecrets(source); err != nil {
+		return err
+	} else if err := source.Capture(); err != nil {
+		return err
+	}
+	x.row.Stage = x.row.ID
+	if x.stage, err = source.Fork(at, x.site.stageDir(x.row.Stage), options); err != nil {
+		return checkpointError(earlier.ID, err)
+	}
+	x.forked = map[string]any{"run": earlier.ID, "digest": x.stage.Checkpoints()[0].Digest}
+	if from, err := source.Find(at); err == nil {
+		x.forked["checkpoint"] = from.Number
+	}
+	return nil
+}
+
+func (x *session) noteFork() error {
+	if x.forked == nil {
+		return nil
+	}
+	return x.log.Append(proof.Event{Kind: proof.KindFork, Detail: x.forked})
+}

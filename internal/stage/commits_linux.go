@@ -1,0 +1,248 @@
+package stage
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+)
+
+// maxListed bounds the commits that are listed for one ref, and the paths for one commit.
+const maxListed = 100
+
+// describeRef reads what a ref gains and loses. A new ref gains only the commits that the user never had.
+func (w *work) describeRef(r *repo, key, from, to string) RefUpdate {
+	u, h := bareRef(w.stage.show(r.GitDir), key, from, to), w.historyFor(r)
+	list := func(tip string, known []string) ([]Commit, int) {
+		if !gitdata.IsID(tip) {
+			return nil, 0
+		}
+		found, err := h.Commits([]string{tip}, ids(known))
+		if err != nil {
+			u.Incomplete = err.Error()
+		}
+		var commits []Commit
+		for _, c := range found[:min(len(found), maxListed)] {
+			commits = append(commits, Commit{c.ID, c.Author, c.Subject})
+		}
+		return commits, len(found)
+	}
+	switch {
+	case !gitdata.IsID(u.Old):
+		u.Commits, u.Gained = list(u.New, slices.Clone(h.accepted))
+	case u.New == "":
+		u.Dropped, u.Lost = list(u.Old, slices.DeleteFunc(slices.Clone(h.accepted), func(id string) bool { return id == u.Old }))
+	case gitdata.IsID(u.New):
+		u.Commits, u.Gained = list(u.New, []string{u.Old})
+		u.Dropped, u.Lost = list(u.Old, []string{u.New})
+	}
+	if w.rules != nil {
+		if u.Held = h.heldBy(u.New); h.freshCommits().err != nil {
+			u.Incomplete = h.freshCommits().err.Error()
+		}
+	}
+	return u
+}
+
+// commented puts "# " before each line, so that git apply passes over it.
+type commented struct {
+	out     *bufio.Writer
+	midLine bool
+}
+
+func (c *commented) Write(data []byte) (int, error) {
+	for line := range bytes.Lines(data) {
+		if !c.midLine {
+			_, _ = c.out.WriteString("# ") // a failure shows at Flush
+		}
+		_, _ = c.out.Write(line)
+		c.midLine = line[len(line)-1] != '\n'
+	}
+	return len(data), nil
+}
+
+// writeCommits describes each ref that moves, and shows what its commits or the
+// index would bring that the patch of the files does not.
+func (p patcher) writeCommits(to io.Writer, picked map[*change]bool, paths []string) error {
+	out := &commented{out: bufio.NewWriter(to)}
+	waits := slices.ContainsFunc(p.facts, (*change).pending)
+	shown := map[string]bool{}
+	for _, f := range p.facts {
+		key := f.key()
+		if !picked[f] || !f.changed() || f.secret != "" || isIndexKey(key) || isProgressKey(key) || waits && !f.differs() {
+			continue
+		}
+		from, to := f.sides()
+		u := p.describeRef(f.repo, key, from.Target, to.Target)
+		u.Waits = f.held
+		p.writeRef(out, f.repo, u)
+		if u.Gained > 0 && !shown[u.New] && !strings.HasPrefix(key, "refs/remotes/") {
+			shown[u.New] = true
+			p.writeTip(out, f.repo, u)
+		}
+	}
+	for _, r := range p.known {
+		if len(paths) == 0 && r.HasWorkTree {
+			p.writeStaged(out, r)
+		}
+	}
+	return out.out.Flush()
+}
+
+// Summary says in a few words what becomes of the ref.
+func (u RefUpdate) Summary() string {
+	short := func(value string) string {
+		if name, symbolic := strings.CutPrefix(value, "ref: "); symbolic {
+			return name
+		}
+		return value[:min(len(value), 10)]
+	}
+	name := u.Name
+	if u.Repo != ".git" {
+		name += " in " + u.Repo
+	}
+	switch {
+	case u.Name == "refs/stash" && u.Old == "":
+		return fmt.Sprintf("%s gains the entry %s", name, short(u.New))
+	case u.Name == "refs/stash":
+		return fmt.Sprintf("%s loses the entry %s", name, short(u.Old))
+	case u.Old == "":
+		return fmt.Sprintf("%s is new, at %s", name, short(u.New))
+	case u.New == "":
+		return fmt.Sprintf("%s is deleted; it was at %s", name, short(u.Old))
+	case u.Lost > 0:
+		return fmt.Sprintf("%s moves from %s to %s, and no longer has %s", name, short(u.Old), short(u.New), count(u.Lost, "commit"))
+	}
+	return fmt.Sprintf("%s moves from %s to %s", name, short(u.Old), short(u.New))
+}
+
+// oneLine keeps an author's text from passing for a line of Cordon's.
+func oneLine(text string) string {
+	if quoted := strconv.QuoteToGraphic(text); quoted[1:len(quoted)-1] != strings.ReplaceAll(text, `"`, `\"`) {
+		return quoted
+	}
+	return text
+}
+
+func (p patcher) writeRef(out io.Writer, r *repo, u RefUpdate) {
+	fmt.Fprintf(out, "git: %s\n", oneLine(u.Summary()))
+	if u.Waits != "" {
+		fmt.Fprintf(out, "  held: %s\n", oneLine(u.Waits))
+	}
+	h := p.historyFor(r)
+	all, _ := h.Commits(ids([]string{tipOf("", u.New)}), ids(append([]string{tipOf("", u.Old)}, h.accepted...)))
+	for _, c := range u.Commits {
+		fmt.Fprintf(out, "  commit %.10s %s  (%s)\n", c.ID, oneLine(c.Subject), oneLine(c.Author))
+		if i := slices.IndexFunc(all, func(fresh gitdata.Commit) bool { return fresh.ID == c.ID }); i >= 0 {
+			files, _ := h.Introduced(all[i])
+			names := union(keysOf(files), nil)
+			for _, name := range names[:min(len(names), maxListed)] {
+				fmt.Fprintf(out, "      %s\n", oneLine(name))
+			}
+			writeMore(out, len(names)-maxListed, "path")
+		}
+	}
+	writeMore(out, u.Gained-len(u.Commits), "commit")
+	for _, c := range u.Dropped {
+		fmt.Fprintf(out, "  drops  %.10s %s  (%s)\n", c.ID, oneLine(c.Subject), oneLine(c.Author))
+	}
+	writeMore(out, u.Lost-len(u.Dropped), "dropped commit")
+	if u.Incomplete != "" {
+		fmt.Fprintf(out, "  its commits cannot all be read: %s\n", oneLine(u.Incomplete))
+	}
+}
+
+func writeMore(out io.Writer, n int, noun string) {
+	if n > 0 {
+		fmt.Fprintf(out, "  and %s more\n", count(n, noun))
+	}
+}
+
+// writeTip shows what a ref's newest commit changes, apart from the files that the patch shows in just that way.
+func (p patcher) writeTip(out io.Writer, r *repo, u RefUpdate) {
+	h := p.historyFor(r)
+	own := p.checkoutFor(r)
+	tip, _ := h.Peel(u.New)
+	from, _ := h.Peel(u.Old)
+	if from == "" {
+		from = p.head(own, baseValue).commit
+	}
+	if shared, _ := h.MergeBase(from, tip); u.Lost == 0 || !gitdata.IsID(u.Old) {
+		from = shared
+	}
+	changed, err := h.Changed(from, tip)
+	if err != nil {
+		fmt.Fprintf(out, "  its files cannot be read: %s\n", oneLine(err.Error()))
+	}
+	for name, sides := range changed {
+		c := p.byPath[fstree.Join(own.WorkTree, name)]
+		if c == nil || !own.HasWorkTree || c.ignored != "" || sides[1].Mode == gitdata.ModeGitlink {
+			continue
+		}
+		if was, now := c.sides(); h.isAsCommitted(now, sides[1]) && h.isAsCommitted(was, sides[0]) {
+			delete(changed, name)
+		}
+	}
+	p.writeBlobs(out, own, "what "+oneLine(u.Name)+" gets, where that is not the same as the changes to the files:", changed)
+}
+
+// checkoutFor returns the git directory of a repository whose files are in the workspace, if there is one.
+func (w *work) checkoutFor(r *repo) *repo {
+	if i := slices.IndexFunc(w.known, func(other *repo) bool { return other.Common == r.Common && other.HasWorkTree }); i >= 0 && !r.HasWorkTree {
+		return w.known[i]
+	}
+	return r
+}
+
+// writeStaged shows what the index has that neither HEAD nor the files do, and that the next commit would therefore bring unseen.
+func (p patcher) writeStaged(out io.Writer, r *repo) {
+	changed := map[string][2]gitdata.File{}
+	for _, f := range p.factsOf(r) {
+		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
+		if !isEntry || !f.pending() || f.secret != "" {
+			continue
+		}
+		h := p.historyFor(r)
+		committed, _ := h.filesOf(p.head(r, runValue).commit)
+		staged := gitdata.IndexFiles(f.new.Target)
+		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(p.node(fstree.Join(r.WorkTree, name)), staged[0]) {
+			changed[name] = [2]gitdata.File{committed[name], staged[0]}
+		}
+	}
+	p.writeBlobs(out, r, "staged for the next commit, and not in the files:", changed)
+}
+
+func (p patcher) writeBlobs(out io.Writer, r *repo, title string, changed map[string][2]gitdata.File) {
+	if len(changed) > 0 {
+		fmt.Fprintln(out, title)
+	}
+	s := p.stage
+	for _, name := range union(keysOf(changed), nil) {
+		path := fstree.Join(r.WorkTree, name)
+		before, after := p.blobSide(r, changed[name][0]), p.blobSide(r, changed[name][1])
+		// The user's own commits were never searched, and may have a secret in them.
+		if s.isHidden(path) || len(s.state.Secrets) > 0 && (len(s.values) == 0 || s.values.in([]byte(before.Text+"\n"+after.Text)) != "") {
+			fmt.Fprintf(out, "%s changes; it is not shown, as it may have a secret in it\n", oneLine(s.values.conceal(path)))
+			continue
+		}
+		_ = gitdata.FileDiff{From: path, To: path, Readable: true}.Write(out, before, after) // a failure shows at Flush
+	}
+}
+
+func (p patcher) blobSide(r *repo, file gitdata.File) gitdata.Side {
+	side := gitdata.Side{Mode: file.Mode, ID: cmp.Or(file.ID, strings.Repeat("0", 2*int(r.format))), IsText: true}
+	if file.Mode == gitdata.ModeGitlink {
+		side.Text = "Subproject commit " + file.ID + "\n"
+	} else if file.ID != "" {
+		data, err := p.historyFor(r).Content(file.ID)
+		side.Size, side.Text, side.IsText = int64(len(data)), string(data), err == nil && len(data) <= maxTextSize && isText(data)
+	}
+	return side
+}

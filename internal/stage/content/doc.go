@@ -1,0 +1,18 @@
+// Package content stores the contents of files once each, by digest.
+//
+// Small contents lie end to end in packs, and large ones in files of their own.
+// New ones are not synced until Sync is called, and count only during the boot
+// in which they were written. Nothing is changed in place, so any number of
+// processes may read and add at once. The caller keeps Collect from running
+// while another process adds.
+package content
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+)
+
+// A Digest names a content. See fstree.Digest.
+type Digest [sha256.Size]byte
+
+func (d Digest) String() string { return hex.EncodeToString(d[:]) }

@@ -1,0 +1,220 @@
+package stage
+
+import (
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
+)
+
+// The keys of facts, beside those of refs.
+const (
+	keyHead   = "HEAD"
+	keyIndex  = "index/" // then a path
+	keyStash  = "stash/" // then a commit
+	keyBroken = "broken" // says why the run's refs or index could not be read
+)
+
+// isProgressKey reports whether a fact is a ref that a rebase, a bisection or the like keeps while it lasts.
+func isProgressKey(key string) bool {
+	return strings.HasPrefix(key, "refs/bisect/") || strings.HasPrefix(key, "refs/rewritten/") || !strings.Contains(key, "/") && key != keyHead && key != keyBroken
+}
+
+// diskDir is a git directory in a tree on disk.
+type diskDir struct {
+	root *fstree.Root
+	dir  string
+}
+
+func (d diskDir) ReadFile(name string) ([]byte, error) {
+	return snapshot.ReadRegular(d.root, fstree.Join(d.dir, name), gitdata.MaxIndexSize)
+}
+
+func (d diskDir) Walk(folder string) (names []string, err error) {
+	if strings.Count(folder, "/") > MaxDepth {
+		return nil, nil
+	}
+	entries, err := d.root.List(fstree.Join(d.dir, folder))
+	for _, e := range entries {
+		name := fstree.Join(folder, e.Name)
+		switch {
+		case err != nil || e.Link || strings.HasPrefix(e.Name, "."):
+		case e.Dir:
+			var more []string
+			more, err = d.Walk(name)
+			names = append(names, more...)
+		default:
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// manifestDir is a git directory in a manifest.
+type manifestDir struct {
+	work  *work
+	files manifest.Manifest
+	dir   string
+}
+
+func (d manifestDir) ReadFile(name string) ([]byte, error) {
+	n := d.files.Node(fstree.Join(d.dir, name))
+	if !n.Readable() {
+		return nil, fs.ErrNotExist
+	}
+	return d.work.read(n, gitdata.MaxIndexSize)
+}
+
+func (d manifestDir) Walk(folder string) (names []string, _ error) {
+	for _, e := range d.files.Below(fstree.Join(d.dir, folder)) {
+		if e.Readable() {
+			names = append(names, fstree.Below(e.Path, d.dir))
+		}
+	}
+	return names, nil
+}
+
+func (w *work) startDir(gitDir string) gitdata.Dir { return manifestDir{w, w.files, gitDir} }
+
+// startRefs returns HEAD, the refs and the stash of a known git directory, as the snapshot has them.
+func (w *work) startRefs(r *repo) gitdata.Facts {
+	if r.startRefs == nil {
+		r.startRefs = gitdata.Facts{}
+		refs, _, _ := gitdata.ReadRefs(w.startDir(r.GitDir), r.format) // what the user's git cannot read, it does not have
+		maps.Copy(r.startRefs, refs)
+	}
+	return r.startRefs
+}
+
+func (w *work) startIndex(r *repo) gitdata.Facts {
+	if r.startIndex == nil {
+		if r.startIndex, _ = gitdata.ReadIndex(w.startDir(r.GitDir), r.format); r.startIndex == nil {
+			r.startIndex = gitdata.Facts{}
+		}
+	}
+	return r.startIndex
+}
+
+func (w *work) startFact(gitDir, key string) string {
+	r := w.repos[gitDir]
+	switch {
+	case r == nil || !r.known:
+		return ""
+	case strings.HasPrefix(key, keyIndex):
+		return w.startIndex(r)[key]
+	}
+	return w.startRefs(r)[key]
+}
+
+// A factSide picks the value of a fact before the run's unapplied change, or after it.
+type factSide func(*change) string
+
+func baseValue(f *change) string { return f.base.Target }
+func runValue(f *change) string  { return f.new.Target }
+
+func (w *work) fact(gitDir, key string, side factSide) string {
+	if f := w.byPath[factPath(gitDir, key)]; f != nil {
+		return side(f)
+	}
+	return w.startFact(gitDir, key)
+}
+
+func (w *work) head(r *repo, side factSide) head {
+	return headOf(w.fact(r.GitDir, keyHead, side), func(name string) string { return w.fact(r.Common, name, side) })
+}
+
+// factsOf returns the facts of one git directory that are listed, whether or not they wait.
+func (w *work) factsOf(r *repo) []*change {
+	return slices.DeleteFunc(slices.Clone(w.facts), func(f *change) bool { return f.repo != r })
+}
+
+// readFacts turns next's changes to the files that hold git's state into facts.
+func (c *capture) readFacts(next *work) error {
+	for _, r := range next.known {
+		var refs, index bool
+		for _, ch := range below(next.changes, r.GitDir) {
+			name := fstree.Below(ch.path, r.GitDir)
+			if ch.repo == r && gitdata.IsStateFile(name) && !ch.start.Same(ch.new) {
+				isIndex := name == "index" || strings.HasPrefix(name, "sharedindex.")
+				refs, index = refs || !isIndex, index || isIndex
+			}
+		}
+		c.readFactsOf(next, r, refs, index)
+	}
+	return nil
+}
+
+func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
+	dir, facts := diskDir{c.own, r.GitDir}, map[string]*change{}
+	note := func(key, start, now string) {
+		path := factPath(r.GitDir, key)
+		facts[key] = &change{path: path, start: valueNode(start), origin: valueNode(start), new: valueNode(now)}
+	}
+	compare := func(start, now gitdata.Facts) {
+		for key, value := range now {
+			if start[key] != value {
+				note(key, start[key], value)
+			}
+		}
+		for key, value := range start {
+			if now[key] == "" {
+				note(key, value, "")
+			}
+		}
+	}
+	if refs {
+		now, malformed, err := gitdata.ReadRefs(dir, r.format)
+		if err != nil || now[keyHead] == "" || usesReftable(dir) != usesReftable(next.startDir(r.GitDir)) {
+			note(keyBroken, "", "its refs cannot be read")
+		} else {
+			compare(next.startRefs(r), now)
+		}
+		for _, name := range malformed {
+			if name == "logs/refs/stash" || name == "refs/stash" {
+				maps.DeleteFunc(facts, func(key string, _ *change) bool { return strings.HasPrefix(key, keyStash) })
+			}
+			note(name, next.startRefs(r)[name], next.startRefs(r)[name])
+			facts[name].skip = "it is not a valid git ref"
+		}
+	}
+	if index && !sameIndex(dir, next.startDir(r.GitDir), r.format) {
+		if now, err := gitdata.ReadIndex(dir, r.format); err != nil {
+			note(keyBroken, "", "its index cannot be read")
+		} else {
+			compare(next.startIndex(r), now)
+		}
+	}
+	if broken := facts[keyBroken]; broken != nil {
+		broken.start, broken.origin, broken.skip = broken.new, broken.new, broken.new.Target
+	}
+	for _, prior := range c.was.facts {
+		if gitDir, key := splitFact(prior.path); gitDir == r.GitDir && !prior.origin.Same(prior.start) {
+			if facts[key] == nil {
+				note(key, prior.start.Target, prior.start.Target)
+			}
+			facts[key].origin = prior.origin
+		}
+	}
+	next.facts = slices.AppendSeq(next.facts, maps.Values(facts))
+}
+
+// sameIndex is a quick test for an index that git status has only refreshed.
+func sameIndex(a, b gitdata.Dir, format gitdata.Format) bool {
+	meaning := func(d gitdata.Dir) string {
+		data, _ := d.ReadFile("index")
+		index, _ := gitdata.ParseIndex(data, format, nil)
+		return index.Meaning
+	}
+	first := meaning(a)
+	return first != "" && first == meaning(b)
+}
+
+func usesReftable(d gitdata.Dir) bool {
+	_, err := d.ReadFile("reftable/tables.list")
+	return err == nil
+}

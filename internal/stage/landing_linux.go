@@ -1,0 +1,220 @@
+package stage
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+)
+
+// A landing is where commits of the run go that cannot go onto the branch that they were made on.
+type landing struct {
+	repo     *repo   // the common directory
+	fact     *change // of that branch, if there is one
+	commit   string
+	why      string
+	name     string    // of the ref that gets them
+	checkout *checkout // the one whose files are in these commits, if any
+}
+
+func (p *planner) land(f *change, commit, why string) {
+	p.riding[f] = true
+	p.landed = append(p.landed, &landing{repo: f.repo, fact: f, commit: commit, why: why})
+}
+
+func (p *planner) landingOf(common, commit string) *landing {
+	for _, l := range p.landed {
+		if l.repo.GitDir == common && l.commit == commit {
+			return l
+		}
+	}
+	return nil
+}
+
+// nameLandings gives each a branch. The one with the run's files is cordon/RUN, and the others cordon/RUN-NAME.
+func (p *planner) nameLandings() {
+	rank := func(l *landing) int {
+		if l.checkout != nil {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(p.landed, func(a, b *landing) int { return rank(a) - rank(b) })
+	for _, l := range p.landed {
+		if l.name != "" {
+			continue
+		}
+		l.name = p.freeName(l)
+		path := factPath(l.repo.GitDir, l.name)
+		if from := p.hostRefs[l.repo.GitDir][l.name]; from != l.commit {
+			p.sets[path] = &factSet{repo: l.repo, key: l.name, from: from, to: l.commit}
+		}
+	}
+}
+
+// freeName takes a branch that an earlier apply made for the same line of work, or else a new one.
+func (p *planner) freeName(l *landing) string {
+	run, meant := cmp.Or(p.sel.Run, filepath.Base(p.stage.dir)), "HEAD"
+	if l.fact != nil {
+		meant = strings.ReplaceAll(shortName(l.fact.key()), "/", "-")
+	}
+	stem, refs, h := ownBranches+"/"+run, p.hostRefs[l.repo.GitDir], p.historyOf(l.repo)
+	if refs[ownBranches] != "" {
+		stem = ownBranches + "-" + run
+	}
+	isFree := func(name string) bool {
+		return !slices.ContainsFunc(p.landed, func(other *landing) bool { return other.repo == l.repo && other.name == name }) &&
+			p.sets[factPath(l.repo.GitDir, name)] == nil && !p.isCheckedOut(l.repo, name)
+	}
+	for _, f := range p.factsOf(l.repo) {
+		name := f.key()
+		if f.done != nil && !f.done.took && strings.HasPrefix(name, ownBranches) && f.done.now.Target == refs[name] && isFree(name) && h.contains(l.commit, refs[name]) {
+			return name
+		}
+	}
+	for n := 0; ; n++ {
+		name := stem
+		if n > 0 {
+			name += "-" + meant
+		}
+		if n > 1 {
+			name += fmt.Sprint("-", n)
+		}
+		if (refs[name] == "" || refs[name] == l.commit) && (isFree(name) || refs[name] == l.commit) {
+			return name
+		}
+	}
+}
+
+func (p *planner) isCheckedOut(common *repo, branch string) bool {
+	return slices.ContainsFunc(p.checkouts, func(co *checkout) bool { return co.Common == common.GitDir && co.host.branch == branch })
+}
+
+// adviseOnMerges tells the user how to join each landing with their own work.
+func (p *planner) adviseOnMerges() error {
+	for _, l := range p.landed {
+		b := Branch{Repo: p.stage.show(l.repo.GitDir), Landed: shortName(l.name), Commit: l.commit, Why: l.why}
+		co := l.checkout
+		if l.fact != nil {
+			b.Name = shortName(l.fact.key())
+			for _, other := range p.checkouts {
+				if other.Common == l.repo.GitDir && other.HasWorkTree && (co == nil || other.host.branch == l.fact.key()) {
+					co = other
+				}
+			}
+		} else {
+			b.Name = shortName(co.host.branch)
+		}
+		var err error
+		if b.Command, err = p.mergeCommand(l, co, b); err != nil {
+			return &GitError{b.Repo, err}
+		}
+		p.plan.Branches = append(p.plan.Branches, b)
+	}
+	return nil
+}
+
+// mergeCommand returns what merges a landing in the files that this plan leaves.
+func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, error) {
+	git, h := "git", p.historyOf(l.repo)
+	if co == nil {
+		return "git -C " + shellWord(b.Repo) + " branch -f " + shellWord(b.Name) + " " + shellWord(b.Landed), nil
+	} else if co.WorkTree != "" {
+		git += " -C " + shellWord(co.WorkTree)
+	}
+	var steps []string
+	step := func(words ...string) { steps = append(steps, git+" "+strings.Join(words, " ")) }
+	ours, source := co.host.commit, shellWord(b.Landed)
+	elsewhere := l.fact != nil && l.fact.key() != co.host.branch && p.after(co.Common, l.fact.key()) != ""
+	if elsewhere {
+		ours = p.after(co.Common, l.fact.key())
+	}
+	var base string
+	if ours != "" {
+		if base, _ = h.MergeBase(ours, l.commit); base == "" {
+			source = "--allow-unrelated-histories " + source
+		}
+	}
+	if elsewhere {
+		step("switch", shellWord(b.Name))
+		step("merge", source)
+		step("checkout -") // so that the commands for several branches work in any order
+		return strings.Join(steps, " && "), nil
+	}
+	way, err := p.inTheWay(co, h, base, l.commit)
+	if len(way.untracked) > 0 {
+		step(append([]string{"--literal-pathspecs add -f --"}, way.untracked...)...)
+	}
+	switch {
+	case way.ahead: // a file has the commit's change and more, and popping a stash would find a conflict in that
+		step("stash")
+		step("merge", source)
+		step("cherry-pick -n -m1 -Xtheirs stash")
+		step("reset -q")
+		step("stash drop")
+	case way.dirty:
+		step("merge --autostash", source)
+	default:
+		step("merge", source)
+	}
+	return strings.Join(steps, " && "), err
+}
+
+// obstacles are the uncommitted changes that git merge would stop at.
+type obstacles struct {
+	dirty, ahead bool
+	untracked    []string
+}
+
+func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way obstacles, err error) {
+	ours, err := h.filesOf(co.host.commit)
+	if err != nil {
+		return way, err
+	}
+	merging, err := h.Changed(base, theirs)
+	if err != nil {
+		return way, err
+	}
+	for _, name := range union(keysOf(merging), nil) {
+		path := fstree.Join(co.WorkTree, name)
+		m := p.moves[path]
+		n, err := p.host.observe(path, node{})
+		if err != nil {
+			return way, err
+		} else if m != nil && m.writes() {
+			n = m.to
+		}
+		if h.isAsCommitted(n, ours[name]) {
+			continue
+		}
+		if way.dirty = true; ours[name].ID == "" {
+			way.untracked = append(way.untracked, shellWord(name))
+		}
+		c := p.byPath[path]
+		builtOn := m != nil && m.writes() || m == nil && c != nil && c.done != nil && c.done.took
+		way.ahead = way.ahead || builtOn && !h.isAsCommitted(n, merging[name][1])
+	}
+	if _, err := p.onHost(co.repo, keyIndex); err != nil {
+		return way, err
+	}
+	index := p.hostIndex[co.GitDir]
+	way.dirty = way.dirty || len(index) != len(ours)
+	for name, file := range ours {
+		way.dirty = way.dirty || !slices.Equal(gitdata.IndexFiles(index[keyIndex+name]), []gitdata.File{file})
+	}
+	return way, nil
+}
+
+func shellWord(word string) string {
+	plain := func(r rune) bool {
+		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./", r)
+	}
+	if strings.TrimFunc(word, plain) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,124 @@
+package stage
+
+import (
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+)
+
+// compareParts finds the run's changes in what was not copied. No snapshot says what
+// was there, so the version that a change begins from is the host's when it is first seen.
+func (c *capture) compareParts() (err error) {
+	for _, part := range c.was.parts {
+		seen := c.view.Files // the part is no longer mounted, and the copy has whatever is left of it
+		if seen.Node(part).Is(manifest.Partial) {
+			if seen = c.view.Above; seen.Find(part) == nil {
+				continue
+			}
+		}
+		if c.host == nil {
+			if c.host, err = c.was.stage.project.Host.Open(fstree.Read); fstree.Absent(err) {
+				c.host, err = fstree.Open(c.was.stage.dir, fstree.Read) // the workspace has gone, so it all counts as new
+			}
+			if err != nil {
+				return err
+			}
+			defer c.host.Close()
+		}
+		if err := c.inPart(part, seen.Node(part), seen.Below(part), false, 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inPart compares one path and all below it. MovedIn says that the user has put a folder above it in place during the run.
+func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedIn bool, depth int) error {
+	host, err := manifest.Stat(c.host, path)
+	if err != nil {
+		return err
+	}
+	// The one use of a clock. It can only add a conflict, where there is no content to go by.
+	later := host.Exists() && host.Stamp.Ctime > c.was.Taken
+	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime
+	start, origin := host.Node, host.Node
+	if prior := c.was.byPath[path]; prior != nil && !prior.ghost {
+		start = prior.start
+	} else {
+		if start, err = c.firstSeen(host, now); err != nil {
+			return err
+		}
+		if origin = start; host.IsLeaf() && (later || movedIn) && !start.Same(now) {
+			origin.Flags |= manifest.Unknown
+		}
+	}
+	c.add(path, start, origin, now)
+	for e, below := range inside.Children() {
+		if err := c.inPart(e.Path, e.Node, below, movedIn, depth+1); err != nil {
+			return err
+		}
+	}
+	if now.IsDir() && now.Is(manifest.Partial) || depth > MaxDepth {
+		return nil
+	}
+	gone, err := c.hiddenIn(path, now, inside)
+	for _, path := range gone {
+		if err == nil {
+			err = c.inPart(path, node{}, nil, movedIn, depth+1)
+		}
+	}
+	return err
+}
+
+// firstSeen reads as much of the host's file as a diff and a comparison need.
+func (c *capture) firstSeen(host manifest.Entry, now node) (node, error) {
+	if host.Type == manifest.Special {
+		return node{}, nil
+	} else if host.Type != manifest.File || now.Type != manifest.File || c.was.isObjectFile(host.Path) {
+		return host.Node, nil
+	}
+	read := host
+	if host.Size == now.Size {
+		if err := read.Read(c.host, nil); err != nil && !fstree.Absent(err) {
+			return node{}, err
+		}
+		if read.Digest == now.Digest {
+			return read.Node, nil
+		}
+	}
+	if host.Size > maxTextSize || c.was.stage.isHidden(host.Path) {
+		return host.Node, nil
+	}
+	read = host
+	if err := read.Read(c.host, c.was.store); fstree.Absent(err) {
+		return node{}, nil
+	} else if err != nil {
+		return node{}, err
+	}
+	return read.Node, nil
+}
+
+// hiddenIn lists what the run has removed from a folder that it has removed, or made anew.
+func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone []string, err error) {
+	names, err := c.host.Names(dir)
+	for _, name := range names {
+		path := fstree.Join(dir, name)
+		if inside.Find(path) != nil {
+			continue
+		}
+		st, _ := c.host.Lstat(path)
+		// What the user has put in a folder that the run made too is not the run's to remove.
+		if now.IsDir() && c.was.byPath[path] == nil && st.Ctim.Nano() > c.was.stage.state.MountedAt {
+			continue
+		}
+		gone = append(gone, path)
+	}
+	for _, prior := range below(c.was.changes, dir) {
+		if fstree.Parent(prior.path) == dir && !prior.ghost && inside.Find(prior.path) == nil {
+			gone = append(gone, prior.path)
+		}
+	}
+	slices.Sort(gone)
+	return slices.Compact(gone), err
+}

@@ -1,0 +1,303 @@
+package stage
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
+)
+
+// Rewind takes the run's files and git state back to a checkpoint, or with paths only what is
+// there. It returns the checkpoint that has what was replaced. The rest is as for Sync.
+func (s *Stage) Rewind(ref string, paths []string, announce func() error) (replaced Checkpoint, err error) {
+	to, err := s.find(ref)
+	if err != nil {
+		return replaced, err
+	}
+	err = s.revise("before a rewind", announce, func() (*work, error) {
+		then, err := s.loadVersion(to.Version)
+		if err != nil {
+			return nil, err
+		}
+		defer then.close()
+		then.classify()
+		if len(paths) > 0 {
+			return s.work.withPathsOf(then, paths)
+		}
+		return s.fitted(then)
+	})
+	return s.lastCheckpoint(), err
+}
+
+func (s *Stage) lastCheckpoint() Checkpoint {
+	return s.state.Checkpoints[len(s.state.Checkpoints)-1].public()
+}
+
+// fitted returns a version as the run can have it now. A live view cannot get other mounts.
+func (s *Stage) fitted(then *work) (*work, error) {
+	now := s.work
+	next := then.with(stored(then.changes), stored(then.facts))
+	if s.live && (!slices.Equal(then.parts, now.parts) || then.Objects != now.Objects) {
+		next.files, next.parts, next.Objects, next.known = snapshot.Splice(then.files, now.files, union(then.parts, now.parts)), now.parts, now.Objects, nil
+		var err error
+		if next.Snapshot, err = manifest.Entries.Save(now.store, next.files); err != nil {
+			return nil, err
+		}
+		for _, c := range next.changes {
+			if then.partOf(c.path) != "" && next.partOf(c.path) == "" {
+				c.start = next.files.Node(c.path)
+			}
+		}
+		next.classify()
+		if err := next.addMissingObjects(then, true); err != nil {
+			return nil, err
+		}
+	}
+	next.classify()
+	return next, next.search(then)
+}
+
+// addMissingObjects gives w what its facts need and only source has; with all, what its snapshot's refs need too.
+func (w *work) addMissingObjects(source *work, all bool) error {
+	added, err := w.missingObjects(source)
+	if err == nil && all {
+		var more []*change
+		more, err = w.missingFromSnapshot(source)
+		added = append(added, more...)
+	}
+	for _, c := range added {
+		w.changeAt(c.path, false, node{}).new, w.byPath[c.path].ghost = c.new, false
+	}
+	w.index()
+	return err
+}
+
+// missingFromSnapshot is missingObjects for a snapshot that has been given the objects of the run's present one.
+func (w *work) missingFromSnapshot(source *work) ([]*change, error) {
+	var refs []*change
+	for _, r := range w.known {
+		for key, value := range w.startRefs(r) {
+			refs = append(refs, &change{path: factPath(r.GitDir, key), new: valueNode(value)})
+		}
+	}
+	present := w.stage.work.with(w.changes, refs)
+	present.findKnown()
+	present.repos = map[string]*repo{}
+	return present.missingObjects(source)
+}
+
+// withPathsOf returns w with what then has at or below paths.
+func (w *work) withPathsOf(then *work, paths []string) (*work, error) {
+	back := between(w, then)
+	picked, err := back.pick(paths)
+	if err != nil {
+		return nil, err
+	}
+	back.pickWholeRepos(picked)
+	next := w.with(stored(w.changes), stored(w.facts))
+	next.classify()
+	for _, c := range slices.Concat(back.changes, back.facts) {
+		if picked[c] && c.differs() && (c.role != roleObject || c.new.Exists()) {
+			own := next.changeAt(c.path, isFactPath(c.path), c.base)
+			if own.new, own.ghost = c.new, false; c.new.Is(manifest.Unread) {
+				own.new = own.start
+			}
+		}
+	}
+	next.addParents(then)
+	next.classify()
+	if err := next.addMissingObjects(then, false); err != nil {
+		return nil, err
+	}
+	next.classify()
+	return next, next.search(then)
+}
+
+// pickWholeRepos picks all of a repository's state if any of it is picked, as a part would make no sense.
+func (w *work) pickWholeRepos(picked map[*change]bool) {
+	isState := func(c *change) bool {
+		return c.repo != nil && c.repo.known && c.role != rolePrivate && c.role != roleConfig
+	}
+	all, repos := slices.Concat(w.changes, w.facts), map[string]bool{}
+	for _, c := range all {
+		if picked[c] && isState(c) {
+			repos[c.repo.Common] = true
+		}
+	}
+	for _, c := range all {
+		picked[c] = picked[c] || isState(c) && repos[c.repo.Common]
+	}
+}
+
+// between returns a work whose changes lead from one version to another.
+func between(from, to *work) *work {
+	paths := slices.Concat(keysOf(from.byPath), keysOf(to.byPath))
+	if from.Snapshot != to.Snapshot {
+		for a, b := range manifest.Pairs(from.files, to.files) {
+			if a == nil || b == nil || !a.Same(b.Node) {
+				paths = append(paths, cmp.Or(a, b).Path)
+			}
+		}
+		for _, w := range []*work{from, to} {
+			for _, r := range w.known {
+				for _, key := range slices.Concat(keysOf(w.startRefs(r)), keysOf(w.startIndex(r))) {
+					paths = append(paths, factPath(r.GitDir, key))
+				}
+			}
+		}
+	}
+	var changes, facts []*change
+	for _, path := range union(paths, nil) {
+		c := &change{path: path, start: from.at(path, to), new: to.at(path, from)}
+		c.origin, c.base = c.start, c.start
+		for _, known := range []*change{from.byPath[path], to.byPath[path]} {
+			if known != nil {
+				c.secret, c.shown, c.conceal = cmp.Or(c.secret, known.secret), cmp.Or(c.shown, known.shown), c.conceal || known.conceal
+			}
+		}
+		if c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil; c.conceal && to.byPath[path] == nil {
+			c.secret = cmp.Or(c.secret, "it is a version of yours, which may contain a secret")
+		}
+		if isFactPath(path) {
+			facts = append(facts, c)
+		} else {
+			changes = append(changes, c)
+		}
+	}
+	w := from.with(changes, facts)
+	w.classify()
+	w.changes = slices.DeleteFunc(w.changes, func(c *change) bool {
+		if c.role == roleObject && !c.new.Exists() { // history must still be able to read it
+			c.new = c.start
+		}
+		return c.role == roleFact
+	})
+	w.index()
+	return w
+}
+
+// at returns what a version has at a path or for a fact. Of a path in a part that it has not changed, only other may know.
+func (w *work) at(path string, other *work) node {
+	switch c, theirs := w.byPath[path], other.byPath[path]; {
+	case c != nil:
+		return c.new
+	case isFactPath(path):
+		return valueNode(w.startFact(splitFact(path)))
+	case w.partOf(path) == "":
+		return w.files.Node(path)
+	case theirs != nil:
+		return theirs.start
+	}
+	return other.files.Node(path)
+}
+
+// Discarded says what Discard did.
+type Discarded struct {
+	Changes   []Change
+	Replaced  Checkpoint // has what was dropped
+	Committed []string   // those of the files that the run's commits still change
+}
+
+// Discard drops the run's unapplied changes at or below paths. The rest is as for Sync.
+func (s *Stage) Discard(paths []string, announce func() error) (done Discarded, err error) {
+	err = s.revise("before a discard", announce, func() (*work, error) {
+		w := s.work
+		picked, err := w.pick(paths)
+		if err != nil {
+			return nil, err
+		}
+		w.pickWholeRepos(picked)
+		w.pickEmptied(picked)
+		next := w.with(stored(w.changes), stored(w.facts))
+		next.classify()
+		for _, c := range slices.Concat(w.changes, w.facts) {
+			if !picked[c] || !c.differs() || c.role == roleObject {
+				continue
+			}
+			own := next.changeAt(c.path, isFactPath(c.path), c.start)
+			if own.new, own.origin, own.skip = c.base, c.start, ""; c.base == c.origin || !c.base.Readable() && c.base.Type == manifest.File {
+				own.new = c.start
+			}
+			own.secret, own.inherent, own.shown = "", false, ""
+			if c.role != roleScratch {
+				done.Changes = append(done.Changes, w.describe(c, c.base, c.new))
+			}
+		}
+		if len(done.Changes) == 0 {
+			return nil, fmt.Errorf("%w %q: what is there has been applied", ErrNoMatch, s.show(s.project.Host.Parse(paths[0])))
+		}
+		next.addParents(w)
+		next.classify()
+		done.Committed = w.stillCommitted(picked)
+		return next, nil
+	})
+	done.Replaced = s.lastCheckpoint()
+	return done, err
+}
+
+// pickEmptied adds the new folders in which everything is picked.
+func (w *work) pickEmptied(picked map[*change]bool) {
+	kept := map[string]bool{}
+	emptied := map[string]bool{}
+	for _, c := range slices.Backward(w.changes) {
+		if emptied[c.path] && !kept[c.path] && !c.base.Exists() {
+			picked[c] = true
+		}
+		if parent := fstree.Parent(c.path); picked[c] {
+			emptied[parent] = true
+		} else if c.new.Exists() {
+			kept[parent] = true
+		}
+	}
+}
+
+func (w *work) stillCommitted(picked map[*change]bool) (paths []string) {
+	for _, r := range w.known {
+		from, to := w.head(r, baseValue), w.head(r, runValue)
+		if !r.HasWorkTree || from.commit == to.commit || slices.ContainsFunc(w.factsOf(r), func(f *change) bool { return picked[f] }) {
+			continue
+		}
+		changed, _ := w.historyFor(r).Changed(from.commit, to.commit)
+		for name := range changed {
+			if path := fstree.Join(r.WorkTree, name); picked[w.byPath[path]] {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return union(paths, nil)
+}
+
+// Fork makes a stage in dir, as Create does, that begins with this one's files
+// and git state at a checkpoint, or if ref is empty, with its latest. This one stays as it is.
+func (s *Stage) Fork(ref, dir string, o Options) (*Stage, error) {
+	if _, err := s.captured(); err != nil {
+		return nil, err
+	}
+	from := s.state.Now
+	if ref != "" {
+		c, err := s.find(ref)
+		if err != nil {
+			return nil, err
+		}
+		from = c.Version
+	}
+	o.Protect, o.Hold, o.Hide = union(o.Protect, s.state.Protect), union(o.Hold, s.state.Hold), union(o.Hide, s.state.Hide)
+	for _, source := range s.state.Secrets {
+		if !slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == source.Name }) {
+			o.Secrets = append(o.Secrets, source)
+		}
+	}
+	return create(dir, o, func(fork *Stage) (err error) {
+		if fork.project.Host != s.project.Host {
+			return fmt.Errorf("the earlier run was in %s, with other git directories or at another path", s.state.Workspace)
+		}
+		from.Epoch = 0
+		if fork.work, err = fork.loadVersion(from); err == nil && fork.state.WhyCopy != "" && len(fork.work.parts) > 0 {
+			err = fmt.Errorf("the earlier run's large folders need an overlay, and %s", fork.state.WhyCopy)
+		}
+		return err
+	})
+}

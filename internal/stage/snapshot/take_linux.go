@@ -1,0 +1,165 @@
+package snapshot
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/stage/content"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/record"
+)
+
+// A Snapshot is the workspace at one moment.
+type Snapshot struct {
+	ID      content.Digest    // of Files, in the store
+	Files   manifest.Manifest // with the workspace's stamps
+	Objects string            // the set of links that holds git's objects, if there is one
+	Time    int64             // when it was begun, on the clock that stamps files
+}
+
+// Options says how to take a snapshot.
+type Options struct {
+	Copy     bool                   // have no parts
+	Parts    []string               // if not nil, have only these
+	Objects  string                 // with Parts, the set of links to add to
+	Hidden   func(path string) bool // files that must not be read; may be nil
+	Progress func(manifest.Progress)
+}
+
+// A hostIndex is the latest snapshot. Like new contents, it counts only during one boot.
+type hostIndex struct {
+	boot, workspace string
+	id              content.Digest
+	files           manifest.Manifest
+}
+
+func (h *hostIndex) code(c *manifest.Codec) {
+	c.String(&h.boot)
+	c.String(&h.workspace)
+	c.Digest(&h.id)
+	c.Stamped(&h.files)
+}
+
+func (p *Project) readHostIndex() hostIndex {
+	var index hostIndex
+	data, err := record.ReadBytes(p.path(hostFile))
+	c := manifest.Reader(data)
+	index.code(c)
+	if err != nil || c.Err() != nil || index.boot != record.Boot() {
+		return hostIndex{workspace: index.workspace}
+	}
+	return index
+}
+
+// Take reads the workspace, and stores what the store lacks. The caller holds the project.
+func (p *Project) Take(o Options) (*Snapshot, error) {
+	alone, err := lock(p.path(viewsDir), unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	defer fstree.Unlock(alone)
+	root, err := p.Host.Open(fstree.Read)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	last := p.readHostIndex()
+	s := &Snapshot{ID: last.id}
+	if err := p.readAtRest(root, s, last.files, o); err != nil {
+		return nil, fmt.Errorf("read the workspace: %w", err)
+	}
+	if err := p.remember(s, last); err != nil {
+		return nil, err
+	}
+	// After the refs were read, so that it has all that they need.
+	s.Objects, err = p.linkObjects(root, ObjectParts(s.Files), o)
+	return s, err
+}
+
+// readAtRest reads the workspace again if git or SQLite wrote to it meanwhile,
+// since half of a checkout or of a transaction would be no state at all.
+func (p *Project) readAtRest(root *fstree.Root, s *Snapshot, previous manifest.Manifest, o Options) error {
+	const tries, pause = 20, 50 * time.Millisecond
+	for try := 1; ; try++ {
+		reader := &hostReader{Options: o, store: p.Store, moved: moved(previous), meter: manifest.NewMeter(o.Progress, "reading the workspace", 0)}
+		w := walk[hostFolder]{reader: reader, lenient: true}
+		files, err := w.run(root, hostFolder{rules: hostRules(p.Host).Top()}, "", nil, previous)
+		reader.meter.End()
+		s.Files, s.Time, previous = files, w.began, files
+		if err != nil || try == tries || !inFlux(root, files, w.began) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// inFlux reports whether a file that vouches for others has changed since it was read.
+func inFlux(root *fstree.Root, files manifest.Manifest, began int64) bool {
+	differs := func(e *manifest.Entry) bool {
+		if e == nil || e.Is(manifest.Partial) {
+			return false
+		}
+		st, _ := root.Lstat(e.Path)
+		return manifest.StampOf(&st) != e.Stamp
+	}
+	for i := range files {
+		e := &files[i]
+		if database, ok := DatabaseOf(e.Path); ok && (differs(e) || differs(files.Find(database))) {
+			return true
+		}
+		gitDir, isHead := strings.CutSuffix(e.Path, "/HEAD")
+		if !isHead || files.Find(gitDir+"/config") == nil && files.Find(gitDir+"/commondir") == nil {
+			continue
+		}
+		const atWork = int64(5 * time.Second) // an older lock is stale, or waits for an editor
+		if lock, _ := root.Lstat(gitDir + "/index.lock"); lock.Mode != 0 && began-lock.Ctim.Nano() < atWork {
+			return true
+		}
+		if differs(e) || differs(files.Find(gitDir+"/index")) || differs(files.Find(gitDir+"/packed-refs")) || differs(files.Find(gitDir+"/logs/HEAD")) {
+			return true
+		}
+	}
+	return false
+}
+
+// Journals are the endings of the files that belong with a SQLite database.
+var Journals = []string{"-wal", "-journal", "-shm"}
+
+// DatabaseOf returns the database that a path would be a journal of.
+func DatabaseOf(path string) (string, bool) {
+	for _, suffix := range Journals {
+		if database, ok := strings.CutSuffix(path, suffix); ok {
+			return database, true
+		}
+	}
+	return "", false
+}
+
+// remember gives a snapshot its id, and keeps its stamps for the next one.
+func (p *Project) remember(s *Snapshot, last hostIndex) (err error) {
+	if last.boot != "" && slices.Equal(s.Files, last.files) {
+		return p.Store.Flush()
+	}
+	if s.ID, err = manifest.Entries.Save(p.Store, s.Files); err != nil {
+		return err
+	}
+	if err := p.Store.Flush(); err != nil {
+		return err
+	}
+	var c manifest.Codec
+	(&hostIndex{record.Boot(), p.Host.Main, s.ID, s.Files}).code(&c)
+	return record.WriteBytes(p.path(hostFile), c.Bytes(), false)
+}
+
+// ObjectParts lists the parts that are git's objects.
+func ObjectParts(files manifest.Manifest) []string {
+	return slices.DeleteFunc(files.Parts(), func(path string) bool {
+		gitDir, ok := strings.CutSuffix(path, "/objects")
+		return !ok || files.Find(gitDir+"/HEAD") == nil
+	})
+}

@@ -1,0 +1,137 @@
+package stage
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+)
+
+// PlanUndo works out what taking back everything applied would do. Its Changes are empty if nothing is applied.
+func (s *Stage) PlanUndo(force bool, run string) (*Plan, error) {
+	if err := s.hold(); err != nil {
+		return nil, err
+	}
+	p, err := s.newPlanner(Selection{Force: force, Run: run})
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	p.undoing = true
+	for _, step := range []func() error{p.undoFiles, p.undoDatabases, p.undoFacts, p.writeGit, p.conclude} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return p.plan, nil
+}
+
+func (p *planner) undoFiles() (err error) {
+	for _, c := range p.changes {
+		done := c.done
+		if done == nil || !done.undoable() {
+			continue
+		}
+		m := &move{path: c.path, change: c, to: done.was}
+		if m.from, err = p.host.observe(c.path, done.now); err != nil {
+			return err
+		}
+		m.to.Group, p.moves[c.path] = 0, m
+		switch {
+		case m.from.Same(m.to), m.from.IsDir() && m.to.IsDir() && !done.now.IsDir(), p.host.holds(c.path, m.from, m.to):
+			m.skip = true
+		case m.from.Same(done.now), m.from.IsDir() && done.now.IsDir() && !m.to.IsDir(), p.host.holds(c.path, m.from, done.now):
+		default:
+			m.why = describeEdit(done.now, m.from)
+		}
+	}
+	return nil
+}
+
+// undoDatabases has a journal that the user's program has made since count as an edit of its database.
+func (p *planner) undoDatabases() error {
+	for _, m := range p.sorted() {
+		database := p.databaseOf(m.change, p.host.exists)
+		if database == "" || !m.writes() {
+			continue
+		}
+		var members []*move
+		for _, path := range filesOf(database) {
+			if p.moves[path] == nil {
+				from, err := p.host.observe(path, node{})
+				if err != nil {
+					return err
+				}
+				other := &move{path: path, from: from, to: p.files.Node(path)}
+				if other.skip = from.Same(other.to) || !other.to.Readable() && path == database; !other.skip && from.Size > 0 && !strings.HasSuffix(path, "-shm") {
+					other.why = "this database or its journal has been changed on the host"
+				}
+				p.moves[path] = other
+			}
+			members = append(members, p.moves[path])
+		}
+		p.databases = append(p.databases, members)
+	}
+	return nil
+}
+
+func (p *planner) undoFacts() error {
+	for _, f := range p.facts {
+		done := f.done
+		if done == nil || f.repo == nil || !done.undoable() && !done.watched {
+			continue
+		}
+		key := f.key()
+		host, err := p.onHost(f.repo, key)
+		if err != nil {
+			return err
+		}
+		if host != done.now.Target && host != done.was.Target {
+			conflict := Conflict{Path: p.nameOf(f), Why: "you have staged another version of it"}
+			if !isIndexKey(key) {
+				conflict.Why, conflict.Ref, conflict.Displaced = "this ref has been moved on the host", key, host
+			}
+			p.report(conflict)
+		}
+		if host != done.was.Target && done.undoable() {
+			p.sets[f.path] = &factSet{repo: f.repo, key: key, from: host, to: done.was.Target}
+		}
+	}
+	return p.spareCheckedOut()
+}
+
+// spareCheckedOut refuses to move or delete a branch that the user has checked out since, as their files would not follow.
+func (p *planner) spareCheckedOut() error {
+	for _, r := range p.known {
+		refs, err := p.refsOnHost(r)
+		if err != nil {
+			return err
+		}
+		branch := strings.TrimPrefix(refs[keyHead], "ref: ")
+		path, headFact := factPath(r.Common, branch), p.byPath[factPath(r.GitDir, keyHead)]
+		if p.sets[path] == nil || p.isBare(r) || headFact != nil && headFact.done != nil && headFact.done.now.Target == refs[keyHead] {
+			continue
+		}
+		delete(p.sets, path)
+		p.report(Conflict{Path: p.stage.show(r.Common + "/" + branch), Why: "you have this branch checked out"})
+	}
+	return nil
+}
+
+// restage returns the run's version as it is once an undo has made its changes wait again.
+// Those that a sync has since brought back in the snapshot must be told where they begin from.
+func (p *planner) restage() (version, error) {
+	for _, c := range slices.Concat(p.changes, p.facts) {
+		isOwnBranch := c.role == roleFact && c.done != nil && !c.done.took
+		if done := c.done; done != nil && done.undoable() && done.epoch < p.Epoch && !c.ghost && !isOwnBranch && done.was.Type != manifest.Special {
+			c.origin = done.was
+		}
+	}
+	next := p.version
+	var err error
+	if next.Changes, err = changeList.Save(p.store, stored(p.changes)); err != nil {
+		return next, err
+	}
+	next.Facts, err = changeList.Save(p.store, stored(p.facts))
+	return next, err
+}

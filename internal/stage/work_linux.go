@@ -1,0 +1,292 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/stage/content"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
+)
+
+// A work is a version, loaded.
+type work struct {
+	version
+	stage *Stage
+	store *content.Store
+	files manifest.Manifest // the snapshot
+	parts []string
+
+	changes, facts []*change          // sorted
+	byPath         map[string]*change // both
+
+	repos   map[string]*repo // by folder; nil outside any git directory
+	known   []*repo          // those of the snapshot that the run still has
+	folded  map[string]bool  // the names that the run made that could make a git directory, in lower case
+	rules   *held.Rules      // set by judge
+	history map[string]*history
+}
+
+func (s *Stage) newWork(taken *snapshot.Snapshot, epoch int) *work {
+	return &work{
+		version: version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Epoch: epoch},
+		stage:   s, store: s.project.Store, files: taken.Files, parts: taken.Files.Parts(),
+	}
+}
+
+// with returns a work on the same snapshot that has these changes and facts.
+func (w *work) with(changes, facts []*change) *work {
+	next := &work{version: w.version, stage: w.stage, store: w.store, files: w.files, parts: w.parts, known: w.known, changes: changes, facts: facts}
+	next.index()
+	return next
+}
+
+func (w *work) index() {
+	sortChanges(w.changes)
+	sortChanges(w.facts)
+	w.byPath = make(map[string]*change, len(w.changes)+len(w.facts))
+	for _, c := range slices.Concat(w.changes, w.facts) {
+		w.byPath[c.path] = c
+	}
+}
+
+// stored returns copies of what a list would keep of changes.
+func stored(changes []*change) []*change {
+	copies := make([]change, 0, len(changes))
+	kept := make([]*change, 0, len(changes))
+	for _, c := range changes {
+		if c.worthStoring() {
+			copies = append(copies, change{
+				path: c.path, start: c.start, origin: c.origin, new: c.new, skip: c.skip,
+				secret: c.secret, inherent: c.inherent, shown: c.shown, conceal: c.conceal,
+			})
+			kept = append(kept, &copies[len(copies)-1])
+		}
+	}
+	return kept
+}
+
+// load returns the run's latest captured version.
+func (s *Stage) load() (*work, error) {
+	if s.work != nil {
+		return s.work, nil
+	}
+	w, err := s.loadVersion(s.state.Now)
+	if err == nil {
+		err = w.complete()
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.work = w
+	return w, nil
+}
+
+// captured is load for a stage whose view has nothing that is yet to be read.
+func (s *Stage) captured() (*work, error) {
+	if s.state.Mounted && !s.live && s.loan == nil {
+		return nil, ErrNotCaptured
+	}
+	return s.load()
+}
+
+// loadVersion gives a work with what is stored, and nothing that is worked out.
+func (s *Stage) loadVersion(v version) (*work, error) {
+	w := &work{version: v, stage: s, store: s.project.Store}
+	var errs [3]error
+	if s.work != nil && s.work.Snapshot == v.Snapshot {
+		w.files = s.work.files
+	} else {
+		w.files, errs[0] = manifest.Entries.Load(w.store, v.Snapshot)
+	}
+	w.parts = w.files.Parts()
+	w.changes, errs[1] = changeList.Load(w.store, v.Changes)
+	w.facts, errs[2] = changeList.Load(w.store, v.Facts)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, fmt.Errorf("open the stage: %w", err)
+	}
+	w.index()
+	return w, nil
+}
+
+// complete works out what has been applied of each change, and what each is to git.
+func (w *work) complete() error {
+	records, err := appliedList.Load(w.store, w.stage.state.Applied)
+	if err != nil {
+		return fmt.Errorf("open the stage: %w", err)
+	}
+	w.classify()
+	for _, c := range w.byPath {
+		c.base = c.origin
+	}
+	for _, done := range records {
+		c := w.changeAt(done.path, done.fact, done.run)
+		// Once a sync has brought it back, what was applied is part of the snapshot.
+		if c.done = done; done.took && done.epoch >= w.Epoch && done.start.Same(c.start) {
+			c.base = done.run
+		}
+	}
+	if len(records) > 0 {
+		w.index()
+		w.classify()
+	}
+	return nil
+}
+
+// changeAt returns the change at a path, or adds one that changes nothing. The
+// snapshot does not list a path in a part, so assumed stands for that. The caller then calls index.
+func (w *work) changeAt(path string, fact bool, assumed node) *change {
+	if c := w.byPath[path]; c != nil {
+		return c
+	}
+	c, list := &change{path: path}, &w.changes
+	switch {
+	case fact:
+		c.start, list = valueNode(w.startFact(splitFact(path))), &w.facts
+	case w.partOf(path) != "":
+		c.start, c.ghost = assumed, true
+	default:
+		c.start = w.files.Node(path)
+	}
+	c.origin, c.base, c.new = c.start, c.start, c.start
+	w.byPath[path], *list = c, append(*list, c)
+	return c
+}
+
+// adopt makes w the run's latest version. The caller saves the record.
+func (s *Stage) adopt(w *work) error {
+	w = w.with(stored(w.changes), stored(w.facts))
+	var errs [2]error
+	w.Changes, errs[0] = changeList.Save(w.store, w.changes)
+	w.Facts, errs[1] = changeList.Save(w.store, w.facts)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	if err := w.complete(); err != nil {
+		return err
+	}
+	s.work.close()
+	s.state.Now, s.work = w.version, w
+	return nil
+}
+
+// partOf returns the part that a path is or lies in, or "".
+func (w *work) partOf(path string) string {
+	for _, part := range w.parts {
+		if fstree.Within(path, part) {
+			return part
+		}
+	}
+	return ""
+}
+
+// node returns what the run has at a path. In a part, it knows only what the run changed.
+func (w *work) node(path string) node {
+	if c := w.byPath[path]; c != nil {
+		return c.new
+	}
+	return w.files.Node(path)
+}
+
+// read returns the content of a file, and fs.ErrNotExist for anything else.
+func (w *work) read(n node, limit int64) ([]byte, error) {
+	switch {
+	case n.Type != manifest.File:
+		return nil, fs.ErrNotExist
+	case !n.Readable():
+		return nil, errUnread
+	}
+	return w.store.Read(n.Digest, limit)
+}
+
+var errUnread = errors.New("its content was not kept")
+
+// small returns the content of a small file, or nil.
+func (w *work) small(n node) []byte {
+	data, _ := w.read(n, maxConfigSize)
+	return data
+}
+
+// put stores data as a file.
+func (w *work) put(data []byte, mode uint32) (node, error) {
+	digest, err := w.store.Put(data)
+	return node{Type: manifest.File, Mode: mode, Size: int64(len(data)), Digest: digest}, err
+}
+
+// nameOf returns a change's path for a person. A fact's is that of a file in its git directory.
+func (w *work) nameOf(c *change) string {
+	if isFactPath(c.path) {
+		return w.stage.show(fstree.Join(splitFact(c.path)))
+	}
+	return w.stage.show(c.path)
+}
+
+// describe gives a change as a caller sees it.
+func (w *work) describe(c *change, from, to node) Change {
+	out := Change{
+		Path: w.nameOf(c), Kind: Modified, Held: c.held != "", Reason: c.held, Git: c.role != roleWork && c.held == "",
+		Applied: !c.pending(), Dir: !from.IsLeaf() && !to.IsLeaf(), Size: to.Size,
+	}
+	if c.repo != nil {
+		out.Repo = w.stage.show(c.repo.Common)
+	}
+	if c.secret != "" {
+		out.Held, out.Secret, out.Reason = true, true, c.secret
+	}
+	if c.shown != "" {
+		out.Path, out.Repo = c.shown, ""
+	}
+	if !to.Exists() {
+		out.Kind = Deleted
+	} else if !from.Exists() {
+		out.Kind = Added
+	}
+	return out
+}
+
+// Pending reports whether there is unapplied work, held changes included.
+func (s *Stage) Pending() (bool, error) {
+	w, err := s.captured()
+	if err != nil {
+		return true, err
+	}
+	return slices.ContainsFunc(w.changes, (*change).pending) || slices.ContainsFunc(w.facts, (*change).pending), nil
+}
+
+// A Standing sums up a stage.
+type Standing struct {
+	Applied bool // something has been
+	Pending bool // something has not
+	Waiting bool // something has not, and is not held
+}
+
+// Standing says how far the changes have been applied.
+func (s *Stage) Standing() (st Standing, err error) {
+	if st.Pending, err = s.Pending(); err != nil {
+		return st, err
+	}
+	w := s.work
+	all := slices.Concat(w.changes, w.facts)
+	st.Applied = slices.ContainsFunc(all, func(c *change) bool { return c.done != nil && (c.done.took || c.done.rode) })
+	if st.Waiting = st.Pending; !st.Pending || !st.Applied {
+		return st, nil
+	}
+	only, err := s.OnlyHeld()
+	st.Waiting = !only
+	return st, err
+}
+
+// OnlyHeld reports whether all unapplied work is held.
+func (s *Stage) OnlyHeld() (bool, error) {
+	w, err := s.judged()
+	if err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(slices.Concat(w.changes, w.facts), func(c *change) bool {
+		return c.pending() && c.held == "" && c.secret == "" && (c.base.IsLeaf() || c.new.IsLeaf())
+	}), nil
+}
