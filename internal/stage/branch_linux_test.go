@@ -12,6 +12,7 @@ const (
 )
 
 func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, setup, agent, user, status, command string }{
 		{"plain", "", commit, "", "", "git merge cordon/R"},
 		{"same file", "", commit, "sed -i 1d src/a; git add .", "", "git merge cordon/R"},
@@ -29,10 +30,10 @@ func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
 			eachMoment(t, baseRepo+"\n"+c.setup, c.agent, c.user+"\n"+userCommit, func(f *fixture) {
 				const mine = "git rev-parse HEAD; git reflog; git reflog main; git ls-files -s"
 				before, state := f.host(mine), f.host(gitState)
-				f.land(Selection{Run: "R"})
-				must(f, f.tryUndo(false))
+				f.apply(Selection{})
+				f.undo()
 				f.want(gitState, state)
-				p := f.land(Selection{Run: "R"})
+				p := f.apply(Selection{})
 				f.wantPending(false)
 				f.want(mine, before)
 				if len(p.Branches) != 1 || len(p.Refs) != 1 || p.Refs[0].Name != branches+p.Branches[0].Landed || c.command != "" && p.Branches[0].Command != c.command {
@@ -40,7 +41,7 @@ func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
 				}
 				f.host(p.Branches[0].Command)
 				f.want(status+"; git stash list", c.status)
-				f.want(subjects+"; ! git grep '<<<<'", "one two user")
+				f.want(subjects+"; git grep '<<<<' || :", "one two user")
 				f.wantSoundRepo(".")
 			})
 		})
@@ -48,13 +49,14 @@ func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
 }
 
 func TestLaterApplyMovesTheBranch(t *testing.T) {
+	t.Parallel()
 	for _, between := range []string{":", "git merge -q cordon/R"} {
 		eachMoment(t, baseRepo, commit, userCommit, func(f *fixture) {
-			f.land(Selection{Run: "R"})
+			f.apply(Selection{})
 			f.host(between)
 			f.again(`echo three >>src/n; git commit -qam three`)
 			f.capture()
-			for _, b := range f.land(Selection{Run: "R"}).Branches {
+			for _, b := range f.apply(Selection{}).Branches {
 				f.host(b.Command)
 			}
 			f.want(status+"; cat src/n; git branch --list 'cordon/*'; "+subjects, "n\nthree\n  cordon/R\none three two user")
@@ -64,14 +66,15 @@ func TestLaterApplyMovesTheBranch(t *testing.T) {
 }
 
 func TestFilesAppliedAfterTheBranchStillComeWithIt(t *testing.T) {
+	t.Parallel()
 	eachMoment(t, baseRepo, commit+"; echo w >w", userCommit, func(f *fixture) {
-		f.land(Selection{Run: "R", Paths: []string{".git"}})
-		f.land(Selection{Run: "R"})
+		f.apply(Selection{Paths: []string{".git"}})
+		f.apply(Selection{})
 		f.wantPending(false)
 		f.want(status, "?? w")
 		f.again(`echo edit >>src/n`)
 		f.capture()
-		p := f.land(Selection{Run: "R"})
+		p := f.apply(Selection{})
 		if len(p.Refs) > 0 {
 			f.Fatalf("%+v", p.Refs)
 		}
@@ -81,11 +84,12 @@ func TestFilesAppliedAfterTheBranchStillComeWithIt(t *testing.T) {
 }
 
 func TestOtherBranchesDiverge(t *testing.T) {
+	t.Parallel()
 	onOld := func(name string) string {
 		return "git switch -q old; echo >" + name + "; git add .; git commit -qm " + name + "; git switch -q main; "
 	}
 	eachMoment(t, baseRepo, onOld("x")+commit, onOld("y")+userCommit, func(f *fixture) {
-		for _, b := range f.land(Selection{Run: "R"}).Branches {
+		for _, b := range f.apply(Selection{}).Branches {
 			f.host(b.Command)
 		}
 		f.want(status+"; git branch --list 'cordon/*' | xargs; "+subjects+"; git switch -q old; "+subjects, "cordon/R cordon/R-old\none two user\none x y")
@@ -93,41 +97,45 @@ func TestOtherBranchesDiverge(t *testing.T) {
 }
 
 func TestBranchInOtherCheckouts(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, setup, workspace, repo, then string }{
 		{"linked worktree", "git worktree add -q ../linked", "/../linked", ".", ""},
 		{"nested", "git clone -q --no-hardlinks . inner", "", "inner", ""},
 		{"switched away", "", "", ".", "git switch -q old"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			eachMethod(t, func(f *fixture) {
+			t.Parallel()
+			eachStorage(t, func(f *fixture) {
 				f.host(baseRepo + "\n" + c.setup)
 				var err error
 				f.ws, err = FindWorkspace(f.ws + c.workspace + "/src")
 				must(f, err)
 				cd := "cd " + c.repo + "; "
-				f.start()
+				f.create()
 				f.agent(cd + commit)
 				f.host(cd + userCommit + c.then)
 				f.capture()
-				f.host(f.land(Selection{}).Branches[0].Command)
-				f.want(cd+status+"; git log -1 --format=%p --branches --merges | wc -w; git branch --contains cordon/state | wc -l", "2\n2")
+				f.host(f.apply(Selection{}).Branches[0].Command)
+				f.want(cd+status+"; git log -1 --format=%p --branches --merges | wc -w; git branch --contains cordon/R | wc -l", "2\n2")
 			})
 		})
 	}
 }
 
 func TestAncestorsNeedNoBranch(t *testing.T) {
+	t.Parallel()
 	const ahead = baseRepo + `; git switch -qc next; for i in 1 2; do echo >f$i; git add .; git commit -qm n$i; done; git switch -q main`
 	for name, steps := range map[string][2]string{"left": {"next~", "next"}, "fast-forward": {"next", "next~"}} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			eachMoment(t, ahead, "git merge -q "+steps[0], "git merge -q "+steps[1], func(f *fixture) {
 				state := f.host(gitState)
-				if p := f.land(Selection{}); len(p.Branches) > 0 {
+				if p := f.apply(Selection{}); len(p.Branches) > 0 {
 					f.Fatalf("%+v", p.Branches)
 				}
 				f.wantPending(false)
 				f.want(status+"; "+subjects, "n1 n2 one")
-				must(f, f.tryUndo(false))
+				f.undo()
 				f.want(gitState, state)
 			})
 		})
@@ -135,12 +143,14 @@ func TestAncestorsNeedNoBranch(t *testing.T) {
 }
 
 func TestIndexesMergeByEntry(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, setup, repo, agent, user, status string }{
 		{"user commits", "", ".", "echo x >>b; git add b; echo >i; git add -N i", userCommit, "M  b\n A i"},
 		{"user adds", "git update-index --index-version 4", ".", commit, "echo u >u; git add u; git rm -q b", "D  b\nA  u"},
 		{"nested refresh", "git clone -q --no-hardlinks . in; cd in; echo s >>b; git add b", "in", "echo t >>b; git commit -qam two", "touch src/a; git status", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			cd := "cd " + c.repo + "; "
 			eachMoment(t, baseRepo+"\n"+c.setup, cd+c.agent, cd+c.user, func(f *fixture) {
 				state := f.host(cd + gitState)
@@ -148,7 +158,7 @@ func TestIndexesMergeByEntry(t *testing.T) {
 				f.wantPending(false)
 				f.want(cd+status, strings.TrimSpace(c.status))
 				f.wantSoundRepo(c.repo)
-				must(f, f.tryUndo(false))
+				f.undo()
 				f.want(cd+gitState, state)
 			})
 		})
@@ -156,9 +166,10 @@ func TestIndexesMergeByEntry(t *testing.T) {
 }
 
 func TestRefreshedIndexAfterACrash(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
+	t.Parallel()
+	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo + "; echo s >>b; git add b")
-		f.start()
+		f.create()
 		f.agent("echo t >>b; git commit -qam two")
 		f.reopen()
 		f.host("touch src/a; git status")

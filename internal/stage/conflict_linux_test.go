@@ -1,11 +1,11 @@
 package stage
 
 import (
-	"os"
 	"testing"
 )
 
 func TestF12ConflictsLoseNeitherVersion(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, agent, user, path, forced, want string }{
 		{"both edit", "echo agent >a", "echo user >a", "a", "cat a", "agent"},
 		{"edit with the time set back", "echo agent >a", "cp -p a ../t; echo u >a; touch -r ../t a", "a", "cat a", "agent"},
@@ -18,111 +18,90 @@ func TestF12ConflictsLoseNeitherVersion(t *testing.T) {
 	} {
 		for _, when := range []string{"during", "after"} {
 			t.Run(c.name+" "+when, func(t *testing.T) {
-				eachMethod(t, func(f *fixture) {
-					f.host(baseTree)
-					f.agent(c.agent + "; echo other >other")
-					if when == "after" {
-						f.capture()
-					}
-					f.host(c.user)
+				f := parallel(t)
+				f.host(baseTree)
+				f.agent(c.agent + "; echo other >other")
+				if when == "after" {
 					f.capture()
-					users := snap(f, f.ws)
-					f.wantConflict(f.tryApply(Selection{}), c.path)
-					f.wantTree(users)
-					f.apply(Selection{Force: true})
-					f.want(c.forced, c.want)
-					must(f, f.tryUndo(false))
-					f.wantTree(users)
-				})
+				}
+				f.host(c.user)
+				f.capture()
+				users := f.tree()
+				f.wantConflict(f.tryApply(Selection{}), c.path)
+				f.wantTree(users)
+				f.apply(Selection{Force: true})
+				f.want(c.forced, c.want)
+				f.undo()
+				f.wantTree(users)
 			})
 		}
 	}
 }
 
 func TestOtherEditsAreNoConflict(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree)
-		f.agent(`mv a renamed; echo same >b; echo n >d/n; mkdir p; echo 1 >p/1`)
-		f.host(`echo u >u; echo same >b; echo user >d/x; rm d/sub/y; mkdir p; echo 2 >p/2`)
-		f.capture()
-		f.apply(Selection{})
-		f.want(`cat renamed u b d/n d/x p/*; ls d/sub`, "a\nu\nsame\nn\nuser\n1\n2")
-		f.host(`echo later >b`)
-		must(f, f.tryUndo(false))
-		f.want(`cat a u b d/x p/*`, "a\nu\nlater\nuser\n2")
-	})
+	f := parallel(t)
+	f.host(baseTree)
+	f.agent(`mv a renamed; echo same >b; echo n >d/n; mkdir p; echo 1 >p/1`)
+	f.host(`echo u >u; echo same >b; echo user >d/x; rm d/sub/y; mkdir p; echo 2 >p/2`)
+	f.capture()
+	f.apply(Selection{})
+	f.want(`cat renamed u b d/n d/x p/*; ls d/sub`, "a\nu\nsame\nn\nuser\n1\n2")
+	f.host(`echo later >b`)
+	f.undo()
+	f.want(`cat a u b d/x p/*`, "a\nu\nlater\nuser\n2")
 }
 
 func TestApplyDoesNotFollowTheHostsLinks(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree + "; mkdir ../outside")
-		f.run(`echo n >e/n`)
-		f.host(`rmdir e; ln -s ../outside e`)
-		f.wantConflict(f.tryApply(Selection{}), "e")
-		f.apply(Selection{Force: true})
-		f.want(`ls ../outside; cat e/n`, "n")
-	})
-}
-
-func TestEditWhileApplyBuilds(t *testing.T) {
-	f := newFixture(t, Overlay)
-	f.host(baseTree)
-	f.run(`echo agent >a`)
-	stepHook = func() {
-		stepHook = nil
-		f.host(`echo user >a`)
-	}
-	f.wantConflict(f.tryApply(Selection{}), "a")
-	f.wantTree(f.native(baseTree, `echo user >a`))
+	f := parallel(t)
+	f.host(baseTree + "; mkdir ../outside")
+	f.run(`echo n >e/n`)
+	f.host(`rmdir e; ln -s ../outside e`)
+	f.wantConflict(f.tryApply(Selection{}), "e")
+	f.apply(Selection{Force: true})
+	f.want(`ls ../outside; cat e/n`, "n")
 }
 
 func TestUndoStopsAtLaterEdits(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree)
-		f.run(`echo agent >a; mkdir p`)
-		f.apply(Selection{})
-		f.host(`echo user >a; echo added >p/u`)
-		users := snap(f, f.ws)
-		f.wantConflict(f.tryUndo(false), "a")
-		f.wantConflict(f.tryUndo(false), "p/u")
-		f.wantTree(users)
-		p, err := f.PlanUndo(true)
-		must(f, err)
-		must(f, f.Undo(p, f.journals))
-		f.wantTree(f.native(baseTree))
-		f.want("find "+p.KeptIn+" -type f -exec cat {} + | sort", "added\nuser")
-	})
+	f := parallel(t)
+	f.host(baseTree)
+	f.run(`echo agent >a; mkdir p`)
+	f.apply(Selection{})
+	f.host(`echo user >a; echo added >p/u`)
+	users := f.tree()
+	f.wantConflict(f.tryUndo(false), "a")
+	f.wantConflict(f.tryUndo(false), "p/u")
+	f.wantTree(users)
+	p, err := f.PlanUndo(true, "")
+	must(f, err)
+	must(f, f.carryOut(p))
+	f.wantTree(f.native(baseTree))
+	f.want("find "+p.KeptIn+" -type f -exec cat {} + | sort", "added\nuser")
 }
 
 func TestUndoIsNotTakenForTheUsersEdit(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree)
-		f.run(`echo first >a`)
-		f.apply(Selection{})
-		must(f, f.tryUndo(false))
-		f.again(`echo a >a`)
-		f.capture()
-		f.wantPending(false)
-		f.again(`echo second >a`)
-		f.capture()
-		f.apply(Selection{})
-		f.want("cat a", "second")
-	})
+	f := parallel(t)
+	f.host(baseTree)
+	f.run(`echo first >a`)
+	f.apply(Selection{})
+	f.undo()
+	f.again(`echo a >a`)
+	f.capture()
+	f.wantPending(false)
+	f.again(`echo second >a`)
+	f.capture()
+	f.apply(Selection{})
+	f.want("cat a", "second")
 }
 
 func TestTwoAppliesAtOnce(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseTree)
-	second := *f
-	second.state += "2"
+	second := f.another()
 	f.run(`echo first >a; echo first >b`)
 	second.run(`echo second >a; echo second >b`)
-	defer second.Close()
-	results := make(chan error)
-	for _, g := range []*fixture{f, &second} {
-		p, err := g.Plan(Selection{})
-		must(t, err)
-		go func() { results <- g.Apply(p, g.journals) }()
+	results, plans := make(chan error), []*Plan{f.plan(Selection{}), second.plan(Selection{})}
+	for i, g := range []*fixture{f, second} {
+		go func() { results <- g.carryOut(plans[i]) }()
 	}
 	won, lost := <-results, <-results
 	if won != nil {
@@ -130,8 +109,5 @@ func TestTwoAppliesAtOnce(t *testing.T) {
 	}
 	must(t, won)
 	f.wantConflict(lost, "a")
-	f.host("cmp a b")
-	if left, _ := os.ReadDir(f.journals); len(left) > 0 {
-		t.Fatalf("journals left: %v", left)
-	}
+	f.want("cmp a b; ls ../home/journals", "")
 }

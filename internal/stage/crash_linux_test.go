@@ -9,26 +9,28 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
 // crashAt runs an operation in this child process and kills it at the given step.
-func crashAt(op, state, journals, step string) error {
+func crashAt(op, stageDir, step string) error {
 	left, err := strconv.Atoi(step)
 	if err != nil {
 		return err
 	}
-	stepHook = func() {
-		if left--; left < 0 {
+	swap.StepHook = func() {
+		left--
+		if left < 0 {
 			_ = unix.Kill(os.Getpid(), unix.SIGKILL)
 			select {}
 		}
 	}
+	f := fixture{home: homeOf(stageDir)}
 	if op == "recover" {
-		_, err := Recover(journals)
-		return err
+		return Recover(f.home, func(Recovered) error { return nil })
 	}
-	f := fixture{journals: journals}
-	if f.Stage, err = Open(state); err != nil {
+	if f.Stage, err = Open(stageDir); err != nil {
 		return err
 	}
 	if op == "undo" {
@@ -41,13 +43,34 @@ func crashAt(op, state, journals, step string) error {
 func (f *fixture) crash(op string, step int) bool {
 	f.Helper()
 	must(f, f.Close())
-	cmd := self(f, op, f.state, f.journals, strconv.Itoa(step))
-	cmd.Env = []string{"STAGE_TEST_CHILD=crash", "GORACE=atexit_sleep_ms=0"}
+	cmd := self(f, op, f.stageDir, strconv.Itoa(step))
+	cmd.Env = []string{"STAGE_TEST_CHILD=crash", "HOME=" + f.root, "GORACE=atexit_sleep_ms=0"}
 	out, err := cmd.CombinedOutput()
 	if err != nil && cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != unix.SIGKILL {
 		f.Fatalf("%v\n%s", err, out)
 	}
 	return err != nil
+}
+
+// crashWhen kills an apply at the first step after which a script prints want.
+func (f *fixture) crashWhen(script, want string) {
+	f.Helper()
+	for step := 0; f.crash("apply", step); step++ {
+		if f.host(script) == want {
+			return
+		}
+		f.recoverAll()
+	}
+	f.Fatalf("%s never printed %q", script, want)
+}
+
+func (f *fixture) recoverAll() (all []Recovered) {
+	f.Helper()
+	must(f, Recover(f.home, func(r Recovered) error {
+		all = append(all, r)
+		return nil
+	}))
+	return all
 }
 
 const (
@@ -57,74 +80,74 @@ const (
 )
 
 func TestKillAtEachStep(t *testing.T) {
+	t.Parallel()
 	for _, op := range []string{"apply", "undo"} {
-		t.Run(op, func(t *testing.T) {
-			f := newFixture(t, Overlay)
-			f.host(crashSetup)
-			trees := map[bool]snapshot{false: snap(t, f.ws), true: f.native(crashSetup, crashWork)}
-			f.run(crashWork)
-			outcomes := map[bool]int{}
-			for step := 0; ; step++ {
-				if op == "undo" {
-					f.apply(Selection{})
-				}
-				if !f.crash(op, step) {
-					break
-				}
-				f.crash("recover", step*7%23) // recovery may die too
-				_, err := Recover(f.journals)
-				must(t, err)
-				f.reopen()
-				pending, err := f.Pending()
-				must(t, err)
-				f.wantTree(trees[!pending])
-				f.want("ls ../journals; ls ../state | grep manifest", "manifest")
-				outcomes[pending]++
-				must(t, f.tryUndo(false))
-				f.wantTree(trees[false])
+		t.Run(op, func(t *testing.T) { parallel(t).killAtEachStep(op) })
+	}
+}
+
+func (f *fixture) killAtEachStep(op string) {
+	f.host(crashSetup)
+	trees := map[bool]listing{false: f.tree(), true: f.native(crashSetup, crashWork)}
+	f.run(crashWork)
+	outcomes := map[bool]int{}
+	for step := 0; ; step++ {
+		if op == "undo" {
+			f.apply(Selection{})
+		}
+		if !f.crash(op, step) {
+			break
+		}
+		f.crash("recover", step*7%23) // recovery may die too
+		recovered := f.recoverAll()
+		f.reopen()
+		pending, err := f.Pending()
+		must(f, err)
+		f.wantTree(trees[!pending])
+		for _, r := range recovered {
+			if r.Undo != (op == "undo") || r.Completed != (pending == r.Undo) || len(r.Left) > 0 || r.KeptIn != "" {
+				f.Fatalf("at step %d, with pending %v: %+v", step, pending, r)
 			}
-			if outcomes[true] < 5 || outcomes[false] < 5 {
-				t.Fatalf("too few steps were reached: %v", outcomes)
-			}
-		})
+		}
+		f.want("ls ../home/journals; ls "+f.stageDir, "state")
+		outcomes[pending]++
+		f.undo()
+		f.wantTree(trees[false])
+	}
+	if outcomes[true] < 5 || outcomes[false] < 5 {
+		f.Fatalf("too few steps were reached: %v", outcomes)
 	}
 }
 
 func TestRecoveryKeepsEditsMadeAfterTheCrash(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseTree)
 	f.run(`echo agent >a; echo agent >b`)
-	for step := 0; f.crash("apply", step) && f.host("cat a") == "a"; step++ {
-		_, err := Recover(f.journals)
-		must(t, err)
-	}
+	f.crashWhen("cat a", "agent")
 	f.host("echo user >>a")
-	recovered, err := Recover(f.journals)
-	must(t, err)
-	if len(recovered) != 1 || recovered[0].Completed || recovered[0].StageDir != f.state || len(recovered[0].Kept) != 1 {
-		t.Fatalf("%+v", recovered)
+	r := f.recoverAll()
+	if len(r) != 1 || r[0].Completed || r[0].StageDir != f.stageDir || strings.Join(r[0].Left, " ") != "a" {
+		t.Fatalf("%+v", r)
 	}
-	f.want("cat a b "+recovered[0].Kept[0], "a\nb\nagent\nuser")
+	f.want("cat a b "+r[0].KeptIn+"/a", "agent\nuser\nb\na")
 }
 
 func TestRecoverLeavesALiveApplyAlone(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := newFixture(t)
 	f.run(`echo a >a`)
-	stepHook = func() {
-		if recovered, err := Recover(f.journals); len(recovered) > 0 || err != nil {
-			t.Errorf("%+v, %v", recovered, err)
+	f.atEachStep(func() {
+		if recovered := f.recoverAll(); len(recovered) > 0 {
+			t.Errorf("%+v", recovered)
 		}
-	}
-	defer func() { stepHook = nil }()
+	})
 	f.apply(Selection{})
 	f.want("cat a", "a")
 }
 
-func (f *fixture) tmpfs(dir, options string) {
-	f.Helper()
-	must(f, os.MkdirAll(dir, 0o755))
-	must(f, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755,"+options))
-	f.Cleanup(func() { must(f, unix.Unmount(dir, unix.MNT_DETACH)) })
+// atEachStep has every apply call hook between its steps. The test must not be parallel.
+func (f *fixture) atEachStep(hook func()) {
+	swap.StepHook = hook
+	f.Cleanup(func() { swap.StepHook = nil })
 }
 
 // Each limit is raised a little at a time, so the disk fills at every point of the apply.
@@ -133,14 +156,14 @@ func TestFullDisk(t *testing.T) {
 		return
 	}
 	const work = crashWork + "; seq 9000 >big"
-	for _, c := range []struct{ dir, option string }{{"/ws", "nr_blocks="}, {"/ws", "nr_inodes="}, {"/state", "nr_blocks="}, {"/journals", "nr_blocks="}} {
-		f := newFixture(t, Copy)
+	for _, c := range []struct{ dir, option string }{{"/ws", "nr_blocks="}, {"/ws", "nr_inodes="}, {"/home", "nr_blocks="}, {"/home/journals", "nr_blocks="}} {
+		f := newFixture(t)
 		dir := f.root + c.dir
 		f.tmpfs(dir, "size=10m,nr_inodes=1000")
 		f.host(crashSetup)
-		before := snap(t, f.ws)
+		before := f.tree()
 		f.run(work)
-		f.host("echo filler >../journals/filler || :")
+		f.host("echo filler >../home/journals/filler || :")
 		failures := 0
 		for limit := 1; ; limit++ {
 			if unix.Mount("", dir, "", unix.MS_REMOUNT, c.option+strconv.Itoa(limit)) != nil && limit < 1000 {
@@ -154,7 +177,7 @@ func TestFullDisk(t *testing.T) {
 				t.Fatalf("%v: %v", c, err)
 			}
 			f.wantTree(before)
-			f.want("ls ../journals | grep -v filler || :", "")
+			f.want("ls ../home/journals | grep -v filler || :", "")
 		}
 		if failures == 0 {
 			t.Fatalf("%v never filled up", c)
@@ -167,13 +190,13 @@ func TestReadOnlyDestination(t *testing.T) {
 	if !mayMount(t) {
 		return
 	}
-	f := newFixture(t, Overlay)
+	f := newFixture(t)
 	f.tmpfs(f.ws+"/z", "size=1m")
 	f.host(baseTree + "; echo z >z/z")
-	before := snap(t, f.ws)
+	before := f.tree()
 	f.run(`echo n >a; echo n >z/z`)
-	if tree := f.Trees()[0]; tree.Method != Copy || !strings.Contains(tree.Why, "/z") {
-		t.Fatalf("a tree with a mount inside is staged as %+v", tree)
+	if !strings.Contains(f.WhyCopy(), "/z") {
+		t.Fatalf("a tree with a mount inside is copied because %q", f.WhyCopy())
 	}
 	must(t, unix.Mount("", f.ws+"/z", "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	if err := f.tryApply(Selection{}); !errors.Is(err, unix.EROFS) {
@@ -190,5 +213,5 @@ func TestReadOnlyDestination(t *testing.T) {
 		f.wantTree(before)
 	}
 	f.apply(Selection{})
-	f.want("cat a z/z; ls ../journals", "n\nn")
+	f.want("cat a z/z; ls ../home/journals", "n\nn")
 }

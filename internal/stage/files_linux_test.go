@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const baseTree = `mkdir -p d/sub e ro; echo a >a; echo b >b; echo x >d/x; echo y >d/sub/y; echo r >ro/r; chmod 555 ro; ln -s a l`
@@ -39,29 +36,29 @@ var fileCases = []struct{ name, setup, script string }{
 }
 
 func TestF11SameTreeAsNative(t *testing.T) {
+	t.Parallel()
 	for _, c := range fileCases {
 		t.Run(c.name, func(t *testing.T) {
-			eachMethod(t, func(f *fixture) {
-				f.host(baseTree + "\n" + c.setup)
-				before, after := snap(f, f.ws), f.native(baseTree, c.setup, c.script)
-				f.run(c.script)
+			f := parallel(t)
+			f.host(baseTree + "\n" + c.setup)
+			before, after := f.tree(), f.native(baseTree, c.setup, c.script)
+			f.run(c.script)
+			f.wantTree(before)
+			for range 2 {
+				f.wantPending(true)
+				f.apply(Selection{})
+				f.wantTree(after)
+				f.wantPending(false)
+				f.undo()
 				f.wantTree(before)
-				for range 2 {
-					f.wantPending(true)
-					f.apply(Selection{})
-					f.wantTree(after)
-					f.wantPending(false)
-					must(f, f.tryUndo(false))
-					f.wantTree(before)
-				}
-			})
+			}
 		})
 	}
 }
 
 // asGitSees keeps what a patch can express.
-func asGitSees(s snapshot) snapshot {
-	out := snapshot{}
+func asGitSees(s listing) listing {
+	out := listing{}
 	for path, v := range s {
 		if fields := strings.Fields(v); len(fields[0]) == 6 {
 			out[path] = fmt.Sprint(fields[0][:2], fields[0][3]&1, fields[1])
@@ -71,48 +68,45 @@ func asGitSees(s snapshot) snapshot {
 }
 
 func TestPatchAppliesWithGit(t *testing.T) {
+	t.Parallel()
 	for _, c := range fileCases[:12] {
 		t.Run(c.name, func(t *testing.T) {
-			f := newFixture(t, Overlay)
+			f := parallel(t)
 			f.host(baseTree + "\n" + c.setup + "\ncp -a . ../other")
 			f.run(c.script)
 			f.host(`echo the user goes on >a; rm -r d`)
-			var patch bytes.Buffer
-			must(t, f.WritePatch(&patch))
-			must(t, os.WriteFile(f.root+"/patch", patch.Bytes(), 0o600))
+			must(t, os.WriteFile(f.root+"/patch", []byte(f.patch(DiffOptions{})), 0o600))
 			f.host(`cd ../other; git apply --allow-empty ../patch || { cat ../patch; false; }`)
-			wantSame(t, asGitSees(snap(t, f.root+"/other")), asGitSees(f.native(baseTree, c.setup, c.script)))
+			wantSame(t, asGitSees(listTree(t, f.root+"/other")), asGitSees(f.native(baseTree, c.setup, c.script)))
 		})
 	}
 }
 
 func TestIdenticalFilesAreNoChange(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree)
-		f.run(`touch a; echo b >b; rm -r d; mkdir -p d/sub; echo x >d/x; echo y >d/sub/y; echo t >t; rm t`)
-		if got := f.paths(func(Change) bool { return true }); got != "" {
-			f.Fatalf("changes: %s", got)
-		}
-		f.wantPending(false)
-	})
+	f := parallel(t)
+	f.host(baseTree)
+	f.run(`touch a; echo b >b; rm -r d; mkdir -p d/sub; echo x >d/x; echo y >d/sub/y; echo t >t; rm t`)
+	if got := f.paths(func(Change) bool { return true }); got != "" {
+		f.Fatalf("changes: %s", got)
+	}
+	f.wantPending(false)
 }
 
 func TestWhatIsKeptAndDropped(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree + "; mkdir group; chmod 2775 group")
-		f.run(`echo s >suid; chmod 6755 suid; echo o >old; touch -d @1000000000 old; mkdir group/new
+	f := parallel(t)
+	f.host(baseTree + "; mkdir group; chmod 2775 group")
+	f.run(`echo s >suid; chmod 6755 suid; echo o >old; touch -d @1000000000 old; mkdir group/new
 			truncate -s 100G sparse; echo end >>sparse; mkfifo pipe; rm a; mkfifo a`)
-		f.apply(Selection{})
-		f.want(`stat -c %a suid group/new; stat -c %Y old; tail -c 4 sparse; test $(du -k sparse | cut -f1) -lt 1000; test ! -e pipe -a ! -e a`,
-			"755\n2755\n1000000000\nend")
-		if skipped, _ := f.Stage.Skipped(); len(skipped) != 2 || skipped[1].Path != "pipe" {
-			f.Fatalf("skipped: %+v", skipped)
-		}
-	})
+	f.apply(Selection{})
+	f.want(`stat -c %a suid group/new; find old -mmin -5; tail -c 4 sparse; test $(du -k sparse | cut -f1) -lt 1000; test ! -e pipe -a ! -e a`,
+		"755\n2755\nold\nend")
+	if skipped, _ := f.Stage.Skipped(); len(skipped) != 2 || skipped[1].Path != "pipe" {
+		f.Fatalf("skipped: %+v", skipped)
+	}
 }
 
 func TestTooDeepIsSkippedAndRemovable(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.run(`echo kept >kept; mkdir -p $(printf 'd/%.0s' $(seq 700)); chmod 0 d/d`)
 	if skipped, _ := f.Stage.Skipped(); len(skipped) != 1 || !strings.Contains(skipped[0].Why, "512") {
 		t.Fatalf("skipped: %+v", skipped)
@@ -120,78 +114,44 @@ func TestTooDeepIsSkippedAndRemovable(t *testing.T) {
 	f.apply(Selection{})
 	f.want("cat kept", "kept")
 	must(t, f.Remove())
-	f.host("test ! -e ../state")
-}
-
-func TestAttributeWhiteout(t *testing.T) {
-	f := newFixture(t, Overlay)
-	f.host(baseTree)
-	f.create()
-	marker := f.Trees()[0].Dir + "/upper/a"
-	must(t, os.WriteFile(marker, nil, 0o644))
-	must(t, unix.Setxattr(marker, whiteoutAttr, []byte("y"), 0))
-	f.capture()
-	if got := f.paths(func(c Change) bool { return c.Kind == Deleted }); got != "a" {
-		t.Fatalf("deleted: %s", got)
-	}
+	f.host("test ! -e " + f.stageDir)
 }
 
 func TestOwnersComeFromTheHost(t *testing.T) {
-	f := newFixture(t, Copy)
+	f := parallel(t)
 	owner := fmt.Sprintf("%d:%d", os.Geteuid(), os.Getegid())
 	if os.Geteuid() == 0 {
 		owner = "4321:4322"
 	}
 	f.host(baseTree + "; chown -R " + owner + " d a")
-	if _, found := ForeignGroup(f.ws, time.Minute); found != (os.Geteuid() == 0) {
-		t.Fatalf("ForeignGroup found one: %v", found)
-	}
 	f.run(`echo n >a; mkdir d/p; echo n >d/p/n; ln -s n d/l`)
 	f.apply(Selection{})
 	f.want(`stat -c %u:%g a d/p d/p/n d/l | uniq`, owner)
 }
 
 func TestSelection(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
-		f.host(baseTree)
-		f.run(`echo n >a; mkdir -p p/q; echo 1 >p/q/one; echo 2 >p/q/two; rm -r d`)
-		if err := f.tryApply(Selection{Paths: []string{"a", "p/qq"}}); !errors.Is(err, ErrNoMatch) {
-			f.Fatalf("got %v", err)
-		}
-		f.apply(Selection{Paths: []string{"./p/q/one", f.ws + "/d/sub"}})
-		f.want(`cat a; ls p/q; ls d`, "a\none\nx")
-		f.wantPending(true)
-		f.apply(Selection{})
-		f.want(`cat a; ls p/q; test ! -e d`, "n\none\ntwo")
-		must(f, f.tryUndo(false))
-		f.wantTree(f.native(baseTree))
-	})
-}
-
-func TestOnlyPlannedBytesLand(t *testing.T) {
-	f := newFixture(t, Overlay)
-	f.run(`echo one >a`)
-	first, err := f.Plan(Selection{})
-	must(t, err)
-	must(t, f.Resume(f.options))
-	f.run(`echo two >a`)
-	if err := f.Apply(first, f.journals); !errors.Is(err, ErrStalePlan) {
-		t.Fatalf("got %v", err)
+	f := parallel(t)
+	f.host(baseTree)
+	f.run(`echo n >a; mkdir -p p/q; echo 1 >p/q/one; echo 2 >p/q/two; rm -r d`)
+	if err := f.tryApply(Selection{Paths: []string{"a", "p/qq"}}); !errors.Is(err, ErrNoMatch) {
+		f.Fatalf("got %v", err)
 	}
-	must(t, os.WriteFile(f.Trees()[0].Dir+"/upper/a", []byte("six\n"), 0o644))
-	if err := f.tryApply(Selection{}); err == nil || !strings.Contains(err.Error(), "since it was captured") {
-		t.Fatalf("got %v", err)
-	}
-	f.wantTree(snapshot{})
+	f.apply(Selection{Paths: []string{"./p/q/one", f.ws + "/d/sub"}})
+	f.want(`cat a; ls p/q; ls d`, "a\none\nx")
+	f.wantPending(true)
+	f.apply(Selection{})
+	f.want(`cat a; ls p/q; test ! -e d`, "n\none\ntwo")
+	f.undo()
+	f.wantTree(f.native(baseTree))
 }
 
 func TestResumeShowsTheUsersLaterEdits(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseTree)
 	f.run(`echo agent >a; touch b; echo n >n; rm -r d; mkdir d; echo x >d/x`)
 	f.apply(Selection{Paths: []string{"a"}})
 	f.host(`echo user >a; echo user >b; echo user >d/u`)
-	must(t, f.Resume(f.options))
+	f.resume()
 	if got := f.agent(`cat a b n; ls d; echo again >>a`); got != "user\nuser\nn\nu\nx" {
 		t.Fatalf("the workload sees %q", got)
 	}
@@ -201,25 +161,27 @@ func TestResumeShowsTheUsersLaterEdits(t *testing.T) {
 }
 
 func TestLocks(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.create()
-	if _, err := OpenShared(f.state); !errors.Is(err, ErrBusy) {
+	if _, err := OpenShared(f.stageDir); !errors.Is(err, ErrBusy) {
 		t.Fatalf("got %v", err)
 	}
-	if _, err := f.Changes(); !errors.Is(err, ErrNotCaptured) {
-		t.Fatalf("got %v", err)
-	}
-	f.run(`echo a >a`)
+	f.agent(`echo a >a`)
+	f.reopen()
+	_, err := f.Pending()
+	f.wantIs(err, ErrNotCaptured)
+	f.capture()
 	must(t, f.Close())
 	for range 2 {
-		s, err := OpenShared(f.state)
+		s, err := OpenShared(f.stageDir)
 		must(t, err)
 		defer s.Close()
-		if changes, err := s.Changes(); len(changes) != 1 || !errors.Is(s.Remove(), ErrReadOnly) {
-			t.Fatalf("got %v, %v", changes, err)
+		if r, err := s.Diff(DiffOptions{}, nil); len(r.Changes) != 1 {
+			t.Fatalf("got %v, %v", r.Changes, err)
 		}
+		f.wantIs(s.Remove(), ErrReadOnly)
 	}
-	if _, err := Open(f.state); !errors.Is(err, ErrBusy) {
+	if _, err := Open(f.stageDir); !errors.Is(err, ErrBusy) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -246,70 +208,93 @@ func randomScript(r *rand.Rand) string {
 
 // Rounds of random work, with partial applies and undos between them, must add up to the native result.
 func TestRandomRounds(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(15) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			eachMethod(t, func(f *fixture) {
-				r := rand.New(rand.NewPCG(seed, 0))
-				scripts := []string{randomScript(r)}
-				f.host(scripts[0])
-				before := snap(f, f.ws)
-				for round := range 3 {
-					if round > 0 {
-						must(f, f.Resume(f.options))
-					}
-					scripts = append(scripts, randomScript(r))
-					f.run(scripts[round+1])
-					for _, path := range strings.Fields(f.paths(func(Change) bool { return r.IntN(5) == 0 })) {
-						if err := f.tryApply(Selection{Paths: []string{path}}); !errors.Is(err, ErrNoMatch) {
-							must(f, err)
-						}
-					}
-					if r.IntN(3) == 0 {
-						must(f, f.tryUndo(false))
-						f.wantTree(before)
+			f := parallel(t)
+			r := rand.New(rand.NewPCG(seed, 0))
+			scripts := []string{randomScript(r)}
+			f.host(scripts[0])
+			before := f.tree()
+			for round := range 3 {
+				if round > 0 {
+					f.resume()
+				}
+				scripts = append(scripts, randomScript(r))
+				f.run(scripts[round+1])
+				for _, path := range strings.Fields(f.paths(func(Change) bool { return r.IntN(5) == 0 })) {
+					if err := f.tryApply(Selection{Paths: []string{path}}); !errors.Is(err, ErrNoMatch) {
+						must(f, err)
 					}
 				}
-				f.apply(Selection{})
-				after := f.native(scripts...)
-				f.wantTree(after)
-				must(f, f.tryUndo(false))
-				f.wantTree(before)
-				f.wantPending(!maps.Equal(before, after))
-			})
+				if r.IntN(3) == 0 {
+					f.undo()
+					f.wantTree(before)
+				}
+			}
+			f.apply(Selection{})
+			after := f.native(scripts...)
+			f.wantTree(after)
+			f.undo()
+			f.wantTree(before)
+			f.wantPending(!maps.Equal(before, after))
 		})
-	}
-}
-
-func BenchmarkEmptyRun(b *testing.B) {
-	f := newFixture(b, Overlay)
-	f.host("git init -q")
-	for i := 0; b.Loop(); i++ {
-		s, err := Create(fmt.Sprint(f.state, i), Options{Workspace: f.ws})
-		must(b, err)
-		must(b, errors.Join(s.Capture(), s.Close()))
-	}
-}
-
-func BenchmarkCaptureInLargeTree(b *testing.B) {
-	f := newFixture(b, Overlay)
-	f.host(`for d in $(seq 2000); do mkdir $d; (cd $d; touch $(seq 100)); done`)
-	f.agent(`echo x >1/1`)
-	for b.Loop() {
-		must(b, f.Capture())
 	}
 }
 
 func BenchmarkApply20000(b *testing.B) {
 	var applying, copying time.Duration
 	for b.Loop() {
-		f := newFixture(b, Overlay)
+		f := newFixture(b)
+		f.create()
+		view := f.Trees()[0].Dir
 		f.run(`for d in $(seq 200); do mkdir -p m/$d; for n in $(seq 100); do echo $d $n >m/$d/$n; done; done`)
 		start := time.Now()
-		f.host("cp -a " + f.Trees()[0].Dir + "/upper/m ../copy; sync -f ../copy")
+		f.host("cp -a " + view + "/m ../copy; sync -f ../copy")
 		copying += time.Since(start)
 		start = time.Now()
 		f.apply(Selection{})
 		applying += time.Since(start)
 	}
 	b.ReportMetric(applying.Seconds()/copying.Seconds(), "x-cp")
+}
+
+func TestHardLinksAmongAppliedFiles(t *testing.T) {
+	f := parallel(t)
+	f.run(`echo n >n; mkdir p; ln n p/n2; ln n n3; cp n other`)
+	f.apply(Selection{})
+	f.want(`stat -c %h n other; stat -c %i n p/n2 n3 | uniq | wc -l`, "3\n1\n1")
+}
+
+func TestOnlyPlannedBytesLand(t *testing.T) {
+	f := parallel(t)
+	f.run(`echo one >a`)
+	first := f.plan(Selection{})
+	f.again(`echo two >a`)
+	view := f.Trees()[0].Dir
+	f.capture()
+	f.wantIs(f.carryOut(first), ErrStalePlan)
+	f.wantTree(listing{})
+	f.shellIn(view, "echo six >a")
+	f.apply(Selection{})
+	f.want("cat a", "two")
+}
+
+func BenchmarkEmptyRun(b *testing.B) {
+	f := newFixture(b)
+	f.host("git init -q")
+	for i := 0; b.Loop(); i++ {
+		s, err := Create(fmt.Sprint(f.stageDir, i), Options{Workspace: f.ws})
+		must(b, err)
+		must(b, errors.Join(s.Capture(), s.Close()))
+	}
+}
+
+func BenchmarkCaptureInLargeTree(b *testing.B) {
+	f := newFixture(b)
+	f.host(`for d in $(seq 2000); do mkdir $d; (cd $d; touch $(seq 100)); done`)
+	f.agent(`echo x >1/1`)
+	for b.Loop() {
+		f.pause()
+	}
 }

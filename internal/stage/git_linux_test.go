@@ -18,6 +18,7 @@ func (f *fixture) wantSoundRepo(dir string) {
 }
 
 func TestF5CommitsComeAcross(t *testing.T) {
+	t.Parallel()
 	const submodule = `git submodule -q add ../origin sub; git commit -qm sub`
 	for _, c := range []struct{ name, setup, workspace, repo string }{
 		{"plain", baseRepo, "", "."},
@@ -30,7 +31,8 @@ func TestF5CommitsComeAcross(t *testing.T) {
 		{"shared clone", baseRepo + "; git clone -qs . ../shared", "/../shared", "."},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			eachMethod(t, func(f *fixture) {
+			t.Parallel()
+			eachStorage(t, func(f *fixture) {
 				f.host(c.setup)
 				var err error
 				f.ws, err = FindWorkspace(f.ws + c.workspace + "/src")
@@ -41,14 +43,14 @@ func TestF5CommitsComeAcross(t *testing.T) {
 				f.capture()
 				f.want(refresh, "")
 				f.wantHeld("")
-				if refs, _ := f.Refs(); len(refs) != 1 || refs[0].Incomplete != "" || refs[0].Old != f.host("git -C "+c.repo+" rev-parse HEAD") {
+				if refs := f.review().Refs; len(refs) != 1 || refs[0].Incomplete != "" || refs[0].Old != f.host("git -C "+c.repo+" rev-parse HEAD") {
 					f.Fatalf("refs: %+v", refs)
 				}
 				f.apply(Selection{})
 				f.wantPending(false)
 				f.want(refresh+"; git log -1 --format=%s", "two")
 				f.wantSoundRepo(c.repo)
-				must(f, f.tryUndo(false))
+				f.undo()
 				f.want(refresh+"; git log -1 --format=%s", "one")
 				f.wantSoundRepo(c.repo)
 			})
@@ -57,6 +59,7 @@ func TestF5CommitsComeAcross(t *testing.T) {
 }
 
 func TestGitHousekeeping(t *testing.T) {
+	t.Parallel()
 	for name, script := range map[string]string{
 		"gc":        commit + "; git gc -q --prune=now",
 		"pack-refs": "git branch f/x; git pack-refs --all; " + commit,
@@ -67,7 +70,8 @@ func TestGitHousekeeping(t *testing.T) {
 	} {
 		for _, packed := range []string{"", "git gc -q"} {
 			t.Run(name+" "+packed, func(t *testing.T) {
-				eachMethod(t, func(f *fixture) {
+				t.Parallel()
+				eachStorage(t, func(f *fixture) {
 					f.host(baseRepo + "\n" + packed)
 					before := f.host(gitState)
 					f.agent(script)
@@ -78,7 +82,7 @@ func TestGitHousekeeping(t *testing.T) {
 					f.wantPending(false)
 					f.want(gitState, after)
 					f.wantSoundRepo(".")
-					must(f, f.tryUndo(false))
+					f.undo()
 					f.want(gitState, before)
 					f.wantSoundRepo(".")
 				})
@@ -87,17 +91,11 @@ func TestGitHousekeeping(t *testing.T) {
 	}
 }
 
-// again runs a second round on the same stage.
-func (f *fixture) again(script string) string {
-	f.Helper()
-	must(f, f.Resume(f.options))
-	return f.agent(script)
-}
-
 func TestNewRepositories(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
+	t.Parallel()
+	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo)
-		before := snap(f, f.ws)
+		before := f.tree()
 		f.run(`git clone -q --no-hardlinks . clone; git clone -q --bare --no-hardlinks . bare; git init -q empty; (cd clone; ` + commit + `)
 			git clone -q --depth 1 file://$PWD/clone shallow; echo x >bare/hooks/update`)
 		f.wantHeld("bare/config bare/hooks/update bare/info/exclude clone/.git/config clone/.git/info/exclude " +
@@ -107,13 +105,14 @@ func TestNewRepositories(t *testing.T) {
 			f.wantSoundRepo(dir)
 		}
 		f.want(`git -C empty rev-parse --git-dir; git -C clone log -1 --format=%s`, ".git\ntwo")
-		must(f, f.tryUndo(false))
+		f.undo()
 		f.wantTree(before)
 	})
 }
 
 func TestDeletingARepositoryIsHeld(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
+	t.Parallel()
+	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo)
 		f.run(`rm -rf .git`)
 		f.apply(Selection{})
@@ -124,7 +123,7 @@ func TestDeletingARepositoryIsHeld(t *testing.T) {
 }
 
 func TestRefsWaitForHeldPackedRefs(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseRepo)
 	before := f.host("git for-each-ref")
 	f.run(commit + "; git replace HEAD~ HEAD; git pack-refs --all")
@@ -134,7 +133,7 @@ func TestRefsWaitForHeldPackedRefs(t *testing.T) {
 }
 
 func TestSelectingGitDataBringsItsRepositoryOnly(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseRepo + "; echo inner >.git/info/exclude; git clone -q --no-hardlinks . inner")
 	f.run(commit + "; cd inner; " + commit)
 	f.apply(Selection{Paths: []string{"inner/.git/refs/heads/main"}})
@@ -143,7 +142,8 @@ func TestSelectingGitDataBringsItsRepositoryOnly(t *testing.T) {
 }
 
 func TestObjectsAreNeverOverwritten(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
+	t.Parallel()
+	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo)
 		f.run(`for o in .git/objects/??/*; do rm -f $o; echo junk >$o; done`)
 		f.wantPending(false)
@@ -153,7 +153,8 @@ func TestObjectsAreNeverOverwritten(t *testing.T) {
 }
 
 func TestRefreshedIndexIsNoWork(t *testing.T) {
-	eachMethod(t, func(f *fixture) {
+	t.Parallel()
+	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo)
 		f.agent(`touch b; git status`)
 		f.host(`echo u >u; git add u`)
@@ -163,6 +164,7 @@ func TestRefreshedIndexIsNoWork(t *testing.T) {
 }
 
 func TestTheUsersGitWorkConflicts(t *testing.T) {
+	t.Parallel()
 	const empty = "git commit -q --allow-empty -m user"
 	for _, c := range []struct{ name, setup, agent, user, path string }{
 		{"same path staged", "", "echo a >b; git add b", "echo u >b; git add b", ".git/index"},
@@ -173,7 +175,8 @@ func TestTheUsersGitWorkConflicts(t *testing.T) {
 	} {
 		for _, when := range []string{"during", "after"} {
 			t.Run(c.name+" "+when, func(t *testing.T) {
-				eachMethod(t, func(f *fixture) {
+				t.Parallel()
+				eachStorage(t, func(f *fixture) {
 					f.host(baseRepo + "\n" + c.setup)
 					f.agent(c.agent)
 					if when == "after" {
@@ -189,11 +192,11 @@ func TestTheUsersGitWorkConflicts(t *testing.T) {
 }
 
 func TestApplyRespectsGitsLock(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(baseRepo)
 	f.run(commit)
 	f.host("touch .git/index.lock")
-	before := snap(t, f.ws)
+	before := f.tree()
 	if err := f.tryApply(Selection{}); err == nil || !strings.Contains(err.Error(), "index.lock") {
 		t.Fatalf("got %v", err)
 	}
@@ -203,13 +206,13 @@ func TestApplyRespectsGitsLock(t *testing.T) {
 }
 
 func TestRefsNameHeldPathsInCommits(t *testing.T) {
+	t.Parallel()
 	for _, pack := range []string{"", "git gc -q --aggressive", "git -c repack.useDeltaBaseOffset=false repack -adfq; git prune-packed"} {
-		eachMethod(t, func(f *fixture) {
+		eachStorage(t, func(f *fixture) {
 			f.host(baseRepo + "; for i in $(seq 50); do echo $i >src/$i; done; echo old >AGENTS.md; git add .; git commit -qm agents")
 			f.run(`echo x >src/.envrc; git add .; git commit -qm add; git rm -q src/.envrc; git commit -qm remove; ` + commit + "; git tag -am v2 v2\n" + pack)
 			f.wantHeld("")
-			refs, err := f.Refs()
-			must(f, err)
+			refs := f.review().Refs
 			if len(refs) != 2 {
 				f.Fatalf("refs: %+v", refs)
 			}
@@ -223,7 +226,7 @@ func TestRefsNameHeldPathsInCommits(t *testing.T) {
 }
 
 func TestPlantedPointersExposeNothing(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.host(`mkdir -p ../private/objects ../victim; cd ../victim; ` + baseRepo + `; git worktree add -q ../theirs`)
 	for _, plant := range []string{
 		`echo 'gitdir: ../private' >.git`,

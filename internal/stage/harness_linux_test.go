@@ -1,7 +1,8 @@
 package stage
 
 import (
-	"crypto/sha256"
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,88 +10,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
-
-func TestMain(m *testing.M) {
-	var err error
-	switch os.Getenv("STAGE_TEST_CHILD") {
-	case "":
-		unix.Umask(0o022)
-		os.Exit(m.Run())
-	case "mount":
-		err = mountAndRun(os.Args[1], os.Args[2], os.Args[3])
-	case "crash":
-		err = crashAt(os.Args[1], os.Args[2], os.Args[3], os.Args[4])
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-// mountAndRun stands in for the sandbox: it mounts the trees and becomes a shell.
-func mountAndRun(encoded, dir, script string) error {
-	runtime.LockOSThread()
-	var trees []Tree
-	if err := json.Unmarshal([]byte(encoded), &trees); err != nil {
-		return err
-	}
-	for _, t := range trees {
-		var err error
-		if t.Method == Copy {
-			err = unix.Mount(t.Dir, t.Host, "", unix.MS_BIND, "")
-		} else {
-			err = unix.Mount("overlay", t.Host, "overlay", 0,
-				fmt.Sprintf("userxattr,volatile,lowerdir=%s,upperdir=%s/upper,workdir=%s/work", t.Host, t.Dir, t.Dir))
-		}
-		if err != nil {
-			return fmt.Errorf("mount %s: %w", t.Host, err)
-		}
-	}
-	if err := errors.Join(os.Chdir(dir), unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)); err != nil {
-		return err
-	}
-	return syscall.Exec("/bin/sh", []string{"sh", "-ec", script}, os.Environ())
-}
-
-func self(t testing.TB, args ...string) *exec.Cmd {
-	path, err := os.Executable()
-	must(t, err)
-	return exec.Command(path, args...)
-}
-
-func inNamespaces(cmd *exec.Cmd, caps ...uintptr) *exec.Cmd {
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:   unix.CLONE_NEWUSER,
-		Unshareflags: unix.CLONE_NEWNS,
-		UidMappings:  []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
-		GidMappings:  []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
-		AmbientCaps:  append(caps, unix.CAP_SYS_ADMIN),
-	}
-	return cmd
-}
-
-// mayMount runs the calling test again where it can mount, and reports whether this is that run.
-func mayMount(t *testing.T) bool {
-	if os.Getenv("STAGE_TEST_MAY_MOUNT") != "" {
-		return true
-	}
-	cmd := inNamespaces(self(t, "-test.v", "-test.run=^"+t.Name()+"$"))
-	cmd.Env = []string{"STAGE_TEST_MAY_MOUNT=1", "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir()}
-	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return false
-}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -99,57 +27,121 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// fixture is a workspace, a state folder and a home, side by side in root.
+// fixture is a workspace and a state folder, side by side in root, and one stage.
 type fixture struct {
 	testing.TB
 	*Stage
-	root, ws, state, journals string
-	options                   Options
+	root, ws, home string
+	stageDir       string
+	options        Options
+	largeObjects   bool   // git's objects are made large enough to be a part
+	programs       string // the PATH of scripts, if not the test's own
 }
 
 // Skipped settles the clash between the embedded types.
 func (f *fixture) Skipped() bool { return f.TB.Skipped() }
 
-func newFixture(t testing.TB, method Method) *fixture {
+func newFixture(t testing.TB) *fixture {
 	root, err := os.MkdirTemp("", "stage")
 	must(t, err)
 	root, err = filepath.EvalSymlinks(root)
 	must(t, err)
-	f := &fixture{TB: t, root: root, ws: root + "/ws", state: root + "/state", journals: root + "/journals"}
-	f.options.Copy = method == Copy
+	f := &fixture{TB: t, root: root, ws: root + "/ws", home: root + "/home", stageDir: root + "/home/stages/R"}
 	t.Cleanup(func() {
-		if f.Stage != nil {
-			f.Close()
-		}
+		f.close()
 		must(t, RemoveTree(root))
 	})
 	must(t, os.Mkdir(f.ws, 0o755))
 	must(t, os.WriteFile(root+"/.gitconfig", []byte("[user]\nname=Test\nemail=test@example.test\n[init]\ndefaultBranch=main\n"+
-		"[protocol \"file\"]\nallow=always\n[gc]\nauto=0\n[maintenance]\nauto=false\n"), 0o644))
+		"[protocol \"file\"]\nallow=always\n[gc]\nauto=0\n[maintenance]\nauto=false\n[core]\nfsync=none\n"), 0o644))
 	return f
 }
 
-func eachMethod(t *testing.T, test func(f *fixture)) {
-	for _, method := range []Method{Overlay, Copy} {
-		t.Run(string(method), func(t *testing.T) { test(newFixture(t, method)) })
+// parallel is newFixture for a test that may run beside others.
+func parallel(t *testing.T) *fixture {
+	t.Parallel()
+	return newFixture(t)
+}
+
+func (f *fixture) close() {
+	if f.Stage != nil {
+		must(f, f.Close())
+	}
+}
+
+// another returns a fixture for a further run in the same workspace.
+func (f *fixture) another() *fixture {
+	g := *f
+	must(f, os.MkdirAll(f.home+"/stages", 0o700))
+	dir, err := os.MkdirTemp(f.home+"/stages", "R")
+	must(f, err)
+	g.stageDir, g.Stage = dir, nil
+	f.Cleanup(g.close)
+	return &g
+}
+
+// padding is the name of an empty file that makes its folder large. Listings leave it out.
+const padding = ".padding"
+
+// enlarge returns a script that makes a folder too large to be copied.
+func enlarge(dir string) string {
+	return fmt.Sprintf("mkdir -p %s; truncate -s 17M %[1]s/%s; ", dir, padding)
+}
+
+// eachStorage runs a test with git's objects copied, and with them showing through an overlay.
+func eachStorage(t *testing.T, test func(f *fixture)) {
+	for name, large := range map[string]bool{"copied": false, "linked": true} {
+		t.Run(name, func(t *testing.T) {
+			f := parallel(t)
+			f.largeObjects = large
+			test(f)
+		})
+	}
+}
+
+// eachMoment has the user act during the run, with git's objects a part, and after it, with them copied.
+func eachMoment(t *testing.T, setup, agent, user string, test func(f *fixture)) {
+	for _, when := range []string{"during", "after"} {
+		t.Run(when, func(t *testing.T) {
+			f := parallel(t)
+			f.largeObjects = when == "during"
+			f.host(setup)
+			f.agent(agent)
+			if when == "after" {
+				f.capture()
+			}
+			f.host(user)
+			f.capture()
+			test(f)
+		})
+	}
+}
+
+func (f *fixture) need(programs ...string) {
+	f.Helper()
+	for _, name := range programs {
+		if _, err := exec.LookPath(name); err != nil {
+			f.Skipf("needs %s", name)
+		}
 	}
 }
 
 func (f *fixture) output(cmd *exec.Cmd, env ...string) string {
 	f.Helper()
-	cmd.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+f.root, "GIT_CONFIG_NOSYSTEM=1", "LC_ALL=C")
+	script := cmd.Args[len(cmd.Args)-1]
+	if strings.Contains(script, "git ") {
+		f.need("git")
+	}
+	cmd.Env = append(env, "PATH="+cmp.Or(f.programs, os.Getenv("PATH")), "HOME="+f.root, "GIT_CONFIG_NOSYSTEM=1", "GIT_EDITOR=true", "LC_ALL=C", "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		f.Fatalf("%s: %v\n%s", cmd.Args[len(cmd.Args)-1], err, out)
+		f.Fatalf("%s: %v\n%s", script, err, out)
 	}
 	return strings.TrimSpace(string(out))
 }
 
 func (f *fixture) shellIn(dir, script string) string {
 	f.Helper()
-	if _, err := exec.LookPath("git"); err != nil && strings.Contains(script, "git ") {
-		f.Skipf("needs git")
-	}
 	cmd := exec.Command("/bin/sh", "-ec", script)
 	cmd.Dir = dir
 	return f.output(cmd)
@@ -162,21 +154,25 @@ func (f *fixture) host(script string) string {
 }
 
 // agent runs a script in the staged workspace, creating the stage if need be.
+// The view is mounted afresh for each script, and between two the run counts as frozen.
 func (f *fixture) agent(script string) string {
 	f.Helper()
 	if f.Stage == nil {
 		f.create()
 	}
-	trees, err := json.Marshal(f.Trees())
+	encoded, err := json.Marshal(mounts{f.ws, f.Trees(), f.Layers()})
 	must(f, err)
-	cmd := inNamespaces(self(f, string(trees), f.ws, script), unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN)
+	cmd := inNamespaces(self(f, string(encoded), script), unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN)
 	return f.output(cmd, "STAGE_TEST_CHILD=mount")
 }
 
 func (f *fixture) create() {
 	f.Helper()
+	if layout, _ := FindGit(f.ws); f.largeObjects && layout.GitDir != "" {
+		f.host(enlarge(layout.CommonDir() + "/objects/info"))
+	}
 	f.options.Workspace = f.ws
-	s, err := Create(f.state, f.options)
+	s, err := Create(f.stageDir, f.options)
 	must(f, err)
 	f.Stage = s
 }
@@ -188,19 +184,67 @@ func (f *fixture) run(script string) {
 	f.capture()
 }
 
-// capture reopens the stage afterwards, as the next command would.
+// resume readies the stage for a further run, which must get the user's later work.
+func (f *fixture) resume() *Synced {
+	f.Helper()
+	synced, notSynced, err := f.Resume(f.options)
+	must(f, err)
+	if notSynced != nil {
+		f.Fatal(notSynced)
+	}
+	return synced
+}
+
+// again is agent for a further run on the same stage.
+func (f *fixture) again(script string) string {
+	f.Helper()
+	f.resume()
+	return f.agent(script)
+}
+
+// capture ends the run, and reopens the stage as the next command would.
 func (f *fixture) capture() {
 	f.Helper()
 	must(f, f.Capture())
 	f.reopen()
 }
 
+// pause captures a run that goes on, and returns the checkpoint, or nil if nothing has changed.
+func (f *fixture) pause() *Checkpoint {
+	f.Helper()
+	made, err := f.AutoCheckpoint(func() (func(), error) { return func() {}, nil })
+	must(f, err)
+	return made
+}
+
 func (f *fixture) reopen() {
 	f.Helper()
 	must(f, f.Close())
-	s, err := Open(f.state)
+	s, err := Open(f.stageDir)
 	must(f, err)
 	f.Stage = s
+}
+
+func proceed() error { return nil }
+
+// carryOut applies a plan in a turn of its own.
+func (f *fixture) carryOut(p *Plan) error {
+	turn, err := TakeTurn(f.home, f.Workspace(), func() {}, func(Recovered) error { return nil })
+	if err != nil {
+		return err
+	}
+	err = turn.Begin(f.Stage, p.planner.undoing)
+	if err == nil {
+		err = f.Apply(p, turn)
+	}
+	return errors.Join(err, turn.End(true))
+}
+
+func (f *fixture) plan(sel Selection) *Plan {
+	f.Helper()
+	p, err := f.Plan(sel)
+	must(f, err)
+	return p
 }
 
 func (f *fixture) tryApply(sel Selection) error {
@@ -208,26 +252,59 @@ func (f *fixture) tryApply(sel Selection) error {
 	if err != nil {
 		return err
 	}
-	return f.Apply(p, f.journals)
+	return f.carryOut(p)
 }
 
-func (f *fixture) apply(sel Selection) {
+func (f *fixture) apply(sel Selection) *Plan {
 	f.Helper()
-	must(f, f.tryApply(sel))
+	p := f.plan(sel)
+	must(f, f.carryOut(p))
+	return p
 }
 
 func (f *fixture) tryUndo(force bool) error {
-	p, err := f.PlanUndo(force)
+	p, err := f.PlanUndo(force, "")
 	if err != nil {
 		return err
 	}
-	return f.Undo(p, f.journals)
+	return f.carryOut(p)
 }
 
+func (f *fixture) undo() {
+	f.Helper()
+	must(f, f.tryUndo(false))
+}
+
+func (f *fixture) equal(what, got, want string) {
+	f.Helper()
+	if got != want {
+		f.Fatalf("%s:\n got %q\nwant %q", what, got, want)
+	}
+}
+
+// want checks what a script prints on the host.
 func (f *fixture) want(script, want string) {
 	f.Helper()
-	if got := f.host(script); got != want {
-		f.Fatalf("%s: got %q, want %q", script, got, want)
+	f.equal(script, f.host(script), want)
+}
+
+// wantInside checks what a script prints in the run.
+func (f *fixture) wantInside(script, want string) {
+	f.Helper()
+	f.equal("in the run, "+script, f.agent(script), want)
+}
+
+func (f *fixture) wantError(err error, text string) {
+	f.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		f.Fatalf("got %v, want an error with %q", err, text)
+	}
+}
+
+func (f *fixture) wantIs(err, want error) {
+	f.Helper()
+	if !errors.Is(err, want) {
+		f.Fatalf("got %v, want %v", err, want)
 	}
 }
 
@@ -236,79 +313,102 @@ func (f *fixture) wantPending(want bool) {
 	got, err := f.Pending()
 	must(f, err)
 	if got != want {
-		changes, _ := f.Changes()
-		f.Fatalf("pending is %v, with %+v", got, changes)
+		f.Fatalf("pending is %v, with %+v", got, f.review().Changes)
 	}
 }
 
 func (f *fixture) wantConflict(err error, path string) {
 	f.Helper()
-	var conflict *ConflictError
-	if !errors.As(err, &conflict) || !slices.ContainsFunc(conflict.Conflicts, func(c Conflict) bool { return c.Path == path }) {
+	conflict, ok := errors.AsType[*ConflictError](err)
+	if !ok || !slices.ContainsFunc(conflict.Conflicts, func(c Conflict) bool { return c.Path == path }) {
 		f.Fatalf("got %v, want a conflict at %s", err, path)
 	}
+}
+
+func (f *fixture) review() Review {
+	f.Helper()
+	r, err := f.Diff(DiffOptions{}, nil)
+	must(f, err)
+	return r
+}
+
+func (f *fixture) patch(o DiffOptions) string {
+	f.Helper()
+	var patch bytes.Buffer
+	_, err := f.Diff(o, &patch)
+	must(f, err)
+	return patch.String()
 }
 
 // paths returns the changed paths that keep accepts, joined by spaces.
 func (f *fixture) paths(keep func(Change) bool) string {
 	f.Helper()
-	changes, err := f.Changes()
-	must(f, err)
 	var paths []string
-	for _, c := range changes {
+	for _, c := range f.review().Changes {
 		if keep(c) {
 			paths = append(paths, c.Path)
 		}
 	}
+	slices.SortFunc(paths, fstree.Compare)
 	return strings.Join(paths, " ")
+}
+
+func (f *fixture) wantChanged(want string) {
+	f.Helper()
+	f.equal("changed", f.paths(func(c Change) bool { return !c.Git }), want)
 }
 
 func (f *fixture) wantHeld(want string) {
 	f.Helper()
-	if got := f.paths(func(c Change) bool { return c.Held && !c.Dir }); got != want {
-		f.Fatalf("held:\n got %s\nwant %s", got, want)
-	}
+	f.equal("held", f.paths(func(c Change) bool { return c.Held && !c.Dir }), want)
 }
 
-type snapshot map[string]string
+// A listing describes each path's type, mode and content.
+type listing map[string]string
 
-// snap describes each path's type, mode, content and first other name.
-func snap(t testing.TB, dir string) snapshot {
+func listTree(t testing.TB, dir string) listing {
 	t.Helper()
 	r, err := fstree.Open(dir, fstree.Read)
 	must(t, err)
 	defer r.Close()
-	s, first := snapshot{}, map[inode]string{}
+	found := listing{}
 	var visit func(string)
-	visit = func(rel string) {
-		inside, err := names(r, rel)
+	visit = func(folder string) {
+		names, err := r.Names(folder)
 		must(t, err)
-		for _, name := range inside {
-			at := fstree.Join(rel, name)
-			n, err := statNode(r, at)
+		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == padding }) {
+			path := fstree.Join(folder, name)
+			st, err := r.Lstat(path)
 			must(t, err)
-			s[at] = fmt.Sprintf("%o %s", n.Mode, n.Target)
-			if n.Type == typeFile {
-				data, err := r.ReadFile(at, 1<<30)
-				must(t, err)
-				s[at] += fmt.Sprintf("%.6x %s", sha256.Sum256(data), first[n.Inode])
-				if first[n.Inode] == "" {
-					first[n.Inode] = at
-				}
-			}
-			visit(at)
+			e, err := manifest.Stat(r, path)
+			must(t, errors.Join(err, e.Read(r, nil)))
+			found[path] = fmt.Sprintf("%o %s%.6x", st.Mode, e.Target, e.Digest[:])
+			visit(path)
 		}
 	}
 	visit("")
-	return s
+	return found
 }
 
-func (f *fixture) wantTree(want snapshot) {
+// tree lists the workspace.
+func (f *fixture) tree() listing {
 	f.Helper()
-	wantSame(f, snap(f, f.ws), want)
+	return listTree(f, f.ws)
 }
 
-func wantSame(t testing.TB, got, want snapshot) {
+// without returns l less the paths that have text in them.
+func (l listing) without(text string) listing {
+	rest := maps.Clone(l)
+	maps.DeleteFunc(rest, func(path, _ string) bool { return strings.Contains(path, text) })
+	return rest
+}
+
+func (f *fixture) wantTree(want listing) {
+	f.Helper()
+	wantSame(f, f.tree(), want)
+}
+
+func wantSame(t testing.TB, got, want listing) {
 	t.Helper()
 	all := maps.Clone(got)
 	maps.Copy(all, want)
@@ -323,12 +423,12 @@ func wantSame(t testing.TB, got, want snapshot) {
 }
 
 // native returns the tree that scripts leave when run without staging.
-func (f *fixture) native(scripts ...string) snapshot {
+func (f *fixture) native(scripts ...string) listing {
 	f.Helper()
 	dir, err := os.MkdirTemp(f.root, "native")
 	must(f, err)
 	for _, script := range scripts {
 		f.shellIn(dir, script)
 	}
-	return snap(f, dir)
+	return listTree(f, dir)
 }

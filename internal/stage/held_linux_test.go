@@ -1,12 +1,12 @@
 package stage
 
 import (
-	"bytes"
 	"strings"
 	"testing"
 )
 
 func TestF15HeldPaths(t *testing.T) {
+	t.Parallel()
 	const repo = "git init -q; "
 	for _, c := range []struct{ name, setup, script, held string }{
 		{"new", repo, `echo x >.git/hooks/pre-commit; git config core.pager evil; echo x >.envrc; mkdir -p .vscode s/.Claude; echo x >.vscode/tasks.json; echo x >s/.Claude/settings.json`,
@@ -24,51 +24,49 @@ func TestF15HeldPaths(t *testing.T) {
 		{"folder made a repository", "mkdir s; echo evil >s/config", `mkdir s/objects s/refs; echo 'ref: refs/heads/main' >s/HEAD`, "s/HEAD"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			eachMethod(t, func(f *fixture) {
-				f.options.Protect, f.options.Hide, f.options.Hold = []string{"deploy/**"}, []string{".env"}, []string{f.ws + "/ci.yaml"}
-				f.host(c.setup)
-				before := snap(f, f.ws)
-				f.run(c.script + "; echo ok >plain")
-				f.wantHeld(c.held)
-				f.apply(Selection{})
-				f.want("cat plain", "ok")
-				after := snap(f, f.ws)
-				for _, path := range strings.Fields(c.held) {
-					if before[path] != after[path] {
-						f.Errorf("%s was applied", path)
-					}
+			f := parallel(t)
+			f.options.Protect, f.options.Hide, f.options.Hold = []string{"deploy/**"}, []string{".env"}, []string{f.ws + "/ci.yaml"}
+			f.host(c.setup)
+			before := f.tree()
+			f.run(c.script + "; echo ok >plain")
+			f.wantHeld(c.held)
+			f.apply(Selection{})
+			f.want("cat plain", "ok")
+			after := f.tree()
+			for _, path := range strings.Fields(c.held) {
+				if before[path] != after[path] {
+					f.Errorf("%s was applied", path)
 				}
-				f.wantPending(true)
-				f.apply(Selection{IncludeHeld: true})
-				f.wantPending(false)
-				after = snap(f, f.ws)
-				for _, path := range strings.Fields(c.held) {
-					if before[path] == after[path] {
-						f.Errorf("%s was not applied with IncludeHeld", path)
-					}
+			}
+			f.wantPending(true)
+			f.apply(Selection{IncludeHeld: true})
+			f.wantPending(false)
+			after = f.tree()
+			for _, path := range strings.Fields(c.held) {
+				if before[path] == after[path] {
+					f.Errorf("%s was not applied with IncludeHeld", path)
 				}
-			})
+			}
 		})
 	}
 }
 
 func TestHiddenTextStaysOutOfThePatch(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.options.Hide = []string{"secrets"}
 	f.host(`mkdir secrets; echo made-up-secret >secrets/key; echo public >open`)
 	f.run(`rm -r secrets open`)
-	var patch bytes.Buffer
-	must(t, f.WritePatch(&patch))
-	if text := patch.String(); strings.Contains(text, "made-up-secret") || !strings.Contains(text, "-public") {
+	if text := f.patch(DiffOptions{}); strings.Contains(text, "made-up-secret") || !strings.Contains(text, "-public") {
 		t.Fatal(text)
 	}
 }
 
 func TestResumeRefreshesTheRules(t *testing.T) {
-	f := newFixture(t, Overlay)
+	f := parallel(t)
 	f.run(`echo x >a`)
 	f.wantHeld("")
-	must(t, f.Resume(Options{Protect: []string{"a"}}))
+	f.options.Protect = []string{"a"}
+	f.resume()
 	f.run(`true`)
 	f.wantHeld("a")
 }
