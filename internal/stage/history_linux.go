@@ -260,6 +260,10 @@ func (h *history) needed(facts map[string]gitdata.Facts, moreTips, have []string
 			if !strings.HasPrefix(key, keyIndex) {
 				continue
 			}
+			// An entry of git add -N names the empty blob, and git fsck wants that to exist.
+			if strings.Contains(value, " intent-to-add") && h.Has(blobID(h.repo.format, nil)) {
+				blobs = append(blobs, blobID(h.repo.format, nil))
+			}
 			for _, file := range gitdata.IndexFiles(value) {
 				if file.Mode&0o170000 == 0o100000 || file.Mode == gitdata.ModeLink {
 					blobs = append(blobs, file.ID)
