@@ -41,6 +41,8 @@ func recoverOne(path, own string, report func(Recovered) error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist): // its owner has moved on
 		return nil
+	case errors.Is(err, record.ErrOlder):
+		return recoverOlder(path, own, report)
 	case errors.Is(err, record.ErrDamaged) || errors.Is(err, record.ErrEmpty):
 		id, _, _ := strings.Cut(filepath.Base(path), ".")
 		return fmt.Errorf("%w; its workspace may hold a part of the changes, with the files that they replaced as .cordon-%s-*: put that right, then remove the journal",

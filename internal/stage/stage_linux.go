@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/stage/content"
+	"github.com/cordon-run/cordon/internal/stage/format1"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/record"
@@ -38,6 +39,8 @@ type Stage struct {
 	live    bool           // this process runs that workload
 	release func()         // ends the hold that a plan has on the project
 	saved   bool           // the record is durable
+
+	unconverted error // why the stage is still in the earlier format, if it is
 
 	hide     *held.Rules
 	values   values
@@ -225,9 +228,17 @@ func open(dir string, how int) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.reload(); err != nil {
+	if s.isOlder() {
+		err = s.openOlder()
+	} else {
+		err = s.reload()
+	}
+	if err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the stage: %w", err)
+	}
+	if !s.shared && s.unconverted == nil {
+		_ = format1.Remove(s.dir) // what an interrupted conversion left only takes up space
 	}
 	return s, nil
 }
@@ -296,15 +307,18 @@ func (s *Stage) OnProgress(f func(Progress)) { s.progress = f }
 
 // Remove deletes the stage, and with it the means to undo, and closes it.
 func (s *Stage) Remove() error {
-	if err := s.writable(); err != nil {
+	if err := s.exclusive(); err != nil {
 		return err
 	}
 	// Without its record, a half-removed stage cannot be taken for a whole one.
-	err := os.Remove(s.path(stateFile))
+	err := format1.Retire(s.dir)
+	if err == nil {
+		err = os.Remove(s.path(stateFile))
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(err, s.Close())
 	}
-	if s.state.Mounted && s.openView() == nil { // what it has may be what fills the disk
+	if s.state.Mounted && s.unconverted == nil && s.openView() == nil { // what it has may be what fills the disk
 		_ = s.view.Empty()
 	}
 	return errors.Join(RemoveTree(s.dir), s.Close())
@@ -312,8 +326,11 @@ func (s *Stage) Remove() error {
 
 // Drop is Remove for a stage that need not be readable.
 func Drop(dir string) error {
-	if s, err := Open(dir); err == nil {
+	s, err := Open(dir)
+	if err == nil {
 		return s.Remove()
+	} else if errors.Is(err, errStillLive) || errors.Is(err, ErrBusy) && format1.Exists(dir) {
+		return err
 	}
 	return RemoveTree(dir)
 }
@@ -324,7 +341,15 @@ func (s *Stage) Captured() bool { return !s.state.Mounted }
 // RemoveTree removes path and all below it, whatever the depth and the modes.
 func RemoveTree(path string) error { return fstree.RemoveTree(path) }
 
+// writable must be called before the stage is changed. It converts a stage that waited for SearchWith.
 func (s *Stage) writable() error {
+	if err := s.exclusive(); err != nil {
+		return err
+	}
+	return s.finishMigration()
+}
+
+func (s *Stage) exclusive() error {
 	if s.lock == nil {
 		return fs.ErrClosed
 	}
