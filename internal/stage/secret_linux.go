@@ -108,7 +108,9 @@ func (w *work) search(earlier *work) error {
 
 func contentOf(n node) node { return node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
 
-func isStored(c *change) bool { return c.repo != nil && isObject(fstree.Below(c.path, c.repo.GitDir)) }
+func isStored(c *change) bool {
+	return c.repo != nil && fstree.Within(c.path, c.repo.GitDir) && isObject(fstree.Below(c.path, c.repo.GitDir))
+}
 
 // secretIn returns the name of a secret in a file or link, or "".
 func (s *Stage) secretIn(n node) (string, error) {
