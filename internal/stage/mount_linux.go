@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/held"
@@ -56,11 +57,29 @@ func (s *Stage) mount(durable bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.view.Fill(sources, above, s.work.Objects, s.progress); err != nil {
+	err = s.view.Fill(sources, above, s.work.Objects, s.progress)
+	if isLost(err) {
+		err = s.storeAgain()
+		if err == nil {
+			err = s.view.Fill(sources, above, s.work.Objects, s.progress)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	s.live, s.state.Mounted, s.state.View, s.state.MountedAt = true, true, s.view.Number, snapshot.Now()
 	return s.save(durable)
+}
+
+func isLost(err error) bool {
+	return errors.Is(err, content.ErrDamaged) || errors.Is(err, content.ErrMissing)
+}
+
+// storeAgain mends a store that has lost contents, as far as the workspace still has them.
+func (s *Stage) storeAgain() error {
+	s.project.ForgetStamps()
+	_, err := s.take(Options{Hide: s.state.Hide}, nil)
+	return err
 }
 
 // mountable lists the parts that the host still has, and that the run has not removed or replaced.
@@ -112,7 +131,8 @@ func (w *work) tree(mounted []string) (sources, above manifest.Manifest, err err
 			changed[fstree.Join(gitDir, name)] = node{}
 		}
 		for name, data := range edit.Write {
-			if changed[fstree.Join(gitDir, name)], err = w.put(data, 0o644); err != nil {
+			changed[fstree.Join(gitDir, name)], err = w.put(data, 0o644)
+			if err != nil {
 				return nil, nil, err
 			}
 		}

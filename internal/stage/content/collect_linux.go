@@ -107,7 +107,9 @@ func (s *Store) rescue(p *pack, live map[Digest]bool) (err error) {
 			continue
 		}
 		data, err = at.read(p.file, data)
-		if err != nil {
+		if errors.Is(err, ErrDamaged) { // it is lost already, and must not keep all else from being collected
+			continue
+		} else if err != nil {
 			return err
 		}
 		if _, err := s.Put(data); err != nil {

@@ -1,10 +1,10 @@
 // Package content stores the contents of files once each, by digest.
 //
 // Small contents lie end to end in packs, and large ones in files of their own.
-// New ones are not synced until Sync is called, and count only during the boot
-// in which they were written. Nothing is changed in place, so any number of
-// processes may read and add at once. The caller keeps Collect from running
-// while another process adds.
+// New ones are not synced until Sync is called, so after a reboot they count
+// only once they have been checked. Nothing is changed in place, so any number
+// of processes may read and add at once. The caller keeps Collect from running
+// while another process adds. A damaged small content is mended by adding it again.
 package content
 
 import (

@@ -130,6 +130,24 @@ func (s *Store) Keep(root *fstree.Root, rel string, name Digest) error {
 	return err
 }
 
+// DigestOfKept returns the digest of the content that Keep stored under a name.
+func (s *Store) DigestOfKept(name Digest) (Digest, error) {
+	f, err := s.openLarge(name)
+	if err != nil {
+		return Digest{}, err
+	}
+	defer f.Close()
+	return digestOf(f)
+}
+
+func digestOf(f *os.File) (Digest, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return Digest{}, err
+	}
+	return fstree.Digest(nil, f, info.Size())
+}
+
 // A Blob is an open content.
 type Blob struct {
 	*io.SectionReader
@@ -157,13 +175,12 @@ func (b Blob) File() *os.File { return b.file }
 
 // Get opens a content. The caller closes it.
 func (s *Store) Get(d Digest) (Blob, error) {
-	in, at, large, err := s.locate(d)
+	data, large, err := s.fetch(d, nil)
 	if err != nil {
 		return Blob{}, err
 	}
 	if large == nil {
-		data, err := at.read(in, nil)
-		return Blob{SectionReader: io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))}, err
+		return Blob{SectionReader: io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))}, nil
 	}
 	info, err := large.Stat()
 	if err != nil {
@@ -174,33 +191,29 @@ func (s *Store) Get(d Digest) (Blob, error) {
 
 // Read returns a content, which must be at most limit bytes.
 func (s *Store) Read(d Digest, limit int64) ([]byte, error) {
-	in, at, large, err := s.locate(d)
+	data, large, err := s.fetch(d, nil)
 	switch {
 	case err != nil:
 		return nil, err
 	case large != nil:
 		defer large.Close()
 		return fstree.ReadAll(large, limit)
-	case int64(at.size) > limit:
+	case int64(len(data)) > limit:
 		return nil, fmt.Errorf("it is larger than %d bytes", limit)
 	}
-	return at.read(in, nil)
+	return data, nil
 }
 
 // CopyTo writes a content to an empty file, and keeps its holes. A packed one is
 // always checked, and a large one if check is set, which is wrong for one that Keep stored.
 func (s *Store) CopyTo(dst *os.File, d Digest, check bool) error {
-	in, at, large, err := s.locate(d)
+	buf := buffers.Get().(*[]byte)
+	defer buffers.Put(buf)
+	data, large, err := s.fetch(d, *buf)
 	if err != nil {
 		return err
 	}
 	if large == nil {
-		buf := buffers.Get().(*[]byte)
-		defer buffers.Put(buf)
-		data, err := at.read(in, *buf)
-		if err != nil {
-			return err
-		}
 		*buf = data
 		return fstree.WriteSparse(dst, data)
 	}

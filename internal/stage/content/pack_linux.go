@@ -77,7 +77,14 @@ func readRows(f *os.File) ([]byte, error) {
 	if size > end {
 		return nil, ErrDamaged
 	}
-	return span{end - size, uint32(size), binary.BigEndian.Uint32(footer[4:])}.read(f, nil)
+	rows, err := span{end - size, uint32(size), binary.BigEndian.Uint32(footer[4:])}.read(f, nil)
+	p := pack{rows: rows}
+	for i := range p.count() {
+		if _, at := p.row(i); at.size > MaxPacked || at.offset < 0 || at.offset > end-size-int64(at.size) {
+			return nil, ErrDamaged
+		}
+	}
+	return rows, err
 }
 
 func (p *pack) count() int { return len(p.rows) / rowSize }

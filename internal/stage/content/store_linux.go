@@ -40,6 +40,13 @@ type Store struct {
 	mu      sync.Mutex
 	packs   map[string]*pack // by name; nil until first needed
 	writing *packWriter
+	damaged map[copyOf]bool // those that have failed their checksum, and are passed over
+}
+
+// A copyOf is one pack's copy of a content.
+type copyOf struct {
+	digest Digest
+	in     *os.File
 }
 
 // Open returns the store in dir. It touches no file until it is used.
@@ -58,7 +65,7 @@ func (s *Store) Close() {
 	for _, p := range s.packs {
 		p.file.Close()
 	}
-	s.packs, s.writing = nil, nil
+	s.packs, s.writing, s.damaged = nil, nil, nil
 }
 
 // Reload forgets the packs that another process has collected.
@@ -97,12 +104,12 @@ func (s *Store) packed(d Digest) (*os.File, span) {
 		s.listPacks()
 	}
 	for _, p := range s.packs {
-		if at, ok := p.find(d); ok {
+		if at, ok := p.find(d); ok && !s.damaged[copyOf{d, p.file}] {
 			return p.file, at
 		}
 	}
 	if s.writing != nil {
-		if at, ok := s.writing.spans[d]; ok {
+		if at, ok := s.writing.spans[d]; ok && !s.damaged[copyOf{d, s.writing.file}] {
 			return s.writing.file, at
 		}
 	}
@@ -131,6 +138,66 @@ func (s *Store) locate(d Digest) (in *os.File, at span, large *os.File, err erro
 	return in, at, nil, nil
 }
 
+// fetch reads a packed content, into buf if that is large enough, or opens a
+// large one, which the caller closes. In place of a damaged copy it takes another.
+func (s *Store) fetch(d Digest, buf []byte) (data []byte, large *os.File, err error) {
+	for {
+		in, at, large, err := s.locate(d)
+		switch {
+		case errors.Is(err, ErrMissing) && s.adoptEarlier():
+			continue
+		case errors.Is(err, ErrMissing) && s.isDamaged(d):
+			return nil, nil, ErrDamaged
+		case err != nil || large != nil:
+			return nil, large, err
+		}
+		data, err := at.read(in, buf)
+		if !errors.Is(err, ErrDamaged) {
+			return data, nil, err
+		}
+		s.mu.Lock()
+		s.noteDamage(d, in)
+		s.mu.Unlock()
+	}
+}
+
+// noteDamage has a copy passed over from now on. The caller holds s.mu.
+func (s *Store) noteDamage(d Digest, in *os.File) {
+	if s.damaged == nil {
+		s.damaged = map[copyOf]bool{}
+	}
+	s.damaged[copyOf{d, in}] = true
+}
+
+func (s *Store) isDamaged(d Digest) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for bad := range s.damaged {
+		if bad.digest == d {
+			return true
+		}
+	}
+	return false
+}
+
+// hasSound reports whether a pack has an undamaged copy of a content. The caller holds s.mu.
+func (s *Store) hasSound(d Digest) bool {
+	buf := buffers.Get().(*[]byte)
+	defer buffers.Put(buf)
+	for {
+		in, at := s.packed(d)
+		if in == nil || s.writing != nil && in == s.writing.file {
+			return in != nil
+		}
+		data, err := at.read(in, *buf)
+		if err == nil {
+			*buf = data
+			return true
+		}
+		s.noteDamage(d, in)
+	}
+}
+
 // Has reports whether the store has a content.
 func (s *Store) Has(d Digest) bool {
 	_, _, large, err := s.locate(d)
@@ -148,7 +215,7 @@ func (s *Store) Put(data []byte) (Digest, error) {
 	d, sum := Digest(sha256.Sum256(data)), crc32.Checksum(data, castagnoli)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if in, _ := s.packed(d); in != nil {
+	if s.hasSound(d) {
 		return d, nil
 	}
 	if s.writing == nil {

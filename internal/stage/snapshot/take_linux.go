@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -80,6 +81,9 @@ func (p *Project) Take(o Options) (*Snapshot, error) {
 	s.Objects, err = p.linkObjects(root, ObjectParts(s.Files), o)
 	return s, err
 }
+
+// ForgetStamps has the next Take read and store every file again.
+func (p *Project) ForgetStamps() { _ = os.Remove(p.path(hostFile)) }
 
 // readAtRest reads the workspace again if git or SQLite wrote to it meanwhile,
 // since half of a checkout or of a transaction would be no state at all.
