@@ -88,7 +88,7 @@ func (s *Stage) capture(moment snapshot.Moment) error {
 	if err := s.view.Read(moment, was.unstored); err != nil {
 		return err
 	}
-	c := capture{was: was, view: s.view}
+	c := capture{was: was, view: s.view, layers: s.view.Layers()}
 	next, err := c.run()
 	if err == nil {
 		err = next.search(was)
@@ -120,6 +120,7 @@ func (w *work) unstored(path string) bool {
 type capture struct {
 	was       *work
 	view      *snapshot.View
+	layers    []snapshot.Layer
 	host, own *fstree.Root // the workspace and the view's copy, opened if needed
 	changes   []*change
 }
@@ -201,7 +202,8 @@ func (c *capture) readUnread(changes []*change) error {
 		if err := e.Read(c.own, c.was.store); err != nil && !fstree.Absent(err) {
 			return err
 		}
-		if ch.new = e.Node; !e.Readable() {
+		ch.new = e.Node
+		if !e.Readable() {
 			ch.new = ch.start
 		}
 	}

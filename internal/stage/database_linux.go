@@ -33,7 +33,8 @@ func (w *work) databaseOf(c *change, exists func(path string) bool) string {
 	}
 	database, isJournal := snapshot.DatabaseOf(c.path)
 	if !isJournal {
-		if database = c.path; !slices.ContainsFunc(filesOf(database)[1:], exists) {
+		database = c.path
+		if !slices.ContainsFunc(filesOf(database)[1:], exists) {
 			return ""
 		}
 	}
@@ -110,7 +111,8 @@ func (p *planner) joinDatabase(database string) error {
 		m := p.moves[path]
 		// The last is only an index of the others, which every reader rewrites.
 		matters := path != database+"-shm" && (m.from.Size > 0 || c.base.Size > 0 || path == database)
-		edited, writes = edited || matters && !m.from.Same(c.base), writes || matters && !m.from.Same(c.new) || c.differs() && !m.from.Same(c.new)
+		edited = edited || matters && !m.from.Same(c.base) && !p.host.holds(path, m.from, c.base)
+		writes = writes || (matters || c.differs()) && !m.from.Same(c.new)
 		members = append(members, m)
 	}
 	for _, m := range members {
@@ -126,16 +128,23 @@ func (p *planner) joinDatabase(database string) error {
 	return nil
 }
 
+// isLockedOnHost reports whether a program has a lock on any of a file.
+func (s *Stage) isLockedOnHost(path string) bool {
+	f, err := s.openOnHost(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
 // checkDatabases is the last look before the swaps: at journals that are not written, and for programs that have a database open.
 func (p *planner) checkDatabases() error {
 	for _, members := range p.databases {
 		database := members[0].path
-		if f, err := p.stage.openOnHost(database); err == nil {
-			lock := unix.Flock_t{Type: unix.F_WRLCK}
-			err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock)
-			if f.Close(); err == nil && lock.Type != unix.F_UNLCK {
-				return fmt.Errorf("the database %q is open in another program; close that first", p.stage.show(database))
-			}
+		if p.stage.isLockedOnHost(database) {
+			return fmt.Errorf("the database %q is open in another program; close that first", p.stage.show(database))
 		}
 		for _, m := range members {
 			if now, err := p.host.observe(m.path, m.from); err != nil {

@@ -3,8 +3,11 @@ package stage
 import (
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
 // compareParts finds the run's changes in what was not copied. No snapshot says what
@@ -13,12 +16,14 @@ func (c *capture) compareParts() (err error) {
 	for _, part := range c.was.parts {
 		seen := c.view.Files // the part is no longer mounted, and the copy has whatever is left of it
 		if seen.Node(part).Is(manifest.Partial) {
-			if seen = c.view.Above; seen.Find(part) == nil {
+			seen = c.view.Above
+			if seen.Find(part) == nil {
 				continue
 			}
 		}
 		if c.host == nil {
-			if c.host, err = c.was.stage.project.Host.Open(fstree.Read); fstree.Absent(err) {
+			c.host, err = c.was.stage.project.Host.Open(fstree.Read)
+			if fstree.Absent(err) {
 				c.host, err = fstree.Open(c.was.stage.dir, fstree.Read) // the workspace has gone, so it all counts as new
 			}
 			if err != nil {
@@ -49,8 +54,12 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 		if start, err = c.firstSeen(host, now); err != nil {
 			return err
 		}
-		if origin = start; host.IsLeaf() && (later || movedIn) && !start.Same(now) {
+		origin = start
+		switch {
+		case host.IsLeaf() && (later || movedIn) && !start.Same(now) && !c.isLinked(host):
 			origin.Flags |= manifest.Unknown
+		case !host.Exists() && now.Type == manifest.File && c.userRemoved(path):
+			origin = node{Type: manifest.File, Flags: manifest.Unread | manifest.Unknown}
 		}
 	}
 	c.add(path, start, origin, now)
@@ -69,6 +78,33 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 		}
 	}
 	return err
+}
+
+// isLinked reports whether a file is the very one that the run's set of git objects has. Making that link moved its ctime.
+func (c *capture) isLinked(host manifest.Entry) bool {
+	var linked unix.Stat_t
+	return c.was.Objects != "" && unix.Lstat(c.was.stage.project.Linked(c.was.Objects).Abs(host.Path), &linked) == nil && linked.Ino == host.Stamp.Inode
+}
+
+// userRemoved reports whether a file that the host lacks began as a copy of the
+// host's, in a folder that the user has changed during the run. The overlay marks
+// such a copy. One that the run has renamed has the mark too, which can only add a conflict.
+func (c *capture) userRemoved(path string) bool {
+	abs := c.was.stage.project.Host.Abs(path)
+	copied := slices.ContainsFunc(c.layers, func(l snapshot.Layer) bool {
+		if !inside(abs, l.Target) {
+			return false
+		}
+		_, err := unix.Lgetxattr(l.Dir+"/upper/"+fstree.Below(abs, l.Target), "user.overlay.origin", nil)
+		return err == nil
+	})
+	for dir := path; copied && dir != ""; {
+		dir = fstree.Parent(dir)
+		if st, _ := c.host.Lstat(dir); st.Mode != 0 {
+			return st.Ctim.Nano() > c.was.Taken
+		}
+	}
+	return false
 }
 
 // firstSeen reads as much of the host's file as a diff and a comparison need.

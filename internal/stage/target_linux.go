@@ -31,7 +31,13 @@ func (t target) observe(path string, like node) (node, error) {
 }
 
 // holds reports whether the unread file at a path has want's content.
+// If want was never read either, that is known only once an apply has kept it, as before an undo.
 func (t target) holds(path string, found, want node) bool {
+	if found.Is(manifest.Unread) && found.Size == want.Size && want.Type == manifest.File && want.Flags&^manifest.Partial == manifest.Unread {
+		if digest, err := t.stage.project.Store.DigestOfKept(want.Digest); err == nil {
+			want.Digest, want.Flags = digest, 0
+		}
+	}
 	if !found.Is(manifest.Unread) || !want.Readable() || found.Size != want.Size || found.Mode != want.Mode {
 		return false
 	}
