@@ -63,6 +63,8 @@ func (w *work) withHunks(c *change, choice HunkChoice) (node, error) {
 		return node{}, ErrStalePlan
 	} else if !slices.Contains(choice.Take, false) {
 		return c.new, nil
+	} else if !slices.Contains(choice.Take, true) {
+		return c.base, nil
 	}
 	base, hunks := w.hunksOf(c)
 	if len(hunks) != len(choice.Take) {
