@@ -42,7 +42,8 @@ func (s *Stage) addCheckpoint(name, why string) *Checkpoint {
 	next := checkpoint{Name: name, Time: time.Now(), Why: why, Thinned: why == whyQuiet, Version: s.state.Now}
 	if len(all) > 0 {
 		last := &all[len(all)-1]
-		if next.Number = last.Number + 1; last.Version == next.Version && (why != "" || last.Number > 0 && last.Name == "" && last.Why != "") {
+		next.Number = last.Number + 1
+		if last.Version == next.Version && (why != "" || last.Number > 0 && last.Name == "" && last.Why != "") {
 			if why == "" {
 				last.Name, last.Why = name, ""
 			}
@@ -158,7 +159,8 @@ func (s *Stage) AutoCheckpoint(freeze func() (thaw func(), err error)) (made *Ch
 			return err
 		}
 		err = s.capture(snapshot.Frozen)
-		if thaw(); err != nil || s.state.Now == s.state.Checkpoints[len(s.state.Checkpoints)-1].Version {
+		thaw()
+		if err != nil || s.state.Now == s.state.Checkpoints[len(s.state.Checkpoints)-1].Version {
 			return err
 		}
 		made = s.addCheckpoint("", whyQuiet)

@@ -80,7 +80,8 @@ func (c *copier) one(path string, depth int) error {
 		err = c.subfolder(path, st.Mode&0o1777, depth)
 	case unix.S_IFLNK:
 		var target string
-		if target, err = c.from.Readlink(path); err == nil {
+		target, err = c.from.Readlink(path)
+		if err == nil {
 			err = c.to.Symlink(target, path)
 		}
 	case unix.S_IFREG:
@@ -88,7 +89,8 @@ func (c *copier) one(path string, depth int) error {
 	default:
 		return err
 	}
-	if c.meter.Count(st.Size); err != nil {
+	c.meter.Count(st.Size)
+	if err != nil {
 		return err
 	}
 	return c.to.SetMtime(path, st.Mtim.Nano())

@@ -47,10 +47,11 @@ func (d runDir) ReadFile(name string) (data []byte, err error) {
 	if d.work.byPath[path] != nil || d.work.partOf(path) == "" {
 		return d.work.read(d.work.node(path), gitdata.MaxIndexSize)
 	}
-	return data, d.onHost(func(host diskDir) error {
+	err = d.onHost(func(host diskDir) error {
 		data, err = host.ReadFile(name)
 		return err
 	})
+	return data, err
 }
 
 func (d runDir) Walk(folder string) (names []string, err error) {

@@ -44,7 +44,8 @@ func (w *work) classify() {
 		if !c.start.IsDir() && !c.new.IsDir() {
 			dir = fstree.Parent(dir)
 		}
-		if c.repo = w.repoOf(dir); c.repo != nil {
+		c.repo = w.repoOf(dir)
+		if c.repo != nil {
 			c.role, c.gitHeld = w.roleIn(c.repo, c)
 		}
 		if (c.start.IsLeaf() || c.new.IsLeaf()) && isDotGit(c.path) {
@@ -59,7 +60,8 @@ func (w *work) classify() {
 	}
 	for _, f := range w.facts {
 		gitDir, _ := splitFact(f.path)
-		if f.role, f.repo = roleFact, w.repos[gitDir]; f.repo == nil || !f.repo.known {
+		f.role, f.repo = roleFact, w.repos[gitDir]
+		if f.repo == nil || !f.repo.known {
 			f.role, f.repo = roleScratch, nil
 		}
 	}
@@ -131,7 +133,8 @@ func (w *work) madeAs(dir, name string) bool {
 			if len(name) > 2*len("commondir") || !c.new.Exists() {
 				continue
 			}
-			if name = held.Fold(name); name == "head" || name == "objects" || name == "refs" || name == "commondir" {
+			name = held.Fold(name)
+			if name == "head" || name == "objects" || name == "refs" || name == "commondir" {
 				w.folded[fstree.Join(dir, name)] = true
 			}
 		}

@@ -28,7 +28,7 @@ func (r *Root) Attrs(rel string) (Attrs, error) {
 		return Attrs{}, err
 	}
 	attrs := Attrs{UID: st.Uid, GID: st.Gid}
-	return attrs, r.withPath("read attributes of", rel, func(path string) error {
+	err = r.withPath("read attributes of", rel, func(path string) error {
 		list, _ := sized(func(buf []byte) (int, error) { return unix.Llistxattr(path, buf) }) // many filesystems have none
 		for name := range strings.SplitSeq(string(list), "\x00") {
 			// Capabilities and signatures vouch for the old content, and a write would drop them too.
@@ -49,6 +49,7 @@ func (r *Root) Attrs(rel string) (Attrs, error) {
 		}
 		return nil
 	})
+	return attrs, err
 }
 
 // sized calls get once for the size of its answer, and again for the answer.

@@ -167,7 +167,8 @@ func (s *Source) workTree(top, gitDir string) *workTree {
 	indexed := gitDir
 	for at := top; indexed == "" && at != filepath.Dir(at); { // what a repository above tracks still counts
 		at = filepath.Dir(at)
-		if indexed = s.gitDirOf(at); indexed != "" {
+		indexed = s.gitDirOf(at)
+		if indexed != "" {
 			t.top = at
 		}
 	}
