@@ -54,7 +54,9 @@ func TestLaterApplyMovesTheBranch(t *testing.T) {
 		eachMoment(t, baseRepo, commit, userCommit, func(f *fixture) {
 			f.apply(Selection{})
 			f.host(between)
-			f.again(`echo three >>src/n; git commit -qam three`)
+			_, _, err := f.Resume(f.options) // which syncs only once the user has merged
+			must(f, err)
+			f.agent(`echo three >>src/n; git commit -qam three`)
 			f.capture()
 			for _, b := range f.apply(Selection{}).Branches {
 				f.host(b.Command)
@@ -72,7 +74,11 @@ func TestFilesAppliedAfterTheBranchStillComeWithIt(t *testing.T) {
 		f.apply(Selection{})
 		f.wantPending(false)
 		f.want(status, "?? w")
-		f.again(`echo edit >>src/n`)
+		_, notSynced, err := f.Resume(f.options)
+		if notSynced == nil || err != nil {
+			f.Fatalf("got %v, %v", notSynced, err)
+		}
+		f.agent(`echo edit >>src/n`)
 		f.capture()
 		p := f.apply(Selection{})
 		if len(p.Refs) > 0 {

@@ -19,6 +19,11 @@ func crashAt(op, stageDir, step string) error {
 	if err != nil {
 		return err
 	}
+	if os.Getenv("STAGE_TEST_NO_EXCHANGE") != "" {
+		if err := refuseRenameFlags(); err != nil {
+			return err
+		}
+	}
 	swap.StepHook = func() {
 		left--
 		if left < 0 {
@@ -45,6 +50,9 @@ func (f *fixture) crash(op string, step int) bool {
 	must(f, f.Close())
 	cmd := self(f, op, f.stageDir, strconv.Itoa(step))
 	cmd.Env = []string{"STAGE_TEST_CHILD=crash", "HOME=" + f.root, "GORACE=atexit_sleep_ms=0"}
+	if f.noExchange {
+		cmd.Env = append(cmd.Env, "STAGE_TEST_NO_EXCHANGE=1")
+	}
 	out, err := cmd.CombinedOutput()
 	if err != nil && cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != unix.SIGKILL {
 		f.Fatalf("%v\n%s", err, out)
@@ -84,6 +92,12 @@ func TestKillAtEachStep(t *testing.T) {
 	for _, op := range []string{"apply", "undo"} {
 		t.Run(op, func(t *testing.T) { parallel(t).killAtEachStep(op) })
 	}
+}
+
+func TestKillAtEachStepWithoutExchange(t *testing.T) {
+	f := parallel(t)
+	f.noExchange = true
+	f.killAtEachStep("apply")
 }
 
 func (f *fixture) killAtEachStep(op string) {
@@ -173,9 +187,14 @@ func TestFullDisk(t *testing.T) {
 			if err == nil {
 				break
 			}
-			if failures++; !errors.Is(err, unix.ENOSPC) {
-				t.Fatalf("%v: %v", c, err)
+			failures++
+			if !errors.Is(err, unix.ENOSPC) || failures > 200 {
+				t.Fatalf("%v, at %d: %v", c, limit, err)
 			}
+			if c.dir == "/home" { // each try leaves a block in the store, until that is collected
+				limit++
+			}
+			f.reopen()
 			f.wantTree(before)
 			f.want("ls ../home/journals | grep -v filler || :", "")
 		}

@@ -21,7 +21,7 @@ var fileCases = []struct{ name, setup, script string }{
 	{"links", "", `rm l; ln -s b l; rm a; ln -s /etc/passwd a; rm -r d; ln -s e d; ln -s nowhere dangling`},
 	{"link to folder", "ln -s d dl", `rm dl l; mkdir dl; echo mine >dl/x; echo file >l`},
 	{"hard links", "", `ln a a2; echo n >n; ln n d/n2; mkdir p; ln n p/n3`},
-	{"hard link over a twin", "cp a twin", `ln -f a twin`},
+	{"hard link over a twin", "cp a twin", `ln -f a twin; echo more >>twin`},
 	{"renames", "", `mv a c; mv d moved; mv b a`},
 	{"odd names", `echo q >'sp ace'`, `echo 1 >"$(printf 'bad\377')"; echo 2 >"$(printf 'new\nline\033')"; echo 3 >'q"uo\te'; echo 4 >>'sp ace'; echo 5 >./-r; echo 6 >'end '; echo é >é`},
 	{"text edges", `printf 'no newline' >nn; : >e1; : >e2; echo gone >e3; seq 100 >long; printf 'a\r\nb\r\n' >crlf`,

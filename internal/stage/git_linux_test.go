@@ -114,6 +114,10 @@ func TestDeletingARepositoryIsHeld(t *testing.T) {
 	t.Parallel()
 	eachStorage(t, func(f *fixture) {
 		f.host(baseRepo)
+		f.create()
+		if f.largeObjects {
+			f.dissolve(".git/objects", "")
+		}
 		f.run(`rm -rf .git`)
 		f.apply(Selection{})
 		f.wantSoundRepo(".")
@@ -122,13 +126,13 @@ func TestDeletingARepositoryIsHeld(t *testing.T) {
 	})
 }
 
-func TestRefsWaitForHeldPackedRefs(t *testing.T) {
+func TestAReplacementIsHeldThoughPacked(t *testing.T) {
 	f := parallel(t)
 	f.host(baseRepo)
-	before := f.host("git for-each-ref")
 	f.run(commit + "; git replace HEAD~ HEAD; git pack-refs --all")
+	f.equal("held", f.paths(func(c Change) bool { return c.Held }), ".git/refs/replace/"+f.host("git rev-parse HEAD"))
 	f.apply(Selection{})
-	f.want("git for-each-ref", before)
+	f.want("git replace; git log --format=%s", "two\none")
 	f.wantSoundRepo(".")
 }
 
@@ -167,28 +171,33 @@ func TestTheUsersGitWorkConflicts(t *testing.T) {
 	t.Parallel()
 	const empty = "git commit -q --allow-empty -m user"
 	for _, c := range []struct{ name, setup, agent, user, path string }{
-		{"same path staged", "", "echo a >b; git add b", "echo u >b; git add b", ".git/index"},
+		{"same path staged", "", "echo a >b; git add b", "echo u >b; git add b", "b"},
+		{"same path only staged", "", "echo a >b; git add b; echo b >b", "echo u >b; git add b", ".git/index/b"},
 		{"tag", "", commit + "; git tag t", empty + "; git tag t", ".git/refs/tags/t"},
-		{"both switch", "", "git switch -q old", "git switch -qc other", ".git/HEAD"},
-		{"both pack", "", commit + "; git pack-refs --all", empty + "; git pack-refs --all", ".git/packed-refs"},
 		{"tracked file deleted", "", "sed -i s/b/c/ b", "rm b", "b"},
 	} {
-		for _, when := range []string{"during", "after"} {
-			t.Run(c.name+" "+when, func(t *testing.T) {
-				t.Parallel()
-				eachStorage(t, func(f *fixture) {
-					f.host(baseRepo + "\n" + c.setup)
-					f.agent(c.agent)
-					if when == "after" {
-						f.capture()
-					}
-					f.host(c.user)
-					f.capture()
-					f.wantConflict(f.tryApply(Selection{}), c.path)
-				})
-			})
-		}
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			eachMoment(t, baseRepo+"\n"+c.setup, c.agent, c.user, func(f *fixture) { f.wantConflict(f.tryApply(Selection{}), c.path) })
+		})
 	}
+}
+
+func TestBothSwitch(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo, "git switch -q old", "git switch -qc other", func(f *fixture) {
+		f.apply(Selection{})
+		f.want("git status --porcelain -b", "## other")
+	})
+}
+
+func TestBothPack(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo, commit+"; git gc -q", userCommit+"git gc -q", func(f *fixture) {
+		f.apply(Selection{})
+		f.want("git log -1 --format=%s main; git log -1 --format=%s cordon/R", "user\ntwo")
+		f.wantSoundRepo(".")
+	})
 }
 
 func TestApplyRespectsGitsLock(t *testing.T) {
@@ -200,7 +209,7 @@ func TestApplyRespectsGitsLock(t *testing.T) {
 	if err := f.tryApply(Selection{}); err == nil || !strings.Contains(err.Error(), "index.lock") {
 		t.Fatalf("got %v", err)
 	}
-	f.wantTree(before)
+	wantSame(t, f.tree().without(".git/objects"), before.without(".git/objects"))
 	f.host("rm .git/index.lock")
 	f.apply(Selection{})
 }
@@ -211,7 +220,7 @@ func TestRefsNameHeldPathsInCommits(t *testing.T) {
 		eachStorage(t, func(f *fixture) {
 			f.host(baseRepo + "; for i in $(seq 50); do echo $i >src/$i; done; echo old >AGENTS.md; git add .; git commit -qm agents")
 			f.run(`echo x >src/.envrc; git add .; git commit -qm add; git rm -q src/.envrc; git commit -qm remove; ` + commit + "; git tag -am v2 v2\n" + pack)
-			f.wantHeld("")
+			f.wantHeld(".git/refs/tags/v2")
 			refs := f.review().Refs
 			if len(refs) != 2 {
 				f.Fatalf("refs: %+v", refs)

@@ -35,6 +35,7 @@ type fixture struct {
 	stageDir       string
 	options        Options
 	largeObjects   bool   // git's objects are made large enough to be a part
+	noExchange     bool   // a process that is to crash finds that rename takes no flags
 	programs       string // the PATH of scripts, if not the test's own
 }
 
@@ -223,6 +224,19 @@ func (f *fixture) reopen() {
 	s, err := Open(f.stageDir)
 	must(f, err)
 	f.Stage = s
+}
+
+// dissolve does what the sandbox does when a workload renames a part, or with no new name removes it.
+func (f *fixture) dissolve(part, to string) {
+	f.Helper()
+	if to != "" {
+		f.agent("cp -a " + part + " .moving")
+	}
+	f.shellIn(f.Trees()[0].Dir, "rm -d "+part)
+	if to != "" {
+		f.shellIn(f.Trees()[0].Dir, "mv .moving "+to)
+	}
+	f.pause() // after which it is no longer among the layers' parts
 }
 
 func proceed() error { return nil }

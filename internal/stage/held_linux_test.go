@@ -18,8 +18,8 @@ func TestF15HeldPaths(t *testing.T) {
 		{"target of a link", "mkdir -p docs s/t conf; echo a >docs/ai; ln -s ../../hop s/t/CLAUDE.md; ln -s docs/ai hop; ln -s conf .vscode",
 			`echo x >docs/ai; ln -sfn evil hop; echo x >conf/tasks.json`, "conf/tasks.json docs/ai hop"},
 		{"target of a hook", repo + "ln -s ../../check .git/hooks/pre-push; git config core.hooksPath hk; mkdir hk", `echo x >check; echo x >hk/pre-commit`, "check hk/pre-commit"},
-		{"git plumbing", repo, `echo /x >.git/objects/info/alternates; echo x >.git/refs/heads/bad; ln -s /etc .git/refs/l; echo x >.git/info/attributes; echo x >.git/index`,
-			".git/index .git/info/attributes .git/objects/info/alternates .git/refs/heads/bad .git/refs/l"},
+		{"git plumbing", repo, `echo /x >.git/objects/info/alternates; ln -s /etc .git/refs/l; echo x >.git/info/attributes`,
+			".git/info/attributes .git/objects/info/alternates .git/refs/l"},
 		{"git file and case", "mkdir -p s t u/.GIT", `echo 'gitdir: ../x' >s/.git; ln -s ../x t/.git; echo x >u/.GIT/config`, "s/.git t/.git u/.GIT/config"},
 		{"folder made a repository", "mkdir s; echo evil >s/config", `mkdir s/objects s/refs; echo 'ref: refs/heads/main' >s/HEAD`, "s/HEAD"},
 	} {
@@ -49,6 +49,18 @@ func TestF15HeldPaths(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestUnreadableGitStateIsSkipped(t *testing.T) {
+	f := parallel(t)
+	f.host(baseRepo)
+	before := f.tree()
+	f.run(`echo x >.git/refs/heads/bad; echo x >.git/index`)
+	if skipped := f.review().Skipped; len(skipped) != 2 {
+		t.Fatalf("skipped: %+v", skipped)
+	}
+	f.apply(Selection{IncludeHeld: true, Force: true})
+	f.wantTree(before)
 }
 
 func TestHiddenTextStaysOutOfThePatch(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -108,6 +109,32 @@ func mountLayer(l snapshot.Layer) error {
 	return unix.Mount("overlay", merged, "overlay", 0, fmt.Sprintf("userxattr,volatile,lowerdir=%s,upperdir=%s/upper,workdir=%s", l.Lower, l.Dir, work))
 }
 
+// refuseRenameFlags has renameat2 fail in this process as it does on NFS, whenever it is given a flag.
+func refuseRenameFlags() error {
+	const flagsAt = 16 + 4*8 // the fifth argument in struct seccomp_data, on a little-endian machine
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_RENAMEAT2, Jf: 3},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: flagsAt},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, Jt: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EINVAL)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	runtime.LockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	if errno != 0 {
+		return errno
+	}
+	if err := unix.Renameat2(unix.AT_FDCWD, "", unix.AT_FDCWD, "", unix.RENAME_EXCHANGE); !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("the filter has no effect: %w", err)
+	}
+	return nil
+}
+
 func self(t testing.TB, args ...string) *exec.Cmd {
 	path, err := os.Executable()
 	must(t, err)
@@ -131,7 +158,7 @@ func mayMount(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	cmd := inNamespaces(self(t, "-test.v", "-test.run=^"+t.Name()+"$"))
+	cmd := inNamespaces(self(t, "-test.v", "-test.timeout=2m", "-test.run=^"+t.Name()+"$"))
 	cmd.Env = []string{"STAGE_TEST_AGAIN=1", "PATH=" + os.Getenv("PATH"), "TMPDIR=" + os.TempDir()}
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
