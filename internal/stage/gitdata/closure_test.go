@@ -170,6 +170,27 @@ func TestBundleCanBeFetched(t *testing.T) {
 	})
 }
 
+func TestBlobsThatDoNotCompressAreRead(t *testing.T) {
+	t.Parallel()
+	r, random := newRepo(t, systemGit), rand.NewChaCha8([32]byte{})
+	contents := map[string]string{}
+	for _, size := range []int{1, 4 << 10, 9 << 10, 32 << 10, 33 << 10, 65 << 10, 1 << 20} {
+		content := make([]byte, size)
+		_, _ = random.Read(content)
+		r.write(fmt.Sprint(size), string(content))
+		contents[r.git("hash-object", fmt.Sprint(size))] = string(content)
+	}
+	r.git("add", ".")
+	for _, command := range [][]string{{"commit", "-qm", "loose"}, {"gc", "-q"}} {
+		r.git(command...)
+		for id, want := range contents {
+			got, err := r.store().Content(id)
+			must(t, err)
+			equal(t, string(got) == want, true)
+		}
+	}
+}
+
 func TestLargeBlobsAreStreamed(t *testing.T) {
 	t.Parallel()
 	r, loose, packed := newRepo(t, systemGit), newRepo(t, systemGit), newRepo(t, systemGit)

@@ -19,9 +19,12 @@ type inflater struct {
 	zlib   io.ReadCloser
 }
 
+// firstInput lets the decompressor fill its 32 KiB window, which it does before it yields even a header.
+const firstInput = 2 * 32 << 10
+
 // start begins the stream at an offset in a file.
 func (z *inflater) start(file Blob, offset int64) (err error) {
-	z.source = io.LimitedReader{R: io.NewSectionReader(file, offset, file.Size()-offset), N: 2 * readCost}
+	z.source = io.LimitedReader{R: io.NewSectionReader(file, offset, file.Size()-offset), N: firstInput}
 	if z.buffer == nil {
 		z.buffer = bufio.NewReader(nil)
 	}
