@@ -21,23 +21,27 @@ func (u *user) seedRepo() {
 	u.ok(`mkdir -p src; echo one >src/a; find . -type f -exec touch -d '1 hour ago' {} +; git init -q; git add .; git commit -qm first`)
 }
 
-func TestF03StartReadsNoFolderOfTheTree(t *testing.T) {
+// largeIgnored makes an ignored folder, big, that has too many entries to be copied.
+const largeIgnored = `echo big >>.gitignore; for d in $(seq 20); do mkdir -p big/$d; (cd big/$d; touch $(seq 40)); done`
+
+func TestF03StartReadsNoFileAgainAndLittleOfAnIgnoredFolder(t *testing.T) {
 	eachUser(t, func(u *user) {
-		u.ok(`for d in $(seq 50); do mkdir -p big/$d; (cd big/$d; touch $(seq 40)); done; mkdir -p deploy/sub secrets/sub; echo made-up >.env`)
+		u.ok(largeIgnored + `; mkdir -p big/20/deep src secrets/sub; echo one >src/a; echo made-up >.env; touch -d '1 hour ago' src/a`)
 		u.contract(`files: {hide: [.env, "secrets/**", "*.pem"], protect: ["deploy/**", "**/*.tf"]}`)
+		u.ok("sleep 0.1; cordon run -- true")
 		watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 		must(u, err)
 		defer unix.Close(watch)
-		for _, dir := range strings.Fields(u.ok(`find "$PWD" -mindepth 1 -type d`)) {
-			_, err := unix.InotifyAddWatch(watch, dir, unix.IN_OPEN|unix.IN_ACCESS)
+		for _, path := range []string{"big/20/deep", "src/a", ".env"} {
+			_, err := unix.InotifyAddWatch(watch, u.ws+"/"+path, unix.IN_OPEN|unix.IN_ACCESS)
 			must(u, err)
 		}
 		events := make([]byte, 4096)
-		u.cordon("run", "--", "/no-such-program").exits(127) // all of a start, and none of what goes on beside a workload
+		u.run("cat src/a").prints("one")
 		if n, err := unix.Read(watch, events); !errors.Is(err, unix.EAGAIN) {
-			u.Fatalf("the run opened folders of the tree: %d bytes of events, %v", n, err)
+			u.Fatalf("the run opened what it had no need of: %d bytes of events, %v", n, err)
 		}
-		u.run("ls big/7").exits(0)
+		u.run("ls big/20/deep").exits(0)
 		_, err = unix.Read(watch, events) // the watch does see through the overlay
 		must(u, err)
 	})
@@ -164,10 +168,12 @@ func TestF10ForeignFiles(t *testing.T) {
 		u := newUser(t)
 		u.credential.Groups = []uint32{other}
 		u.write("shared/file", "old\n")
-		u.ok(fmt.Sprint("chgrp -R ", other, " shared"))
-		u.run("echo new >>shared/file").fails().says("another owner or group", "--copy")
-		u.run("echo new >>shared/file", "--copy", "--apply").exits(0)
-		u.sh("cat shared/file; stat -c %g shared/file").prints(fmt.Sprint("old\nnew\n", other))
+		u.ok(fmt.Sprint(largeIgnored, "; chgrp -R ", other, " shared big"))
+		u.run("echo new >>shared/file", "--apply").exits(0)
+		u.run("echo new >>big/1/1").fails().says("another owner or group", "--copy")
+		u.run("echo new >>big/1/1", "--copy").exits(0)
+		u.cordon("apply", "last", "--include-held").exits(0)
+		u.sh("cat shared/file big/1/1; stat -c %g shared/file big/1/1 | uniq").prints(fmt.Sprint("old\nnew\nnew\n", other))
 	})
 	t.Run("root in another user's workspace", func(t *testing.T) {
 		u := newUserWith(t, nil)
@@ -206,6 +212,6 @@ func TestF15HeldFiles(t *testing.T) {
 			u.sh("grep -L " + mark + " " + paths + " || true").prints("")
 			u.cordon("trust").exits(0)
 		}
-		u.run("git add .envrc; git commit -qm env").exits(0).says("contain held files", ".envrc")
+		u.run("git add .envrc; git commit -qm env").exits(0).says("change held files", ".envrc")
 	})
 }

@@ -56,7 +56,7 @@ var removals = []struct {
 	{"seccomp", []string{"privileges.syscalls"}, []cut{
 		first("sandbox/filter/filter_linux.go", "func Program(notify bool) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
 	{"staging", []string{"promotion.staged", "neighbours.files"}, []cut{
-		instead("run/build_linux.go", "Access: wire.Layered, Layer: tree.Dir}\n", "Access: wire.Layered, Layer: tree.Dir}\nif GONE { m = wire.Mount{Source: tree.Host, Access: wire.Writable} }\n")}},
+		instead("run/stage_linux.go", "Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = wire.Mount{Source: tree.Host, Access: wire.Writable} }\n")}},
 	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network"}, []cut{noEndpointRules}},
 	{"request-rules", []string{"requests", "contract.requests"}, []cut{first("policy/request.go", "func HTTP(n *contract.Network, e Endpoint, r Request) Decision", `return Allowing("")`)}},
 	{"placeholders", []string{"secrets.placeholder", "contract.secrets"}, []cut{

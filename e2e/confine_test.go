@@ -53,7 +53,7 @@ func TestF16SocketsInReadableFolders(t *testing.T) {
 				for _, mode := range []string{"staged", "readonly"} {
 					u.contract("waive: [landlock]\nfiles: {read: [~/sdk], workspace: %s}", mode)
 					got := u.ok(wrapper + " cordon run -- knock " + path)
-					if knocked() || got != "connection refused" && got != "permission denied" {
+					if knocked() || got != "connection refused" && got != "permission denied" && got != "no such file or directory" {
 						u.Fatalf("%s, %s, %q: %s", path, mode, wrapper, got)
 					}
 				}

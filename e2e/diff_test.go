@@ -61,11 +61,11 @@ func TestF18IgnoredFoldersAreSummedUpAndApplied(t *testing.T) {
 		u.need("python3")
 		u.ok(`printf 'node_modules/\n.venv\n' >.gitignore; echo one >app.js; git init -q; git add .; git commit -qm first`)
 		u.run(`python3 -m venv --without-pip .venv; echo 'answer = 42' >"$(echo .venv/lib/*/site-packages)/dep.py"; echo two >app.js
-			for i in $(seq 50); do mkdir -p node_modules/p$i/.vscode node_modules/.bin; echo 1 >node_modules/p$i/index.js
-			touch node_modules/p$i/.vscode/settings.json; ln -s ../p$i/index.js node_modules/.bin/p$i; done`).
+			for i in $(seq 50); do mkdir -p node_modules/p$i/.claude node_modules/.bin; echo 1 >node_modules/p$i/index.js
+			touch node_modules/p$i/.claude/settings.json; ln -s ../p$i/index.js node_modules/.bin/p$i; done`).
 			exits(0).says("1 change (1 modified) and ", "node_modules/  (150 added, ", "; 50 held)", "ignored   .venv/")
 		diff := u.cordon("diff", "last").exits(0)
-		if strings.Count(diff.stdout, "diff --git") != 1 || strings.Count(diff.stdout+diff.stderr, "\n") > 14 || !strings.Contains(diff.stderr, ".venv/") {
+		if strings.Count(diff.stdout, "diff --git") != 1 || strings.Count(diff.stdout+diff.stderr, "\n") > 16 || !strings.Contains(diff.stderr, ".venv/") {
 			u.Fatalf("want a short diff: %s", diff)
 		}
 		u.sh("cordon diff last --ignored | grep -c '^diff.*index.js'").prints("50")

@@ -71,7 +71,7 @@ func TestADamagedJournalStopsApplies(t *testing.T) {
 	for _, content := range []string{"", "garbage", "cordon stage 1\ncut"} {
 		u.write("../content", content)
 		u.ok("mkdir -p $(dirname " + journal + "); cp ../content " + journal)
-		u.sh("cordon apply last").fails().says(strings.TrimPrefix(journal, "~"), ".cordon-abc-*.old", "remove the journal")
+		u.sh("cordon apply last").fails().says(strings.TrimPrefix(journal, "~"), ".cordon-abc-*", "remove the journal")
 		u.sh("cmp ../content " + journal + "; ls -A").prints("")
 	}
 	u.sh("rm " + journal + "; cordon apply last >&2; cat file").prints("staged")

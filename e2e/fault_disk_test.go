@@ -40,11 +40,9 @@ func TestAFullStateFolder(t *testing.T) {
 	u.ok("free")
 	first := u.run("echo first >first; echo $CORDON_RUN").exits(0).out()
 	u.ok("fill")
-	refused("no space left")
+	refused("full")
 	u.sh("cordon pause").fails().says("cordon.db cannot be written", "make room")
-	if r := u.sh("cordon apply last").fails().says("full", "\ncordon: write the log of"); strings.Count(r.stderr, "make room") != 2 {
-		t.Fatal(r)
-	}
+	u.sh("cordon apply last").fails().says("/small/state/", "no space left")
 	u.sh("cordon proof export last -o ~/small/proof").fails().says("no proof was written", "no space left")
 	u.sh("ls -A . ~/small | grep -v : | xargs").prints("filler state")
 	u.cordon("diff", first).exits(0).says("+first")
@@ -53,12 +51,13 @@ func TestAFullStateFolder(t *testing.T) {
 	sealing := u.pausedRun("echo second >second")
 	u.ok("fill")
 	sealing.end()
-	u.sh("cordon runs").exits(0).says("could not be settled")
+	u.sh("cordon runs").exits(0).omits("running")
 	u.sh("free; cordon apply " + first + " >&2; cordon apply " + sealing.id + " >&2; cat first second").prints("first\nsecond")
-	u.proved(sealing.id, "").says("the log is incomplete")
+	u.proved(sealing.id, "").omits("the log is incomplete")
 
-	u.run("cat /dev/zero >endless").says("no space left", "make room")
-	u.sh("cordon discard last").exits(0).says("discarded what run")
+	u.run("cat /dev/zero >endless").says("full")
+	u.sh("cordon runs").exits(0).omits("running")
+	u.sh("cordon discard last").exits(0).says("discarded")
 	u.run("echo ran").prints("ran")
 	u.sh("cordon log site --verify").exits(0)
 }

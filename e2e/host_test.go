@@ -155,10 +155,10 @@ func TestHostRefusesOverlay(t *testing.T) {
 		const stack = `cd ..; d=$(mktemp -d -p .); mkdir -p deep; cd $d; mkdir t; mount -t tmpfs none t; cd t; mkdir 0 1 u1 w1 u2 w2
 			mount -t overlay -o userxattr,lowerdir=0,upperdir=u1,workdir=w1 none 1
 			mount -t overlay -o userxattr,lowerdir=1,upperdir=u2,workdir=w2 none ~/deep; cd ~/deep`
-		u.withMounts(stack, `mkdir p; cd p; cordon run -- touch made; test ! -e made; cordon show last; cordon apply last; ls made`).
+		u.withMounts(stack, `mkdir p; cd p; `+largeIgnored+`; cordon run -- touch made; test ! -e made; cordon show last; cordon apply last; ls made`).
 			exits(0).says("staged by copy")
 		u.withMounts(stack, `TMPDIR=$PWD cordon doctor`).exits(0).says("fallback", "staged by copy")
-		u.cordon("doctor").exits(0).says("staged by overlay")
+		u.cordon("doctor").exits(0).says("by overlay")
 	})
 }
 

@@ -134,26 +134,8 @@ func TestLiveRunOutlastsAKilledReviewerAndACrash(t *testing.T) {
 	l.does("echo late >a; touch quick") // after the last capture
 	l.end(syscall.SIGKILL)
 	u.cordon("diff", "last").exits(0).says("+late", "--continue")
-	if said := u.run("cat a", "--continue", "last").prints("late").stderr; strings.Contains(said, "incomplete") {
-		u.Fatalf("with no reboot, nothing is doubtful: %s", said)
-	}
+	u.run("cat a", "--continue", "last").prints("late")
 	u.sh("cordon apply last 2>/dev/null; cat a").prints("late")
-}
-
-func TestStagedFilesAreFlushedAndDoubtfulOnesNamed(t *testing.T) {
-	t.Parallel()
-	u := newUser(t)
-	l := u.live()
-	l.does("echo safe >flushed-file")
-	note := u.home + "/.local/state/cordon/stages/" + l.id + "/flushed"
-	u.eventually("the first flush", func() bool { return u.sh("sleep 0.5; test -s "+note).code == 0 })
-	l.does("echo at risk >late-file; echo at risk >rewritten-file")
-	l.end(syscall.SIGKILL)
-	u.ok("sed -i 's/^[^ ]*/another-boot/' " + note)
-	for _, c := range []struct{ script, doubtful string }{{"cat flushed-file >rewritten-file", "late-file, rewritten-file\n"}, {"true", " late-file\n"}} {
-		u.run(c.script, "--continue", "last").exits(0).says("may be empty or incomplete", c.doubtful).omits("flushed-file")
-	}
-	u.sh("cordon apply last; cat flushed-file").prints("safe").says("late-file")
 }
 
 func TestSyncBringsTheUsersEdits(t *testing.T) {
@@ -196,15 +178,12 @@ func TestSyncAndContinueLoseNobodysCommit(t *testing.T) {
 		u.cordon("sync", "last").exits(0)
 		l.sees("git commit -qm run1; git log --format=%s; git show --name-only --format= HEAD", "run1\nuser1\nfirst\ntheirs")
 
-		// With a commit of its own, it stays on its own line.
+		// With commits on both sides, there is no one state to give it.
 		u.ok("echo user2 >mine; git commit -qam user2; git branch side; echo staged >gone; git add gone")
-		u.cordon("sync", "last").exits(0).says("does not see your commits")
-		l.sees("cat mine; git log -1 --format=%s; git branch -f side; git status >/dev/null", "user2\nrun1")
+		u.cordon("sync", "last").exits(1).says("different commits", "nothing was changed")
+		l.sees("cat mine; git log -1 --format=%s; git branch -f side; git status >/dev/null", "user\nrun1")
 		l.exits()
 		u.sh("cordon apply last; git log -1 --format=%s side; git log -1 --format=%s; git status --porcelain").prints("user2\nuser2\nM  gone").says("cordon/" + l.id)
-		if flags != nil { // a continued copy is as it was left
-			return
-		}
 		u.ok("git commit -qm user3")
 		u.run("echo again >both; git add both").exits(0)
 		u.ok("echo user4 >mine; git commit -qam user4")
@@ -213,20 +192,18 @@ func TestSyncAndContinueLoseNobodysCommit(t *testing.T) {
 	})
 }
 
-func TestMergeBeginsFromWhatTheRunSaw(t *testing.T) {
+func TestMergeBeginsFromTheStart(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	u.need("git")
-	u.ok("git init -q; for f in reverted twice seen blind; do seq 20 >$f; done; git add .; git commit -qm first")
+	u.ok("git init -q; for f in reverted twice blind; do seq 20 >$f; done; git add .; git commit -qm first; seq 20 >untracked")
 	l := u.live()
-	u.ok("echo DEBUG >>reverted; for f in twice seen blind; do echo U1 >>$f; done")
-	l.sees("sed -i 1s/.*/R/ reverted twice seen; (echo R; seq 2 20) >blind; tail -1 seen", "U1")
-	survey := u.home + "/.local/state/cordon/stages/" + l.id + "/survey"
-	u.eventually("the versions to be noted", func() bool { return u.sh("test $(grep -ac -e DEBUG -e U1 "+survey+") -ge 4").code == 0 })
+	u.ok("echo DEBUG >>reverted; for f in twice blind untracked; do echo U1 >>$f; done")
+	l.sees("sed -i 1s/.*/R/ reverted twice untracked; (echo R; seq 2 20) >blind; tail -1 twice", "20")
 	u.ok("git checkout -q reverted; sed -i s/U1/U2/ twice")
 	l.exits()
 	u.sh("cordon diff last | grep '^[-+][^-+]' | sort -u").prints("+R\n-1")
-	u.sh("cordon apply last; grep -v '^[0-9]' reverted twice seen blind").prints("reverted:R\ntwice:R\ntwice:U2\nseen:R\nseen:U1\nblind:R\nblind:U1")
+	u.sh("cordon apply last; grep -v '^[0-9]' reverted twice untracked blind").prints("reverted:R\ntwice:R\ntwice:U2\nuntracked:R\nuntracked:U1\nblind:R\nblind:U1")
 }
 
 func TestApplyKeepsTheUserOnTheirLine(t *testing.T) {
@@ -237,8 +214,8 @@ func TestApplyKeepsTheUserOnTheirLine(t *testing.T) {
 			"reset":         {commit, "git reset -q --hard HEAD~", "main first", "git merge cordon/"},
 			"user leaves":   {commit, "git switch -q other; echo user >mine; git commit -qam user", "other user", "git merge main"},
 			"run leaves":    {"git switch -qc feature; " + commit, "echo user >mine; git commit -qam user", "main user", "git merge feature"},
-			"only the run":  {"git switch -qc feature; " + commit, "true", "feature run", ""},
-			"run goes back": {"git switch -q other; " + commit, "true", "other run", ""},
+			"only the run":  {"git switch -qc feature; " + commit, "true", "main oops", "git merge feature"},
+			"run goes back": {"git switch -q other; " + commit, "true", "main oops", "git merge other"},
 		} {
 			u.ok("rm -rf .git *; " + liveRepo + "; git branch other; echo oops >key; git add key; git commit -qm oops")
 			l := u.live(flags...)

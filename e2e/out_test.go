@@ -16,10 +16,11 @@ func TestOutCarriesWhatTheVerifiersSaw(t *testing.T) {
 		u.contract(`verify: [{name: sees, profile: build, run: [/bin/sh, -c, 'test "$(echo $(ls -A) $(ls src))" = ".git .gitignore cordon.yaml new src x.log"']}]`)
 		u.ok(`mkdir src; echo '*.log' >.gitignore; seq 9 >src/a; touch src/x.log; git init -q; git add .; git commit -qm first; cordon key public >~/host.pem`)
 		u.run(`mv src/a new; rm -r src; git add -A; git commit -qm second; mkdir -p empty out/x; touch .envrc a.log out/x/changes.patch`, "--out", "out/x").
-			exits(0).says("sees: accept", "left out", ".envrc  (held", "ignored   a.log", "empty/", "out/x/changes.patch", "not its commits")
-		u.sh("ls -A out/x; git status -s; grep ^diff out/x/changes.patch").prints("changes.patch\nproof\n?? out/\ndiff --git a/src/a b/new")
+			exits(0).says("sees: accept", "left out", ".envrc  (held", "ignored   a.log", "empty/", "out/x/changes.patch", "commits.bundle")
+		u.sh("ls -A out/x; git status -s; grep ^diff out/x/changes.patch").prints("changes.patch\ncommits.bundle\ncommits.txt\nproof\n?? out/\ndiff --git a/src/a b/new")
 		const verify = "cordon proof verify out/x/proof --key ~/host.pem"
 		u.sh(verify).exits(0).says("accepted by: structure, sees", "beside the proof is that patch", "Nothing was promoted")
+		u.sh("git fetch -q out/x/commits.bundle main; git log --format=%s FETCH_HEAD").prints("second\nfirst")
 		u.sh("git apply out/x/changes.patch; wc -l <new").prints("9")
 		u.sh("mv out/x/changes.patch ~/p; " + verify).exits(0).says("none was given")
 		u.sh(verify + " --patch ~/p").exits(0).says("given patch is that patch")

@@ -35,20 +35,17 @@ func TestReviewContinueKeepsHeldRules(t *testing.T) {
 func TestReviewHeldPathsInGitData(t *testing.T) {
 	u := newUser(t)
 	u.seedRepo()
-	const warning = "entries for held files, which a checkout would write: .envrc"
+	const warning = "stages held files, which a checkout would write: .envrc"
 	u.run(`echo x >.mcp.json; git add .; git commit -qm run; echo x >.envrc; git add .envrc; rm .envrc`).exits(0).says(warning)
 	u.cordon("diff", "last").exits(0).says(warning)
-	for _, verb := range []string{"diff", "apply"} {
-		var out struct{ Refs, Indexes []struct{ Held []string } }
-		r := u.cordon(verb, "last", "--json").exits(0)
-		r.decode(&out)
-		if len(out.Refs) != 1 || !slices.Equal(out.Refs[0].Held, []string{".mcp.json"}) ||
-			len(out.Indexes) != 1 || !slices.Equal(out.Indexes[0].Held, []string{".envrc", ".mcp.json"}) {
-			t.Fatalf("want the held paths of the commit and the index: %s", r)
-		}
+	var out struct{ Refs, Indexes []struct{ Held []string } }
+	r := u.cordon("diff", "last", "--json").exits(0)
+	r.decode(&out)
+	if len(out.Refs) != 1 || !slices.Equal(out.Refs[0].Held, []string{".mcp.json"}) || len(out.Indexes) != 1 || !slices.Contains(out.Indexes[0].Held, ".envrc") {
+		t.Fatalf("want the held paths of the commit and the index: %s", r)
 	}
-	u.cordon("undo", "last").exits(0)
-	u.cordon("apply", "last").exits(0).says(warning)
+	u.sh("cordon apply last; git log --format=%s; git ls-files; ls -A").prints("first\nsrc/a\n.git\nsrc").says("cordon/")
+	u.sh("cordon apply last --include-held; git log --format=%s; git status -s").prints("run\nfirst\nAD .envrc")
 }
 
 func TestReviewOverriddenVersionsOutliveTheStage(t *testing.T) {
@@ -73,20 +70,16 @@ func TestReviewOverriddenVersionsOutliveTheStage(t *testing.T) {
 	reviewRefused(u.cordon("gc", "--older-than=-1h"), "negative")
 }
 
-func TestReviewForcedRefKeepsTheReflog(t *testing.T) {
+func TestReviewForcedTagIsNamedAndComesBack(t *testing.T) {
 	u := newUser(t)
 	u.seedRepo()
-	u.ok(`git switch -q --detach`) // a branch would land beside the user's
-	u.run(`git commit -q --allow-empty -m run`).exits(0)
-	mine := u.ok(`git commit -q --allow-empty -m mine; git rev-parse HEAD`)
-	if r := u.cordon("apply", "last").exits(1).says("both moved a ref"); strings.Contains(r.stderr, "logs/") {
-		t.Fatalf("a reflog is in conflict: %s", r)
-	}
+	u.run(`git tag v1`).exits(0)
+	mine := u.ok(`git tag v1 $(git commit-tree -m mine HEAD^{tree}); git rev-parse v1`)
+	u.cordon("apply", "last").exits(1).says("both changed a ref")
 	u.cordon("apply", "last", "--force").exits(0).says("was at " + mine)
-	u.sh(`git log -g -3 --format=%s`).prints("run\nmine\nfirst")
+	u.sh(`git log -1 --format=%s v1`).prints("first")
 	u.cordon("apply", "last").exits(0).says("nothing to apply")
-	u.cordon("undo", "last").exits(0)
-	u.sh(`git log -g -2 --format=%s; git rev-parse HEAD`).prints("mine\nfirst\n" + mine)
+	u.sh(`cordon undo last; git rev-parse v1`).prints(mine)
 }
 
 func TestReviewDiffHeld(t *testing.T) {

@@ -31,9 +31,9 @@ func (r result) keepsHeldValue() result {
 	return r
 }
 
-func (u *user) stateLacksHeldValue() {
+func (u *user) stateLacksHeldValue(grepFlags string) {
 	u.Helper()
-	u.sh(`grep -rlaF "$HOST_KEY" ~/.local/state/cordon`).exits(1)
+	u.sh(`chmod -R u+rX ~/.local/state/cordon; grep -rlaF ` + grepFlags + ` "$HOST_KEY" ~/.local/state/cordon`).exits(1)
 }
 
 func TestPlaceholderDiffersForEachRun(t *testing.T) {
@@ -52,7 +52,7 @@ func TestHeldValueIsNotRunOrStored(t *testing.T) {
 	u := newKeeper(t)
 	u.run(`test "$KEY" = `+heldValue+`; getent hosts "$(cat leak).test" >/dev/null || true`, "--label", "note="+heldValue).exits(0).keepsHeldValue()
 	u.cordon("log", "last", "--json").exits(0).says("cordon-").keepsHeldValue()
-	u.stateLacksHeldValue()
+	u.stateLacksHeldValue("--exclude-dir=snapshots") // which have the workspace's own file
 }
 
 func TestSupervisorWithSecretsIsUndumpable(t *testing.T) {
@@ -114,9 +114,10 @@ func TestNoReachCoversASource(t *testing.T) {
 	}
 	u.contract(form, "read: [~/other]", "~/keys/key")
 	u.run("cat ~/other/file; test ! -e ~/keys/key").prints("other")
+	u.cordon("gc").exits(0) // of the runs that did not hide it
 	u.contract(form, "hide: [leak]", "leak")
 	u.run("cat leak || true; echo new >new", "--copy").exits(0).keepsHeldValue()
-	u.stateLacksHeldValue()
+	u.stateLacksHeldValue("")
 	u.cordon("apply", "last").exits(0)
 	u.sh("cat leak new").prints(heldValue + "\nnew")
 }
@@ -153,7 +154,7 @@ func TestChangeWithASecretIsNeverApplied(t *testing.T) {
 	for _, command := range []string{"diff last", "diff last --held", "diff last --json", "show last"} {
 		u.sh("cordon " + command).exits(0).keepsHeldValue()
 	}
-	u.sh(`grep -laF "$HOST_KEY" ~/.local/state/cordon/stages/*/base`).exits(1)
+	u.stateLacksHeldValue("--exclude-dir=snapshots")
 	for _, insisting := range []string{"copy", "--force", "--include-held"} {
 		u.cordon("apply", "last", insisting).exits(1).says("SECRET_IN_CHANGE").keepsHeldValue()
 	}
@@ -206,6 +207,6 @@ func TestSecondSandboxStartsWhileSecretsAreHeld(t *testing.T) {
 	// The kernel refuses a third overlay, so the run starts again with a copy.
 	const twoOverlays = `cd ..; mkdir deep t; mount -t tmpfs none t; cd t; mkdir 0 1 u1 w1 u2 w2
 		mount -t overlay -o userxattr,lowerdir=0,upperdir=u1,workdir=w1 none 1
-		mount -t overlay -o userxattr,lowerdir=1,upperdir=u2,workdir=w2 none ~/deep; mkdir ~/deep/p; cd ~/deep/p`
+		mount -t overlay -o userxattr,lowerdir=1,upperdir=u2,workdir=w2 none ~/deep; mkdir ~/deep/p; cd ~/deep/p; ` + largeIgnored
 	u.withMounts(twoOverlays, `cordon run -c ~/project/cordon.yaml -- printenv KEY; cordon show last`).exits(0).says("cordon-", "staged by copy")
 }

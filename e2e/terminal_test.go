@@ -147,6 +147,14 @@ func TestTerminalOffersTheChanges(t *testing.T) {
 			p.shows("+text")
 			p.endsWith("[k]")
 			p.enter(answer)
+			if answer == "x" {
+				p.endsWith("[n]")
+				p.enter("")
+				p.endsWith("[k]")
+				p.enter(answer)
+				p.endsWith("[n]")
+				p.enter("y")
+			}
 			p.status(3)
 			u.cordon("show", "last", "--json").says(`"state": "` + state + `"`)
 			if there := u.sh("test -e new").code == 0; there != (state == "applied") {

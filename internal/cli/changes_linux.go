@@ -126,16 +126,24 @@ func warnSecrets(changes []stage.Change, most int) {
 
 // warnHeldIn names the held changes, and sums up by folder the ignored ones that are too many for that.
 func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
+	const namedInFolder = 3
 	if len(held) == 0 {
 		return
 	}
-	say("%s held; apply takes it only with --include-held:", count(len(held), "change"))
+	say("%s held, and applied only with --include-held:", count(len(held), "change"))
 	plain, ignored := splitIgnored(d, held)
 	printChanges(os.Stderr, joinRenames(d, plain), most)
-	named := min(len(ignored), most)
-	printChanges(os.Stderr, ignored[:named], most)
-	ignored = ignored[named:]
-	printIgnored(os.Stderr, d, ignored, most)
+	var named, rest []stage.Change
+	seen := map[string]int{}
+	for _, c := range ignored {
+		if seen[d.Ignored[c.Path]]++; seen[d.Ignored[c.Path]] <= namedInFolder {
+			named = append(named, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	printChanges(os.Stderr, named, most)
+	printIgnored(os.Stderr, d, rest, most)
 	say("read what is held with: cordon diff RUN --held")
 }
 

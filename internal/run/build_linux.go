@@ -73,7 +73,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	for _, dir := range git.Alternates {
 		x.layout.ShowReadOnly(dir, "where the workspace's git borrows objects")
 	}
-	if err := x.layout.AddHome(x.project.home(), git.GitDir, false); err != nil {
+	if err := x.layout.AddHome(x.project.home(), git.GitDir); err != nil {
 		return err
 	}
 	if err := x.layout.AddCaches(x.project.layer); err != nil {

@@ -43,13 +43,16 @@ var fixes = map[string]string{
 	"workspace":    "keep CORDON_HOME on a local file system such as ext4, XFS or Btrfs, with the overlay module loaded",
 }
 
-// Examine builds a real sandbox around an empty folder, with every limit set
+// Examine builds a real sandbox around a folder of its own, with every limit set
 // and every waiver given, starts a command in it, and says what was in force.
 func (s *Site) Examine() ([]Finding, error) {
 	dir, err := os.MkdirTemp("", "cordon-doctor-")
 	if err == nil {
 		defer func() { _ = stage.RemoveTree(dir) }()
 		dir, err = realPath(dir)
+	}
+	if err == nil {
+		err = needOverlay(dir)
 	}
 	if err != nil {
 		return nil, err
@@ -82,6 +85,12 @@ func (s *Site) Examine() ([]Finding, error) {
 		findings = append(findings, Finding{Name: "tools", Status: Fallback, Mechanism: note})
 	}
 	return findings, nil
+}
+
+// needOverlay gives a workspace a file that is too large to be copied, and takes no space.
+func needOverlay(dir string) error {
+	large := filepath.Join(dir, "large")
+	return errors.Join(os.WriteFile(large, nil, 0o600), os.Truncate(large, 128<<20))
 }
 
 func trialContract() *contract.Contract {

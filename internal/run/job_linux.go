@@ -120,7 +120,7 @@ func (j Job) fill(l *layout.Layout, temporary *scratch, overlay bool) error {
 		}
 	}
 	j.Program.show(l)
-	if err := l.AddHome(temporary.path("home"), "", true); err != nil || j.Strict {
+	if err := l.AddHome(temporary.path("home"), ""); err != nil || j.Strict {
 		return err
 	}
 	return l.AddCaches(layer)

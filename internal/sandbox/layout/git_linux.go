@@ -26,7 +26,7 @@ const (
 
 // writeGitSettings puts the user's identity at the top of ~/.gitconfig, and
 // keeps whatever a workload or files.home has put below it.
-func (l *Layout) writeGitSettings(home *privateHome, gitDir string, copied bool) error {
+func (l *Layout) writeGitSettings(home *privateHome, gitDir string) error {
 	host := l.in.Host
 	user := gitSettings{home: host.Home, gitDir: gitDir, values: map[string]string{}}
 	if global := host.Get("GIT_CONFIG_GLOBAL"); global != "" {
@@ -37,7 +37,7 @@ func (l *Layout) writeGitSettings(home *privateHome, gitDir string, copied bool)
 	}
 	// Repacking would stage the whole history.
 	settings := map[string]string{"gc.auto": "0", "maintenance.auto": "false"}
-	if copied || len(l.in.Contract.Files.Hide) > 0 { // a copied or hidden file has another inode
+	if len(l.in.Contract.Files.Hide) > 0 { // a hidden file has another inode
 		settings["core.checkstat"], settings["core.trustctime"] = "minimal", "false"
 	}
 	for _, key := range gitKeys {

@@ -23,7 +23,7 @@ const (
 
 // AddHome makes dir the workload's home, and refreshes in it the user's git
 // settings and what the contract lists. gitDir selects conditional git settings.
-func (l *Layout) AddHome(dir, gitDir string, copied bool) error {
+func (l *Layout) AddHome(dir, gitDir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (l *Layout) AddHome(dir, gitDir string, copied bool) error {
 	if err := l.fillHome(home); err != nil {
 		return err
 	}
-	if err := l.writeGitSettings(home, gitDir, copied); err != nil {
+	if err := l.writeGitSettings(home, gitDir); err != nil {
 		return fmt.Errorf("copy the git identity: %w", err)
 	}
 	l.Add(wire.Mount{Source: dir, Target: l.Home, Access: wire.Writable, Owned: true, Ours: true, Private: true}, "the private home")

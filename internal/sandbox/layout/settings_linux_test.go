@@ -87,7 +87,7 @@ func TestFilesWithPlaceholdersBelongToOneRun(t *testing.T) {
 		t.Fatal(err)
 	}
 	l.Root.Files = nil
-	if err := l.AddHome(private, "", false); err != nil {
+	if err := l.AddHome(private, ""); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{claudeKey, "COPY", "ALIAS"} {

@@ -66,8 +66,8 @@ func (c *checkout) serves(have, want *manifest.Entry) bool {
 		return false
 	case have.IsDir() || have.Is(manifest.Partial):
 		return true
-	case c.live:
-		return have.Same(want.Node)
+	case c.live: // a hidden file that is replaced would lose its mask
+		return have.Same(want.Node) || have.Is(manifest.Unread) && !have.Touched
 	}
 	// One that a workload has touched may have another name, or attributes, which would then reach the next run.
 	return have.Same(want.Node) && have.Mtime == want.Mtime && !have.Touched
@@ -93,6 +93,8 @@ func (c *checkout) clear() error {
 			c.folders = append(c.folders, want)
 		case have == nil:
 			c.leaves = append(c.leaves, want)
+		case have.Is(manifest.Unread) && !have.Touched:
+			want.Stamp = have.Stamp
 		case have.Is(manifest.Partial) || !have.IsDir():
 			*want = *have
 		default:
@@ -205,6 +207,9 @@ func (c *checkout) writeLeaf(root *fstree.Root, e *manifest.Entry) (err error) {
 	case n.Is(manifest.Partial):
 		err = standIn(root, e.Path, manifest.Node{Mode: n.Mode, Mtime: stubTime})
 	case n.Is(manifest.Unread):
+		if c.live { // no mask will cover it, and its zeros are not to be taken for its content
+			n.Mode &= 0o111
+		}
 		err = standIn(root, e.Path, n)
 	default:
 		if c.live {

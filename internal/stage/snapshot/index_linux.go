@@ -89,7 +89,8 @@ func (c *checkout) refreshIndexes(want manifest.Manifest) error {
 	return nil
 }
 
-// refresher vouches for a file only if git, on the host, would have trusted its entry without reading it.
+// refresher vouches for a file only if git, on the host, would have trusted its entry without reading it. Any other
+// entry loses its time: git may compare only seconds and sizes, and would take the newer index to settle the matter.
 func (c *checkout) refresher(want manifest.Manifest, workTree string, written int64) func([]byte, gitdata.Stat) (gitdata.Stat, bool) {
 	uid, gid := uint32(unix.Geteuid()), uint32(unix.Getegid())
 	next := 0
@@ -108,8 +109,12 @@ func (c *checkout) refresher(want manifest.Manifest, workTree string, written in
 		next = i + 1
 		host, own := want[i].Stamp, c.next[i].Stamp
 		trusted := cached.Inode == uint32(host.Inode) && cached.Ctime == host.Ctime && cached.Mtime == host.Mtime &&
-			cached.Size == uint32(host.Size) && cached.Mtime < written
-		return gitdata.Stat{Ctime: own.Ctime, Mtime: own.Mtime, Dev: cached.Dev, Inode: uint32(own.Inode), UID: uid, GID: gid, Size: cached.Size}, trusted
+			cached.Size == uint32(host.Size) && cached.Mtime < written && host.Inode != 0
+		if !trusted {
+			cached.Mtime = 0
+			return cached, !want[i].Is(manifest.Unread) // git cannot read a hidden file
+		}
+		return gitdata.Stat{Ctime: own.Ctime, Mtime: own.Mtime, Dev: cached.Dev, Inode: uint32(own.Inode), UID: uid, GID: gid, Size: cached.Size}, true
 	}
 }
 
