@@ -55,7 +55,7 @@ func TestAFullStateFolder(t *testing.T) {
 	u.sh("free; cordon apply " + first + " >&2; cordon apply " + sealing.id + " >&2; cat first second").prints("first\nsecond")
 	u.proved(sealing.id, "").omits("the log is incomplete")
 
-	u.run("cat /dev/zero >endless").says("full")
+	u.run("cat /dev/zero >endless").says("has filled up")
 	u.sh("cordon runs").exits(0).omits("running")
 	u.sh("cordon discard last").exits(0).says("discarded")
 	u.run("echo ran").prints("ran")

@@ -75,7 +75,7 @@ func describeRecovery(id string, recovered stage.Recovered) string {
 	if recovered.Completed {
 		outcome = "completed"
 	} else if n := len(recovered.Left); n > 0 {
-		outcome += fmt.Sprintf(", except for the paths that you have changed since (%d)", n)
+		outcome += fmt.Sprintf(", except for the paths that are no longer as it left them (%d)", n)
 	}
 	return fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome)
 }
