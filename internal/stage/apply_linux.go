@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
@@ -97,7 +98,7 @@ func (p *planner) again() (*Plan, error) {
 
 func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 	s, j := p.stage, turn.journal
-	if len(p.moves)+len(p.sets)+len(p.taken)+len(p.riding) == 0 && !p.undoing {
+	if len(p.moves)+len(p.sets)+len(p.taken)+len(p.riding)+len(p.advanced) == 0 && !p.undoing {
 		return nil
 	}
 	if p.host.root, err = s.project.Host.Open(fstree.Read); err != nil {
@@ -105,6 +106,7 @@ func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 	}
 	defer p.close()
 	j.Digest, j.Steps, j.Locks = p.plan.Digest, p.steps(), p.gitLocks()
+	j.Displaced = p.displacedEntries
 	j.KeepIn = filepath.Join(turn.home, "kept", cmp.Or(p.sel.Run, filepath.Base(s.dir)), j.ID)
 	next := s.state
 	for _, step := range []func() error{
@@ -134,7 +136,7 @@ func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 	}
 	s.state = next
 	for _, path := range outcome.Kept {
-		if m := p.moves[path]; m == nil || !m.conflict {
+		if m := p.moves[path]; (m == nil || !m.conflict) && !slices.ContainsFunc(j.Displaced, func(s swap.Step) bool { return s.Path == path }) {
 			told.Late = append(told.Late, s.show(path))
 		}
 	}
@@ -217,26 +219,22 @@ func (p *planner) gitLocks() []string {
 
 // recordIn notes in the stage's next record what the plan does.
 func (p *planner) recordIn(next *state, steps []swap.Step) (err error) {
-	records := map[string]*applied{}
-	for _, c := range p.byPath {
-		if c.done != nil {
-			records[c.path] = c.done
-		}
-	}
+	records := maps.Clone(p.records)
 	if p.undoing {
-		if next.Now, err = p.restage(); err != nil {
-			return err
-		}
-		maps.DeleteFunc(records, func(_ string, done *applied) bool {
-			return done.undoable() || done.epoch >= p.Epoch || done.rode || done.watched
-		})
+		p.recordUndo(records)
 	} else {
+		for c := range p.advanced {
+			p.take(recordOf(records, c.path, isFactPath(c.path)), c, c.base)
+		}
 		p.recordFiles(records, steps)
 		p.recordFacts(records)
 	}
-	list := slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) })
-	next.Applied, err = appliedList.Save(p.store, list)
+	next.Applied, err = p.saveRecords(records)
 	return err
+}
+
+func (w *work) saveRecords(records map[string]*applied) (content.Digest, error) {
+	return appliedList.Save(w.store, slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) }))
 }
 
 // recordOf returns a copy of what is on record for a path, and puts it in place of the original.
@@ -251,18 +249,22 @@ func recordOf(records map[string]*applied, path string, fact bool) *applied {
 
 // take notes that the host has the run's version.
 func (p *planner) take(done *applied, c *change, run node) {
-	if !done.took || done.epoch < p.Epoch {
+	if done.undone && done.movesBase(p.Epoch, c.start) {
+		done.from = done.run
+	} else if !done.movesBase(p.Epoch, c.start) {
 		done.from = c.origin
 	}
-	done.took, done.rode, done.epoch, done.start, done.run = true, false, p.Epoch, c.start, run
+	done.took, done.undone, done.rode = true, false, false
+	done.epoch, done.start, done.run = p.Epoch, c.start, run
 }
 
 // wrote notes a write. Undo goes back to before the first, unless that would lose what the user did in between.
-func (done *applied) wrote(was, now node, attrs *fstree.Attrs) {
+func (p *planner) wrote(done *applied, was, now node, attrs *fstree.Attrs) {
 	if !done.undoable() || !done.now.Same(was) {
-		done.was, done.attrs = was, attrs
+		done.was, done.wasEpoch, done.attrs = was, p.Epoch, attrs
 	}
-	if done.now = now; done.was.Same(now) {
+	done.now = now
+	if done.was.Same(now) {
 		done.was = now
 	}
 }
@@ -278,14 +280,9 @@ func (p *planner) recordFiles(records map[string]*applied, steps []swap.Step) {
 			p.take(recordOf(records, m.path, false), c, m.run)
 		}
 	}
-	for c, settled := range p.settled {
-		if settled && p.moves[c.path] == nil && len(p.sel.Paths) == 0 {
-			p.take(recordOf(records, c.path, false), c, c.new)
-		}
-	}
 	for _, s := range steps {
 		if m := p.moves[s.Path]; !m.ofGit && !s.Before.Same(s.After) {
-			recordOf(records, s.Path, false).wrote(s.Before, s.After, s.Had)
+			p.wrote(recordOf(records, s.Path, false), s.Before, s.After, s.Had)
 		}
 	}
 }
@@ -296,18 +293,30 @@ func (p *planner) recordFacts(records map[string]*applied) {
 		if p.riding[c] {
 			done := recordOf(records, c.path, isFact)
 			done.rode, done.rider = true, c.new
-		} else if p.taken[c] || isFact && isIndexKey(c.key()) && p.withGit[c.repo.Common] && !c.differs() && !c.origin.Same(c.new) {
+		} else if p.taken[c] {
 			p.take(recordOf(records, c.path, isFact), c, c.new)
 		}
 	}
 	for _, s := range p.watched {
 		done := recordOf(records, factPath(s.repo.GitDir, s.key), true)
-		if done.watched = true; !done.undoable() {
+		done.watched = true
+		if !done.undoable() {
 			done.was, done.now = valueNode(s.from), valueNode(s.from)
 		}
 	}
+	for _, co := range p.checkouts {
+		c := p.baseCommit(co.repo)
+		if co.base.commit != c.base.Target {
+			p.take(recordOf(records, c.path, true), c, valueNode(co.base.commit))
+		}
+		if co.together {
+			done := recordOf(records, c.path, true)
+			p.take(done, c, valueNode(co.run.commit))
+			p.wrote(done, valueNode(co.host.commit), valueNode(co.run.commit), nil)
+		}
+	}
 	for path, s := range p.sets {
-		recordOf(records, path, true).wrote(valueNode(s.from), valueNode(s.to), nil)
+		p.wrote(recordOf(records, path, true), valueNode(s.from), valueNode(s.to), nil)
 	}
 }
 

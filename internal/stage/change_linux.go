@@ -127,6 +127,7 @@ type applied struct {
 	fact bool
 
 	took      bool // the run's version was taken, whole or merged
+	undone    bool // an undo has taken back what the snapshot has, and run is what it left
 	epoch     int  // of the version that it came from
 	start     node // in that version's snapshot
 	from, run node // the run's change
@@ -134,6 +135,7 @@ type applied struct {
 	rider     node
 
 	was, now node // on the host, before and after; equal if there is nothing to undo
+	wasEpoch int  // of the version whose apply replaced was
 	attrs    *fstree.Attrs
 	watched  bool // it must still be now for the rest to be undone
 }
@@ -146,10 +148,11 @@ var appliedList = manifest.List[*applied]{
 		}
 		a := *at
 		c.String(&a.path)
-		for _, flag := range []*bool{&a.fact, &a.took, &a.rode, &a.watched} {
+		for _, flag := range []*bool{&a.fact, &a.took, &a.undone, &a.rode, &a.watched} {
 			c.Bool(flag)
 		}
 		manifest.Number(c, &a.epoch)
+		manifest.Number(c, &a.wasEpoch)
 		for _, n := range []*node{&a.start, &a.from, &a.run, &a.rider, &a.was, &a.now} {
 			c.Node(n)
 		}
@@ -160,7 +163,8 @@ var appliedList = manifest.List[*applied]{
 
 func codeAttrs(c *manifest.Codec, at **fstree.Attrs) {
 	known := *at != nil
-	if c.Bool(&known); !known {
+	c.Bool(&known)
+	if !known {
 		return
 	}
 	if *at == nil {
@@ -184,6 +188,12 @@ func codeAttrs(c *manifest.Codec, at **fstree.Attrs) {
 }
 
 func (a *applied) undoable() bool { return a.was != a.now }
+
+// movesBase reports whether the unapplied change at a path begins from a.run, in a version of
+// this epoch whose snapshot has start there. After a sync it does not, as the new snapshot has what was applied.
+func (a *applied) movesBase(epoch int, start node) bool {
+	return a != nil && (a.took || a.undone) && a.epoch >= epoch && a.start.Same(start)
+}
 
 func sortChanges(changes []*change) {
 	slices.SortFunc(changes, func(a, b *change) int { return fstree.Compare(a.path, b.path) })

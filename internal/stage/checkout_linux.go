@@ -7,6 +7,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
 // routeCheckout keeps a checkout's HEAD, index and files in agreement. Either the user's
@@ -52,10 +53,11 @@ func (p *planner) routeCheckout(co *checkout) error {
 	return p.routeIndex(co)
 }
 
-// hasNoBranch reports whether there is no branch for the user to stay on, or
-// whether they have asked for an unfinished rebase, which needs its own HEAD.
+// hasNoBranch reports whether there is no branch for the user to stay on: they are on none, or the
+// run has renamed it, or they have asked for an unfinished rebase, which needs its own HEAD.
 func (p *planner) hasNoBranch(co *checkout) bool {
-	return co.host.branch == "" || p.after(co.Common, co.host.branch) == "" || p.sel.IncludeHeld && p.whyUnfinished(co.repo) != ""
+	isRenamed := p.after(co.Common, co.host.branch) == "" && (co.host.commit == "" || co.run.branch != "" && p.hostRefs[co.Common][co.run.branch] == "")
+	return co.host.branch == "" || isRenamed || p.sel.IncludeHeld && p.whyUnfinished(co.repo) != ""
 }
 
 func (p *planner) isBare(r *repo) bool {
@@ -141,11 +143,17 @@ func (p *planner) stay(co *checkout, headFact *change) {
 		landed.checkout = co
 	case co.run.branch == "" && co.moved() && !isOnHost(co.run.commit):
 		p.landed = append(p.landed, &landing{repo: common, commit: co.run.commit, checkout: co, why: "the run's commits are on no branch"})
-	case co.run.branch != "" && co.run.branch != co.host.branch && co.moved() && !co.together && p.after(co.Common, co.run.branch) == co.run.commit:
+	case co.run.branch != "" && co.run.branch != co.host.branch && co.moved() && !co.together && p.after(co.Common, co.run.branch) == co.run.commit && p.hasMoved(common, co.run.branch):
 		p.landed = append(p.landed, &landing{repo: common, commit: co.run.commit, name: co.run.branch, checkout: co, why: "you stay on " + co.host.String()})
 	case co.run.value() != co.host.value() && co.run.value() != co.base.value():
 		p.note("the run%s went to %s, and you stay on %s", p.inRepo(co.repo), co.run, co.host)
 	}
+}
+
+// hasMoved reports whether the run has made or moved a branch, and not merely checked it out.
+func (p *planner) hasMoved(common *repo, branch string) bool {
+	f := p.byPath[factPath(common.GitDir, branch)]
+	return f != nil && f.changed()
 }
 
 // tipsAfter lists what the refs of a repository will keep alive.
@@ -202,7 +210,11 @@ func (p *planner) routeIndex(co *checkout) error {
 		}
 		// Against another commit, the entries would undo that commit's changes, or stage the run's.
 		if !co.together && (co.moved() || len(gitdata.IndexFiles(f.new.Target)) > 1) {
-			p.riding[f] = true
+			p.riding[f] = p.isInFiles(co, f) || len(gitdata.IndexFiles(f.new.Target)) > 1 || p.isInCommit(co, f)
+			if !p.riding[f] {
+				p.note("the run has staged a version of %s%s that is in neither its file nor its commits; apply again once you have those commits",
+					strings.TrimPrefix(f.key(), keyIndex), p.inRepo(co.repo))
+			}
 			continue
 		}
 		host, err := p.onHost(co.repo, f.key())
@@ -216,9 +228,31 @@ func (p *planner) routeIndex(co *checkout) error {
 		default:
 			p.report(Conflict{Path: p.nameOf(f), Why: "you and the run have staged different versions of it"})
 			p.set(f, host)
+			err = p.keepEntry(co, f.key(), host)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// keepEntry has the user's staged version of a file kept, as overridden files are.
+func (p *planner) keepEntry(co *checkout, key, value string) error {
+	files := gitdata.IndexFiles(value)
+	if len(files) != 1 || files[0].Mode == gitdata.ModeGitlink || files[0].Mode == gitdata.ModeTree {
+		return nil
+	}
+	staged, err := p.historyFor(co.repo).nodeOf(files[0])
+	path := fstree.Join(co.GitDir, "staged/"+strings.TrimPrefix(key, keyIndex))
+	p.displacedEntries = append(p.displacedEntries, swap.Step{Path: path, Before: staged})
+	return err
+}
+
+// isInCommit reports whether an entry of the run's index is as its HEAD has it.
+func (p *planner) isInCommit(co *checkout, f *change) bool {
+	files, err := p.historyFor(co.repo).filesOf(co.run.commit)
+	return err == nil && slices.Equal(gitdata.IndexFiles(f.new.Target), []gitdata.File{files[strings.TrimPrefix(f.key(), keyIndex)]})
 }
 
 // isInFiles reports whether an entry of the run's index has nothing that its file lacks.

@@ -172,7 +172,7 @@ func (p patcher) writeTip(out io.Writer, r *repo, u RefUpdate) {
 	tip, _ := h.Peel(u.New)
 	from, _ := h.Peel(u.Old)
 	if from == "" {
-		from = p.head(own, baseValue).commit
+		from = p.baseHead(own).commit
 	}
 	if shared, _ := h.MergeBase(from, tip); u.Lost == 0 || !gitdata.IsID(u.Old) {
 		from = shared

@@ -18,6 +18,7 @@ const (
 	keyIndex  = "index/" // then a path
 	keyStash  = "stash/" // then a commit
 	keyBroken = "broken" // says why the run's refs or index could not be read
+	keyCommit = "commit" // only in the record of what was applied; see baseCommit
 )
 
 // isProgressKey reports whether a fact is a ref that a rebase, a bisection or the like keeps while it lasts.
@@ -128,6 +129,34 @@ func (w *work) head(r *repo, side factSide) head {
 	return headOf(w.fact(r.GitDir, keyHead, side), func(name string) string { return w.fact(r.Common, name, side) })
 }
 
+// baseHead returns what was checked out when the run's unapplied changes began.
+func (w *work) baseHead(r *repo) head {
+	h := w.head(r, baseValue)
+	if w.records != nil {
+		h.commit = w.baseCommit(r).base.Target
+	}
+	return h
+}
+
+// baseCommit describes, as a change, the commit that the run's unapplied files and index begin from.
+// That is the snapshot's, until an apply brings HEAD, index and files to a later one. The refs
+// cannot tell it, as a branch also arrives without its files when the user is on another.
+func (w *work) baseCommit(r *repo) *change {
+	start := valueNode(headOf(w.startFact(r.GitDir, keyHead), func(name string) string { return w.startFact(r.Common, name) }).commit)
+	c := &change{path: factPath(r.GitDir, keyCommit), start: start, origin: start, base: start}
+	c.done = w.records[c.path]
+	if c.done.movesBase(w.Epoch, start) {
+		c.base = c.done.run
+	}
+	return c
+}
+
+// sameFact reports whether two values of a fact mean the same. An entry of the stash is
+// named by its commit, and its value only says where it goes among the others.
+func sameFact(key, a, b string) bool {
+	return a == b || strings.HasPrefix(key, keyStash) && a != "" && b != ""
+}
+
 // factsOf returns the facts of one git directory that are listed, whether or not they wait.
 func (w *work) factsOf(r *repo) []*change {
 	return slices.DeleteFunc(slices.Clone(w.facts), func(f *change) bool { return f.repo != r })
@@ -157,7 +186,7 @@ func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
 	}
 	compare := func(start, now gitdata.Facts) {
 		for key, value := range now {
-			if start[key] != value {
+			if !sameFact(key, start[key], value) {
 				note(key, start[key], value)
 			}
 		}

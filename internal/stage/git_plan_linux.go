@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
 // gitPlan is what a plan has found out about git's state, and what it will do to it.
@@ -18,7 +19,7 @@ type gitPlan struct {
 	withGit   map[string]bool          // by common directory: its data is selected
 	hostRefs  map[string]gitdata.Facts // by git directory, as the plan found them
 	hostIndex map[string]gitdata.Facts
-	settled   map[*change]bool // files that need no change, since the user has the commit that makes it
+	advanced  map[*change]bool // those that begin from a later commit than they did; see advance
 
 	sets       map[string]*factSet // by the fact's path
 	taken      map[*change]bool    // facts that the host gets, or has already
@@ -29,6 +30,8 @@ type gitPlan struct {
 	objects    map[*repo][]string // by common directory, those that the host needs
 	locks      []string
 	others     []*repo // the git directories that are not known, once listed
+
+	displacedEntries []swap.Step // the user's staged versions that Force replaces
 }
 
 // A factSet gives a fact of the host another value.
@@ -40,7 +43,7 @@ type factSet struct {
 
 func newGitPlan() gitPlan {
 	return gitPlan{
-		withGit: map[string]bool{}, hostRefs: map[string]gitdata.Facts{}, hostIndex: map[string]gitdata.Facts{}, settled: map[*change]bool{},
+		withGit: map[string]bool{}, hostRefs: map[string]gitdata.Facts{}, hostIndex: map[string]gitdata.Facts{}, advanced: map[*change]bool{},
 		sets: map[string]*factSet{}, taken: map[*change]bool{}, riding: map[*change]bool{}, extraFacts: map[*repo]gitdata.Facts{}, objects: map[*repo][]string{},
 	}
 }
@@ -113,7 +116,7 @@ func (p *planner) readGit() error {
 		if err := errors.Join(ownErr, commonErr); err != nil {
 			return err
 		}
-		co := &checkout{repo: r, base: p.head(r, baseValue), run: p.head(r, runValue), host: p.headOnHost(r)}
+		co := &checkout{repo: r, base: p.baseHead(r), run: p.head(r, runValue), host: p.headOnHost(r)}
 		p.checkouts = append(p.checkouts, co)
 		if err := p.compareCheckout(co); err != nil && (p.syncing || len(p.sel.Paths) == 0 && !p.sel.FilesOnly) {
 			return &GitError{p.stage.show(r.Common), err}
@@ -162,9 +165,7 @@ func (p *planner) advance(co *checkout) error {
 	}
 	for name, sides := range changed {
 		entry := p.changeAt(factPath(co.GitDir, keyIndex+name), true, node{})
-		if entry.base = (node{}); sides[1].ID != "" {
-			entry.base = valueNode(gitdata.IndexValue(sides[1]))
-		}
+		entry.base, p.advanced[entry] = valueNode(gitdata.IndexValue(sides[1])), true
 		if err := p.advanceFile(h, fstree.Join(co.WorkTree, name), sides[1]); err != nil {
 			return err
 		}
@@ -192,7 +193,7 @@ func (p *planner) advanceFile(h *history, path string, file gitdata.File) error 
 	if err == nil {
 		c.base, err = h.nodeOf(file, c.new, found)
 	}
-	p.settled[c] = !c.differs()
+	p.advanced[c] = true
 	return err
 }
 
@@ -242,7 +243,7 @@ func (p *planner) routeRef(f *change) error {
 	isBranch, isRemote := strings.HasPrefix(key, branches) && gitdata.IsID(run), strings.HasPrefix(key, "refs/remotes/")
 	forward := host != "" && (base == "" || h.contains(host, base)) && h.contains(run, host)
 	switch {
-	case host == run || strings.HasPrefix(key, keyStash) && host != "" && run != "":
+	case sameFact(key, host, run):
 		p.taken[f] = true
 	case (isBranch || isRemote) && host != base && h.contains(host, run):
 		p.taken[f] = true
@@ -250,7 +251,7 @@ func (p *planner) routeRef(f *change) error {
 		p.land(f, run, "the run's commits change the held file "+h.heldBy(run)[0])
 	case isBranch && host == base && base != "" && !p.related(h, base, run):
 		p.land(f, run, "the run's "+shortName(key)+" has nothing in common with yours")
-	case host == base || (isBranch || isRemote) && forward:
+	case sameFact(key, host, base) || (isBranch || isRemote) && forward:
 		p.set(f, host)
 	case isBranch && host == "":
 		p.land(f, run, "you have deleted the branch "+shortName(key))

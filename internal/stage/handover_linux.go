@@ -124,7 +124,7 @@ func (s *Stage) WriteHandover(plan *Plan, bundle, text io.Writer) (Handover, err
 	for _, u := range out.Refs {
 		p.writeRef(buffered, out.repo, u)
 		tip, _ := h.Peel(u.New)
-		from, _ := h.MergeBase(w.head(w.checkoutFor(out.repo), baseValue).commit, tip)
+		from, _ := h.MergeBase(w.baseHead(w.checkoutFor(out.repo)).commit, tip)
 		changed, _ := h.Changed(from, tip) // WriteBundle has read them
 		p.writeBlobs(buffered, w.checkoutFor(out.repo), "", changed)
 	}

@@ -193,7 +193,7 @@ func count(n int, noun string) string {
 
 // judgeCheckout deals with the held paths in one index and work tree.
 func (w *work) judgeCheckout(r *repo) {
-	h, from, to := w.historyFor(r), w.head(r, baseValue), w.head(r, runValue)
+	h, from, to := w.historyFor(r), w.baseHead(r), w.head(r, runValue)
 	workTrees := w.workTrees(r.Common)
 	isCommitted := func(name, value string) bool {
 		files, err := h.filesOf(to.commit)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // A landing is where commits of the run go that cannot go onto the branch that they were made on.
@@ -191,7 +192,8 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 		if h.isAsCommitted(n, ours[name]) {
 			continue
 		}
-		if way.dirty = true; ours[name].ID == "" {
+		way.dirty = true
+		if ours[name].ID == "" {
 			way.untracked = append(way.untracked, shellWord(name))
 		}
 		c := p.byPath[path]
@@ -203,10 +205,33 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	}
 	index := p.hostIndex[co.GitDir]
 	way.dirty = way.dirty || len(index) != len(ours)
+	for _, name := range union(keysOf(ours), nil) {
+		if usurper := p.usurperOf(co, name); usurper != "" && ours[name].Mode != gitdata.ModeGitlink {
+			way.dirty, way.untracked = true, union(way.untracked, []string{shellWord(usurper)})
+		}
+	}
 	for name, file := range ours {
 		way.dirty = way.dirty || !slices.Equal(gitdata.IndexFiles(index[keyIndex+name]), []gitdata.File{file})
 	}
 	return way, nil
+}
+
+// usurperOf returns the folder that will be in place of a committed file, or the file in place of
+// a folder above it, or "". Git destroys it when it stashes or backs out of a merge, unless it is tracked.
+func (p *planner) usurperOf(co *checkout, name string) string {
+	for at := name; at != ""; at = fstree.Parent(at) {
+		path := fstree.Join(co.WorkTree, at)
+		found, _ := manifest.Stat(p.host.root, path)
+		if m := p.moves[path]; m != nil && m.writes() {
+			found.Node = m.to
+		}
+		if found.Exists() && found.IsDir() == (at == name) {
+			return at
+		} else if found.Exists() {
+			break
+		}
+	}
+	return ""
 }
 
 func shellWord(word string) string {

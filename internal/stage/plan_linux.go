@@ -65,7 +65,8 @@ func (s *Stage) newPlanner(sel Selection) (*planner, error) {
 	}
 	p := &planner{work: w, appliedThen: s.state.Applied, sel: sel, plan: &Plan{}, moves: map[string]*move{}, visited: map[string]bool{}, chosen: map[*change]bool{}, gitPlan: newGitPlan()}
 	p.plan.planner, p.host.stage = p, s
-	if p.host.root, err = s.project.Host.Open(fstree.Read); err != nil {
+	p.host.root, err = s.project.Host.Open(fstree.Read)
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -151,12 +152,14 @@ func (p *planner) addChosen() error {
 func (p *planner) add(c *change) (err error) {
 	m := &move{path: c.path, change: c, to: c.new, run: c.new}
 	if choice, partly := p.sel.Hunks[p.stage.show(c.path)]; partly {
-		if m.run, err = p.withHunks(c, choice); err != nil {
+		m.run, err = p.withHunks(c, choice)
+		if err != nil {
 			return err
 		}
 		m.to = m.run
 	}
-	if m.from, err = p.host.observe(c.path, c.base); err != nil {
+	m.from, err = p.host.observe(c.path, c.base)
+	if err != nil {
 		return err
 	}
 	p.moves[c.path] = m
@@ -176,15 +179,18 @@ func (p *planner) add(c *change) (err error) {
 }
 
 // followContents leaves a folder alone where all that would be made or removed in it is left alone.
+// A folder that something is written in cannot be left to a commit.
 func (p *planner) followContents() {
 	active, passive := map[string]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(p.changes) {
 		m, parent := p.moves[c.path], fstree.Parent(c.path)
 		if m != nil && m.writes() && c.role == roleWork && passive[c.path] && (m.to.IsDir() && !active[c.path] || !m.to.IsDir() && m.from.IsDir()) {
 			m.rides = true
+		} else if m != nil && m.to.IsDir() && active[c.path] {
+			m.rides = false
 		}
 		switch {
-		case m != nil && m.rides || p.settled[c]:
+		case m != nil && m.rides || m == nil && p.advanced[c] && !c.differs():
 			passive[parent] = true
 		case m != nil && m.to.Exists():
 			active[parent] = true
@@ -275,8 +281,6 @@ func (p *planner) needParents(child *move) error {
 		case from.Locked() && p.wasLocked(dir):
 			p.moves[dir] = &move{path: dir, from: from, to: from, run: from, change: changeOf(m)}
 		case from.IsDir() || !child.to.Exists():
-		case m != nil && m.to.IsDir():
-			m.rides = false
 		default:
 			made := &move{path: dir, from: from, to: node{Type: manifest.Dir, Mode: 0o755}, ofGit: inGit}
 			if was := p.node(dir); was.IsDir() {
@@ -326,7 +330,8 @@ func (p *planner) clearFolder(m *move) error {
 			return err
 		}
 		inner := &move{path: path, from: from, ofGit: m.ofGit && from.IsDir()}
-		if p.moves[path] = inner; !inner.ofGit {
+		p.moves[path] = inner
+		if !inner.ofGit {
 			p.conflict(inner, addedInside)
 		}
 		if err := p.clearFolder(inner); err != nil {

@@ -2,9 +2,11 @@ package stage
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
@@ -256,7 +258,7 @@ func (w *work) pickEmptied(picked map[*change]bool) {
 
 func (w *work) stillCommitted(picked map[*change]bool) (paths []string) {
 	for _, r := range w.known {
-		from, to := w.head(r, baseValue), w.head(r, runValue)
+		from, to := w.baseHead(r), w.head(r, runValue)
 		if !r.HasWorkTree || from.commit == to.commit || slices.ContainsFunc(w.factsOf(r), func(f *change) bool { return picked[f] }) {
 			continue
 		}
@@ -294,10 +296,28 @@ func (s *Stage) Fork(ref, dir string, o Options) (*Stage, error) {
 		if fork.project.Host != s.project.Host {
 			return fmt.Errorf("the earlier run was in %s, with other git directories or at another path", s.state.Workspace)
 		}
+		fork.state.Applied, err = s.undoneIn(from.Epoch)
+		if err != nil {
+			return err
+		}
 		from.Epoch = 0
-		if fork.work, err = fork.loadVersion(from); err == nil && fork.state.WhyCopy != "" && len(fork.work.parts) > 0 {
+		fork.work, err = fork.loadVersion(from)
+		if err == nil && fork.state.WhyCopy != "" && len(fork.work.parts) > 0 {
 			err = fmt.Errorf("the earlier run's large folders need an overlay, and %s", fork.state.WhyCopy)
 		}
 		return err
 	})
+}
+
+// undoneIn stores the records that a fork of a version needs: those of the run's work that is in
+// its snapshot, but that an undo has taken off the host. Without them it would not be applied again.
+func (s *Stage) undoneIn(epoch int) (content.Digest, error) {
+	records := map[string]*applied{}
+	for path, done := range s.work.records {
+		if done.undone && done.epoch >= epoch {
+			records[path] = &applied{path: path, fact: done.fact, undone: true, start: done.start, run: done.run}
+		}
+	}
+	list, err := s.work.saveRecords(records)
+	return list, errors.Join(err, s.project.Store.Flush())
 }

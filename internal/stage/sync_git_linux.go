@@ -88,7 +88,8 @@ func (y *syncer) joinFact(f *change) error {
 	h := y.historyFor(f.repo)
 	i := slices.IndexFunc(y.checkouts, func(co *checkout) bool { return co.repo == f.repo })
 	switch name, isEntry := strings.CutPrefix(key, keyIndex); {
-	case host == base || host == run:
+	case sameFact(key, host, run):
+	case sameFact(key, host, base):
 		y.keepFact(f.repo, key, host, host, run)
 	case isEntry && i >= 0 && y.userCommitted(y.checkouts[i], name):
 		if !y.isInFiles(y.checkouts[i], f) {
@@ -135,16 +136,16 @@ func (y *syncer) pinBranch(co *checkout, want head) error {
 		return nil
 	}
 	common, path := y.repos[co.Common], factPath(co.Common, want.branch)
-	host := y.hostRefs[co.Common][want.branch]
+	host, base := y.hostRefs[co.Common][want.branch], y.fact(co.Common, want.branch, baseValue)
 	kept := y.next[path]
 	switch {
 	case kept != nil && kept.new.Target == want.commit, kept == nil && host == want.commit:
 	case kept != nil && kept.new.Exists() && !y.historyFor(co.repo).contains(want.commit, kept.new.Target):
 		return &SyncError{Why: fmt.Sprintf("the run%s has commits on %s that your files do not have", y.inRepo(co.repo), want), Hint: mergeFirst}
-	case host == "" || y.historyFor(co.repo).contains(want.commit, host) || host == want.commit:
+	case host == "" && base == "" || y.historyFor(co.repo).contains(want.commit, host):
 		y.keepFact(common, want.branch, host, host, want.commit)
 	default:
-		y.keepFact(common, want.branch, host, y.fact(co.Common, want.branch, baseValue), want.commit)
+		y.keepFact(common, want.branch, host, base, want.commit)
 	}
 	return nil
 }

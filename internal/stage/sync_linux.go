@@ -3,6 +3,7 @@ package stage
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -313,26 +314,21 @@ func (w *work) addParents(like *work) {
 
 // makeFinal gives up undoing the applied files that the user has edited since, as the run now builds on those edits.
 func (y *syncer) makeFinal() (err error) {
-	var records []*applied
-	for _, c := range y.byPath {
-		if c.done == nil {
+	records := maps.Clone(y.records)
+	for _, c := range y.changes {
+		if c.done == nil || !c.done.undoable() {
 			continue
 		}
-		done := *c.done
-		records = append(records, &done)
-		if done.fact || !done.undoable() {
-			continue
-		}
-		found, err := y.host.observe(c.path, done.now)
+		found, err := y.host.observe(c.path, c.done.now)
 		if err != nil {
 			return err
 		}
-		if !found.Same(done.now) && !y.host.holds(c.path, found, done.now) {
-			done.was, y.Final = done.now, append(y.Final, y.stage.show(c.path))
+		if !found.Same(c.done.now) && !y.host.holds(c.path, found, c.done.now) {
+			recordOf(records, c.path, false).was = c.done.now
+			y.Final = append(y.Final, y.stage.show(c.path))
 		}
 	}
 	slices.Sort(y.Final)
-	slices.SortFunc(records, func(a, b *applied) int { return fstree.Compare(a.path, b.path) })
-	y.stage.state.Applied, err = appliedList.Save(y.store, records)
+	y.stage.state.Applied, err = y.saveRecords(records)
 	return err
 }

@@ -86,14 +86,14 @@ func (p *planner) undoFacts() error {
 		if err != nil {
 			return err
 		}
-		if host != done.now.Target && host != done.was.Target {
+		if !sameFact(key, host, done.now.Target) && !sameFact(key, host, done.was.Target) {
 			conflict := Conflict{Path: p.nameOf(f), Why: "you have staged another version of it"}
 			if !isIndexKey(key) {
 				conflict.Why, conflict.Ref, conflict.Displaced = "this ref has been moved on the host", key, host
 			}
 			p.report(conflict)
 		}
-		if host != done.was.Target && done.undoable() {
+		if !sameFact(key, host, done.was.Target) && done.undoable() {
 			p.sets[f.path] = &factSet{repo: f.repo, key: key, from: host, to: done.was.Target}
 		}
 	}
@@ -118,20 +118,32 @@ func (p *planner) spareCheckedOut() error {
 	return nil
 }
 
-// restage returns the run's version as it is once an undo has made its changes wait again.
-// Those that a sync has since brought back in the snapshot must be told where they begin from.
-func (p *planner) restage() (version, error) {
-	for _, c := range slices.Concat(p.changes, p.facts) {
-		isOwnBranch := c.role == roleFact && c.done != nil && !c.done.took
-		if done := c.done; done != nil && done.undoable() && done.epoch < p.Epoch && !c.ghost && !isOwnBranch && done.was.Type != manifest.Special {
-			c.origin = done.was
+// recordUndo has the run's changes wait again. Those that a sync has since
+// brought back in the snapshot keep a record of where they now begin from.
+func (p *planner) recordUndo(records map[string]*applied) {
+	all := slices.Concat(p.changes, p.facts)
+	for _, r := range p.known {
+		all = append(all, p.baseCommit(r))
+	}
+	clear(records)
+	for _, c := range all {
+		done, base := c.done, c.origin
+		switch {
+		case done == nil:
+			continue
+		case done.undone:
+			records[c.path] = &applied{path: c.path, fact: done.fact, undone: true, epoch: done.epoch, start: done.start, run: done.run}
+			continue
+		case !done.took || c.ghost:
+		case done.undoable() && done.wasEpoch < p.Epoch && done.was.Type != manifest.Special:
+			base = done.was
+		case done.movesBase(p.Epoch, c.start):
+			base = done.from
+		case !done.undoable() && !done.rode && !done.watched: // it stays on the host
+			records[c.path] = done
+		}
+		if !base.Same(c.origin) {
+			records[c.path] = &applied{path: c.path, fact: done.fact, undone: true, epoch: p.Epoch, start: c.start, run: base}
 		}
 	}
-	next := p.version
-	var err error
-	if next.Changes, err = changeList.Save(p.store, stored(p.changes)); err != nil {
-		return next, err
-	}
-	next.Facts, err = changeList.Save(p.store, stored(p.facts))
-	return next, err
 }

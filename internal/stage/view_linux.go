@@ -201,7 +201,7 @@ func (p *planner) tipDiffers(view fstree.Forest, t tip) (map[string]node, error)
 		return nil, err
 	}
 	names := keysOf(files)
-	for _, commit := range []string{p.head(t.checkout, baseValue).commit, p.headOnHost(t.checkout).commit} {
+	for _, commit := range []string{p.baseHead(t.checkout).commit, p.headOnHost(t.checkout).commit} {
 		others, _ := h.filesOf(commit)
 		names = append(names, keysOf(others)...)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -21,8 +22,9 @@ type work struct {
 	files manifest.Manifest // the snapshot
 	parts []string
 
-	changes, facts []*change          // sorted
-	byPath         map[string]*change // both
+	changes, facts []*change           // sorted
+	byPath         map[string]*change  // both
+	records        map[string]*applied // by path; set by complete
 
 	repos   map[string]*repo // by folder; nil outside any git directory
 	known   []*repo          // those of the snapshot that the run still has
@@ -123,10 +125,15 @@ func (w *work) complete() error {
 	for _, c := range w.byPath {
 		c.base = c.origin
 	}
+	w.records = map[string]*applied{}
 	for _, done := range records {
+		w.records[done.path] = done
+		if strings.HasSuffix(done.path, factPath("", keyCommit)) {
+			continue
+		}
 		c := w.changeAt(done.path, done.fact, done.run)
-		// Once a sync has brought it back, what was applied is part of the snapshot.
-		if c.done = done; done.took && done.epoch >= w.Epoch && done.start.Same(c.start) {
+		c.done = done
+		if done.movesBase(w.Epoch, c.start) {
 			c.base = done.run
 		}
 	}
@@ -266,13 +273,15 @@ type Standing struct {
 
 // Standing says how far the changes have been applied.
 func (s *Stage) Standing() (st Standing, err error) {
-	if st.Pending, err = s.Pending(); err != nil {
+	st.Pending, err = s.Pending()
+	if err != nil {
 		return st, err
 	}
 	w := s.work
 	all := slices.Concat(w.changes, w.facts)
 	st.Applied = slices.ContainsFunc(all, func(c *change) bool { return c.done != nil && (c.done.took || c.done.rode) })
-	if st.Waiting = st.Pending; !st.Pending || !st.Applied {
+	st.Waiting = st.Pending
+	if !st.Pending || !st.Applied {
 		return st, nil
 	}
 	only, err := s.OnlyHeld()

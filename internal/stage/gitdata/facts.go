@@ -23,7 +23,8 @@ type Dir interface {
 // is the same as no key. The keys are:
 //
 //	HEAD, refs/...     an id, or "ref: " and a name. A reftable also has root refs such as CHERRY_PICK_HEAD
-//	stash/<commit id>  an entry of the stash: "Name <email> seconds zone", a tab and its message
+//	stash/<commit id>  an entry of the stash: "Name <email> seconds zone", a tab, its message, and a newline
+//	                   for each entry of the same second that lies below it
 //	index/<path>       all stages of a path, without stat data. A sparse folder's path ends in a slash
 type Facts map[string]string
 
@@ -68,7 +69,7 @@ func (e *ClashError) Error() string {
 //
 // If log is not nil, each branch that moves gets a reflog entry, and so does
 // HEAD if it or its branch moves to a commit that d can name. An added stash
-// entry goes above all that are no newer than it.
+// entry goes above all that are older than it.
 func Change(d Dir, f Format, facts Facts, log *Stamp) (Edit, error) {
 	refs, stash, paths := map[string]string{}, map[string]string{}, map[string]string{}
 	for key, value := range facts {

@@ -9,6 +9,14 @@ import (
 // The stash is the reflog of this ref, which itself names the top entry.
 const stashRef = "refs/stash"
 
+// A script can stash several times in a second. An entry's rank says how many of that second lie below it.
+const maxRank = 100
+
+type rankedEntry struct {
+	logEntry
+	rank int
+}
+
 // stash returns the entries of the stash, oldest first.
 func (r *refState) stash() (entries []logEntry, sound bool, err error) {
 	top := r.values[stashRef]
@@ -27,8 +35,12 @@ func (r *refState) stash() (entries []logEntry, sound bool, err error) {
 // stashValues returns the facts by commit. Of a commit that is stashed twice, the older entry counts.
 func stashValues(entries []logEntry) map[string]string {
 	values := map[string]string{}
-	for _, e := range slices.Backward(entries) {
-		values[e.to] = e.describe()
+	inSecond := map[int64]int{}
+	for _, e := range entries {
+		if values[e.to] == "" {
+			values[e.to] = e.describe() + strings.Repeat("\n", min(inSecond[e.time], maxRank))
+		}
+		inSecond[e.time]++
 	}
 	return values
 }
@@ -43,9 +55,10 @@ func (r *refState) changeStash(update *refUpdate, f Format, values map[string]st
 		return err
 	}
 	present, changed := stashValues(entries), map[string]bool{}
-	var added []logEntry
+	var added []rankedEntry
 	for _, id := range sortedKeys(values) {
-		e, ok := parseDescription(values[id])
+		description := strings.TrimRight(values[id], "\n")
+		e, ok := parseDescription(description)
 		if !f.namesObject(id) || !ok && values[id] != "" {
 			return badFact(stashPrefix + id)
 		}
@@ -54,7 +67,7 @@ func (r *refState) changeStash(update *refUpdate, f Format, values map[string]st
 		}
 		changed[id], e.to = true, id
 		if ok {
-			added = append(added, e)
+			added = append(added, rankedEntry{e, len(values[id]) - len(description)})
 		}
 	}
 	if len(changed) == 0 {
@@ -70,17 +83,18 @@ func (r *refState) changeStash(update *refUpdate, f Format, values map[string]st
 	return nil
 }
 
-// insertByTime puts each added entry above the topmost one that is no newer.
-func insertByTime(entries, added []logEntry) []logEntry {
-	slices.SortStableFunc(added, func(a, b logEntry) int { return cmp.Compare(a.time, b.time) })
-	merged := make([]logEntry, len(entries)+len(added))
-	for i := len(merged) - 1; i >= 0; i-- {
-		from := &added
-		if len(added) == 0 || len(entries) > 0 && entries[len(entries)-1].time > added[len(added)-1].time {
-			from = &entries
+// insertByTime puts each added entry above the topmost one that is older, and above as many of its own second as its rank says.
+func insertByTime(entries []logEntry, added []rankedEntry) []logEntry {
+	slices.SortStableFunc(added, func(a, b rankedEntry) int { return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.rank, b.rank)) })
+	for _, e := range added {
+		at := len(entries)
+		for at > 0 && entries[at-1].time >= e.time {
+			at--
 		}
-		last := len(*from) - 1
-		merged[i], *from = (*from)[last], (*from)[:last]
+		for left := e.rank; left > 0 && at < len(entries) && entries[at].time == e.time; left-- {
+			at++
+		}
+		entries = slices.Insert(entries, at, e.logEntry)
 	}
-	return merged
+	return entries
 }

@@ -118,11 +118,10 @@ func (j *Journal) create(path string, n manifest.Node, attrs *fstree.Attrs) (err
 
 // keepOverridden copies what is taken from the user to a folder that outlives the stage.
 func (j *Journal) keepOverridden() error {
-	for i := range j.Steps {
-		if s := &j.Steps[i]; s.Keep {
-			if err := j.keepBefore(s); err != nil {
-				return fmt.Errorf("keep your version of %q: %w", j.Host.Show(s.Path), err)
-			}
+	overridden := slices.DeleteFunc(slices.Clone(j.Steps), func(s Step) bool { return !s.Keep })
+	for _, s := range slices.Concat(overridden, j.Displaced) {
+		if err := j.keepBefore(&s); err != nil {
+			return fmt.Errorf("keep your version of %q: %w", j.Host.Show(s.Path), err)
 		}
 	}
 	return nil

@@ -46,6 +46,8 @@ type Journal struct {
 	KeepIn  string
 	Steps   []Step   // in the order of their paths
 	Locks   []string // git's lock files, which are held meanwhile
+	// Displaced has more of the user's work to copy to KeepIn, which is no file of the workspace. Only Path and Before count.
+	Displaced []Step
 
 	dir    string
 	phase  Phase
