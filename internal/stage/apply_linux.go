@@ -101,7 +101,8 @@ func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 	if len(p.moves)+len(p.sets)+len(p.taken)+len(p.riding)+len(p.advanced) == 0 && !p.undoing {
 		return nil
 	}
-	if p.host.root, err = s.project.Host.Open(fstree.Read); err != nil {
+	p.host.root, err = s.project.Host.Open(fstree.Read)
+	if err != nil {
 		return err
 	}
 	defer p.close()
@@ -140,7 +141,8 @@ func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 			told.Late = append(told.Late, s.show(path))
 		}
 	}
-	if err = errors.Join(err, settleErr); err != nil {
+	err = errors.Join(err, settleErr)
+	if err != nil {
 		told.Notes = append(told.Notes, "the changes are in place, but tidying up failed, and the next command will try again: "+err.Error())
 	}
 	return nil

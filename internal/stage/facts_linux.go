@@ -94,7 +94,8 @@ func (w *work) startRefs(r *repo) gitdata.Facts {
 
 func (w *work) startIndex(r *repo) gitdata.Facts {
 	if r.startIndex == nil {
-		if r.startIndex, _ = gitdata.ReadIndex(w.startDir(r.GitDir), r.format); r.startIndex == nil {
+		r.startIndex, _ = gitdata.ReadIndex(w.startDir(r.GitDir), r.format)
+		if r.startIndex == nil {
 			r.startIndex = gitdata.Facts{}
 		}
 	}

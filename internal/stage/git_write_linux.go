@@ -94,13 +94,15 @@ func (p *planner) editGitDir(r *repo, facts gitdata.Facts) error {
 	}
 	for _, name := range slices.Concat(edit.Remove, keysOf(edit.Write)) {
 		m := &move{path: fstree.Join(r.GitDir, name), ofGit: true}
-		if m.from, err = p.host.observe(m.path, node{}); err != nil {
+		m.from, err = p.host.observe(m.path, node{})
+		if err != nil {
 			return err
 		}
 		// The edit is right only for the bytes that it was made from.
 		if data, wasRead := read.read[name]; wasRead && m.from.Readable() {
 			was := m.from
-			if m.from, err = p.put(data, was.Mode); err != nil {
+			m.from, err = p.put(data, was.Mode)
+			if err != nil {
 				return err
 			}
 			m.from.Mtime = was.Mtime
@@ -110,7 +112,8 @@ func (p *planner) editGitDir(r *repo, facts gitdata.Facts) error {
 			if m.from.Readable() {
 				mode = m.from.Mode
 			}
-			if m.to, err = p.put(data, mode); err != nil {
+			m.to, err = p.put(data, mode)
+			if err != nil {
 				return err
 			}
 			if name == "index" { // git trusts the cached times of files that are older than the index
@@ -148,7 +151,8 @@ func (p *planner) describeSets() {
 	for _, s := range p.setsInOrder() {
 		name := s.key
 		if isIndexKey(s.key) {
-			if name = "index"; indexes[s.repo] != nil {
+			name = "index"
+			if indexes[s.repo] != nil {
 				indexes[s.repo].note(s.key, s.fact)
 				continue
 			}

@@ -126,7 +126,8 @@ func ids(list []string) []string {
 // filesOf returns what a commit has at each path.
 func (h *history) filesOf(commit string) (files map[string]gitdata.File, err error) {
 	if h.trees[commit] == nil {
-		if files, err = h.Files(commit); err != nil {
+		files, err = h.Files(commit)
+		if err != nil {
 			return nil, err
 		}
 		h.trees[commit] = files

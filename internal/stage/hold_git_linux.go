@@ -64,7 +64,8 @@ func (h *history) freshCommits() *freshCommits {
 	workTrees := w.workTrees(h.repo.GitDir)
 	for _, commit := range slices.Backward(commits) {
 		var files map[string]gitdata.File
-		if files, err = h.Introduced(commit); err != nil {
+		files, err = h.Introduced(commit)
+		if err != nil {
 			break
 		}
 		var held []string
@@ -232,7 +233,8 @@ func (w *work) excuse(r *repo, from, to string) {
 			continue
 		}
 		if changed == nil {
-			if changed, _ = h.Changed(from, to); changed == nil || h.freshCommits().err != nil {
+			changed, _ = h.Changed(from, to)
+			if changed == nil || h.freshCommits().err != nil {
 				return
 			}
 		}

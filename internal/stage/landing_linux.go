@@ -111,7 +111,8 @@ func (p *planner) adviseOnMerges() error {
 			b.Name = shortName(co.host.branch)
 		}
 		var err error
-		if b.Command, err = p.mergeCommand(l, co, b); err != nil {
+		b.Command, err = p.mergeCommand(l, co, b)
+		if err != nil {
 			return &GitError{b.Repo, err}
 		}
 		p.plan.Branches = append(p.plan.Branches, b)
@@ -136,7 +137,8 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, erro
 	}
 	var base string
 	if ours != "" {
-		if base, _ = h.MergeBase(ours, l.commit); base == "" {
+		base, _ = h.MergeBase(ours, l.commit)
+		if base == "" {
 			source = "--allow-unrelated-histories " + source
 		}
 	}

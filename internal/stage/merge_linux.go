@@ -28,7 +28,8 @@ func (p *planner) merge(m *move) error {
 	// Of two builds' output the user's stays, or in a sync the run's. Tools make it again if it is out of date.
 	isCompiled := strings.HasSuffix(c.path, ".pyc") && strings.Contains("/"+c.path, "/__pycache__/")
 	if !m.from.IsDir() && !m.to.IsDir() && !c.base.IsDir() && (isCompiled || p.isMadeByTools(c)) {
-		if m.why = ""; !p.syncing {
+		m.why = ""
+		if !p.syncing {
 			m.skip, m.to = true, m.from
 		}
 		return nil
@@ -59,11 +60,13 @@ func (p *planner) mergeFile(c *change, ours, theirs node) (merged node, err erro
 	case theirs.Digest == base.Digest || theirs.Digest == ours.Digest:
 		merged = ours
 	default:
-		if merged, err = p.mergeText(base, ours, theirs); err != nil {
+		merged, err = p.mergeText(base, ours, theirs)
+		if err != nil {
 			return node{}, err
 		}
 	}
-	switch merged.Group = 0; {
+	merged.Group = 0
+	switch {
 	case ours.Mode == base.Mode:
 		merged.Mode = theirs.Mode
 	case theirs.Mode == base.Mode || theirs.Mode == ours.Mode:
@@ -81,7 +84,8 @@ func (p *planner) mergeText(versions ...node) (node, error) {
 			return node{}, unmergeable(merge.ErrTooLarge.Error())
 		}
 		var err error
-		if texts[i], err = p.read(n, merge.MaxSize); err != nil {
+		texts[i], err = p.read(n, merge.MaxSize)
+		if err != nil {
 			return node{}, err
 		}
 	}
@@ -108,14 +112,16 @@ func (p *planner) mergeConfig(m *move) (err error) {
 			continue
 		}
 		// The settings of a branch go only with the branch. Where the user has changed one too, theirs stays.
-		if changed[key] = run[key]; host[key] == base[key] && (run[key] != "" || !p.keepsBranchOf(c.repo, key)) {
+		changed[key] = run[key]
+		if host[key] == base[key] && (run[key] != "" || !p.keepsBranchOf(c.repo, key)) {
 			wanted[key] = run[key]
 		}
 	}
 	text := p.small(m.from)
 	switch {
 	case c.held != "" && !p.sel.IncludeHeld:
-		if m.run, err = p.put(gitconfig.SetHarmless(p.small(c.base), changed), c.base.Mode); err != nil {
+		m.run, err = p.put(gitconfig.SetHarmless(p.small(c.base), changed), c.base.Mode)
+		if err != nil {
 			return err
 		}
 	case m.from.Same(c.base) && maps.Equal(changed, wanted):

@@ -45,7 +45,8 @@ func (s *Stage) fitted(then *work) (*work, error) {
 	if s.live && (!slices.Equal(then.parts, now.parts) || then.Objects != now.Objects) {
 		next.files, next.parts, next.Objects, next.known = snapshot.Splice(then.files, now.files, union(then.parts, now.parts)), now.parts, now.Objects, nil
 		var err error
-		if next.Snapshot, err = manifest.Entries.Save(now.store, next.files); err != nil {
+		next.Snapshot, err = manifest.Entries.Save(now.store, next.files)
+		if err != nil {
 			return nil, err
 		}
 		for _, c := range next.changes {
@@ -104,7 +105,8 @@ func (w *work) withPathsOf(then *work, paths []string) (*work, error) {
 	for _, c := range slices.Concat(back.changes, back.facts) {
 		if picked[c] && c.differs() && (c.role != roleObject || c.new.Exists()) {
 			own := next.changeAt(c.path, isFactPath(c.path), c.base)
-			if own.new, own.ghost = c.new, false; c.new.Is(manifest.Unread) {
+			own.new, own.ghost = c.new, false
+			if c.new.Is(manifest.Unread) {
 				own.new = own.start
 			}
 		}
@@ -160,7 +162,8 @@ func between(from, to *work) *work {
 				c.secret, c.shown, c.conceal = cmp.Or(c.secret, known.secret), cmp.Or(c.shown, known.shown), c.conceal || known.conceal
 			}
 		}
-		if c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil; c.conceal && to.byPath[path] == nil {
+		c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil
+		if c.conceal && to.byPath[path] == nil {
 			c.secret = cmp.Or(c.secret, "it is a version of yours, which may contain a secret")
 		}
 		if isFactPath(path) {
@@ -220,7 +223,8 @@ func (s *Stage) Discard(paths []string, announce func() error) (done Discarded, 
 				continue
 			}
 			own := next.changeAt(c.path, isFactPath(c.path), c.start)
-			if own.new, own.origin, own.skip = c.base, c.start, ""; c.base == c.origin || !c.base.Readable() && c.base.Type == manifest.File {
+			own.new, own.origin, own.skip = c.base, c.start, ""
+			if c.base == c.origin || !c.base.Readable() && c.base.Type == manifest.File {
 				own.new = c.start
 			}
 			own.secret, own.inherent, own.shown = "", false, ""

@@ -31,7 +31,8 @@ func (w *work) pick(paths []string) (map[*change]bool, error) {
 		}
 	}
 	for _, path := range paths {
-		if path = w.stage.project.Host.Parse(path); !matched[path] && path != "" {
+		path = w.stage.project.Host.Parse(path)
+		if !matched[path] && path != "" {
 			return nil, fmt.Errorf("%w %q", ErrNoMatch, w.stage.show(path))
 		}
 	}
@@ -65,7 +66,8 @@ func (p *planner) choose() error {
 }
 
 func (p *planner) holdBack(c *change) {
-	if p.chosen[c] = c.role == roleConfig; c.pending() { // of git's settings, the harmless ones still arrive
+	p.chosen[c] = c.role == roleConfig
+	if c.pending() { // of git's settings, the harmless ones still arrive
 		p.plan.Held = append(p.plan.Held, p.describe(c, c.base, c.new))
 	}
 }

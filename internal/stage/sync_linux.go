@@ -78,7 +78,8 @@ func (s *Stage) Resume(o Options) (synced *Synced, notSynced *SyncError, err err
 	}
 	s.progress = o.Progress
 	err = s.holding(func() (err error) {
-		if synced, notSynced, err = s.catchUp(o); err != nil {
+		synced, notSynced, err = s.catchUp(o)
+		if err != nil {
 			return err
 		}
 		return s.mount(true)
@@ -206,7 +207,8 @@ func (y *syncer) joinFile(m *move) error {
 			inner := y.next[fstree.Join(m.path, name)]
 			return inner == nil || inner.new.Exists() || !inner.origin.Same(inner.start)
 		}
-		if m.skip = slices.ContainsFunc(names, stays); m.skip && m.to.Exists() {
+		m.skip = slices.ContainsFunc(names, stays)
+		if m.skip && m.to.Exists() {
 			m.why = addedInside
 		}
 	}
@@ -261,7 +263,8 @@ func (y *syncer) renewTimes() {
 			had = was.Node
 		}
 		renewed := e.Node
-		if renewed.Mtime = had.Mtime; !had.Same(e.Node) {
+		renewed.Mtime = had.Mtime
+		if !had.Same(e.Node) {
 			renewed.Mtime = now
 		}
 		if y.byPath[e.Path] != nil || !had.Same(e.Node) {
@@ -301,10 +304,12 @@ func (w *work) addParents(like *work) {
 				continue
 			}
 			parent := w.changeAt(dir, false, node{})
-			if parent.new = like.node(dir); !parent.new.IsDir() {
+			parent.new = like.node(dir)
+			if !parent.new.IsDir() {
 				parent.new = node{Type: manifest.Dir, Mode: 0o755}
 			}
-			if parent.new.Flags = 0; parent.start.IsLeaf() && parent.origin.Same(parent.start) && like.files.Node(dir).IsDir() {
+			parent.new.Flags = 0
+			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && like.files.Node(dir).IsDir() {
 				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
 			}
 		}

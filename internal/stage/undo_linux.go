@@ -33,7 +33,8 @@ func (p *planner) undoFiles() (err error) {
 			continue
 		}
 		m := &move{path: c.path, change: c, to: done.was}
-		if m.from, err = p.host.observe(c.path, done.now); err != nil {
+		m.from, err = p.host.observe(c.path, done.now)
+		if err != nil {
 			return err
 		}
 		m.to.Group, p.moves[c.path] = 0, m
@@ -63,7 +64,8 @@ func (p *planner) undoDatabases() error {
 					return err
 				}
 				other := &move{path: path, from: from, to: p.files.Node(path)}
-				if other.skip = from.Same(other.to) || !other.to.Readable() && path == database; !other.skip && from.Size > 0 && !strings.HasSuffix(path, "-shm") {
+				other.skip = from.Same(other.to) || !other.to.Readable() && path == database
+				if !other.skip && from.Size > 0 && !strings.HasSuffix(path, "-shm") {
 					other.why = "this database or its journal has been changed on the host"
 				}
 				p.moves[path] = other

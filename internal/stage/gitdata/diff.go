@@ -158,7 +158,8 @@ type base85Writer struct {
 func (w *base85Writer) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
 		n := copy(w.line[w.n:], rest)
-		if rest, w.n = rest[n:], w.n+n; w.n == lineBytes {
+		rest, w.n = rest[n:], w.n+n
+		if w.n == lineBytes {
 			if err := w.flush(); err != nil {
 				return 0, err
 			}

@@ -42,7 +42,8 @@ func TestSearchAppliesDeltas(t *testing.T) {
 			t.Fatal(err)
 		}
 		got, err := NewSearch(SHA1, 1<<20, find, empty, empty).Pack(FileBlob(f))
-		if f.Close(); err != nil {
+		f.Close()
+		if err != nil {
 			got = "error"
 		}
 		if got != want {

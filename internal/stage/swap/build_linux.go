@@ -29,7 +29,8 @@ type linkGroup struct {
 
 func (j *Journal) build(progress func(manifest.Progress)) (err error) {
 	b := builder{Journal: j, first: map[linkGroup]string{}, owners: map[string][2]uint32{}}
-	if b.linkFrom, err = j.Host.Open(fstree.Read); err != nil {
+	b.linkFrom, err = j.Host.Open(fstree.Read)
+	if err != nil {
 		return err
 	}
 	defer b.linkFrom.Close()
@@ -66,7 +67,8 @@ func (b *builder) make(path string, s *Step) error {
 		key := linkGroup{n.Group, n.Digest, n.Mode}
 		if first, ok := b.first[key]; ok {
 			err := b.root.Link(b.linkFrom, first, path)
-			if b.linkFrom.Leave(); err == nil {
+			b.linkFrom.Leave()
+			if err == nil {
 				return nil
 			}
 		}
