@@ -1,0 +1,128 @@
+package difftest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// These are faults that the sequences have found, cut down. Every step makes the same checks as it does there.
+
+func started(t *testing.T) *world {
+	w := newWorld(t, systemGit, 0)
+	w.start()
+	return w
+}
+
+// applyAll applies everything, held changes too, and fails if that is refused.
+func (w *world) applyAll() *stage.Plan {
+	plan := w.apply(stage.Selection{IncludeHeld: true}, kill{})
+	if plan == nil {
+		w.failf("the apply was refused")
+	}
+	return plan
+}
+
+func TestSecondApplyLeavesFilesToTheirBranch(t *testing.T) {
+	w := started(t)
+	w.userDoes("git checkout -b other")
+	w.runDoes("git rm a; git commit -m gone")
+	w.applyAll()
+	w.applyAll()
+}
+
+func TestRewindPastCommitsThatBothSidesHave(t *testing.T) {
+	w := newWorld(t, systemGit, 0)
+	w.userDoes("echo =user1 >>b; git commit -am one; git rebase topic")
+	w.start()
+	w.runDoes("git rebase --abort")
+	w.userDoes("git rebase --abort")
+	w.applyAll()
+	w.rewind("0")
+	w.finish()
+}
+
+func TestUndoneWorkWaitsAgainAfterASync(t *testing.T) {
+	for name, then := range map[string]func(w *world, checkpoint string){
+		"at once":        func(*world, string) {},
+		"after a rewind": (*world).rewind,
+		"in a fork":      (*world).fork,
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := started(t)
+			w.runDoes("echo =run1 >>a; git commit -am one")
+			w.applyAll()
+			w.sync()
+			w.runDoes("echo =run2 >>a; git commit -am two")
+			w.applyAll()
+			checkpoint := w.checkpoint()
+			w.undo(kill{})
+			then(w, checkpoint)
+			w.applyAll()
+			w.checkSame("the work did not arrive again", w.user.now, w.run.now)
+		})
+	}
+}
+
+func TestStashesOfOneSecondKeepTheirOrder(t *testing.T) {
+	w := started(t)
+	w.runDoes("for n in 1 2 3 4 5; do echo =run$n >>a; git stash; done")
+	w.applyAll()
+	w.runDoes("git stash drop stash@{3}")
+	w.applyAll()
+	w.undo(kill{})
+}
+
+func TestFolderInPlaceOfAnEditedFileIsAConflict(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>a; git commit -am one")
+	w.runDoes("git rm a; git commit -m gone; mkdir a; echo =run2 >a/in")
+	if w.apply(stage.Selection{}, kill{}) != nil {
+		t.Fatal("it was applied")
+	}
+}
+
+func TestMergeCommandSparesAFileInPlaceOfAFolder(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>a; git commit -am one; rm -r doc; echo =user2 >doc; git add -u")
+	w.runDoes("echo =run3 >>b; git commit -am two")
+	w.finish()
+}
+
+func TestSyncDoesNotBringBackADeletedBranch(t *testing.T) {
+	w := started(t)
+	w.runDoes("git checkout topic")
+	w.userDoes("git branch -D topic")
+	w.sync()
+	w.applyAll()
+}
+
+func TestStagedVersionWaitsForItsCommits(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>b; git commit -am one")
+	w.runDoes("echo =run2 >>a; git commit -am two; echo =run3 >>doc/e; git add doc/e; sed -i '$c =run4' doc/e")
+	w.merge(w.applyAll().Branches[0])
+	w.applyAll()
+	if !w.user.now.items[item{inIndex, "=run3"}] {
+		t.Fatal("the staged version did not arrive")
+	}
+}
+
+func TestForceKeepsAStagedVersion(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>a; git add a; git restore --source HEAD a")
+	w.runDoes("echo =run2 >>a; git commit -am two")
+	plan := w.apply(stage.Selection{Force: true}, kill{})
+	if plan.KeptIn == "" || len(plan.Late) > 0 {
+		t.Fatalf("kept in %q, late %v", plan.KeptIn, plan.Late)
+	}
+}
+
+func TestUserStaysOnABranchThatTheRunDeleted(t *testing.T) {
+	w := started(t)
+	w.runDoes("git checkout topic; git branch -D main")
+	if notes := strings.Join(w.applyAll().Notes, "\n"); !strings.Contains(notes, "deleted the branch main, which stays") {
+		t.Fatal(notes)
+	}
+}
