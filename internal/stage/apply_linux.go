@@ -223,6 +223,9 @@ func (p *planner) gitLocks() []string {
 func (p *planner) recordIn(next *state, steps []swap.Step) (err error) {
 	records := maps.Clone(p.records)
 	if p.undoing {
+		if next.Now, err = p.restageParts(); err != nil {
+			return err
+		}
 		p.recordUndo(records)
 	} else {
 		for c := range p.advanced {
@@ -284,7 +287,11 @@ func (p *planner) recordFiles(records map[string]*applied, steps []swap.Step) {
 	}
 	for _, s := range steps {
 		if m := p.moves[s.Path]; !m.ofGit && !s.Before.Same(s.After) {
-			p.wrote(recordOf(records, s.Path, false), s.Before, s.After, s.Had)
+			done := recordOf(records, s.Path, false)
+			if m.change != nil && p.stillHas(m.change, s.Before, done.now) {
+				s.Before = done.now
+			}
+			p.wrote(done, s.Before, s.After, s.Had)
 		}
 	}
 }

@@ -159,6 +159,21 @@ func (p *planner) checkOthers() error {
 	return nil
 }
 
+// stillHas reports whether what was found on the host is the expected version, though
+// its node differs. That is so for the index of such a directory once git status has refreshed it.
+func (p *planner) stillHas(c *change, found, expected node) bool {
+	if c.role != roleCarried || c.path != c.repo.GitDir+"/index" {
+		return p.host.holds(c.path, found, expected)
+	}
+	meaning := func(n node) string {
+		data, _ := p.read(n, gitdata.MaxIndexSize)
+		index, _ := gitdata.ParseIndex(data, c.repo.format, nil)
+		return index.Meaning
+	}
+	was := meaning(expected)
+	return was != "" && was == meaning(found)
+}
+
 // nameDisplaced tells of a ref in conflict by its value, as is done for a known repository.
 func (p *planner) nameDisplaced(r *repo) {
 	for _, c := range below(p.changes, r.GitDir+"/refs") {

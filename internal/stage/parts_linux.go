@@ -158,3 +158,21 @@ func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone
 	slices.Sort(gone)
 	return slices.Compact(gone), err
 }
+
+// restageParts returns the run's version as it is after an undo. Since a sync, the run has
+// seen what was applied in a part only on the host, so it must now have that as its own again.
+func (p *planner) restageParts() (next version, err error) {
+	for _, c := range p.changes {
+		done := c.done
+		if done == nil || !done.took || !done.undoable() || done.wasEpoch >= p.Epoch || done.was.Type == manifest.Special || p.partOf(c.path) == "" {
+			continue
+		}
+		c.start, c.origin = done.was, done.was
+		if c.ghost {
+			c.new, c.ghost = done.now, false
+		}
+	}
+	next = p.version
+	next.Changes, err = changeList.Save(p.store, stored(p.changes))
+	return next, err
+}

@@ -169,7 +169,7 @@ func (p *planner) add(c *change) (err error) {
 	case from.IsDir() && m.to.IsDir() && !base.IsDir(), from.Same(m.to), p.host.holds(c.path, from, m.to),
 		c.role == roleCarried && isStored(c) && from.Exists():
 		m.skip = true
-	case from.Same(base), p.host.holds(c.path, from, base), from.IsDir() && base.IsDir() && !m.to.IsDir(): // clearFolder checks its contents
+	case from.Same(base), p.stillHas(c, from, base), from.IsDir() && base.IsDir() && !m.to.IsDir(): // clearFolder checks its contents
 	default:
 		m.why = describeEdit(base, from)
 		err = p.merge(m)

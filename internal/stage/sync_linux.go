@@ -328,7 +328,7 @@ func (y *syncer) makeFinal() (err error) {
 		if err != nil {
 			return err
 		}
-		if !found.Same(c.done.now) && !y.host.holds(c.path, found, c.done.now) {
+		if !found.Same(c.done.now) && !y.stillHas(c, found, c.done.now) {
 			recordOf(records, c.path, false).was = c.done.now
 			y.Final = append(y.Final, y.stage.show(c.path))
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -33,6 +34,10 @@ func (p *planner) undoFiles() (err error) {
 			continue
 		}
 		m := &move{path: c.path, change: c, to: done.was}
+		// The user has edited the file that replaced its folder, so the undo goes back only as far as that edit.
+		if above := p.moves[fstree.Parent(c.path)]; above != nil && !above.to.IsDir() {
+			m.to = node{}
+		}
 		m.from, err = p.host.observe(c.path, done.now)
 		if err != nil {
 			return err
@@ -41,7 +46,7 @@ func (p *planner) undoFiles() (err error) {
 		switch {
 		case m.from.Same(m.to), m.from.IsDir() && m.to.IsDir() && !done.now.IsDir(), p.host.holds(c.path, m.from, m.to):
 			m.skip = true
-		case m.from.Same(done.now), m.from.IsDir() && done.now.IsDir() && !m.to.IsDir(), p.host.holds(c.path, m.from, done.now):
+		case m.from.Same(done.now), m.from.IsDir() && done.now.IsDir() && !m.to.IsDir(), p.stillHas(c, m.from, done.now):
 		default:
 			m.why = describeEdit(done.now, m.from)
 		}
