@@ -241,8 +241,9 @@ func (s *Stage) rewrite(was, next *work) error {
 		return err
 	}
 	above = slices.DeleteFunc(above, func(e manifest.Entry) bool {
-		c := was.byPath[e.Path]
-		return c != nil && !c.ghost && c.new.Same(e.Node)
+		c, folder := was.byPath[e.Path], fstree.Parent(e.Path)
+		// A deletion must be written again if its folder comes back, or the host's file would show through.
+		return c != nil && !c.ghost && c.new.Same(e.Node) && (!was.hasRemoved(folder) || next.hasRemoved(folder))
 	})
 	restored, err := s.asOnHost(was, next)
 	if err != nil {
@@ -259,6 +260,12 @@ func (s *Stage) rewrite(was, next *work) error {
 		return err
 	}
 	return s.view.Read(snapshot.Frozen, next.unstored)
+}
+
+// hasRemoved reports whether the run has deleted a folder, or put something else in its place.
+func (w *work) hasRemoved(folder string) bool {
+	c := w.byPath[folder]
+	return c != nil && !c.new.IsDir()
 }
 
 // asOnHost returns the host's version of each path in a part that was changes and next does not.

@@ -35,9 +35,11 @@ func TestPartsGiveTheSameTreeAsNative(t *testing.T) {
 	t.Parallel()
 	for _, c := range fileCases {
 		t.Run(c.name, func(t *testing.T) {
-			f := withBigTree(t, c.setup)
+			f := parallel(t)
+			f.host(bigTree + "\n" + c.setup)
 			script := "cd big; " + c.script
 			before, after := f.tree(), f.native(bigTree+"\n"+c.setup, script)
+			f.startAfterATick()
 			f.run(script)
 			f.wantTree(before)
 			for round := range 3 {
