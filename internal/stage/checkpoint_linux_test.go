@@ -172,6 +172,40 @@ func TestRewindPastASyncKeepsTheUsersWork(t *testing.T) {
 	})
 }
 
+// Whatever has happened since, a rewind must show the run what it saw at the checkpoint.
+func TestRandomRewinds(t *testing.T) {
+	t.Parallel()
+	for _, seed := range []uint64{0, 1, 2, 3, 18} {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			setup := []string{bigFolder, "mkdir big; "}[seed%2] + "cd big; " + randomScript(rand.New(rand.NewPCG(seed, 1)))
+			eachLiveness(t, setup, func(f *fixture, rewind func(ref string, paths ...string)) {
+				r := rand.New(rand.NewPCG(seed, 0))
+				seen := []string{f.agent(showBig)}
+				var last string
+				for range 4 {
+					seen = append(seen, f.agent("(cd big; "+randomScript(r)+"); "+showBig))
+					f.checkpoint(fmt.Sprint("n", len(seen)-1))
+					if r.IntN(3) == 0 {
+						_, err := f.Sync(proceed)
+						must(f, err)
+						f.wantInside(showBig, seen[len(seen)-1])
+					}
+					to := 1 + r.IntN(len(seen)-1)
+					rewind(fmt.Sprint("n", to))
+					last = seen[to]
+					f.wantInside(showBig, last)
+				}
+				f.capture()
+				f.apply(withHeld)
+				f.want(showBig, last)
+				f.undo()
+				f.want(showBig, seen[0])
+			})
+		})
+	}
+}
+
 func TestRewindAfterAnApplyIsAChange(t *testing.T) {
 	f := parallel(t)
 	f.host(baseTree)

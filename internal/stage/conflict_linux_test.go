@@ -93,6 +93,34 @@ func TestUndoIsNotTakenForTheUsersEdit(t *testing.T) {
 	f.want("cat a", "second")
 }
 
+func TestUndoOfAppliesFromTwoRunsCanBeAppliedAgain(t *testing.T) {
+	f := parallel(t)
+	f.host("echo base >a")
+	f.run("echo first >a")
+	f.apply(Selection{})
+	f.again("echo second >a")
+	f.capture()
+	f.apply(Selection{})
+	f.undo()
+	f.want("cat a", "base")
+	f.apply(Selection{})
+	f.want("cat a", "second")
+}
+
+func TestUndoStopsShortOfAFolderThatTheUserEditedAsAFile(t *testing.T) {
+	f := parallel(t)
+	f.host(baseTree)
+	f.agent("rm -r d; seq 5 >d")
+	f.pause()
+	f.apply(Selection{})
+	f.host("echo user >>d")
+	users := f.tree()
+	f.run("sed -i s/1/agent/ d")
+	f.apply(Selection{})
+	f.undo()
+	f.wantTree(users)
+}
+
 func TestTwoAppliesAtOnce(t *testing.T) {
 	f := parallel(t)
 	f.host(baseTree)

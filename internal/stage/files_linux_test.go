@@ -206,24 +206,29 @@ func randomScript(r *rand.Rand) string {
 	return script.String()
 }
 
-// Rounds of random work, with partial applies and undos between them, must add up to the native result.
+// Rounds of random work, in the copy or in a part, with partial applies and undos between them, must add up to the native result.
 func TestRandomRounds(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(15) {
+	for seed := range uint64(25) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			f := parallel(t)
 			r := rand.New(rand.NewPCG(seed, 0))
-			scripts := []string{randomScript(r)}
+			setup, cd := "", ""
+			if seed%2 == 0 {
+				setup, cd = bigFolder, "cd big; "
+			}
+			scripts := []string{setup + cd + randomScript(r)}
 			f.host(scripts[0])
+			f.startAfterATick()
 			before := f.tree()
 			for round := range 3 {
 				if round > 0 {
 					f.resume()
 				}
-				scripts = append(scripts, randomScript(r))
+				scripts = append(scripts, cd+randomScript(r))
 				f.run(scripts[round+1])
 				for _, path := range strings.Fields(f.paths(func(Change) bool { return r.IntN(5) == 0 })) {
-					if err := f.tryApply(Selection{Paths: []string{path}}); !errors.Is(err, ErrNoMatch) {
+					if err := f.tryApply(Selection{Paths: []string{path}, IncludeHeld: true}); !errors.Is(err, ErrNoMatch) {
 						must(f, err)
 					}
 				}
@@ -232,7 +237,7 @@ func TestRandomRounds(t *testing.T) {
 					f.wantTree(before)
 				}
 			}
-			f.apply(Selection{})
+			f.apply(withHeld)
 			after := f.native(scripts...)
 			f.wantTree(after)
 			f.undo()

@@ -110,6 +110,19 @@ func TestNewRepositories(t *testing.T) {
 	})
 }
 
+func TestRefreshingANewRepositorysIndexIsNoEdit(t *testing.T) {
+	f := parallel(t)
+	f.agent("mkdir new; cd new; " + baseRepo)
+	f.pause()
+	f.apply(withHeld)
+	f.want("cd new; "+status, "")
+	f.run("cd new; " + commit)
+	f.apply(withHeld)
+	f.want("cd new; "+status+"; "+subjects, "one two")
+	f.undo()
+	f.wantTree(listing{})
+}
+
 func TestDeletingARepositoryIsHeld(t *testing.T) {
 	t.Parallel()
 	eachStorage(t, func(f *fixture) {

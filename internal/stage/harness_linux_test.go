@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -185,9 +186,15 @@ func (f *fixture) run(script string) {
 	f.capture()
 }
 
+// A tick is long enough for the clock that stamps files to move on. Only in a part does that clock matter.
+const tick = 11 * time.Millisecond
+
 // resume readies the stage for a further run, which must get the user's later work.
 func (f *fixture) resume() *Synced {
 	f.Helper()
+	if len(f.Parts()) > 0 {
+		time.Sleep(tick)
+	}
 	synced, notSynced, err := f.Resume(f.options)
 	must(f, err)
 	if notSynced != nil {

@@ -25,7 +25,6 @@ func withBigTree(t *testing.T, setup string) *fixture {
 
 // startAfterATick has the clock that stamps files move on before and after the run starts.
 func (f *fixture) startAfterATick() {
-	const tick = 11 * time.Millisecond
 	time.Sleep(tick)
 	f.create()
 	time.Sleep(tick)
@@ -77,6 +76,10 @@ func TestAContinuedRunFindsItsPartAsItWas(t *testing.T) {
 	f.wantInside(showBig, seen)
 	f.capture()
 	f.wantPending(false)
+	f.undo()
+	f.wantTree(f.native(bigTree))
+	f.apply(withHeld)
+	f.want(showBig, seen)
 }
 
 func TestRewindInAPart(t *testing.T) {

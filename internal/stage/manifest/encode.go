@@ -109,7 +109,10 @@ func (c *Codec) Stamped(m *Manifest) {
 	count := len(*m)
 	Number(c, &count)
 	if c.reading {
-		*m = make(Manifest, min(uint64(count), uint64(len(c.in))))
+		if uint64(count) > uint64(len(c.in)) {
+			c.failed, count = true, 0
+		}
+		*m = make(Manifest, count)
 	} else {
 		c.out = append(make([]byte, 0, len(c.out)+count*128), c.out...)
 	}
