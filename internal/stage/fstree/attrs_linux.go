@@ -2,7 +2,9 @@ package fstree
 
 import (
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -73,8 +75,9 @@ func (r *Root) SetAttrs(rel string, attrs Attrs) error {
 	}
 	return r.withPath("set attributes of", rel, func(path string) error {
 		_ = unix.Lremovexattr(path, accessACL) // there is rarely one
-		for name, value := range attrs.Extended {
-			err := unix.Lsetxattr(path, name, value, 0)
+		// Backwards, so that the ACL, which may take away the right to write, comes after the user's own.
+		for _, name := range slices.Backward(slices.Sorted(maps.Keys(attrs.Extended))) {
+			err := unix.Lsetxattr(path, name, attrs.Extended[name], 0)
 			if err != nil && (!strings.HasPrefix(name, "security.") || errors.Is(err, unix.ENOSPC)) {
 				return err
 			}
