@@ -31,9 +31,9 @@ func (a *app) resolveRange(args []string, o *stage.DiffOptions) (r store.Run, re
 		return r, args[1:], err
 	}
 	ref, second, named := strings.Cut(args[1], "@")
-	other, err := a.site.Store.Resolve(ref, r.Workspace, false)
+	other, _ := a.site.Store.Resolve(ref, r.Workspace, false)
 	switch {
-	case !named || err != nil: // it is a path
+	case !named || other.ID == "": // it is a path
 		return r, args[1:], nil
 	case other.ID != r.ID || second == "":
 		return r, nil, &run.InputError{Msg: args[1] + " is not a checkpoint of run " + r.ID, Hint: "name two of the same run"}

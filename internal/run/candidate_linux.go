@@ -69,7 +69,8 @@ func (s *Site) openToLand(r store.Run, undo bool) (*candidate, error) {
 	if err != nil {
 		return nil, errors.Join(err, turn.End(false))
 	}
-	if c.turn = turn; c.Destination == "" {
+	c.turn = turn
+	if c.Destination == "" {
 		err = turn.Begin(c.staged, undo)
 	}
 	if err != nil {
@@ -132,7 +133,8 @@ func (c *candidate) promotes(name string) bool {
 // describe lists and digests exactly what would be promoted.
 func (c *candidate) describe() (err error) {
 	c.result.Entries, err = c.staged.Manifest(c.plan, verifier.MaxSize(c.Contract.Limits))
-	if c.result.TooLarge = errors.Is(err, stage.ErrTooLarge); c.result.TooLarge {
+	c.result.TooLarge = errors.Is(err, stage.ErrTooLarge)
+	if c.result.TooLarge {
 		err = nil
 	} else if err == nil && c.result.Whole {
 		err = c.buildView()
@@ -204,7 +206,8 @@ func (c *candidate) describeProduct() error {
 		if rules.Hidden(e.Path) {
 			return &StateError{Msg: e.Path + ", in the product, is under files.hide"}
 		}
-		if entries[i].Path = c.result.Product + strings.TrimPrefix(e.Path, name); e.Type != "link" {
+		entries[i].Path = c.result.Product + strings.TrimPrefix(e.Path, name)
+		if e.Type != "link" {
 			entries[i].Mode = product.Mode(e.Mode, e.Type == "dir")
 		}
 	}

@@ -88,7 +88,8 @@ func (s *Site) tidy(workspace string) {
 	newer := map[string]int{}
 	for _, r := range ended {
 		age := KeepApplied
-		if newer[r.Workspace]++; newer[r.Workspace] > keepNewest {
+		newer[r.Workspace]++
+		if newer[r.Workspace] > keepNewest {
 			age = 0
 		}
 		if time.Since(r.Started) >= age {

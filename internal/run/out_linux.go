@@ -46,7 +46,8 @@ func CheckOut(dir string, request Request) (string, error) {
 	}
 	real, _ := layout.Follow(path)
 	for _, written := range c.Files.Write {
-		if written, _ = layout.Follow(written); Reaches(path, written) || within(written, real) {
+		written, _ = layout.Follow(written)
+		if Reaches(path, written) || within(written, real) {
 			return refuse("the run writes directly to " + written)
 		}
 	}
@@ -116,10 +117,12 @@ func (s *Site) Out(r store.Run, succeeded bool, dir string) (out Output, err err
 	if exportErr := s.ExportRun(r.ID, Export{Dir: filepath.Join(dir, "proof")}); exportErr != nil {
 		return out, errors.Join(err, exportErr)
 	}
-	if out.Proof = filepath.Join(dir, "proof"); err != nil || patch == nil {
+	out.Proof = filepath.Join(dir, "proof")
+	if err != nil || patch == nil {
 		return out, err
 	}
-	if out.Patch = filepath.Join(dir, rejectedPatch); out.Accepted {
+	out.Patch = filepath.Join(dir, rejectedPatch)
+	if out.Accepted {
 		out.Patch = filepath.Join(dir, proof.PatchName)
 	}
 	if len(out.Commits.Refs) > 0 && out.Accepted { // first, so that whoever finds the patch finds these too
@@ -188,7 +191,8 @@ func (s *Site) judgePatch(id, dir string, out *Output, commits *commitFiles, det
 	}
 	c.noteVerdicts(detail)
 	decision := c.judgeVerdicts()
-	if out.Verdicts, out.Accepted = c.verdicts, decision.Allowed(); !out.Accepted {
+	out.Verdicts, out.Accepted = c.verdicts, decision.Allowed()
+	if !out.Accepted {
 		out.Refusal = decision.Reason
 	}
 	return patch, errors.Join(err, c.log.Close(nil))

@@ -85,12 +85,11 @@ func (x *session) resume(options stage.Options) error {
 	}
 	x.stage, x.resumed, x.row.Stage, x.recorded = staged, true, earlier.Stage, lastCheckpoint(staged)
 	synced, notSynced, err := staged.Resume(options)
-	switch {
-	case err != nil:
-		return err
-	case notSynced != nil:
+	if notSynced != nil {
 		x.site.Notify("the run goes on without your later work, as " + notSynced.Why)
-		return nil
+	}
+	if err != nil || synced == nil {
+		return err
 	}
 	for _, c := range synced.Conflicts {
 		x.site.Notify("the run keeps its own version of " + c.Path + ": " + c.Why)

@@ -44,7 +44,8 @@ func (w *work) describeRef(r *repo, key, from, to string) RefUpdate {
 		u.Dropped, u.Lost = list(u.Old, []string{u.New})
 	}
 	if w.rules != nil {
-		if u.Held = h.heldBy(u.New); h.freshCommits().err != nil {
+		u.Held = h.heldBy(u.New)
+		if h.freshCommits().err != nil {
 			u.Incomplete = h.freshCommits().err.Error()
 		}
 	}

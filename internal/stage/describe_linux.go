@@ -23,7 +23,8 @@ func (s *Stage) Manifest(plan *Plan, maxBytes int64) ([]proof.Entry, error) {
 		return nil, err
 	}
 	for _, m := range moves {
-		if maxBytes -= m.to.Size; maxBytes < 0 {
+		maxBytes -= m.to.Size
+		if maxBytes < 0 {
 			return nil, ErrTooLarge
 		}
 	}
@@ -130,7 +131,8 @@ func Describe(dir, rel string, skip func(rel string) bool) (entries []proof.Entr
 				return err
 			}
 			e, err := describe(rel, found.Node, func() (*os.File, error) { return r.Open(rel) })
-			if entries = append(entries, e); err != nil || !found.IsDir() {
+			entries = append(entries, e)
+			if err != nil || !found.IsDir() {
 				return err
 			}
 		}

@@ -212,7 +212,8 @@ func (s *Stage) Skipped() (skipped []Skip, err error) {
 func (p patcher) measure(parts []rename) (stats []Stat, err error) {
 	for _, part := range parts {
 		before, after, done, err := p.sides(part.from, part.to)
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return nil, err
 		}
 		stat := Stat{Path: p.stage.show(part.to.path), Binary: !before.IsText || !after.IsText, OldSize: before.Size, NewSize: after.Size}

@@ -16,7 +16,8 @@ func (s *Stage) Lend(thaw func()) error {
 	err := s.holding(func() error {
 		was := s.state.Now
 		err := s.capture(snapshot.Frozen)
-		if thaw(); err != nil || s.state.Now == was {
+		thaw()
+		if err != nil || s.state.Now == was {
 			return err
 		}
 		return s.save(true)

@@ -53,7 +53,8 @@ func (p patcher) write(w io.Writer, parts []rename) error {
 				From: p.stage.show(part.from.path), To: p.stage.show(part.to.path), Similarity: part.percent, Readable: p.readable,
 			}.Write(out, before, after)
 		}
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return fmt.Errorf("write the patch for %q: %w", p.stage.show(part.to.path), err)
 		}
 	}
@@ -64,10 +65,12 @@ func (p patcher) write(w io.Writer, parts []rename) error {
 func (p patcher) sides(from, to *fileChange) (before, after gitdata.Side, done func(), err error) {
 	before, done, err = p.side(from.path, from.from)
 	// A binary patch has none of the old content.
-	if done(); from.conceal || from.from.Type == manifest.File && p.stage.isHidden(from.path) {
+	done()
+	if from.conceal || from.from.Type == manifest.File && p.stage.isHidden(from.path) {
 		before.Text, before.IsText = "", false
 	}
-	if before.Content = nil; err != nil {
+	before.Content = nil
+	if err != nil {
 		return before, after, func() {}, err
 	}
 	after, done, err = p.side(to.path, to.to)

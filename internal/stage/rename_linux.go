@@ -38,7 +38,8 @@ func (p patcher) findRenames(entries []*fileChange) map[*fileChange]rename {
 	pairs := map[*fileChange]rename{}
 	paired := func(e *fileChange) bool { return pairs[e].from != nil }
 	for _, find := range []func(gone, made []*fileChange) []rename{p.identical, p.similar} {
-		if gone, made = slices.DeleteFunc(gone, paired), slices.DeleteFunc(made, paired); len(gone) == 0 || len(made) == 0 {
+		gone, made = slices.DeleteFunc(gone, paired), slices.DeleteFunc(made, paired)
+		if len(gone) == 0 || len(made) == 0 {
 			break
 		}
 		found := find(gone, made)
@@ -105,7 +106,8 @@ func (p patcher) fingerprints(entries []*fileChange, seed maphash.Seed) (all []f
 		}
 		budget -= size
 		before, after, done, err := p.sides(e, e)
-		if done(); err != nil || !before.IsText || !after.IsText {
+		done()
+		if err != nil || !before.IsText || !after.IsText {
 			continue
 		}
 		f := fingerprint{entry: e, size: int(size)}
@@ -133,7 +135,8 @@ func (p patcher) similar(gone, made []*fileChange) (found []rename) {
 		before := len(found)
 		for _, from := range among {
 			larger := max(from.size, to.size)
-			if work++; work > maxSimilarWork || len(found) == maxSimilarKept {
+			work++
+			if work > maxSimilarWork || len(found) == maxSimilarKept {
 				break
 			} else if min(from.size, to.size)*100 < larger*similarPercent {
 				continue

@@ -84,10 +84,12 @@ func (w *work) search(earlier *work) error {
 	defer objects.close()
 	barred := map[string]string{}
 	for _, c := range slices.Concat(w.changes, w.facts) {
-		if c.secret, c.inherent, c.shown = "", false, ""; c.origin.Same(c.new) && c.start.Same(c.new) {
+		c.secret, c.inherent, c.shown = "", false, ""
+		if c.origin.Same(c.new) && c.start.Same(c.new) {
 			continue
 		}
-		if c.secret = found[contentOf(c.new)]; c.secret != "" {
+		c.secret = found[contentOf(c.new)]
+		if c.secret != "" {
 			c.inherent = true
 		} else if err := w.searchChange(c, &objects); err != nil {
 			return err

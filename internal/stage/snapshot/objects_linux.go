@@ -106,7 +106,8 @@ func (s *linkSet) folder(dir string, now int64) error {
 		if known.Folders, err = s.linkFiles(dir); err != nil {
 			return err
 		}
-		if known.Stamp = stamp; unsure(stamp, now) {
+		known.Stamp = stamp
+		if unsure(stamp, now) {
 			known.Stamp = manifest.Stamp{}
 		}
 		s.Folders[dir], s.changed = known, true

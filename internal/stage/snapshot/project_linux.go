@@ -51,7 +51,7 @@ func lock(dir string, how int) (*os.File, error) {
 		f, err := fstree.Lock(dir, how)
 		if err == nil {
 			var st unix.Stat_t
-			if unix.Fstat(int(f.Fd()), &st) != nil || st.Nlink > 0 {
+			if removed := unix.Fstat(int(f.Fd()), &st) == nil && st.Nlink == 0; !removed {
 				return f, nil
 			}
 			fstree.Unlock(f)
