@@ -157,6 +157,8 @@ const (
 	orderGitFiles
 	orderIndex
 	orderRefs
+	orderHead // after the branch that it will name, and before the one that it named goes
+	orderRefDeletions
 )
 
 func (p *planner) steps() (steps []swap.Step) {
@@ -174,6 +176,10 @@ func (p *planner) steps() (steps []swap.Step) {
 		switch {
 		case m.ofGit && strings.HasSuffix(m.path, "/index"):
 			step.Order = orderIndex
+		case m.ofGit && strings.HasSuffix(m.path, "/HEAD"):
+			step.Order = orderHead
+		case m.ofGit && (!m.to.Exists() || strings.HasSuffix(m.path, "/packed-refs")):
+			step.Order = orderRefDeletions
 		case m.ofGit && !strings.HasSuffix(m.path, ".ref"):
 			step.Order = orderRefs
 		case m.ofGit || m.change != nil && m.change.role != roleWork && !isStored(m.change):

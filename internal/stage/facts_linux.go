@@ -26,6 +26,11 @@ func isProgressKey(key string) bool {
 	return strings.HasPrefix(key, "refs/bisect/") || strings.HasPrefix(key, "refs/rewritten/") || !strings.Contains(key, "/") && key != keyHead && key != keyBroken
 }
 
+// movesForward reports whether a ref at a later commit has all that it had at an earlier one. A tag does not.
+func movesForward(key string) bool {
+	return strings.HasPrefix(key, branches) || strings.HasPrefix(key, "refs/remotes/")
+}
+
 // diskDir is a git directory in a tree on disk.
 type diskDir struct {
 	root *fstree.Root

@@ -142,25 +142,27 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, erro
 			source = "--allow-unrelated-histories " + source
 		}
 	}
-	if elsewhere {
+	way, err := p.inTheWay(co, h, base, l.commit)
+	if elsewhere { // the files that the merge will meet are another branch's
+		way.untracked, way.dirty = nil, len(way.usurpers) > 0
+	}
+	if untracked := union(way.untracked, way.usurpers); len(untracked) > 0 {
+		step(append([]string{"--literal-pathspecs add -f --"}, untracked...)...)
+	}
+	if way.dirty && (elsewhere || !way.ahead) {
+		source = "--autostash " + source
+	}
+	switch {
+	case elsewhere:
 		step("switch", shellWord(b.Name))
 		step("merge", source)
 		step("checkout -") // so that the commands for several branches work in any order
-		return strings.Join(steps, " && "), nil
-	}
-	way, err := p.inTheWay(co, h, base, l.commit)
-	if len(way.untracked) > 0 {
-		step(append([]string{"--literal-pathspecs add -f --"}, way.untracked...)...)
-	}
-	switch {
 	case way.ahead: // a file has the commit's change and more, and popping a stash would find a conflict in that
 		step("stash")
 		step("merge", source)
 		step("cherry-pick -n -m1 -Xtheirs stash")
 		step("reset -q")
 		step("stash drop")
-	case way.dirty:
-		step("merge --autostash", source)
 	default:
 		step("merge", source)
 	}
@@ -171,6 +173,7 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, erro
 type obstacles struct {
 	dirty, ahead bool
 	untracked    []string
+	usurpers     []string // see usurperOf
 }
 
 func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way obstacles, err error) {
@@ -207,9 +210,16 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	}
 	index := p.hostIndex[co.GitDir]
 	way.dirty = way.dirty || len(index) != len(ours)
-	for _, name := range union(keysOf(ours), nil) {
-		if usurper := p.usurperOf(co, name); usurper != "" && ours[name].Mode != gitdata.ModeGitlink {
-			way.dirty, way.untracked = true, union(way.untracked, []string{shellWord(usurper)})
+	tracked := keysOf(ours)
+	for key := range index {
+		tracked = append(tracked, strings.TrimPrefix(key, keyIndex))
+	}
+	for _, name := range union(tracked, nil) {
+		if isFolderEntry(ours[name], index[keyIndex+name]) {
+			continue
+		}
+		if usurper := p.usurperOf(co, name); usurper != "" {
+			way.dirty, way.usurpers = true, append(way.usurpers, shellWord(usurper))
 		}
 	}
 	for name, file := range ours {
@@ -218,7 +228,7 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	return way, nil
 }
 
-// usurperOf returns the folder that will be in place of a committed file, or the file in place of
+// usurperOf returns the folder that will be in place of a tracked file, or the file in place of
 // a folder above it, or "". Git destroys it when it stashes or backs out of a merge, unless it is tracked.
 func (p *planner) usurperOf(co *checkout, name string) string {
 	for at := name; at != ""; at = fstree.Parent(at) {
@@ -234,6 +244,13 @@ func (p *planner) usurperOf(co *checkout, name string) string {
 		}
 	}
 	return ""
+}
+
+// isFolderEntry reports whether git expects a folder at a tracked path: a submodule, or a sparse folder.
+func isFolderEntry(committed gitdata.File, entry string) bool {
+	return slices.ContainsFunc(append(gitdata.IndexFiles(entry), committed), func(file gitdata.File) bool {
+		return file.Mode == gitdata.ModeGitlink || file.Mode == gitdata.ModeTree
+	})
 }
 
 func shellWord(word string) string {

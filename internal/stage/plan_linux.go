@@ -181,10 +181,19 @@ func (p *planner) add(c *change) (err error) {
 // followContents leaves a folder alone where all that would be made or removed in it is left alone.
 // A folder that something is written in cannot be left to a commit.
 func (p *planner) followContents() {
+	cleared := map[string]bool{} // the folders that must go, as a file is written in their place or above them
+	for _, c := range p.changes {
+		m := p.moves[c.path]
+		if m != nil && cleared[fstree.Parent(c.path)] {
+			m.rides, cleared[c.path] = false, true
+		} else if m != nil && m.writes() && m.to.IsLeaf() && m.from.IsDir() {
+			cleared[c.path] = true
+		}
+	}
 	active, passive := map[string]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(p.changes) {
 		m, parent := p.moves[c.path], fstree.Parent(c.path)
-		if m != nil && m.writes() && c.role == roleWork && passive[c.path] && (m.to.IsDir() && !active[c.path] || !m.to.IsDir() && m.from.IsDir()) {
+		if m != nil && m.writes() && c.role == roleWork && passive[c.path] && (m.to.IsDir() && !active[c.path] || !m.to.Exists() && m.from.IsDir() && !cleared[c.path]) {
 			m.rides = true
 		} else if m != nil && m.to.IsDir() && active[c.path] {
 			m.rides = false

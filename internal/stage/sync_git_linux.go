@@ -97,8 +97,8 @@ func (y *syncer) joinFact(f *change) error {
 		}
 	case isEntry:
 		y.keepFact(f.repo, key, host, base, run)
-	case h.contains(host, run):
-	case h.contains(run, host) && (base == "" || h.contains(host, base)):
+	case movesForward(key) && h.contains(host, run):
+	case movesForward(key) && h.contains(run, host) && (base == "" || h.contains(host, base)):
 		y.keepFact(f.repo, key, host, host, run)
 	default: // each keeps its own, and apply will find that they have parted
 		y.keepFact(f.repo, key, host, base, run)

@@ -79,9 +79,10 @@ func (w *world) carryOut(undo bool, k kill, makePlan func(*stage.Stage) (*stage.
 func (w *world) recover(undo bool, k kill) (completed, disturbed bool) {
 	w.logf("# killed at step %d", k.step)
 	count("kills")
-	before := w.user.now
+	before, halfway := w.user.now, w.user.now
 	if k.meanwhile != "" {
-		w.user.now = w.observe(w.user.dir)
+		halfway = w.observe(w.user.dir)
+		w.user.now = halfway
 		w.checkNothingLost(before, w.user.now, func(it item) bool { return w.mayGo(it, !undo) || undo && w.isApplied(it) })
 		w.noteDelivery(w.user.now)
 		w.userDoes(k.meanwhile)
@@ -103,11 +104,11 @@ func (w *world) recover(undo bool, k kill) (completed, disturbed bool) {
 	w.logf("# recovered: completed %v, left %v", completed, left)
 	after := w.observe(w.user.dir)
 	if k.meanwhile != "" {
-		w.checkRecovery(before, after)
+		w.checkRecovery(before, halfway, after)
 		return completed, true
 	}
 	for path := range after.raw {
-		if isTemporary(path) || strings.HasSuffix(path, ".lock") {
+		if before.raw[path] == "" && (isTemporary(path) || strings.HasSuffix(path, ".lock")) {
 			w.failf("recovery left %s behind", path)
 		}
 	}
@@ -119,11 +120,18 @@ func (w *world) recover(undo bool, k kill) (completed, disturbed bool) {
 }
 
 // checkRecovery checks that what the user did to a half-written tree is still there. Only what the apply had added may go.
-func (w *world) checkRecovery(before, after *state) {
+func (w *world) checkRecovery(before, halfway, after *state) {
 	kept := w.kept()
 	w.checkNothingLost(w.user.now, after, func(it item) bool {
-		return kept[it.value] || !before.items[it] && !w.user.added[it]
+		return kept[it.value] || !before.items[it] && (halfway.items[it] || !w.user.added[it])
 	})
+	// Where the user has changed a half-written path, they have taken what it held by then.
+	for _, it := range without(before.items, after.items) {
+		if !kept[it.value] && !w.user.removed[it] && !w.run.removed[it] && !w.isApplied(it) && !w.everything(after)[it.value] {
+			w.failf("lost in the recovery: %s has gone from %s", it.value, it.place)
+		}
+		w.user.removed[it] = true
+	}
 	w.user.now, w.mirrors, w.exactUndo = after, false, false
 	if w.unapplied == nil {
 		w.unapplied = before

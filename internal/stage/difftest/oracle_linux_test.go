@@ -103,6 +103,10 @@ type side struct {
 	added, removed set[item]
 }
 
+func (s *side) addedTo(place string) bool {
+	return slices.ContainsFunc(without(s.added, nil), func(it item) bool { return it.place == place && s.added[it] })
+}
+
 // did notes that the side has brought itself to a state.
 func (s *side) did(next *state) {
 	for _, it := range without(next.items, s.now.items) {
@@ -151,7 +155,7 @@ func (w *world) checkNothingLost(before, after *state, excused func(item) bool) 
 // A token may also come with a commit: one that HEAD has moved to, or one whose file the source has edited further.
 func (w *world) checkNothingReturns(before, after *state, source *side) {
 	for _, it := range without(after.items, before.items) {
-		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding()
+		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding() && !source.addedTo(it.place) && !w.run.addedTo(it.place)
 		isCommitted := it.isToken() && (after.head != before.head && pathOf(after.committed, it.value) != "" ||
 			it.place == inFiles && source.now.uncommitted()[pathOf(source.now.files, it.value)] && pathOf(source.now.committed, it.value) != "")
 		if (it.isToken() || it.place == inStash || isNewRef) && !isCommitted && !source.added[it] && !w.run.added[it] {

@@ -126,3 +126,39 @@ func TestUserStaysOnABranchThatTheRunDeleted(t *testing.T) {
 		t.Fatal(notes)
 	}
 }
+
+func TestUncommittedFileInPlaceOfACommittedFolderArrives(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>a; git commit -am one")
+	w.runDoes("git rm -r doc; git commit -m gone; echo =run2 >doc")
+	w.finish()
+}
+
+func TestSyncLeavesTheRunItsOwnTag(t *testing.T) {
+	w := started(t)
+	w.userDoes("git tag -a v2 -m yours")
+	w.runDoes("git tag -a v2 -m mine")
+	w.sync()
+}
+
+// The user's git is read after each kill, which fails if HEAD names a branch that is not there.
+func TestHeadIsNeverWithoutItsBranch(t *testing.T) {
+	w := started(t)
+	w.runDoes("git branch -m main trunk")
+	for step := 1; w.user.now.branch != "refs/heads/trunk"; step++ {
+		w.apply(stage.Selection{}, kill{step: step, meanwhile: ":"})
+	}
+}
+
+func TestKilledRecoveryStillSaysWhatItLeft(t *testing.T) {
+	for again := 1; again < 6; again++ {
+		w := started(t)
+		w.runDoes("echo =run1 >>a")
+		for step := 1; !strings.Contains(strings.Join(w.script, "\n"), "left [a]"); step++ {
+			w.apply(stage.Selection{}, kill{step: step, meanwhile: "grep -q run1 a && echo =user2 >>a", again: again})
+			if w.user.now.items[item{inFiles, "=user2"}] && !strings.Contains(w.script[len(w.script)-1], "left [a]") {
+				t.Fatal("the file was left, and that was not reported")
+			}
+		}
+	}
+}

@@ -242,7 +242,12 @@ func (w *world) fork(number string) {
 	count("forks")
 	after := w.enter(s)
 	w.checkSame("the fork does not have the checkpoint", after, w.checkpoints[number])
-	w.run.now, w.mirrors = after, w.mirrors && len(w.delivered) == 0 // what the old run applied is now the user's
+	w.run.now, w.mirrors = after, w.mirrors && len(w.delivered) == 0
+	if w.unapplied != nil { // to the new run, what the old one applied is the user's doing
+		now := w.user.now
+		w.user.now = w.unapplied
+		w.user.did(now)
+	}
 	w.checkpoints, w.unapplied = map[string]*state{"0": after}, nil
 }
 

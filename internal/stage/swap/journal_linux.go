@@ -48,6 +48,8 @@ type Journal struct {
 	Locks   []string // git's lock files, which are held meanwhile
 	// Displaced has more of the user's work to copy to KeepIn, which is no file of the workspace. Only Path and Before count.
 	Displaced []Step
+	// Left is that of the rollback's Outcome, for a process that takes over once the rollback is done.
+	Left []string
 
 	dir    string
 	phase  Phase
@@ -116,6 +118,7 @@ func (j *Journal) mark(p Phase) error {
 // Remove ends a journal that is settled.
 func (j *Journal) Remove() error {
 	_ = os.Remove(j.file(Preparing) + ".tmp")
+	_ = os.Remove(j.file(Swapping) + ".tmp")
 	if err := os.Remove(j.file(j.phase)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
 // Settle leaves the new tree if the journal is committed and the old one if not,
@@ -18,6 +19,9 @@ import (
 func (j *Journal) Settle(store *content.Store) (Outcome, error) {
 	if len(j.Steps) == 0 {
 		return j.result, nil
+	}
+	if j.phase == Preparing {
+		j.result.Left = j.Left
 	}
 	hashed := j.hashed
 	if err := j.open(store); err != nil {
@@ -61,6 +65,10 @@ func (j *Journal) rollBack() error {
 	}
 	if err := j.syncFolders(); err != nil {
 		return err
+	}
+	j.Left = j.result.Left
+	if len(j.Left) > 0 {
+		_ = record.Write(j.file(Swapping), j, true) // a full disk must not stop a rollback
 	}
 	return j.mark(Preparing)
 }
