@@ -121,7 +121,8 @@ type capture struct {
 	was       *work
 	view      *snapshot.View
 	layers    []snapshot.Layer
-	host, own *fstree.Root // the workspace and the view's copy, opened if needed
+	host, own *fstree.Root    // the workspace and the view's copy, opened if needed
+	compared  map[string]bool // the paths in parts that inPart has seen
 	changes   []*change
 }
 

@@ -207,14 +207,13 @@ func TestRandomRewinds(t *testing.T) {
 }
 
 func TestRewindAfterAnApplyIsAChange(t *testing.T) {
-	f := parallel(t)
-	f.host(baseTree)
+	f := withBigTree(t, "cd ..; "+baseTree)
 	before := f.tree()
-	f.run("echo agent >a; echo n >n; rm -r d")
-	f.apply(Selection{})
+	f.run("for dir in . big; do cd $dir; echo agent >a; echo n >n; rm -r d; done")
+	f.apply(withHeld)
 	_, err := f.Rewind("0", nil, proceed)
 	must(t, err)
-	f.apply(Selection{})
+	f.apply(withHeld)
 	f.wantTree(before)
 }
 

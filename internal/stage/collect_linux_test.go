@@ -132,3 +132,14 @@ func TestADamagedStoreDoesNotStopLaterRuns(t *testing.T) {
 		})
 	}
 }
+
+func TestCollectionWhileTheWorkspaceIsAway(t *testing.T) {
+	f := parallel(t)
+	f.host(baseRepo)
+	f.run(commit)
+	f.shellIn(f.root, "mv ws away")
+	must(t, Collect(f.home, false))
+	f.shellIn(f.root, "mv away ws")
+	f.apply(Selection{})
+	f.want(status+"; "+subjects, "one two")
+}

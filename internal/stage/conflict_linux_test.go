@@ -14,6 +14,7 @@ func TestF12ConflictsLoseNeitherVersion(t *testing.T) {
 		{"user deletes the folder", "echo agent >>d/x", "rm -r d", "d/x", "cat d/x", "x\nagent"},
 		{"agent deletes", "rm a", "echo user >a", "a", "test -e a || echo gone", "gone"},
 		{"user adds to a deleted folder", "rm -r d", "echo user >d/sub/u", "d/sub/u", "test -e d || echo gone", "gone"},
+		{"user moves a folder into place", "echo agent >d/x", "mkdir t; echo user >t/x; mv d old; mv t d", "d/x", "cat d/x", "agent"},
 		{"user makes a folder", "echo agent >n", "mkdir n; echo user >n/u", "n/u", "cat n", "agent"},
 	} {
 		for _, when := range []string{"during", "after"} {

@@ -206,45 +206,57 @@ func randomScript(r *rand.Rand) string {
 	return script.String()
 }
 
-// Rounds of random work, in the copy or in a part, with partial applies and undos between them, must add up to the native result.
+// Rounds of random work, with partial applies and undos between them, must add up to the native result.
+// The work is in the copy or in a part, and each round is a further run or a pause in a live one.
 func TestRandomRounds(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(25) {
+	seeds := []uint64{22, 24, 130, 138, 242, 354, 378, 402} // each of these has found a fault
+	for seed := range uint64(20) {
+		seeds = append(seeds, seed)
+	}
+	for _, seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			f := parallel(t)
-			r := rand.New(rand.NewPCG(seed, 0))
-			setup, cd := "", ""
-			if seed%2 == 0 {
-				setup, cd = bigFolder, "cd big; "
-			}
-			scripts := []string{setup + cd + randomScript(r)}
-			f.host(scripts[0])
-			f.startAfterATick()
-			before := f.tree()
-			for round := range 3 {
-				if round > 0 {
-					f.resume()
-				}
-				scripts = append(scripts, cd+randomScript(r))
-				f.run(scripts[round+1])
-				for _, path := range strings.Fields(f.paths(func(Change) bool { return r.IntN(5) == 0 })) {
-					if err := f.tryApply(Selection{Paths: []string{path}, IncludeHeld: true}); !errors.Is(err, ErrNoMatch) {
-						must(f, err)
-					}
-				}
-				if r.IntN(3) == 0 {
-					f.undo()
-					f.wantTree(before)
-				}
-			}
-			f.apply(withHeld)
-			after := f.native(scripts...)
-			f.wantTree(after)
-			f.undo()
-			f.wantTree(before)
-			f.wantPending(!maps.Equal(before, after))
+			parallel(t).randomRounds(rand.New(rand.NewPCG(seed, 0)), seed%2 == 0, seed%4 >= 2)
 		})
 	}
+}
+
+func (f *fixture) randomRounds(r *rand.Rand, inPart, live bool) {
+	setup, cd := "", ""
+	if inPart {
+		setup, cd = bigFolder, "cd big; "
+	}
+	scripts := []string{setup + cd + randomScript(r)}
+	f.host(scripts[0])
+	f.startAfterATick()
+	before := f.tree()
+	for round := range 3 {
+		if round > 0 && !live {
+			f.resume()
+		}
+		scripts = append(scripts, cd+randomScript(r))
+		f.agent(scripts[round+1])
+		if live {
+			f.pause()
+		} else {
+			f.capture()
+		}
+		for _, path := range strings.Fields(f.paths(func(Change) bool { return r.IntN(5) == 0 })) {
+			if err := f.tryApply(Selection{Paths: []string{path}, IncludeHeld: true}); !errors.Is(err, ErrNoMatch) {
+				must(f, err)
+			}
+		}
+		if r.IntN(3) == 0 {
+			f.undo()
+			f.wantTree(before)
+		}
+	}
+	f.apply(withHeld)
+	after := f.native(scripts...)
+	f.wantTree(after)
+	f.undo()
+	f.wantTree(before)
+	f.wantPending(!maps.Equal(before, after))
 }
 
 func BenchmarkApply20000(b *testing.B) {

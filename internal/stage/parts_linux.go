@@ -13,6 +13,7 @@ import (
 // compareParts finds the run's changes in what was not copied. No snapshot says what
 // was there, so the version that a change begins from is the host's when it is first seen.
 func (c *capture) compareParts() (err error) {
+	c.compared = map[string]bool{}
 	for _, part := range c.was.parts {
 		seen := c.view.Files // the part is no longer mounted, and the copy has whatever is left of it
 		if seen.Node(part).Is(manifest.Partial) {
@@ -35,7 +36,18 @@ func (c *capture) compareParts() (err error) {
 			return err
 		}
 	}
+	c.keepApplied()
 	return nil
+}
+
+// keepApplied keeps the changes that have been applied, and of which the overlay
+// no longer has a trace. The run now sees them on the host, and has not taken them back.
+func (c *capture) keepApplied() {
+	for _, prior := range c.was.changes {
+		if !prior.ghost && !c.compared[prior.path] && prior.done.movesBase(c.was.Epoch, prior.start) && c.was.partOf(prior.path) != "" {
+			c.add(prior.path, prior.start, prior.origin, prior.base)
+		}
+	}
 }
 
 // inPart compares one path and all below it. MovedIn says that the user has put a folder above it in place during the run.
@@ -46,9 +58,12 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 	}
 	// The one use of a clock. It can only add a conflict, where there is no content to go by.
 	later := host.Exists() && host.Stamp.Ctime > c.was.Taken
-	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime
+	prior := c.was.byPath[path]
+	applied := prior != nil && prior.done != nil
+	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime && !applied
+	c.compared[path] = true
 	start, origin := host.Node, host.Node
-	if prior := c.was.byPath[path]; prior != nil && !prior.ghost {
+	if prior != nil && !prior.ghost {
 		start = prior.start
 	} else {
 		if start, err = c.firstSeen(host, now); err != nil {
@@ -145,7 +160,8 @@ func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone
 		}
 		st, _ := c.host.Lstat(path)
 		// What the user has put in a folder that the run made too is not the run's to remove.
-		if now.IsDir() && c.was.byPath[path] == nil && st.Ctim.Nano() > c.was.stage.state.MountedAt {
+		known := c.was.byPath[path] != nil || len(below(c.was.changes, path)) > 0
+		if now.IsDir() && !known && st.Ctim.Nano() > c.was.stage.state.MountedAt {
 			continue
 		}
 		gone = append(gone, path)

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -80,6 +81,17 @@ func TestAContinuedRunFindsItsPartAsItWas(t *testing.T) {
 	f.wantTree(f.native(bigTree))
 	f.apply(withHeld)
 	f.want(showBig, seen)
+}
+
+func TestARunTakesBackWhatWasAppliedInAPart(t *testing.T) {
+	f := withBigTree(t, "")
+	before := f.tree()
+	f.agent("cd big; echo n >n; echo more >>a; rmdir e; echo file >e")
+	f.pause()
+	f.apply(withHeld)
+	f.run("cd big; rm n e; mkdir e; echo a >a")
+	f.apply(withHeld)
+	f.wantTree(before)
 }
 
 func TestRewindInAPart(t *testing.T) {
@@ -283,4 +295,49 @@ func TestRewindBringsBackPrunedObjects(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRewindOfALargeFile(t *testing.T) {
+	t.Parallel()
+	eachLiveness(t, "truncate -s 65M data; echo end >>data", func(f *fixture, rewind func(ref string, paths ...string)) {
+		f.agent("echo one >>data")
+		f.pause()
+		f.agent("echo two >>data")
+		rewind("1")
+		f.wantInside("tail -c 4 data", "one")
+		rewind("0")
+		f.wantInside("tail -c 4 data", "end")
+		f.capture()
+		f.wantPending(false)
+	})
+}
+
+func TestARepositoryInAPart(t *testing.T) {
+	f := withBigTree(t, "mkdir r; cd r; "+baseRepo)
+	f.run("cd big/r; " + commit)
+	f.apply(withHeld)
+	f.want("cd big/r; "+status+"; "+subjects, "one two")
+	f.wantSoundRepo("big/r")
+	f.undo()
+	f.want("cd big/r; "+status+"; "+subjects, "one")
+	f.wantSoundRepo("big/r")
+}
+
+// Objects cannot be linked to another filesystem, so there the user's prune does reach a run.
+func TestNoRefMovesToObjectsThatWerePruned(t *testing.T) {
+	if !mayMount(t) {
+		return
+	}
+	f := newFixture(t)
+	f.largeObjects = true
+	f.tmpfs(f.home, "size=50m")
+	f.host(baseRepo + sideBranch)
+	f.run("git merge -q side; " + commit)
+	f.host("git branch -qD side; git reflog expire --expire=now --all; git gc -q --prune=now")
+	err := f.tryApply(Selection{})
+	if _, refused := errors.AsType[*GitError](err); !refused {
+		must(t, err)
+		f.want(subjects, "one side two")
+	}
+	f.wantSoundRepo(".")
 }

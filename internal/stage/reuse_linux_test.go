@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
@@ -172,4 +174,31 @@ func TestAFileThatBecomesHiddenLeavesTheView(t *testing.T) {
 	next.wantInside("grep -ac made-up .env || :", "0")
 	next.capture()
 	f.another().wantInside("cat .env", "made-up-secret")
+}
+
+func TestNoSetuidFileIsLeftInTheStateFolder(t *testing.T) {
+	f := parallel(t)
+	f.host(bigFolder)
+	f.run("echo s >small; seq 200000 >large; echo s >big/s; chmod 6755 small large big/s")
+	f.want("find ../home -type f -perm /6000 2>/dev/null || :", "")
+	f.apply(withHeld)
+	f.want("stat -c %a small large big/s | uniq", "755")
+}
+
+func TestAWatcherHearsOfASync(t *testing.T) {
+	f := parallel(t)
+	f.host(baseTree)
+	f.create()
+	watch, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	must(t, err)
+	defer unix.Close(watch)
+	_, err = unix.InotifyAddWatch(watch, f.Trees()[0].Dir+"/d", unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO)
+	must(t, err)
+	f.host("echo user >d/edited")
+	_, err = f.Sync(proceed)
+	must(t, err)
+	events := make([]byte, 4096)
+	if _, err := unix.Read(watch, events); err != nil || !strings.Contains(string(events), "edited") {
+		t.Fatalf("heard %q, %v", strings.Trim(string(events), "\x00"), err)
+	}
 }

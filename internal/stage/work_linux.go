@@ -132,6 +132,9 @@ func (w *work) complete() error {
 			continue
 		}
 		c := w.changeAt(done.path, done.fact, done.run)
+		if c.ghost && done.took && done.epoch >= w.Epoch { // no sync has dropped it, so the run has taken its change back
+			c.start, c.origin, c.base, c.new, c.ghost = done.start, done.start, done.start, done.start, false
+		}
 		c.done = done
 		if done.movesBase(w.Epoch, c.start) {
 			c.base = done.run
