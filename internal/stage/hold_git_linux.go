@@ -137,7 +137,7 @@ func (w *work) whyFactIsHeld(f *change) string {
 		return "" // judged with their checkout
 	case strings.HasPrefix(strings.ToLower(key), "refs/replace/"):
 		return "it makes git show one object in place of another"
-	case strings.HasPrefix(value, "ref: ") && !(strings.HasPrefix(key, "refs/remotes/") && strings.HasPrefix(value, "ref: refs/remotes/")):
+	case strings.HasPrefix(value, "ref: ") && (!strings.HasPrefix(key, "refs/remotes/") || !strings.HasPrefix(value, "ref: refs/remotes/")):
 		return "it makes one ref stand for another"
 	case strings.HasPrefix(key, branches) || value == "":
 		return "" // a branch with held files lands under another name

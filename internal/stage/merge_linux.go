@@ -130,7 +130,7 @@ func (p *planner) mergeConfig(m *move) (err error) {
 		rest, err := merge.Text(baseRest, hostRest, runRest)
 		if err != nil {
 			m.why = describeEdit(c.base, m.from) + "; " + err.Error()
-			return nil
+			return nil //nolint:nilerr // a conflict is part of the plan, and no failure
 		}
 		text = gitconfig.SetHarmless(rest, host)
 	}

@@ -62,9 +62,9 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 	applied := prior != nil && prior.done != nil
 	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime && !applied
 	c.compared[path] = true
-	start, origin := host.Node, host.Node
+	var start, origin node
 	if prior != nil && !prior.ghost {
-		start = prior.start
+		start, origin = prior.start, prior.origin
 	} else {
 		if start, err = c.firstSeen(host, now); err != nil {
 			return err
