@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
@@ -182,19 +183,15 @@ func (w *work) missingObjects(source *work) (added []*change, err error) {
 				own[gitDir] = facts
 			}
 		}
-		if from := source.repos[common.GitDir]; len(own) == 0 || from == nil || !from.known {
+		named := w.namedInFiles(common)
+		if from := source.repos[common.GitDir]; len(own)+len(named) == 0 || from == nil || !from.known {
 			continue
 		}
 		h, dir := source.historyFor(common), common.GitDir+"/objects"
-		needed, err := h.needed(own, nil, tipsOf(w.startRefs(common)))
+		needed, err := w.lacking(common, h, own, named)
 		if err != nil {
 			return nil, &GitError{w.stage.show(common.GitDir), err}
 		}
-		had, done := w.snapshotObjects(dir)
-		present := gitdata.NewStore(common.format, 0, had, w.runObjects(dir))
-		needed = slices.DeleteFunc(needed, present.Has)
-		present.Close()
-		done()
 		err = h.WriteObjects(needed, w.stage.dir, func(name string, content io.Reader, size int64) error {
 			digest, err := w.store.PutReader(content, size)
 			added = append(added, &change{path: dir + "/" + name, new: node{Type: manifest.File, Mode: 0o444, Size: size, Digest: digest}})
@@ -205,4 +202,29 @@ func (w *work) missingObjects(source *work) (added []*change, err error) {
 		}
 	}
 	return added, nil
+}
+
+// namedInFiles lists the objects that the run's reflogs name, or its merge or rebase in progress.
+func (w *work) namedInFiles(common *repo) (named []string) {
+	for _, c := range below(w.changes, common.GitDir) {
+		if c.repo != nil && c.repo.Common == common.GitDir && (c.role == roleProgress || fstree.Within(c.path, c.repo.GitDir+"/logs")) {
+			named = append(named, strings.Fields(string(w.small(c.new)))...)
+		}
+	}
+	return ids(slices.DeleteFunc(named, func(word string) bool { return !gitdata.IsID(word) }))
+}
+
+// lacking returns what w does not have of the objects that facts need, and of those that named ones need if h has them whole.
+func (w *work) lacking(common *repo, h *history, facts map[string]gitdata.Facts, named []string) ([]string, error) {
+	dir, have := common.GitDir+"/objects", tipsOf(w.startRefs(common))
+	had, done := w.snapshotObjects(dir)
+	defer done()
+	present := gitdata.NewStore(common.format, 0, had, w.runObjects(dir))
+	defer present.Close()
+	named = slices.DeleteFunc(named, func(id string) bool { return present.Has(id) || !h.Has(id) })
+	needed, err := h.needed(facts, named, have)
+	if err != nil && len(named) > 0 {
+		needed, err = h.needed(facts, nil, have)
+	}
+	return slices.DeleteFunc(needed, present.Has), err
 }

@@ -162,3 +162,23 @@ func TestKilledRecoveryStillSaysWhatItLeft(t *testing.T) {
 		}
 	}
 }
+
+func TestContinuedRunHasWhatItsMergeAndReflogsName(t *testing.T) {
+	w := started(t)
+	w.runDoes("git checkout topic; git checkout main; git merge --no-commit -s ours topic")
+	w.end(false)
+	w.userDoes("git branch -D topic; git reflog expire --expire=now --all; git gc --prune=now")
+	w.runDoes("git commit -m merged")
+	w.checkFsck(w.run.dir)
+}
+
+func TestCollectionKeepsCheckpoints(t *testing.T) {
+	w := started(t)
+	w.runDoes("echo =run1 >>a; git commit -am one")
+	first := w.checkpoint()
+	w.rewind("0")
+	w.end(false)
+	w.collect()
+	w.rewind(first)
+	w.finish()
+}

@@ -77,7 +77,7 @@ func (w *world) play() {
 		{14, func() { w.sync() }},
 		{14, func() { w.applyAndMerge(w.drawSelection(), w.drawKill()) }},
 		{5, func() { w.checkpoint() }},
-		{6, func() { w.rewind(pick(w.rand, sorted(w.checkpoints)...)) }},
+		{6, w.drawRewind},
 		{2, func() { w.discard(w.drawPath()) }},
 		{1, func() { w.fork(pick(w.rand, sorted(w.checkpoints)...)) }},
 		{6, w.drawUndo},
@@ -118,6 +118,13 @@ func (w *world) drawKill() (k kill) {
 		k.again = 1 + w.rand.IntN(8)
 	}
 	return k
+}
+
+func (w *world) drawRewind() {
+	if w.chance(30) {
+		w.collect()
+	}
+	w.rewind(pick(w.rand, sorted(w.checkpoints)...))
 }
 
 func (w *world) drawUndo() {
