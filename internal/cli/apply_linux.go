@@ -212,6 +212,7 @@ func (a *app) discardCommand() *cobra.Command {
 }
 
 func (a *app) discard(id string) error {
+	applied := a.site.HasApplied(id)
 	err := a.site.Discard(id)
 	switch none := errors.Is(err, run.ErrNoChanges); {
 	case err != nil && !none:
@@ -222,6 +223,9 @@ func (a *app) discard(id string) error {
 		say("%v", err)
 	default:
 		say("discarded what run %s had staged", id)
+		if applied {
+			say("what it had applied stays in the workspace, and can no longer be undone")
+		}
 	}
 	return nil
 }

@@ -126,7 +126,6 @@ func warnSecrets(changes []stage.Change, most int) {
 
 // warnHeldIn names the held changes, and sums up by folder the ignored ones that are too many for that.
 func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
-	const namedInFolder = 3
 	if len(held) == 0 {
 		return
 	}

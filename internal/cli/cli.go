@@ -12,6 +12,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -137,6 +138,9 @@ func (a *app) resolve(ref string, mutating bool) (store.Run, error) {
 	place, err := a.open()
 	if err != nil {
 		return store.Run{}, err
+	}
+	if strings.Contains(ref, "@") {
+		return store.Run{}, &run.InputError{Msg: ref + " is a checkpoint, and this command takes a run", Hint: "go back to it first with: cordon rewind " + ref}
 	}
 	return a.site.Store.Resolve(ref, place.Workspace, mutating)
 }

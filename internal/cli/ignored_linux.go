@@ -5,9 +5,13 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage"
 )
+
+// namedInFolder is how many ignored changes of one folder are named before they are only counted.
+const namedInFolder = 3
 
 func splitIgnored(d stage.Notes, changes []stage.Change) (plain, ignored []stage.Change) {
 	for _, c := range changes {
@@ -40,8 +44,14 @@ func printIgnored(out io.Writer, d stage.Notes, ignored []stage.Change, most int
 			return
 		}
 		group := groups[name]
-		if len(group) == 1 && path.Base(name) == "*" {
-			name = group[0].Path
+		if len(group) <= namedInFolder && path.Base(name) == "*" {
+			var paths []string
+			for _, c := range group {
+				paths = append(paths, c.Path)
+			}
+			name = strings.Join(paths, ", ")
+		} else if name == "*" {
+			name = "files at the top"
 		}
 		fmt.Fprintf(out, "  %-8s  %s  (%s)\n", "ignored", escape(name), sumUp(group))
 	}

@@ -51,6 +51,6 @@ func reportLeftOut(out run.Output) {
 	}
 	if out.Bundle != "" {
 		sayRefs(out.Commits.Refs)
-		say("the run's commits are in %s; take them with git fetch", out.Bundle)
+		say("the run's commits are in %s; take them with: git fetch BUNDLE 'refs/heads/*:refs/remotes/cordon/*'", out.Bundle)
 	}
 }

@@ -245,6 +245,17 @@ func judgeConflicts(conflicts []stage.Conflict) policy.Decision {
 	return policy.Denying(policy.Conflict, reason, "name the other paths, or pass --force")
 }
 
+// HasApplied reports whether an ended run is known to have applied changes that are not undone.
+func (s *Site) HasApplied(id string) bool {
+	staged, _, err := s.openEnded(id, stage.OpenShared)
+	if err != nil {
+		return false
+	}
+	defer staged.Close()
+	standing, _ := staged.Standing()
+	return standing.Applied
+}
+
 // Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
 func (s *Site) Discard(id string) error { return s.DiscardAs(id, layout.CurrentHost().User) }
 

@@ -60,3 +60,20 @@ func (m *migration) addUndo(done *applied, written *format1.Outcome) error {
 	}
 	return nil
 }
+
+// noteAppliedCommits records where an apply brought the user's files to the run's commit, so that after an undo they begin from the earlier one.
+func (m *migration) noteAppliedCommits() error {
+	appliedValue := func(f *change) string {
+		if done := m.records[f.path]; done != nil && done.took {
+			return done.run.Target
+		}
+		return f.origin.Target
+	}
+	for _, r := range m.known {
+		c, before := m.baseCommit(r), valueNode(m.head(r, originValue).commit)
+		if r.HasWorkTree && !before.Same(c.start) && m.head(r, appliedValue).commit == c.start.Target {
+			m.records[c.path] = &applied{path: c.path, fact: true, took: true, start: c.start, from: before, run: c.start, was: before, now: c.start}
+		}
+	}
+	return nil
+}
