@@ -173,7 +173,7 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, erro
 type obstacles struct {
 	dirty, ahead bool
 	untracked    []string
-	usurpers     []string // see usurperOf
+	usurpers     []string // see usurpers
 }
 
 func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way obstacles, err error) {
@@ -210,40 +210,48 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	}
 	index := p.hostIndex[co.GitDir]
 	way.dirty = way.dirty || len(index) != len(ours)
-	tracked := keysOf(ours)
-	for key := range index {
-		tracked = append(tracked, strings.TrimPrefix(key, keyIndex))
-	}
-	for _, name := range union(tracked, nil) {
-		if isFolderEntry(ours[name], index[keyIndex+name]) {
-			continue
-		}
-		if usurper := p.usurperOf(co, name); usurper != "" {
-			way.dirty, way.usurpers = true, append(way.usurpers, shellWord(usurper))
-		}
-	}
+	way.usurpers = p.usurpers(co, ours, merging)
+	way.dirty = way.dirty || len(way.usurpers) > 0
 	for name, file := range ours {
 		way.dirty = way.dirty || !slices.Equal(gitdata.IndexFiles(index[keyIndex+name]), []gitdata.File{file})
 	}
 	return way, nil
 }
 
-// usurperOf returns the folder that will be in place of a tracked file, or the file in place of
-// a folder above it, or "". Git destroys it when it stashes or backs out of a merge, unless it is tracked.
-func (p *planner) usurperOf(co *checkout, name string) string {
+// usurpers lists, as shell words, what will be untracked where git expects something else.
+// When git stashes, merges or backs out of a merge, it stops at those or destroys them.
+func (p *planner) usurpers(co *checkout, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
+	index, names := p.hostIndex[co.GitDir], slices.Concat(keysOf(ours), keysOf(merging))
+	for key := range index {
+		names = append(names, strings.TrimPrefix(key, keyIndex))
+	}
+	for _, name := range union(names, nil) {
+		entry := index[keyIndex+name]
+		if isFolderEntry(ours[name], entry) {
+			continue
+		}
+		at, found := p.nearest(co, name)
+		isTracked := ours[name].ID != "" || entry != ""
+		if found.IsLeaf() && index[keyIndex+at] == "" || found.IsDir() && at == name && isTracked {
+			words = append(words, shellWord(at))
+		}
+	}
+	return words
+}
+
+// nearest returns what this plan leaves at a path of a checkout, or else at the closest path above it.
+func (p *planner) nearest(co *checkout, name string) (string, node) {
 	for at := name; at != ""; at = fstree.Parent(at) {
 		path := fstree.Join(co.WorkTree, at)
 		found, _ := manifest.Stat(p.host.root, path)
 		if m := p.moves[path]; m != nil && m.writes() {
 			found.Node = m.to
 		}
-		if found.Exists() && found.IsDir() == (at == name) {
-			return at
-		} else if found.Exists() {
-			break
+		if found.Exists() {
+			return at, found.Node
 		}
 	}
-	return ""
+	return "", node{}
 }
 
 // isFolderEntry reports whether git expects a folder at a tracked path: a submodule, or a sparse folder.

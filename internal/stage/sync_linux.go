@@ -225,16 +225,24 @@ func (y *syncer) joinFile(m *move) error {
 	return nil
 }
 
-// keepInConflict leaves the run its version, unless that would seem to take back a commit of the user's.
-func (y *syncer) keepInConflict(m *move, start node) error {
-	shown := y.stage.show(m.path)
-	if co := y.checkoutOf(m.path); co != nil && y.userCommitted(co, fstree.Below(m.path, co.WorkTree)) || m.change.role == roleProgress {
+// noteConflict refuses the sync if to leave the run its version would seem to take back a commit of the user's.
+func (y *syncer) noteConflict(c *change, why string) error {
+	shown := y.stage.show(c.path)
+	if co := y.checkoutOf(c.path); co != nil && y.userCommitted(co, fstree.Below(c.path, co.WorkTree)) || c.role == roleProgress {
 		return &SyncError{
-			Why:  fmt.Sprintf("your commits and the run's changes conflict in %s: %s", shown, m.why),
+			Why:  fmt.Sprintf("your commits and the run's changes conflict in %s: %s", shown, why),
 			Hint: "make that file agree on either side, or drop the run's version with: cordon discard RUN " + shellWord(shown),
 		}
 	}
-	y.Conflicts = append(y.Conflicts, Conflict{Path: shown, Why: m.why})
+	y.Conflicts = append(y.Conflicts, Conflict{Path: shown, Why: why})
+	return nil
+}
+
+// keepInConflict leaves the run its version.
+func (y *syncer) keepInConflict(m *move, start node) error {
+	if err := y.noteConflict(m.change, m.why); err != nil {
+		return err
+	}
 	y.keep(m.change, start, m.change.base, m.change.new)
 	if !m.change.new.IsDir() { // what the user has below it is out of the run's sight, and not the run's to remove
 		for _, e := range y.later.files.Below(m.path) {
@@ -284,6 +292,14 @@ func (y *syncer) result() (*work, error) {
 	}
 	next := y.later.with(stored(changes), stored(facts))
 	next.addParents(y.work)
+	for _, c := range slices.Backward(next.changes) {
+		if y.moves[c.path] != nil || !c.start.IsLeaf() || !c.new.IsDir() {
+			continue
+		}
+		if err := y.noteConflict(c, "it is a file on the host, and a folder that the run has work in"); err != nil {
+			return nil, err
+		}
+	}
 	next.classify()
 	if err := next.search(y.work); err != nil {
 		return nil, err

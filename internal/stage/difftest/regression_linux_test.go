@@ -182,3 +182,17 @@ func TestCollectionKeepsCheckpoints(t *testing.T) {
 	w.rewind(first)
 	w.finish()
 }
+
+func TestSyncReportsAFileInPlaceOfTheRunsFolder(t *testing.T) {
+	w := started(t)
+	w.runDoes("echo =run1 >doc/new")
+	w.userDoes("rm -r doc; echo =user2 >doc")
+	w.sync()
+}
+
+func TestMergeCommandCopesWithAFileThatIsNoLongerInTheIndex(t *testing.T) {
+	w := started(t)
+	w.userDoes("echo =user1 >>a; git commit -am one; git rm --cached doc/e; echo =user2 >>doc/e")
+	w.runDoes("echo =run3 >>b; git commit -am two")
+	w.finish()
+}
