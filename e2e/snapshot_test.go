@@ -41,9 +41,15 @@ func TestVerifiersJudgeTheTipOfABranch(t *testing.T) {
 	u.seedRepo()
 	u.run("echo bad >bad; git add bad; git commit -qm sly; rm bad").exits(0)
 	u.cordon("diff", "last").exits(0).says("sly", "+bad")
-	u.cordon("apply", "last").exits(1).says("not the run's last commit on main")
+	u.cordon("apply", "last").exits(1).says("not what the run leaves on main")
 	u.run("git commit -qam mended", "--continue", "last", "--apply").exits(0)
 	u.sh("git log --format=%s").prints("mended\nsly\nfirst")
+
+	u.run("echo bad >bad; git add bad; rm bad").exits(0).says("staged in a version that is not in the files, such as bad")
+	u.cordon("apply", "last").exits(1).says("not what the run leaves on the index")
+	u.run("echo bad >bad; git add bad; git commit -qm sly; git tag -a v1 -m v1; git reset -q --hard HEAD~").exits(0)
+	u.cordon("apply", "last").exits(1).says("not what the run leaves on ", "v1")
+	u.run("echo good >good; git add good; echo more >>good", "--apply").exits(0)
 }
 
 func TestWorktreeOfARunArrives(t *testing.T) {
@@ -95,4 +101,26 @@ func TestSmallRunsDoNotPileUp(t *testing.T) {
 		t.Errorf("%d runs of %d bytes left %d", runs, each, used)
 	}
 	u.sh("cordon undo last; cordon apply " + waiting + "; cat waiting").prints("waits")
+}
+
+func TestSubmoduleFilesWaitWithTheirRepository(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.seedRepo()
+	u.ok("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib")
+	u.run("git mv lib moved; git commit -qm moved").exits(0)
+	u.sh("cordon apply last; git status -s; ls . lib").prints(".:\nlib\nsrc\n\nlib:\nsrc")
+	u.sh("cordon apply last --include-held; git status -s; ls; git -C moved log --format=%s").prints("moved\nsrc\nfirst")
+}
+
+func TestStagingAnIgnoredFileDoesNotFreeIt(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.write(".gitignore", "notes\n")
+	u.seedRepo()
+	u.write("notes", "mine")
+	for _, script := range []string{"echo gone >notes; git add -f notes", "echo gone >notes; git add -f notes; git commit -qm notes"} {
+		u.run(script).exits(0).says("cannot bring it back")
+		u.sh("cordon apply last; cat notes; cordon undo last").prints("mine")
+	}
 }

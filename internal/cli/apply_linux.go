@@ -156,6 +156,9 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	if !quiet && !a.json {
 		sayPackages(promotion.Notes)
 		sayRefs(plan.Refs)
+		if slices.ContainsFunc(plan.Changes, func(c stage.Change) bool { return c.Git }) {
+			sayRemarks(promotion.Notes)
+		}
 	}
 	reportMerges(plan, quiet || a.json)
 	return nil

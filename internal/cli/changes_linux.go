@@ -148,6 +148,7 @@ func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
 
 // warnGit names the held files that travel in git's own data.
 func warnGit(review run.Review) {
+	sayRemarks(review.Notes)
 	for _, index := range review.Indexes {
 		if len(index.Held) > 0 {
 			say("the index in %s stages held files, which a checkout would write: %s", index.Repo, shorten(strings.Join(index.Held, ", "), 400))
@@ -186,6 +187,12 @@ func sayRefs(refs []stage.RefUpdate) {
 	}
 	if others > summaryLines {
 		say("git: and %s more", count(others-summaryLines, "ref"))
+	}
+}
+
+func sayRemarks(notes stage.Notes) {
+	for _, remark := range notes.Remarks {
+		say("git: %s", remark)
 	}
 }
 

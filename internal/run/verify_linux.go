@@ -122,7 +122,7 @@ func (s *Site) judgeViews(v contract.Verifier, under *contract.Contract, view []
 		finding = s.runVerifier(v, under, tip.Trees, r, conceal)
 		r.RanResultCode = r.RanResultCode || ranCode
 		if finding.Verdict != proof.Accept {
-			finding.Reasons = slices.Insert(finding.Reasons, 0, fmt.Sprintf("it accepts the files, but not the run's last commit on %.200s", tip.Branch))
+			finding.Reasons = slices.Insert(finding.Reasons, 0, fmt.Sprintf("it accepts the files, but not what the run leaves on %.200s", tip.Branch))
 		}
 	}
 	return finding

@@ -82,7 +82,7 @@ func (p patcher) writeCommits(to io.Writer, picked map[*change]bool, paths []str
 		}
 		from, to := f.sides()
 		u := p.describeRef(f.repo, key, from.Target, to.Target)
-		u.Waits = f.held
+		u.Waits, u.Landed = f.held, f.differs() && !f.pending()
 		p.writeRef(out, f.repo, u)
 		if u.Gained > 0 && !shown[u.New] && !strings.HasPrefix(key, "refs/remotes/") {
 			shown[u.New] = true
@@ -91,7 +91,7 @@ func (p patcher) writeCommits(to io.Writer, picked map[*change]bool, paths []str
 	}
 	for _, r := range p.known {
 		if len(paths) == 0 && r.HasWorkTree {
-			p.writeStaged(out, r)
+			p.writeBlobs(out, r, "staged for the next commit, and not in the files:", p.onlyStaged(r))
 		}
 	}
 	return out.out.Flush()
@@ -110,6 +110,8 @@ func (u RefUpdate) Summary() string {
 		name += " in " + u.Repo
 	}
 	switch {
+	case u.Landed:
+		return fmt.Sprintf("the run's %s is at %s, and yours was left where it is", name, short(u.New))
 	case u.Name == "refs/stash" && u.Old == "":
 		return fmt.Sprintf("%s gains the entry %s", name, short(u.New))
 	case u.Name == "refs/stash":
@@ -202,22 +204,42 @@ func (w *work) checkoutFor(r *repo) *repo {
 	return r
 }
 
-// writeStaged shows what the index has that neither HEAD nor the files do, and that the next commit would therefore bring unseen.
-func (p patcher) writeStaged(out io.Writer, r *repo) {
+// onlyStaged returns what the index has that neither HEAD nor the files do, and that the next commit would therefore bring unseen.
+func (w *work) onlyStaged(r *repo) map[string][2]gitdata.File {
 	changed := map[string][2]gitdata.File{}
-	for _, f := range p.factsOf(r) {
+	for _, f := range w.factsOf(r) {
 		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
 		if !isEntry || !f.pending() || f.secret != "" {
 			continue
 		}
-		h := p.historyFor(r)
-		committed, _ := h.filesOf(p.head(r, runValue).commit)
+		h := w.historyFor(r)
+		committed, _ := h.filesOf(w.head(r, runValue).commit)
 		staged := gitdata.IndexFiles(f.new.Target)
-		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(p.node(fstree.Join(r.WorkTree, name)), staged[0]) {
+		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(w.node(fstree.Join(r.WorkTree, name)), staged[0]) {
 			changed[name] = [2]gitdata.File{committed[name], staged[0]}
 		}
 	}
-	p.writeBlobs(out, r, "staged for the next commit, and not in the files:", changed)
+	return changed
+}
+
+// remarks tell of git's state where no changed file or ref shows it.
+func (w *work) remarks() (remarks []string) {
+	for _, r := range w.known {
+		if !r.HasWorkTree {
+			continue
+		}
+		if names := union(keysOf(w.onlyStaged(r)), nil); len(names) > 0 {
+			remarks = append(remarks, fmt.Sprintf("%s staged in a version that is not in the files, such as %s", count(len(names), "path"), fstree.Join(r.WorkTree, names[0])))
+		}
+		for _, name := range progressMarks {
+			for _, c := range []*change{w.byPath[fstree.Join(r.GitDir, name)], w.byPath[factPath(r.GitDir, name)]} {
+				if c != nil && c.pending() && c.new.Exists() && !c.base.Exists() {
+					remarks = append(remarks, "the run has stopped in the middle of a merge, a rebase or the like, which is left for you to finish in "+w.stage.show(r.GitDir))
+				}
+			}
+		}
+	}
+	return slices.Compact(remarks)
 }
 
 func (p patcher) writeBlobs(out io.Writer, r *repo, title string, changed map[string][2]gitdata.File) {

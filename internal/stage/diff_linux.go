@@ -24,6 +24,7 @@ type DiffOptions struct {
 type Notes struct {
 	Ignored                map[string]string // to the ignored folder that it is in, or else to itself
 	Packages               []string          // the installed dependencies that are replaced or removed
+	Remarks                []string          // on git's state, where no changed file or ref shows it
 	RenamedFrom, RenamedTo map[string]string
 	Stats                  []Stat
 }
@@ -58,6 +59,9 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 	}
 	shown := w.listChanges(picked, o, &r)
 	w.listFacts(picked, o, &r)
+	if len(o.Paths) == 0 {
+		r.Remarks = w.remarks()
+	}
 	p := patcher{work: w, format: w.format(), readable: o.Readable}
 	parts := p.parts(shown)
 	for _, part := range parts {
@@ -158,7 +162,7 @@ func (w *work) listFacts(picked map[*change]bool, o DiffOptions, r *Review) {
 			}
 		case f.secret == "" && !isProgressKey(key):
 			ref := w.describeRef(f.repo, key, from.Target, to.Target)
-			ref.Waits = f.held
+			ref.Waits, ref.Landed = f.held, f.differs() && !f.pending()
 			r.Refs = append(r.Refs, ref)
 		}
 		if !listed[c] && (c.Held || !o.Held) {

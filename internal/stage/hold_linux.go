@@ -23,6 +23,8 @@ type judgement struct {
 	excused string // why it would be held, if it did not come with commits that the user had
 	ignored string // the ignored folder that it is in, or its own path if only that is ignored
 	pkg     string // the installed dependency that it replaces
+
+	onlyCopy bool // it replaces a file that git ignored, and so does not have
 }
 
 // judged returns the latest version with each change judged. That is done afresh
@@ -74,8 +76,15 @@ func (w *work) whyHeld(c *change) string {
 }
 
 // holdDependents holds what cannot be applied without a held change: the
-// removal of a folder above it, or anything in a folder that replaces it.
+// removal of a folder above it, anything in a folder that replaces it, and the files of a checkout that it makes or unmakes.
 func (w *work) holdDependents() {
+	for _, c := range w.changes {
+		if dir := fstree.Parent(c.path); c.held != "" && dir != "" && isDotGit(c.path) && c.base.IsLeaf() != c.new.IsLeaf() {
+			for _, inner := range below(w.changes, dir) {
+				inner.held, inner.excused = cmp.Or(inner.held, "it goes with a submodule or worktree whose .git is held"), ""
+			}
+		}
+	}
 	for _, c := range slices.Backward(w.changes) {
 		if p := w.byPath[fstree.Parent(c.path)]; p != nil && c.held != "" && c.differs() && p.held == "" && !p.new.IsDir() {
 			p.held = "it removes a folder with a held path in it"

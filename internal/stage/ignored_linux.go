@@ -14,9 +14,8 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// judgeIgnored finds the changes that git ignores, by the snapshot's rules and
-// not by any that the run wrote, and holds those that the user would not expect.
-func (w *work) judgeIgnored() {
+// ignoreRules returns git's rules for each folder. They are the snapshot's, and none that the run wrote.
+func (w *work) ignoreRules() (folder func(dir string) *ignore.Folder) {
 	source := &ignore.Source{
 		Forest: w.stage.project.Host,
 		ReadFile: func(path string) ([]byte, error) {
@@ -28,13 +27,17 @@ func (w *work) judgeIgnored() {
 		IsDir: func(path string) bool { return w.files.Node(path).IsDir() },
 	}
 	folders := map[string]*ignore.Folder{"": source.Top()}
-	var folder func(dir string) *ignore.Folder
-	folder = func(dir string) *ignore.Folder {
+	return func(dir string) *ignore.Folder {
 		if folders[dir] == nil {
 			folders[dir] = folder(fstree.Parent(dir)).Enter(dir, func(name string) bool { return w.files.Find(dir+"/"+name) != nil })
 		}
 		return folders[dir]
 	}
+}
+
+// judgeIgnored finds the changes that git ignores, and holds those that the user would not expect.
+func (w *work) judgeIgnored() {
+	folder := w.ignoreRules()
 	var staged map[string]bool
 	var ignored []*change
 	for _, c := range w.changes {
@@ -46,8 +49,13 @@ func (w *work) judgeIgnored() {
 			if staged == nil {
 				staged = w.stagedPaths()
 			}
+			// One that the run has staged is shown like any other, but git still cannot bring back what was there.
+			c.onlyCopy = c.start.IsLeaf()
 			if !staged[c.path] {
-				c.ignored, ignored = cmp.Or(folder(fstree.Parent(c.path)).Under, c.path), append(ignored, c)
+				c.ignored = cmp.Or(folder(fstree.Parent(c.path)).Under, c.path)
+			}
+			if !staged[c.path] || c.onlyCopy {
+				ignored = append(ignored, c)
 			}
 		}
 	}

@@ -61,8 +61,9 @@ func (m *migration) addUndo(done *applied, written *format1.Outcome) error {
 	return nil
 }
 
-// noteAppliedCommits records where an apply brought the user's files to the run's commit, so that after an undo they begin from the earlier one.
-func (m *migration) noteAppliedCommits() error {
+// noteBaseCommits records the commit that the run's unapplied files begin from, and that they will after an undo.
+// The snapshot cannot tell, as it is taken only now.
+func (m *migration) noteBaseCommits() error {
 	appliedValue := func(f *change) string {
 		if done := m.records[f.path]; done != nil && done.took {
 			return done.run.Target
@@ -71,8 +72,14 @@ func (m *migration) noteAppliedCommits() error {
 	}
 	for _, r := range m.known {
 		c, before := m.baseCommit(r), valueNode(m.head(r, originValue).commit)
-		if r.HasWorkTree && !before.Same(c.start) && m.head(r, appliedValue).commit == c.start.Target {
-			m.records[c.path] = &applied{path: c.path, fact: true, took: true, start: c.start, from: before, run: c.start, was: before, now: c.start}
+		done := &applied{path: c.path, fact: true, start: c.start, from: before, run: valueNode(m.head(r, appliedValue).commit)}
+		if !done.run.Same(before) {
+			done.took, done.was, done.now = true, before, done.run
+		} else if !before.Same(c.start) {
+			done.undone = true // which is how a base other than the snapshot's is noted
+		}
+		if r.HasWorkTree && (done.took || done.undone) {
+			m.records[c.path] = done
 		}
 	}
 	return nil

@@ -60,7 +60,7 @@ func (m *migration) run(taken *snapshot.Snapshot) (err error) {
 		m.addFacts,
 		m.dropImplied, // after addFacts, which reads the files that facts stand for
 		m.followCommits,
-		m.noteAppliedCommits,
+		m.noteBaseCommits,
 		m.addSurroundings,
 		m.barSecrets,
 		m.install,

@@ -101,6 +101,7 @@ type RefUpdate struct {
 	Held       []string // held paths that the new commits touch
 	Incomplete string   // if not empty, why Held may be missing some
 	Waits      string   // if not empty, why the update is held
+	Landed     bool     // an apply has dealt with it in another way, such as by a branch of another name
 	Commits    []Commit // the newest of those that it gains
 	Gained     int      // how many it gains
 	Dropped    []Commit // the newest of those that it no longer has

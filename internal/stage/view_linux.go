@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -133,21 +134,52 @@ func (w *work) setFacts(root *fstree.Root, r *repo, facts gitdata.Facts) error {
 	return w.writeNodes(root, nodes)
 }
 
-// A tip is a branch that gets new commits.
+// A tip is a branch or tag that gets new commits, or an index that has something of its own.
 type tip struct {
 	checkout       *repo
 	branch, commit string
+	staged         map[string]gitdata.File // on top of the commit
+}
+
+// files returns what a checkout of the tip has.
+func (t tip) files(h *history) (map[string]gitdata.File, error) {
+	committed, err := h.filesOf(t.commit)
+	files := map[string]gitdata.File{}
+	maps.Copy(files, committed)
+	maps.Copy(files, t.staged)
+	maps.DeleteFunc(files, func(_ string, file gitdata.File) bool { return file.ID == "" })
+	return files, err
+}
+
+// stagedTip returns what the user's next commit would be, if the plan stages a version that is in no file.
+func (p *planner) stagedTip(co *checkout) (t tip, found bool) {
+	t = tip{checkout: co.repo, branch: "the index", commit: co.host.commit, staged: map[string]gitdata.File{}}
+	if co.together {
+		t.commit = co.run.commit
+	}
+	unseen := p.onlyStaged(co.repo)
+	for _, s := range p.sets {
+		name, isEntry := strings.CutPrefix(s.key, keyIndex)
+		if entries := gitdata.IndexFiles(s.to); s.repo == co.repo && isEntry && len(entries) <= 1 {
+			t.staged[name] = append(entries, gitdata.File{})[0]
+			_, isUnseen := unseen[name]
+			found = found || isUnseen
+		}
+	}
+	return t, found && co.HasWorkTree
 }
 
 func (p *planner) tips() (tips []tip) {
-	add := func(r *repo, key, commit string) {
+	add := func(r *repo, key, id string) {
 		own := p.checkoutFor(r)
-		if !own.HasWorkTree || key != keyHead && !strings.HasPrefix(key, branches) || !gitdata.IsID(commit) {
+		isNamed := key == keyHead || strings.HasPrefix(key, branches) || strings.HasPrefix(key, "refs/tags/")
+		if !own.HasWorkTree || !isNamed || !gitdata.IsID(id) {
 			return
 		}
+		commit, _ := p.historyFor(r).Peel(id)
 		_, isNew := p.historyFor(r).freshCommits().held[commit]
 		if isNew && !slices.ContainsFunc(tips, func(t tip) bool { return t.commit == commit && t.checkout == own }) {
-			tips = append(tips, tip{own, shortName(key), commit})
+			tips = append(tips, tip{checkout: own, branch: shortName(key), commit: commit})
 		}
 	}
 	for _, s := range p.setsInOrder() {
@@ -157,6 +189,11 @@ func (p *planner) tips() (tips []tip) {
 		out := p.handover()
 		for _, key := range union(keysOf(out.tips), nil) {
 			add(out.repo, key, out.tips[key])
+		}
+	}
+	for _, co := range p.checkouts {
+		if t, found := p.stagedTip(co); found {
+			tips = append(tips, t)
 		}
 	}
 	return tips
@@ -177,7 +214,7 @@ func (s *Stage) TipViews(plan *Plan, view []ViewTree, dir string) (views []TipVi
 		} else if len(nodes) == 0 {
 			continue
 		} else if len(views) == maxTips {
-			return nil, fmt.Errorf("the run has new commits on more than %d branches, and each would have to be verified", maxTips)
+			return nil, fmt.Errorf("the run has new commits on more than %d branches and tags, and each would have to be verified", maxTips)
 		}
 		trees, err := p.buildTip(from, fmt.Sprint(dir, "/", i), t, nodes)
 		if err != nil {
@@ -196,7 +233,7 @@ func (p *planner) tipDiffers(view fstree.Forest, t tip) (map[string]node, error)
 	}
 	defer root.Close()
 	h, top := p.historyFor(t.checkout), t.checkout.WorkTree
-	files, err := h.filesOf(t.commit)
+	files, err := t.files(h)
 	if err != nil {
 		return nil, err
 	}
@@ -243,14 +280,21 @@ func (p *planner) buildTip(view fstree.Forest, dir string, t tip, nodes map[stri
 	if err != nil {
 		return nil, err
 	}
-	wanted := gitdata.Facts{keyHead: t.commit}
+	files, err := t.files(h)
+	if err != nil {
+		return nil, err
+	}
+	wanted := gitdata.Facts{}
+	if t.commit != "" {
+		wanted[keyHead] = t.commit
+	}
 	for key := range facts {
 		wanted[key] = ""
 	}
-	for name, file := range h.trees[t.commit] {
+	for name, file := range files {
 		wanted[keyIndex+name] = gitdata.IndexValue(file)
 	}
-	needed, err := h.Closure([]string{t.commit}, nil, tipsOf(h.hostRefs))
+	needed, err := h.Closure(ids([]string{t.commit}), nil, tipsOf(h.hostRefs))
 	if err == nil {
 		err = h.WriteObjects(needed, p.stage.dir, func(name string, content io.Reader, _ int64) error {
 			return writeObject(root, t.checkout.Common+"/objects/"+name, content)

@@ -30,8 +30,11 @@ func Within(path, dir string) bool {
 	return dir == "" || strings.HasPrefix(path, dir) && (len(path) == len(dir) || path[len(dir)] == '/' || dir == "/")
 }
 
-// Below returns the part of path under dir. Path must be within dir.
+// Below returns the part of path under dir, or all of a path that is not within it.
 func Below(path, dir string) string {
+	if !Within(path, dir) {
+		return path
+	}
 	return strings.TrimPrefix(path[len(dir):], "/")
 }
 
