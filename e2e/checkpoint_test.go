@@ -148,3 +148,24 @@ func TestWatchersHearSyncAndRewind(t *testing.T) {
 		l.exits()
 	})
 }
+
+func TestMakeRebuildsAfterARewindOrASync(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.need("make")
+	u.ok(`echo built >.gitignore; echo one >source; printf 'built: source\n\tcp source built\n' >Makefile`)
+	const build = "sleep 0.05; make -s; cat built; sleep 0.05"
+	l := u.live()
+	l.does(build + "; echo two >source")
+	u.ok("cordon checkpoint last --name stale")
+	l.sees(build, "two")
+	u.ok("cordon rewind last@stale")
+	l.sees(build, "two")
+	u.ok("cordon discard last source")
+	l.sees(build, "one")
+	u.ok("echo three >source; touch -d yesterday source; cordon sync last")
+	l.sees(build, "three")
+	l.exits()
+	u.ok("cordon rewind last@stale source")
+	u.run(build, "--continue", "last").prints("two")
+}

@@ -106,7 +106,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	plan := promotion.Plan
 	var stopped *stage.ConflictError
 	if errors.As(err, &stopped) {
-		plan = &stage.Plan{Conflicts: stopped.Conflicts}
+		plan = &stage.Plan{Conflicts: stopped.Conflicts, KeptIn: stopped.KeptIn}
 	} else if err != nil {
 		return err
 	}
@@ -149,7 +149,11 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	default:
 		say("%s %s of run %s", verb, tallyIn(promotion.Notes, stage.Listed(plan.Changes)), id)
 	}
-	if stopped != nil {
+	if stopped != nil && len(stopped.Left) > 0 {
+		say("these were written to just after they were replaced, and stay as they are now, with the run's changes in them: %s", shorten(strings.Join(stopped.Left, ", "), 400))
+		say("nothing else was changed")
+		return status(exitNegative)
+	} else if stopped != nil {
 		say("nothing was changed")
 		return status(exitNegative)
 	}
@@ -174,6 +178,9 @@ func reportMerges(plan *stage.Plan, quiet bool) {
 	}
 	for _, b := range plan.Branches {
 		say("%s, so the run's commits are on the branch %s, and their files come when you merge it", b.Why, b.Landed)
+		if b.First != "" {
+			say("first %s", b.First)
+		}
 		say("to merge it, run at the top of the workspace: %s", b.Command)
 	}
 }
@@ -184,6 +191,7 @@ type branchJSON struct {
 	Landed  string `json:"landed"`
 	Commit  string `json:"commit"`
 	Why     string `json:"reason"`
+	First   string `json:"first,omitempty"`
 	Command string `json:"command"`
 }
 

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -70,7 +69,7 @@ func (s *Stage) Apply(plan *Plan, turn *Turn) error {
 	const tries = 3 // for an editor's git status, which rewrites the index and changes nothing
 	for try, p := 1, plan.planner; ; try++ {
 		if len(p.plan.Conflicts) > 0 {
-			return &ConflictError{p.plan.Conflicts}
+			return &ConflictError{Conflicts: p.plan.Conflicts}
 		} else if p.version != s.state.Now || p.appliedThen != s.state.Applied {
 			return ErrStalePlan
 		}
@@ -78,12 +77,14 @@ func (s *Stage) Apply(plan *Plan, turn *Turn) error {
 		changed, ok := errors.AsType[*swap.ChangedError](err)
 		if !ok || turn.stuck {
 			return err
+		} else if len(plan.left) > 0 || plan.KeptIn != "" && !p.sel.Force {
+			return &ConflictError{Conflicts: []Conflict{{Path: s.show(changed.Path), Why: justChanged}}, Left: plan.left, KeptIn: plan.KeptIn}
 		}
 		again, err := p.again()
 		if err != nil {
 			return err
 		} else if len(again.Conflicts) == 0 && (again.Digest != plan.Digest || len(again.Overridden) > 0 || try == tries) {
-			return &ConflictError{[]Conflict{{Path: s.show(changed.Path), Why: justChanged}}}
+			return &ConflictError{Conflicts: []Conflict{{Path: s.show(changed.Path), Why: justChanged}}}
 		}
 		p = again.planner
 	}
@@ -130,6 +131,9 @@ func (p *planner) carryOut(turn *Turn, told *Plan) (err error) {
 		told.KeptIn = j.KeepIn
 	}
 	if j.Phase() != swap.Committed {
+		for _, path := range outcome.Left {
+			told.left = append(told.left, s.show(path))
+		}
 		if settleErr != nil {
 			return fmt.Errorf("%w; putting the old files back failed too, and the next command will try again: %w", err, settleErr)
 		}
@@ -187,28 +191,14 @@ func (p *planner) steps() (steps []swap.Step) {
 		}
 		steps = append(steps, step)
 	}
-	p.giveTimes(steps)
-	return steps
-}
-
-// giveTimes dates each file now, so that make rebuilds from it. Among themselves
-// they keep the order that they had, so that what was stale in the run is stale after it.
-func (p *planner) giveTimes(steps []swap.Step) {
-	var files []*swap.Step
+	var files []*node
 	for i := range steps {
 		if s := &steps[i]; s.After.Readable() && s.Order != orderIndex {
-			files = append(files, s)
+			files = append(files, &s.After)
 		}
 	}
-	age := func(s *swap.Step) uint64 { return uint64(s.After.Mtime - 1) } // a merged file has no time, and so comes last
-	slices.SortStableFunc(files, func(a, b *swap.Step) int { return cmp.Compare(age(a), age(b)) })
-	now, last := time.Now().UnixNano(), int64(-1)
-	for _, s := range files {
-		if s.After.Mtime != last {
-			last, now = s.After.Mtime, now+1
-		}
-		s.After.Mtime = now
-	}
+	dateNow(files)
+	return steps
 }
 
 // gitLocks adds the lock of HEAD where that must not move meanwhile, and of the settings.
@@ -283,7 +273,7 @@ func (p *planner) wrote(done *applied, was, now node, attrs *fstree.Attrs) {
 func (p *planner) recordFiles(records map[string]*applied, steps []swap.Step) {
 	for _, m := range p.moves {
 		switch c := m.change; {
-		case c == nil:
+		case c == nil || m.rides && m.waits:
 		case m.rides:
 			done := recordOf(records, m.path, false)
 			done.rode, done.rider = true, c.new

@@ -34,12 +34,16 @@ func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
 				f.undo()
 				f.want(gitState, state)
 				p := f.apply(Selection{})
-				f.wantPending(false)
+				f.wantPending(len(p.Notes) > 0)
 				f.want(mine, before)
 				if len(p.Branches) != 1 || len(p.Refs) != 1 || p.Refs[0].Name != branches+p.Branches[0].Landed || c.command != "" && p.Branches[0].Command != c.command {
 					f.Fatalf("%+v, %+v", p.Branches, p.Refs)
 				}
 				f.host(p.Branches[0].Command)
+				if len(p.Notes) > 0 { // that some uncommitted changes wait
+					f.apply(Selection{})
+				}
+				f.wantPending(false)
 				f.want(status+"; git stash list", c.status)
 				f.want(subjects+"; git grep '<<<<' || :", "one two user")
 				f.wantSoundRepo(".")
@@ -85,7 +89,44 @@ func TestFilesAppliedAfterTheBranchStillComeWithIt(t *testing.T) {
 			f.Fatalf("%+v", p.Refs)
 		}
 		f.host(p.Branches[0].Command)
+		f.apply(Selection{})
 		f.want(status+"; cat src/n", "M src/n\n?? w\nn\nedit")
+	})
+}
+
+func TestCommittedFileThatTheRunHasRemovedWaits(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo, "git switch -qc side; echo r >report; git add report; git commit -qm report; rm report", ":", func(f *fixture) {
+		f.apply(Selection{})
+		p := f.apply(Selection{})
+		f.wantPending(true)
+		f.host(p.Branches[0].Command)
+		f.want(status+"; cat report", "r")
+		f.apply(Selection{})
+		f.wantPending(false)
+		f.want(status, "D report")
+	})
+}
+
+func TestMergeCommandKeepsWhatIsOnlyStaged(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo, "git switch -qc side; "+commit, "echo staged >b; git add b; echo file >b", func(f *fixture) {
+		b := f.apply(Selection{}).Branches[0]
+		f.host(b.Command)
+		f.want("git show :b; cat b", "staged\nfile")
+		if b.First == "" {
+			f.Errorf("%+v", b)
+		}
+	})
+}
+
+func TestBranchSetBackOutOfSightIsHeld(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo+"\ngit branch side $(git commit-tree -p HEAD -m only HEAD^{tree})", "git branch -f side main", ":", func(f *fixture) {
+		f.apply(Selection{})
+		f.want("git log -1 --format=%s side", "only")
+		f.apply(Selection{IncludeHeld: true})
+		f.want("git log -1 --format=%s side", "one")
 	})
 }
 

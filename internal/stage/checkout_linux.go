@@ -142,7 +142,7 @@ func (p *planner) stay(co *checkout, headFact *change) {
 	case landed != nil:
 		landed.checkout = co
 	case co.run.branch == "" && co.moved() && !isOnHost(co.run.commit):
-		p.landed = append(p.landed, &landing{repo: common, commit: co.run.commit, checkout: co, why: "the run's commits are on no branch"})
+		p.landed = append(p.landed, &landing{repo: common, commit: co.run.commit, checkout: co, why: "the run committed on no branch"})
 	case co.run.branch != "" && co.run.branch != co.host.branch && co.moved() && !co.together && p.after(co.Common, co.run.branch) == co.run.commit && p.hasMoved(common, co.run.branch):
 		p.landed = append(p.landed, &landing{repo: common, commit: co.run.commit, name: co.run.branch, checkout: co, why: "you stay on " + co.host.String()})
 	case co.run.value() != co.host.value() && co.run.value() != co.base.value():

@@ -150,7 +150,7 @@ func (p *planner) checkDatabases() error {
 			if now, err := p.host.observe(m.path, m.from); err != nil {
 				return err
 			} else if !now.Same(m.from) {
-				return &ConflictError{[]Conflict{{Path: p.stage.show(m.path), Why: justChanged}}}
+				return &ConflictError{Conflicts: []Conflict{{Path: p.stage.show(m.path), Why: justChanged}}}
 			}
 		}
 	}

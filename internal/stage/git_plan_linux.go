@@ -219,7 +219,7 @@ func (p *planner) routeGit() error {
 	p.spareNewWorktrees()
 	p.holdExcused()
 	p.nameLandings()
-	return nil
+	return p.listTakenBack()
 }
 
 func (p *planner) set(f *change, from string) {
@@ -318,22 +318,6 @@ func (p *planner) checkoutOf(path string) (found *checkout) {
 		}
 	}
 	return found
-}
-
-// rides reports whether a change is left to the commit that has it, which goes to a branch that the user is not on.
-func (p *planner) rides(m *move) bool {
-	c := m.change
-	co := p.checkoutOf(c.path)
-	if p.syncing || c.role != roleWork || co == nil || co.together || !p.withGit[co.Common] || !p.arrives(co) {
-		return false
-	}
-	h := p.historyFor(co.repo)
-	sides, committed := co.committed[fstree.Below(c.path, co.WorkTree)]
-	if !committed || c.new.IsDir() && !c.base.IsLeaf() || !h.isAsCommitted(c.new, sides[1]) {
-		return false
-	}
-	// Uncommitted work of the user's that the run has built on would meet its own successor in the merge.
-	return !c.base.IsLeaf() || !m.from.Same(c.base) || h.isAsCommitted(c.base, sides[0])
 }
 
 // arrives reports whether the host will have the commit that the run has checked out.

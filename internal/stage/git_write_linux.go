@@ -191,7 +191,7 @@ func (p *planner) checkGit() error {
 			found[s.repo] = refs
 		}
 		if found[s.repo][s.key] != s.from {
-			return &ConflictError{[]Conflict{{Path: p.stage.show(fstree.Join(s.repo.GitDir, s.key)), Why: "this ref has just been moved on the host", Ref: s.key}}}
+			return &ConflictError{Conflicts: []Conflict{{Path: p.stage.show(fstree.Join(s.repo.GitDir, s.key)), Why: "this ref has just been moved on the host", Ref: s.key}}}
 		}
 	}
 	return nil

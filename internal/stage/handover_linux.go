@@ -48,7 +48,7 @@ func (s *Stage) Unpatchable(without map[string]bool) error {
 // WritePlanPatch writes a patch that makes of the workspace's files what applying the plan would.
 func (s *Stage) WritePlanPatch(plan *Plan, w io.Writer) error {
 	if len(plan.Conflicts) > 0 {
-		return fmt.Errorf("%w: %w", ErrNoPatch, &ConflictError{plan.Conflicts})
+		return fmt.Errorf("%w: %w", ErrNoPatch, &ConflictError{Conflicts: plan.Conflicts})
 	}
 	var changes []*fileChange
 	for _, m := range plan.planner.sorted() {

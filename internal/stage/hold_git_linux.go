@@ -148,13 +148,13 @@ func (w *work) whyFactIsHeld(f *change) string {
 	return ""
 }
 
-// holdOrphaning holds each deletion of a ref or stash, and each move of a tag, that leaves commits on no ref.
+// holdOrphaning holds each deletion of a ref or stash, move of a tag and setting back of a branch that leaves commits on no ref.
 func (w *work) holdOrphaning(r *repo) {
 	var going []*change
 	for _, f := range w.factsOf(r) {
 		key := f.key()
 		if f.differs() && f.held == "" && tipOf(key, f.base.Target) != "" && key != keyHead && !isProgressKey(key) &&
-			(!f.new.Exists() || strings.HasPrefix(key, "refs/tags/")) {
+			(!f.new.Exists() || strings.HasPrefix(key, "refs/tags/") || w.isSetBack(f)) {
 			going = append(going, f)
 		}
 	}
@@ -183,6 +183,14 @@ func (w *work) holdOrphaning(r *repo) {
 			f.held = fmt.Sprintf("it leaves %s on no branch or tag", count(len(lost), "commit"))
 		}
 	}
+}
+
+// isSetBack reports whether a branch moves to a commit that the user already had, with no files to show it.
+// An amend or a rebase makes new commits, and a reset of what the run has checked out shows in the diff.
+func (w *work) isSetBack(f *change) bool {
+	isCheckedOut := func(r *repo) bool { return r.Common == f.repo.Common && w.head(r, runValue).branch == f.key() }
+	_, isNew := w.historyFor(f.repo).freshCommits().held[f.new.Target]
+	return strings.HasPrefix(f.key(), branches) && !isNew && !slices.ContainsFunc(w.known, isCheckedOut)
 }
 
 func count(n int, noun string) string {
@@ -229,7 +237,7 @@ func (w *work) excuse(r *repo, from, to string) {
 	var changed map[string][2]gitdata.File
 	var released []*change
 	for _, c := range below(w.changes, r.WorkTree) {
-		if c.role != roleWork || c.held == "" || c.ignored != "" && r.known || !c.differs() {
+		if c.role != roleWork || c.held == "" || (c.ignored != "" || c.onlyCopy) && r.known || !c.differs() {
 			continue
 		}
 		if changed == nil {

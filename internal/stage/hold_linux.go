@@ -80,7 +80,7 @@ func (w *work) whyHeld(c *change) string {
 func (w *work) holdDependents() {
 	for _, c := range w.changes {
 		if dir := fstree.Parent(c.path); c.held != "" && dir != "" && isDotGit(c.path) && c.base.IsLeaf() != c.new.IsLeaf() {
-			for _, inner := range below(w.changes, dir) {
+			for _, inner := range append([]*change{cmp.Or(w.byPath[dir], c)}, below(w.changes, dir)...) {
 				inner.held, inner.excused = cmp.Or(inner.held, "it goes with a submodule or worktree whose .git is held"), ""
 			}
 		}

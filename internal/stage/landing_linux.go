@@ -111,7 +111,7 @@ func (p *planner) adviseOnMerges() error {
 			b.Name = shortName(co.host.branch)
 		}
 		var err error
-		b.Command, err = p.mergeCommand(l, co, b)
+		b.Command, err = p.mergeCommand(l, co, &b)
 		if err != nil {
 			return &GitError{b.Repo, err}
 		}
@@ -120,10 +120,12 @@ func (p *planner) adviseOnMerges() error {
 	return nil
 }
 
-// mergeCommand returns what merges a landing in the files that this plan leaves.
-func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, error) {
+// mergeCommand returns what merges a landing in the files that this plan leaves, and sets b.First.
+func (p *planner) mergeCommand(l *landing, co *checkout, b *Branch) (string, error) {
 	git, h := "git", p.historyOf(l.repo)
-	if co == nil {
+	if dir := p.otherCheckoutOf(l, co); dir != "" {
+		return "git -C " + shellWord(dir) + " merge " + shellWord(b.Landed), nil
+	} else if co == nil {
 		return "git -C " + shellWord(b.Repo) + " branch -f " + shellWord(b.Name) + " " + shellWord(b.Landed), nil
 	} else if co.WorkTree != "" {
 		git += " -C " + shellWord(co.WorkTree)
@@ -149,29 +151,29 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b Branch) (string, erro
 	if untracked := union(way.untracked, way.usurpers); len(untracked) > 0 {
 		step(append([]string{"--literal-pathspecs add -f --"}, untracked...)...)
 	}
-	if way.dirty && (elsewhere || !way.ahead) {
+	if way.dirty && !way.partlyStaged {
 		source = "--autostash " + source
 	}
-	switch {
-	case elsewhere:
+	if elsewhere {
 		step("switch", shellWord(b.Name))
-		step("merge", source)
+	}
+	step("merge", source)
+	if elsewhere {
 		step("checkout -") // so that the commands for several branches work in any order
-	case way.ahead: // a file has the commit's change and more, and popping a stash would find a conflict in that
-		step("stash")
-		step("merge", source)
-		step("cherry-pick -n -m1 -Xtheirs stash")
-		step("reset -q")
-		step("stash drop")
-	default:
-		step("merge", source)
+	}
+	if way.partlyStaged {
+		b.First = "commit or stash what you have staged"
+	}
+	if co.busy {
+		b.First = "finish or abort your merge, rebase or the like"
 	}
 	return strings.Join(steps, " && "), err
 }
 
 // obstacles are the uncommitted changes that git merge would stop at.
 type obstacles struct {
-	dirty, ahead bool
+	dirty        bool
+	partlyStaged bool // the index has a version that is in no file, which --autostash would drop
 	untracked    []string
 	usurpers     []string // see usurpers
 }
@@ -201,9 +203,6 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 		if ours[name].ID == "" {
 			way.untracked = append(way.untracked, shellWord(name))
 		}
-		c := p.byPath[path]
-		builtOn := m != nil && m.writes() || m == nil && c != nil && c.done != nil && c.done.took
-		way.ahead = way.ahead || builtOn && !h.isAsCommitted(n, merging[name][1])
 	}
 	if _, err := p.onHost(co.repo, keyIndex); err != nil {
 		return way, err
@@ -212,10 +211,39 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	way.dirty = way.dirty || len(index) != len(ours)
 	way.usurpers = p.usurpers(co, ours, merging)
 	way.dirty = way.dirty || len(way.usurpers) > 0
-	for name, file := range ours {
-		way.dirty = way.dirty || !slices.Equal(gitdata.IndexFiles(index[keyIndex+name]), []gitdata.File{file})
+	for key, value := range index {
+		name, staged := strings.TrimPrefix(key, keyIndex), gitdata.IndexFiles(value)
+		if slices.Equal(staged, []gitdata.File{ours[name]}) {
+			continue
+		}
+		n, err := p.host.observe(fstree.Join(co.WorkTree, name), node{})
+		if err != nil {
+			return way, err
+		}
+		isOwn := len(staged) == 1 && !isFolderEntry(gitdata.File{}, value) && !h.isAsCommitted(n, staged[0])
+		way.dirty, way.partlyStaged = true, way.partlyStaged || isOwn
 	}
 	return way, nil
+}
+
+// otherCheckoutOf returns the folder of a worktree other than co that has a landing's branch checked out, or "".
+func (p *planner) otherCheckoutOf(l *landing, co *checkout) string {
+	if l.fact == nil || co != nil && co.host.branch == l.fact.key() {
+		return ""
+	}
+	common := l.repo.GitDir
+	if p.hostRefs[common][keyHead] == "ref: "+l.fact.key() && !p.isBare(l.repo) {
+		return filepath.Dir(p.stage.project.Host.Abs(common))
+	}
+	names, _ := p.host.names(common + "/worktrees")
+	for _, name := range names {
+		dir := p.host.gitDir(common + "/worktrees/" + name)
+		refs, _, _ := gitdata.ReadRefs(dir, l.repo.format)
+		if pointer, err := dir.ReadFile("gitdir"); err == nil && refs[keyHead] == "ref: "+l.fact.key() {
+			return filepath.Dir(seenFrom(p.stage.project.Host.Abs(common+"/worktrees/"+name), strings.TrimSpace(string(pointer))))
+		}
+	}
+	return ""
 }
 
 // usurpers lists, as shell words, what will be untracked where git expects something else.

@@ -251,11 +251,6 @@ func (s *Stage) rewrite(was, next *work) error {
 	}
 	above = append(above, restored...)
 	above.Sort()
-	for i := range above {
-		if above[i].Readable() {
-			above[i].Mtime = 0
-		}
-	}
 	if err := s.view.WriteParts(above); err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ type move struct {
 	run      node   // the run's version that it stands for
 	skip     bool   // the host needs no change
 	rides    bool   // it comes with a commit that goes to another branch, so it is not written
+	waits    bool   // it rides, but the commit has only a part of it, so it stays pending
 	merged   bool   // it has changes from both sides
 	why      string // the conflict, if there is one
 	conflict bool   // from is the user's work, and is overridden
@@ -145,6 +146,7 @@ func (p *planner) addChosen() error {
 		}
 	}
 	p.followContents()
+	p.noteWaiting()
 	return nil
 }
 
@@ -174,7 +176,7 @@ func (p *planner) add(c *change) (err error) {
 		m.why = describeEdit(base, from)
 		err = p.merge(m)
 	}
-	m.rides = p.rides(m)
+	p.decideRide(m)
 	return err
 }
 
@@ -209,10 +211,10 @@ func (p *planner) followContents() {
 
 func describeEdit(expected, found node) string {
 	switch {
-	case expected.Is(manifest.Unknown):
-		return "it was changed on the host during the run, in a folder that is too large to have been copied"
 	case !found.Exists():
 		return "it has been deleted on the host"
+	case expected.Is(manifest.Unknown):
+		return "it was changed on the host during the run"
 	case !expected.Exists():
 		return "it has been created on the host"
 	}

@@ -138,6 +138,7 @@ type Branch struct {
 	Name, Landed string // without refs/heads/: the one that they are meant for, and the one that has them
 	Commit       string
 	Why          string // a clause, such as "your branch main has gone another way"
+	First        string // what the user must do before Command, if anything
 	Command      string // merges the two, in a shell at the top of the workspace
 }
 
@@ -148,8 +149,12 @@ type Conflict struct {
 	Displaced string // the ref's value on the host, which Force replaces
 }
 
-// ConflictError is returned when conflicts stop an apply or an undo. Nothing was changed.
-type ConflictError struct{ Conflicts []Conflict }
+// ConflictError is returned when conflicts stop an apply or an undo. Nothing was changed but what is Left.
+type ConflictError struct {
+	Conflicts []Conflict
+	Left      []string // written to just after they were replaced, and so not put back
+	KeptIn    string   // the folder that has other versions of the user's files, if any
+}
 
 func (e *ConflictError) Error() string {
 	if len(e.Conflicts) == 0 {
@@ -180,6 +185,7 @@ type Plan struct {
 	Late       []string      // those of them that were written to while they were being replaced
 
 	planner *planner
+	left    []string // what a rollback could not put back
 }
 
 // Recovered describes an interrupted apply or undo that has been settled.

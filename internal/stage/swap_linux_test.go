@@ -49,6 +49,21 @@ func TestASaveAtEachStepIsKept(t *testing.T) {
 	}
 }
 
+func TestAFileThatCannotBePutBackIsNamed(t *testing.T) {
+	f := newFixture(t)
+	f.host(`echo a >a; echo b >b`)
+	f.run(`echo agent | tee a b`)
+	f.atEachStep(func() {
+		f.host(`if test "$(cat a b | xargs)" = "agent b"; then echo user | tee -a a b; fi`)
+	})
+	stopped, _ := errors.AsType[*ConflictError](f.tryApply(Selection{}))
+	if stopped == nil {
+		t.Fatal("the apply was not stopped")
+	}
+	f.equal("left", strings.Join(stopped.Left, " "), "a")
+	f.want("cat a b "+stopped.KeptIn+"/a", "agent\nuser\nb\nuser\na")
+}
+
 func TestAWriteThroughAnOpenDescriptorIsKept(t *testing.T) {
 	outcomes := map[string]int{}
 	for step := 1; ; step++ {

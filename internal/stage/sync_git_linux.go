@@ -27,7 +27,10 @@ func (y *syncer) checkCheckouts() error {
 		switch {
 		case !co.HasWorkTree:
 		case userMoved && co.moved():
-			return &SyncError{Why: fmt.Sprintf("you and the run have gone to different commits%s: you are on %s, and it is on %s", where, co.host, co.run), Hint: mergeFirst}
+			return &SyncError{
+				Why:  fmt.Sprintf("you and the run have gone to different commits%s: you are at %.10s, and it is at %.10s", where, co.host.commit, co.run.commit),
+				Hint: mergeFirst + "; if you have taken them in another way, as by a squash, start a new run",
+			}
 		case runBusy && (userMoved || co.busy):
 			return &SyncError{Why: "the run has begun or ended a merge, a rebase or the like" + where + ", and you have gone on from where it began", Hint: mergeFirst}
 		case co.busy && (co.moved() || runStaged):

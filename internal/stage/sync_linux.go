@@ -47,6 +47,7 @@ func (s *Stage) revise(why string, announce func() error, build func() (*work, e
 			return err
 		}
 		s.addCheckpoint("", why)
+		next.renewTimes(s.work)
 		return s.install(next)
 	})
 }
@@ -110,6 +111,9 @@ func (s *Stage) catchUp(o Options) (*Synced, *SyncError, error) {
 		return nil, nil, err
 	}
 	s.addCheckpoint("", "the end of a run")
+	if s.work.hasOwnFiles() { // else nothing can have been built from the earlier versions
+		next.renewTimes(s.work)
+	}
 	return synced, nil, s.adopt(next)
 }
 
@@ -192,7 +196,6 @@ func (y *syncer) joinFiles() error {
 			return err
 		}
 	}
-	y.renewTimes()
 	return nil
 }
 
@@ -252,33 +255,6 @@ func (y *syncer) keepInConflict(m *move, start node) error {
 		}
 	}
 	return nil
-}
-
-// renewTimes dates the user's edits now, or a build that the run has made would seem to be up to date.
-func (y *syncer) renewTimes() {
-	if y.stage.live || len(y.next) == 0 { // a live view gets its times as it is written
-		return
-	}
-	now := time.Now().UnixNano()
-	for was, e := range manifest.Pairs(y.files, y.later.files) {
-		if e == nil || !e.Readable() || y.next[e.Path] != nil || y.later.repoOf(fstree.Parent(e.Path)) != nil {
-			continue
-		}
-		var had node
-		if c := y.byPath[e.Path]; c != nil {
-			had = c.new
-		} else if was != nil {
-			had = was.Node
-		}
-		renewed := e.Node
-		renewed.Mtime = had.Mtime
-		if !had.Same(e.Node) {
-			renewed.Mtime = now
-		}
-		if y.byPath[e.Path] != nil || !had.Same(e.Node) {
-			y.keep(&change{path: e.Path}, e.Node, e.Node, renewed)
-		}
-	}
 }
 
 func (y *syncer) result() (*work, error) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -102,9 +103,22 @@ func (p *planner) undoFacts() error {
 		}
 		if !sameFact(key, host, done.was.Target) && done.undoable() {
 			p.sets[f.path] = &factSet{repo: f.repo, key: key, from: host, to: done.was.Target}
+			p.noteMerged(f, host)
 		}
 	}
 	return p.spareCheckedOut()
+}
+
+// noteMerged says so if removing a branch that an apply made does not take its commits away.
+func (p *planner) noteMerged(f *change, commit string) {
+	own := p.checkoutFor(f.repo)
+	if _, err := p.refsOnHost(own); err != nil || !strings.HasPrefix(f.key(), branches) || f.done.was.Exists() || !gitdata.IsID(commit) {
+		return
+	}
+	h, at := p.historyFor(f.repo), p.headOnHost(own)
+	if h.contains(at.commit, commit) && !h.contains(p.baseHead(own).commit, commit) {
+		p.note("you have merged %s, so its commits stay on %s; take those back with git", shortName(f.key()), at)
+	}
 }
 
 // spareCheckedOut refuses to move or delete a branch that the user has checked out since, as their files would not follow.

@@ -243,12 +243,12 @@ func (w *world) checkNoOrphans(before, after *state, plan *stage.Plan) {
 }
 
 // checkAllArrived fails if the host lacks something that the run has made, unless the user has thrown it away.
-// A staged version may wait for the commits that it builds on, if the plan says so.
+// An uncommitted version may wait for the commits that it builds on, if the plan says so.
 func (w *world) checkAllArrived(host *state, plan *stage.Plan) {
 	waits := slices.ContainsFunc(plan.Notes, func(note string) bool { return strings.Contains(note, "apply again") })
 	all := w.everything(host)
 	for _, it := range without(w.run.now.items, nil) {
-		excused := w.waived[it.value] || w.user.removed[it] || waits && it.place == inIndex
+		excused := w.waived[it.value] || w.user.removed[it] || waits && !strings.HasPrefix(it.place, "refs/") && it.place != inStash
 		if w.run.added[it] && !all[it.value] && !excused {
 			w.failf("not applied: %s is in %s of the run, and nowhere on the host", it.value, it.place)
 		}
@@ -300,7 +300,7 @@ func (w *world) merge(b stage.Branch) bool {
 	if err == nil && !all[b.Commit] {
 		w.failf("the merge lost %s", b.Commit)
 	}
-	isBusy := len(before.progress()) > 0 || slices.ContainsFunc(sorted(before.index), func(path string) bool { return strings.Contains(path, ":") })
+	isBusy := b.First != "" || len(before.progress()) > 0 || slices.ContainsFunc(sorted(before.index), func(path string) bool { return strings.Contains(path, ":") })
 	if err != nil && !strings.Contains(out, "CONFLICT") && !isBusy && !strings.HasPrefix(b.Command, "git switch") {
 		w.failf("git refused the merge:\n%s", out)
 	}

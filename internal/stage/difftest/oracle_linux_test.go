@@ -101,6 +101,8 @@ type side struct {
 	name, dir      string
 	now            *state
 	added, removed set[item]
+
+	uncommitted set[string] // the tokens that it has taken out of its HEAD, and left in a file
 }
 
 func (s *side) addedTo(place string) bool {
@@ -139,6 +141,12 @@ func (s *side) tookBack(next *state) {
 	for _, it := range without(s.now.items, next.items) {
 		s.removed[it] = s.removed[it] || s.added[it]
 	}
+	if s.uncommitted == nil {
+		s.uncommitted = set[string]{}
+	}
+	for word := range s.now.committed.tokens() {
+		s.uncommitted[word] = s.uncommitted[word] || pathOf(next.committed, word) == "" && pathOf(next.files, word) != ""
+	}
 	s.now = next
 }
 
@@ -152,13 +160,15 @@ func (w *world) checkNothingLost(before, after *state, excused func(item) bool) 
 }
 
 // checkNothingReturns fails if a state has gained a token, a stash entry or a ref that source did not add.
-// A token may also come with a commit: one that HEAD has moved to, or one whose file the source has edited further.
+// A token may also come with a commit: one that HEAD has moved to, or one whose file the source has edited further. Or it may come
+// because the source has taken it out of a commit and left it in a file, as a soft reset does.
 func (w *world) checkNothingReturns(before, after *state, source *side) {
 	for _, it := range without(after.items, before.items) {
 		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding() && !source.addedTo(it.place) && !w.run.addedTo(it.place)
 		isCommitted := it.isToken() && (after.head != before.head && pathOf(after.committed, it.value) != "" ||
 			it.place == inFiles && source.now.uncommitted()[pathOf(source.now.files, it.value)] && pathOf(source.now.committed, it.value) != "")
-		if (it.isToken() || it.place == inStash || isNewRef) && !isCommitted && !source.added[it] && !w.run.added[it] {
+		isUncommitted := it.place == inFiles && source.uncommitted[it.value]
+		if (it.isToken() || it.place == inStash || isNewRef) && !isCommitted && !isUncommitted && !source.added[it] && !w.run.added[it] {
 			w.failf("returned: %s has come to %s, where the %s did not put it", it.value, it.place, source.name)
 		}
 	}
@@ -183,7 +193,7 @@ func (w *world) checkStatus(dir string, s *state) {
 	listed := set[string]{}
 	for line := range strings.Lines(out) {
 		if !isTemporary(line) {
-			listed[strings.TrimSpace(line[3:])] = true
+			listed[strings.Trim(line[3:], "\"\n")] = true
 		}
 	}
 	for _, path := range sorted(s.uncommitted()) {

@@ -156,10 +156,12 @@ func (w *world) finish() {
 	if plan == nil {
 		w.failf("the run cannot be applied even by force")
 	}
+	merged := len(plan.Branches) > 0
 	for _, branch := range plan.Branches {
-		if !w.merge(branch) {
-			break
-		}
+		merged = merged && w.merge(branch)
+	}
+	if merged { // for what waited
+		w.apply(stage.Selection{IncludeHeld: true}, kill{})
 	}
 	w.checkFsck(w.user.dir)
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -212,7 +213,7 @@ func (c *checkout) writeLeaf(root *fstree.Root, e *manifest.Entry) (err error) {
 		}
 		err = standIn(root, e.Path, n)
 	default:
-		if c.live {
+		if c.live && strings.Contains("/"+e.Path, "/.git/") { // git goes by the time of its index and refs
 			n.Mtime = 0
 		}
 		err = manifest.Create(root, e.Path, n, c.view.project.Store, false)

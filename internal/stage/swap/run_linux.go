@@ -81,6 +81,7 @@ func (j *Journal) Run(store *content.Store, progress func(manifest.Progress), pr
 		j.keepOverridden,
 		j.lockGit,
 		check,
+		j.lookAgain,
 		func() error { return j.mark(Swapping) },
 		j.swapAll,
 		func() error { return j.mark(Committed) },
@@ -89,6 +90,26 @@ func (j *Journal) Run(store *content.Store, progress func(manifest.Progress), pr
 			return err
 		}
 		reached()
+	}
+	return nil
+}
+
+// lookAgain finds most saves that were made during the build, while there is nothing to put back.
+// It reads only the files whose size or time has changed. SwapAll makes the check that counts.
+func (j *Journal) lookAgain() error {
+	for i := range j.Steps {
+		s := &j.Steps[i]
+		if !s.Before.Readable() {
+			continue
+		}
+		found, err := manifest.Stat(j.root, s.Path)
+		same := err == nil && found.Size == s.Before.Size && found.Mtime == s.Before.Mtime
+		if err == nil && !same {
+			same, err = j.is(s.Path, s, before)
+		}
+		if err != nil || !same {
+			return cmp.Or(err, error(&ChangedError{s.Path}))
+		}
 	}
 	return nil
 }
@@ -126,7 +147,7 @@ func (j *Journal) lockGit() error {
 		}
 		switch {
 		case errors.Is(err, unix.EEXIST):
-			return fmt.Errorf("git is at work, or has left its lock behind: %w", err)
+			return fmt.Errorf("git is at work, or has left its lock behind: try again, or if no git is running, remove %s", j.Host.Abs(lock))
 		case fstree.Absent(err) || errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENAMETOOLONG): // no such link can exist here
 		case err != nil:
 			return err
