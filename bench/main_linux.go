@@ -24,6 +24,7 @@ type benchmark struct {
 var benchmarks = []benchmark{
 	{"start", []string{"bwrap"}, start},
 	{"tree", nil, tree},
+	{"staging", []string{"git", "tar"}, staging},
 	{"download", []string{"curl"}, download},
 	{"build", []string{"go"}, build},
 	{"inspect", []string{"nginx", "wrk"}, inspect},

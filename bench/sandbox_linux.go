@@ -56,15 +56,16 @@ func tree(l *lab) []figure {
 	fill := func(name string, files int) workspace {
 		w := l.workspace(name, `files: {hide: [.env, "secrets/*.key"], protect: ["deploy/**", "**/*.tf"]}`)
 		w.write(".env", "TOKEN=made-up\n")
+		w.write(".gitignore", "build\n")
 		for i := range files {
-			w.write(fmt.Sprintf("src/%d/%d/%d", i/5000, i/100, i), "")
+			w.write(fmt.Sprintf("build/%d/%d/%d", i/5000, i/100, i), "")
 		}
 		return w
 	}
 	large, small := fill("large", 200_000), fill("small", 10)
 	large.output("sync", "-f", ".")
 	ours, theirs := medians(101, rested(large.seconds(confined("true")...)), rested(small.seconds(confined("true")...)))
-	return []figure{{"start among 200,000 files", milliseconds(ours), "among 10 files " + milliseconds(theirs), ours / theirs, 1.2, false, "x"}}
+	return []figure{{"start beside 200,000 ignored files", milliseconds(ours), "beside 10 " + milliseconds(theirs), ours / theirs, 1.2, false, "x"}}
 }
 
 // build compiles 100 packages, and the part of the standard library that they use, from nothing.
