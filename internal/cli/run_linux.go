@@ -74,6 +74,7 @@ func (a *app) run(f *runFlags) error {
 	}
 	f.request.Serve = server.Inside
 	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
+	f.request.Review = !f.quiet && !f.apply && f.out == ""
 	result, err := a.site.Execute(box, f.request)
 	if result == nil {
 		return err
@@ -99,7 +100,7 @@ func (a *app) run(f *runFlags) error {
 		say("the command failed, so its changes were not applied")
 		fallthrough
 	case waiting && !f.quiet:
-		succeeded(a.summarise(id, asking))
+		succeeded(a.summarise(result, asking))
 	}
 	if f.learn {
 		reportLearned(result)

@@ -83,9 +83,12 @@ func warnProtected(changes []stage.Change) {
 	}
 }
 
-func (a *app) summarise(id string, asking bool) error {
-	review, err := a.site.Review(id, nil)
-	if err != nil {
+func (a *app) summarise(result *run.Result, asking bool) (err error) {
+	id := result.Run.ID
+	var review run.Review
+	if result.Review != nil {
+		review = *result.Review
+	} else if review, err = a.site.Review(id, nil); err != nil {
 		return err
 	}
 	changes := slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return c.Applied })

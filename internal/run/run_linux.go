@@ -44,6 +44,7 @@ type Request struct {
 	Continue string // a run whose changes to start from
 	From     string // a run, or RUN@CHECKPOINT, of whose changes to start from a copy
 	Copy     bool   // copy large folders too
+	Review   bool   // list its changes in the Result
 	Silent   bool   // give it no standard streams
 	// Starting, if set, is called while the sandbox is being built, on another goroutine.
 	Starting func()
@@ -62,6 +63,7 @@ type Request struct {
 // A Result is how a run ended.
 type Result struct {
 	Run       store.Run
+	Review    *Review // if it was asked for, and could be made
 	Exceeded  sandbox.Limit
 	Protected []stage.Change // what a live run made or changed that an apply would have held
 	Revoked   bool
@@ -316,13 +318,20 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		if exit.Code != 0 && result.NotRun == nil {
 			result.Foreign, _ = x.stage.ForeignGroup(50 * time.Millisecond)
 		}
+		defer inBulk()()
 		state, kept, err = x.keepChanges()
-		if !kept { // while the log is sealed; if it fails, gc takes it
-			var removal sync.WaitGroup
-			defer removal.Wait()
-			removal.Go(func() {
+		var beside sync.WaitGroup // while the log is sealed
+		defer beside.Wait()
+		if !kept {
+			beside.Go(func() {
 				x.box.Close()
-				_ = x.stage.Remove()
+				_ = x.stage.Remove() // if it fails, gc takes it
+			})
+		} else if x.Review && err == nil {
+			beside.Go(func() {
+				if review, err := x.stage.Diff(stage.DiffOptions{}, nil); err == nil {
+					result.Review = &review
+				}
 			})
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 // openStage gives the run a stage: a new one, a fork of another's, or the one that it continues.
 func (x *session) openStage(options stage.Options) (err error) {
+	defer inBulk()()
 	x.site.keepReserve()
 	switch {
 	case x.Continue != "":

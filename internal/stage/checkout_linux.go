@@ -234,6 +234,38 @@ func (p *planner) routeIndex(co *checkout) error {
 			return err
 		}
 	}
+	return p.clearClashes(co)
+}
+
+// clearClashes finds the user's entries that the index cannot have beside the run's: one is a file where the other needs a folder.
+func (p *planner) clearClashes(co *checkout) error {
+	files, folders := map[string]bool{}, map[string]bool{}
+	for _, s := range p.sets {
+		if name, isEntry := strings.CutPrefix(s.key, keyIndex); isEntry && s.repo == co.repo && s.to != "" {
+			files[name] = true
+			for dir := fstree.Parent(name); dir != ""; dir = fstree.Parent(dir) {
+				folders[dir] = true
+			}
+		}
+	}
+	if len(files) == 0 {
+		return nil
+	}
+	for _, key := range union(keysOf(p.hostIndex[co.GitDir]), nil) {
+		name, path, value := strings.TrimPrefix(key, keyIndex), factPath(co.GitDir, key), p.hostIndex[co.GitDir][key]
+		clashes := folders[name]
+		for dir := fstree.Parent(name); dir != ""; dir = fstree.Parent(dir) {
+			clashes = clashes || files[dir]
+		}
+		if !clashes || p.sets[path] != nil {
+			continue
+		}
+		p.report(Conflict{Path: p.stage.show(fstree.Join(co.GitDir, key)), Why: "one of you has staged a file where the other has a folder"})
+		p.sets[path] = &factSet{repo: co.repo, key: key, from: value}
+		if err := p.keepEntry(co, key, value); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

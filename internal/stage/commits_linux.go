@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
@@ -206,10 +207,22 @@ func (w *work) checkoutFor(r *repo) *repo {
 
 // onlyStaged returns what the index has that neither HEAD nor the files do, and that the next commit would therefore bring unseen.
 func (w *work) onlyStaged(r *repo) map[string][2]gitdata.File {
-	changed := map[string][2]gitdata.File{}
-	for _, f := range w.factsOf(r) {
+	type pair struct {
+		entry string
+		file  content.Digest
+	}
+	// A renamed file that is staged as the user had it need not be read.
+	facts, asBefore := w.factsOf(r), map[pair]bool{}
+	for _, f := range facts {
 		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
-		if !isEntry || !f.pending() || f.secret != "" {
+		if c := w.byPath[fstree.Join(r.WorkTree, name)]; isEntry && !f.new.Exists() && c != nil && c.base.Readable() {
+			asBefore[pair{f.base.Target, c.base.Digest}] = true
+		}
+	}
+	changed := map[string][2]gitdata.File{}
+	for _, f := range facts {
+		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
+		if !isEntry || !f.pending() || !f.new.Exists() || f.secret != "" || asBefore[pair{f.new.Target, w.node(fstree.Join(r.WorkTree, name)).Digest}] {
 			continue
 		}
 		h := w.historyFor(r)

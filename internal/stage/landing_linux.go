@@ -112,6 +112,9 @@ func (p *planner) adviseOnMerges() error {
 		}
 		var err error
 		b.Command, err = p.mergeCommand(l, co, &b)
+		if co != nil && co.busy {
+			b.First = "finish or abort your merge, rebase or the like"
+		}
 		if err != nil {
 			return &GitError{b.Repo, err}
 		}
@@ -144,28 +147,23 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b *Branch) (string, err
 			source = "--allow-unrelated-histories " + source
 		}
 	}
-	way, err := p.inTheWay(co, h, base, l.commit)
-	if elsewhere { // the files that the merge will meet are another branch's
-		way.untracked, way.dirty = nil, len(way.usurpers) > 0
+	if elsewhere {
+		step("switch", shellWord(b.Name))
+		step("merge", source)
+		step("checkout -") // so that the commands for several branches work in any order
+		b.First = "commit or stash any changes that you have"
+		return strings.Join(steps, " && "), nil
 	}
+	way, err := p.inTheWay(co, h, base, l.commit)
 	if untracked := union(way.untracked, way.usurpers); len(untracked) > 0 {
 		step(append([]string{"--literal-pathspecs add -f --"}, untracked...)...)
 	}
 	if way.dirty && !way.partlyStaged {
 		source = "--autostash " + source
 	}
-	if elsewhere {
-		step("switch", shellWord(b.Name))
-	}
 	step("merge", source)
-	if elsewhere {
-		step("checkout -") // so that the commands for several branches work in any order
-	}
 	if way.partlyStaged {
 		b.First = "commit or stash what you have staged"
-	}
-	if co.busy {
-		b.First = "finish or abort your merge, rebase or the like"
 	}
 	return strings.Join(steps, " && "), err
 }

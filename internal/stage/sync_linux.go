@@ -301,7 +301,11 @@ func (w *work) addParents(like *work) {
 				parent.new = node{Type: manifest.Dir, Mode: 0o755}
 			}
 			parent.new.Flags = 0
-			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && like.files.Node(dir).IsDir() {
+			began := like.files.Node(dir)
+			if earlier := like.byPath[dir]; earlier != nil { // as an earlier sync may have left it
+				began = earlier.origin
+			}
+			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && began.IsDir() {
 				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
 			}
 		}

@@ -281,6 +281,9 @@ func (w *world) undo(k kill) (done bool) {
 // It may stop at a conflict, or because the user is in the middle of something, but no uncommitted change may be in a merge's way.
 func (w *world) merge(b stage.Branch) bool {
 	before := w.user.now
+	if b.First != "" && (len(before.uncommitted()) > 0 || len(before.progress()) > 0) {
+		return false
+	}
 	w.logf("(cd $user; %s)", b.Command)
 	w.clock++
 	out, err := w.git.shell(w.user.dir, w.clock, b.Command)
@@ -300,7 +303,7 @@ func (w *world) merge(b stage.Branch) bool {
 	if err == nil && !all[b.Commit] {
 		w.failf("the merge lost %s", b.Commit)
 	}
-	isBusy := b.First != "" || len(before.progress()) > 0 || slices.ContainsFunc(sorted(before.index), func(path string) bool { return strings.Contains(path, ":") })
+	isBusy := len(before.progress()) > 0 || slices.ContainsFunc(sorted(before.index), func(path string) bool { return strings.Contains(path, ":") })
 	if err != nil && !strings.Contains(out, "CONFLICT") && !isBusy && !strings.HasPrefix(b.Command, "git switch") {
 		w.failf("git refused the merge:\n%s", out)
 	}

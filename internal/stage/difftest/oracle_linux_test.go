@@ -144,8 +144,9 @@ func (s *side) tookBack(next *state) {
 	if s.uncommitted == nil {
 		s.uncommitted = set[string]{}
 	}
-	for word := range s.now.committed.tokens() {
-		s.uncommitted[word] = s.uncommitted[word] || pathOf(next.committed, word) == "" && pathOf(next.files, word) != ""
+	for word := range s.now.files.tokens() {
+		s.uncommitted[word] = s.uncommitted[word] ||
+			pathOf(s.now.committed, word) != "" && pathOf(next.committed, word) == "" && pathOf(next.files, word) != ""
 	}
 	s.now = next
 }
@@ -164,7 +165,7 @@ func (w *world) checkNothingLost(before, after *state, excused func(item) bool) 
 // because the source has taken it out of a commit and left it in a file, as a soft reset does.
 func (w *world) checkNothingReturns(before, after *state, source *side) {
 	for _, it := range without(after.items, before.items) {
-		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding() && !source.addedTo(it.place) && !w.run.addedTo(it.place)
+		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding() && it.place != after.branch && !source.addedTo(it.place) && !w.run.addedTo(it.place)
 		isCommitted := it.isToken() && (after.head != before.head && pathOf(after.committed, it.value) != "" ||
 			it.place == inFiles && source.now.uncommitted()[pathOf(source.now.files, it.value)] && pathOf(source.now.committed, it.value) != "")
 		isUncommitted := it.place == inFiles && source.uncommitted[it.value]
@@ -197,8 +198,8 @@ func (w *world) checkStatus(dir string, s *state) {
 		}
 	}
 	for _, path := range sorted(s.uncommitted()) {
-		// Git says nothing of an untracked folder where the index has a file.
-		if !listed[path] && !slices.ContainsFunc(sorted(listed), func(file string) bool { return strings.HasPrefix(path, file+"/") }) {
+		// Git says nothing of an untracked folder where the index has a file. The names that git makes up in a conflict are cut at their space here.
+		if !listed[path] && !strings.Contains(path, "~") && !slices.ContainsFunc(sorted(listed), func(file string) bool { return strings.HasPrefix(path, file+"/") }) {
 			w.failf("git status misses %s:\n%s", path, out)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -140,7 +141,11 @@ func (w *world) checkSync(after *state, synced *stage.Synced, refusal *stage.Syn
 	}
 	w.logf("# %+v", *synced)
 	count("syncs")
-	w.checkNothingLost(before, after, func(it item) bool { return w.user.removed[it] || it.isOnLanding() || w.isCarriedBack(it, after) })
+	w.checkNothingLost(before, after, func(it item) bool {
+		// Where the user has staged or committed another version, the run's is left in its file.
+		isUnstaged := it.place == inIndex && slices.Contains(synced.Merged, pathOf(after.files, it.value))
+		return w.user.removed[it] || it.isOnLanding() || w.isCarriedBack(it, after) || isUnstaged
+	})
 	w.checkNothingReturns(before, after, w.user)
 	w.checkNoNewEdits(after, before.uncommitted(), user.uncommitted(), w.edited)
 	w.checkCommitsStand(before, after)
