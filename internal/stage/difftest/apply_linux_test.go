@@ -151,7 +151,8 @@ func (w *world) kept() set[string] {
 
 // mayGo reports whether an apply may take an item from the user.
 func (w *world) mayGo(it item, forced bool) bool {
-	return w.run.removed[it] || forced && it.isToken() && w.kept()[it.value]
+	isOnlyCommitted := it.place == inFiles && pathOf(w.run.now.committed, it.value) != "" && pathOf(w.run.now.files, it.value) == ""
+	return w.run.removed[it] || isOnlyCommitted || forced && it.isToken() && w.kept()[it.value]
 }
 
 // isApplied reports whether an item of the user's could be there because of an apply.
@@ -281,7 +282,7 @@ func (w *world) undo(k kill) (done bool) {
 // It may stop at a conflict, or because the user is in the middle of something, but no uncommitted change may be in a merge's way.
 func (w *world) merge(b stage.Branch) bool {
 	before := w.user.now
-	if b.First != "" && (len(before.uncommitted()) > 0 || len(before.progress()) > 0) {
+	if b.First != "" && (len(before.uncommitted()) > 0 || len(before.progress()) > 0 || before.branch == "") {
 		return false
 	}
 	w.logf("(cd $user; %s)", b.Command)
@@ -304,7 +305,9 @@ func (w *world) merge(b stage.Branch) bool {
 		w.failf("the merge lost %s", b.Commit)
 	}
 	isBusy := len(before.progress()) > 0 || slices.ContainsFunc(sorted(before.index), func(path string) bool { return strings.Contains(path, ":") })
-	if err != nil && !strings.Contains(out, "CONFLICT") && !isBusy && !strings.HasPrefix(b.Command, "git switch") {
+	// Git may guess that a folder was renamed, and then stop at an untracked file where it would have put one of the commit's.
+	isGuess := strings.Contains(out, "untracked working tree files") && strings.Contains(out, "strategy ort failed")
+	if err != nil && !strings.Contains(out, "CONFLICT") && !isBusy && !isGuess && !strings.HasPrefix(b.Command, "git switch") {
 		w.failf("git refused the merge:\n%s", out)
 	}
 	return err == nil

@@ -109,7 +109,11 @@ func (w *world) observeRefs(dir string, s *state) {
 	}
 	if s.refs["refs/stash"] != "" {
 		s.stash = strings.Fields(w.ask(dir, s.raw, refFiles, "rev-list", "--walk-reflogs", "refs/stash"))
-		if len(s.stash) == 0 || s.stash[0] != s.refs["refs/stash"] {
+		switch {
+		case len(s.stash) > 0 && s.stash[0] == s.refs["refs/stash"]:
+		case slices.ContainsFunc(sorted(s.raw), isTemporary): // an apply was killed between the ref and its log
+			s.stash = append(s.stash, s.refs["refs/stash"])
+		default:
 			w.failf("refs/stash is %s, but its log has %v", s.refs["refs/stash"], s.stash)
 		}
 		delete(s.refs, "refs/stash")

@@ -129,6 +129,13 @@ func (s *side) did(next *state) {
 			}
 		}
 	}
+	if s.uncommitted == nil {
+		s.uncommitted = set[string]{}
+	}
+	for word := range s.now.files.tokens() {
+		s.uncommitted[word] = s.uncommitted[word] ||
+			pathOf(s.now.committed, word) != "" && pathOf(next.committed, word) == "" && pathOf(next.files, word) != ""
+	}
 	s.now = next
 }
 
@@ -140,13 +147,6 @@ func (s *side) tookBack(next *state) {
 	}
 	for _, it := range without(s.now.items, next.items) {
 		s.removed[it] = s.removed[it] || s.added[it]
-	}
-	if s.uncommitted == nil {
-		s.uncommitted = set[string]{}
-	}
-	for word := range s.now.files.tokens() {
-		s.uncommitted[word] = s.uncommitted[word] ||
-			pathOf(s.now.committed, word) != "" && pathOf(next.committed, word) == "" && pathOf(next.files, word) != ""
 	}
 	s.now = next
 }

@@ -1,6 +1,7 @@
 package difftest
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -195,4 +196,11 @@ func TestMergeCommandCopesWithAFileThatIsNoLongerInTheIndex(t *testing.T) {
 	w.userDoes("echo =user1 >>a; git commit -am one; git rm --cached doc/e; echo =user2 >>doc/e")
 	w.runDoes("echo =run3 >>b; git commit -am two")
 	w.finish()
+}
+
+// Each of these seeds once lost something, or could not be applied.
+func TestSeedsThatFoundFaults(t *testing.T) {
+	for _, seed := range []int{2341, 2394, 5855} {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newWorld(t, flavorOf(seed), seed).play() })
+	}
 }
