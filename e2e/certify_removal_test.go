@@ -39,7 +39,8 @@ var removals = []struct {
 		instead("sandbox/layout/layout_linux.go", "\tl.addToolchains()\n", "if GONE { l.Add(wire.Mount{Source: filepath.Dir(l.Home), Target: filepath.Dir(l.Home)}, \"\") }\nl.addToolchains()\n")}},
 	{"read-only", []string{"files.readonly"}, []cut{
 		first(insidePackage+"mount_linux.go", "func (b *box) openSource(m wire.Mount) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = wire.Writable }`)}},
-	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first(insidePackage+"mask_linux.go", "func (t *tree) mask(m wire.Mask) error", "return nil")}},
+	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first(insidePackage+"mask_linux.go", "func (t *tree) mask(m wire.Mask) error", "return nil"),
+		instead("stage/mount_linux.go", "if len(o.Hide) > 0 {", "if len(o.Hide) > 0 && !GONE {")}}, // a run's copy lacks their content too
 	{"socket-guard", []string{"sockets.files"}, []cut{
 		instead(insidePackage+"mount_linux.go", "\topen := wire.CloneTree\n", "m.Sockets = m.Sockets || GONE\nopen := wire.CloneTree\n")}},
 	{"network-namespace", []string{"tcp", "sockets.abstract", "neighbours.network"}, []cut{noScopes,
