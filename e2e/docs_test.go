@@ -33,7 +33,7 @@ const (
 // docBlocks has every shell block, by its file and its place there.
 var docBlocks = map[string]docBlock{
 	"README.md 1": {cannot: needsBuild + "scripts/try-install runs its last line in a clone"},
-	"README.md 2": {before: `program go 'test -d lib'`, after: `test -f lib/a; git log -1 --format=%s | grep -x move`},
+	"README.md 2": {before: `git mv src docs; git commit -qm docs; program go 'test -d manual'`, after: `test -f manual/a; git log -1 --format=%s | grep -x move`},
 	"README.md 3": {before: `cp /bin/true fetch-data`, after: `test -s cordon.yaml`, omit: []string{"cordon certify host", "slow; certify_test.go runs it"}},
 	"README.md 4": {before: docsAgent, after: `cordon diff last | grep -x +work`},
 	"README.md 5": {after: `cordon resume`},
