@@ -22,6 +22,7 @@ const renamed stage.Kind = "renamed"
 
 // joinRenames makes one change of the two halves of each rename.
 func joinRenames(d stage.Notes, changes []stage.Change) (joined []stage.Change) {
+	joined = make([]stage.Change, 0, len(changes)-min(len(changes), len(d.RenamedTo)))
 	for _, c := range changes {
 		if from := d.RenamedFrom[c.Path]; from != "" {
 			c.Kind, c.Path = renamed, from+" -> "+c.Path
@@ -105,11 +106,14 @@ func warnSecrets(changes []stage.Change, most int) {
 	var lines []string
 	said := map[string]bool{}
 	for _, c := range changes {
+		if !c.Secret || c.Applied {
+			continue
+		}
 		line := c.Path + " is never applied, and is in no diff: " + c.Reason
 		if c.Git && c.Repo != "" {
 			line = "the git data in " + c.Repo + " is kept back, commits and index included: " + c.Reason
 		}
-		if c.Secret && !c.Applied && !said[line] {
+		if !said[line] {
 			lines, said[line] = append(lines, line), true
 		}
 	}

@@ -14,6 +14,9 @@ import (
 const namedInFolder = 3
 
 func splitIgnored(d stage.Notes, changes []stage.Change) (plain, ignored []stage.Change) {
+	if len(d.Ignored) == 0 {
+		return changes, nil
+	}
 	for _, c := range changes {
 		if d.Ignored[c.Path] == "" {
 			plain = append(plain, c)

@@ -320,18 +320,21 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		}
 		defer inBulk()()
 		state, kept, err = x.keepChanges()
-		var beside sync.WaitGroup // while the log is sealed
+		var beside sync.WaitGroup // while the log is written and sealed
 		defer beside.Wait()
-		if !kept {
+		if kept && err == nil {
+			if x.Review {
+				beside.Go(func() {
+					if review, err := x.stage.Diff(stage.DiffOptions{}, nil); err == nil {
+						result.Review = &review
+					}
+				})
+			}
+			err = x.recordChanges(state)
+		} else if !kept {
 			beside.Go(func() {
 				x.box.Close()
 				_ = x.stage.Remove() // if it fails, gc takes it
-			})
-		} else if x.Review && err == nil {
-			beside.Go(func() {
-				if review, err := x.stage.Diff(stage.DiffOptions{}, nil); err == nil {
-					result.Review = &review
-				}
 			})
 		}
 	}
@@ -352,13 +355,16 @@ func (x *session) keepChanges() (state store.State, kept bool, err error) {
 	x.armSearch(x.stage)
 	if state, err = capture(x.stage); err != nil {
 		return state, true, fmt.Errorf("work out the changes: %w", err)
-	} else if state == store.Finished && !x.stage.HasHistory() {
-		return state, false, nil
 	}
-	if err = x.noteCheckpoints(""); state != store.Finished {
+	return state, state != store.Finished || x.stage.HasHistory(), nil
+}
+
+func (x *session) recordChanges(state store.State) error {
+	err := x.noteCheckpoints("")
+	if state != store.Finished {
 		err = errors.Join(err, x.site.recordResult(x.row, x.stage, x.log))
 	}
-	return state, true, err
+	return err
 }
 
 // abandon undoes a start that failed, and puts the attempt on record.

@@ -94,7 +94,7 @@ func (s *Stage) capture(moment snapshot.Moment) error {
 		err = next.search(was)
 	}
 	if err == nil {
-		err = s.adopt(next)
+		err = s.adoptOwn(next)
 	}
 	if err != nil {
 		return fmt.Errorf("capture the changes: %w", err)
@@ -144,6 +144,8 @@ func (c *capture) run() (next *work, err error) {
 	if err := c.readUnread(next.changes); err != nil {
 		return nil, err
 	}
+	next.changes = slices.DeleteFunc(next.changes, func(c *change) bool { return !c.worthStoring() })
+	next.facts = slices.DeleteFunc(next.facts, func(c *change) bool { return !c.worthStoring() })
 	next.index()
 	next.classify()
 	return next, nil

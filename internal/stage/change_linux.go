@@ -104,7 +104,7 @@ func factPath(gitDir, key string) string { return gitDir + "\x00" + key }
 func isFactPath(path string) bool { return strings.LastIndexByte(path, 0) > 0 }
 
 func splitFact(path string) (gitDir, key string) {
-	i := strings.LastIndexByte(path, 0)
+	i := strings.IndexByte(path[1:], 0) + 1 // a graft's name begins with a zero byte too
 	return path[:i], path[i+1:]
 }
 

@@ -17,6 +17,7 @@ var ErrTooLarge = errors.New("the result is too large")
 
 // Manifest lists what a plan would write in the workspace, or with no plan all that
 // waits there. Git's own data is left out: the ids of the refs bind that.
+// With no plan it may be called during a Diff, as may Refs.
 func (s *Stage) Manifest(plan *Plan, maxBytes int64) ([]proof.Entry, error) {
 	moves, err := s.wanted(plan)
 	if err != nil {
@@ -37,14 +38,20 @@ func (s *Stage) Manifest(plan *Plan, maxBytes int64) ([]proof.Entry, error) {
 			blob, err := s.project.Store.Get(m.to.Digest)
 			return blob.File(), err
 		}
-		if entries[i], err = describe(m.path, m.to, open); err != nil {
+		if entries[i], err = describe(m.path, *m.to, open); err != nil {
 			return nil, err
 		}
 	}
 	return entries, nil
 }
 
-func (s *Stage) wanted(plan *Plan) (moves []move, err error) {
+// An outcome is what one path is to have.
+type outcome struct {
+	path string
+	to   *node
+}
+
+func (s *Stage) wanted(plan *Plan) (moves []outcome, err error) {
 	isResult := func(c *change) bool {
 		return c.secret == "" && !fstree.Within(c.path, fstree.Graft) && (c.role == roleWork || c.gitHeld != "" && c.role != roleScratch)
 	}
@@ -53,7 +60,7 @@ func (s *Stage) wanted(plan *Plan) (moves []move, err error) {
 			c := m.change
 			onlySettings := c != nil && c.role == roleConfig && !plan.planner.sel.IncludeHeld
 			if !m.rides && !m.ofGit && !onlySettings && !fstree.Within(m.path, fstree.Graft) && (c == nil || isResult(c)) {
-				moves = append(moves, *m)
+				moves = append(moves, outcome{m.path, &m.to})
 			}
 		}
 		return moves, nil
@@ -62,9 +69,10 @@ func (s *Stage) wanted(plan *Plan) (moves []move, err error) {
 	if err != nil {
 		return nil, err
 	}
+	moves = make([]outcome, 0, len(w.changes))
 	for _, c := range w.changes {
 		if c.pending() && isResult(c) {
-			moves = append(moves, move{path: c.path, to: c.new})
+			moves = append(moves, outcome{c.path, &c.new})
 		}
 	}
 	return moves, nil

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -58,17 +59,18 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 		return r, err
 	}
 	shown := w.listChanges(picked, o, &r)
+	p := patcher{work: w, format: w.format(), readable: o.Readable}
+	var parts []rename
+	var pairing sync.WaitGroup // it reads no git state, which the rest fills in as it goes
+	pairing.Go(func() {
+		parts = p.parts(shown)
+		r.RenamedFrom, r.RenamedTo = s.renamed(parts)
+	})
 	w.listFacts(picked, o, &r)
 	if len(o.Paths) == 0 {
 		r.Remarks = w.remarks()
 	}
-	p := patcher{work: w, format: w.format(), readable: o.Readable}
-	parts := p.parts(shown)
-	for _, part := range parts {
-		if from, to := s.show(part.from.path), s.show(part.to.path); from != to {
-			r.RenamedFrom[to], r.RenamedTo[from] = from, to
-		}
-	}
+	pairing.Wait()
 	if o.Stat {
 		r.Stats, err = p.measure(parts)
 	}
@@ -79,6 +81,18 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 		err = p.write(patch, parts)
 	}
 	return r, err
+}
+
+// renamed maps the new name of each renamed file to its old one, and back.
+func (s *Stage) renamed(parts []rename) (from, to map[string]string) {
+	from, to = make(map[string]string, len(parts)), make(map[string]string, len(parts))
+	for _, part := range parts {
+		if part.from != part.to {
+			before, after := s.show(part.from.path), s.show(part.to.path)
+			from[after], to[before] = before, after
+		}
+	}
+	return from, to
 }
 
 func (s *Stage) toDiff(o DiffOptions) (*work, error) {
@@ -110,7 +124,7 @@ func (w *work) format() gitdata.Format {
 
 // listChanges returns the changes that belong in the patch.
 func (w *work) listChanges(picked map[*change]bool, o DiffOptions, r *Review) (shown []*fileChange) {
-	r.Ignored, r.RenamedFrom, r.RenamedTo = map[string]string{}, map[string]string{}, map[string]string{}
+	r.Ignored, r.Changes = map[string]string{}, slices.Grow(r.Changes, len(w.changes))
 	waits := slices.ContainsFunc(w.changes, func(c *change) bool {
 		return picked[c] && c.role == roleWork && c.held == "" && c.secret == "" && c.pending()
 	})
@@ -131,7 +145,7 @@ func (w *work) listChanges(picked map[*change]bool, o DiffOptions, r *Review) (s
 			r.Packages = append(r.Packages, c.pkg)
 		}
 		if (o.Held || c.role == roleWork && (c.ignored == "" || o.Ignored)) && (c.pending() || !waits) && c.secret == "" {
-			shown = append(shown, &fileChange{c, from, to})
+			shown = append(shown, &fileChange{change: c, from: from, to: to})
 		}
 	}
 	r.Packages = union(r.Packages, nil)
@@ -183,7 +197,7 @@ func (s *Stage) Refs() (refs []RefUpdate, err error) {
 		return nil, err
 	}
 	for _, f := range w.facts {
-		if key := f.key(); f.changed() && f.secret == "" && !isIndexKey(key) && !isProgressKey(key) {
+		if key := f.key(); !isIndexKey(key) && !isProgressKey(key) && f.changed() && f.secret == "" {
 			from, to := f.sides()
 			refs = append(refs, bareRef(s.show(f.repo.GitDir), key, from.Target, to.Target))
 		}

@@ -186,67 +186,58 @@ func (c *capture) readFacts(next *work) error {
 
 func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
 	dir, facts := diskDir{c.own, r.GitDir}, map[string]*change{}
-	note := func(key, start, now string) {
-		path := factPath(r.GitDir, key)
-		facts[key] = &change{path: path, start: valueNode(start), origin: valueNode(start), new: valueNode(now)}
+	fact := func(key, start, now string) *change {
+		return &change{path: factPath(r.GitDir, key), start: valueNode(start), origin: valueNode(start), new: valueNode(now)}
 	}
-	compare := func(start, now gitdata.Facts) {
-		for key, value := range now {
-			if !sameFact(key, start[key], value) {
-				note(key, start[key], value)
-			}
-		}
-		for key, value := range start {
-			if now[key] == "" {
-				note(key, value, "")
-			}
-		}
-	}
+	note := func(key, start, now string) { facts[key] = fact(key, start, now) }
 	if refs {
+		start := next.startRefs(r)
 		now, malformed, err := gitdata.ReadRefs(dir, r.format)
 		if err != nil || now[keyHead] == "" || usesReftable(dir) != usesReftable(next.startDir(r.GitDir)) {
 			note(keyBroken, "", "its refs cannot be read")
-		} else {
-			compare(next.startRefs(r), now)
+			now = start
+		}
+		for _, key := range union(keysOf(start), keysOf(now)) {
+			if !sameFact(key, start[key], now[key]) {
+				note(key, start[key], now[key])
+			}
 		}
 		for _, name := range malformed {
 			if name == "logs/refs/stash" || name == "refs/stash" {
 				maps.DeleteFunc(facts, func(key string, _ *change) bool { return strings.HasPrefix(key, keyStash) })
 			}
-			note(name, next.startRefs(r)[name], next.startRefs(r)[name])
+			note(name, start[name], start[name])
 			facts[name].skip = "it is not a valid git ref"
 		}
 	}
-	if index && !sameIndex(dir, next.startDir(r.GitDir), r.format) {
-		if now, err := gitdata.ReadIndex(dir, r.format); err != nil {
+	inherited := map[string]*change{} // what a sync found in conflict
+	for _, prior := range c.was.facts {
+		if gitDir, key := splitFact(prior.path); gitDir == r.GitDir && !prior.origin.Same(prior.start) {
+			inherited[key] = prior
+		}
+	}
+	keep := func(key string, f *change) {
+		if prior := inherited[key]; prior != nil {
+			f.origin = prior.origin
+			delete(inherited, key)
+		}
+		next.facts = append(next.facts, f)
+	}
+	if index {
+		err := gitdata.DiffIndexes(next.startDir(r.GitDir), dir, r.format, func(key, start, now string) { keep(key, fact(key, start, now)) })
+		if err != nil {
 			note(keyBroken, "", "its index cannot be read")
-		} else {
-			compare(next.startIndex(r), now)
 		}
 	}
 	if broken := facts[keyBroken]; broken != nil {
 		broken.start, broken.origin, broken.skip = broken.new, broken.new, broken.new.Target
 	}
-	for _, prior := range c.was.facts {
-		if gitDir, key := splitFact(prior.path); gitDir == r.GitDir && !prior.origin.Same(prior.start) {
-			if facts[key] == nil {
-				note(key, prior.start.Target, prior.start.Target)
-			}
-			facts[key].origin = prior.origin
-		}
+	for key, f := range facts {
+		keep(key, f)
 	}
-	next.facts = slices.AppendSeq(next.facts, maps.Values(facts))
-}
-
-// sameIndex is a quick test for an index that git status has only refreshed.
-func sameIndex(a, b gitdata.Dir, format gitdata.Format) bool {
-	meaning := func(d gitdata.Dir) string {
-		data, _ := d.ReadFile("index")
-		index, _ := gitdata.ParseIndex(data, format, nil)
-		return index.Meaning
+	for key, prior := range inherited {
+		keep(key, fact(key, prior.start.Target, prior.start.Target))
 	}
-	first := meaning(a)
-	return first != "" && first == meaning(b)
 }
 
 func usesReftable(d gitdata.Dir) bool {

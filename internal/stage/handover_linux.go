@@ -59,7 +59,7 @@ func (s *Stage) WritePlanPatch(plan *Plan, w io.Writer) error {
 		case max(c.base.Size, c.new.Size) > maxPatchSize:
 			return fmt.Errorf("%w: %q is over 1 GiB", ErrNoPatch, m.path)
 		default:
-			changes = append(changes, &fileChange{c, c.base, c.new})
+			changes = append(changes, &fileChange{change: c, from: c.base, to: c.new})
 		}
 	}
 	p := patcher{work: plan.planner.work, format: plan.planner.format()}

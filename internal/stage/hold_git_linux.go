@@ -35,9 +35,9 @@ func (w *work) workTrees(common string) (dirs []string) {
 }
 
 // heldIn says why a path of a commit or an index would be held in any of these folders.
-func (w *work) heldIn(workTrees []string, name string, file gitdata.File) (why string) {
+func (w *work) heldIn(workTrees []string, name string, link bool) (why string) {
 	for _, dir := range workTrees {
-		why = cmp.Or(why, w.rules.Reason(fstree.Join(dir, name), file.Mode == gitdata.ModeLink))
+		why = cmp.Or(why, w.rules.Reason(fstree.Join(dir, name), link))
 	}
 	return why
 }
@@ -73,7 +73,7 @@ func (h *history) freshCommits() *freshCommits {
 			held = append(held, h.fresh.held[parent]...)
 		}
 		for name, file := range files {
-			if w.heldIn(workTrees, name, file) != "" {
+			if w.heldIn(workTrees, name, file.Mode == gitdata.ModeLink) != "" {
 				held, h.fresh.touched[name] = append(held, name), true
 			}
 		}
@@ -213,13 +213,7 @@ func (w *work) judgeCheckout(r *repo) {
 		if !isEntry || !f.differs() || f.held != "" {
 			continue
 		}
-		why := w.heldIn(workTrees, name, gitdata.File{})
-		for _, file := range gitdata.IndexFiles(f.new.Target) {
-			if file.Mode == gitdata.ModeLink {
-				why = w.heldIn(workTrees, name, file)
-			}
-		}
-		if why != "" && !isCommitted(name, f.new.Target) {
+		if why := w.heldIn(workTrees, name, gitdata.IndexHasLink(f.new.Target)); why != "" && !isCommitted(name, f.new.Target) {
 			f.held = why
 		}
 	}

@@ -10,6 +10,7 @@ func Listed(changes []Change) (kept []Change) {
 			parents[change.Path[:slash]] = true
 		}
 	}
+	kept = make([]Change, 0, len(changes))
 	for _, change := range changes {
 		if !change.Git && (!change.Dir || change.Kind == Modified || !parents[change.Path]) {
 			kept = append(kept, change)

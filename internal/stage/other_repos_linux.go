@@ -112,7 +112,7 @@ func (w *work) whyOtherIsHeld(r *repo) string {
 	}
 	isHeld := func(name string, file gitdata.File) bool {
 		c := w.byPath[fstree.Join(r.WorkTree, name)]
-		if w.heldIn([]string{r.WorkTree}, name, file) == "" || r.linked() && file == files[name] {
+		if w.heldIn([]string{r.WorkTree}, name, file.Mode == gitdata.ModeLink) == "" || r.linked() && file == files[name] {
 			return false
 		}
 		return c != nil && c.differs() || !h.isAsCommitted(w.node(fstree.Join(r.WorkTree, name)), file) && w.partOf(r.GitDir) == ""

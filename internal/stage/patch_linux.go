@@ -21,6 +21,7 @@ const (
 type fileChange struct {
 	*change
 	from, to node
+	pair     *rename // set by findRenames
 }
 
 // A patcher writes patches that git apply takes. A patch cannot express empty
@@ -33,11 +34,11 @@ type patcher struct {
 
 // parts returns what a patch has for changes. A change in place has one at both ends.
 func (p patcher) parts(changes []*fileChange) (parts []rename) {
-	renames := p.findRenames(changes)
+	p.findRenames(changes)
 	for _, c := range changes {
-		if r, renamed := renames[c]; r.to == c {
-			parts = append(parts, r)
-		} else if !renamed && !c.from.Same(c.to) && (c.from.IsLeaf() || c.to.IsLeaf()) {
+		if c.pair != nil && c.pair.to == c {
+			parts = append(parts, *c.pair)
+		} else if c.pair == nil && !c.from.Same(c.to) && (c.from.IsLeaf() || c.to.IsLeaf()) {
 			parts = append(parts, rename{from: c, to: c})
 		}
 	}

@@ -61,6 +61,7 @@ func (s *Stage) newPlanner(sel Selection) (*planner, error) {
 		return nil, err
 	}
 	w := current.with(stored(current.changes), stored(current.facts))
+	w.classify()
 	if err := w.complete(); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -23,8 +24,8 @@ type rename struct {
 	percent  int
 }
 
-// findRenames pairs deleted files with added ones, and returns each pair under both its entries.
-func (p patcher) findRenames(entries []*fileChange) map[*fileChange]rename {
+// findRenames pairs deleted files with added ones.
+func (p patcher) findRenames(entries []*fileChange) {
 	var gone, made []*fileChange
 	for _, e := range entries {
 		switch {
@@ -35,23 +36,21 @@ func (p patcher) findRenames(entries []*fileChange) map[*fileChange]rename {
 			made = append(made, e)
 		}
 	}
-	pairs := map[*fileChange]rename{}
-	paired := func(e *fileChange) bool { return pairs[e].from != nil }
-	for _, find := range []func(gone, made []*fileChange) []rename{p.identical, p.similar} {
+	paired := func(e *fileChange) bool { return e.pair != nil }
+	anyName := func(string) string { return "" }
+	for _, find := range []func(gone, made []*fileChange) []rename{identical(path.Base), identical(anyName), p.similar} {
 		gone, made = slices.DeleteFunc(gone, paired), slices.DeleteFunc(made, paired)
 		if len(gone) == 0 || len(made) == 0 {
 			break
 		}
 		found := find(gone, made)
-		slices.SortStableFunc(found, func(a, b rename) int { return cmp.Compare(b.rank(), a.rank()) })
-		for _, r := range found {
+		for i, r := range found {
 			// One line of a list must not stand for two changes that apply treats differently.
 			if !paired(r.from) && !paired(r.to) && (r.from.held == "") == (r.to.held == "") && r.from.pending() == r.to.pending() {
-				pairs[r.from], pairs[r.to] = r, r
+				r.from.pair, r.to.pair = &found[i], &found[i]
 			}
 		}
 	}
-	return pairs
 }
 
 func (r rename) rank() int {
@@ -61,28 +60,29 @@ func (r rename) rank() int {
 	return 2 * r.percent
 }
 
-func (p patcher) identical(gone, made []*fileChange) (found []rename) {
+// identical returns a search for files that have the same content, and of whose paths name says the same.
+func identical(name func(path string) string) func(gone, made []*fileChange) []rename {
 	type key struct {
-		content node
-		name    string
+		digest       content.Digest
+		target, name string
 	}
-	sources := map[key][]*fileChange{}
-	for _, e := range gone {
-		if e.from.Type == manifest.Link || e.from.Readable() && e.from.Size > 0 {
-			for _, name := range [...]string{path.Base(e.path), ""} {
-				k := key{contentOf(e.from), name}
+	return func(gone, made []*fileChange) []rename {
+		sources := make(map[key][]*fileChange, len(gone))
+		for _, e := range gone {
+			if e.from.Type == manifest.Link || e.from.Readable() && e.from.Size > 0 {
+				k := key{e.from.Digest, e.from.Target, name(e.path)}
 				sources[k] = append(sources[k], e)
 			}
 		}
-	}
-	for _, e := range made {
-		for _, name := range [...]string{path.Base(e.path), ""} {
-			if k := (key{contentOf(e.to), name}); len(sources[k]) > 0 {
-				found, sources[k] = append(found, rename{sources[k][0], e, 100}), sources[k][1:]
+		found := make([]rename, 0, min(len(gone), len(made)))
+		for _, e := range made {
+			k := key{e.to.Digest, e.to.Target, name(e.path)}
+			if same := sources[k]; len(same) > 0 {
+				found, sources[k] = append(found, rename{same[0], e, 100}), same[1:]
 			}
 		}
+		return found
 	}
-	return found
 }
 
 // A fingerprint is a text's lines, sorted by their hashes.
@@ -120,7 +120,7 @@ func (p patcher) fingerprints(entries []*fileChange, seed maphash.Seed) (all []f
 	return all
 }
 
-// similar tries files of the same name first, so that a moved folder costs little.
+// similar returns the best pairs first. It tries files of the same name first, so that a moved folder costs little.
 func (p patcher) similar(gone, made []*fileChange) (found []rename) {
 	seed, work := maphash.MakeSeed(), 0
 	sources, named := p.fingerprints(gone, seed), map[string][]fingerprint{}
@@ -151,6 +151,7 @@ func (p patcher) similar(gone, made []*fileChange) (found []rename) {
 	for _, to := range slices.DeleteFunc(p.fingerprints(made, seed), func(to fingerprint) bool { return search(to, named[path.Base(to.entry.path)]) }) {
 		search(to, sources)
 	}
+	slices.SortStableFunc(found, func(a, b rename) int { return cmp.Compare(b.rank(), a.rank()) })
 	return found
 }
 

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // When a run's commits go to a branch that the user is not on, the files that they change are not written:
@@ -43,7 +44,7 @@ func (p *planner) listTakenBack() error {
 			path := fstree.Join(co.WorkTree, name)
 			c, now := p.byPath[path], p.node(path)
 			isListed := c != nil && (c.differs() || c.done != nil)
-			if isListed || now.IsDir() || h.isAsCommitted(now, sides[1]) || !h.isAsCommitted(now, sides[0]) || p.heldIn([]string{co.WorkTree}, name, sides[1]) != "" {
+			if isListed || now.IsDir() || h.isAsCommitted(now, sides[1]) || !h.isAsCommitted(now, sides[0]) || p.heldIn([]string{co.WorkTree}, name, sides[1].Mode == gitdata.ModeLink) != "" {
 				continue
 			}
 			if err := p.advanceFile(h, path, sides[1]); err != nil {

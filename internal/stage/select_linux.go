@@ -14,7 +14,7 @@ func (w *work) pick(paths []string) (map[*change]bool, error) {
 	for _, path := range paths {
 		matched[w.stage.project.Host.Parse(path)] = false
 	}
-	picked := map[*change]bool{}
+	picked := make(map[*change]bool, len(w.byPath))
 	for _, c := range slices.Concat(w.changes, w.facts) {
 		if len(paths) == 0 {
 			picked[c] = true

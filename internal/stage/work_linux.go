@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -48,11 +49,12 @@ func (w *work) with(changes, facts []*change) *work {
 }
 
 func (w *work) index() {
-	sortChanges(w.changes)
-	sortChanges(w.facts)
 	w.byPath = make(map[string]*change, len(w.changes)+len(w.facts))
-	for _, c := range slices.Concat(w.changes, w.facts) {
-		w.byPath[c.path] = c
+	for _, list := range [...][]*change{w.changes, w.facts} {
+		sortChanges(list)
+		for _, c := range list {
+			w.byPath[c.path] = c
+		}
 	}
 }
 
@@ -79,6 +81,7 @@ func (s *Stage) load() (*work, error) {
 	}
 	w, err := s.loadVersion(s.state.Now)
 	if err == nil {
+		w.classify()
 		err = w.complete()
 	}
 	if err != nil {
@@ -115,14 +118,13 @@ func (s *Stage) loadVersion(v version) (*work, error) {
 	return w, nil
 }
 
-// complete works out what has been applied of each change, and what each is to git.
+// complete works out what has been applied of each change. The work must be classified.
 func (w *work) complete() error {
 	records, err := appliedList.Load(w.store, w.stage.state.Applied)
 	if err != nil {
 		return fmt.Errorf("open the stage: %w", err)
 	}
-	w.classify()
-	for _, c := range w.byPath {
+	for _, c := range slices.Concat(w.changes, w.facts) {
 		c.base = c.origin
 	}
 	w.records = map[string]*applied{}
@@ -170,9 +172,17 @@ func (w *work) changeAt(path string, fact bool, assumed node) *change {
 // adopt makes w the run's latest version. The caller saves the record.
 func (s *Stage) adopt(w *work) error {
 	w = w.with(stored(w.changes), stored(w.facts))
+	w.classify()
+	return s.adoptOwn(w)
+}
+
+// adoptOwn is adopt for a classified work whose changes no other has, and are all worth storing.
+func (s *Stage) adoptOwn(w *work) error {
 	var errs [2]error
+	var saving sync.WaitGroup
+	saving.Go(func() { w.Facts, errs[1] = changeList.Save(w.store, w.facts) })
 	w.Changes, errs[0] = changeList.Save(w.store, w.changes)
-	w.Facts, errs[1] = changeList.Save(w.store, w.facts)
+	saving.Wait()
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}

@@ -1,9 +1,11 @@
 package gitdata
 
 import (
+	"bytes"
 	"encoding/hex"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // The value of an index/ fact lists its stages, with commas between them. Each is
@@ -34,6 +36,45 @@ func ReadIndex(d Dir, f Format) (Facts, error) {
 		rest = rest[len(stages):]
 	}
 	return facts, nil
+}
+
+// DiffIndexes calls each, in git's order, with every index/ fact that differs between two indexes.
+// An earlier index that cannot be read counts as empty, as git has nothing in it either.
+func DiffIndexes(earlier, later Dir, f Format, each func(key, from, to string)) error {
+	var before []stagedEntry
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		if index, err := loadIndex(earlier, f); err == nil {
+			before = index.entries
+		}
+	})
+	index, err := loadIndex(later, f)
+	reading.Wait()
+	if err != nil {
+		return err
+	}
+	var arena stringArena
+	var key, from, to []byte
+	for after := index.entries; len(before)+len(after) > 0; {
+		var had, has []stagedEntry
+		key = append(key[:0], indexPrefix...)
+		if len(after) == 0 || len(before) > 0 && before[0].path <= after[0].path {
+			had = firstPath(before)
+			key = append(key, had[0].path...)
+		}
+		if had == nil {
+			has = firstPath(after)
+			key = append(key, has[0].path...)
+		} else if len(after) > 0 && after[0].path == had[0].path {
+			has = firstPath(after)
+		}
+		before, after = before[len(had):], after[len(has):]
+		from, to = appendIndexValue(from[:0], had), appendIndexValue(to[:0], has)
+		if !bytes.Equal(from, to) {
+			each(arena.add(key), arena.add(from), arena.add(to))
+		}
+	}
+	return nil
 }
 
 // firstPath returns the entries at the start of a list that have the same path.
@@ -99,6 +140,11 @@ func IndexFiles(value string) []File {
 		}
 	}
 	return files
+}
+
+// IndexHasLink reports whether a stage in the value of an index/ fact is a symbolic link.
+func IndexHasLink(value string) bool {
+	return strings.HasPrefix(value, "120000 ") || strings.Contains(value, ",120000 ")
 }
 
 // IndexValue returns the value of a plain stage 0 entry, and "" for the zero File.

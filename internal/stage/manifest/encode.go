@@ -65,7 +65,9 @@ func (c *Codec) Bool(b *bool) {
 		n = 1
 	}
 	Number(c, &n)
-	*b = n != 0
+	if c.reading {
+		*b = n != 0
+	}
 }
 
 // String codes any bytes.

@@ -51,6 +51,9 @@ func (r *viewReader) visit(root *fstree.Root, in merged, e, previous *manifest.E
 		e.Node, e.Touched = manifest.Node{}, true
 		return !r.layer, nil
 	}
+	if previous == nil && e.IsDir() {
+		previous = r.moved(e)
+	}
 	e.Touched = previous == nil || previous.Touched || previous.Stamp != e.Stamp
 	switch {
 	case r.layer && isWhiteout(root, e, st):

@@ -236,12 +236,12 @@ func (w *walk[C]) descend(root *fstree.Root, in C, dir *manifest.Entry, was earl
 	w.fail(w.folder(root, in, dir, was, depth, out))
 }
 
-// moved finds a file of the previous manifest by its stamp, which the rename of a folder leaves as it is.
+// moved finds a file or folder of the previous manifest by its stamp, which the rename of a folder leaves as it is.
 func moved(previous manifest.Manifest) func(*manifest.Entry) *manifest.Entry {
 	byInode := sync.OnceValue(func() map[uint64]*manifest.Entry {
 		files := make(map[uint64]*manifest.Entry, len(previous))
 		for i := range previous {
-			if previous[i].Readable() {
+			if previous[i].Readable() || previous[i].IsDir() {
 				files[previous[i].Stamp.Inode] = &previous[i]
 			}
 		}

@@ -37,7 +37,7 @@ type View struct {
 	project  *Project
 	dir      string
 	lock     *os.File
-	sweeping sync.WaitGroup
+	sweeping sync.WaitGroup // work that only Empty and Close need wait for
 }
 
 // A viewIndex is the record of a view. A view without one is in no known state.
@@ -115,12 +115,15 @@ func (v *View) save() error {
 	return record.WriteBytes(filepath.Join(v.dir, indexFile), c.Bytes(), false)
 }
 
-// Release offers the view to the next run, once it is closed. It must have been read since its workload ended.
+// Release offers the view to the next run, once it is closed. It must have been read since its
+// workload ended, and nothing but Empty and Close may follow.
 func (v *View) Release() {
 	v.owner = ""
-	if v.save() != nil {
-		_ = os.Remove(filepath.Join(v.dir, indexFile))
-	}
+	v.sweeping.Go(func() {
+		if v.save() != nil {
+			_ = os.Remove(filepath.Join(v.dir, indexFile))
+		}
+	})
 }
 
 // Empty removes all that is in the view.
