@@ -82,6 +82,55 @@ func TestPartsActAsOrdinaryFiles(t *testing.T) {
 	}
 }
 
+func TestNoWriteIsLostWithAMovedPart(t *testing.T) {
+	need(t, "python3")
+	alsoAsUser(t)
+	const mapTop = `libc.mmap.restype = ctypes.c_void_p; f = os.open("mods/top", O_RDWR); m = libc.mmap(None, 4, 3, 1, f, 0); close(f)`
+	for name, c := range map[string]struct{ calls, want string }{
+		"open folder":              {`d = os.open("mods/b", 0); rename("mods", "m")|os.open("n", O_CREAT, dir_fd=d)|os.open("b", O_WRONLY, dir_fd=d)|mkdir("m/b/n")`, "ok EROFS EROFS ok"},
+		"current":                  {`chdir("mods"); rename("/ws/mods", "/ws/m")|mkdir("n")`, "ok EROFS"},
+		"removed":                  {`chdir("void"); rmdir("/ws/void")|mkdir("n")`, "ok EROFS"},
+		"unreadable":               {`chmod("void", 0); rmdir("void")`, "ok"},
+		"replaced":                 {`chdir("void"); rename("/ws/src", "/ws/void")|mkdir("n")`, "ok EROFS"},
+		"removed with a file open": {`chdir("void"); f = open("log", "w"); unlink("log"); rmdir("/ws/void")|mkdir("n")`, "ok ENOENT"},
+		"open file":                {`f = open("mods/top", "a")|rename("mods", "m")|f.write("x"); f.close(); rename("mods", "m")|assert stat("m/top").st_size == 5`, "ok EBUSY ok ok"},
+		"mapped file":              {mapTop + `|rename("mods", "m")|mkdir("mods/n")`, "ok EBUSY ok"},
+		"large file":               {`f = open("big", "a")|rename("big", "b")|f.close(); rename("big", "b")`, "ok EBUSY ok"},
+		"across":                   {`f = open("mods/b/b", "a")|rename("mods/b", "b")|rename("mods/b/b", "b")|f.close(); rename("mods/b", "b")`, "ok EBUSY EBUSY ok"},
+		"reader":                   {`f = open("mods/b/b"); rename("mods/b", "b"); g = open("mods/top"); rename("mods", "m")`, "ok"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorkspace(t, project, projectParts...).start()
+			w.expect(pythonCalls(strings.Split(c.calls, "|")...), strings.ReplaceAll(c.want, " ", "\n"))
+		})
+	}
+}
+
+// Each file that was made without an error must be under one of the two names.
+func TestWritesDuringAMoveArriveOrFail(t *testing.T) {
+	need(t, "python3")
+	for _, moved := range []string{"mods", "mods/b"} {
+		w := newWorkspace(t, project+"; seq -f mods/b/%g 500 | xargs touch", projectParts...).start()
+		w.expect(`python3 - <<'EOF'
+import os, threading, time
+folder, made, done = os.open("mods/b", 0), [], False
+def write():
+    while not done:
+        name = "new%d" % len(made)
+        try: os.symlink("x", name, dir_fd=folder)
+        except OSError: return
+        made.append(name)
+        time.sleep(0.001)
+writer = threading.Thread(target=write)
+writer.start()
+try: os.rename("`+moved+`", "m")
+finally: done = True
+writer.join()
+print(set(made) - {name for _, _, names in os.walk(".") for name in names})
+EOF`, "set()")
+	}
+}
+
 func TestOnlyPartsAreShown(t *testing.T) {
 	alsoAsUser(t)
 	w := newWorkspace(t, project, projectParts...)

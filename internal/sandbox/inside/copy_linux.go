@@ -21,7 +21,9 @@ type copier struct {
 	wanted  func() bool // false once nobody waits for the copy
 	mount   uint64      // the source's, which is never left
 	root    int         // the folder in which the copy is made
+	top     string      // the copy's name there
 	linked  sync.Map    // from inodeKey to *firstCopy, for files with several names
+	copied  sync.Map    // has the fileVersion of each entry from before it was read
 	failure atomic.Pointer[error]
 }
 
@@ -29,6 +31,13 @@ type inodeKey struct {
 	major, minor uint32
 	ino          uint64
 	changed      unix.StatxTimestamp
+}
+
+// A fileVersion changes when a file is written. It has no ctime or inode number, which allowOwner can change.
+type fileVersion struct {
+	path     string // below the top of what is copied, with a slash first
+	size     uint64
+	modified unix.StatxTimestamp
 }
 
 // A firstCopy is the copy to which a file's other names are linked.
@@ -46,15 +55,15 @@ type copyJob struct {
 }
 
 // copyTree copies an entry to dir/name, on the workers. If it fails, some of the copy may be left.
-func copyTree(workers []thread, wanted func() bool, from *entry, dir int, name string) error {
+func copyTree(workers []thread, wanted func() bool, from *entry, dir int, name string) (copied *sync.Map, err error) {
 	if err := from.look(); err != nil {
-		return err
+		return nil, err
 	}
-	c := &copier{idle: make(chan thread, len(workers)), wanted: wanted, mount: from.info.Mnt_id, root: dir}
+	c := &copier{idle: make(chan thread, len(workers)), wanted: wanted, mount: from.info.Mnt_id, root: dir, top: name}
 	for _, worker := range workers[1:] {
 		c.idle <- worker
 	}
-	return workers[0].do(func() error {
+	return &c.copied, workers[0].do(func() error {
 		c.run(copyJob{fromDir: from.dir, from: from.name, toDir: dir, to: name, path: name, info: from.info})
 		return c.err()
 	})
@@ -94,6 +103,7 @@ func (c *copier) copy(job copyJob) (err error) {
 	if err != nil {
 		return err
 	}
+	c.copied.Store(fileVersion{strings.TrimPrefix(job.path, c.top), job.info.Size, job.info.Mtime}, true)
 	return setTimes(job.toDir, job.to, job.info)
 }
 

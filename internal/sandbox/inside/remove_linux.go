@@ -30,22 +30,29 @@ func (l *listener) remove(c caller, call filter.Call) error {
 	if l.tree.isFixed(p.path()) {
 		return unix.EBUSY
 	}
-	return p.retire(e, func() error {
+	return l.retireEmpty(p, e, func() error {
 		return l.asWorkload(func() error { return unix.Unlinkat(e.dir, e.name, int(call.Flags)) })
 	})
 }
 
 // removeTree is rm -rf, and also empties folders that their owner may not write.
 func removeTree(dir int, name string) error {
-	err := unix.Unlinkat(dir, name, 0)
-	if errors.Is(err, unix.ENOENT) {
-		return nil
-	} else if !errors.Is(err, unix.EISDIR) {
-		return err
-	}
+	return removeExcept(dir, name, "", func(fileVersion) bool { return false })
+}
+
+// removeExcept is removeTree, but leaves the files that stay and the folders above them. path leads from the top to name.
+func removeExcept(dir int, name, path string, stays func(fileVersion) bool) error {
 	info, err := statAt(dir, name)
-	if err != nil {
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return nil
+	case err != nil:
 		return err
+	case typeOf(info) == unix.S_IFDIR:
+	case stays(fileVersion{path, info.Size, info.Mtime}):
+		return nil
+	default:
+		return unix.Unlinkat(dir, name, 0)
 	}
 	defer allowOwner(dir, name, info, unix.S_IRWXU)()
 	listing, err := openListing(dir, name)
@@ -58,9 +65,12 @@ func removeTree(dir int, name string) error {
 		return err
 	}
 	for _, child := range children {
-		if err := removeTree(int(listing.Fd()), child); err != nil {
+		if err := removeExcept(int(listing.Fd()), child, path+"/"+child, stays); err != nil {
 			return err
 		}
 	}
-	return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+	if err := unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); !errors.Is(err, unix.ENOTEMPTY) {
+		return err
+	}
+	return nil
 }
