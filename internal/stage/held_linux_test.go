@@ -51,6 +51,41 @@ func TestF15HeldPaths(t *testing.T) {
 	}
 }
 
+func TestHooksInAPackageFileAreHeld(t *testing.T) {
+	t.Parallel()
+	const (
+		plain      = `echo '{"husky": {"hooks": {"pre-push": "a"}}}' >package.json; `
+		dependency = `echo '{"husky": {"hooks": {"pre-push": "a"}}, "dependencies": {"a": "1"}}' >package.json; `
+		hook       = `echo '{"husky": {"hooks": {"pre-push": "planted"}}}' >package.json; `
+	)
+	for _, c := range []struct {
+		name, script string
+		held         bool
+	}{
+		{"edited", hook, true},
+		{"staged", hook + "git add .; " + plain, true},
+		{"committed", hook + "git commit -qam two; " + plain, true},
+		{"linked", hook + "mv package.json planted.json; ln -s planted.json package.json", true},
+		{"a dependency", dependency, false},
+		{"a staged dependency", dependency + "git add .", false},
+		{"a committed dependency", dependency + "git commit -qam two", false},
+		{"copies", dependency + "mkdir -p dist node_modules/a; cp package.json dist; cp package.json node_modules/a", false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			f := parallel(t)
+			f.host(plain + "echo dist >.gitignore; " + baseRepo)
+			f.run(c.script)
+			f.apply(Selection{})
+			if c.held {
+				f.want("test ! -L package.json; { cat package.json; git show :package.json HEAD:package.json; } | grep -c planted || :", "0")
+				return
+			}
+			f.wantPending(false)
+			f.want("grep -c dependencies package.json", "1")
+		})
+	}
+}
+
 func TestUnreadableGitStateIsSkipped(t *testing.T) {
 	f := parallel(t)
 	f.host(baseRepo)

@@ -72,8 +72,9 @@ func (h *history) freshCommits() *freshCommits {
 		for _, parent := range commit.Parents {
 			held = append(held, h.fresh.held[parent]...)
 		}
+		withHooks := h.hooksSetBy(commit, files)
 		for name, file := range files {
-			if w.heldIn(workTrees, name, file.Mode == gitdata.ModeLink) != "" {
+			if w.heldIn(workTrees, name, file.Mode == gitdata.ModeLink) != "" || slices.Contains(withHooks, name) {
 				held, h.fresh.touched[name] = append(held, name), true
 			}
 		}
@@ -213,7 +214,8 @@ func (w *work) judgeCheckout(r *repo) {
 		if !isEntry || !f.differs() || f.held != "" {
 			continue
 		}
-		if why := w.heldIn(workTrees, name, gitdata.IndexHasLink(f.new.Target)); why != "" && !isCommitted(name, f.new.Target) {
+		why := cmp.Or(w.heldIn(workTrees, name, gitdata.IndexHasLink(f.new.Target)), h.whyStagedHooksHold(name, f))
+		if why != "" && !isCommitted(name, f.new.Target) {
 			f.held = why
 		}
 	}

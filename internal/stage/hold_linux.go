@@ -72,7 +72,7 @@ func (w *work) whyHeld(c *change) string {
 	if !c.base.IsLeaf() && !c.new.IsLeaf() {
 		return w.rules.FolderReason(c.path)
 	}
-	return w.rules.Reason(c.path, c.new.Type == manifest.Link || c.start.Type == manifest.Link)
+	return cmp.Or(w.rules.Reason(c.path, c.new.Type == manifest.Link || c.start.Type == manifest.Link), w.whyHooksHold(c))
 }
 
 // holdDependents holds what cannot be applied without a held change: the

@@ -6,6 +6,7 @@ const (
 	agentPrompt   = "an agent follows these instructions"
 	agentServers  = "an agent starts the servers listed here"
 	agentHooks    = "an agent runs commands from here"
+	agentIgnores  = "this keeps an agent from reading the files that it lists"
 	editorConfig  = "an editor runs tasks or code from here"
 	hookConfig    = "git hooks run commands from here"
 	shellConfig   = "a shell runs this on entering the folder"
@@ -92,6 +93,7 @@ var builtin = [...]row{
 	{"claude.md", agentPrompt},
 	{"claude.local.md", agentPrompt},
 	{"crush.md", agentPrompt},
+	{"crush.local.md", agentPrompt},
 	{"gemini.md", agentPrompt},
 	{"qwen.md", agentPrompt},
 	{"warp.md", agentPrompt},
@@ -104,6 +106,10 @@ var builtin = [...]row{
 	{".roorules*", agentPrompt},
 	{".rules", agentPrompt},
 	{".windsurfrules", agentPrompt},
+
+	{".aiexclude", agentIgnores},
+	{".cursorignore", agentIgnores},
+	{".geminiignore", agentIgnores},
 
 	{".vscode", editorConfig},
 	{"*.code-workspace", editorConfig},
@@ -123,6 +129,18 @@ var builtin = [...]row{
 
 	{".husky", hookConfig},
 	{".huskyrc*", hookConfig},
+	{"husky.config.*", hookConfig},
+	{".simple-git-hooks.*", hookConfig},
+	{"simple-git-hooks.js", hookConfig},
+	{"simple-git-hooks.cjs", hookConfig},
+	{"simple-git-hooks.mjs", hookConfig},
+	{"simple-git-hooks.json", hookConfig},
+	{".lintstagedrc*", hookConfig},
+	{"lint-staged.config.*", hookConfig},
+	{".nano-staged.*", hookConfig},
+	{".cargo-husky", hookConfig},
+	{".rusty-hook.toml", hookConfig},
+	{"rusty-hook.toml", hookConfig},
 	{".githooks", hookConfig},
 	{".pre-commit-config.yaml", hookConfig},
 	{".pre-commit-config.yml", hookConfig},
@@ -174,11 +192,18 @@ var builtin = [...]row{
 	{"rust-toolchain.toml", toolConfig},
 
 	{".github/workflows", ciConfig},
+	{".github/actions", ciConfig},
 	{".gitea/workflows", ciConfig},
 	{".forgejo/workflows", ciConfig},
 	{".gitlab-ci.yml", ciConfig},
 	{".circleci", ciConfig},
 	{".buildkite", ciConfig},
+	{"buildkite.yml", ciConfig},
+	{"buildkite.yaml", ciConfig},
+	{"buildkite.json", ciConfig},
+	{"buildkite/pipeline.yml", ciConfig},
+	{"buildkite/pipeline.yaml", ciConfig},
+	{"buildkite/pipeline.json", ciConfig},
 	{".travis.yml", ciConfig},
 	{"azure-pipelines.yml", ciConfig},
 	{"bitbucket-pipelines.yml", ciConfig},

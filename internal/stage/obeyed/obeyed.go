@@ -1,5 +1,6 @@
 // Package obeyed finds the files that the host's tools would run or obey
-// because their settings name them, such as a folder of git hooks.
+// because their settings name them, such as a folder of git hooks. It also
+// compares the hooks that are set inside a file such as package.json.
 //
 // It reads settings and runs nothing. It assumes that the user's tools start
 // with the environment of this process. It finds a program that a setting

@@ -10,25 +10,36 @@ const (
 	maxKeySize   = 512 // each setting repeats the names above it
 )
 
+type tomlParser struct {
+	rest     string
+	keepBare bool // numbers, dates and booleans count as strings
+	settings []setting
+	skipped  bool // something could not be read
+}
+
 // parseTOML returns the strings of a TOML file. It skips other values, and what it cannot read.
 func parseTOML(data []byte) []setting {
 	p := tomlParser{rest: strings.TrimPrefix(string(data), "\ufeff")}
+	p.parse()
+	return p.settings
+}
+
+func (p *tomlParser) parse() {
 	table := ""
 	for p.skipSpace(); p.rest != ""; p.skipSpace() {
 		if p.take("[") {
 			p.take("[")
 			table = p.key() + "."
+			p.take("]")
+			p.take("]")
 		} else {
 			p.assignment(table, 0)
 		}
-		_, p.rest, _ = strings.Cut(p.rest, "\n")
+		var left string
+		left, p.rest, _ = strings.Cut(p.rest, "\n")
+		left = strings.TrimSpace(left)
+		p.skipped = p.skipped || left != "" && left[0] != '#'
 	}
-	return p.settings
-}
-
-type tomlParser struct {
-	rest     string
-	settings []setting
 }
 
 // take moves past token if it comes next on the line.
@@ -82,6 +93,7 @@ func (p *tomlParser) assignment(prefix string, depth int) {
 func (p *tomlParser) value(key string, depth int) {
 	switch {
 	case depth > maxTreeDepth:
+		p.skipped = true
 	case p.take("["):
 		p.items("]", func() { p.value(key, depth+1) })
 	case p.take("{"):
@@ -89,6 +101,8 @@ func (p *tomlParser) value(key string, depth int) {
 	default:
 		text, quoted := p.word("\n,]}#")
 		if quoted {
+			p.settings = append(p.settings, setting{key, text})
+		} else if text = strings.TrimSpace(text); p.keepBare && text != "" {
 			p.settings = append(p.settings, setting{key, text})
 		}
 	}
@@ -128,6 +142,10 @@ func cutString(text string) (value, rest string) {
 		}
 		out.WriteRune(r)
 		rest = after
+	}
+	for len(quote) == 3 && strings.HasPrefix(rest, quote+quote[:1]) { // the last three quotes close it
+		out.WriteByte(rest[0])
+		rest = rest[1:]
 	}
 	return strings.TrimLeft(out.String(), "\r\n"), strings.TrimPrefix(rest, quote)
 }
