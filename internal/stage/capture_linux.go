@@ -123,6 +123,7 @@ type capture struct {
 	layers    []snapshot.Layer
 	host, own *fstree.Root    // the workspace and the view's copy, opened if needed
 	compared  map[string]bool // the paths in parts that inPart has seen
+	since     int64           // a ctime in a part that is later than this may be the user's edit
 	changes   []*change
 }
 

@@ -15,9 +15,10 @@ type node = manifest.Node
 // A version is a run's files and git state at one moment: a snapshot, and what differs from it.
 type version struct {
 	Snapshot       content.Digest
-	Objects        string // the set of links that has the snapshot's git objects, if they were not copied
-	Taken          int64  // when the snapshot was, on the clock that stamps files
-	Epoch          int    // 0 for the first snapshot, and higher for each later one
+	Objects        string       // the set of links that has the snapshot's git objects, if they were not copied
+	Taken          int64        // when the snapshot was, on the clock that stamps files
+	Clock          clockSetting // how that clock was set then
+	Epoch          int          // 0 for the first snapshot, and higher for each later one
 	Changes, Facts content.Digest
 }
 

@@ -13,7 +13,7 @@ import (
 // compareParts finds the run's changes in what was not copied. No snapshot says what
 // was there, so the version that a change begins from is the host's when it is first seen.
 func (c *capture) compareParts() (err error) {
-	c.compared = map[string]bool{}
+	c.compared, c.since = map[string]bool{}, c.was.earliestEdit()
 	for _, part := range c.was.parts {
 		seen := c.view.Files // the part is no longer mounted, and the copy has whatever is left of it
 		if seen.Node(part).Is(manifest.Partial) {
@@ -57,7 +57,7 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 		return err
 	}
 	// The one use of a clock. It can only add a conflict, where there is no content to go by.
-	later := host.Exists() && host.Stamp.Ctime > c.was.Taken
+	later := host.Exists() && host.Stamp.Ctime > c.since
 	prior := c.was.byPath[path]
 	applied := prior != nil && prior.done != nil
 	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime && !applied
@@ -116,7 +116,7 @@ func (c *capture) userRemoved(path string) bool {
 	for dir := path; copied && dir != ""; {
 		dir = fstree.Parent(dir)
 		if st, _ := c.host.Lstat(dir); st.Mode != 0 {
-			return st.Ctim.Nano() > c.was.Taken
+			return st.Ctim.Nano() > c.since
 		}
 	}
 	return false
@@ -127,7 +127,7 @@ func (c *capture) firstSeen(host manifest.Entry, now node) (node, error) {
 	if host.Type == manifest.Special {
 		return node{}, nil
 	} else if host.Type != manifest.File || now.Type != manifest.File || c.was.isObjectFile(host.Path) {
-		return host.Node, nil
+		return withCtime(host), nil
 	}
 	read := host
 	if host.Size == now.Size {
@@ -139,7 +139,7 @@ func (c *capture) firstSeen(host manifest.Entry, now node) (node, error) {
 		}
 	}
 	if host.Size > maxTextSize || c.was.stage.isHidden(host.Path) {
-		return host.Node, nil
+		return withCtime(host), nil
 	}
 	read = host
 	if err := read.Read(c.host, c.was.store); fstree.Absent(err) {
@@ -148,6 +148,26 @@ func (c *capture) firstSeen(host manifest.Entry, now node) (node, error) {
 		return node{}, err
 	}
 	return read.Node, nil
+}
+
+// withCtime returns the node of an entry on the host. An unread file's has its ctime, for isRewritten.
+func withCtime(e manifest.Entry) node {
+	if e.Is(manifest.Unread) {
+		e.Seen = e.Stamp.Ctime
+	}
+	return e.Node
+}
+
+// isRewritten reports whether an unread file in a part may have been written since it was
+// first seen, though its inode, size and mtime are the same. No program can put back a ctime.
+func (p *planner) isRewritten(c *change, found node) bool {
+	if c.base.Seen == 0 || c.base.Seen == found.Seen || p.partOf(c.path) == "" || p.isObjectFile(c.path) {
+		return false
+	}
+	// Each link that is made or removed moves the ctime too, and pnpm and uv link one file into many projects.
+	st, _ := p.host.root.Lstat(c.path)
+	isShared := c.base.Group != 0 || st.Nlink > 1
+	return !isShared || c.ignored == "" || c.held != ""
 }
 
 // hiddenIn lists what the run has removed from a folder that it has removed, or made anew.

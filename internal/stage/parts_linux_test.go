@@ -148,6 +148,51 @@ func TestTheUsersEditsInAPartConflict(t *testing.T) {
 	}
 }
 
+func TestAnEditInAPartIsSeenThoughTheClockWentBack(t *testing.T) {
+	t.Parallel()
+	for _, agent := range []string{"echo agent >big/a", "rm big/a"} {
+		t.Run(agent[:2], func(t *testing.T) {
+			f := withBigTree(t, "")
+			f.work.Taken += int64(time.Hour) // the run began by a clock that was an hour ahead
+			f.work.Clock.BootedAt += int64(time.Hour)
+			f.agent(agent + "; rm big/b")
+			f.host("echo user >big/a")
+			f.capture()
+			f.wantConflict(f.tryApply(withHeld), "big/a")
+			f.apply(Selection{IncludeHeld: true, Paths: []string{"big/b"}})
+			f.want("cat big/a; test ! -e big/b", "user")
+		})
+	}
+}
+
+func TestAnEditThatKeepsSizeAndTimeIsSeenInAPart(t *testing.T) {
+	t.Parallel()
+	for _, synced := range []string{"never", "before", "after"} {
+		t.Run("synced "+synced, func(t *testing.T) {
+			f := withBigTree(t, "")
+			f.run("rm big/a big/b")
+			if synced == "before" {
+				f.again(":")
+			}
+			f.host("touch -r big/a ../stamp; echo U >big/a; touch -r ../stamp big/a")
+			if synced == "after" {
+				f.again(":")
+			}
+			f.wantConflict(f.tryApply(withHeld), "big/a")
+			f.apply(Selection{IncludeHeld: true, Paths: []string{"big/b"}})
+			f.want("cat big/a; test ! -e big/b", "U")
+		})
+	}
+}
+
+func TestALinkToABuiltFileInAPartIsNoEdit(t *testing.T) {
+	f := withBigTree(t, "mkdir dist; echo built >dist/app.js")
+	f.run("rm -r big/dist")
+	f.host("ln big/dist/app.js ../elsewhere")
+	f.apply(Selection{})
+	f.want("test ! -e big/dist", "")
+}
+
 func TestTheUsersOtherEditsInAPartStay(t *testing.T) {
 	f := withBigTree(t, "")
 	f.agent(`cd big; echo agent >a; mkdir p; echo 1 >p/1; echo n >n; touch b`)

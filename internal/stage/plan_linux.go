@@ -131,7 +131,7 @@ func (p *planner) listed(path string) (*change, error) {
 		e, err := manifest.Stat(p.host.root, path)
 		if err != nil {
 			return nil, err
-		} else if e.Stamp.Ctime <= p.Taken { // as for a change that is first seen
+		} else if e.Stamp.Ctime <= p.earliestEdit() { // as for a change that is first seen
 			there = e.Node
 		}
 	}
@@ -172,7 +172,7 @@ func (p *planner) add(c *change) (err error) {
 	case from.IsDir() && m.to.IsDir() && !base.IsDir(), from.Same(m.to), p.host.holds(c.path, from, m.to),
 		c.role == roleCarried && isStored(c) && from.Exists():
 		m.skip = true
-	case from.Same(base), p.stillHas(c, from, base), from.IsDir() && base.IsDir() && !m.to.IsDir(): // clearFolder checks its contents
+	case from.Same(base) && !p.isRewritten(c, from), p.stillHas(c, from, base), from.IsDir() && base.IsDir() && !m.to.IsDir(): // clearFolder checks its contents
 	default:
 		m.why = describeEdit(base, from)
 		err = p.merge(m)

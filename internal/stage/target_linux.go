@@ -22,7 +22,7 @@ func (t target) observe(path string, like node) (node, error) {
 	}
 	e, err := manifest.Stat(t.root, path)
 	if e.Group = 0; err != nil || like.Is(manifest.Unread) || t.stage.isHidden(path) {
-		return e.Node, err
+		return withCtime(e), err
 	}
 	if err := e.Read(t.root, t.stage.project.Store); err != nil && !fstree.Absent(err) {
 		return node{}, err

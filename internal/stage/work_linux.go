@@ -36,7 +36,7 @@ type work struct {
 
 func (s *Stage) newWork(taken *snapshot.Snapshot, epoch int) *work {
 	return &work{
-		version: version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Epoch: epoch},
+		version: version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Clock: readClock(), Epoch: epoch},
 		stage:   s, store: s.project.Store, files: taken.Files, parts: taken.Files.Parts(),
 	}
 }

@@ -101,6 +101,9 @@ func (c *Codec) Node(n *Node) {
 		Number(c, &n.Mtime)
 		Number(c, &n.Group)
 		c.Digest(&n.Digest)
+		if n.Is(Unread) {
+			Number(c, &n.Seen)
+		}
 	case Link:
 		c.String(&n.Target)
 	}

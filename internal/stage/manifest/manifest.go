@@ -50,6 +50,7 @@ type Node struct {
 	Digest      content.Digest
 	Target      string // of a link
 	Group       uint64 // equal, and not 0, for the names of one file
+	Seen        int64  // of an Unread file on the host, its ctime then, or 0
 }
 
 // Exists reports whether something is there.
