@@ -27,7 +27,10 @@ func (s *Stage) Salvage() (unsynced *Checkpoint, err error) {
 	if !s.state.Mounted || s.loan != nil {
 		return nil, nil
 	}
-	if err := s.writable(); err != nil {
+	if err := s.exclusive(); err != nil {
+		return nil, err
+	}
+	if err := s.finishMigration(); err != nil {
 		return nil, err
 	}
 	err = s.holding(func() error {

@@ -341,12 +341,12 @@ func (s *Stage) Captured() bool { return !s.state.Mounted }
 // RemoveTree removes path and all below it, whatever the depth and the modes.
 func RemoveTree(path string) error { return fstree.RemoveTree(path) }
 
-// writable must be called before the stage is changed. It converts a stage that waited for SearchWith.
+// writable must be called before the stage is changed.
 func (s *Stage) writable() error {
 	if err := s.exclusive(); err != nil {
 		return err
 	}
-	return s.finishMigration()
+	return s.unconverted
 }
 
 func (s *Stage) exclusive() error {

@@ -67,7 +67,7 @@ func (s *Stage) checkGitAtRest() error {
 // Resume readies a view for another run, adding the held rules in o to the stage's own. It syncs
 // first. If that cannot be done, the run goes on from where it was, and the *SyncError says why.
 func (s *Stage) Resume(o Options) (synced *Synced, notSynced *SyncError, err error) {
-	if err := errors.Join(s.writable(), s.Capture()); err != nil {
+	if err := errors.Join(s.Capture(), s.writable()); err != nil {
 		return nil, nil, err
 	}
 	if dir, _ := realDir(o.Workspace); o.Workspace != "" && dir != s.state.Workspace {
