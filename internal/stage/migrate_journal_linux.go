@@ -2,9 +2,7 @@ package stage
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -37,27 +35,24 @@ func recoverOlder(path, own string, report func(Recovered) error) error {
 	if own != "" && own != project.Dir {
 		return nil
 	}
-	for _, dir := range j.Hosts {
-		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("its workspace is no longer at %s; move that back, or remove the journal", dir)
-		}
+	if err := checkNotMoved(j.Hosts...); err != nil {
+		return err
 	}
 	if own == "" {
-		release, err := project.TakeTurn(nil)
-		if errors.Is(err, fstree.ErrLocked) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		defer release()
+		return unlessBusy(project, func() error { return settleOlder(j, home, report) })
 	}
+	return settleOlder(j, home, report)
+}
+
+// settleOlder settles, reports and removes a journal of the earlier format. The caller has the project's turn.
+func settleOlder(j *format1.Journal, home string, report func(Recovered) error) error {
 	settled, err := j.Settle(filepath.Join(home, "kept", filepath.Base(j.StageDir), j.ID))
 	if err != nil {
 		return err
 	}
 	r := Recovered{StageDir: j.StageDir, Undo: j.Undo, Began: true, Completed: j.Committed(), Digest: j.Digest, KeptIn: strings.Join(settled.Kept, ", ")}
 	for _, left := range settled.Left {
-		r.Left = append(r.Left, host.Parse(left))
+		r.Left = append(r.Left, fstree.Forest{Main: j.Hosts[0]}.Parse(left))
 	}
 	if err := report(r); err != nil {
 		return err

@@ -55,17 +55,11 @@ func recoverOne(path, own string, report func(Recovered) error) error {
 	project := snapshot.Open(j.Project, j.Host)
 	defer project.Store.Close()
 	if own == "" {
-		release, err := project.TakeTurn(nil)
-		if errors.Is(err, fstree.ErrLocked) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		defer release()
-		return recoverOne(path, j.Project, report) // afresh, as it may have moved on before the turn was free
+		// The journal is read afresh, as it may have moved on before the turn was free.
+		return unlessBusy(project, func() error { return recoverOne(path, j.Project, report) })
 	}
-	if _, err := os.Stat(j.Host.Main); errors.Is(err, fs.ErrNotExist) && len(j.Steps) > 0 {
-		return fmt.Errorf("its workspace is no longer at %s; move that back, or remove the journal", j.Host.Main)
+	if err := checkNotMoved(j.Host.Main); err != nil && len(j.Steps) > 0 {
+		return err
 	}
 	r := Recovered{StageDir: j.Stage, Undo: j.Undo, Began: len(j.Steps) > 0, Completed: j.Phase() == swap.Committed, Digest: j.Digest}
 	outcome, err := settle(j, project.Store)
@@ -82,6 +76,28 @@ func recoverOne(path, own string, report func(Recovered) error) error {
 		return err
 	}
 	return j.Remove()
+}
+
+// unlessBusy calls f with the project's turn, or does nothing if another process has that.
+func unlessBusy(project *snapshot.Project, f func() error) error {
+	release, err := project.TakeTurn(nil)
+	if errors.Is(err, fstree.ErrLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	return f()
+}
+
+// checkNotMoved fails if a folder that a journal was writing to has gone.
+func checkNotMoved(dirs ...string) error {
+	for _, dir := range dirs {
+		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("its workspace is no longer at %s; move that back, or remove the journal", dir)
+		}
+	}
+	return nil
 }
 
 // settle brings the stage's record, and then the workspace, into agreement with a journal.
