@@ -225,3 +225,21 @@ func TestRefreshedIndexAfterACrash(t *testing.T) {
 		f.want(status+"; "+subjects, "one two")
 	})
 }
+
+func TestDroppingAnAnnotatedTagIsHeld(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ agent, want string }{
+		"deleted":     {"git tag -d v1", "light one\nv1 v1"},
+		"replaced":    {"git tag -f v1 main", "light one\nv1 v1"},
+		"renamed":     {"git tag v2 v1; git tag -d v1", "light one\nv2 v1"},
+		"lightweight": {"git tag -d light", "v1 v1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := parallel(t)
+			f.host(baseRepo + "; git tag light")
+			f.run(c.agent)
+			f.apply(Selection{})
+			f.want("git tag --format='%(refname:short) %(subject)'", c.want)
+		})
+	}
+}

@@ -149,7 +149,8 @@ func (w *work) whyFactIsHeld(f *change) string {
 	return ""
 }
 
-// holdOrphaning holds each deletion of a ref or stash, move of a tag and setting back of a branch that leaves commits on no ref.
+// holdOrphaning holds each deletion of a ref or stash, move of a tag and setting back of a branch that leaves commits,
+// or an annotated tag, on no ref.
 func (w *work) holdOrphaning(r *repo) {
 	var going []*change
 	for _, f := range w.factsOf(r) {
@@ -172,10 +173,16 @@ func (w *work) holdOrphaning(r *repo) {
 			after[f.key()] = f.new.Target
 		}
 	}
+	kept := tipsOf(after)
 	for _, f := range going {
-		lost, err := h.Commits([]string{tipOf(f.key(), f.base.Target)}, tipsOf(after))
+		id := tipOf(f.key(), f.base.Target)
+		lost, err := h.Commits([]string{id}, kept)
+		commit, _ := h.Peel(id) // if that fails, so has Commits
 		switch {
 		case err == nil && len(lost) == 0:
+			if commit != id && !slices.Contains(kept, id) {
+				f.held = "it drops an annotated tag, with its message"
+			}
 		case strings.HasPrefix(f.key(), keyStash):
 			f.held = "it drops an entry of your stash"
 		case err != nil:
