@@ -252,7 +252,7 @@ func recordOf(records map[string]*applied, path string, fact bool) *applied {
 func (p *planner) take(done *applied, c *change, run node) {
 	if done.undone && done.movesBase(p.Epoch, c.start) {
 		done.from = done.run
-	} else if !done.movesBase(p.Epoch, c.start) {
+	} else if !done.movesBase(p.Epoch, c.start) || !done.start.Same(c.start) {
 		done.from = c.origin
 	}
 	done.took, done.undone, done.rode = true, false, false

@@ -243,3 +243,28 @@ func TestDroppingAnAnnotatedTagIsHeld(t *testing.T) {
 		})
 	}
 }
+
+func TestRewindTakesBackAppliesOnBothSidesOfASync(t *testing.T) {
+	t.Parallel()
+	for name, then := range map[string]func(*fixture){
+		"applied": func(f *fixture) { f.apply(Selection{}) },
+		"undone":  (*fixture).undo,
+	} {
+		t.Run(name, func(t *testing.T) {
+			const show = gitState + "; cat b; ls src"
+			f := parallel(t)
+			f.host(baseRepo)
+			before := f.host(show)
+			f.run("echo 1 >>b; " + commit)
+			f.apply(Selection{})
+			f.again("echo 2 >>b; git commit -qam three")
+			f.capture()
+			f.apply(Selection{})
+			_, err := f.Rewind("0", nil, proceed)
+			must(t, err)
+			then(f)
+			f.want(show, before)
+			f.wantPending(false)
+		})
+	}
+}

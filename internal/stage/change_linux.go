@@ -193,7 +193,13 @@ func (a *applied) undoable() bool { return a.was != a.now }
 // movesBase reports whether the unapplied change at a path begins from a.run, in a version of
 // this epoch whose snapshot has start there. After a sync it does not, as the new snapshot has what was applied.
 func (a *applied) movesBase(epoch int, start node) bool {
-	return a != nil && (a.took || a.undone) && a.epoch >= epoch && a.start.Same(start)
+	return a != nil && (a.took || a.undone) && a.epoch >= epoch && (a.start.Same(start) || a.leadsFrom(epoch, start))
+}
+
+// leadsFrom reports whether applies alone have taken the host from start to a.run, though there
+// were syncs between them. A run that is rewound to before those applies takes back all of them.
+func (a *applied) leadsFrom(epoch int, start node) bool {
+	return a.undoable() && a.wasEpoch >= epoch && a.was.Same(start) && a.now.Same(a.run)
 }
 
 func sortChanges(changes []*change) {

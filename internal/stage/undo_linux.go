@@ -158,7 +158,7 @@ func (p *planner) recordUndo(records map[string]*applied) {
 		case !done.took || c.ghost:
 		case done.undoable() && done.wasEpoch < p.Epoch && done.was.Type != manifest.Special:
 			base = done.was
-		case done.movesBase(p.Epoch, c.start):
+		case done.movesBase(p.Epoch, c.start) && done.start.Same(c.start):
 			base = done.from
 		case !done.undoable() && !done.rode && !done.watched: // it stays on the host
 			records[c.path] = done
