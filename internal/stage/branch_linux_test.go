@@ -268,3 +268,21 @@ func TestRewindTakesBackAppliesOnBothSidesOfASync(t *testing.T) {
 		})
 	}
 }
+
+func TestDroppedEditDoesNotReturnAfterTheMerge(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ agent, want string }{
+		"edited":    {"git stash -q; " + commit + "; git stash pop -q; echo later >>src/a", "1\nlater"},
+		"untracked": {"git rm -q --cached src/a; git commit -qm two", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			eachMoment(t, baseRepo+"; sed -i '1i dropped' src/a", c.agent, "git checkout -q src/a; "+userCommit, func(f *fixture) {
+				f.host(f.apply(Selection{}).Branches[0].Command)
+				f.apply(Selection{})
+				f.wantPending(false)
+				f.want("test ! -e src/a || sed -n '1p;$p' src/a", c.want)
+			})
+		})
+	}
+}

@@ -166,7 +166,7 @@ func (p *planner) advance(co *checkout) error {
 	for name, sides := range changed {
 		entry := p.changeAt(factPath(co.GitDir, keyIndex+name), true, node{})
 		entry.base, p.advanced[entry] = valueNode(gitdata.IndexValue(sides[1])), true
-		if err := p.advanceFile(h, fstree.Join(co.WorkTree, name), sides[1]); err != nil {
+		if err := p.advanceFile(h, fstree.Join(co.WorkTree, name), sides); err != nil {
 			return err
 		}
 	}
@@ -181,7 +181,9 @@ func (p *planner) advance(co *checkout) error {
 	return nil
 }
 
-func (p *planner) advanceFile(h *history, path string, file gitdata.File) error {
+// advanceFile has the change at a path begin from the second of two committed versions, and no longer from the first.
+func (p *planner) advanceFile(h *history, path string, sides [2]gitdata.File) error {
+	file := sides[1]
 	if file.Mode == gitdata.ModeGitlink || p.partOf(path) != "" || p.stage.isHidden(path) {
 		return nil
 	}
@@ -190,11 +192,34 @@ func (p *planner) advanceFile(h *history, path string, file gitdata.File) error 
 		return nil
 	}
 	found, err := p.host.observe(path, node{})
-	if err == nil {
-		c.base, err = h.nodeOf(file, c.new, found)
+	if err != nil {
+		return err
 	}
-	p.advanced[c] = true
+	base, err := h.nodeOf(file, c.new, found)
+	if err == nil && !h.isAsCommitted(c.base, sides[0]) && (c.done == nil || !c.done.undoable()) {
+		base, err = p.withUsersEdits(h, c, sides[0], base)
+	}
+	c.base, p.advanced[c] = base, true
 	return err
+}
+
+// withUsersEdits carries over to a later committed version the user's uncommitted edits that a change
+// begins from. Otherwise those would pass for the run's, and return after the user has dropped them.
+func (p *planner) withUsersEdits(h *history, c *change, earlier gitdata.File, later node) (node, error) {
+	if c.new.Same(later) { // the commit has all of the run's version
+		return later, nil
+	} else if !c.differs() { // all of it is the user's
+		return c.base, nil
+	}
+	committed, err := h.nodeOf(earlier, c.base)
+	if err != nil {
+		return node{}, err
+	}
+	merged, err := p.mergeFile(&change{path: c.path, base: committed}, c.base, later)
+	if _, conflicts := errors.AsType[unmergeable](err); conflicts {
+		return later, nil
+	}
+	return merged, err
 }
 
 // routeGit decides what becomes of each chosen fact.

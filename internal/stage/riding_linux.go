@@ -47,7 +47,7 @@ func (p *planner) listTakenBack() error {
 			if isListed || now.IsDir() || h.isAsCommitted(now, sides[1]) || !h.isAsCommitted(now, sides[0]) || p.heldIn([]string{co.WorkTree}, name, sides[1].Mode == gitdata.ModeLink) != "" {
 				continue
 			}
-			if err := p.advanceFile(h, path, sides[1]); err != nil {
+			if err := p.advanceFile(h, path, sides); err != nil {
 				return err
 			}
 			if c = p.byPath[path]; c != nil {
