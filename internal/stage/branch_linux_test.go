@@ -286,3 +286,34 @@ func TestDroppedEditDoesNotReturnAfterTheMerge(t *testing.T) {
 		})
 	}
 }
+
+func TestFolderInPlaceOfACommittedFileWaitsForTheMerge(t *testing.T) {
+	t.Parallel()
+	for _, file := range []string{"src/n", "src/a"} {
+		eachMoment(t, baseRepo, commit+"; f="+file+"; rm $f; mkdir -p $f/sub; echo in >$f/sub/in", userCommit, func(f *fixture) {
+			command := f.apply(Selection{}).Branches[0].Command
+			f.wantPending(true)
+			f.want(status, "")
+			f.host(command)
+			f.apply(Selection{})
+			f.wantPending(false)
+			f.want("cat "+file+"/sub/in", "in")
+		})
+	}
+}
+
+func TestMergeCommandPutsAsideAnUntrackedFolder(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo, commit, userCommit+"mkdir -p src/n/sub; echo mine >src/n/sub/in", func(f *fixture) {
+		f.host(f.apply(Selection{}).Branches[0].Command)
+		f.want(subjects+"; git show stash:src/n/sub/in", "one two user\nmine")
+	})
+}
+
+func TestMergeCommandAllowsForWhatForceRemoves(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo+"; rm -r src; echo file >src", "git commit -qam two; echo run >>src", "rm src; git checkout -q src; "+userCommit, func(f *fixture) {
+		f.host(f.apply(Selection{Force: true}).Branches[0].Command)
+		f.want(subjects+"; cat src 2>/dev/null || git show stash:src", "one two user\nfile\nrun")
+	})
+}

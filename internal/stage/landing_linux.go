@@ -258,11 +258,22 @@ func (p *planner) usurpers(co *checkout, ours map[string]gitdata.File, merging m
 		}
 		at, found := p.nearest(co, name)
 		isTracked := ours[name].ID != "" || entry != ""
-		if found.IsLeaf() && index[keyIndex+at] == "" || found.IsDir() && at == name && isTracked {
+		arrives := merging[name][1].ID != "" && merging[name][1].Mode != gitdata.ModeGitlink
+		if found.IsLeaf() && index[keyIndex+at] == "" || found.IsDir() && at == name && (isTracked || arrives && p.hasUntracked(co, name)) {
 			words = append(words, shellWord(at))
 		}
 	}
 	return words
+}
+
+// hasUntracked reports whether this plan leaves an untracked file in a folder of a checkout, at any depth.
+func (p *planner) hasUntracked(co *checkout, dir string) bool {
+	names, _ := p.host.names(fstree.Join(co.WorkTree, dir)) // git says so itself if it cannot read the folder
+	return slices.ContainsFunc(names, func(name string) bool {
+		name = fstree.Join(dir, name)
+		at, found := p.nearest(co, name)
+		return at == name && p.hostIndex[co.GitDir][keyIndex+name] == "" && (!found.IsDir() || p.hasUntracked(co, name))
+	})
 }
 
 // nearest returns what this plan leaves at a path of a checkout, or else at the closest path above it.

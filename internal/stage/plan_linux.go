@@ -106,9 +106,9 @@ func (s *Stage) Plan(sel Selection) (*Plan, error) {
 		p.addChosen,
 		p.joinDatabases,
 		p.checkOthers,
-		p.adviseOnMerges,
 		p.writeGit,
 		p.conclude,
+		p.adviseOnMerges, // last, as it must see all that the plan writes and removes
 	} {
 		if err := step(); err != nil {
 			return nil, err

@@ -23,8 +23,10 @@ func (p *planner) decideRide(m *move) {
 	h := p.historyFor(co.repo)
 	sides, committed := co.committed[fstree.Below(c.path, co.WorkTree)]
 	whole := h.isAsCommitted(c.new, sides[1])
-	switch {
-	case !committed, c.new.IsDir() && (!whole || !c.base.IsLeaf()), c.base.IsDir() && !whole:
+	switch above := p.moves[fstree.Parent(c.path)]; {
+	case above != nil && above.waits && above.to.IsDir(): // in a folder that would be in the way of the commit's file
+		m.rides, m.waits = true, true
+	case !committed, c.new.IsDir() && whole && !c.base.IsLeaf(), c.base.IsDir() && !whole:
 	case c.base.IsLeaf() && m.from.Same(c.base) && !h.isAsCommitted(c.base, sides[0]):
 		// Uncommitted work of the user's that the run has built on would meet its own successor in the merge.
 	default:
