@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"errors"
 	"strings"
 	"testing"
 )
@@ -316,4 +317,15 @@ func TestMergeCommandAllowsForWhatForceRemoves(t *testing.T) {
 		f.host(f.apply(Selection{Force: true}).Branches[0].Command)
 		f.want(subjects+"; cat src 2>/dev/null || git show stash:src", "one two user\nfile\nrun")
 	})
+}
+
+func TestUnreadableCommitsAreNotTakenForOldOnes(t *testing.T) {
+	f := parallel(t)
+	f.host(baseRepo + "; git switch -q --detach")
+	// HEAD's own commit is whole, but a damaged ref stops the reading of what is new.
+	f.run("echo x >.envrc; git add .; git commit -qm two; mkdir .git/refs/replace; git rev-parse HEAD | tr 0-9a-f 1-9a-f0 >.git/refs/replace/bad")
+	_, err := f.Plan(Selection{})
+	if _, damaged := errors.AsType[*GitError](err); !damaged {
+		t.Fatalf("got %v", err)
+	}
 }

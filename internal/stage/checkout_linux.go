@@ -14,6 +14,9 @@ import (
 // HEAD comes to be at the run's commit, and all three arrive, or it stays at its own.
 func (p *planner) routeCheckout(co *checkout) error {
 	h, headFact := p.historyFor(co.repo), p.byPath[factPath(co.GitDir, keyHead)]
+	if err := h.freshCommits().err; err != nil && p.chosen[headFact] { // it is not known whether they change a held file
+		return &GitError{p.stage.show(co.Common), err}
+	}
 	afterwards := func(value string) head {
 		return headOf(value, func(name string) string { return p.after(co.Common, name) })
 	}

@@ -226,7 +226,7 @@ func (w *work) onlyStaged(r *repo) map[string][2]gitdata.File {
 			continue
 		}
 		h := w.historyFor(r)
-		committed, _ := h.filesOf(w.head(r, runValue).commit)
+		committed, _ := h.filesOf(w.head(r, runValue).commit) // if that fails, more is listed, never less
 		staged := gitdata.IndexFiles(f.new.Target)
 		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(w.node(fstree.Join(r.WorkTree, name)), staged[0]) {
 			changed[name] = [2]gitdata.File{committed[name], staged[0]}

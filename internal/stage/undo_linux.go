@@ -110,6 +110,7 @@ func (p *planner) undoFacts() error {
 }
 
 // noteMerged says so if removing a branch that an apply made does not take its commits away.
+// It only adds a note. If the refs cannot be read, spareCheckedOut stops the undo.
 func (p *planner) noteMerged(f *change, commit string) {
 	own := p.checkoutFor(f.repo)
 	if _, err := p.refsOnHost(own); err != nil || !strings.HasPrefix(f.key(), branches) || f.done.was.Exists() || !gitdata.IsID(commit) {

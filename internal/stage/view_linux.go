@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -169,15 +170,21 @@ func (p *planner) stagedTip(co *checkout) (t tip, found bool) {
 	return t, found && co.HasWorkTree
 }
 
-func (p *planner) tips() (tips []tip) {
+// tips lists what must be verified beside the files. It fails if it cannot tell whether a commit is new.
+func (p *planner) tips() (tips []tip, err error) {
 	add := func(r *repo, key, id string) {
 		own := p.checkoutFor(r)
 		isNamed := key == keyHead || strings.HasPrefix(key, branches) || strings.HasPrefix(key, "refs/tags/")
 		if !own.HasWorkTree || !isNamed || !gitdata.IsID(id) {
 			return
 		}
-		commit, _ := p.historyFor(r).Peel(id)
-		_, isNew := p.historyFor(r).freshCommits().held[commit]
+		h := p.historyFor(r)
+		commit, unread := h.Peel(id)
+		unread = cmp.Or(unread, h.freshCommits().err)
+		if unread != nil {
+			err = &GitError{p.stage.show(r.Common), unread}
+		}
+		_, isNew := h.freshCommits().held[commit]
 		if isNew && !slices.ContainsFunc(tips, func(t tip) bool { return t.commit == commit && t.checkout == own }) {
 			tips = append(tips, tip{checkout: own, branch: shortName(key), commit: commit})
 		}
@@ -196,7 +203,7 @@ func (p *planner) tips() (tips []tip) {
 			tips = append(tips, t)
 		}
 	}
-	return tips
+	return tips, err
 }
 
 // TipViews builds in dir a view for each branch that gets new commits whose files are not those of view.
@@ -207,7 +214,11 @@ func (s *Stage) TipViews(plan *Plan, view []ViewTree, dir string) (views []TipVi
 	if len(view) > 1 {
 		from.Grafted = view[1].Dir
 	}
-	for i, t := range p.tips() {
+	tips, err := p.tips()
+	if err != nil {
+		return nil, err
+	}
+	for i, t := range tips {
 		nodes, err := p.tipDiffers(from, t)
 		if err != nil {
 			return nil, &GitError{s.show(t.checkout.GitDir), err}
@@ -239,7 +250,10 @@ func (p *planner) tipDiffers(view fstree.Forest, t tip) (map[string]node, error)
 	}
 	names := keysOf(files)
 	for _, commit := range []string{p.baseHead(t.checkout).commit, p.headOnHost(t.checkout).commit} {
-		others, _ := h.filesOf(commit)
+		others, err := h.filesOf(commit)
+		if err != nil {
+			return nil, err
+		}
 		names = append(names, keysOf(others)...)
 	}
 	for _, c := range below(p.changes, top) {
