@@ -206,9 +206,10 @@ func (p *planner) advanceFile(h *history, path string, sides [2]gitdata.File) er
 // withUsersEdits carries over to a later committed version the user's uncommitted edits that a change
 // begins from. Otherwise those would pass for the run's, and return after the user has dropped them.
 func (p *planner) withUsersEdits(h *history, c *change, earlier gitdata.File, later node) (node, error) {
-	if c.new.Same(later) { // the commit has all of the run's version
+	switch {
+	case c.new.Same(later), earlier.Mode == gitdata.ModeGitlink:
 		return later, nil
-	} else if !c.differs() { // all of it is the user's
+	case !c.differs(): // all of it is the user's
 		return c.base, nil
 	}
 	committed, err := h.nodeOf(earlier, c.base)
