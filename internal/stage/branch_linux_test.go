@@ -121,6 +121,14 @@ func TestMergeCommandKeepsWhatIsOnlyStaged(t *testing.T) {
 	})
 }
 
+func TestMergeCommandKeepsAStagedVersionWhoseFileIsReplaced(t *testing.T) {
+	t.Parallel()
+	eachMoment(t, baseRepo+"; echo staged >b; git add b", "git switch -qc side; echo x >>src/a; git commit -qm two src/a; echo run >b", ":", func(f *fixture) {
+		f.host(f.apply(Selection{}).Branches[0].Command)
+		f.want("git show :b; cat b", "staged\nrun")
+	})
+}
+
 func TestBranchSetBackOutOfSightIsHeld(t *testing.T) {
 	t.Parallel()
 	eachMoment(t, baseRepo+"\ngit branch side $(git commit-tree -p HEAD -m only HEAD^{tree})", "git branch -f side main", ":", func(f *fixture) {

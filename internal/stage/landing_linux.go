@@ -3,6 +3,7 @@ package stage
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -186,13 +187,9 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 		return way, err
 	}
 	for _, name := range union(keysOf(merging), nil) {
-		path := fstree.Join(co.WorkTree, name)
-		m := p.moves[path]
-		n, err := p.host.observe(path, node{})
+		n, err := p.fileAfter(co, name)
 		if err != nil {
 			return way, err
-		} else if m != nil && m.writes() {
-			n = m.to
 		}
 		if h.isAsCommitted(n, ours[name]) {
 			continue
@@ -202,19 +199,19 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 			way.untracked = append(way.untracked, shellWord(name))
 		}
 	}
-	if _, err := p.onHost(co.repo, keyIndex); err != nil {
+	index, err := p.indexAfter(co)
+	if err != nil {
 		return way, err
 	}
-	index := p.hostIndex[co.GitDir]
 	way.dirty = way.dirty || len(index) != len(ours)
-	way.usurpers = p.usurpers(co, ours, merging)
+	way.usurpers = p.usurpers(co, index, ours, merging)
 	way.dirty = way.dirty || len(way.usurpers) > 0
 	for key, value := range index {
 		name, staged := strings.TrimPrefix(key, keyIndex), gitdata.IndexFiles(value)
 		if slices.Equal(staged, []gitdata.File{ours[name]}) {
 			continue
 		}
-		n, err := p.host.observe(fstree.Join(co.WorkTree, name), node{})
+		n, err := p.fileAfter(co, name)
 		if err != nil {
 			return way, err
 		}
@@ -222,6 +219,26 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 		way.dirty, way.partlyStaged = true, way.partlyStaged || isOwn
 	}
 	return way, nil
+}
+
+// fileAfter returns what this plan leaves at a path of a checkout.
+func (p *planner) fileAfter(co *checkout, name string) (node, error) {
+	path := fstree.Join(co.WorkTree, name)
+	if m := p.moves[path]; m != nil && m.writes() {
+		return m.to, nil
+	}
+	return p.host.observe(path, node{})
+}
+
+// indexAfter returns the entries that this plan leaves in a checkout's index.
+func (p *planner) indexAfter(co *checkout) (gitdata.Facts, error) {
+	if _, err := p.onHost(co.repo, keyIndex); err != nil {
+		return nil, err
+	}
+	index := maps.Clone(p.hostIndex[co.GitDir])
+	maps.Copy(index, p.setsByDir()[co.repo])
+	maps.DeleteFunc(index, func(key, value string) bool { return !isIndexKey(key) || value == "" })
+	return index, nil
 }
 
 // otherCheckoutOf returns the folder of a worktree other than co that has a landing's branch checked out, or "".
@@ -246,8 +263,8 @@ func (p *planner) otherCheckoutOf(l *landing, co *checkout) string {
 
 // usurpers lists, as shell words, what will be untracked where git expects something else.
 // When git stashes, merges or backs out of a merge, it stops at those or destroys them.
-func (p *planner) usurpers(co *checkout, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
-	index, names := p.hostIndex[co.GitDir], slices.Concat(keysOf(ours), keysOf(merging))
+func (p *planner) usurpers(co *checkout, index gitdata.Facts, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
+	names := slices.Concat(keysOf(ours), keysOf(merging))
 	for key := range index {
 		names = append(names, strings.TrimPrefix(key, keyIndex))
 	}
@@ -259,7 +276,7 @@ func (p *planner) usurpers(co *checkout, ours map[string]gitdata.File, merging m
 		at, found := p.nearest(co, name)
 		isTracked := ours[name].ID != "" || entry != ""
 		arrives := merging[name][1].ID != "" && merging[name][1].Mode != gitdata.ModeGitlink
-		if found.IsLeaf() && index[keyIndex+at] == "" || found.IsDir() && at == name && (isTracked || arrives && p.hasUntracked(co, name)) {
+		if found.IsLeaf() && index[keyIndex+at] == "" || found.IsDir() && at == name && (isTracked || arrives && p.hasUntracked(co, index, name)) {
 			words = append(words, shellWord(at))
 		}
 	}
@@ -267,12 +284,12 @@ func (p *planner) usurpers(co *checkout, ours map[string]gitdata.File, merging m
 }
 
 // hasUntracked reports whether this plan leaves an untracked file in a folder of a checkout, at any depth.
-func (p *planner) hasUntracked(co *checkout, dir string) bool {
+func (p *planner) hasUntracked(co *checkout, index gitdata.Facts, dir string) bool {
 	names, _ := p.host.names(fstree.Join(co.WorkTree, dir)) // git says so itself if it cannot read the folder
 	return slices.ContainsFunc(names, func(name string) bool {
 		name = fstree.Join(dir, name)
 		at, found := p.nearest(co, name)
-		return at == name && p.hostIndex[co.GitDir][keyIndex+name] == "" && (!found.IsDir() || p.hasUntracked(co, name))
+		return at == name && index[keyIndex+name] == "" && (!found.IsDir() || p.hasUntracked(co, index, name))
 	})
 }
 
