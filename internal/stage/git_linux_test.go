@@ -64,7 +64,7 @@ func TestGitHousekeeping(t *testing.T) {
 		"gc":        commit + "; git gc -q --prune=now",
 		"pack-refs": "git branch f/x; git pack-refs --all; " + commit,
 		"stash":     "echo s >>b; git stash -q; echo t >>b; git stash -q; git stash pop -q",
-		"delete":    "git branch -qD old; git tag -d v1; git reflog expire --expire=now --all; git gc -q --prune=now",
+		"delete":    "git branch -qD old; git tag -d light; git reflog expire --expire=now --all; git gc -q --prune=now",
 		"rebase":    commit + "; git checkout -q old; echo o >o; git add o; git commit -qm o; git rebase -q main; git checkout -q main; git merge -q old",
 		"add":       "echo s >>b; git add b",
 	} {
@@ -72,7 +72,7 @@ func TestGitHousekeeping(t *testing.T) {
 			t.Run(name+" "+packed, func(t *testing.T) {
 				t.Parallel()
 				eachStorage(t, func(f *fixture) {
-					f.host(baseRepo + "\n" + packed)
+					f.host(baseRepo + "; git tag light\n" + packed)
 					before := f.host(gitState)
 					f.agent(script)
 					after := f.again(gitState)
