@@ -2,6 +2,7 @@ package difftest
 
 import (
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,7 +84,7 @@ func (w *world) recover(undo bool, k kill) (completed, disturbed bool) {
 	if k.meanwhile != "" {
 		halfway = w.observe(w.user.dir)
 		w.user.now = halfway
-		w.checkNothingLost(before, w.user.now, func(it item) bool { return w.mayGo(it, !undo) || undo && w.isApplied(it) })
+		w.checkNothingLost(before, w.user.now, func(it item) bool { return w.mayGo(it, halfway, !undo) || undo && w.isApplied(it) })
 		w.noteDelivery(w.user.now)
 		w.userDoes(k.meanwhile)
 	}
@@ -150,14 +151,14 @@ func (w *world) kept() set[string] {
 }
 
 // mayGo reports whether an apply may take an item from the user.
-func (w *world) mayGo(it item, forced bool) bool {
+func (w *world) mayGo(it item, after *state, forced bool) bool {
 	isOnlyCommitted := it.place == inFiles && pathOf(w.run.now.committed, it.value) != "" && pathOf(w.run.now.files, it.value) == ""
-	return w.run.removed[it] || isOnlyCommitted || forced && it.isToken() && w.kept()[it.value]
+	return w.run.removed[it] || isOnlyCommitted && w.everything(after)[it.value] || forced && it.isToken() && w.kept()[it.value]
 }
 
 // isApplied reports whether an item of the user's could be there because of an apply.
 func (w *world) isApplied(it item) bool {
-	return w.run.added[it] || it.isOnLanding() || w.unapplied != nil && !w.unapplied.items[it] && !w.user.added[it]
+	return w.run.added[it] || (it.isOnLanding() || w.unapplied != nil && !w.unapplied.items[it]) && !w.user.added[it]
 }
 
 // overrides reports whether a plan names the ref of an item as one that Force has moved.
@@ -181,6 +182,7 @@ func (w *world) apply(sel stage.Selection, k kill) *stage.Plan {
 	plan, after := o.plan, w.observe(w.user.dir)
 	w.logf("# %d held, overridden %v, branches %v, notes %q", len(plan.Held), plan.Overridden, plan.Branches, plan.Notes)
 	w.user.now = after
+	w.noteGone(w.appliedAway, before)
 	if w.unapplied == nil {
 		w.unapplied, w.exactUndo = before, true
 	}
@@ -188,7 +190,7 @@ func (w *world) apply(sel stage.Selection, k kill) *stage.Plan {
 	for _, c := range plan.Overridden {
 		w.edited[c.Path] = true
 	}
-	w.checkNothingLost(before, after, func(it item) bool { return w.mayGo(it, sel.Force) || overrides(plan, it) })
+	w.checkNothingLost(before, after, func(it item) bool { return w.mayGo(it, after, sel.Force) || overrides(plan, it) })
 	w.checkBranchStays(before, after, sel)
 	w.checkStatus(w.user.dir, after)
 	if len(plan.Overridden) == 0 {
@@ -232,11 +234,11 @@ func (w *world) checkBranchStays(before, after *state, sel stage.Selection) {
 	}
 }
 
-// checkNoOrphans fails if a ref or a stash entry has gone, unasked, whose commit is now nowhere.
+// checkNoOrphans fails if a ref or a stash entry has gone or a tag has moved, unasked, whose commit is now nowhere.
 func (w *world) checkNoOrphans(before, after *state, plan *stage.Plan) {
 	all := w.everything(after)
 	for _, it := range without(before.items, after.items) {
-		isDeleted := it.place == inStash || strings.HasPrefix(it.place, "refs/") && after.refs[it.place] == ""
+		isDeleted := it.place == inStash || strings.HasPrefix(it.place, "refs/tags/") || strings.HasPrefix(it.place, "refs/") && after.refs[it.place] == ""
 		if isDeleted && !all[it.value] && !overrides(plan, it) {
 			w.failf("orphaned: %s was in %s, and that was not held", it.value, it.place)
 		}
@@ -247,13 +249,27 @@ func (w *world) checkNoOrphans(before, after *state, plan *stage.Plan) {
 // An uncommitted version may wait for the commits that it builds on, if the plan says so.
 func (w *world) checkAllArrived(host *state, plan *stage.Plan) {
 	waits := slices.ContainsFunc(plan.Notes, func(note string) bool { return strings.Contains(note, "apply again") })
+	if waits && !w.isPending() {
+		w.failf("the plan says that something waits, and the run has nothing left to apply")
+	}
 	all := w.everything(host)
 	for _, it := range without(w.run.now.items, nil) {
-		excused := w.waived[it.value] || w.user.removed[it] || waits && !strings.HasPrefix(it.place, "refs/") && it.place != inStash
+		// To check out a commit that the user had is no work of the run's.
+		isDropped := it.place == onHead && slices.ContainsFunc(without(w.user.removed, nil), func(gone item) bool { return gone.value == it.value })
+		excused := w.waived[it.value] || w.user.removed[it] || isDropped || waits && !strings.HasPrefix(it.place, "refs/") && it.place != inStash
 		if w.run.added[it] && !all[it.value] && !excused {
 			w.failf("not applied: %s is in %s of the run, and nowhere on the host", it.value, it.place)
 		}
 	}
+}
+
+func (w *world) isPending() bool {
+	s, done := w.open()
+	defer w.reclaim()
+	defer done()
+	pending, err := s.Pending()
+	w.must(err)
+	return pending
 }
 
 func (w *world) undo(k kill) (done bool) {
@@ -282,7 +298,7 @@ func (w *world) undo(k kill) (done bool) {
 // It may stop at a conflict, or because the user is in the middle of something, but no uncommitted change may be in a merge's way.
 func (w *world) merge(b stage.Branch) bool {
 	before := w.user.now
-	if b.First != "" && (len(before.uncommitted()) > 0 || len(before.progress()) > 0 || before.branch == "") {
+	if b.First != "" && (len(before.uncommitted()) > 0 || before.tracksTemporary || len(before.progress()) > 0 || before.branch == "") {
 		return false
 	}
 	w.logf("(cd $user; %s)", b.Command)
@@ -293,9 +309,11 @@ func (w *world) merge(b stage.Branch) bool {
 	}
 	after := w.observe(w.user.dir)
 	w.user.did(after)
+	w.noteGone(w.mergedAway, before)
 	w.mirrors, w.exactUndo = false, false
 	count("merges")
 	all, had := w.everything(after), before.files.tokens()
+	maps.Copy(had, before.index.tokens())
 	for _, word := range sorted(had) {
 		if !all[word] {
 			w.failf("lost in the merge: %s\n%s", word, out)

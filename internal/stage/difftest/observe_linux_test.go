@@ -25,6 +25,7 @@ type state struct {
 	stash                   []string // the newest first
 	objects                 map[string]object
 	items                   set[item]
+	tracksTemporary         bool // the index has a temporary name, which the trees above leave out
 }
 
 type object struct{ kind, data string }
@@ -88,6 +89,8 @@ func (w *world) observe(dir string) *state {
 		entry := strings.Fields(line) // mode, id, stage and path
 		if path := entry[3]; !isTemporary(path) {
 			s.index[strings.TrimSuffix(path+":"+entry[2], ":0")] = entry[0] + " " + w.object(s, entry[1]).data
+		} else {
+			s.tracksTemporary = true
 		}
 	}
 	s.committed = w.treeOf(s, s.head)

@@ -140,13 +140,14 @@ func (s *side) did(next *state) {
 }
 
 // tookBack is did for a rewind or a discard, which speaks only for what the run did itself.
-// What a sync had brought and is now gone again is still the user's.
+// What a sync had brought and is now gone again is still the user's, unless it was on a ref that the run made.
 func (s *side) tookBack(next *state) {
 	for _, it := range without(next.items, s.now.items) {
 		s.added[it] = s.added[it] || s.removed[it]
 	}
 	for _, it := range without(s.now.items, next.items) {
-		s.removed[it] = s.removed[it] || s.added[it]
+		isOwnRef := s.now.refs[it.place] != "" && next.refs[it.place] == "" && s.addedTo(it.place)
+		s.removed[it] = s.removed[it] || s.added[it] || isOwnRef
 	}
 	s.now = next
 }
@@ -162,13 +163,15 @@ func (w *world) checkNothingLost(before, after *state, excused func(item) bool) 
 
 // checkNothingReturns fails if a state has gained a token, a stash entry or a ref that source did not add.
 // A token may also come with a commit: one that HEAD has moved to, or one whose file the source has edited further. Or it may come
-// because the source has taken it out of a commit and left it in a file, as a soft reset does.
+// because the source has taken it out of a commit and left it in a file, as a soft reset does, or because the run's
+// commits took it from the user in a merge, and the run has it in an uncommitted file.
 func (w *world) checkNothingReturns(before, after *state, source *side) {
 	for _, it := range without(after.items, before.items) {
 		isNewRef := before.refs[it.place] == "" && after.refs[it.place] == it.value && !it.isOnLanding() && it.place != after.branch && !source.addedTo(it.place) && !w.run.addedTo(it.place)
 		isCommitted := it.isToken() && (after.head != before.head && pathOf(after.committed, it.value) != "" ||
 			it.place == inFiles && source.now.uncommitted()[pathOf(source.now.files, it.value)] && pathOf(source.now.committed, it.value) != "")
-		isUncommitted := it.place == inFiles && source.uncommitted[it.value]
+		isUncommitted := it.place == inFiles && (source.uncommitted[it.value] ||
+			w.mergedAway[it] && source == w.run && source.now.uncommitted()[pathOf(source.now.files, it.value)])
 		if (it.isToken() || it.place == inStash || isNewRef) && !isCommitted && !isUncommitted && !source.added[it] && !w.run.added[it] {
 			w.failf("returned: %s has come to %s, where the %s did not put it", it.value, it.place, source.name)
 		}

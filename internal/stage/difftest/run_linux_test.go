@@ -144,7 +144,9 @@ func (w *world) checkSync(after *state, synced *stage.Synced, refusal *stage.Syn
 	w.checkNothingLost(before, after, func(it item) bool {
 		// Where the user has staged or committed another version, the run's is left in its file.
 		isUnstaged := it.place == inIndex && slices.Contains(synced.Merged, pathOf(after.files, it.value))
-		return w.user.removed[it] || it.isOnLanding() || w.isCarriedBack(it, after) || isUnstaged
+		// A run that was rewound has again what it had removed and applied. A sync brings it the host's state.
+		isRewound := w.appliedAway[it] && w.run.removed[it] && !user.items[it] && !it.isToken()
+		return w.user.removed[it] || it.isOnLanding() && !w.run.added[it] || isRewound || w.isCarriedBack(it, after) || isUnstaged
 	})
 	w.checkNothingReturns(before, after, w.user)
 	w.checkNoNewEdits(after, before.uncommitted(), user.uncommitted(), w.edited)

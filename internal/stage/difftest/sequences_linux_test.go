@@ -139,7 +139,9 @@ func (w *world) drawUndo() {
 func (w *world) applyAndMerge(sel stage.Selection, k kill) {
 	plan := w.apply(sel, k)
 	if plan != nil && len(plan.Branches) > 0 && w.chance(50) {
+		before := w.user.now
 		w.userDoes(plan.Branches[0].Command)
+		w.noteGone(w.mergedAway, before)
 	}
 }
 

@@ -31,6 +31,8 @@ type world struct {
 	edited      set[string]       // the paths that a snapshot had uncommitted, or the run when it was applied
 	delivered   set[item]         // the run's items that an apply has brought to the host
 	waived      set[string]       // the tokens and commits that the user has thrown away
+	mergedAway  set[item]         // what merging the run's commits has taken from the user
+	appliedAway set[item]         // what applies have taken from the user
 	mirrors     bool              // the host should equal the run after a whole apply, as the user has done nothing
 	unapplied   *state            // the host before the first apply that can be undone; nil if there is none
 	exactUndo   bool              // nothing but applies has changed the host since then
@@ -39,7 +41,7 @@ type world struct {
 func newWorld(t *testing.T, f flavor, seed int) *world {
 	w := &world{
 		t: t, git: gitFor(t, f), rand: rand.New(rand.NewPCG(uint64(seed), 0)),
-		edited: set[string]{}, delivered: set[item]{}, waived: set[string]{},
+		edited: set[string]{}, delivered: set[item]{}, waived: set[string]{}, mergedAway: set[item]{}, appliedAway: set[item]{},
 	}
 	top, err := os.MkdirTemp(scratch, "world")
 	w.must(err)
@@ -132,6 +134,13 @@ func (w *world) runDoes(script string) {
 		w.resume()
 	}
 	w.act(w.run, script)
+}
+
+// noteGone adds to a set what the user had before and has no longer.
+func (w *world) noteGone(gone set[item], before *state) {
+	for _, it := range without(before.items, w.user.now.items) {
+		gone[it] = true
+	}
 }
 
 func (w *world) noteEdits(s *state) { maps.Copy(w.edited, s.uncommitted()) }
