@@ -43,17 +43,19 @@ func (s *Stage) take(o Options, mounted *work) (*snapshot.Snapshot, error) {
 	return taken, err
 }
 
-// mount fills a view with the latest version, and saves the record.
-func (s *Stage) mount(durable bool) (err error) {
-	sources, above, err := s.work.tree(s.work.mountable())
-	if err != nil {
-		return err
-	}
-	s.view, err = s.project.NewView(filepath.Base(s.dir), func(owner string, number int) bool {
+// freeView takes a view that no run needs.
+func (s *Stage) freeView() (*snapshot.View, error) {
+	return s.project.NewView(filepath.Base(s.dir), func(owner string, number int) bool {
 		var other state
 		err := record.Read(filepath.Join(filepath.Dir(s.dir), owner, stateFile), &other)
 		return !errors.Is(err, os.ErrNotExist) && (err != nil || other.Mounted && other.View == number)
 	})
+}
+
+// mount fills a view with the latest version, and saves the record.
+func (s *Stage) mount(view *snapshot.View, durable bool) (err error) {
+	s.view = view
+	sources, above, err := s.work.tree(s.work.mountable())
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -131,14 +132,23 @@ func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
 		return err
 	}
 	return s.holding(func() error {
-		if err := start(s); err != nil {
-			return err
+		var view *snapshot.View
+		var viewErr error
+		var loading sync.WaitGroup // its index is as large as the workspace's
+		loading.Go(func() { view, viewErr = s.freeView() })
+		err := start(s)
+		if err == nil {
+			err = s.adopt(s.work)
 		}
-		if err := s.adopt(s.work); err != nil {
+		loading.Wait()
+		if err = errors.Join(err, viewErr); err != nil {
+			if view != nil {
+				view.Close()
+			}
 			return err
 		}
 		s.addCheckpoint("", "the start")
-		return s.mount(false)
+		return s.mount(view, false)
 	})
 }
 

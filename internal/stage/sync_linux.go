@@ -83,7 +83,11 @@ func (s *Stage) Resume(o Options) (synced *Synced, notSynced *SyncError, err err
 		if err != nil {
 			return err
 		}
-		return s.mount(true)
+		view, err := s.freeView()
+		if err != nil {
+			return err
+		}
+		return s.mount(view, true)
 	})
 	if err != nil {
 		s.live = false

@@ -50,6 +50,10 @@ func Number[T ~uint8 | ~uint32 | ~uint64 | ~int | ~int64](c *Codec, n *T) {
 		c.out = binary.AppendUvarint(c.out, uint64(*n))
 		return
 	}
+	if c.in != "" && c.in[0] < 0x80 {
+		*n, c.in = T(c.in[0]), c.in[1:]
+		return
+	}
 	value, size := binary.Uvarint([]byte(c.in[:min(len(c.in), binary.MaxVarintLen64)]))
 	if size <= 0 {
 		c.failed = true

@@ -131,7 +131,11 @@ func (m Manifest) Below(dir string) Manifest {
 
 // leading returns the first entries, as far as they are in dir.
 func (m Manifest) leading(dir string) Manifest {
-	return m[:sort.Search(len(m), func(i int) bool { return !fstree.Within(m[i].Path, dir) })]
+	end := 16 // most folders are small, so look nearby first
+	for end < len(m) && fstree.Within(m[end].Path, dir) {
+		end *= 4
+	}
+	return m[:sort.Search(min(end, len(m)), func(i int) bool { return !fstree.Within(m[i].Path, dir) })]
 }
 
 // Children takes what Below returned, and gives each entry directly in that folder with all that is below it.

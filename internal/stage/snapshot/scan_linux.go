@@ -124,17 +124,18 @@ type earlier struct {
 	below manifest.Manifest
 }
 
-func childrenOf(previous manifest.Manifest) (children []earlier) {
+// nextChild takes the first entry, and all that is below it, from what an earlier manifest had in dir.
+func nextChild(previous manifest.Manifest, dir string) (child earlier, rest manifest.Manifest) {
 	for e, below := range previous.Children() {
-		_, name := fstree.Split(e.Path)
-		children = append(children, earlier{name, e, below})
+		return earlier{fstree.Below(e.Path, dir), e, below}, previous[1+len(below):]
 	}
-	return children
+	return earlier{}, nil
 }
 
 func (w *walk[C]) folder(root *fstree.Root, outer C, dir *manifest.Entry, was earlier, depth int, out *listing) (err error) {
 	var names []string
 	if unchanged(dir, was.entry) && was.entry.Flags == dir.Flags {
+		names = make([]string, 0, min(len(was.below), 32))
 		for e := range was.below.Children() {
 			names = append(names, fstree.Below(e.Path, dir.Path))
 		}
@@ -152,15 +153,15 @@ func (w *walk[C]) folder(root *fstree.Root, outer C, dir *manifest.Entry, was ea
 func (w *walk[C]) list(root *fstree.Root, in C, dir string, names []string, previous manifest.Manifest, depth int, out *listing) error {
 	// The capacity is never outgrown, so goroutines may keep pointers to entries.
 	out.entries, out.inside = make([]manifest.Entry, 0, len(names)), make([]*listing, 0, len(names))
-	children := childrenOf(previous)
+	child, previous := nextChild(previous, dir)
 	var st unix.Stat_t
 	for _, name := range names {
-		for len(children) > 0 && children[0].name < name {
-			children = children[1:]
+		for child.entry != nil && child.name < name {
+			child, previous = nextChild(previous, dir)
 		}
 		var was earlier
-		if len(children) > 0 && children[0].name == name {
-			was = children[0]
+		if child.name == name {
+			was = child
 		}
 		out.entries = append(out.entries, manifest.Entry{})
 		e := &out.entries[len(out.inside)]

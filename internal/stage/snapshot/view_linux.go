@@ -120,8 +120,9 @@ func (v *View) save() error {
 func (v *View) Release() {
 	v.owner = ""
 	v.sweeping.Go(func() {
-		if v.save() != nil {
-			_ = os.Remove(filepath.Join(v.dir, indexFile))
+		// Removed first, as ext4 starts to flush a file that replaces another. Without an index the view is made anew.
+		if os.Remove(filepath.Join(v.dir, indexFile)) == nil {
+			_ = v.save()
 		}
 	})
 }
