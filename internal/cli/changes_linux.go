@@ -89,7 +89,9 @@ func noteOn(change stage.Change) string {
 
 // warn says what needs a person's eye before an apply.
 func warn(review run.Review, most int) {
-	warnHeldIn(review.Notes, slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+	if slices.ContainsFunc(review.Changes, func(c stage.Change) bool { return c.Held }) {
+		warnHeldIn(review.Notes, slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+	}
 	warnSecrets(review.Changes, most)
 	warnGit(review)
 	for i, skip := range review.Skipped {

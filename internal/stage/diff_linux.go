@@ -58,19 +58,21 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 	if err != nil {
 		return r, err
 	}
-	shown := w.listChanges(picked, o, &r)
 	p := patcher{work: w, format: w.format(), readable: o.Readable}
 	var parts []rename
-	var pairing sync.WaitGroup // it reads no git state, which the rest fills in as it goes
-	pairing.Go(func() {
-		parts = p.parts(shown)
+	var files sync.WaitGroup // it reads no git state, which the rest fills in as it goes
+	files.Go(func() {
+		parts = p.parts(w.listChanges(picked, o, &r))
 		r.RenamedFrom, r.RenamedTo = s.renamed(parts)
 	})
-	w.listFacts(picked, o, &r)
+	var git Review
+	w.listFacts(picked, o, &git)
 	if len(o.Paths) == 0 {
-		r.Remarks = w.remarks()
+		git.Remarks = w.remarks()
 	}
-	pairing.Wait()
+	files.Wait()
+	r.Changes, r.Skipped = append(r.Changes, git.Changes...), append(r.Skipped, git.Skipped...)
+	r.Refs, r.Indexes, r.Remarks = git.Refs, git.Indexes, git.Remarks
 	if o.Stat {
 		r.Stats, err = p.measure(parts)
 	}
@@ -124,7 +126,7 @@ func (w *work) format() gitdata.Format {
 
 // listChanges returns the changes that belong in the patch.
 func (w *work) listChanges(picked map[*change]bool, o DiffOptions, r *Review) (shown []*fileChange) {
-	r.Ignored, r.Changes = map[string]string{}, slices.Grow(r.Changes, len(w.changes))
+	r.Ignored, r.Changes = map[string]string{}, slices.Grow(r.Changes, len(w.changes)+len(w.known))
 	waits := slices.ContainsFunc(w.changes, func(c *change) bool {
 		return picked[c] && c.role == roleWork && c.held == "" && c.secret == "" && c.pending()
 	})

@@ -221,7 +221,10 @@ func (w *work) judgeCheckout(r *repo) {
 		if !isEntry || !f.differs() || f.held != "" {
 			continue
 		}
-		why := cmp.Or(w.heldIn(workTrees, name, gitdata.IndexHasLink(f.new.Target)), h.whyStagedHooksHold(name, f))
+		why, link := h.whyStagedHooksHold(name, f), gitdata.IndexHasLink(f.new.Target)
+		if link || len(workTrees) > 1 || !w.isFreeFile(fstree.Join(workTrees[0], name)) {
+			why = cmp.Or(w.heldIn(workTrees, name, link), why)
+		}
 		if why != "" && !isCommitted(name, f.new.Target) {
 			f.held = why
 		}
@@ -232,6 +235,12 @@ func (w *work) judgeCheckout(r *repo) {
 	if why := w.whyUnfinished(r); why != "" {
 		w.holdCheckout(r, from.commit, to.commit, why)
 	}
+}
+
+// isFreeFile reports whether a file's change at a path has been judged, and no rule holds it.
+func (w *work) isFreeFile(path string) bool {
+	c := w.byPath[path]
+	return c != nil && c.role == roleWork && c.held == "" && c.excused == "" && (c.base.IsLeaf() || c.new.IsLeaf())
 }
 
 // excuse releases the held files that are as the user's own commits have them.
