@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -141,17 +142,28 @@ func (c *capture) run() (next *work, err error) {
 	}
 	next = c.was.with(c.changes, nil)
 	next.classify()
-	if err := c.readFacts(next); err != nil {
-		return nil, err
-	}
+	touched := next.touchedRepos()
 	next.changes = slices.DeleteFunc(next.changes, next.isImplied)
 	if err := c.readUnread(next.changes); err != nil {
 		return nil, err
 	}
 	next.changes = slices.DeleteFunc(next.changes, func(c *change) bool { return !c.worthStoring() })
-	next.facts = slices.DeleteFunc(next.facts, func(c *change) bool { return !c.worthStoring() })
-	next.index()
+	var facts []*change
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for _, t := range touched {
+			facts = c.appendFacts(facts, t)
+		}
+		facts = slices.DeleteFunc(facts, func(c *change) bool { return !c.worthStoring() })
+		sortChanges(facts)
+	})
+	next.byPath = make(map[string]*change, 2*len(next.changes))
+	next.enter(next.changes)
 	next.classify()
+	reading.Wait()
+	next.facts = facts
+	next.enter(facts)
+	next.classifyFacts()
 	return next, nil
 }
 

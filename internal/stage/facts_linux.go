@@ -168,32 +168,39 @@ func (w *work) factsOf(r *repo) []*change {
 	return slices.DeleteFunc(slices.Clone(w.facts), func(f *change) bool { return f.repo != r })
 }
 
-// readFacts turns next's changes to the files that hold git's state into facts.
-func (c *capture) readFacts(next *work) error {
-	for _, r := range next.known {
-		var refs, index bool
-		for _, ch := range below(next.changes, r.GitDir) {
+// A touchedRepo says which of the files that hold a git directory's state the run has changed.
+type touchedRepo struct {
+	*repo
+	refs, index bool
+}
+
+func (w *work) touchedRepos() (all []touchedRepo) {
+	for _, r := range w.known {
+		t := touchedRepo{repo: r}
+		for _, ch := range below(w.changes, r.GitDir) {
 			name := fstree.Below(ch.path, r.GitDir)
 			if ch.repo == r && gitdata.IsStateFile(name) && !ch.start.Same(ch.new) {
 				isIndex := name == "index" || strings.HasPrefix(name, "sharedindex.")
-				refs, index = refs || !isIndex, index || isIndex
+				t.refs, t.index = t.refs || !isIndex, t.index || isIndex
 			}
 		}
-		c.readFactsOf(next, r, refs, index)
+		all = append(all, t)
 	}
-	return nil
+	return all
 }
 
-func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
+// appendFacts turns the changes to those files into facts.
+func (c *capture) appendFacts(all []*change, t touchedRepo) []*change {
+	r, was := t.repo, c.was
 	dir, facts := diskDir{c.own, r.GitDir}, map[string]*change{}
 	fact := func(key, start, now string) *change {
 		return &change{path: factPath(r.GitDir, key), start: valueNode(start), origin: valueNode(start), new: valueNode(now)}
 	}
 	note := func(key, start, now string) { facts[key] = fact(key, start, now) }
-	if refs {
-		start := next.startRefs(r)
+	if t.refs {
+		start := was.startRefs(r)
 		now, malformed, err := gitdata.ReadRefs(dir, r.format)
-		if err != nil || now[keyHead] == "" || usesReftable(dir) != usesReftable(next.startDir(r.GitDir)) {
+		if err != nil || now[keyHead] == "" || usesReftable(dir) != usesReftable(was.startDir(r.GitDir)) {
 			note(keyBroken, "", "its refs cannot be read")
 			now = start
 		}
@@ -211,7 +218,7 @@ func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
 		}
 	}
 	inherited := map[string]*change{} // what a sync found in conflict
-	for _, prior := range c.was.facts {
+	for _, prior := range was.facts {
 		if gitDir, key := splitFact(prior.path); gitDir == r.GitDir && !prior.origin.Same(prior.start) {
 			inherited[key] = prior
 		}
@@ -221,10 +228,10 @@ func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
 			f.origin = prior.origin
 			delete(inherited, key)
 		}
-		next.facts = append(next.facts, f)
+		all = append(all, f)
 	}
-	if index {
-		err := gitdata.DiffIndexes(next.startDir(r.GitDir), dir, r.format, func(key, start, now string) { keep(key, fact(key, start, now)) })
+	if t.index {
+		err := gitdata.DiffIndexes(was.startDir(r.GitDir), dir, r.format, func(key, start, now string) { keep(key, fact(key, start, now)) })
 		if err != nil {
 			note(keyBroken, "", "its index cannot be read")
 		}
@@ -238,6 +245,7 @@ func (c *capture) readFactsOf(next *work, r *repo, refs, index bool) {
 	for key, prior := range inherited {
 		keep(key, fact(key, prior.start.Target, prior.start.Target))
 	}
+	return all
 }
 
 func usesReftable(d gitdata.Dir) bool {

@@ -58,6 +58,10 @@ func (w *work) classify() {
 			pointer.role, pointer.repo, pointer.gitHeld = roleCarried, r, ""
 		}
 	}
+	w.classifyFacts()
+}
+
+func (w *work) classifyFacts() {
 	for _, f := range w.facts {
 		gitDir, _ := splitFact(f.path)
 		f.role, f.repo = roleFact, w.repos[gitDir]

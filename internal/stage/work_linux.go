@@ -52,9 +52,13 @@ func (w *work) index() {
 	w.byPath = make(map[string]*change, len(w.changes)+len(w.facts))
 	for _, list := range [...][]*change{w.changes, w.facts} {
 		sortChanges(list)
-		for _, c := range list {
-			w.byPath[c.path] = c
-		}
+		w.enter(list)
+	}
+}
+
+func (w *work) enter(list []*change) {
+	for _, c := range list {
+		w.byPath[c.path] = c
 	}
 }
 

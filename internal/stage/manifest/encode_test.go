@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -50,4 +51,18 @@ func FuzzManifest(f *testing.F) {
 			t.Fatalf("%+v became %+v, %v", m, again, err)
 		}
 	})
+}
+
+func TestMoveKeepsTheOrder(t *testing.T) {
+	for to, want := range map[string]string{"A": "A A/x a z", "b": "a b b/x z", "a/b": "a a/b a/b/x z", "zz": "a z zz zz/x"} {
+		m := Manifest{{Path: "a"}, {Path: "m"}, {Path: "m/x"}, {Path: "z"}}
+		m.Move("m", to)
+		var got []string
+		for _, e := range m {
+			got = append(got, e.Path)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("to %s: %v, want %s", to, got, want)
+		}
+	}
 }

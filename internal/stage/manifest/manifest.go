@@ -214,6 +214,23 @@ func (m Manifest) With(changes Manifest) Manifest {
 	return result
 }
 
+// Move renames a folder of m, in place, to a path that m does not have.
+func (m Manifest) Move(from, to string) {
+	start, _ := m.Search(from)
+	end := start + 1 + len(m.Below(from))
+	place, _ := m.Search(to)
+	for i := start; i < end; i++ {
+		m[i].Path = to + m[i].Path[len(from):]
+	}
+	first, middle, last := start, end, place // the two stretches that change places
+	if place <= start {
+		first, middle, last = place, start, end
+	}
+	slices.Reverse(m[first:middle])
+	slices.Reverse(m[middle:last])
+	slices.Reverse(m[first:last])
+}
+
 // Parts lists the paths that show through from the host.
 func (m Manifest) Parts() (parts []string) {
 	for i := range m {

@@ -273,11 +273,7 @@ func (c *checkout) renameBack() {
 		if !found || c.root.Move(from, to) != nil {
 			continue
 		}
-		renamed := append(manifest.Manifest{*c.view.Files.Find(from)}, below...)
-		for i := range renamed {
-			renamed[i].Path = to + renamed[i].Path[len(from):]
-		}
-		c.view.Files = c.view.Files.With(manifest.Manifest{{Path: from}}).With(renamed)
+		c.view.Files.Move(from, to)
 		c.root.Leave()
 	}
 }
