@@ -118,7 +118,11 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	for _, conflict := range plan.Overridden {
 		say("replaced your version of %s", conflict.Path)
 		if gitdata.IsID(conflict.Displaced) && conflict.Ref != "" {
-			say("%s was at %s; get that back with: git branch NAME %s", conflict.Ref, conflict.Displaced, conflict.Displaced)
+			kind := "branch"
+			if strings.HasPrefix(conflict.Ref, "refs/tags/") { // a branch would not keep the tag's message
+				kind = "tag"
+			}
+			say("%s was at %s; get that back with: git %s NAME %s", conflict.Ref, conflict.Displaced, kind, conflict.Displaced)
 		}
 	}
 	for _, path := range plan.Late {

@@ -126,17 +126,20 @@ func (p *planner) adviseOnMerges() error {
 
 // mergeCommand returns what merges a landing in the files that this plan leaves, and sets b.First.
 func (p *planner) mergeCommand(l *landing, co *checkout, b *Branch) (string, error) {
-	git, h := "git", p.historyOf(l.repo)
+	git, h, source := "git", p.historyOf(l.repo), shellWord(b.Landed)
+	if p.after(l.repo.Common, "refs/tags/"+b.Landed) != "" { // git would take the tag
+		source = shellWord(l.name)
+	}
 	if dir := p.otherCheckoutOf(l, co); dir != "" {
-		return "git -C " + shellWord(dir) + " merge " + shellWord(b.Landed), nil
+		return "git -C " + shellWord(dir) + " merge " + source, nil
 	} else if co == nil {
-		return "git -C " + shellWord(b.Repo) + " branch -f " + shellWord(b.Name) + " " + shellWord(b.Landed), nil
+		return "git -C " + shellWord(b.Repo) + " branch -f " + shellWord(b.Name) + " " + source, nil
 	} else if co.WorkTree != "" {
 		git += " -C " + shellWord(co.WorkTree)
 	}
 	var steps []string
 	step := func(words ...string) { steps = append(steps, git+" "+strings.Join(words, " ")) }
-	ours, source := co.host.commit, shellWord(b.Landed)
+	ours := co.host.commit
 	elsewhere := l.fact != nil && l.fact.key() != co.host.branch && p.after(co.Common, l.fact.key()) != ""
 	if elsewhere {
 		ours = p.after(co.Common, l.fact.key())

@@ -386,3 +386,20 @@ func TestNoRefMovesToObjectsThatWerePruned(t *testing.T) {
 	}
 	f.wantSoundRepo(".")
 }
+
+func TestRewindInAPartAfterAnApply(t *testing.T) {
+	t.Parallel()
+	for _, paths := range [][]string{nil, {"big"}} {
+		eachLiveness(t, bigTree, func(f *fixture, rewind func(ref string, paths ...string)) {
+			start := f.agent(showBig)
+			f.agent(`cd big; echo bad >>a; rm -r b d; echo n >n`)
+			f.pause()
+			f.apply(withHeld)
+			rewind("0", paths...)
+			f.wantInside(showBig, start)
+			f.capture()
+			f.apply(withHeld)
+			f.want(showBig, start)
+		})
+	}
+}

@@ -59,8 +59,35 @@ func (s *Stage) fitted(then *work) (*work, error) {
 			return nil, err
 		}
 	}
+	for _, c := range now.changes {
+		if c.done != nil && c.done.took && c.done.wasEpoch >= then.Epoch && next.partOf(c.path) != "" && next.byPath[c.path] == nil && !isStored(c) {
+			own := next.changeAt(c.path, false, c.start)
+			own.ghost = false
+			if err := next.recall(own, c); err != nil {
+				return nil, err
+			}
+		}
+	}
+	next.index()
 	next.classify()
 	return next, next.search(then)
+}
+
+// recall takes a path in a part back to what the run found there. Once the run's change has
+// been applied, the host no longer shows that, but the apply has kept it for undo.
+func (w *work) recall(own, changed *change) error {
+	own.new = own.start
+	if changed == nil || changed.done == nil || !own.start.Is(manifest.Unread) || !changed.done.was.Same(own.start) {
+		return nil
+	}
+	kept, err := w.store.Get(own.start.Digest)
+	if err != nil {
+		return fmt.Errorf("the earlier version of %q: %w", w.stage.show(own.path), err)
+	}
+	defer kept.Close()
+	own.new.Flags, own.new.Seen = 0, 0
+	own.new.Digest, own.new.Size, err = w.store.PutFile(kept.File(), kept.Size())
+	return err
 }
 
 // addMissingObjects gives w what its facts need and only source has; with all, what its snapshot's refs need too.
@@ -106,8 +133,10 @@ func (w *work) withPathsOf(then *work, paths []string) (*work, error) {
 		if picked[c] && c.differs() && (c.role != roleObject || c.new.Exists()) {
 			own := next.changeAt(c.path, isFactPath(c.path), c.base)
 			own.new, own.ghost = c.new, false
-			if c.new.Is(manifest.Unread) {
-				own.new = own.start
+			if !c.new.Is(manifest.Unread) {
+				continue
+			} else if err := next.recall(own, w.byPath[c.path]); err != nil {
+				return nil, err
 			}
 		}
 	}

@@ -211,3 +211,18 @@ func TestAppliesTakeTurnsAndMerge(t *testing.T) {
 	must(t, errors.Join(<-results, <-results, <-results, <-results))
 	f.want("grep x a | xargs", "5x 15x 25x 35x")
 }
+
+func TestAttributesFollowARename(t *testing.T) {
+	f := parallel(t)
+	f.need("getfattr", "setfattr", "setfacl", "getfacl")
+	f.host(`mkdir -p d/sub; echo 1 >d/sub/key; echo 2 >d/edited; echo 3 >lone; chmod -R go= d lone
+		setfacl -Rm u:4321:rwX d lone; setfacl -dm o::- d; setfattr -n user.note -v k d/sub/key`)
+	const show = `; do getfacl -cn $p; getfattr -d $p | tail -n +2; done`
+	before := f.host("for p in d d/sub d/sub/key d/edited lone" + show)
+	f.run(`mv d e; echo more >>e/edited; mv lone other; echo 4 >new`)
+	f.apply(Selection{})
+	f.want("for p in e e/sub e/sub/key e/edited other"+show, before)
+	f.want("getfacl -n new | grep -c 4321 || true", "0")
+	f.undo()
+	f.want("for p in d d/sub d/sub/key d/edited lone"+show, before)
+}

@@ -65,7 +65,7 @@ func sized(get func([]byte) (int, error)) ([]byte, error) {
 	return buf[:max(size, 0)], err
 }
 
-const accessACL = "system.posix_acl_access"
+const accessACL, defaultACL = "system.posix_acl_access", "system.posix_acl_default"
 
 // SetAttrs gives a new file these attributes, in place of an ACL that it has
 // inherited. It passes over a label that the caller may not set.
@@ -74,7 +74,7 @@ func (r *Root) SetAttrs(rel string, attrs Attrs) error {
 		return err
 	}
 	return r.withPath("set attributes of", rel, func(path string) error {
-		_ = unix.Lremovexattr(path, accessACL) // there is rarely one
+		_, _ = unix.Lremovexattr(path, accessACL), unix.Lremovexattr(path, defaultACL) // there is rarely one
 		// Backwards, so that the ACL, which may take away the right to write, comes after the user's own.
 		for _, name := range slices.Backward(slices.Sorted(maps.Keys(attrs.Extended))) {
 			err := unix.Lsetxattr(path, name, attrs.Extended[name], 0)

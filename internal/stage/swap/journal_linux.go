@@ -30,7 +30,7 @@ type Step struct {
 	Path          string
 	Before, After manifest.Node
 	Had           *fstree.Attrs // Before's, which Save fills in
-	Gets          *fstree.Attrs // After's; by default those of the file that it replaces
+	Gets          *fstree.Attrs // After's; by default those of the file that it replaces, or was renamed from
 	Order         int           // lower ones are swapped first
 	Keep          bool          // Before is the user's work, and is copied to KeepIn
 }

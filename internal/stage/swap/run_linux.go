@@ -46,6 +46,7 @@ func (j *Journal) Save(store *content.Store) error {
 			return err
 		}
 	}
+	j.followRenames()
 	return nil
 }
 
