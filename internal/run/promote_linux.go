@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/gate"
@@ -171,6 +172,7 @@ func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
 func (w workspaceLanding) land() error {
 	review, _ := w.staged.Diff(stage.DiffOptions{}, nil) // it only shortens what is said
 	w.notes = review.Notes
+	w.notes.Remarks = slices.DeleteFunc(w.notes.Remarks, func(remark string) bool { return slices.Contains(w.plan.Notes, remark) })
 	return w.staged.Apply(w.plan, w.turn)
 }
 

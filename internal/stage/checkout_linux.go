@@ -207,6 +207,7 @@ func (p *planner) routeProgress(co *checkout) error {
 
 // routeIndex merges the index entry by entry.
 func (p *planner) routeIndex(co *checkout) error {
+	var unstaged []string
 	for _, f := range p.factsOf(co.repo) {
 		if !p.chosen[f] || !isIndexKey(f.key()) {
 			continue
@@ -227,7 +228,8 @@ func (p *planner) routeIndex(co *checkout) error {
 		case host == f.base.Target || host == f.new.Target:
 			p.set(f, host)
 		case !co.moved() && p.isInFiles(co, f):
-			p.taken[f] = true // the user's entry stays, and the run's change is in the file
+			p.taken[f] = true
+			unstaged = append(unstaged, strings.TrimPrefix(f.key(), keyIndex))
 		default:
 			p.report(Conflict{Path: p.nameOf(f), Why: "you and the run have staged different versions of it"})
 			p.set(f, host)
@@ -236,6 +238,10 @@ func (p *planner) routeIndex(co *checkout) error {
 		if err != nil {
 			return err
 		}
+	}
+	if len(unstaged) > 0 {
+		p.note("you and the run have staged different versions of %s%s, such as %s; your index keeps yours, and the run's change is in the file, unstaged",
+			count(len(unstaged), "path"), p.inRepo(co.repo), unstaged[0])
 	}
 	return p.clearClashes(co)
 }
@@ -287,11 +293,12 @@ func (p *planner) keepEntry(co *checkout, key, value string) error {
 // isInCommit reports whether an entry of the run's index is as its HEAD has it.
 func (p *planner) isInCommit(co *checkout, f *change) bool {
 	files, err := p.historyFor(co.repo).filesOf(co.run.commit)
-	return err == nil && slices.Equal(gitdata.IndexFiles(f.new.Target), []gitdata.File{files[strings.TrimPrefix(f.key(), keyIndex)]})
+	committed, has := files[strings.TrimPrefix(f.key(), keyIndex)]
+	return err == nil && (!has && !f.new.Exists() || slices.Equal(gitdata.IndexFiles(f.new.Target), []gitdata.File{committed}))
 }
 
-// isInFiles reports whether an entry of the run's index has nothing that its file lacks.
+// isInFiles reports whether an entry of the run's index says no more than its file does.
 func (p *planner) isInFiles(co *checkout, f *change) bool {
 	files, n := gitdata.IndexFiles(f.new.Target), p.node(fstree.Join(co.WorkTree, strings.TrimPrefix(f.key(), keyIndex)))
-	return len(files) == 0 || len(files) == 1 && n.Type != manifest.Dir && p.historyFor(co.repo).isAsCommitted(n, files[0])
+	return len(files) == 0 && !n.IsLeaf() || len(files) == 1 && n.Type != manifest.Dir && p.historyFor(co.repo).isAsCommitted(n, files[0])
 }

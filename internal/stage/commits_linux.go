@@ -92,7 +92,7 @@ func (p patcher) writeCommits(to io.Writer, picked map[*change]bool, paths []str
 	}
 	for _, r := range p.known {
 		if len(paths) == 0 && r.HasWorkTree {
-			p.writeBlobs(out, r, "staged for the next commit, and not in the files:", p.onlyStaged(r))
+			p.writeIndex(out, r)
 		}
 	}
 	return out.out.Flush()
@@ -205,7 +205,8 @@ func (w *work) checkoutFor(r *repo) *repo {
 	return r
 }
 
-// onlyStaged returns what the index has that neither HEAD nor the files do, and that the next commit would therefore bring unseen.
+// onlyStaged returns the versions and deletions that the index has and neither HEAD nor the files do.
+// The next commit would bring them unseen.
 func (w *work) onlyStaged(r *repo) map[string][2]gitdata.File {
 	type pair struct {
 		entry string
@@ -222,17 +223,74 @@ func (w *work) onlyStaged(r *repo) map[string][2]gitdata.File {
 	changed := map[string][2]gitdata.File{}
 	for _, f := range facts {
 		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
-		if !isEntry || !f.pending() || !f.new.Exists() || f.secret != "" || asBefore[pair{f.new.Target, w.node(fstree.Join(r.WorkTree, name)).Digest}] {
+		if !isEntry || !f.pending() || f.secret != "" {
+			continue
+		}
+		file := w.node(fstree.Join(r.WorkTree, name))
+		if !f.new.Exists() && !file.IsLeaf() || asBefore[pair{f.new.Target, file.Digest}] {
 			continue
 		}
 		h := w.historyFor(r)
 		committed, _ := h.filesOf(w.head(r, runValue).commit) // if that fails, more is listed, never less
 		staged := gitdata.IndexFiles(f.new.Target)
-		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(w.node(fstree.Join(r.WorkTree, name)), staged[0]) {
+		if !f.new.Exists() {
+			staged = []gitdata.File{{}}
+		}
+		if len(staged) == 1 && staged[0] != committed[name] && staged[0].Mode != gitdata.ModeTree && !h.isAsCommitted(file, staged[0]) {
 			changed[name] = [2]gitdata.File{committed[name], staged[0]}
 		}
 	}
 	return changed
+}
+
+// restaged names the other entries of the index that change although neither their files nor the commits do.
+func (w *work) restaged(r *repo, onlyStaged map[string][2]gitdata.File) (names []string) {
+	for _, f := range w.factsOf(r) {
+		name, isEntry := strings.CutPrefix(f.key(), keyIndex)
+		_, isShown := onlyStaged[name]
+		if c := w.byPath[fstree.Join(r.WorkTree, name)]; isEntry && !isShown && f.pending() && f.secret == "" && (c == nil || !c.changed()) {
+			names = append(names, name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	committed, _ := w.historyFor(r).Changed(w.baseHead(r).commit, w.head(r, runValue).commit) // if that fails, more is listed
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, isCommitted := committed[name]
+		return isCommitted
+	})
+}
+
+// writeIndex shows the changes to an index that the files and commits do not.
+func (p patcher) writeIndex(out io.Writer, r *repo) {
+	staged := p.onlyStaged(r)
+	p.writeBlobs(out, r, "staged for the next commit, and not in the files:", staged)
+	for _, name := range p.restaged(r, staged) {
+		fmt.Fprintf(out, "staged or unstaged, with no change to the file: %s\n", oneLine(fstree.Join(r.WorkTree, name)))
+	}
+}
+
+// indexRemarks sums up what writeIndex shows.
+func (w *work) indexRemarks(r *repo) (remarks []string) {
+	staged := w.onlyStaged(r)
+	var versions, deletions []string
+	for _, name := range union(keysOf(staged), nil) {
+		if staged[name][1].ID == "" {
+			deletions = append(deletions, name)
+		} else {
+			versions = append(versions, name)
+		}
+	}
+	remark := func(names []string, what string) {
+		if len(names) > 0 {
+			remarks = append(remarks, fmt.Sprintf("%s %s, such as %s", count(len(names), "path"), what, fstree.Join(r.WorkTree, names[0])))
+		}
+	}
+	remark(versions, "staged in a version that is not in the files")
+	remark(deletions, "staged as deleted while the file stays")
+	remark(w.restaged(r, staged), "staged or unstaged with no change to the file")
+	return remarks
 }
 
 // remarks tell of git's state where no changed file or ref shows it.
@@ -241,9 +299,7 @@ func (w *work) remarks() (remarks []string) {
 		if !r.HasWorkTree {
 			continue
 		}
-		if names := union(keysOf(w.onlyStaged(r)), nil); len(names) > 0 {
-			remarks = append(remarks, fmt.Sprintf("%s staged in a version that is not in the files, such as %s", count(len(names), "path"), fstree.Join(r.WorkTree, names[0])))
-		}
+		remarks = append(remarks, w.indexRemarks(r)...)
 		for _, name := range progressMarks {
 			for _, c := range []*change{w.byPath[fstree.Join(r.GitDir, name)], w.byPath[factPath(r.GitDir, name)]} {
 				if c != nil && c.pending() && c.new.Exists() && !c.base.Exists() {

@@ -54,6 +54,19 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 		return r, err
 	}
 	defer w.close()
+	var staying []string
+	if o.To == "" && w.hostHasMoved() {
+		release, err := s.project.Hold()
+		if err != nil {
+			return r, err
+		}
+		defer release()
+		// If the user's commits cannot be read, apply says so, and the run's changes can still be shown.
+		if later, notes, err := s.remaining(); err == nil {
+			defer later.close()
+			w, staying = later, notes
+		}
+	}
 	picked, err := w.pick(o.Paths)
 	if err != nil {
 		return r, err
@@ -68,7 +81,7 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 	var git Review
 	w.listFacts(picked, o, &git)
 	if len(o.Paths) == 0 {
-		git.Remarks = w.remarks()
+		git.Remarks = append(w.remarks(), staying...)
 	}
 	files.Wait()
 	r.Changes, r.Skipped = append(r.Changes, git.Changes...), append(r.Skipped, git.Skipped...)
@@ -114,6 +127,69 @@ func (s *Stage) toDiff(o DiffOptions) (*work, error) {
 	}
 	w := between(ends[0], ends[1])
 	return w, w.judge()
+}
+
+// hostHasMoved reports whether the user has moved HEAD, or a branch that the run has moved too.
+// Only then can they have come by some of the run's commits. A workspace that is gone has not moved.
+func (w *work) hostHasMoved() bool {
+	if !slices.ContainsFunc(w.facts, func(f *change) bool { return !isIndexKey(f.key()) }) {
+		return false
+	}
+	root, err := w.stage.project.Host.Open(fstree.Read)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	p := &planner{work: w, host: target{stage: w.stage, root: root}, gitPlan: newGitPlan()}
+	for _, r := range w.known {
+		if _, err := p.refsOnHost(r); err != nil {
+			return false
+		}
+	}
+	return slices.ContainsFunc(w.known, func(r *repo) bool { return p.headOnHost(r).commit != w.baseHead(r).commit }) ||
+		slices.ContainsFunc(w.facts, func(f *change) bool {
+			return f.repo != nil && strings.HasPrefix(f.key(), branches) && p.hostRefs[f.repo.GitDir][f.key()] != f.base.Target
+		})
+}
+
+// remaining returns the run's work as an apply would find it: less what the user has got by
+// way of git, as by a merge. The notes are those of commitsThatStay. The caller holds the store.
+func (s *Stage) remaining() (w *work, notes []string, err error) {
+	p, err := s.newPlanner(Selection{})
+	if err != nil {
+		return nil, nil, err
+	}
+	defer p.close()
+	for _, step := range []func() error{p.judge, p.readGit} {
+		if err := step(); err != nil {
+			return nil, nil, err
+		}
+	}
+	notes = p.commitsThatStay()
+	p.advanceBranches()
+	for c := range p.advanced {
+		if !c.differs() {
+			c.done = nil // or it would be shown as it once was applied
+		}
+	}
+	return p.work, notes, nil
+}
+
+// advanceBranches has each branch begin from the last of the run's commits that the user's has.
+func (p *planner) advanceBranches() {
+	for _, f := range p.facts {
+		if f.repo == nil || !f.differs() || !strings.HasPrefix(f.key(), branches) {
+			continue
+		}
+		h, host := p.historyFor(f.repo), p.hostRefs[f.repo.GitDir][f.key()]
+		if host == f.base.Target || !gitdata.IsID(host) || !gitdata.IsID(f.new.Target) {
+			continue
+		}
+		shared, _ := h.MergeBase(host, f.new.Target) // if that fails, more is shown, never less
+		if shared != "" && !h.contains(f.base.Target, shared) {
+			f.base, p.advanced[f] = valueNode(shared), true
+		}
+	}
 }
 
 // format returns the object format of the workspace's own repository.

@@ -170,12 +170,37 @@ func (p *planner) advance(co *checkout) error {
 			return err
 		}
 	}
+	if err := p.advanceFolders(co, keysOf(changed)); err != nil {
+		return err
+	}
 	co.base.commit = shared
 	p.index()
 	p.classify()
 	for name := range changed {
 		if c := p.byPath[fstree.Join(co.WorkTree, name)]; c != nil && c.held == "" && c.excused == "" {
 			c.held = p.whyHeld(c)
+		}
+	}
+	return nil
+}
+
+// advanceFolders does the same for the folders that git has made or removed along with these files.
+func (p *planner) advanceFolders(co *checkout, names []string) error {
+	seen := map[string]bool{}
+	for _, name := range names {
+		for dir := fstree.Parent(name); dir != "" && !seen[dir]; dir = fstree.Parent(dir) {
+			seen[dir] = true
+			c := p.byPath[fstree.Join(co.WorkTree, dir)]
+			if c == nil || c.new.IsLeaf() || c.base.IsDir() == c.new.IsDir() {
+				continue
+			}
+			found, err := p.host.observe(c.path, node{})
+			if err != nil {
+				return err
+			}
+			if found.Type == c.new.Type {
+				c.base, p.advanced[c] = c.new, true
+			}
 		}
 	}
 	return nil
@@ -245,6 +270,7 @@ func (p *planner) routeGit() error {
 	p.spareNewWorktrees()
 	p.holdExcused()
 	p.nameLandings()
+	p.plan.Notes = append(p.plan.Notes, p.commitsThatStay()...)
 	return p.listTakenBack()
 }
 
@@ -290,6 +316,25 @@ func (p *planner) routeRef(f *change) error {
 		p.set(f, host)
 	}
 	return nil
+}
+
+// commitsThatStay tells of applied commits that the run has gone back from, but that no apply takes
+// off their branch: to set that back could drop commits of the user's.
+func (p *planner) commitsThatStay() (notes []string) {
+	for _, f := range p.facts {
+		if f.repo == nil || f.done == nil || !f.done.took || !strings.HasPrefix(f.key(), branches) {
+			continue
+		}
+		given, run, host := f.done.run.Target, f.new.Target, p.hostRefs[f.repo.GitDir][f.key()]
+		if given == run || host == f.base.Target || !gitdata.IsID(given) || !gitdata.IsID(run) {
+			continue
+		}
+		if h := p.historyFor(f.repo); h.contains(given, run) && h.contains(host, given) {
+			notes = append(notes, fmt.Sprintf("the run has gone back to before the commit %.10s, which was applied; that stays on %s%s, as you have moved that branch too, so take it back with git revert",
+				given, shortName(f.key()), p.inRepo(f.repo)))
+		}
+	}
+	return notes
 }
 
 func (p *planner) related(h *history, a, b string) bool {

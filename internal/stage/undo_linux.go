@@ -28,7 +28,22 @@ func (s *Stage) PlanUndo(force bool, run string) (*Plan, error) {
 	return p.plan, nil
 }
 
+// foldersWithEarlierFiles returns the folders in which an apply has replaced or removed something.
+func (p *planner) foldersWithEarlierFiles() map[string]bool {
+	folders := map[string]bool{}
+	for _, c := range p.changes {
+		if c.done == nil || !c.done.undoable() || !c.done.was.Exists() {
+			continue
+		}
+		for dir := fstree.Parent(c.path); dir != "" && !folders[dir]; dir = fstree.Parent(dir) {
+			folders[dir] = true
+		}
+	}
+	return folders
+}
+
 func (p *planner) undoFiles() (err error) {
+	inUse := p.foldersWithEarlierFiles()
 	for _, c := range p.changes {
 		done := c.done
 		if done == nil || !done.undoable() {
@@ -36,15 +51,21 @@ func (p *planner) undoFiles() (err error) {
 		}
 		m := &move{path: c.path, change: c, to: done.was}
 		// The user has edited the file that replaced its folder, so the undo goes back only as far as that edit.
-		if above := p.moves[fstree.Parent(c.path)]; above != nil && !above.to.IsDir() {
+		if p.losesParent(c.path) {
 			m.to = node{}
 		}
 		m.from, err = p.host.observe(c.path, done.now)
 		if err != nil {
 			return err
 		}
+		// One apply made this folder, and a later one changed what the user had put in it, as by a merge.
+		if inUse[c.path] && m.from.IsDir() && done.now.IsDir() && !done.was.Exists() && !p.losesParent(c.path) {
+			continue
+		}
 		m.to.Group, p.moves[c.path] = 0, m
 		switch {
+		case m.from.IsLeaf() && done.was.IsLeaf() && !m.to.Exists(): // the user's version has no folder to return to
+			m.why = addedInside
 		case m.from.Same(m.to), m.from.IsDir() && m.to.IsDir() && !done.now.IsDir(), p.host.holds(c.path, m.from, m.to):
 			m.skip = true
 		case m.from.Same(done.now), m.from.IsDir() && done.now.IsDir() && !m.to.IsDir(), p.stillHas(c, m.from, done.now):
@@ -53,6 +74,12 @@ func (p *planner) undoFiles() (err error) {
 		}
 	}
 	return nil
+}
+
+// losesParent reports whether the undo leaves no folder above a path.
+func (p *planner) losesParent(path string) bool {
+	above := p.moves[fstree.Parent(path)]
+	return above != nil && !above.to.IsDir()
 }
 
 // undoDatabases has a journal that the user's program has made since count as an edit of its database.
