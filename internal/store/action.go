@@ -67,6 +67,8 @@ type Action struct {
 	Code    string `json:"code,omitempty"`
 	Message string `json:"message,omitempty"`
 	Fix     string `json:"fix,omitempty"`
+	// BlockedBy is the write of unknown outcome for which this one was refused, or waits.
+	BlockedBy string `json:"blocked_by,omitempty"`
 
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires,omitzero"` // it does not start after this
@@ -262,6 +264,13 @@ func (s *Store) Action(id string) (*Action, error) {
 // OpenActions is Tx.OpenActions.
 func (s *Store) OpenActions(run string) ([]*Action, error) {
 	return view(s, func(tx *Tx) ([]*Action, error) { return tx.OpenActions(run) })
+}
+
+// Unknowns returns, oldest first, the writes that may or may not have happened.
+func (s *Store) Unknowns() ([]*Action, error) {
+	return view(s, func(tx *Tx) ([]*Action, error) {
+		return tx.actions(`INDEXED BY actions_unknown WHERE status = 'unknown' ORDER BY id`)
+	})
 }
 
 // Actions returns the newest actions, at most limit. An empty run or status selects all.

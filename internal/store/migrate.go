@@ -13,7 +13,7 @@ import (
 var migrations embed.FS
 
 // schemaVersion is the number of migrations.
-const schemaVersion = 6
+const schemaVersion = 7
 
 // migrate brings the database up to date. If it is already, that costs one
 // read of its header.
