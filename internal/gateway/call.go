@@ -121,6 +121,8 @@ func (c *call) admit(ctx context.Context) policy.Decision {
 		return policy.Denying(policy.TenantMismatch, "the request names a tenant that is not this run's", "leave the tenant out")
 	} else if c.tool == nil {
 		return unknownTool(c.request.Tool).Decision
+	} else if mends := c.undoes != nil && c.operator == ""; !c.tool.spec.Read && !mends && c.Outdated() != nil {
+		return policy.Denying(policy.Unavailable, "writes are refused, as the gateway's contract failed to reload", "have an operator correct it and reload")
 	}
 	var err error
 	if c.rules, err = c.tool.prepare(ctx, c.arrived); err != nil {

@@ -52,6 +52,7 @@ type Gateway struct {
 	sessions map[string]*Session
 	busy     map[string]bool // actions being carried on
 	changed  chan struct{}   // closed at the next Load
+	outdated error           // why the contract that is meant is not in force
 }
 
 // An edition is one loaded contract.
@@ -100,7 +101,7 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 		}
 	}
 	g.mu.Lock()
-	g.current = e
+	g.current, g.outdated = e, nil
 	close(g.changed)
 	g.changed = make(chan struct{})
 	g.mu.Unlock()
@@ -109,6 +110,21 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 		old.retire(e)
 	})
 	return nil
+}
+
+// MarkOutdated says that the contract in force is no longer the one that is meant, as that
+// failed to load. It may allow what was to be taken away, so writes are refused until a Load succeeds.
+func (g *Gateway) MarkOutdated(why error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.outdated = why
+}
+
+// Outdated returns what MarkOutdated was told, or nil if a Load has succeeded since.
+func (g *Gateway) Outdated() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.outdated
 }
 
 // checkWithin bounds the wait for targets at load. One that is slower is checked when it is called.

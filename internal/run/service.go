@@ -2,7 +2,6 @@ package run
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -17,7 +16,6 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/store"
-	"github.com/cordon-run/cordon/internal/target"
 )
 
 // A Service is a gateway for agents that Cordon does not confine.
@@ -125,19 +123,6 @@ func asInput(err error) error {
 		return &InputError{Msg: faulty.Error(), Hint: "see the target's schemas with: cordon tools --json"}
 	}
 	return err
-}
-
-func (s *Site) connector(c *contract.Contract, secrets *secret.Set) gateway.Connector {
-	return func(t *contract.Target) (target.Target, error) {
-		o := target.Options{Secrets: secrets, Network: &c.Network}
-		if t.Command != nil {
-			if err := s.checkServer(c, t); err != nil {
-				return nil, err
-			}
-			o.Start = func(context.Context) (target.Process, error) { return s.startServer(c, t) }
-		}
-		return target.New(t, o), nil
-	}
 }
 
 // Guard keeps every sandbox on this host from a port on which operators are served.
