@@ -47,6 +47,7 @@ type Vars = map[string]any
 type Expr struct {
 	program cel.Program
 	paths   [][]string // the fields that it spells out, each from its variable
+	reads   [][]string // what Reads reports, each from its variable
 }
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
@@ -71,6 +72,7 @@ func Compile(text string, kind Kind, scope Scope) (*Expr, error) {
 	if err != nil {
 		return nil, err
 	}
+	reads := findReads(tree.NativeRep())
 	mixNumbers(tree.NativeRep().Expr())
 	if tree, issues = env.Check(tree); issues.Err() != nil {
 		return nil, firstIssue(issues)
@@ -80,7 +82,7 @@ func Compile(text string, kind Kind, scope Scope) (*Expr, error) {
 		return nil, fmt.Errorf("it gives %s, and must give %s", gives, kind)
 	}
 	program, err := env.Program(tree, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
-	return &Expr{program, paths}, err
+	return &Expr{program, paths, reads}, err
 }
 
 func firstIssue(issues *cel.Issues) error {

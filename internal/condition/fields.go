@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"cel.dev/cel-go/common/ast"
-	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
 )
 
@@ -56,7 +55,7 @@ func (c *fieldCheck) walk(e ast.Expr, vars map[string]origin) origin {
 		return c.field(c.walk(e.AsSelect().Operand(), vars), e.AsSelect().FieldName())
 	case ast.CallKind:
 		call := e.AsCall()
-		if children = call.Args(); slices.Contains([]string{operators.Index, operators.OptIndex, operators.OptSelect}, call.FunctionName()) {
+		if children = call.Args(); isIndex(call.FunctionName()) {
 			return c.index(children[0], children[1], vars)
 		} else if call.IsMemberFunction() {
 			c.walk(call.Target(), vars)
