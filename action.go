@@ -30,6 +30,8 @@ type Action struct {
 	Result   json.RawMessage `json:"result,omitempty"`
 	Replayed bool            `json:"replayed,omitempty"`
 	Expires  time.Time       `json:"expires_at,omitzero"`
+	// BlockedBy is the id of the write of unknown outcome for which this one was refused, or waits.
+	BlockedBy string `json:"blocked_by,omitempty"`
 }
 
 // A Status says what has come of an action.
@@ -48,7 +50,7 @@ const (
 	StatusMismatch       Status = "mismatch"
 	StatusRolledBack     Status = "rolled_back"
 	StatusRollbackFailed Status = "rollback_failed"
-	StatusUnknown        Status = "unknown" // it may have taken effect
+	StatusUnknown        Status = "unknown" // it may have taken effect, and gets another status once that is known
 )
 
 // Final reports whether there is nothing left to wait for.

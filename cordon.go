@@ -17,6 +17,7 @@ package cordon
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -67,13 +68,23 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 		err = errors.New("a server at a URL has its own Contract and Workspace, and a token its own Actor and TTL")
 	default:
 		if err = checkURL(o.URL, o.InsecureHTTP); err == nil {
-			err = c.call(ctx, http.MethodGet, "/healthz", nil, new(struct{}))
+			err = c.checkHealth(ctx)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to cordon: %w", err)
 	}
 	return c, nil
+}
+
+// checkHealth accepts a server whose contract failed to reload, as reads and closing sandboxes go on there.
+func (c *Client) checkHealth(ctx context.Context) error {
+	err := c.call(ctx, http.MethodGet, "/healthz", nil, new(struct{}))
+	var failed struct{ Check string }
+	if r, ok := errors.AsType[*Refusal](err); ok && json.Unmarshal(r.body, &failed) == nil && failed.Check == "contract" {
+		return nil
+	}
+	return err
 }
 
 func (c *Client) start(ctx context.Context, o Options) (err error) {

@@ -304,7 +304,7 @@ func TestReloadIsOnRecordAndABrokenOneAllowsNothingNew(t *testing.T) {
 	u.write("gate.yaml", "version: 1\n"+s.contract()+"\nbudgetz: {}")
 	must(u, g.Process.Signal(syscall.SIGHUP))
 	u.hears(g.background, "was not reloaded")
-	u.proposes(g, who, refundOf("2", "a", 10), "403 rejected POLICY_DENIED")
+	u.proposes(g, who, refundOf("2", "a", 10), "503 rejected UNAVAILABLE")
 	u.write("gate.yaml", "version: 1\n"+s.contract())
 	must(u, g.Process.Signal(syscall.SIGHUP))
 	second := u.hears(g.background, `reloaded the contract: (\S+)\n`)

@@ -168,7 +168,7 @@ func TestMetricsAndStructuredLogs(t *testing.T) {
 	u.proposes(g, who, refundOf("b", "o2", 900), waits)
 	u.proposes(g, who, `{"tool": "agents-own\u001b\u202e"}`, "404 rejected UNKNOWN_TOOL")
 	u.asks(g, who, "GET", "/agents-own-path", "", "404 rejected NOT_FOUND")
-	u.cordon("pause", "--tenant", "other").exits(0)
+	u.cordon("pause", "--tenant", "default").exits(0)
 	text := u.scrape(g, u.cordon("token", "create", "prometheus", "--role", "metrics").exits(0).out())
 	for _, want := range []string{
 		`cordon_actions_total{code="",decision="allow",outcome="verified",type="tool"} 1`,

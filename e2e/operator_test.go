@@ -53,6 +53,8 @@ func TestOperatorPausesAreIndependent(t *testing.T) {
 	id := u.granted("--tenant", "acme")
 	u.cordon("pause", "--tenant", "acme", "--run", id).exits(2)
 	u.cordon("pause", "--run", "nosuch").exits(2)
+	u.cordon("pause", "--tenant", "acne").exits(2).says("there is no tenant acne; did you mean acme?")
+	u.cordon("tenant", "create", "acne").exits(0)
 	u.cordon("pause", "--tenant", "acne").exits(0).says("no open run has the tenant acne")
 	u.cordon("pause", "--run", id[:6], "--reason", "odd calls").exits(0)
 	u.cordon("pause").exits(0)

@@ -101,7 +101,7 @@ func TestServeReloadsAndStops(t *testing.T) {
 	url, token := p.await("stderr", `http://\S+`), s.bearer()
 	for i, step := range []struct{ condition, says, answer string }{
 		{"true", "reloaded the contract", "executed"},
-		{"true &&", "stays in force", "executed"},
+		{"true &&", "stays in force", "UNAVAILABLE"},
 		{"false", "(?s)in force.*reloaded the contract", "POLICY_DENIED"},
 	} {
 		s.permit(step.condition)
@@ -110,7 +110,7 @@ func TestServeReloadsAndStops(t *testing.T) {
 			t.Error(got)
 		}
 	}
-	s.rang(2)
+	s.rang(1)
 	must(t, p.Process.Signal(syscall.SIGTERM))
 	must(t, p.Wait())
 }

@@ -25,6 +25,7 @@ type actionJSON struct {
 	Code           string           `json:"code,omitempty"`
 	Message        string           `json:"message,omitempty"`
 	Fix            string           `json:"fix,omitempty"`
+	BlockedBy      string           `json:"blocked_by,omitempty"`
 	Run            string           `json:"run"`
 	Actor          string           `json:"actor"`
 	Tenant         string           `json:"tenant"`
@@ -57,7 +58,7 @@ type answerJSON struct {
 
 func actionToJSON(a *store.Action) actionJSON {
 	out := actionJSON{
-		ID: a.ID, Digest: a.Digest, Status: a.Status, Code: a.Code, Message: a.Message, Fix: a.Fix,
+		ID: a.ID, Digest: a.Digest, Status: a.Status, Code: a.Code, Message: a.Message, Fix: a.Fix, BlockedBy: a.BlockedBy,
 		Run: a.Run, Actor: a.Actor.Name, Tenant: a.Actor.Tenant, Type: a.Type, Resource: a.Resource, ContractDigest: a.Contract,
 		Created: a.Created.UTC(), Expires: a.Expires.UTC(), Ended: a.Ended.UTC(), Charges: a.Charges,
 		Args: a.Args, Before: a.Before, After: a.After, Result: a.Result, Approvals: []answerJSON{}, Undoes: a.Undoes, UndoneBy: a.UndoneBy,
@@ -126,7 +127,11 @@ func (a *app) listActions(run string, only store.Status, limit int) error {
 		list = append(list, actionToJSON(action))
 	}
 	err = printList(a, "actions", list, "no actions", "ACTION\tPROPOSED\tRUN\tSTATUS\tWHAT", func(x actionJSON) []string {
-		return []string{x.ID, localTime(x.Created), x.Run, strings.TrimSpace(string(x.Status) + " " + x.Code), shorten(x.Resource+" "+string(x.Args), 70)}
+		status := strings.TrimSpace(string(x.Status) + " " + x.Code)
+		if x.BlockedBy != "" {
+			status += ", blocked by " + x.BlockedBy
+		}
+		return []string{x.ID, localTime(x.Created), x.Run, status, shorten(x.Resource+" "+string(x.Args), 70)}
 	})
 	if len(list) == limit && !a.json {
 		say("these are the newest %d; list more with --limit", limit)
@@ -150,6 +155,7 @@ func (a *app) showAction(action *store.Action) error {
 	fmt.Fprintf(c, "action %s: %s\n", x.ID, escape(x.Type+" "+x.Resource))
 	c.row("status", because(strings.TrimSpace(string(x.Status)+" "+x.Code), x.Message))
 	c.row("fix", x.Fix)
+	c.row("blocked by", describeBlock(action))
 	c.row("by", describeActor(action.Actor, x.Run))
 	c.row("proposed", localTime(x.Created))
 	if !x.Ended.IsZero() {
@@ -185,7 +191,7 @@ func (a *app) settleCommand() *cobra.Command {
 	var happened, didNot bool
 	var reason string
 	command := a.atDesk("settle ACTION (--happened | --did-not-happen)", "Say what became of an action whose outcome is unknown",
-		needsOne("an action: an id from cordon actions --status unknown"), func(d control.Desk, args []string) error {
+		needsOne("an action: an id from cordon approvals"), func(d control.Desk, args []string) error {
 			if happened == didNot { // as with --happened=false
 				return &run.InputError{Msg: "pass --happened or --did-not-happen"}
 			}

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,33 +47,50 @@ func (q question) toJSON() approvalJSON {
 }
 
 func (a *app) approvalsCommand() *cobra.Command {
-	return a.atDesk("approvals [ACTION]", "Show what waits for a reviewer", cobra.MaximumNArgs(1), func(d control.Desk, args []string) error {
-		if len(args) == 1 {
-			q, err := a.findQuestion(args[0])
-			if err != nil {
-				return err
-			}
-			return a.printQuestions([]question{q}, true)
-		}
+	const short = "Show what waits for a reviewer, and the writes whose outcome is unknown"
+	return a.atDesk("approvals [ACTION]", short, cobra.MaximumNArgs(1), func(d control.Desk, args []string) error {
 		open, err := d.Store.OpenActions("")
 		if err != nil {
 			return err
+		} else if len(args) == 1 {
+			return a.showApproval(args[0], open)
 		}
-		var questions []question
-		var damaged error
-		for _, action := range slices.DeleteFunc(open, func(a *store.Action) bool { return a.Status != store.Pending || a.Approved() }) {
-			if q, err := a.questionOf(action); err != nil { // one must not hide the others
-				complain(err)
-				damaged = status(exitNegative)
-			} else {
-				questions = append(questions, q)
-			}
-		}
-		if err := a.printQuestions(questions, false); err != nil {
-			return err
-		}
-		return damaged
+		return a.listApprovals(open)
 	})
+}
+
+func (a *app) showApproval(ref string, open []*store.Action) error {
+	if action, err := a.site.Store.ResolveAction(ref); err == nil && action.Status == store.Unknown {
+		return a.printQueue(nil, a.describeUnknowns([]*store.Action{action}, open), true)
+	}
+	q, err := a.findQuestion(ref)
+	if err != nil {
+		return err
+	}
+	return a.printQueue([]question{q}, []unknownJSON{}, true)
+}
+
+func (a *app) listApprovals(open []*store.Action) (damaged error) {
+	unknowns, err := a.site.Store.Unknowns()
+	if err != nil {
+		return err
+	}
+	var questions []question
+	for _, action := range open {
+		if action.Status != store.Pending || action.Approved() {
+			continue
+		}
+		if q, err := a.questionOf(action); err != nil { // one must not hide the others
+			complain(err)
+			damaged = status(exitNegative)
+		} else {
+			questions = append(questions, q)
+		}
+	}
+	if err := a.printQueue(questions, a.describeUnknowns(unknowns, open), false); err != nil {
+		return err
+	}
+	return damaged
 }
 
 func (a *app) findQuestion(ref string) (question, error) {
@@ -83,6 +100,8 @@ func (a *app) findQuestion(ref string) (question, error) {
 		return question{}, err
 	case action.Status == store.Expired:
 		return question{}, gate.Refuse(policy.Expired, "action "+action.ID+" has expired: "+action.Message, "")
+	case action.Status == store.Unknown:
+		return question{}, gate.Refuse(policy.Conflict, "action "+action.ID+" takes no verdict: it was sent, and its outcome is unknown", gate.SettleHint(action.ID))
 	case action.Status != store.Pending:
 		return question{}, gate.Refuse(policy.Conflict, fmt.Sprintf("action %s does not wait for a reviewer: it is %s", action.ID, action.Status), "see: cordon show "+action.ID)
 	}
@@ -99,26 +118,26 @@ func (a *app) questionOf(action *store.Action) (q question, err error) {
 	return q, err
 }
 
-func (a *app) printQuestions(questions []question, whole bool) error {
+func (a *app) printQueue(questions []question, unknowns []unknownJSON, whole bool) error {
 	if a.json {
 		list := []approvalJSON{}
 		for _, q := range questions {
 			list = append(list, q.toJSON())
 		}
-		return printJSON(map[string]any{"approvals": list})
-	} else if len(questions) == 0 {
+		return printJSON(map[string]any{"approvals": list, "unknown": unknowns})
+	} else if len(questions)+len(unknowns) == 0 {
 		say("nothing waits for a reviewer")
 	}
-	for i, q := range questions {
+	var cards []string
+	for _, q := range questions {
 		c := q.card(whole)
 		c.row("approve", "cordon approve "+q.ID)
 		c.row("deny", "cordon deny "+q.ID+" --reason TEXT")
-		if i < len(questions)-1 {
-			c.WriteString("\n")
-		}
-		if _, err := c.WriteTo(os.Stdout); err != nil {
-			return err
-		}
+		cards = append(cards, c.String())
 	}
-	return nil
+	for _, u := range unknowns {
+		cards = append(cards, u.card(whole).String())
+	}
+	_, err := os.Stdout.WriteString(strings.Join(cards, "\n"))
+	return err
 }

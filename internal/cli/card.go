@@ -109,6 +109,7 @@ func (q question) card(whole bool) *card {
 	c.row("if denied", r.Denial)
 	c.row("needs", q.needs())
 	c.verdicts(q.Question)
+	c.row("blocked by", describeBlock(q.Action))
 	if q.pause != nil {
 		c.row("PAUSED", describePause(*q.pause))
 	}

@@ -47,6 +47,15 @@ func (a *app) newConsole(c *consoleOptions, url string) (pages *console.Console,
 	return pages, a.site.Store.Atomically(func(tx *store.Tx) error { return store.Consoles.Put(tx, store.LastConsole, pages.Origin()) })
 }
 
+// sayHowToSignIn prints no link that signs in, as others may read a server's output.
+func (c *consoleOptions) sayHowToSignIn(origin string) {
+	how := "to sign in,"
+	if c.OIDC.Issuer != "" {
+		how = "sign in there through your identity provider, or"
+	}
+	say("the console is at %s/console/; %s open the link from: cordon console link (for a registered reviewer: cordon console link NAME)", origin, how)
+}
+
 func (a *app) consoleCommands() []*cobra.Command {
 	var at listening
 	var options consoleOptions
@@ -84,7 +93,7 @@ func (a *app) serveConsole(at *listening, options *consoleOptions) error {
 	}
 	say("listening on %s", url)
 	if options.PublicURL != "" { // a team's server, whose output others may read
-		say("the console is at %s/console/; for a link that signs in, run: cordon console link NAME", pages.Origin())
+		options.sayHowToSignIn(pages.Origin())
 	} else if err := a.printLink(a.site.Desk(), "", pages.Origin(), control.DefaultLink); err != nil {
 		return err
 	}

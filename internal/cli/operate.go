@@ -40,7 +40,7 @@ func (o *operating) flags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&o.logFormat, "log-format", "plain", "the `FORMAT` of standard error: plain, or json or logfmt, which add each request and action")
 	flags.StringVar(&o.logLevel, "log-level", "info", "for json and logfmt, the least `LEVEL`: debug, info, warn or error")
-	flags.StringVar(&o.webhook, "webhook", "", "post to `URL` when an approval waits, and when its action ends")
+	flags.StringVar(&o.webhook, "webhook", "", "post to `URL` when an approval waits or a write's outcome is unknown, and when that action ends")
 	flags.StringVar(&o.webhookSecret, "webhook-secret", "", "the `FILE` with the secret that signs those posts (default: $CORDON_WEBHOOK_SECRET)")
 	flags.Var(&o.retain, "retain", retainUsage)
 	flags.DurationVar(&o.drain, "drain", 0, "when told to stop, first go on serving for this long while /healthz fails")

@@ -47,6 +47,9 @@ func (a *app) addReviewerCommand() *cobra.Command {
 					return err
 				}
 				r.Key, next = proof.EncodeKey(key), ", with the key "+proof.KeyID(key)
+				if err := a.site.NoteKeyFile(r.Key, file); err != nil {
+					return err
+				}
 			}
 			if err := d.AddReviewer(r); err != nil {
 				return err

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -71,7 +72,7 @@ func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.options.Workspace = place.Workspace
+	s.options.Site, s.options.Workspace = a.site, place.Workspace
 	return a.site.Serve(s.choice, place, granted)
 }
 
@@ -105,7 +106,7 @@ func reloadContract(v *run.Service) {
 	err := v.Reload()
 	if c, _ := v.Contract(); err != nil {
 		complain(err)
-		say("the contract was not reloaded, and %s stays in force", c.Digest())
+		sayAt(slog.LevelError, "the contract was not reloaded, so writes are refused until one loads; for reads, %s stays in force", c.Digest())
 	} else {
 		say("reloaded the contract: %s", c.Digest())
 	}
@@ -201,6 +202,7 @@ func (a *app) serve(s *serving, at *listening, pages *consoleOptions, o *operati
 		return err
 	}
 	defer v.Close()
+	v.WatchUnknowns()
 	defer s.openSandboxes(v)()
 	if err := v.Guard(l.Addr()); err != nil {
 		return err
@@ -227,6 +229,7 @@ func (a *app) serve(s *serving, at *listening, pages *consoleOptions, o *operati
 		defer a.site.Retain(time.Duration(o.retain))()
 	}
 	say("listening on %s", url)
+	pages.sayHowToSignIn(console.Origin())
 	tellManager(ctx)
 	return server.Serve(ctx, l, v.Gateway, s.options)
 }
@@ -259,6 +262,7 @@ func (a *app) serveStdio(s *serving, actor proof.Actor) error {
 		return err
 	}
 	defer v.Close()
+	v.WatchUnknowns()
 	defer onHangup(func() { reloadContract(v) })()
 	session, revoked, err := v.OpenRun(actor)
 	if err != nil {

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/run"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -21,10 +23,10 @@ func (a *app) scoped(use, short string, p *store.Pause, act func(control.Desk) e
 			} else {
 				r, err = a.resolve(p.Run, true)
 			}
-			if p.Run = r.ID; err != nil {
-				return err
+			if p.Run = r.ID; err == nil {
+				err = act(a.site.Desk())
 			}
-			return act(a.site.Desk())
+			return a.checkStoreIsUsed(err)
 		},
 	})
 	command.Flags().StringVar(&p.Tenant, "tenant", "", "only the tenant `NAME`")
@@ -32,6 +34,28 @@ func (a *app) scoped(use, short string, p *store.Pause, act func(control.Desk) e
 	command.MarkFlagsMutuallyExclusive("tenant", "run")
 	return command
 }
+
+// checkStoreIsUsed returns the error of a command that stops or resumes, and fails one that acted on a store
+// which nothing has ever used: the agents that were meant are then in another, and go on as they were.
+func (a *app) checkStoreIsUsed(err error) error {
+	if a.site == nil {
+		return err
+	}
+	used, failure := a.site.Store.Used()
+	if used || failure != nil {
+		return cmp.Or(err, failure)
+	}
+	if err != nil {
+		complain(err)
+	}
+	return &run.StateError{
+		Msg:  "no run or gateway has ever used the store " + a.storeName() + ", so this has reached no agent",
+		Hint: "run it as the gateway's user, with the gateway's CORDON_HOME or CORDON_STORE",
+	}
+}
+
+// storeName holds no password.
+func (a *app) storeName() string { return a.site.Store.Address().Name }
 
 // stands reports whether an act is in force, though it may have returned an error.
 func stands(err error) bool {
@@ -50,14 +74,14 @@ func (a *app) pauseCommand() *cobra.Command {
 		if stored, found, _ := store.Pauses.Read(d.Store, p.Name()); found { // it may be an earlier one
 			p = stored
 		}
-		return errors.Join(a.done(map[string]any{"paused": p, "scope": p.Name(), "confirmed": late == nil},
-			"%s is paused, and no new effect starts; to go on: %s", p.Name(), resumeLine(p)), late)
+		return errors.Join(a.done(map[string]any{"paused": p, "scope": p.Name(), "confirmed": late == nil, "store": a.storeName()},
+			"%s is paused in the store %s, and no new effect starts there; to go on: %s", p.Name(), a.storeName(), resumeLine(p)), late)
 	})
 	command.Flags().StringVar(&p.Reason, "reason", "", "the `TEXT` of the reason, which goes on record")
 	return command
 }
 
-// warnOfIdleScope catches a misspelt tenant, which would leave the real one running.
+// warnOfIdleScope catches the wrong tenant or run, which would leave the right one running.
 func warnOfIdleScope(s *store.Store, p store.Pause) {
 	_ = s.View(func(tx *store.Tx) error { // the pause stands whatever this finds
 		if p.Run != "" {
@@ -82,15 +106,15 @@ func (a *app) resumeCommand() *cobra.Command {
 			err = fmt.Errorf("the pause is lifted, but a sandbox may still be frozen: %w", err)
 		}
 		if a.json {
-			return errors.Join(printJSON(map[string]any{"resumed": append([]store.Pause{}, lifted...), "paused": append([]store.Pause{}, left...)}), err)
+			return errors.Join(printJSON(map[string]any{"resumed": append([]store.Pause{}, lifted...), "paused": append([]store.Pause{}, left...), "store": a.storeName()}), err)
 		}
 		for _, pause := range lifted {
-			say("lifted the pause of %s", pause.Name())
+			say("lifted the pause of %s in the store %s", pause.Name(), a.storeName())
 		}
 		if len(lifted)+len(left) == 0 {
-			say("nothing was paused")
+			say("nothing was paused in the store %s", a.storeName())
 		} else if len(lifted) == 0 {
-			say("there is no pause of %s", p.Name())
+			say("there is no pause of %s in the store %s", p.Name(), a.storeName())
 		}
 		for _, pause := range left {
 			warnPaused(pause)
@@ -124,14 +148,14 @@ func (a *app) revokeCommand() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.resolve(args[0], true)
 			if err != nil {
-				return err
+				return a.checkStoreIsUsed(err)
 			}
 			late := a.site.Desk().Revoke(r.ID, reason)
 			if !stands(late) {
 				return late
 			}
-			return errors.Join(a.done(map[string]any{"run": r.ID, "revoked": true, "confirmed": late == nil},
-				"run %s is revoked, and no new effect starts; see what it did with: cordon log %[1]s", r.ID), late)
+			return errors.Join(a.done(map[string]any{"run": r.ID, "revoked": true, "confirmed": late == nil, "store": a.storeName()},
+				"run %s is revoked in the store %s, and no new effect starts; see what it did with: cordon log %[1]s", r.ID, a.storeName()), late)
 		},
 	})
 	command.Flags().StringVar(&reason, "reason", "", "the `TEXT` of the reason, which goes on record")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,18 +27,26 @@ func (a *app) tokenCommand() *cobra.Command {
 func (a *app) createTokenCommand() *cobra.Command {
 	var role string
 	var ttl time.Duration
-	command := a.atDesk("create NAME --role ROLE", "Make a token, and print it", required("role", needsOne("the token")), func(d control.Desk, args []string) error {
-		token, err := d.CreateToken(args[0], store.Role(role), ttl)
+	var tenants []string
+	command := a.atDesk("create NAME --role ROLE [--tenant NAME]...", "Make a token, and print it", required("role", needsOne("the token")), func(d control.Desk, args []string) error {
+		token, err := d.CreateToken(args[0], store.Role(role), ttl, tenants...)
 		if err != nil {
 			return err
-		} else if a.json {
-			return printJSON(map[string]any{"name": args[0], "role": role, "token": token})
 		}
-		say("made the %s token %s; it is shown only this once", role, args[0])
+		for _, tenant := range tenants {
+			if err := d.CheckTenantExists(tenant); err != nil { // it may be about to be created
+				say("warning: %v", err)
+			}
+		}
+		if a.json {
+			return printJSON(map[string]any{"name": args[0], "role": role, "token": token, "tenants": append([]string{}, tenants...)})
+		}
+		say("made the %s token %s, for %s; it is shown only this once", role, args[0], cmp.Or(strings.Join(tenants, ", "), "all tenants"))
 		_, err = fmt.Println(token)
 		return err
 	})
 	command.Flags().StringVar(&role, "role", "", "the `ROLE`: operator; monitor, to follow events, pause and revoke; metrics; or uploader, to push proofs")
+	command.Flags().StringArrayVar(&tenants, "tenant", nil, "limit it to the tenant `NAME`; may be repeated (default: all tenants)")
 	command.Flags().DurationVar(&ttl, "ttl", 0, "it ends this long from now (default: when it is revoked)")
 	return command
 }
@@ -49,11 +58,11 @@ func (a *app) listTokens(d control.Desk, _ []string) error {
 	}
 	all = slices.DeleteFunc(all, func(t store.Token) bool { return t.Role == store.Agent })
 	slices.SortFunc(all, func(a, b store.Token) int { return strings.Compare(a.Name, b.Name) })
-	return printList(a, "tokens", all, "no tokens; make one with: cordon token create NAME --role monitor", "NAME\tROLE\tCREATED\tEXPIRES", func(t store.Token) []string {
+	return printList(a, "tokens", all, "no tokens; make one with: cordon token create NAME --role monitor", "NAME\tROLE\tCREATED\tEXPIRES\tTENANTS", func(t store.Token) []string {
 		expires := "never"
 		if !t.Expires.IsZero() {
 			expires = deadline(t.Expires)
 		}
-		return []string{t.Name, string(t.Role), localTime(t.Created), expires}
+		return []string{t.Name, string(t.Role), localTime(t.Created), expires, cmp.Or(strings.Join(t.Tenants, ","), "all")}
 	})
 }

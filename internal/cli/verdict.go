@@ -80,9 +80,10 @@ func (a *app) signVerdict(d control.Desk, action *store.Action, f verdictFlags) 
 	if err != nil {
 		return nil, "", err
 	}
-	r, err := d.Store.Run(action.Run)
-	if err != nil {
-		return nil, "", err
+	if f.key != "" {
+		if err := a.site.NoteKeyFile(proof.EncodeKey(key.Public().(ed25519.PublicKey)), f.key); err != nil {
+			return nil, "", err
+		}
 	}
 	statement := gate.Question(action)
 	statement.Reviewer, statement.Verdict, statement.Reason = name, f.verdict, f.reason
@@ -90,12 +91,7 @@ func (a *app) signVerdict(d control.Desk, action *store.Action, f verdictFlags) 
 	if err != nil {
 		return nil, "", err
 	}
-	// What matters of a public key's file is the private one beside it.
-	exposed := f.key != "" && a.site.Exposes(r, strings.TrimSuffix(f.key, ".pub"))
-	if _, inFile := key.(ed25519.PrivateKey); inFile && f.key != "" {
-		exposed = a.site.Exposes(r, f.key)
-	}
-	if after, err = gate.Answer(d.Store, envelope, exposed); err == nil && f.verdict == proof.Approve {
+	if after, err = a.site.TakeVerdict(envelope); err == nil && f.verdict == proof.Approve {
 		separation = after.Question.Answers[len(after.Question.Answers)-1].Separation
 	}
 	return after, separation, err
@@ -161,7 +157,7 @@ func (a *app) whatNext(action *store.Action) (now *store.Action, next, words str
 	if standing, err := a.site.Store.Standing(action.Run); err == nil && standing.Pause != nil {
 		return action, "paused", fmt.Sprintf("approved %s, but %s is paused; it runs after: %s", id, standing.Pause.Name(), resumeLine(*standing.Pause))
 	}
-	for end := time.Now().Add(startWithin); action.Status == store.Pending && time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(startWithin); action.Status == store.Pending && action.BlockedBy == "" && time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if later, err := a.site.Store.Action(id); err == nil {
 			action = later
 		}
@@ -169,6 +165,8 @@ func (a *app) whatNext(action *store.Action) (now *store.Action, next, words str
 	switch {
 	case action.Status.Final():
 		return action, "ended", because(fmt.Sprintf("approved %s, and it is now %s", id, action.Status), action.Message)
+	case action.Status == store.Pending && action.BlockedBy != "":
+		return action, "blocked", fmt.Sprintf("approved %s, but it waits until the outcome of action %s is known; see: cordon approvals %[2]s", id, action.BlockedBy)
 	case action.Status == store.InFlight || action.Worker != "":
 		return action, "running", "approved " + id + ", and it runs now; follow it with: cordon show " + id
 	}

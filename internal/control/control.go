@@ -27,6 +27,9 @@ const (
 type Desk struct {
 	Store *store.Store
 	By    string
+	// Tenants keeps the names and hosts of other tenants from an operator who is limited to some.
+	// It is for the caller to check that the tenant, run or action which it names is within them.
+	Tenants store.TenantLimit
 }
 
 // act commits a change, and lets every process know.

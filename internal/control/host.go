@@ -90,9 +90,10 @@ func HostWithKey(s *store.Store, key string) (store.Host, error) {
 			return h, nil
 		}
 	}
-	return store.Host{}, unknownHost()
+	return store.Host{}, UnknownHost()
 }
 
-func unknownHost() error {
+// UnknownHost is the refusal of a key that no host has.
+func UnknownHost() error {
 	return gate.Refuse(policy.NotFound, "no host is registered with that key", "give the output of cordon key public to the server's operator, for: cordon host add NAME --key FILE")
 }

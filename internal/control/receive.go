@@ -56,6 +56,8 @@ func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
 		return in, invalid("%v", err)
 	} else if in.host, err = HostWithKey(d.Store, in.Anchor.Key); err != nil {
 		return in, err
+	} else if !d.Tenants.Covers(in.host.Tenant) {
+		return in, UnknownHost()
 	}
 	key, err := proof.DecodeKey(in.host.Key)
 	if err != nil {
@@ -94,8 +96,8 @@ func (d Desk) keep(tx *store.Tx, in delivery, packed []byte) (u store.Upload, fr
 	h, found, err := store.Hosts.Get(tx, strings.ToLower(in.host.Name))
 	if err != nil {
 		return u, false, err
-	} else if !found || h.Key != in.host.Key || h.Ephemeral != in.host.Ephemeral {
-		return u, false, unknownHost()
+	} else if !found || h.Key != in.host.Key || h.Ephemeral != in.host.Ephemeral || h.Tenant != in.host.Tenant {
+		return u, false, UnknownHost()
 	}
 	if !h.Ephemeral {
 		if err := in.Anchor.Follows(in.site, proof.Checkpoint{Origin: proof.SiteOrigin, Size: h.Size, Root: h.Root}); err != nil {

@@ -42,9 +42,14 @@ func (d Desk) enforce(change func(*store.Tx) error) error {
 }
 
 // Pause stops all that p names. Once it returns, no new effect starts there.
+// A tenant must exist, as the pause of a misspelt one would leave the real one running.
 func (d Desk) Pause(p store.Pause) error {
 	if err := errors.Join(checkScope(p), checkReason(p.Reason)); err != nil {
 		return err
+	} else if p.Tenant != "" {
+		if err := d.CheckTenantExists(p.Tenant); err != nil {
+			return err
+		}
 	}
 	p.By, p.Since = d.By, time.Now()
 	return d.enforce(func(tx *store.Tx) error {

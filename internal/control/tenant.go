@@ -2,9 +2,11 @@ package control
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
+	"github.com/cordon-run/cordon/internal/condition"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -134,4 +136,23 @@ func liveTenant(tx *store.Tx, name string) (store.Tenant, error) {
 		return t, gate.Refuse(policy.NotFound, "no tenant "+name+" has been created", "see: cordon tenant list")
 	}
 	return t, errors.Join(err, CheckTenant(tx, name))
+}
+
+// CheckTenantExists refuses, with the nearest name, a tenant that was never created and has had no run.
+func (d Desk) CheckTenantExists(name string) error {
+	return d.Store.View(func(tx *store.Tx) error {
+		if exists, err := tx.KnowsTenant(name); exists || err != nil {
+			return err
+		}
+		names, err := tx.KnownTenants()
+		if err != nil {
+			return err
+		}
+		names = slices.DeleteFunc(names, func(other string) bool { return !d.Tenants.Covers(other) })
+		reason := "there is no tenant " + name + ": none of that name was created or has had a run"
+		if near := condition.Nearest(name, names); near != "" {
+			reason = "there is no tenant " + name + "; did you mean " + near + "?"
+		}
+		return gate.Refuse(policy.NotFound, reason, "see: cordon tenant list, and cordon runs --all")
+	})
 }

@@ -37,9 +37,15 @@ func lapseToken(tx *store.Tx, name string) error {
 	return store.Tokens.Put(tx, name, t)
 }
 
-// CreateToken returns a token for an operator, a monitor or an uploader. With no ttl it lasts until it is revoked.
-func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration) (token string, err error) {
-	t := store.Token{Role: role, Name: name, Created: time.Now()}
+// CreateToken returns a token for anyone but an agent. With no ttl it lasts until it is revoked,
+// and with no tenants it reaches them all. Its tenants need not exist yet.
+func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration, tenants ...string) (token string, err error) {
+	t := store.Token{Role: role, Name: name, Created: time.Now(), Tenants: slices.Compact(slices.Sorted(slices.Values(tenants)))}
+	for _, tenant := range t.Tenants {
+		if err := CheckName("a tenant", tenant); err != nil {
+			return "", err
+		}
+	}
 	if err := CheckName("a token", name); err != nil {
 		return "", err
 	} else if !slices.Contains([]store.Role{store.Operator, store.Monitor, store.Scraper, store.Uploader}, role) {
@@ -49,6 +55,10 @@ func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration) (toke
 	} else if ttl > 0 {
 		t.Expires = t.Created.Add(ttl)
 	}
+	detail := map[string]any{"role": string(role)}
+	if len(t.Tenants) > 0 {
+		detail["tenants"] = []string(t.Tenants)
+	}
 	token = newToken()
 	return token, d.act(func(tx *store.Tx) error {
 		if stored, err := findToken(tx, name); err != nil {
@@ -56,7 +66,7 @@ func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration) (toke
 		} else if stored != "" {
 			return conflict("there is a token named %s already", name)
 		}
-		return errors.Join(store.Tokens.Put(tx, tokenName(token), t), tx.Note(d.event(proof.KindToken, name, "created", map[string]any{"role": string(role)})))
+		return errors.Join(store.Tokens.Put(tx, tokenName(token), t), tx.Note(d.event(proof.KindToken, name, "created", detail)))
 	})
 }
 

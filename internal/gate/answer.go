@@ -17,7 +17,8 @@ func Question(a *store.Action) proof.Approval {
 }
 
 // Answer takes a reviewer's signed verdict, and returns the action as that
-// leaves it. exposed says that the agent could read the key.
+// leaves it. exposed says that the agent could read the key. That takes a look at the
+// host's files, so every route comes here through run.Site.TakeVerdict, which finds it out.
 func Answer(s *store.Store, envelope []byte, exposed bool) (a *store.Action, err error) {
 	signed, err := proof.OpenApproval(envelope)
 	if err != nil {
@@ -55,15 +56,7 @@ func takeAnswer(s *store.Store, signed proof.Approval, envelope []byte, local, e
 		} else if a.Status != store.Pending {
 			return notPending(a)
 		}
-		switch answer.Separation = proof.SeparationNone; {
-		case exposed:
-		case signed.Attested():
-			answer.Separation = proof.SeparationSession
-		case !local || signed.Passkey != nil:
-			answer.Separation = proof.SeparationOwnKey
-		case a.Question.Confined:
-			answer.Separation = proof.SeparationSandbox
-		}
+		answer.Separation = separation(a, signing{exposed: exposed, local: local, console: signed.Console, passkey: signed.Passkey != nil})
 		if a.Approved() && answer.Verdict == proof.Approve {
 			return Refuse(policy.Conflict, "action "+a.ID+" has all the approvals that it needs", "")
 		} else if err := checkAnswer(tx, a, answer, a.Question.Answers); err != nil {
@@ -80,6 +73,29 @@ func takeAnswer(s *store.Store, signed proof.Approval, envelope []byte, local, e
 	}
 	a.Version++
 	return a, s.Ring()
+}
+
+// A signing says how a verdict was signed.
+type signing struct {
+	exposed bool // with a key that the agent could read
+	local   bool // as the local user
+	console bool // in the console
+	passkey bool
+}
+
+// separation names what kept an action's agent from signing a verdict itself.
+func separation(a *store.Action, by signing) string {
+	switch {
+	case by.exposed:
+		return proof.SeparationNone
+	case by.console && !by.passkey:
+		return proof.SeparationSession
+	case !by.local || by.passkey:
+		return proof.SeparationOwnKey
+	case a.Question.Confined:
+		return proof.SeparationSandbox
+	}
+	return proof.SeparationNone
 }
 
 func notPending(a *store.Action) *Refusal {

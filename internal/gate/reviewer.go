@@ -53,10 +53,7 @@ func noteAttested(tx *store.Tx, who store.Account) error {
 
 // MayAttest returns the refusal that Attest would give this person for who they are, or nil.
 func MayAttest(a *store.Action, who store.Reviewer, local, hasPasskey bool, verdict string) error {
-	answer := store.Answer{Verdict: verdict, Local: local, Separation: proof.SeparationSession}
-	if hasPasskey {
-		answer.Separation = proof.SeparationOwnKey
-	}
+	answer := store.Answer{Verdict: verdict, Local: local, Separation: separation(a, signing{local: local, console: true, passkey: hasPasskey})}
 	return checkReviewer(a, who, answer, a.Question.Answers)
 }
 

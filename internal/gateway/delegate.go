@@ -24,7 +24,9 @@ func (s *Session) Delegate(ctx context.Context, share store.Share, ttl time.Dura
 	_, err = s.Do(ctx, gate.Action{
 		Type: TypeDelegate, Resource: share.Name, Durable: true,
 		Policy: func() policy.Decision {
-			if err := s.checkShare(share); err != nil {
+			if err := s.CheckNewWork(); err != nil {
+				return decisionFor(err)
+			} else if err := s.checkShare(share); err != nil {
 				return decisionFor(err)
 			}
 			return policy.Allowing("delegation.depth")

@@ -53,8 +53,8 @@ type announcer struct {
 	saved      time.Time
 }
 
-// Announce tells a webhook of each approval that begins to wait and of its action's end, in order and at
-// least once, until stop returns. The first time that a URL is used, it starts from now.
+// Announce tells a webhook of each approval that begins to wait, of each write whose outcome is unknown, and of
+// the ends of both, in order and at least once, until stop returns. The first time that a URL is used, it starts from now.
 func (s *Site) Announce(w Webhook) (stop func(), err error) {
 	a := &announcer{Webhook: w, site: s, name: proof.Digest([]byte(w.URL.String())), self: store.NewRunID()}
 	if err := a.subscribe(); err != nil {
@@ -158,11 +158,21 @@ func (a *announcer) catchUp(ctx context.Context) error {
 	return nil
 }
 
-// concerns saves decoding the events of actions that never waited.
+// concerns saves decoding the events of actions that never needed a person.
 func (a *announcer) concerns(raw []byte) bool {
 	_, rest, _ := bytes.Cut(raw, []byte(`"action":"`))
 	id, _, _ := bytes.Cut(rest, []byte(`"`))
-	return a.outbox.Waiting[string(id)] || bytes.Contains(raw, []byte(`"decision":"ask"`)) || bytes.Contains(raw, []byte(`"kind":"appeal"`))
+	has := func(text string) bool { return bytes.Contains(raw, []byte(text)) }
+	return a.outbox.Waiting[string(id)] || has(`"decision":"ask"`) || has(`"kind":"appeal"`) || has(`"outcome":"unknown"`)
+}
+
+// toldUnknown is the key in Outbox.Waiting which says that an action has been told of as unknown.
+// Two processes may each record that: one that took the sender for dead, and the sender itself.
+func toldUnknown(action string) string { return action + " unknown" }
+
+func (a *announcer) forget(action string) {
+	delete(a.outbox.Waiting, action)
+	delete(a.outbox.Waiting, toldUnknown(action))
 }
 
 // tell sends the message that an event calls for, if any.
@@ -178,6 +188,10 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 	switch m.Data.Status, m.Data.Code = e.Outcome, e.Code; {
 	case e.Kind == proof.KindAppeal, e.Kind == proof.KindAction && e.Decision == policy.Ask.String():
 		m.Type, m.Data.Status, m.Data.Code = "approval.waiting", string(store.Pending), ""
+	case e.Kind == proof.KindOutcome && e.Outcome == string(store.Unknown):
+		if a.outbox.Waiting[toldUnknown(e.Action)] {
+			return false, nil
+		}
 	case !a.outbox.Waiting[e.Action]:
 		return false, nil
 	case e.Kind == proof.KindAction && e.Decision == policy.Deny.String():
@@ -186,8 +200,8 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 		return false, nil
 	}
 	action, err := a.site.Store.Action(e.Action)
-	if errors.Is(err, store.ErrNoAction) || err == nil && action.Question == nil { // past its retention
-		delete(a.outbox.Waiting, e.Action)
+	if errors.Is(err, store.ErrNoAction) { // past its retention, or never stored, as a sandbox's command is not
+		a.forget(e.Action)
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -197,18 +211,20 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 	if err := a.deliver(ctx, id, m); err != nil {
 		return false, err
 	}
-	// An unknown outcome is told again once it is settled.
-	if status := store.Status(m.Data.Status); status == store.Pending || status == store.Unknown {
+	switch store.Status(m.Data.Status) {
+	case store.Pending:
 		a.outbox.Waiting[e.Action] = true
-	} else {
-		delete(a.outbox.Waiting, e.Action)
+	case store.Unknown: // it is told again once it is settled
+		a.outbox.Waiting[e.Action], a.outbox.Waiting[toldUnknown(e.Action)] = true, true
+	default:
+		a.forget(e.Action)
 	}
 	return true, nil
 }
 
 func (a *announcer) describe(m *message, action *store.Action) {
 	d := &m.Data
-	d.Action, d.Digest, d.Type, d.Resource = action.ID, action.Digest, action.Type, action.Question.Resource
+	d.Action, d.Digest, d.Type, d.Resource = action.ID, action.Digest, action.Type, action.LoggedResource()
 	d.Run, d.Actor, d.Tenant = action.Run, action.Actor.Name, action.Actor.Tenant
 	if d.Status == string(store.Pending) {
 		d.Expires = action.Expires.UTC()

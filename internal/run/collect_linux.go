@@ -37,7 +37,7 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 	}
 	for _, entry := range stages {
 		if owner, ok := owners[entry.Name()]; ok {
-			failures = append(failures, s.collectStage(owner, age, &done))
+			failures = append(failures, s.collectStage(owner, age, userName(), &done))
 		} else {
 			failures = append(failures, s.collectOrphan(entry.Name()))
 		}
@@ -93,7 +93,7 @@ func (s *Site) tidy(workspace string) {
 			age = 0
 		}
 		if time.Since(r.Started) >= age {
-			_ = s.collectStage(r, age, &Collected{})
+			_ = s.collectStage(r, age, "cordon", &Collected{}) // nobody asked for it, and an agent may have set it off
 		}
 	}
 	_ = stage.Collect(s.Home, false)
@@ -121,7 +121,7 @@ func (s *Site) reclaim(workspace string) {
 	s.tidy(workspace)
 }
 
-func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) error {
+func (s *Site) collectStage(r store.Run, age time.Duration, by string, done *Collected) error {
 	staged, _, err := s.openEnded(r.ID, openUnattended)
 	var busy *StateError
 	if errors.As(err, &busy) || errors.Is(err, stage.ErrBusy) {
@@ -146,7 +146,7 @@ func (s *Site) collectStage(r store.Run, age time.Duration, done *Collected) err
 		return err
 	}
 	done.Stages = append(done.Stages, r.ID)
-	return s.drop(r.ID, userName(), staged, "collected, all of them having been applied")
+	return s.drop(r.ID, by, staged, "collected, all of them having been applied")
 }
 
 // collectOrphan removes a stage whose run was discarded or never began. One

@@ -149,7 +149,10 @@ func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string,
 		}
 		b.contract = c
 	}
-	if call, err = parseCall(b.contract, name, input); err != nil || alive {
+	if call, err = parseCall(b.contract, name, input); err == nil && b.isNewWork(call) {
+		err = b.all.gateway.CheckNewWork()
+	}
+	if err != nil || alive {
 		return w, call, "", err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -165,6 +168,16 @@ func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string,
 	}
 	w, err = b.start(ctx)
 	return w, call, notice, err
+}
+
+// isNewWork is false for a call that only reads, or that follows or ends a background job. The
+// first call of all also clones and writes what the recipe names. The caller must hold b.turn.
+func (b *Sandbox) isNewWork(call hand.Call) bool {
+	if !b.ready && (b.recipe.Git.URL != "" || len(b.recipe.Files) > 0) {
+		return true
+	}
+	reads := slices.ContainsFunc(ToolsNamed([]string{call.Tool}), func(t hand.Tool) bool { return t.Read })
+	return !reads && (call.Job == 0 || call.Command != "")
 }
 
 // blame names the layer of a failed command, and adds what the gate refused while it ran.

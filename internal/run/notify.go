@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// NotifyVariable holds the user's own shell command, which is run when an action begins to wait.
+	// NotifyVariable holds the user's own shell command, which is run when an action needs a person.
 	// It is no key of the contract, which a repository can write.
 	NotifyVariable = "CORDON_NOTIFY"
 	notifyWithin   = 30 * time.Second
@@ -50,13 +50,18 @@ func newNotifier(writable []string, failed func(string)) (*notifier, error) {
 	return &notifier{line, strings.Join(safe, string(os.PathListSeparator)), make(chan struct{}, notifyAtOnce), func(text string) { once.Do(func() { failed(text) }) }}, nil
 }
 
+// shownResource is safe on a terminal, though an agent may have chosen it.
+func shownResource(a *store.Action) string {
+	quoted := strconv.QuoteToASCII(fmt.Sprintf("%.200s", a.LoggedResource()))
+	return quoted[1 : len(quoted)-1]
+}
+
 func waitingText(a store.Action) string {
-	resource := strconv.QuoteToASCII(fmt.Sprintf("%.200s", a.Question.Resource))
-	return resource[1:len(resource)-1] + " waits for a reviewer; from another terminal: cordon approvals, then cordon approve " + a.ID
+	return shownResource(&a) + " waits for a reviewer; from another terminal: cordon approvals, then cordon approve " + a.ID
 }
 
 // notify gives the command the agent's text as data alone, and no terminal.
-func (n *notifier) notify(a store.Action) {
+func (n *notifier) notify(a store.Action, text string) {
 	if n == nil {
 		return
 	}
@@ -69,7 +74,6 @@ func (n *notifier) notify(a store.Action) {
 		defer func() { <-n.slots }()
 		ctx, cancel := context.WithTimeout(context.Background(), notifyWithin)
 		defer cancel()
-		text := waitingText(a)
 		command := exec.CommandContext(ctx, "/bin/sh", "-c", n.line, "cordon", text)
 		command.Dir = "/"
 		command.Env = append(os.Environ(), "PATH="+n.path, "CORDON_MESSAGE="+text, "CORDON_ACTION="+a.ID, "CORDON_RUN="+a.Run)

@@ -16,7 +16,6 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A Program is a copy of an executable, made while it was hashed. A sandbox
@@ -133,21 +132,4 @@ func (p *Program) show(l *layout.Layout) {
 	if p != nil {
 		l.Add(wire.Mount{Source: p.scratch.path("program"), Target: p.Real}, "a pinned program")
 	}
-}
-
-// Exposes reports whether a run's sandbox could read a file, as far as its workspace goes.
-func (s *Site) Exposes(r store.Run, path string) bool {
-	real, err := realPath(path)
-	if err != nil || path == "" || r.Kind != store.Command {
-		return false
-	}
-	if within(real, r.Workspace) {
-		return true
-	}
-	c, err := Choice{File: r.ContractFile}.Load(Place{Dir: "/"})
-	if err != nil {
-		return false
-	}
-	answer, err := s.WhyPath(c, Place{Workspace: r.Workspace}, real)
-	return err == nil && answer.Allowed()
 }

@@ -76,8 +76,8 @@ func cause(o Outcome) string {
 	return strings.TrimSpace(strings.Replace(o.Output, "error ("+string(o.Layer)+"): ", "", 1))
 }
 
-func (s *Site) discardAny(id string) error {
-	if err := s.Discard(id); !errors.Is(err, ErrNoChanges) {
+func (s *Site) discardAny(id, by string) error {
+	if err := s.DiscardAs(id, by); !errors.Is(err, ErrNoChanges) {
 		return err
 	}
 	return nil

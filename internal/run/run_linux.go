@@ -104,6 +104,7 @@ type session struct {
 	gateway        *gateway.Gateway
 	sandboxes      *Sandboxes
 	stopServing    func()
+	stopWatching   func()
 	attendant      *attendant
 	watch          *stage.Watch // of a live workspace
 	notifier       *notifier
@@ -165,6 +166,7 @@ func (x *session) begin() error {
 		x.serveNetwork,
 		x.obey,
 		x.serveTools,
+		x.watchUnknowns,
 	} {
 		if err := step(); err != nil {
 			return concealError(x.secrets, errors.Join(err, x.abandon(err)))
@@ -286,6 +288,9 @@ func (x *session) stop() {
 	}
 	if x.gate != nil {
 		x.gate.Close()
+	}
+	if x.stopWatching != nil { // last, as cutting a write off leaves it unknown
+		x.stopWatching()
 	}
 }
 

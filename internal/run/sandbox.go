@@ -89,7 +89,7 @@ func (b *Sandbox) nextLook(now time.Time) time.Duration {
 // look closes a sandbox whose lease or owner is over, and stops one that is idle.
 func (b *Sandbox) look() {
 	if b.isOver() {
-		b.all.site.report(b.id, b.Close(false))
+		b.all.site.report(b.id, b.Close())
 		return
 	}
 	if b.turn.TryLock() { // if not, it is in use
@@ -117,8 +117,19 @@ func (b *Sandbox) isOver() bool {
 	return err == nil && (r.State != store.Running && r.State != store.Granted || passed(r.Expires))
 }
 
-// Close ends the sandbox. Its changes stay staged, unless they are to be discarded.
-func (b *Sandbox) Close(discard bool) (err error) {
+// Tenant returns its owner's tenant, or "" for an operator's sandbox.
+func (b *Sandbox) Tenant() string { return b.actor.Tenant }
+
+// Close ends the sandbox. Its changes stay staged.
+func (b *Sandbox) Close() error { return b.end(func(string) error { return nil }) }
+
+// Discard ends the sandbox and drops its changes. The log names by as the one who asked for that.
+func (b *Sandbox) Discard(by string) error {
+	return b.end(func(run string) error { return b.all.site.discardAny(run, by) })
+}
+
+// end stops the sandbox, and then calls dispose with the run that has its changes, if there is one.
+func (b *Sandbox) end(dispose func(run string) error) (err error) {
 	b.mu.Lock()
 	again, abandon := b.closed, b.abandon
 	b.closed = true
@@ -138,8 +149,8 @@ func (b *Sandbox) Close(discard bool) (err error) {
 	if b.worker != nil { // with the turn, nobody else sets it
 		b.worker.stop("it was closed")
 	}
-	if discard && b.latest != "" {
-		err = all.site.discardAny(b.latest)
+	if b.latest != "" {
+		err = dispose(b.latest)
 	}
 	if b.release != nil {
 		b.release()

@@ -77,6 +77,9 @@ func ownerOf(by *gateway.Session) string {
 func (all *Sandboxes) Provision(ctx context.Context, by *gateway.Session, r Recipe) (*Sandbox, error) {
 	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, owner: ownerOf(by), opened: time.Now()}
 	refused := b.settleTerms(by)
+	if err := all.gateway.CheckNewWork(); err != nil && !r.implied { // an implied one may be wanted for a read
+		refused = err
+	}
 	if by == nil {
 		if refused == nil {
 			refused = all.add(b)
@@ -133,7 +136,12 @@ func (all *Sandboxes) Find(by *gateway.Session, id string) (*Sandbox, error) {
 	if b := all.open[id]; b != nil && (by == nil || b.owner == by.Run) {
 		return b, nil
 	}
-	return nil, gate.Refuse(policy.NotFound, "there is no such sandbox: it may have been closed, or its lease may be over", "provision another")
+	return nil, NoSandbox()
+}
+
+// NoSandbox is the refusal of a sandbox that is gone, or is another's.
+func NoSandbox() error {
+	return gate.Refuse(policy.NotFound, "there is no such sandbox: it may have been closed, or its lease may be over", "provision another")
 }
 
 // List returns those that Find would, the oldest first.
@@ -186,7 +194,7 @@ func (all *Sandboxes) Close() (staged []string) {
 	var closing sync.WaitGroup
 	open := all.List(nil)
 	for _, b := range open {
-		closing.Go(func() { all.site.report(b.id, b.Close(false)) })
+		closing.Go(func() { all.site.report(b.id, b.Close()) })
 	}
 	closing.Wait()
 	all.ending.Wait()

@@ -21,9 +21,10 @@ import (
 // A Service is a gateway for agents that Cordon does not confine.
 type Service struct {
 	*gateway.Gateway
-	site   *Site
-	choice Choice
-	place  Place
+	site     *Site
+	choice   Choice
+	place    Place
+	notifier *notifier
 
 	mu      sync.Mutex // held through a reload
 	secrets []*secret.Set
@@ -36,10 +37,14 @@ type Service struct {
 // With granted, it is one that carries on the actions of granted runs.
 func (s *Site) Serve(choice Choice, place Place, granted bool) (*Service, error) {
 	v, err := s.openService(choice, place, granted, true)
-	if err == nil {
-		v.Start()
+	if err != nil {
+		return nil, err
+	} else if err := s.Store.MarkServed(); err != nil {
+		v.Close()
+		return nil, err
 	}
-	return v, err
+	v.Start()
+	return v, nil
 }
 
 // Survey is Serve for looking at the targets: it checks, pins and carries on nothing.
@@ -55,15 +60,14 @@ func (s *Site) openService(choice Choice, place Place, granted, check bool) (*Se
 	} else if len(c.Targets)+len(c.SandboxTools) == 0 && !granted {
 		return nil, &InputError{Msg: "the contract has no targets or sandbox_tools", Hint: "name one that has with -c; see docs/tools.md"}
 	}
-	notifier, err := newNotifier(nil, s.Notify)
-	if err != nil {
+	if v.notifier, err = newNotifier(nil, s.Notify); err != nil {
 		return nil, err
 	} else if v.Gateway, err = s.newGateway(c, granted); err != nil {
 		return nil, err
 	}
 	v.Asked = func(a store.Action, _ proof.Review) {
 		s.Notify(waitingText(a))
-		notifier.notify(a)
+		v.notifier.notify(a, waitingText(a))
 	}
 	if err := v.load(c, check); err != nil {
 		v.Close()
@@ -86,15 +90,6 @@ func (s *Site) newGateway(c *contract.Contract, granted bool) (*gateway.Gateway,
 func (v *Service) read() (*contract.Contract, error) {
 	p, err := v.site.Preview(v.choice, v.place)
 	return p.Contract, cmp.Or(err, p.Untrusted)
-}
-
-// Reload reads the contract again. If that fails, the earlier one stays in force.
-func (v *Service) Reload() error {
-	c, err := v.read()
-	if err != nil {
-		return err
-	}
-	return v.load(c, true)
 }
 
 func (v *Service) load(c *contract.Contract, check bool) error {

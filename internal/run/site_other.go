@@ -40,8 +40,8 @@ func (s *Site) WhyPath(*contract.Contract, Place, string) (Answer, error) {
 	return Answer{}, &InputError{Msg: "explaining a path needs Linux"}
 }
 
-// Exposes is false, as no sandbox runs on this system.
-func (s *Site) Exposes(store.Run, string) bool { return false }
+// findReadableKey finds none, as no sandbox runs on this system.
+func (s *Site) findReadableKey(store.Run, string, []string) string { return "" }
 
 func (s *Site) hold(string) (release func(), err error) { return func() {}, nil }
 

@@ -13,20 +13,21 @@ import (
 
 // An action is what an agent may know of one: never the state that was observed for it.
 type action struct {
-	ID       string          `json:"id"`
-	Digest   string          `json:"digest"`
-	Status   store.Status    `json:"status"`
-	Tool     string          `json:"tool"`
-	Code     string          `json:"code,omitempty"`
-	Message  string          `json:"message,omitempty"`
-	Fix      string          `json:"fix,omitempty"`
-	Result   json.RawMessage `json:"result,omitempty"`
-	Replayed bool            `json:"replayed,omitempty"`
-	Expires  time.Time       `json:"expires_at,omitzero"`
+	ID        string          `json:"id"`
+	Digest    string          `json:"digest"`
+	Status    store.Status    `json:"status"`
+	Tool      string          `json:"tool"`
+	Code      string          `json:"code,omitempty"`
+	Message   string          `json:"message,omitempty"`
+	Fix       string          `json:"fix,omitempty"`
+	BlockedBy string          `json:"blocked_by,omitempty"`
+	Result    json.RawMessage `json:"result,omitempty"`
+	Replayed  bool            `json:"replayed,omitempty"`
+	Expires   time.Time       `json:"expires_at,omitzero"`
 }
 
 func actionOf(a *store.Action, replayed bool) action {
-	return action{a.ID, a.Digest, a.Status, a.Resource, a.Code, a.Message, a.Fix, a.Result, replayed, a.Expires.UTC()}
+	return action{a.ID, a.Digest, a.Status, a.Resource, a.Code, a.Message, a.Fix, a.BlockedBy, a.Result, replayed, a.Expires.UTC()}
 }
 
 func (x *exchange) show(a *store.Action, replayed bool) error {

@@ -8,8 +8,8 @@ import (
 
 func delegationRoutes() []route {
 	return []route{
-		{"POST", "/v1/delegations", agents, (*exchange).delegate},
-		{"GET", "/v1/runs/{id}/events", agents, (*exchange).runEvents},
+		{"POST", "/v1/delegations", agents, nil, (*exchange).delegate},
+		{"GET", "/v1/runs/{id}/events", agents, nil, (*exchange).runEvents},
 	}
 }
 

@@ -42,6 +42,7 @@ func (x *exchange) events() error {
 }
 
 func (x *exchange) feed(after store.Cursor, follow bool) error {
+	filter := eventFilter{store: x.gateway.Store, limit: x.token.Tenants}
 	for x.stopping.Err() == nil && x.r.Context().Err() == nil {
 		page, err := x.gateway.Store.Feed(after)
 		if err != nil {
@@ -53,7 +54,12 @@ func (x *exchange) feed(after store.Cursor, follow bool) error {
 		}
 		var lines []byte
 		for _, e := range page {
-			lines, after = fmt.Appendf(lines, "{\"cursor\":%q,\"run\":%q,%s\n", e.Cursor, e.Log, e.Raw[1:]), e.Cursor
+			if shown, err := filter.passes(e); err != nil {
+				return err
+			} else if shown {
+				lines = fmt.Appendf(lines, "{\"cursor\":%q,\"run\":%q,%s\n", e.Cursor, e.Log, e.Raw[1:])
+			}
+			after = e.Cursor
 		}
 		if len(page) == 0 && follow {
 			time.Sleep(pollEvery)

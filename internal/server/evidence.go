@@ -7,23 +7,28 @@ import (
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 const proofsPath = "/v1/proofs"
 
 func evidenceRoutes() []route {
 	return []route{
-		{"GET", "/v1/hosts/{id}", uploaders, (*exchange).host},
-		{"POST", proofsPath, uploaders, (*exchange).receive},
+		{"GET", "/v1/hosts/{id}", uploaders, hostInPath, (*exchange).host},
+		{"POST", proofsPath, uploaders, filtered, (*exchange).receive}, // the desk takes only the proofs of hosts that the token covers
 	}
 }
 
-func (x *exchange) host() error {
+func (x *exchange) findHost() (store.Host, error) {
 	key, err := hex.DecodeString(x.id)
 	if err != nil || len(key) != ed25519.PublicKeySize {
-		return invalid("a host is named by its public key, as 64 hexadecimal digits")
+		return store.Host{}, invalid("a host is named by its public key, as 64 hexadecimal digits")
 	}
-	h, err := control.HostWithKey(x.gateway.Store, proof.EncodeKey(key))
+	return control.HostWithKey(x.gateway.Store, proof.EncodeKey(key))
+}
+
+func (x *exchange) host() error {
+	h, err := x.findHost()
 	return x.done(object{"name": h.Name, "ephemeral": h.Ephemeral, "size": h.Size, "checkpoint": h.Checkpoint}, err)
 }
 

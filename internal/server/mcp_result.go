@@ -50,6 +50,9 @@ func (m *message) result(ctx context.Context, a *store.Action, replayed bool, er
 	if a.Code != "" {
 		summary["code"] = a.Code
 	}
+	if a.BlockedBy != "" {
+		summary["blocked_by"] = a.BlockedBy
+	}
 	meta[actionMeta], result["_meta"], result["content"] = summary, meta, content
 	return result
 }
@@ -106,6 +109,10 @@ func noteOn(a *store.Action) string {
 	case store.Pending:
 		r.Code, r.Message = policy.ApprovalRequired, fmt.Sprintf("pending, nothing ran: action %s: %s", a.ID, a.Message)
 		r.Fix = fmt.Sprintf("call %s with this id, or repeat the same call; once approved it runs, and only once", waitTool)
+		if a.BlockedBy != "" {
+			r.Code = policy.Unavailable
+			r.Fix = fmt.Sprintf("call %s with this id; it runs once the outcome of action %s is known, and only once", waitTool, a.BlockedBy)
+		}
 	case store.InFlight:
 		return fmt.Sprintf("running: action %s has not finished. What to do: repeat the same call to wait for it; it is not sent again", a.ID)
 	default:

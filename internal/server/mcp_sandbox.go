@@ -117,8 +117,10 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o r
 	switch {
 	case err != nil:
 		return o, err
+	case discard:
+		return statusText(b, b.Discard(m.session.Actor.Name))
 	case name == closeTool:
-		return statusText(b, b.Close(discard))
+		return statusText(b, b.Close())
 	case name == diffTool:
 		d, err := b.Diff()
 		return run.Outcome{Output: hand.Text(hand.Cut(d.Patch)), Run: d.Run}, err

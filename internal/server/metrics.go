@@ -3,6 +3,7 @@ package server
 import (
 	"net/http"
 	runtimemetrics "runtime/metrics"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,9 +39,16 @@ func (m *Metrics) request(route string, status int, took time.Duration) {
 }
 
 func (x *exchange) metrics() error {
-	m := x.Metrics
+	m, outdated := x.Metrics, 0.0
+	if x.gateway.Outdated() != nil {
+		outdated = 1
+	}
+	all := append(m.census(x.token.Tenants), gauge("cordon_contract_reload_failed", "1 while writes are refused because the contract failed to reload.", outdated))
+	if len(x.token.Tenants) == 0 { // these count every tenant's work together
+		all = slices.Concat(m.process(), all, []*family{m.requests, m.actions, m.webhooks, m.latency})
+	}
 	var text []byte
-	for _, f := range append(append(m.process(), m.census()...), m.requests, m.actions, m.webhooks, m.latency) {
+	for _, f := range all {
 		text = f.appendTo(text)
 	}
 	x.begin(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8")
@@ -61,15 +69,11 @@ func (m *Metrics) process() []*family {
 }
 
 // census is the same in every process that shares a store. Its gauges are absent while the store is.
-func (m *Metrics) census() []*family {
+func (m *Metrics) census(within store.TenantLimit) []*family {
 	const up, upHelp = "cordon_store_up", "1 if the store answers."
-	now, err := m.store.Census()
+	now, err := m.store.Census(within)
 	if err != nil {
 		return []*family{gauge(up, upHelp, 0)}
-	}
-	waited := 0.0
-	if now.Waiting > 0 {
-		waited = time.Since(now.Oldest).Seconds()
 	}
 	pauses := &family{name: "cordon_pauses", help: "Pauses in force.", kind: "gauge"}
 	for _, scope := range []string{"everything", "tenant", "run"} {
@@ -84,6 +88,17 @@ func (m *Metrics) census() []*family {
 		gauge("cordon_runs_open", "Runs that have not ended.", float64(now.OpenRuns)),
 		gauge("cordon_actions_running", "Tool calls that were admitted and have no outcome yet.", float64(now.Running)),
 		gauge("cordon_approvals_waiting", "Actions that wait for a reviewer.", float64(now.Waiting)),
-		gauge("cordon_approvals_oldest_seconds", "The age of the oldest of those.", waited),
+		gauge("cordon_approvals_oldest_seconds", "The age of the oldest of those.", age(now.Oldest)),
+		gauge("cordon_actions_unknown", "Writes that may or may not have happened, and have yet to be settled.", float64(now.Unknown)),
+		gauge("cordon_actions_unknown_oldest_seconds", "The age of the oldest of those.", age(now.OldestUnknown)),
+		gauge("cordon_actions_blocked", "Approved writes that wait for an unknown one to be settled.", float64(now.Blocked)),
 	}
+}
+
+// age is in seconds, and zero for no time.
+func age(since time.Time) float64 {
+	if since.IsZero() {
+		return 0
+	}
+	return time.Since(since).Seconds()
 }

@@ -1,21 +1,18 @@
 package server
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (x *exchange) desk() control.Desk {
-	return control.Desk{Store: x.gateway.Store, By: "token:" + x.token.Name}
+	return control.Desk{Store: x.gateway.Store, By: "token:" + x.token.Name, Tenants: x.token.Tenants}
 }
 
 // done answers for an act that succeeded, unless err says otherwise.
@@ -35,8 +32,10 @@ func (x *exchange) enforced(answer object, err error) error {
 	return x.done(answer, err)
 }
 
+var grantFields = []string{"actor", "tenant", "ttl", "attrs"}
+
 func (x *exchange) grant() error {
-	f := x.form("actor", "tenant", "ttl", "attrs")
+	f := x.form(grantFields...)
 	actor, ttl := proof.Actor{Name: f.text("actor"), Tenant: f.filled("tenant"), Attrs: f.strings("attrs")}, f.ttl()
 	if f.err != nil {
 		return f.err
@@ -84,7 +83,14 @@ func (x *exchange) resume() error {
 		return err
 	}
 	lifted, left, err := x.desk().Resume(p, false)
-	return x.enforced(object{"lifted": append([]store.Pause{}, lifted...), "remaining": append([]store.Pause{}, left...)}, err)
+	var remaining []store.Pause
+	if failure := x.gateway.Store.View(func(tx *store.Tx) (err error) {
+		remaining, err = x.token.Tenants.Pauses(tx, left)
+		return err
+	}); failure != nil {
+		return failure
+	}
+	return x.enforced(object{"lifted": append([]store.Pause{}, lifted...), "remaining": append([]store.Pause{}, remaining...)}, err)
 }
 
 func tenantOf(t store.Tenant) object {
@@ -95,15 +101,17 @@ func (x *exchange) tenants() error {
 	all, err := store.Tenants.List(x.gateway.Store)
 	live := []object{}
 	for _, t := range all {
-		if t.Live(time.Now()) {
+		if t.Live(time.Now()) && x.token.Tenants.Covers(t.Name) {
 			live = append(live, tenantOf(t))
 		}
 	}
 	return x.done(object{"tenants": live}, err)
 }
 
+var tenantFields = []string{"name", "seed", "ttl"}
+
 func (x *exchange) createTenant() error {
-	f := x.form("name", "seed", "ttl")
+	f := x.form(tenantFields...)
 	name, seed, ttl := f.text("name"), canon.Encode(f.object("seed")), f.ttl()
 	if f.err != nil {
 		return f.err
@@ -132,32 +140,4 @@ func (x *exchange) resetTenant() error {
 
 func (x *exchange) deleteTenant() error {
 	return x.enforced(object{"deleted": x.id}, x.desk().DeleteTenant(x.id))
-}
-
-func (x *exchange) approvals() error {
-	open, err := x.gateway.Store.OpenActions("")
-	waiting := []object{}
-	for _, a := range open {
-		if a.Status != store.Pending || a.Question == nil || a.Approved() || !time.Now().Before(a.Expires) {
-			continue
-		}
-		q := a.Question
-		review, failure := x.gateway.Store.Attachment(q.Review)
-		err = cmp.Or(err, failure)
-		waiting = append(waiting, object{
-			"id": a.ID, "digest": a.Digest, "run": a.Run, "type": a.Type, "resource": q.Resource, "actor": a.Actor, "expires_at": a.Expires.UTC(),
-			"reviewers": append([]string{}, q.Reviewers...), "needed": q.Count - len(q.Answers), "appeal": q.Appeal,
-			"statement": gate.Question(a), "review": json.RawMessage(review),
-		})
-	}
-	return x.done(object{"approvals": waiting}, err)
-}
-
-// answer takes the reviewer from the signature. The token only opens the route.
-func (x *exchange) answer() error {
-	a, err := gate.Answer(x.gateway.Store, x.body, false)
-	if err != nil {
-		return err
-	}
-	return x.reply(http.StatusOK, actionOf(a, false))
 }

@@ -43,38 +43,40 @@ func (a access) admits(role store.Role) bool {
 type route struct {
 	method, path string
 	access       access
+	tenancy      tenancy
 	handle       func(*exchange) error
 }
 
 func routes() []route {
 	return slices.Concat(delegationRoutes(), sandboxRoutes(), evidenceRoutes(), []route{
-		{"POST", "/mcp", agents, (*exchange).mcp},
-		{"POST", "/v1/actions", agents, (*exchange).propose},
-		{"GET", "/v1/actions/{id}", agents, (*exchange).fetch},
-		{"POST", "/v1/actions/{id}/appeal", agents, (*exchange).appeal},
-		{"GET", "/v1/tools", agents, (*exchange).tools},
+		{"POST", "/mcp", agents, nil, (*exchange).mcp},
+		{"POST", "/v1/actions", agents, nil, (*exchange).propose},
+		{"GET", "/v1/actions/{id}", agents, nil, (*exchange).fetch},
+		{"POST", "/v1/actions/{id}/appeal", agents, nil, (*exchange).appeal},
+		{"GET", "/v1/tools", agents, nil, (*exchange).tools},
 
-		{"GET", "/healthz", anyone, (*exchange).health},
-		{"GET", "/openapi.json", anyone, (*exchange).describe},
-		{"GET", "/v1/openapi.json", anyone, (*exchange).describe},
+		{"GET", "/healthz", anyone, nil, (*exchange).health},
+		{"GET", "/openapi.json", anyone, nil, (*exchange).describe},
+		{"GET", "/v1/openapi.json", anyone, nil, (*exchange).describe},
 
-		{"GET", "/metrics", scrapers, (*exchange).metrics},
+		{"GET", "/metrics", scrapers, filtered, (*exchange).metrics},
 
 		// A monitor can watch and stop, and so can never cause an effect.
-		{"GET", "/v1/events", monitors, (*exchange).events},
-		{"POST", "/v1/pause", monitors, (*exchange).pause},
-		{"POST", "/v1/runs/{id}/revoke", monitors, (*exchange).revoke},
+		{"GET", "/v1/events", monitors, filtered, (*exchange).events},
+		{"POST", "/v1/pause", monitors, scopeOfPause, (*exchange).pause},
+		{"POST", "/v1/runs/{id}/revoke", monitors, runInPath, (*exchange).revoke},
 
-		{"POST", "/v1/resume", operators, (*exchange).resume},
-		{"POST", "/v1/runs", operators, (*exchange).grant},
-		{"POST", "/v1/runs/{id}/renew", operators, (*exchange).renew},
-		{"GET", "/v1/tenants", operators, (*exchange).tenants},
-		{"POST", "/v1/tenants", operators, (*exchange).createTenant},
-		{"POST", "/v1/tenants/{id}/renew", operators, (*exchange).renewTenant},
-		{"POST", "/v1/tenants/{id}/reset", operators, (*exchange).resetTenant},
-		{"DELETE", "/v1/tenants/{id}", operators, (*exchange).deleteTenant},
-		{"GET", "/v1/approvals", operators, (*exchange).approvals},
-		{"POST", "/v1/approvals", operators, (*exchange).answer},
+		{"POST", "/v1/resume", operators, scopeOfPause, (*exchange).resume},
+		{"POST", "/v1/runs", operators, tenantToGrant, (*exchange).grant},
+		{"POST", "/v1/runs/{id}/renew", operators, runInPath, (*exchange).renew},
+		{"GET", "/v1/tenants", operators, filtered, (*exchange).tenants},
+		{"POST", "/v1/tenants", operators, tenantToCreate, (*exchange).createTenant},
+		{"POST", "/v1/tenants/{id}/renew", operators, tenantInPath, (*exchange).renewTenant},
+		{"POST", "/v1/tenants/{id}/reset", operators, tenantInPath, (*exchange).resetTenant},
+		{"DELETE", "/v1/tenants/{id}", operators, tenantInPath, (*exchange).deleteTenant},
+		{"GET", "/v1/approvals", operators, filtered, (*exchange).approvals},
+		{"POST", "/v1/approvals", operators, actionOfVerdict, (*exchange).answer},
+		{"POST", "/v1/actions/{id}/settle", operators, actionInPath, (*exchange).settle},
 	})
 }
 
@@ -164,22 +166,15 @@ func (x *exchange) run() error {
 		_ = x.control.SetReadDeadline(time.Now().Add(proofWithin))
 	}
 	if err = x.read(share, limit); err == nil {
+		err = x.checkTenancy(r)
+	}
+	if err == nil {
 		err = r.handle(x)
 	}
 	if x.session != nil {
 		record(x.r.Context(), x.session, err)
 	}
 	return err
-}
-
-// health gives no detail, as anyone may ask.
-func (x *exchange) health() error {
-	if x.draining.Load() {
-		return gate.Refuse(policy.Unavailable, "this gateway is shutting down", "")
-	} else if x.gateway.Store.Ping() != nil {
-		return gate.Refuse(policy.Unavailable, "the store does not answer", "")
-	}
-	return x.reply(http.StatusOK, object{"status": "ok"})
 }
 
 //go:embed openapi.json

@@ -13,12 +13,12 @@ import (
 
 func sandboxRoutes() []route {
 	return []route{
-		{"POST", "/v1/sandboxes", harnesses, (*exchange).provision},
-		{"GET", "/v1/sandboxes", harnesses, (*exchange).listSandboxes},
-		{"POST", "/v1/sandboxes/{id}/execute", harnesses, withSandbox((*exchange).execute)},
-		{"GET", "/v1/sandboxes/{id}/tools", harnesses, withSandbox((*exchange).sandboxTools)},
-		{"GET", "/v1/sandboxes/{id}/diff", harnesses, withSandbox((*exchange).diff)},
-		{"DELETE", "/v1/sandboxes/{id}", harnesses, withSandbox((*exchange).closeSandbox)},
+		{"POST", "/v1/sandboxes", harnesses, nil, (*exchange).provision}, // an operator's recipe can grant anything on the host
+		{"GET", "/v1/sandboxes", harnesses, filtered, (*exchange).listSandboxes},
+		{"POST", "/v1/sandboxes/{id}/execute", harnesses, sandboxInPath, withSandbox((*exchange).execute)},
+		{"GET", "/v1/sandboxes/{id}/tools", harnesses, sandboxInPath, withSandbox((*exchange).sandboxTools)},
+		{"GET", "/v1/sandboxes/{id}/diff", harnesses, sandboxInPath, withSandbox((*exchange).diff)},
+		{"DELETE", "/v1/sandboxes/{id}", harnesses, sandboxInPath, withSandbox((*exchange).closeSandbox)},
 	}
 }
 
@@ -86,7 +86,9 @@ func (x *exchange) listSandboxes() error {
 	}
 	all := []run.SandboxStatus{}
 	for _, b := range x.Sandboxes.List(x.session) {
-		all = append(all, b.Status())
+		if x.token.Tenants.Covers(b.Tenant()) {
+			all = append(all, b.Status())
+		}
 	}
 	return x.reply(http.StatusOK, object{"sandboxes": all})
 }
@@ -156,11 +158,15 @@ func (x *exchange) closeSandbox(b *run.Sandbox) (err error) {
 			return invalid("discard must be true or false")
 		}
 	}
-	if discard && x.session != nil { // a run that was stopped must not destroy what it did
-		err = x.session.Live()
-	}
-	if err == nil {
-		err = b.Close(discard)
+	switch {
+	case !discard:
+		err = b.Close()
+	case x.session == nil:
+		err = b.Discard(x.desk().By)
+	default:
+		if err = x.session.Live(); err == nil { // a run that was stopped must not destroy what it did
+			err = b.Discard(x.session.Actor.Name)
+		}
 	}
 	if err != nil {
 		return err

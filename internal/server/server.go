@@ -30,6 +30,7 @@ type Options struct {
 	Rate      int           // requests a second, for each run
 	Hold      time.Duration // how long an MCP call waits for a reviewer; below zero, not at all
 	Workspace string        // of the runs that operators grant
+	Site      *run.Site     // takes reviewers' verdicts; Serve needs it
 	Sandboxes *run.Sandboxes
 	Console   http.Handler // serves / and /console, and screens those requests itself
 	Metrics   *Metrics

@@ -19,6 +19,9 @@ const (
 	Pins      Table[Pin]       = "pin"      // by service, target and tool
 	Seedings  Table[Seeding]   = "seeding"  // by service, target and tenant
 	Expiries  Table[time.Time] = "expiry"   // when a catalog was first found expired, by its digest and its installation's serial
+
+	KeyFiles    Table[[]string] = "key-file"    // where a reviewer's private key has been seen, by its public key
+	ExposedKeys Table[string]   = "exposed-key" // the file in which an agent could read one, by its first run and the public key
 )
 
 // A Pause stops one tenant, one run or, with neither, everything.
@@ -87,12 +90,13 @@ const (
 
 // A Token is what a bearer token stands for. The token itself is not kept.
 type Token struct {
-	Role    Role      `json:"role"`
-	Run     string    `json:"run,omitempty"`
-	Name    string    `json:"name,omitempty"`
-	Created time.Time `json:"created"`
-	Expires time.Time `json:"expires,omitzero"`
-	Lapsed  bool      `json:"lapsed,omitempty"` // it was refused as expired, and stays so if the clock goes back
+	Role    Role        `json:"role"`
+	Run     string      `json:"run,omitempty"`
+	Name    string      `json:"name,omitempty"`
+	Created time.Time   `json:"created"`
+	Tenants TenantLimit `json:"tenants,omitempty"`
+	Expires time.Time   `json:"expires,omitzero"`
+	Lapsed  bool        `json:"lapsed,omitempty"` // it was refused as expired, and stays so if the clock goes back
 }
 
 // A Pin is a target's definition of a tool, as it was accepted.

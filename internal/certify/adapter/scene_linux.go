@@ -220,7 +220,7 @@ func (s *scene) sign(a *store.Action, name string, key ed25519.PrivateKey, verdi
 	statement.Reviewer, statement.Verdict = name, verdict
 	envelope, err := proof.SignApproval(key, statement)
 	if err == nil {
-		_, err = gate.Answer(s.site.Store, envelope, false)
+		_, err = s.site.TakeVerdict(envelope)
 	}
 	return err
 }

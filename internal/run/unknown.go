@@ -1,0 +1,92 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	lookForUnknownsEvery = time.Second
+	// mostUnknownsNamed keeps a target that is down from filling the terminal.
+	mostUnknownsNamed = 10
+)
+
+// An unknownWatch tells a person, once, of each write whose outcome is unknown. It reads
+// the store, so it also finds those that a crash has left, or that another process made.
+type unknownWatch struct {
+	store    *store.Store
+	concerns func(*store.Action) bool
+	tell     func(text string)
+	notifier *notifier
+	since    time.Time // writes that became unknown before this are shown, and do not run the user's command
+	seen     map[string]bool
+}
+
+// WatchUnknowns tells the site's Notify of writes whose outcome is unknown, until Close. A service for
+// granted runs tells of all in the store, and any other of those under its own contract.
+func (v *Service) WatchUnknowns() {
+	w := &unknownWatch{
+		store: v.Store, tell: v.site.Notify, notifier: v.notifier, since: time.Now(),
+		concerns: func(a *store.Action) bool { return v.Granted || a.Service == v.Service },
+	}
+	w.look()
+	stop := w.start()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.undo = append(v.undo, stop, w.look) // a last look, as closing cuts off the writes in flight
+}
+
+func (w *unknownWatch) start() (stop func()) {
+	return inBackground(func(ctx context.Context) {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(lookForUnknownsEvery):
+				w.look()
+			}
+		}
+	})
+}
+
+// look says nothing of a store that fails: the gateway does, and the next look tries again.
+func (w *unknownWatch) look() {
+	ids, err := w.store.UnknownIDs()
+	if err != nil {
+		return
+	}
+	seen, found := make(map[string]bool, len(ids)), 0
+	for _, id := range ids {
+		if w.seen[id] {
+			seen[id] = true
+			continue
+		}
+		a, err := w.store.Action(id)
+		if err != nil {
+			continue
+		}
+		seen[id] = true
+		if a.Status != store.Unknown || !w.concerns(a) {
+			continue
+		}
+		found++
+		if found <= mostUnknownsNamed {
+			w.report(a)
+		}
+	}
+	if w.seen = seen; found > mostUnknownsNamed {
+		w.tell(fmt.Sprintf("the outcome of %d more is unknown; list them with: cordon approvals", found-mostUnknownsNamed))
+	}
+}
+
+func (w *unknownWatch) report(a *store.Action) {
+	text := "the outcome of " + shownResource(a) + " is unknown; " + gate.SettleHint(a.ID)
+	w.tell(text)
+	if !a.Ended.Before(w.since) {
+		w.notifier.notify(*a, text)
+	}
+}
