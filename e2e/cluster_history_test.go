@@ -43,6 +43,9 @@ func (h *callHistory) record(in refundCall, call func() answer) {
 	began := time.Since(historyEpoch)
 	a := call()
 	ended := time.Since(historyEpoch)
+	if a.BlockedBy != "" { // its neighbour's outcome is unknown, and it took no part in the budget
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.calls = append(h.calls, porcupine.Operation{Input: in, Output: refundResult{id: a.ID, status: a.Status, code: a.Code}, Call: int64(began), Return: int64(ended)})

@@ -167,7 +167,7 @@ func TestThreeGatewaysUnderFaults(t *testing.T) {
 				both.Go(func() { c.any().approve(operator, key, a.ID) })
 				c.any().approve(operator, key, a.ID)
 				both.Wait()
-			case err == nil && a.Status != "" && a.Status != "running" && a.Code != "UNAVAILABLE":
+			case err == nil && a.Status != "" && a.Status != "running" && a.Code != "UNAVAILABLE", a.BlockedBy != "":
 				return a
 			}
 		}

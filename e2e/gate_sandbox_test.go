@@ -191,6 +191,7 @@ targets:
   ledger:
     adapter: {command: [python3, ledger.py, "data/shown,beside,gate.yaml", "%d", "%d"]}
     environment: sandbox
+    instance: shared
     reach: {files: {read: [data]}, network: {allow: [api.test], host_ports: [%[1]d]}, secrets: [KEY]}
 tools:
   state: {target: ledger, effect: read}

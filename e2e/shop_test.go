@@ -14,12 +14,13 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
 const shopContract = `targets:
-  shop: {http: {url: "URL", idempotency_header: Idempotency-Key}, environment: sandbox}
+  shop: {http: {url: "URL", idempotency_header: Idempotency-Key}, lag: 300ms, environment: sandbox}
 tools:
   get_order:
     target: shop
@@ -223,8 +224,13 @@ func (u *user) grantee(flags ...string) (g grantee) {
 type answer struct {
 	HTTP                              int
 	ID, Digest, Status, Code, Message string
+	BlockedBy                         string `json:"blocked_by"`
 	Approvals                         []struct{ Statement proof.Approval }
-	Result                            json.RawMessage
+	Unknown                           []struct {
+		ID   string
+		Sent time.Time
+	}
+	Result json.RawMessage
 }
 
 func (a answer) String() string {

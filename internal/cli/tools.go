@@ -167,9 +167,17 @@ func draft(c *contract.Contract, target string, o gateway.Offer, taken map[strin
 	if name != o.Name {
 		fmt.Fprintf(&text, "    name: %s\n", quote(o.Name))
 	}
-	var hints struct{ ReadOnlyHint bool }
-	if _ = json.Unmarshal(o.Annotations, &hints); hints.ReadOnlyHint { // anything else counts as a write
+	var hints struct {
+		ReadOnlyHint   bool
+		IdempotentHint *bool
+	}
+	switch _ = json.Unmarshal(o.Annotations, &hints); {
+	case hints.ReadOnlyHint: // anything else counts as a write
 		text.WriteString("    effect: read # the target says so; check that it is true\n")
+	case hints.IdempotentHint == nil:
+		text.WriteString("    # repeats: true # if the same call twice is meant twice, as a key press is\n")
+	case !*hints.IdempotentHint:
+		text.WriteString("    repeats: true # the target says that each call counts; remove this if a retry must not, as for a payment\n")
 	}
 	return text.String() + "    pin: " + o.Digest + "\n"
 }

@@ -14,6 +14,8 @@ import (
 const (
 	defaultTimeout = 30 * time.Second
 	maxTimeout     = 10 * time.Minute
+	defaultLag     = 3 * time.Second
+	maxLag         = time.Minute
 
 	entryPattern = `^[A-Za-z0-9_.-]{1,64}$`
 )
@@ -54,16 +56,33 @@ func targetsTable() shape {
 			return verbatim(`"${API_KEY}"`, func(f *file, value string) error { return f.setHeader(name, value) })
 		})}
 	}
+	header := func(name, about, example string, field func(*Target) *string) key {
+		return key{name, about, textual(example, "", func(f *file, s string) error {
+			*field(f.target) = s
+			_, err := headerName(s)
+			return err
+		})}
+	}
+	actor := func() key {
+		return header("actor_header", "The header in which it is told the actor's name.", "X-Actor", func(t *Target) *string { return &t.ActorHeader })
+	}
+	tenant := func() key {
+		return header("tenant_header", "The header in which it is told the actor's tenant.", "X-Tenant", func(t *Target) *string { return &t.TenantHeader })
+	}
 	fields := section(
 		key{"environment", "How real it is.", choice(environments, func(f *file, e Environment) { f.target.Environment = e })},
-		key{"http", "A plain HTTP API.", section(address(), headers(),
-			key{"idempotency_header", "The header in which it takes an idempotency key.", textual("Idempotency-Key", "", (*file).setIdempotencyHeader)})},
-		key{"mcp", "An MCP server, by command or URL.", section(command(), address(), headers(),
+		key{"http", "A plain HTTP API.", section(address(), headers(), actor(), tenant(),
+			header("idempotency_header", "The header in which it takes an idempotency key.", "Idempotency-Key", func(t *Target) *string { return &t.IdempotencyHeader }))},
+		key{"mcp", "An MCP server, by command or URL.", section(command(), address(), headers(), actor(), tenant(),
 			key{"recheck", "How long its list of tools is relied on. Omitted: it is read for each call.", period("10s", func(f *file) *time.Duration { return &f.target.Recheck })})},
 		key{"adapter", "A program that speaks the adapter protocol.", section(command())},
 		key{"mode", "shadow decides and records writes, and does not send them. Default: live.",
 			choice([]string{"live", "shadow"}, func(f *file, mode string) { f.target.Shadow = mode == "shadow" })},
 		key{"timeout", "How long one call may take, up to 10m. Default: 30s.", period("30s", func(f *file) *time.Duration { return &f.target.Timeout })},
+		key{"lag", "How long after a write its reads may still show the earlier state, up to 1m. Default: 3s.", measure("3s", timePattern, (*file).setLag)},
+		key{"instance", "Who shares one process or MCP session of it. Default: tenant.",
+			choice([]Instance{PerTenant, PerRun, Shared}, func(f *file, i Instance) { f.target.Instance = i })},
+		key{"idle", "How long an unused instance lasts. Default: 15m, for an MCP server that is not shared.", period("15m", func(f *file) *time.Duration { return &f.target.Idle })},
 		key{"reach", "What its command may read, write and contact.", reachSection()},
 	)
 	fields.schema["type"], fields.schema["required"] = "object", []string{"environment"}
@@ -73,7 +92,7 @@ func targetsTable() shape {
 			if err := f.claim(name, n, "keep one of the two, or rename one"); err != nil {
 				return err
 			}
-			f.target = &Target{Name: target, Timeout: defaultTimeout}
+			f.target = &Target{Name: target, Timeout: defaultTimeout, Lag: defaultLag}
 			if err := fields.read(f, name, n); err != nil {
 				return err
 			}
@@ -106,18 +125,46 @@ func (f *file) closeTarget(name string, at site) error {
 		return how.problem(name+"."+string(t.Kind)+" needs "+needs[t.Kind], "say how Cordon reaches the target")
 	case t.Command != nil && t.Headers != nil:
 		return how.at("headers").problem("headers apply to a url only", "give a command its secrets under reach.secrets")
+	case t.Command != nil && t.ActorHeader+t.TenantHeader != "":
+		return how.problem("actor_header and tenant_header apply to a url only", "remove them; a command has its tenant in $CORDON_TENANT")
+	case t.setsHeaderTwice():
+		return how.problem(name+" gives one header two meanings", "name another header")
+	case t.Kind == HTTPTarget && (t.Instance != "" || t.Idle != 0):
+		return at.problem("instance and idle do not apply to an http target", "remove them; to tell it the tenant, set http.tenant_header")
+	case t.Kind == AdapterTarget && t.Instance == PerRun:
+		return at.at("instance").problem("an adapter keeps a tenant's state from run to run", "write tenant or shared")
 	case t.Command == nil && t.Reach != nil:
 		return at.at("reach").problem("reach applies to a command only", "remove it")
 	case t.Timeout > maxTimeout:
 		return at.at("timeout").problem("a timeout is at most 10m", "lower it")
 	}
-	if t.Command != nil {
+	if t.Instance = cmp.Or(t.Instance, t.defaultInstance()); t.Command != nil {
 		t.Reach = cmp.Or(t.Reach, newReach(t))
 		if f.bundle == nil {
 			t.Dir = f.dir.abs
 		}
 	}
 	f.Targets = append(f.Targets, t)
+	return nil
+}
+
+func (t *Target) defaultInstance() Instance {
+	if t.Kind == HTTPTarget {
+		return Shared
+	}
+	return PerTenant
+}
+
+func (t *Target) setsHeaderTwice() bool {
+	actor, tenant := strings.ToLower(t.ActorHeader), strings.ToLower(t.TenantHeader)
+	taken := append(slices.Collect(maps.Keys(t.Headers)), strings.ToLower(t.IdempotencyHeader))
+	return actor != "" && (actor == tenant || slices.Contains(taken, actor)) || tenant != "" && slices.Contains(taken, tenant)
+}
+
+func (f *file) setLag(s string) (err error) {
+	if f.target.Lag, err = time.ParseDuration(s); err != nil || f.target.Lag < 0 || f.target.Lag > maxLag {
+		return problem(quote(s)+" is not a time from 0s to 1m", "write it with its unit, such as 0s, 500ms or 10s")
+	}
 	return nil
 }
 
@@ -153,12 +200,6 @@ func headerName(s string) (string, error) {
 		return "", problem(quote(s)+" is not a header that a contract can set", "name a header such as authorization or x-api-key")
 	}
 	return name, nil
-}
-
-func (f *file) setIdempotencyHeader(s string) error {
-	f.target.IdempotencyHeader = s
-	_, err := headerName(s)
-	return err
 }
 
 func (f *file) setHeader(name, value string) error {

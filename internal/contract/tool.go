@@ -26,6 +26,16 @@ const (
 	AdapterTarget TargetKind = "adapter"
 )
 
+// An Instance says who shares one process, or one MCP session, of a target.
+type Instance string
+
+// The ways to share a target.
+const (
+	PerTenant Instance = "tenant"
+	PerRun    Instance = "run"
+	Shared    Instance = "shared"
+)
+
 // A Target is a system on which Cordon acts for the agent.
 type Target struct {
 	Name        string
@@ -34,11 +44,16 @@ type Target struct {
 	Shadow      bool          // writes are decided and recorded, and not sent
 	Timeout     time.Duration // of one call; never zero
 	Recheck     time.Duration // how long its list of tools is relied on
+	Lag         time.Duration // how long after a write its reads may still show the earlier state
+	Instance    Instance      // Shared for an HTTP target, which keeps no session
+	Idle        time.Duration // an instance that is unused for this long is ended; zero if not given
 
 	// A target has either a URL or a Command.
 	URL               string
 	Headers           map[string]string // by name in lower case; ${NAME} stands for a secret
 	IdempotencyHeader string
+	// ActorHeader and TenantHeader, if set, tell the target for whom a call is made.
+	ActorHeader, TenantHeader string
 
 	Command []string
 	Dir     string // the folder of the file that declared it, where relative words start
@@ -53,6 +68,7 @@ type Tool struct {
 	Upstream     string // the target's name for it; never empty
 	Read         bool   // it has no effect
 	Hidden       bool   // it serves observe and undo only
+	Repeats      bool   // an identical write without a key is meant, and is no retry
 	Description  string
 	Why          string
 	Pin          string // the digest that the target's definition must have, if given
@@ -104,4 +120,9 @@ func (c *Contract) Target(name string) *Target {
 		return c.Targets[i]
 	}
 	return nil
+}
+
+// Private reports whether no other instance of the target can see what one has been sent.
+func (t *Target) Private() bool {
+	return t.Instance != Shared && t.Reach != nil && len(t.Reach.Files.Write)+len(t.Reach.Network.Endpoints()) == 0
 }

@@ -79,6 +79,8 @@ func (l *loader) checkSteps(t *Tool, at site) error {
 	switch {
 	case t.Read && t.Expect != "":
 		return at.at("expect").problem("expect applies to a write only", "remove it")
+	case t.Read && t.Repeats:
+		return at.at("repeats").problem("repeats applies to a write only", "remove it")
 	case t.Read && t.Undo != nil:
 		return at.at("undo").problem("undo applies to a write only", "remove it")
 	case t.Observe == nil && t.Expect != "":

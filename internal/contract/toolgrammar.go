@@ -32,6 +32,7 @@ func toolsTable() shape {
 		key{"description", "What the agent is told of it.", word("Finds notes", func(t *Tool) *string { return &t.Description })},
 		key{"why", "The reason for allowing it, shown to reviewers.", word("Customers return goods", func(t *Tool) *string { return &t.Why })},
 		key{"hidden", "It serves observe and undo only.", yesOrNo(func(f *file, on bool) { f.tool.Hidden = on })},
+		key{"repeats", "An identical write without a key is meant, as a second key press is, and is no retry.", yesOrNo(func(f *file, on bool) { f.tool.Repeats = on })},
 		key{"pin", "The digest that the target's definition of it must have.", textual(`"sha256:..."`, `^sha256:[0-9a-f]{64}$`, (*file).setToolPin)},
 		key{"request", "For an http target: the method and path. {name} is an argument.", textual(`"GET /orders/{id}"`, `^[A-Z]+ +/`, (*file).setRequest)},
 		key{"input", "A JSON Schema of its arguments.", jsonSchema(func(t *Tool) *json.RawMessage { return &t.Input })},

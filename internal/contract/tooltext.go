@@ -25,7 +25,7 @@ func (c *Contract) toolsText() string {
 
 // TargetEntry returns one of c's targets as Text shows it.
 func (c *Contract) TargetEntry(t *Target) string {
-	var command, recheck, mode string
+	var command, recheck, mode, lag, instance string
 	if len(t.Command) > 0 {
 		command = c.commandText("targets", t.Command)
 	}
@@ -35,10 +35,17 @@ func (c *Contract) TargetEntry(t *Target) string {
 	if t.Shadow {
 		mode = "shadow"
 	}
+	if t.Lag != defaultLag {
+		lag = t.Lag.String()
+	}
+	if t.Instance != t.defaultInstance() {
+		instance = string(t.Instance)
+	}
 	return block(yamlString(t.Name),
 		block(string(t.Kind), textEntry("url", t.URL), entry("command", command), pairs("headers", t.Headers),
-			textEntry("idempotency_header", t.IdempotencyHeader), recheck),
-		entry("environment", t.Environment), entry("mode", mode), entry("timeout", t.Timeout), c.reachText(t.Reach))
+			textEntry("idempotency_header", t.IdempotencyHeader), textEntry("actor_header", t.ActorHeader), textEntry("tenant_header", t.TenantHeader), recheck),
+		entry("environment", t.Environment), entry("mode", mode), entry("timeout", t.Timeout),
+		entry("lag", lag), entry("instance", instance), entry("idle", t.Idle), c.reachText(t.Reach))
 }
 
 // reachText leaves out what the reach takes from c.
@@ -68,7 +75,7 @@ func (t *Tool) Entry() string {
 	}
 	return block(yamlString(t.Name),
 		textEntry("target", t.Target), entry("effect", effect), textEntry("name", upstream),
-		textEntry("description", t.Description), textEntry("why", t.Why), entry("hidden", t.Hidden), textEntry("pin", t.Pin),
+		textEntry("description", t.Description), textEntry("why", t.Why), entry("hidden", t.Hidden), entry("repeats", t.Repeats), textEntry("pin", t.Pin),
 		textEntry("request", strings.TrimSpace(t.Method+" "+t.Path)), schemaEntry("input", t.Input), schemaEntry("output", t.Output),
 		items("urls", t.URLs, yamlString), items("text", t.Text, yamlString),
 		t.Observe.text("observe"), textEntry("allow", t.Allow), textEntry("approve", t.Approve), t.Approval.text(),

@@ -74,6 +74,9 @@ func (p *passage) park(question store.Question, review *proof.Review) error {
 		if err == nil {
 			err = errors.Join(p.checkStanding(tx), checkRoom(tx, next.Run))
 		}
+		if err == nil {
+			err = checkWay(tx, &next)
+		}
 		if err == nil { // nobody is asked about what the budget rules out
 			review.Costs, err = p.afford(tx)
 		}

@@ -34,7 +34,7 @@ const (
 
 // An Identity says on whose authority a gate acts.
 type Identity struct {
-	Run            string
+	Run            string // or store.SiteLog, for what Cordon does for the actor's tenant outside any run
 	Actor          proof.Actor
 	ContractDigest string
 	Confined       bool // the actor is in a sandbox, away from the state folder
@@ -69,11 +69,14 @@ type Action struct {
 	// Entry, if set, keeps the action in the store, and Do does not wait for its
 	// approval. Pass a pending entry again, once it is Approved, to carry on.
 	Entry *store.Action
-	Retry Retry
-	Terms Terms
+	// NeedsClaim refuses an entry that has no Claim, by which a retry would be told from a new action.
+	NeedsClaim bool
+	Terms      Terms
 
 	// Policy judges the request alone. Nil denies.
 	Policy func() policy.Decision
+	// Prepare puts in place, by actions of their own, whatever Observe needs.
+	Prepare func(context.Context) error
 	// Turn names what is written, for writes that must take turns.
 	Turn func() (string, error)
 	// Observe learns what Conditions needs. It runs only for what Policy does not deny.
@@ -90,12 +93,6 @@ type Action struct {
 	Act func(context.Context) (outcome string, err error)
 	// ReadBack finds out what Act really did. Revoking does not cancel it.
 	ReadBack func(ctx context.Context, outcome string, err error) (string, error)
-}
-
-// Retry says how an action is told from a repeat of it. The entry's Claim and Content do the telling.
-type Retry struct {
-	Required bool          // it is refused without a Claim
-	Window   time.Duration // a claim lapses this long after its action ended; zero: never
 }
 
 // Terms say whose approval counts. The zero value takes any one reviewer's, for an hour.

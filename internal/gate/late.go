@@ -39,7 +39,9 @@ func (p *passage) recordLate(ended store.Action) error {
 		if a.Worker != ended.Worker || !a.Started.Equal(ended.Started) || a.Status != store.InFlight && !guessed {
 			return nil
 		}
-		ended.Version = a.Version
+		if ended.Version = a.Version; a.Claim == nil {
+			ended.Claim = nil
+		}
 		if err := end(tx, &ended); err != nil {
 			return err
 		}

@@ -27,11 +27,18 @@ func (g *Gate) Standing() (store.Standing, error) {
 	if known := g.known.Load(); known != nil && known.bell == bell && time.Since(known.read) < reread {
 		return known.Standing, nil
 	}
-	s, err := g.keeper.store.Standing(g.id.Run)
+	s, err := g.readStanding()
 	if err == nil {
 		g.known.Store(&knownStanding{s, bell, time.Now()})
 	}
 	return s, err
+}
+
+func (g *Gate) readStanding() (store.Standing, error) {
+	if g.id.Run == store.SiteLog {
+		return g.keeper.store.TenantStanding(g.id.Actor.Tenant)
+	}
+	return g.keeper.store.Standing(g.id.Run)
 }
 
 // Live returns a *Refusal unless an effect may start now. See Action.Actor for operator.

@@ -24,7 +24,7 @@ func (p *passage) admit(context.Context) error {
 	}
 	next := *p.entry
 	next.Status, next.Worker, next.Started = store.InFlight, p.gate.keeper.worker.ID, time.Now()
-	next.Code, next.Message, next.Fix = "", "", ""
+	next.Code, next.Message, next.Fix, next.BlockedBy = "", "", "", ""
 	p.action.Durable = p.action.Durable || p.waited()
 	for _, c := range p.charges {
 		p.action.Durable = p.action.Durable || c.Budget != contract.Budget{}
@@ -37,6 +37,9 @@ func (p *passage) admit(context.Context) error {
 		if err == nil && (p.turn != nil || next.Undoes != "" && next.Turn != "") {
 			err = tx.CheckTurn(next.Turn)
 		}
+		if err == nil {
+			err = checkWay(tx, &next)
+		}
 		if err == nil && p.waited() {
 			err = checkAnswers(tx, p.entry)
 		}
@@ -47,7 +50,7 @@ func (p *passage) admit(context.Context) error {
 			err = take(tx, &next, lapsed) // fails if another has used the approval since it was read
 		}
 		if err == nil {
-			err = charge(tx, &next, +1)
+			err = errors.Join(charge(tx, &next, +1), noteSent(tx, &next))
 		}
 		return err
 	})
@@ -105,14 +108,11 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 	next := *p.entry
 	next.Status, next.Ended, next.Fix = store.Status(outcome), time.Now(), cmp.Or(said.Fix, next.Fix)
 	next.Code, next.Message = cmp.Or(e.Code, next.Code), cmp.Or(e.Message, next.Message)
-	switch next.Status {
-	case store.Rejected:
+	if next.Status == store.Rejected || next.Status == store.NoEffect && next.Undoes != "" { // an operator may try that again
 		next.Claim = nil
-	case store.Unknown:
-		next.Lands = next.Ended.Add(max(landsWithin, next.Ended.Sub(next.Started)))
 	}
 	err := p.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })
-	if errors.Is(err, store.ErrChanged) { // another machine took this one for dead
+	if errors.Is(err, store.ErrChanged) { // another machine took this one for dead, or a repeat took its claim
 		if err = p.recordLate(next); err == nil {
 			*p.entry = next
 		}
@@ -131,10 +131,23 @@ func (p *passage) conclude(outcome string, said policy.Decision) error {
 
 // end saves an admitted action's outcome, and releases its charges if nothing happened.
 func end(tx *store.Tx, a *store.Action) error {
-	if err := tx.Save(a); err != nil || a.Status != store.Rejected && a.Status != store.NoEffect && a.Status != store.Shadowed {
+	if err := tx.Save(a); err != nil {
 		return err
 	}
-	return charge(tx, a, -1)
+	switch a.Status {
+	case store.Executed:
+		if a.Turn != "" && a.Lands.After(a.Ended) {
+			return tx.NoteWrite(a.Turn, a.ID)
+		}
+	case store.Rejected, store.NoEffect:
+		if a.Caller != "" && a.Result == nil { // it never reached the target
+			return errors.Join(charge(tx, a, -1), tx.ForgetWrite(a.Caller, a.ID))
+		}
+		return charge(tx, a, -1)
+	case store.Shadowed:
+		return charge(tx, a, -1)
+	}
+	return nil
 }
 
 func outcomeEvent(a *store.Action) proof.Event {
@@ -157,6 +170,9 @@ func (p *passage) recordDenial(refusal *Refusal) error {
 	e := p.actionEvent(policy.Deny)
 	e.Resource, e.Code, e.Message, e.Fix = clip(e.Resource), string(d.Code), clip(d.Reason), clip(d.Fix)
 	if p.entry != nil {
+		if p.entry.BlockedBy = refusal.BlockedBy; refusal.BlockedBy != "" {
+			e.Detail["blocked_by"] = refusal.BlockedBy
+		}
 		return p.storeDenial(refusal, e)
 	} else if p.record(e) == nil {
 		return nil

@@ -12,7 +12,9 @@ import (
 // A Refusal is the error for an action that did not run.
 type Refusal struct {
 	Decision policy.Decision
-	cause    error
+	// BlockedBy is the write of unknown outcome that is in its way, if that is the reason.
+	BlockedBy string
+	cause     error
 }
 
 func (r *Refusal) Error() string { return r.Decision.Reason }

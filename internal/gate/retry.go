@@ -9,12 +9,15 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
+// repeatWindow is how long after a write an identical one with no key can be a retry.
+const repeatWindow = 10 * time.Minute
+
 func (p *passage) checkRetry(context.Context) error {
 	switch {
 	case p.waited():
 		return nil
 	case p.entry == nil || p.entry.Claim == nil:
-		if p.action.Retry.Required {
+		if p.action.NeedsClaim {
 			return Refuse(policy.IdempotencyRequired, "a write needs an idempotency key", "send one as idempotency_key, and the same one with each retry")
 		}
 		return nil
@@ -36,8 +39,10 @@ func (p *passage) findTwin(tx *store.Tx) (lapsed *store.Action, err error) {
 	if other == nil {
 		return nil, err
 	}
-	if window := p.action.Retry.Window; window > 0 && other.Status.Final() && other.Status != store.Unknown && time.Since(other.Ended) > window {
-		return other, nil
+	if p.entry.Keyless {
+		if over, err := isHistory(tx, other); over || err != nil {
+			return other, err
+		}
 	}
 	if other.Run != p.entry.Run { // a run that is over learns nothing of later ones
 		if err := p.checkStanding(tx); err != nil {
@@ -49,6 +54,31 @@ func (p *passage) findTwin(tx *store.Tx) (lapsed *store.Action, err error) {
 	}
 	p.attached = other
 	return nil, errAttached
+}
+
+// isHistory reports whether a write that is identical to this one, and has no key, is a new one.
+func isHistory(tx *store.Tx, earlier *store.Action) (bool, error) {
+	switch status := earlier.Status; {
+	case status == store.Pending || status == store.Unknown:
+		return false, nil
+	case status == store.NoEffect || status.Final() && time.Since(earlier.Ended) > repeatWindow:
+		return true, nil
+	case earlier.Started.IsZero(): // a reviewer denied it, or none answered
+		return false, nil
+	}
+	latest, err := tx.LatestWrite(earlier.Caller)
+	return latest != "" && latest != earlier.ID, err
+}
+
+// noteSent keeps the order of a caller's writes, from the first that has no key.
+func noteSent(tx *store.Tx, a *store.Action) error {
+	switch {
+	case a.Caller == "":
+		return nil
+	case a.Keyless:
+		return tx.NoteWrite(a.Caller, a.ID)
+	}
+	return tx.FollowWrite(a.Caller, a.ID)
 }
 
 // take saves an entry that has a claim, which an earlier action may have to give up.

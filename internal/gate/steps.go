@@ -56,6 +56,7 @@ var steps = [...]func(*passage, context.Context) error{
 	(*passage).checkRetry, // before liveness, so that a paused agent can learn what it had done
 	(*passage).checkLiveness,
 	(*passage).checkPolicy,
+	(*passage).prepare,
 	(*passage).takeTurn,
 	(*passage).observe, // after checkPolicy, because even a lookup can carry data out
 	(*passage).checkDigest,
@@ -96,11 +97,14 @@ func (p *passage) heed(d policy.Decision) error {
 	return denial(d)
 }
 
-func (p *passage) observe(ctx context.Context) error {
-	if p.action.Observe == nil {
+func (p *passage) prepare(ctx context.Context) error { return p.learn(ctx, p.action.Prepare) }
+func (p *passage) observe(ctx context.Context) error { return p.learn(ctx, p.action.Observe) }
+
+func (p *passage) learn(ctx context.Context, step func(context.Context) error) error {
+	if step == nil {
 		return nil
 	}
-	if err := p.action.Observe(ctx); err != nil {
+	if err := step(ctx); err != nil {
 		return refusalFor(p.action.Resource+" could not be checked", err)
 	}
 	return nil
@@ -190,6 +194,7 @@ func (p *passage) stop(err error) (Result, error) {
 	case errors.Is(err, errAttached):
 		return p.attach()
 	case errors.Is(err, errParked), errors.Is(err, store.ErrChanged), p.mayWaitOn(err):
+		p.noteBlocked(err)
 		return Result{ID: p.id, Decision: decisionOf(p.entry), Outcome: string(store.Pending), Entry: p.entry}, nil
 	case errors.Is(err, errClosed): // whoever closed it has recorded that
 		return p.refuse(denial(decisionOf(p.entry)), nil)

@@ -130,7 +130,7 @@ func closePending(tx *store.Tx, a *store.Action, why *Refusal) error {
 	if d.Code != policy.ApprovalRejected && time.Now().Before(a.Expires) {
 		a.Claim = nil // it ended with its run, and the next run may propose it
 	}
-	a.Status, a.Ended, a.Code, a.Message, a.Fix = store.Expired, time.Now(), string(d.Code), d.Reason, d.Fix
+	a.Status, a.Ended, a.Code, a.Message, a.Fix, a.BlockedBy = store.Expired, time.Now(), string(d.Code), d.Reason, d.Fix, ""
 	e := outcomeEvent(a)
 	if d.Code != policy.Expired {
 		a.Status = store.Rejected
@@ -154,8 +154,8 @@ func cutOff(s *store.Store, id string) (*store.Action, error) {
 		a.Status, a.Message = store.Unknown, "Cordon ended while it ran, so it may or may not have happened"
 		if a.Read {
 			a.Status, a.Claim, a.Message = store.NoEffect, nil, "Cordon ended before the answer came"
-		} else if a.Fix = SettleHint(id); a.Before != nil {
-			a.Recheck, a.Lands = time.Now(), time.Now().Add(landsWithin)
+		} else if a.Fix = SettleHint(id); a.Before != nil || a.Restores {
+			a.Recheck = time.Now()
 		}
 		return finish(tx, a, "")
 	})
@@ -203,8 +203,22 @@ func Settle(s *store.Store, id string, f Finding) (*store.Action, error) {
 				return err
 			}
 		}
-		return finish(tx, a, f.By)
+		if err := finish(tx, a, f.By); err != nil || a.Undoes == "" || a.Status == store.NoEffect {
+			return err
+		}
+		return noteRestored(tx, a)
 	})
+}
+
+// noteRestored corrects a write whose undo was found only later to have happened.
+func noteRestored(tx *store.Tx, undo *store.Action) error {
+	a, err := tx.Action(undo.Undoes)
+	if err != nil || a.Status == store.RolledBack {
+		return err
+	}
+	a.Status, a.UndoneBy, a.Recheck = store.RolledBack, undo.ID, time.Time{}
+	a.Code, a.Message, a.Fix = "", undo.Resource+" undid it: "+undo.Message, ""
+	return finish(tx, a, "")
 }
 
 // Undone records what came of an operator's request to undo an action. An empty status leaves the action's as it is.

@@ -1,7 +1,9 @@
 package gate
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/policy"
@@ -11,8 +13,8 @@ import (
 const (
 	// turnWait is how long a write waits for others to the same resource.
 	turnWait = 2 * time.Minute
-	// landsWithin is the least time for which a write with no answer keeps its turn.
-	landsWithin = 5 * time.Second
+	// freshFor is how long after a write became unknown others wait for it to be seen, before they are refused.
+	freshFor = 5 * time.Second
 )
 
 func (p *passage) takeTurn(ctx context.Context) error {
@@ -21,9 +23,8 @@ func (p *passage) takeTurn(ctx context.Context) error {
 	}
 	name, err := p.action.Turn()
 	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, turnWait)
-		defer cancel()
-		p.entry.Turn, err = name, p.awaitTurn(ctx, name)
+		p.entry.Turn = name
+		p.turn, err = AwaitTurn(ctx, p.gate.keeper.store, name, func() error { return cmp.Or(p.checkRetry(ctx), p.checkLiveness(ctx)) })
 	}
 	if err != nil {
 		return refusalFor("its turn to write did not come", err)
@@ -31,46 +32,103 @@ func (p *passage) takeTurn(ctx context.Context) error {
 	return p.checkLiveness(ctx) // it may have waited long
 }
 
-// awaitTurn also waits for a write that may yet land, which would make a lie of what is observed now.
-func (p *passage) awaitTurn(ctx context.Context, name string) (err error) {
-	s := p.gate.keeper.store
+// AwaitTurn takes a turn once a read would show every earlier write on it. While one of those
+// may yet land, which would make a lie of what is observed now, the error is a *Refusal that names it.
+// An error from goOn, which is asked whenever there is a delay, ends the wait.
+func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() error) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, turnWait)
+	defer cancel()
 	for {
-		if p.turn, err = s.TakeTurn(ctx, name); err != nil {
-			return err
+		if release, err = s.TakeTurn(ctx, name); err != nil {
+			return nil, err
 		}
-		landing, err := landingOn(s, name)
-		if landing == nil {
-			return err
+		earlier, err := unseenOn(s, name)
+		if earlier == nil && err == nil {
+			return release, nil
 		}
-		p.leaveTurn() // for whoever reads that write back
-		if err := p.checkRetry(ctx); err != nil {
-			return err
-		} else if err := p.checkLiveness(ctx); err != nil {
-			return err
-		} else if left := time.Until(landing.Lands); left > landsWithin {
-			return Refuse(policy.Unavailable, "an earlier write to the same thing had no answer, and may yet land", "try again in "+left.Round(time.Second).String())
+		release() // for whoever reads that write back
+		if err := cmp.Or(err, goOn(), ctx.Err()); err != nil {
+			return nil, err
+		} else if earlier.Status == store.Unknown && (earlier.Recheck.IsZero() || time.Since(earlier.Ended).Abs() > freshFor) {
+			return nil, blockedBy(earlier)
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
 }
 
-func landingOn(s *store.Store, turn string) (*store.Action, error) {
+// unseenOn returns a write that a read might not show yet, or nil. The caller has the turn.
+func unseenOn(s *store.Store, turn string) (*store.Action, error) {
 	var unsettled []*store.Action
+	var lagging *store.Action
 	err := s.View(func(tx *store.Tx) (err error) {
-		unsettled, err = tx.Unsettled(turn)
+		var id string
+		if unsettled, err = tx.Unsettled(turn); err == nil {
+			id, err = tx.LatestWrite(turn)
+		}
+		if id != "" {
+			lagging, err = tx.Action(id)
+		}
 		return err
 	})
+	if err != nil && !errors.Is(err, store.ErrNoAction) { // retention may have taken it
+		return nil, err
+	}
 	for _, a := range unsettled {
 		if a.Status == store.InFlight { // yet nobody had the turn
 			if a, err = cutOff(s, a.ID); err != nil {
 				return nil, err
 			}
 		}
-		if a.Status == store.Unknown && time.Now().Before(a.Lands) {
+		if a.Status == store.Unknown {
 			return a, nil
 		}
 	}
-	return nil, err
+	if lagging != nil && time.Now().Before(lagging.Lands) {
+		return lagging, nil
+	}
+	return nil, nil
+}
+
+// checkWay refuses a write while the outcome of another to the same thing is unknown.
+func checkWay(tx *store.Tx, a *store.Action) error {
+	name := cmp.Or(a.Turn, a.Subject)
+	if name == "" {
+		return nil
+	}
+	unsettled, err := tx.Unsettled(name)
+	for _, earlier := range unsettled {
+		if earlier.Status == store.Unknown {
+			return blockedBy(earlier)
+		}
+	}
+	return err
+}
+
+func blockedBy(a *store.Action) *Refusal {
+	r := Refuse(policy.Unavailable, "action "+a.ID+", an earlier write to the same thing, may or may not have happened", "have an operator "+SettleHint(a.ID))
+	if !a.Recheck.IsZero() {
+		r.Decision.Fix = "try again once that is seen to have landed, or " + r.Decision.Fix
+	}
+	r.BlockedBy = a.ID
+	return r
+}
+
+// noteBlocked has an approved action say what it waits for.
+func (p *passage) noteBlocked(err error) {
+	refusal, ok := errors.AsType[*Refusal](err)
+	if !ok || refusal.BlockedBy == p.entry.BlockedBy {
+		return
+	}
+	noted, err := revise(p.gate.keeper.store, p.id, func(tx *store.Tx, a *store.Action) error {
+		if !a.Approved() {
+			return nil
+		}
+		a.BlockedBy, a.Message, a.Fix = refusal.BlockedBy, "it is approved, and waits: "+refusal.Decision.Reason, refusal.Decision.Fix
+		return tx.Save(a)
+	})
+	if err == nil { // otherwise it is noted at the next try
+		*p.entry = *noted
+	}
 }
 
 func (p *passage) leaveTurn() {

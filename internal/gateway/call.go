@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,15 +29,17 @@ type call struct {
 	edition    *edition
 	tool       *tool // nil if there is none that the caller may name
 	entry      *store.Action
-	generation string
+	caller     Owner
+	generation string // of its tenant
 	arrived    time.Time
-	retry      gate.Retry
+	needsKey   bool
 
-	undoes   *store.Action // set if it is an undo, whose turn is already held
+	undoes   *call // set if it is an undo, whose turn is already held
 	operator string
 
 	rules  *prepared
 	facts  policy.Facts
+	seen   any // the state as it was last read after the write
 	detail map[string]any
 	result *target.Answer
 }
@@ -50,8 +53,8 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 	if t := e.tools[r.Tool]; t != nil && !t.spec.Hidden && (stored != nil || s.has(r.Tool)) {
 		c.tool = t
 	}
-	var scope string
-	if scope, c.generation, err = s.scope(); err == nil {
+	scope, standing, err := s.scope()
+	if c.caller, c.generation = s.owner(standing), standing.Generation; err == nil {
 		err = s.gate.Follow(e.digest, e.text)
 	}
 	if err != nil {
@@ -62,18 +65,26 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Read: c.tool == nil || c.tool.spec.Read}
 	a.Digest = proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}.Digest()
 	if a.Content = a.Digest; c.tool != nil { // the same call on another target is no retry
-		a.Content = fmt.Sprintf("%x", claim(a.Digest, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " ")))
+		a.Content = digestOf(a.Digest, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " "))
 	}
-	if c.entry, c.retry.Required = a, !a.Read; s.held {
+	if c.entry, c.needsKey = a, !a.Read; s.held {
 		a.Worker = s.Keeper.Worker()
+	}
+	if !a.Read {
+		a.Caller, a.Subject = digestOf(append(c.whereabouts(c.tool.link), scope)...), c.subject()
 	}
 	switch {
 	case r.Tenant != "" && r.Tenant != s.Actor.Tenant: // it is refused, and shares no result
-		c.retry.Required = !a.Read && r.Key == "" && !r.Keyless
+		c.needsKey = !a.Read && r.Key == "" && !r.Keyless
 	case r.Key != "":
 		a.Claim = claim(scope, "key", r.Key)
-	case r.Keyless && !a.Read:
-		a.Claim, c.retry.Window = claim(scope, "content", a.Content), RepeatWindow
+	case !r.Keyless || a.Read:
+	case c.tool.spec.Repeats:
+		a.Claim = claim(scope, "key", rand.Text())
+	case c.tool.link.spec.Instance == contract.PerRun: // another run's instance never had it
+		a.Claim, a.Keyless = claim(scope, "content", a.Content, s.Run), true
+	default:
+		a.Claim, a.Keyless = claim(scope, "content", a.Content), true
 	}
 	return c, nil
 }
@@ -92,7 +103,7 @@ func (s *Session) callOf(e *edition, a *store.Action) (*call, error) {
 func (c *call) pass(ctx context.Context) gate.Result {
 	action := gate.Action{
 		Type: TypeTool, Resource: c.request.Tool, ContractDigest: c.edition.digest, Actor: c.operator, Detail: c.detail,
-		Entry: c.entry, Retry: c.retry, Durable: !c.entry.Read,
+		Entry: c.entry, NeedsClaim: c.needsKey, Durable: !c.entry.Read,
 		Policy: func() policy.Decision { return c.admit(ctx) },
 		Digest: c.digest, Conditions: c.judge, Describe: c.describe, Act: c.send,
 		Cost: func() ([]gate.Charge, policy.Decision) {
@@ -104,9 +115,10 @@ func (c *call) pass(ctx context.Context) gate.Result {
 		action.Terms = gate.Terms{Approval: spec.Approval, Production: to.Environment == contract.Production}
 		c.detail["target"], c.detail["environment"] = to.Name, string(to.Environment)
 		if spec.Observe != nil {
+			action.Prepare = func(ctx context.Context) error { return c.provide(ctx, c.rules.observer.link) }
 			action.Observe = c.observeBefore
 		}
-		if spec.Observe != nil && !spec.Read && !to.Shadow {
+		if observed := spec.Observe != nil || c.undoes != nil && c.undoes.rules.observer != nil; observed && !spec.Read && !to.Shadow {
 			if action.ReadBack = c.readBack; c.undoes == nil {
 				action.Turn = c.turn
 			}
@@ -125,11 +137,11 @@ func (c *call) admit(ctx context.Context) policy.Decision {
 		return policy.Denying(policy.Unavailable, "writes are refused, as the gateway's contract failed to reload", "have an operator correct it and reload")
 	}
 	var err error
-	if c.rules, err = c.tool.prepare(ctx, c.arrived); err != nil {
+	if c.rules, err = c.tool.prepare(ctx, c.caller, c.arrived); err != nil {
 		return decisionFor(err)
 	}
 	if undo := c.tool.spec.Undo; undo != nil && c.undoes == nil { // or a reviewer would be promised what cannot be done
-		if _, err = c.edition.tools[undo.Tool].prepare(ctx, c.arrived); err != nil {
+		if _, err = c.edition.tools[undo.Tool].prepare(ctx, c.caller, c.arrived); err != nil {
 			return decisionFor(err)
 		}
 	}
@@ -143,23 +155,6 @@ func decisionFor(err error) policy.Decision {
 		return faulty.Decision()
 	}
 	return policy.Denying(policy.Unavailable, err.Error(), "")
-}
-
-// turn names the observed resource by where it is, so that other contracts' writes wait too.
-func (c *call) turn() (string, error) {
-	args, err := c.rules.ObserveArgs(c.facts)
-	if err != nil {
-		return "", gate.Refuse(policy.PolicyDenied, err.Error(), "")
-	}
-	by := c.rules.observer
-	where := []string{by.link.spec.URL, strings.Join(by.link.spec.Command, " "), by.spec.Path, string(canon.Encode(args))}
-	if by.link.spec.Kind != contract.HTTPTarget {
-		where[2] = by.spec.Upstream
-	}
-	if by.link.spec.Kind == contract.AdapterTarget {
-		where = append(where, c.Actor.Tenant)
-	}
-	return fmt.Sprintf("%x", claim(where...)), nil
 }
 
 func (c *call) observeBefore(ctx context.Context) (err error) {
@@ -183,10 +178,8 @@ func (c *call) observe(ctx context.Context) (any, error) {
 	}
 	if !d.Allowed() {
 		return nil, &gate.Refusal{Decision: d}
-	} else if err := c.seed(ctx, by.link, c.Actor.Tenant, c.generation); err != nil {
-		return nil, err
 	}
-	answer, err := by.link.Call(ctx, target.Call{Tool: by.spec, Args: canon.Encode(args), Values: args, Tenant: c.Actor.Tenant})
+	answer, err := c.ask(ctx, by.link, target.Call{Tool: by.spec, Args: canon.Encode(args), Values: args})
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", by.spec.Name, err)
@@ -234,62 +227,4 @@ func chargesOf(c *contract.Contract, rules *policy.Rules, f policy.Facts, counte
 		charges = append(charges, gate.Charge{Unit: unit, Amount: cost[unit], Budget: c.Budgets[unit]})
 	}
 	return charges, d
-}
-
-// send gives the target the very bytes that were digested.
-func (c *call) send(ctx context.Context) (string, error) {
-	spec, l := c.tool.spec, c.tool.link
-	if l.spec.Shadow && !spec.Read {
-		c.entry.Message = "the target " + l.spec.Name + " is in shadow mode, so nothing was sent"
-		return string(store.Shadowed), nil
-	}
-	var answer target.Answer
-	err := c.seed(ctx, l, c.Actor.Tenant, c.generation)
-	if err != nil {
-		err = &target.NotSent{Err: err}
-	} else {
-		answer, err = l.Call(ctx, target.Call{
-			Tool: spec, Args: c.entry.Args, Values: c.facts.Args, Tenant: c.Actor.Tenant, Key: c.entry.ID, Progress: c.request.Progress,
-			Proceed: func() error { return c.gate.Live(c.operator != "") },
-		})
-	}
-	if err != nil {
-		return c.lost(err)
-	}
-	if c.result = &answer; !spec.Read || c.entry.Claim != nil || c.entry.Question != nil || len(answer.Value)+len(answer.MCP) <= keptRead {
-		c.entry.Result, c.entry.Verbose = answer.Value, answer.MCP
-	}
-	switch {
-	case answer.Doubtful && !spec.Read:
-		return c.unknown(answer.Message)
-	case answer.Refused || answer.Doubtful:
-		if c.undoes != nil { // an operator may try again
-			c.entry.Claim = nil
-		}
-		return gate.Failed, errors.New(answer.Message)
-	}
-	return gate.Executed, nil
-}
-
-// lost says what a call that got no answer comes to.
-func (c *call) lost(err error) (string, error) {
-	stopped, _ := errors.AsType[*gate.Refusal](c.gate.Live(c.operator != ""))
-	_, unsent := errors.AsType[*target.NotSent](err)
-	if refusal, ok := errors.AsType[*gate.Refusal](err); ok && unsent {
-		return "", refusal
-	} else if stopped != nil && stopped.Decision.Code == policy.Revoked {
-		c.entry.Code, err = string(policy.Revoked), errors.New("the run was revoked, and the call was cancelled")
-	}
-	if !unsent && !c.entry.Read {
-		return c.unknown(err.Error())
-	}
-	if c.entry.Claim = nil; c.entry.Code == "" { // a retry can do no harm
-		c.entry.Code = string(policy.Unavailable)
-	}
-	return gate.Failed, fmt.Errorf("the target %s: %w", c.tool.spec.Target, err)
-}
-
-func (c *call) unknown(why string) (string, error) {
-	c.entry.Fix = gate.SettleHint(c.entry.ID)
-	return string(store.Unknown), errors.New("it was sent, and may or may not have happened: " + why)
 }

@@ -50,6 +50,7 @@ type Gateway struct {
 	closed   bool
 	current  *edition
 	sessions map[string]*Session
+	hosted   *Session        // of the run that this process holds, if it does
 	busy     map[string]bool // actions being carried on
 	changed  chan struct{}   // closed at the next Load
 	outdated error           // why the contract that is meant is not in force
@@ -64,8 +65,8 @@ type edition struct {
 	users        sync.WaitGroup
 }
 
-// A Connector makes the client of a target, and dials nothing.
-type Connector func(*contract.Target) (target.Target, error)
+// A Connector makes the client of one instance of a target, and dials nothing.
+type Connector func(*contract.Target, Owner) (target.Target, error)
 
 // New returns a gateway that has no tools until Load.
 func New(o Options) *Gateway {
@@ -81,13 +82,16 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 	old, done := g.edition()
 	done()
 	e := &edition{contract: c, digest: c.Digest(), text: text, links: map[string]*link{}, tools: map[string]*tool{}}
+	host, _ := g.host()
 	for _, spec := range c.Targets {
-		l := &link{spec: spec, identity: c.TargetEntry(spec)}
+		l := newLink(c, spec, connect)
 		if kept := old.links[spec.Name]; kept != nil && spec.Reach != nil && kept.identity == l.identity && kept.spec.Reach.Digest() == spec.Reach.Digest() {
 			l = kept // a running server may hold state
-		} else if l.Target, err = connect(spec); err != nil {
+		} else if _, done, err := l.use(host); err != nil {
 			e.retire(old)
 			return fmt.Errorf("targets.%s: %w", spec.Name, err)
+		} else {
+			done()
 		}
 		e.links[spec.Name] = l
 	}
@@ -95,10 +99,13 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], edition: e, gateway: g}
 	}
 	if check {
-		if err := g.check(e); err != nil {
+		if err := g.check(e, host); err != nil {
 			e.retire(old)
 			return err
 		}
+	}
+	for _, l := range e.links {
+		l.reconnect(connect)
 	}
 	g.mu.Lock()
 	g.current, g.outdated = e, nil
@@ -131,7 +138,7 @@ func (g *Gateway) Outdated() error {
 const checkWithin = 20 * time.Second
 
 // check pins what is seen for the first time, and holds the conditions against the targets' schemas.
-func (g *Gateway) check(e *edition) error {
+func (g *Gateway) check(e *edition, host Owner) error {
 	ctx, cancel := context.WithTimeout(g.life, checkWithin)
 	defer cancel()
 	since := time.Now()
@@ -140,7 +147,7 @@ func (g *Gateway) check(e *edition) error {
 	for _, l := range e.links {
 		if policy.Environment(e.contract, l.spec).Allowed() {
 			asking.Go(func() {
-				if _, err := l.Tools(ctx, since); err != nil {
+				if _, err := l.tools(ctx, host, since); err != nil {
 					silent.Store(l, true)
 					g.Notify(fmt.Sprintf("the target %s does not answer, and is tried again with each call: %v", l.spec.Name, err))
 				}
@@ -153,7 +160,7 @@ func (g *Gateway) check(e *edition) error {
 		if _, skip := silent.Load(t.link); skip {
 			continue
 		}
-		_, err := t.prepare(ctx, since)
+		_, err := t.prepare(ctx, host, since)
 		if faulty, ok := errors.AsType[*RulesError](err); ok {
 			return faulty
 		} else if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
@@ -167,7 +174,7 @@ func (g *Gateway) check(e *edition) error {
 func (e *edition) retire(next *edition) {
 	for name, l := range e.links {
 		if next.links[name] != l {
-			l.Close()
+			l.close()
 		}
 	}
 }

@@ -4,114 +4,196 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/target"
 )
 
-// A link is an open target.
+const (
+	// maxInstances is how many instances of one target a gateway holds at once.
+	maxInstances = 200
+	// defaultIdle is how long an unused instance of an MCP server lasts.
+	defaultIdle = 15 * time.Minute
+	// betweenSteps is longer than a call leaves its instance alone while it reads back.
+	betweenSteps = time.Second
+)
+
+// An Owner is whom an instance of a target serves. The zero value is everybody.
+type Owner struct {
+	Tenant string `json:"tenant,omitempty"`
+	Era    string `json:"era,omitempty"`     // of the tenant; a reset ends the instance
+	AnyEra bool   `json:"any_era,omitempty"` // unless it is an adapter's, which is told of the reset
+	Run    string `json:"run,omitempty"`
+}
+
+// Gone reports whether the owner's run has ended, or its tenant was reset or deleted.
+func (o Owner) Gone(s *store.Store) (bool, error) {
+	if o.Run != "" {
+		if r, err := s.Run(o.Run); errors.Is(err, store.ErrNotFound) || err == nil && !r.State.Open() {
+			return true, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	t, _, err := store.Tenants.Read(s, o.Tenant)
+	return err == nil && (!t.Deleted.IsZero() || !o.AnyEra && t.Era != o.Era), err
+}
+
+// A link is a target, with the instances of it that are open.
 type link struct {
-	target.Target
 	spec     *contract.Target
 	identity string
 
-	seeding sync.Mutex // held while an adapter's tenants are changed
-	seeded  sync.Map   // tenant name to seeded
+	mu        sync.Mutex // guards the rest
+	connect   Connector
+	instances map[Owner]*instance // nil once it is closed
 }
 
-// seeded says which generation of a tenant one life of an adapter has.
-type seeded struct {
-	generation string
-	life       int
+// An instance is one process of a target, or one session with it.
+type instance struct {
+	target.Target
+	seeded sync.Map // for an adapter: tenant name to seeded
+
+	users int // guarded by link.mu, as is used
+	used  time.Time
 }
 
-func (g *Gateway) seedingName(l *link, tenant string) string {
-	return proof.Escape(g.Service) + "\n" + l.spec.Name + "\n" + tenant
+func newLink(c *contract.Contract, spec *contract.Target, connect Connector) *link {
+	return &link{spec: spec, identity: c.TargetEntry(spec), connect: connect, instances: map[Owner]*instance{}}
 }
 
-// seed brings an adapter up to date with a tenant's creation or reset, which
-// an operator may have asked for in another process or before it started.
-func (g *Gateway) seed(ctx context.Context, l *link, name, generation string) error {
-	adapter, ok := l.Target.(target.Tenants)
-	if !ok {
-		return nil
+// ownerFor leaves out of a caller what the target's instances do not differ by.
+func (l *link) ownerFor(caller Owner) Owner {
+	switch {
+	case l.spec.Instance == contract.Shared:
+		return Owner{}
+	case l.spec.Kind == contract.AdapterTarget:
+		return Owner{Tenant: caller.Tenant, AnyEra: true}
+	case l.spec.Instance == contract.PerTenant:
+		caller.Run = ""
 	}
-	want := seeded{generation, adapter.Life()}
-	if has, _ := l.seeded.Load(name); has == want {
-		return nil
+	return caller
+}
+
+// use returns a caller's instance, which stays open until done. It starts with its first request.
+func (l *link) use(caller Owner) (_ *instance, done func(), err error) {
+	owner := l.ownerFor(caller)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := l.instances[owner]
+	switch {
+	case i != nil:
+	case l.instances == nil:
+		return nil, nil, errStopping
+	case len(l.instances) >= maxInstances:
+		return nil, nil, gate.Refuse(policy.Unavailable, fmt.Sprintf("the target %s has %d instances, which is the limit", l.spec.Name, maxInstances),
+			"try again when one has ended, or lower targets."+l.spec.Name+".idle")
+	default:
+		i = &instance{}
+		if i.Target, err = l.connect(l.spec, owner); err != nil {
+			return nil, nil, err
+		}
+		l.instances[owner] = i
 	}
-	l.seeding.Lock()
-	defer l.seeding.Unlock()
-	t, _, err := store.Tenants.Read(g.Store, name)
-	if want.generation = t.Generation; err != nil {
-		return err
-	} else if has, _ := l.seeded.Load(name); has == want {
-		return nil
-	} else if !t.Deleted.IsZero() {
-		return errors.New("the tenant " + name + " was deleted")
-	}
-	data := []byte("{}")
-	if t.Seed != "" {
-		data, err = g.Store.Attachment(t.Seed)
-	}
-	given, _, readErr := store.Seedings.Read(g.Store, g.seedingName(l, name))
-	has, hasErr := adapter.Has(ctx, name)
-	if err = errors.Join(err, readErr, hasErr); err == nil && !has {
-		err = adapter.Create(ctx, name, data)
-	} else if err == nil && given.Generation != t.Generation {
-		err = adapter.Reset(ctx, name, data)
-	}
-	if err == nil {
-		err = g.Store.Atomically(func(tx *store.Tx) error {
-			return store.Seedings.Put(tx, g.seedingName(l, name), store.Seeding{Service: g.Service, Target: l.spec.Name, Tenant: name, Generation: t.Generation})
-		})
-	}
+	i.users++
+	return i, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		i.users, i.used = i.users-1, time.Now()
+	}, nil
+}
+
+// tools returns what a caller's instance offers, from a listing that began no earlier than since.
+func (l *link) tools(ctx context.Context, caller Owner, since time.Time) (map[string]target.Definition, error) {
+	i, done, err := l.use(caller)
 	if err != nil {
-		return fmt.Errorf("give the tenant %s to %s: %w", name, l.spec.Name, err)
+		return nil, err
 	}
-	l.seeded.Store(name, want)
-	return nil
+	defer done()
+	return i.Tools(ctx, since)
 }
 
-// tendTenants has adapters drop the tenants that were deleted, and reset those that were reset.
-func (g *Gateway) tendTenants(e *edition) error {
-	all, err := store.Seedings.List(g.Store)
-	for _, given := range all {
-		l := e.links[given.Target]
-		if l == nil || given.Service != g.Service || l.spec.Kind != contract.AdapterTarget {
-			continue
+// reconnect has later instances made as another contract says.
+func (l *link) reconnect(connect Connector) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.connect = connect
+}
+
+func (l *link) owners() []Owner {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.instances))
+}
+
+// endIdle ends an instance that nobody has used for a time.
+func (l *link) endIdle(owner Owner, idle time.Duration) {
+	l.mu.Lock()
+	i := l.instances[owner]
+	unused := i != nil && i.users == 0 && time.Since(i.used) >= idle
+	if unused {
+		delete(l.instances, owner)
+	}
+	l.mu.Unlock()
+	if unused {
+		i.Close()
+	}
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	all := l.instances
+	l.instances = nil
+	l.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, i := range all {
+		closing.Go(i.Close)
+	}
+	closing.Wait()
+}
+
+// tendInstances ends those that are idle, or whose owner is gone. Unless the contract sets a time, none is idle
+// that is shared, that is an adapter's and so may hold a tenant's only state, or that this process's own run uses.
+func (g *Gateway) tendInstances(e *edition) (err error) {
+	host, hosts := g.host()
+	for _, l := range e.links {
+		for _, owner := range l.owners() {
+			var gone bool
+			if owner != (Owner{}) {
+				var failure error
+				gone, failure = owner.Gone(g.Store)
+				err = errors.Join(err, failure)
+			}
+			switch {
+			case gone && !g.owesDeletion(l, owner.Tenant):
+				l.endIdle(owner, betweenSteps)
+			case l.spec.Idle > 0:
+				l.endIdle(owner, max(l.spec.Idle, betweenSteps))
+			case owner != Owner{} && l.spec.Kind == contract.MCPTarget && (!hosts || owner != l.ownerFor(host)):
+				l.endIdle(owner, defaultIdle)
+			}
 		}
-		t, _, failure := store.Tenants.Read(g.Store, given.Tenant)
-		ctx, cancel := context.WithTimeout(g.life, time.Minute)
-		if failure == nil && !t.Deleted.IsZero() {
-			failure = g.unseed(ctx, l, given.Tenant)
-		} else if failure == nil && t.Generation != given.Generation {
-			failure = g.seed(ctx, l, given.Tenant, t.Generation)
-		}
-		cancel()
-		err = errors.Join(err, failure)
 	}
 	return err
 }
 
-func (g *Gateway) unseed(ctx context.Context, l *link, name string) error {
-	l.seeding.Lock()
-	defer l.seeding.Unlock()
-	if t, _, err := store.Tenants.Read(g.Store, name); err != nil || t.Deleted.IsZero() { // made again meanwhile
-		return err
+// host returns the caller for whom targets are asked when no agent has called:
+// the run that this process holds, if there is one, or else the default tenant.
+func (g *Gateway) host() (caller Owner, hosts bool) {
+	caller = Owner{Tenant: store.DefaultTenant}
+	g.mu.Lock()
+	if hosts = g.hosted != nil; hosts {
+		caller = Owner{Tenant: g.hosted.Actor.Tenant, Run: g.hosted.Run}
 	}
-	l.seeded.Delete(name)
-	adapter := l.Target.(target.Tenants)
-	has, err := adapter.Has(ctx, name)
-	if has {
-		err = adapter.Delete(ctx, name)
-	}
-	if err != nil {
-		return fmt.Errorf("delete the tenant %s from %s: %w", name, l.spec.Name, err)
-	}
-	return g.Store.Atomically(func(tx *store.Tx) error { return store.Seedings.Delete(tx, g.seedingName(l, name)) })
+	g.mu.Unlock()
+	t, _, _ := store.Tenants.Read(g.Store, caller.Tenant) // at worst, the instance is one that no call uses
+	caller.Era = t.Era
+	return caller, hosts
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -24,6 +25,7 @@ type model struct {
 	day      map[string]int64
 	refunded map[string]int64
 	writes   []string
+	unknown  map[string]*modelAction // by order
 }
 
 type modelRun struct {
@@ -38,6 +40,7 @@ type modelAction struct {
 	cents, saw            int64
 	approved, appealed    bool
 	deniedBy              string
+	onItsWay              bool // the shop has it, and has yet to carry it out
 }
 
 const waiting = "pending APPROVAL_REQUIRED"
@@ -60,6 +63,8 @@ func (m *model) refusal(a *modelAction) string {
 	switch {
 	case m.stopped(a.run) != "":
 		return m.stopped(a.run)
+	case m.unknown[a.order] != nil:
+		return "rejected UNAVAILABLE"
 	case a.cents > 100-m.refunded[a.order]:
 		return "rejected POLICY_DENIED"
 	case a.cents < 0:
@@ -82,6 +87,8 @@ func (m *model) send(a *modelAction, behaviour string) {
 		return
 	case "doubles":
 		m.writes, a.state = append(m.writes, fmt.Sprint("charge ", a.order, " ", 2*a.cents)), "rolled_back"
+	case "lands late", "never lands", "says done":
+		m.unknown[a.order], a.state, a.onItsWay = a, "unknown", behaviour == "lands late"
 	default:
 		m.refunded[a.order], a.state = m.refunded[a.order]+a.cents, "verified"
 	}
@@ -112,7 +119,7 @@ func (m *model) propose(a *modelAction, behaviour string) *modelAction {
 
 func (m *model) carryOn(a *modelAction) {
 	switch {
-	case a.state != waiting || !a.approved || m.stopped(a.run) != "":
+	case a.state != waiting || !a.approved || m.stopped(a.run) != "" || m.unknown[a.order] != nil:
 	case a.saw != m.refunded[a.order]:
 		a.state = "rejected APPROVAL_STALE"
 	case m.refusal(a) != "":
@@ -131,7 +138,7 @@ func TestGateFollowsItsModel(t *testing.T) {
 	seen := map[string]bool{}
 	rapid.Check(t, func(t *rapid.T) {
 		r := newRig(t)
-		m := &model{keys: map[string]*modelAction{}, paused: map[string]bool{}, day: map[string]int64{}, refunded: map[string]int64{}}
+		m := &model{keys: map[string]*modelAction{}, paused: map[string]bool{}, day: map[string]int64{}, refunded: map[string]int64{}, unknown: map[string]*modelAction{}}
 		for _, who := range [][2]string{{"a", "one"}, {"a", "one"}, {"b", "one"}, {"a", "two"}} {
 			m.runs = append(m.runs, &modelRun{id: r.grant(who[0], who[1]), actor: who[0], tenant: who[1]})
 		}
@@ -156,14 +163,22 @@ func TestGateFollowsItsModel(t *testing.T) {
 			run, key := m.runs[rapid.IntRange(0, 3).Draw(t, "run")], fmt.Sprint(rapid.IntRange(0, 400).Draw(t, "key"))
 			a := &modelAction{run: run, key: run.tenant + run.actor + key, order: rapid.SampledFrom([]string{"p", "q", "r"}).Draw(t, "order"),
 				cents: rapid.SampledFrom([]int64{30, 20, 35, 5, 20, 40, 41, -1}).Draw(t, "cents")}
-			behaviour := rapid.SampledFrom([]string{"", "", "", "refuses", "doubles", "drops"}).Draw(t, "target")
+			behaviour := rapid.SampledFrom([]string{"", "", "", "refuses", "", "doubles", "drops", "lags", "lands late", "never lands", "says done"}).Draw(t, "target")
 			r.shop.fault = func(_ context.Context, do func(int64)) (target.Answer, error) {
-				if behaviour == "refuses" {
-					return target.Answer{Refused: true, Message: "no"}, nil
-				} else if do(a.cents); behaviour == "doubles" {
+				switch behaviour {
+				case "refuses":
+					return refused, nil
+				case "lands late", "never lands":
+					return broke, nil
+				case "says done":
+					return done, nil
+				case "doubles":
 					do(a.cents)
-				} else if behaviour == "drops" {
-					return target.Answer{}, fmt.Errorf("connection reset")
+				case "lags":
+					r.shop.set(func() { r.shop.behind = 1 })
+				}
+				if do(a.cents); behaviour == "drops" {
+					return target.Answer{}, errLost
 				}
 				return done, nil
 			}
@@ -171,7 +186,9 @@ func TestGateFollowsItsModel(t *testing.T) {
 			if r.shop.fault = nil; want == a {
 				a.id, m.actions = got.ID, append(m.actions, a)
 			}
-			r.equal(got.ID+" "+summary(got), want.id+" "+want.state)
+			if r.equal(got.ID+" "+summary(got), want.id+" "+want.state); got.Status == store.Unknown {
+				r.age(got.ID, 48*time.Hour)
+			}
 		}
 		review := func(t *rapid.T) {
 			a, stored := pick(t, func(a *modelAction) bool { return a.state == waiting || a.approved && len(m.actions)%5 == 0 })
@@ -191,6 +208,23 @@ func TestGateFollowsItsModel(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"1 propose": propose, "2 propose": propose, "propose": propose, "review": review, "3 review": review, "carry on": carryOn, "4 carry on": carryOn,
+			"look again": func(t *rapid.T) {
+				a, stored := pick(t, func(a *modelAction) bool { return a.state == "unknown" && len(m.paused) == 0 })
+				if a.onItsWay && rapid.Bool().Draw(t, "lands") {
+					r.shop.refunded[a.order] += a.cents
+					m.refunded[a.order] += a.cents
+					a.state, m.unknown[a.order] = "verified", nil
+				}
+				<-r.carryOn(stored, r.recheck)
+			},
+			"settle": func(t *rapid.T) {
+				a, _ := pick(t, func(a *modelAction) bool { return a.state == "unknown" && !a.onItsWay })
+				_, err := r.desk.Settle(a.id, false, "")
+				r.must(err)
+				a.state, m.unknown[a.order] = "failed", nil
+				a.run.spent -= a.cents
+				m.day[a.run.tenant] -= a.cents
+			},
 			"appeal": func(t *rapid.T) {
 				a, _ := pick(t, func(a *modelAction) bool { return a.deniedBy != "" })
 				takes := a.state == "rejected APPROVAL_REJECTED" && !a.appealed && !a.run.revoked
@@ -225,6 +259,9 @@ func TestGateFollowsItsModel(t *testing.T) {
 			},
 			"somebody else writes": func(t *rapid.T) {
 				order := rapid.SampledFrom([]string{"p", "q"}).Draw(t, "order")
+				if m.unknown[order] != nil { // no reading could then tell whose change it shows
+					t.Skip()
+				}
 				m.refunded[order] += 9
 				r.shop.refunded[order] += 9
 			},
@@ -253,7 +290,7 @@ func TestGateFollowsItsModel(t *testing.T) {
 			},
 		})
 	})
-	if len(seen) < 15 {
+	if len(seen) < 17 {
 		t.Errorf("the walks reached only these states: %v", seen)
 	}
 }

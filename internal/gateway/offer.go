@@ -35,7 +35,8 @@ func (g *Gateway) Offers(ctx context.Context, name string) (all []Offer, err err
 	} else if d := policy.Environment(e.contract, l.spec); !d.Allowed() {
 		return nil, &gate.Refusal{Decision: d}
 	}
-	offered, err := l.Tools(ctx, time.Now())
+	host, _ := g.host()
+	offered, err := l.tools(ctx, host, time.Now())
 	for _, upstream := range slices.Sorted(maps.Keys(offered)) {
 		o := Offer{Definition: offered[upstream]}
 		for _, t := range e.contract.Tools {

@@ -71,7 +71,8 @@ func (s *Session) has(tool string) bool {
 
 // Tools lists what the run's agent may call.
 func (s *Session) Tools(ctx context.Context) []Listing {
-	return slices.DeleteFunc(s.Gateway.Tools(ctx), func(l Listing) bool { return !s.has(l.Name) })
+	standing, _ := s.gate.Standing() // at worst, the instance that is asked is one that no call uses
+	return slices.DeleteFunc(s.listings(ctx, s.owner(standing)), func(l Listing) bool { return !s.has(l.Name) })
 }
 
 // Listed returns a tool as it was last accepted, if the run's agent may see it.

@@ -1,180 +1,156 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
 	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// readBack judges a write by what the target shows, whatever it answered.
-func (c *call) readBack(_ context.Context, outcome string, failure error) (string, error) {
-	answered := store.Status(outcome)
-	if answered == store.NoEffect && c.result == nil { // it was not sent
-		return outcome, failure
-	}
-	a, expects := c.entry, c.tool.spec.Expect != ""
-	if err := c.observeAfter(); err != nil {
-		if !expects {
-			return outcome, failure
-		}
-		a.Recheck = time.Now().Add(recheckEvery)
-		return c.unknown("it could not be read back: " + err.Error())
-	}
-	met, err := c.rules.Expect(c.facts)
-	switch unchanged := c.unchanged(); {
-	case answered == store.NoEffect && unchanged:
-		return outcome, failure
-	case expects && met:
-		if a.Code, a.Fix = "", ""; failure != nil {
-			a.Message = "reading back shows that it happened, though the target did not say so"
-		}
-		return string(store.Verified), nil
-	case answered == store.NoEffect: // the change may be another's, so undoing could do harm
-		return c.unknown("the target refused it, yet the state changed")
-	case !expects:
-		return outcome, failure
-	case unchanged && c.result != nil && c.result.Doubtful && c.result.Status < 502 && c.result.Status != 408: // the target itself has finished with it
-		a.Fix = ""
-		return gate.Failed, errors.New(c.result.Message + ", and reading back shows no change")
-	case answered == store.Unknown: // it may be at work still
-		a.Recheck = time.Now().Add(recheckEvery)
-		return outcome, failure
-	}
-	why := "tools." + c.tool.spec.Name + ".expect is false"
-	if err != nil {
-		why = err.Error()
-	}
-	if a.Fix = ""; c.undoes != nil { // an undo is not undone
-		return string(store.Mismatch), errors.New(why)
-	}
-	status, d := c.reverse(true)
-	if status == "" {
-		return string(store.Mismatch), errors.New(why)
-	}
-	a.Fix = d.Fix
-	return string(status), errors.New(why + "; " + d.Reason)
+// A check tells from a target's state what a write did.
+type check struct {
+	by    *call // whose observe tool reads the state
+	start any   // the state just before the write
+	// expect says whether a state is the one that was meant. It is nil if the contract does not say.
+	expect func(state any) (bool, error)
+	unmet  string
 }
 
-// unchanged goes by the bound fields, as the others may be a clock's or another's doing.
-func (c *call) unchanged() bool {
-	before, err := c.rules.Bound(c.facts.Before)
-	after, afterErr := c.rules.Bound(c.facts.After)
-	if err != nil || afterErr != nil {
-		before, after = c.facts.Before, c.facts.After
-	}
-	return bytes.Equal(canon.Encode(before), canon.Encode(after))
+// A sighting is one reading of the state after a write.
+type sighting struct {
+	state        any
+	changed, met bool
+	fault        error // why expect could not be evaluated
 }
 
-// look is observe with a few tries, since much hangs on it and a read does no harm.
+// check judges an undo by what the write that it reverses observes, unless it need not restore that and observes for itself.
+func (c *call) check() check {
+	write := c.undoes
+	switch {
+	case write != nil && c.entry.Restores:
+		return write.checkUndone()
+	case c.rules.observer == nil:
+		return check{by: write, start: write.seen}
+	}
+	k := check{by: c, start: c.facts.Before, unmet: "tools." + c.tool.spec.Name + ".expect is false"}
+	if c.tool.spec.Expect != "" {
+		k.expect = func(state any) (bool, error) {
+			c.facts.After = state
+			return c.rules.Expect(c.facts)
+		}
+	}
+	return k
+}
+
+// look tries a few times, since much hangs on it and a read does no harm.
 func (c *call) look() (state any, err error) {
 	for _, pause := range []time.Duration{0, 50 * time.Millisecond, 250 * time.Millisecond} {
 		time.Sleep(pause)
-		if state, err = c.observe(c.life); err == nil || c.life.Err() != nil {
+		if err = c.provide(c.life, c.rules.observer.link); err == nil {
+			state, err = c.observe(c.life)
+		}
+		if err == nil || c.life.Err() != nil {
 			break
 		}
 	}
 	return state, err
 }
 
-func (c *call) observeAfter() (err error) {
-	if c.facts.After, err = c.look(); err == nil {
-		c.entry.After = canon.Encode(c.facts.After)
+func (k check) look() (s sighting, err error) {
+	if s.state, err = k.by.look(); err != nil {
+		return s, err
 	}
-	return err
+	if s.changed = !k.by.rules.Unchanged(k.start, s.state); k.expect != nil {
+		s.met, s.fault = k.expect(s.state)
+	}
+	return s, nil
 }
 
-// recheckEvery is how often an unknown outcome is looked at, for as long as that may settle it.
-const recheckEvery = 2 * time.Second
-
-// recheck settles an unknown action by observing, where that can be done. It sends no write.
-func (g *Gateway) recheck(s *Session, e *edition, a *store.Action) error {
-	c, err := s.callOf(e, a)
-	if err != nil {
-		return err
-	}
-	f := c.find()
-	if time.Since(a.Started) > 24*time.Hour {
-		f.Recheck = time.Time{}
-	}
-	_, err = gate.Settle(g.Store, a.ID, f)
-	if _, settled := errors.AsType[*gate.Refusal](err); settled {
-		return nil
-	}
-	return err
+// lag is how long reads may miss a write.
+func (k check) lag() time.Duration {
+	return max(k.by.tool.link.spec.Lag, k.by.rules.observer.link.spec.Lag)
 }
 
-func (c *call) find() gate.Finding {
-	a := c.entry
-	open := gate.Finding{Status: store.Unknown, Message: a.Message}
-	later := open
-	later.Recheck = time.Now().Add(max(recheckEvery, time.Since(a.Started)/10))
-	switch err := c.recall(); {
-	case decisionOfError(err) == policy.Unavailable:
-		return later
-	case err != nil || c.rules.digest != a.Rules || c.tool.spec.Expect == "":
-		return open
-	}
-	release, err := c.holdTurn()
-	if err != nil {
-		return later
-	}
-	defer release()
-	var followed bool
-	err = c.Store.View(func(tx *store.Tx) (err error) {
-		followed, err = tx.Followed(a)
-		return err
-	})
-	if followed { // what is seen now may be the doing of a later write, or of its own undo
-		return open
-	} else if err != nil || c.observeAfter() != nil {
-		return later
-	}
-	if met, _ := c.rules.Expect(c.facts); met {
-		return gate.Finding{Status: store.Verified, After: a.After, Message: "reading back later shows that it happened"}
-	} else if !c.unchanged() {
-		open.After, open.Message = a.After, "it was sent, and the state is neither as it was nor as expected"
-		return open
-	} else if time.Since(a.Started) < 2*c.tool.link.spec.Timeout {
-		return later
-	}
-	return gate.Finding{Status: store.NoEffect, After: a.After, Message: "reading back showed no change for twice the target's timeout"}
-}
-
-func decisionOfError(err error) policy.Code {
-	if err == nil {
-		return ""
-	}
-	return decisionFor(err).Code
-}
-
-// recall restores the rules and the states of an action that has run.
-func (c *call) recall() (err error) {
-	if c.tool = c.edition.tools[c.entry.Resource]; c.tool == nil {
-		return unknownTool(c.entry.Resource)
-	} else if c.rules, err = c.tool.prepare(c.life, c.arrived); err != nil {
-		return err
-	}
-	for state, raw := range map[*any][]byte{&c.facts.Before: c.entry.Before, &c.facts.After: c.entry.After} {
-		if raw != nil && err == nil {
-			*state, err = canon.ParseLoose(raw)
+// watch reads until it has seen enough, or until reads can lag no longer, and returns the last reading.
+func (k check) watch(enough func(sighting) bool) (sighting, error) {
+	end := time.Now().Add(k.lag())
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, betweenSteps/2) {
+		left := time.Until(end)
+		s, err := k.look()
+		if err == nil && enough(s) || left <= 0 {
+			return s, err
+		} else if err := k.by.life.Err(); err != nil {
+			return s, err
 		}
+		time.Sleep(min(pause, time.Until(end)))
 	}
-	if err != nil {
-		return fmt.Errorf("action %s is damaged: %w", c.entry.ID, err)
-	}
-	return nil
 }
 
-func (c *call) holdTurn() (release func(), err error) {
-	if c.entry.Turn == "" {
-		return func() {}, nil
+// readBack judges a write by what the target shows, whatever it answered.
+func (c *call) readBack(_ context.Context, outcome string, failure error) (string, error) {
+	answered, a, k := store.Status(outcome), c.entry, c.check()
+	if answered == store.NoEffect && c.result == nil { // it was not sent
+		return outcome, failure
 	}
-	return c.Store.TakeTurn(c.life, c.entry.Turn)
+	// A state that was right already shows nothing of a write that the target has not confirmed.
+	landed := func(s sighting) bool { return s.met && (s.changed || answered == store.Executed) }
+	s, err := k.watch(func(s sighting) bool {
+		return landed(s) || k.expect == nil && (s.changed || answered != store.NoEffect)
+	})
+	if err == nil {
+		c.facts.After, c.seen, a.After = s.state, s.state, canon.Encode(s.state)
+	}
+	doubt := func(why string) (string, error) {
+		if k.expect != nil {
+			a.Recheck = time.Now().Add(recheckEvery)
+		}
+		if answered == store.Unknown {
+			a.Fix = gate.SettleHint(a.ID)
+			return outcome, failure
+		}
+		return c.unknown(why)
+	}
+	switch {
+	case answered == store.Executed && k.expect == nil:
+		if !s.changed { // the next write must not be judged on the state from before this one
+			a.Lands = time.Now().Add(k.lag())
+		}
+		return outcome, failure
+	case err != nil && answered == store.NoEffect && k.expect == nil && !c.result.Vague:
+		return outcome, failure
+	case err != nil:
+		return doubt("it could not be read back: " + err.Error())
+	case landed(s):
+		if a.Code, a.Fix = "", ""; failure != nil {
+			a.Message = "reading back shows that it happened, though the target did not say so"
+		}
+		return string(store.Verified), nil
+	case answered == store.NoEffect && !s.changed:
+		return outcome, failure
+	case answered != store.Executed: // it may be at work still, and a change may be another's, so undoing could do harm
+		return doubt("the target refused it, yet the state changed")
+	case !s.changed:
+		return doubt("the target said that it was done, and reading back shows no change")
+	}
+	return c.mismatch(k, s)
+}
+
+// mismatch ends a write that was seen to change the state, and not as expected.
+func (c *call) mismatch(k check, s sighting) (string, error) {
+	why := k.unmet
+	if s.fault != nil {
+		why = s.fault.Error()
+	}
+	if c.undoes != nil { // an undo is not undone
+		return string(store.Mismatch), errors.New(why)
+	}
+	status, d := c.reverse(true)
+	if status == "" {
+		return string(store.Mismatch), errors.New(why)
+	}
+	c.entry.Fix = d.Fix
+	return string(status), errors.New(why + "; " + d.Reason)
 }

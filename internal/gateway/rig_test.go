@@ -25,7 +25,7 @@ import (
 
 const shopContract = `version: 1
 targets:
-  shop: {http: {url: "http://shop.test"}, environment: sandbox}
+  shop: {http: {url: "http://shop.test"}, lag: 30ms, environment: sandbox}
 tools:
   get:
     target: shop
@@ -60,6 +60,10 @@ type shop struct {
 	fault func(ctx context.Context, do func(cents int64)) (target.Answer, error)
 	blind bool // reads fail
 	deaf  bool // charges are ignored
+	// behind is how many more reads show each order as it was before its last write.
+	behind int
+	stale  map[string]int64
+	clock  int // a field of the state that moves by itself, if it is not 0
 }
 
 func (s *shop) Tools(context.Context, time.Time) (map[string]target.Definition, error) {
@@ -80,8 +84,9 @@ func (s *shop) Call(ctx context.Context, c target.Call) (target.Answer, error) {
 	if c.Tool.Read && s.blind {
 		return target.Answer{}, errors.New("no answer")
 	} else if c.Tool.Read {
-		return target.Answer{Value: fmt.Appendf(nil, `{"refunded":%d}`, s.refunded[id])}, nil
+		return s.read(id), nil
 	}
+	s.stale = map[string]int64{id: s.refunded[id]}
 	s.writes = append(s.writes, fmt.Sprint(c.Tool.Name, " ", id, " ", cents))
 	switch fault := s.fault; {
 	case c.Tool.Name == "charge" && s.deaf:
@@ -96,6 +101,28 @@ func (s *shop) Call(ctx context.Context, c target.Call) (target.Answer, error) {
 		s.refunded[id] += cents
 	}
 	return done, nil
+}
+
+func (s *shop) read(id string) target.Answer {
+	shown := s.refunded[id]
+	if old, written := s.stale[id]; written && s.behind > 0 {
+		shown, s.behind = old, s.behind-1
+	}
+	if s.clock == 0 {
+		return target.Answer{Value: fmt.Appendf(nil, `{"refunded":%d}`, shown)}
+	}
+	s.clock++
+	return target.Answer{Value: fmt.Appendf(nil, `{"refunded":%d,"now":%d}`, shown, s.clock)}
+}
+
+// next has the next refund apply an amount, and then answer.
+func (s *shop) next(applies int64, answer target.Answer, err error) {
+	s.set(func() {
+		s.fault = func(_ context.Context, do func(int64)) (target.Answer, error) {
+			do(applies)
+			return answer, err
+		}
+	})
 }
 
 var done = target.Answer{Value: json.RawMessage(`"done"`)}
@@ -163,7 +190,7 @@ func (r *rig) load(edits ...string) {
 	r.must(os.WriteFile(path, []byte(strings.NewReplacer(edits...).Replace(shopContract)), 0o600))
 	c, err := contract.Load(path, r.dir)
 	r.must(err)
-	r.must(r.Load(c, c.Text(), func(*contract.Target) (target.Target, error) { return r.shop, nil }, true))
+	r.must(r.Load(c, c.Text(), func(*contract.Target, Owner) (target.Target, error) { return r.shop, nil }, true))
 }
 
 func (r *rig) stop() {
@@ -221,6 +248,22 @@ func (r *rig) settle(id string) *store.Action {
 	a, err := r.Store.Action(id)
 	r.must(err)
 	return a
+}
+
+// age moves an action into the past.
+func (r *rig) age(id string, by time.Duration) {
+	r.must(r.Store.Atomically(func(tx *store.Tx) error {
+		a, err := tx.Action(id)
+		if err != nil {
+			return err
+		}
+		for _, at := range []*time.Time{&a.Ended, &a.Recheck, &a.Lands, &a.Expires} {
+			if !at.IsZero() {
+				*at = at.Add(-by)
+			}
+		}
+		return tx.Save(a)
+	}))
 }
 
 func (r *rig) spent(run, tenant string) (byRun, byDay int64) {

@@ -13,9 +13,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// RepeatWindow is how long after a write an identical one with no key is taken for a retry.
-const RepeatWindow = 10 * time.Minute
-
 // A Session is one run's view of a gateway. It is safe for concurrent use.
 type Session struct {
 	*Gateway
@@ -63,7 +60,7 @@ func (g *Gateway) Host(r store.Run, runGate *gate.Gate) *Session {
 	s.local, s.held = true, true
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.sessions[r.ID] = s
+	g.sessions[r.ID], g.hosted = s, s
 	return s
 }
 
@@ -116,9 +113,13 @@ func (g *Gateway) forgetSessions(idle time.Duration) {
 func (s *Session) Live() error { return s.gate.Live(false) }
 
 // scope changes when the tenant is reset, which thus forgets its keys.
-func (s *Session) scope() (scope, generation string, err error) {
-	standing, err := s.gate.Standing()
-	return s.principal[len(s.principal)-32:] + standing.Era, standing.Generation, err
+func (s *Session) scope() (scope string, standing store.Standing, err error) {
+	standing, err = s.gate.Standing()
+	return s.principal[len(s.principal)-32:] + standing.Era, standing, err
+}
+
+func (s *Session) owner(standing store.Standing) Owner {
+	return Owner{Tenant: s.Actor.Tenant, Era: standing.Era, Run: s.Run}
 }
 
 // A Request is what an agent proposes.

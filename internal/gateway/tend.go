@@ -85,6 +85,12 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 		}
 		return nil
 	})
+	g.once("instances", func() error {
+		e, done := g.edition()
+		defer done()
+		_ = g.tendInstances(e) // the sweep reports a store that cannot be read
+		return nil
+	})
 	return started, errors.Join(err, sweepErr)
 }
 
@@ -140,6 +146,10 @@ func (g *Gateway) rest(d time.Duration) {
 func (g *Gateway) resume(s *Session, e *edition, a *store.Action) error {
 	if !a.Approved() {
 		return nil
+	} else if a.BlockedBy != "" {
+		if earlier, err := g.Store.Action(a.BlockedBy); err == nil && earlier.Status == store.Unknown {
+			return nil
+		}
 	}
 	c, err := s.callOf(e, a)
 	if err != nil {

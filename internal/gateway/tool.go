@@ -46,19 +46,19 @@ func (e *RulesError) Decision() policy.Decision {
 }
 
 // prepare contacts no target in an environment that the contract does not name.
-// The definition that it checks is no older than since.
-func (t *tool) prepare(ctx context.Context, since time.Time) (*prepared, error) {
+// The definition that it checks is that of the caller's instance, and no older than since.
+func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*prepared, error) {
 	if d := policy.Environment(t.edition.contract, t.link.spec); !d.Allowed() {
 		return nil, &gate.Refusal{Decision: d}
 	}
 	p := &prepared{tool: t}
 	var err error
-	if p.definition, err = t.offered(ctx, since); err != nil {
+	if p.definition, err = t.offered(ctx, caller, since); err != nil {
 		return nil, err
 	}
 	var state json.RawMessage
 	if step := t.spec.Observe; step != nil {
-		if p.observer, err = t.edition.tools[step.Tool].prepare(ctx, since); err != nil {
+		if p.observer, err = t.edition.tools[step.Tool].prepare(ctx, caller, since); err != nil {
 			return nil, err
 		}
 		state, p.digest = p.observer.output(), p.observer.digest
@@ -76,12 +76,12 @@ func (t *tool) prepare(ctx context.Context, since time.Time) (*prepared, error) 
 	return p, nil
 }
 
-func (t *tool) offered(ctx context.Context, since time.Time) (target.Definition, error) {
+func (t *tool) offered(ctx context.Context, caller Owner, since time.Time) (target.Definition, error) {
 	spec := t.link.spec
 	if spec.Kind == contract.HTTPTarget {
 		return target.Definition{}, nil
 	}
-	all, err := t.link.Tools(ctx, since.Add(-spec.Recheck))
+	all, err := t.link.tools(ctx, caller, since.Add(-spec.Recheck))
 	if err != nil {
 		return target.Definition{}, fmt.Errorf("the target %s does not answer: %w", spec.Name, err)
 	}
@@ -151,8 +151,8 @@ type Listing struct {
 	Annotations json.RawMessage `json:"-"`
 }
 
-// Tools lists what an agent may call. It never shows a definition that is not pinned.
-func (g *Gateway) Tools(ctx context.Context) []Listing {
+// listings never shows a definition that is not pinned.
+func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
 	e, done := g.edition()
 	defer done()
 	since, all := time.Now(), []Listing{}
@@ -162,7 +162,7 @@ func (g *Gateway) Tools(ctx context.Context) []Listing {
 		if spec.Hidden {
 			continue
 		} else if !silent[t.link] {
-			_, err := t.prepare(ctx, since)
+			_, err := t.prepare(ctx, caller, since)
 			_, refused := errors.AsType[*gate.Refusal](err)
 			silent[t.link] = err != nil && !refused
 		}

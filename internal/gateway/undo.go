@@ -30,32 +30,41 @@ func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
 	if err != nil {
 		return fail(policy.Unavailable, "%v", err)
 	}
-	undo.tool, undo.undoes, undo.operator = c.edition.tools[name], c.entry, c.operator
+	undo.tool, undo.undoes, undo.operator = c.edition.tools[name], c, c.operator
 	e := undo.entry
-	e.Read, e.Undoes, e.Turn, e.Claim, e.Content = false, c.entry.ID, c.entry.Turn, claim("undo", c.entry.ID), ""
-	sent := undo.pass(c.life).Entry
+	e.Read, e.Undoes, e.Claim, e.Content, e.Caller = false, c.entry.ID, claim("undo", c.entry.ID), "", ""
+	e.Turn, e.Subject, e.Restores = c.entry.Turn, c.entry.Subject, exact && c.rules.observer != nil
+	result := undo.pass(c.life)
+	sent := result.Entry
 	if sent.Status == store.Rejected {
 		return fail(policy.Code(sent.Code), "its undo was refused: %s", sent.Message)
 	}
 	c.entry.UndoneBy = sent.ID
-	done := sent.Status == store.Executed || sent.Status == store.Verified
-	if c.rules.observer == nil || !exact || sent.Status == store.Shadowed {
-		if !done {
-			return fail("", "its undo is %s: %s", sent.Status, sent.Message)
+	restored := sent.Restores && sent.Status == store.Verified
+	if result.Attached && e.Restores && !restored { // it was sent earlier, and is only checked again
+		seen, err := c.checkUndone().look()
+		if restored = seen.met; err != nil {
+			return fail("", "its undo could not be read back: %v", err)
 		}
-		return store.RolledBack, policy.Decision{Reason: name + " undid it; no earlier state applies to check that against"}
 	}
-	f := c.facts
-	if f.After, err = c.look(); err != nil {
-		return fail("", "its undo could not be read back: %v", err)
-	} else if restored, err := c.rules.Undone(f); restored {
+	switch {
+	case restored:
 		return store.RolledBack, policy.Decision{Reason: name + " undid it, as reading back shows"}
-	} else if !done {
-		return fail("", "its undo is %s: %s", sent.Status, sent.Message)
-	} else if err != nil {
-		return fail("", "%v", err)
+	case sent.Status != store.Executed && sent.Status != store.Verified:
+		return fail("", "its undo, action %s, is %s: %s", sent.ID, sent.Status, sent.Message)
+	case sent.Restores:
+		return fail("", "%s ran, and the state is not as it was before", name)
 	}
-	return fail("", "%s ran, and the state is not as it was before", name)
+	return store.RolledBack, policy.Decision{Reason: name + " undid it; no earlier state applies to check that against"}
+}
+
+// checkUndone tells whether an undo has brought back the state from before this write.
+func (c *call) checkUndone() check {
+	return check{by: c, start: c.seen, unmet: "the state is not as it was before", expect: func(state any) (bool, error) {
+		f := c.facts
+		f.After = state
+		return c.rules.Undone(f)
+	}}
 }
 
 // undo serves an operator's request, if no other gateway has taken it up.
@@ -94,11 +103,13 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 	} else if scope, _, err := c.scope(); err != nil || scope != c.entry.Scope && !force {
 		return "", said, cmp.Or(err, error(gate.Refuse(policy.Conflict, "its tenant has been reset or made anew since; pass --force to undo it all the same", "")))
 	}
-	release, err := c.holdTurn()
-	if err != nil {
-		return "", said, err
+	if turn := c.entry.Turn; turn != "" {
+		release, err := gate.AwaitTurn(c.life, c.Store, turn, func() error { return c.gate.Live(true) })
+		if err != nil {
+			return "", said, err
+		}
+		defer release()
 	}
-	defer release()
 	exact := true
 	var sent *store.Action
 	if err := c.Store.View(func(tx *store.Tx) (err error) {
@@ -112,7 +123,10 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 		if now.Before, err = c.look(); err != nil {
 			return "", said, err
 		}
-		exact = bytes.Equal(canon.Encode(now.Before), c.entry.After)
+		c.seen, exact = now.Before, bytes.Equal(canon.Encode(now.Before), c.entry.After)
+		if c.rules.Unchanged(c.facts.Before, c.seen) && !force {
+			return "", said, gate.Refuse(policy.Conflict, "the state is as it was before the write, so no change is seen to undo; pass --force to send the undo all the same", "")
+		}
 		then, _, _ := c.rules.UndoArgs(c.facts)
 		since, _, _ := c.rules.UndoArgs(now)
 		if !exact && !force && !bytes.Equal(canon.Encode(then), canon.Encode(since)) { // it puts an old value back

@@ -38,6 +38,7 @@ type Rules struct {
 	input          *condition.Schema
 	urls, pathArgs []string
 	conditions     map[string]*condition.Expr // by key; absent if not given
+	watched        [][]string                 // the fields of the state that show whether the write had an effect
 	mayAsk         bool
 	digest         string
 }
@@ -65,7 +66,7 @@ func Compile(c *contract.Contract, t *contract.Tool, input, state json.RawMessag
 	}
 	// With no variables, only a constant has a value.
 	asks, err := r.holds("approve", condition.Vars{}, !t.Read)
-	r.mayAsk = asks || err != nil
+	r.mayAsk, r.watched = asks || err != nil, r.findWatched()
 	return r, nil
 }
 
@@ -249,4 +250,35 @@ func (r *Rules) Bound(before any) (any, error) {
 		bound[path] = v
 	}
 	return bound, nil
+}
+
+// Unchanged reports whether two readings agree in all that the write is about: the fields that
+// expect checks, or without one those that the conditions read, and the ones under approval.bind.
+// Any other may be a clock, or somebody else's doing.
+func (r *Rules) Unchanged(first, second any) bool {
+	return !slices.ContainsFunc(r.watched, func(path []string) bool {
+		a, inFirst := condition.Lookup(first, path)
+		b, inSecond := condition.Lookup(second, path)
+		return inFirst != inSecond || !bytes.Equal(canon.Encode(a), canon.Encode(b))
+	})
+}
+
+func (r *Rules) findWatched() (paths [][]string) {
+	if expect := r.conditions["expect"]; expect != nil {
+		paths = expect.Reads("after")
+	} else {
+		for _, e := range r.conditions {
+			paths = append(paths, e.Reads("before")...)
+		}
+	}
+	if r.tool.Approval.Bind != nil { // which says what the whole state comes to
+		paths = slices.DeleteFunc(paths, func(path []string) bool { return len(path) == 0 })
+	}
+	for _, path := range r.tool.Approval.Bind {
+		paths = append(paths, strings.Split(path, "."))
+	}
+	if len(paths) == 0 {
+		return [][]string{nil}
+	}
+	return paths
 }

@@ -22,7 +22,7 @@ import (
 // large folders, so if it refuses one, build starts again and copies those too.
 func (x *session) build() (err error) {
 	if x.project == nil {
-		x.project, err = x.site.openProject(cmp.Or(x.home, x.Place.Workspace), x.Contract.Name)
+		x.project, err = x.site.openProject(x.Place.Workspace, x.Contract.Name)
 	}
 	if err != nil {
 		return fmt.Errorf("open the private home: %w", err)

@@ -58,6 +58,7 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 			waiting[owner.Workspace] = true
 		}
 	}
+	failures = append(failures, s.collectTargetHomes())
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
 		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, waiting, &done))
@@ -190,8 +191,10 @@ func collectProject(dir string, always bool, waiting map[string]bool, done *Coll
 		return err
 	}
 	done.Homes = append(done.Homes, string(workspace))
-	if err := errors.Join(stage.RemoveTree(filepath.Join(dir, "home")), stage.RemoveTree(filepath.Join(dir, "caches")), os.Remove(marker)); err != nil {
-		return err
+	for _, name := range []string{"home", "caches", "empty", ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
+		if err := stage.RemoveTree(filepath.Join(dir, name)); err != nil {
+			return err
+		}
 	}
 	_ = os.Remove(dir) // unless a run has just begun there
 	return nil

@@ -97,7 +97,6 @@ type session struct {
 	proxy     *egress.Proxy
 	authority *egress.Authority
 
-	home           string // the folder whose private home it uses, if not the workspace
 	hand           string // this binary, if it is the workload
 	secretsFailed  bool
 	dismissed      atomic.Bool // the hand was ended because it was no longer needed

@@ -2,6 +2,7 @@ package run
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
@@ -25,7 +27,7 @@ import (
 const (
 	// serverWorkspace is an empty folder, as a target's command has no workspace.
 	serverWorkspace = "/target"
-	// serverTenant can be no agent's, since one server works for all tenants.
+	// serverTenant can be no agent's, since a shared server works for all tenants.
 	serverTenant = "(targets)"
 )
 
@@ -110,7 +112,7 @@ type serverProcess struct {
 	why           string // set before ended is closed
 }
 
-func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Process, error) {
+func (s *Site) startServer(c *contract.Contract, t *contract.Target, owner gateway.Owner) (target.Process, error) {
 	reach, err := s.serverContract(c, t)
 	if err != nil {
 		return nil, err
@@ -118,12 +120,12 @@ func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Pro
 	x := s.newSession(sandbox.Start(), Request{
 		Place: Place{Workspace: serverWorkspace, Dir: serverWorkspace}, Contract: reach, Command: t.Command, Labels: map[string]string{"target": t.Name},
 	})
-	x.row.Kind, x.row.Tenant, x.row.ContractFile = store.Server, serverTenant, mainFile(c)
+	x.row.Kind, x.row.Tenant, x.row.ContractFile = store.Server, cmp.Or(owner.Tenant, serverTenant), mainFile(c)
 	x.relay = &stdio.Relay{Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Pipe}}
-	if x.home = t.Dir; x.home == "" {
-		x.home = s.Home
+	if x.project, err = s.openTargetHome(t, owner); err == nil {
+		err = x.begin()
 	}
-	if err := x.begin(); err != nil {
+	if err != nil {
 		x.release()
 		return nil, err
 	}
@@ -135,7 +137,9 @@ func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Pro
 	if t.Dir != "" && slices.ContainsFunc(x.layout.Root.Mounts, inDir) {
 		dir = t.Dir // where its relative words lead to what it is shown
 	}
-	x.layout.Set("PWD", dir)
+	if x.layout.Set("PWD", dir); owner.Tenant != "" {
+		x.layout.Set("CORDON_TENANT", owner.Tenant)
+	}
 	go p.supervise(x.box.Exec(wire.Start{Argv: x.Command, Env: x.layout.Env, Dir: dir}))
 	return p, nil
 }
@@ -182,6 +186,7 @@ func (p *serverProcess) Close() error {
 			<-p.ended
 		}
 		_ = p.output.Close()
+		_ = p.site.collectTargetHomes() // gc reports what cannot be removed
 	})
 	return nil
 }

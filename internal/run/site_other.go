@@ -7,6 +7,7 @@ import (
 	"os/exec"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/target"
 )
@@ -49,7 +50,7 @@ func (s *Site) checkServer(_ *contract.Contract, t *contract.Target) error {
 	return &InputError{Msg: "the target " + t.Name + " is a command, and its sandbox needs Linux", Hint: "run that server yourself, and give its url"}
 }
 
-func (s *Site) startServer(c *contract.Contract, t *contract.Target) (target.Process, error) {
+func (s *Site) startServer(c *contract.Contract, t *contract.Target, _ gateway.Owner) (target.Process, error) {
 	return nil, s.checkServer(c, t)
 }
 

@@ -59,6 +59,9 @@ type Action struct {
 	Scope    string      `json:"scope,omitempty"`   // runs with the same one share keys and see each other's actions
 	Service  string      `json:"service,omitempty"` // the gateways that may carry it on
 	Worker   string      `json:"worker,omitempty"`  // the process that is acting, or waiting to
+	Caller   string      `json:"caller,omitempty"`  // the scope and the target of a write, as a digest
+	Subject  string      `json:"subject,omitempty"` // what a write that takes no turn is about; it becomes its Turn if it is unknown
+	Keyless  bool        `json:"keyless,omitempty"` // its claim is made of its content
 	Content  string      `json:"content,omitempty"` // what a retry must repeat, as a digest
 	Digest   string      `json:"digest,omitempty"`
 	Contract string      `json:"contract,omitempty"` // the digest of the one that decided it
@@ -74,7 +77,7 @@ type Action struct {
 	Expires time.Time `json:"expires,omitzero"` // it does not start after this
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
-	Lands   time.Time `json:"lands,omitzero"`   // until then, an unknown write is taken to be still on its way
+	Lands   time.Time `json:"lands,omitzero"`   // until then, reads may not show it yet
 	Recheck time.Time `json:"recheck,omitzero"` // when to look again at an unknown outcome
 
 	Charges map[string]int64 `json:"charges,omitempty"` // what is reserved, by unit
@@ -86,7 +89,8 @@ type Action struct {
 	Verbose json.RawMessage `json:"mcp,omitempty"` // the result as an MCP target gave it
 
 	Question *Question    `json:"question,omitempty"`
-	Undoes   string       `json:"undoes,omitempty"` // the action that this one reverses
+	Undoes   string       `json:"undoes,omitempty"`   // the action that this one reverses
+	Restores bool         `json:"restores,omitempty"` // and the state must then be as it was before that
 	UndoneBy string       `json:"undone_by,omitempty"`
 	Undo     *UndoRequest `json:"undo,omitempty"`
 }
@@ -164,15 +168,18 @@ func (tx *Tx) Save(a *Action) error {
 	if a.Claim != nil {
 		claim = a.Claim
 	}
-	open := 0
+	open, turn := 0, a.Turn
 	if a.Open() {
 		open = 1
+	}
+	if a.Status == Unknown && turn == "" {
+		turn = a.Subject
 	}
 	query := `UPDATE actions SET claim = $3, turn = $4, status = $5, open = $6, version = $7, body = $8 WHERE id = $1 AND run = $2 AND version + 1 = $7`
 	if a.Version == 0 {
 		query = `INSERT INTO actions (id, run, claim, turn, status, open, version, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`
 	}
-	changed, err := tx.q.change(query, a.ID, a.Run, claim, a.Turn, string(a.Status), open, a.Version+1, body.String())
+	changed, err := tx.q.change(query, a.ID, a.Run, claim, turn, string(a.Status), open, a.Version+1, body.String())
 	if err == nil && changed == 0 {
 		return ErrChanged
 	}

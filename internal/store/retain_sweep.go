@@ -71,6 +71,9 @@ func (s *Store) sweepRemains(ctx context.Context, cutoff time.Time) error {
 		err = eachInStretches(ctx, s, r.actions, deleting[string](`DELETE FROM actions WHERE id = $1`))
 	}
 	if err == nil {
+		err = s.Lightly((*Tx).dropLatestOfRemovedRuns)
+	}
+	if err == nil {
 		err = eachInStretches(ctx, s, r.feed, deleting[int64](`DELETE FROM feed WHERE id = $1`))
 	}
 	for id, size := range r.logs {

@@ -59,6 +59,14 @@ func (tx *Tx) addRecords(s *Standing, run, tenant string) error {
 	return err
 }
 
+// TenantStanding returns the standing of what Cordon does for a tenant outside any run.
+func (s *Store) TenantStanding(tenant string) (Standing, error) {
+	return view(s, func(tx *Tx) (standing Standing, err error) {
+		err = tx.addRecords(&standing, "", tenant)
+		return standing, err
+	})
+}
+
 // Standing is Tx.Standing.
 func (s *Store) Standing(run string) (Standing, error) {
 	return view(s, func(tx *Tx) (Standing, error) { return tx.Standing(run) })

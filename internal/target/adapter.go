@@ -87,7 +87,7 @@ func (a *adapter) Call(ctx context.Context, c Call) (Answer, error) {
 	if err != nil {
 		return Answer{}, a.conceal(err)
 	}
-	if answer, failed := m.failure(); failed {
+	if answer, failed := m.failure(func(code int64) bool { return code != internalError }); failed {
 		return answer, nil
 	}
 	if r.method == "call" {

@@ -42,10 +42,23 @@ func quote(s string) []byte {
 
 func absent(raw json.RawMessage) bool { return len(raw) == 0 || string(raw) == "null" }
 
+// refuses reports whether an HTTP status says that the request was not carried out.
+func refuses(status int) bool {
+	const clientClosed = 499 // from a proxy, whose upstream may have gone on
+	switch status {
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect: // these ask for it to be sent again; any other redirect can confirm it
+		return true
+	case http.StatusNotAcceptable, // many frameworks find this out as they render the answer
+		http.StatusRequestTimeout, http.StatusFailedDependency, clientClosed:
+		return false
+	}
+	return status/100 == 4
+}
+
 func statusAnswer(status int, body []byte) Answer {
 	a := Answer{Value: valueOf(body), Status: status}
 	if status/100 != 2 {
-		a.Doubtful = status >= 500 || status < 200 || status == http.StatusRequestTimeout
+		a.Doubtful = !refuses(status)
 		a.Refused = !a.Doubtful
 		a.Message = fmt.Sprintf("the target answered with status %d", status)
 	}

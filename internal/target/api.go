@@ -81,6 +81,7 @@ func (a *api) request(ctx context.Context, c Call) (*http.Request, error) {
 	if a.spec.IdempotencyHeader != "" && c.key() != "" {
 		request.Header.Set(a.spec.IdempotencyHeader, c.key())
 	}
+	a.introduce(request.Header, c.Actor, c.Tenant)
 	return request, nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -86,9 +88,11 @@ func parseTools(page json.RawMessage) (all []Definition, err error) {
 	return all, err
 }
 
-// midwayErrors are what MCP's SDKs answer when a tool has begun: an exception
-// that nothing caught, a lost connection and a timeout.
-var midwayErrors = []int64{0, -32000, -32001}
+// beforeTool reports whether an error is about the request itself: its syntax, its method, its
+// parameters, or a sign-in that must come first. A tool that has begun can end in any other.
+func beforeTool(code int64) bool {
+	return slices.Contains([]int64{-32700, -32600, -32601, -32602, -32042}, code)
+}
 
 func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.spec.Timeout)
@@ -101,7 +105,7 @@ func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 	if err != nil {
 		return Answer{}, t.conceal(err)
 	}
-	if answer, failed := m.failure(midwayErrors...); failed {
+	if answer, failed := m.failure(beforeTool); failed {
 		text := answer.Message
 		if m.Error != nil {
 			text = m.Error.Message
@@ -114,7 +118,7 @@ func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 }
 
 func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
-	r := request{id: t.ids.next(), method: "tools/call", write: !c.Tool.Read, proceed: c.Proceed, progress: c.Progress}
+	r := request{id: t.ids.next(), method: "tools/call", write: !c.Tool.Read, proceed: c.Proceed, progress: c.Progress, header: http.Header{}}
 	var meta []string
 	if c.key() != "" {
 		meta = append(meta, `"cordon.run/idempotency_key":`+string(quote(c.key())))
@@ -131,6 +135,7 @@ func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
 		}
 		r.header = callHeader(c, d.Input)
 	}
+	t.introduce(r.header, c.Actor, c.Tenant)
 	return r
 }
 
@@ -156,7 +161,7 @@ func toolAnswer(raw json.RawMessage) (Answer, error) {
 	if absent(r.Content) {
 		r.Content = json.RawMessage("[]")
 	}
-	a := Answer{Refused: r.IsError, MCP: append([]byte(`{"content":`), r.Content...)}
+	a := Answer{Refused: r.IsError, Vague: r.IsError, MCP: append([]byte(`{"content":`), r.Content...)}
 	var texts []string
 	for _, item := range items {
 		if item.Type == "text" {

@@ -100,10 +100,9 @@ func TestMCP(t *testing.T) {
 			same(t, string(a.MCP), `{"content":[],"structuredContent":{"id":9007199254740993}}`)
 			same(t, s.far.take(), string(c.Args)+" k1")
 			same(t, steps.take(), "1/2 half")
-			for _, args := range []string{`{}`, `{"code":0}`, `{"code":-32000}`, `{"code":-32001}`} {
+			for _, args := range []string{`{}`, `{"code":0}`, `{"code":-32000}`, `{"code":-32001}`, `{"code":409}`} {
 				same(t, answer(t, target, call("broken", args)).Doubtful, true)
 			}
-			same(t, answer(t, target, call("broken", `{"code":409}`)).Refused, true)
 			same(t, answer(t, target, call("absent", `{}`)).Refused, true)
 
 			ctx, cancel := context.WithCancel(t.Context())

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"sync/atomic"
 )
 
@@ -62,9 +61,8 @@ type rpcError struct {
 
 const internalError = -32603
 
-// failure returns the answer that a failed reply stands for. midway are the
-// codes, besides internalError, that the target may give once a tool has begun.
-func (m *message) failure(midway ...int64) (Answer, bool) {
+// failure returns the answer that a failed reply stands for. early says which codes come before a tool begins.
+func (m *message) failure(early func(code int64) bool) (Answer, bool) {
 	if m.Error == nil {
 		if m.status == 0 {
 			return Answer{}, false
@@ -72,10 +70,12 @@ func (m *message) failure(midway ...int64) (Answer, bool) {
 		return statusAnswer(m.status, m.Result), true
 	}
 	value, _ := json.Marshal(m.Error)
-	doubtful := m.Error.Code == internalError || m.status == 0 && slices.Contains(midway, m.Error.Code) ||
-		m.status >= 500 || m.status == http.StatusRequestTimeout
+	refused := early(m.Error.Code)
+	if m.status != 0 {
+		refused = refuses(m.status) && m.Error.Code != internalError
+	}
 	return Answer{
-		Value: value, Refused: !doubtful, Doubtful: doubtful, Status: m.status,
+		Value: value, Refused: refused, Doubtful: !refused, Status: m.status,
 		Message: fmt.Sprintf("the target answered with error %d", m.Error.Code),
 	}, true
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
@@ -31,6 +32,8 @@ type Options struct {
 	Secrets Secrets
 	// Network gives pins, roots and the company's proxy. The environment's proxy is never used.
 	Network *contract.Network
+	// Tenant, if set, is the only one that it serves.
+	Tenant string
 	// Start starts a target's command. Its context lasts until the target is closed.
 	Start func(context.Context) (Process, error)
 }
@@ -77,6 +80,7 @@ type Call struct {
 	Args        []byte         // in canonical form
 	Values      map[string]any // Args, parsed
 	Tenant, Key string         // Key is sent only with a write
+	Actor       string
 	// Proceed, if set, is called once, just before the first byte. An error sends nothing.
 	Proceed func() error
 	// Progress, if set, must not block.
@@ -88,6 +92,7 @@ type Answer struct {
 	Value    json.RawMessage // what conditions see; always valid JSON
 	MCP      json.RawMessage // the CallToolResult, from an MCP target
 	Refused  bool            // the target said that it did not do it
+	Vague    bool            // with Refused: it said that it failed, and its protocol does not say how far it got
 	Doubtful bool            // it failed in a way that leaves the effect open
 	Status   int             // from HTTP, or 0
 	Message  string          // set if Refused or Doubtful; holds none of the target's text
@@ -118,6 +123,15 @@ func New(t *contract.Target, o Options) Target {
 type base struct {
 	spec *contract.Target
 	Options
+}
+
+// introduce tells a remote target for whom a request is made, if its entry asks for that.
+func (b base) introduce(header http.Header, actor, tenant string) {
+	for name, value := range map[string]string{b.spec.ActorHeader: actor, b.spec.TenantHeader: tenant} {
+		if name != "" && value != "" {
+			header.Set(name, url.PathEscape(value))
+		}
+	}
 }
 
 func (c Call) key() string {

@@ -134,12 +134,39 @@ func TestHTTPAnswers(t *testing.T) {
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, strings.Repeat("x", size))
 	})}, Options{})
-	for status, want := range map[int][2]bool{200: {}, 307: {true, false}, 404: {true, false}, 408: {false, true}, 503: {false, true}} {
+	for status, want := range map[int][2]bool{
+		200: {}, 307: {true, false}, 308: {true, false}, 404: {true, false}, 409: {true, false}, 429: {true, false},
+		301: {false, true}, 302: {false, true}, 303: {false, true}, 406: {false, true}, 408: {false, true}, 499: {false, true}, 500: {false, true}, 503: {false, true},
+	} {
 		a := answer(t, target, call(fmt.Sprintf("POST /%d/2", status), `{}`))
 		same(t, fmt.Sprint(a.Status, [2]bool{a.Refused, a.Doubtful}, string(a.Value)), fmt.Sprint(status, want, `"xx"`))
 	}
 	answer(t, target, call(fmt.Sprint("POST /200/", maxAnswer), `{}`))
 	same(t, errors.Is(failure(t, target, call(fmt.Sprint("POST /200/", maxAnswer+1), `{}`), false), errTooLarge), true)
+}
+
+func TestRemoteTargetIsToldWhoCalls(t *testing.T) {
+	var far record
+	hearing := func(next http.Handler) string {
+		return serve(t, func(w http.ResponseWriter, r *http.Request) {
+			far.add("%s/%s", r.Header.Get("X-Tenant"), r.Header.Get("X-Actor"))
+			next.ServeHTTP(w, r)
+		})
+	}
+	named := func(c Call) Call {
+		c.Actor, c.Tenant = "agent:zoë\r\nX-Tenant: other", "acme"
+		return c
+	}
+	const told = "acme/agent:zo%C3%AB%0D%0AX-Tenant:%20other"
+	plain := hearing(http.NotFoundHandler())
+	answer(t, open(t, contract.Target{URL: plain}, Options{}), named(call("POST /", `{}`)))
+	same(t, far.take(), "/")
+	answer(t, open(t, contract.Target{URL: plain, ActorHeader: "X-Actor", TenantHeader: "X-Tenant"}, Options{}), named(call("POST /", `{}`)))
+	same(t, far.take(), told)
+	spec := contract.Target{Kind: contract.MCPTarget, URL: hearing(newShop().handler(false)), ActorHeader: "X-Actor", TenantHeader: "X-Tenant"}
+	answer(t, open(t, spec, Options{Tenant: "acme"}), named(call("echo", `{}`)))
+	heard := far.take()
+	same(t, strings.Contains(heard, told) && strings.Count(heard, "acme/") == strings.Count(heard, "/") && strings.Count(heard, "/") > 1, true)
 }
 
 func TestHTTPWriteIsNotReplayed(t *testing.T) {

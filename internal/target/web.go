@@ -52,6 +52,7 @@ func newWeb(b base) *web {
 	for name, value := range b.spec.Headers {
 		w.header.Set(name, strings.NewReplacer(pairs...).Replace(value))
 	}
+	b.introduce(w.header, "", b.Tenant)
 	host := w.endpoint.Host
 	w.chained = b.Network.Proxy != nil && !host.IsLocalhost() &&
 		!slices.ContainsFunc(b.Network.NoProxy, func(rule contract.Rule) bool { return rule.Matches(host) })

@@ -36,7 +36,7 @@ func contractText(subject Subject, environment string, allowed ...string) []byte
 name: certify-adapter
 environments: %s
 targets:
-  adapter: {adapter: {command: %s}, environment: %s, timeout: 5s, reach: {files: {read: %s}}}
+  adapter: {adapter: {command: %s}, environment: %s, timeout: 5s, lag: 200ms, instance: shared, reach: {files: {read: %s}}}
 tools:
   state: {target: adapter, effect: read}
   rollback: {target: adapter, hidden: true}

@@ -1,7 +1,8 @@
 CREATE INDEX actions_unknown ON actions (id) WHERE status = 'unknown';
 
--- The write that a caller sent last to a target. Only callers that have written without a key have a row.
+-- The last two writes that were sent by one caller, or on one turn. Only those that are asked about have a row.
 CREATE TABLE latest_writes (
-    caller TEXT PRIMARY KEY,
-    action TEXT NOT NULL
+    name     TEXT PRIMARY KEY,
+    latest   TEXT NOT NULL,
+    previous TEXT NOT NULL
 ) WITHOUT ROWID;

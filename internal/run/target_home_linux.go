@@ -1,0 +1,50 @@
+package run
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// ownerFile lies beside the private home of one tenant's or one run's instance of a target, and says whose it is.
+const ownerFile = "owner"
+
+// openTargetHome gives each instance of a target a private home, which its later processes have again.
+// The default tenant's is the one that a shared instance has.
+func (s *Site) openTargetHome(t *contract.Target, owner gateway.Owner) (*project, error) {
+	dir := cmp.Or(t.Dir, s.Home)
+	if cmp.Or(owner.Tenant, store.DefaultTenant) == store.DefaultTenant && owner.Era+owner.Run == "" {
+		return s.openProject(dir, t.Reach.Name)
+	}
+	whose, _ := json.Marshal(owner) // strings always encode
+	p, err := s.openProject(dir, t.Reach.Name+"\x00"+string(whose))
+	if err != nil {
+		return nil, fmt.Errorf("open the private home: %w", err)
+	}
+	return p, os.WriteFile(filepath.Join(p.dir, ownerFile), whose, 0o600)
+}
+
+// collectTargetHomes removes the homes of runs that have ended, and of tenants that were reset or deleted.
+func (s *Site) collectTargetHomes() (err error) {
+	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
+	for _, entry := range projects {
+		dir := filepath.Join(s.Home, "projects", entry.Name())
+		var owner gateway.Owner
+		if whose, failure := os.ReadFile(filepath.Join(dir, ownerFile)); failure != nil || json.Unmarshal(whose, &owner) != nil {
+			continue
+		}
+		gone, failure := owner.Gone(s.Store)
+		if gone {
+			failure = collectProject(dir, true, nil, &Collected{})
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
