@@ -154,3 +154,26 @@ func TestNoInternalTypeIsExported(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusedActionNamesTheWriteInItsWay(t *testing.T) {
+	c := mock(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		fmt.Fprint(w, `{"id": "b", "status": "rejected", "code": "UNAVAILABLE", "message": "blocked", "blocked_by": "a"}`)
+	})
+	if a := must(c.Propose(t.Context(), cordon.Proposal{Tool: "pay", Key: "k"})); a.BlockedBy != "a" {
+		t.Errorf("got %+v", a)
+	}
+}
+
+func TestConnectTakesAServerThatOnlyRefusesWrites(t *testing.T) {
+	for failed, connects := range map[string]bool{"contract": true, "store": false, "shutdown": false} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			fmt.Fprintf(w, `{"status": "rejected", "code": "UNAVAILABLE", "message": "unwell", "check": %q}`, failed)
+		}))
+		if _, err := cordon.Connect(t.Context(), cordon.Options{URL: server.URL, Token: "made-up"}); (err == nil) != connects {
+			t.Errorf("with the check %s failing: %v", failed, err)
+		}
+		server.Close()
+	}
+}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"io/fs"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -65,5 +67,24 @@ func TestInitDoesNotImportNet(t *testing.T) {
 	out, err := list.Output()
 	if all := strings.Fields(string(out)); err != nil || !slices.Contains(all, "syscall") || slices.Contains(all, "net/netip") {
 		t.Errorf("init imports %s (%v)", all, err)
+	}
+}
+
+// gate.Answer believes what it is told of a key, so a route that called it could skip the check of that.
+func TestOnePlaceHandsVerdictsToTheGate(t *testing.T) {
+	var callers []string
+	tree := os.DirFS("../../internal")
+	err := fs.WalkDir(tree, ".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		text, err := fs.ReadFile(tree, path)
+		if strings.Contains(string(text), "gate.Answer(") {
+			callers = append(callers, path)
+		}
+		return err
+	})
+	if err != nil || !slices.Equal(callers, []string{"run/verdict.go"}) {
+		t.Errorf("gate.Answer is called in %q (%v)", callers, err)
 	}
 }
