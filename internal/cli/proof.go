@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -127,7 +129,7 @@ type proofFlags struct {
 func (a *app) proofVerifyCommand() *cobra.Command {
 	var f proofFlags
 	command := a.reporting(&cobra.Command{
-		Use: "verify DIR (--key FILE | --trust FILE)", Short: "Check a proof offline, and print what it does and does not show", Args: cobra.ExactArgs(1),
+		Use: "verify (DIR | ZIP) (--key FILE | --trust FILE)", Short: "Check a proof offline, and print what it does and does not show", Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return a.printProof(f.verify(args[0])) },
 	})
 	flags := command.Flags()
@@ -159,16 +161,18 @@ func (f proofFlags) options() (o proof.Options, err error) {
 	return o, err
 }
 
-func (f proofFlags) verify(dir string) (*proof.Report, error) {
+func (f proofFlags) verify(path string) (*proof.Report, error) {
 	o, err := f.options()
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
+	folder, opened, err := openProof(path)
+	if _, broken := errors.AsType[*proof.BrokenError](err); broken {
+		return nil, err
+	} else if err != nil {
 		return nil, &run.InputError{Msg: "the proof: " + err.Error()}
 	}
-	defer root.Close()
+	defer opened.Close()
 	if o.Produced = f.produced; f.tree != "" {
 		if o.Tree, err = os.OpenRoot(f.tree); err != nil {
 			return nil, &run.InputError{Msg: "--tree: " + err.Error()}
@@ -183,20 +187,49 @@ func (f proofFlags) verify(dir string) (*proof.Report, error) {
 		defer file.Close()
 		o.File = file
 	}
-	patch, err := f.openPatch(dir)
+	patch, err := f.openPatch(path)
 	if err != nil {
 		return nil, &run.InputError{Msg: "the patch: " + err.Error()}
 	} else if patch != nil {
 		defer patch.Close()
 		o.PatchFile, o.PatchFound = patch, f.patch == ""
 	}
-	return proof.Verify(root.FS(), o)
+	return proof.Verify(folder, o)
 }
 
-// openPatch returns nil if none was named and none lies beside the proof.
+// openProof takes a proof's folder, or a zip of it, which is read in place.
+func openProof(path string) (fs.FS, io.Closer, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	} else if info.IsDir() {
+		root, err := os.OpenRoot(path)
+		if err != nil {
+			return nil, nil, err
+		}
+		return root.FS(), root, nil
+	} else if !info.Mode().IsRegular() {
+		return nil, nil, errors.New(path + " is neither a folder nor a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	folder, err := proof.OpenDownload(file, info.Size())
+	if err != nil {
+		file.Close()
+		return nil, nil, err
+	}
+	return folder, file, nil
+}
+
+// openPatch returns nil if none was named and none lies beside the proof's folder.
+// What lies beside a zip is another download, and no part of the proof.
 func (f proofFlags) openPatch(dir string) (*os.File, error) {
 	if f.patch != "" {
 		return os.Open(f.patch)
+	} else if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return nil, err
 	}
 	path := filepath.Join(dir, "..", proof.PatchName)
 	if info, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 )
 
 // The limits of an archive.
 const (
-	MaxArchiveSize  = 60 << 20
+	MaxArchiveSize  = 60 << 20  // as it is pushed
+	MaxDownloadSize = 256 << 20 // as it is verified from a file
 	maxUnpacked     = 4 << 30
 	maxArchiveFiles = 200_000
 	maxAnchorSize   = 64 << 10
@@ -93,18 +95,8 @@ func Unpack(data []byte) (*Archive, error) {
 	r, err := zip.NewReader(bytes.NewReader(data), int64(len(data)))
 	if err != nil {
 		return nil, fmt.Errorf("it is not a packed proof: %w", err)
-	} else if len(r.File) > maxArchiveFiles {
-		return nil, fmt.Errorf("the proof is over the limit of %d files", maxArchiveFiles)
-	}
-	seen, room := map[string]bool{}, uint64(maxUnpacked)
-	for _, f := range r.File {
-		inside := f.Name == anchorFile || strings.HasPrefix(f.Name, archiveFolder+"/")
-		if !inside || !fs.ValidPath(f.Name) || strings.Contains(f.Name, `\`) || !f.Mode().IsRegular() || seen[f.Name] {
-			return nil, fmt.Errorf("the entry %.100q is repeated, or is not a plain file of the proof", f.Name)
-		} else if f.UncompressedSize64 > room { // the reader holds each file to its stated size
-			return nil, errors.New("the proof is over the limit of 4 GiB")
-		}
-		seen[f.Name], room = true, room-f.UncompressedSize64
+	} else if err := checkEntries(r.File); err != nil {
+		return nil, err
 	}
 	a := &Archive{zip: r}
 	text, err := files{fsys: r}.unbound(anchorFile, maxAnchorSize)
@@ -115,6 +107,46 @@ func Unpack(data []byte) (*Archive, error) {
 	}
 	a.Proof, err = fs.Sub(r, archiveFolder)
 	return a, err
+}
+
+// checkEntries admits only plain files, each once, that are the anchor or lie in the proof's folder.
+func checkEntries(entries []*zip.File) error {
+	if len(entries) > maxArchiveFiles {
+		return fmt.Errorf("the proof is over the limit of %d files", maxArchiveFiles)
+	}
+	seen, room := map[string]bool{}, uint64(maxUnpacked)
+	for _, f := range entries {
+		inside := f.Name == anchorFile || strings.HasPrefix(f.Name, archiveFolder+"/")
+		if !inside || !fs.ValidPath(f.Name) || strings.Contains(f.Name, `\`) || !f.Mode().IsRegular() || seen[f.Name] {
+			return fmt.Errorf("the entry %.100q is repeated, or is not a plain file of the proof", f.Name)
+		} else if f.UncompressedSize64 > room { // the reader holds each file to its stated size
+			return errors.New("the proof is over the limit of 4 GiB")
+		}
+		seen[f.Name], room = true, room-f.UncompressedSize64
+	}
+	return nil
+}
+
+// OpenDownload returns the proof's folder inside a zip that the console gave, and writes nothing to disk.
+// Such a zip may have entries for its folders, and need not have an anchor, which is not read.
+// An entry that does not belong in a proof gives a BrokenError.
+func OpenDownload(file io.ReaderAt, size int64) (fs.FS, error) {
+	if size > MaxDownloadSize {
+		return nil, fmt.Errorf("the zip is over the limit of %d MiB", MaxDownloadSize>>20)
+	}
+	r, err := zip.NewReader(file, size)
+	if err != nil {
+		return nil, fmt.Errorf("it is neither a folder nor a whole zip: %w", err)
+	}
+	if err := checkEntries(slices.DeleteFunc(slices.Clone(r.File), isProofFolder)); err != nil {
+		return nil, broken("archive", "%v", err)
+	}
+	return fs.Sub(r, archiveFolder)
+}
+
+func isProofFolder(f *zip.File) bool {
+	name, isFolder := strings.CutSuffix(f.Name, "/")
+	return isFolder && f.Mode().Type() == fs.ModeDir && strings.HasPrefix(f.Name, archiveFolder+"/") && fs.ValidPath(name) && !strings.Contains(name, `\`)
 }
 
 // Repack returns the archive with nothing but its files' names and content.
