@@ -59,6 +59,8 @@ func (s *Site) Examine() ([]Finding, error) {
 	}
 	x := &session{site: s, box: sandbox.Start(), relay: &stdio.Relay{}, row: store.Run{ID: store.NewRunID()},
 		Request: Request{Place: Place{Workspace: dir, Dir: dir}, Contract: trialContract()}}
+	// A session that has a log creates no run, so the trial leaves none in the store. Nothing is written to this one.
+	x.log = s.Store.Log(x.row.ID)
 	defer x.clearTrial()
 	if err := x.try(); err != nil {
 		finding := Finding{Name: "sandbox", Status: Missing, Mechanism: err.Error()}
