@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -123,10 +124,7 @@ func (v *visit) exchange(verifier string) (id control.Identity, err error) {
 	if err != nil {
 		return id, v.providerFailed(policy.Unauthenticated, "the identity provider did not take the code", err)
 	}
-	var claims struct {
-		Email    string `json:"email"`
-		Verified any    `json:"email_verified"` // some send a string
-	}
+	var claims emailClaims
 	raw, _ := tokens.Extra("id_token").(string)
 	token, err := found.Verifier(&oidc.Config{ClientID: config.ClientID}).Verify(ctx, raw)
 	if err == nil && token.Nonce != nonceOf(verifier) {
@@ -137,5 +135,27 @@ func (v *visit) exchange(verifier string) (id control.Identity, err error) {
 	if err != nil {
 		return id, v.providerFailed(policy.Unauthenticated, "the identity provider's token is not valid", err)
 	}
+	if claims.Email == "" && found.UserInfoEndpoint() != "" {
+		if claims, err = askUserInfo(ctx, found, tokens, token.Subject); err != nil {
+			// A reviewer who is known by their subject needs no address, so the sign-in goes on without one.
+			v.site.Notify(fmt.Sprintf("console: the identity provider's UserInfo gave no address: %v", err))
+		}
+	}
 	return control.Identity{Subject: token.Subject, Email: claims.Email, EmailVerified: claims.Verified == true || claims.Verified == "true"}, nil
+}
+
+type emailClaims struct {
+	Email    string `json:"email"`
+	Verified any    `json:"email_verified"` // some send a string
+}
+
+// askUserInfo takes an answer only if it is about the subject of the verified ID token.
+func askUserInfo(ctx context.Context, from *oidc.Provider, tokens *oauth2.Token, subject string) (emailClaims, error) {
+	info, err := from.UserInfo(ctx, oauth2.StaticTokenSource(tokens))
+	if err != nil { // it has the answer's body, which may quote the access token
+		return emailClaims{}, fmt.Errorf("%.300s", strings.ReplaceAll(err.Error(), tokens.AccessToken, "[token]"))
+	} else if info.Subject != subject {
+		return emailClaims{}, errors.New("its answer is not about the subject of the ID token")
+	}
+	return emailClaims{info.Email, info.EmailVerified}, nil
 }
