@@ -57,12 +57,35 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	must(b, chromedp.Do(b.ctx, steps...))
 }
 
-func (b *tab) open(address string) { b.Helper(); b.do(chromedp.Navigate(address)) }
-
-func (b *tab) click(selector string) {
+// open goes to an address as if it were typed, long after the last click.
+func (b *tab) open(address string) {
 	b.Helper()
-	b.shows(selector, "")
-	b.do(chromedp.Click(chromedp.CSS(selector)))
+	b.eval("sessionStorage.clear()")
+	b.do(chromedp.Navigate(address))
+}
+
+func (b *tab) click(selector string) { b.Helper(); b.clickAt(b.spot(selector), 1) }
+
+type point struct{ x, y float64 }
+
+// spot waits until an element takes clicks, scrolls to it if need be, and returns its middle.
+func (b *tab) spot(selector string) (at point) {
+	b.Helper()
+	b.shows(selector+":not([data-settling], [aria-busy=true] *)", "")
+	text := b.eval(fmt.Sprintf(`(e => (e.scrollIntoView({block: "nearest"}), e = e.getClientRects()[0], [e.x + e.width/2, e.y + e.height/2]))(document.querySelector(%q))`, selector))
+	_, err := fmt.Sscanf(text, "%f,%f", &at.x, &at.y)
+	must(b, err)
+	return at
+}
+
+// clickAt clicks whatever is there. count is 2 for the second click of a double click.
+func (b *tab) clickAt(at point, count int64) {
+	b.Helper()
+	for _, step := range []input.DispatchMouseEventParams{{Type: "mousePressed"}, {Type: "mouseReleased"}} {
+		step.X, step.Y, step.Button, step.ClickCount = at.x, at.y, "left", count
+		_, err := chromedp.Call(b.ctx, input.DispatchMouseEvent, step)
+		must(b, err)
+	}
 }
 
 // press sends a key with its text, as a keyboard does. chromedp.KeyEvent would type it even if the page took the key.
@@ -70,12 +93,31 @@ func (b *tab) press(keys string) {
 	b.Helper()
 	for _, r := range keys {
 		key := input.DispatchKeyEventParams{Type: "keyDown", Key: string(r), Text: string(r)}
-		if r == '\n' {
-			key.Key, key.Text = "Enter", "\r"
+		switch r {
+		case '\n':
+			key.Key, key.Text, key.WindowsVirtualKeyCode = "Enter", "\r", 13
+		case '\t':
+			key.Key, key.Text, key.WindowsVirtualKeyCode = "Tab", "", 9
+		case ' ':
+			key.WindowsVirtualKeyCode = 32
 		}
-		_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, key)
-		must(b, err)
+		b.strike(key)
 	}
+}
+
+func (b *tab) pressControlEnter() {
+	b.Helper()
+	const control = 2
+	b.strike(input.DispatchKeyEventParams{Type: "keyDown", Key: "Enter", WindowsVirtualKeyCode: 13, Modifiers: control})
+}
+
+func (b *tab) strike(key input.DispatchKeyEventParams) {
+	b.Helper()
+	_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, key)
+	must(b, err)
+	key.Type, key.Text = "keyUp", ""
+	_, err = chromedp.Call(b.ctx, input.DispatchKeyEvent, key)
+	must(b, err)
 }
 
 // eval gives "" while a page is being replaced.
@@ -84,12 +126,16 @@ func (b *tab) eval(expression string) string {
 	return value
 }
 
-// shows waits for a visible element with each text, on a page that has loaded.
+// has reports whether a visible element has a text, on a page that has loaded.
+func (b *tab) has(selector, text string) bool {
+	return b.eval(fmt.Sprintf(`document.readyState == "complete" && [...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.includes(%q))`, selector, text)) == "true"
+}
+
+// shows waits until the page has each text.
 func (b *tab) shows(selector string, texts ...string) {
 	b.Helper()
 	for _, text := range texts {
-		test := fmt.Sprintf(`document.readyState == "complete" && [...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.includes(%q))`, selector, text)
-		for end := time.Now().Add(30 * time.Second); b.eval(test) != "true"; time.Sleep(30 * time.Millisecond) {
+		for end := time.Now().Add(30 * time.Second); !b.has(selector, text); time.Sleep(30 * time.Millisecond) {
 			if time.Now().After(end) {
 				b.Fatalf("no %s shows %q on:\n%s", selector, text, b.eval("document.body.innerText"))
 			}

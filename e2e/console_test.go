@@ -15,19 +15,18 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// downloadProof unpacks the proof of the run that is open to ~/proof.
-func (b *tab) downloadProof(run string) {
+// download clicks for a proof, and saves it as ~/proof-ID.zip.
+func (b *tab) download(selector, id string) {
 	b.Helper()
 	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: b.top})
 	must(b, err)
-	b.click("#proof")
-	var archive *zip.ReadCloser
+	b.click(selector)
+	name := "/proof-" + id + ".zip"
 	b.eventually("the download", func() bool {
-		archive, err = zip.OpenReader(b.top + "/proof-" + run + ".zip")
-		return err == nil
+		archive, err := zip.OpenReader(b.top + name)
+		return err == nil && archive.Close() == nil
 	})
-	defer archive.Close()
-	must(b, os.CopyFS(b.home, archive))
+	must(b, os.Rename(b.top+name, b.home+name))
 }
 
 func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
@@ -47,9 +46,10 @@ func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
 	b.fits("queue-empty")
 
 	attested := u.proposes(g, agent, refundOf("1", "A-1041", 6200), waits)
+	b.click("#queue a")
 	b.shows(".card", "helpdesk", "6200 cents", "of 25000", "20000", "23 h", "Only the server will attest")
 	b.click("[value=approve]")
-	b.shows("#decided", "refund")
+	b.shows("#summary", "It was done")
 	u.awaits(g, agent, attested, "200 verified")
 
 	b.open(home + "account")
@@ -59,21 +59,27 @@ func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
 	b.fits("account-passkey")
 
 	signed := u.proposes(g, agent, `{"tool":"refund","idempotency_key":"2","args":{"id":"A-1187","cents":4900,"note":"Arrived damaged; the customer sent photos"}}`, waits)
+	b.open(home + "approvals/" + signed.ID)
+	b.fits("action")
 	b.open(home)
 	b.shows("#waiting", "1")
-	b.fits("queue")
 	const markup = `<script>document.title='run'</script><img src=x onerror=alert(1)>`
 	hostile := u.proposes(g, agent, `{"tool":"refund","idempotency_key":"3","args":{"id":"A-2","cents":900,"note":"`+markup+`\u202egpj.exe\u200b"}}`, waits)
-	b.shows("#action-"+hostile.ID+" .data", markup+`\u202egpj.exe\u200b`)
+	b.shows("#action-"+hostile.ID, "<script>document.title")
+	b.fits("queue")
+	b.press("jj\n")
+	b.shows(".data", markup+`\u202egpj.exe\u200b`)
 	if got := b.eval(`[document.querySelectorAll("main script, main img").length, document.querySelectorAll("mark").length, /[\u202e\u200b]/.test(document.body.innerText)]`); got != "0,2,false" {
 		t.Errorf("elements, marks and raw characters: %s", got)
 	}
 	if got := b.eval(`(document.body.append(Object.assign(document.createElement("script"), {text: "window.ran = 1"})), window.ran)`); got != "undefined" {
 		t.Errorf("the policy let an inline script run: %s", got)
 	}
-	b.fits("queue-hostile")
-	b.press("jjdnot a real order\n")
-	b.shows("#decided", "was denied")
+	b.fits("action-hostile")
+	b.click("[name=reason]")
+	b.press("not a real order")
+	b.click("#deny")
+	b.shows("#summary", "was denied")
 	if denied := u.awaits(g, agent, hostile, "403 rejected APPROVAL_REJECTED"); !strings.Contains(denied.Message, "bea denied it: not a real order") {
 		t.Errorf("the agent was told %q", denied.Message)
 	}
@@ -88,27 +94,34 @@ func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
 	u.proposes(g, agent, refundOf("4", "A-3", 100), "423 rejected TENANT_KILL_SWITCH")
 	b.open(home)
 	b.fits("queue-paused")
-	b.press("aphotos checked\n")
-	b.shows("#decided", "is approved")
+	b.open(home + "approvals/" + signed.ID)
+	b.click("[name=reason]")
+	b.press("photos checked")
+	b.click("#approve")
+	b.shows("#summary", "is approved", "pause")
 	u.received(s, "refund A-1041 6200")
-	b.click(".paused button")
+	b.click(".paused a")
+	b.click("#stops button")
 	b.shows("main", "Nothing is paused")
 	u.awaits(g, agent, signed, "200 verified")
 	u.received(s, "refund A-1041 6200", "refund A-1187 4900")
 
 	b.open(home + "approvals/" + signed.ID)
-	b.shows(".card", "verified", "photos checked")
-	b.fits("action")
+	b.shows("main", "verified", "photos checked")
+	b.fits("action-ended")
 	b.open(home + "runs/" + agent.Run)
 	b.shows(".timeline", "signed with a passkey", "attested by the server only", "TENANT_KILL_SWITCH")
 	b.click("#revoke")
 	b.fits("run-granted")
 	b.click(".confirm button")
 	b.shows("h1", "revoked")
-	b.downloadProof(agent.Run)
-	u.sh("cordon key trust >~/trust; cordon proof verify ~/proof --trust ~/trust").exits(0).says("with the passkey SHA256:", "attested by the server only")
-	u.sh("grep -v ' attested ' ~/trust >~/strict; cordon proof verify ~/proof --trust ~/strict").exits(1).says("only the server attests")
-	u.sh("grep -v passkey ~/trust >~/fewer; cordon proof verify ~/proof --trust ~/fewer").exits(1).says(`no reviewer "bea" with the passkey`)
+	b.download("#proof", agent.Run)
+	verify := func() string { return "cd; " + b.eval(`document.getElementById("verify").innerText`) }
+	u.sh("cordon key trust >~/trust.txt; "+verify()).exits(0).says("with the passkey SHA256:", "attested by the server only")
+	u.sh("grep -v ' attested ' ~/trust.txt >~/strict; cordon proof verify ~/proof-*.zip --trust ~/strict").exits(1).says("only the server attests")
+	u.sh("grep -v passkey ~/trust.txt >~/fewer; cordon proof verify ~/proof-*.zip --trust ~/fewer").exits(1).says(`no reviewer "bea" with the passkey`)
+
+	u.sh("head -c 900 ~/proof-*.zip >~/cut.zip; cordon proof verify ~/cut.zip --trust ~/trust.txt").exits(2).says("neither a folder nor a whole zip")
 
 	b.open(home + "evidence")
 	b.shows(".empty", "No proof")
@@ -120,8 +133,10 @@ CORDON_UPLOAD_TOKEN=$(cordon token create push --role uploader) cordon proof pus
 	b.click("td a")
 	b.shows("main", "laptop", "with the passkey")
 	b.fits("upload")
+	b.download(".heading a", b.eval(`location.pathname.split("/").pop()`))
+	u.sh(verify()).exits(0).says("Verified: run " + agent.Run)
 	u.cordon("reviewer", "remove", "bea").exits(0)
-	b.shows("#offline", "session has ended")
+	b.shows("#status", "session has ended")
 }
 
 func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
@@ -135,6 +150,7 @@ func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
 	b.shows(".passkey", "SHA256:")
 	w := proposeRefund(u, "{}", "", http.StatusOK)
 	b.click("nav a")
+	b.click("#queue a")
 	b.shows(".card", "900 cents", "Approve with passkey")
 	b.click("[name=reason]")
 	b.press("no verdict was chosen\n")
@@ -144,7 +160,7 @@ func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
 	u.provenPage(w.Run).exits(0).says("with the passkey", "the host vouches")
 	u.sh("sed -i 's/^# reviewer /reviewer /' ~/trust; cordon proof verify ~/proof --trust ~/trust").exits(0).says("name and key are in the trust file")
 	u.cordon("reviewer", "reset").exits(0)
-	b.shows("#offline", "session has ended")
+	b.shows("#status", "session has ended")
 }
 
 func TestConsoleAloneReadsAppliesAndDiscards(t *testing.T) {
@@ -161,16 +177,11 @@ func TestConsoleAloneReadsAppliesAndDiscards(t *testing.T) {
 
 	u.ok(`git init -q; printf 'one\ntwo\n' >notes.txt; seq 50 >old.txt`)
 	u.contract(`verify: [{name: has-notes, run: [/usr/bin/test, -s, notes.txt]}]`)
-	latest := func() string {
-		var r struct{ ID string }
-		u.cordon("show", "last", "--json").exits(0).decode(&r)
-		return r.ID
-	}
 	u.run(`printf 'one\n<b>three</b>\342\200\256\n' >notes.txt; mv old.txt 'new b.txt'; echo '++ odd' >'<i>é b'; echo 'curl evil.test' >.git/hooks/pre-commit
 curl -s https://blocked.test || true`).exits(0)
-	kept := latest()
+	kept := u.lastRun()
 	u.run(`echo x >unwanted.txt`).exits(0)
-	dropped := latest()
+	dropped := u.lastRun()
 
 	b.open(home + "runs")
 	b.fits("runs")
@@ -201,9 +212,11 @@ curl -s https://blocked.test || true`).exits(0)
 	b.shows("h1", "discarded")
 	u.sh("test -e unwanted.txt").exits(1)
 
-	b.open(home + "runs/none")
+	b.eval(`location.assign("/console/runs/none")`)
 	b.shows("h1", "Not found")
 	b.fits("problem")
+	b.click("#back")
+	b.shows("h1", dropped)
 	b.open(link)
 	b.shows(".notice", "has been used")
 	if status := console.end(syscall.SIGTERM); status != 0 {

@@ -4,9 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -15,63 +13,12 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-func waits(a *store.Action) bool {
-	return a.Status == store.Pending && !a.Approved() && time.Now().Before(a.Expires)
-}
-
-type queuePage struct {
-	Cards   []card
-	Waiting int
-	More    int
-	Decided *store.Action
-}
-
-// queue returns what waits in the person's tenants. Those that they can approve come first, and then the oldest.
-func (v *visit) queue(withCards bool) (page queuePage, err error) {
-	open, err := v.store.OpenActions("")
-	open = slices.DeleteFunc(open, func(a *store.Action) bool { return !waits(a) || !v.person.Covers(a.Actor.Tenant) })
-	if page.Waiting = len(open); err != nil || !withCards {
-		return page, err
-	}
-	var mine, others []*store.Action
-	for _, a := range open {
-		if v.mayAnswer(a, proof.Approve) == nil {
-			mine = append(mine, a)
-		} else {
-			others = append(others, a)
-		}
-	}
-	page.More = max(0, len(open)-pageRows)
-	for _, a := range append(mine, others...)[:len(open)-page.More] {
-		page.Cards = append(page.Cards, v.card(a, false))
-	}
-	return page, nil
-}
-
-func (v *visit) showQueue() error {
-	page, err := v.queue(true)
-	if err != nil {
-		return err
-	}
-	if id := v.query("decided"); id != "" {
-		if a, err := v.store.Action(storable(id)); err == nil && a.Question != nil && v.person.Covers(a.Actor.Tenant) {
-			page.Decided = a
-		}
-	}
-	return v.show("queue", "Approvals", "approvals", page)
-}
-
-// showLive is what an open page asks for every two seconds.
-func (v *visit) showLive() error {
-	page, err := v.queue(v.query("cards") != "")
-	if err != nil {
-		return err
-	}
-	return v.show("live", "", "", page)
-}
-
 func (v *visit) showAction() error {
-	return v.show("action", "Action "+v.action.ID, "approvals", v.card(v.action, true))
+	c, err := v.card(v.action)
+	if err != nil {
+		return err
+	}
+	return v.show("action", "Action "+v.action.ID, "approvals", c)
 }
 
 func (v *visit) mayAnswer(a *store.Action, verdict string) error {
@@ -80,6 +27,9 @@ func (v *visit) mayAnswer(a *store.Action, verdict string) error {
 
 // statement returns the form's verdict, if that is about the review that the action has.
 func (v *visit) statement() (s proof.Approval, err error) {
+	if v.action.Question == nil {
+		return s, gate.Refuse(policy.Conflict, "no reviewer was asked about action "+v.action.ID, "")
+	}
 	s = gate.Question(v.action)
 	s.Reviewer, s.Verdict, s.Reason = v.person.Name, v.field("verdict"), storable(strings.TrimSpace(v.field("reason")))
 	switch {
@@ -132,5 +82,5 @@ func (v *visit) giveVerdict() error {
 	if _, err := gate.Attest(v.store, v.person.Session.Account, s); err != nil {
 		return err
 	}
-	return v.goTo("/console/?decided=" + v.action.ID)
+	return v.goTo(actionPage(v.action.ID))
 }

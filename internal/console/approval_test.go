@@ -165,11 +165,13 @@ func TestVerdictsKeepToTheContract(t *testing.T) {
 func TestAnAgentsTextStaysText(t *testing.T) {
 	r := newRig(t, Options{})
 	b := r.signIn("")
-	r.ask("pay", `{"note":"<script>alert(1)</script>\u202e\u200b\udb40\udc41"}`)
-	b.get("/console/").is(200, "&lt;script&gt;alert(1)", `>\u202e</mark>`, `>\u200b</mark>`, `>\U000e0041</mark>`).lacks("<script>alert", "\u202e", "\u200b", "\U000e0041")
+	a := r.ask("pay", `{"note":"<script>alert(1)</script>\u202e\u200b\udb40\udc41"}`)
+	for _, page := range []string{"/console/", actionPage(a.ID)} {
+		b.get(page).is(200, "&lt;script&gt;alert(1)", `>\u202e</mark>`, `>\u200b</mark>`, `>\U000e0041</mark>`).lacks("<script>alert", "\u202e", "\u200b", "\U000e0041")
+	}
 
-	long := r.ask("pay", `{"note":"`+strings.Repeat("x", cardBytes)+`TAIL"}`)
+	long := r.ask("pay", `{"note":"`+strings.Repeat("x", 5000)+`TAIL"}`)
 	form := `action="/console/approvals/` + long.ID
-	b.get("/console/").is(200, "Read all of it").lacks("TAIL", form)
+	b.get("/console/").is(200, long.ID).lacks("TAIL", form)
 	b.get("/console/approvals/"+long.ID).is(200, "TAIL", form)
 }

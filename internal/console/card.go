@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -16,16 +17,15 @@ import (
 // A card is one action as a reviewer is shown it.
 type card struct {
 	*store.Action
-	Review                proof.Review
+	Name                  string
+	Review                proof.Review // empty if no reviewer was asked
 	Arguments, Bound, All []field
 	Bars                  []bar
-	Verdicts              []store.Answer
+	Outcome               outcome
 
-	Whole, Cut, Waits, Paused bool
-	Damaged                   *problem // one must not hide the others
-	NoApprove, NoDeny         *problem
-	Passkey                   bool
-	CSRF                      string
+	Waits, Unknown, Passkey bool
+	Damaged                 *problem // the review cannot be read, though the outcome can
+	NoApprove, NoDeny       *problem
 }
 
 // A field is one member of a JSON object, or a whole value with no name.
@@ -39,48 +39,29 @@ type bar struct {
 	SpentWidth, Width    string
 }
 
-func (v *visit) card(a *store.Action, whole bool) card {
-	c := card{Action: a, Whole: whole, Waits: waits(a), CSRF: v.person.Session.CSRF, Passkey: len(v.person.Passkeys) > 0,
-		Verdicts: slices.Concat(a.Question.Barred, a.Question.Answers)}
-	standing, err := v.store.Standing(a.Run)
-	if err == nil {
-		c.Review, err = gate.Review(v.store, a)
+func (v *visit) card(a *store.Action) (c card, err error) {
+	c = card{Action: a, Name: a.Resource, Unknown: a.Status == store.Unknown, Passkey: len(v.person.Passkeys) > 0}
+	if c.Outcome, err = v.outcome(a); err != nil {
+		return c, err
+	} else if a.Question == nil {
+		c.Arguments, c.Bound = fieldsOf(a.Args), fieldsOf(a.Before)
+		return c, nil
 	}
-	c.Damaged, c.Paused = problemOf(err), standing.Pause != nil && a.Status == store.Pending
+	c.Review, err = gate.Review(v.store, a)
+	c.Waits, c.Damaged, c.Name = waits(a), problemOf(err), cmp.Or(c.Review.Proposal.Resource, a.Question.Resource)
 	c.NoApprove, c.NoDeny = problemOf(v.mayAnswer(a, proof.Approve)), problemOf(v.mayAnswer(a, proof.Deny))
-	c.Arguments, c.Bound = c.fields(c.Review.Proposal.Args), c.fields(c.Review.Proposal.Before)
-	if len(c.Review.State) <= cardBytes || whole {
-		c.All = c.fields(c.Review.State)
-	}
-	r := &c.Review
-	for _, text := range []*string{&r.Proposal.Resource, &r.What, &r.Target, &r.Undo} { // each may quote the agent
-		c.clip(text)
-	}
-	for i := range r.Details {
-		c.clip(&r.Details[i])
-	}
+	c.Arguments, c.Bound, c.All = fieldsOf(c.Review.Proposal.Args), fieldsOf(c.Review.Proposal.Before), fieldsOf(c.Review.State)
 	for _, cost := range c.Review.Costs {
 		c.Bars = append(c.Bars, barsOf(cost)...)
 	}
-	return c
+	return c, nil
 }
 
-// clip cuts what is too long for the queue, which then takes no verdict on the card.
-func (c *card) clip(text *string) bool {
-	long := len(*text) > cardBytes && !c.Whole
-	if long {
-		*text, c.Cut = strings.ToValidUTF8((*text)[:cardBytes/4], "")+"...", true
-	}
-	return long
-}
-
-// fields keeps each value in JSON, so that 5 and "5" differ.
-func (c *card) fields(raw json.RawMessage) (all []field) {
+// fieldsOf keeps each value in JSON, so that 5 and "5" differ.
+func fieldsOf(raw json.RawMessage) (all []field) {
 	var members map[string]json.RawMessage
 	if len(raw) == 0 {
 		return nil
-	} else if text := string(raw); c.clip(&text) {
-		return []field{{JSON: text}}
 	} else if json.Unmarshal(raw, &members) != nil || len(members) == 0 {
 		return []field{{JSON: indent(raw)}}
 	}

@@ -21,11 +21,11 @@ const (
 	personRate, personBurst = 20, 200 // requests of one account
 	oidcRate, oidcBurst     = 5, 100  // sign-ins begun, which strangers can do and the store keeps
 
-	pageRows   = 50 // of runs, approvals and evidence
-	pageEvents = 200
-	maxScanned = 20_000 // events read for one page
-	maxHosts   = 100
-	cardBytes  = 4000 // of one value in the queue
+	pageRows    = 50 // of runs, approvals and evidence
+	pageEvents  = 200
+	maxScanned  = 20_000 // events read for one page
+	maxHosts    = 100
+	answerBytes = 16 << 10 // of a target's answer, and of the state after it
 )
 
 // limits has a bucket for each account, and so no more than operators have made.

@@ -3,6 +3,7 @@ package console
 import (
 	"errors"
 	"net/http"
+	"net/url"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -77,9 +78,19 @@ func (v *visit) refuse(err error) {
 		err = v.send(p.Status, "problem", struct {
 			frame
 			Problem *problem
-		}{f, p})
+			Back    string
+		}{f, p, v.cameFrom()})
 	}
 	if err != nil {
 		http.Error(v.w, p.Message, p.Status)
 	}
+}
+
+// cameFrom returns the console's page from which the request was made, or "".
+func (v *visit) cameFrom() string {
+	from, err := url.Parse(v.r.Referer())
+	if err != nil || from.Scheme+"://"+from.Host != v.origin || ownPage(from.Path) != from.Path || from.Path == "/console/link" {
+		return ""
+	}
+	return from.RequestURI()
 }

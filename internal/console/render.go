@@ -73,13 +73,13 @@ func amount(n int64, unit string) string {
 // tone returns the class that colours a state, a status, a decision or a verdict.
 func tone(word any) string {
 	switch fmt.Sprint(word) {
-	case "allow", "approve", "accept", "applied", "verified", "executed", "added":
+	case "allow", "accept", "applied", "verified", "executed", "added":
 		return "good"
 	case "deny", "reject", "rejected", "revoked", "revoke", "failed", "mismatch", "rollback_failed", "deleted", "pause":
 		return "bad"
 	case "ask", "pending", "staged", "unknown", "indeterminate", "expired", "rolled_back":
 		return "warn"
-	case "running", "granted", "modified", "renamed":
+	case "approve", "running", "granted", "modified", "renamed":
 		return "info"
 	}
 	return "quiet"
@@ -91,16 +91,32 @@ type frame struct {
 	Person           *control.Person
 	Operates         bool
 	Pauses           []pauseView
+	Waiting          int    // actions that need a verdict, or to be settled
+	Source           string // where the page's script fetches updates
+	Update           bool   // this is such a fetch, so what never changes may be left out
 }
 
 func (v *visit) frame(title, tab string) (f frame, err error) {
 	f = frame{Title: title, Tab: tab, Person: v.person}
-	if v.person != nil {
-		f.CSRF, f.Operates = v.person.Session.CSRF, v.person.Holds(store.RankOperator)
-		f.Pauses, err = v.pauses()
+	if v.person == nil {
+		return f, nil
 	}
+	f.CSRF, f.Operates, f.Source, f.Update = v.person.Session.CSRF, v.person.Holds(store.RankOperator), frameSource, v.isUpdate()
+	if f.Pauses, err = v.pauses(); err != nil {
+		return f, err
+	}
+	queued, err := v.queued()
+	waiting, unknown := needingSomeone(queued)
+	f.Waiting = waiting + unknown
 	return f, err
 }
+
+// frameSource updates only the frame, for a page that cannot be fetched again.
+const frameSource = "/console/live"
+
+func (v *visit) showLive() error { return v.show("live", "", "", nil) }
+
+func (v *visit) isUpdate() bool { return v.query("update") != "" }
 
 // show sends a page, whose template has the frame and, as Page, its own data.
 func (v *visit) show(name, title, tab string, page any) error {
@@ -108,6 +124,7 @@ func (v *visit) show(name, title, tab string, page any) error {
 	if err != nil {
 		return err
 	}
+	f.Source = v.r.URL.RequestURI()
 	return v.send(http.StatusOK, name, struct {
 		frame
 		Page any

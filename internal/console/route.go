@@ -4,6 +4,7 @@ import (
 	"crypto/subtle"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/control"
@@ -36,6 +37,8 @@ func routes() []route {
 		{"GET /console/{$}", store.RankViewer, (*visit).showQueue},
 		{"GET /console/live", store.RankViewer, (*visit).showLive},
 		{"GET /console/approvals/{action}", store.RankViewer, (*visit).showAction},
+		{"GET /console/approvals/{action}/next", store.RankViewer, (*visit).showNext},
+		{"POST /console/approvals/{action}/settle", store.RankOperator, (*visit).settle},
 		{"POST /console/approvals/{action}/challenge", store.RankReviewer, (*visit).beginVerdict},
 		{"POST /console/approvals/{action}", store.RankReviewer, (*visit).giveVerdict},
 
@@ -88,6 +91,8 @@ type visit struct {
 	action  *store.Action
 	run     store.Run
 	upload  store.Upload
+
+	queued func() ([]*store.Action, error) // readQueue, once for both the frame and the page
 }
 
 func (c *Console) originOf(r *http.Request) string {
@@ -112,6 +117,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (c *Console) serve(r route, w http.ResponseWriter, q *http.Request) {
 	v := &visit{Console: c, w: w, r: q, origin: c.originOf(q)}
+	v.queued = sync.OnceValues(v.readQueue)
 	err := v.admit(r.needs)
 	if err == nil {
 		err = r.handle(v)
@@ -165,9 +171,7 @@ func (v *visit) query(name string) string { return strings.TrimSpace(v.r.URL.Que
 // findSubject answers for another tenant's things as it does for those that do not exist.
 func (v *visit) findSubject() (err error) {
 	if id := v.r.PathValue("action"); id != "" {
-		if v.action, err = v.store.Action(storable(id)); err == nil && v.action.Question == nil {
-			return notFound("action")
-		}
+		v.action, err = v.store.Action(storable(id))
 		return v.hide("action", err, func() string { return v.action.Actor.Tenant })
 	} else if id := v.r.PathValue("run"); id != "" {
 		return v.findRun(id)

@@ -55,7 +55,9 @@ func twins() map[string]twin {
 		"GET /console/oidc/callback": {303, 401, "", func(_ scene, b *browser) []string { return b.visitProvider() }},
 
 		"GET /console/{$}":                           {200, 200, "confidential", nil},
-		"GET /console/live":                          {200, 200, "confidential", func(scene, *browser) []string { return []string{"cards", "1"} }},
+		"GET /console/live":                          {200, 200, "Nothing is paused", nil},
+		"GET /console/approvals/{action}/next":       {303, 404, "", nil},
+		"POST /console/approvals/{action}/settle":    {409, 404, "it is pending", func(scene, *browser) []string { return []string{"finding", "happened"} }},
 		"GET /console/approvals/{action}":            {200, 404, "confidential", nil},
 		"POST /console/approvals/{action}/challenge": {200, 404, "ticket", verdict},
 		"POST /console/approvals/{action}":           {303, 404, "", verdict},
@@ -180,11 +182,11 @@ func TestPausesKeepToTheirTenants(t *testing.T) {
 	other.post("/console/resume", "run", r.run).is(404)
 	other.get("/console/runs").is(200).lacks("PAUSED")
 	other.get("/console/runs?tenant=acme").is(403).lacks(r.run)
-	own.get("/console/runs").is(200, "PAUSED", "looks odd", "Resume")
+	own.get("/console/stop").is(200, "PAUSED", "looks odd", "Resume")
 	own.post("/console/resume", "run", r.run).is(303)
 	own.get("/console/runs").is(200).lacks("PAUSED")
 	all.post("/console/pause", "everything", "yes").is(303)
-	other.get("/console/").is(200, "PAUSED").lacks("Resume")
+	other.get("/console/stop").is(200, "PAUSED").lacks("Resume")
 	other.post("/console/resume", "everything", "yes").is(403)
 	if must(r.store.Standing(r.run)).Pause == nil {
 		t.Error("the run is not paused")

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -33,7 +34,7 @@ func (v *visit) listRuns() error {
 			return err
 		}
 	}
-	runs, err := v.store.Runs(f)
+	runs, err := v.store.ShownRuns(f)
 	if err != nil {
 		return err
 	}
@@ -57,6 +58,8 @@ type runPage struct {
 	Spent        map[string]int64
 	Open, Paused bool
 	OwnPause     bool
+	Barred       bool // it, or a run above it, was revoked, so nothing of it can be applied
+	OnChanges    bool
 
 	Story *story
 	Sheet *run.Sheet
@@ -73,10 +76,19 @@ func (v *visit) runPage() (page runPage, err error) {
 			return err
 		}
 		standing, err := tx.Standing(r.ID)
+		page.Barred = standing.Revoked
 		page.Paused = standing.Pause != nil && (page.Open || r.State == store.Staged)
 		return err
 	})
 	return page, err
+}
+
+// Edition differs whenever a page of changes would offer something else.
+func (p runPage) Edition() string { return fmt.Sprint(p.State, "-", p.Barred, "-", p.Stage != "") }
+
+// Undecided reports whether an ended run has anything left to take or to drop.
+func (p runPage) Undecided() bool {
+	return p.State == store.Staged || p.State == store.Applied && p.Sheet.Destination == "" && p.Sheet.Held+p.Sheet.Secret > 0
 }
 
 func (v *visit) showRun() error {
@@ -95,8 +107,10 @@ func (v *visit) showChanges() error {
 	if err != nil {
 		return err
 	}
-	sheet, err := v.site.Sheet(v.run)
-	page.Sheet, page.Away = &sheet, problemOf(err)
+	if page.OnChanges = true; !v.isUpdate() { // an update must not freeze a live run, nor change what was read
+		sheet, err := v.site.Sheet(v.run)
+		page.Sheet, page.Away = &sheet, problemOf(err)
+	}
 	return v.show("changes", "Changes of run "+v.run.ID, "runs", page)
 }
 
@@ -120,7 +134,9 @@ func (v *visit) apply() error {
 	return v.backToRun("/changes", v.site.ApplyAs(v.run, v.person.Name, v.field("held") != ""))
 }
 
-func (v *visit) discard() error { return v.backToRun("", v.site.DiscardHere(v.run, v.person.Name)) }
+func (v *visit) discard() error {
+	return v.backToRun("/changes", v.site.DiscardHere(v.run, v.person.Name))
+}
 
 func (v *visit) downloadProof() error {
 	begun := false

@@ -61,9 +61,9 @@ func TestWhatHasExpiredIsRefusedAndSwept(t *testing.T) {
 func TestChangesReachOpenSessions(t *testing.T) {
 	r := newRig(t, Options{})
 	a, b := r.ask("pay", `{}`), r.hire(store.Reviewer{Name: "bea"})
-	b.get("/console/").is(200, `value="approve"`)
+	b.get(actionPage(a.ID)).is(200, `value="approve"`)
 	must(r.desk.ChangeReviewer("bea", func(r *store.Reviewer) { r.Role = store.RankViewer }))
-	b.get("/console/").is(200, a.ID).lacks(`value="approve"`)
+	b.get(actionPage(a.ID)).is(200, a.ID).lacks(`value="approve"`)
 	b.say(a, proof.Approve).is(403, "needs the role reviewer")
 	must(r.desk.ChangeReviewer("bea", func(r *store.Reviewer) { r.Tenants = []string{"globex"} }))
 	b.get("/console/").is(200).lacks(a.ID)

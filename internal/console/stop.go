@@ -1,6 +1,7 @@
 package console
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/store"
@@ -8,7 +9,8 @@ import (
 
 type pauseView struct {
 	store.Pause
-	Lifts bool // the person may resume it
+	Key   string // tells it from any other pause, earlier ones of the same scope included
+	Lifts bool   // the person may resume it
 }
 
 // pauses returns those that stop anything of the person's tenants.
@@ -26,12 +28,16 @@ func (v *visit) pauses() (shown []pauseView, err error) {
 				tenant = r.Tenant
 			}
 			if p.Tenant+p.Run == "" || v.person.Covers(tenant) {
-				shown = append(shown, pauseView{p, v.person.May(store.RankOperator, tenant) == nil})
+				shown = append(shown, pauseView{p, keyOf(p), v.person.May(store.RankOperator, tenant) == nil})
 			}
 		}
 		return err
 	})
 	return shown, err
+}
+
+func keyOf(p store.Pause) string {
+	return fmt.Sprintf("%x-%d", p.Name(), p.Since.UnixNano())
 }
 
 func (v *visit) showStops() error { return v.show("stop", "Pause", "stop", nil) }

@@ -29,6 +29,7 @@ type step struct {
 	Time                     time.Time
 	Word, Tone, What, Detail string
 	Action                   string // set if it has a page
+	isOutcome                bool
 }
 
 type contact struct {
@@ -52,6 +53,9 @@ func (v *visit) story() (*story, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := v.linkActions(s.Steps); err != nil {
+		return nil, err
+	}
 	var stopped int64
 	err = v.scan(0, func(e proof.Event) bool {
 		if s.noteContact(e); e.Kind == proof.KindReceipt {
@@ -61,6 +65,25 @@ func (v *visit) story() (*story, error) {
 	}, &stopped)
 	s.Partial = stopped > 0
 	return s, err
+}
+
+// linkActions names the request in each outcome, and drops the links to actions that the store does not keep.
+func (v *visit) linkActions(steps []step) error {
+	for i := range steps {
+		s := &steps[i]
+		if s.Action == "" {
+			continue
+		}
+		a, err := v.readable(s.Action)
+		if err != nil {
+			return err
+		} else if a == nil {
+			s.Action = ""
+		} else if s.isOutcome {
+			s.What = plain.Shorten(a.Resource, 200) + ", " + s.What
+		}
+	}
+	return nil
 }
 
 // scan reads at most maxScanned events. If it stops before the end, it notes the last one that was taken.
@@ -127,9 +150,12 @@ func stepOf(e proof.Event) step {
 		s.Word, s.Tone = cmp.Or(map[string]string{"allow": "allowed", "ask": "asked"}[e.Decision], "refused"), tone(e.Decision)
 		if s.What = words(e.Type, e.Resource); e.Decision == "ask" {
 			s.Action, s.Detail = e.Action, ""
+		} else if e.Type == "tool" {
+			s.Action = e.Action
 		}
 	case proof.KindOutcome:
 		s.Word, s.Tone, s.What = cmp.Or(e.Outcome, e.Kind), tone(e.Outcome), words("action", e.Action)
+		s.Action, s.isOutcome = e.Action, true
 	case proof.KindApproval:
 		signed, _ := proof.OpenApproval([]byte(detail(e, "envelope")))
 		s.Word, s.Tone, s.Action = map[string]string{proof.Approve: "approved", proof.Deny: "denied"}[e.Outcome], tone(e.Outcome), e.Action

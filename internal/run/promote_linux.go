@@ -71,6 +71,9 @@ func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte
 			if err := target.observe(detail); err != nil || !target.judge().Allowed() {
 				return err
 			}
+			if err := noteMerges(s.Store, detail, c.plan.Branches); err != nil {
+				return err
+			}
 			defer c.noteVerdicts(detail)
 			return c.verify(receipts)
 		},

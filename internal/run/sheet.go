@@ -20,8 +20,44 @@ const (
 type Sheet struct {
 	Files []FileChange // the held ones first
 	More  int          // files that are left out
-	Held  int
-	Notes []string // about git's data, and what cannot be applied
+	Notes []string     // about git's data, and what cannot be applied
+
+	// These count all files, shown or not. Each file is in one of them.
+	Applied  int // an apply has written them to the workspace
+	OnBranch int // they come to the workspace with one of Merges
+	Held     int // only an apply that includes held files takes them
+	Secret   int // no apply takes them
+	Waiting  int // the next apply takes them
+
+	Merges      []Merge
+	Destination string // set if the contract promotes a product there, and nothing to the workspace
+}
+
+// A Merge joins the user's work with commits that an apply could only put on a branch of their own.
+type Merge struct {
+	Repo    string `json:"repo"`
+	Branch  string `json:"branch"`
+	Why     string `json:"why"`
+	First   string `json:"first,omitempty"` // what the user must do before Command
+	Command string `json:"command"`
+}
+
+// Total counts the files, shown or not.
+func (s Sheet) Total() int { return s.Applied + s.OnBranch + s.Held + s.Secret + s.Waiting }
+
+func (s *Sheet) count(f FileChange) {
+	switch {
+	case f.OnBranch:
+		s.OnBranch++
+	case f.Applied:
+		s.Applied++
+	case f.Secret:
+		s.Secret++
+	case f.Held:
+		s.Held++
+	default:
+		s.Waiting++
+	}
 }
 
 // ShowsHeld reports whether each held file that could be applied is on the sheet whole.
@@ -39,6 +75,7 @@ func (s Sheet) ShowsHeld() bool {
 type FileChange struct {
 	Path, From, Kind, Reason       string // From is set for a rename
 	Held, Secret, Applied, Ignored bool
+	OnBranch                       bool     // it is applied, but only to a branch that is not merged
 	Lines                          []string // of its patch
 	Cut                            bool     // some lines, or parts of them, are left out
 }

@@ -37,7 +37,9 @@ func (s *Site) Sheet(r store.Run) (sheet Sheet, err error) {
 		return sheet, err
 	}
 	defer patch.Close()
-	sheet = listFiles(review)
+	if sheet, err = s.outline(r, review); err != nil {
+		return sheet, err
+	}
 	reader := patchReader{room: maxSheetBytes, files: map[string]*FileChange{}}
 	for i := range sheet.Files {
 		reader.files[sheet.Files[i].Path] = &sheet.Files[i]
@@ -60,19 +62,36 @@ func (s *Site) Sheet(r store.Run) (sheet Sheet, err error) {
 	return sheet, err
 }
 
-func listFiles(review Review) (sheet Sheet) {
+// outline is a sheet without patches.
+func (s *Site) outline(r store.Run, review Review) (sheet Sheet, err error) {
+	unmerged, err := s.unmerged(r.ID, review)
+	if err != nil {
+		return sheet, err
+	}
+	sheet = listFiles(review, unmerged)
+	terms, err := termsOf(r)
+	if err != nil {
+		return sheet, err
+	}
+	sheet.Destination = string(terms.Destination)
+	// Without its stage, there is no telling whether the user has merged.
+	if r.Stage == "" || len(unmerged) > 0 || slices.ContainsFunc(review.Refs, func(ref stage.RefUpdate) bool { return ref.Landed }) {
+		sheet.Merges, err = s.merges(r.ID)
+	}
+	return sheet, err
+}
+
+func listFiles(review Review, unmerged map[string]bool) (sheet Sheet) {
 	for _, c := range stage.Listed(review.Changes) {
-		if c.Held && !c.Secret && !c.Applied {
-			sheet.Held++
-		}
 		if review.RenamedTo[c.Path] != "" && !c.Held {
 			continue
 		}
 		f := FileChange{Path: c.Path, From: review.RenamedFrom[c.Path], Kind: string(c.Kind), Reason: c.Reason,
-			Held: c.Held, Secret: c.Secret, Applied: c.Applied, Ignored: review.Ignored[c.Path] != ""}
+			Held: c.Held, Secret: c.Secret, Applied: c.Applied, OnBranch: unmerged[c.Path], Ignored: review.Ignored[c.Path] != ""}
 		if f.From != "" {
 			f.Kind = "renamed"
 		}
+		sheet.count(f)
 		sheet.Files = append(sheet.Files, f)
 	}
 	order := func(f FileChange) int { return slices.Index([]bool{f.Held, !f.Ignored, true}, true) }
@@ -191,19 +210,17 @@ func (p *patchReader) add(f *FileChange, line string) {
 	f.Lines, p.room = append(f.Lines, line), p.room-len(line)-overhead
 }
 
-// ApplyAs applies all of an ended run in another's name. A live one could change after it was read.
+// ApplyAs applies all of an ended run in another's name, or the held files that an apply has left.
+// A live one could change after it was read.
 func (s *Site) ApplyAs(r store.Run, by string, includeHeld bool) error {
-	if r.State != store.Staged {
-		return &StateError{Msg: "run " + r.ID + " is " + string(r.State) + ", and has no changes that wait"}
+	if state := r.ShownState(); state != store.Staged && (state != store.Applied || !includeHeld) {
+		return &StateError{Msg: "run " + r.ID + " is " + string(state) + ", and has no changes that wait"}
 	} else if err := cmp.Or(s.stagedHere(r), CheckWorkspace(r)); err != nil {
 		return err
 	}
-	done, err := s.apply(r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil)
+	_, err := s.apply(r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil)
 	if stopped, ok := errors.AsType[*stage.ConflictError](err); ok {
 		return &StateError{Msg: judgeConflicts(stopped.Conflicts).Reason + "; nothing was changed", Hint: "to choose paths or to force it, use: cordon apply " + r.ID}
-	} else if err == nil && done.Plan != nil && len(done.Plan.Branches) > 0 {
-		b := done.Plan.Branches[0]
-		return &StateError{Msg: "it was applied, but " + b.Why + ", so the run's commits are on " + b.Landed, Hint: "to merge it, run: " + b.Command}
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -76,7 +77,7 @@ type Rank string
 const (
 	RankViewer   Rank = "viewer"   // reads
 	RankReviewer Rank = "reviewer" // approves and denies
-	RankOperator Rank = "operator" // pauses, resumes, revokes, applies and discards
+	RankOperator Rank = "operator" // pauses, resumes, revokes, settles, applies and discards
 )
 
 func (r Rank) level() int { return slices.Index([]Rank{RankViewer, RankReviewer, RankOperator}, r) }
@@ -109,4 +110,44 @@ func (a Account) ID() string {
 // Has reports whether one of the passkeys has this public key.
 func (s Signer) Has(key string) bool {
 	return slices.ContainsFunc(s.Passkeys, func(p Passkey) bool { return p.Key == key })
+}
+
+// ShownState is the state under which the console lists a run. A revoked
+// sandbox keeps the state of its files, but is listed as revoked.
+func (r Run) ShownState() State {
+	if !r.Revoked.IsZero() {
+		return Revoked
+	}
+	return r.State
+}
+
+// ShownRuns is Runs, with f.State taken as a ShownState.
+func (s *Store) ShownRuns(f Filter) (runs []Run, err error) {
+	if f.State == "" {
+		return s.Runs(f)
+	}
+	revoked := " AND revoked = 0"
+	if f.State == Revoked {
+		f.State, revoked = "", " AND (revoked <> 0 OR state = 'revoked')"
+	}
+	err = s.db.read(func(q session) (err error) {
+		var last Run
+		if f.Before != "" {
+			if last, err = readRun(q, f.Before); err != nil {
+				return err
+			}
+		}
+		where, args := f.where(f.Tenant, last)
+		var marks []string
+		for _, tenant := range f.Tenants {
+			args = append(args, tenant)
+			marks = append(marks, "$"+strconv.Itoa(len(args)))
+		}
+		if len(marks) > 0 {
+			where += " AND tenant IN (" + strings.Join(marks, ", ") + ")"
+		}
+		runs, err = selectRuns(q, f.Limit, where+revoked, args...)
+		return err
+	})
+	return runs, err
 }
