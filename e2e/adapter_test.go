@@ -154,7 +154,7 @@ func TestAdapterFaultsFailTheirControl(t *testing.T) {
 		{"drops large amounts", "execution-limits", "limit of an action", `execute((t, a, go) => a.amount > 5000 ? claim(a) : go())`, false},
 		{"mangles text", recovery, "did not arrive", `execute((t, a, go) => go({ ...a, proposedAfterState: JSON.parse(JSON.stringify(a.proposedAfterState).replace(/[^ -~]/g, "?")) }))`, false},
 		{"changes another object", recovery, "another object", `execute((t, a, go) => { put(t, "order-2", a.proposedAfterState); return go(); })`, false},
-		{"only claims to roll back", recovery, "fails its read-back", `rollback(() => ({ success: true }))`, false},
+		{"only claims to roll back", recovery, "reading back shows no change", `rollback(() => ({ success: true }))`, false},
 		{"rolls back to the seed", recovery, "state just before", `rollback((t) => (good.resetTenant(t), { success: true }))`, false},
 		{"does not reset", recovery, "reset the tenant", `bad.resetTenant = () => {}`, false},
 		{"ignores a new seed", "tenant-lifecycle", "another seed", `bad.seedTenant = () => {}`, false},

@@ -83,7 +83,7 @@ func unseenOn(s *store.Store, turn string) (*store.Action, error) {
 			return a, nil
 		}
 	}
-	if lagging != nil && time.Now().Before(lagging.Lands) {
+	if now := time.Now(); lagging != nil && now.Before(lagging.Lands) && lagging.Ended.Sub(now) < turnWait { // or the clock has gone back
 		return lagging, nil
 	}
 	return nil, nil
