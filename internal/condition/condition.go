@@ -3,6 +3,9 @@
 // Values are of package canon's types. Schemas may come from a target, so they
 // refer to nothing outside themselves. Errors hold names and paths and never a
 // value, so they may be logged. All that it returns is safe for concurrent use.
+//
+// Each piece of work is bounded in steps and in memory, whatever the values,
+// the expression or the schema. Past a bound it fails with [ErrLimit].
 package condition
 
 import (
@@ -16,12 +19,6 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/ext"
-)
-
-// Bounds on one expression. A step costs about 1.
-const (
-	maxCost = 200_000
-	maxSize = 16 << 10
 )
 
 // A Kind is what an expression must give.
@@ -46,6 +43,7 @@ type Vars = map[string]any
 // An Expr is a compiled expression.
 type Expr struct {
 	program cel.Program
+	slots   []ref.Val  // see plan
 	paths   [][]string // the fields that it spells out, each from its variable
 	reads   [][]string // what Reads reports, each from its variable
 }
@@ -55,11 +53,19 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(append(arithmetic(),
 		cel.Variable("args", object), cel.Variable("actor", object), cel.Variable("before", cel.DynType), cel.Variable("after", cel.DynType),
 		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
-		cel.ASTValidators(cel.ValidateRegexLiterals()), cel.ParserExpressionSizeLimit(maxSize))...)
+		cel.ParserExpressionSizeLimit(maxSize))...)
 })
 
 // Compile checks text against scope.
-func Compile(text string, kind Kind, scope Scope) (*Expr, error) {
+func Compile(text string, kind Kind, scope Scope) (e *Expr, err error) {
+	err = metered(func(m *meter) error {
+		e, err = compile(m, text, kind, scope)
+		return err
+	})
+	return e, err
+}
+
+func compile(m *meter, text string, kind Kind, scope Scope) (*Expr, error) {
 	env, err := environment()
 	if err != nil {
 		return nil, err
@@ -68,21 +74,28 @@ func Compile(text string, kind Kind, scope Scope) (*Expr, error) {
 	if issues.Err() != nil {
 		return nil, firstIssue(issues)
 	}
-	paths, err := checkFields(tree.NativeRep().Expr(), scope)
+	paths, err := checkFields(m, tree.NativeRep().Expr(), scope)
 	if err != nil {
 		return nil, err
 	}
 	reads := findReads(tree.NativeRep())
 	mixNumbers(tree.NativeRep().Expr())
-	if tree, issues = env.Check(tree); issues.Err() != nil {
-		return nil, firstIssue(issues)
+	if tree, err = checkTypes(m, env, tree); err != nil {
+		return nil, err
 	}
 	fits := map[Kind][]types.Kind{Boolean: {types.BoolKind}, Number: {types.IntKind, types.UintKind, types.DoubleKind}, Object: {types.MapKind}}
 	if gives := tree.OutputType(); gives.Kind() != types.DynKind && !slices.Contains(fits[kind], gives.Kind()) {
 		return nil, fmt.Errorf("it gives %s, and must give %s", gives, kind)
 	}
-	program, err := env.Program(tree, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
-	return &Expr{program, paths, reads}, err
+	plan, err := newPlan(m, tree.NativeRep())
+	if err != nil {
+		return nil, err
+	}
+	program, err := plan.program(env, tree)
+	if err != nil {
+		return nil, err
+	}
+	return &Expr{program, plan.slots, paths, reads}, nil
 }
 
 func firstIssue(issues *cel.Issues) error {
@@ -92,39 +105,41 @@ func firstIssue(issues *cel.Issues) error {
 }
 
 // Bool evaluates a condition.
-func (e *Expr) Bool(vars Vars) (bool, error) {
-	v, err := e.eval(vars)
-	if err != nil {
-		return false, err
-	}
-	b, ok := v.(types.Bool)
-	if !ok {
-		return false, fmt.Errorf("it gave %s, not %s", v.Type().TypeName(), Boolean)
-	}
-	return bool(b), nil
+func (e *Expr) Bool(vars Vars) (holds bool, err error) {
+	err = metered(func(m *meter) error {
+		v, err := e.eval(m, vars)
+		if err == nil && v.Type() != types.BoolType {
+			return fmt.Errorf("it gave %s, not %s", v.Type().TypeName(), Boolean)
+		}
+		holds = v == types.True
+		return err
+	})
+	return holds && err == nil, err
 }
 
 // Value evaluates the expression to a JSON value.
-func (e *Expr) Value(vars Vars) (any, error) {
-	v, err := e.eval(vars)
-	if err != nil {
-		return nil, err
-	}
-	return toJSON(v)
+func (e *Expr) Value(vars Vars) (value any, err error) {
+	err = metered(func(m *meter) error {
+		v, err := e.eval(m, vars)
+		if err == nil {
+			value, err = (&result{meter: m}).toJSON(v)
+		}
+		return err
+	})
+	return value, err
 }
 
 // failures words CEL's errors anew, because they may quote values.
 var failures = [...]struct{ sign, reason string }{
 	{"no such key", "a key is missing"},
 	{"no such overload", "a value is not of the type that it needs"},
-	{"cost limit", "it takes too many steps"},
 	{"by zero", "it divides by zero"},
 	{"overflow", "a number overflows"},
 	{"index out of", "an index is out of range"},
 }
 
-func (e *Expr) eval(vars Vars) (ref.Val, error) {
-	v, _, err := e.program.Eval(vars)
+func (e *Expr) eval(m *meter, vars Vars) (ref.Val, error) {
+	v, _, err := e.program.Eval(&evaluation{meter: m, vars: vars, slots: slices.Clone(e.slots)})
 	if err == nil {
 		return v, nil
 	}

@@ -25,13 +25,13 @@ type fieldCheck struct {
 }
 
 // checkFields refuses fields that the scope does not declare, and returns those named.
-func checkFields(root ast.Expr, scope Scope) ([][]string, error) {
+func checkFields(m *meter, root ast.Expr, scope Scope) ([][]string, error) {
 	actor := &Schema{root: object{"properties": object{"name": object{"type": "string"}, "tenant": object{"type": "string"}, "attrs": true}}}
 	vars := map[string]origin{
-		"args":   {path: []string{"args"}, view: scope.Args.top()},
-		"actor":  {path: []string{"actor"}, view: actor.top()},
-		"before": {path: []string{"before"}, view: scope.State.view()},
-		"after":  {path: []string{"after"}, view: scope.State.view()},
+		"args":   {path: []string{"args"}, view: scope.Args.top(m)},
+		"actor":  {path: []string{"actor"}, view: actor.top(m)},
+		"before": {path: []string{"before"}, view: scope.State.view(m)},
+		"after":  {path: []string{"after"}, view: scope.State.view(m)},
 	}
 	if !scope.Before {
 		vars["before"] = origin{err: errors.New("before is known only once observe has run")}
@@ -97,8 +97,8 @@ func (c *fieldCheck) field(of origin, name string) origin {
 	path := append(slices.Clone(of.path), name)
 	c.paths = append(c.paths, path)
 	inner, declared := of.view.field(name)
-	if !declared {
-		c.err = cmp.Or(c.err, undeclared(path, of.view))
+	if !declared && c.err == nil {
+		c.err = undeclared(path, of.view)
 	}
 	return origin{path: path, view: inner}
 }

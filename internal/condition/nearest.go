@@ -4,9 +4,12 @@ import "strings"
 
 // Nearest returns the choice of which word could be a misspelling, or "".
 func Nearest(word string, choices []string) string {
+	if len(word) > 100 { // the work grows with the square of the length
+		return ""
+	}
 	best, bestDistance := "", len(word)/3+2
 	for _, choice := range choices {
-		if len(word) > len(choice)+bestDistance {
+		if len(word) > len(choice)+bestDistance || len(choice) > len(word)+bestDistance {
 			continue
 		}
 		if d := distance(strings.ToLower(word), strings.ToLower(choice)); d < bestDistance && d < len(choice) {

@@ -1,15 +1,9 @@
 package condition
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
-	"strings"
-
-	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/cordon-run/cordon/internal/canon"
 )
@@ -23,14 +17,18 @@ type Schema struct {
 	Open bool
 
 	root     object
-	resolved *jsonschema.Resolved
-	patterns map[string]*regexp.Regexp // of patternProperties
+	rule     *rule               // root, compiled
+	draft7   bool                // or else 2020-12
+	refs     map[string]any      // what each $ref points to
+	patterns map[string]*pattern // by their text
 }
 
 // ParseSchema reads a schema. It returns nil for none.
 func ParseSchema(raw []byte) (*Schema, error) {
 	if len(raw) == 0 {
 		return nil, nil
+	} else if len(raw) > maxSchema {
+		return nil, errSchema
 	}
 	v, err := canon.ParseLoose(raw)
 	if err != nil {
@@ -40,19 +38,8 @@ func ParseSchema(raw []byte) (*Schema, error) {
 	if !ok {
 		return nil, errors.New("a schema must be an object")
 	}
-	draft, _ := root["$schema"].(string)
-	if delete(root, "$schema"); strings.Contains(draft, "/draft-0") {
-		root["$schema"] = "http://json-schema.org/draft-07/schema#"
-	}
-	s := &Schema{root: root, patterns: map[string]*regexp.Regexp{}}
-	if err := s.survey(); err != nil {
-		return nil, err
-	}
-	var parsed jsonschema.Schema
-	if err := json.Unmarshal(canon.Encode(root), &parsed); err != nil {
-		return nil, err
-	}
-	if s.resolved, err = parsed.Resolve(nil); err != nil {
+	s := &Schema{root: root, refs: map[string]any{}, patterns: map[string]*pattern{}}
+	if err := metered(s.compile); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -60,34 +47,52 @@ func ParseSchema(raw []byte) (*Schema, error) {
 
 // Validate checks v against the schema, and for fields that it does not declare.
 func (s *Schema) Validate(v any) error {
-	if err := s.top().checkDeclared(v, nil); err != nil {
-		return err
+	err := metered(func(m *meter) error {
+		spare := maxRemembered
+		if err := (&declarations{view: s.top(m), spare: &spare}).check(v, nil); err != nil {
+			return err
+		}
+		return (&validation{meter: m, draft7: s.draft7}).check(s.rule, v, nil).asError()
+	})
+	if errors.Is(err, ErrLimit) {
+		return fmt.Errorf("the input could not be checked against the schema: %w", err)
 	}
-	if err := s.resolved.Validate(v); err != nil {
-		return withoutValues(err.Error())
-	}
-	return nil
+	return err
 }
 
-func (v view) checkDeclared(value any, path []string) error {
-	if len(v.parts) == 0 {
+// maxRemembered bounds the views of fields that one validation keeps.
+const maxRemembered = 4096
+
+// declarations is a view that remembers the views below it, which the items of a list share.
+type declarations struct {
+	view   view
+	items  *declarations
+	fields map[string]*declarations
+	spare  *int // what is left of maxRemembered
+}
+
+func (d *declarations) check(value any, path []string) error {
+	if len(d.view.parts) == 0 {
 		return nil
 	}
 	switch value := value.(type) {
 	case []any:
-		items, path := v.items(), append(path, "*")
+		if d.items == nil {
+			d.items = &declarations{view: d.view.items(), spare: d.spare}
+		}
+		path := append(path, "*")
 		for _, item := range value {
-			if err := items.checkDeclared(item, path); err != nil {
+			if err := d.items.check(item, path); err != nil {
 				return err
 			}
 		}
 	case object:
-		for _, name := range slices.Sorted(maps.Keys(value)) {
-			inner, declared := v.field(name)
-			if !declared {
-				return undeclared(append(path, name), v)
+		for _, name := range sortedNames(d.view.meter, value) {
+			inner := d.field(name)
+			if inner == nil {
+				return undeclared(append(path, name), d.view)
 			}
-			if err := inner.checkDeclared(value[name], append(path, name)); err != nil {
+			if err := inner.check(value[name], append(path, name)); err != nil {
 				return err
 			}
 		}
@@ -95,39 +100,37 @@ func (v view) checkDeclared(value any, path []string) error {
 	return nil
 }
 
-// withoutValues keeps of the library's message what comes from the schema.
-func withoutValues(message string) error {
-	where := "the input"
-	for strings.HasPrefix(message, "validating ") {
-		var at string
-		if at, message, _ = strings.Cut(message[len("validating "):], ": "); strings.HasPrefix(at, "/") {
-			where = strings.NewReplacer("/properties/", ".", "/items", ".*", "/$defs/", ".", "/", ".").Replace(at)[1:]
+// field returns nil if name is not declared.
+func (d *declarations) field(name string) *declarations {
+	if known := d.fields[name]; known != nil {
+		return known
+	}
+	inner, declared := d.view.field(name)
+	if !declared {
+		return nil
+	}
+	found := &declarations{view: inner, spare: d.spare}
+	if *d.spare > 0 {
+		*d.spare--
+		if d.fields == nil {
+			d.fields = map[string]*declarations{}
 		}
+		d.fields[name] = found
 	}
-	keyword, detail, _ := strings.Cut(message, ": ")
-	wanted := strings.LastIndex(detail, ", want ")
-	switch {
-	case keyword == "required":
-		return fmt.Errorf("%s lacks %s", where, strings.Trim(strings.TrimPrefix(detail, "missing properties: "), "[]"))
-	case keyword == "type" && wanted >= 0:
-		return fmt.Errorf("%s must have the type %s", where, detail[wanted+len(", want "):])
-	case strings.ContainsAny(keyword, " \""):
-		return fmt.Errorf("%s does not fit the schema", where)
-	}
-	return fmt.Errorf("%s does not meet the schema's %q", where, keyword)
+	return found
 }
 
 // Declares checks that name is a field, for a schema of arguments.
 func (s *Schema) Declares(name string) error {
-	if _, declared := s.top().field(name); !declared {
-		return undeclared([]string{name}, s.top())
-	}
-	return nil
+	return metered(func(m *meter) error { return s.top(m).holds([]string{name}) })
 }
 
 // Holds checks that path leads to a field, for a schema of state.
 func (s *Schema) Holds(path []string) error {
-	v := s.view()
+	return metered(func(m *meter) error { return s.view(m).holds(path) })
+}
+
+func (v view) holds(path []string) error {
 	for i, name := range path {
 		inner, declared := v.field(name)
 		if !declared {
@@ -138,15 +141,23 @@ func (s *Schema) Holds(path []string) error {
 	return nil
 }
 
-// URLFields lists the top-level fields that have the format of a URL, or whose items or fields do.
-func (s *Schema) URLFields() []string {
-	return slices.DeleteFunc(s.top().names(), func(name string) bool {
-		v, _ := s.top().field(name)
-		return !v.holdsURL(map[string]bool{})
+// URLFields lists the top-level fields that have the format of a URL, or whose
+// items or fields do. If the search passes a limit, the fields that it has not
+// reached are left out, so that they may hold no URL.
+func (s *Schema) URLFields() (names []string) {
+	_ = metered(func(m *meter) error {
+		top := s.top(m)
+		for _, name := range top.names() {
+			if v, _ := top.field(name); v.holdsURL(map[uintptr]bool{}) {
+				names = append(names, name)
+			}
+		}
+		return nil
 	})
+	return names
 }
 
-func (v view) holdsURL(seen map[string]bool) bool {
+func (v view) holdsURL(seen map[uintptr]bool) bool {
 	fresh := false
 	for _, part := range v.parts {
 		if part["format"] == "uri" || part["format"] == "url" {

@@ -2,10 +2,9 @@ package condition
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,57 +37,50 @@ func under(node object, keywords string) (found []any) {
 	return found
 }
 
-func identity(node object) string { return fmt.Sprintf("%p", node) }
+func identity(node object) uintptr { return reflect.ValueOf(node).Pointer() }
 
-// survey refuses references that lead elsewhere, or round in a circle that
-// validation would never leave. It compiles the patterns of property names.
-func (s *Schema) survey() error {
-	seen := map[string]bool{}
-	for queue := []any{s.root}; len(queue) > 0; queue = queue[1:] {
-		node, ok := queue[0].(object)
-		if !ok || seen[identity(node)] {
-			continue
+// survey refuses references that lead round in a circle that validation would never leave.
+func (s *Schema) survey(m *meter) error {
+	seen := map[uintptr]bool{}
+	var queue []object
+	add := func(node any) {
+		if part, ok := node.(object); ok && !seen[identity(part)] {
+			seen[identity(part)] = true
+			queue = append(queue, part)
 		}
-		seen[identity(node)] = true
-		_, named := node["$id"].(string)
-		if node["$dynamicRef"] != nil || named && len(seen) > 1 {
-			return errors.New("$dynamicRef, and $id below the top, are not supported")
-		}
-		if ref, ok := node["$ref"].(string); ok && s.follow(ref) == nil {
-			return fmt.Errorf("the $ref %.100q does not point into this schema, as #/$defs/name does", ref)
-		}
-		parts := s.expand(nil, node, describing+" "+deciding)
+	}
+	for add(s.root); len(queue) > 0; queue = queue[1:] {
+		parts := s.expand(m, nil, queue[0], describing+" "+deciding)
 		if len(parts) > maxParts {
 			return errors.New("the schema refers to itself without end, or has too many alternatives")
 		}
-		patterns, _ := node["patternProperties"].(object)
-		for pattern := range patterns {
-			compiled, err := regexp.Compile(pattern)
-			if err != nil {
-				return err
-			}
-			s.patterns[pattern] = compiled
-		}
 		for _, part := range parts {
-			queue = append(queue, part)
+			add(part)
 		}
-		queue = append(queue, under(node, nesting)...)
+		for _, inner := range under(queue[0], nesting) {
+			add(inner)
+		}
 	}
 	return nil
 }
 
 // expand appends node and the schemas that it applies to the same value.
-func (s *Schema) expand(parts []object, node any, keywords string) []object {
+func (s *Schema) expand(m *meter, parts []object, node any, keywords string) []object {
+	m.spend(1)
 	part, ok := node.(object)
 	if !ok || len(parts) > maxParts {
 		return parts
 	}
+	m.spend(10)
 	parts = append(parts, part)
 	if ref, ok := part["$ref"].(string); ok {
-		parts = s.expand(parts, s.follow(ref), keywords)
+		m.spend(length(ref) / copiedPerStep)
+		parts = s.expand(m, parts, s.refs[ref], keywords)
 	}
-	for _, inner := range under(part, keywords) {
-		parts = s.expand(parts, inner, keywords)
+	held := under(part, keywords)
+	m.keep(16 * count(held))
+	for _, inner := range held {
+		parts = s.expand(m, parts, inner, keywords)
 	}
 	return parts
 }

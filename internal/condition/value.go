@@ -19,11 +19,25 @@ const mixed = "mixed"
 
 func arithmetic() []cel.EnvOption {
 	return []cel.EnvOption{
-		operator(operators.Add, traits.Adder.Add),
+		operator(operators.Add, concatenate),
 		operator(operators.Subtract, traits.Subtractor.Subtract),
 		operator(operators.Multiply, traits.Multiplier.Multiply),
 		operator(operators.Divide, traits.Divider.Divide),
 	}
+}
+
+// concatenate adds a and b, and copies them if they are lists. The library
+// would link them, so that reading one item took a step for each link.
+func concatenate(a traits.Adder, b ref.Val) ref.Val {
+	left, isList := a.(traits.Lister)
+	if !isList || b.Type() != types.ListType {
+		return a.Add(b)
+	}
+	items := make([]ref.Val, 0, itemsIn(left)+itemsIn(b))
+	for _, list := range [...]ref.Val{left, b} {
+		eachItem(list, func(item ref.Val) { items = append(items, item) })
+	}
+	return types.NewRefValList(types.DefaultTypeAdapter, items)
 }
 
 func operator[T any](name string, apply func(T, ref.Val) ref.Val) cel.EnvOption {
@@ -52,13 +66,45 @@ func mixNumbers(root ast.Expr) {
 		switch call := e.AsCall(); call.FunctionName() {
 		case operators.Add, operators.Subtract, operators.Multiply, operators.Divide:
 			if call.Args()[1].Kind() != ast.ListKind { // as in what map and filter expand to
-				e.SetKindCase(ast.NewExprFactory().NewCall(e.ID(), mixed+call.FunctionName(), call.Args()...))
+				e.SetKindCase(factory.NewCall(e.ID(), mixed+call.FunctionName(), call.Args()...))
 			}
 		}
 	}))
 }
 
-func toJSON(v ref.Val) (any, error) {
+// A result converts an expression's value. A part that the value holds many
+// times is counted each time, as it will be once the caller encodes it.
+type result struct {
+	*meter
+	size int64 // as JSON, at least
+}
+
+func (r *result) pay(v ref.Val) {
+	text := textOf(v)
+	r.spend(4 + length(text)/(4*decodedPerStep))
+	r.keep(itemSize)
+	r.size += 2 + length(text)
+	for i := range len(text) {
+		if c := text[i]; c == '"' || c == '\\' || c == '\n' || c == '\r' || c == '\t' {
+			r.size++
+		} else if c < ' ' {
+			r.size += 5
+		}
+	}
+	switch v := v.(type) {
+	case types.Int, types.Uint, types.Double:
+		var digits [32]byte
+		r.size += count(fmt.Append(digits[:0], v.Value())) - 1
+	case traits.Mapper:
+		r.keep(320)
+	}
+	if r.size > maxResult {
+		r.stop(errResult)
+	}
+}
+
+func (r *result) toJSON(v ref.Val) (any, error) {
+	r.pay(v)
 	switch v := v.(type) {
 	case types.Null:
 		return nil, nil
@@ -75,11 +121,11 @@ func toJSON(v ref.Val) (any, error) {
 			return f, nil
 		}
 	case traits.Mapper:
-		return toObject(v)
+		return r.toObject(v)
 	case traits.Lister:
 		items := []any{}
 		for i := v.Iterator(); i.HasNext() == types.True; {
-			item, err := toJSON(i.Next())
+			item, err := r.toJSON(i.Next())
 			if err != nil {
 				return nil, err
 			}
@@ -90,14 +136,15 @@ func toJSON(v ref.Val) (any, error) {
 	return nil, fmt.Errorf("it gave a %s that JSON cannot hold", v.Type().TypeName())
 }
 
-func toObject(m traits.Mapper) (_ any, err error) {
+func (r *result) toObject(m traits.Mapper) (_ any, err error) {
 	members := map[string]any{}
 	for i := m.Iterator(); i.HasNext() == types.True; {
 		key, ok := i.Next().(types.String)
 		if !ok {
 			return nil, errors.New("it gave a map with a key that is not a string")
 		}
-		if members[string(key)], err = toJSON(m.Get(key)); err != nil {
+		r.pay(key)
+		if members[string(key)], err = r.toJSON(m.Get(key)); err != nil {
 			return nil, err
 		}
 	}
