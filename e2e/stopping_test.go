@@ -3,6 +3,9 @@
 package e2e
 
 import (
+	"cmp"
+	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,6 +33,27 @@ func TestStoppingFailsOnAStoreThatNothingHasUsed(t *testing.T) {
 	var paused struct{ Store string }
 	if ran.cordon("pause", "--json").exits(0).decode(&paused); !strings.HasSuffix(paused.Store, "cordon.db") {
 		t.Errorf("the store is %q", paused.Store)
+	}
+}
+
+func TestStoppingNamesADatabaseWithoutItsPassword(t *testing.T) {
+	u := newUser(t)
+	u.onPostgres()
+	location, err := url.Parse(u.getenv("CORDON_STORE"))
+	must(t, err)
+	password, _ := location.User.Password()
+	password = cmp.Or(password, "made-up-password")
+	location.User = url.UserPassword(location.User.Username(), password)
+	u.setenv("CORDON_STORE", location.String())
+	unused := u.cordon("pause").exits(1).says("has ever used the store " + location.Host)
+	g := u.gateway(u.lossyShop())
+	resumed := u.cordon("resume").exits(0).says(location.Host)
+	id := u.proposes(g, u.grantee("--tenant", "acme"), lostWrite("k"), "200 unknown").ID
+	u.hears(g.background, "cordon settle "+id)
+	u.cordon("pause", "--tenant", "acne").exits(2).says("did you mean acme?")
+	paused := u.cordon("pause", "--tenant", "acme", "--json").exits(0).says(location.Host)
+	if said := fmt.Sprint(unused.stderr, resumed.stderr, paused.stdout, paused.stderr); strings.Contains(said, password) {
+		t.Error(said)
 	}
 }
 
@@ -84,6 +108,7 @@ func TestAFailedReloadStopsNewWorkAndSaysWhy(t *testing.T) {
 	} else if !slices.ContainsFunc(u.events("site"), func(e event) bool { return e.Kind == "reload" && e.Outcome == "loaded" }) {
 		t.Error("the reload that worked is not in the site log")
 	}
+	u.provenPage("--since 1h --until now").exits(0)
 }
 
 func TestADiscardNamesWhoAskedForIt(t *testing.T) {

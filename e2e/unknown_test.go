@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 )
@@ -60,6 +61,44 @@ func TestAnUnknownWriteShowsUntilItIsSettled(t *testing.T) {
 	}
 	if g.end(syscall.SIGTERM); strings.Count(g.said(), "is unknown") != 1 {
 		t.Errorf("it was not told once: %s", g.said())
+	}
+}
+
+func TestABlockedWriteNamesTheUnknownOneEverywhere(t *testing.T) {
+	u := newUser(t)
+	var sent atomic.Int32
+	far := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && sent.Add(1) == 1 {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		fmt.Fprint(w, `{"paid": 20000, "refunded": 0}`)
+	}))
+	t.Cleanup(far.Close)
+	g, who, boss := u.gateway((&shop{Server: far}).contract()), u.grantee(), u.token("boss", "operator")
+	waiting := u.proposes(g, who, refundOf("big", "a", 900), waits).ID
+	unknown := u.proposes(g, who, refundOf("lost", "a", 1), "200 unknown").ID
+	blockedBy := `"blocked_by":"` + unknown + `"`
+
+	if status, text := u.call(g, who.Token, "POST /v1/actions", refundOf("next", "a", 2)); status != 503 || !strings.Contains(text, blockedBy) {
+		t.Errorf("got %d %s", status, text)
+	}
+	u.cordon("approve", waiting).exits(0)
+	u.eventually("the approved write to be blocked", func() bool {
+		_, text := u.call(g, who.Token, "GET /v1/actions/"+waiting, "")
+		return strings.Contains(text, blockedBy)
+	})
+	u.cordon("actions").exits(0).says("blocked by " + unknown)
+	u.cordon("actions", "--json").exits(0).says(`"blocked_by": "` + unknown)
+	u.cordon("show", waiting).exits(0).says("blocked by action " + unknown)
+	u.cordon("approvals").exits(0).says("blocks     " + waiting)
+	if text := u.scrape(g, boss); !strings.Contains(text, "\ncordon_actions_blocked 1\n") || sent.Load() != 1 {
+		t.Errorf("the target received %d writes: %s", sent.Load(), text)
+	}
+
+	u.cordon("settle", unknown, "--did-not-happen").exits(0)
+	u.eventually("the approved write", func() bool { return sent.Load() == 2 })
+	if shown := u.cordon("show", waiting, "--json").exits(0); strings.Contains(shown.stdout, "blocked_by") {
+		t.Error(shown)
 	}
 }
 

@@ -95,7 +95,9 @@ func newRig(t *testing.T, o Options) *rig {
 	c, keeper := must(contract.Load(file, dir)), must(gate.NewKeeper(s))
 	g := gateway.New(gateway.Options{Store: s, Keeper: keeper, Service: "test", Granted: true, Notify: func(string) {}})
 	r.reload = func() {
-		r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ gateway.Owner) (target.Target, error) { return target.New(t, target.Options{}), nil }, true))
+		r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ gateway.Owner) (target.Target, error) {
+			return target.New(t, target.Options{}), nil
+		}, true))
 	}
 	r.reload()
 	g.Start()

@@ -10,10 +10,9 @@ import (
 )
 
 // firstUse holds, under usedByGateway, when a gateway first served from the store.
-const (
-	firstUse      Table[time.Time] = "first-use"
-	usedByGateway                  = "gateway"
-)
+const firstUse Table[time.Time] = "first-use"
+
+const usedByGateway = "gateway"
 
 // MarkServed records that a gateway serves from the store, though it may have no run yet.
 func (s *Store) MarkServed() error {
