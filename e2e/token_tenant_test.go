@@ -51,7 +51,7 @@ func newHoldings(t *testing.T, u *user, g *gateway, boss, tenant string, reviewe
 	u.cordon("tenant", "create", tenant).exits(0)
 	who := u.grantee("--tenant", tenant)
 	h := holdings{tenant: tenant, run: who.Run, laptop: newUser(t)}
-	h.unknown = u.proposes(g, who, lostWrite("k"), "200 unknown").ID
+	h.unknown = u.proposes(g, who, lostWrite(tenant), "200 unknown").ID
 	h.pending = u.proposes(g, who, refundOf("r", "order-of-"+tenant, 900), waits).ID
 	h.sandbox = u.asks(g, who, "POST", "/v1/sandboxes", "{}", "201").ID
 	for _, waiting := range u.asks(g, grantee{Token: boss}, "GET", "/v1/approvals", "", "200").Approvals {

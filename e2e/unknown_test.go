@@ -23,7 +23,7 @@ func (u *user) lossyShop() string {
 }
 
 func lostWrite(key string) string {
-	return fmt.Sprintf(`{"tool": "wire", "idempotency_key": %q, "args": {"to": "private-order"}}`, key)
+	return fmt.Sprintf(`{"tool": "wire", "idempotency_key": %q, "args": {"to": "private-order-%[1]s"}}`, key)
 }
 
 func TestAnUnknownWriteShowsUntilItIsSettled(t *testing.T) {
