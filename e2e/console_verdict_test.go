@@ -13,12 +13,19 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// reviewTools have no reading back, so that what the target answers is all that is known.
+// reviewTools end badly: wire cannot be read back, double expects what the shop never does, and brief soon expires.
 const reviewTools = `  wire:
     target: shop
     request: POST /orders/{id}/wire
     input: {type: object, properties: {id: {type: string}, cents: {}}}
     approve: "true"
+  double:
+    target: shop
+    request: POST /orders/{id}/refund
+    input: {type: object, properties: {id: {type: string}, cents: {type: integer}}}
+    observe: {tool: get_order, args: '{"id": args.id}'}
+    approve: "true"
+    expect: after.refunded == 2 * args.cents
   brief:
     target: shop
     request: POST /orders/{id}/brief
@@ -261,18 +268,31 @@ func TestConsoleFollowsAnActionToAnyEnd(t *testing.T) {
 	d.shows("#state", "123")
 	d.fits("action-stale")
 
+	approve(d.ask("double", `{"id": "A-4", "cents": 321}`), "bad", "not what was expected")
+	d.shows("#answer", "ok")
+	d.shows("#state", "321")
+
 	d.shop.then(func(*http.Request) { panic(http.ErrAbortHandler) })
-	lost := d.ask("wire", `{"id": "A-3", "cents": 700}`)
+	lost, blocked := d.ask("wire", `{"id": "A-3", "cents": 700}`), d.ask("wire", `{"id": "A-3", "cents": 800}`)
 	approve(lost, "warn", "may or may not")
 	d.shows("#happened", "")
 	d.fits("action-unknown")
 	d.open(d.home)
 	d.shows("#action-"+lost.ID, "unknown")
-	d.click("#action-" + lost.ID + " a")
+
+	d.shop.then(nil)
+	d.read(d.proposes(d.gate, d.agent, `{"tool": "wire", "idempotency_key": "refused", "args": {"id": "A-3", "cents": 900}}`, "503 rejected UNAVAILABLE"))
+	d.shows("#obstacle", lost.ID)
+	approve(blocked, "warn", "waits for a write of unknown outcome")
+	d.fits("action-blocked")
+	d.received(d.shop, "refund A-2 123", "refund A-4 321", "wire A-3 700")
+	d.click("#obstacle")
+	d.shows("h1", lost.ID)
 	d.click("#settle [name=reason]")
 	d.press("in the ledger\n")
 	d.click("#happened")
 	d.shows("#outcome", "bea found that it happened: in the ledger")
 	d.awaits(d.gate, d.agent, lost, "200 executed")
-	d.received(d.shop, "refund A-2 123", "wire A-3 700")
+	d.awaits(d.gate, d.agent, blocked, "200 executed")
+	d.received(d.shop, "refund A-2 123", "refund A-4 321", "wire A-3 700", "wire A-3 800")
 }

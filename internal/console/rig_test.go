@@ -69,7 +69,9 @@ func newRig(t *testing.T, o Options) *rig {
 	r.site, r.desk = &run.Site{Home: home, Store: r.store, Notify: func(string) {}}, control.Desk{Store: r.store, By: "sam"}
 	c := must(contract.Load(file, dir))
 	g := gateway.New(gateway.Options{Store: r.store, Keeper: must(r.site.Keeper()), Service: "test", Granted: true, Notify: func(string) {}})
-	r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ gateway.Owner) (target.Target, error) { return target.New(t, target.Options{}), nil }, true))
+	r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ gateway.Owner) (target.Target, error) {
+		return target.New(t, target.Options{}), nil
+	}, true))
 	g.Start()
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
 	o.Listen = "http://" + l.Addr().String()

@@ -49,3 +49,12 @@ export function hint(text) {
   clearTimeout(hintTimer);
   hintTimer = setTimeout(() => say("hint", ""), 4000);
 }
+
+/**
+ * Repeats news as a hint if it is out of sight. Scrolling to it would move the buttons.
+ * @param {HTMLElement} news
+ */
+export function pointOut(news) {
+  const { top, bottom } = news.getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) hint(news.textContent ?? "");
+}

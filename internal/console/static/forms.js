@@ -1,6 +1,6 @@
 // Sends forms without leaving the page, so that a refusal or a lost server costs no draft.
 
-import { all } from "./dom.js";
+import { all, pointOut } from "./dom.js";
 import { changeSafely } from "./guard.js";
 import { refresh } from "./live.js";
 
@@ -42,6 +42,7 @@ function report(form, error) {
     clearReports();
     (form.closest(".heading, .card, .decide, .rows, .columns, .aftermath") ?? form).after(notice);
   });
+  pointOut(notice);
 }
 
 function clearReports() {

@@ -6,7 +6,7 @@
 //   data-controls  Its buttons are switched on and off, and it may be revealed. Nothing in it is
 //                  ever replaced, hidden or disabled, so it keeps its focus and its drafts.
 
-import { all, setStatus } from "./dom.js";
+import { all, pointOut, setStatus } from "./dom.js";
 import { changeSafely } from "./guard.js";
 
 const calmMs = 2000;
@@ -110,7 +110,10 @@ async function fetchAndUpdate(source, prepare) {
   const fresh = new DOMParser().parseFromString(text, "text/html");
   if (!fresh.getElementById("pauses")) return away; // a proxy's page
   prepare(fresh);
+  const summary = document.getElementById("summary");
+  const said = summary?.textContent;
   changeSafely(() => update(fresh));
+  if (summary && summary.textContent !== said) pointOut(summary);
   const lacksControls = all("[data-controls]:not([hidden])", fresh).some(({ id }) => !document.getElementById(id));
   return lacksControls ? "More has changed than this page can show. Load it again." : "";
 }
