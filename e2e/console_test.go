@@ -214,6 +214,9 @@ curl -s https://blocked.test || true`).exits(0)
 
 	b.eval(`location.assign("/console/runs/none")`)
 	b.shows("h1", "Not found")
+	if got := b.eval(`getComputedStyle(document.querySelector(".sentence"), "::first-letter").textTransform`); got != "none" {
+		t.Errorf("a message that begins with a file's name would be shown in %s", got)
+	}
 	b.fits("problem")
 	b.click("#back")
 	b.shows("h1", dropped)

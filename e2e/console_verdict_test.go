@@ -181,7 +181,9 @@ func TestConsoleTypingThroughUpdatesDecidesNothing(t *testing.T) {
 	d.typeThrough(func() { d.cordon("deny", first.ID, "--reason", "mine").exits(0) }, "#summary", "was denied")
 	d.read(second)
 	d.typeThrough(func() { d.cordon("approve", second.ID).exits(0) }, "#summary", "It was done")
-	d.read(d.ask("brief", `{"id": "A-4"}`))
+	for tries := 0; tries < 5 && !d.has("#approve:not([aria-disabled=true])", ""); tries++ { // one may expire before its page has loaded
+		d.read(d.ask("brief", `{"id": "A-4"}`))
+	}
 	d.typeThrough(func() {}, "#summary", "expired")
 
 	// With the focus nowhere, and then on each control in turn.

@@ -3,6 +3,7 @@ package console
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/run"
@@ -29,4 +30,18 @@ func TestHeldFilesAreOfferedOnlyIfShownWhole(t *testing.T) {
 			t.Errorf("%s: offered is %v: %v", name, offered, err)
 		}
 	}
+}
+
+func TestARevokedSandboxIsListedAsRevoked(t *testing.T) {
+	r := newRig(t, Options{})
+	staged := func(tenant string, revoked time.Time) string {
+		id := store.NewRunID()
+		r.ok(must(r.store.CreateRun(store.Run{ID: id, Tenant: tenant, State: store.Staged, Revoked: revoked})).Close(nil))
+		return id
+	}
+	kept, revoked, foreign := staged("acme", time.Time{}), staged("acme", time.Now()), staged("globex", time.Now())
+	b := r.hire(store.Reviewer{Name: "bea", Role: store.RankOperator, Tenants: []string{"acme"}})
+	b.get("/console/runs?state=revoked").is(200, revoked, `bad">revoked<`).lacks(kept, foreign, `warn">staged<`)
+	b.get("/console/runs?state=staged").is(200, kept).lacks(revoked)
+	b.post("/console/runs/"+revoked+"/apply").is(409, "is revoked")
 }
