@@ -161,7 +161,8 @@ func (l *link) close() {
 
 // tendInstances ends those that are idle, or whose owner is gone. Unless the contract sets a time, none is idle
 // that is shared, that is an adapter's and so may hold a tenant's only state, or that this process's own run uses.
-func (g *Gateway) tendInstances(e *edition) (err error) {
+// Nor is one with an open action: a reviewer approves a call on the instance as it is.
+func (g *Gateway) tendInstances(e *edition, open []*store.Action) (err error) {
 	host, hosts := g.host()
 	for _, l := range e.links {
 		for _, owner := range l.owners() {
@@ -174,6 +175,7 @@ func (g *Gateway) tendInstances(e *edition) (err error) {
 			switch {
 			case gone && !g.owesDeletion(l, owner.Tenant):
 				l.endIdle(owner, betweenSteps)
+			case slices.ContainsFunc(open, func(a *store.Action) bool { return g.awaits(e, l, owner, a) }):
 			case l.spec.Idle > 0:
 				l.endIdle(owner, max(l.spec.Idle, betweenSteps))
 			case owner != Owner{} && l.spec.Kind == contract.MCPTarget && (!hosts || owner != l.ownerFor(host)):
@@ -182,6 +184,12 @@ func (g *Gateway) tendInstances(e *edition) (err error) {
 		}
 	}
 	return err
+}
+
+// awaits reports whether an action is for an owner's instance of a target.
+func (g *Gateway) awaits(e *edition, l *link, owner Owner, a *store.Action) bool {
+	t := e.tools[a.Resource]
+	return a.Service == g.Service && t != nil && t.link == l && owner == l.ownerFor(Owner{Tenant: a.Actor.Tenant, Era: owner.Era, Run: a.Run})
 }
 
 // host returns the caller for whom targets are asked when no agent has called:

@@ -155,8 +155,13 @@ func TestWhenAnInstanceEnds(t *testing.T) {
 		then func(r *rig, run string)
 		open int // the default tenant's, which was started at load, among them
 	}{
-		"in use":            {command, wait(14 * time.Minute), 2},
-		"idle":              {command, wait(16 * time.Minute), 0},
+		"in use": {command, wait(14 * time.Minute), 2},
+		"idle":   {command, wait(16 * time.Minute), 0},
+		"a call waits": {command, func(r *rig, run string) {
+			r.serveFarm(nil, command, "why: it asks")
+			r.equal(summary(r.note(run, "b")), waiting)
+			r.idleFor(time.Hour)
+		}, 1},
 		"idle, as was set":  {command + ", idle: 1m", wait(2 * time.Minute), 0},
 		"shared":            {command + ", instance: shared", wait(time.Hour), 1},
 		"an adapter":        {adapter, wait(time.Hour), 2},

@@ -85,12 +85,14 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 		}
 		return nil
 	})
-	g.once("instances", func() error {
-		e, done := g.edition()
-		defer done()
-		_ = g.tendInstances(e) // the sweep reports a store that cannot be read
-		return nil
-	})
+	if sweepErr == nil {
+		g.once("instances", func() error {
+			e, done := g.edition()
+			defer done()
+			_ = g.tendInstances(e, open) // the next sweep reports a store that cannot be read
+			return nil
+		})
+	}
 	return started, errors.Join(err, sweepErr)
 }
 
