@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
+	"github.com/cordon-run/cordon/internal/condition"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -132,6 +133,8 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 		return outcome, failure
 	case answered != store.Executed: // it may be at work still, and a change may be another's, so undoing could do harm
 		return doubt("the target refused it, yet the state changed")
+	case errors.Is(s.fault, condition.ErrLimit): // the state may be just what was meant
+		return doubt(s.fault.Error())
 	case !s.changed:
 		return doubt("the target said that it was done, and reading back shows no change")
 	}

@@ -57,6 +57,7 @@ func TestReadBackDecides(t *testing.T) {
 		"says done, only a clock moves":  {nil, 0, done, nil, ticks, "unknown", sent, 10},
 		"the undo does nothing":          {nil, 7, done, nil, func(s *shop) { s.deaf = true }, "rollback_failed", undone, 10},
 		"the undo is not allowed":        {[]string{"hidden: true", "hidden: true\n    allow: args.cents > 8"}, 7, done, nil, nil, "rollback_failed", sent, 10},
+		"expect is past a limit":         {[]string{"expect: ", "expect: size(string(args.cents)" + strings.Repeat(`.replace("1", "1111111111")`, 9) + ") > 0 && "}, 10, done, nil, nil, "unknown", sent, 10},
 		"cannot be read back":            {nil, 10, done, nil, func(s *shop) { s.blind = true }, "unknown", sent, 10},
 		"no expect":                      {noExpect, 7, done, nil, nil, "executed", sent, 10},
 		"no expect, no answer":           {noExpect, 10, done, errLost, nil, "unknown", sent, 10},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -134,7 +135,9 @@ func (r *Rules) Admit(args map[string]any) Decision {
 	if args == nil {
 		args = map[string]any{}
 	}
-	if err := r.input.Validate(args); err != nil {
+	if err := r.input.Validate(args); errors.Is(err, condition.ErrLimit) {
+		return Denying(InvalidArguments, r.tool.Name+": "+err.Error(), sendLess)
+	} else if err != nil {
 		return Denying(InvalidArguments, "the arguments do not fit "+r.tool.Name+": "+err.Error(), "send what the tool's input schema describes")
 	}
 	for _, name := range r.pathArgs {
@@ -162,11 +165,20 @@ func (r *Rules) Permit(f Facts) Decision { return r.permit(f.vars()) }
 func (r *Rules) permit(vars condition.Vars) Decision {
 	switch allowed, err := r.holds("allow", vars, true); {
 	case err != nil:
-		return Denying(PolicyDenied, err.Error(), "supply what the condition reads, or guard it with has()")
+		return unevaluated(err)
 	case !allowed:
 		return Denying(PolicyDenied, r.key("allow")+" is false: "+strings.Join(strings.Fields(r.tool.Allow), " "), "change the arguments, or "+r.key("allow"))
 	}
 	return Allowing("tools." + r.tool.Name)
+}
+
+const sendLess = "send less, or have the contract ask less of it"
+
+func unevaluated(err error) Decision {
+	if errors.Is(err, condition.ErrLimit) {
+		return Denying(PolicyDenied, err.Error(), sendLess)
+	}
+	return Denying(PolicyDenied, err.Error(), "supply what the condition reads, or guard it with has()")
 }
 
 // Judge decides by allow, and then by approve. By default a write asks and a read does not.
@@ -178,7 +190,7 @@ func (r *Rules) Judge(f Facts) Decision {
 	}
 	switch asks, err := r.holds("approve", vars, !r.tool.Read); {
 	case err != nil:
-		return Denying(PolicyDenied, err.Error(), "supply what the condition reads, or guard it with has()")
+		return unevaluated(err)
 	case asks:
 		return Asking(r.key("approve") + ": " + strings.Join(strings.Fields(cmp.Or(r.tool.Approve, "true")), " "))
 	}
