@@ -34,7 +34,7 @@ import (
 
 const shop = `version: 1
 targets:
-  shop: {http: {url: %[1]q}, environment: sandbox}
+  shop: {http: {url: %[1]q}, environment: sandbox, lag: 10ms}
   draft: {http: {url: %[1]q}, environment: sandbox, mode: shadow}
 tools:
   get: {target: shop, effect: read, request: GET /state, output: {type: object, properties: {private: {type: string}}}}
@@ -77,7 +77,7 @@ func newRig(t *testing.T, o Options) *rig {
 	r := &rig{T: t, release: sync.OnceFunc(func() { close(released) })}
 	far := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, q *http.Request) {
 		if q.Method == http.MethodGet {
-			fmt.Fprint(w, `{"private":"observed"}`)
+			fmt.Fprintf(w, `{"private":"observed %d"}`, strings.Count(r.sent(), "/checked")) // it changes, and never as expected
 			return
 		}
 		body, _ := io.ReadAll(q.Body)
