@@ -199,4 +199,6 @@ func storable(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "?"), "\x00", "?")
 }
 
-func (v *visit) desk() control.Desk { return control.Desk{Store: v.store, By: v.person.Name} }
+func (v *visit) desk() control.Desk {
+	return control.Desk{Store: v.store, By: v.person.Name, Tenants: v.person.Tenants}
+}

@@ -201,14 +201,16 @@ func TestInstancesAreBounded(t *testing.T) {
 }
 
 func TestUnknownBlocksAnotherTenantOnlyWhereTheyMayShare(t *testing.T) {
-	for keys, want := range map[string]string{
-		command: "unknown", command + ", instance: shared": "rejected UNAVAILABLE", command + ", reach: {network: {allow: [db.test]}}": "rejected UNAVAILABLE",
+	const networked, observed = command + ", reach: {network: {allow: [db.test]}}", unasked + ", observe: {tool: state}"
+	for _, c := range [][3]string{
+		{command, observed, "unknown"}, {networked, observed, "rejected UNAVAILABLE"},
+		{networked, unasked, "unknown"}, {command + ", instance: shared", unasked, "rejected UNAVAILABLE"},
 	} {
 		r := newRig(t)
-		r.serveFarm(&farm{}, keys, unasked)
+		r.serveFarm(&farm{}, c[0], c[1])
 		one := r.grant("x", "one")
 		r.equal(summary(r.note(one, "lost"))+", "+summary(r.note(one, "lost")), "unknown, rejected UNAVAILABLE")
-		r.equal(summary(r.note(r.grant("x", "two"), "lost")), want)
+		r.equal(summary(r.note(r.grant("x", "two"), "lost")), c[2])
 	}
 }
 

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"encoding/hex"
 	"strings"
 
@@ -27,23 +28,24 @@ func (c *call) turn() (string, error) {
 
 // subject names the resource of a write that observes nothing. Over HTTP that is the path
 // as far as its last argument, so POST /orders/7/refund is about what GET /orders/7 reads.
-// Otherwise nothing says which arguments name it, and only the same call is known to be about it.
+// Otherwise nothing says which arguments name it, and only the same call is known to be about it:
+// by the same tenant, if the target can tell tenants apart.
 func (c *call) subject() string {
 	spec, l := c.tool.spec, c.tool.link
-	names := spec.PathArgs()
-	switch {
-	case spec.Observe != nil || l.spec.Shadow:
+	if spec.Observe != nil || l.spec.Shadow {
 		return ""
-	case l.spec.Kind != contract.HTTPTarget:
-		return c.resource(l, spec.Upstream, c.facts.Args)
-	case len(names) == 0:
-		return c.resource(l, spec.Path, c.facts.Args)
+	} else if names := spec.PathArgs(); len(names) > 0 {
+		args := map[string]any{}
+		for _, name := range names {
+			args[name] = c.facts.Args[name]
+		}
+		return c.resource(l, spec.Path[:strings.LastIndex(spec.Path, "}")+1], args)
 	}
-	args := map[string]any{}
-	for _, name := range names {
-		args[name] = c.facts.Args[name]
+	same := c.resource(l, cmp.Or(spec.Path, spec.Upstream), c.facts.Args)
+	if l.spec.Instance != contract.Shared || l.spec.TenantHeader != "" {
+		return digestOf(same, c.Actor.Tenant)
 	}
-	return c.resource(l, spec.Path[:strings.LastIndex(spec.Path, "}")+1], args)
+	return same
 }
 
 func (c *call) resource(l *link, operation string, args map[string]any) string {

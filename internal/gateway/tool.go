@@ -149,6 +149,7 @@ type Listing struct {
 	Input       json.RawMessage `json:"input"`
 	Output      json.RawMessage `json:"output,omitempty"`
 	Annotations json.RawMessage `json:"-"`
+	Repeats     bool            `json:"-"`
 }
 
 // listings never shows a definition that is not pinned.
@@ -188,6 +189,6 @@ func (g *Gateway) Listed(name string) (Listing, bool) {
 func (p *prepared) listing() Listing {
 	return Listing{
 		Name: p.spec.Name, Title: p.definition.Title, Description: cmp.Or(p.spec.Description, p.definition.Description, p.spec.Why),
-		Read: p.spec.Read, MayAsk: p.MayAsk(), Input: either(p.input(), json.RawMessage(contract.NoArguments)), Output: p.output(), Annotations: p.definition.Annotations,
+		Read: p.spec.Read, Repeats: p.spec.Repeats, MayAsk: p.MayAsk(), Input: either(p.input(), json.RawMessage(contract.NoArguments)), Output: p.output(), Annotations: p.definition.Annotations,
 	}
 }

@@ -66,10 +66,11 @@ func inputOf(l gateway.Listing) object {
 		properties = object{}
 	}
 	if _, declared := properties[keyArgument]; !declared {
-		schema["properties"], properties[keyArgument] = properties, object{
-			"type": "string", "maxLength": maxKey,
-			"description": "Optional. An identical call within ten minutes is taken for a retry and is not sent again. To repeat one on purpose, pass a fresh key.",
+		about := "Optional. An identical call within ten minutes, with no other write between, is taken for a retry and is not sent again. To repeat one on purpose, pass a fresh key."
+		if l.Repeats {
+			about = "Optional. Every call is sent, unless it has the key of an earlier one."
 		}
+		schema["properties"], properties[keyArgument] = properties, object{"type": "string", "maxLength": maxKey, "description": about}
 	}
 	return schema
 }

@@ -108,12 +108,15 @@ func noteOn(a *store.Action) string {
 		}
 	case store.Pending:
 		r.Code, r.Message = policy.ApprovalRequired, fmt.Sprintf("pending, nothing ran: action %s: %s", a.ID, a.Message)
-		r.Fix = fmt.Sprintf("call %s with this id, or repeat the same call; once approved it runs, and only once", waitTool)
+		r.Fix = fmt.Sprintf("call %s with this id; once approved it runs, and only once", waitTool)
 		if a.BlockedBy != "" {
 			r.Code = policy.Unavailable
 			r.Fix = fmt.Sprintf("call %s with this id; it runs once the outcome of action %s is known, and only once", waitTool, a.BlockedBy)
 		}
 	case store.InFlight:
+		if a.Question != nil { // to repeat it could be taken for a new call
+			return fmt.Sprintf("running: action %s has not finished. What to do: call %s with this id", a.ID, waitTool)
+		}
 		return fmt.Sprintf("running: action %s has not finished. What to do: repeat the same call to wait for it; it is not sent again", a.ID)
 	default:
 		if r.Message = fmt.Sprintf("action %s: %s", a.ID, a.Message); r.Code == "" {
