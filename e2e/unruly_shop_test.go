@@ -113,9 +113,9 @@ func (s *unrulyShop) contract(budget int) string {
 func (s *unrulyShop) read(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now, refunded := time.Now(), 0
+	now, refunded, primary := time.Now(), 0, rand.IntN(2) == 0 // reads go to a replica that lags, or not
 	for _, write := range s.byOrder[r.PathValue("id")] {
-		if !write.shows.After(now) {
+		if !write.shows.After(now) || primary && !write.lands.After(now) {
 			refunded += write.amount
 		}
 	}

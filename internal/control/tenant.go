@@ -29,7 +29,7 @@ func (d Desk) CreateTenant(name string, seed []byte, ttl time.Duration) (t store
 		return t, err
 	}
 	err = d.act(func(tx *store.Tx) error {
-		old, found, err := store.Tenants.Get(tx, name)
+		old, found, err := tx.Tenant(name)
 		if err != nil {
 			return err
 		} else if found && old.Deleted.IsZero() {
@@ -37,7 +37,7 @@ func (d Desk) CreateTenant(name string, seed []byte, ttl time.Duration) (t store
 		} else if t.Seed, err = tx.Attach(seed); err != nil {
 			return err
 		}
-		if found { // otherwise runs may have used the name already, and their keys must hold
+		if t.Era = old.Era; found { // otherwise runs may have used the name already, and their keys must hold
 			t.Era = t.Generation
 		}
 		return d.putTenant(tx, t, "created")
@@ -125,7 +125,8 @@ func (d Desk) removeTenant(tx *store.Tx, t store.Tenant, what string) error {
 	}
 	t.Deleted = time.Now()
 	if err = errors.Join(err, d.putTenant(tx, t, what)); err == nil && t.Name == store.DefaultTenant { // it must stay usable
-		return store.Tenants.Delete(tx, t.Name)
+		fresh := store.NewRunID()
+		return errors.Join(store.Tenants.Delete(tx, t.Name), store.Successors.Put(tx, t.Name, store.Tenant{Name: t.Name, Generation: fresh, Era: fresh}))
 	}
 	return err
 }

@@ -135,8 +135,8 @@ func end(tx *store.Tx, a *store.Action) error {
 		return err
 	}
 	switch a.Status {
-	case store.Executed:
-		if a.Turn != "" && a.Lands.After(a.Ended) {
+	case store.Executed, store.Verified, store.Mismatch:
+		if a.Turn != "" && a.Lag > 0 {
 			return tx.NoteWrite(a.Turn, a.ID)
 		}
 	case store.Rejected, store.NoEffect:

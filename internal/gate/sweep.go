@@ -180,7 +180,7 @@ func finish(tx *store.Tx, a *store.Action, by string) error {
 type Finding struct {
 	Status      store.Status
 	By, Message string
-	After       []byte
+	After       []byte // a state that shows it
 	Recheck     time.Time
 }
 
@@ -191,7 +191,7 @@ func Settle(s *store.Store, id string, f Finding) (*store.Action, error) {
 			return Refuse(policy.Conflict, fmt.Sprintf("the outcome of action %s is known: it is %s", id, a.Status), "")
 		}
 		if a.Status, a.Message, a.Recheck = f.Status, f.Message, f.Recheck; f.After != nil {
-			a.After = f.After
+			a.After, a.Shown = f.After, true
 		}
 		if f.Status == store.Unknown {
 			return tx.Save(a)

@@ -32,8 +32,8 @@ func (p *passage) takeTurn(ctx context.Context) error {
 	return p.checkLiveness(ctx) // it may have waited long
 }
 
-// AwaitTurn takes a turn once a read would show every earlier write on it. While one of those
-// may yet land, which would make a lie of what is observed now, the error is a *Refusal that names it.
+// AwaitTurn takes a turn once every earlier write on it has ended. While one of those may yet land,
+// which would make a lie of what is observed now, the error is a *Refusal that names it.
 // An error from goOn, which is asked whenever there is a delay, ends the wait.
 func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() error) (release func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, turnWait)
@@ -42,37 +42,27 @@ func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() err
 		if release, err = s.TakeTurn(ctx, name); err != nil {
 			return nil, err
 		}
-		earlier, err := unseenOn(s, name)
+		earlier, err := unknownOn(s, name)
 		if earlier == nil && err == nil {
 			return release, nil
 		}
 		release() // for whoever reads that write back
 		if err := cmp.Or(err, goOn(), ctx.Err()); err != nil {
 			return nil, err
-		} else if earlier.Status == store.Unknown && (earlier.Recheck.IsZero() || time.Since(earlier.Ended).Abs() > freshFor) {
+		} else if earlier.Recheck.IsZero() || time.Since(earlier.Ended).Abs() > freshFor {
 			return nil, blockedBy(earlier)
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
 }
 
-// unseenOn returns a write that a read might not show yet, or nil. The caller has the turn.
-func unseenOn(s *store.Store, turn string) (*store.Action, error) {
+// unknownOn returns a write whose outcome is unknown, or nil. The caller has the turn.
+func unknownOn(s *store.Store, turn string) (*store.Action, error) {
 	var unsettled []*store.Action
-	var lagging *store.Action
 	err := s.View(func(tx *store.Tx) (err error) {
-		var id string
-		if unsettled, err = tx.Unsettled(turn); err == nil {
-			id, err = tx.LatestWrite(turn)
-		}
-		if id != "" {
-			lagging, err = tx.Action(id)
-		}
+		unsettled, err = tx.Unsettled(turn)
 		return err
 	})
-	if err != nil && !errors.Is(err, store.ErrNoAction) { // retention may have taken it
-		return nil, err
-	}
 	for _, a := range unsettled {
 		if a.Status == store.InFlight { // yet nobody had the turn
 			if a, err = cutOff(s, a.ID); err != nil {
@@ -83,10 +73,7 @@ func unseenOn(s *store.Store, turn string) (*store.Action, error) {
 			return a, nil
 		}
 	}
-	if now := time.Now(); lagging != nil && now.Before(lagging.Lands) && lagging.Ended.Sub(now) < turnWait { // or the clock has gone back
-		return lagging, nil
-	}
-	return nil, nil
+	return nil, err
 }
 
 // checkWay refuses a write while the outcome of another to the same thing is unknown.

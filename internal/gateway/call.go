@@ -71,7 +71,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 		a.Worker = s.Keeper.Worker()
 	}
 	if !a.Read {
-		a.Caller, a.Subject = digestOf(append(c.whereabouts(c.tool.link), scope)...), c.subject()
+		a.Caller, a.Subject = digestOf(scope, target.Address(c.tool.link.spec, "", nil)), c.subject()
 	}
 	switch {
 	case r.Tenant != "" && r.Tenant != s.Actor.Tenant: // it is refused, and shares no result
@@ -122,6 +122,11 @@ func (c *call) pass(ctx context.Context) gate.Result {
 			if action.ReadBack = c.readBack; c.undoes == nil {
 				action.Turn = c.turn
 			}
+		} else if c.tool.watched && c.undoes == nil && !to.Shadow {
+			action.Turn = func() (string, error) { return c.entry.Subject, nil }
+		}
+		if !spec.Read {
+			c.entry.Lag = max(c.entry.Lag, to.Lag)
 		}
 	}
 	result, _ := c.gate.Do(ctx, action)
@@ -158,11 +163,39 @@ func decisionFor(err error) policy.Decision {
 }
 
 func (c *call) observeBefore(ctx context.Context) (err error) {
-	if c.facts.Before, err = c.observe(ctx); err == nil {
+	if c.facts.Before, err = c.observeSettled(ctx, c.observe); err == nil {
 		c.entry.Before = canon.Encode(c.facts.Before)
 		c.detail["before"] = proof.Digest(c.entry.Before)
 	}
 	return err
+}
+
+// observeSettled returns a reading that cannot be from before the last write on the turn, which the caller holds.
+// One that agrees with what that write was seen to leave will do. Any other is repeated until reads can lag no longer,
+// as is any for an operator's undo, which a read from before the write would show as done.
+func (c *call) observeSettled(ctx context.Context, read func(context.Context) (any, error)) (any, error) {
+	if c.entry.Turn == "" {
+		return read(ctx)
+	}
+	last, err := c.Store.LastOnTurn(c.entry.Turn)
+	if err != nil {
+		return nil, err
+	} else if last == nil {
+		return read(ctx)
+	}
+	end := time.Now().Add(min(last.Lag, last.Lag-time.Since(last.Ended))) // the clock may have gone back
+	left, _ := canon.ParseLoose(last.After)
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		over := !time.Now().Before(end)
+		state, err := read(ctx)
+		if err != nil || over || last.Shown && c.operator == "" && c.rules.Equivalent(left, state) {
+			return state, err
+		}
+		time.Sleep(min(pause, time.Until(end)))
+		if err := c.gate.Live(c.operator != ""); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // observe reads the state afresh. What an HTTP target does not have is null.

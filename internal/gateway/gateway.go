@@ -96,7 +96,7 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 		e.links[spec.Name] = l
 	}
 	for _, spec := range c.Tools {
-		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], edition: e, gateway: g}
+		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], edition: e, gateway: g, watched: !spec.Read && spec.Observe == nil && observedByAnother(c, spec)}
 	}
 	if check {
 		if err := g.check(e, host); err != nil {

@@ -42,7 +42,7 @@ func (o Owner) Gone(s *store.Store) (bool, error) {
 			return false, err
 		}
 	}
-	t, _, err := store.Tenants.Read(s, o.Tenant)
+	t, err := s.Tenant(o.Tenant)
 	return err == nil && (!t.Deleted.IsZero() || !o.AnyEra && t.Era != o.Era), err
 }
 
@@ -201,7 +201,7 @@ func (g *Gateway) host() (caller Owner, hosts bool) {
 		caller = Owner{Tenant: g.hosted.Actor.Tenant, Run: g.hosted.Run}
 	}
 	g.mu.Unlock()
-	t, _, _ := store.Tenants.Read(g.Store, caller.Tenant) // at worst, the instance is one that no call uses
+	t, _ := g.Store.Tenant(caller.Tenant) // at worst, the instance is one that no call uses
 	caller.Era = t.Era
 	return caller, hosts
 }

@@ -20,10 +20,11 @@ import (
 
 // A farm makes instances of a server that keeps notes in memory, and records what they hear.
 type farm struct {
-	mu    sync.Mutex
-	open  int
-	heard []string
-	disk  map[string]bool // the tenants that its adapters have
+	mu      sync.Mutex
+	open    int
+	heard   []string
+	version string          // of the tool note
+	disk    map[string]bool // the tenants that its adapters have
 }
 
 type notes struct {
@@ -47,7 +48,7 @@ func (f *farm) news() string {
 
 func (n *notes) Tools(context.Context, time.Time) (map[string]target.Definition, error) {
 	input := json.RawMessage(`{"type":"object","properties":{"text":{"type":"string"}}}`)
-	return map[string]target.Definition{"note": {Name: "note", Input: input}, "state": {Name: "state", Input: input}}, nil
+	return map[string]target.Definition{"note": {Name: "note", Input: input, Digest: "v" + n.version}, "state": {Name: "state", Input: input}}, nil
 }
 
 func (n *notes) Call(_ context.Context, c target.Call) (target.Answer, error) {
@@ -271,17 +272,58 @@ func TestAdapterGetsNoTenantForAWriteThatWaits(t *testing.T) {
 func TestAdapterIsNotResetUnlessThatIsMeant(t *testing.T) {
 	r, f := newRig(t), &farm{disk: map[string]bool{}}
 	r.serveFarm(f, adapter, unasked)
+	run := r.grant("x", "one")
+	heard := func(want string) {
+		t.Helper()
+		r.idleFor(0)
+		r.call(run, Request{Tool: "state"})
+		r.equal(f.news(), want)
+	}
+	reset := func() {
+		_, err := r.desk.ResetTenant("one")
+		r.must(err)
+	}
+	heard("create one; state")
 	_, err := r.desk.CreateTenant("one", nil, time.Hour)
 	r.must(err)
-	run := r.grant("x", "one")
-	r.note(run, "a")
+	heard("state")
+	reset()
+	heard("reset one; state")
 	r.Service = "moved"
 	r.serveFarm(f, adapter+", timeout: 1m", unasked)
-	r.note(run, "b")
-	r.equal(f.news(), "create one; note; note")
+	heard("state")
+	reset()
+	r.MarkOutdated(errLost)
+	heard("")
 	r.serveFarm(f, adapter+", mode: shadow", unasked)
-	_, err = r.desk.ResetTenant("one")
-	r.must(err)
-	r.idleFor(0)
-	r.equal(f.news()+r.tenantActions()[1], "tenant.reset one shadowed")
+	heard("state")
+	r.equal(slices.Contains(r.tenantActions(), "tenant.reset one shadowed"), true)
+	r.serveFarm(f, adapter, unasked)
+	heard("reset one; state")
+}
+
+func TestDeletingTheDefaultTenantDropsItsState(t *testing.T) {
+	for keys, want := range map[string]string{command: `"b" note; note`, adapter: `"a b" create default; note; reset default; note`} {
+		r, f := newRig(t), &farm{disk: map[string]bool{}}
+		r.serveFarm(f, keys, unasked)
+		_, err := r.desk.CreateTenant(store.DefaultTenant, nil, time.Hour)
+		r.must(err)
+		r.note(r.grant("x", store.DefaultTenant), "a")
+		r.must(r.desk.DeleteTenant(store.DefaultTenant))
+		r.equal(string(r.note(r.grant("y", store.DefaultTenant), "b").Result)+" "+f.news(), want)
+	}
+}
+
+func TestTenantIsNotShownAnothersDefinition(t *testing.T) {
+	r, f := newRig(t), &farm{}
+	r.serveFarm(f, command, unasked)
+	listed := func(tenant string) int {
+		s, release, err := r.Session(r.grant("x", tenant))
+		r.must(err)
+		defer release()
+		return len(s.Tools(t.Context()))
+	}
+	r.equal(listed("one"), 2)
+	f.version = "2"
+	r.equal(fmt.Sprint(listed("one"), listed(store.DefaultTenant)), "1 2")
 }

@@ -6,10 +6,12 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
-	"github.com/cordon-run/cordon/internal/condition"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/store"
 )
+
+// The pauses between readings of a state that may lag.
+const firstPause, longestPause = 20 * time.Millisecond, betweenSteps / 2
 
 // A check tells from a target's state what a write did.
 type check struct {
@@ -24,7 +26,6 @@ type check struct {
 type sighting struct {
 	state        any
 	changed, met bool
-	fault        error // why expect could not be evaluated
 }
 
 // check judges an undo by what the write that it reverses observes, unless it need not restore that and observes for itself.
@@ -60,14 +61,27 @@ func (c *call) look() (state any, err error) {
 	return state, err
 }
 
+// look fails for a reading that cannot be judged, which may be an error page or a passing 404.
 func (k check) look() (s sighting, err error) {
 	if s.state, err = k.by.look(); err != nil {
 		return s, err
 	}
 	if s.changed = !k.by.rules.Unchanged(k.start, s.state); k.expect != nil {
-		s.met, s.fault = k.expect(s.state)
+		s.met, err = k.expect(s.state)
 	}
-	return s, nil
+	if err == nil && k.expect != nil && !s.met && !k.by.rules.Recognises(k.start, s.state) {
+		err = errors.New("what was read is not like the state before")
+	}
+	if !s.changed { // such as a thing that is still absent, whose fields expect cannot read
+		return s, nil
+	}
+	return s, err
+}
+
+// landed reports whether a reading shows a write that the target has neither refused nor finished with.
+// A state that was right already shows nothing.
+func (k check) landed(s sighting, accepted bool) bool {
+	return s.changed && (s.met || k.expect == nil && accepted)
 }
 
 // lag is how long reads may miss a write.
@@ -78,7 +92,7 @@ func (k check) lag() time.Duration {
 // watch reads until it has seen enough, or until reads can lag no longer, and returns the last reading.
 func (k check) watch(enough func(sighting) bool) (sighting, error) {
 	end := time.Now().Add(k.lag())
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, betweenSteps/2) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		left := time.Until(end)
 		s, err := k.look()
 		if err == nil && enough(s) || left <= 0 {
@@ -96,16 +110,20 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 	if answered == store.NoEffect && c.result == nil { // it was not sent
 		return outcome, failure
 	}
-	// A state that was right already shows nothing of a write that the target has not confirmed.
-	landed := func(s sighting) bool { return s.met && (s.changed || answered == store.Executed) }
+	confirmed, refused := answered == store.Executed, answered == store.NoEffect && !c.result.Vague
+	landed := func(s sighting) bool { return confirmed && s.met || !refused && k.landed(s, a.Accepted) }
 	s, err := k.watch(func(s sighting) bool {
-		return landed(s) || k.expect == nil && (s.changed || answered != store.NoEffect)
+		if answered == store.NoEffect && s.changed && (refused || k.expect == nil) {
+			return true
+		}
+		return landed(s) || k.expect == nil && answered != store.NoEffect && !a.Accepted
 	})
-	if err == nil {
+	if a.Lag = k.lag(); err == nil {
 		c.facts.After, c.seen, a.After = s.state, s.state, canon.Encode(s.state)
+		a.Shown = s.met && landed(s) || confirmed && s.changed && k.expect == nil && k.by.rules.Recognises(k.start, s.state)
 	}
 	doubt := func(why string) (string, error) {
-		if k.expect != nil {
+		if !refused && (k.expect != nil || a.Accepted) {
 			a.Recheck = time.Now().Add(recheckEvery)
 		}
 		if answered == store.Unknown {
@@ -115,12 +133,7 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 		return c.unknown(why)
 	}
 	switch {
-	case answered == store.Executed && k.expect == nil:
-		if !s.changed { // the next write must not be judged on the state from before this one
-			a.Lands = time.Now().Add(k.lag())
-		}
-		return outcome, failure
-	case err != nil && answered == store.NoEffect && k.expect == nil && !c.result.Vague:
+	case k.expect == nil && (confirmed && (!a.Accepted || landed(s)) || refused && err != nil):
 		return outcome, failure
 	case err != nil:
 		return doubt("it could not be read back: " + err.Error())
@@ -131,22 +144,19 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 		return string(store.Verified), nil
 	case answered == store.NoEffect && !s.changed:
 		return outcome, failure
-	case answered != store.Executed: // it may be at work still, and a change may be another's, so undoing could do harm
+	case !confirmed: // it may be at work still, and a change may be another's, so undoing could do harm
 		return doubt("the target refused it, yet the state changed")
-	case errors.Is(s.fault, condition.ErrLimit): // the state may be just what was meant
-		return doubt(s.fault.Error())
+	case a.Accepted:
+		return doubt("the target accepted it for later, and reading back does not show it yet")
 	case !s.changed:
 		return doubt("the target said that it was done, and reading back shows no change")
 	}
-	return c.mismatch(k, s)
+	return c.mismatch(k.unmet)
 }
 
 // mismatch ends a write that was seen to change the state, and not as expected.
-func (c *call) mismatch(k check, s sighting) (string, error) {
-	why := k.unmet
-	if s.fault != nil {
-		why = s.fault.Error()
-	}
+func (c *call) mismatch(why string) (string, error) {
+	c.entry.Shown = true
 	if c.undoes != nil { // an undo is not undone
 		return string(store.Mismatch), errors.New(why)
 	}

@@ -14,9 +14,10 @@ import (
 )
 
 var (
-	refused = target.Answer{Value: []byte("{}"), Refused: true, Status: 400, Message: "no"}
-	broke   = target.Answer{Value: []byte("{}"), Doubtful: true, Status: 500, Message: "oops"}
-	errLost = errors.New("connection reset")
+	refused  = target.Answer{Value: []byte("{}"), Refused: true, Status: 400, Message: "no"}
+	broke    = target.Answer{Value: []byte("{}"), Doubtful: true, Status: 500, Message: "oops"}
+	accepted = target.Answer{Value: []byte("{}"), Status: 202}
+	errLost  = errors.New("connection reset")
 
 	noExpect  = []string{"    expect:", "    #"}
 	noObserve = []string{"    expect:", "    #", "    observe:", "    #", "    allow:", "    #", "after.refunded - before.refunded", "args.cents"}
@@ -26,6 +27,7 @@ var (
 func TestReadBackDecides(t *testing.T) {
 	noUndo, isError := []string{"    undo:", "    #"}, target.Answer{Value: []byte("{}"), Refused: true, Vague: true, Message: "an error"}
 	lags, ticks := func(s *shop) { s.behind = 3 }, func(s *shop) { s.clock = 1 }
+	shows := func(page string) func(*shop) { return func(s *shop) { s.page = page } }
 	const sent, undone = "refund p 10", "refund p 10; charge p 7"
 	for name, c := range map[string]struct {
 		edits        []string
@@ -37,10 +39,10 @@ func TestReadBackDecides(t *testing.T) {
 		spent        int64
 	}{
 		"as expected":                    {nil, 10, done, nil, nil, "verified", sent, 10},
-		"done, though refused":           {nil, 10, refused, nil, nil, "verified", sent, 10},
+		"done, though refused":           {nil, 10, refused, nil, nil, "unknown", sent, 10},
 		"done, with no answer":           {nil, 10, done, errLost, nil, "verified", sent, 10},
 		"done, and reads lag":            {longLag, 10, done, nil, lags, "verified", sent, 10},
-		"done, refused, and reads lag":   {longLag, 10, refused, nil, lags, "verified", sent, 10},
+		"done, refused, and reads lag":   {longLag, 10, refused, nil, lags, "unknown", sent, 10},
 		"refused":                        {nil, 0, refused, nil, nil, "failed", sent, 0},
 		"refused, and a clock moves":     {nil, 0, refused, nil, ticks, "failed", sent, 0},
 		"refused, and another wrote":     {nil, 7, refused, nil, nil, "unknown", sent, 10},
@@ -59,6 +61,14 @@ func TestReadBackDecides(t *testing.T) {
 		"the undo is not allowed":        {[]string{"hidden: true", "hidden: true\n    allow: args.cents > 8"}, 7, done, nil, nil, "rollback_failed", sent, 10},
 		"expect is past a limit":         {[]string{"expect: ", "expect: size(string(args.cents)" + strings.Repeat(`.replace("1", "1111111111")`, 9) + ") > 0 && "}, 10, done, nil, nil, "unknown", sent, 10},
 		"cannot be read back":            {nil, 10, done, nil, func(s *shop) { s.blind = true }, "unknown", sent, 10},
+		"done, though an error":          {nil, 10, isError, nil, nil, "verified", sent, 10},
+		"reads give a page":              {nil, 0, done, nil, shows(`"<html>Back soon</html>"`), "unknown", sent, 10},
+		"reads give a 404":               {nil, 0, done, nil, shows("null"), "unknown", sent, 10},
+		"a page, and expect is guarded":  {[]string{"expect: ", "expect: has(after.refunded) && "}, 0, done, nil, shows(`{"error":"busy"}`), "unknown", sent, 10},
+		"accepted, and done":             {nil, 10, accepted, nil, nil, "verified", sent, 10},
+		"accepted, and another wrote":    {nil, 7, accepted, nil, nil, "unknown", sent, 10},
+		"no expect, accepted, and done":  {noExpect, 10, accepted, nil, nil, "executed", sent, 10},
+		"no expect, accepted":            {noExpect, 0, accepted, nil, nil, "unknown", sent, 10},
 		"no expect":                      {noExpect, 7, done, nil, nil, "executed", sent, 10},
 		"no expect, no answer":           {noExpect, 10, done, errLost, nil, "unknown", sent, 10},
 		"no expect, refused":             {noExpect, 0, isError, nil, nil, "failed", sent, 0},
@@ -175,18 +185,61 @@ func TestApprovedWriteWaitsForAnUnknownOne(t *testing.T) {
 	}
 }
 
-func TestNextWriteWaitsUntilReadsCanShowTheLast(t *testing.T) {
-	r := newRig(t, append([]string{"<= 100", "<= 30"}, append(longLag, noExpect...)...)...)
+func TestWriteIsNotJudgedOnAReadFromBeforeTheLast(t *testing.T) {
+	charge := Request{Tool: "charge", Key: "c", Args: map[string]any{"id": "p", "cents": int64(-20)}}
+	for name, c := range map[string]struct {
+		edits []string
+		first func(r *rig, run string)
+	}{
+		"verified":   {nil, func(r *rig, run string) { r.call(run, refund("1", "p", 20)) }},
+		"no expect":  {noExpect, func(r *rig, run string) { r.shop.behind = 2; r.call(run, refund("1", "p", 20)) }},
+		"unobserved": {[]string{"hidden: true", unasked}, func(r *rig, run string) { r.call(run, charge) }},
+		"settled by a person": {noExpect, func(r *rig, run string) {
+			late := r.lose(run, "p", 20)
+			r.shop.refunded["p"] = 20
+			_, err := r.desk.Settle(late.ID, true, "")
+			r.must(err)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, append([]string{"<= 100", "<= 30", "lag: 30ms", "lag: 2s"}, c.edits...)...)
+			run := r.grant("a", "t")
+			c.first(r, run)
+			r.shop.behind = 1
+			r.equal(summary(r.call(run, refund("2", "p", 20)))+fmt.Sprint(r.shop.refunded), "rejected POLICY_DENIEDmap[p:20]")
+		})
+	}
+}
+
+func TestWritesThatAreSeenDoNotWaitOutTheLag(t *testing.T) {
+	r := newRig(t, longLag...)
+	r.shop.clock = 1
 	run := r.grant("a", "t")
-	r.shop.behind = 1000
-	first := r.call(run, refund("1", "p", 20))
-	r.equal(summary(first), "executed")
-	second := make(chan *store.Action)
-	go func() { second <- r.call(run, refund("2", "p", 20)) }()
-	time.Sleep(100 * time.Millisecond) // in which one that did not wait would be sent
-	r.shop.set(func() { r.shop.behind = 0 })
-	r.age(first.ID, time.Minute)
-	r.equal(summary(<-second)+" "+r.shop.received(), "rejected POLICY_DENIED refund p 20")
+	for _, key := range []string{"1", "2", "3"} {
+		r.equal(summary(r.call(run, refund(key, "p", 5))), "verified")
+	}
+	r.equal(r.shop.clock, 7) // one read before each, and one after
+}
+
+func TestAcceptedWriteIsSeenLater(t *testing.T) {
+	r := newRig(t, noExpect...)
+	r.shop.next(0, accepted, nil)
+	a := r.call(r.grant("a", "t"), refund("k", "p", 10))
+	r.shop.refunded["p"] = 10
+	r.age(a.ID, time.Hour)
+	r.equal(summary(a)+" "+summary(r.settle(a.ID)), "unknown executed")
+}
+
+func TestResourceDoesNotDependOnItsSpelling(t *testing.T) {
+	r := newRig(t)
+	run := r.grant("a", "t")
+	late := r.lose(run, "7", 10)
+	r.load("http://shop.test", "http://SHOP.test:80/", "POST /orders/{id}/charge", "POST /orders/{order}/charge",
+		"hidden: true", unasked, "{id: {type: string}, cents: {type: integer}}}", "{id: {}, order: {}, cents: {}}}")
+	r.equal(r.call(run, refund("2", "7", 5)).BlockedBy, late.ID)
+	r.equal(r.call(run, Request{Tool: "charge", Key: "3", Args: map[string]any{"order": int64(7)}}).BlockedBy, late.ID)
+	r.equal(summary(r.call(run, Request{Tool: "charge", Key: "3", Args: map[string]any{"order": int64(8)}})), "executed")
 }
 
 func TestUndoThatLandsLate(t *testing.T) {

@@ -28,6 +28,9 @@ func (g *Gateway) recheck(s *Session, e *edition, a *store.Action) error {
 	switch {
 	case err == nil:
 		f.Status, f.After, f.Message = store.Verified, canon.Encode(state), "reading back later shows that it happened"
+		if t := e.tools[a.Resource]; !a.Restores && t.spec.Expect == "" {
+			f.Status = store.Executed
+		}
 	case !errors.Is(err, errPastTelling):
 		f.Recheck = time.Now().Add(min(max(recheckEvery, time.Since(a.Started)/10), recheckAtLeast))
 	}
@@ -67,7 +70,7 @@ func (s *Session) lookAgain(e *edition, a *store.Action) (state any, err error) 
 		return nil, errPastTelling
 	}
 	seen, err := k.look()
-	if err == nil && (!seen.met || !seen.changed) {
+	if err == nil && !k.landed(seen, a.Accepted) {
 		err = errNotSeen
 	}
 	return seen.state, err
@@ -95,7 +98,7 @@ func (s *Session) recallCheck(e *edition, a *store.Action) (k check, err error) 
 	if a.Restores {
 		c.seen = c.facts.After // nil if Cordon ended before it was stored, and the state then was not as before
 		return c.checkUndone(), nil
-	} else if k = c.check(); k.expect == nil {
+	} else if k = c.check(); k.expect == nil && !a.Accepted {
 		return k, errPastTelling
 	}
 	return k, nil

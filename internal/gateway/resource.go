@@ -3,15 +3,15 @@ package gateway
 import (
 	"cmp"
 	"encoding/hex"
+	"net/url"
+	"regexp"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/canon"
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/target"
 )
-
-// A resource is named by where it is, and not by the contract's words for it, so that other contracts' writes wait too.
 
 // turn names the resource that a write observes.
 func (c *call) turn() (string, error) {
@@ -20,52 +20,63 @@ func (c *call) turn() (string, error) {
 		return "", gate.Refuse(policy.PolicyDenied, err.Error(), "")
 	}
 	by := c.rules.observer
-	if by.link.spec.Kind == contract.HTTPTarget {
-		return c.resource(by.link, by.spec.Path, args), nil
-	}
-	return c.resource(by.link, by.spec.Upstream, args), nil
+	return c.resource(by.link, operationOf(by.spec), args), nil
 }
 
-// subject names the resource of a write that observes nothing. Over HTTP that is the path
-// as far as its last argument, so POST /orders/7/refund is about what GET /orders/7 reads.
+func operationOf(t *contract.Tool) string { return cmp.Or(t.Path, "/"+url.PathEscape(t.Upstream)) }
+
+// stemOf returns a tool's path as far as its last argument, or "" if it has none.
+func stemOf(t *contract.Tool) string { return t.Path[:strings.LastIndex(t.Path, "}")+1] }
+
+// subject names the resource of a write that observes nothing. Over HTTP that is the
+// stem of its path, so POST /orders/7/refund is about what GET /orders/7 reads.
 // Otherwise nothing says which arguments name it, and only the same call is known to be about it:
 // by the same tenant, if the target can tell tenants apart.
 func (c *call) subject() string {
 	spec, l := c.tool.spec, c.tool.link
 	if spec.Observe != nil || l.spec.Shadow {
 		return ""
-	} else if names := spec.PathArgs(); len(names) > 0 {
+	} else if stem := stemOf(spec); stem != "" {
 		args := map[string]any{}
-		for _, name := range names {
+		for _, name := range spec.PathArgs() {
 			args[name] = c.facts.Args[name]
 		}
-		return c.resource(l, spec.Path[:strings.LastIndex(spec.Path, "}")+1], args)
+		return c.resource(l, stem, args)
 	}
-	same := c.resource(l, cmp.Or(spec.Path, spec.Upstream), c.facts.Args)
+	same := c.resource(l, operationOf(spec), c.facts.Args)
 	if l.spec.Instance != contract.Shared || l.spec.TenantHeader != "" {
 		return digestOf(same, c.Actor.Tenant)
 	}
 	return same
 }
 
-func (c *call) resource(l *link, operation string, args map[string]any) string {
-	where := c.whereabouts(l)
-	return digestOf(append([]string{where[0], where[1], operation, string(canon.Encode(args))}, where[2:]...)...)
+var pathArgument = regexp.MustCompile(`\{[^}]*\}`)
+
+// observedByAnother reports whether another write of a contract observes the subject of t. Then t takes turns with it.
+func observedByAnother(c *contract.Contract, t *contract.Tool) bool {
+	form := func(path string) string { return strings.TrimSuffix(pathArgument.ReplaceAllString(path, "{}"), "/") }
+	if stemOf(t) == "" {
+		return false
+	}
+	for _, other := range c.Tools {
+		if other.Read || other.Observe == nil {
+			continue
+		} else if by := c.Tool(other.Observe.Tool); by.Target == t.Target && form(by.Path) == form(stemOf(t)) {
+			return true
+		}
+	}
+	return false
 }
 
-// whereabouts gives a target's URL and command, and then whatever sets the caller's part of it apart from all others.
-func (c *call) whereabouts(l *link) []string {
-	where := []string{l.spec.URL, strings.Join(l.spec.Command, " ")}
-	if l.spec.Kind != contract.AdapterTarget && !l.spec.Private() {
-		return where
+// resource names a thing by where it is, and not by the contract's words for it, so that other contracts' writes wait too.
+func (c *call) resource(l *link, operation string, args map[string]any) string {
+	where := []string{target.Address(l.spec, operation, args)}
+	if l.spec.Kind == contract.AdapterTarget || l.spec.Private() {
+		if where = append(where, c.caller.Tenant, c.caller.Era); l.spec.Instance == contract.PerRun {
+			where = append(where, c.Run)
+		}
 	}
-	if where = append(where, c.caller.Tenant); c.caller.Era != "" {
-		where = append(where, c.caller.Era)
-	}
-	if l.spec.Instance == contract.PerRun {
-		where = append(where, c.Run)
-	}
-	return where
+	return digestOf(where...)
 }
 
 func digestOf(parts ...string) string { return hex.EncodeToString(claim(parts...)) }

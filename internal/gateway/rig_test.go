@@ -63,7 +63,8 @@ type shop struct {
 	// behind is how many more reads show each order as it was before its last write.
 	behind int
 	stale  map[string]int64
-	clock  int // a field of the state that moves by itself, if it is not 0
+	page   string // what reads give instead, if it is set
+	clock  int    // a field of the state that moves by itself, if it is not 0
 }
 
 func (s *shop) Tools(context.Context, time.Time) (map[string]target.Definition, error) {
@@ -108,7 +109,9 @@ func (s *shop) read(id string) target.Answer {
 	if old, written := s.stale[id]; written && s.behind > 0 {
 		shown, s.behind = old, s.behind-1
 	}
-	if s.clock == 0 {
+	if s.page != "" {
+		return target.Answer{Value: json.RawMessage(s.page)}
+	} else if s.clock == 0 {
 		return target.Answer{Value: fmt.Appendf(nil, `{"refunded":%d}`, shown)}
 	}
 	s.clock++
@@ -257,7 +260,7 @@ func (r *rig) age(id string, by time.Duration) {
 		if err != nil {
 			return err
 		}
-		for _, at := range []*time.Time{&a.Ended, &a.Recheck, &a.Lands, &a.Expires} {
+		for _, at := range []*time.Time{&a.Ended, &a.Recheck, &a.Expires} {
 			if !at.IsZero() {
 				*at = at.Add(-by)
 			}

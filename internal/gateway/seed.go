@@ -72,7 +72,7 @@ func (g *Gateway) seed(ctx context.Context, e *edition, l *link, name string) er
 	}
 	defer release()
 	var done func()
-	if s.tenant, _, err = store.Tenants.Read(g.Store, name); err != nil {
+	if s.tenant, err = g.Store.Tenant(name); err != nil {
 		return err
 	} else if s.instance, done, err = l.use(Owner{Tenant: name}); err != nil {
 		return err
@@ -95,13 +95,15 @@ func (s *seeder) give(ctx context.Context) (err error) {
 		data, err = s.Store.Attachment(s.tenant.Seed)
 	}
 	given, readErr := s.given()
+	// A first creation with no seed only puts a lease on whatever the tenant has.
+	resets := given != want.generation && (s.tenant.Era == s.tenant.Generation && s.tenant.Era != "" || string(data) != "{}")
 	has, hasErr := s.adapter.Has(ctx, s.name)
 	if err = errors.Join(err, readErr, hasErr); err == nil && !has {
 		err = s.change(ctx, typeCreate, func(ctx context.Context) error { return s.adapter.Create(ctx, s.name, data) })
-	} else if err == nil && given != want.generation {
+	} else if err == nil && resets {
 		err = s.change(ctx, typeReset, func(ctx context.Context) error { return s.adapter.Reset(ctx, s.name, data) })
 	}
-	if err == nil {
+	if owed := has && resets && s.link.spec.Shadow; err == nil && !owed {
 		err = s.Store.Atomically(func(tx *store.Tx) error {
 			return store.Seedings.Put(tx, s.seedingName(s.link, s.name), store.Seeding{Service: s.Service, Target: s.link.spec.Name, Tenant: s.name, Generation: want.generation})
 		})
@@ -112,8 +114,8 @@ func (s *seeder) give(ctx context.Context) (err error) {
 	return err
 }
 
-// given returns the generation that the adapter was last given. A contract file
-// that was moved finds that under its old name, and so resets nothing.
+// given returns the generation that the adapter was last given. A target or a contract
+// file that was renamed finds that under its old name, and so resets nothing.
 func (s *seeder) given() (generation string, err error) {
 	own, found, err := store.Seedings.Read(s.Store, s.seedingName(s.link, s.name))
 	if found || err != nil {
@@ -121,7 +123,7 @@ func (s *seeder) given() (generation string, err error) {
 	}
 	all, err := store.Seedings.List(s.Store)
 	if slices.ContainsFunc(all, func(other store.Seeding) bool {
-		return other.Target == s.link.spec.Name && other.Tenant == s.name && other.Generation == s.tenant.Generation
+		return other.Tenant == s.name && other.Generation == s.tenant.Generation
 	}) {
 		return s.tenant.Generation, nil
 	}
@@ -134,13 +136,14 @@ func (s *seeder) remove(ctx context.Context) error {
 	if has {
 		err = s.change(ctx, typeDelete, func(ctx context.Context) error { return s.adapter.Delete(ctx, s.name) })
 	}
-	if err != nil {
+	if err != nil || has && s.link.spec.Shadow {
 		return err
 	}
 	return s.Store.Atomically(func(tx *store.Tx) error { return store.Seedings.Delete(tx, s.seedingName(s.link, s.name)) })
 }
 
-// change takes one change of a tenant through the gate. In shadow mode only a creation is sent, since reads need that.
+// change takes one change of a tenant through the gate. In shadow mode only a creation is sent,
+// since reads need that, and a reset or a deletion stays owed.
 func (s *seeder) change(ctx context.Context, kind string, send func(context.Context) error) error {
 	to := s.link.spec
 	detail := map[string]any{"target": to.Name, "environment": string(to.Environment), "generation": s.tenant.Generation}
@@ -149,7 +152,12 @@ func (s *seeder) change(ctx context.Context, kind string, send func(context.Cont
 	}
 	_, err := s.gate.Do(ctx, gate.Action{
 		Type: kind, Resource: s.name, Detail: detail, Durable: true, Actor: "cordon",
-		Policy: func() policy.Decision { return policy.Environment(s.edition.contract, to) },
+		Policy: func() policy.Decision {
+			if kind != typeCreate && s.Outdated() != nil {
+				return policy.Denying(policy.Unavailable, "the tenant cannot be changed, as the gateway's contract failed to reload", "have an operator correct it and reload")
+			}
+			return policy.Environment(s.edition.contract, to)
+		},
 		Act: func(ctx context.Context) (string, error) {
 			if to.Shadow && kind != typeCreate {
 				return string(store.Shadowed), nil
@@ -169,10 +177,10 @@ func (g *Gateway) tendTenants(e *edition) error {
 	all, err := store.Seedings.List(g.Store)
 	for _, given := range all {
 		l := e.links[given.Target]
-		if l == nil || given.Service != g.Service || l.spec.Kind != contract.AdapterTarget || g.Outdated() != nil {
+		if l == nil || given.Service != g.Service || l.spec.Kind != contract.AdapterTarget || l.spec.Shadow || g.Outdated() != nil {
 			continue
 		}
-		t, _, failure := store.Tenants.Read(g.Store, given.Tenant)
+		t, failure := g.Store.Tenant(given.Tenant)
 		if failure == nil && (!t.Deleted.IsZero() || t.Generation != given.Generation) {
 			ctx, cancel := context.WithTimeout(g.life, time.Minute)
 			failure = g.seed(ctx, e, l, given.Tenant)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -61,13 +62,16 @@ func (c *call) send(ctx context.Context) (string, error) {
 		Tool: spec, Args: c.entry.Args, Values: c.facts.Args, Key: c.entry.ID, Progress: c.request.Progress,
 		Proceed: func() error { return c.gate.Live(c.operator != "") },
 	})
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = fmt.Errorf("%w (it gave no answer within its timeout of %v)", err, l.spec.Timeout)
+	}
 	if err != nil {
 		return c.lost(err)
 	}
 	if c.result = &answer; !spec.Read || c.entry.Claim != nil || c.entry.Question != nil || len(answer.Value)+len(answer.MCP) <= keptRead {
 		c.entry.Result, c.entry.Verbose = answer.Value, answer.MCP
 	}
-	switch {
+	switch c.entry.Accepted = answer.Status == http.StatusAccepted && !spec.Read; {
 	case spec.Read:
 	case answer.Doubtful:
 		return c.unknown(answer.Message)

@@ -23,6 +23,8 @@ type tool struct {
 	link    *link
 	edition *edition
 	gateway *Gateway
+	// watched is set for a write that observes nothing, and changes what another observes.
+	watched bool
 	ready   atomic.Pointer[prepared] // as it was last accepted
 }
 
@@ -32,6 +34,7 @@ type prepared struct {
 	*policy.Rules
 	definition target.Definition
 	observer   *prepared
+	from       Owner  // whose instance gave the definition
 	digest     string // of its rules, and of the definitions that they rest on
 }
 
@@ -51,7 +54,7 @@ func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*pre
 	if d := policy.Environment(t.edition.contract, t.link.spec); !d.Allowed() {
 		return nil, &gate.Refusal{Decision: d}
 	}
-	p := &prepared{tool: t}
+	p := &prepared{tool: t, from: t.link.ownerFor(caller)}
 	var err error
 	if p.definition, err = t.offered(ctx, caller, since); err != nil {
 		return nil, err
@@ -152,22 +155,23 @@ type Listing struct {
 	Repeats     bool            `json:"-"`
 }
 
-// listings never shows a definition that is not pinned.
+// listings never shows a definition that is not pinned, or one that only another tenant's instance has given.
 func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
 	e, done := g.edition()
 	defer done()
 	since, all := time.Now(), []Listing{}
 	silent := map[*link]bool{}
 	for _, spec := range e.contract.Tools {
-		t := e.tools[spec.Name]
+		t, offered := e.tools[spec.Name], false
 		if spec.Hidden {
 			continue
 		} else if !silent[t.link] {
 			_, err := t.prepare(ctx, caller, since)
+			offered = err == nil
 			_, refused := errors.AsType[*gate.Refusal](err)
 			silent[t.link] = err != nil && !refused
 		}
-		if p := t.ready.Load(); p != nil {
+		if p := t.ready.Load(); p != nil && (offered || p.from.Tenant == t.link.ownerFor(caller).Tenant) {
 			all = append(all, p.listing())
 		}
 	}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -33,7 +34,7 @@ func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
 	undo.tool, undo.undoes, undo.operator = c.edition.tools[name], c, c.operator
 	e := undo.entry
 	e.Read, e.Undoes, e.Claim, e.Content, e.Caller = false, c.entry.ID, claim("undo", c.entry.ID), "", ""
-	e.Turn, e.Subject, e.Restores = c.entry.Turn, c.entry.Subject, exact && c.rules.observer != nil
+	e.Turn, e.Subject, e.Lag, e.Restores = c.entry.Turn, c.entry.Subject, c.entry.Lag, exact && c.rules.observer != nil
 	result := undo.pass(c.life)
 	sent := result.Entry
 	if sent.Status == store.Rejected {
@@ -120,7 +121,7 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 	}
 	if c.rules.observer != nil && sent == nil { // one that was sent is only checked again
 		now := c.facts
-		if now.Before, err = c.look(); err != nil {
+		if now.Before, err = c.observeSettled(c.life, func(context.Context) (any, error) { return c.look() }); err != nil {
 			return "", said, err
 		}
 		c.seen, exact = now.Before, bytes.Equal(canon.Encode(now.Before), c.entry.After)

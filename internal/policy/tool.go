@@ -34,14 +34,14 @@ func (f Facts) vars() condition.Vars {
 // Rules are one tool's rules, compiled. They are safe for concurrent use, and
 // their messages hold no value of an argument or of the observed state.
 type Rules struct {
-	tool           *contract.Tool
-	network        *contract.Network
-	input          *condition.Schema
-	urls, pathArgs []string
-	conditions     map[string]*condition.Expr // by key; absent if not given
-	watched        [][]string                 // the fields of the state that show whether the write had an effect
-	mayAsk         bool
-	digest         string
+	tool               *contract.Tool
+	network            *contract.Network
+	input              *condition.Schema
+	urls, pathArgs     []string
+	conditions         map[string]*condition.Expr // by key; absent if not given
+	watched, consulted fields                     // of the state: those that show whether the write had an effect, and all that matter to it
+	mayAsk             bool
+	digest             string
 }
 
 // Compile prepares the rules of t. input is the schema in force, or nil if
@@ -67,7 +67,8 @@ func Compile(c *contract.Contract, t *contract.Tool, input, state json.RawMessag
 	}
 	// With no variables, only a constant has a value.
 	asks, err := r.holds("approve", condition.Vars{}, !t.Read)
-	r.mayAsk, r.watched = asks || err != nil, r.findWatched()
+	r.mayAsk = asks || err != nil
+	r.findFields()
 	return r, nil
 }
 
@@ -262,35 +263,4 @@ func (r *Rules) Bound(before any) (any, error) {
 		bound[path] = v
 	}
 	return bound, nil
-}
-
-// Unchanged reports whether two readings agree in all that the write is about: the fields that
-// expect checks, or without one those that the conditions read, and the ones under approval.bind.
-// Any other may be a clock, or somebody else's doing.
-func (r *Rules) Unchanged(first, second any) bool {
-	return !slices.ContainsFunc(r.watched, func(path []string) bool {
-		a, inFirst := condition.Lookup(first, path)
-		b, inSecond := condition.Lookup(second, path)
-		return inFirst != inSecond || !bytes.Equal(canon.Encode(a), canon.Encode(b))
-	})
-}
-
-func (r *Rules) findWatched() (paths [][]string) {
-	if expect := r.conditions["expect"]; expect != nil {
-		paths = expect.Reads("after")
-	} else {
-		for _, e := range r.conditions {
-			paths = append(paths, e.Reads("before")...)
-		}
-	}
-	if r.tool.Approval.Bind != nil { // which says what the whole state comes to
-		paths = slices.DeleteFunc(paths, func(path []string) bool { return len(path) == 0 })
-	}
-	for _, path := range r.tool.Approval.Bind {
-		paths = append(paths, strings.Split(path, "."))
-	}
-	if len(paths) == 0 {
-		return [][]string{nil}
-	}
-	return paths
 }

@@ -13,18 +13,18 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// ownerFile lies beside the private home of one tenant's or one run's instance of a target, and says whose it is.
+// ownerFile lies beside the private home of an instance of a target, and says whose it is.
 const ownerFile = "owner"
 
 // openTargetHome gives each instance of a target a private home, which its later processes have again.
 // The default tenant's is the one that a shared instance has.
 func (s *Site) openTargetHome(t *contract.Target, owner gateway.Owner) (*project, error) {
-	dir := cmp.Or(t.Dir, s.Home)
-	if cmp.Or(owner.Tenant, store.DefaultTenant) == store.DefaultTenant && owner.Era+owner.Run == "" {
-		return s.openProject(dir, t.Reach.Name)
-	}
 	whose, _ := json.Marshal(owner) // strings always encode
-	p, err := s.openProject(dir, t.Reach.Name+"\x00"+string(whose))
+	name := t.Reach.Name
+	if cmp.Or(owner.Tenant, store.DefaultTenant) != store.DefaultTenant || owner.Era+owner.Run != "" {
+		name += "\x00" + string(whose)
+	}
+	p, err := s.openProject(cmp.Or(t.Dir, s.Home), name)
 	if err != nil {
 		return nil, fmt.Errorf("open the private home: %w", err)
 	}

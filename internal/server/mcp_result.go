@@ -40,7 +40,7 @@ func (m *message) result(ctx context.Context, a *store.Action, replayed bool, er
 	case note != "":
 		content = append(content, textBlock(note))
 	}
-	if replayed && a.Status.Final() {
+	if replayed && a.Status != store.InFlight {
 		content = append(content, textBlock("this repeats action "+a.ID+" and was not sent again; to repeat on purpose pass a fresh "+keyArgument))
 	}
 	if delete(result, "isError"); a.Status != store.Executed && a.Status != store.Verified && a.Status != store.Shadowed {

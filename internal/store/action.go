@@ -77,8 +77,11 @@ type Action struct {
 	Expires time.Time `json:"expires,omitzero"` // it does not start after this
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
-	Lands   time.Time `json:"lands,omitzero"`   // until then, reads may not show it yet
 	Recheck time.Time `json:"recheck,omitzero"` // when to look again at an unknown outcome
+
+	Lag      time.Duration `json:"lag,omitempty"`      // how long after it has ended a read may still miss it
+	Shown    bool          `json:"shown,omitempty"`    // After was read once it had landed
+	Accepted bool          `json:"accepted,omitempty"` // the target said that it would carry it out later
 
 	Charges map[string]int64 `json:"charges,omitempty"` // what is reserved, by unit
 

@@ -1,9 +1,26 @@
 package store
 
+import "errors"
+
 // LatestWrite returns the id of the write that was noted last under a name, or "".
 func (tx *Tx) LatestWrite(name string) (id string, err error) {
 	_, err = tx.q.get(`SELECT latest FROM latest_writes WHERE name = $1`, []any{name}, &id)
 	return id, err
+}
+
+// LastOnTurn returns the write that took effect last on a turn, or nil.
+func (s *Store) LastOnTurn(turn string) (*Action, error) {
+	a, err := view(s, func(tx *Tx) (*Action, error) {
+		id, err := tx.LatestWrite(turn)
+		if id == "" {
+			return nil, err
+		}
+		return tx.Action(id)
+	})
+	if errors.Is(err, ErrNoAction) { // retention has taken it
+		return nil, nil
+	}
+	return a, err
 }
 
 // NoteWrite makes a write the latest under a name.

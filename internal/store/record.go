@@ -12,13 +12,14 @@ type Table[T any] string
 
 // The tables. Their names are stored.
 const (
-	Pauses    Table[Pause]     = "pause"    // by Pause.Name
-	Tenants   Table[Tenant]    = "tenant"   // by name
-	Reviewers Table[Reviewer]  = "reviewer" // by name, in lower case
-	Tokens    Table[Token]     = "token"    // by the token's digest
-	Pins      Table[Pin]       = "pin"      // by service, target and tool
-	Seedings  Table[Seeding]   = "seeding"  // by service, target and tenant
-	Expiries  Table[time.Time] = "expiry"   // when a catalog was first found expired, by its digest and its installation's serial
+	Pauses     Table[Pause]     = "pause"     // by Pause.Name
+	Tenants    Table[Tenant]    = "tenant"    // by name
+	Successors Table[Tenant]    = "successor" // by name: the generation and era of one that is used, without a lease, after its deletion
+	Reviewers  Table[Reviewer]  = "reviewer"  // by name, in lower case
+	Tokens     Table[Token]     = "token"     // by the token's digest
+	Pins       Table[Pin]       = "pin"       // by service, target and tool
+	Seedings   Table[Seeding]   = "seeding"   // by service, target and tenant
+	Expiries   Table[time.Time] = "expiry"    // when a catalog was first found expired, by its digest and its installation's serial
 
 	KeyFiles    Table[[]string] = "key-file"    // where a reviewer's private key has been seen, by its public key
 	ExposedKeys Table[string]   = "exposed-key" // the file in which an agent could read one, by its first run and the public key
@@ -57,6 +58,22 @@ type Tenant struct {
 
 // Live reports whether the tenant may be used at now.
 func (t Tenant) Live(now time.Time) bool { return t.Deleted.IsZero() && now.Before(t.Expires) }
+
+// Tenant returns the record of a tenant, and whether it was created. One that was not has at most a generation and an era.
+func (tx *Tx) Tenant(name string) (t Tenant, created bool, err error) {
+	if t, created, err = Tenants.Get(tx, name); !created && err == nil {
+		t, _, err = Successors.Get(tx, name)
+	}
+	return t, created, err
+}
+
+// Tenant is Tx.Tenant.
+func (s *Store) Tenant(name string) (Tenant, error) {
+	return view(s, func(tx *Tx) (Tenant, error) {
+		t, _, err := tx.Tenant(name)
+		return t, err
+	})
+}
 
 // A Seeding says which generation of a tenant an adapter was given.
 type Seeding struct {

@@ -26,7 +26,7 @@ func (tx *Tx) Standing(run string) (s Standing, err error) {
 		expires, revoked int64
 		records          bool
 	)
-	found, err := tx.q.get(`SELECT tenant, parent, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant'))
+	found, err := tx.q.get(`SELECT tenant, parent, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant', 'successor'))
 		FROM runs WHERE id = $1`, []any{run}, &tenant, &parent, &state, &expires, &revoked, &records)
 	if err == nil && !found {
 		err = fmt.Errorf("%w: %q", ErrNotFound, run)
@@ -52,7 +52,7 @@ func (tx *Tx) addRecords(s *Standing, run, tenant string) error {
 			s.Pause = &pause
 		}
 	}
-	t, found, err := Tenants.Get(tx, tenant)
+	t, found, err := tx.Tenant(tenant)
 	if s.Generation, s.Era = t.Generation, t.Era; found && t.Expires.Before(s.Expires) {
 		s.Expires = t.Expires
 	}

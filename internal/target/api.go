@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/canon"
+	"github.com/cordon-run/cordon/internal/contract"
 )
 
 // An api is a plain HTTP target.
@@ -83,6 +84,20 @@ func (a *api) request(ctx context.Context, c Call) (*http.Request, error) {
 	}
 	a.introduce(request.Header, c.Actor, c.Tenant)
 	return request, nil
+}
+
+// Address names what a request is about, the same way however the contract spells the target's URL and
+// whatever it calls the arguments. It is not for sending. template is a path, or else any name with no braces.
+func Address(t *contract.Target, template string, values map[string]any) string {
+	template, fixed, _ := strings.Cut(template, "?")
+	path, rest, _ := fillPath(template, values) // a call for which these fail is refused
+	base, endpoint, err := parseURL(t.URL)
+	if err != nil || t.URL == "" {
+		base = &url.URL{}
+	}
+	query, _ := url.ParseQuery(base.RawQuery + "&" + fixed)
+	_ = addQuery(query, rest)
+	return fmt.Sprintf("%q %s:%d%s?%s", t.Command, endpoint.Host, endpoint.Port, strings.TrimSuffix(strings.TrimSuffix(base.EscapedPath(), "/")+path, "/"), query.Encode())
 }
 
 // fillPath returns the escaped path, and the arguments that it did not use.
