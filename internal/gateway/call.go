@@ -37,11 +37,12 @@ type call struct {
 	undoes   *call // set if it is an undo, whose turn is already held
 	operator string
 
-	rules  *prepared
-	facts  policy.Facts
-	seen   any // the state as it was last read after the write
-	detail map[string]any
-	result *target.Answer
+	rules   *prepared
+	facts   policy.Facts
+	lagEnds time.Time // until then, a read may be from before an earlier write on its turn
+	seen    any       // the state as it was last read after the write
+	detail  map[string]any
+	result  *target.Answer
 }
 
 // newCall begins a new action, or takes up one that is stored.
@@ -184,6 +185,7 @@ func (c *call) observeSettled(ctx context.Context, read func(context.Context) (a
 		return read(ctx)
 	}
 	end := time.Now().Add(min(last.Lag, last.Lag-time.Since(last.Ended))) // the clock may have gone back
+	c.lagEnds = end
 	left, _ := canon.ParseLoose(last.After)
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		over := !time.Now().Before(end)

@@ -26,6 +26,7 @@ type check struct {
 type sighting struct {
 	state        any
 	changed, met bool
+	early        bool // what has changed may be an earlier write's doing, which a lagging read has yet to show
 }
 
 // check judges an undo by what the write that it reverses observes, unless it need not restore that and observes for itself.
@@ -63,6 +64,7 @@ func (c *call) look() (state any, err error) {
 
 // look fails for a reading that cannot be judged, which may be an error page or a passing 404.
 func (k check) look() (s sighting, err error) {
+	s.early = time.Now().Before(k.by.lagEnds)
 	if s.state, err = k.by.look(); err != nil {
 		return s, err
 	}
@@ -81,7 +83,7 @@ func (k check) look() (s sighting, err error) {
 // landed reports whether a reading shows a write that the target has neither refused nor finished with.
 // A state that was right already shows nothing.
 func (k check) landed(s sighting, accepted bool) bool {
-	return s.changed && (s.met || k.expect == nil && accepted)
+	return s.changed && !s.early && (s.met || k.expect == nil && accepted)
 }
 
 // lag is how long reads may miss a write.
@@ -91,7 +93,7 @@ func (k check) lag() time.Duration {
 
 // watch reads until it has seen enough, or until reads can lag no longer, and returns the last reading.
 func (k check) watch(enough func(sighting) bool) (sighting, error) {
-	end := time.Now().Add(k.lag())
+	end := time.Now().Add(max(k.lag(), time.Until(k.by.lagEnds)))
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		left := time.Until(end)
 		s, err := k.look()
@@ -113,14 +115,14 @@ func (c *call) readBack(_ context.Context, outcome string, failure error) (strin
 	confirmed, refused := answered == store.Executed, answered == store.NoEffect && !c.result.Vague
 	landed := func(s sighting) bool { return confirmed && s.met || !refused && k.landed(s, a.Accepted) }
 	s, err := k.watch(func(s sighting) bool {
-		if answered == store.NoEffect && s.changed && (refused || k.expect == nil) {
+		if answered == store.NoEffect && s.changed && !s.early && (refused || k.expect == nil) {
 			return true
 		}
 		return landed(s) || k.expect == nil && answered != store.NoEffect && !a.Accepted
 	})
 	if a.Lag = k.lag(); err == nil {
 		c.facts.After, c.seen, a.After = s.state, s.state, canon.Encode(s.state)
-		a.Shown = s.met && landed(s) || confirmed && s.changed && k.expect == nil && k.by.rules.Recognises(k.start, s.state)
+		a.Shown = s.met && landed(s) || confirmed && s.changed && !s.early && k.expect == nil && k.by.rules.Recognises(k.start, s.state)
 	}
 	doubt := func(why string) (string, error) {
 		if !refused && (k.expect != nil || a.Accepted) {

@@ -212,6 +212,19 @@ func TestWriteIsNotJudgedOnAReadFromBeforeTheLast(t *testing.T) {
 	}
 }
 
+func TestReadFromBeforeAnEarlierWriteShowsNothingOfThisOne(t *testing.T) {
+	r := newRig(t, append([]string{"<= 100", "<= 30", "lag: 30ms", "lag: 2s"}, noExpect...)...)
+	run := r.grant("a", "t")
+	r.call(run, refund("1", "p", 15))
+	r.shop.fault = func(_ context.Context, do func(int64)) (target.Answer, error) {
+		do(15)
+		r.shop.set(func() { r.shop.stale["p"], r.shop.behind = 0, 2 })
+		return done, nil
+	}
+	r.call(run, refund("2", "p", 15))
+	r.equal(summary(r.call(run, refund("3", "p", 15)))+fmt.Sprint(r.shop.refunded), "rejected POLICY_DENIEDmap[p:30]")
+}
+
 func TestWritesThatAreSeenDoNotWaitOutTheLag(t *testing.T) {
 	r := newRig(t, longLag...)
 	r.shop.clock = 1
