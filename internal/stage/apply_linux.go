@@ -295,11 +295,14 @@ func (p *planner) recordFiles(records map[string]*applied, steps []swap.Step) {
 func (p *planner) recordFacts(records map[string]*applied) {
 	for _, c := range slices.Concat(p.changes, p.facts) {
 		isFact := c.role == roleFact
-		if p.riding[c] {
+		switch rides, judged := p.riding[c]; {
+		case rides:
 			done := recordOf(records, c.path, isFact)
 			done.rode, done.rider = true, c.new
-		} else if p.taken[c] {
+		case p.taken[c]:
 			p.take(recordOf(records, c.path, isFact), c, c.new)
+		case judged && records[c.path] != nil: // what it once went with, such as its file, is gone, so it waits again
+			recordOf(records, c.path, isFact).rode = false
 		}
 	}
 	for _, s := range p.watched {

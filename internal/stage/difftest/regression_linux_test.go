@@ -200,7 +200,7 @@ func TestMergeCommandCopesWithAFileThatIsNoLongerInTheIndex(t *testing.T) {
 
 // Each of these seeds once lost something, or could not be applied.
 func TestSeedsThatFoundFaults(t *testing.T) {
-	for _, seed := range []int{2341, 2394, 2556, 3124, 3855, 3906, 4641, 5855, 6795, 6815} {
+	for _, seed := range []int{2341, 2394, 2556, 3124, 3855, 3906, 4641, 5855, 6795, 6815, 7672} {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newWorld(t, flavorOf(seed), seed).play() })
 	}
 }
