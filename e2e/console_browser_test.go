@@ -57,10 +57,8 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	must(b, chromedp.Do(b.ctx, steps...))
 }
 
-// open goes to an address as if it were typed, long after the last click.
 func (b *tab) open(address string) {
 	b.Helper()
-	b.eval("sessionStorage.clear()")
 	b.do(chromedp.Navigate(address))
 }
 
@@ -71,7 +69,7 @@ type point struct{ x, y float64 }
 // spot waits until an element takes clicks, scrolls to it if need be, and returns its middle.
 func (b *tab) spot(selector string) (at point) {
 	b.Helper()
-	b.shows(selector+":not([data-settling], [aria-busy=true] *)", "")
+	b.shows(selector+":not(:disabled, [data-settling], [aria-busy=true] *)", "")
 	text := b.eval(fmt.Sprintf(`(e => (e.scrollIntoView({block: "nearest"}), e = e.getClientRects()[0], [e.x + e.width/2, e.y + e.height/2]))(document.querySelector(%q))`, selector))
 	_, err := fmt.Sscanf(text, "%f,%f", &at.x, &at.y)
 	must(b, err)
@@ -129,6 +127,15 @@ func (b *tab) eval(expression string) string {
 // has reports whether a visible element has a text, on a page that has loaded.
 func (b *tab) has(selector, text string) bool {
 	return b.eval(fmt.Sprintf(`document.readyState == "complete" && [...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.includes(%q))`, selector, text)) == "true"
+}
+
+// inSight reports whether an element is whole, in the window, and covered by nothing.
+func (b *tab) inSight(selector string) bool {
+	return b.eval(fmt.Sprintf(`(e => {
+		const r = e.getBoundingClientRect();
+		return e.scrollWidth <= e.clientWidth + 1 && e.scrollHeight <= e.clientHeight + 1 &&
+			[[r.left + 6, r.top + 6], [r.right - 6, r.bottom - 6]].every(at => e.contains(document.elementFromPoint(...at)));
+	})(document.querySelector(%q))`, selector)) == "true"
 }
 
 // shows waits until the page has each text.

@@ -5,6 +5,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"github.com/chromedp/chromedp"
 )
 
 func (u *user) lastRun() string {
@@ -89,4 +91,57 @@ func TestConsoleSaysWhereEachFileIs(t *testing.T) {
 	if b.has("#apply", "") {
 		t.Error("a revoked run offers apply")
 	}
+}
+
+func TestConsoleAppliesAndDiscardsOnlyWhatItShowed(t *testing.T) {
+	u := newUser(t)
+	b := u.browser()
+	link := u.hears(u.background("cordon", "console", "--listen", "127.0.0.1:0"), `(http://localhost\S+)\n`)
+	home, _, _ := strings.Cut(link, "link?")
+	b.signIn(link)
+	// The page switches its buttons off once it notices, so this sends what a click just before that would.
+	refused := func(verb string) {
+		t.Helper()
+		b.shows("#status", "out of date")
+		b.shows("#apply[aria-disabled=true]", "")
+		b.eval(`document.querySelectorAll(".trouble").forEach(e => e.remove())`)
+		b.eval(`document.querySelector("form[action$=` + verb + `]").requestSubmit()`)
+		b.shows(".trouble", "no longer those that the page showed")
+	}
+
+	u.run(`echo unseen >.envrc; echo unseen >notes.txt`).exits(0)
+	u.cordon("checkpoint", u.lastRun(), "--name", "early").exits(0)
+	u.cordon("run", "--continue", u.lastRun(), "--", "sh", "-c", "echo harmless >.envrc; echo harmless >notes.txt").exits(0)
+	id := u.lastRun()
+	b.open(home + "runs/" + id + "/changes")
+	b.shows(".file.held", "+harmless")
+	b.click("[name=held]")
+	u.cordon("rewind", id+"@early").exits(0) // the same paths, with other content
+	refused("apply")
+	refused("discard")
+	u.ok("test ! -e .envrc; test ! -e notes.txt")
+	b.open(home + "runs/" + id + "/changes")
+	b.shows(".file.held", "+unseen")
+	b.click("#apply")
+	b.shows("#where", "1 applied")
+	u.ok("grep -q unseen notes.txt; test ! -e .envrc")
+
+	u.run(`echo 1 >one.txt; echo 2 >two.txt`).exits(0)
+	id = u.lastRun()
+	b.open(home + "runs/" + id + "/changes")
+	u.cordon("apply", id, "one.txt").exits(0)
+	refused("apply")
+	u.ok("test ! -e two.txt")
+
+	u.cordon("pause").exits(0)
+	b.shows(".paused", "PAUSED")
+	for _, width := range []int64{375, 1200} {
+		b.do(chromedp.EmulateViewport(width, 700))
+		for _, selector := range []string{".paused strong", "#status"} {
+			if !b.inSight(selector) {
+				t.Errorf("at %d pixels, %s is covered or cut off", width, selector)
+			}
+		}
+	}
+	b.fits("changes-outdated")
 }

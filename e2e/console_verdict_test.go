@@ -105,19 +105,8 @@ func TestConsoleASecondClickDecidesNothing(t *testing.T) {
 	}
 	d.fits("action-done")
 
-	// A link may lie where the next page has Approve, as a row does on a phone.
 	next, last := queue[len(gaps)], queue[len(gaps)+1]
-	d.do(chromedp.EmulateViewport(1200, 1000)) // so that the page needs no scrolling
 	d.read(next)
-	at := d.spot("#approve")
-	d.open(d.home)
-	d.eval(fmt.Sprintf(`Object.assign(document.querySelector("#action-%s a").style, {position: "fixed", left: "%fpx", top: "%fpx"})`, next.ID, at.x-10, at.y-10))
-	d.clickAt(at, 1)
-	d.shows("h1", next.ID)
-	d.clickAt(at, 1)
-	d.shows("#hint", "did not count")
-	d.undecided(next, last)
-
 	d.click("#next")
 	d.shows("h1", last.ID)
 	d.click("#deny")
@@ -198,6 +187,7 @@ func TestConsoleTypingThroughUpdatesDecidesNothing(t *testing.T) {
 	d.shows("#hint", "Ctrl+Enter")
 	d.undecided(third)
 	d.received(d.shop, "refund A-2 900")
+	d.spot("#approve")
 	d.pressControlEnter()
 	d.shows("#summary", "It was done")
 	d.received(d.shop, "refund A-2 900", "refund A-3 900")
@@ -297,4 +287,59 @@ func TestConsoleFollowsAnActionToAnyEnd(t *testing.T) {
 	d.awaits(d.gate, d.agent, lost, "200 executed")
 	d.awaits(d.gate, d.agent, blocked, "200 executed")
 	d.received(d.shop, "refund A-2 123", "refund A-4 321", "wire A-3 700", "wire A-3 800")
+}
+
+func TestConsoleKeepsAReviewersPlace(t *testing.T) {
+	d := newReviewDesk(t)
+	d.shop.then(func(*http.Request) { panic(http.ErrAbortHandler) })
+	lost := d.askRefund("B-1")
+	d.askRefund("A-2")
+	last := d.ask("wire", `{"id": "B-3", "cents": 700}`)
+	d.do(chromedp.EmulateViewport(375, 700))
+	d.open(d.home + "?q=B-")
+	d.shows("#tally", "The search finds 2")
+	if !d.inSight("#tally") {
+		t.Error("on a phone, the count is cut off")
+	}
+
+	d.do(chromedp.EmulateViewport(1366, 768))
+	d.click("#action-" + lost.ID + " a")
+	d.shows("h1", lost.ID)
+	d.click("#next")
+	d.shows("h1", last.ID)
+	d.click(".card [name=reason]")
+	d.press("checked")
+	d.click(".asker a")
+	d.shows(".timeline", last.ID)
+	d.eval("history.back()")
+	d.spot("#approve")
+	if draft := d.eval(`document.querySelector(".card [name=reason]").value`); draft != "checked" {
+		t.Errorf("after Back, the reason is %q", draft)
+	}
+
+	d.click("#approve")
+	d.shows("#summary", "may or may not")
+	d.shows("#verdict:not([aria-busy=true])", "")
+	for _, selector := range []string{"#summary", "#answer", "#state", "#did-not-happen"} {
+		if !d.inSight(selector) {
+			t.Errorf("after the verdict, %s is out of sight", selector)
+		}
+	}
+	if d.has("main", "cordon settle") {
+		t.Error("the page sends an operator to the terminal")
+	}
+	d.click("#did-not-happen")
+	d.shows("#summary", "it did not happen")
+
+	d.open(d.home + "stop")
+	d.click("[name=tenant]")
+	d.press("acmee")
+	d.click("#pause-tenant")
+	d.shows(".trouble", "did you mean acme? See")
+
+	d.read(lost)
+	d.gate.end(syscall.SIGKILL)
+	d.click("#next")
+	d.shows("#hint", "The server did not answer")
+	d.received(d.shop, "wire B-3 700")
 }

@@ -18,6 +18,7 @@ import (
 type card struct {
 	*store.Action
 	Name                  string
+	Search                string       // the queue's, from which the reviewer came
 	Review                proof.Review // empty if no reviewer was asked
 	Arguments, Bound, All []field
 	Bars                  []bar
@@ -40,7 +41,7 @@ type bar struct {
 }
 
 func (v *visit) card(a *store.Action) (c card, err error) {
-	c = card{Action: a, Name: a.Resource, Unknown: a.Status == store.Unknown, Passkey: len(v.person.Passkeys) > 0}
+	c = card{Action: a, Name: a.Resource, Search: v.query("q"), Unknown: a.Status == store.Unknown, Passkey: len(v.person.Passkeys) > 0}
 	if c.Outcome, err = v.outcome(a); err != nil {
 		return c, err
 	} else if a.Question == nil {

@@ -3,10 +3,13 @@ package console
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/plain"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/store"
@@ -30,6 +33,9 @@ var endings = map[store.Status]summary{
 	store.Rejected:       {"refused", "bad", "It was refused, and not sent."},
 }
 
+// settledAsNotDone matches the message of control.Desk.Settle, which is all that tells such an action from one that failed.
+var settledAsNotDone = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\S+ found that it did not happen(:|$)`) })
+
 func summaryOf(a *store.Action) summary {
 	switch pending := a.Status == store.Pending && a.Question != nil; {
 	case pending && !time.Now().Before(a.Expires):
@@ -37,7 +43,7 @@ func summaryOf(a *store.Action) summary {
 	case pending && a.Approved() && a.BlockedBy != "":
 		return summary{"blocked", "warn", "It is approved, and waits for a write of unknown outcome."}
 	case pending && a.Approved():
-		return summary{"approved", "info", "It is approved, and has not run yet."}
+		return summary{"approved", "info", "It is approved, and no gateway has taken it up yet."}
 	case pending && len(a.Question.Answers) > 0:
 		return summary{left(a.Expires), "quiet", fmt.Sprintf("It has %d of the %s that it needs.", len(a.Question.Answers), plain.Count(a.Question.Count, "approval"))}
 	case pending:
@@ -46,6 +52,8 @@ func summaryOf(a *store.Action) summary {
 		return summary{"denied", "bad", "It was denied, and not sent."}
 	case a.Status == store.Rejected && a.Code == string(policy.ApprovalStale):
 		return summary{"stale", "warn", "The approval no longer fitted, so it was not sent."}
+	case a.Status == store.NoEffect && settledAsNotDone().MatchString(a.Message):
+		return summary{"did not happen", "warn", "It was settled: it did not happen."}
 	}
 	if s, known := endings[a.Status]; known {
 		return s
@@ -57,10 +65,12 @@ func summaryOf(a *store.Action) summary {
 type outcome struct {
 	summary
 	Moving    bool // it is likely to change within moments
+	Untaken   bool // it is approved, and needs only a gateway
 	Paused    bool
 	Ended     bool
 	Sent      bool
 	Request   string
+	Fix       string // what to do about it
 	Verdicts  []store.Answer
 	Answer    []field // the target's
 	State     []field // as it was last read
@@ -78,12 +88,16 @@ func (v *visit) outcome(a *store.Action) (o outcome, err error) {
 	o = outcome{summary: summaryOf(a), Paused: standing.Pause != nil && a.Status == store.Pending, Ended: a.Status.Final(),
 		Sent:    !slices.Contains([]store.Status{store.Pending, store.Rejected, store.Expired, store.Shadowed}, a.Status),
 		Request: plain.Shorten(name, 300) + " " + brief(args)}
-	o.Moving = a.Status == store.InFlight || a.Approved() && !o.Paused && a.BlockedBy == ""
+	o.Untaken = a.Status == store.Pending && a.Approved() && time.Now().Before(a.Expires) && !o.Paused && a.BlockedBy == ""
+	o.Moving = a.Status == store.InFlight || o.Untaken
+	if a.Fix != gate.SettleHint(a.ID) { // the page has buttons for that, or says who does
+		o.Fix = a.Fix
+	}
 	if a.Question != nil {
 		o.Verdicts = slices.Concat(a.Question.Barred, a.Question.Answers)
 	}
 	if o.Sent {
-		o.Answer, o.State = o.clipped(a.Result), o.clipped(a.After)
+		o.Answer, o.State = o.answer(a.Result), o.clipped(a.After)
 	} else if a.Code == string(policy.ApprovalStale) { // the reading that no longer fitted
 		o.State = o.clipped(a.Before)
 	}
@@ -97,12 +111,28 @@ func (v *visit) outcome(a *store.Action) (o outcome, err error) {
 	return o, err
 }
 
+// answer shows an answer that is one string, such as a page of HTML, as that text and not as JSON.
+func (o *outcome) answer(raw json.RawMessage) []field {
+	var text string
+	if json.Unmarshal(raw, &text) != nil || text == "" {
+		return o.clipped(raw)
+	}
+	return []field{{JSON: o.clip(text)}}
+}
+
 func (o *outcome) clipped(raw json.RawMessage) []field {
 	if len(raw) <= answerBytes {
 		return fieldsOf(raw)
 	}
+	return []field{{JSON: o.clip(string(raw))}}
+}
+
+func (o *outcome) clip(text string) string {
+	if len(text) <= answerBytes {
+		return text
+	}
 	o.Cut = true
-	return []field{{JSON: strings.ToValidUTF8(string(raw[:answerBytes]), "") + "..."}}
+	return strings.ToValidUTF8(text[:answerBytes], "") + "..."
 }
 
 // settle records what a person found had become of a write of unknown outcome.

@@ -176,6 +176,10 @@ func (v *visit) showQueue() error {
 	page.Waiting, page.Unknown = needingSomeone(queued)
 	matching := slices.DeleteFunc(v.inOrder(queued), func(a *store.Action) bool { return !v.matches(a, page.Search) })
 	page.Matches = len(matching)
+	isNamed := func(a *store.Action) bool { return a.ID == page.Search }
+	if slices.ContainsFunc(shown, isNamed) && !slices.ContainsFunc(matching, isNamed) { // it has ended, and was found by its id
+		page.Matches++
+	}
 	last := page.After // the place up to which all is on this page or an earlier one
 	for _, a := range matching {
 		place, kept := v.placeOf(a), slices.ContainsFunc(shown, func(b *store.Action) bool { return b.ID == a.ID })
@@ -197,18 +201,29 @@ func (v *visit) showQueue() error {
 	return v.show("queue", "Approvals", "approvals", page)
 }
 
-// showNext goes to the next action that the person can approve, after this one or else from the start.
+// showNext goes to the next action that the person can approve and the search finds, after this one or else from the start.
 func (v *visit) showNext() error {
 	queued, err := v.queued()
 	if err != nil {
 		return err
 	}
-	mine := slices.DeleteFunc(v.inOrder(queued), func(a *store.Action) bool { return a.ID == v.action.ID || v.partOf(a) != partMine })
+	search := v.query("q")
+	mine := slices.DeleteFunc(v.inOrder(queued), func(a *store.Action) bool {
+		return a.ID == v.action.ID || v.partOf(a) != partMine || !v.matches(a, search)
+	})
 	if len(mine) == 0 {
-		return v.home()
+		return v.goTo("/console/" + searching(search))
 	}
 	later := slices.IndexFunc(mine, func(a *store.Action) bool { return a.Created.After(v.action.Created) })
-	return v.goTo(actionPage(mine[max(0, later)].ID))
+	return v.goTo(actionPage(mine[max(0, later)].ID) + searching(search))
 }
 
 func actionPage(id string) string { return "/console/approvals/" + id }
+
+// searching returns the query that carries a search to another page, or "" if there is none.
+func searching(search string) string {
+	if search == "" {
+		return ""
+	}
+	return "?q=" + url.QueryEscape(search)
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -28,6 +29,14 @@ type problem struct {
 	Title   string `json:"-"`
 	Message string `json:"message"`
 	Fix     string `json:"fix,omitempty"`
+}
+
+// Sentence is the message with a full stop, unless it ends as a sentence already.
+func (p *problem) Sentence() string {
+	if strings.TrimRight(p.Message, ".?!") != p.Message {
+		return p.Message
+	}
+	return p.Message + "."
 }
 
 func problemOf(err error) *problem {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
-	"path"
 	"strings"
 	"sync"
 	"time"
@@ -25,6 +24,7 @@ var pages = sync.OnceValue(func() *template.Template {
 		"text":  func(s string) template.HTML { return visible(s, "") },
 		"lines": func(s string) template.HTML { return visible(s, "\n\t") },
 		"when":  when, "amount": amount, "left": left, "tone": tone, "lineClass": lineClass,
+		"asset": assetAddress, "assetNames": assetNames, "searching": searching,
 		"count": plain.Count, "command": plain.Command, "shorten": plain.Shorten, "join": strings.Join,
 	}).ParseFS(files, "pages/*.html"))
 })
@@ -176,13 +176,3 @@ func (v *visit) goTo(address string) error {
 }
 
 func (v *visit) home() error { return v.goTo("/console/") }
-
-func (v *visit) static() error {
-	name := v.r.PathValue("file")
-	body, err := files.ReadFile("static/" + name)
-	if err != nil {
-		return notFound("file")
-	}
-	v.write(http.StatusOK, map[string]string{".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml"}[path.Ext(name)], body)
-	return nil
-}

@@ -28,7 +28,7 @@ func routes() []route {
 	return []route{
 		{"GET /{$}", anyone, (*visit).home},
 		{"GET /console", anyone, (*visit).home},
-		{"GET /console/static/{file}", anyone, (*visit).static},
+		{"GET /console/static/{version}/{file}", anyone, (*visit).static},
 		{"GET /console/link", anyone, (*visit).offerLink},
 		{"POST /console/link", anyone, (*visit).followLink},
 		{"GET /console/oidc", anyone, (*visit).beginOIDC},
@@ -76,7 +76,7 @@ var headers = [...]struct{ name, value, why string }{
 	{"Referrer-Policy", "same-origin", "a link's token stays here; with no-referrer, forms would send no Origin"},
 	{"Cross-Origin-Opener-Policy", "same-origin", "a page that opens the console keeps no hold on it"},
 	{"Cross-Origin-Resource-Policy", "same-origin", "no other page can load an answer"},
-	{"Cache-Control", "no-store", "pages hold arguments and state"},
+	{"Cache-Control", "no-store", "pages hold arguments and state; static files replace this"},
 }
 
 // A visit is one request.

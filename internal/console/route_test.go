@@ -46,13 +46,13 @@ func twins() map[string]twin {
 	acme := func(scene, *browser) []string { return []string{"tenant", "acme"} }
 	link := func(s scene, _ *browser) []string { return []string{"token", s.invite("")} }
 	return map[string]twin{
-		"GET /{$}":                   {303, 303, "", nil},
-		"GET /console":               {303, 303, "", nil},
-		"GET /console/static/{file}": {200, 200, "--page", nil},
-		"GET /console/link":          {200, 401, "Continue as", link},
-		"POST /console/link":         {303, 401, "", link},
-		"GET /console/oidc":          {303, 303, "", nil},
-		"GET /console/oidc/callback": {303, 401, "", func(_ scene, b *browser) []string { return b.visitProvider() }},
+		"GET /{$}":                             {303, 303, "", nil},
+		"GET /console":                         {303, 303, "", nil},
+		"GET /console/static/{version}/{file}": {200, 200, "--page", nil},
+		"GET /console/link":                    {200, 401, "Continue as", link},
+		"POST /console/link":                   {303, 401, "", link},
+		"GET /console/oidc":                    {303, 303, "", nil},
+		"GET /console/oidc/callback":           {303, 401, "", func(_ scene, b *browser) []string { return b.visitProvider() }},
 
 		"GET /console/{$}":                           {200, 200, "confidential", nil},
 		"GET /console/live":                          {200, 200, "Nothing is paused", nil},
@@ -108,7 +108,7 @@ func tryRoute(s scene, route route, want twin) {
 	if !ok {
 		method, path = http.MethodGet, "/console/elsewhere"
 	}
-	path = strings.NewReplacer("{$}", "", "{file}", "console.css", "{action}", s.action.ID, "{run}", s.run, "{upload}", uploadID).Replace(path)
+	path = strings.NewReplacer("{$}", "", "{version}", assetVersion(), "{file}", "console.css", "{action}", s.action.ID, "{run}", s.run, "{upload}", uploadID).Replace(path)
 	least, open := route.needs, route.needs == anyone
 	if open {
 		least = store.RankViewer

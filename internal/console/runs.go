@@ -60,15 +60,21 @@ type runPage struct {
 	OwnPause     bool
 	Barred       bool // it, or a run above it, was revoked, so nothing of it can be applied
 	OnChanges    bool
+	Version      string // of an ended run's stage
 
 	Story *story
 	Sheet *run.Sheet
 	Away  *problem // why there is no sheet
 }
 
+// isOpen reports whether a run can still act.
+func isOpen(r store.Run) bool {
+	return slices.Contains([]store.State{store.Running, store.Granted}, r.State) && r.Revoked.IsZero()
+}
+
 func (v *visit) runPage() (page runPage, err error) {
 	r := v.run
-	page = runPage{Run: r, Open: slices.Contains([]store.State{store.Running, store.Granted}, r.State) && r.Revoked.IsZero()}
+	page = runPage{Run: r, Open: isOpen(r)}
 	err = v.store.View(func(tx *store.Tx) (err error) {
 		if page.Spent, err = tx.Spending(r.ID); err != nil {
 			return err
@@ -83,8 +89,10 @@ func (v *visit) runPage() (page runPage, err error) {
 	return page, err
 }
 
-// Edition differs whenever a page of changes would offer something else.
-func (p runPage) Edition() string { return fmt.Sprint(p.State, "-", p.Barred, "-", p.Stage != "") }
+// Edition differs whenever a page of changes would show or offer something else.
+func (p runPage) Edition() string {
+	return fmt.Sprint(p.State, "-", p.Barred, "-", p.Stage != "", "-", p.Version)
+}
 
 // Undecided reports whether an ended run has anything left to take or to drop.
 func (p runPage) Undecided() bool {
@@ -107,7 +115,11 @@ func (v *visit) showChanges() error {
 	if err != nil {
 		return err
 	}
-	if page.OnChanges = true; !v.isUpdate() { // an update must not freeze a live run, nor change what was read
+	page.OnChanges = true
+	if v.run.State != store.Running { // before the sheet is read, so that no change between the two goes unnoticed
+		page.Version = v.site.StageVersion(v.run)
+	}
+	if !v.isUpdate() { // an update must not freeze a live run, nor change what was read
 		sheet, err := v.site.Sheet(v.run)
 		page.Sheet, page.Away = &sheet, problemOf(err)
 	}
@@ -131,11 +143,11 @@ func (v *visit) backToRun(tab string, err error) error {
 }
 
 func (v *visit) apply() error {
-	return v.backToRun("/changes", v.site.ApplyAs(v.run, v.person.Name, v.field("held") != ""))
+	return v.backToRun("/changes", v.site.ApplyAs(v.run, v.person.Name, v.field("shown"), v.field("held") != ""))
 }
 
 func (v *visit) discard() error {
-	return v.backToRun("/changes", v.site.DiscardHere(v.run, v.person.Name))
+	return v.backToRun("/changes", v.site.DiscardHere(v.run, v.person.Name, v.field("shown")))
 }
 
 func (v *visit) downloadProof() error {

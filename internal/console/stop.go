@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/store"
@@ -11,6 +12,7 @@ type pauseView struct {
 	store.Pause
 	Key   string // tells it from any other pause, earlier ones of the same scope included
 	Lifts bool   // the person may resume it
+	Ended bool   // it is of a run that has ended
 }
 
 // pauses returns those that stop anything of the person's tenants.
@@ -19,21 +21,26 @@ func (v *visit) pauses() (shown []pauseView, err error) {
 		all, err := store.Pauses.All(tx)
 		shown = nil
 		for _, p := range all {
-			tenant := p.Tenant
+			tenant, ended := p.Tenant, false
 			if p.Run != "" {
 				r, err := tx.Run(p.Run)
 				if err != nil && !isMissing(err) {
 					return err
 				}
-				tenant = r.Tenant
+				tenant, ended = r.Tenant, !isOpen(r)
 			}
 			if p.Tenant+p.Run == "" || v.person.Covers(tenant) {
-				shown = append(shown, pauseView{p, keyOf(p), v.person.May(store.RankOperator, tenant) == nil})
+				shown = append(shown, pauseView{p, keyOf(p), v.person.May(store.RankOperator, tenant) == nil, ended})
 			}
 		}
 		return err
 	})
 	return shown, err
+}
+
+// LivePauses returns those for the strip. The pause of a run that has ended is only on its own page and the Pause page.
+func (f frame) LivePauses() []pauseView {
+	return slices.DeleteFunc(slices.Clone(f.Pauses), func(p pauseView) bool { return p.Ended })
 }
 
 func keyOf(p store.Pause) string {

@@ -15,12 +15,13 @@ import (
 
 // A story is a stretch of a run's log, with what that adds up to.
 type story struct {
-	Steps       []step
+	Steps       []step // newest first
 	Hosts       []contact
 	MoreHosts   bool
 	Verdicts    []proof.Receipt
 	RefusedOnly bool
-	After, Next int64 // where this stretch and the next begin; Next is 0 at the end
+	Before      int64 // this stretch ends before that event, or with the newest if it is 0
+	Earlier     int64 // the Before of the stretch that precedes it, or 0 if none does
 	Partial     bool  // hosts and verdicts are not of the whole log
 }
 
@@ -28,7 +29,8 @@ type story struct {
 type step struct {
 	Time                     time.Time
 	Word, Tone, What, Detail string
-	Action                   string // set if it has a page
+	Action                   string // its id, if it is about a tool call or a request to a reviewer
+	HasPage                  bool   // the store keeps that action
 	isOutcome                bool
 }
 
@@ -41,33 +43,52 @@ var errEnough = errors.New("enough events were read")
 
 func (v *visit) story() (*story, error) {
 	s := &story{RefusedOnly: v.query("show") == "refused"}
-	s.After, _ = strconv.ParseInt(v.query("after"), 10, 64)
-	err := v.scan(s.After, func(e proof.Event) bool {
-		if len(s.Steps) == pageEvents {
-			return false
-		} else if e.Decision == "deny" || !s.RefusedOnly && e.Kind != "protections" && e.Kind != proof.KindChallenge { // the panels have those
-			s.Steps = append(s.Steps, stepOf(e))
-		}
-		return true
-	}, &s.Next)
+	newest, err := v.store.LogSize(v.run.ID)
 	if err != nil {
 		return nil, err
 	}
-	if err := v.linkActions(s.Steps); err != nil {
+	last := newest
+	if before, err := strconv.ParseInt(v.query("before"), 10, 64); err == nil && before > 0 {
+		s.Before, last = before, min(before-1, newest)
+	}
+	if err := v.readSteps(s, last); err != nil {
 		return nil, err
 	}
-	var stopped int64
-	err = v.scan(0, func(e proof.Event) bool {
-		if s.noteContact(e); e.Kind == proof.KindReceipt {
+	s.Partial = newest > maxScanned
+	return s, v.scan(newest-maxScanned, newest, func(e proof.Event) {
+		s.noteContact(e)
+		if e.Kind == proof.KindReceipt {
 			s.Verdicts = append(s.Verdicts[max(0, len(s.Verdicts)-pageRows+1):], v.receipt(e))
 		}
-		return true
-	}, &stopped)
-	s.Partial = stopped > 0
-	return s, err
+	})
 }
 
-// linkActions names the request in each outcome, and drops the links to actions that the store does not keep.
+// readSteps fills the timeline backwards from the event last, until it has a page or has read maxScanned events.
+func (v *visit) readSteps(s *story, last int64) error {
+	for floor := max(0, last-maxScanned); last > floor && len(s.Steps) < pageEvents; {
+		after := max(floor, last-pageEvents)
+		var events []proof.Event
+		if err := v.scan(after, last, func(e proof.Event) { events = append(events, e) }); err != nil {
+			return err
+		}
+		last = after
+		for _, e := range slices.Backward(events) {
+			if len(s.Steps) == pageEvents {
+				last = e.Seq
+				break
+			}
+			if e.Decision == "deny" || !s.RefusedOnly && e.Kind != "protections" && e.Kind != proof.KindChallenge { // the panels have those
+				s.Steps = append(s.Steps, stepOf(e))
+			}
+		}
+	}
+	if last > 0 {
+		s.Earlier = last + 1
+	}
+	return v.linkActions(s.Steps)
+}
+
+// linkActions names the request in each outcome, and links to each action that the store keeps.
 func (v *visit) linkActions(steps []step) error {
 	for i := range steps {
 		s := &steps[i]
@@ -77,22 +98,22 @@ func (v *visit) linkActions(steps []step) error {
 		a, err := v.readable(s.Action)
 		if err != nil {
 			return err
-		} else if a == nil {
-			s.Action = ""
-		} else if s.isOutcome {
-			s.What = plain.Shorten(a.Resource, 200) + ", " + s.What
+		}
+		s.HasPage = a != nil
+		if s.HasPage && s.isOutcome {
+			s.What = plain.Shorten(a.Resource, 200)
 		}
 	}
 	return nil
 }
 
-// scan reads at most maxScanned events. If it stops before the end, it notes the last one that was taken.
-func (v *visit) scan(after int64, take func(proof.Event) bool, stopped *int64) error {
-	err := v.store.Events(v.run.ID, after, func(e proof.Event, _ []byte) error {
-		if e.Seq-max(0, after) > maxScanned || !take(e) {
-			*stopped = e.Seq - 1
+// scan reads the events that follow after, up to and including last.
+func (v *visit) scan(after, last int64, take func(proof.Event)) error {
+	err := v.store.Events(v.run.ID, max(0, after), func(e proof.Event, _ []byte) error {
+		if e.Seq > last {
 			return errEnough
 		}
+		take(e)
 		return v.r.Context().Err()
 	})
 	if errors.Is(err, errEnough) {
@@ -154,7 +175,7 @@ func stepOf(e proof.Event) step {
 			s.Action = e.Action
 		}
 	case proof.KindOutcome:
-		s.Word, s.Tone, s.What = cmp.Or(e.Outcome, e.Kind), tone(e.Outcome), words("action", e.Action)
+		s.Word, s.Tone, s.What = cmp.Or(e.Outcome, e.Kind), tone(e.Outcome), "action"
 		s.Action, s.isOutcome = e.Action, true
 	case proof.KindApproval:
 		signed, _ := proof.OpenApproval([]byte(detail(e, "envelope")))

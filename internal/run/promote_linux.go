@@ -43,10 +43,15 @@ type Promotion struct {
 // Apply promotes a run's result, all or nothing, if every verifier accepts it.
 // The run's processes, connections and secrets ended before it was captured.
 func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
-	return s.apply(id, userName(), selection, receipts)
+	return s.apply(id, userName(), selection, receipts, anyChanges)
 }
 
-func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
+// A stageCheck may refuse an apply or a discard. It is called under the lock that is then held to the end.
+type stageCheck func(*stage.Stage) error
+
+func anyChanges(*stage.Stage) error { return nil }
+
+func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte, check stageCheck) (Promotion, error) {
 	r, err := s.Store.Run(id)
 	if err != nil {
 		return Promotion{}, err
@@ -57,6 +62,9 @@ func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte
 	}
 	defer s.tidy(r.Workspace)
 	defer c.close()
+	if err := check(c.staged); err != nil {
+		return Promotion{}, err
+	}
 	var target landing = workspaceLanding{c}
 	if c.Destination != "" {
 		target = &productLanding{candidate: c, force: selection.Force}
@@ -276,11 +284,18 @@ func (s *Site) DiscardAs(id, by string) error {
 		return s.record(id, proof.Event{Kind: kindDiscard, Actor: by, Message: "the staged changes were discarded"},
 			func(r *store.Run) { r.Stage, r.State = "", store.Discarded })
 	}
+	return s.discardEnded(id, by, anyChanges)
+}
+
+func (s *Site) discardEnded(id, by string, check stageCheck) error {
 	staged, _, err := s.openEnded(id, stage.Open)
 	if err != nil {
 		return err
 	}
 	defer staged.Close()
+	if err := check(staged); err != nil {
+		return err
+	}
 	if err := s.drop(id, by, staged, "discarded"); err != nil {
 		return err
 	}

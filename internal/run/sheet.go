@@ -18,6 +18,9 @@ const (
 
 // A Sheet is a run's changes, cut to fit a page. Its text is the workload's.
 type Sheet struct {
+	// Digest binds an apply or a discard to these changes. It is empty, and so matches nothing, if they changed while they were read.
+	Digest string
+
 	Files []FileChange // the held ones first
 	More  int          // files that are left out
 	Notes []string     // about git's data, and what cannot be applied

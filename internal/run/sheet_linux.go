@@ -40,16 +40,20 @@ func (s *Site) Sheet(r store.Run) (sheet Sheet, err error) {
 	if sheet, err = s.outline(r, review); err != nil {
 		return sheet, err
 	}
+	sheet.Digest = review.Digest()
 	reader := patchReader{room: maxSheetBytes, files: map[string]*FileChange{}}
 	for i := range sheet.Files {
 		reader.files[sheet.Files[i].Path] = &sheet.Files[i]
 	}
 	if sheet.Held > 0 { // first, and because the usual patch lacks those in git directories and ignored folders
-		_, held, err := s.Patch(r.ID, stage.DiffOptions{Readable: true, Held: true})
+		again, held, err := s.Patch(r.ID, stage.DiffOptions{Readable: true, Held: true})
 		if err != nil {
 			return sheet, err
 		}
 		defer held.Close()
+		if again.Version != review.Version {
+			sheet.Digest = ""
+		}
 		if err := reader.read(held); err != nil {
 			return sheet, err
 		}
@@ -210,26 +214,46 @@ func (p *patchReader) add(f *FileChange, line string) {
 	f.Lines, p.room = append(f.Lines, line), p.room-len(line)-overhead
 }
 
+// StageVersion returns a value that changes with a run's staged changes, or "" if they cannot be read here.
+// It is cheap and takes no lock, so a page can ask for it often.
+func (s *Site) StageVersion(r store.Run) string {
+	if r.Stage == "" {
+		return ""
+	}
+	version, _ := stage.PeekVersion(s.stageDir(r.Stage)) // Sheet says what is wrong
+	return version
+}
+
+// requireShown refuses a stage whose changes are not those of the Sheet with this digest. The caller holds its lock.
+func requireShown(staged *stage.Stage, digest string) error {
+	review, err := staged.Diff(stage.DiffOptions{}, nil)
+	if err == nil && review.Digest() != digest {
+		return &StateError{Msg: "the run's changes are no longer those that the page showed, so nothing was changed", Hint: "load the page again, and read them"}
+	}
+	return err
+}
+
 // ApplyAs applies all of an ended run in another's name, or the held files that an apply has left.
-// A live one could change after it was read.
-func (s *Site) ApplyAs(r store.Run, by string, includeHeld bool) error {
+// shown is the Digest of the Sheet that the person read.
+func (s *Site) ApplyAs(r store.Run, by, shown string, includeHeld bool) error {
 	if state := r.ShownState(); state != store.Staged && (state != store.Applied || !includeHeld) {
 		return &StateError{Msg: "run " + r.ID + " is " + string(state) + ", and has no changes that wait"}
 	} else if err := cmp.Or(s.stagedHere(r), CheckWorkspace(r)); err != nil {
 		return err
 	}
-	_, err := s.apply(r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil)
+	_, err := s.apply(r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil, func(staged *stage.Stage) error { return requireShown(staged, shown) })
 	if stopped, ok := errors.AsType[*stage.ConflictError](err); ok {
 		return &StateError{Msg: judgeConflicts(stopped.Conflicts).Reason + "; nothing was changed", Hint: "to choose paths or to force it, use: cordon apply " + r.ID}
 	}
 	return err
 }
 
-// DiscardHere is DiscardAs for a run that may belong to another host.
-func (s *Site) DiscardHere(r store.Run, by string) error {
+// DiscardHere discards an ended run's changes in another's name, if this host has them.
+// shown is the Digest of the Sheet that the person read.
+func (s *Site) DiscardHere(r store.Run, by, shown string) error {
 	err := s.stagedHere(r)
 	if err == nil {
-		err = s.DiscardAs(r.ID, by)
+		err = s.discardEnded(r.ID, by, func(staged *stage.Stage) error { return requireShown(staged, shown) })
 	}
 	if errors.Is(err, ErrNoChanges) {
 		return &StateError{Msg: err.Error()}

@@ -11,8 +11,11 @@ func needsLinux() error {
 // Sheet needs a stage, and so Linux.
 func (s *Site) Sheet(store.Run) (Sheet, error) { return Sheet{}, needsLinux() }
 
+// StageVersion needs a stage, and so Linux.
+func (s *Site) StageVersion(store.Run) string { return "" }
+
 // ApplyAs needs a stage, and so Linux.
-func (s *Site) ApplyAs(store.Run, string, bool) error { return needsLinux() }
+func (s *Site) ApplyAs(store.Run, string, string, bool) error { return needsLinux() }
 
 // DiscardHere needs a stage, and so Linux.
-func (s *Site) DiscardHere(store.Run, string) error { return needsLinux() }
+func (s *Site) DiscardHere(store.Run, string, string) error { return needsLinux() }

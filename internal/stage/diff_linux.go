@@ -40,6 +40,7 @@ type Stat struct {
 
 // A Review is what a run would change, or has.
 type Review struct {
+	Version string // of the stage when it was read, as PeekVersion gives it
 	Changes []Change
 	Notes
 	Refs    []RefUpdate
@@ -54,6 +55,7 @@ func (s *Stage) Diff(o DiffOptions, patch io.Writer) (r Review, err error) {
 		return r, err
 	}
 	defer w.close()
+	r.Version = s.state.version()
 	var staying []string
 	if o.To == "" && w.hostHasMoved() {
 		release, err := s.project.Hold()

@@ -151,3 +151,12 @@ func (s *Store) ShownRuns(f Filter) (runs []Run, err error) {
 	})
 	return runs, err
 }
+
+// LogSize returns the number of a log's newest event.
+func (s *Store) LogSize(id string) (int64, error) {
+	h, err := s.head(id)
+	if err != nil {
+		return 0, err
+	}
+	return h.tree.Size(), nil
+}

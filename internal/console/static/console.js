@@ -1,6 +1,6 @@
-// Keeps a page live, asks for passkeys and takes keys. Without it, all but passkeys still works.
+// Keeps a page live, asks for passkeys and takes keys. Without it, pages can be read and nothing can be decided.
 
-import { post, takeForms } from "./forms.js";
+import { keepDrafts, post, takeForms, takeNextLink } from "./forms.js";
 import { guardButtons } from "./guard.js";
 import { keepCurrent } from "./live.js";
 import { takeQueueKeys } from "./queue.js";
@@ -48,6 +48,8 @@ localise(document);
 guardButtons();
 if (document.body.dataset.source) {
   takeForms(addPasskeyAnswers);
+  keepDrafts();
+  takeNextLink();
   keepCurrent(document.body.dataset.source, localise);
 }
 if (document.getElementById("queue")) takeQueueKeys();

@@ -1,6 +1,6 @@
 // Sends forms without leaving the page, so that a refusal or a lost server costs no draft.
 
-import { all, pointOut } from "./dom.js";
+import { aimedAt, all, hint, pointOut } from "./dom.js";
 import { changeSafely } from "./guard.js";
 import { refresh } from "./live.js";
 
@@ -19,8 +19,17 @@ export async function post(address, body) {
   } catch (cause) {
     throw new Error(unanswered, { cause });
   }
-  if (response.status !== 200) throw new Error(answer?.message ? answer.message + (answer.fix ? "; " + answer.fix : "") : unanswered);
+  if (response.status !== 200) throw new Error(answer?.message ? withFix(answer.message, answer.fix) : unanswered);
   return answer;
+}
+
+/**
+ * @param {string} message
+ * @param {string | undefined} fix
+ */
+function withFix(message, fix) {
+  if (!fix) return message;
+  return /[.?!]$/.test(message) ? `${message} ${fix[0].toUpperCase()}${fix.slice(1)}` : `${message}; ${fix}`;
 }
 
 /** @param {string} address */
@@ -66,12 +75,15 @@ async function send(form, button, sign) {
   const body = new URLSearchParams([...new FormData(form, button)].map(([name, value]) => [name, String(value)]));
   if (form.hasAttribute("data-passkey")) await sign(form.action, body);
   const { next } = await post(form.action, body);
+  saveDraft(form, "");
   if (!form.hasAttribute("data-stay")) {
     location.assign(next);
     return true;
   }
   changeSafely(clearReports);
   await refresh();
+  // The reader asked for this, so it may scroll the page, as an update may not.
+  changeSafely(() => document.getElementById(form.dataset.reveals ?? "")?.scrollIntoView({ block: "nearest" }));
   return false;
 }
 
@@ -89,5 +101,50 @@ export function takeForms(sign) {
       report(form, error);
     }
     form.ariaBusy = "false";
+  });
+}
+
+/** @param {HTMLFormElement} form */
+const draftKey = (form) => `draft ${form.action} ${form.id}`;
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {string} text
+ */
+function saveDraft(form, text) {
+  try {
+    if (text) sessionStorage.setItem(draftKey(form), text);
+    else sessionStorage.removeItem(draftKey(form));
+  } catch {
+    // Without storage, a draft lasts as long as its page.
+  }
+}
+
+/** @param {HTMLFormElement} form */
+function savedDraft(form) {
+  try {
+    return sessionStorage.getItem(draftKey(form)) ?? "";
+  } catch {
+    return "";
+  }
+}
+
+/** Keeps each typed reason in this tab until it is sent, so that it is still there after a link and Back. */
+export function keepDrafts() {
+  for (const field of all("form[id] [name=reason]")) {
+    if (!(field instanceof HTMLInputElement) || !field.form) continue;
+    const form = field.form;
+    field.value ||= savedDraft(form);
+    field.addEventListener("input", () => saveDraft(form, field.value));
+  }
+}
+
+/** Follows "Next request" only if the server answers. Otherwise the browser would put its own error page in this one's place. */
+export function takeNextLink() {
+  document.addEventListener("click", (event) => {
+    const link = aimedAt(event, "#next");
+    if (!(link instanceof HTMLAnchorElement) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    requireServer("/console/live").then(() => location.assign(link.href), (error) => hint(error.message));
   });
 }

@@ -1,54 +1,70 @@
 // Lets a button act only on a click or a key that was meant for it.
+//
+// The server sends each button that has an effect disabled, and only this script arms it. A button is armed once it
+// has been in sight and in one place for settleMs. Until then it has the attribute data-settling. Time alone decides:
+// where the pointer is says nothing about what the reader has seen.
 
 import { aimedAt, all, hint } from "./dom.js";
 
-const settleMs = 1000; // how long a button that has appeared or moved ignores clicks
-const repeatMs = 2000; // how long a new page takes clicks at one spot for repeats of the click that opened it
-const repeatPixels = 24;
+const settleMs = 1000;
+const guarded = "form[method=post]:not([data-unguarded]) button:not([hidden])";
 
-/** @type {{x: number, y: number} | null} where that click was, for as long as the pointer may be resting there */
-let openingClick = null;
-let remembersClicks = true;
-try {
-  openingClick = JSON.parse(sessionStorage.getItem("click") ?? "null");
-  sessionStorage.setItem("click", "null");
-} catch {
-  remembersClicks = false; // so any early click may be a repeat
-}
-const openedAt = performance.now();
+/** @type {WeakMap<HTMLElement, {armedAt: number, timer: number}>} armedAt is Infinity while a button settles */
+const states = new WeakMap();
 
-/** @param {Event} event */
-const comesEarly = (event) => event.timeStamp - openedAt < repeatMs;
-
-/** @param {MouseEvent} event */
-const isAtOpeningClick = (event) => openingClick !== null && Math.hypot(event.clientX - openingClick.x, event.clientY - openingClick.y) < repeatPixels;
+// When the latest presses began. One that this script did not see begin is older than any arming.
+let pointerDownAt = -Infinity;
+let keyDownAt = -Infinity;
 
 /**
- * However late it comes, the first click of a pointer that has not left the spot is taken for a repeat.
- * @param {MouseEvent} event
+ * Disarms a button, and starts its settling time again if the page is in sight.
+ * @param {HTMLElement} button
  */
-function repeatsOpeningClick(event) {
-  if (event.detail === 0) return false; // a key's, or a screen reader's
-  const repeats = remembersClicks ? isAtOpeningClick(event) : comesEarly(event);
-  if (!comesEarly(event)) openingClick = null;
-  return repeats;
+function settle(button) {
+  clearTimeout(states.get(button)?.timer);
+  const state = { armedAt: Infinity, timer: 0 };
+  states.set(button, state);
+  button.toggleAttribute("data-settling", true);
+  button.removeAttribute("disabled"); // a disabled button would lose the focus, and could not say why a click did nothing
+  if (document.visibilityState !== "visible") return;
+  requestAnimationFrame(() => { // the time counts from when the page is drawn
+    if (states.get(button) !== state) return;
+    for (const earlier of button.getAnimations()) earlier.cancel();
+    button.animate({ backgroundSize: ["0 4px", "100% 4px"] }, settleMs);
+    state.timer = setTimeout(() => {
+      state.armedAt = performance.now();
+      button.removeAttribute("data-settling");
+    }, settleMs);
+  });
 }
 
-/** @param {MouseEvent} event */
-function onMove(event) {
-  if (!isAtOpeningClick(event)) openingClick = null;
+function settleAll() {
+  all(guarded).forEach(settle);
+}
+
+/**
+ * Cancels a press that began before its button was armed. The wait then starts again, so that a run of clicks never outlasts it.
+ * @param {Event} event
+ * @param {HTMLElement} button
+ * @param {number} began
+ */
+function refuseIfEarly(event, button, began) {
+  if (began >= (states.get(button)?.armedAt ?? Infinity)) return;
+  event.preventDefault();
+  settle(button);
+  hint("The button was not ready, so that did not count. It is ready a second after the page appears.");
 }
 
 /** @param {MouseEvent} event */
 function onClick(event) {
-  if (event.detail > 0 && remembersClicks) sessionStorage.setItem("click", JSON.stringify({ x: event.clientX, y: event.clientY }));
+  const disclosure = aimedAt(event, "summary")?.parentElement;
+  if (disclosure) all(guarded, disclosure).forEach(settle);
   const button = aimedAt(event, "button");
   if (!button) return;
   if (event.detail > 1 || button.ariaDisabled === "true") {
     event.preventDefault();
-  } else if (button.hasAttribute("data-settling") || repeatsOpeningClick(event)) {
-    event.preventDefault();
-    hint("The page had just changed, so that did not count. Do it again if you meant it.");
+  } else if (button.matches(guarded)) {
+    refuseIfEarly(event, button, event.detail === 0 ? event.timeStamp : pointerDownAt); // 0 is a key's, or a screen reader's
   }
 }
 
@@ -57,12 +73,26 @@ function onClick(event) {
  * @param {KeyboardEvent} event
  */
 function onKey(event) {
-  if (!aimedAt(event, "[data-deliberate]")) return;
-  const button = aimedAt(event, "button");
-  const presses = event.key === "Enter" ? aimedAt(event, "button, input") : event.key === " " && button;
+  const button = aimedAt(event, guarded);
+  const presses = event.key === "Enter" ? button ?? aimedAt(event, "form[method=post] input") : event.key === " " && button;
   if (!presses || event.isComposing) return;
-  event.preventDefault();
-  if (event.type !== "keydown" || event.repeat) return;
+  const isNewPress = event.type === "keydown" && !event.repeat;
+  if (isNewPress) keyDownAt = event.timeStamp;
+  if (aimedAt(event, "[data-deliberate]")) {
+    event.preventDefault();
+    if (isNewPress) pressDeliberately(event, button);
+  } else if (event.repeat) {
+    event.preventDefault();
+  } else if (button && event.type === (event.key === " " ? "keyup" : "keydown")) { // the moment at which that key presses
+    refuseIfEarly(event, button, keyDownAt);
+  }
+}
+
+/**
+ * @param {KeyboardEvent} event
+ * @param {HTMLElement | null} button
+ */
+function pressDeliberately(event, button) {
   if (button && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     button.click();
   } else {
@@ -76,26 +106,24 @@ function placeOf(button) {
   return [x, y, width].map(Math.round).join();
 }
 
-/** @type {WeakMap<HTMLElement, number>} */
-const settlingTimers = new WeakMap();
-
 /**
- * Changes the page. A button that this reveals or moves ignores clicks for a moment, as they were aimed at something else.
+ * Changes the page. A button that this reveals or moves settles again, as a click on it was aimed at something else.
  * @param {() => void} change
  */
 export function changeSafely(change) {
-  const before = new Map(all("button").map((button) => [button, placeOf(button)]));
+  const before = new Map(all(guarded).map((button) => [button, placeOf(button)]));
   change();
-  for (const button of all("button").filter((each) => before.get(each) !== placeOf(each))) {
-    button.toggleAttribute("data-settling", true);
-    clearTimeout(settlingTimers.get(button));
-    settlingTimers.set(button, setTimeout(() => button.removeAttribute("data-settling"), settleMs));
-  }
+  all(guarded).filter((button) => before.get(button) !== placeOf(button)).forEach(settle);
 }
 
 export function guardButtons() {
+  document.addEventListener("pointerdown", (event) => (pointerDownAt = event.timeStamp), true);
   document.addEventListener("click", onClick, true);
-  document.addEventListener("pointermove", onMove, true);
   document.addEventListener("keydown", onKey, true);
-  document.addEventListener("keyup", onKey, true); // Space presses a button as it comes up
+  document.addEventListener("keyup", onKey, true);
+  document.addEventListener("visibilitychange", settleAll);
+  addEventListener("pageshow", (event) => event.persisted && settleAll()); // from the back-forward cache
+  addEventListener("focus", settleAll); // a window that was covered may have counted as visible
+  settleAll();
+  document.getElementById("no-script")?.remove();
 }

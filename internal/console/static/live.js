@@ -115,7 +115,7 @@ async function fetchAndUpdate(source, prepare) {
   changeSafely(() => update(fresh));
   if (summary && summary.textContent !== said) pointOut(summary);
   const lacksControls = all("[data-controls]:not([hidden])", fresh).some(({ id }) => !document.getElementById(id));
-  return lacksControls ? "More has changed than this page can show. Load it again." : "";
+  return lacksControls ? "What this page shows is out of date. Load it again." : "";
 }
 
 /** @type {(() => void)[]} */
