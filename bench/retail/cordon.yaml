@@ -4,7 +4,7 @@ version: 1
 name: retail-support
 
 targets:
-  shop: {mcp: {url: "http://127.0.0.1:7481"}, environment: sandbox}
+  shop: {mcp: {url: "http://127.0.0.1:7481"}, lag: 0s, environment: sandbox}
 
 tools:
   # The catalogue is public, and a customer is looked up before being known.
