@@ -2,6 +2,7 @@ package run
 
 import (
 	"runtime/debug"
+	"runtime/metrics"
 	"sync"
 )
 
@@ -14,12 +15,11 @@ var bulk struct {
 // inBulk has Go collect garbage less often until done is called. Nearly all that
 // such a step allocates lives to its end, so collecting meanwhile only costs time.
 func inBulk() (done func()) {
-	const percent = 500
 	bulk.Lock()
 	defer bulk.Unlock()
 	bulk.steps++
 	if bulk.steps == 1 {
-		bulk.usualPercent = debug.SetGCPercent(percent)
+		bulk.usualPercent = debug.SetGCPercent(bulkPercent())
 	}
 	return func() {
 		bulk.Lock()
@@ -29,4 +29,12 @@ func inBulk() (done func()) {
 			debug.SetGCPercent(bulk.usualPercent)
 		}
 	}
+}
+
+// bulkPercent lets a small heap grow by about 100 MiB before it is collected, and a large one by five times its size.
+func bulkPercent() int {
+	const room, leastHeap = 100 << 20, 4 << 20 // Go takes a smaller heap to have the second size
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	return int(max(500, 100*room/max(leastHeap, live[0].Value.Uint64())))
 }
