@@ -31,10 +31,12 @@ func inBulk() (done func()) {
 	}
 }
 
-// bulkPercent lets a small heap grow by about 100 MiB before it is collected, and a large one by five times its size.
+// bulkPercent lets a small heap, such as one run's, grow further than that of a gateway with many.
 func bulkPercent() int {
-	const room, leastHeap = 100 << 20, 4 << 20 // Go takes a smaller heap to have the second size
+	const small = 32 << 20
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	return int(max(500, 100*room/max(leastHeap, live[0].Value.Uint64())))
+	if metrics.Read(live); live[0].Value.Uint64() < small {
+		return 2500
+	}
+	return 500
 }
