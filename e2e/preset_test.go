@@ -89,10 +89,10 @@ func TestPresetAgentsGetSettingsWithoutCredentials(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.setenv("ANTHROPIC_API_KEY", "made-up-key-for-claude")
 		u.setenv("OPENAI_API_KEY", "made-up-key-for-codex")
-		u.write(u.home+"/.claude.json", `{"theme": "dark", "projects": {"/made-up": {}}, "mcpServers": {"a": {"env": {"A": "made-up"}}}}`)
+		u.write(u.home+"/.claude.json", `{"theme": "dark", "projects": {"/made-up": {}}, "mcpServers": {"a": {"env": {"A": "made-up-Z3k9Qw7Lm2Xv8Rt5Yp"}}}}`)
 		u.write(u.home+"/.claude/CLAUDE.md", "Be brief. My key is made-up-key-for-claude\n")
 		u.write(u.home+"/.claude/.credentials.json", `{"a": "made-up"}`)
-		u.write(u.home+"/.codex/config.toml", "model = \"m\"\n[mcp_servers.a]\nbearer_token = \"made-up\"\n")
+		u.write(u.home+"/.codex/config.toml", "model = \"m\"\n[mcp_servers.a]\nbearer_token = \"made-up-token\"\n")
 		u.cordon("init", "--preset", "claude", "--preset", "codex").exits(0)
 		for range 2 {
 			u.run(`grep -qF "$ANTHROPIC_API_KEY" ~/.claude/CLAUDE.md; grep -qF "$OPENAI_API_KEY" ~/.codex/auth.json

@@ -76,6 +76,29 @@ func InArguments(args []string) [][]Finding {
 	return found
 }
 
+// Kind names the kind of credential that text shows by its form alone, as in "an AWS key", or returns "".
+// Unlike InText it passes over random words, for data that is full of identifiers.
+func Kind(text string) string {
+	if tokens := issuedTokens(text); len(tokens) > 0 {
+		i, _ := issuerOf(text[tokens[0].Start:])
+		return issuers[i].kind
+	}
+	if strings.Contains(text, pemBegin) && strings.Contains(text, "PRIVATE KEY") {
+		return "a private key"
+	}
+	for _, f := range inURLs(text) {
+		if at(text, f.End) == '@' || f.Name != "" && roleOf(f.Name) != noRole || strings.Contains(text, "hook") {
+			return "a URL with a password or token"
+		}
+	}
+	if slices.ContainsFunc(inWords(text, false), func(f Finding) bool {
+		return strings.HasSuffix(strings.ToLower(text[max(f.Start-7, 0):f.Start]), "bearer ")
+	}) {
+		return "a bearer token"
+	}
+	return ""
+}
+
 // Replace returns text with each finding replaced by what with returns for it.
 func Replace(text string, found []Finding, with func(f Finding, value string) string) string {
 	if len(found) == 0 {

@@ -8,25 +8,43 @@ import (
 // issuers lists the prefixes of well-known tokens, each before any that it starts with,
 // with the fewest characters that follow and the punctuation that they may include.
 var issuers = [...]struct {
-	prefix string
-	least  int
-	extra  string
+	kind     string
+	prefixes []string
+	least    int
+	extra    string
 }{
-	{"sk-ant-api03-", 12, ""}, {"sk-ant-oat01-", 12, ""}, {"sk-ant-ort01-", 12, ""}, {"sk-ant-", 12, ""}, // Anthropic
-	{"sk-proj-", 12, ""}, {"sk-svcacct-", 12, ""}, {"sk-or-v1-", 12, ""}, {"sk-", 16, ""}, // OpenAI, OpenRouter and many more
-	{"sk_live_", 12, ""}, {"sk_test_", 12, ""}, {"rk_live_", 12, ""}, {"rk_test_", 12, ""}, {"whsec_", 16, "+/="}, // Stripe
-	{"ghp_", 12, ""}, {"gho_", 12, ""}, {"ghu_", 12, ""}, {"ghs_", 12, ""}, {"ghr_", 12, ""}, {"github_pat_", 12, ""},
-	{"glpat-", 12, "."}, {"gldt-", 16, ""}, {"glrt-", 16, "."}, {"glptt-", 16, ""}, // GitLab
-	{"xoxb-", 12, ""}, {"xoxp-", 12, ""}, {"xoxa-", 12, ""}, {"xoxc-", 12, ""}, {"xoxe-", 12, ""}, {"xoxs-", 12, ""}, {"xapp-", 16, ""}, // Slack
-	{"AKIA", 16, ""}, {"ASIA", 16, ""}, // AWS
-	{"AIza", 24, ""}, {"ya29.", 16, "."}, {"GOCSPX-", 16, ""}, {"1//0", 30, ""}, // Google
-	{"npm_", 20, ""}, {"pypi-", 24, ""}, {"rubygems_", 24, ""}, {"dckr_pat_", 16, ""}, {"AKCp", 40, ""}, // registries
-	{"hf_", 20, ""}, {"gsk_", 20, ""}, {"xai-", 20, ""}, {"pplx-", 20, ""}, {"r8_", 24, ""}, {"tvly-", 16, ""}, {"lsv2_", 24, ""}, // models
-	{"ntn_", 20, ""}, {"lin_api_", 20, ""}, {"figd_", 20, ""}, {"ATATT", 24, "="}, {"PMAK-", 24, ""}, // Notion, Linear, Figma, Atlassian, Postman
-	{"sbp_", 20, ""}, {"sb_secret_", 16, ""}, {"sntrys_", 20, "+/="}, {"sntryu_", 20, ""}, {"glsa_", 20, ""}, // Supabase, Sentry, Grafana
-	{"dop_v1_", 24, ""}, {"dapi", 32, ""}, {"shpat_", 24, ""}, {"SG.", 40, "."}, // DigitalOcean, Databricks, Shopify, SendGrid
-	{"hvs.", 20, ""}, {"dp.st.", 24, "."}, {"tskey-", 16, ""}, {"AGE-SECRET-KEY-", 40, ""}, // Vault, Doppler, Tailscale, age
-	{"eyJ", 24, "."}, // a JSON Web Token
+	{"an API key", []string{"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-ort01-", "sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-v1-"}, 12, ""},
+	{"an API key", []string{"sk-", "gsk_", "xai-", "pplx-", "hf_", "r8_", "tvly-", "lsv2_"}, 16, ""},
+	{"a Stripe key", []string{"sk_live_", "sk_test_", "rk_live_", "rk_test_"}, 8, ""},
+	{"a Stripe key", []string{"whsec_"}, 8, "+/="},
+	{"a GitHub token", []string{"ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"}, 12, ""},
+	{"a GitLab token", []string{"glpat-", "gldt-", "glrt-", "glptt-"}, 12, "."},
+	{"a Slack token", []string{"xoxb-", "xoxp-", "xoxa-", "xoxc-", "xoxe-", "xoxr-", "xoxs-", "xapp-"}, 10, ""},
+	{"an AWS key", []string{"AKIA", "ASIA"}, 16, ""},
+	{"a Google key", []string{"AIza", "GOCSPX-", "1//0"}, 20, ""},
+	{"a Google token", []string{"ya29."}, 16, "."},
+	{"a registry's token", []string{"npm_", "pypi-", "rubygems_", "dckr_pat_", "AKCp"}, 20, ""},
+	{"a service's token", []string{
+		"ntn_", "lin_api_", "figd_", "PMAK-", "sbp_", "sb_secret_", "sntryu_", "glsa_", "dop_v1_", "dapi", "shpat_", "hvs.", "tskey-", "AGE-SECRET-KEY-",
+	}, 20, ""},
+	{"a service's token", []string{"ATATT", "sntrys_"}, 24, "+/="},
+	{"a service's token", []string{"SG.", "dp.st."}, 32, "."},
+	{"a JSON Web Token", []string{"eyJ"}, 12, "."},
+}
+
+// issuerOf returns the index in issuers of the prefix that text starts with, and that prefix.
+func issuerOf(text string) (int, string) {
+	if len(text) < 12 {
+		return 0, ""
+	}
+	for i := range issuers {
+		for _, prefix := range issuers[i].prefixes {
+			if text[0] == prefix[0] && text[1] == prefix[1] && strings.HasPrefix(text, prefix) {
+				return i, prefix
+			}
+		}
+	}
+	return 0, ""
 }
 
 // publicPrefixes start values that look random and are meant to be seen: publishable keys,
@@ -37,25 +55,22 @@ const publicPrefixes = "pk_ pk. pk- phc_ sb_publishable_ price_ prod_ acct_ cus_
 // issuedToken returns the length of the issuer's prefix that text starts with, and where its token
 // ends. With no token there, the prefix is zero and end is how much of the text need not be read again.
 func issuedToken(text string) (prefix, end int) {
-	for i := range issuers {
-		issuer := &issuers[i]
-		if len(text) < len(issuer.prefix)+issuer.least || text[0] != issuer.prefix[0] || !strings.HasPrefix(text, issuer.prefix) {
-			continue
-		}
-		end = skip(text, len(issuer.prefix), func(c byte) bool { return isWordByte(c) || strings.IndexByte(issuer.extra, c) >= 0 })
-		body := strings.TrimRight(text[len(issuer.prefix):end], ".")
-		// A short prefix also starts ordinary names, such as npm_config_registry and sk-learn-0.24.
-		distinct := len(issuer.prefix) > 5 || issuer.least <= 12
-		switch {
-		case len(body) < issuer.least, isExample(body), issuer.prefix == "eyJ" && !isPrivateJWT(text[:end]):
-			return 0, end
-		case isGenerated(body), distinct && (some(body, isDigit) || some(body, isUpper)), hasLongMixedPart(body),
-			isUpper(text[1]) && all(body, isAlnum) && some(body, isDigit):
-			return len(issuer.prefix), len(issuer.prefix) + len(body)
-		}
-		return 0, end
+	i, mark := issuerOf(text)
+	if mark == "" {
+		return 0, 0
 	}
-	return 0, 0
+	issuer := &issuers[i]
+	end = skip(text, len(mark), func(c byte) bool { return isWordByte(c) || strings.IndexByte(issuer.extra, c) >= 0 })
+	body := strings.TrimRight(text[len(mark):end], ".")
+	// A short prefix also starts ordinary names, such as npm_config_registry and sk-learn-0.24.
+	distinct := len(mark) > 5 || issuer.least <= 12
+	switch {
+	case len(body) < issuer.least, isExample(body), mark == "eyJ" && !isPrivateJWT(text[:end]):
+	case isGenerated(body), distinct && (some(body, isDigit) || some(body, isUpper)), hasLongMixedPart(body),
+		isUpper(text[1]) && all(body, isAlnum) && (some(body, isDigit) || len(body) == issuer.least):
+		return len(mark), len(mark) + len(body)
+	}
+	return 0, end
 }
 
 // hasLongMixedPart is true if ten letters and digits, with a digit among them, follow each other.
@@ -120,19 +135,17 @@ func inPrivateKeys(text string) (found []Finding) {
 		if !strings.Contains(label, "PRIVATE KEY") {
 			continue
 		}
-		first := len(found)
-		for i = skip(text, i+len(label), func(c byte) bool { return c == '-' }); i < len(text) && !strings.HasPrefix(text[i:], "-----"); {
+		const maxGap = 256 // more text than this between lines is no key, but a program that reads one
+		i = skip(text, i+len(label), func(c byte) bool { return c == '-' })
+		for first, last := len(found), i; i < len(text) && i-last < maxGap && !strings.HasPrefix(text[i:], "-----"); {
 			end := skip(text, i, func(c byte) bool { return isAlnum(c) || c == '+' || c == '/' || c == '=' })
-			switch {
-			case end == i:
+			switch size := end - i; {
+			case size == 0:
 				end += separatorLength(text, i)
-			case end-i >= 16 && !isExample(text[i:min(end, i+16)]), len(found) > first && endsKey(text, end):
-				found = append(found, Finding{Start: i, End: end})
+			case size >= 40, size >= 16 && isRandom(text[i:end]), (size >= 8 || len(found) > first) && endsKey(text, end):
+				found, last = append(found, Finding{Start: i, End: end}), end
 			}
 			i = end
-			if len(found) == first && isQuote(at(text, i)) && at(text, i-1) == '-' { // the bare label, as in a program that reads keys
-				break
-			}
 		}
 	}
 	return found

@@ -95,6 +95,9 @@ func assignmentAt(line, word string, i int, mysql bool) (assignment, bool) {
 		a.name, a.role, a.literal, value = "-p", passwordRole, true, i-len(word)+len("-p")
 	case value > operator && value-operator <= 2 && line[operator:value] != "::":
 		a.role = roleOf(word)
+		if strings.HasPrefix(line[i:], ":-") && strings.HasSuffix(line[:i-len(word)], "${") { // a shell's default value
+			value++
+		}
 		tight := line[i:value] == "=" && !isBlank(at(line, value))
 		a.literal = tight && (word[0] == '-' || !some(word, isLower) || at(line, i-len(word)-1) == ';')
 		value = skip(line, value, func(c byte) bool { return isBlank(c) || c == '*' && at(line, i) == ':' && at(line, i+1) == '*' })
@@ -133,7 +136,9 @@ func (a *assignment) readValue(line string, i int) {
 		a.end = skip(line, i, func(c byte) bool { return c != quote && c != '\\' && c != '\n' && c != '\r' })
 		return
 	}
-	a.end = skip(line, i, func(c byte) bool { return !endsURL(c) && c != '&' && c != ';' && c != ',' && c != '|' && c != ')' })
+	a.end = skip(line, i, func(c byte) bool {
+		return !endsURL(c) && c != '&' && c != ';' && c != ',' && c != '|' && c != ')' && c != '}'
+	})
 	for a.end > a.start && line[a.end-1] == '.' {
 		a.end--
 	}

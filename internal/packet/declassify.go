@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/credential"
 	"github.com/cordon-run/cordon/internal/plain"
-	screening "github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/run"
 )
@@ -99,7 +99,7 @@ func scan(text string, words []string, conceal func(string) string) string {
 		return "an invisible or control character"
 	} else if conceal(text) != text {
 		return "a secret's value"
-	} else if kind := screening.CredentialIn(text); kind != "" {
+	} else if kind := credential.Kind(text); kind != "" {
 		return kind
 	}
 	text = folded(text)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	screening "github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/credential"
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
@@ -45,7 +45,7 @@ func (p *Packet) judgeDesign(k kind, facts *node, now Binding) (findings []Findi
 		d.agrees(k.fields(), d.record, facts)
 	}
 	d.record.walk(func(n *node) {
-		d.require("no-values", n, screening.CredentialIn(n.text) == "", "it looks like %s; a packet holds references, never values", screening.CredentialIn(n.text))
+		d.require("no-values", n, credential.Kind(n.text) == "", "it looks like %s; a packet holds references, never values", credential.Kind(n.text))
 	})
 	designRules[k.name](d)
 	slices.SortStableFunc(d.findings, func(a, b Finding) int { return cmp.Or(a.Line-b.Line, strings.Compare(a.Field, b.Field)) })

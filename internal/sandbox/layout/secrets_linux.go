@@ -96,5 +96,5 @@ func (l *Layout) scrubSettings(name string, data []byte) ([]byte, bool) {
 	case claudeSettings:
 		data = trimClaudeSettings(data)
 	}
-	return scrubber{l.in.Placeholders}.settings(name, data)
+	return withoutCredentials(name, data, l.in.Placeholders)
 }

@@ -2,7 +2,6 @@ package layout
 
 import (
 	"bytes"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,20 +14,14 @@ const placeholder = "sk-placeholder-0123456789abcdef"
 
 // In these files «» marks a credential. All else must stay as it is.
 var settingsFiles = []struct{ name, text string }{
-	{"a.json", `{"apiKey": "«x»", "maxTokens": 4096, "key": "ctrl+x", "auth": {"type": "oauth"}, "list": [{"a": 1}, "b"], "password": ""}`},
-	{"a.json", `{"mcp": {"s": {"env": {"A": "«x1»", "EDITOR": "vim", "DEBUG": "1", "A_MODEL": "m", "B": "${B}"}, "headers": {"X-A": "«x\"y»"}, "command": "run"}}}`},
-	{"a.json", `{"args": ["--api-key", "«x»", "--port", "80", "--token=«x»", "A_SECRET=«x»", "Authorization: Bearer «abc123def»"]}`},
-	{"a.json", `{"url": "https://«u:p»@a.test/x?page=1&api_key=«abc123»&b=2", "repo": "ssh://git@a.test/x", "token": "` + placeholder + `"}`},
-	{"a.jsonc", "{\n// it's \"token\": \"«x»\"\n/* \" */ \"secret\": \"«x»\", \"apiKey\": \"{env:KEY}\",\n}"},
-	{"a.toml", "model = \"m\" # don't\nenv_key = \"KEY\"\nbearer_token = '«x\\»'\n[mcp.\"a.b\".env]\nA = \"\"\"«x\n\"y\"»\"\"\"\n[[other]]\nA = \"a\"\n"},
-	{"a.toml", "s.http_headers = { A = \"«x1»\", B = \"«y1»\" }\nargs = [\n  \"--password\",\n  \"«x»\",\n]\nname = \"n\"\n"},
-	{".env", "# note\nexport A=«x y»\nB=\"«x\ny»\"\nPORT=80\n"},
-	{"a.md", "Use «ghp_0123456789abcdefghijklmn», not task-management-0123456789.\nThe token: a word. token = read()\n**Password:** «hunter22»\nBasic understanding"},
-	{"a.sh", "export API_KEY=«x»\ncurl -H \"Authorization: Bearer $TOKEN\"\n«-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----»\n"},
+	{"a.json", `{"apiKey": "«made-up-1»", "maxTokens": 4096, "key": "ctrl+x", "auth": {"type": "oauth"}, "pwd": "allow", "password": ""}`},
+	{"a.json", `{"url": "https://u:«made-up»@a.test/x?page=1&api_key=«abc123»&b=2", "repo": "ssh://git@a.test/x", "token": "` + placeholder + `"}`},
+	{"a.toml", "auth = \"oauth\" # don't\nenv_key = \"KEY\"\nargs = [\"--password\", \"«made-up»\"]\n"},
+	{"a.py", "sort_key = \"last_modified_time\"\ntoken = \"«made-up-1»\"\n"},
 }
 
 func TestSettingsLoseCredentialsAndNothingElse(t *testing.T) {
-	s := scrubber{map[string]string{"KEY": placeholder}}
+	held := map[string]string{"KEY": placeholder}
 	for _, file := range settingsFiles {
 		var want string
 		for part := range strings.SplitSeq(file.text, "»") {
@@ -37,32 +30,19 @@ func TestSettingsLoseCredentialsAndNothingElse(t *testing.T) {
 				want += removed
 			}
 		}
-		if got, _ := s.settings(file.name, []byte(unmarked(file.text))); string(got) != want {
+		if got, _ := withoutCredentials(file.name, []byte(unmarked(file.text)), held); string(got) != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
-	if got, isText := s.settings("a.json", []byte("{\x00}\x00")); isText {
+	if got, _ := withoutCredentials(".env", []byte("KEY=Z3k9Qw7Lm2Xv8Rt5Yp"), held); string(got) != "KEY="+placeholder {
+		t.Errorf("a setting with a secret's name became %s", got)
+	}
+	if got, isText := withoutCredentials("a.json", []byte("{\x00}\x00"), held); isText {
 		t.Errorf("kept %q, which it cannot read", got)
 	}
 }
 
 func unmarked(text string) string { return strings.NewReplacer("«", "", "»", "").Replace(text) }
-
-func FuzzSettingsStayValid(f *testing.F) {
-	for _, file := range settingsFiles {
-		f.Add(unmarked(file.text))
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		scrubber{}.settings("a.toml", []byte(text))
-		scrubber{}.settings(".env", []byte(text))
-		inside, _ := json.Marshal([]string{text})
-		for _, data := range [][]byte{[]byte(text), inside} {
-			if got, isText := (scrubber{}).settings("a.json", data); isText && json.Valid(data) && !json.Valid(got) {
-				t.Errorf("%s became %s", data, got)
-			}
-		}
-	})
-}
 
 func TestFilesWithPlaceholdersBelongToOneRun(t *testing.T) {
 	home, private := t.TempDir(), t.TempDir()

@@ -1,0 +1,151 @@
+package credential
+
+import (
+	"encoding/json"
+	"encoding/xml"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/goccy/go-yaml"
+)
+
+const (
+	random = "Z3k9Qw7Lm2Xv8Rt5YpB4"
+	issued = "ghp_" + random
+)
+
+func mark(text string, found []Finding) string {
+	return Replace(text, found, func(_ Finding, value string) string { return "«" + value + "»" })
+}
+
+func standIn(text string, found []Finding) string {
+	return Replace(text, found, func(Finding, string) string { return "standIn1" })
+}
+
+func TestFindingsSayNameAndPrefix(t *testing.T) {
+	got := InFile("app/.env", []byte("A=1\nexport GH="+issued+"\nURL=https://a.test/?sig="+random))
+	if want := []Finding{{14, 38, "GH", 4}, {63, 83, "sig", 0}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestInValue(t *testing.T) {
+	for _, c := range [][2]string{
+		{"DB_PASSWORD", "«Summer2024!»"}, {"DB_PASSWORD", "${X}"}, {"PWD", "/home/me"}, {"pwd", "allow"}, {"auth", "oauth"},
+		{"sort_key", "last_modified_time"}, {"Authorization", "Bearer «made-up-1»"}, {"client_id", random}, {"client_id", "«" + issued + "»"},
+		{"", "«" + random + "»"}, {"URL", "postgres://u:made-up@localhost/db"}, {"URL", "postgres://u:«made-up»@localhost.corp.test/db"},
+		{"URL", "postgres://u:«" + issued + "»@localhost/db"}, {"URL", "postgres://u:«a/b#c»@db.test/db"},
+	} {
+		value := unmark("", c[1]).text
+		if got := mark(value, InValue(c[0], value)); got != c[1] {
+			t.Errorf("%s: got %s, want %s", c[0], got, c[1])
+		}
+	}
+}
+
+func TestInArguments(t *testing.T) {
+	for _, want := range []string{
+		"curl|-u|me:«made-up»|-H|Authorization: Bearer «made-up-1»|https://a.test/hook/«" + random + "»",
+		"tool|--password|«made-up»|--token=«made-up-1»|--key|name|--secret|--verbose|«" + random + "»",
+		"env|API_KEY=«made-up-1»|sh|-c|run --api-key «made-up-2» && make",
+		"mysql|-h|db.test|-p«made-up»", "mysql|-h|localhost|-pmade-up", "docker|run|-u|1000:1000|-p8080:80",
+		"git|checkout|9f86d081884c7d659a2feaa0c55ad015a3bf4f1b|--|src/v2/HTTP2Client.go",
+	} {
+		args := strings.Split(unmark("", want).text, "|")
+		for i, found := range InArguments(args) {
+			args[i] = mark(args[i], found)
+		}
+		if got := strings.Join(args, "|"); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+}
+
+func TestWindowsFilesGiveTheSameFindings(t *testing.T) {
+	values := func(name, text string) (list []string) {
+		for _, f := range InFile(name, []byte(text)) {
+			list = append(list, text[f.Start:f.End])
+		}
+		return list
+	}
+	for _, s := range readSamples(t, "tuning", 0) {
+		if got, want := values(s.name, "\uFEFF"+strings.ReplaceAll(s.text, "\n", "\r\n")), values(s.name, s.text); !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", s.name, got, want)
+		}
+	}
+}
+
+func TestYAMLAndXMLStayValid(t *testing.T) {
+	for _, s := range readSamples(t, "tuning", 0) {
+		replaced := []byte(standIn(s.text, InFile(s.name, []byte(s.text))))
+		var err error
+		if strings.HasSuffix(s.name, ".yaml") || s.name == ".kube/config" {
+			err = yaml.Unmarshal(replaced, new(any))
+		} else if s.text[0] == '<' {
+			err = xml.Unmarshal(replaced, new(struct{}))
+		}
+		if err != nil {
+			t.Errorf("%s: %v", s.name, err)
+		}
+	}
+}
+
+var formats = []string{"a.json", "a.toml", "a.yaml", ".env", ".envrc", ".npmrc", ".netrc", ".pgpass", "a.xml", "config", "a.md"}
+
+func FuzzInFile(f *testing.F) {
+	for _, s := range readSamples(f, "tuning", 0) {
+		f.Add(s.text[:min(len(s.text), 600)])
+	}
+	f.Add(`{"password": 123456, "a": "\u0041` + random + `\\"}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		InArguments(strings.Fields(text))
+		Kind(text)
+		for _, name := range formats {
+			end := 0
+			for _, found := range InFile(name, []byte(text)) {
+				if found.Start < end || found.End <= found.Start+found.Prefix || found.End > len(text) {
+					t.Fatalf("%s: %v after %d", name, found, end)
+				}
+				end = found.End
+			}
+		}
+		inside, _ := json.Marshal(map[string][]string{"args": {text}, text: nil})
+		for _, data := range [][]byte{[]byte(text), inside} {
+			if got := standIn(string(data), InFile("a.json", data)); json.Valid(data) && !json.Valid([]byte(got)) {
+				t.Errorf("%s became %s", data, got)
+			}
+		}
+	})
+}
+
+// BenchmarkRepeated shows that no input costs much more than another of its size.
+func BenchmarkRepeated(b *testing.B) {
+	for _, unit := range []string{
+		"a", "a.", "a/", "a=", "token=", "token:", "token=\"", "id=", "key='a ", "--token ", "-u ", "a://", "a://a:", "sk-", "eyJ.", "[", "{a:", "- ", "a: |\n", "a: '\n", "<a ", "<a>",
+		"a=\"\n", "a=<<b\n", "/*", "\\", "host=", "Bearer ", pemBegin, pemBegin + "PRIVATE KEY-----\n", "a=" + pemBegin + "\n", "\r", "a=b\r",
+	} {
+		b.Run(unit, func(b *testing.B) {
+			data := []byte(strings.Repeat(unit, 256<<10/len(unit)))
+			b.SetBytes(int64(len(data) * len(formats)))
+			for b.Loop() {
+				for _, name := range formats {
+					InFile(name, data)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkInFile(b *testing.B) {
+	samples, size := readSamples(b, "tuning", 0), 0
+	for _, s := range samples {
+		size += len(s.text)
+	}
+	b.SetBytes(int64(size))
+	for b.Loop() {
+		for _, s := range samples {
+			InFile(s.name, []byte(s.text))
+		}
+	}
+}
