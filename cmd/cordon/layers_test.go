@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"catalog"},
 	{"contract", "proof", "redact"},
 	{"condition"},
-	{"canon", "credential", "gitconfig", "plain", "saved", "version"},
+	{"canon", "cookiefilter", "credential", "gitconfig", "plain", "saved", "version"},
 }
 
 func TestImportsPointDown(t *testing.T) {

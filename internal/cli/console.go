@@ -64,7 +64,7 @@ func (a *app) consoleCommands() []*cobra.Command {
 		Long: "Serve the console alone, and print a link that signs you in.\n\ncordon serve has the same console, at /console/.",
 		RunE: func(*cobra.Command, []string) error { return a.serveConsole(&at, &options) },
 	}
-	at.flags(command, "127.0.0.1:7469")
+	at.flags(command, fmt.Sprint("127.0.0.1:", run.ConsolePort))
 	options.flags(command)
 	command.AddCommand(a.linkCommand())
 	return []*cobra.Command{command}

@@ -129,7 +129,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
 		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at, &pages, &o) },
 	})
-	at.flags(command, "127.0.0.1:7468")
+	at.flags(command, fmt.Sprint("127.0.0.1:", run.ServePort))
 	pages.flags(command)
 	o.flags(command)
 	return command

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/cookiefilter"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -27,7 +28,7 @@ type OIDC struct{ Issuer, ClientID, ClientSecret string }
 
 const (
 	// oidcCookie ties a sign-in to the browser that began it, and is its PKCE verifier.
-	oidcCookie     = "oidc"
+	oidcCookie     = cookiefilter.SignIn
 	providerWithin = 10 * time.Second
 )
 

@@ -1,31 +1,47 @@
 package console
 
 import (
+	"net"
 	"net/http"
+	"net/url"
 	"path"
 	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/cookiefilter"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-const sessionCookie = "session"
+const sessionCookie = cookiefilter.Session
+
+// mostCookies bounds the cookies of one name that are tried.
+const mostCookies = 16
 
 // cookieFor has the port in its name, as browsers share cookies between ports.
 // It is Lax so that a link from a chat, or from the identity provider, arrives signed in.
 func (v *visit) cookieFor(purpose string) *http.Cookie {
-	c := &http.Cookie{Name: "cordon_" + purpose, Path: "/console", HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	c := &http.Cookie{Name: purpose, Path: "/console", HttpOnly: true, SameSite: http.SameSiteLaxMode}
 	if port := v.origin[strings.LastIndexByte(v.origin, ':')+1:]; strings.Trim(port, "0123456789") == "" {
 		c.Name += "_" + port
 	}
 	if strings.HasPrefix(v.origin, "https:") { // the prefix keeps a sibling domain from setting it
 		c.Name, c.Path, c.Secure = "__Host-"+c.Name, "/", true
+	} else if v.partitionsCookies() {
+		c.Secure, c.Partitioned = true, true
 	}
 	return c
+}
+
+// partitionsCookies reports whether the browser takes a Partitioned cookie over plain HTTP, as Chromium
+// and Firefox do on loopback, and Safari does not. Such a cookie is kept for the scheme too. So it
+// is not sent to a page that a run publishes with TLS, where package cookiefilter could not blank it.
+func (v *visit) partitionsCookies() bool {
+	host, browser := (&url.URL{Host: v.r.Host}).Hostname(), v.r.UserAgent()
+	return (host == "localhost" || net.ParseIP(host).IsLoopback()) && (strings.Contains(browser, "Chrome/") || strings.Contains(browser, "Firefox/"))
 }
 
 func (v *visit) cookie(purpose string) string {
@@ -43,15 +59,29 @@ func (v *visit) setCookie(purpose, value string, life time.Duration) {
 }
 
 // identify looks at the cookie alone. No bearer token opens the console.
+//
+// A page on another port can set more cookies of this name. Those that are no
+// session are passed over, and one that is somebody else's is not obeyed.
 func (v *visit) identify() error {
-	if v.session = v.cookie(sessionCookie); v.session == "" {
-		return gate.Refuse(policy.Unauthenticated, "you are not signed in", "")
+	var failure error = gate.Refuse(policy.Unauthenticated, "you are not signed in", "")
+	cookies := v.r.CookiesNamed(v.cookieFor(sessionCookie).Name)
+	for _, c := range cookies[max(0, len(cookies)-mostCookies):] { // those with longer paths come first
+		person, err := control.Identify(v.store, c.Value)
+		switch {
+		case err != nil && v.person == nil && c.Value != "":
+			v.session, failure = c.Value, err
+		case err != nil:
+		case v.person != nil && v.person.Session.Account.ID() != person.Session.Account.ID():
+			v.person = nil
+			return gate.Refuse(policy.Unauthenticated, "the browser sent the sessions of two people", "clear this site's cookies, and sign in again")
+		default:
+			v.session, v.person = c.Value, &person
+		}
 	}
-	person, err := control.Identify(v.store, v.session)
-	if err == nil {
-		v.person = &person
+	if v.person == nil {
+		return failure
 	}
-	return err
+	return nil
 }
 
 type signInPage struct {
