@@ -132,6 +132,7 @@ func (u *user) webDecisions() string {
 
 // webProxy is a company's proxy. It joins each tunnel to the mock, whatever was asked for.
 func (u *user) webProxy(protocol string, to *webMock, authorization string) *webMock {
+	u.withoutDNS()
 	return u.webServe(protocol, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodConnect || r.Header.Get("Proxy-Authorization") != authorization {
 			w.WriteHeader(http.StatusProxyAuthRequired)
@@ -149,4 +150,15 @@ func (u *user) webProxy(protocol string, to *webMock, authorization string) *web
 		go func(from *bufio.Reader) { _, _ = io.Copy(server, from); _ = server.Close() }(buffered.Reader)
 		_, _ = io.Copy(client, server)
 	}, "proxy.test")
+}
+
+// withoutDNS has the user's commands resolve names by /etc/hosts alone, as in a company where only the proxy can.
+func (u *user) withoutDNS() {
+	u.need("unshare", "setpriv", "mount")
+	u.write("../nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+	u.enter = append(u.enter, "unshare", "--mount")
+	if !u.isRoot() {
+		u.enter = append(u.enter, "--map-current-user", "--keep-caps")
+	}
+	u.enter = append(u.enter, "sh", "-ec", `mount --bind "$0" /etc/nsswitch.conf; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"`, u.ws+"/../nsswitch.conf")
 }

@@ -11,7 +11,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
@@ -27,11 +29,52 @@ func (p *Proxy) loadRoots() *x509.CertPool {
 	return roots
 }
 
-// chains reports whether connections to e go through the company's proxy.
+// chains reports whether connections to e go through the company's proxy. Its loopback is not this host's.
 func (p *Proxy) chains(e policy.Endpoint) bool {
 	network := p.network.Load()
-	return network.Proxy != nil && e.Protocol == contract.TCP && !e.Host.IsLocalhost() &&
+	return network.Proxy != nil && e.Protocol == contract.TCP && !e.Host.IsLocalhost() && !network.Resolve[e.Host.Name()].IsLoopback() &&
 		!slices.ContainsFunc(network.NoProxy, func(rule contract.Rule) bool { return rule.Matches(e.Host) })
+}
+
+// Where only the proxy resolves outside names, a lookup here may get no answer at all.
+const (
+	lookupBehindProxy = 2 * time.Second
+	lookAgainAfter    = 5 * time.Minute
+)
+
+// addressesBehindProxy is addressesOf, and gives none for a name that this host cannot resolve.
+func (p *Proxy) addressesBehindProxy(ctx context.Context, host contract.Host) (addresses []netip.Addr, lookedUp bool) {
+	if failed, ok := p.unresolved.Load(host); ok && time.Since(failed.(time.Time)) < lookAgainAfter {
+		return nil, true
+	}
+	lookup, cancel := context.WithTimeout(ctx, lookupBehindProxy)
+	defer cancel()
+	addresses, lookedUp, err := p.addressesOf(lookup, host)
+	if err != nil && ctx.Err() == nil {
+		p.unresolved.Store(host, time.Now())
+	}
+	return addresses, lookedUp
+}
+
+// errForbidden is the answer of a proxy whose rules do not allow a tunnel.
+var errForbidden = errors.New("it answered 403 Forbidden")
+
+// dialChained asks the proxy for an address that was judged, so that what the
+// name means to the proxy does not matter. Many proxies list names, and forbid
+// bare addresses. They are given the name, unless the contract pins it.
+func (r *route) dialChained(ctx context.Context) (conn net.Conn, err error) {
+	for _, addr := range r.addresses[:min(len(r.addresses), 4)] {
+		at := r.endpoint
+		at.Host = contract.HostOf(addr)
+		if conn, err = r.proxy.dialThrough(ctx, at); err == nil || errors.Is(err, errForbidden) {
+			break
+		}
+	}
+	name := r.endpoint.Host.Name()
+	if _, pinned := r.network.Resolve[name]; r.byName || errors.Is(err, errForbidden) && name != "" && !pinned {
+		return r.proxy.dialThrough(ctx, r.endpoint)
+	}
+	return conn, err
 }
 
 // dialThrough asks the company's proxy for a tunnel to e.
@@ -89,6 +132,8 @@ func askForTunnel(conn net.Conn, e policy.Endpoint, authorization string) error 
 	switch code := response.StatusCode; {
 	case code == http.StatusProxyAuthRequired:
 		return errors.New("it wants a user and password, which network.proxy_auth gives")
+	case code == http.StatusForbidden:
+		return errForbidden
 	case code/100 != 2:
 		return fmt.Errorf("it answered %d %s", code, http.StatusText(code))
 	}

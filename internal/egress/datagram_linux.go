@@ -150,7 +150,7 @@ func (all *flows) carry(f flow, queue chan []byte) {
 		},
 	})
 	if err == nil {
-		all.exchange(f, queue, server)
+		all.exchange(f, r.endpoint, queue, server)
 	}
 	all.mu.Lock()
 	delete(all.queues, f)
@@ -160,7 +160,7 @@ func (all *flows) carry(f flow, queue chan []byte) {
 	}
 }
 
-func (all *flows) exchange(f flow, queue chan []byte, server net.Conn) {
+func (all *flows) exchange(f flow, e policy.Endpoint, queue chan []byte, server net.Conn) {
 	defer func() { _ = all.proxy.board.close(server) }()
 	stayOpen := func() { _ = server.SetReadDeadline(time.Now().Add(flowIdle)) }
 	stayOpen()
@@ -181,6 +181,10 @@ func (all *flows) exchange(f flow, queue chan []byte, server net.Conn) {
 	for {
 		select {
 		case data := <-queue:
+			if name := all.proxy.secrets.Unbound(e).Holds(string(data)); name != "" {
+				all.proxy.recordRefusal(e, nil, notBound(name, e))
+				continue
+			}
 			_, _ = server.Write(data)
 			stayOpen()
 		case <-idle:

@@ -26,7 +26,8 @@ type route struct {
 	proxy      *Proxy
 	network    *contract.Network
 	era        context.Context // ends when the sandbox's connections are severed; nil for Cordon's own
-	chained    bool            // through the company's proxy, which resolves the name itself
+	chained    bool            // through the company's proxy
+	byName     bool            // which alone can resolve the name
 	barred     []netip.Addr    // where that proxy answers on this port
 	database   []netip.Addr    // where Cordon's database does
 	endpoint   policy.Endpoint
@@ -43,10 +44,18 @@ func (r *route) observe(ctx context.Context) (err error) {
 	company := r.network.Proxy
 	if r.chained {
 		r.detail["proxy"] = net.JoinHostPort(company.Host.String(), strconv.Itoa(int(company.Port)))
-		return nil
 	}
 	var lookedUp bool
-	if r.addresses, lookedUp, err = r.proxy.addressesOf(ctx, r.endpoint.Host); err == nil && lookedUp {
+	if r.chained {
+		r.addresses, lookedUp = r.proxy.addressesBehindProxy(ctx, r.endpoint.Host)
+	} else {
+		r.addresses, lookedUp, err = r.proxy.addressesOf(ctx, r.endpoint.Host)
+	}
+	if r.byName = r.chained && len(r.addresses) == 0; r.byName {
+		r.detail["resolved_by"] = "proxy"
+		return nil
+	}
+	if err == nil && lookedUp {
 		r.interfaces, err = ownAddresses()
 	}
 	if err == nil && company != nil && company.Port == r.endpoint.Port {
@@ -80,8 +89,8 @@ func (r *route) staysOnHost() bool {
 func (r *route) judge() (decision policy.Decision) {
 	if r.chained && r.namesDatabase() {
 		return r.refuseDatabase()
-	} else if r.chained {
-		return policy.Connect(r.network, r.endpoint)
+	} else if r.byName {
+		return policy.Unresolved(r.network, r.endpoint)
 	}
 	var kept []netip.Addr
 	for _, addr := range r.addresses {
@@ -132,7 +141,7 @@ func (r *route) reach(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel() // also ends the dials that lost
 	if r.chained {
-		return r.proxy.dialThrough(ctx, r.endpoint)
+		return r.dialChained(ctx)
 	}
 	return dialFirst(ctx, r.endpoint, r.addresses)
 }

@@ -58,6 +58,7 @@ type Gate interface {
 // Secrets are the credentials that the proxy attaches in place of their placeholders.
 type Secrets interface {
 	Bound(policy.Endpoint) bool
+	Unbound(policy.Endpoint) *redact.Redactor
 	Judge(e policy.Endpoint, header http.Header, rawQuery string, tls, loopback bool) policy.Decision
 	Attach(ctx context.Context, e policy.Endpoint, header http.Header, rawQuery string) (query string, names []string, r *redact.Redactor, err error)
 	Rejected(names []string)
@@ -67,19 +68,20 @@ type Secrets interface {
 
 // A Proxy serves the sockets of one sandbox.
 type Proxy struct {
-	network   atomic.Pointer[contract.Network] // only ever widens
-	gate      Gate
-	secrets   Secrets
-	authority *Authority // nil if nothing is inspected
-	inspector func() *inspector
-	roots     func() *x509.CertPool
-	names     names
-	questions questions
-	spooler   spooler
-	board     switchboard
-	reserved  func(port uint16) bool
-	database  []contract.Rule
-	resolve   func(ctx context.Context, name string) ([]netip.Addr, error)
+	network    atomic.Pointer[contract.Network] // only ever widens
+	gate       Gate
+	secrets    Secrets
+	authority  *Authority // nil if nothing is inspected
+	inspector  func() *inspector
+	roots      func() *x509.CertPool
+	names      names
+	unresolved sync.Map // the names that only the company's proxy resolves, each with the time at which that was found
+	questions  questions
+	spooler    spooler
+	board      switchboard
+	reserved   func(port uint16) bool
+	database   []contract.Rule
+	resolve    func(ctx context.Context, name string) ([]netip.Addr, error)
 
 	draining, ended context.Context // the workload is gone; the grace is over too
 	drain, end      context.CancelFunc

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/cookiefilter"
 	"github.com/cordon-run/cordon/internal/policy"
 )
 
@@ -90,7 +91,9 @@ func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMake
 		return
 	}
 	defer p.closeAtEnd(server)()
-	p.join(server, visitor, func() bool { return true })
+	p.join(server, visitor,
+		func() error { return copyPlainly(server, cookiefilter.NewReader(visitor)) },
+		func() error { return pump(visitor, server) })
 }
 
 func listenInside(at netip.AddrPort, inside SocketMaker) (*net.TCPListener, error) {

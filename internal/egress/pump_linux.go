@@ -139,8 +139,8 @@ func adopt(fd int) (*net.TCPConn, error) {
 	return tcp, nil
 }
 
-// copyPlainly is pump for TLS to a proxy, or a moment when no descriptor is free for a pipe.
-func copyPlainly(to, from net.Conn) error {
+// copyPlainly is pump for TLS to a proxy, for data that must be looked at, or a moment when no descriptor is free for a pipe.
+func copyPlainly(to io.Writer, from io.Reader) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)

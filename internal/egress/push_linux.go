@@ -27,8 +27,8 @@ func (x *exchange) isProbe() bool {
 	if !x.isPush() || x.in.ContentLength != int64(len(flushPacket)) {
 		return false
 	}
-	body, _ := io.ReadAll(x.in.Body)
-	x.in.Body = io.NopCloser(bytes.NewReader(body))
+	body, _ := io.ReadAll(x.requestBody)
+	x.requestBody = io.NopCloser(bytes.NewReader(body))
 	return string(body) == flushPacket
 }
 

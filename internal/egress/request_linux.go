@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/policy"
@@ -25,6 +26,11 @@ type exchange struct {
 	bound       bool // a secret is bound to this endpoint
 	asked       bool // it needs approval
 	probe       bool // it would, but Cordon answers it
+
+	unbound     *redact.Redactor                // the held values that may not go to this endpoint
+	requestBody io.ReadCloser                   // in.Body, searched for those
+	sending     atomic.Bool                     // the gate has let it pass
+	cut         atomic.Pointer[policy.Decision] // why it was stopped after that
 
 	spool     *spool      // its body, once it has been described
 	header    http.Header // to send, with secrets attached
@@ -49,6 +55,8 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 	defer release()
 	defer func() { x.spool.close() }()
 	switch decision, err := x.ask(ctx); {
+	case err != nil && x.cut.Load() != nil:
+		x.refuse(w, http.StatusForbidden, *x.cut.Load())
 	case decision.Code == policy.Unavailable: // worth trying again, unlike a refusal
 		x.refuse(w, http.StatusBadGateway, decision)
 	case !decision.Allowed():
@@ -62,7 +70,8 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 }
 
 func newExchange(s *stream, r *http.Request) *exchange {
-	x := &exchange{stream: s, in: r, scheme: "http", bound: s.proxy.secrets.Bound(s.endpoint)}
+	x := &exchange{stream: s, in: r, scheme: "http", bound: s.proxy.secrets.Bound(s.endpoint), unbound: s.proxy.secrets.Unbound(s.endpoint)}
+	x.watchBody()
 	if s.opening.isTLS {
 		x.scheme = "https"
 	}
@@ -131,9 +140,10 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 		}
 	}
 	attempt := Attempt{
-		Type: TypeRequest, Resource: x.in.Method + " " + x.scheme + "://" + x.address + x.path,
+		Type: TypeRequest, Resource: x.resource(),
 		Policy: func() policy.Decision { return decision }, Describe: x.describe,
-		Act: func(context.Context) (string, error) { return "", x.send(ctx) },
+		Observe: func(context.Context) error { return x.readShortBody() },
+		Act:     func(context.Context) (string, error) { return "", x.send(ctx) },
 	}
 	if x.bound || x.webSocket || x.probe {
 		attempt.Detail = map[string]any{}
@@ -145,7 +155,9 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 		attempt.Detail["git_probe"] = true
 	} else if x.bound {
 		attempt.Observe = func(ctx context.Context) (err error) {
-			if x.asked && x.spool == nil { // not before the approval
+			if err := x.readShortBody(); err != nil {
+				return err
+			} else if x.asked && x.spool == nil { // not before the approval
 				return nil
 			} else if x.asked { // it may be described again, which must be without the secret
 				x.header = x.in.Header.Clone()
@@ -160,10 +172,19 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 	return x.proxy.gate.Attempt(deciding, attempt)
 }
 
+func (x *exchange) resource() string {
+	return x.in.Method + " " + x.scheme + "://" + x.address + x.path
+}
+
 func (x *exchange) permit() policy.Decision {
 	decision := policy.HTTP(x.network, x.endpoint, policy.Request{
 		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
 	})
+	if decision.Verdict != policy.Deny && x.unbound != nil {
+		if name := x.judgeHead(); name != "" {
+			return notBound(name, x.endpoint)
+		}
+	}
 	if decision.Verdict == policy.Deny || !x.bound {
 		return decision
 	}
@@ -182,6 +203,7 @@ func (x *exchange) send(ctx context.Context) (err error) {
 	} else if x.asked && x.spool == nil {
 		return errors.New("it was never shown to a reviewer")
 	}
+	x.sending.Store(true)
 	in := x.in
 	target := &url.URL{Scheme: x.scheme, Host: x.address, Opaque: x.path, RawQuery: x.sentQuery, ForceQuery: in.URL.ForceQuery}
 	if strings.HasPrefix(x.path, "//") { // as Opaque, it would be taken for a host
@@ -192,6 +214,8 @@ func (x *exchange) send(ctx context.Context) (err error) {
 	}
 	if x.bound {
 		askForReadable(x.header)
+	} else if x.unbound != nil { // compressed messages could not be searched
+		delete(x.header, "Sec-Websocket-Extensions")
 	}
 	out := &http.Request{
 		Method: in.Method, URL: target, Host: in.Host, Header: x.header,
@@ -200,7 +224,7 @@ func (x *exchange) send(ctx context.Context) (err error) {
 	if in.ContentLength != 0 && x.asked {
 		out.Body = io.NopCloser(x.spool.reader())
 	} else if in.ContentLength != 0 {
-		out.Body = in.Body
+		out.Body = x.requestBody
 	}
 	if x.response, err = x.transport().RoundTrip(out.WithContext(ctx)); err != nil { //nolint:bodyclose // serveRequest closes it
 		return err

@@ -17,7 +17,7 @@ const maxEncodings = 3
 func (x *exchange) checkResponse() error {
 	header := x.response.Header
 	if x.response.StatusCode == http.StatusSwitchingProtocols {
-		if !x.webSocket || !hasToken(header["Upgrade"], "websocket") || x.bound && len(header["Sec-Websocket-Extensions"]) > 0 {
+		if !x.webSocket || !hasToken(header["Upgrade"], "websocket") || (x.bound || x.unbound != nil) && len(header["Sec-Websocket-Extensions"]) > 0 {
 			return errors.New("the server switched to a protocol that was not asked for")
 		}
 		return nil

@@ -30,7 +30,7 @@ func (x *exchange) waiting() (context.Context, func()) {
 func (x *exchange) describe(context.Context) (review proof.Review, err error) {
 	in := x.in
 	if x.spool == nil {
-		if x.spool, err = x.proxy.spooler.take(in.Body, in.ContentLength); err != nil {
+		if x.spool, err = x.proxy.spooler.take(x.requestBody, in.ContentLength); err != nil {
 			return review, err
 		}
 	}

@@ -121,25 +121,21 @@ func (s *stream) judgeOpening() policy.Decision {
 // the gate decided is judged when it does, before a byte of it goes out.
 func (s *stream) relay() {
 	defer s.proxy.closeAtEnd(s.server)()
-	s.proxy.join(s.client, s.server, func() bool {
+	s.proxy.join(s.client, s.server, func() error { return pump(s.client, s.server) }, func() error {
 		if s.opening == nil && !s.endpoint.Host.IsLocalhost() {
 			s.hear(time.Time{})
 			if d := s.judgeOpening(); !d.Allowed() {
 				s.proxy.recordRefusal(s.endpoint, s.detail, d)
-				return false
+				return refusal{d}
 			}
 		}
-		if s.opening == nil {
-			return true
-		}
-		_, err := s.server.Write(s.opening.data)
-		return err == nil
+		return s.sendOut()
 	})
 }
 
-// join copies both ways between a socket inside and one outside until both have
-// finished. Nothing goes outward until begin has agreed.
-func (p *Proxy) join(inside, outside duplex, begin func() bool) {
+// join carries both ways between a socket inside and one outside until both have
+// finished. sendIn and sendOut each copy one way, until their source has no more.
+func (p *Proxy) join(inside, outside duplex, sendIn, sendOut func() error) {
 	abort := func() {
 		reset(inside)
 		reset(outside)
@@ -147,16 +143,14 @@ func (p *Proxy) join(inside, outside duplex, begin func() bool) {
 	inward := make(chan struct{})
 	go func() {
 		defer close(inward)
-		switch err := pump(inside, outside); {
+		switch err := sendIn(); {
 		case err == nil:
 			_ = inside.CloseWrite()
 		case !errors.Is(err, errNobodyReads): // otherwise what it had sent may still be on its way out
 			abort()
 		}
 	}()
-	if !begin() {
-		abort()
-	} else if err := pump(outside, inside); err == nil {
+	if err := sendOut(); err == nil {
 		_ = outside.CloseWrite()
 	} else if !errors.Is(err, errNobodyReads) { // otherwise the answer may still be on its way in
 		abort()

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -28,7 +29,11 @@ func (x *exchange) upgrade(w http.ResponseWriter) {
 	}
 	go func() {
 		defer server.Close()
-		_, _ = io.Copy(server, buffered.Reader)
+		if x.unbound == nil {
+			_, _ = io.Copy(server, buffered.Reader)
+		} else if found, ok := errors.AsType[foundError](watchFrames(server, buffered.Reader, x.unbound)); ok {
+			x.cutShort(notBound(found.name, x.endpoint))
+		}
 	}()
 	if x.bound {
 		_ = redactFrames(buffered.Writer, bufio.NewReader(server), x.redactor)
@@ -55,7 +60,7 @@ func redactFrames(to *bufio.Writer, from *bufio.Reader, r *redact.Redactor) erro
 	message := r.Stream()
 	var payload, clean []byte
 	for {
-		first, size, err := readFrameHead(from)
+		first, size, err := readFrameHead(from, 0)
 		for more := true; more && err == nil; {
 			part := min(size, maxFrame)
 			payload, size = append(payload[:0], make([]byte, part)...), size-part
@@ -79,7 +84,47 @@ func redactFrames(to *bufio.Writer, from *bufio.Reader, r *redact.Redactor) erro
 	}
 }
 
-func readFrameHead(from io.Reader) (first byte, size uint64, err error) {
+// watchFrames copies a client's frames as they are, and stops with a foundError
+// before the piece that completes a value, also one that runs over several fragments.
+func watchFrames(to io.Writer, from io.Reader, r *redact.Redactor) error {
+	var unsent bytes.Buffer
+	from = io.TeeReader(from, &unsent)
+	messages, piece := r.Watch(), make([]byte, 32<<10)
+	for {
+		var key [4]byte
+		first, left, err := readFrameHead(from, maskedFrame)
+		if err == nil {
+			_, err = io.ReadFull(from, key[:])
+		}
+		watch := messages
+		if first&controlFrame != 0 { // it may come between two fragments
+			watch = r.Watch()
+		}
+		for more := true; more && err == nil; more = left > 0 {
+			payload := piece[:min(left, uint64(len(piece)))]
+			if _, err = io.ReadFull(from, payload); err != nil {
+				break
+			}
+			left -= uint64(len(payload))
+			for i := range payload {
+				payload[i] ^= key[i%len(key)]
+			}
+			name, begun := watch.Next(payload)
+			if name != "" {
+				return foundError{name}
+			}
+			if ends := left == 0 && first&finalFrame != 0; ends || begun < leastWithheld || unsent.Len() > maxFrame {
+				_, err = unsent.WriteTo(to)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// readFrameHead reads up to any masking key. Only a client's frames have one, and so the bit masked.
+func readFrameHead(from io.Reader, masked byte) (first byte, size uint64, err error) {
 	var head [10]byte
 	if _, err := io.ReadFull(from, head[:2]); err != nil {
 		return 0, 0, err
@@ -92,8 +137,8 @@ func readFrameHead(from io.Reader) (first byte, size uint64, err error) {
 		_, err = io.ReadFull(from, head[2:])
 		size = binary.BigEndian.Uint64(head[2:])
 	}
-	if head[0]&reservedBits != 0 || head[1]&maskedFrame != 0 || head[0]&controlFrame != 0 && size > maxControl {
-		err = errors.New("the server sent a frame that cannot be read")
+	if head[0]&reservedBits != 0 || head[1]&maskedFrame != masked || head[0]&controlFrame != 0 && size > maxControl {
+		err = errors.New("a frame cannot be read")
 	}
 	return head[0], size, err
 }

@@ -19,7 +19,7 @@ func testRedactor() *redact.Redactor {
 // joinFrames returns the text of the data frames, and the first byte of each frame.
 func joinFrames(t *testing.T, data []byte) (text string, heads []byte) {
 	for from := bytes.NewReader(data); from.Len() > 0; {
-		first, size, err := readFrameHead(from)
+		first, size, err := readFrameHead(from, 0)
 		payload := make([]byte, size)
 		if _, readErr := io.ReadFull(from, payload); err != nil || readErr != nil {
 			t.Fatal(err, readErr)
@@ -52,7 +52,7 @@ func FuzzFrames(f *testing.F) {
 		var out bytes.Buffer
 		_ = redactFrames(bufio.NewWriter(&out), bufio.NewReader(bytes.NewReader(data)), testRedactor())
 		for from := bytes.NewReader(out.Bytes()); from.Len() > 0; {
-			_, size, err := readFrameHead(from)
+			_, size, err := readFrameHead(from, 0)
 			payload := make([]byte, size)
 			if _, readErr := io.ReadFull(from, payload); err != nil || readErr != nil || bytes.Contains(payload, []byte(real)) {
 				t.Fatalf("%q became %q", data, out.Bytes())

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/contract"
@@ -44,6 +45,21 @@ func Address(n *contract.Network, e Endpoint, resolved netip.Addr, own []netip.A
 	}
 	return listed
 }
+
+// Unresolved decides whether the company's proxy may be asked for a name that
+// this host cannot resolve. A name that is never public needs a pin, as it does without a proxy.
+func Unresolved(n *contract.Network, e Endpoint) Decision {
+	listed, name := Connect(n, e), e.Host.Name()
+	last := name[strings.LastIndexByte(name, '.')+1:]
+	if listed.Verdict == Deny || last != name && !slices.Contains(privateDomains[:], last) {
+		return listed
+	}
+	return Denying(AddressRefused, name+" is a name for a private network, and this host cannot resolve it",
+		fmt.Sprintf(`if that is intended, add "%s: ADDRESS" under network.resolve`, name))
+}
+
+// privateDomains are the top-level domains under which no name leads to a public server.
+var privateDomains = [...]string{"arpa", "corp", "home", "internal", "intranet", "lan", "local", "localdomain", "localhost", "svc"}
 
 // NoTarget reports whether only a pin may lead a target's name to addr. Unlike a
 // workload's hosts, a target may be private or on this machine.

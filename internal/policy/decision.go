@@ -49,6 +49,7 @@ const (
 
 	ForeignCredential Code = "FOREIGN_CREDENTIAL" // a host that has a secret bound was sent another credential
 	InsecureSecret    Code = "INSECURE_CHANNEL"   // a secret would have travelled without TLS
+	SecretNotBound    Code = "SECRET_NOT_BOUND"   // a held secret's value was about to go to a host that it is not bound to
 	SecretInChange    Code = "SECRET_IN_CHANGE"   // a changed file contains a held secret
 
 	NotFound  Code = "NOT_FOUND" // there is no such thing, or none that the caller may see

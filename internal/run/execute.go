@@ -188,7 +188,7 @@ func blame(o Outcome, failure []byte, before, after []gate.Refused) Outcome {
 	for i, r := range after {
 		if i < len(before) && before[i].Count == r.Count || r.Type == typeExecute {
 			continue
-		} else if r.Decision.Code == policy.ForeignCredential || r.Decision.Code == policy.InsecureSecret {
+		} else if r.Decision.Code == policy.ForeignCredential || r.Decision.Code == policy.InsecureSecret || r.Decision.Code == policy.SecretNotBound {
 			layer = InCredential
 		}
 		if layer, shown = cmp.Or(layer, InPolicy), shown+1; shown <= most {

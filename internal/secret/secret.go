@@ -61,7 +61,8 @@ type Set struct {
 	transport atomic.Pointer[http.RoundTripper]
 	closed    atomic.Bool
 
-	learning sync.Mutex // guards each source's history, and orders the stores below
+	learning sync.Mutex // guards each source's history and unbound, and orders the stores below
+	unbound  map[string]*redact.Redactor
 	redactor atomic.Pointer[redact.Redactor]
 	forLogs  atomic.Pointer[redact.Redactor]
 	basic    atomic.Pointer[basicRedactor]
@@ -79,7 +80,7 @@ func Open(ctx context.Context, c *contract.Contract, o Options) (*Set, error) {
 	if o.Now == nil {
 		o.Now = time.Now
 	}
-	s := &Set{options: o}
+	s := &Set{options: o, unbound: map[string]*redact.Redactor{}}
 	for _, secret := range c.Secrets {
 		s.secrets = append(s.secrets, bound{secret, s.sourceFor(secret)})
 	}
@@ -206,18 +207,11 @@ func (s *Set) learn(src *source, values ...value) {
 	if len(src.history) == before {
 		return
 	}
-	var recent, old, lower []redact.Pair
-	for _, src := range s.sources {
-		for i, v := range src.history {
-			pair := redact.Pair{Name: src.name, Real: []byte(v.reveal()), Stand: []byte(v.stand)}
-			if i < len(src.history)-encodedHistory {
-				old = append(old, pair)
-				continue
-			}
-			recent = append(recent, pair)
-			pair.Real = []byte(strings.ToLower(v.reveal()))
-			lower = append(lower, pair)
-		}
+	clear(s.unbound)
+	recent, old := s.pairs(func(value) bool { return true })
+	lower := slices.Clone(recent)
+	for i, pair := range lower {
+		lower[i].Real = []byte(strings.ToLower(string(pair.Real)))
 	}
 	r := redact.New(recent...).With(old...)
 	s.forLogs.Store(r.With(lower...))
