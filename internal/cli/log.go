@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 )
 
 func (a *app) logCommand() *cobra.Command {
-	var follow, verify bool
+	var follow, verify, sealed bool
 	command := a.reporting(&cobra.Command{
 		Use: "log (RUN | site)", Short: "Print what a run did and was refused, or what operators did", Args: needsRun(0),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -31,11 +32,12 @@ func (a *app) logCommand() *cobra.Command {
 			case verify:
 				return a.verifyLog(r)
 			}
-			return a.printLog(r, follow)
+			return a.printLog(r, follow, sealed)
 		},
 	})
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends")
 	command.Flags().BoolVar(&verify, "verify", false, "check the log against its signed checkpoint, and print that")
+	command.Flags().BoolVar(&sealed, "sealed", false, "print the events as the checkpoint covers them and a proof has them, without their private text")
 	command.MarkFlagsMutuallyExclusive("follow", "verify")
 	return command
 }
@@ -69,7 +71,7 @@ func (a *app) verifyLog(r store.Run) error {
 	return err
 }
 
-func (a *app) printLog(r store.Run, follow bool) (err error) {
+func (a *app) printLog(r store.Run, follow, sealed bool) (err error) {
 	id, out, layout := r.ID, bufio.NewWriter(os.Stdout), "15:04:05.000"
 	if id == store.SiteLog {
 		layout = time.DateTime
@@ -79,9 +81,16 @@ func (a *app) printLog(r store.Run, follow bool) (err error) {
 			r, err = a.site.Store.Run(id) // first, so that no event falls between the last read and the end
 		}
 		if err == nil {
-			err = a.site.Store.RawEvents(id, last, func(seq int64, raw []byte) error {
-				last = seq
-				return a.printEvent(out, raw, layout)
+			err = a.site.Store.StoredEvents(id, last, func(e store.StoredEvent) error {
+				last = e.Seq
+				if sealed {
+					return a.printEvent(out, e.Leaf, layout)
+				}
+				whole, err := e.Whole()
+				if err != nil {
+					return err
+				}
+				return a.printEvent(out, whole, layout)
 			})
 		}
 		if err == nil {
@@ -130,12 +139,16 @@ func eventWords(e proof.Event) []string {
 		if _, stored := e.Detail["digest"]; stored {
 			return []string{e.Type, e.Resource, e.Action, e.Code, e.Message}
 		}
-		return []string{e.Type, e.Resource, e.Code, e.Message}
+		return []string{e.Type, e.Resource, detail("", "command"), detail("", "path"), e.Code, e.Message}
 	case proof.KindOutcome:
 		return []string{e.Action, e.Outcome, e.Code, e.Message, detail("undone by ", "undone_by")}
 	case proof.KindApproval:
 		signed, _ := proof.OpenApproval([]byte(detail("", "envelope")))
 		return []string{e.Action, e.Outcome, by, detail("separation: ", "separation"), signed.Reason}
+	case proof.KindRepeated:
+		return []string{e.Type, cmp.Or(e.Resource, "(too many to name)"), e.Code, fmt.Sprint("refusals since counted: ", e.Detail["count"])}
+	case proof.KindReceipt:
+		return append([]string{detail("", "verifier"), detail("", "verdict"), detail("", "result")}, proof.ReasonsIn(e.Detail)...)
 	case proof.KindContract:
 		return []string{e.ContractDigest}
 	case proof.KindSeal:

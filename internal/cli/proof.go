@@ -68,7 +68,7 @@ func (a *app) proofExportCommand() *cobra.Command {
 	})
 	flags := command.Flags()
 	flags.StringVarP(&to.Dir, "output", "o", "", "write to `DIR`, which must be new or empty")
-	flags.BoolVar(&to.Disclose, "disclose", false, "include the whole command and what each reviewer was shown, not only their digests")
+	flags.BoolVar(&to.Disclose, "disclose", false, "include the private text, not only its digests: commands, request paths, messages, verifiers' output and what reviewers were shown")
 	flags.StringVar(&bundle, "sign", "", "also sign with the bundle key in `FILE`")
 	flags.StringVar(&since, "since", "", "runs that started at or after `TIME`: a date, RFC 3339, or a time ago such as 24h")
 	flags.StringVar(&until, "until", "", "runs that started before `TIME`, which may also be now")

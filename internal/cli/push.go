@@ -41,7 +41,7 @@ func (a *app) proofPushCommand() *cobra.Command {
 	flags.StringVar(&p.tokenFile, "token-file", "", "the `FILE` with an uploader's token")
 	flags.StringVar(&p.caFile, "ca-file", "", "trust the certificates in `FILE`, in place of the system's")
 	flags.BoolVar(&p.insecure, "insecure-http", false, "allow plain HTTP off loopback, where the token can be read in transit")
-	flags.BoolVar(&p.disclose, "disclose", false, "for a run: include the whole command and what each reviewer was shown")
+	flags.BoolVar(&p.disclose, "disclose", false, "for a run: include the private text, as proof export --disclose does")
 	return command
 }
 

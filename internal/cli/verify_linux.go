@@ -198,7 +198,7 @@ func (a *app) answer(dir, keyFile, output string, v contract.Verifier) error {
 	if err := os.WriteFile(output, envelope, 0o644); err != nil {
 		return err
 	}
-	return a.concludeVerify(r.Run, []run.Verdict{{Receipt: r, Digest: proof.Digest(envelope)}}, "")
+	return a.concludeVerify(r.Run, []run.Verdict{{Receipt: r, Digest: proof.Digest(proof.EnvelopeOf(envelope))}}, "")
 }
 
 // reportPromotion says what the verifiers found, and what became of a product.

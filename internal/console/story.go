@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -123,7 +124,14 @@ func (v *visit) scan(after, last int64, take func(proof.Event)) error {
 }
 
 func (s *story) noteContact(e proof.Event) {
-	if e.Kind != proof.KindAction || e.Decision == "ask" || e.Type != "connect" && e.Type != "request" && e.Type != "refresh" {
+	times := int64(1)
+	if e.Kind == proof.KindRepeated && e.Resource != "" {
+		count, _ := e.Detail["count"].(json.Number)
+		times, _ = count.Int64()
+	} else if e.Kind != proof.KindAction {
+		return
+	}
+	if e.Decision == "ask" || e.Type != "connect" && e.Type != "request" && e.Type != "refresh" {
 		return
 	}
 	endpoint := proof.Endpoint(e)
@@ -138,7 +146,7 @@ func (s *story) noteContact(e proof.Event) {
 	if e.Decision == "allow" {
 		s.Hosts[at].Allowed++
 	} else {
-		s.Hosts[at].Refused++
+		s.Hosts[at].Refused += int(times)
 	}
 }
 
@@ -155,6 +163,9 @@ func (v *visit) receipt(e proof.Event) proof.Receipt {
 	}
 	if envelope, err := v.store.Attachment(detail(e, "receipt")); err == nil {
 		if r, err := proof.OpenReceipt(envelope, keys...); err == nil {
+			if len(r.Reasons) == 0 {
+				r.Reasons = proof.ReasonsIn(e.Detail)
+			}
 			return r
 		}
 	}
@@ -167,6 +178,8 @@ func stepOf(e proof.Event) step {
 	}
 	s := step{Time: e.Time, Word: e.Kind, Tone: tone(e.Kind), What: words(e.Type, e.Resource, e.Outcome), Detail: words(e.Code, e.Message)}
 	switch e.Kind {
+	case proof.KindRepeated:
+		s.Word, s.Tone, s.Detail = "refused", tone("deny"), words(e.Code, fmt.Sprint("refusals since counted: ", e.Detail["count"]))
 	case proof.KindAction:
 		s.Word, s.Tone = cmp.Or(map[string]string{"allow": "allowed", "ask": "asked"}[e.Decision], "refused"), tone(e.Decision)
 		if s.What = words(e.Type, e.Resource); e.Decision == "ask" {

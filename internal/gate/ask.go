@@ -37,8 +37,9 @@ func (p *passage) seekApproval(ctx context.Context) error {
 	proposal.Type, proposal.Actor, proposal.Resource = p.action.Type, g.id.Actor, p.action.Resource
 	proposal.Rules = cmp.Or(proposal.Rules, g.id.ContractDigest)
 	if question.Held = p.entry == nil; question.Held {
-		p.adopt(&store.Action{Worker: g.keeper.worker.ID, Contract: p.action.ContractDigest})
+		p.adopt(&store.Action{Worker: g.keeper.worker.ID, Contract: p.action.ContractDigest, Salt: proof.NewSalt()})
 	}
+	proposal.Salt = p.entry.Salt
 	p.entry.Digest, p.action.Durable = proposal.Digest(), true
 	if err := p.park(question, &review); err != nil {
 		return err

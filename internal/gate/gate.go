@@ -45,7 +45,7 @@ type Identity struct {
 type recorder interface {
 	Append(proof.Event) error // may return before the event is stored
 	Commit(proof.Event) error // returns once the event is durable
-	Draft(proof.Event) (proof.Draft, error)
+	Draft(proof.Event) (store.Draft, error)
 	Conceal(string) string
 	Err() error // non-nil once the log has failed
 }
@@ -119,12 +119,13 @@ type Result struct {
 
 // A Gate decides and records the actions of one run. It is safe for concurrent use.
 type Gate struct {
-	keeper   *Keeper
-	id       Identity
-	log      recorder
-	refusals tally
-	known    atomic.Pointer[knownStanding]
-	closing  chan struct{}
+	keeper           *Keeper
+	id               Identity
+	log              recorder
+	refusals         tally
+	denials, lookups repeats
+	known            atomic.Pointer[knownStanding]
+	closing          chan struct{}
 
 	mu       sync.Mutex // guards the rest, and orders inFlight.Add before inFlight.Wait
 	closed   bool
@@ -136,6 +137,7 @@ type Gate struct {
 
 func newGate(k *Keeper, id Identity, log recorder) *Gate {
 	return &Gate{
+		denials: repeats{log: log}, lookups: repeats{log: log},
 		keeper: k, id: id, log: log, closing: make(chan struct{}),
 		effects: map[*passage]effect{}, followed: map[string]bool{id.ContractDigest: true},
 	}
@@ -201,6 +203,8 @@ func (g *Gate) Close() {
 	g.closed = true
 	g.mu.Unlock()
 	g.inFlight.Wait()
+	g.denials.close()
+	g.lookups.close()
 	if g.keeper != nil {
 		g.keeper.forget(g)
 	}

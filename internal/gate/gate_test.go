@@ -12,6 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 var errBoom = errors.New("boom")
@@ -31,7 +32,7 @@ func (j *journal) Err() error                 { return j.err }
 
 func (j *journal) Conceal(text string) string { return text }
 
-func (j *journal) Draft(e proof.Event) (proof.Draft, error) { return e.Draft() }
+func (j *journal) Draft(e proof.Event) (store.Draft, error) { return new(store.Log).Draft(e) }
 
 func (j *journal) record(how string, e proof.Event) error {
 	if _, err := e.Draft(); err != nil {

@@ -174,6 +174,8 @@ func (p *passage) recordDenial(refusal *Refusal) error {
 			e.Detail["blocked_by"] = refusal.BlockedBy
 		}
 		return p.storeDenial(refusal, e)
+	} else if !p.action.Durable && p.gate.denials.count(repeatKey{e.Type, e.Resource, e.Code}) {
+		return p.gate.log.Err()
 	} else if p.record(e) == nil {
 		return nil
 	} else if err := p.gate.log.Err(); err != nil {

@@ -45,7 +45,7 @@ func refusalFor(what string, cause error) *Refusal {
 	return &Refusal{Decision: policy.Denying(policy.Unavailable, what+": "+cause.Error(), ""), cause: cause}
 }
 
-// MaxRefusals is how many distinct refusals a gate remembers. The log has them all.
+// MaxRefusals is how many distinct refusals a gate remembers. The log has more.
 const MaxRefusals = 256
 
 // Refused counts the refusals that share a type, a resource and a code.

@@ -64,10 +64,12 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 		return c, nil
 	}
 	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Read: c.tool == nil || c.tool.spec.Read}
-	a.Digest = proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}.Digest()
-	if a.Content = a.Digest; c.tool != nil { // the same call on another target is no retry
-		a.Content = digestOf(a.Digest, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " "))
+	proposal := proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}
+	if a.Content = proposal.Digest(); c.tool != nil { // the same call on another target is no retry
+		a.Content = digestOf(a.Content, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " "))
 	}
+	proposal.Salt = proof.NewSalt() // only now, as a retry has another
+	a.Salt, a.Digest = proposal.Salt, proposal.Digest()
 	if c.entry, c.needsKey = a, !a.Read; s.held {
 		a.Worker = s.Keeper.Worker()
 	}
@@ -227,7 +229,7 @@ func (c *call) observe(ctx context.Context) (any, error) {
 }
 
 func (c *call) proposal() (proof.Proposal, error) {
-	p := proof.Proposal{Type: TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest}
+	p := proof.Proposal{Type: TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest, Salt: c.entry.Salt}
 	if c.rules.observer == nil {
 		return p, nil
 	} else if c.facts.Before == nil { // nothing is there yet, and that is what is bound

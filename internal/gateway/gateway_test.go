@@ -237,7 +237,7 @@ func TestQueueIsBoundedAndLogHoldsNoValues(t *testing.T) {
 	r.equal(summary(r.call(run, refund("more", "private-order", 30))), "rejected RATE_LIMITED")
 	r.equal(summary(r.call(run, refund("small", "private-order", 3))), "verified")
 	r.must(r.Store.RawEvents(run, 0, func(_ int64, raw []byte) error {
-		r.equal(strings.Contains(string(raw), "private"), false)
+		r.equal(strings.Contains(string(raw), "private-"), false)
 		return nil
 	}))
 }

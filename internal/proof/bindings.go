@@ -181,6 +181,9 @@ func (r *reading) receipts() error {
 			{"nonce", receipt.Nonce, v.Nonce}, {"verdict", receipt.Verdict, v.Verdict}}); field != "" {
 			return broken("receipt", "that of %.80q is for another %s", v.Verifier, field)
 		}
+		if len(receipt.Reasons) == 0 {
+			receipt.Reasons = r.disclosed.reasons[v.Receipt]
+		}
 		if r.describeReceipt(receipt, by); by == "" {
 			r.unchecked = append(r.unchecked, v.Verifier)
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-const typeTool = "tool"
+const typeTool, typeRequest = "tool", "request"
 
 // The statuses that a reader tells apart. It counts any other as it is spelled.
 const (

@@ -70,3 +70,11 @@ func encodeCommand(command []string) (b []byte) {
 	}
 	return b
 }
+
+// SaltedCommandDigest is the CommandDigest of the salt and then the words. The first release used no salt.
+func SaltedCommandDigest(salt string, command []string) string {
+	if salt == "" {
+		return CommandDigest(command)
+	}
+	return CommandDigest(append([]string{salt}, command...))
+}

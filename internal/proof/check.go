@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"encoding/json"
 	"errors"
@@ -41,6 +42,7 @@ type Report struct {
 	Events     int64    `json:"events"`
 	Incomplete bool     `json:"incomplete"`
 	Command    []string `json:"command,omitempty"`
+	Disclosed  int64    `json:"disclosed,omitempty"` // events whose private text is there
 	Claims     []string `json:"claims"`
 	NonClaims  []string `json:"non_claims"`
 
@@ -67,6 +69,7 @@ type reading struct {
 	retired   []ed25519.PublicKey // named by the statement
 	signer    ed25519.PublicKey
 	signed    envelope
+	disclosed disclosed
 	unchecked []string     // verifiers whose keys were not passed in
 	digest    string       // of the statement's file
 	earlier   []Checkpoint // that the log must extend
@@ -189,6 +192,11 @@ func (r *reading) log(origin string, visit func([]byte) error) error {
 	if err := r.events(v, r.earlier, visit); err != nil {
 		return err
 	}
+	if r.bound[privateFile] != "" {
+		if err := r.privateText(&Verifier{want: v.want}); err != nil {
+			return err
+		}
+	}
 	r.Events = v.want.Size
 	host := r.Signer
 	if name := r.Trust.Name(RoleHost, r.signer); name != "" {
@@ -230,13 +238,19 @@ func (r *reading) run() error {
 			return broken("review", "%v", err)
 		}
 	}
-	if err := r.runFiles(t.attachments); err != nil {
+	if err := r.runFiles(t.attachments, p.CommandSalt); err != nil {
 		return err
 	}
 	if err := r.contracts(p.ContractConcealed); err != nil {
 		return err
 	}
+	r.Ending.Failure = cmp.Or(r.Ending.Failure, r.disclosed.failure)
 	r.describeRun(p.Unsealed)
+	if t.private == 0 && len(r.Calls.List) > 0 { // as in a log of the first release, which has no salts
+		r.disclaim("That the calls' arguments and states stay secret: the log has their digests, from which short or predictable values can be guessed.")
+	} else if t.private > r.Disclosed {
+		r.disclaim("%s", withheld(t.private))
+	}
 	r.describeApprovals()
 	if err := r.reviews(t.reviews, p.Reviews); err != nil {
 		return err
@@ -269,8 +283,8 @@ func sameFacts(stated, counted Facts) error {
 	return nil
 }
 
-func (r *reading) runFiles(attachments map[string]bool) error {
-	names := []string{checkpointFile, eventsFile}
+func (r *reading) runFiles(attachments map[string]bool, commandSalt string) error {
+	names := r.logFiles()
 	if r.hasOwnContract() {
 		names = append(names, contractFile)
 	}
@@ -284,7 +298,7 @@ func (r *reading) runFiles(attachments map[string]bool) error {
 		words, err := r.read(commandFile, MaxEnvelopeSize)
 		if err != nil {
 			return err
-		} else if Digest(words) != r.CommandDigest {
+		} else if SaltedCommandDigest(commandSalt, decodeCommand(words)) != r.CommandDigest {
 			return broken(commandFile, "it is not the command that the log names")
 		}
 		r.Command, names = decodeCommand(words), append(names, commandFile)

@@ -95,7 +95,9 @@ func (r *Report) describeEnding() {
 	for _, limit := range r.Ending.Limits {
 		r.claim("It ran into its %s limit.", limit)
 	}
-	if r.Ending.Failed {
+	if r.Ending.Failed && r.Ending.Failure == "" {
+		r.claim("It did not start.")
+	} else if r.Ending.Failed {
 		r.claim("It did not start: %q.", clip(r.Ending.Failure, 500))
 	} else if r.Ending.ExitCode != nil {
 		r.claim("It ended with status %d.", *r.Ending.ExitCode)

@@ -68,9 +68,6 @@ func (r *Report) describeCalls() {
 	if ran {
 		r.disclaim("That a target did what it said: reading back asks that same target.")
 	}
-	if len(c.List) > 0 {
-		r.disclaim("That the calls' arguments and states stay secret: the log has their digests, from which short or predictable values can be guessed.")
-	}
 }
 
 func (r *reading) describeApprovals() {

@@ -27,12 +27,14 @@ var ErrTooLarge = errors.New("event is over the size limit of 1 MiB")
 
 // Kinds of event that the gate and the store write. Callers may add others.
 const (
-	KindStart   = "start"   // a run was opened
-	KindAction  = "action"  // the gate decided
-	KindOutcome = "outcome" // what came of an allowed action
-	KindSeal    = "seal"    // site log: a run's checkpoint
-	KindTrust   = "trust"   // site log: a contract was trusted
-	KindRotate  = "rotate"  // site log: the host key was replaced
+	KindStart    = "start"    // a run was opened
+	KindAction   = "action"   // the gate decided
+	KindOutcome  = "outcome"  // what came of an allowed action
+	KindLookup   = "lookup"   // a name that no rule covers was looked up
+	KindRepeated = "repeated" // refusals that were counted, and have no events of their own
+	KindSeal     = "seal"     // site log: a run's checkpoint
+	KindTrust    = "trust"    // site log: a contract was trusted
+	KindRotate   = "rotate"   // site log: the host key was replaced
 
 	KindCatalog   = "catalog"   // a catalog selected the contract
 	KindResult    = "result"    // what a staged run produced

@@ -25,6 +25,8 @@ type Exporter struct {
 type LogSource struct {
 	Checkpoint []byte
 	Events     func(visit func(raw []byte) error) error
+	// Disclosed, unless nil, is used in place of Events, and gives each event's private text too.
+	Disclosed func(visit func(raw, text []byte) error) error
 }
 
 // A RunSource is what a host has kept of a run.
@@ -32,6 +34,7 @@ type RunSource struct {
 	LogSource
 	ID, Contract string
 	Command      []string // nil keeps it undisclosed
+	CommandSalt  string   // goes with Command
 	Reviews      bool     // include what reviewers were shown
 	Incomplete   bool
 	Attachment   func(digest string) ([]byte, error)
@@ -95,7 +98,7 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 		}
 	}
 	if len(src.Command) > 0 {
-		if CommandDigest(src.Command) != t.CommandDigest {
+		if SaltedCommandDigest(src.CommandSalt, src.Command) != t.CommandDigest {
 			return "", errors.New("the stored command is not the one in the log")
 		}
 		if err := f.bind(commandFile, encodeCommand(src.Command)); err != nil {
@@ -111,7 +114,7 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 			return "", err
 		}
 	}
-	return f.sign(RunType, runPredicate{t.Facts, f.signers(), src.Incomplete || t.incomplete(), unsealed, concealed, reviews})
+	return f.sign(RunType, runPredicate{t.Facts, f.signers(), src.Incomplete || t.incomplete(), unsealed, concealed, src.CommandSalt, reviews})
 }
 
 // log copies the sealed events, checking them against their seal as it goes.
@@ -135,7 +138,8 @@ func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (un
 	}
 	hash := sha256.New()
 	out := bufio.NewWriterSize(io.MultiWriter(file, hash), 256<<10)
-	err = src.Events(func(raw []byte) error {
+	private := disclosureWriter{to: f}
+	copyEvent := func(raw, text []byte) error {
 		if v.tree.Size() == v.want.Size {
 			unsealed++
 			return nil
@@ -143,17 +147,26 @@ func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (un
 		if err := v.Add(raw); err != nil {
 			return err
 		}
-		if err := visit(raw); err != nil {
+		err := visit(raw)
+		if err == nil && src.Disclosed != nil {
+			err = private.add(raw, text)
+		}
+		if err != nil {
 			return fmt.Errorf("event %d: %w", v.tree.Size(), err)
 		}
 		_, _ = out.Write(raw) // an error stays, for the next write to return
 		return out.WriteByte('\n')
-	})
+	}
+	if src.Disclosed != nil {
+		err = src.Disclosed(copyEvent)
+	} else {
+		err = src.Events(func(raw []byte) error { return copyEvent(raw, nil) })
+	}
 	if err == nil {
 		err = errors.Join(v.Finish(), out.Flush())
 	}
 	f.subjects = append(f.subjects, Subject{eventsFile, digestOf(hash)})
-	return unsealed, errors.Join(err, file.Close())
+	return unsealed, errors.Join(err, file.Close(), private.close())
 }
 
 func (f *folder) signers() (s signers) {

@@ -15,6 +15,7 @@ const (
 	bundleFile     = "bundle.dsse.json"
 	checkpointFile = "checkpoint"
 	eventsFile     = "events.jsonl"
+	privateFile    = "private.jsonl"
 	contractFile   = "contract.yaml"
 	commandFile    = "command"
 )
@@ -201,10 +202,11 @@ type signers struct {
 type runPredicate struct {
 	Facts
 	signers
-	Incomplete        bool  `json:"incomplete"`
-	Unsealed          int64 `json:"unsealed_events,omitempty"`    // stored after the checkpoint, and left out
-	ContractConcealed bool  `json:"contract_concealed,omitempty"` // a secret's value was taken out of a text
-	Reviews           bool  `json:"reviews,omitempty"`            // what reviewers were shown is attached
+	Incomplete        bool   `json:"incomplete"`
+	Unsealed          int64  `json:"unsealed_events,omitempty"`    // stored after the checkpoint, and left out
+	ContractConcealed bool   `json:"contract_concealed,omitempty"` // a secret's value was taken out of a text
+	CommandSalt       string `json:"command_salt,omitempty"`       // if the command is disclosed
+	Reviews           bool   `json:"reviews,omitempty"`            // what reviewers were shown is attached
 }
 
 // A Period covers the runs that started at or after Since and before Until.

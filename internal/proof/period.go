@@ -53,7 +53,7 @@ func (r *reading) period() error {
 	if err := r.log(SiteOrigin, started.add); err != nil {
 		return err
 	}
-	names := []string{checkpointFile, eventsFile}
+	names := r.logFiles()
 	for _, id := range p.Runs {
 		names = append(names, path.Join(runFolder(id), statementFile))
 	}

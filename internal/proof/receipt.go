@@ -1,7 +1,9 @@
 package proof
 
 import (
+	"bytes"
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -26,7 +28,8 @@ type Receipt struct {
 	View             string    `json:"view,omitempty"` // digest of the whole tree that the verifier saw
 	Verdict          string    `json:"verdict"`
 	Reasons          []string  `json:"reasons,omitempty"`
-	Profile          string    `json:"profile,omitempty"` // strict, build or remote
+	ReasonsDigest    string    `json:"reasons_digest,omitempty"` // in place of Reasons, where those are kept apart
+	Profile          string    `json:"profile,omitempty"`        // strict, build or remote
 	RanResultCode    bool      `json:"ran_result_code,omitempty"`
 	Executable       string    `json:"executable,omitempty"`
 	ExecutableDigest string    `json:"executable_digest,omitempty"`
@@ -59,4 +62,59 @@ func OpenReceipt(envelope []byte, keys ...ed25519.PublicKey) (r Receipt, err err
 		return Receipt{}, err
 	}
 	return r, nil
+}
+
+// apartReasons is the line that follows an envelope whose receipt has a ReasonsDigest.
+type apartReasons struct {
+	Reasons []string `json:"reasons"`
+	Salt    string   `json:"salt"`
+}
+
+// SignReceiptFile keeps a verifier's output out of the envelope, which every proof has.
+// The envelope is the first line. If there are reasons, it binds a second line that has them.
+func SignReceiptFile(key ed25519.PrivateKey, r Receipt) ([]byte, error) {
+	if len(r.Reasons) == 0 {
+		return SignReceipt(key, r)
+	}
+	reasons := compact(apartReasons{r.Reasons, NewSalt()})
+	r.Reasons, r.ReasonsDigest = nil, Digest(reasons)
+	envelope, err := SignReceipt(key, r)
+	if err != nil {
+		return nil, err
+	}
+	return append(append(envelope, reasons...), '\n'), nil
+}
+
+// EnvelopeOf returns the first line of a receipt's file.
+func EnvelopeOf(file []byte) []byte {
+	if end := bytes.IndexByte(file, '\n'); end >= 0 {
+		return file[:end+1]
+	}
+	return file
+}
+
+// OpenReceiptFile is OpenReceipt for what SignReceiptFile wrote, or for its envelope alone.
+func OpenReceiptFile(file []byte, keys ...ed25519.PublicKey) (Receipt, error) {
+	envelope := EnvelopeOf(file)
+	r, err := OpenReceipt(envelope, keys...)
+	rest := bytes.TrimSuffix(file[len(envelope):], []byte("\n"))
+	if err != nil || len(rest) == 0 {
+		return r, err
+	}
+	var apart apartReasons
+	if Digest(rest) != r.ReasonsDigest || decodeStrict(rest, &apart) != nil {
+		return Receipt{}, errors.New("its reasons are not the ones that were signed")
+	}
+	r.Reasons = apart.Reasons
+	return r, nil
+}
+
+// ReasonsIn returns the reasons in the whole detail of a receipt's event.
+func ReasonsIn(detail map[string]any) (reasons []string) {
+	list, _ := detail["reasons"].([]any)
+	for _, item := range list {
+		reason, _ := item.(string)
+		reasons = append(reasons, reason)
+	}
+	return reasons
 }

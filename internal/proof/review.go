@@ -21,6 +21,7 @@ type Proposal struct {
 	Args     json.RawMessage `json:"args,omitempty"`   // in canonical form
 	Rules    string          `json:"rules,omitempty"`  // the digest of the rules that apply
 	Before   json.RawMessage `json:"before,omitempty"` // the bound part of the observed state, in canonical form
+	Salt     string          `json:"salt,omitempty"`   // so that nobody can guess the rest from the digest
 }
 
 // Digest names the proposal.

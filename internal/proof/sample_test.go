@@ -109,7 +109,7 @@ func sealed(origin string, events []Event) LogSource {
 		lines = append(lines, must(e.MarshalJSON()))
 		tree.Add(lines[i])
 	}
-	return LogSource{must(Checkpoint{origin, tree.Size(), tree.Root()}.Sign(testSeed.Key())), func(visit func([]byte) error) (err error) {
+	return LogSource{Checkpoint: must(Checkpoint{origin, tree.Size(), tree.Root()}.Sign(testSeed.Key())), Events: func(visit func([]byte) error) (err error) {
 		for i := 0; i < len(lines) && err == nil; i++ {
 			err = visit(lines[i])
 		}

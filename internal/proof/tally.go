@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ type tally struct {
 	// export, so that such a log can still be examined.
 	fault error
 
+	private    int64 // events that bind private text
 	kept       int
 	contacts   map[contactKey]int // position in its list
 	challenges map[string]Verdict // by nonce, until answered
@@ -66,14 +68,19 @@ func (t *tally) add(raw []byte) error {
 	if e.Seq > 1 && e.Kind != KindContract && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest && !t.contracts[e.ContractDigest] {
 		t.forbid(e, "contract", "it is under another contract than the run")
 	}
+	if e.HasPrivateText() {
+		t.private++
+	}
 	if err := t.noteAttachments(e); err != nil {
 		return err
 	}
 	switch {
-	case e.Kind == "lookup":
+	case e.Kind == KindLookup:
 		name, _ := e.Detail["name"].(string)
-		t.count(false, Contact{Type: e.Kind, Resource: name})
+		t.count(false, Contact{Type: e.Kind, Resource: name}, 1)
 		return nil
+	case e.Kind == KindRepeated:
+		return t.noteRepeated(e)
 	case e.Kind == KindAction && e.Type != "promote" && e.Type != "undo":
 		return t.noteAction(e)
 	case e.Kind == KindOutcome:
@@ -97,7 +104,7 @@ func (t *tally) add(raw []byte) error {
 func (t *tally) noteAction(e Event) error {
 	if e.Decision != "ask" {
 		t.noteAnswered(e)
-		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code})
+		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, 1)
 	} else if err := t.noteAsk(e); err != nil {
 		return err
 	}
@@ -105,6 +112,21 @@ func (t *tally) noteAction(e Event) error {
 		return nil
 	}
 	return t.noteCall(e)
+}
+
+func (t *tally) noteRepeated(e Event) error {
+	var d struct{ Count int64 }
+	if err := readDetail(e, &d); err != nil {
+		return err
+	} else if d.Count < 1 || d.Count > math.MaxUint32 {
+		return errors.New("a count of refusals is out of range")
+	}
+	if e.Resource == "" {
+		t.Refused.More += d.Count
+	} else {
+		t.count(false, Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, d.Count)
+	}
+	return nil
 }
 
 func (t *tally) noteAttachments(e Event) error {
@@ -123,14 +145,14 @@ func (t *tally) noteAttachments(e Event) error {
 
 // Endpoint reduces "GET https://host:port/path" to host:port.
 func Endpoint(e Event) string {
-	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == "request" {
+	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == typeRequest {
 		host, _, _ := strings.Cut(rest, "/")
 		return host
 	}
 	return e.Resource
 }
 
-func (t *tally) count(allowed bool, c Contact) {
+func (t *tally) count(allowed bool, c Contact, times int64) {
 	to := &t.Refused
 	if allowed {
 		to = &t.Allowed
@@ -139,12 +161,12 @@ func (t *tally) count(allowed bool, c Contact) {
 	at, seen := t.contacts[contactKey{c, allowed}]
 	if !seen {
 		if at = len(to.List); at == maxContacts {
-			to.More++
+			to.More += times
 			return
 		}
 		t.contacts[contactKey{c, allowed}], to.List = at, append(to.List, c)
 	}
-	to.List[at].Count++
+	to.List[at].Count += times
 }
 
 func clip(s string, most int) string {

@@ -25,7 +25,7 @@ const (
 
 var errOtherSender = errors.New("another process sends to this webhook")
 
-// A message is what a webhook is sent. It holds no argument, state or result.
+// A message is what a webhook is sent. It holds no argument, path, state or result.
 type message struct {
 	Type string    `json:"type"`
 	Time time.Time `json:"timestamp"`
@@ -224,7 +224,7 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 
 func (a *announcer) describe(m *message, action *store.Action) {
 	d := &m.Data
-	d.Action, d.Digest, d.Type, d.Resource = action.ID, action.Digest, action.Type, action.LoggedResource()
+	d.Action, d.Digest, d.Type, d.Resource = action.ID, action.Digest, action.Type, proof.PublicResource(action.Type, action.LoggedResource())
 	d.Run, d.Actor, d.Tenant = action.Run, action.Actor.Name, action.Actor.Tenant
 	if d.Status == string(store.Pending) {
 		d.Expires = action.Expires.UTC()

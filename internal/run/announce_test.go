@@ -40,7 +40,7 @@ func TestAnOutcomeThatIsRecordedTwiceAsUnknownIsToldOnce(t *testing.T) {
 	_, err = s.CreateRun(store.Run{ID: run})
 	check(err)
 	check(s.Atomically(func(tx *store.Tx) error {
-		err := tx.Save(&store.Action{ID: "stored", Run: run, Status: store.Executed, Resource: "pay"})
+		err := tx.Save(&store.Action{ID: "stored", Run: run, Status: store.Executed, Type: "tool", Resource: "pay"})
 		for _, e := range [][2]string{{"never-stored", "unknown"}, {"stored", "unknown"}, {"stored", "unknown"}, {"stored", "executed"}} {
 			err = errors.Join(err, tx.Append(run, proof.Event{Kind: proof.KindOutcome, Action: e[0], Outcome: e[1]}))
 		}

@@ -25,7 +25,7 @@ func (a *admission) infer(asked string) (string, error) {
 	if err := a.refuseTypedSecrets(); err != nil {
 		return "", err
 	}
-	a.analyzed = true
+	a.analyzed, a.salt = true, proof.NewSalt()
 	analyzer := a.catalog.Analyzers[a.caller.Analyzer]
 	job, err := a.analyzerJob(analyzer)
 	if err != nil {
@@ -34,7 +34,7 @@ func (a *admission) infer(asked string) (string, error) {
 	defer job.Program.Close()
 	inference := proof.Inference{
 		Run: a.ID, Analyzer: a.caller.Analyzer, AnalyzerDigest: job.Program.Digest, CatalogDigest: a.catalog.Digest,
-		CommandDigest: proof.CommandDigest(a.Command), ExecutableDigest: a.Program.Digest,
+		CommandDigest: store.CommandDigest(a.salt, a.Command), ExecutableDigest: a.Program.Digest,
 	}
 	question := catalog.Question{Command: a.Command, ExecutableDigest: a.Program.Digest, Classes: a.caller.Classes, Rules: analyzer.Rules}
 	if analyzer.Preflight != 0 {
@@ -59,7 +59,7 @@ func (a *admission) infer(asked string) (string, error) {
 			return "", err
 		}
 	}
-	inference.InputDigest, inference.Time = proof.Digest(job.Input), time.Now()
+	inference.InputDigest, inference.Time = proof.Digest(append([]byte(a.salt+"\x00"), job.Input...)), time.Now()
 	signed, err := proof.SignInference(a.site.Store.SigningKey(), inference)
 	if err == nil {
 		err = a.attach("inference", signed)

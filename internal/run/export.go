@@ -17,7 +17,7 @@ import (
 // An Export says where a proof goes, and what it holds beyond the usual.
 type Export struct {
 	Dir      string
-	Disclose bool               // include the whole command, and what reviewers were shown
+	Disclose bool               // include the private text of events, the whole command, and what reviewers were shown
 	Bundle   ed25519.PrivateKey // also sign with this key, unless nil
 }
 
@@ -63,6 +63,9 @@ func (s *Site) ExportPeriod(since, until time.Time, to Export) (exported, runnin
 	site, err := s.logSource(store.SiteLog)
 	if err != nil {
 		return 0, 0, err
+	}
+	if to.Disclose {
+		site.Disclosed = s.disclosedEvents(store.SiteLog)
 	}
 	return len(ids), running, s.writeProof(to, func(x proof.Exporter) error {
 		return x.Period(period, site, ids, func(id string) (proof.RunSource, error) { return s.proofSource(id, to.Disclose) })
@@ -111,6 +114,12 @@ func (s *Site) logSource(id string) (proof.LogSource, error) {
 	}}, err
 }
 
+func (s *Site) disclosedEvents(id string) func(visit func(raw, text []byte) error) error {
+	return func(visit func(raw, text []byte) error) error {
+		return s.Store.StoredEvents(id, 0, func(e store.StoredEvent) error { return visit(e.Leaf, e.Private) })
+	}
+}
+
 func (s *Site) proofSource(id string, disclose bool) (src proof.RunSource, err error) {
 	r, err := s.Store.Run(id)
 	if err != nil {
@@ -119,10 +128,10 @@ func (s *Site) proofSource(id string, disclose bool) (src proof.RunSource, err e
 		return src, &StateError{Msg: "run " + id + " is still running", Hint: "a run has a proof once it has ended"}
 	}
 	src = proof.RunSource{ID: id, Contract: r.ContractText, Incomplete: r.Incomplete, Attachment: s.Store.Attachment}
-	if disclose {
-		src.Command, src.Reviews = r.Command, true
-	}
 	src.LogSource, err = s.logSource(id)
+	if disclose {
+		src.Command, src.CommandSalt, src.Reviews, src.Disclosed = r.Command, r.Salt, true, s.disclosedEvents(id)
+	}
 	return src, err
 }
 

@@ -13,13 +13,11 @@ import (
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/secret"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // networkGate is the run's gate as the proxy asks it.
 type networkGate struct {
 	gate    *gate.Gate
-	log     *store.Log
 	secrets *secret.Set
 }
 
@@ -45,14 +43,12 @@ func (g networkGate) concealed(describe func(context.Context) (proof.Review, err
 	}
 }
 
-func (g networkGate) LookedUp(name string) {
-	_ = g.log.Append(proof.Event{Kind: kindLookup, Detail: map[string]any{"name": name}}) // a failed log refuses what follows
-}
+func (g networkGate) LookedUp(name string) { g.gate.NoteLookup(name) }
 
 func (x *session) serveNetwork() error {
 	network := &x.Contract.Network
 	x.gate.OnRefusal(tellWorkload(x.box.Take(wire.Notices), x.row.ID, x.secrets.Conceal))
-	x.proxy = egress.New(network, networkGate{x.gate, x.log, x.secrets}, x.secrets, x.authority)
+	x.proxy = egress.New(network, networkGate{x.gate, x.secrets}, x.secrets, x.authority)
 	x.proxy.SpoolIn(x.site.Home)
 	x.proxy.Reserve(x.site.Store.Occupied)
 	x.proxy.BarDatabase(x.site.databaseRules())
@@ -66,7 +62,9 @@ func (x *session) serveNetwork() error {
 		}
 	}
 	for _, port := range network.Publish {
-		if err := x.proxy.Publish(port, x.box.Socket); err != nil {
+		if err := x.site.checkPublishable(port); err != nil {
+			return err
+		} else if err := x.proxy.Publish(port, x.box.Socket); err != nil {
 			return fmt.Errorf("network.publish: %w", err)
 		}
 	}

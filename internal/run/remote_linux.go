@@ -14,6 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // The parts of a request folder.
@@ -87,7 +88,7 @@ func (c *candidate) takeReceipts(envelopes [][]byte) error {
 			return err
 		}
 		switch {
-		case answer == proof.Digest(envelope):
+		case answer == proof.Digest(proof.EnvelopeOf(envelope)):
 		case !asked || answer != "":
 			return &StateError{Msg: "the receipt is refused: its nonce was not issued for this result, or has been answered already"}
 		default:
@@ -105,7 +106,7 @@ func (c *candidate) openRemote(envelope []byte) (proof.Receipt, contract.Verifie
 		if err != nil {
 			continue
 		}
-		r, err := proof.OpenReceipt(envelope, key)
+		r, err := proof.OpenReceiptFile(envelope, key)
 		switch {
 		case err != nil || r.Verifier != v.Name:
 		case r.Run != c.run.ID || r.ContractDigest != c.run.ContractDigest:
@@ -123,11 +124,11 @@ func (c *candidate) eachDetail(visit func(kind string, detail map[string]any)) e
 	if err := c.log.Flush(); err != nil {
 		return err
 	}
-	return c.site.Store.RawEvents(c.run.ID, 0, func(_ int64, raw []byte) error {
-		if !bytes.Contains(raw, []byte(`"nonce"`)) { // spares decoding a million connections
+	return c.site.Store.StoredEvents(c.run.ID, 0, func(stored store.StoredEvent) error {
+		if !bytes.Contains(stored.Leaf, []byte(`"nonce"`)) { // spares decoding a million connections
 			return nil
 		}
-		e, err := proof.ParseEvent(raw)
+		e, err := stored.Decode()
 		if err == nil && (e.Kind == proof.KindChallenge || e.Kind == proof.KindReceipt) {
 			visit(e.Kind, e.Detail)
 		}
@@ -142,6 +143,9 @@ func (c *candidate) recall(v contract.Verifier) error {
 		if digest, _ := detail["receipt"].(string); kind == proof.KindReceipt && detail["verifier"] == v.Name {
 			envelope, _ := c.site.Store.Attachment(digest)
 			if r, _, err := c.openRemote(envelope); err == nil {
+				if len(r.Reasons) == 0 {
+					r.Reasons = proof.ReasonsIn(detail)
+				}
 				verdict = Verdict{r, digest}
 			}
 		}
@@ -199,7 +203,7 @@ func (s *Site) Answer(dir string, key ed25519.PrivateKey, v contract.Verifier) (
 	}
 	finding := s.judgeViews(v, nil, view, tips, &r, func(output string) string { return output })
 	r.Verdict, r.Reasons, r.Time = finding.Verdict, finding.Reasons, time.Now().UTC()
-	envelope, err := proof.SignReceipt(key, r)
+	envelope, err := proof.SignReceiptFile(key, r)
 	return r, envelope, err
 }
 

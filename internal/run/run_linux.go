@@ -55,6 +55,7 @@ type Request struct {
 
 	// What a catalog adds.
 	analyzed                 bool
+	salt                     string // of the command's digest, if an inference has used one
 	ID, Class, CatalogDigest string
 	Program                  *Program                              // the very bytes to run
 	Admit                    func(id string, log *store.Log) error // called once the log is open, before the workload starts
@@ -142,7 +143,7 @@ func (s *Site) newSession(box *sandbox.Sandbox, request Request) *session {
 	x := &session{Request: request, site: s, box: box, relay: stdio.New(), row: store.Run{
 		ID: cmp.Or(request.ID, store.NewRunID()), Class: request.Class, CatalogDigest: request.CatalogDigest,
 		Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
-		Command: request.Command, Labels: request.Labels, Started: time.Now(), Tenant: store.DefaultTenant,
+		Command: request.Command, Salt: request.salt, Labels: request.Labels, Started: time.Now(), Tenant: store.DefaultTenant,
 		ContractFile: mainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
 	}}
 	if request.Silent {
@@ -349,7 +350,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		}
 	}
 	end(&x.row)
-	result.Run, result.Exceeded = x.row, exit.Exceeded
+	result.Run, result.Exceeded = x.row.Masked(), exit.Exceeded
 	result.Refusals, result.Omitted = x.concealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }

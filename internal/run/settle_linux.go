@@ -17,7 +17,6 @@ import (
 // The kinds of event that a run's life adds to its log.
 const (
 	kindProtections = "protections" // what was in force when the workload started
-	kindLookup      = "lookup"      // a name that no rule covers was looked up
 	kindLimit       = "limit"       // the workload ran into a limit
 	kindFailure     = "failure"     // the run did not start
 	kindRecovery    = "recovery"    // a later command settled what a crash left

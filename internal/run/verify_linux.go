@@ -88,18 +88,18 @@ func (c *candidate) issue(name string, judge func(*proof.Receipt) verifier.Findi
 	}
 	finding := judge(&r)
 	r.Verdict, r.Reasons, r.Time = finding.Verdict, finding.Reasons, time.Now().UTC()
-	envelope, err := proof.SignReceipt(c.site.Store.SigningKey(), r)
+	signed, err := proof.SignReceiptFile(c.site.Store.SigningKey(), r)
 	if err != nil {
 		return err
 	}
-	digest, err := c.file(r, envelope, "")
+	digest, err := c.file(r, signed, "")
 	c.verdicts = append(c.verdicts, Verdict{r, digest})
 	return err
 }
 
 // file puts a receipt on record.
-func (c *candidate) file(r proof.Receipt, envelope []byte, key string) (digest string, err error) {
-	if digest, err = c.site.Store.Attach(envelope); err != nil {
+func (c *candidate) file(r proof.Receipt, signed []byte, key string) (digest string, err error) {
+	if digest, err = c.site.Store.Attach(proof.EnvelopeOf(signed)); err != nil {
 		return "", err
 	}
 	detail := map[string]any{
@@ -107,6 +107,9 @@ func (c *candidate) file(r proof.Receipt, envelope []byte, key string) (digest s
 	}
 	if key != "" {
 		detail["key"] = key
+	}
+	if len(r.Reasons) > 0 {
+		detail["reasons"] = r.Reasons
 	}
 	return digest, c.log.Append(proof.Event{Kind: proof.KindReceipt, Detail: detail})
 }

@@ -57,7 +57,11 @@ func (x *exchange) feed(after store.Cursor, follow bool) error {
 			if shown, err := filter.passes(e); err != nil {
 				return err
 			} else if shown {
-				lines = fmt.Appendf(lines, "{\"cursor\":%q,\"run\":%q,%s\n", e.Cursor, e.Log, e.Raw[1:])
+				whole, err := e.Whole()
+				if err != nil {
+					return err
+				}
+				lines = fmt.Appendf(lines, "{\"cursor\":%q,\"run\":%q,%s\n", e.Cursor, e.Log, whole[1:])
 			}
 			after = e.Cursor
 		}

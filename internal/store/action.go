@@ -64,6 +64,7 @@ type Action struct {
 	Keyless  bool        `json:"keyless,omitempty"` // its claim is made of its content
 	Content  string      `json:"content,omitempty"` // what a retry must repeat, as a digest
 	Digest   string      `json:"digest,omitempty"`
+	Salt     string      `json:"salt,omitempty"`     // part of the proposal, so that Digest gives nothing away
 	Contract string      `json:"contract,omitempty"` // the digest of the one that decided it
 	Rules    string      `json:"rules,omitempty"`    // the digest of the rules that decided it
 

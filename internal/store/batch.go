@@ -147,7 +147,7 @@ func (tx *Tx) head(id string) (h *head, err error) {
 }
 
 // Add appends an encoded event to a log.
-func (tx *Tx) Add(log string, d proof.Draft) error {
+func (tx *Tx) Add(log string, d Draft) error {
 	h, err := tx.head(log)
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func (tx *Tx) Append(log string, e proof.Event) error {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
-	d, err := e.Draft()
+	d, err := newDraft(e)
 	if err != nil {
 		return err
 	}

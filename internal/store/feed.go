@@ -22,7 +22,14 @@ func ParseCursor(text string) (c Cursor, err error) {
 type FeedEvent struct {
 	Cursor Cursor
 	Log    string
-	Raw    []byte
+	Raw    []byte // its leaf
+
+	private []byte
+}
+
+// Whole spells the event with its private text in place.
+func (e FeedEvent) Whole() ([]byte, error) {
+	return StoredEvent{e.Cursor.Seq, e.Raw, e.private}.Whole()
 }
 
 // Feed returns some of the events that follow a cursor, in the order in which they were stored.
@@ -31,10 +38,10 @@ func (s *Store) Feed(after Cursor) (page []FeedEvent, err error) {
 	err = s.db.read(func(q session) error {
 		return q.each(func(rows *sql.Rows) (bool, error) {
 			var e FeedEvent
-			err := rows.Scan(&e.Cursor.Group, &e.Cursor.Seq, &e.Log, &e.Raw)
-			page, size = append(page, e), size+len(e.Raw)
+			err := rows.Scan(&e.Cursor.Group, &e.Cursor.Seq, &e.Log, &e.Raw, &e.private)
+			page, size = append(page, e), size+len(e.Raw)+len(e.private)
 			return size < pageSize, err
-		}, `SELECT feed.id, seq, feed.log, body FROM feed CROSS JOIN events ON events.log = feed.log AND seq BETWEEN first_seq AND last_seq
+		}, `SELECT feed.id, seq, feed.log, body, private FROM feed CROSS JOIN events ON events.log = feed.log AND seq BETWEEN first_seq AND last_seq
 			WHERE feed.id >= $1 AND (feed.id > $1 OR seq > $2) ORDER BY feed.id, seq LIMIT 1000`, after.Group, after.Seq)
 	})
 	return page, err

@@ -42,11 +42,11 @@ func readHead(q session, id string) (*head, error) {
 	return &h, err
 }
 
-func (h *head) append(tx session, drafts ...proof.Draft) error {
+func (h *head) append(tx session, drafts ...Draft) error {
 	for _, d := range drafts {
 		seq := h.tree.Size() + 1
-		raw := d.At(seq)
-		if _, err := tx.change(`INSERT INTO events (log, seq, body) VALUES ($1, $2, $3)`, h.id, seq, string(raw)); err != nil {
+		raw := d.leaf.At(seq)
+		if _, err := tx.change(`INSERT INTO events (log, seq, body, private) VALUES ($1, $2, $3, $4)`, h.id, seq, string(raw), string(d.private)); err != nil {
 			return err
 		}
 		h.tree.Add(raw)
@@ -74,7 +74,7 @@ func (h *head) save(tx session) error {
 }
 
 // extend adds events to a log and, unless key is nil, seals it.
-func extend(tx session, id string, key ed25519.PrivateKey, drafts ...proof.Draft) (*head, error) {
+func extend(tx session, id string, key ed25519.PrivateKey, drafts ...Draft) (*head, error) {
 	h, err := readHead(tx, id)
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func extend(tx session, id string, key ed25519.PrivateKey, drafts ...proof.Draft
 }
 
 func noteInSiteLog(tx session, e proof.Event, key ed25519.PrivateKey) error {
-	d, err := e.Draft()
+	d, err := newDraft(e)
 	if err == nil {
 		_, err = extend(tx, SiteLog, key, d)
 	}

@@ -67,7 +67,7 @@ func adopt(q session, r *Run) error {
 		return fmt.Errorf("%w: %s", ErrParentOver, r.Parent)
 	}
 	r.Expires = parent.Cap(r.Expires)
-	named, err := proof.Event{Time: r.Started, Kind: proof.KindChild, Detail: map[string]any{"run": r.ID}}.Draft()
+	named, err := newDraft(proof.Event{Time: r.Started, Kind: proof.KindChild, Detail: map[string]any{"run": r.ID}})
 	if err == nil {
 		_, err = extend(q, r.Parent, nil, named)
 	}

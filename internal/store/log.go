@@ -42,7 +42,7 @@ type Log struct {
 
 // A group is the events of one transaction.
 type group struct {
-	drafts []proof.Draft
+	drafts []Draft
 	size   int
 	level  durability  // durable if any event asked for it
 	timer  *time.Timer // writes the group if nobody else has
@@ -159,14 +159,14 @@ func finishRun(tx session, id string, update func(*Run), incomplete bool) error 
 }
 
 // Draft encodes e as this Log would store it, for Tx.Add.
-func (l *Log) Draft(e proof.Event) (proof.Draft, error) {
+func (l *Log) Draft(e proof.Event) (Draft, error) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
 	if l.conceal != nil {
 		e = l.conceal.event(e)
 	}
-	return e.Draft()
+	return newDraft(e)
 }
 
 func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
@@ -187,7 +187,7 @@ func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
 		l.queue = group{level: written, timer: time.AfterFunc(groupDelay, func() { _ = l.Flush() })}
 	}
 	l.queue.drafts = append(l.queue.drafts, d)
-	l.queue.size += d.Len()
+	l.queue.size += d.size()
 	l.queue.level = min(l.queue.level, level)
 	return l.queue.size >= groupSize, nil
 }

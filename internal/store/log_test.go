@@ -71,7 +71,7 @@ func TestFailureIsStickyAndMarksTheRun(t *testing.T) {
 
 	fill, free := "PRAGMA max_page_count = 1", "PRAGMA max_page_count = 100000" // no more pages than it has: a full disk
 	if s.Shared() {
-		fill, free = "ALTER TABLE events ADD CONSTRAINT is_full CHECK (length(body) < 9999)", "ALTER TABLE events DROP CONSTRAINT is_full"
+		fill, free = "ALTER TABLE events ADD CONSTRAINT is_full CHECK (length(body || private) < 9999)", "ALTER TABLE events DROP CONSTRAINT is_full"
 	}
 	rawSQL(s, fill)
 	fails(t, l.Commit(proof.Event{Kind: "note", Message: strings.Repeat("x", 100_000)}), "full")

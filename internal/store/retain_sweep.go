@@ -136,7 +136,7 @@ func (r *remains) survey(ctx context.Context, s *Store) error {
 		visit      func()
 	}{
 		{`SELECT digest FROM attachments WHERE digest > $1 ORDER BY digest`, []any{&key}, []any{&key}, func() { r.attachments[key] = true }},
-		{`SELECT log, seq, body FROM events WHERE (log, seq) > ($1, $2) ORDER BY log, seq`, []any{&key, &seq}, []any{&key, &seq, &body}, func() { r.note(key, body) }},
+		{`SELECT log, seq, body || private FROM events WHERE (log, seq) > ($1, $2) ORDER BY log, seq`, []any{&key, &seq}, []any{&key, &seq, &body}, func() { r.note(key, body) }},
 		{`SELECT id, body FROM runs WHERE id > $1 ORDER BY id`, []any{&key}, []any{&key, &body}, func() { r.note(key, body) }},
 		{`SELECT kind, name, body FROM records WHERE (kind, name) > ($1, $2) ORDER BY kind, name`, []any{&kind, &key}, []any{&kind, &key, &body}, func() {
 			var t Token

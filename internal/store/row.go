@@ -17,6 +17,7 @@ type runBody struct {
 	Share          *Share            `json:"share,omitempty"`
 	Attrs          map[string]string `json:"attrs,omitempty"`
 	Command        []string          `json:"command,omitempty"`
+	Salt           string            `json:"salt,omitempty"`
 	Labels         map[string]string `json:"labels,omitempty"`
 	ContractFile   string            `json:"contract_file,omitempty"`
 	ContractName   string            `json:"contract_name,omitempty"`
@@ -37,7 +38,7 @@ type runBody struct {
 func encodeRun(r Run) ([]any, error) {
 	r = r.mapText(proof.Escape)
 	body, err := json.Marshal(runBody{
-		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Command: r.Command, Labels: r.Labels,
+		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Command: r.Command, Salt: r.Salt, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
 		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
@@ -62,7 +63,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 	}
 	r.Started, r.Ended, r.Share = fromNanos(started), fromNanos(ended), b.Share
 	r.Kind, r.Attrs, r.Expires, r.Revoked = b.Kind, b.Attrs, fromNanos(expires), fromNanos(revoked)
-	r.Command, r.Labels, r.ContractFile = b.Command, b.Labels, b.ContractFile
+	r.Command, r.Salt, r.Labels, r.ContractFile = b.Command, b.Salt, b.Labels, b.ContractFile
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
 	r.Terms, r.BaseCommit, r.Class, r.CatalogDigest = b.Terms, b.BaseCommit, b.Class, b.CatalogDigest

@@ -46,6 +46,7 @@ const DefaultTenant = "default"
 type Run struct {
 	ID, Workspace, Actor string
 	Command              []string
+	Salt                 string // of the command's digest; runs of the first release have none
 	Labels               map[string]string
 
 	ContractFile, ContractName, ContractDigest, ContractText string
@@ -116,6 +117,10 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 }
 
 func insertRun(tx session, r Run) error {
+	r = r.Masked()
+	if r.Salt == "" && len(r.Command) > 0 {
+		r.Salt = proof.NewSalt()
+	}
 	if r.Parent != "" {
 		if err := adopt(tx, &r); err != nil {
 			return err
@@ -129,7 +134,7 @@ func insertRun(tx session, r Run) error {
 		return err
 	}
 	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
-	first, err := start.Draft()
+	first, err := newDraft(start)
 	if err != nil {
 		return err
 	}
@@ -144,12 +149,12 @@ func insertRun(tx session, r Run) error {
 	return noteInSiteLog(tx, start, nil)
 }
 
-// startDetail names the program but only digests its arguments, which may hold secrets.
+// startDetail names the program but only digests its arguments, which may be private.
 func startDetail(r Run) map[string]any {
 	detail := map[string]any{"run": r.ID, "workspace": r.Workspace}
 	if len(r.Command) > 0 {
 		detail["program"] = r.Command[0]
-		detail["command_digest"] = proof.CommandDigest(r.Command)
+		detail["command_digest"] = proof.SaltedCommandDigest(r.Salt, r.Command)
 	}
 	if r.Kind != Command {
 		detail["kind"] = string(r.Kind)
@@ -158,7 +163,7 @@ func startDetail(r Run) map[string]any {
 		detail["tenant"] = r.Tenant
 	}
 	if len(r.Attrs) > 0 {
-		detail["attrs"] = r.Attrs
+		detail["attrs"] = maskValues(r.Attrs)
 	}
 	if !r.Expires.IsZero() {
 		detail["expires"] = r.Expires.UTC()

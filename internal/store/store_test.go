@@ -194,7 +194,7 @@ func TestRunKeepsEveryField(t *testing.T) {
 	s, code := open(t, t.TempDir()), 0
 	want := Run{
 		ID: NewRunID(), Workspace: "/w\xff", Kind: Grant, Tenant: "t", Attrs: map[string]string{"a": "b"}, Expires: time.Unix(5, 0), Revoked: time.Unix(6, 0),
-		Actor: "ann", Command: []string{"sh", "made-up-token\xfe"}, Labels: map[string]string{"k\xff": "v"},
+		Actor: "ann", Salt: "salt", Command: []string{"sh", "made-up-token\xfe"}, Labels: map[string]string{"k\xff": "v"},
 		ContractFile: "/c", ContractName: "n", ContractDigest: "d", ContractText: "t\n", State: Staged, ExitCode: &code, Started: time.Unix(1, 2), Ended: time.Unix(3, 4),
 		Stage: "s", Continues: "c", Incomplete: true, Protections: []Protection{{"a", "b", "c"}},
 	}

@@ -6,3 +6,6 @@ CREATE TABLE latest_writes (
     latest   TEXT NOT NULL,
     previous TEXT NOT NULL
 ) WITHOUT ROWID;
+
+-- The text that an event binds by a salted digest, and that a proof has only if it is disclosed.
+ALTER TABLE events ADD COLUMN private TEXT NOT NULL DEFAULT '';

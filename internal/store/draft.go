@@ -1,0 +1,69 @@
+package store
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/credential"
+	"github.com/cordon-run/cordon/internal/proof"
+)
+
+// masked stands where a credential was.
+const masked = "[masked]"
+
+// A Draft is an event as it is stored: the part that the log holds, and the
+// private text that lies beside it. Only a Draft can be appended, so no caller
+// can put private text in a log.
+type Draft struct {
+	leaf    proof.Draft
+	private []byte
+}
+
+func newDraft(e proof.Event) (Draft, error) {
+	public, text, err := e.Split(maskText)
+	if err != nil {
+		return Draft{}, err
+	}
+	leaf, err := public.Draft()
+	d := Draft{leaf, text}
+	// The margin is for the position, which a reader puts before the two parts.
+	if err == nil && d.size()+32 > proof.MaxEventSize {
+		err = proof.ErrTooLarge
+	}
+	return d, err
+}
+
+func (d Draft) size() int { return d.leaf.Len() + len(d.private) }
+
+func mask(text string, found []credential.Finding) string {
+	return credential.Replace(text, found, func(f credential.Finding, value string) string { return value[:f.Prefix] + masked })
+}
+
+func maskText(text string) string { return mask(text, credential.InText(text)) }
+
+func maskCommand(command []string) []string {
+	command = slices.Clone(command)
+	for i, found := range credential.InArguments(command) {
+		command[i] = mask(command[i], found)
+	}
+	return command
+}
+
+func maskValues(named map[string]string) map[string]string {
+	named = maps.Clone(named)
+	for name, value := range named {
+		named[name] = mask(value, credential.InValue(name, value))
+	}
+	return named
+}
+
+// CommandDigest returns the digest by which the log of a run with this salt binds its command.
+func CommandDigest(salt string, command []string) string {
+	return proof.SaltedCommandDigest(salt, maskCommand(command))
+}
+
+// Masked returns r as it is stored, without the credentials in its command and labels.
+func (r Run) Masked() Run {
+	r.Command, r.Labels = maskCommand(r.Command), maskValues(r.Labels)
+	return r
+}
