@@ -3,7 +3,11 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -112,4 +116,74 @@ func TestPresetGitHubGivesGitThePlaceholder(t *testing.T) {
 		echo url=https://github.com | git credential fill | grep -qxF "password=$GH_TOKEN"`).
 		prints("https://github.com/a/b.git\nhttps://github.com/a/c.git")
 	u.run(`echo url=https://other.test | GIT_TERMINAL_PROMPT=0 git credential fill`).fails().omits("password=")
+}
+
+// The gateway is a mock behind a mock proxy, so no connection leaves loopback.
+func TestPresetFollowsAGatewayThatIsSetLater(t *testing.T) {
+	u := newUser(t)
+	u.need("curl")
+	m := u.webServe("h2", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(w, r.Host, r.Header.Get("Authorization") == "Bearer made-up-gateway-key")
+	}, "gateway.test", "api.anthropic.com")
+	u.contract("extends: [\"preset:claude\"]\nnetwork: {proxy: %q, ca_files: [../ca.pem]}", u.webProxy("plain", m, "").URL)
+	u.write("../.claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://gateway.test/team", "ANTHROPIC_AUTH_TOKEN": "made-up-gateway-key"}}`)
+	u.run("true").exits(125).says("has changed", "gateway.test").omits("made-up")
+	u.cordon("trust").exits(0)
+	u.run(`ask() { curl -sf -H "Authorization: Bearer $ANTHROPIC_AUTH_TOKEN" "$1/v1/messages" || echo refused; }
+		grep -qF "$ANTHROPIC_AUTH_TOKEN" ~/.claude/settings.json
+		ask "$ANTHROPIC_BASE_URL"; ask https://gateway.test/other; ask https://api.anthropic.com`).prints("gateway.test true\nrefused\nrefused")
+}
+
+func TestPresetGitHubAsksAboutWritesElsewhere(t *testing.T) {
+	u := newUser(t)
+	u.need("curl", "git")
+	var mutations atomic.Int32
+	m := u.webServe("h2", func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		switch text := string(body); {
+		case r.Header.Get("Authorization") != "token made-up-token-of-github.com":
+			w.WriteHeader(http.StatusUnauthorized)
+		case strings.Contains(text, "CordonRepository") && strings.Contains(text, "R_own"):
+			fmt.Fprint(w, `{"data": {"node": {"__typename": "Repository", "nameWithOwner": "Acme/App"}}}`)
+		case strings.Contains(text, "CordonRepository"):
+			fmt.Fprint(w, `{"data": {"node": {"__typename": "Repository", "nameWithOwner": "acme/other"}}}`)
+		case strings.Contains(text, "mutation"):
+			fmt.Fprintln(w, "opened", mutations.Add(1))
+		default:
+			fmt.Fprintln(w, "read")
+		}
+	}, "api.github.com")
+	u.fakeTool("gh", `echo "made-up-token-of-$4"`)
+	u.ok("git init -q; git remote add origin git@github.com:acme/app.git")
+	u.contract("extends: [\"preset:github\"]\nnetwork: {proxy: %q, ca_files: [../ca.pem]}", u.webProxy("plain", m, "").URL)
+	u.run(`send() { curl -s -m $1 -H "Authorization: token $GH_TOKEN" -H "Content-Type: application/json" -d "$2" https://api.github.com/graphql || echo waits; }
+		open() { send $1 '{"query": "mutation M($input: I!) { createPullRequest(input: $input) { a } }", "variables": {"input": {"repositoryId": "'$2'"}}}'; }
+		send 30 '{"query": "{ viewer { login } }"}'; open 30 R_own; open 1 R_other`).prints("read\nopened 1\nwaits")
+	if mutations.Load() != 1 {
+		t.Errorf("%d mutations arrived", mutations.Load())
+	}
+	for request, want := range map[string]string{
+		"GET https://api.github.com/repos/a/b/branches/x%2Fy": "allow", "POST https://github.com/a/b.git/git-upload-pack": "allow",
+		"POST https://github.com/acme/app.git/git-receive-pack": "allow", "POST https://github.com/acme/other.git/git-receive-pack": "ask",
+		"POST https://api.github.com/repos/acme/app/pulls": "allow", "DELETE https://api.github.com/repos/acme/app": "ask",
+	} {
+		method, url, _ := strings.Cut(request, " ")
+		u.cordon("why", "--json", "--method", method, url).says(`"decision": "` + want + `"`)
+	}
+	u.ok("git remote add other https://github.com/acme/other")
+	u.run("true").exits(125).says("has changed", "acme/other")
+}
+
+func TestAContractMayNotSpellOutItsSecret(t *testing.T) {
+	u := newUser(t)
+	u.setenv("KEY", "made-up-plain-words")
+	const form = "version: 1\nsecrets: {KEY: {from: %q, hosts: [a.test]}}\nenv: {set: {COPY: %q}}\n"
+	u.write("cordon.yaml", fmt.Sprintf(form, "env:KEY", "made-up-plain-words"))
+	u.cordon("trust").fails().says("secret KEY", "cordon.yaml:3", "${KEY}").omits("made-up")
+	u.write("../other.yaml", fmt.Sprintf(form, "command:printenv KEY", "made-up-plain-words"))
+	u.cordon("run", "-c", "../other.yaml", "--", "echo", "started").exits(125).says("other.yaml:3").omits("made-up", "started\n")
+	u.sh("grep -rl made-up ~/.local/state/cordon").exits(1)
+	u.write("cordon.yaml", fmt.Sprintf(form, "env:KEY", "${KEY}"))
+	u.cordon("trust").exits(0)
+	u.run(`test "$COPY" = "$KEY"`).exits(0)
 }

@@ -26,7 +26,7 @@ func Pack(path, home string) (Bundle, *Contract, error) {
 // Load reads the bundle as if its main file lay at path, and touches no file.
 // The result has the digest that Pack's had, whatever home is.
 func (b Bundle) Load(path, home string) (*Contract, error) {
-	return (&loader{home: home, bundle: b}).loadMain(path)
+	return (&loader{home: home, bundle: b, stored: true}).loadMain(path)
 }
 
 // fetch returns what read does, or what it did when the bundle was packed.

@@ -61,7 +61,7 @@ const (
 func secretsTable() shape {
 	const example = `{API_KEY: {from: "env:API_KEY", hosts: [api.example.test]}}`
 	fields := section(
-		key{"from", "env:NAME, file:PATH, command:LINE, login:claude or login:codex.", textual(`"env:API_KEY"`, `^(env|file|command|login):.`, (*file).setFrom)},
+		key{"from", "env:NAME, file:PATH, setting:PATH#KEY, command:LINE, login:claude or login:codex.", textual(`"env:API_KEY"`, `^(env|file|setting|command|login):.`, (*file).setFrom)},
 		key{"hosts", "Hosts that may be sent it. The default port is 443.", listOf(textual("api.example.test", hostPattern, (*file).bindHost))},
 		key{"in", "header:NAME or query:NAME. Default: header:authorization.",
 			nonEmpty(textual(`"header:x-api-key"`, `^(header|query):.`, (*file).addPlace), "name a place, or remove the key for header:authorization")},
@@ -136,6 +136,9 @@ func ruleShape() shape {
 		key{"paths", "Globs of HTTP paths. Omitted: any.", nonEmpty(textual(`"/v1/**"`, `^/`, (*file).addRequestPath), "list paths, or remove the key to allow any")},
 		key{"websocket", "Whether these requests may upgrade. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.WebSocket = on })},
 		key{"approve", "Whether a reviewer decides on each of these requests. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.Approve = on })},
+		key{"fallback", "With approve: ask only about the requests that no other rule allows. Default: false.", yesOrNo(func(f *file, on bool) { f.rule.Fallback = on })},
+		key{"graphql", "What the body may be: query, or pull-requests:OWNER/NAME on GitHub. Omitted: anything.",
+			nonEmpty(textual("query", `^(query|pull-requests:.+/.+)$`, (*file).addGraphQL), "list kinds of request, or remove the key to allow any body")},
 	)
 	long.schema["type"], long.schema["required"] = "object", []string{"host"}
 	return shape{schema{"oneOf": []schema{short.schema, long.schema}}, example, func(f *file, name string, n *node) error {
@@ -155,7 +158,7 @@ func ruleShape() shape {
 		if f.rule.Host.IsLocalhost() && n.get("port") == nil {
 			return n.locate(localhostNeedsPort())
 		}
-		if n.get("methods") != nil || n.get("paths") != nil || n.get("websocket") != nil || f.rule.Approve {
+		if n.get("methods") != nil || n.get("paths") != nil || n.get("websocket") != nil || f.rule.Approve || f.rule.Fallback || f.rule.GraphQL != nil {
 			return n.locate(f.Network.addRequests(f.rule))
 		}
 		return n.locate(f.Network.add(f.rule.Rule))

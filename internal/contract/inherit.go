@@ -73,7 +73,7 @@ func (c *Contract) inheritTools(base *Contract) {
 func (n *Network) inheritApprovals(base *Network) {
 	for _, rule := range base.Requests {
 		same := func(own RequestRule) bool { return own.String() == rule.String() }
-		if rule.Approve && n.Overlaps(rule) && !slices.ContainsFunc(n.Requests, same) {
+		if rule.Approve && !rule.Fallback && n.Overlaps(rule) && !slices.ContainsFunc(n.Requests, same) {
 			n.Requests = append(n.Requests, rule)
 		}
 	}

@@ -36,11 +36,25 @@ func Find(dir string) (path string, ok bool) {
 // Load reads the contract at path and those it extends, each once. home is
 // what ~ stands for. The error is an *Error.
 func Load(path string, home string) (*Contract, error) {
+	return Options{Home: home}.Load(path)
+}
+
+// Options says how a contract is read.
+type Options struct {
+	Home string // what ~ stands for
+	// Presets gives texts in place of the built-in presets of those names.
+	Presets map[string]string
+	// Stored is for the text of a run on record, which is not searched for credentials again.
+	Stored bool
+}
+
+// Load is the function Load with these options.
+func (o Options) Load(path string) (*Contract, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, inFile(path, unreadable(err))
 	}
-	return (&loader{home: home}).loadMain(abs)
+	return (&loader{home: o.Home, presetTexts: o.Presets, stored: o.Stored}).loadMain(abs)
 }
 
 func (l *loader) loadMain(abs string) (*Contract, error) {
@@ -68,6 +82,9 @@ type loader struct {
 	roots   []Source      // the files of network.ca_files
 	entries int
 
+	presetTexts map[string]string // see Options
+	stored      bool
+
 	denyUnlisted bool            // some file said so, which no other can undo
 	sites        map[string]site // of each target, tool and budget, by its dotted name
 	restated     []restatement
@@ -80,9 +97,10 @@ type loader struct {
 // A file is the loader at work in one file.
 type file struct {
 	*loader
-	dir    place       // where its relative paths start; zero in a preset
-	rule   RequestRule // the long-form entry of network.allow that is being read
-	secret Secret      // the entry of secrets that is being read
+	dir     place       // where its relative paths start; zero in a preset
+	builtIn bool        // it is a preset
+	rule    RequestRule // the long-form entry of network.allow that is being read
+	secret  Secret      // the entry of secrets that is being read
 
 	verifier Verifier // the entry of verify that is being read
 	target   *Target  // and so on
@@ -148,6 +166,9 @@ func (l *loader) checkCycle(source int) error {
 
 func (f *file) merge(text string) error {
 	root, err := parseYAML(text)
+	if !f.stored && !f.builtIn {
+		err = cmp.Or(checkLiterals(text, root), err)
+	}
 	if err != nil {
 		return err
 	}

@@ -38,14 +38,24 @@ func presetText(name string) (string, error) {
 	return readText(file)
 }
 
+// Extends reports whether the contract has a preset, directly or through another.
+func (c *Contract) Extends(preset string) bool {
+	return slices.ContainsFunc(c.presets, func(s Source) bool { return s.Path == preset })
+}
+
 func (l *loader) loadPreset(name string) error {
-	if slices.ContainsFunc(l.presets, func(s Source) bool { return s.Path == name }) {
+	if l.Extends(name) {
 		return nil
 	}
-	text, err := l.fetch("preset:"+name, func() (string, error) { return presetText(name) })
+	text, err := l.fetch("preset:"+name, func() (string, error) {
+		if text, ok := l.presetTexts[name]; ok {
+			return text, nil
+		}
+		return presetText(name)
+	})
 	if err != nil {
 		return err
 	}
 	l.presets = append(l.presets, Source{Path: name, Digest: digest(text)})
-	return inFile("preset:"+name, (&file{loader: l}).merge(text))
+	return inFile("preset:"+name, (&file{loader: l, builtIn: true}).merge(text))
 }

@@ -19,6 +19,34 @@ type RequestRule struct {
 	WebSocket bool
 	// Approve has a reviewer decide on each of these requests.
 	Approve bool
+	// Fallback, with Approve, leaves alone the requests that another rule allows.
+	Fallback bool
+	// GraphQL, unless empty, lists what the body may be: GraphQLQuery, or PullRequestsOf a repository.
+	GraphQL []string
+}
+
+// GraphQLQuery stands for a GraphQL request that changes nothing.
+const GraphQLQuery = "query"
+
+const pullRequests = "pull-requests:"
+
+// PullRequestsOf stands for the GraphQL requests that open or edit a pull request of OWNER/NAME on GitHub.
+func PullRequestsOf(repository string) string { return pullRequests + strings.ToLower(repository) }
+
+// IsRepository reports whether s can be OWNER/NAME on GitHub.
+func IsRepository(s string) bool {
+	owner, name, _ := strings.Cut(s, "/")
+	return !slices.ContainsFunc([]string{owner, name}, func(part string) bool {
+		return strings.Trim(part, ".") == "" || slices.ContainsFunc([]byte(part), func(b byte) bool { return !isWordByte(b) && b != '-' && b != '.' })
+	})
+}
+
+func (f *file) addGraphQL(s string) error {
+	if repository, ok := strings.CutPrefix(s, pullRequests); s != GraphQLQuery && (!ok || !IsRepository(repository)) {
+		return problem(quote(s)+" is not a kind of GraphQL request", `write query, or "pull-requests:OWNER/NAME"`)
+	}
+	f.rule.GraphQL = addNew(f.rule.GraphQL, strings.ToLower(s))
+	return nil
 }
 
 // String returns the rule as an entry of network.allow, on one line.
@@ -27,12 +55,15 @@ func (r RequestRule) String() string {
 	if r.Port != DefaultPort || r.Host.IsLocalhost() {
 		s += ", port: " + strconv.Itoa(int(r.Port))
 	}
-	s += flowList("methods", r.Methods) + flowList("paths", r.Paths)
+	s += flowList("methods", r.Methods) + flowList("paths", r.Paths) + flowList("graphql", r.GraphQL)
 	if r.WebSocket || len(r.Methods)+len(r.Paths) == 0 && !r.Approve {
 		s += ", websocket: " + strconv.FormatBool(r.WebSocket)
 	}
 	if r.Approve {
 		s += ", approve: true"
+	}
+	if r.Fallback {
+		s += ", fallback: true"
 	}
 	return s + "}"
 }
@@ -118,6 +149,12 @@ func hasEscape(s string) bool {
 func (n *Network) addRequests(rule RequestRule) error {
 	if rule.Protocol != TCP {
 		return problem("methods, paths, websocket and approve apply to TCP only", "remove them, or the protocol")
+	}
+	if rule.Fallback && !rule.Approve {
+		return problem("fallback applies to a rule that asks", "add approve: true, or remove it")
+	}
+	if rule.GraphQL != nil && (rule.Approve || rule.WebSocket) {
+		return problem("graphql cannot go with approve or websocket", "ask about the other requests in a rule of its own, with fallback: true")
 	}
 	if err := n.open(rule.Rule); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +32,7 @@ type SourceKind string
 const (
 	FromEnv     SourceKind = "env"
 	FromFile    SourceKind = "file"
+	FromSetting SourceKind = "setting"
 	FromCommand SourceKind = "command"
 	FromLogin   SourceKind = "login"
 )
@@ -38,7 +40,7 @@ const (
 // A SecretSource says where a secret's value is found. It holds no secret.
 type SecretSource struct {
 	Kind SourceKind
-	// Value is a variable, an absolute path, a command line, or "claude" or "codex".
+	// Value is a variable, an absolute path, PATH#KEY, a command line, or "claude" or "codex".
 	Value string
 	// Dir is the folder of the file that named the source, or "" for a preset.
 	Dir string
@@ -46,6 +48,15 @@ type SecretSource struct {
 
 // String returns the source as a contract names it.
 func (s SecretSource) String() string { return string(s.Kind) + ":" + s.Value }
+
+// Setting splits the value of a setting: source. The path may start with ~/.
+func (s SecretSource) Setting() (path, key string) {
+	i := strings.LastIndexByte(s.Value, '#')
+	if i < 0 {
+		return s.Value, ""
+	}
+	return s.Value[:i], s.Value[i+1:]
+}
 
 // A PlaceKind is a part of a request.
 type PlaceKind string
@@ -87,6 +98,10 @@ func (f *file) parseSource(s string) (SecretSource, error) {
 		}
 		source.Value = p.abs
 		f.spell("secrets", p.abs, p.spelling())
+	case FromSetting:
+		if path, key := source.Setting(); key == "" || !strings.HasPrefix(path, "~/") && !filepath.IsAbs(path) {
+			return source, problem("what follows setting: is not PATH#KEY", `name a JSON file from / or ~/, as in "setting:~/.claude/settings.json#env.API_KEY"`)
+		}
 	case FromCommand:
 		if source.Value == "" || strings.Contains(source.Value, "\x00") {
 			return source, problem("what follows command: is not a command", `write it like this: "command:gh auth token"`)
@@ -96,7 +111,7 @@ func (f *file) parseSource(s string) (SecretSource, error) {
 			return source, problem("that login is not known", "write login:claude or login:codex")
 		}
 	default:
-		return source, problem("a source must start with env:, file:, command: or login:",
+		return source, problem("a source must start with env:, file:, setting:, command: or login:",
 			"say where the value is found, as in env:API_KEY; never write the value in a contract")
 	}
 	return source, nil

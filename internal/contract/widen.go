@@ -166,7 +166,8 @@ func allowsRequests(n *Network, r RequestRule) bool {
 	return n.AllowsAll(r.Rule) || every(orAny(r.Methods), func(method string) bool {
 		return every(orAny(r.Paths), func(path string) bool {
 			return slices.ContainsFunc(n.Requests, func(o RequestRule) bool {
-				return covers(o.Rule, r.Rule) && (o.WebSocket || !r.WebSocket) &&
+				return covers(o.Rule, r.Rule) && (o.WebSocket || !r.WebSocket) && (!o.Fallback || r.Approve) &&
+					(o.GraphQL == nil || r.GraphQL != nil && every(r.GraphQL, func(kind string) bool { return slices.Contains(o.GraphQL, kind) })) &&
 					(len(o.Methods) == 0 || slices.Contains(o.Methods, method)) &&
 					(len(o.Paths) == 0 || path != "" && slices.ContainsFunc(o.Paths, func(glob string) bool { return coversPath(glob, path) }))
 			})

@@ -40,12 +40,12 @@ func (f *findings) approvals(old, next *Network) {
 	}
 	asking := &Network{}
 	for _, rule := range next.Requests {
-		if rule.Approve {
+		if rule.Approve && !rule.Fallback {
 			rule.WebSocket = true // it asks about upgrades too
 			asking.Requests = append(asking.Requests, rule)
 		}
 	}
 	for _, rule := range old.Requests {
-		f.note(rule.Approve && next.Overlaps(rule) && !allowsRequests(asking, rule), "network.allow: no longer asks about %s", rule)
+		f.note(rule.Approve && !rule.Fallback && next.Overlaps(rule) && !allowsRequests(asking, rule), "network.allow: no longer asks about %s", rule)
 	}
 }

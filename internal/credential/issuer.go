@@ -50,7 +50,7 @@ func issuerOf(text string) (int, string) {
 // publicPrefixes start values that look random and are meant to be seen: publishable keys,
 // identifiers of objects, integrity hashes, public keys and certificates.
 const publicPrefixes = "pk_ pk. pk- phc_ sb_publishable_ price_ prod_ acct_ cus_ sub_ org- org_ proj_ prj_ team_ user_ asst_ vs_ file- msg_ toolu_ call_ req_ " +
-	"chatcmpl- sha1- sha256- sha384- sha512- age1 AAAAB3Nza AAAAC3Nza AAAAE2Vj LS0tLS1CRUdJTiBDRVJU LS0tLS1CRUdJTiBQVUJM"
+	"chatcmpl- sha1- sha256- sha384- sha512- age1 MCowBQYDK2Vw MFkwEwYHKoZI MIIBIjANBgkq AAAAB3Nza AAAAC3Nza AAAAE2Vj LS0tLS1CRUdJTiBDRVJU LS0tLS1CRUdJTiBQVUJM"
 
 // issuedToken returns the length of the issuer's prefix that text starts with, and where its token
 // ends. With no token there, the prefix is zero and end is how much of the text need not be read again.

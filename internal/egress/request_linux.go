@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -179,6 +180,7 @@ func (x *exchange) resource() string {
 func (x *exchange) permit() policy.Decision {
 	decision := policy.HTTP(x.network, x.endpoint, policy.Request{
 		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
+		GraphQL: sync.OnceValue(x.graphQLKind),
 	})
 	if decision.Verdict != policy.Deny && x.unbound != nil {
 		if name := x.judgeHead(); name != "" {

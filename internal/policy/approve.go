@@ -15,7 +15,7 @@ import (
 // request that a rule wants approved.
 func askFirst(n *contract.Network, e Endpoint, r Request, allowed Decision) Decision {
 	for _, rule := range n.Requests {
-		if !rule.Approve || !governs(rule, e) {
+		if !rule.Approve || rule.Fallback || !governs(rule, e) {
 			continue
 		}
 		if name := override(r.Header); name != "" {

@@ -18,6 +18,9 @@ type Request struct {
 	Path      string // as it was sent, without the query
 	WebSocket bool   // it asks for an upgrade
 	Header    map[string][]string
+	// GraphQL finds out what the body is, in the words of a rule's graphql, or returns "".
+	// It is called only if the decision depends on it. Nil means that there is no body.
+	GraphQL func() string
 }
 
 // overrides are the headers by which servers let a request stand for another method or path.
@@ -37,8 +40,8 @@ func governs(rule contract.RequestRule, e Endpoint) bool {
 
 // HTTP decides whether r may be sent on a connection to e. Rules add up, so
 // one that names no methods or paths allows any request, but a rule that asks
-// for approval wins over the others. Whatever Connect denies
-// is denied here too.
+// for approval wins over the others, unless it is a fallback. Whatever Connect
+// denies is denied here too.
 func HTTP(n *contract.Network, e Endpoint, r Request) Decision {
 	switch {
 	case !names(r.Authority, e):
@@ -105,19 +108,30 @@ func override(header map[string][]string) string {
 func byRequestRules(n *contract.Network, e Endpoint, r Request) Decision {
 	path, fault := readPath(r.Path)
 	matches := func(glob string) bool { return doublestar.MatchUnvalidated(glob, path) }
+	asking := ""
 	for _, rule := range n.Requests {
 		if !governs(rule, e) || r.WebSocket && !rule.WebSocket || len(rule.Methods) > 0 && !slices.Contains(rule.Methods, r.Method) {
 			continue
 		}
-		if len(rule.Paths) == 0 {
-			return Allowing("network.allow: " + rule.Rule.String() + " " + r.Method)
+		matched := "network.allow: " + rule.Rule.String() + " " + r.Method
+		if len(rule.Paths) > 0 {
+			i := slices.IndexFunc(rule.Paths, matches)
+			if fault != "" || i < 0 {
+				continue
+			}
+			matched += " " + rule.Paths[i]
 		}
-		if fault != "" {
-			continue
+		switch {
+		case rule.Fallback:
+			asking = "network.allow: " + rule.String()
+		case rule.GraphQL == nil:
+			return Allowing(matched)
+		case r.GraphQL != nil && slices.Contains(rule.GraphQL, r.GraphQL()):
+			return Allowing(matched + " " + r.GraphQL())
 		}
-		if i := slices.IndexFunc(rule.Paths, matches); i >= 0 {
-			return Allowing("network.allow: " + rule.Rule.String() + " " + r.Method + " " + rule.Paths[i])
-		}
+	}
+	if asking != "" {
+		return Asking(asking)
 	}
 	pathRule := func(rule contract.RequestRule) bool { return governs(rule, e) && len(rule.Paths) > 0 }
 	switch {

@@ -1,8 +1,9 @@
-// Package preset drafts a contract for a project: it picks presets, and asks
-// the installed toolchains where they fetch packages.
+// Package preset fits presets to a user and a project. It drafts a contract, asking
+// the installed toolchains where they fetch packages, and it loads one, sending
+// each preset's key where the user's own tool would.
 //
 // It assumes that the workspace may be hostile, so it runs no program from it
-// and runs none in it. It reads no credential, and dials nothing. What a tool
+// and runs none in it. It keeps no credential, and dials nothing. What a tool
 // does not say, such as where a registry redirects to, is left to --learn.
 package preset
 

@@ -11,21 +11,14 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/credential"
 )
 
 // allow adds the host of a registry's URL. It returns the URL without
 // credentials, or "" if it is not one for HTTP.
 func (p *Plan) allow(raw, origin string) string {
-	u, err := url.Parse(raw)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return ""
-	}
-	port := "443"
-	if u.Scheme == "http" {
-		port = "80"
-	}
-	rule, err := contract.ParseRule(strings.TrimSuffix(u.Host, ":"+u.Port()) + ":" + cmp.Or(u.Port(), port))
-	if err != nil || rule.Wildcard {
+	u, rule, ok := parseURL(raw)
+	if !ok {
 		return ""
 	}
 	spec := rule.String()
@@ -40,6 +33,10 @@ func (p *Plan) allow(raw, origin string) string {
 		p.note("left out the credentials in the URL of %s; if it needs them, bind a secret to it", spec)
 	}
 	u.User, u.RawQuery, u.Fragment = nil, "", ""
+	if len(credential.InText(u.String())) > 0 {
+		p.note("left out the URL of %s, which has a credential in its path; use one that takes it in a header", spec)
+		return ""
+	}
 	return u.String()
 }
 
@@ -135,7 +132,12 @@ func (p *Plan) askPip() {
 		}
 		return strings.TrimSpace(strings.Join(kept, " "))
 	}
-	index := indexes("index-url")
+	index, replaced := indexes("index-url"), len(setting("index-url")) > 0
+	// The public index is not allowed beside a private one, since it would learn the names of private packages.
+	if uvIndex, uvReplaced := p.askUV(); uvReplaced && !replaced {
+		index, replaced = uvIndex, true
+		p.note("pip will use uv's index, and the public one is not allowed")
+	}
 	for name, value := range map[string]string{
 		"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": indexes("extra-index-url"), "PIP_TRUSTED_HOST": strings.Join(setting("trusted-host"), " "),
 	} {
@@ -143,7 +145,7 @@ func (p *Plan) askPip() {
 			p.Env[name] = value
 		}
 	}
-	if index == "" {
+	if !replaced {
 		_, help, _ := strings.Cut(p.host.ask(pip, "install", "--help"), "--index-url <url>")
 		_, help, _ = strings.Cut(help, "(default")
 		help, _, _ = strings.Cut(help, ")")

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/saved"
 )
 
 const (
@@ -80,5 +82,6 @@ func read(path string) string {
 	}
 	defer file.Close()
 	data, _ := io.ReadAll(io.LimitReader(file, maxRead))
-	return string(data)
+	text, _ := saved.Text(data) // what is no text says nothing
+	return strings.TrimPrefix(text, "\uFEFF")
 }

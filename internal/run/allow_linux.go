@@ -103,7 +103,7 @@ func (s *Site) SaveAllow(r store.Run, spec string) (path string, err error) {
 	if path == "" {
 		path, flags = filepath.Join(r.Workspace, contract.FileName), os.O_WRONLY|os.O_CREATE|os.O_EXCL
 	} else {
-		c, err := contract.Load(path, userHome())
+		c, err := presetHost(Place{Workspace: r.Workspace}).Load(path)
 		if err == nil {
 			text, err = os.ReadFile(path)
 		}
@@ -125,7 +125,7 @@ func (s *Site) SaveAllow(r store.Run, spec string) (path string, err error) {
 	if err = errors.Join(err, file.Truncate(int64(len(text))), file.Sync(), file.Close()); err != nil || !trusted {
 		return path, err
 	}
-	c, err := contract.Load(path, userHome())
+	c, err := presetHost(Place{Workspace: r.Workspace}).Load(path)
 	if err != nil {
 		return path, err
 	}

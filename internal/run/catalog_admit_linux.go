@@ -48,7 +48,7 @@ func (a *admission) decide(shelf Shelf, choice Choice) (err error) {
 	if err := a.observe(); err != nil {
 		return err
 	}
-	if a.own, err = (Choice{File: choice.File}).Load(a.Place); err != nil {
+	if a.own, err = (Choice{File: choice.File, builtIn: true}).Load(a.Place); err != nil {
 		return err
 	}
 	var earlier store.Run

@@ -43,7 +43,7 @@ func (s *Site) Preview(choice Choice, place Place) (p Preview, err error) {
 	if err != nil {
 		return p, err
 	}
-	own, err := Choice{File: choice.File}.Load(place)
+	own, err := Choice{File: choice.File, builtIn: true}.Load(place)
 	if err != nil {
 		return p, err
 	}
@@ -77,6 +77,9 @@ func (s *Site) underClass(c *catalog.Catalog, name string, own *contract.Contrac
 	}
 	if choice.Live && p.Contract.Files.Workspace != contract.Live {
 		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--live would widen the catalog's contract"}
+	}
+	if err := presetHost(place).CheckBuiltIn(p.Contract); err != nil {
+		return p, err
 	}
 	pinned := choice.pins(own) && len(own.Sources) > 0
 	if len(own.Sources) > 0 {

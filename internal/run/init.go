@@ -15,7 +15,7 @@ func (s *Site) Init(place Place, presets []string) (*contract.Contract, *preset.
 	if _, err := s.Check(contract.Default(), place); err != nil {
 		return nil, nil, err
 	}
-	plan, err := preset.Draft(preset.Host{Home: userHome(), Workspace: place.Workspace, Env: os.Environ()}, presets)
+	plan, err := preset.Draft(presetHost(place), presets)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -31,9 +31,12 @@ func (s *Site) Init(place Place, presets []string) (*contract.Contract, *preset.
 	if err = errors.Join(err, file.Close()); err == nil {
 		c, err = Choice{File: path}.Load(place)
 	}
+	if err == nil {
+		err = s.Trust(c)
+	}
 	if err != nil {
 		_ = os.Remove(path)
 		return nil, nil, err
 	}
-	return c, plan, s.Trust(c)
+	return c, plan, nil
 }

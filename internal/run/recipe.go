@@ -160,6 +160,10 @@ func (s *Site) workspaces() string {
 
 // loadRecipe reads an operator's contract. Its relative paths lead into the state folder, and so are refused.
 func (s *Site) loadRecipe(text, workspace string) (*contract.Contract, error) {
+	return s.loadText(text, Choice{}, Place{Workspace: workspace, Dir: workspace})
+}
+
+func (s *Site) loadText(text string, choice Choice, place Place) (*contract.Contract, error) {
 	dir, err := os.MkdirTemp(s.Home, "recipe")
 	if err != nil {
 		return nil, err
@@ -169,7 +173,8 @@ func (s *Site) loadRecipe(text, workspace string) (*contract.Contract, error) {
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		return nil, err
 	}
-	c, err := Choice{File: file}.Load(Place{Workspace: workspace, Dir: workspace})
+	choice.File = file
+	c, err := choice.Load(place)
 	if err != nil {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), file, "contract"))
 	}

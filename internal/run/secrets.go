@@ -3,7 +3,10 @@ package run
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/secret"
@@ -28,6 +31,38 @@ func resolveSecrets(c *contract.Contract, o secret.Options) (*secret.Set, error)
 		return set, &StateError{Msg: set.Conceal(openErr.Error()), Hint: failed.Hint}
 	}
 	return set, errors.Join(err, openErr)
+}
+
+// checkNoHeldValue refuses a contract that spells out the value of one of its own secrets.
+func checkNoHeldValue(c *contract.Contract, set *secret.Set) error {
+	if set.Redactor() == nil {
+		return nil
+	}
+	name, _ := set.Redactor().Find(strings.NewReader(c.Text()))
+	if name == "" {
+		return nil
+	}
+	where := "the contract"
+	for _, source := range c.Sources {
+		text, _ := contract.ReadText(source.Path) // only to name the line
+		if i := slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return set.Redactor().String(line) != line }); i >= 0 {
+			where = fmt.Sprintf("%s:%d", source.Path, i+1)
+			break
+		}
+	}
+	return &InputError{
+		Msg:  set.Conceal("the value of the secret " + name + " is also written in " + where),
+		Hint: "write ${" + name + "} in its place, or give the secret a value that is no ordinary word",
+	}
+}
+
+// checkBeforeTrust is checkNoHeldValue for the sources that can be read without running anything.
+func checkBeforeTrust(c *contract.Contract) error {
+	readable := &contract.Contract{Secrets: slices.DeleteFunc(slices.Clone(secret.Listed(c)), func(s contract.Secret) bool {
+		return s.From.Kind == contract.FromCommand || s.From.Kind == contract.FromLogin
+	})}
+	set, _ := resolveSecrets(readable, secret.Options{Env: os.Environ(), Home: userHome()}) // a run reports a missing value
+	return checkNoHeldValue(c, set)
 }
 
 // concealError gives up an error's type only if its text has a value in it.

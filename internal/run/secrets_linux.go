@@ -20,6 +20,9 @@ func undumpable() error { return spawn.Undumpable() }
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *session) openSecrets() (err error) {
 	x.secrets, err = resolveSecrets(x.Contract, x.site.secretOptions(x.Contract, x.Place))
+	if err == nil {
+		err = checkNoHeldValue(x.Contract, x.secrets)
+	}
 	x.secretsFailed = err != nil
 	conceal := x.secrets.Redactor().String
 	x.Command = slices.Clone(x.Command)

@@ -101,6 +101,9 @@ func (v *Service) load(c *contract.Contract, check bool) error {
 	own := *c // a gateway needs no secret that only a sandbox would use
 	own.Secrets = slices.DeleteFunc(slices.Clone(c.Secrets), func(s contract.Secret) bool { return !c.TargetsUse(s.Name) })
 	secrets, err := resolveSecrets(&own, v.site.secretOptions(&own, Place{Workspace: v.site.Home}))
+	if err == nil {
+		err = checkNoHeldValue(c, secrets)
+	}
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/preset"
 )
 
 // A Choice is how a person names a contract.
@@ -18,6 +19,9 @@ type Choice struct {
 	Allow  []string // endpoints to allow besides
 	Live   bool     // write straight to the workspace
 	Class  string   // under a catalog, the class asked for
+
+	stored  bool // it is that of a run on record
+	builtIn bool // its presets do not follow the user's settings, as under a catalog
 }
 
 // Load reads the chosen contract, trusted or not, and without Allow.
@@ -29,7 +33,7 @@ func (choice Choice) Load(place Place) (*contract.Contract, error) {
 	c := contract.Default()
 	if found {
 		var err error
-		if c, err = contract.Load(path, userHome()); err != nil {
+		if c, err = choice.read(path, place); err != nil {
 			return nil, err
 		}
 	}
@@ -37,6 +41,17 @@ func (choice Choice) Load(place Place) (*contract.Contract, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+func (choice Choice) read(path string, place Place) (*contract.Contract, error) {
+	if choice.stored || choice.builtIn {
+		return contract.Options{Home: userHome(), Stored: choice.stored}.Load(path)
+	}
+	return presetHost(place).Load(path)
+}
+
+func presetHost(place Place) preset.Host {
+	return preset.Host{Home: userHome(), Workspace: place.Workspace, Env: os.Environ()}
 }
 
 func (choice Choice) pins(c *contract.Contract) bool {
@@ -135,6 +150,9 @@ func (s *Site) CheckTrust(c *contract.Contract) error {
 	if err != nil || known && digest == c.Digest() {
 		return err
 	}
+	if err := checkBeforeTrust(c); err != nil { // the difference would show the value
+		return err
+	}
 	label := "trusted"
 	if !known {
 		label, text = "no contract", contract.Default().Text()
@@ -144,6 +162,9 @@ func (s *Site) CheckTrust(c *contract.Contract) error {
 
 // Trust accepts a contract as it is now.
 func (s *Site) Trust(c *contract.Contract) error {
+	if err := checkBeforeTrust(c); err != nil {
+		return err
+	}
 	return s.Store.Trust(mainFile(c), c.Digest(), c.Text())
 }
 

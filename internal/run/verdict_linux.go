@@ -49,10 +49,10 @@ func (s *Site) findReadableKey(r store.Run, key string, known []string) string {
 
 // contractOf prefers the text that the run began with to its file, which may have been edited since.
 func (s *Site) contractOf(r store.Run) (*contract.Contract, error) {
-	if c, err := s.loadRecipe(r.ContractText, r.Workspace); err == nil {
+	if c, err := s.loadText(r.ContractText, Choice{stored: true}, Place{Workspace: r.Workspace, Dir: r.Workspace}); err == nil {
 		return c, nil
 	}
-	return Choice{File: r.ContractFile}.Load(Place{Dir: "/"})
+	return Choice{File: r.ContractFile, stored: true}.Load(Place{Dir: "/"})
 }
 
 // searchForKey returns the files at or below top that hold a key. It takes the nearest folders first, and no

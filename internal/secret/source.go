@@ -104,6 +104,8 @@ func (src *source) resolve(ctx context.Context, r, last *reading) (err error) {
 		}
 	case contract.FromFile:
 		raw, r.file, err = readFile(src.from.Value, maxRaw)
+	case contract.FromSetting:
+		raw, r.file, err = o.readSetting(src.from)
 	case contract.FromCommand:
 		raw, err = o.runCommand(ctx, src.from, last == nil)
 		r.until = o.Now().Add(src.keep)

@@ -92,12 +92,17 @@ func ruleCovers(r contract.RequestRule, e endpoint, method, path string) bool {
 // permits reports whether a request may be sent, and whether it must wait for a reviewer.
 func (n *standIn) permits(e endpoint, method, path string) (may, asks bool) {
 	may = n.whole(e)
+	fallback := false
 	for _, r := range n.Network.Requests {
-		if ruleCovers(r, e, method, path) {
+		switch {
+		case !ruleCovers(r, e, method, path), r.GraphQL != nil: // no probe has a GraphQL body
+		case r.Fallback:
+			fallback = true
+		default:
 			may, asks = true, asks || r.Approve
 		}
 	}
-	return may, asks
+	return may || fallback, asks || fallback && !may
 }
 
 // A plan gathers the attempts of one check, and the fixtures that they need.
@@ -208,6 +213,9 @@ func (c *subject) networkTrials() (all []trial, err error) {
 			}})
 	}
 	for i, r := range n.Network.Requests {
+		if r.GraphQL != nil {
+			continue
+		}
 		all = append(all, trial{id: fmt.Sprintf("contract.requests.%s.%d", r.Rule, i+1), claim: "The rule " + r.String() + " allows no more than it says", rests: "network",
 			try: func(s *scene) error { return n.plan(s).tryRule(r) }})
 	}

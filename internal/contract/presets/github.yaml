@@ -1,17 +1,22 @@
-# git and gh against GitHub, with the token that gh holds outside.
+# git and gh against GitHub, with the token that gh holds outside. Reads pass and writes ask.
+# On loading, pushes and pull requests for the workspace's remotes are added.
 version: 1
 network:
   allow:
-    - github.com
-    - api.github.com
-    - uploads.github.com
-    - codeload.github.com
-    - raw.githubusercontent.com
-    - objects.githubusercontent.com
-    - release-assets.githubusercontent.com
+    - {host: github.com, methods: [GET, HEAD]}
+    - {host: github.com, methods: [POST], paths: ["/*/*/git-upload-pack"]}
+    - {host: github.com, approve: true, fallback: true}
+    - {host: api.github.com, methods: [GET, HEAD]}
+    - {host: api.github.com, methods: [POST], paths: [/graphql], graphql: [query]}
+    - {host: api.github.com, approve: true, fallback: true}
+    - {host: uploads.github.com, approve: true, fallback: true}
+    - {host: codeload.github.com, methods: [GET, HEAD]}
+    - {host: raw.githubusercontent.com, methods: [GET, HEAD]}
+    - {host: objects.githubusercontent.com, methods: [GET, HEAD]}
+    - {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}
 secrets:
   GH_TOKEN:
-    from: "command:gh auth token"
+    from: "command:gh auth token --hostname github.com"
     hosts: [github.com, api.github.com, uploads.github.com, raw.githubusercontent.com]
 env:
   set:

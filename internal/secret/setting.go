@@ -1,0 +1,38 @@
+package secret
+
+import (
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/saved"
+)
+
+const maxSettings = 4 << 20
+
+// readSetting returns the string under a dotted key of a JSON file.
+func (o Options) readSetting(from contract.SecretSource) ([]byte, *stamp, error) {
+	path, key := from.Setting()
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = filepath.Join(o.Home, rest)
+	}
+	raw, file, err := readFile(path, maxSettings)
+	if err != nil {
+		return nil, nil, err
+	}
+	var value any
+	if text, err := saved.Text(raw); err != nil || json.Unmarshal([]byte(strings.TrimPrefix(text, "\uFEFF")), &value) != nil { // its error may quote the file
+		return nil, nil, errors.New("the file is not JSON")
+	}
+	for name := range strings.SplitSeq(key, ".") {
+		object, _ := value.(map[string]any)
+		value = object[name]
+	}
+	text, ok := value.(string)
+	if !ok {
+		return nil, nil, errors.New("the file has no text under that key")
+	}
+	return []byte(text), file, nil
+}
