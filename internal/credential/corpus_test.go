@@ -68,9 +68,10 @@ func unmark(name, text string) sample {
 type tally struct{ credentials, missed, plainLines, changed int }
 
 // count takes a credential for missed unless a finding covers all of it, and a line for changed if a finding lies outside its credentials.
-func (n *tally) count(s sample, report func(kind, line string)) {
+func (n *tally) count(s sample, report func(kind string, line int)) {
 	found, start := InFile(s.name, []byte(s.text)), 0
 	for line := range strings.Lines(s.text) {
+		number := strings.Count(s.text[:start], "\n") + 1
 		end, plain := start+len(line), strings.TrimSpace(line) != ""
 		for _, m := range s.marked {
 			if m.Start < start || m.Start >= end {
@@ -79,7 +80,7 @@ func (n *tally) count(s sample, report func(kind, line string)) {
 			n.credentials, plain = n.credentials+1, false
 			if !slices.ContainsFunc(found, func(f Finding) bool { return f.Start <= m.Start && m.End <= f.End }) {
 				n.missed++
-				report("missed", line)
+				report("missed", number)
 			}
 		}
 		if plain {
@@ -89,7 +90,7 @@ func (n *tally) count(s sample, report func(kind, line string)) {
 			return start <= f.Start && f.Start < end && !slices.ContainsFunc(s.marked, func(m Finding) bool { return m.Start <= f.Start && f.End <= m.End })
 		}) {
 			n.changed++
-			report("changed", line)
+			report("changed", number)
 		}
 		start = end
 	}
@@ -100,13 +101,13 @@ func TestErrorRates(t *testing.T) {
 	for _, set := range []struct {
 		name            string
 		missed, changed int
-	}{{"tuning", 5, 0}} {
+	}{{"tuning", 5, 0}, {"held-out", 65, 20}} {
 		var n tally
 		errors := map[string]int{}
 		for seed := range uint64(draws) {
 			for _, s := range readSamples(t, set.name, seed) {
-				n.count(s, func(kind, line string) {
-					errors[fmt.Sprintf("%s in %s: %.28s", kind, s.name, strings.TrimSpace(line))]++
+				n.count(s, func(kind string, line int) {
+					errors[fmt.Sprintf("%s in line %d of %s", kind, line, s.name)]++
 				})
 			}
 		}

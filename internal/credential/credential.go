@@ -35,9 +35,15 @@ func InValue(name, value string) []Finding {
 }
 
 func inValue(name string, r role, value string) []Finding {
+	if r == publicRole && strings.HasPrefix(value, "AIza") { // Google's keys for web pages look like its private ones
+		return nil
+	}
 	start := schemeLength(value)
 	if start > 0 && r != publicRole {
 		r = secretRole
+	}
+	if r == noRole && len(value) == 32 && name != "" && !some(name, isLower) && all(value, isHex) { // in a variable, more often a key than an MD5
+		r = keyRole
 	}
 	if isCredential(r, value[start:]) && !strings.Contains(value, pemBegin) {
 		return []Finding{finding(name, value, start, len(value))}
@@ -53,7 +59,9 @@ func inValue(name string, r role, value string) []Finding {
 func InArguments(args []string) [][]Finding {
 	found := make([][]Finding, len(args))
 	local := slices.ContainsFunc(args, func(arg string) bool { return isLocal(arg[strings.IndexByte(arg, '=')+1:]) })
+	shortFlag := ""
 	for i, arg := range args {
+		shortFlag = cmp.Or(shortFlag, passwordFlag(arg))
 		name, start := "", 0
 		if before, _, ok := strings.Cut(arg, "="); ok && isName(before) {
 			name, start = before, len(before)+1
@@ -65,6 +73,8 @@ func InArguments(args []string) [][]Finding {
 			if colon := passwordOffset(arg[start:]); colon > 0 {
 				r, start = passwordRole, start+colon
 			}
+		} else if name != "" && name == shortFlag {
+			r = passwordRole
 		} else if hasAttachedPassword(args[0], arg) {
 			name, r, start = "-p", passwordRole, len("-p")
 		}

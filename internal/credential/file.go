@@ -182,6 +182,11 @@ func (f *file) judge() []Finding {
 			continue
 		}
 		r := roleOf(s.name)
+		if r == keyRole && len(s.group.name) < maxName { // as in jwt: {key: ...}
+			r = max(r, roleOf(s.group.name+"_"+s.name))
+		} else if r == noRole && s.group.name == "passwords" {
+			r = passwordRole
+		}
 		if r == passwordRole || among(s.name, "pass pwd") {
 			if isLocal == nil {
 				isLocal = f.localPasswords()

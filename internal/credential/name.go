@@ -49,6 +49,9 @@ func words(name string) []string {
 const qualifiers = "prod production staging stage dev development test live old new backup value base b v raw plain primary secondary ro rw"
 
 func roleOf(name string) role {
+	if strings.HasPrefix(name, "BUNDLE_") && strings.Count(name, "__") >= 2 && !hasAnyPrefix(name, "BUNDLE_BUILD__ BUNDLE_LOCAL__") { // Bundler's login for a host
+		return secretRole
+	}
 	parts := words(name)
 	for len(parts) > 1 && among(parts[len(parts)-1], qualifiers) {
 		parts = parts[:len(parts)-1]
@@ -61,7 +64,7 @@ func roleOf(name string) role {
 		return slices.ContainsFunc(before, func(word string) bool { return among(word, list) })
 	}
 	switch {
-	case hasAnySuffix(last, "password passwd passphrase"), among(last, "pass pwd pw storepass keypass requirepass passwords"):
+	case hasAnySuffix(last, "password passwd passphrase"), among(last, "pass pwd pw storepass keypass requirepass passwords mnemonic"):
 		if has("ask show hide use require allow no forgot reset confirm change enter prompt has first second render") {
 			return noRole
 		}
@@ -73,22 +76,22 @@ func roleOf(name string) role {
 		return secretRole
 	case has("public publishable pub anon site") && hasAnySuffix(last, "key keys token dsn"), among(last, "pubkey publickey sitekey signingkey"):
 		return publicRole
-	case hasAnySuffix(last, "token apikey secretkey accesskey privatekey accountkey"), among(last, "credential credentials authorization bearer pat apikeys tokens"):
+	case hasAnySuffix(last, "token apikey secretkey accesskey privatekey accountkey"), among(last, "credential credentials authorization bearer pat ident apikeys tokens"):
 		if has("page next pad eos bos unk sep cls mask continuation cancellation sync") {
 			return publicRole
 		}
 		return secretRole
 	case among(last, "key keys"):
-		if has("api secret access private master encryption app admin auth license subscription account service role shared") {
+		if has("api jwt signing secret access private master encryption app admin auth license subscription account service role shared") {
 			return secretRole
 		}
 		if has("cache sort partition idempotency row foreign host gpg project") {
 			return publicRole
 		}
 		return keyRole
-	case last == "data" && has("key"), last == "id" && has("secret"), among(last, "auth ident cookie sig salt pepper session psk jwt hmac seed code"):
+	case last == "data" && has("key"), last == "id" && has("secret"), among(last, "auth cookie sig salt pepper session psk jwt hmac seed code"):
 		return keyRole
-	case among(last, "id ids uuid guid sid hash sha digest checksum integrity fingerprint thumbprint commit rev revision ref etag nonce version model "+
+	case among(last, "id ids uuid guid sid hash sha md digest checksum integrity fingerprint thumbprint commit rev revision ref etag nonce version model "+
 		"cert certificate ca bucket arn address lineage tag image audience aud verification"), last == "data" && has("certificate"):
 		return publicRole
 	}
@@ -112,6 +115,17 @@ func passwordOffset(pair string) int {
 		return 0
 	}
 	return len(user) + 1
+}
+
+// passwordFlag returns the short flag that precedes a password, for the few programs that have one.
+func passwordFlag(word string) string {
+	switch word {
+	case "sshpass", "login", "mongo", "mongosh": // as in docker login
+		return "-p"
+	case "redis-cli":
+		return "-a"
+	}
+	return ""
 }
 
 // hasAttachedPassword is true of MySQL's -pPASSWORD.

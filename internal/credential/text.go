@@ -1,6 +1,9 @@
 package credential
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // inWords finds the values that are assigned to telling names, and, if unnamed is set, random words.
 func inWords(text string, unnamed bool) (found []Finding) {
@@ -18,7 +21,7 @@ func inWords(text string, unnamed bool) (found []Finding) {
 
 func inLine(line string, unnamed bool) (found []Finding) {
 	local := mentionsLocalHost(line)
-	mysql := false
+	mysql, shortFlag := false, ""
 	for i := 0; i < len(line); {
 		if !isWordByte(line[i]) {
 			i += separatorLength(line, i)
@@ -31,6 +34,10 @@ func inLine(line string, unnamed bool) (found []Finding) {
 			continue
 		}
 		mysql = mysql || hasAttachedPassword(word, "-px")
+		shortFlag = cmp.Or(shortFlag, passwordFlag(word))
+		if word == shortFlag {
+			word, shortFlag = "--password", ""
+		}
 		if a, ok := assignmentAt(line, word, end, mysql); ok {
 			if a.role == passwordRole && local || a.role == publicRole {
 				i = a.skipTo(line)
@@ -95,7 +102,7 @@ func assignmentAt(line, word string, i int, mysql bool) (assignment, bool) {
 		a.name, a.role, a.literal, value = "-p", passwordRole, true, i-len(word)+len("-p")
 	case value > operator && value-operator <= 2 && line[operator:value] != "::":
 		a.role = roleOf(word)
-		if strings.HasPrefix(line[i:], ":-") && strings.HasSuffix(line[:i-len(word)], "${") { // a shell's default value
+		if strings.HasPrefix(line[i:], ":-") && strings.HasSuffix(line[:max(i-len(word), 0)], "${") { // a shell's default value
 			value++
 		}
 		tight := line[i:value] == "=" && !isBlank(at(line, value))
@@ -105,6 +112,14 @@ func assignmentAt(line, word string, i int, mysql bool) (assignment, bool) {
 		return a, false
 	case isFlag(word) && at(line, operator) != '-':
 		a.role, a.literal, value = roleOf(word), true, skip(line, i, isBlank)
+	case strings.EqualFold(word, "password"): // in a sentence, where only a value with a digit will count
+		a.role, value = passwordRole, skip(line, i, isBlank)
+		if strings.HasPrefix(line[value:], "is ") {
+			value += len("is ")
+		}
+		if next := line[value:until(line, value, " \t")]; !some(next, isDigit) || !some(next, isUpper) || !some(next, isLower) {
+			return a, false
+		}
 	case strings.EqualFold(word, "bearer"), word == "Basic", word == "_authToken":
 		a.name, a.role, value = "", keyRole, skip(line, i, isBlank)
 	}
@@ -155,7 +170,10 @@ func (a *assignment) skipTo(line string) int {
 // isCredential tells a literal from code and prose, as in "token = read()" and "password: the one you chose".
 func (a *assignment) isCredential(line string) bool {
 	value := line[a.start:a.end]
-	if !a.quoted && strings.ContainsAny(value, "([{") || !isCredential(a.role, value) {
+	if (!a.quoted || value[0] == '+') && strings.ContainsAny(value, "([{") || !isCredential(a.role, value) {
+		return false
+	}
+	if !a.quoted && isBlank(at(line, a.start-1)) && len(value) <= 8 && all(value, isLower) { // as in "the --password option"
 		return false
 	}
 	if a.literal || isGenerated(value) {

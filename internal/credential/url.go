@@ -53,6 +53,7 @@ func inURL(url string) (found []Finding) {
 	previous := ""
 	for i := hostEnd; i < pathEnd; i++ {
 		end := skip(url[:pathEnd], i, isWordByte)
+		end = skip(url[:pathEnd], end, func(c byte) bool { return c == '=' && !isAlnum(at(url, end+1)) })
 		if segment := url[i:end]; segment != "" {
 			if isPathToken(host, previous, segment, hook) {
 				found = append(found, finding("", url, i, end))

@@ -34,6 +34,8 @@ func isCredential(r role, value string) bool {
 		return false
 	case r == passwordRole:
 		return true
+	case value[0] == '#', strings.Contains(value, "(?"), strings.Contains(value, "]{"): // a colour or a pattern
+		return false
 	}
 	// Under a name such as token, one word or a snake_case identifier names something else.
 	if all(value, isNameByte) && !some(value, isDigit) {
@@ -69,7 +71,8 @@ func isUnnamedToken(value string) bool {
 			return false
 		}
 	}
-	return isRandom(value) && !isHexadecimal(value) && !hasHexadecimalPart(value) && !hasAnyPrefix(value, publicPrefixes) && !isExample(value)
+	return isRandom(value) && !isHexadecimal(value) && !hasHexadecimalPart(value) && !hasAnyPrefix(value, publicPrefixes) && !isExample(value) &&
+		!containsAny(value, "abcdefghijklmnopqrstuvw ABCDEFGHIJKLMNOPQRSTUVW") // an alphabet
 }
 
 // hasHexadecimalPart is true of a name that ends in a digest, or a path that has one.

@@ -16,6 +16,9 @@ func (f *file) readYAML(i int) {
 			open = open[:len(open)-1]
 		}
 		if top := open[len(open)-1]; top.indent < indent || top.list != list {
+			if top.list { // an entry has no key of its own
+				key = top.name
+			}
 			open = append(open, level{&group{name: key}, indent, list})
 		}
 		return open[len(open)-1].group
