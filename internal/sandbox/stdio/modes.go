@@ -59,9 +59,6 @@ func (m *modes) observe(output []byte) {
 	}
 }
 
-// between reports whether the output so far ends outside an escape sequence.
-func (m *modes) between() bool { return len(m.sequence) == 0 }
-
 func (m *modes) note(sequence string) {
 	body, last := sequence[:len(sequence)-1], sequence[len(sequence)-1]
 	switch {

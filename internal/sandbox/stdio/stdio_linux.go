@@ -1,8 +1,8 @@
 // Package stdio relays the caller's standard streams to and from a workload,
 // which gets pipes and a terminal of its own and never the caller's descriptors.
 //
-// Bytes pass unchanged, so a workload's escape sequences reach the caller's
-// terminal. What it leaves switched on there is switched off when it ends.
+// Bytes pass unchanged to a file or pipe. A terminal gets only the escape sequences
+// that draw, and what a workload leaves switched on there is switched off when it ends.
 package stdio
 
 import (

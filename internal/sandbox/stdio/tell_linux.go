@@ -21,9 +21,7 @@ func (r *Relay) Tell(line string, mustBeSeen bool) {
 	if !t.closed && !mustBeSeen && t.drawsItself() {
 		text = "\x1b]9;" + line + "\x1b\\\a"
 	}
-	if t.notices += text; mustBeSeen || t.closed || t.leftOver.between() {
-		t.showNotices()
-	}
+	_, _ = patient{t.screen}.Write([]byte(text)) // the filter leaves the terminal between two sequences
 }
 
 // drawsItself needs the lock.
@@ -31,12 +29,4 @@ func (t *terminal) drawsItself() bool {
 	settings, err := unix.IoctlGetTermios(t.master, unix.TCGETS)
 	set := t.leftOver.set
 	return err == nil && settings.Lflag&unix.ICANON == 0 || set[1049] || set[1047] || set[47]
-}
-
-// showNotices needs the lock.
-func (t *terminal) showNotices() {
-	if t.notices != "" {
-		_, _ = patient{t.screen}.Write([]byte(t.notices))
-		t.notices = ""
-	}
 }

@@ -2,15 +2,18 @@ package stdio
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/cordon-run/cordon/internal/sandbox/escapes"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -30,12 +33,14 @@ type terminal struct {
 	saved    *term.State // not nil while attached
 	wanted   bool        // attach when in the foreground
 	closed   bool
+	filter   escapes.Filter
+	shown    []byte // the filter's output, kept for its capacity
 	leftOver modes
-	notices  string // wait until the output is between two escape sequences
 }
 
 func openTerminal(master *os.File, streams [3]wire.Stream, w Workload) (t *terminal, err error) {
 	t = &terminal{host: slices.Index(streams[:], wire.Terminal), file: master, master: int(master.Fd()), workload: w}
+	t.filter.EightBit = eightBitLocale()
 	switch wire.Terminal {
 	case streams[1]:
 		t.screen = os.Stdout
@@ -55,6 +60,11 @@ func openTerminal(master *os.File, streams [3]wire.Stream, w Workload) (t *termi
 		t.attach()
 	}
 	return t, unix.SetNonblock(t.master, true)
+}
+
+// eightBitLocale reports whether the caller's terminal uses one of the ISO 8859 character sets.
+func eightBitLocale() bool {
+	return strings.Contains(cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG")), "8859")
 }
 
 // inForeground is also true of a terminal that does not control this process.
@@ -123,9 +133,6 @@ func (t *terminal) show() {
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(t.master), Events: unix.POLLIN}}, forever)
 		t.mu.Lock()
 		err := t.showSome(buffer)
-		if t.leftOver.between() {
-			t.showNotices()
-		}
 		t.mu.Unlock()
 		if err != nil && !errors.Is(err, unix.EAGAIN) {
 			return
@@ -141,7 +148,8 @@ func (t *terminal) showSome(buffer []byte) error {
 	} else if n == 0 {
 		return unix.EIO
 	}
-	text := buffer[:n]
+	t.shown = t.filter.Append(t.shown[:0], buffer[:n])
+	text := t.shown
 	t.leftOver.observe(text)
 	if t.saved == nil { // the caller's terminal adds its own carriage returns
 		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
