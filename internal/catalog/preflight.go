@@ -34,6 +34,8 @@ func (c *Catalog) PreflightContract(caller Caller, home string) (*contract.Contr
 		}
 		trial.Files.Hide = slices.Concat(trial.Files.Hide, class.Files.Hide, guarded(class))
 		l, o := &trial.Limits, class.Limits
+		keep := &l.KeepDefault // one class's stated limit may be above another's default
+		keep.Memory, keep.Disk, keep.Processes = keep.Memory || o.Memory == 0, keep.Disk || o.Disk == 0, keep.Processes || o.Processes == 0
 		l.Time, l.Memory, l.Disk, l.Processes = lowest(l.Time, o.Time), lowest(l.Memory, o.Memory), lowest(l.Disk, o.Disk), lowest(l.Processes, o.Processes)
 	}
 	slices.Sort(trial.Files.Hide)

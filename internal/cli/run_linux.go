@@ -169,7 +169,7 @@ func reportEnd(result *run.Result, c *contract.Contract) {
 		say("run %s was revoked, and its command was ended", result.Run.ID)
 	}
 	if result.Exceeded != "" {
-		say("the command ran into the contract's limits.%s", result.Exceeded)
+		say("the command ran into %s", result.Limit)
 	}
 	if result.DiskFull {
 		say("the disk that the run's changes are staged on has filled up, so the command may not have been able to write all that it meant to")

@@ -9,6 +9,7 @@ package contract
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -103,7 +104,11 @@ type Env struct {
 	Set  map[string]string
 }
 
-// Limits bounds what a run may use. Zero means no limit.
+// Unlimited is the value of a limit that is written as "none".
+const Unlimited = math.MaxInt
+
+// Limits bounds what a run may use. Zero means that the contract does not say. Memory,
+// Disk and Processes then have defaults, which the machine sets and no digest covers.
 type Limits struct {
 	Time         time.Duration
 	Memory, Disk int64 // bytes
@@ -111,6 +116,9 @@ type Limits struct {
 	// ResultSize, in bytes, and ResultEntries bound what is promoted.
 	ResultSize    int64
 	ResultEntries int
+	// KeepDefault names the limits that may not raise the machine's default,
+	// because the contract's parent or class is held to that.
+	KeepDefault struct{ Memory, Disk, Processes bool }
 }
 
 // A Waiver names a protection that a run may go without where the host lacks it.

@@ -163,6 +163,7 @@ func (l Limits) atMost(most Limits) Limits {
 	return Limits{
 		Time: capped(l.Time, most.Time), Memory: capped(l.Memory, most.Memory), Disk: capped(l.Disk, most.Disk),
 		Processes: capped(l.Processes, most.Processes), ResultSize: capped(l.ResultSize, most.ResultSize), ResultEntries: capped(l.ResultEntries, most.ResultEntries),
+		KeepDefault: l.KeepDefault,
 	}
 }
 

@@ -1,6 +1,9 @@
 package contract
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // grammar is the table of every key. To add one, give it a row here, a field
 // in Contract, a line in Text and a row in docs/contract.md. A row with only a
@@ -17,7 +20,7 @@ func grammar() shape {
 		key{"env", "Environment variables beyond the built-in ones.", checked(envSection(), (*file).checkVariables)},
 		key{"commands", "Programs that may be executed: names, or paths of files or folders. Omitted: any.",
 			nonEmpty(verbatim("git", (*file).addCommand), "list the programs that may run, or remove the key to allow any")},
-		key{"limits", "Bounds on what the run may use. Omitted: none.", section(limitsKeys()...)},
+		key{"limits", "Bounds on what the run may use. Memory, processes and disk have defaults, set from the machine's size.", section(limitsKeys()...)},
 		key{"waive", "Protections that the run may go without where the host lacks them.",
 			listOf(choice(waivers, func(f *file, w Waiver) { f.Waive = addNew(f.Waive, w) }))},
 		key{"network", "What the run may contact, and what may contact it.", checked(section(networkKeys()...), (*file).checkNetwork)},
@@ -94,12 +97,15 @@ func limitsKeys() []key {
 	return []key{
 		{"time", "Wall-clock time, such as 90s, 30m or 1h30m.", measure("30m", timePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Time, s, parseDuration) })},
-		{"memory", "Memory, such as 512MiB or 4GiB.", measure("4GiB", sizePattern,
-			func(f *file, s string) error { return lower(&f.Limits.Memory, s, parseSize) })},
-		{"processes", "Processes and threads at one time.", whole("1024", maxProcesses,
-			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) })},
-		{"disk", "Disk space, such as 10GiB.", measure("10GiB", sizePattern,
-			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) })},
+		{"memory", "Memory, such as 512MiB or 4GiB, or none.", orNone(measure("4GiB", sizePattern,
+			func(f *file, s string) error { return lower(&f.Limits.Memory, s, parseSize) }),
+			func(f *file) { f.Limits.Memory = cmp.Or(f.Limits.Memory, Unlimited) })},
+		{"processes", "Processes and threads at one time, or none.", orNone(whole("1024", maxProcesses,
+			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) }),
+			func(f *file) { f.Limits.Processes = cmp.Or(f.Limits.Processes, Unlimited) })},
+		{"disk", "Disk space, such as 10GiB, or none.", orNone(measure("10GiB", sizePattern,
+			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) }),
+			func(f *file) { f.Limits.Disk = cmp.Or(f.Limits.Disk, Unlimited) })},
 		{"result_size", "The size of what is promoted, such as 100MiB.", measure("100MiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.ResultSize, s, parseSize) })},
 		{"result_entries", "Files, folders and links in what is promoted.", whole("10000", maxResultEntries,

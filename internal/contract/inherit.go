@@ -23,6 +23,9 @@ func (c *Contract) Inherit(base *Contract) {
 		c.Commands = slices.Clone(base.Commands)
 	}
 	l, b := &c.Limits, base.Limits
+	l.KeepDefault.Memory = b.KeepDefault.Memory || b.Memory == 0 && l.Memory != 0
+	l.KeepDefault.Disk = b.KeepDefault.Disk || b.Disk == 0 && l.Disk != 0
+	l.KeepDefault.Processes = b.KeepDefault.Processes || b.Processes == 0 && l.Processes != 0
 	l.Time, l.Memory, l.Disk = cmp.Or(l.Time, b.Time), cmp.Or(l.Memory, b.Memory), cmp.Or(l.Disk, b.Disk)
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
 	c.DelegationDepth = cmp.Or(c.DelegationDepth, base.DelegationDepth)

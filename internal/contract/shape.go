@@ -75,6 +75,17 @@ func whole(example string, most int, set func(*file, string) error) shape {
 	return scalar(schema{"type": "integer", "minimum": 1, "maximum": most}, "a number without quotes", example, []kind{number}, set)
 }
 
+// orNone is the shape of a limit that has a default, which the word none lifts.
+func orNone(limit shape, lift func(*file)) shape {
+	return shape{schema{"anyOf": []schema{limit.schema, {"const": "none"}}}, limit.example, func(f *file, name string, n *node) error {
+		if n.kind != text || n.text != "none" {
+			return limit.read(f, name, n)
+		}
+		lift(f)
+		return nil
+	}}
+}
+
 func port(set func(*file, uint16) error) shape {
 	return whole("8080", 65535, func(f *file, s string) error {
 		p, err := parsePort(s)

@@ -61,10 +61,16 @@ func (l Limits) text() string {
 	size := func(key string, bytes int64) string {
 		if bytes == 0 {
 			return ""
+		} else if bytes == Unlimited {
+			return entry(key, "none")
 		}
 		return entry(key, formatSize(bytes))
 	}
-	return block("limits", entry("time", l.Time), size("memory", l.Memory), entry("processes", l.Processes), size("disk", l.Disk),
+	processes := entry("processes", l.Processes)
+	if l.Processes == Unlimited {
+		processes = entry("processes", "none")
+	}
+	return block("limits", entry("time", l.Time), size("memory", l.Memory), processes, size("disk", l.Disk),
 		size("result_size", l.ResultSize), entry("result_entries", l.ResultEntries))
 }
 

@@ -109,7 +109,7 @@ func parseSize(s string) (int64, error) {
 			return int64(size), nil
 		}
 	}
-	return 0, problem(quote(s)+" is not a size limit", "write a size above zero with its unit, such as 512MiB, 4GiB or 10GB; remove the key for no limit")
+	return 0, problem(quote(s)+" is not a size limit", "write a size above zero with its unit, such as 512MiB, 4GiB or 10GB")
 }
 
 func formatSize(size int64) string {
@@ -123,7 +123,7 @@ func formatSize(size int64) string {
 func parseProcesses(s string) (int, error) {
 	n, err := strconv.Atoi(s)
 	if err != nil || !isDigits(s) || s[0] == '0' || n > maxProcesses {
-		return 0, problem(quote(s)+" is not a limit on processes", fmt.Sprintf("write a whole number from 1 to %d; remove the key for no limit", maxProcesses))
+		return 0, problem(quote(s)+" is not a limit on processes", fmt.Sprintf("write a whole number from 1 to %d, or none", maxProcesses))
 	}
 	return n, nil
 }

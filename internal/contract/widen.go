@@ -93,7 +93,7 @@ func (f *findings) files(old, next *Contract) {
 
 func (f *findings) limits(old, next Limits) {
 	limit := func(key string, old, next int64) {
-		f.note(old != 0 && (next == 0 || next > old), "limits.%s: is raised or removed", key)
+		f.note(old != 0 && old != Unlimited && (next == 0 || next > old) || old == 0 && next == Unlimited, "limits.%s: is raised or removed", key)
 	}
 	limit("time", int64(old.Time), int64(next.Time))
 	limit("memory", old.Memory, next.Memory)

@@ -66,6 +66,7 @@ type Result struct {
 	Run       store.Run
 	Review    *Review // if it was asked for, and could be made
 	Exceeded  sandbox.Limit
+	Limit     string         // Exceeded, in words
 	Protected []stage.Change // what a live run made or changed that an apply would have held
 	Revoked   bool
 	NotRun    *sandbox.ExecError
@@ -350,7 +351,7 @@ func (x *session) finish(exit sandbox.Exit, result *Result) (err error) {
 		}
 	}
 	end(&x.row)
-	result.Run, result.Exceeded = x.row.Masked(), exit.Exceeded
+	result.Run, result.Exceeded, result.Limit = x.row.Masked(), exit.Exceeded, exit.Explain()
 	result.Refusals, result.Omitted = x.concealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }

@@ -152,7 +152,7 @@ func (w *worker) supervise(err error, home *scratch) {
 	case result.Revoked:
 		why = "its run was revoked, or the run above it is over"
 	case exit.Exceeded != "":
-		why = "it ran into the contract's limits." + string(exit.Exceeded)
+		why = "it ran into " + exit.Explain()
 	case err != nil:
 		why = w.x.secrets.Conceal(err.Error())
 	}

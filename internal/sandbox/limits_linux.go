@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -27,7 +29,8 @@ const (
 
 // A limiter enforces a contract's limits by the best means the host has.
 type limiter struct {
-	limits      contract.Limits
+	limits      contract.Limits // those that the contract states
+	defaults    defaults
 	protections []Protection
 
 	cgroups      cgroups
@@ -38,12 +41,19 @@ type limiter struct {
 	stop     chan struct{}
 	halting  sync.Once
 	watchers sync.WaitGroup
-	broken   atomic.Pointer[Limit]
+	broken   atomic.Pointer[breach]
+}
+
+// A breach is a limit that a workload ran into.
+type breach struct {
+	limit     Limit
+	byDefault string // the default bound in words, unless the contract set the limit
 }
 
 // plan chooses the means, enters them in setup, and returns the cgroup files
 // that the workload must join.
-func (l *limiter) plan(c *contract.Contract, setup *wire.Setup) ([]int, error) {
+func (l *limiter) plan(c *contract.Contract, setup *wire.Setup, size machine.Size) ([]int, error) {
+	l.planDefaults(c.Limits, setup, size)
 	if l.limits.Time > 0 {
 		l.note(Time, "a timer that ends the sandbox", Enforced)
 	}
@@ -69,6 +79,8 @@ func (l *limiter) plan(c *contract.Contract, setup *wire.Setup) ([]int, error) {
 }
 
 func (l *limiter) note(limit Limit, mechanism string, status Status) {
+	// A stated limit is noted last, and stands for a default that holds beside it.
+	l.protections = slices.DeleteFunc(l.protections, func(p Protection) bool { return p.Name == string(limit) })
 	l.protections = append(l.protections, Protection{string(limit), mechanism, status})
 }
 
@@ -107,7 +119,7 @@ func (l *limiter) watch(end func()) {
 		for {
 			began := time.Now()
 			if over() {
-				l.broken.CompareAndSwap(nil, &limit)
+				l.broken.CompareAndSwap(nil, &breach{limit: limit})
 				end()
 				return
 			}
@@ -118,6 +130,7 @@ func (l *limiter) watch(end func()) {
 			}
 		}
 	}
+	l.watchDefaults(end)
 	if l.sampleMemory {
 		l.watchers.Go(func() { sample(Memory, func() bool { return overMemory(l.proc, l.temp, l.limits.Memory) }) })
 	}
@@ -127,19 +140,19 @@ func (l *limiter) watch(end func()) {
 }
 
 // exceeded says, once the workload has ended, which limit it ran into.
-func (l *limiter) exceeded() Limit {
+func (l *limiter) exceeded() breach {
 	l.halt()
 	switch broken := l.broken.Load(); {
 	case broken != nil:
 		return *broken
 	case l.cgroups.ranOutOfMemory():
-		return Memory
+		return breach{limit: Memory}
 	case l.disk != nil && l.disk.over(true):
-		return Disk
+		return breach{limit: Disk}
 	case l.cgroups.ranOutOfProcesses():
-		return Processes
+		return breach{limit: Processes}
 	}
-	return ""
+	return breach{}
 }
 
 func (l *limiter) halt() {

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -16,19 +15,41 @@ import (
 // overMemory reports whether the workload's processes and temporary files
 // together use more than limit.
 func overMemory(proc, temp *os.File, limit int64) bool {
-	var fs unix.Statfs_t
-	if unix.Fstatfs(int(temp.Fd()), &fs) == nil {
-		limit -= int64(fs.Blocks-fs.Bfree) * fs.Bsize
-	}
+	limit -= temporaryBytes(temp)
 	// The quick sum counts a shared page once for each process, so it is checked by the slow one.
-	return sumOver(proc, "status", "RssAnon:", "RssShmem:", "VmSwap:") > limit &&
-		sumOver(proc, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:") > limit
+	resident, _ := residentAndThreads(proc)
+	return resident > limit && proportional(proc) > limit
 }
 
-// sumOver adds up fields, given in KiB, of one file of every process but init.
-func sumOver(proc *os.File, file string, fields ...string) (total int64) {
-	_, _ = proc.Seek(0, io.SeekStart)
-	names, _ := proc.Readdirnames(-1)
+func temporaryBytes(temp *os.File) int64 {
+	var fs unix.Statfs_t
+	if unix.Fstatfs(int(temp.Fd()), &fs) != nil {
+		return 0
+	}
+	return int64(fs.Blocks-fs.Bfree) * fs.Bsize
+}
+
+func residentAndThreads(proc *os.File) (bytes, threads int64) {
+	sums := sumOver(proc, "status", "RssAnon:", "RssShmem:", "VmSwap:", "Threads:")
+	return (sums[0] + sums[1] + sums[2]) << 10, sums[3]
+}
+
+// proportional divides each shared page among the processes that have it.
+func proportional(proc *os.File) (bytes int64) {
+	sums := sumOver(proc, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
+	return (sums[0] + sums[1] + sums[2]) << 10
+}
+
+// sumOver adds up each of some fields of one file, over every process but init.
+func sumOver(proc *os.File, file string, fields ...string) []int64 {
+	sums := make([]int64, len(fields))
+	listing, err := unix.Openat(int(proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // two samplers cannot share an offset
+	if err != nil {
+		return sums
+	}
+	dir := os.NewFile(uintptr(listing), "proc")
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
 	buffer := make([]byte, 4096)
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err != nil || pid == 1 {
@@ -41,13 +62,13 @@ func sumOver(proc *os.File, file string, fields ...string) (total int64) {
 		n, _ := unix.Read(fd, buffer)
 		_ = unix.Close(fd)
 		for line := range strings.Lines(string(buffer[:max(n, 0)])) {
-			if words := strings.Fields(line); len(words) == 3 && slices.Contains(fields, words[0]) {
-				size, _ := strconv.ParseInt(words[1], 10, 64)
-				total += size << 10
+			if i := slices.Index(fields, line[:strings.IndexByte(line, ':')+1]); i >= 0 {
+				value, _ := strconv.ParseInt(strings.Trim(line[len(fields[i]):], " \t\nkB"), 10, 64)
+				sums[i] += value
 			}
 		}
 	}
-	return total
+	return sums
 }
 
 // A diskMeter measures how much the folders that a workload writes have grown.
@@ -63,22 +84,30 @@ func newDiskMeter(mounts []wire.Mount, limit int64) *diskMeter {
 	m := &diskMeter{limit: limit}
 	linked := map[[2]uint64]bool{}
 	for _, mount := range mounts {
-		if mount.Access == wire.ReadOnly {
+		dir := writtenTo(mount)
+		if dir == "" {
 			continue
-		}
-		dir := mount.Source
-		if mount.Access == wire.Layered {
-			dir = mount.Layer + "/upper"
 		}
 		m.dirs = append(m.dirs, dir)
 		if mount.Access == wire.Writable && mount.Used > 0 {
 			m.start += mount.Used
 		} else {
-			m.start += usage(unix.AT_FDCWD, dir, linked)
+			m.start += usage(unix.AT_FDCWD, dir, 0, linked)
 		}
 	}
 	m.used, m.free, m.walked = m.start, m.freeSpace(), time.Now()
 	return m
+}
+
+// writtenTo returns the host folder that takes a mount's writes, if it has one.
+func writtenTo(mount wire.Mount) string {
+	switch mount.Access {
+	case wire.Writable:
+		return mount.Source
+	case wire.Layered:
+		return mount.Layer + "/upper"
+	}
+	return ""
 }
 
 // over walks the folders only when the disks have lost enough space for the
@@ -94,7 +123,7 @@ func (m *diskMeter) walk() {
 	m.free, m.used = m.freeSpace(), 0
 	linked := map[[2]uint64]bool{}
 	for _, dir := range m.dirs {
-		m.used += usage(unix.AT_FDCWD, dir, linked)
+		m.used += usage(unix.AT_FDCWD, dir, 0, linked)
 	}
 	m.walked = time.Now()
 }
@@ -111,13 +140,17 @@ func (m *diskMeter) freeSpace() (total int64) {
 	return total
 }
 
-// usage is du. The workload is running, so it follows no link and opens only folders.
-func usage(parent int, name string, linked map[[2]uint64]bool) int64 {
+// usage is du, for what has changed since a time in nanoseconds. The workload is
+// running, so it follows no link and opens only folders.
+func usage(parent int, name string, since int64, linked map[[2]uint64]bool) int64 {
 	var info unix.Stat_t
 	if unix.Fstatat(parent, name, &info, unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return 0
 	}
 	total := info.Blocks * 512
+	if info.Ctim.Nano() < since {
+		total = 0
+	}
 	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		if id := [2]uint64{info.Dev, info.Ino}; linked[id] {
 			return 0
@@ -137,7 +170,7 @@ func usage(parent int, name string, linked map[[2]uint64]bool) int64 {
 	defer dir.Close()
 	names, _ := dir.Readdirnames(-1)
 	for _, child := range names {
-		total += usage(fd, child, linked)
+		total += usage(fd, child, since, linked)
 	}
 	return total
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -17,6 +18,8 @@ type Plan struct {
 	Path     string             // where the commands are looked up
 	Streams  [3]wire.Stream
 	Strict   bool // deny writes, sockets and new processes
+	// Size sets the default limits. Nil means this machine's.
+	Size *machine.Size
 }
 
 // Status says how far a protection holds.
@@ -92,8 +95,12 @@ func (s *Sandbox) setup(p Plan) (setup *wire.Setup, fds []int, err error) {
 			return nil, nil, diagnose(err)
 		}
 	}
-	s.limits = &limiter{limits: c.Limits}
-	cgroups, err := s.limits.plan(c, setup)
+	s.limits = &limiter{}
+	size := s.size()
+	if p.Size != nil {
+		size = *p.Size
+	}
+	cgroups, err := s.limits.plan(c, setup, size)
 	return setup, append(fds, cgroups...), err
 }
 

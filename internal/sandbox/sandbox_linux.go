@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	_ "github.com/cordon-run/cordon/internal/sandbox/inside" // lets this binary be init
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
@@ -48,6 +49,7 @@ type Sandbox struct {
 	killed   atomic.Bool
 
 	files        map[wire.Role]*os.File
+	size         func() machine.Size
 	limits       *limiter
 	reaped       chan struct{}
 	killing, end sync.Once
@@ -68,8 +70,9 @@ func Adopt(first *spawn.Init) *Sandbox {
 	s := &Sandbox{
 		spawned: make(chan struct{}), reaped: first.Reaped,
 		replies: make(chan reply, 16), sockets: make(chan []int, 1), freezes: make(chan *wire.Failure, 1),
-		files: map[wire.Role]*os.File{},
+		files: map[wire.Role]*os.File{}, size: sync.OnceValue(machine.Measure),
 	}
+	go s.size() // while init starts
 	go func() {
 		err := s.connect(first)
 		if err != nil {
@@ -208,6 +211,16 @@ func (s *Sandbox) Socket(ipv6 bool) (int, error) {
 type Exit struct {
 	Code     int   // 128+n after signal n
 	Exceeded Limit // the limit that it ran into, if any
+	// Default is that limit in words, if it was the machine's default and not the contract's.
+	Default string
+}
+
+// Explain says which limit the workload ran into, and how a default is raised.
+func (e Exit) Explain() string {
+	if e.Default == "" {
+		return "the contract's limits." + string(e.Exceeded)
+	}
+	return fmt.Sprintf("the default limit on %[1]s (%[2]s); to raise it, set limits.%[1]s in the contract, or set that to none", e.Exceeded, e.Default)
 }
 
 // Wait returns once the workload and every descendant have ended. It calls
@@ -221,9 +234,10 @@ func (s *Sandbox) Wait(stopped func(syscall.Signal)) (Exit, error) {
 			continue
 		}
 		s.kill()
-		exit := Exit{Code: r.Code & 0xff, Exceeded: s.limits.exceeded()}
+		broken := s.limits.exceeded()
+		exit := Exit{Code: r.Code & 0xff, Exceeded: broken.limit, Default: broken.byDefault}
 		if r.TimedOut {
-			exit.Exceeded = Time
+			exit.Exceeded, exit.Default = Time, ""
 		}
 		if errors.Is(err, ErrInitLost) && s.killed.Load() {
 			exit.Code, err = 128+int(unix.SIGKILL), nil

@@ -24,6 +24,9 @@ func Judge(e Ending) Finding {
 	switch {
 	case e.Limit != "":
 		f.Reasons = []string{"it ran into its " + e.Limit + " limit"}
+		if e.Limit != "time" {
+			f.Reasons[0] += ", which limits." + e.Limit + " in the contract can raise"
+		}
 	case e.Code == 0:
 		return Finding{Verdict: proof.Accept, Reasons: []string{"it exited with status 0"}}
 	case e.Code > 128:

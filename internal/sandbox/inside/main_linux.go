@@ -9,6 +9,8 @@ package inside
 import (
 	"errors"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -150,6 +152,7 @@ func (b *box) hand(role wire.Role, fd int) {
 }
 
 func (b *box) become() error {
+	raiseOOMScore()
 	if b.setup.Shifted {
 		uid, gid := b.setup.UID, b.setup.GID
 		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(gid, gid, gid), syscall.Setresuid(uid, uid, uid)); err != nil {
@@ -162,4 +165,14 @@ func (b *box) become() error {
 	}
 	// The workload has the same user. This keeps it out of init's memory and descriptors.
 	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+}
+
+// raiseOOMScore has the kernel end the workload, which inherits the score, before
+// the user's own programs if memory runs out.
+func raiseOOMScore() {
+	const path, score = "/proc/self/oom_score_adj", 500
+	text, _ := os.ReadFile(path)
+	if now, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && now < score {
+		_ = os.WriteFile(path, []byte(strconv.Itoa(score)), 0)
+	}
 }

@@ -71,6 +71,9 @@ func (b *box) launch(s *wire.Start) error {
 		errors.As(err, &failure.Errno)
 		return failure
 	}
+	if b.setup.DefaultProcesses > 0 { // it may have ended by now, and the supervisor counts processes as well
+		_ = b.lower(unix.RLIMIT_NPROC, uint64(b.setup.DefaultProcesses))
+	}
 	if limited {
 		return b.limit(s.Frozen)
 	}

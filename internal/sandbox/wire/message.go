@@ -122,6 +122,8 @@ type Setup struct {
 	Cgroups   int
 	Processes int   // for RLIMIT_NPROC
 	FileSize  int64 // for RLIMIT_FSIZE
+	// DefaultProcesses is for RLIMIT_NPROC too, but is set just after the workload has started, which needs no ptrace.
+	DefaultProcesses int
 }
 
 // Start asks init to start the workload.

@@ -1,0 +1,174 @@
+package sandbox
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// defaults are the bounds that hold where a contract states none. They are sampled, since
+// joining a cgroup or measuring folders would slow each start, and no host can lack sampling.
+type defaults struct {
+	memory, tasks int64 // math.MaxInt64 if there is no such default
+	disks         []*watchedDisk
+}
+
+// planDefaults sets the defaults, and leaves in l.limits what the contract states.
+func (l *limiter) planDefaults(stated contract.Limits, setup *wire.Setup, size machine.Size) {
+	d := &l.defaults
+	d.memory, d.tasks = math.MaxInt64, math.MaxInt64
+	if stated.Memory == 0 || stated.KeepDefault.Memory {
+		d.memory = size.MemoryBound()
+		l.note(Memory, "by default "+formatBytes(d.memory)+"; sampled", BestEffort)
+	}
+	if stated.Processes == 0 || stated.KeepDefault.Processes {
+		d.tasks = size.TaskBound()
+		mechanism := fmt.Sprintf("by default %d; sampled", d.tasks)
+		if kernelAtLeast(5, 14) { // a little higher, so that a sample sees the bound passed and can name it
+			setup.DefaultProcesses = int(d.tasks + d.tasks/16 + initThreads)
+			mechanism += ", and RLIMIT_NPROC"
+		}
+		l.note(Processes, mechanism, BestEffort)
+	}
+	if stated.Disk == 0 || stated.KeepDefault.Disk {
+		d.disks = watchDisks(setup.Root.Mounts)
+		l.note(Disk, "by default all but a reserve of each disk; sampled", BestEffort)
+	}
+	l.limits = stated
+	l.limits.Memory, l.limits.Disk, l.limits.Processes = unlessLifted(stated.Memory), unlessLifted(stated.Disk), unlessLifted(stated.Processes)
+}
+
+// initThreads is more than init has. They count against the same user as the workload's.
+const initThreads = 16
+
+func unlessLifted[T int | int64](limit T) T {
+	if limit == contract.Unlimited {
+		return 0
+	}
+	return limit
+}
+
+// watchDefaults calls end if the workload passes a default.
+func (l *limiter) watchDefaults(end func()) {
+	// A check returns how many bytes can be taken before it could fail.
+	watch := func(check func() (room int64, broken *breach)) {
+		for pause := 50 * time.Millisecond; ; {
+			select {
+			case <-l.stop:
+				return
+			case <-time.After(pause):
+			}
+			began := time.Now()
+			room, broken := check()
+			if broken != nil {
+				l.broken.CompareAndSwap(nil, broken)
+				end()
+				return
+			}
+			pause = nextSample(room, time.Since(began))
+		}
+	}
+	if d := l.defaults; min(d.memory, d.tasks) < math.MaxInt64 {
+		l.watchers.Go(func() { watch(l.checkProcesses) })
+	}
+	if len(l.defaults.disks) > 0 {
+		l.watchers.Go(func() { watch(l.checkDisks) })
+	}
+}
+
+// nextSample waits as long as a fast runaway would need to use up the room, so
+// that a run far from its bounds costs next to nothing.
+func nextSample(room int64, cost time.Duration) time.Duration {
+	const bytesPerMillisecond = 4 << 20
+	return max(time.Duration(min(room/bytesPerMillisecond, 1000))*time.Millisecond, 50*time.Millisecond, min(20*cost, 2*time.Second), 4*cost)
+}
+
+func (l *limiter) checkProcesses() (room int64, broken *breach) {
+	d := l.defaults
+	used, threads := residentAndThreads(l.proc)
+	if threads > d.tasks {
+		return 0, &breach{Processes, fmt.Sprintf("%d, threads included", d.tasks)}
+	}
+	room = d.memory - temporaryBytes(l.temp)
+	if used > room { // perhaps only because shared pages were counted for each process
+		used = proportional(l.proc)
+	}
+	if used > room {
+		return 0, &breach{Memory, formatBytes(d.memory)}
+	}
+	return room - used, nil
+}
+
+// A watchedDisk is a file system that the workload writes to.
+type watchedDisk struct {
+	id      unix.Fsid
+	dirs    []string
+	reserve int64
+	walkAt  int64 // the free space below which the workload's share is next measured
+	since   int64 // the start, in nanoseconds
+}
+
+func watchDisks(mounts []wire.Mount) (disks []*watchedDisk) {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // the clock that stamps files
+	for _, mount := range mounts {
+		var fs unix.Statfs_t
+		dir := writtenTo(mount)
+		if dir == "" || unix.Statfs(dir, &fs) != nil {
+			continue
+		}
+		i := slices.IndexFunc(disks, func(d *watchedDisk) bool { return d.id == fs.Fsid })
+		if i < 0 {
+			reserve := machine.DiskReserve(int64(fs.Blocks)*fs.Bsize, int64(fs.Bavail)*fs.Bsize)
+			i, disks = len(disks), append(disks, &watchedDisk{id: fs.Fsid, reserve: reserve, walkAt: reserve, since: now.Nano()})
+		}
+		disks[i].dirs = append(disks[i].dirs, dir)
+	}
+	return disks
+}
+
+func (l *limiter) checkDisks() (room int64, broken *breach) {
+	room = math.MaxInt64
+	for _, d := range l.defaults.disks {
+		var fs unix.Statfs_t
+		if unix.Statfs(d.dirs[0], &fs) != nil {
+			continue
+		}
+		free := int64(fs.Bavail) * fs.Bsize
+		if d.overrun(free) {
+			return 0, &breach{Disk, "it must leave " + formatBytes(d.reserve) + " of the disk free"}
+		}
+		room = min(room, free-d.walkAt)
+	}
+	return room, nil
+}
+
+// overrun reports whether the reserve is being used, and the workload has written enough to
+// be a cause. A quiet run is not ended because another program has filled the disk.
+func (d *watchedDisk) overrun(free int64) bool {
+	if free >= d.walkAt {
+		d.walkAt = min(d.reserve, max(d.walkAt, free-d.reserve/8))
+		return false
+	}
+	d.walkAt = free - d.reserve/8
+	var written int64
+	linked := map[[2]uint64]bool{}
+	for _, dir := range d.dirs {
+		written += usage(unix.AT_FDCWD, dir, d.since, linked)
+	}
+	return written > d.reserve/2
+}
+
+func formatBytes(n int64) string {
+	if n >= 1<<30 {
+		return fmt.Sprintf("%.1f GiB", float64(n)/(1<<30))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(n)/(1<<20))
+}
