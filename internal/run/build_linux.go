@@ -22,7 +22,7 @@ import (
 // large folders, so if it refuses one, build starts again and copies those too.
 func (x *session) build() (err error) {
 	if x.project == nil {
-		x.project, err = x.site.openProject(x.Place.Workspace, x.Contract.Name)
+		x.project, err = x.site.openHome(x.Place.Workspace, x.Contract)
 	}
 	if err != nil {
 		return fmt.Errorf("open the private home: %w", err)
@@ -52,6 +52,9 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if x.layout, err = x.site.layoutWith(x.Contract, x.Place, x.secrets); err != nil {
 		return err
 	}
+	if x.caches == nil {
+		x.caches = x.site.shareCaches(x.layout, x.Place)
+	}
 	options := stageOptions(x.Contract, x.Place)
 	options.Copy, options.CanOverlay, options.Secrets = x.Copy, canOverlay, x.stagedSources()
 	options.Progress = x.site.Progress
@@ -76,7 +79,10 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err := x.layout.AddHome(x.project.home(), git.GitDir); err != nil {
 		return err
 	}
-	if err := x.layout.AddCaches(x.project.layer); err != nil {
+	if text := x.project.leftBehind(); text != "" {
+		x.site.Notify(text)
+	}
+	if err := x.caches.show(x.layout, x.project.layer); err != nil {
 		return fmt.Errorf("prepare the package caches: %w", err)
 	}
 	if err := x.prepareInspection(); err != nil {

@@ -70,7 +70,9 @@ func (s *Site) runJob(j Job, overlay bool) (JobResult, error) {
 	c := s.jobContract(j, place)
 	l, err := s.layout(c, place)
 	if err == nil {
-		err = j.fill(l, temporary, overlay && box.CanShift(s.Home) == nil)
+		caches := s.shareCaches(l, place)
+		defer caches.close()
+		err = j.fill(l, caches, temporary, overlay && box.CanShift(s.Home) == nil)
 	}
 	if err == nil {
 		_, err = box.Prepare(sandbox.Plan{Root: l.Root, Contract: c, Strict: j.Strict, Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Pipe}})
@@ -98,7 +100,7 @@ func (s *Site) jobContract(j Job, place Place) *contract.Contract {
 	return c
 }
 
-func (j Job) fill(l *layout.Layout, temporary *scratch, overlay bool) error {
+func (j Job) fill(l *layout.Layout, caches *sharedCaches, temporary *scratch, overlay bool) error {
 	layer := func(string) (string, error) {
 		dir, err := os.MkdirTemp(temporary.dir, "layer")
 		return dir, errors.Join(err, os.Mkdir(dir+"/upper", 0o755), os.Mkdir(dir+"/work", 0o700))
@@ -123,7 +125,7 @@ func (j Job) fill(l *layout.Layout, temporary *scratch, overlay bool) error {
 	if err := l.AddHome(temporary.path("home"), ""); err != nil || j.Strict {
 		return err
 	}
-	return l.AddCaches(layer)
+	return caches.show(l, layer)
 }
 
 func (j Job) converse(box *sandbox.Sandbox, start wire.Start) (result JobResult, err error) {

@@ -4,23 +4,28 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/homes"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
 // A project is what runs with one workspace and contract name keep between them:
-// a home, and layers over the host's package caches.
+// for each reach, a home and layers over the package caches.
 type project struct {
 	dir   string
-	inUse *os.File // shared, so that gc keeps off
-	slot  *os.File // the set of layers that this run has to itself
+	reach *homes.Home // nil for a target or a disposable sandbox, which have one home
+	inUse *os.File    // shared, so that gc keeps off
+	slot  *os.File    // the set of layers that this run has to itself
 
 	aside    []string
 	sweeping sync.WaitGroup
@@ -46,13 +51,48 @@ func (s *Site) openProject(workspace, name string) (*project, error) {
 	return p, nil
 }
 
-func (p *project) home() string { return filepath.Join(p.dir, "home") }
+// openHome opens a project for a run under c.
+func (s *Site) openHome(workspace string, c *contract.Contract) (*project, error) {
+	p, err := s.openProject(workspace, c.Name)
+	if err != nil {
+		return nil, err
+	}
+	if p.reach, err = homes.Open(p.dir, c.ReachKey()); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// own returns the folder of all that this run may write.
+func (p *project) own() string {
+	if p.reach != nil {
+		return p.reach.Dir
+	}
+	return p.dir
+}
+
+func (p *project) home() string { return filepath.Join(p.own(), "home") }
+
+// leftBehind says, for a new home, what the user may miss in it.
+func (p *project) leftBehind() string {
+	if p.reach == nil || p.reach.Previous == "" {
+		return ""
+	}
+	names, previous := p.reach.LeftBehind(), p.reach.Previous
+	p.reach.Previous = ""
+	if len(names) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("this run reaches other things than the last, so it has a new private home. Agents' and shells' history came along; "+
+		"settings, programs and caches (%s) stay in %s. To use one, read it and copy it to %s", strings.Join(names, ", "), previous, p.home())
+}
 
 // layer returns the folder for a cache's changes. Two overlays cannot share
 // one, so each run that overlaps another gets a set of its own.
 func (p *project) layer(cache string) (string, error) {
 	for n := 0; p.slot == nil; n++ {
-		slot, err := lock(filepath.Join(p.dir, "caches", strconv.Itoa(n), "lock"), unix.LOCK_EX)
+		slot, err := lock(filepath.Join(p.own(), "caches", strconv.Itoa(n), "lock"), unix.LOCK_EX)
 		if err != nil && !errors.Is(err, errLocked) {
 			return "", err
 		}
@@ -87,6 +127,7 @@ func (p *project) sweep() {
 func (p *project) close() {
 	if p != nil {
 		p.sweeping.Wait()
+		p.reach.Close()
 		_, _ = p.slot.Close(), p.inUse.Close()
 	}
 }

@@ -87,6 +87,7 @@ type session struct {
 	inherited *redact.Redactor // the values that earlier rounds of a continued stage held
 	claim     claim
 	project   *project
+	caches    *sharedCaches
 	stage     *stage.Stage
 	resumed   bool
 	forked    map[string]any // what it began from, for the log
@@ -402,6 +403,7 @@ func (x *session) release() {
 		_ = x.stage.Close()
 	}
 	x.project.close()
+	x.caches.close()
 	x.claim.release()
 	if x.stage != nil {
 		x.site.tidy(x.Place.Workspace)

@@ -109,7 +109,7 @@ func (l *limiter) checkProcesses() (room int64, broken *breach) {
 // A watchedDisk is a file system that the workload writes to.
 type watchedDisk struct {
 	id      unix.Fsid
-	dirs    []string
+	mounts  []wire.Mount
 	reserve int64
 	walkAt  int64 // the free space below which the workload's share is next measured
 	since   int64 // the start, in nanoseconds
@@ -126,10 +126,11 @@ func watchDisks(mounts []wire.Mount) (disks []*watchedDisk) {
 		}
 		i := slices.IndexFunc(disks, func(d *watchedDisk) bool { return d.id == fs.Fsid })
 		if i < 0 {
-			reserve := machine.DiskReserve(int64(fs.Blocks)*fs.Bsize, int64(fs.Bavail)*fs.Bsize)
-			i, disks = len(disks), append(disks, &watchedDisk{id: fs.Fsid, reserve: reserve, walkAt: reserve, since: now.Nano()})
+			free := int64(fs.Bavail) * fs.Bsize
+			reserve := machine.DiskReserve(int64(fs.Blocks)*fs.Bsize, free)
+			i, disks = len(disks), append(disks, &watchedDisk{id: fs.Fsid, reserve: reserve, walkAt: (free + reserve) / 2, since: now.Nano()})
 		}
-		disks[i].dirs = append(disks[i].dirs, dir)
+		disks[i].mounts = append(disks[i].mounts, mount)
 	}
 	return disks
 }
@@ -138,32 +139,36 @@ func (l *limiter) checkDisks() (room int64, broken *breach) {
 	room = math.MaxInt64
 	for _, d := range l.defaults.disks {
 		var fs unix.Statfs_t
-		if unix.Statfs(d.dirs[0], &fs) != nil {
+		if unix.Statfs(writtenTo(d.mounts[0]), &fs) != nil {
 			continue
 		}
 		free := int64(fs.Bavail) * fs.Bsize
 		if d.overrun(free) {
-			return 0, &breach{Disk, "it must leave " + formatBytes(d.reserve) + " of the disk free"}
+			return 0, &breach{Disk, "it must leave " + formatBytes(d.reserve) + " free, and room to store its changes"}
 		}
 		room = min(room, free-d.walkAt)
 	}
 	return room, nil
 }
 
-// overrun reports whether the reserve is being used, and the workload has written enough to
-// be a cause. A quiet run is not ended because another program has filled the disk.
+// overrun reports whether too little is free, and the workload has written enough to be
+// a cause. A quiet run is not ended because another program has filled the disk.
 func (d *watchedDisk) overrun(free int64) bool {
 	if free >= d.walkAt {
-		d.walkAt = min(d.reserve, max(d.walkAt, free-d.reserve/8))
+		d.walkAt = max(d.walkAt, min(free-d.reserve/8, d.reserve)) // in case space has been freed
 		return false
 	}
-	d.walkAt = free - d.reserve/8
-	var written int64
+	written, spare := int64(0), free-d.reserve
 	linked := map[[2]uint64]bool{}
-	for _, dir := range d.dirs {
-		written += usage(unix.AT_FDCWD, dir, d.since, linked)
+	for _, mount := range d.mounts {
+		size := usage(unix.AT_FDCWD, writtenTo(mount), d.since, linked)
+		written += size
+		if mount.Staged || len(mount.Parts) > 0 { // the run's end stores a copy
+			spare -= size
+		}
 	}
-	return written > d.reserve/2
+	d.walkAt = free - max(spare/2, d.reserve/8)
+	return spare < 0 && written > d.reserve/2
 }
 
 func formatBytes(n int64) string {

@@ -83,3 +83,17 @@ func TestOnlyARunThatWroteIsBlamedForAFullDisk(t *testing.T) {
 		t.Error("not stopped in the reserve")
 	}
 }
+
+func TestStagedChangesNeedRoomToBeStored(t *testing.T) {
+	for _, staged := range []bool{false, true} {
+		dir := t.TempDir()
+		d := watchDisks([]wire.Mount{{Source: dir, Access: wire.Writable, Staged: staged}})[0]
+		d.reserve = 1 << 20
+		if err := os.WriteFile(dir+"/f", make([]byte, 2<<20), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if d.overrun(2<<20) != staged {
+			t.Errorf("staged: %v", staged)
+		}
+	}
+}

@@ -9,7 +9,8 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
-// A cache is a folder of downloaded packages that holds no credentials.
+// A cache is a package manager's folder on the host, and where the sandbox has its own.
+// Nothing of pip's is shared, since no lock file says which of its entries are a project's.
 type cache struct{ name, source, target string }
 
 func (l *Layout) findCaches() {
@@ -22,7 +23,6 @@ func (l *Layout) findCaches() {
 		{"go", goModules, inHome("go/pkg/mod")},
 		{"npm", cmp.Or(host.Get("npm_config_cache"), host.Get("NPM_CONFIG_CACHE"), inHome(".npm")) + "/_cacache", inHome(".npm/_cacache")},
 		{"cargo", cargo, inHome(".cargo/registry")},
-		{"pip", cmp.Or(host.Get("PIP_CACHE_DIR"), cmp.Or(host.Get("XDG_CACHE_HOME"), inHome(".cache"))+"/pip"), inHome(".cache/pip")},
 	} {
 		if !filepath.IsAbs(c.source) || !exists(c.source) {
 			continue
@@ -34,15 +34,24 @@ func (l *Layout) findCaches() {
 	}
 }
 
-// AddCaches shows the package caches copy-on-write, where each tool looks by
-// default. layer returns the folder that keeps a cache's changes.
-func (l *Layout) AddCaches(layer func(name string) (string, error)) error {
+// Caches returns the host's package caches, by the names of their managers. None is shown as it is.
+func (l *Layout) Caches() map[string]string {
+	sources := map[string]string{}
 	for _, c := range l.caches {
-		dir, err := layer(c.name)
+		sources[c.name] = c.source
+	}
+	return sources
+}
+
+// AddCaches shows a view of each package cache copy-on-write, where its tool looks by default.
+// folders returns the view, and the folder that keeps the changes to it.
+func (l *Layout) AddCaches(folders func(name string) (view, layer string, err error)) error {
+	for _, c := range l.caches {
+		view, layer, err := folders(c.name)
 		if err != nil {
 			return err
 		}
-		l.Add(wire.Mount{Source: c.source, Target: c.target, Access: wire.Layered, Layer: dir, Owned: true, Optional: true}, "a package cache")
+		l.Add(wire.Mount{Source: view, Target: c.target, Access: wire.Layered, Layer: layer, Owned: true, Optional: true}, "a package cache")
 	}
 	return nil
 }

@@ -126,7 +126,7 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 	}
 	for _, c := range l.caches {
 		if Within(real, c.source) {
-			return Private, "it is in a package cache, which can be read; writes go to this project's own layer"
+			return Private, "it is in a package cache, of which a run gets only the archives that the workspace's lock files name; writes go to this project's own layer"
 		}
 	}
 	for _, copied := range l.in.Contract.Files.Home {

@@ -1,0 +1,19 @@
+package contract
+
+import "strings"
+
+// ReachKey is the same for two contracts that let a run reach the same things, and is
+// empty for the reach of Default. Runs share a private home only if their keys are equal.
+// Limits, settings, verifiers, comments and the order of entries play no part.
+func (c *Contract) ReachKey() string {
+	reach := *c
+	reach.Version, reach.Name, reach.Sources, reach.presets = Version, "", nil, nil
+	reach.Limits, reach.Budgets, reach.Verify, reach.Env.Set = Limits{}, nil, nil, nil
+	reach.Files.Seed, reach.Files.Protect = nil, nil
+	reach.spellings = nil // the same words can name other paths from another folder
+	text := reach.Text()
+	if text == Default().Text() {
+		return ""
+	}
+	return strings.TrimPrefix(digest(text), "sha256:")[:24]
+}

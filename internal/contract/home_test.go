@@ -1,0 +1,51 @@
+package contract
+
+import (
+	"strings"
+	"testing"
+)
+
+func mustLoadText(t *testing.T, text string) *Contract {
+	t.Helper()
+	c, err := loadText(t, "version: 1\n"+text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestReachKey(t *testing.T) {
+	if key := mustLoadText(t, "# a note\nlimits: {time: 1m}\nenv: {set: {A: b}}").ReachKey(); key != "" {
+		t.Errorf("limits and settings gave the key %s", key)
+	}
+	if mustLoadText(t, "network: {allow: [a.test, b.test]}").ReachKey() != loadText(t, "network: {allow: [b.test, a.test]}").ReachKey() {
+		t.Error("the order of hosts matters")
+	}
+	seen := map[string]string{"": "no contract"}
+	for _, text := range []string{
+		"network: {allow: [a.test]}", "network: {allow: [b.test]}", "network: {unlisted: ask}", "network: {host_ports: [5432]}",
+		"network: {allow: [a.test]}\nsecrets: {A: {from: 'env:A', hosts: [a.test]}}", "env: {pass: [A]}", "commands: [git]", "waive: [seccomp]",
+		"files: {workspace: live}", "files: {read: [/srv]}", "files: {write: [/srv]}", "files: {hide: [.env]}", "files: {home: [~/.netrc]}",
+	} {
+		key := mustLoadText(t, text).ReachKey()
+		if other, ok := seen[key]; ok {
+			t.Errorf("%q shares a home with %q", text, other)
+		}
+		seen[key] = text
+	}
+}
+
+func TestLiftedLimits(t *testing.T) {
+	lifted := mustLoadText(t, "limits: {memory: none, disk: none, processes: none}")
+	if strings.Count(lifted.Text(), ": none") != 3 || len(Widenings(Default(), lifted)) != 3 || len(Widenings(lifted, Default())) != 0 {
+		t.Errorf("%s%q", lifted.Text(), Widenings(Default(), lifted))
+	}
+	if _, err := Delegate(Default(), "version: 1\nlimits: {memory: none}"); err == nil {
+		t.Error("a child lifted its parent's default")
+	}
+	for parent, keeps := range map[*Contract]bool{Default(): true, lifted: false} {
+		if child, err := Delegate(parent, "version: 1\nlimits: {memory: 1TiB}"); err != nil || child.Limits.KeepDefault.Memory != keeps {
+			t.Errorf("%+v, %v", child, err)
+		}
+	}
+}
