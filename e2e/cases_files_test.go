@@ -5,6 +5,8 @@ package e2e
 import (
 	"archive/zip"
 	"bytes"
+	"crypto/sha512"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
@@ -108,6 +110,10 @@ func TestF07GoBuildsOfflineAndWarm(t *testing.T) {
 		u.setenv("GOMODCACHE", u.home+"/modules")
 		u.ok(`GOPROXY=file://$HOME/proxy GOSUMDB=off go mod download example.test/dep; rm -r ~/proxy`)
 		const listing = `find ~/modules -printf '%p %s %C@\n' | sort`
+		const unlinked = `find ~/modules -printf '%p %s %m %T@\n' | sort` // a new link to a file moves its ctime
+		first := u.ok(unlinked)
+		u.run("true").exits(0)
+		u.sh(unlinked).prints(first)
 		before := u.ok(listing)
 		u.run("go build -v ./...").exits(0).says("example.test/dep")
 		u.run("go build -v ./... 2>&1").prints("")
@@ -118,11 +124,14 @@ func TestF07GoBuildsOfflineAndWarm(t *testing.T) {
 
 func TestF07CachesAreCopyOnWrite(t *testing.T) {
 	eachUser(t, func(u *user) {
-		const each = `for d in ~/.npm/_cacache ~/.cargo/registry ~/.cache/pip; do %s; done`
-		u.ok(fmt.Sprintf(each, `mkdir -p $d/p; printf a >$d/p/f`) + `; echo made-up | tee ~/.npmrc ~/.cargo/credentials.toml`)
-		u.run(fmt.Sprintf(each, `printf b >>$d/p/f; mv $d/p $d/q`) + `; test ! -e ~/.npmrc; test ! -e ~/.cargo/credentials.toml`).exits(0)
-		u.run(fmt.Sprintf(each, `cat $d/q/f`)).prints("ababab")
-		u.sh(fmt.Sprintf(each, `cat $d/*/f`)).prints("aaa")
+		sum := sha512.Sum512([]byte("a"))
+		dir, name := fmt.Sprintf(".npm/_cacache/content-v2/sha512/%x/%x", sum[:1], sum[1:2]), fmt.Sprintf("%x", sum[2:])
+		u.write("../"+dir+"/"+name, "a")
+		u.write("package-lock.json", `{"integrity": "sha512-`+base64.StdEncoding.EncodeToString(sum[:])+`"}`)
+		u.ok(`cd; mkdir -p .cargo/registry .cache/pip; echo made-up | tee .npmrc .cargo/credentials.toml .npm/_cacache/index .cargo/registry/f .cache/pip/f`)
+		u.run(fmt.Sprintf(`cd; printf b >>%[1]s/%[2]s; mv %[1]s %[1]s.moved; printf c >.cargo/registry/own; ! grep -rs made-up .`, dir, name)).exits(0)
+		u.run(fmt.Sprintf(`cd; cat %s.moved/%s .cargo/registry/own`, dir, name)).prints("abc")
+		u.sh(fmt.Sprintf(`cd; cat %s/%s; ls .cargo/registry`, dir, name)).prints("af")
 	})
 }
 

@@ -5,20 +5,11 @@ import (
 	"testing"
 )
 
-func mustLoadText(t *testing.T, text string) *Contract {
-	t.Helper()
-	c, err := loadText(t, "version: 1\n"+text)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return c
-}
-
 func TestReachKey(t *testing.T) {
-	if key := mustLoadText(t, "# a note\nlimits: {time: 1m}\nenv: {set: {A: b}}").ReachKey(); key != "" {
+	if key := mustLoadText(t, "version: 1\n# a note\nlimits: {time: 1m}\nenv: {set: {A: b}}").ReachKey(); key != "" {
 		t.Errorf("limits and settings gave the key %s", key)
 	}
-	if mustLoadText(t, "network: {allow: [a.test, b.test]}").ReachKey() != loadText(t, "network: {allow: [b.test, a.test]}").ReachKey() {
+	if mustLoadText(t, "version: 1\nnetwork: {allow: [a.test, b.test]}").ReachKey() != mustLoadText(t, "version: 1\nnetwork: {allow: [b.test, a.test]}").ReachKey() {
 		t.Error("the order of hosts matters")
 	}
 	seen := map[string]string{"": "no contract"}
@@ -27,7 +18,7 @@ func TestReachKey(t *testing.T) {
 		"network: {allow: [a.test]}\nsecrets: {A: {from: 'env:A', hosts: [a.test]}}", "env: {pass: [A]}", "commands: [git]", "waive: [seccomp]",
 		"files: {workspace: live}", "files: {read: [/srv]}", "files: {write: [/srv]}", "files: {hide: [.env]}", "files: {home: [~/.netrc]}",
 	} {
-		key := mustLoadText(t, text).ReachKey()
+		key := mustLoadText(t, "version: 1\n"+text).ReachKey()
 		if other, ok := seen[key]; ok {
 			t.Errorf("%q shares a home with %q", text, other)
 		}
@@ -36,7 +27,7 @@ func TestReachKey(t *testing.T) {
 }
 
 func TestLiftedLimits(t *testing.T) {
-	lifted := mustLoadText(t, "limits: {memory: none, disk: none, processes: none}")
+	lifted := mustLoadText(t, "version: 1\nlimits: {memory: none, disk: none, processes: none}")
 	if strings.Count(lifted.Text(), ": none") != 3 || len(Widenings(Default(), lifted)) != 3 || len(Widenings(lifted, Default())) != 0 {
 		t.Errorf("%s%q", lifted.Text(), Widenings(Default(), lifted))
 	}

@@ -79,7 +79,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err := x.layout.AddHome(x.project.home(), git.GitDir); err != nil {
 		return err
 	}
-	if text := x.project.leftBehind(); text != "" {
+	for _, text := range x.project.news(x.layout.Withheld) {
 		x.site.Notify(text)
 	}
 	if err := x.caches.show(x.layout, x.project.layer); err != nil {

@@ -31,7 +31,10 @@ type project struct {
 	sweeping sync.WaitGroup
 }
 
-const workspaceFile = "workspace"
+const (
+	workspaceFile = "workspace"
+	withheldFile  = "withheld" // what the user was last told has its credentials replaced
+)
 
 func (s *Site) openProject(workspace, name string) (*project, error) {
 	key := sha256.Sum256([]byte(workspace + "\x00" + name))
@@ -73,6 +76,22 @@ func (p *project) own() string {
 }
 
 func (p *project) home() string { return filepath.Join(p.own(), "home") }
+
+// news returns what the user has not yet been told about this project's sandboxes.
+func (p *project) news(withheld []string) (texts []string) {
+	if text := p.leftBehind(); text != "" {
+		texts = append(texts, text)
+	}
+	if p.reach == nil || len(withheld) == 0 {
+		return texts
+	}
+	list, told := strings.Join(withheld, ", "), filepath.Join(p.dir, withheldFile)
+	if last, _ := os.ReadFile(told); string(last) != list {
+		_ = os.WriteFile(told, []byte(list), 0o600) // or it is said again
+		texts = append(texts, "credentials are replaced in "+list+". To use one, bind it under secrets; to show a file as it is, name it under files.read")
+	}
+	return texts
+}
 
 // leftBehind says, for a new home, what the user may miss in it.
 func (p *project) leftBehind() string {

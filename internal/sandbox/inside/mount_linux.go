@@ -67,6 +67,8 @@ func (b *box) mount(s source) (err error) {
 		err = b.mountParts(s)
 	case s.Access == wire.Layered:
 		err = b.tree.mountLayered(s)
+	case len(s.Omit) > 0:
+		err = b.mountOmitting(s)
 	default:
 		err = b.mountReadOnly(s)
 	}

@@ -76,7 +76,7 @@ func (l *Layout) environment() []string {
 	}
 	for _, name := range names {
 		if value, ok := host.lookUp(name); ok {
-			env[name] = value
+			env[name] = l.withholdInVariable(name, string(l.conceal([]byte(value))))
 		}
 	}
 	for name, value := range l.in.Contract.Env.Set {

@@ -121,6 +121,8 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 		mode := l.in.Contract.Files.Workspace
 		reach = map[contract.Mode]Reach{contract.Staged: Staged, contract.ReadOnly: Readable, contract.Live: Direct}[mode]
 		return reach, "it is in the workspace, which is " + string(mode)
+	case slices.Contains(l.Withheld, real):
+		return Readable, "it is shown with its credentials replaced; name it under files.read to show it as it is"
 	case m != nil:
 		return Readable, m.Target + " is " + l.reasons[m.Target]
 	}
@@ -133,6 +135,9 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 		if Within(path, copied) {
 			return Private, "it is listed under files.home, so each run gets a copy"
 		}
+	}
+	if slices.ContainsFunc(l.Root.Mounts, func(m wire.Mount) bool { return Within(real, m.Target) && omits(&m, real) }) {
+		return Absent, "it is in a folder on PATH, which shows only programs and what they load"
 	}
 	if Within(real, l.Home) {
 		return Absent, "the sandbox has a home folder of its own"

@@ -2,9 +2,9 @@
 // access, and which environment.
 //
 // It starts from nothing and adds the system folders, the toolchains on PATH,
-// package caches, the workspace and what the contract names. It assumes that
-// those hold no credentials; a secret kept in /etc or next to a tool is visible
-// if the user can read it.
+// package caches, the workspace and what the contract names. Credentials in the
+// usual settings of the system and of toolchains are replaced; one kept anywhere
+// else in /etc or /opt is visible if the user can read it.
 package layout
 
 import (
@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
@@ -58,6 +59,8 @@ type Layout struct {
 	Root wire.Root
 	Home string // with no links in it
 	Env  []string
+	// Withheld lists the system's and toolchains' files, and as $NAME the variables, whose credentials are replaced.
+	Withheld []string
 
 	in      Input
 	reasons map[string]string // by mount target
@@ -85,7 +88,8 @@ func New(in Input) (*Layout, error) {
 	l.addToolchains()
 	l.findCaches()
 	l.addMasks()
-	l.Root.Files = l.etcFiles()
+	l.withholdInSystem()
+	l.Root.Files = append(l.Root.Files, l.etcFiles()...)
 	l.Env = l.environment()
 	return l, nil
 }
@@ -154,11 +158,17 @@ func (l *Layout) covering(path string) (found *wire.Mount) {
 	for i := range l.Root.Mounts {
 		m := &l.Root.Mounts[i]
 		behindHome := Within(path, l.Home) && !Within(m.Target, l.Home)
-		if Within(path, m.Target) && !m.Private && len(m.Parts) == 0 && !behindHome && (found == nil || len(m.Target) >= len(found.Target)) {
+		if Within(path, m.Target) && !m.Private && len(m.Parts) == 0 && !behindHome && !omits(m, path) && (found == nil || len(m.Target) >= len(found.Target)) {
 			found = m
 		}
 	}
 	return found
+}
+
+// omits reports whether a path below a mount's target lies in an entry that the mount leaves out.
+func omits(m *wire.Mount, path string) bool {
+	top, _, _ := strings.Cut(strings.TrimPrefix(path[len(m.Target):], "/"), "/")
+	return slices.Contains(m.Omit, top)
 }
 
 func (l *Layout) mountAt(target string) *wire.Mount {

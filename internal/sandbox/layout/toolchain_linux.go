@@ -51,6 +51,8 @@ func (l *Layout) addToolchains() {
 		system := l.covering(real) != nil && l.reasons[l.covering(real).Target] != toolWhy
 		if !system {
 			l.addInstallation(real)
+		} else if Within(real, "/opt") {
+			l.withholdInPrefix(filepath.Dir(real))
 		}
 		if !system || real == "/usr/local/bin" {
 			l.addLinkedPrograms(real)
@@ -59,6 +61,7 @@ func (l *Layout) addToolchains() {
 	for _, name := range []string{"GOROOT", "JAVA_HOME", "RUSTUP_HOME"} {
 		if dir := l.in.Host.Get(name); filepath.IsAbs(dir) && (exists(dir, "bin") || exists(dir, "toolchains")) {
 			l.show(dir, toolWhy, true)
+			l.withholdInPrefix(dir)
 		}
 	}
 }
@@ -86,9 +89,10 @@ func (l *Layout) addInstallation(bin string) {
 			l.show(path, toolWhy, true)
 		}
 	}
-	l.show(bin, toolWhy, true)
+	l.showPrograms(bin)
+	l.withholdInPrefix(prefix)
 	if home := virtualEnvHome(prefix); home != "" && l.covering(home) == nil && l.forbidden(home) == "" && !l.writable(home) && home != bin {
-		l.show(home, toolWhy, true) // first, so that two that name each other end the search
+		l.showPrograms(home) // first, so that two that name each other end the search
 		l.addInstallation(home)
 	}
 }

@@ -53,6 +53,9 @@ type Mount struct {
 	Optional       bool   // a convenience: leave it out if it cannot be mounted
 	Passed         bool   // Source, then Layer, come as descriptors
 
+	// Omit names entries of a ReadOnly folder that are left out. Other mounts may lie in their places.
+	Omit []string
+
 	// Staged marks a Writable mount whose Source is a private copy of the host's Target.
 	Staged bool
 	// Used is about how many bytes of disk Source takes at the start. If it is zero, Source is measured.

@@ -1,0 +1,192 @@
+package layout
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// People keep all sorts of things in a folder on PATH. It shows its programs,
+// the libraries beside them, and what its scripts name as their neighbours.
+
+// libraryFolders are found by compiled programs, which cannot be searched for what they need.
+var libraryFolders = []string{"lib", "lib64", "libexec", "jre", "node_modules"}
+
+// dotnetFolders lie beside the program dotnet.
+var dotnetFolders = []string{"host", "shared", "sdk", "sdk-manifests", "packs", "templates", "metadata"}
+
+const maxScript = 256 << 10 // of a longer one, only this much is searched
+
+// showPrograms shows a folder on PATH without the private files in it.
+func (l *Layout) showPrograms(bin string) {
+	bin, added := l.show(bin, toolWhy, true)
+	if !added {
+		return
+	}
+	f := programFolder{dir: bin}
+	if err := f.sort(); err != nil { // what cannot be listed cannot be told apart
+		l.Root.Mounts = l.Root.Mounts[:len(l.Root.Mounts)-1]
+		return
+	}
+	m := l.mountAt(bin)
+	for _, entry := range f.others {
+		m.Omit = append(m.Omit, entry.Name())
+	}
+	for _, name := range f.helpers {
+		l.withholdIn(filepath.Join(bin, name))
+	}
+}
+
+// A programFolder sorts the entries of a folder on PATH.
+type programFolder struct {
+	dir      string
+	programs []string      // executable files
+	helpers  []string      // other files that are needed, which may hold credentials
+	others   []fs.DirEntry // not needed
+}
+
+func (f *programFolder) sort() error {
+	entries, err := os.ReadDir(f.dir)
+	dotnet := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "dotnet" })
+	for _, entry := range entries {
+		switch name, kind := entry.Name(), entry.Type(); {
+		case kind == fs.ModeSymlink: // it leads to something only if that is shown
+		case kind.IsDir() && (slices.Contains(libraryFolders, name) || dotnet && slices.Contains(dotnetFolders, name)):
+		case !kind.IsRegular():
+			f.others = append(f.others, entry)
+		case strings.Contains(name+".", ".so.") || slices.Contains([]string{".jar", ".dll", ".node", ".wasm", ".pak"}, filepath.Ext(name)):
+		case f.isProgram(name):
+			f.programs = append(f.programs, name)
+		case strings.HasPrefix(strings.ToLower(name), "activate"): // of a virtual environment
+			f.helpers = append(f.helpers, name)
+		default:
+			f.others = append(f.others, entry)
+		}
+	}
+	f.keepNamed()
+	return err
+}
+
+// isProgram looks into a file with a dot in its name, since on some file systems everything is executable.
+func (f *programFolder) isProgram(name string) bool {
+	var info unix.Stat_t
+	if unix.Lstat(f.dir+"/"+name, &info) != nil || info.Mode&0o111 == 0 {
+		return false
+	}
+	if !strings.Contains(name, ".") || name[0] != '.' && filepath.Ext(name) == ".sh" {
+		return true
+	}
+	start := string(readStart(f.dir+"/"+name, 4))
+	return strings.HasPrefix(start, "#!") || start == "\x7fELF" || strings.HasPrefix(start, "MZ")
+}
+
+// keepNamed takes out of others what a script names, and then what those files name.
+func (f *programFolder) keepNamed() {
+	candidate := func(entry fs.DirEntry) bool {
+		return entry.Type().IsRegular() || entry.IsDir() && entry.Name()[0] != '.' && entry.Name() != "__pycache__"
+	}
+	for queue := slices.Clone(f.programs); len(queue) > 0 && slices.ContainsFunc(f.others, candidate); queue = queue[1:] {
+		path := f.dir + "/" + queue[0]
+		if string(readStart(path, 4)) == "\x7fELF" {
+			continue
+		}
+		script := string(readStart(path, maxScript))
+		f.others = slices.DeleteFunc(f.others, func(entry fs.DirEntry) bool {
+			needed := candidate(entry) && f.needs(script, entry)
+			if needed && !entry.IsDir() {
+				queue, f.helpers = append(queue, entry.Name()), append(f.helpers, entry.Name())
+			}
+			return needed
+		})
+	}
+}
+
+// needs reports whether a script loads an entry as code, or finds it from its own place.
+func (f *programFolder) needs(script string, entry fs.DirEntry) bool {
+	name := entry.Name()
+	stem, extension := strings.TrimSuffix(name, filepath.Ext(name)), filepath.Ext(name)
+	isModule := slices.Contains([]string{".py", ".js", ".cjs", ".mjs", ".ts", ".rb", ".pm", ".lua"}, extension)
+	if stem == "" || !isModule {
+		stem = name
+	}
+	for _, before := range mentions(script, stem) {
+		words := strings.FieldsFunc(before, func(r rune) bool { return strings.ContainsRune(" \t(;&|", r) })
+		has := func(verbs ...string) bool {
+			return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(verbs, word) })
+		}
+		switch {
+		case strings.HasPrefix(strings.TrimSpace(before), "#"):
+		case has("import", "from", "require", "require_relative", "use") && (isModule || entry.IsDir() && f.isPackage(name)):
+			return true
+		case has(".", "source") && !entry.IsDir() && (!strings.HasSuffix(before, "/") || f.endsAtFolder(before)):
+			return true
+		case slices.Contains([]string{".txt", ".md", ".org", ".bak", ".log", ".pem", ".key"}, extension) || name[0] == '.' && !strings.HasSuffix(name, ".json"):
+			// A script that opens someone's notes or keys does not make them part of a tool.
+		case f.endsAtFolder(before) || strings.Contains(before, "__file__") || strings.Contains(before, "__dirname") || strings.Contains(before, "__dir__"):
+			return true
+		}
+	}
+	return false
+}
+
+func (f *programFolder) isPackage(name string) bool {
+	return exists(f.dir, name, "__init__.py") || exists(f.dir, name, "index.js")
+}
+
+// endsAtFolder reports whether text ends with a way to write this folder: its name, a variable or a command's output.
+func (f *programFolder) endsAtFolder(text string) bool {
+	text, ok := strings.CutSuffix(text, "/")
+	path := strings.Trim(text[strings.LastIndexAny(text, " \t=")+1:], `"'(`)
+	if !ok || filepath.IsAbs(path) {
+		return ok && path == f.dir
+	}
+	last := filepath.Base(path)
+	return last == filepath.Base(f.dir) || strings.ContainsAny(last, "$)}`") && last != "$HOME" && last != "${HOME}"
+}
+
+// mentions returns the start of the line before each use of word that is not part of a longer name.
+func mentions(text, word string) (starts []string) {
+	inName := func(b byte) bool {
+		return b == '_' || b == '-' || b >= '0' && b <= '9' || b|0x20 >= 'a' && b|0x20 <= 'z'
+	}
+	const reach = 200 // a bundled script is one long line
+	for from := 0; ; {
+		i := strings.Index(text[from:], word)
+		if i < 0 {
+			return starts
+		}
+		start, end := from+i, from+i+len(word)
+		if (start == 0 || !inName(text[start-1]) && text[start-1] != '.') && (end == len(text) || !inName(text[end])) {
+			before := text[max(0, start-reach):start]
+			starts = append(starts, before[strings.LastIndexByte(before, '\n')+1:])
+		}
+		from = end
+	}
+}
+
+// readStart returns the first bytes of a file, and does not wait on a pipe.
+func readStart(path string, limit int64) []byte {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	data, _ := io.ReadAll(io.LimitReader(descriptor(fd), limit))
+	_ = unix.Close(fd)
+	return data
+}
+
+// A descriptor is read without the system calls by which os.File offers it to the poller.
+type descriptor int
+
+func (d descriptor) Read(buffer []byte) (int, error) {
+	n, err := unix.Read(int(d), buffer)
+	if n <= 0 && err == nil {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}

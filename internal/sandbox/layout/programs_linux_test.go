@@ -1,0 +1,48 @@
+package layout
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestWhatAScriptNeedsBesideIt(t *testing.T) {
+	for _, c := range []struct {
+		line, neighbour string
+		shown           bool
+	}{
+		{`. "$(dirname "$0")/common.sh"`, "common.sh", true},
+		{`source ~/bin/.functions`, ".functions", true},
+		{`source helpers`, "helpers", true},
+		{`exec java -cp "${0%/*}/classes" Main`, "classes/Main.class", true},
+		{`exec "$BIN_DIR/internal/shared.sh"`, "internal/shared.sh", true},
+		{`from util import run`, "util.py", true},
+		{`import tool.main`, "tool/__init__.py", true},
+		{`const cli = require('./cli')`, "cli.js", true},
+		{`open(os.path.join(os.path.dirname(__file__), "table.json"))`, "table.json", true},
+		{`true`, "libtool.so.1", true},
+		{`true`, "lib/std.zig", true},
+		{`true`, "activate", true},
+		{`true`, "secrets.sh", false},
+		{`exec /usr/bin/env python`, "env", false},
+		{`# see $dir/config`, "config", false},
+		{`cat "$HOME/config"`, "config", false},
+		{`. "$dir/common.sh.local"`, "local", false},
+		{`. /etc/default/config`, "config", false},
+		{`vim ~/bin/notes.txt`, "notes.txt", false},
+		{`cat "$dir/.env"`, ".env", false},
+		{`git --git-dir "$dir/.git" pull`, ".git/config", false},
+		{`import json`, "json/dump", false},
+	} {
+		f := programFolder{dir: t.TempDir() + "/bin"}
+		path := filepath.Join(f.dir, c.neighbour)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, 0o644),
+			os.WriteFile(f.dir+"/program", []byte("#!/bin/sh\n"+c.line+"\n"), 0o755), f.sort()); err != nil {
+			t.Fatal(err)
+		}
+		if shown := len(f.others) == 0; shown != c.shown {
+			t.Errorf("%s beside %q: shown is %v", c.neighbour, c.line, shown)
+		}
+	}
+}
