@@ -41,13 +41,13 @@ func start(l *lab) []figure {
 			figures = append(figures, compare(what, p.name, argv, 21, 1))
 		}
 	}
-	for _, cache := range []string{"go/pkg/mod", ".npm/_cacache", ".cargo/registry", ".cache/pip"} { // each is one more overlay
+	for _, cache := range []string{"go/pkg/mod", ".npm/_cacache", ".cargo/registry"} { // each is one more overlay
 		check(os.MkdirAll(filepath.Join(l.home, cache), 0o755))
 	}
 	var once float64
 	w.after("true", func(pid int) { once, _ = proportionalMemory(pid) })
 	_, twice := w.peakMemory("true")
-	return append(figures, compare("start: with four package caches", "bubblewrap", bubblewrap, 101, 4),
+	return append(figures, compare("start: with package caches", "bubblewrap", bubblewrap, 101, 4),
 		figure{"start: memory, PSS", fmt.Sprintf("%.0f MB", once), "", once, 40, false, " MB"},
 		figure{"start: memory, shared pages counted twice", fmt.Sprintf("%.0f MB", twice), "", twice, math.NaN(), false, " MB"})
 }

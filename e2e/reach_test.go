@@ -51,7 +51,7 @@ func TestHomesFollowReach(t *testing.T) {
 		u.run(look).prints("one\ntwo").omits("new private home")
 		u.ok("rm cordon.yaml")
 		u.run(look).prints("one\ntwo\necho planted\nplanted")
-		u.sh("cordon gc --homes >/dev/null; ls "$CORDON_HOME/projects"").prints("")
+		u.sh("cordon gc --homes >/dev/null; find ~ -path '*/projects/*'").prints("")
 	})
 }
 
