@@ -110,8 +110,17 @@ hosts = [socket.gethostbyname(h) for h in ("api.test", "other.test")] * 5000
 got = list(ThreadPoolExecutor(8).map(lambda h: ask(h, %d), hosts))
 print(got.count("got 4"), got.count("refused"))`, m.port).prints("5000 5000").says("(5000 times)")
 	actions := u.netActions()
-	if len(actions) != 10000 || !strings.HasSuffix(actions[4999], " allow") || !strings.HasSuffix(actions[5000], " NETWORK_DENIED") {
+	if len(actions) != 5100 || !strings.HasSuffix(actions[4999], " allow") || !strings.HasSuffix(actions[5000], " NETWORK_DENIED") {
 		t.Fatalf("%d actions, of the kinds %q", len(actions), slices.Compact(slices.Clone(actions)))
+	}
+	counted := 0.0
+	for _, e := range u.events("last") {
+		if e.Kind == "repeated" && strings.HasPrefix(e.Resource, "other.test:") && e.Code == "NETWORK_DENIED" {
+			counted += e.Detail["count"].(float64)
+		}
+	}
+	if counted != 4900 {
+		t.Fatalf("%v refusals were counted, besides the 100 with events", counted)
 	}
 	u.netHeard(m, slices.Repeat([]string{"ping"}, 5000)...)
 	u.cordon("log", "last", "--verify").exits(0)

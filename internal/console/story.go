@@ -182,7 +182,7 @@ func stepOf(e proof.Event) step {
 		s.Word, s.Tone, s.Detail = "refused", tone("deny"), words(e.Code, fmt.Sprint("refusals since counted: ", e.Detail["count"]))
 	case proof.KindAction:
 		s.Word, s.Tone = cmp.Or(map[string]string{"allow": "allowed", "ask": "asked"}[e.Decision], "refused"), tone(e.Decision)
-		if s.What = words(e.Type, e.Resource); e.Decision == "ask" {
+		if s.What = words(e.Type, e.Resource, detail(e, "command"), detail(e, "path")); e.Decision == "ask" {
 			s.Action, s.Detail = e.Action, ""
 		} else if e.Type == "tool" {
 			s.Action = e.Action

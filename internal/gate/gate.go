@@ -136,11 +136,12 @@ type Gate struct {
 }
 
 func newGate(k *Keeper, id Identity, log recorder) *Gate {
-	return &Gate{
-		denials: repeats{log: log}, lookups: repeats{log: log},
+	g := &Gate{
 		keeper: k, id: id, log: log, closing: make(chan struct{}),
 		effects: map[*passage]effect{}, followed: map[string]bool{id.ContractDigest: true},
 	}
+	g.denials.record, g.lookups.record = g.recordCount, g.recordCount
+	return g
 }
 
 // Do takes an action through the gate.

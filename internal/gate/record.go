@@ -173,7 +173,7 @@ func (p *passage) recordDenial(refusal *Refusal) error {
 		if p.entry.BlockedBy = refusal.BlockedBy; refusal.BlockedBy != "" {
 			e.Detail["blocked_by"] = refusal.BlockedBy
 		}
-		return p.storeDenial(refusal, e)
+		return p.storeOrCountDenial(refusal, e)
 	} else if !p.action.Durable && p.gate.denials.count(repeatKey{e.Type, e.Resource, e.Code}) {
 		return p.gate.log.Err()
 	} else if p.record(e) == nil {
@@ -183,6 +183,23 @@ func (p *passage) recordDenial(refusal *Refusal) error {
 	}
 	e.Detail = nil
 	return p.record(e)
+}
+
+// storeOrCountDenial answers a call that has been refused alike too often with the last such action.
+func (p *passage) storeOrCountDenial(refusal *Refusal, e proof.Event) error {
+	if p.waited() || p.entry.Content == "" {
+		return p.storeDenial(refusal, e)
+	}
+	call := callKey{p.entry.Content, e.Code, e.Message, refusal.BlockedBy}
+	if earlier, counted := p.gate.denials.countCall(call); counted {
+		*p.entry, p.id = earlier, earlier.ID
+		return nil
+	}
+	err := p.storeDenial(refusal, e)
+	if err == nil && p.entry.Code == call.code {
+		p.gate.denials.noteCall(call, *p.entry)
+	}
+	return err
 }
 
 // storeDenial leaves the key free unless the action had waited: whoever

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -240,4 +241,29 @@ func TestQueueIsBoundedAndLogHoldsNoValues(t *testing.T) {
 		r.equal(strings.Contains(string(raw), "private-"), false)
 		return nil
 	}))
+}
+
+func TestACallThatIsRefusedAlikeIsCounted(t *testing.T) {
+	r := newRig(t)
+	run, ids := r.grant("a", "t"), map[string]bool{}
+	for range 130 {
+		a := r.call(run, Request{Tool: "missing"})
+		r.equal(summary(a), "rejected UNKNOWN_TOOL")
+		ids[a.ID] = true
+	}
+	r.equal(len(ids), 100)
+	r.equal(ids[r.call(run, Request{Tool: "missing", Args: map[string]any{"other": true}}).ID], false)
+	counted := int64(0)
+	for end := time.Now().Add(20 * time.Second); counted != 30 && time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+		counted = 0
+		r.must(r.Store.Events(run, 0, func(e proof.Event, _ []byte) error {
+			if e.Kind == proof.KindRepeated {
+				n, err := e.Detail["count"].(json.Number).Int64()
+				counted += n
+				return err
+			}
+			return nil
+		}))
+	}
+	r.equal(counted, 30)
 }

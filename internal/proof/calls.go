@@ -119,6 +119,10 @@ func (t *tally) closeCall(id string, c call) {
 		t.held -= earlier.size()
 		delete(t.calls, id)
 	}
+	t.countCalls(c, 1)
+}
+
+func (t *tally) countCalls(c call, times int64) {
 	room := 2 * maxListed
 	if c.status == statusRejected { // an agent chooses those names, and must not crowd out what ran
 		room = maxListed
@@ -127,12 +131,12 @@ func (t *tally) closeCall(id string, c call) {
 	at, seen := t.callCounts[key]
 	if !seen {
 		if at = len(t.Calls.List); at >= room {
-			t.Calls.More++
+			t.Calls.More += times
 			return
 		}
 		t.callCounts[key], t.Calls.List = at, append(t.Calls.List, key)
 	}
-	t.Calls.List[at].Count++
+	t.Calls.List[at].Count += times
 }
 
 // finish counts the calls that the log leaves open.

@@ -17,9 +17,13 @@ var ErrPrivateText = errors.New("its private text is missing, or is not the one 
 // A publicPart says which of an event's free fields the log itself holds. Kind,
 // action, type, actor, contract, decision, code and outcome are names, and always there.
 type publicPart struct {
-	resource bool
-	message  bool
-	detail   []string
+	resource       bool
+	message        bool
+	detail, shared []string // keys
+}
+
+var publicInEveryAction = []string{
+	"digest", "review", "approvals", "reviewers", "expires", "production", "blocked_by", "undoes", "cost", "count", "attachments",
 }
 
 // publicPartOf is the one list of what a proof shows without disclosure: names,
@@ -28,7 +32,9 @@ type publicPart struct {
 func publicPartOf(e *Event) publicPart {
 	switch e.Kind {
 	case KindAction, KindRetry, KindRepeated:
-		return publicPartOfAction(e.Type)
+		part := publicPartOfAction(e.Type)
+		part.shared = publicInEveryAction
+		return part
 	case KindOutcome:
 		return publicPart{detail: []string{"undone_by"}}
 	case KindStart:
@@ -74,28 +80,24 @@ func publicPartOf(e *Event) publicPart {
 }
 
 func publicPartOfAction(kind string) publicPart {
-	part := publicPart{resource: true, detail: []string{
-		"digest", "review", "approvals", "reviewers", "expires", "production", "blocked_by", "undoes", "cost", "count", "attachments",
-	}}
-	var more []string
+	part := publicPart{resource: true}
 	switch kind {
 	case typeRequest:
-		part.resource, more = false, []string{"secrets", "websocket", "git_probe"}
+		part.resource, part.detail = false, []string{"secrets", "websocket", "git_probe"}
 	case "connect", "refresh", "inbound", KindLookup:
-		more = []string{"addresses", "server_name", "inspected", "proxy", "resolved_by", "unlisted"}
+		part.detail = []string{"addresses", "server_name", "inspected", "proxy", "resolved_by", "unlisted"}
 	case typeTool, "tenant.create", "tenant.reset", "tenant.delete":
-		more = []string{"target", "environment", "generation", "seed"}
+		part.detail = []string{"target", "environment", "generation", "seed"}
 	case "execute", "provision", "delegate":
-		more = []string{"sandbox", "contract"}
+		part.detail = []string{"sandbox", "contract"}
 	case "promote", "undo":
-		more = []string{
+		part.detail = []string{
 			"result", "verifiers", "receipts", "refs", "merges", "destination", "version", "previous",
 			"selected_paths", "include_held", "force", "changes", "held", "overridden", "barred", "merged",
 		}
 	default:
 		part.resource = false
 	}
-	part.detail = append(part.detail, more...)
 	return part
 }
 
@@ -136,7 +138,7 @@ func (e Event) Split(mask func(string) string) (public Event, text []byte, err e
 	privateDetail := map[string]any{}
 	public.Detail = make(map[string]any, len(e.Detail)+1)
 	for key, value := range e.Detail {
-		if slices.Contains(part.detail, key) {
+		if slices.Contains(part.detail, key) || slices.Contains(part.shared, key) {
 			public.Detail[key] = value
 		} else {
 			privateDetail[key] = maskValue(value, mask)

@@ -126,6 +126,9 @@ func (t *tally) noteRepeated(e Event) error {
 	} else {
 		t.count(false, Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, d.Count)
 	}
+	if e.Type == typeTool {
+		t.countCalls(call{tool: clip(e.Resource, 300), status: statusRejected}, d.Count)
+	}
 	return nil
 }
 
