@@ -98,9 +98,9 @@ func TestOperatorApprovesWithNoSetUp(t *testing.T) {
 	u.cordon("log", w.Run).exits(0).says(w.ID + "  approve  by ")
 	w.end()
 	u.provenPage(w.Run).exits(0).says("approved action "+w.ID, "900 cents", "the host vouches")
-	u.sh("grep -rq TAIL ~/proof").exits(1)
+	u.sh("grep -rqE 'private[^\"]|TAIL' ~/proof").exits(1)
 	u.provenPage(w.Run + " --disclose").exits(0).says("What reviewers were shown")
-	u.sh("grep -rq TAIL ~/proof").exits(0)
+	u.sh("grep -rqE 'private[^\"]|TAIL' ~/proof").exits(0)
 }
 
 func TestOperatorReviewersDenyAppealAndSettle(t *testing.T) {
