@@ -84,7 +84,8 @@ func (r *reading) privateText(v *Verifier) error {
 		if err != nil || !e.HasPrivateText() || fault != nil {
 			return err
 		}
-		if !lines.Scan() || e.Join(lines.Bytes()) != nil {
+		bound := lines.Scan() && e.Join(lines.Bytes()) == nil
+		if !bound {
 			fault = broken(privateFile, "event %d: %v", e.Seq, ErrPrivateText)
 			return nil
 		}
