@@ -164,7 +164,7 @@ func isPath(value string) bool {
 
 // isVariableName is true of API_TOKEN, as in a setting that names the variable to read.
 func isVariableName(value string) bool {
-	return isUpper(value[0]) && strings.Contains(value, "_") && !isDigit(value[len(value)-1]) &&
+	return isUpper(at(value, 0)) && strings.Contains(value, "_") && !isDigit(value[len(value)-1]) &&
 		all(value, func(c byte) bool { return isUpper(c) || isDigit(c) || c == '_' })
 }
 

@@ -46,7 +46,7 @@ func checkNoHeldValue(c *contract.Contract, set *secret.Set) error {
 	for _, source := range c.Sources {
 		text, _ := contract.ReadText(source.Path) // only to name the line
 		if i := slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return set.Redactor().String(line) != line }); i >= 0 {
-			where = fmt.Sprintf("%s:%d", source.Path, i+1)
+			where = fmt.Sprintf("the contract, at %s:%d", source.Path, i+1)
 			break
 		}
 	}
