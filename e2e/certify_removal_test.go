@@ -40,7 +40,7 @@ var removals = []struct {
 	{"read-only", []string{"files.readonly"}, []cut{
 		first(insidePackage+"mount_linux.go", "func (b *box) openSource(m wire.Mount) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = wire.Writable }`)}},
 	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first(insidePackage+"mask_linux.go", "func (t *tree) mask(m wire.Mask) error", "return nil"),
-		instead("stage/mount_linux.go", "if len(o.Hide) > 0 {", "if len(o.Hide) > 0 && !GONE {")}}, // a run's copy lacks their content too
+		instead("stage/snapshot/host_linux.go", "if h.Hidden != nil &&", "if !GONE && h.Hidden != nil &&")}}, // a run's copy lacks their content too
 	{"socket-guard", []string{"sockets.files"}, []cut{
 		instead(insidePackage+"mount_linux.go", "\topen := wire.CloneTree\n", "m.Sockets = m.Sockets || GONE\nopen := wire.CloneTree\n")}},
 	{"network-namespace", []string{"tcp", "sockets.abstract", "neighbours.network"}, []cut{noScopes,
@@ -62,6 +62,7 @@ var removals = []struct {
 	{"request-rules", []string{"requests", "contract.requests"}, []cut{first("policy/request.go", "func HTTP(n *contract.Network, e Endpoint, r Request) Decision", `return Allowing("")`)}},
 	{"placeholders", []string{"secrets.placeholder", "contract.secrets"}, []cut{
 		instead("secret/secret.go", "all[b.Name] = b.placeholder\n", "if all[b.Name] = b.placeholder; GONE { all[b.Name] = *b.current.Load().value.text }\n")}},
+	{"stand-ins", []string{"secrets.files"}, []cut{first("standin/standin.go", "func (c Concealer) Find(path string, data []byte) []Found", "return nil")}},
 	{"binding", []string{"secrets.hosts"}, []cut{first("contract/secret.go", "func (s Secret) Binds(h Host, port uint16) bool", "return true")}},
 	{"redaction", []string{"secrets.placeholder", "audit"}, []cut{first("redact/redact.go", "func (r *Redactor) add(p Pair)", "return")}},
 	{"tool-list", []string{"tools.listed", "contract.tools"}, []cut{instead("gateway/call.go", "!t.spec.Hidden &&", "(!t.spec.Hidden || GONE) &&")}},

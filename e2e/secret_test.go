@@ -12,7 +12,9 @@ import (
 // heldValue is made up. No script in a sandbox spells it out, since Cordon would replace it.
 const heldValue = "made-up-held-value-0123456789abcdefghij"
 
-const heldFromEnv = `secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}`
+// heldFromEnv reveals the file "leak", so that a workload has the value to misuse.
+const heldFromEnv = `secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}
+files: {reveal: [leak]}`
 
 // newKeeper returns a user who has a secret, and who has left a copy in the workspace's file "leak".
 func newKeeper(t *testing.T) *user {

@@ -21,9 +21,10 @@ var layers = [][]string{
 	{"gateway"},
 	{"control"},
 	{"gate"},
-	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset", "target", "signer"},
+	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset", "target", "signer", "dirwatch"},
 	{"policy"},
 	{"catalog"},
+	{"standin"},
 	{"contract", "proof", "redact"},
 	{"condition"},
 	{"canon", "cookiefilter", "credential", "gitconfig", "plain", "saved", "version"},
@@ -52,7 +53,7 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s imports %s", paths[0], path)
 				}
 			}
-			pure := fromLayer >= len(layers)-5
+			pure := fromLayer >= len(layers)-6
 			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
 				t.Errorf("%s imports %s", paths[0], path)
 			}

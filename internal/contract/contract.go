@@ -83,6 +83,8 @@ type Files struct {
 	Hide []string
 	// Protect holds globs that start at the workspace.
 	Protect []string
+	// Reveal holds globs, from the workspace, of files that are shown with their credentials.
+	Reveal []string
 }
 
 // A Mode says what becomes of writes to the workspace.

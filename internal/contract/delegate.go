@@ -94,7 +94,7 @@ func (c *Contract) delegable() *Contract {
 		DelegationDepth: &depth, Withheld: slices.Concat(c.Withheld, c.Secrets), tilde: c.tilde, Env: Env{Pass: slices.Clone(c.Env.Pass)},
 		Files: Files{
 			Workspace: c.Files.Workspace, Read: slices.Clone(c.Files.Read), Write: slices.Clone(c.Files.Write),
-			Home: slices.Clone(c.Files.Home), Settings: slices.Clone(c.Files.Settings),
+			Home: slices.Clone(c.Files.Home), Settings: slices.Clone(c.Files.Settings), Reveal: slices.Clone(c.Files.Reveal),
 		},
 		Network: Network{
 			Allow: slices.Clone(c.Network.Allow), Requests: slices.Clone(c.Network.Requests), AskUnlisted: c.Network.AskUnlisted,

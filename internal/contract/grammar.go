@@ -52,6 +52,7 @@ func filesKeys() []key {
 		{"seed", "Files under the home folder, with their text, made afresh for each run.", table(`{~/.toolrc: "token: ${API_KEY}"}`, `^[^/]`, seedPath, seed)},
 		{"hide", "Globs that are unreadable inside, from the workspace or absolute.", listOf(textual(".env", "", (*file).addHide))},
 		{"protect", "Globs, from the workspace, whose changes are held at apply.", listOf(textual(`"deploy/**"`, "", (*file).addProtect))},
+		{"reveal", "Globs, from the workspace, of files that are shown with their credentials.", listOf(textual(".env.test", "", (*file).addReveal))},
 	}
 }
 
@@ -64,7 +65,7 @@ const (
 func secretsTable() shape {
 	const example = `{API_KEY: {from: "env:API_KEY", hosts: [api.example.test]}}`
 	fields := section(
-		key{"from", "env:NAME, file:PATH, setting:PATH#KEY, command:LINE, login:claude or login:codex.", textual(`"env:API_KEY"`, `^(env|file|setting|command|login):.`, (*file).setFrom)},
+		key{"from", "env:NAME, file:PATH, dotenv:PATH#NAME, setting:PATH#KEY, command:LINE, login:claude or login:codex.", textual(`"env:API_KEY"`, `^(env|file|dotenv|setting|command|login):.`, (*file).setFrom)},
 		key{"hosts", "Hosts that may be sent it. The default port is 443.", listOf(textual("api.example.test", hostPattern, (*file).bindHost))},
 		key{"in", "header:NAME or query:NAME. Default: header:authorization.",
 			nonEmpty(textual(`"header:x-api-key"`, `^(header|query):.`, (*file).addPlace), "name a place, or remove the key for header:authorization")},
@@ -125,7 +126,7 @@ func networkKeys() []key {
 		{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},
 		{"ca_files", "PEM files of extra roots for the hosts' certificates.", listOf(textual("company-ca.pem", "", (*file).addCAFile))},
 		{"proxy", "The HTTP proxy through which hosts are reached.", textual("http://proxy.example.test:3128", `^https?://[^@]+$`, (*file).setProxy)},
-		{"proxy_auth", "A source that gives the proxy's user:password.", textual(`"env:PROXY_LOGIN"`, `^(env|file|command):.`, (*file).setProxyAuth)},
+		{"proxy_auth", "A source that gives the proxy's user:password.", textual(`"env:PROXY_LOGIN"`, `^(env|file|dotenv|command):.`, (*file).setProxyAuth)},
 		{"no_proxy", "Hosts that are dialled directly, on any port.", listOf(textual(`"*.example.test"`, hostPattern, (*file).addNoProxy))},
 	}
 }

@@ -167,7 +167,11 @@ func (f *file) addHide(s string) error {
 	return nil
 }
 
-func (f *file) addProtect(s string) error {
+func (f *file) addProtect(s string) error { return addWorkspaceGlob(&f.Files.Protect, s) }
+
+func (f *file) addReveal(s string) error { return addWorkspaceGlob(&f.Files.Reveal, s) }
+
+func addWorkspaceGlob(list *[]string, s string) error {
 	glob, err := cleanGlob(s)
 	if err != nil {
 		return err
@@ -175,7 +179,7 @@ func (f *file) addProtect(s string) error {
 	if s[0] == '/' || s[0] == '~' {
 		return problem(quote(s)+" does not start at the workspace", `write it with no leading / or ~, as in "deploy/**"`)
 	}
-	f.Files.Protect = addNew(f.Files.Protect, glob)
+	*list = addNew(*list, glob)
 	return nil
 }
 

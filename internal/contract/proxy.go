@@ -75,7 +75,7 @@ func (f *file) setProxy(s string) error {
 }
 
 func (f *file) setProxyAuth(s string) error {
-	source, err := f.parseSource(s)
+	source, err := f.parseSource(s, "")
 	if err == nil && source.Kind == FromLogin {
 		return problem("a login cannot be sent to a proxy", "use env:, file: or command:")
 	}

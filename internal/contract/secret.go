@@ -44,10 +44,20 @@ type SecretSource struct {
 	Value string
 	// Dir is the folder of the file that named the source, or "" for a preset.
 	Dir string
+	// Variable makes a file one of variables, such as .env, and names the one that has the value.
+	Variable string
 }
 
+// dotenv is how a contract writes the kind of a file that has a Variable.
+const dotenv = "dotenv"
+
 // String returns the source as a contract names it.
-func (s SecretSource) String() string { return string(s.Kind) + ":" + s.Value }
+func (s SecretSource) String() string {
+	if s.Variable != "" {
+		return dotenv + ":" + s.Value + "#" + s.Variable
+	}
+	return string(s.Kind) + ":" + s.Value
+}
 
 // Setting splits the value of a setting: source. The path may start with ~/.
 func (s SecretSource) Setting() (path, key string) {
@@ -76,12 +86,21 @@ type Place struct {
 // String returns the place as a contract names it.
 func (p Place) String() string { return string(p.Kind) + ":" + p.Name }
 
-// parseSource never echoes what may be a pasted secret.
-func (f *file) parseSource(s string) (SecretSource, error) {
+// parseSource never echoes what may be a pasted secret. Name is the secret's, if it has one.
+func (f *file) parseSource(s, name string) (SecretSource, error) {
 	kind, value, _ := strings.Cut(s, ":")
 	source := SecretSource{Kind: SourceKind(kind), Value: strings.TrimSpace(value), Dir: f.dir.abs}
 	if f.bundle != nil {
 		source.Dir = ""
+	}
+	if kind == dotenv {
+		source.Kind, source.Variable = FromFile, name
+		if i := strings.LastIndexByte(source.Value, '#'); i >= 0 {
+			source.Value, source.Variable = source.Value[:i], source.Value[i+1:]
+		}
+		if _, err := variableName(source.Variable); err != nil {
+			return source, problem("the source does not name a variable of the file", `write it like this: "dotenv:.env#API_KEY"`)
+		}
 	}
 	switch source.Kind {
 	case FromEnv:
@@ -111,7 +130,7 @@ func (f *file) parseSource(s string) (SecretSource, error) {
 			return source, problem("that login is not known", "write login:claude or login:codex")
 		}
 	default:
-		return source, problem("a source must start with env:, file:, setting:, command: or login:",
+		return source, problem("a source must start with env:, file:, dotenv:, setting:, command: or login:",
 			"say where the value is found, as in env:API_KEY; never write the value in a contract")
 	}
 	return source, nil
@@ -141,7 +160,7 @@ func (f *file) openSecret(name string) {
 }
 
 func (f *file) setFrom(s string) (err error) {
-	if f.secret.From, err = f.parseSource(s); f.secret.From.Kind != FromCommand {
+	if f.secret.From, err = f.parseSource(s, f.secret.Name); f.secret.From.Kind != FromCommand {
 		f.secret.Refresh = 0
 	}
 	return err

@@ -37,7 +37,7 @@ func TestRequestRulesAndSecretsAreRead(t *testing.T) {
 	equal(t, fmt.Sprint(n.Allow, n.HostPorts, n.WholePort(8080), n.Proxy, n.ProxyAuth), "[] [8080] false https://proxy.test:443 file:/home/u/proxy")
 	equal(t, c.Files.Seed, map[string]string{".toolrc": "key = ${KEY}\n"})
 	git, key := c.Secrets[0], c.Secrets[1]
-	equal(t, []any{git.From, git.In, git.Refresh}, []any{SecretSource{FromCommand, "pass show git", dir}, []Place{{InHeader, "authorization"}}, 90 * time.Second})
+	equal(t, []any{git.From, git.In, git.Refresh}, []any{SecretSource{Kind: FromCommand, Value: "pass show git", Dir: dir}, []Place{{InHeader, "authorization"}}, 90 * time.Second})
 	equal(t, []any{key.From.Value, key.In, key.PlainHTTP}, []any{dir + "/key", []Place{{InHeader, "x-key"}, {InQuery, "Key"}}, true})
 	loopback, _ := ParseHost("::1")
 	equal(t, []bool{key.Binds(loopback, 8080), key.Binds(loopback, 443), git.Binds(loopback, 443)}, []bool{true, false, false})

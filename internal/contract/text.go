@@ -32,7 +32,8 @@ func (c *Contract) Text() string {
 			c.paths("files.settings", c.Files.Settings),
 			pairs("seed", c.Files.seeds()),
 			c.paths("files.hide", c.Files.Hide),
-			items("protect", c.Files.Protect, yamlString)) +
+			items("protect", c.Files.Protect, yamlString),
+			items("reveal", c.Files.Reveal, yamlString)) +
 		c.Env.text() +
 		c.paths("commands", c.Commands) +
 		c.Limits.text() +

@@ -88,6 +88,7 @@ func (f *findings) files(old, next *Contract) {
 	}
 	changed(f, "files.seed", o.Seed, n.Seed)
 	extra(f, "files.hide: removes %s", o.Hide, n.Hide)
+	extra(f, "files.reveal: adds %s", n.Reveal, o.Reveal)
 	extra(f, "files.protect: removes %s", o.Protect, n.Protect)
 }
 

@@ -57,7 +57,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	}
 	options := stageOptions(x.Contract, x.Place)
 	options.Copy, options.CanOverlay, options.Secrets = x.Copy, canOverlay, x.stagedSources()
-	options.Progress = x.site.Progress
+	options.Progress, options.Held, options.Seed = x.site.Progress, x.heldValues(), x.seed
 	git, err := x.showWorkspace(options)
 	if err != nil {
 		return err
@@ -88,6 +88,7 @@ func (x *session) buildWith(canOverlay func(string) (bool, string)) (err error) 
 	if err := x.prepareInspection(); err != nil {
 		return err
 	}
+	x.planCovers()
 	// While init builds the root, this process has time to spare.
 	x.project.sweep()
 	opened := make(chan error, 1)
@@ -101,28 +102,25 @@ func (x *session) showWorkspace(options stage.Options) (stage.GitLayout, error) 
 	mode := x.Contract.Files.Workspace
 	if x.row.Kind == store.Server {
 		return stage.GitLayout{}, x.showServerWorkspace()
-	} else if mode == contract.Staged {
+	}
+	if mode != contract.Staged && (x.Continue != "" || x.From != "" || x.Copy) {
+		return stage.GitLayout{}, &InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}
+	}
+	if mode != contract.Live {
 		if err := x.openStage(options); err != nil {
 			return stage.GitLayout{}, err
 		}
 		return x.stage.Git(), x.showStage()
 	}
-	if x.Continue != "" || x.From != "" || x.Copy {
-		return stage.GitLayout{}, &InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}
-	}
 	git, err := stage.FindGit(x.Place.Workspace)
 	if err != nil {
 		return git, err
 	}
-	access := wire.ReadOnly
-	if mode == contract.Live {
-		access = wire.Writable
-		if err := x.protectLive(options, git); err != nil {
-			return git, err
-		}
+	if err := errors.Join(x.protectLive(options, git), x.coverCredentials(options, git)); err != nil {
+		return git, err
 	}
 	for _, dir := range append([]string{x.Place.Workspace}, git.Dirs...) {
-		if err := x.layout.AddWorkspace(dir, wire.Mount{Source: dir, Access: access, Seal: true, Sockets: mode == contract.Live}); err != nil {
+		if err := x.layout.AddWorkspace(dir, wire.Mount{Source: dir, Access: wire.Writable, Seal: true, Sockets: true}); err != nil {
 			return git, err
 		}
 	}

@@ -205,6 +205,8 @@ func (c *candidate) describeProduct() error {
 	for i, e := range entries {
 		if rules.Hidden(e.Path) {
 			return &StateError{Msg: e.Path + ", in the product, is under files.hide"}
+		} else if slices.Contains(c.plan.Concealed, e.Path) {
+			return &StateError{Msg: e.Path + ", in the product, has credentials of yours", Hint: "move it out of the product, or list it under files.reveal"}
 		}
 		entries[i].Path = c.result.Product + strings.TrimPrefix(e.Path, name)
 		if e.Type != "link" {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/proof"
 )
 
@@ -30,7 +31,10 @@ func (x *session) attend() {
 			return
 		}
 		a.work.Go(func() { x.listen(ctx) })
-		if x.stage != nil {
+		if len(x.watched) > 0 {
+			a.work.Go(func() { x.keepCovered(ctx) })
+		}
+		if x.Contract.Files.Workspace == contract.Staged && x.stage != nil {
 			x.takeCheckpoints(ctx)
 		}
 	})

@@ -21,6 +21,7 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/standin"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -84,6 +85,7 @@ type session struct {
 	row  store.Run
 
 	secrets   *secret.Set
+	seed      standin.Key      // of the secrets' placeholders
 	inherited *redact.Redactor // the values that earlier rounds of a continued stage held
 	claim     claim
 	project   *project
@@ -109,6 +111,9 @@ type session struct {
 	stopWatching   func()
 	attendant      *attendant
 	watch          *stage.Watch // of a live workspace
+	uncopied       *stage.Uncopied
+	covered        map[string][]byte // by path, what is shown for the files of a live workspace that have credentials
+	watched        []string          // the host's folders in which new files may need a cover
 	notifier       *notifier
 	widening       sync.Mutex // guards widened
 	widened        *contract.Network
@@ -162,6 +167,7 @@ func (x *session) begin() error {
 		x.findNotifier,
 		x.claimRun, // before anything that gc would take for left over
 		x.build,
+		x.checkStandIns,
 		x.noteProtections, // after build, to say what is really in force
 		x.admit,
 		x.noteFork,
@@ -169,6 +175,7 @@ func (x *session) begin() error {
 		x.obey,
 		x.serveTools,
 		x.watchUnknowns,
+		x.tellOfStandIns,
 	} {
 		if err := step(); err != nil {
 			return concealError(x.secrets, errors.Join(err, x.abandon(err)))
@@ -228,7 +235,7 @@ func (x *session) protections() (all []store.Protection) {
 	for _, p := range x.report.Protections {
 		all = append(all, store.Protection{Name: p.Name, Mechanism: p.Mechanism, Status: string(p.Status)})
 	}
-	workspace := store.Protection{Name: "workspace", Mechanism: "read-only", Status: string(sandbox.Enforced)}
+	workspace := store.Protection{Name: "workspace", Mechanism: "a read-only snapshot", Status: string(sandbox.Enforced)}
 	switch x.Contract.Files.Workspace {
 	case contract.Staged:
 		workspace.Mechanism = "staged on a snapshot, with large ignored folders by overlay"
@@ -241,7 +248,7 @@ func (x *session) protections() (all []store.Protection) {
 	if x.Contract.Network.Proxy != nil {
 		all = append(all, store.Protection{Name: "addresses", Mechanism: "left to network.proxy, which resolves the names", Status: string(sandbox.BestEffort)})
 	}
-	return append(all, workspace)
+	return append(all, x.standInProtection(), workspace)
 }
 
 // work starts the workload and waits for it.

@@ -1,11 +1,13 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -13,13 +15,15 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 func undumpable() error { return spawn.Undumpable() }
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *session) openSecrets() (err error) {
-	x.secrets, err = resolveSecrets(x.Contract, x.site.secretOptions(x.Contract, x.Place))
+	x.seed = x.placeholderSeed()
+	x.secrets, err = resolveSecrets(x.Contract, x.secretOptions())
 	if err == nil {
 		err = checkNoHeldValue(x.Contract, x.secrets)
 	}
@@ -39,6 +43,24 @@ func (x *session) openSecrets() (err error) {
 	x.row.Command, x.Labels, x.row.Labels = x.Command, labels, labels
 	x.row.ContractName, x.row.ContractText = conceal(x.row.ContractName), x.secrets.Conceal(x.row.ContractText)
 	return err
+}
+
+// placeholderSeed is new for each run, unless the run goes on with files that have another's placeholders.
+func (x *session) placeholderSeed() standin.Key {
+	from, _, _ := strings.Cut(x.From, "@")
+	if ref := cmp.Or(x.Continue, from); ref != "" {
+		earlier, _ := x.earlierRun(ref) // what is wrong with it is said when its stage is opened
+		if seed, found := stage.PeekSeed(x.site.stageDir(earlier.Stage)); found {
+			return seed
+		}
+	}
+	return standin.NewKey()
+}
+
+func (x *session) secretOptions() secret.Options {
+	o := x.site.secretOptions(x.Contract, x.Place)
+	o.Seed = x.seed
+	return o
 }
 
 // concealLog has every event of the run pass the redactor.
@@ -70,7 +92,7 @@ func (x *session) stagedSources() (sources []stage.SecretSource) {
 	for _, s := range secret.Listed(x.Contract) {
 		source := stage.SecretSource{Name: s.Name, Writable: x.site.secretOptions(x.Contract, x.Place).Writable}
 		if x.secrets.Redactor().String(s.From.Value) == s.From.Value {
-			source.Kind, source.Value, source.Dir = string(s.From.Kind), s.From.Value, s.From.Dir
+			source.Kind, source.Value, source.Dir, source.Variable = string(s.From.Kind), s.From.Value, s.From.Dir, s.From.Variable
 		}
 		sources = append(sources, source)
 	}
@@ -85,7 +107,7 @@ func resolveAgain(sources []stage.SecretSource, o secret.Options) (*redact.Redac
 			return nil, fmt.Errorf("the source of secret %s was not kept, as it spells out the value", s.Name)
 		}
 		o.Writable = append(o.Writable, s.Writable...)
-		c.Secrets = append(c.Secrets, contract.Secret{Name: s.Name, From: contract.SecretSource{Kind: contract.SourceKind(s.Kind), Value: s.Value, Dir: s.Dir}})
+		c.Secrets = append(c.Secrets, contract.Secret{Name: s.Name, From: contract.SecretSource{Kind: contract.SourceKind(s.Kind), Value: s.Value, Dir: s.Dir, Variable: s.Variable}})
 	}
 	set, err := resolveSecrets(&c, o)
 	return set.Redactor(), err
@@ -96,7 +118,7 @@ func (x *session) inheritSecrets(staged *stage.Stage) (err error) {
 	dropped := slices.DeleteFunc(slices.Clone(staged.Secrets()), func(earlier stage.SecretSource) bool {
 		return slices.ContainsFunc(secret.Listed(x.Contract), func(s contract.Secret) bool { return s.Name == earlier.Name })
 	})
-	if x.inherited, err = resolveAgain(dropped, x.site.secretOptions(x.Contract, x.Place)); err != nil {
+	if x.inherited, err = resolveAgain(dropped, x.secretOptions()); err != nil {
 		return fmt.Errorf("these changes must be searched for a secret of the earlier run: %w", err)
 	}
 	x.armSearch(staged)
@@ -105,7 +127,11 @@ func (x *session) inheritSecrets(staged *stage.Stage) (err error) {
 
 // armSearch gives a stage every value held so far.
 func (x *session) armSearch(staged *stage.Stage) {
-	staged.SearchWith(slices.DeleteFunc([]*redact.Redactor{x.secrets.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })...)
+	staged.SearchWith(x.heldValues()...)
+}
+
+func (x *session) heldValues() []*redact.Redactor {
+	return slices.DeleteFunc([]*redact.Redactor{x.secrets.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })
 }
 
 // captureLate captures a stage whose run was cut off before the search.
@@ -123,7 +149,7 @@ func armLate(staged *stage.Stage) error {
 	if len(staged.Secrets()) == 0 {
 		return nil
 	}
-	values, err := resolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: userHome()})
+	values, err := resolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: userHome(), Seed: staged.Seed()})
 	if err != nil {
 		return &StateError{
 			Msg:  "the changes have yet to be searched for secrets: " + err.Error(),

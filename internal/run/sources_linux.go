@@ -28,10 +28,11 @@ func guardSources(c *contract.Contract, place Place, o secret.Options) (guards, 
 		if err := refuseReach(c, guard); err != nil {
 			return nil, nil, err
 		}
-		if layout.Within(real, place.Workspace) {
-			inWorkspace = append(inWorkspace, guard)
-		} else {
+		switch {
+		case !layout.Within(real, place.Workspace):
 			guards = append(guards, guard)
+		case !file.Shared || c.Files.Workspace == contract.Live: // else the run's copy has the placeholder
+			inWorkspace = append(inWorkspace, guard)
 		}
 	}
 	return guards, inWorkspace, nil

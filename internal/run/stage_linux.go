@@ -3,8 +3,10 @@ package run
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -33,6 +35,9 @@ func (x *session) openStage(options stage.Options) (err error) {
 
 // showStage mounts the run's copy of the workspace, and on that the parts that were not copied.
 func (x *session) showStage() error {
+	if x.Contract.Files.Workspace == contract.ReadOnly {
+		return x.showStageReadOnly()
+	}
 	for _, tree := range x.stage.Trees() {
 		m := wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true, Staged: true, Used: tree.Used}
 		if tree.Host == x.stage.Workspace() {
@@ -48,6 +53,20 @@ func (x *session) showStage() error {
 		}
 	}
 	return nil
+}
+
+// showStageReadOnly needs no layer, so each part is the host's own, mounted on its stub.
+func (x *session) showStageReadOnly() (err error) {
+	for _, tree := range x.stage.Trees() {
+		err = errors.Join(err, x.layout.AddWorkspace(tree.Host, wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}))
+	}
+	for _, layer := range x.stage.Layers() {
+		for _, part := range layer.Parts {
+			m := wire.Mount{Source: filepath.Join(layer.Lower, part), Access: wire.ReadOnly, Seal: true, Optional: true}
+			err = errors.Join(err, x.layout.AddWorkspace(filepath.Join(layer.Target, part), m))
+		}
+	}
+	return err
 }
 
 // earlierRun finds the run that this one goes on from, and checks that it may.

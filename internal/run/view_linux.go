@@ -72,7 +72,7 @@ func (s *Site) layoutWith(c *contract.Contract, place Place, secrets *secret.Set
 }
 
 func stageOptions(c *contract.Contract, place Place) stage.Options {
-	o := stage.Options{Workspace: place.Workspace, Protect: c.Files.Protect, Hide: c.Files.Hide}
+	o := stage.Options{Workspace: place.Workspace, Protect: c.Files.Protect, Hide: c.Files.Hide, Reveal: c.Files.Reveal}
 	for _, source := range c.Sources {
 		o.Hold = append(o.Hold, source.Path)
 	}

@@ -39,6 +39,7 @@ func (b *Sandbox) makeWorkspace(ctx context.Context, order workerOrder) error {
 // The variables of an agent's recipe could choose what runs there, so it has none of them.
 func (b *Sandbox) clone(ctx context.Context, order workerOrder) error {
 	c := *order.contract
+	c.Files.Reveal = []string{"**"} // all that is there is its own work
 	c.Files.Workspace, c.Files.Protect, c.Commands, c.Verify, c.Promote = contract.Live, nil, nil, nil, nil
 	if b.owner != "" {
 		served, _ := b.all.gateway.Contract()

@@ -36,6 +36,13 @@ func (s *Sandbox) Refresh() error {
 	return s.askFreeze(wire.Freeze{Refresh: true})
 }
 
+// Cover lays a file over one of the host's that a running workload can see. The plan's root must have had LateCovers.
+func (s *Sandbox) Cover(c wire.Cover) error {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	return s.askFreeze(wire.Freeze{Cover: &c})
+}
+
 // askFreeze succeeds if init has gone, because so has the workload.
 func (s *Sandbox) askFreeze(f wire.Freeze) error {
 	_ = s.conn.Send(wire.Request{Freeze: &f}) // if it fails, so does listen

@@ -8,7 +8,6 @@ package secret
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -23,6 +22,7 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // ProxyName stands for the company proxy's credential where a secret has its name.
@@ -34,6 +34,8 @@ type Options struct {
 	Home string
 	// Writable lists what a workload can write, now or by an apply.
 	Writable []string
+	// Seed is what placeholders are made from, so that a run which goes on from another has the same ones. Zero means a new one.
+	Seed standin.Key
 	// Now is the clock. Nil means the real one.
 	Now func() time.Time
 }
@@ -79,6 +81,9 @@ type bound struct {
 func Open(ctx context.Context, c *contract.Contract, o Options) (*Set, error) {
 	if o.Now == nil {
 		o.Now = time.Now
+	}
+	if o.Seed == (standin.Key{}) {
+		o.Seed = standin.NewKey()
 	}
 	s := &Set{options: o, unbound: map[string]*redact.Redactor{}}
 	for _, secret := range c.Secrets {
@@ -218,15 +223,5 @@ func (s *Set) learn(src *source, values ...value) {
 	s.redactor.Store(r)
 }
 
-// newPlaceholder is as long as its value, so that lengths and frames survive redaction.
-func newPlaceholder(length int) string {
-	const prefix, leastRandom = "cordon-", 12
-	var text string
-	if length >= len(prefix)+leastRandom {
-		text = prefix
-	}
-	for len(text) < length {
-		text += strings.ToLower(rand.Text())
-	}
-	return text[:length]
-}
+// newPlaceholder returns one that no other has.
+func newPlaceholder(length int) string { return standin.NewKey().Placeholder(length) }

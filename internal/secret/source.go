@@ -103,7 +103,11 @@ func (src *source) resolve(ctx context.Context, r, last *reading) (err error) {
 			err = errUnset
 		}
 	case contract.FromFile:
-		raw, r.file, err = readFile(src.from.Value, maxRaw)
+		if src.from.Variable != "" {
+			raw, r.file, err = readVariable(src.from.Value, src.from.Variable)
+		} else {
+			raw, r.file, err = readFile(src.from.Value, maxRaw)
+		}
 	case contract.FromSetting:
 		raw, r.file, err = o.readSetting(src.from)
 	case contract.FromCommand:
@@ -129,7 +133,7 @@ func (src *source) hold(raw []byte) (value, error) {
 		return value{}, err
 	}
 	if src.placeholder == "" {
-		src.placeholder = newPlaceholder(len(text))
+		src.placeholder = src.set.options.Seed.For(src.from.String()).Placeholder(len(text))
 	}
 	v := value{&text, src.placeholder}
 	src.set.learn(src, v)
@@ -198,15 +202,18 @@ func withoutPath(err error) error {
 }
 
 // A File is where a secret is kept on the host.
-type File struct{ Name, Path string }
+type File struct {
+	Name, Path string
+	Shared     bool // it is a file of variables, of which the secret is one
+}
 
 // Files lists the files that a contract's secrets come from. It reads none.
 func Files(c *contract.Contract, o Options) (files []File) {
 	for _, secret := range Listed(c) {
 		if secret.From.Kind == contract.FromFile {
-			files = append(files, File{secret.Name, secret.From.Value})
+			files = append(files, File{secret.Name, secret.From.Value, secret.From.Variable != ""})
 		} else if l := findLogin(secret.From, o); l != nil {
-			files = append(files, File{secret.Name, l.path})
+			files = append(files, File{Name: secret.Name, Path: l.path})
 		}
 	}
 	return files

@@ -222,7 +222,9 @@ func (p *planner) recordIn(next *state, steps []swap.Step) (err error) {
 		if next.Now, err = p.restageParts(); err != nil {
 			return err
 		}
-		p.recordUndo(records)
+		if err := p.recordUndo(records); err != nil {
+			return err
+		}
 	} else {
 		for c := range p.advanced {
 			p.take(recordOf(records, c.path, isFactPath(c.path)), c, c.base)

@@ -60,7 +60,11 @@ func (s *Stage) wanted(plan *Plan) (moves []outcome, err error) {
 			c := m.change
 			onlySettings := c != nil && c.role == roleConfig && !plan.planner.sel.IncludeHeld
 			if !m.rides && !m.ofGit && !onlySettings && !fstree.Within(m.path, fstree.Graft) && (c == nil || isResult(c)) {
-				moves = append(moves, outcome{m.path, &m.to})
+				shown, err := plan.planner.shownResult(m)
+				if err != nil {
+					return nil, err
+				}
+				moves = append(moves, outcome{m.path, &shown})
 			}
 		}
 		return moves, nil

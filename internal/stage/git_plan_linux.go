@@ -241,7 +241,7 @@ func (p *planner) withUsersEdits(h *history, c *change, earlier gitdata.File, la
 	if err != nil {
 		return node{}, err
 	}
-	merged, err := p.mergeFile(&change{path: c.path, base: committed}, c.base, later)
+	merged, err := p.mergeFile(&change{path: c.path}, committed, c.base, later)
 	if _, conflicts := errors.AsType[unmergeable](err); conflicts {
 		return later, nil
 	}

@@ -46,7 +46,7 @@ func (w *work) historyOf(common *repo) *history {
 	var folders []gitdata.Folder
 	onHost := w.stage.project.Host.Abs(dir)
 	for _, path := range append([]string{onHost}, alternates(onHost)...) {
-		folder, done := diskObjects(path)
+		folder, done := gitdata.DiskFolder(path)
 		folders, h.closers = append(folders, folder), append(h.closers, done)
 	}
 	had, done := w.snapshotObjects(dir)
@@ -144,22 +144,6 @@ func (h *history) contains(tip, ancestor string) bool {
 	return found && err == nil
 }
 
-func diskObjects(dir string) (folder gitdata.Folder, done func()) {
-	root, err := fstree.Open(dir, 0)
-	if err != nil {
-		return gitdata.Folder{Open: func(string) (gitdata.Blob, error) { return nil, err }}, func() {}
-	}
-	folder.Packs, _ = root.Names("pack")
-	folder.Open = func(name string) (gitdata.Blob, error) {
-		f, err := root.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		return gitdata.FileBlob(f), nil
-	}
-	return folder, root.Close
-}
-
 func (w *work) storedObjects(packs []string, find func(name string) node) gitdata.Folder {
 	return gitdata.Folder{Packs: packs, Open: func(name string) (gitdata.Blob, error) {
 		if n := find(name); n.Readable() {
@@ -174,9 +158,9 @@ func (w *work) snapshotObjects(dir string) (folder gitdata.Folder, done func()) 
 	case w.partOf(dir) == "":
 		return w.storedObjects(w.files.Names(dir+"/pack"), func(name string) node { return w.files.Node(dir + "/" + name) }), func() {}
 	case w.Objects != "" && w.partOf(dir) == dir:
-		return diskObjects(w.stage.project.Linked(w.Objects).Abs(dir))
+		return gitdata.DiskFolder(w.stage.project.Linked(w.Objects).Abs(dir))
 	}
-	return diskObjects(w.stage.project.Host.Abs(dir))
+	return gitdata.DiskFolder(w.stage.project.Host.Abs(dir))
 }
 
 func (w *work) runObjects(dir string) gitdata.Folder {

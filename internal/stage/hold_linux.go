@@ -63,6 +63,7 @@ func (w *work) judge() (err error) {
 	}
 	w.judgeIgnored()
 	w.judgeGit()
+	w.holdCredentials()
 	w.holdDatabases()
 	w.holdDependents()
 	return nil

@@ -34,7 +34,7 @@ func (p *planner) merge(m *move) error {
 		}
 		return nil
 	}
-	merged, err := p.mergeFile(c, m.from, m.to)
+	merged, err := p.mergeFile(c, m.base, m.from, m.to)
 	if why, ok := errors.AsType[unmergeable](err); ok {
 		m.why = strings.TrimSuffix(m.why+"; "+string(why), "; ")
 		return nil
@@ -46,8 +46,7 @@ func (p *planner) merge(m *move) error {
 }
 
 // mergeFile returns the run's version of a file joined with the user's.
-func (p *planner) mergeFile(c *change, ours, theirs node) (merged node, err error) {
-	base := c.base
+func (p *planner) mergeFile(c *change, base, ours, theirs node) (merged node, err error) {
 	switch {
 	case c.role != roleWork || c.secret != "" || ours.Type != manifest.File || theirs.Type != manifest.File || base.Type != manifest.File:
 		return node{}, unmergeable("")
@@ -103,8 +102,8 @@ func (p *planner) mergeConfig(m *move) (err error) {
 		m.why = describeEdit(c.base, m.from)
 		return nil
 	}
-	baseRest, base := gitconfig.SplitHarmless(p.small(c.base))
-	runRest, run := gitconfig.SplitHarmless(p.small(c.new))
+	baseRest, base := gitconfig.SplitHarmless(p.small(m.base))
+	runRest, run := gitconfig.SplitHarmless(p.small(m.to))
 	hostRest, host := gitconfig.SplitHarmless(p.small(m.from))
 	changed, wanted := map[string]string{}, map[string]string{}
 	for _, key := range union(keysOf(base), keysOf(run)) {
@@ -124,7 +123,7 @@ func (p *planner) mergeConfig(m *move) (err error) {
 		if err != nil {
 			return err
 		}
-	case m.from.Same(c.base) && maps.Equal(changed, wanted):
+	case m.from.Same(m.base) && maps.Equal(changed, wanted):
 		return nil
 	case !bytes.Equal(baseRest, runRest):
 		rest, err := merge.Text(baseRest, hostRest, runRest)

@@ -19,21 +19,20 @@ import (
 
 // take makes a snapshot of the workspace. For a view that is in use, it has the parts of mounted.
 func (s *Stage) take(o Options, mounted *work) (*snapshot.Snapshot, error) {
-	options := snapshot.Options{Copy: s.state.WhyCopy != "", Progress: s.progress}
-	if len(o.Hide) > 0 {
-		rules, err := held.New(nil, o.Hide)
-		if err != nil {
-			return nil, err
-		}
-		options.Hidden = rules.Hidden
+	options, err := s.snapshotOptions(o.Hide)
+	if err != nil {
+		return nil, err
 	}
-	if mounted == nil {
-		return s.project.Take(options)
+	if mounted != nil {
+		options.Parts, options.Objects = append([]string{}, mounted.parts...), mounted.Objects
 	}
-	options.Parts, options.Objects = append([]string{}, mounted.parts...), mounted.Objects
 	taken, err := s.project.Take(options)
 	if err != nil {
 		return nil, err
+	}
+	s.noteStandIns(taken.StandIns)
+	if mounted == nil {
+		return taken, nil
 	}
 	// A part stays mounted even if the user has removed it.
 	if gone := slices.DeleteFunc(s.view.Files.Parts(), func(part string) bool { return taken.Files.Node(part).Is(manifest.Partial) }); len(gone) > 0 {
@@ -41,6 +40,22 @@ func (s *Stage) take(o Options, mounted *work) (*snapshot.Snapshot, error) {
 		taken.ID, err = manifest.Entries.Save(s.project.Store, taken.Files)
 	}
 	return taken, err
+}
+
+func (s *Stage) snapshotOptions(hide []string) (snapshot.Options, error) {
+	o, err := readOptions(homeOf(s.dir), Options{Workspace: s.state.Workspace, Hide: hide, Reveal: s.state.Reveal, Held: s.values})
+	o.Copy, o.Progress = s.state.WhyCopy != "", s.progress
+	return o, err
+}
+
+// readOptions says which of a workspace's files are left unread, and which get stand-ins.
+func readOptions(home string, o Options) (options snapshot.Options, err error) {
+	options.Concealer, options.Reveal = concealer(home, o.Workspace, o.Held), o.Reveal
+	if options.Hidden, err = held.Matcher(o.Hide); err != nil {
+		return options, err
+	}
+	options.Revealed, err = held.Matcher(o.Reveal)
+	return options, err
 }
 
 // freeView takes a view that no run needs.

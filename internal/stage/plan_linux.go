@@ -24,6 +24,7 @@ type move struct {
 	change   *change // nil for a path that is only in the way
 	from, to node
 	run      node   // the run's version that it stands for
+	base     node   // what the change begins from, with the user's credentials in place of stand-ins, as in to
 	skip     bool   // the host needs no change
 	rides    bool   // it comes with a commit that goes to another branch, so it is not written
 	waits    bool   // it rides, but the commit has only a part of it, so it stays pending
@@ -33,6 +34,8 @@ type move struct {
 
 	displaced string // the value of a ref that it overrides
 	ofGit     bool   // it writes facts, and is on record through them
+
+	restored []restoration // the credentials that it puts back
 }
 
 func (m *move) writes() bool { return !m.skip && !m.rides }
@@ -104,6 +107,7 @@ func (s *Stage) Plan(sel Selection) (*Plan, error) {
 		p.choose,
 		p.routeGit, // before the files, as it says which of them come with a commit
 		p.addChosen,
+		p.checkCredentials,
 		p.joinDatabases,
 		p.checkOthers,
 		p.writeGit,
@@ -153,7 +157,7 @@ func (p *planner) addChosen() error {
 
 // add compares the three versions of one path.
 func (p *planner) add(c *change) (err error) {
-	m := &move{path: c.path, change: c, to: c.new, run: c.new}
+	m := &move{path: c.path, change: c, to: c.new, run: c.new, base: c.base}
 	if choice, partly := p.sel.Hunks[p.stage.show(c.path)]; partly {
 		m.run, err = p.withHunks(c, choice)
 		if err != nil {
@@ -166,7 +170,10 @@ func (p *planner) add(c *change) (err error) {
 		return err
 	}
 	p.moves[c.path] = m
-	switch from, base := m.from, c.base; {
+	if err := p.restoreCredentials(m); err != nil {
+		return err
+	}
+	switch from, base := m.from, m.base; {
 	case c.role == roleConfig:
 		return p.mergeConfig(m)
 	case from.IsDir() && m.to.IsDir() && !base.IsDir(), from.Same(m.to), p.host.holds(c.path, from, m.to),

@@ -329,6 +329,7 @@ func (s *Stage) Fork(ref, dir string, o Options) (*Stage, error) {
 		if fork.project.Host != s.project.Host {
 			return fmt.Errorf("the earlier run was in %s, with other git directories or at another path", s.state.Workspace)
 		}
+		fork.state.StandIns = s.state.StandIns
 		fork.state.Applied, err = s.undoneIn(from.Epoch)
 		if err != nil {
 			return err

@@ -19,7 +19,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // MaxDepth is how many folders deep a change may lie. Anything deeper is skipped.
@@ -56,6 +58,9 @@ type Options struct {
 	Protect    []string                                // globs from the workspace
 	Hold       []string                                // absolute paths: the contract and what it references
 	Hide       []string                                // globs; changes to them are held too
+	Reveal     []string                                // globs of files that keep their credentials
+	Held       []*redact.Redactor                      // values that become their placeholders
+	Seed       standin.Key                             // of those placeholders, for the runs that go on from this one
 	Progress   func(Progress)                          // may be nil
 	Secrets    []SecretSource                          // with any, Capture needs SearchWith
 }
@@ -63,6 +68,7 @@ type Options struct {
 // SecretSource is what a later process needs to find a secret's value again. It holds no value.
 type SecretSource struct {
 	Name, Kind, Value, Dir string
+	Variable               string
 	Writable               []string // what the workload could write
 }
 
@@ -173,7 +179,7 @@ type Plan struct {
 	Held       []Change   // selected, but left behind
 	Barred     []Change   // selected, but left behind for a secret
 	Insists    bool       // the selection asks for one of those, by its name or by a flag
-	Conflicts  []Conflict // these stop it; always empty with Force
+	Conflicts  []Conflict // these stop it; with Force, only those of stand-ins
 	Overridden []Conflict // the conflicts that Force set aside
 	Merged     []string   // the files that get the changes of both sides
 	Branches   []Branch
@@ -181,6 +187,7 @@ type Plan struct {
 	Refs       []RefUpdate   // those that move, by the name that each gets
 	Indexes    []IndexUpdate // those that an apply writes
 	Notes      []string      // what else the user should know of it
+	Concealed  []string      // set by View: the files of the user's that have stand-ins there
 	KeptIn     string        // set by Apply or Undo: the folder that has the user's displaced files
 	Late       []string      // those of them that were written to while they were being replaced
 

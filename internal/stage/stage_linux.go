@@ -18,6 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/record"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // A stage is a folder, HOME/stages/NAME, with one record in it. The contents that
@@ -43,11 +44,12 @@ type Stage struct {
 
 	unconverted error // why the stage is still in the earlier format, if it is
 
-	hide     *held.Rules
-	values   values
-	clean    map[searched]bool // contents that values were not found in
-	progress func(Progress)
-	loan     io.Closer // from the live run that has lent it
+	hide      *held.Rules
+	concealed []standin.Record // in the snapshot that this process took last
+	values    values
+	clean     map[searched]bool // contents that values were not found in
+	progress  func(Progress)
+	loan      io.Closer // from the live run that has lent it
 }
 
 // state is a stage's record. Its fields are stored by name.
@@ -56,7 +58,10 @@ type state struct {
 	Git                 GitLayout
 	WhyCopy             string // why no overlay is used, if none is
 	Protect, Hold, Hide []string
+	Reveal              []string
 	Secrets             []SecretSource
+	Seed                standin.Key
+	StandIns            []standin.Record // of every snapshot that it has had
 
 	Now         version
 	Applied     content.Digest // a list of what has reached the host
@@ -153,7 +158,7 @@ func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
 }
 
 func (s *Stage) setRules(o Options) error {
-	if err := held.Validate(slices.Concat(o.Protect, o.Hide)); err != nil {
+	if err := held.Validate(slices.Concat(o.Protect, o.Hide, o.Reveal)); err != nil {
 		return err
 	}
 	for _, p := range o.Hold {
@@ -163,7 +168,10 @@ func (s *Stage) setRules(o Options) error {
 	}
 	// Rules only accumulate: what an earlier round wrote is still in the stage.
 	st := &s.state
-	s.hide = nil
+	s.hide, st.Reveal, st.Seed = nil, o.Reveal, o.Seed
+	if len(o.Held) > 0 {
+		s.SearchWith(o.Held...)
+	}
 	st.Protect, st.Hold, st.Hide = union(st.Protect, o.Protect), union(st.Hold, o.Hold), union(st.Hide, o.Hide)
 	st.Secrets = append(slices.DeleteFunc(slices.Clone(st.Secrets), func(earlier SecretSource) bool {
 		return slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == earlier.Name })

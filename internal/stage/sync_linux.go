@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // Sync gives the run a new snapshot of the workspace, with its own unapplied changes
@@ -140,12 +141,18 @@ func (s *Stage) rebase(o Options) (*work, *Synced, error) {
 	if s.live {
 		mounted = p.work
 	}
+	known := slices.Clone(s.state.StandIns)
 	taken, err := s.take(o, mounted)
 	if err != nil {
 		return nil, nil, err
 	}
 	y := &syncer{planner: p, later: s.newWork(taken, s.state.Epochs+1).with(nil, nil), next: map[string]*change{}}
 	y.later.classify()
+	for _, r := range taken.StandIns {
+		if !r.Held && s.live && !slices.ContainsFunc(known, func(k standin.Record) bool { return k.Path == r.Path }) {
+			known, y.Notes = append(known, r), append(y.Notes, "the run sees stand-ins for the credentials in "+s.show(r.Path))
+		}
+	}
 	p.syncing, p.host.later = true, y.later
 	for _, step := range []func() error{p.judge, p.readGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
 		if err := step(); err != nil {
@@ -324,7 +331,11 @@ func (y *syncer) makeFinal() (err error) {
 		if c.done == nil || !c.done.undoable() {
 			continue
 		}
-		found, err := y.host.observe(c.path, c.done.now)
+		host := y.host
+		if len(y.stage.standInsOf(c.path)) > 0 { // the snapshot does not have what was written
+			host.later = nil
+		}
+		found, err := host.observe(c.path, c.done.now)
 		if err != nil {
 			return err
 		}

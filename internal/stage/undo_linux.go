@@ -169,7 +169,7 @@ func (p *planner) spareCheckedOut() error {
 
 // recordUndo has the run's changes wait again. Those that a sync has since
 // brought back in the snapshot keep a record of where they now begin from.
-func (p *planner) recordUndo(records map[string]*applied) {
+func (p *planner) recordUndo(records map[string]*applied) (err error) {
 	all := slices.Concat(p.changes, p.facts)
 	for _, r := range p.known {
 		all = append(all, p.baseCommit(r))
@@ -185,7 +185,9 @@ func (p *planner) recordUndo(records map[string]*applied) {
 			continue
 		case !done.took || c.ghost:
 		case done.undoable() && done.wasEpoch < p.Epoch && done.was.Type != manifest.Special:
-			base = done.was
+			if base, err = p.asShown(c.path, done.was); err != nil {
+				return err
+			}
 		case done.movesBase(p.Epoch, c.start) && done.start.Same(c.start):
 			base = done.from
 		case !done.undoable() && !done.rode && !done.watched: // it stays on the host
@@ -195,4 +197,5 @@ func (p *planner) recordUndo(records map[string]*applied) {
 			records[c.path] = &applied{path: c.path, fact: done.fact, undone: true, epoch: p.Epoch, start: c.start, run: base}
 		}
 	}
+	return nil
 }

@@ -29,7 +29,7 @@ const maxTips = 16
 
 // View builds in dir what each tree would be once the plan was applied, with the
 // files of commits that go to another branch merged in. It shares no file with the
-// host or the stage, and hidden files are empty in it.
+// host or the stage. Hidden files are empty in it, and credentials have their stand-ins.
 func (s *Stage) View(plan *Plan, dir string) ([]ViewTree, error) {
 	p := plan.planner
 	defer p.work.close()
@@ -38,10 +38,16 @@ func (s *Stage) View(plan *Plan, dir string) ([]ViewTree, error) {
 		return nil, err
 	}
 	defer root.Close()
-	nodes := map[string]node{}
+	nodes, err := p.concealedIn(root)
+	if err != nil {
+		return nil, err
+	}
 	for _, m := range p.moves {
-		if !m.skip && !m.ofGit {
-			nodes[m.path] = m.to
+		if m.skip || m.ofGit {
+			continue
+		}
+		if nodes[m.path], err = p.shownResult(m); err != nil {
+			return nil, err
 		}
 	}
 	if err := p.writeNodes(root, nodes); err != nil {

@@ -41,6 +41,12 @@ func (b *box) answerFreeze(request *wire.Freeze) {
 		if err := b.tree.refresh(); err != nil {
 			reply.Failure = &wire.Failure{Step: "refresh the workspace", Text: err.Error()}
 		}
+	} else if request.Cover != nil {
+		b.helping.Lock()
+		defer b.helping.Unlock()
+		if err := b.tree.coverLate(request.Cover); err != nil {
+			reply.Failure = &wire.Failure{Step: "cover " + request.Cover.Path, Text: err.Error()}
+		}
 	} else if request.Thaw {
 		b.thaw()
 	} else if err := b.freeze(); err != nil {

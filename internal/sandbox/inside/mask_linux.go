@@ -34,12 +34,9 @@ func (t *tree) mask(m wire.Mask) error {
 
 func (t *tree) maskPath(path string, readable bool) error {
 	target, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
-	for _, unreachable := range []error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES} {
-		if errors.Is(err, unreachable) { // for init, and so for the workload
-			return nil
-		}
-	}
-	if err != nil {
+	if isUnreachable(err) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer unix.Close(target)
@@ -52,22 +49,31 @@ func (t *tree) maskPath(path string, readable bool) error {
 	return cover(path, target)
 }
 
-// blankOut covers target with something that nobody can open. For a file that
-// has the same size, time and execute bit, so that git sees no change.
+// isUnreachable reports whether an error says that init, and so the workload, cannot get to a path.
+func isUnreachable(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EACCES)
+}
+
+// blankOut covers target with something that nobody can open.
 func (t *tree) blankOut(target int) error {
+	blank := oldRoot + t.scratchPath()
+	if err := makeBlank(blank, target); err != nil {
+		return err
+	}
+	return cover(blank, target)
+}
+
+// makeBlank gives a file the size, time and execute bit of target, so that git sees no change.
+func makeBlank(blank string, target int) error {
 	var info unix.Stat_t
 	err := unix.Fstat(target, &info)
 	if err != nil {
 		return err
 	}
-	blank := oldRoot + t.scratchPath()
 	if info.Mode&unix.S_IFMT == unix.S_IFDIR {
 		err = unix.Mkdir(blank, 0)
 	} else if err = unix.Mknod(blank, unix.S_IFREG|info.Mode&unix.S_IXUSR, 0); err == nil {
 		err = errors.Join(unix.Truncate(blank, info.Size), unix.UtimesNano(blank, []unix.Timespec{info.Atim, info.Mtim}))
 	}
-	if err != nil {
-		return err
-	}
-	return cover(blank, target)
+	return err
 }

@@ -81,6 +81,11 @@ func (b *box) buildRoot() error {
 			return fmt.Errorf("replace %s: %w", file.Path, err)
 		}
 	}
+	if b.setup.Root.LateCovers && len(t.partSets) == 0 {
+		if err := t.openStore(); err != nil {
+			return fmt.Errorf("make room for covers: %w", err)
+		}
+	}
 	return b.enterRoot()
 }
 

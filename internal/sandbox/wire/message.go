@@ -94,6 +94,8 @@ type Root struct {
 	Links  []Link
 	Files  []File
 	Masks  []Mask
+
+	LateCovers bool // a Cover may follow
 }
 
 // Stream says what one of the workload's standard descriptors is.
@@ -152,7 +154,15 @@ type Socket struct{ IPv6 bool }
 // Freeze asks init to hold every process still, or to let them go on.
 type Freeze struct {
 	Thaw    bool
-	Refresh bool // neither: have the staged trees forget what they know of their layers
+	Refresh bool   // neither: have the staged trees forget what they know of their layers
+	Cover   *Cover // neither: lay this over a file
+}
+
+// A Cover is a read-only file that takes the place of another in mid-run.
+type Cover struct {
+	Path string
+	Data []byte
+	Hide bool // make it unreadable instead
 }
 
 // A Request is one message to init. Exactly one field is set.

@@ -56,6 +56,15 @@ func New(protect, hide []string) (*Rules, error) {
 	return r, Validate(append(protect[:len(protect):len(protect)], hide...))
 }
 
+// Matcher returns a function that reports whether one of the globs covers a path, or nil if there are none.
+func Matcher(globs []string) (func(rel string) bool, error) {
+	if len(globs) == 0 {
+		return nil, nil
+	}
+	rules, err := New(nil, globs)
+	return rules.Hidden, err
+}
+
 // Validate reports the first glob that is malformed.
 func Validate(globs []string) error {
 	for _, g := range globs {

@@ -57,7 +57,7 @@ func (p *Project) Collect(inUse func() (InUse, error), thorough bool) error {
 	if err != nil {
 		return err
 	}
-	index := p.readHostIndex()
+	index := p.readIndex(hostFile)
 	if _, err := os.Lstat(index.workspace); err != nil {
 		thorough = true
 	}

@@ -30,10 +30,11 @@ var alwaysCopied = []string{"refs", "logs", "reftable", "modules", "worktrees", 
 // hostReader reads the user's workspace.
 type hostReader struct {
 	Options
-	store *content.Store
-	moved func(*manifest.Entry) *manifest.Entry
-	meter *manifest.Meter
-	parts atomic.Int32
+	credentials *credentialReader
+	store       *content.Store // nil: keep no content
+	moved       func(*manifest.Entry) *manifest.Entry
+	meter       *manifest.Meter
+	parts       atomic.Int32
 }
 
 type hostFolder struct {
@@ -47,19 +48,22 @@ func LooksLikeGitDir(has func(name string) bool) bool {
 }
 
 func (h *hostReader) enter(outer hostFolder, dir *manifest.Entry, names []string) hostFolder {
-	has := func(name string) bool {
+	return outer.enter(dir.Path, func(name string) bool {
 		_, found := slices.BinarySearch(names, name)
 		return found
-	}
-	in := hostFolder{gitDir: LooksLikeGitDir(has)}
+	})
+}
+
+func (in hostFolder) enter(dir string, has func(name string) bool) hostFolder {
+	inner := hostFolder{gitDir: LooksLikeGitDir(has)}
 	switch {
-	case in.gitDir || outer.rules == nil:
-	case dir.Path == "":
-		in.rules = outer.rules
+	case inner.gitDir || in.rules == nil:
+	case dir == "":
+		inner.rules = in.rules
 	default:
-		in.rules = outer.rules.Enter(dir.Path, has)
+		inner.rules = in.rules.Enter(dir, has)
 	}
-	return in
+	return inner
 }
 
 func (h *hostReader) visit(root *fstree.Root, in hostFolder, e, previous *manifest.Entry, _ *unix.Stat_t) (bool, error) {
@@ -87,12 +91,35 @@ func (h *hostReader) visit(root *fstree.Root, in hostFolder, e, previous *manife
 	if !unchanged(e, previous) || !previous.Readable() {
 		previous = h.moved(e)
 	}
-	if previous != nil {
+	if previous != nil && h.credentials.stillHolds(in, e, previous) {
 		e.Node = previous.Node
 		return true, nil
 	}
 	h.meter.Count(e.Size)
-	return true, e.Read(root, h.store)
+	return true, h.read(root, in, e)
+}
+
+// read stores the very bytes that were searched, so no credential can slip in between, and none reaches the store.
+func (h *hostReader) read(root *fstree.Root, in hostFolder, e *manifest.Entry) (err error) {
+	var shown []byte
+	if h.credentials.searches(in, e) {
+		if shown, err = h.credentials.conceal(root, in, e); err != nil {
+			return err
+		} else if shown == nil {
+			e.Identify()
+			return nil
+		}
+	}
+	switch {
+	case h.store == nil:
+	case shown == nil:
+		return e.Read(root, h.store)
+	default:
+		e.Size = int64(len(shown))
+		e.Digest, err = h.store.Put(shown)
+	}
+	e.Flags &^= manifest.Unread
+	return err
 }
 
 func (h *hostReader) isPart(root *fstree.Root, in hostFolder, e, previous *manifest.Entry) bool {
@@ -112,7 +139,7 @@ func (h *hostReader) isPart(root *fstree.Root, in hostFolder, e, previous *manif
 		return false
 	}
 	large := previous != nil && previous.Is(manifest.Partial) || isLarge(root, e.Path)
-	return large && (in.gitDir || !in.rules.Tracks(e.Path)) && h.parts.Add(1) <= maxParts
+	return large && (in.gitDir || !in.rules.Tracks(e.Path) && !h.credentials.hasCredentials(root, e.Path)) && h.parts.Add(1) <= maxParts
 }
 
 // isLarge reads no more of a folder than would be copied.

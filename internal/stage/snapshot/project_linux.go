@@ -21,6 +21,7 @@ const (
 	objectsDir = "objects" // hard links to git's objects
 	turnDir    = "turn"    // locked by whoever applies
 	hostFile   = "host"    // the latest snapshot, with the workspace's stamps
+	searchFile = "search"  // the same for the latest Search, which stores no content
 )
 
 // A Project is all that is kept for one workspace.

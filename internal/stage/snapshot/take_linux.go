@@ -3,6 +3,7 @@ package snapshot
 import (
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // A Snapshot is the workspace at one moment.
@@ -21,6 +23,9 @@ type Snapshot struct {
 	Files   manifest.Manifest // with the workspace's stamps
 	Objects string            // the set of links that holds git's objects, if there is one
 	Time    int64             // when it was begun, on the clock that stamps files
+
+	StandIns []standin.Record // what Files has in place of credentials
+	searched searched
 }
 
 // Options says how to take a snapshot.
@@ -30,6 +35,8 @@ type Options struct {
 	Objects  string                 // with Parts, the set of links to add to
 	Hidden   func(path string) bool // files that must not be read; may be nil
 	Progress func(manifest.Progress)
+
+	Credentials
 }
 
 // A hostIndex is the latest snapshot. Like new contents, it counts only during one boot.
@@ -37,6 +44,7 @@ type hostIndex struct {
 	boot, workspace string
 	id              content.Digest
 	files           manifest.Manifest
+	searched        searched
 }
 
 func (h *hostIndex) code(c *manifest.Codec) {
@@ -44,17 +52,30 @@ func (h *hostIndex) code(c *manifest.Codec) {
 	c.String(&h.workspace)
 	c.Digest(&h.id)
 	c.Stamped(&h.files)
+	h.searched.code(c)
 }
 
-func (p *Project) readHostIndex() hostIndex {
-	var index hostIndex
-	data, err := record.ReadBytes(p.path(hostFile))
+func (p *Project) readIndex(name string) hostIndex {
+	index := hostIndex{searched: searched{suspects: map[string]suspect{}}}
+	data, err := record.ReadBytes(p.path(name))
 	c := manifest.Reader(data)
 	index.code(c)
 	if err != nil || c.Err() != nil || index.boot != record.Boot() {
-		return hostIndex{workspace: index.workspace}
+		return hostIndex{workspace: index.workspace, searched: index.searched}
 	}
 	return index
+}
+
+// writeIndex keeps a reading's stamps for the next one.
+func (p *Project) writeIndex(name string, s *Snapshot) error {
+	var c manifest.Codec
+	(&hostIndex{record.Boot(), p.Host.Main, s.ID, s.Files, s.searched}).code(&c)
+	return record.WriteBytes(p.path(name), c.Bytes(), false)
+}
+
+// has reports whether the index is that of a reading like s.
+func (h *hostIndex) has(s *Snapshot) bool {
+	return h.boot != "" && slices.Equal(s.Files, h.files) && reflect.DeepEqual(s.searched, h.searched)
 }
 
 // Take reads the workspace, and stores what the store lacks. The caller holds the project.
@@ -69,10 +90,10 @@ func (p *Project) Take(o Options) (*Snapshot, error) {
 		return nil, err
 	}
 	defer root.Close()
-	last := p.readHostIndex()
-	s := &Snapshot{ID: last.id}
-	if err := p.readAtRest(root, s, last.files, o); err != nil {
-		return nil, fmt.Errorf("read the workspace: %w", err)
+	last := p.readIndex(hostFile)
+	s, err := p.readAtRest(root, last, o)
+	if err != nil {
+		return nil, err
 	}
 	if err := p.remember(s, last); err != nil {
 		return nil, err
@@ -87,19 +108,34 @@ func (p *Project) ForgetStamps() { _ = os.Remove(p.path(hostFile)) }
 
 // readAtRest reads the workspace again if git or SQLite wrote to it meanwhile,
 // since half of a checkout or of a transaction would be no state at all.
-func (p *Project) readAtRest(root *fstree.Root, s *Snapshot, previous manifest.Manifest, o Options) error {
+func (p *Project) readAtRest(root *fstree.Root, last hostIndex, o Options) (*Snapshot, error) {
 	const tries, pause = 20, 50 * time.Millisecond
 	for try := 1; ; try++ {
-		reader := &hostReader{Options: o, store: p.Store, moved: moved(previous), meter: manifest.NewMeter(o.Progress, "reading the workspace", 0)}
-		w := walk[hostFolder]{reader: reader, lenient: true}
-		files, err := w.run(root, hostFolder{rules: hostRules(p.Host).Top()}, "", nil, previous)
-		reader.meter.End()
-		s.Files, s.Time, previous = files, w.began, files
-		if err != nil || try == tries || !inFlux(root, files, w.began) {
-			return err
+		s, err := p.read(root, last, &hostReader{Options: o, store: p.Store, credentials: &credentialReader{}})
+		if err != nil || try == tries || !inFlux(root, s.Files, s.Time) {
+			return s, err
 		}
+		last.files, last.searched = s.Files, s.searched
 		time.Sleep(pause)
 	}
+}
+
+// read lists the workspace once, and reads what has changed since last.
+func (p *Project) read(root *fstree.Root, last hostIndex, reader *hostReader) (*Snapshot, error) {
+	terms, err := reader.terms()
+	if err != nil {
+		return nil, err
+	}
+	c := reader.credentials
+	c.Credentials, c.before, c.now = reader.Credentials, last.searched, searched{terms, map[string]suspect{}}
+	reader.moved, reader.meter = moved(last.files), manifest.NewMeter(reader.Progress, "reading the workspace", 0)
+	defer reader.meter.End()
+	w := walk[hostFolder]{reader: reader, lenient: true}
+	files, err := w.run(root, hostFolder{rules: hostRules(p.Host).Top()}, "", nil, last.files)
+	if err != nil {
+		return nil, fmt.Errorf("read the workspace: %w", err)
+	}
+	return &Snapshot{Files: files, Time: w.began, StandIns: c.now.records(), searched: c.now}, nil
 }
 
 // inFlux reports whether a file that vouches for others has changed since it was read.
@@ -146,7 +182,8 @@ func DatabaseOf(path string) (string, bool) {
 
 // remember gives a snapshot its id, and keeps its stamps for the next one.
 func (p *Project) remember(s *Snapshot, last hostIndex) (err error) {
-	if last.boot != "" && slices.Equal(s.Files, last.files) {
+	s.ID = last.id
+	if last.has(s) {
 		return p.Store.Flush()
 	}
 	if s.ID, err = manifest.Entries.Save(p.Store, s.Files); err != nil {
@@ -155,9 +192,7 @@ func (p *Project) remember(s *Snapshot, last hostIndex) (err error) {
 	if err := p.Store.Flush(); err != nil {
 		return err
 	}
-	var c manifest.Codec
-	(&hostIndex{record.Boot(), p.Host.Main, s.ID, s.Files}).code(&c)
-	return record.WriteBytes(p.path(hostFile), c.Bytes(), false)
+	return p.writeIndex(hostFile, s)
 }
 
 // ObjectParts lists the parts that are git's objects.

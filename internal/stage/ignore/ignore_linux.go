@@ -43,7 +43,10 @@ type workTree struct {
 	source  *Source
 	top     string // absolute
 	rules   func() []gitdata.Ignore
+	indexed string // the git directory whose index covers it, if any
 	tracked func() (sorted []string, known bool)
+	cached  func() map[string]gitdata.Stat
+	entries func() gitdata.Facts
 }
 
 // Top returns the workspace's own folder.
@@ -102,7 +105,7 @@ func (f *Folder) Ignores(path string, dir bool) bool {
 // Tracks reports whether git's index has anything at, below or above a path in f.
 func (f *Folder) Tracks(path string) bool {
 	tracked, known := f.tree.tracked()
-	path = fstree.Below(f.tree.source.Forest.Abs(path), f.tree.top)
+	path = f.inTree(path)
 	if i, _ := slices.BinarySearch(tracked, path+"/"); !known || i < len(tracked) && fstree.Within(tracked[i], path) {
 		return true
 	}
@@ -173,6 +176,9 @@ func (s *Source) workTree(top, gitDir string) *workTree {
 		}
 	}
 	t.tracked = sync.OnceValues(func() ([]string, bool) { return s.trackedIn(indexed) })
+	t.cached = sync.OnceValue(func() map[string]gitdata.Stat { return s.cachedIn(indexed) })
+	t.entries = sync.OnceValue(func() gitdata.Facts { return s.entriesIn(indexed) })
+	t.indexed = indexed
 	return t
 }
 
@@ -210,8 +216,7 @@ func (s *Source) trackedIn(gitDir string) (paths []string, known bool) {
 	if err != nil {
 		return nil, errors.Is(err, fs.ErrNotExist)
 	}
-	config, _ := s.read(s.commonDir(gitDir) + "/config")
-	format := gitdata.FormatOf(config)
+	format := s.formatOf(gitDir)
 	index, err := gitdata.ParseIndex(data, format, func(path []byte) { paths = append(paths, strings.TrimSuffix(string(path), "/")) })
 	if err == nil && index.Split {
 		var entries gitdata.Facts
