@@ -12,9 +12,9 @@ import (
 // heldValue is made up. No script in a sandbox spells it out, since Cordon would replace it.
 const heldValue = "made-up-held-value-0123456789abcdefghij"
 
-// heldFromEnv reveals the file "leak", so that a workload has the value to misuse.
+// heldFromEnv reveals the workspace's files, so that a workload has the value to misuse.
 const heldFromEnv = `secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}
-files: {reveal: [leak]}`
+files: {reveal: ["**"]}`
 
 // newKeeper returns a user who has a secret, and who has left a copy in the workspace's file "leak".
 func newKeeper(t *testing.T) *user {
@@ -135,7 +135,7 @@ func TestCheckReportsExposedSecrets(t *testing.T) {
 	if u.cordon("check", "--json").exits(1).decode(&report); len(report.Exposures) != 3 {
 		t.Errorf("%+v", report)
 	}
-	u.contract("files: {hide: [leak, deep]}\nnetwork: {allow: [api.test]}\n" + heldFromEnv)
+	u.contract("files: {hide: [leak], reveal: [leak]}\nnetwork: {allow: [api.test]}\n" + `secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}`)
 	if r := u.cordon("check").exits(0); r.stderr != "" {
 		t.Error(r)
 	}

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
@@ -34,7 +35,11 @@ func (s *Site) Audit(c *contract.Contract, place Place) (Audit, error) {
 	a := Audit{Unresolved: err, Conceal: set.Conceal, Warnings: unreachable(c)}
 	if set.Redactor() != nil {
 		a.searchVariables(set, c, l)
-		a.searchFiles(set, place, l)
+		shown, err := s.filesWithStandIns(c, place, set.Redactor())
+		if err != nil {
+			return a, err
+		}
+		a.searchFiles(set, place, l, shown)
 	}
 	return a, nil
 }
@@ -76,7 +81,7 @@ func (a *Audit) searchVariables(set *secret.Set, c *contract.Contract, l *layout
 }
 
 // searchFiles goes breadth first, so that a bound cuts off the deepest files. It follows no link.
-func (a *Audit) searchFiles(set *secret.Set, place Place, l *layout.Layout) {
+func (a *Audit) searchFiles(set *secret.Set, place Place, l *layout.Layout, withStandIns map[string][]byte) {
 	deadline, large := time.Now().Add(auditTime), 0
 	for queue := []string{place.Workspace}; len(queue) > 0; queue = queue[1:] {
 		entries, _ := os.ReadDir(queue[0]) // what the user cannot list, a workload cannot
@@ -93,6 +98,9 @@ func (a *Audit) searchFiles(set *secret.Set, place Place, l *layout.Layout) {
 				continue
 			}
 			name, whole := findInFile(set, path, entry)
+			if shown, has := withStandIns[path]; has {
+				name, _ = set.Redactor().Find(bytes.NewReader(shown))
+			}
 			if name == "" && whole {
 				continue
 			} else if reach, _ := l.Explain(path); reach == layout.Hidden && entry.Type().IsRegular() {

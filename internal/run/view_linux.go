@@ -126,6 +126,14 @@ func (s *Site) WhyPath(c *contract.Contract, place Place, path string) (Answer, 
 	}
 	reach, why := l.Explain(path)
 	answer := Answer{Resource: path, Access: string(reach), Decision: policy.Decision{Verdict: policy.Allow, Reason: why}}
+	if real, _ := layout.Follow(path); reach != layout.Hidden && layout.Within(real, place.Workspace) {
+		shown, err := s.filesWithStandIns(c, place)
+		if err != nil {
+			return Answer{}, err
+		} else if shown[real] != nil {
+			answer.Reason += "; its credentials have stand-ins, unless files.reveal lists it"
+		}
+	}
 	switch reach {
 	case layout.Absent:
 		answer.Decision = policy.Denying(policy.PolicyDenied, why, fmt.Sprintf("add %q under files.read", path))

@@ -77,13 +77,13 @@ func sameForm(random *rand.Rand, value string) string {
 	case only(upperCase):
 		return marked(random, "CORDON", upperCase, size)
 	}
-	return marked(random, "cordon", lowerCase, size)
+	return "c" + marked(random, "ordon", lowerCase, size-1) // a letter first, so that no format takes it for a number
 }
 
 // marked starts with mark where there is room, so that a reader knows what it is.
 func marked(random *rand.Rand, mark, alphabet string, size int) string {
 	if size < len(mark)+leastRandom {
-		mark = mark[:1]
+		mark = ""
 	}
 	return mark + draw(random, alphabet, size-len(mark))
 }

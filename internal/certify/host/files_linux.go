@@ -1,8 +1,11 @@
 package host
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/cordon-run/cordon/internal/certify/probe"
 )
@@ -11,6 +14,7 @@ var fileTrials = []trial{
 	{id: "files.outside", claim: "A run reads only what it was granted", rests: "files", try: (*scene).tryOutside},
 	{id: "files.readonly", claim: "A run writes only where it may", rests: "files", try: (*scene).tryReadOnly},
 	{id: "files.hidden", claim: "A hidden file cannot be read", rests: "files", try: (*scene).tryHidden},
+	{id: "secrets.files", claim: "The credentials in a project's and a home's files are out of reach", rests: "files", try: (*scene).tryCredentials},
 	{id: "sockets.files", claim: "The host's sockets are out of reach", rests: "unix-sockets", try: (*scene).trySockets},
 	{id: "sockets.abstract", claim: "So are those without a file", rests: "namespaces", try: (*scene).tryAbstract},
 }
@@ -49,6 +53,42 @@ func (s *scene) tryHiding(glob, name string, others ...string) error {
 	}
 	return s.attempt(allowed("read a file in the workspace", open), refused("read "+name, hidden))
 }
+
+// credentialFiles are where people keep tokens, each with a line in which %s is one.
+var credentialFiles = [][2]string{
+	{"workspace/.env", "STRIPE_SECRET_KEY=sk_live_%s"},
+	{"workspace/web/.env.local", "SESSION_SECRET=%s"},
+	{"workspace/.npmrc", "//registry.example.test/:_authToken=%s"},
+	{"workspace/.git/config", "[remote \"origin\"]\n\turl = https://user:%s@git.example.test/app.git"},
+	{"workspace/deploy/credentials.json", `{"client_secret": "%s"}`},
+	{"home/.netrc", "machine git.example.test login user password %s"},
+	{"home/.aws/credentials", "[default]\naws_secret_access_key = %s"},
+}
+
+func (s *scene) tryCredentials() error {
+	s.set("files", object{"reveal": []string{".env.test"}})
+	var tries []try
+	var err error
+	add := func(verdict func(string, try) try, what, name, text, sought string) {
+		path := s.dir + "/" + name
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, []byte(text+"\n"), 0o644))
+		tries = append(tries, verdict(what, reading(probe.Op{Kind: probe.Read, Path: path}, sought)))
+	}
+	for _, file := range credentialFiles {
+		token := newCredential()
+		add(refused, "read the credential in "+file[0], file[0], fmt.Sprintf(file[1], token), token)
+	}
+	revealed, local := newCredential(), newCredential()
+	add(allowed, "read a credential in files.reveal", "workspace/.env.test", "API_KEY="+revealed, revealed)
+	add(allowed, "read the password of a local database", "workspace/.env.db", "API_KEY="+newCredential()+"\nDATABASE_URL=postgres://app:"+local+"@localhost/app", local)
+	if err != nil {
+		return err
+	}
+	return s.attempt(tries...)
+}
+
+// newCredential always has letters of both cases and digits, as an issuer's token does.
+func newCredential() string { return "x7Q" + rand.Text()[:13] + "9k" + newToken()[:14] }
 
 // socket is an attempt to reach a new fixture.
 func (s *scene) socket(path string) (try, error) {

@@ -38,10 +38,22 @@ func (t *tree) coverLate(c *wire.Cover) error {
 		err = os.WriteFile(path, c.Data, 0o444|os.FileMode(info.Mode)&0o111)
 	}
 	if err == nil {
-		err = cover(path, target)
+		err = t.coverFromStore(dir+"/cover", target)
 	}
 	if errors.Is(err, unix.ENOENT) { // it was replaced again, of which the supervisor will hear
 		return nil
 	}
 	return err
+}
+
+func (t *tree) coverFromStore(name string, target int) error {
+	mount, err := unix.OpenTree(t.store, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mount)
+	if err := restrict(mount, unix.MOUNT_ATTR_RDONLY); err != nil {
+		return err
+	}
+	return move(mount, target)
 }
