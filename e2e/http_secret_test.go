@@ -186,8 +186,8 @@ func TestG09WhatOnlyLooksLikeASecretPasses(t *testing.T) {
 	u := newUser(t)
 	u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	text := "ghp_" + strings.Repeat("a1B2", 9) + " AKIAMADEUPMADEUP0000 " + madeUp[:len(madeUp)-1] + "! cordon-lookalike " + madeUp[:9]
-	u.write("text", text)
-	u.run(`curl -sS ` + bearer + ` -H "X-Request-Id: sk-0123456789abcdef" --data-binary @text "$URL?key=name&token=next"`).prints(text)
+	u.write("../text", text) // in the workspace, its tokens would get stand-ins
+	u.sh(`cordon run -- sh -c 'curl -sS ` + bearer + ` -H "X-Request-Id: sk-0123456789abcdef" --data-binary @- "$URL?key=name&token=next"' <../text`).prints(text)
 }
 
 // webGit serves a bare repository to whoever has the secret.
