@@ -1,7 +1,6 @@
 package layout
 
 import (
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,7 +19,10 @@ var libraryFolders = []string{"lib", "lib64", "libexec", "jre", "node_modules"}
 // dotnetFolders lie beside the program dotnet.
 var dotnetFolders = []string{"host", "shared", "sdk", "sdk-manifests", "packs", "templates", "metadata"}
 
-const maxScript = 256 << 10 // of a longer one, only this much is searched
+const (
+	firstRead = 4 << 10   // enough for most scripts
+	maxScript = 128 << 10 // of a longer one, only this much is searched
+)
 
 // showPrograms shows a folder on PATH without the private files in it.
 func (l *Layout) showPrograms(bin string) {
@@ -92,10 +94,12 @@ func (f *programFolder) keepNamed() {
 	}
 	for queue := slices.Clone(f.programs); len(queue) > 0 && slices.ContainsFunc(f.others, candidate); queue = queue[1:] {
 		path := f.dir + "/" + queue[0]
-		if string(readStart(path, 4)) == "\x7fELF" {
+		script := string(readStart(path, firstRead))
+		if strings.HasPrefix(script, "\x7fELF") {
 			continue
+		} else if len(script) == firstRead {
+			script = string(readStart(path, maxScript))
 		}
-		script := string(readStart(path, maxScript))
 		f.others = slices.DeleteFunc(f.others, func(entry fs.DirEntry) bool {
 			needed := candidate(entry) && f.needs(script, entry)
 			if needed && !entry.IsDir() {
@@ -169,24 +173,14 @@ func mentions(text, word string) (starts []string) {
 	}
 }
 
-// readStart returns the first bytes of a file, and does not wait on a pipe.
+// readStart returns the first bytes of a file, in fewer system calls than os.File takes. It does not wait on a pipe.
 func readStart(path string, limit int64) []byte {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
-	data, _ := io.ReadAll(io.LimitReader(descriptor(fd), limit))
-	_ = unix.Close(fd)
-	return data
-}
-
-// A descriptor is read without the system calls by which os.File offers it to the poller.
-type descriptor int
-
-func (d descriptor) Read(buffer []byte) (int, error) {
-	n, err := unix.Read(int(d), buffer)
-	if n <= 0 && err == nil {
-		err = io.EOF
-	}
-	return max(n, 0), err
+	defer unix.Close(fd)
+	data := make([]byte, limit)
+	n, _ := unix.Read(fd, data)
+	return data[:max(n, 0)]
 }

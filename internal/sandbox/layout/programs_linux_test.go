@@ -46,3 +46,19 @@ func TestWhatAScriptNeedsBesideIt(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichSettingsAreSearched(t *testing.T) {
+	for text, want := range map[string]bool{
+		"# password = example\nretries = 3\n":             false,
+		"<a><!-- <password>repopwd</password> --></a>":    false,
+		"deb https://mirror.test/debian stable main":      false,
+		"<!-- a --><password>summer</password><!-- b -->": true,
+		"machine a.test login me password summer":         true,
+		"# proxy = http://me:summer@proxy.test":           true,
+		"export A=Zk8qT2vLx9Rw4N":                         true,
+	} {
+		if worthSearching(text) != want {
+			t.Errorf("%q: want %v", text, want)
+		}
+	}
+}

@@ -71,7 +71,10 @@ func (l *Layout) withholdIn(path string) {
 	if unix.Stat(path, &info) != nil || info.Mode&unix.S_IFMT != unix.S_IFREG || l.in.Host.UID == 0 && info.Mode&unix.S_IROTH == 0 {
 		return
 	}
-	data := readStart(path, maxSettings)
+	data := readStart(path, min(info.Size, maxSettings))
+	if !worthSearching(string(data)) {
+		return
+	}
 	found := credential.InFile(path, data)
 	if len(found) == 0 {
 		return
@@ -83,6 +86,59 @@ func (l *Layout) withholdIn(path string) {
 	}
 	l.Withheld = append(l.Withheld, real)
 	l.Root.Files = append(l.Root.Files, wire.File{Path: real, Data: []byte(withhold(string(data), found)), Executable: info.Mode&0o111 != 0})
+}
+
+// worthSearching spares each start a full search of files as their packages ship them, and passes
+// over the examples in their comments. A comment counts only if it has a URL's password or a token.
+func worthSearching(text string) bool {
+	if hasUserInURL(text) || hasLongMixedWord(text) {
+		return true
+	}
+	for text != "" {
+		var active string
+		active, text, _ = strings.Cut(text, "<!--")
+		_, text, _ = strings.Cut(text, "-->")
+		for line := range strings.Lines(active) {
+			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+				continue
+			}
+			line = strings.ToLower(line)
+			for _, word := range []string{"pass", "pwd", "token", "secret", "auth", "key", "cred", "user", "@"} {
+				if strings.Contains(line, word) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func hasUserInURL(text string) bool {
+	for _, rest := range strings.Split(text, "://")[1:] {
+		if i := strings.IndexAny(rest, "@/ \n"); i >= 0 && rest[i] == '@' {
+			return true
+		}
+	}
+	return false
+}
+
+// hasLongMixedWord looks for twelve letters and digits in a row, with some of each.
+func hasLongMixedWord(text string) bool {
+	letters, digits := 0, 0
+	for i := range len(text) {
+		switch b := text[i]; {
+		case b >= '0' && b <= '9':
+			digits++
+		case b|0x20 >= 'a' && b|0x20 <= 'z':
+			letters++
+		default:
+			letters, digits = 0, 0
+		}
+		if letters > 0 && digits > 0 && letters+digits >= 12 {
+			return true
+		}
+	}
+	return false
 }
 
 func withhold(text string, found []credential.Finding) string {

@@ -50,14 +50,7 @@ func shareGoToolchain(s *sharer, release string) {
 	}
 	const database = "cache/download/sumdb/sum.golang.org"
 	s.add(database + "/lookup/golang.org/toolchain@" + version)
-	s.addTree(database + "/tile")
-}
-
-func (s *sharer) addTree(dir string) {
-	for _, name := range s.list(dir) {
-		s.add(dir + "/" + name)
-		s.addTree(dir + "/" + name)
-	}
+	s.walk(database+"/tile", s.add)
 }
 
 // escapeGo spells a module's path or version as its cache does.
@@ -75,20 +68,6 @@ func escapeGo(name string) string {
 func goModHash(goMod []byte) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%x  go.mod\n", sha256.Sum256(goMod)))
 	return "h1:" + base64.StdEncoding.EncodeToString(sum[:])
-}
-
-// shareNpm shares tarballs, which npm finds by their digests. It needs no index, which is where the URLs are.
-func shareNpm(s *sharer, lock []byte) {
-	for _, rest := range bytes.Split(lock, []byte(`"integrity"`))[1:] {
-		_, rest, _ = bytes.Cut(rest, []byte(`"`))
-		value, _, _ := bytes.Cut(rest, []byte(`"`))
-		for field := range strings.FieldsSeq(string(value)) {
-			algorithm, encoded, _ := strings.Cut(field, "-")
-			if sum, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(sum) >= 20 && strings.HasPrefix(algorithm, "sha") {
-				s.add(fmt.Sprintf("content-v2/%s/%x/%x/%x", algorithm, sum[:1], sum[1:2], sum[2:]))
-			}
-		}
-	}
 }
 
 // shareCargo shares each locked crate, with its entry in the index of the registry that it came from.

@@ -131,6 +131,14 @@ func (s *sharer) list(dir string) (names []string) {
 	return names
 }
 
+// walk calls visit with the path of everything below a folder of the cache.
+func (s *sharer) walk(dir string, visit func(name string)) {
+	for _, name := range s.list(dir) {
+		visit(dir + "/" + name)
+		s.walk(dir+"/"+name, visit)
+	}
+}
+
 // add links a file into the view, or copies it from another file system. The view is
 // only ever the lower layer of an overlay, so no write can reach the host's file.
 func (s *sharer) add(name string) {

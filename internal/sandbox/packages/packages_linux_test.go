@@ -115,3 +115,23 @@ func TestCratesNeedTheirChecksums(t *testing.T) {
 	f.write("project/Cargo.lock", fmt.Sprintf(entry+entry, "own", sha256.Sum256([]byte("source of own")), "other", "guess"))
 	f.want("cargo", []string{"source of own", "versions of own", "@corp.test/dl"}, []string{"other", password})
 }
+
+func TestNpmListingsOfPackagesLockedWithoutAnAddress(t *testing.T) {
+	f := newFixture(t)
+	store := func(text string) (integrity string) {
+		sum := sha512.Sum512([]byte(text))
+		integrity = "sha512-" + base64.StdEncoding.EncodeToString(sum[:])
+		f.write("cache/"+npmContent(integrity), text)
+		return integrity
+	}
+	own := store("own tarball")
+	for i, c := range []struct{ address, listing string }{
+		{"corp.test/@corp%2fown", `own listing "` + own + `"`},
+		{"corp.test/other", "other listing"},
+		{"me:summer@corp.test/@corp%2fown", `"` + own + `"`},
+	} {
+		f.write(fmt.Sprint("cache/index-v5/00/", i), fmt.Sprintf("\n0\t{\"key\": %q, \"integrity\": %q}", "make-fetch-happen:request-cache:https://"+c.address, store(c.listing)))
+	}
+	f.write("project/package-lock.json", fmt.Sprintf(`{"packages": {"node_modules/@corp/own": {"integrity": %[1]q}, "node_modules/other": {"integrity": %[1]q}}}`, own))
+	f.want("npm", []string{"own tarball", "own listing", "https://corp.test/@corp%2fown"}, []string{"other", "me:"})
+}
