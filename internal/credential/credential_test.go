@@ -33,6 +33,7 @@ func TestFindingsSayNameAndPrefix(t *testing.T) {
 func TestInValue(t *testing.T) {
 	for _, c := range [][2]string{
 		{"DB_PASSWORD", "«Summer2024!»"}, {"DB_PASSWORD", "${X}"}, {"PWD", "/home/me"}, {"pwd", "allow"}, {"auth", "oauth"},
+		{"passphrase", "optional; leave empty if not used."}, {"password", "proxypass"}, // from Maven's own settings.xml
 		{"sort_key", "last_modified_time"}, {"Authorization", "Bearer «made-up-1»"}, {"client_id", random}, {"client_id", "«" + issued + "»"},
 		{"", "«" + random + "»"}, {"URL", "postgres://u:made-up@localhost/db"}, {"URL", "postgres://u:«made-up»@localhost.corp.test/db"},
 		{"URL", "postgres://u:«" + issued + "»@localhost/db"}, {"URL", "postgres://u:«a/b#c»@db.test/db"},

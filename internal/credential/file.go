@@ -163,7 +163,7 @@ func (f *file) localPasswords() func(setting) bool {
 			_, password, _ := strings.Cut(url[:max(host-1, 0)], ":")
 			spelled[password] = true
 		}
-		if key, ok := serviceOf(s, "host hostname server addr address url uri endpoint socket"); ok && !(isReference(value) && strings.Contains(value, "://")) {
+		if key, ok := serviceOf(s, "host hostname server addr address url uri endpoint socket"); ok && (!isReference(value) || !strings.Contains(value, "://")) {
 			soFar, seen := local[key]
 			local[key] = (soFar || !seen) && namesLocalHost(value)
 		}

@@ -20,7 +20,7 @@ func isCredential(r role, value string) bool {
 		return false
 	}
 	if strings.ContainsAny(value, " \t\n") {
-		return r == passwordRole && !strings.Contains(strings.ToLower(value), "password") && !strings.Contains(value, "\n")
+		return r == passwordRole && !containsAny(strings.ToLower(value), "password optional") && !strings.Contains(value, "\n")
 	}
 	if value[0] == '{' && strings.Contains(value, `":`) {
 		return false
@@ -47,7 +47,7 @@ func isCredential(r role, value string) bool {
 // keywords are the values of switches and schemas, and the defaults that every tutorial has.
 const keywords = "true false null none nil undefined empty unset yes allow deny always never auto default required optional enabled disabled " +
 	"prompt string text hidden include omit same-origin inherit oauth oauth2 basic bearer token keyring keychain bcrypt argon2 scram-sha-256 " +
-	"password passwd pass secret postgres mysql root admin guest test user x-oauth-basic"
+	"password passwd pass secret postgres mysql root admin guest test user x-oauth-basic proxypass repopwd"
 
 // isGenerated is true of what no person would type: hexadecimal digits, a UUID or random characters.
 func isGenerated(value string) bool {

@@ -72,9 +72,10 @@ func ReadGraphQL(body []byte) GraphQLRequest {
 func isBalanced(selection string) bool {
 	depth := 0
 	for _, c := range selection {
-		if c == '{' {
+		switch c {
+		case '{':
 			depth++
-		} else if c == '}' {
+		case '}':
 			depth--
 		}
 		if depth < 0 {
