@@ -60,9 +60,10 @@ func (c *Contract) commandText(list string, command []string) string {
 
 func (l Limits) text() string {
 	size := func(key string, bytes int64) string {
-		if bytes == 0 {
+		switch bytes {
+		case 0:
 			return ""
-		} else if bytes == Unlimited {
+		case Unlimited:
 			return entry(key, "none")
 		}
 		return entry(key, formatSize(bytes))
