@@ -36,16 +36,18 @@ func npmContent(integrity string) string {
 }
 
 // shareNpmListings is for packages that are locked without an address, which npm looks up in the
-// registry's listing of their versions. A listing is shared if it has the locked digest.
+// registry's listing of their versions. A listing is shared if it has the locked digest. So is the
+// index entry of the tarball, which npm then asks for by address.
 func shareNpmListings(s *sharer, lock []byte) {
 	var parsed struct {
 		Packages map[string]struct{ Name, Resolved, Integrity string }
 	}
 	_ = json.Unmarshal(lock, &parsed) // npm will say what is wrong with it
-	wanted := map[string]string{}
+	wanted, tarballs := map[string]string{}, map[string]bool{}
 	for path, p := range parsed.Packages {
 		if i := strings.LastIndex(path, "node_modules/"); i >= 0 && p.Resolved == "" && s.has(npmContent(p.Integrity)) {
 			wanted[cmp.Or(p.Name, path[i+len("node_modules/"):])] = p.Integrity
+			tarballs[npmContent(p.Integrity)] = true
 		}
 	}
 	if len(wanted) == 0 {
@@ -53,9 +55,9 @@ func shareNpmListings(s *sharer, lock []byte) {
 	}
 	s.walk("index-v5", func(bucket string) {
 		for line := range strings.Lines(string(s.read(bucket))) {
-			name, listing := npmEntry(line)
-			if wanted[name] != "" && bytes.Contains(s.read(listing), []byte(`"`+wanted[name]+`"`)) {
-				s.add(listing)
+			name, content := npmEntry(line)
+			if tarballs[content] || wanted[name] != "" && bytes.Contains(s.read(content), []byte(`"`+wanted[name]+`"`)) {
+				s.add(content)
 				s.addText(bucket)
 			}
 		}

@@ -127,11 +127,12 @@ func TestNpmListingsOfPackagesLockedWithoutAnAddress(t *testing.T) {
 	own := store("own tarball")
 	for i, c := range []struct{ address, listing string }{
 		{"corp.test/@corp%2fown", `own listing "` + own + `"`},
+		{"corp.test/own-1.tgz", "own tarball"},
 		{"corp.test/other", "other listing"},
 		{"me:summer@corp.test/@corp%2fown", `"` + own + `"`},
 	} {
 		f.write(fmt.Sprint("cache/index-v5/00/", i), fmt.Sprintf("\n0\t{\"key\": %q, \"integrity\": %q}", "make-fetch-happen:request-cache:https://"+c.address, store(c.listing)))
 	}
 	f.write("project/package-lock.json", fmt.Sprintf(`{"packages": {"node_modules/@corp/own": {"integrity": %[1]q}, "node_modules/other": {"integrity": %[1]q}}}`, own))
-	f.want("npm", []string{"own tarball", "own listing", "https://corp.test/@corp%2fown"}, []string{"other", "me:"})
+	f.want("npm", []string{"own tarball", "own listing", "own-1.tgz", "https://corp.test/@corp%2fown"}, []string{"other", "me:"})
 }
