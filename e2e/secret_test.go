@@ -114,6 +114,9 @@ func TestNoReachCoversASource(t *testing.T) {
 		u.contract(form, refused[0], refused[1])
 		u.run("true").exits(125).says(refused[2], "secret KEY")
 	}
+	u.write("../keys/settings.json", `{"key": "`+heldValue+`"}`)
+	u.contract("files: {read: [~/keys]}\n" + `secrets: {KEY: {from: "setting:~/keys/settings.json#key", hosts: [api.test]}}`)
+	u.run("true").exits(125).says("files.read", "secret KEY")
 	u.contract(form, "read: [~/other]", "~/keys/key")
 	u.run("cat ~/other/file; test ! -e ~/keys/key").prints("other")
 	u.cordon("gc").exits(0) // of the runs that did not hide it

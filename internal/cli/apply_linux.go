@@ -82,7 +82,9 @@ func adviseOnConflicts(plan *stage.Plan) {
 	if slices.ContainsFunc(plan.Conflicts, isRef) {
 		say("you and the run both changed a ref; to keep yours, mark it with git branch NAME, then pass --force")
 	}
-	if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return !isRef(c) }) {
+	if slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return c.Final }) {
+		say("both versions are kept; name the other paths to apply only those")
+	} else if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return !isRef(c) }) {
 		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
 	}
 }

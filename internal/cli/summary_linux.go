@@ -77,7 +77,7 @@ func warnProtected(changes []stage.Change) {
 	if len(changes) == 0 {
 		return
 	}
-	say("warning: the run wrote straight to %s that this machine would run or obey; check before you use the workspace:", count(len(changes), "path"))
+	say("warning: %s that this machine would run or obey changed during the run; unless that was you, check before you use the workspace:", count(len(changes), "path"))
 	for _, c := range changes {
 		fmt.Fprintf(os.Stderr, "  %-8s  %s  (%s)\n", c.Kind, escape(c.Path), escape(c.Reason))
 	}

@@ -1,7 +1,9 @@
 package run
 
 import (
+	"bytes"
 	"context"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -106,11 +108,20 @@ func (x *session) coverLate(path string, hidden bool) error {
 		return x.box.Cover(wire.Cover{Path: path, Hide: true})
 	}
 	_, known := x.covered[path]
-	isUsers := known || standin.IsEnvironment(path) || standin.IsWellKnown(path) && filepath.Dir(path) == x.Place.Workspace
+	isUsers := known || standin.IsWellKnown(path) || standin.IsSettings(path) && filepath.Dir(path) == x.Place.Workspace
 	if x.uncopied == nil || !isUsers {
 		return nil
 	}
-	shown, err := x.uncopied.SearchFile(path)
+	copied := false
+	shown, err := x.uncopied.SearchFile(path, func(value string) bool {
+		isShown := slices.ContainsFunc(slices.Collect(maps.Values(x.covered)), func(text []byte) bool { return bytes.Contains(text, []byte(value)) })
+		copied = copied || isShown
+		return isShown
+	})
+	if copied && !known {
+		x.covered[path] = nil
+		x.tell(path+" has stand-ins that the run copied, and not your credentials", false)
+	}
 	if err != nil || shown == nil {
 		return err
 	}

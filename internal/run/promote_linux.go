@@ -255,6 +255,9 @@ func judgeConflicts(conflicts []stage.Conflict) policy.Decision {
 	if len(conflicts) > 1 {
 		reason += fmt.Sprintf(", and %d more paths conflict", len(conflicts)-1)
 	}
+	if slices.ContainsFunc(conflicts, func(c stage.Conflict) bool { return c.Final }) {
+		return policy.Denying(policy.Conflict, reason, "name the other paths")
+	}
 	return policy.Denying(policy.Conflict, reason, "name the other paths, or pass --force")
 }
 

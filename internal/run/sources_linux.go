@@ -15,6 +15,13 @@ import (
 func guardSources(c *contract.Contract, place Place, o secret.Options) (guards, inWorkspace []layout.Guard, err error) {
 	all := *c
 	all.Secrets = slices.Concat(c.Secrets, c.Withheld)
+	direct := contract.Contract{Files: contract.Files{Read: c.Files.Read, Write: c.Files.Write}}
+	for _, file := range secret.SettingsFiles(&all, o) {
+		real, _ := layout.Follow(file.Path)
+		if err := refuseReach(&direct, layout.Guard{Path: real, What: "the source of secret " + file.Name}); err != nil {
+			return nil, nil, err
+		}
+	}
 	for _, file := range secret.Files(&all, o) {
 		real, links := layout.Follow(file.Path)
 		guard := layout.Guard{Path: real, What: "the source of secret " + file.Name}

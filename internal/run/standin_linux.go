@@ -73,7 +73,7 @@ func (x *session) tellOfStandIns() error {
 	bind := "secrets: {NAME: {from: SOURCE, hosts: [HOST]}}"
 	for _, r := range slices.Backward(records) {
 		paths = append(paths, r.Path)
-		if standin.IsEnvironment(r.Path) && r.Name != "" {
+		if standin.IsEnvironment(r.Path) && r.Name != "" && !strings.Contains(r.Text, "\n") && !strings.Contains(r.Text, `\n`) {
 			bind = fmt.Sprintf("secrets: {%s: {from: %q, hosts: [HOST]}}", r.Name, "dotenv:"+r.Path)
 		}
 	}
@@ -84,7 +84,11 @@ func (x *session) tellOfStandIns() error {
 		list += fmt.Sprintf(" and %d more", len(paths)-most)
 	}
 	x.site.Notify("the run sees stand-ins for the credentials in " + list)
-	x.site.Notify(fmt.Sprintf("to let it use one, add to the contract %s; to show a file as it is, files: {reveal: [%q]}", bind, layout.Literal(paths[0])))
+	hint := "to let it use one, add to the contract " + bind
+	if i := slices.IndexFunc(paths, filepath.IsLocal); i >= 0 { // a linked worktree's git directory cannot be revealed
+		hint += fmt.Sprintf("; to show a file as it is, files: {reveal: [%q]}", layout.Literal(paths[i]))
+	}
+	x.site.Notify(hint)
 	return nil
 }
 

@@ -12,13 +12,28 @@ import (
 
 const maxSettings = 4 << 20
 
+func (o Options) settingsFile(from contract.SecretSource) string {
+	path, _ := from.Setting()
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return filepath.Join(o.Home, rest)
+	}
+	return path
+}
+
+// SettingsFiles lists the files of a contract's setting: sources. A run may have a copy of one, which gets the placeholder.
+func SettingsFiles(c *contract.Contract, o Options) (files []File) {
+	for _, secret := range Listed(c) {
+		if secret.From.Kind == contract.FromSetting {
+			files = append(files, File{Name: secret.Name, Path: o.settingsFile(secret.From)})
+		}
+	}
+	return files
+}
+
 // readSetting returns the string under a dotted key of a JSON file.
 func (o Options) readSetting(from contract.SecretSource) ([]byte, *stamp, error) {
-	path, key := from.Setting()
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		path = filepath.Join(o.Home, rest)
-	}
-	raw, file, err := readFile(path, maxSettings)
+	_, key := from.Setting()
+	raw, file, err := readFile(o.settingsFile(from), maxSettings)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -159,6 +159,16 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b *Branch) (string, err
 		return strings.Join(steps, " && "), nil
 	}
 	way, err := p.inTheWay(co, h, base, l.commit)
+	// A file with credentials is set aside, since adding or stashing it would put those in git's objects.
+	var returns []string
+	for _, name := range way.withCredentials {
+		path := p.stage.show(fstree.Join(co.WorkTree, name))
+		file, aside := shellWord("./"+path), shellWord("./"+path+"."+cmp.Or(p.sel.Run, "cordon")+".bak")
+		steps, returns = append(steps, "mv "+file+" "+aside), append(returns, "mv "+aside+" "+file)
+		if way.tracked[name].ID != "" {
+			step("--literal-pathspecs checkout --", shellWord(name))
+		}
+	}
 	if untracked := union(way.untracked, way.usurpers); len(untracked) > 0 {
 		step(append([]string{"--literal-pathspecs add -f --"}, untracked...)...)
 	}
@@ -169,7 +179,7 @@ func (p *planner) mergeCommand(l *landing, co *checkout, b *Branch) (string, err
 	if way.partlyStaged {
 		b.First = "commit or stash what you have staged"
 	}
-	return strings.Join(steps, " && "), err
+	return strings.Join(append(steps, returns...), " && "), err
 }
 
 // obstacles are the uncommitted changes that git merge would stop at.
@@ -178,6 +188,9 @@ type obstacles struct {
 	partlyStaged bool // the index has a version that is in no file, which --autostash would drop
 	untracked    []string
 	usurpers     []string // see usurpers
+
+	tracked         map[string]gitdata.File
+	withCredentials []string // those that have credentials which git lacks
 }
 
 func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way obstacles, err error) {
@@ -189,12 +202,23 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 	if err != nil {
 		return way, err
 	}
+	way.tracked = ours
+	for _, r := range p.stage.state.StandIns {
+		name := fstree.Below(r.Path, co.WorkTree)
+		_, isMerged := merging[name]
+		if !fstree.Within(r.Path, co.WorkTree) || !isMerged && ours[name].ID == "" {
+			continue
+		}
+		if n, _ := p.fileAfter(co, name); !h.isAsCommitted(n, ours[name]) && r.Locate(p.textOf(n)) != nil {
+			way.withCredentials = union(way.withCredentials, []string{name})
+		}
+	}
 	for _, name := range union(keysOf(merging), nil) {
 		n, err := p.fileAfter(co, name)
 		if err != nil {
 			return way, err
 		}
-		if h.isAsCommitted(n, ours[name]) {
+		if h.isAsCommitted(n, ours[name]) || slices.Contains(way.withCredentials, name) {
 			continue
 		}
 		way.dirty = true
@@ -207,7 +231,9 @@ func (p *planner) inTheWay(co *checkout, h *history, base, theirs string) (way o
 		return way, err
 	}
 	way.dirty = way.dirty || len(index) != len(ours)
-	way.usurpers = p.usurpers(co, index, ours, merging)
+	way.usurpers = slices.DeleteFunc(p.usurpers(co, index, ours, merging), func(word string) bool {
+		return slices.ContainsFunc(way.withCredentials, func(name string) bool { return shellWord(name) == word })
+	})
 	way.dirty = way.dirty || len(way.usurpers) > 0
 	for key, value := range index {
 		name, staged := strings.TrimPrefix(key, keyIndex), gitdata.IndexFiles(value)

@@ -108,6 +108,7 @@ func (s *Stage) Plan(sel Selection) (*Plan, error) {
 		p.routeGit, // before the files, as it says which of them come with a commit
 		p.addChosen,
 		p.checkCredentials,
+		p.noteCommittedStandIns,
 		p.joinDatabases,
 		p.checkOthers,
 		p.writeGit,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/standin"
 )
 
@@ -30,21 +31,33 @@ func (w *work) restorable(c *change) (own, foreign []standin.Record) {
 		return nil, nil
 	}
 	own = w.stage.standInsOf(c.path)
-	if !c.new.Readable() || !standin.IsSettings(c.path) {
+	candidates := w.displacedStandIns()
+	if c.ignored != "" && standin.IsEnvironment(c.path) {
+		candidates = all
+	}
+	if len(candidates) == 0 || !c.new.Readable() || !standin.IsSearched(c.path, c.new.Size) {
 		return own, nil
 	}
 	text := w.textOf(c.new)
-	for _, r := range all {
-		if !has(text, r) || slices.ContainsFunc(own, func(o standin.Record) bool { return o.Text == r.Text }) {
-			continue
-		}
-		source := w.byPath[r.Path]
-		moved := source != nil && !has(w.textOf(source.new), r)
-		if moved || c.ignored != "" && standin.IsEnvironment(c.path) {
+	for _, r := range candidates {
+		if has(text, r) && !slices.ContainsFunc(own, func(o standin.Record) bool { return o.Text == r.Text }) {
 			foreign = append(foreign, r)
 		}
 	}
 	return own, foreign
+}
+
+// displacedStandIns lists those that the run has taken out of their files.
+func (w *work) displacedStandIns() []standin.Record {
+	if w.displaced == nil {
+		w.displaced = []standin.Record{}
+		for _, r := range w.stage.state.StandIns {
+			if c := w.byPath[r.Path]; c != nil && has(w.textOf(c.origin), r) && !has(w.textOf(c.new), r) {
+				w.displaced = append(w.displaced, r)
+			}
+		}
+	}
+	return w.displaced
 }
 
 // holdCredentials holds the changes by which a file would lose a credential of the user's, or gain one.
@@ -83,7 +96,7 @@ func (p *planner) restoreCredentials(m *move) (err error) {
 		value := r.ValueIn(host)
 		if value == nil && r.Path != m.path {
 			source, _ := p.host.root.ReadFile(r.Path, standin.MaxSettingsSize)
-			value = r.ValueIn(source)
+			value = r.Locate(source)
 		}
 		// The user has changed the value. If the run has replaced it too, the two are left to conflict.
 		if value == nil && has(run, r) {
@@ -111,7 +124,7 @@ func (p *planner) checkCredentials() error {
 			continue
 		}
 		own, foreign := p.restorable(m.change)
-		if len(own) == 0 && !standin.IsSettings(m.path) {
+		if len(own)+len(foreign) == 0 && !standin.IsSettings(m.path) {
 			continue
 		}
 		host, result := p.textOf(m.from), p.textOf(m.to)
@@ -137,7 +150,7 @@ func (p *planner) checkStandIns(m *move, restorable []standin.Record, host, resu
 		}
 		path := p.stage.show(m.path)
 		if slices.Contains(restorable, r) || len(p.stage.standInsOf(m.path)) > 0 && !slices.ContainsFunc(restorable, func(o standin.Record) bool { return o.Text == r.Text }) {
-			p.plan.Conflicts = append(p.plan.Conflicts, Conflict{Path: path, Why: fmt.Sprintf(
+			p.plan.Conflicts = append(p.plan.Conflicts, Conflict{Path: path, Final: true, Why: fmt.Sprintf(
 				"it has a stand-in for %s of %s, whose value cannot be put back; make the edit yourself, and drop the run's with: cordon discard RUN %s",
 				nameOfCredential(r), p.stage.show(r.Path), shellWord(path))})
 		} else {
@@ -168,6 +181,26 @@ func (p *planner) checkStillConcealed(m *move, host, result []byte) error {
 		}
 	}
 	return err
+}
+
+// noteCommittedStandIns says so if the run's commits have stand-ins, which would pass for the user's values.
+func (p *planner) noteCommittedStandIns() error {
+	var paths []string
+	for _, r := range p.stage.state.StandIns {
+		co := p.checkoutOf(r.Path)
+		if co == nil || !p.withGit[co.Common] {
+			continue
+		}
+		if sides, committed := co.committed[fstree.Below(r.Path, co.WorkTree)]; committed {
+			if text, _ := p.historyFor(co.repo).Content(sides[1].ID); has(text, r) {
+				paths = append(paths, p.stage.show(r.Path))
+			}
+		}
+	}
+	for _, path := range union(paths, nil) {
+		p.note("the run has committed %s with stand-ins for your credentials; your own file keeps the real ones, so git shows it as modified: do not commit those", path)
+	}
+	return nil
 }
 
 // writesValue reports whether any file that the plan writes has a value.

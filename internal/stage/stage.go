@@ -153,6 +153,7 @@ type Conflict struct {
 	Path, Why string
 	Ref       string // the ref's name, if it is a git ref
 	Displaced string // the ref's value on the host, which Force replaces
+	Final     bool   // Force does not override it
 }
 
 // ConflictError is returned when conflicts stop an apply or an undo. Nothing was changed but what is Left.

@@ -91,11 +91,11 @@ func TestBothChangingACredentialIsAConflict(t *testing.T) {
 
 func TestCredentialGoesWithItsFileAndNowhereElse(t *testing.T) {
 	f := withEnvFile(t)
-	f.host("mkdir api; echo 'token: " + rotatedKey + "' >api/secrets.yaml")
-	f.run("mv api server; cp .env .env.local; mkdir public; cp .env public/config.ini; cp .env notes")
-	f.wantHeld(".env.local api/secrets.yaml server/secrets.yaml")
+	f.host("mkdir api; echo 'token: " + rotatedKey + "' >api/secrets.yaml; echo 'pay(\"sk_live_" + rotatedKey + "\")' >app.js")
+	f.run("mv api server; cp .env .env.local; mkdir public; cp .env public/config.ini; cp .env notes; mv app.js main.js")
+	f.wantHeld(".env.local api/secrets.yaml app.js main.js server/secrets.yaml")
 	f.apply(withHeld)
-	f.want("grep -rl -e "+userKey+" -e "+rotatedKey+" . | sort", "./.env\n./.env.local\n./server/secrets.yaml")
+	f.want("grep -rl -e "+userKey+" -e "+rotatedKey+" . | sort", "./.env\n./.env.local\n./main.js\n./server/secrets.yaml")
 }
 
 func TestRemovingACredentialIsHeldAndKeepsACopy(t *testing.T) {
@@ -173,5 +173,30 @@ func TestViewAndManifestHaveStandIns(t *testing.T) {
 	must(f, err)
 	if _, err := os.Stat(trees[0].Dir + "/.env"); err != nil || !strings.Contains(entries[0].Digest, f.shellIn(trees[0].Dir, "sha256sum .env | cut -c-64")) {
 		f.Fatalf("the manifest has %+v: %v", entries, err)
+	}
+}
+
+func TestFileThatASettingsLinkLeadsToHasStandIns(t *testing.T) {
+	f := parallel(t)
+	f.host("mkdir app stages; echo '" + userEnv + "' >stages/dev; ln -s ../stages/dev app/.env")
+	f.wantNoKeyInside()
+	f.run("echo MORE=1 >>app/.env")
+	f.apply(withHeld)
+	f.want("cat app/.env", userEnv+"\nMORE=1")
+}
+
+func TestCommittedStandInIsToldOfAndMergesWithoutTheValue(t *testing.T) {
+	for name, setup := range map[string]string{"untracked": "true", "tracked": "mv .env mine; echo PORT=1 >.env; git add -f .env; git commit -qm env; mv mine .env"} {
+		t.Run(name, func(t *testing.T) {
+			f := withEnvFile(t)
+			f.host(setup)
+			f.run("echo work >file; git add -f .env file; git commit -qm all")
+			plan := f.apply(Selection{Run: "R"})
+			if notes := strings.Join(plan.Notes, "\n"); !strings.Contains(notes, "committed .env with stand-ins") {
+				f.Fatal(notes)
+			}
+			f.host(plan.Branches[0].Command)
+			f.want("cat file .env; git status --short; git cat-file --batch-all-objects --batch | grep -ac "+userKey+" || true", "work\n"+userEnv+"\n M .env\n0")
+		})
 	}
 }

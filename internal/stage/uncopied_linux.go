@@ -34,11 +34,13 @@ func (u *Uncopied) Search() (map[string][]byte, error) {
 	return shown, err
 }
 
-// SearchFile is Search for one absolute path. It returns nil if the file needs no stand-ins.
-func (u *Uncopied) SearchFile(abs string) ([]byte, error) {
+// SearchFile is Search for one absolute path. It returns nil if the file needs no stand-ins. A value for which isStandIn is true needs none.
+func (u *Uncopied) SearchFile(abs string, isStandIn func(value string) bool) ([]byte, error) {
 	path, inside := u.project.Host.Rel(filepath.Clean(abs))
 	if !inside || u.options.Hidden != nil && u.options.Hidden(path) {
 		return nil, nil
 	}
-	return u.project.SearchFile(u.options.Credentials, path)
+	credentials := u.options.Credentials
+	credentials.IsStandIn = isStandIn
+	return u.project.SearchFile(credentials, path)
 }

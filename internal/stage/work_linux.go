@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // A work is a version, loaded.
@@ -32,6 +33,8 @@ type work struct {
 	folded  map[string]bool  // the names that the run made that could make a git directory, in lower case
 	rules   *held.Rules      // set by judge
 	history map[string]*history
+
+	displaced []standin.Record // set by displacedStandIns
 }
 
 func (s *Stage) newWork(taken *snapshot.Snapshot, epoch int) *work {

@@ -32,7 +32,7 @@ func IsEnvironment(file string) bool {
 // IsWellKnown reports whether a file is one of variables, or one in which a particular tool keeps credentials.
 func IsWellKnown(file string) bool {
 	name := strings.ToLower(path.Base(file))
-	return IsEnvironment(name) || slices.Contains(settingsFiles, name) || slices.Contains(settingsEndings, path.Ext(name))
+	return IsEnvironment(name) || slices.Contains(settingsFiles, name) || strings.HasPrefix(name, "secrets.") && !isCode(name)
 }
 
 // IsInstalled reports whether a folder of this name gets its contents from a registry or a compiler, and not from the user.
@@ -55,7 +55,7 @@ var (
 		"creds", "token", "tokens", "key", "keys", "apikey", "keystore", "password", "passwords", "auth", "account", "serviceaccount", "adminsdk", "tfvars",
 	}
 	// So is any file directly in one of these folders.
-	settingsFolders = []string{".aws", ".azure", ".kube", ".docker", ".ssh", ".secrets", "secrets", ".credentials", "credentials", ".vercel", ".netlify"}
+	settingsFolders = []string{".aws", ".azure", ".kube", ".docker", ".ssh", ".secrets", "secrets", ".envs", "envs", ".credentials", "credentials", ".vercel", ".netlify"}
 	backUpEndings   = []string{"~", "#", ".bak", ".backup", ".old", ".orig", ".save", ".tmp", ".swp", ".swo"}
 )
 
@@ -72,7 +72,7 @@ func settingsName(file string) (original string, is bool) {
 		ending = ""
 	}
 	switch {
-	case IsWellKnown(lower):
+	case IsWellKnown(lower), slices.Contains(settingsEndings, path.Ext(lower)):
 		is = true
 	case slices.Contains(settingsFormats, ending):
 		words := strings.FieldsFunc(strings.TrimSuffix(lower, ending), func(r rune) bool { return r < 'a' || r > 'z' })

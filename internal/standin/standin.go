@@ -36,6 +36,8 @@ type Record struct {
 type Concealer struct {
 	Key  func() (Key, error) // called only once a credential is found
 	Held []*redact.Redactor  // the values that the contract holds
+	// Links gives, for a file that a link with a settings file's name leads to, that link's path.
+	Links map[string]string
 }
 
 // A Found is one credential in a file.
@@ -54,7 +56,7 @@ const repeatSize = 8
 // Find returns the credentials in a file. In a settings file those are whatever the detector
 // finds. In any other, a random string may be data, so only what is certain counts.
 func (c Concealer) Find(path string, data []byte) []Found {
-	name, settings := settingsName(path)
+	name, settings := settingsName(cmp.Or(c.Links[path], path))
 	text := string(data)
 	if bytes.IndexByte(data, 0) >= 0 {
 		if !settings {
@@ -214,6 +216,14 @@ func (r Record) ValueIn(data []byte) []byte {
 		}
 		total += uint32(data[at+r.Size]) - uint32(data[at])
 	}
+}
+
+// Locate returns the value that the record stands for in data, or else its successor.
+func (r Record) Locate(data []byte) []byte {
+	if value := r.ValueIn(data); value != nil {
+		return value
+	}
+	return r.SuccessorIn(data)
 }
 
 // SuccessorIn returns the one credential in data that has the record's name, as after the

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -24,8 +25,9 @@ import (
 // Credentials says what becomes of the credentials in a workspace's files.
 type Credentials struct {
 	standin.Concealer
-	Reveal   []string               // the globs of Revealed
-	Revealed func(path string) bool // files that are shown as they are; may be nil
+	Reveal    []string                // the globs of Revealed
+	Revealed  func(path string) bool  // files that are shown as they are; may be nil
+	IsStandIn func(value string) bool // values that need no other; may be nil
 }
 
 // terms covers all, apart from a file and git's index, on which its stand-ins depend.
@@ -49,6 +51,7 @@ type suspect struct {
 type searched struct {
 	terms    string
 	suspects map[string]suspect
+	links    map[string]string // as Concealer has them
 }
 
 func (s *searched) code(c *manifest.Codec) {
@@ -69,6 +72,31 @@ func (s *searched) code(c *manifest.Codec) {
 		})
 		s.suspects[*path] = found
 	})
+	targets := slices.Sorted(maps.Keys(s.links))
+	codeList(c, &targets, func(target *string) {
+		c.String(target)
+		link := s.links[*target]
+		c.String(&link)
+		s.links[*target] = link
+	})
+}
+
+func newSearched(terms string) searched {
+	return searched{terms, map[string]suspect{}, map[string]string{}}
+}
+
+// settingsLinks finds the files that settings are kept in under another name, as when .env is a link to env/dev.
+func settingsLinks(host fstree.Forest, files manifest.Manifest) map[string]string {
+	links := map[string]string{}
+	for i := range files {
+		if e := &files[i]; e.Type == manifest.Link && standin.IsSettings(e.Path) {
+			real, _ := filepath.EvalSymlinks(host.Abs(e.Path))
+			if target, inside := host.Rel(real); inside && files.Node(target).Type == manifest.File && !standin.IsSettings(target) {
+				links[target] = e.Path
+			}
+		}
+	}
+	return links
 }
 
 // codeList writes a list, or reads one into an empty list.
@@ -106,6 +134,8 @@ func (c *credentialReader) stillHolds(in hostFolder, e, earlier *manifest.Entry)
 	was, isSuspect := c.before.suspects[earlier.Path]
 	sameTerms := c.before.terms == c.now.terms
 	switch {
+	case c.Links[e.Path] != "":
+		return false
 	case !isSuspect && earlier.Path != e.Path && standin.IsSettings(e.Path) && !standin.IsSettings(earlier.Path):
 		return false
 	case !isSuspect:
@@ -138,7 +168,7 @@ func (c *credentialReader) searches(in hostFolder, e *manifest.Entry) bool {
 		return false
 	case in.rules == nil:
 		return isGitText(e.Path)
-	case c.read.Add(1) <= worthTheIndex || standin.IsSettings(e.Path):
+	case c.read.Add(1) <= worthTheIndex || c.Links[e.Path] != "" || standin.IsSettings(e.Path):
 		return true
 	}
 	cached := in.rules.Cached(e.Path)
@@ -175,11 +205,14 @@ func (c *credentialReader) conceal(root *fstree.Root, in hostFolder, e *manifest
 	}
 	data = data[:n]
 	found := c.Find(e.Path, data)
+	if c.IsStandIn != nil {
+		found = slices.DeleteFunc(found, func(f standin.Found) bool { return c.IsStandIn(f.Value) })
+	}
 	if len(found) == 0 {
 		return data, nil
 	}
 	result := suspect{tracked: in.tracks(e.Path)}
-	if c.Revealed != nil && c.Revealed(e.Path) {
+	if c.Revealed != nil && (c.Revealed(e.Path) || c.Links[e.Path] != "" && c.Revealed(c.Links[e.Path])) {
 		found = nil
 	} else if result.tracked {
 		// What git has is in reach anyway, and its stand-in would show as an edit and be committed.

@@ -33,6 +33,7 @@ func (p *Project) Search(o Options) (map[string][]byte, error) {
 
 // SearchFile is Search for one path. It returns nil if the file needs no stand-ins.
 func (p *Project) SearchFile(c Credentials, path string) ([]byte, error) {
+	c.Links = p.readIndex(searchFile).searched.links
 	root, err := p.Host.Open(0)
 	if err != nil {
 		return nil, err
@@ -42,7 +43,7 @@ func (p *Project) SearchFile(c Credentials, path string) ([]byte, error) {
 	if err != nil || e.Type != manifest.File {
 		return nil, err
 	}
-	reader := credentialReader{Credentials: c, now: searched{suspects: map[string]suspect{}}, shown: map[string][]byte{}}
+	reader := credentialReader{Credentials: c, now: newSearched(""), shown: map[string][]byte{}}
 	if in := p.folderAt(root, fstree.Parent(path)); reader.searches(in, &e) {
 		_, err = reader.conceal(root, in, &e)
 	}

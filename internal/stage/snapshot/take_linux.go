@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -56,7 +57,7 @@ func (h *hostIndex) code(c *manifest.Codec) {
 }
 
 func (p *Project) readIndex(name string) hostIndex {
-	index := hostIndex{searched: searched{suspects: map[string]suspect{}}}
+	index := hostIndex{searched: newSearched("")}
 	data, err := record.ReadBytes(p.path(name))
 	c := manifest.Reader(data)
 	index.code(c)
@@ -127,13 +128,19 @@ func (p *Project) read(root *fstree.Root, last hostIndex, reader *hostReader) (*
 		return nil, err
 	}
 	c := reader.credentials
-	c.Credentials, c.before, c.now = reader.Credentials, last.searched, searched{terms, map[string]suspect{}}
+	c.Credentials, c.before, c.now = reader.Credentials, last.searched, newSearched(terms)
+	c.Links = last.searched.links
 	reader.moved, reader.meter = moved(last.files), manifest.NewMeter(reader.Progress, "reading the workspace", 0)
 	defer reader.meter.End()
 	w := walk[hostFolder]{reader: reader, lenient: true}
 	files, err := w.run(root, hostFolder{rules: hostRules(p.Host).Top()}, "", nil, last.files)
 	if err != nil {
 		return nil, fmt.Errorf("read the workspace: %w", err)
+	}
+	c.now.links = settingsLinks(p.Host, files)
+	if !maps.Equal(c.now.links, c.Links) { // which is known only now, so those files are read again
+		last.files, last.searched = files, c.now
+		return p.read(root, last, &hostReader{Options: reader.Options, store: reader.store, credentials: &credentialReader{shown: c.shown}})
 	}
 	return &Snapshot{Files: files, Time: w.began, StandIns: c.now.records(), searched: c.now}, nil
 }
