@@ -45,12 +45,32 @@ func inValue(name string, r role, value string) []Finding {
 	if r == noRole && len(value) == 32 && name != "" && !some(name, isLower) && all(value, isHex) { // in a variable, more often a key than an MD5
 		r = keyRole
 	}
+	if found := inList(name, r, value); found != nil {
+		return found
+	}
 	if isCredential(r, value[start:]) && !strings.Contains(value, pemBegin) {
 		return []Finding{finding(name, value, start, len(value))}
 	}
 	found := merge(slices.Concat(inPrivateKeys(value), issuedTokens(value), inURLs(value), inWords(value, r != publicRole)))
 	for i := range found {
 		found[i].Name = cmp.Or(found[i].Name, name)
+	}
+	return found
+}
+
+// inList returns a finding for each of several keys that commas separate, or nil if value is anything else.
+func inList(name string, r role, value string) (found []Finding) {
+	if r == passwordRole || !strings.Contains(value, ",") {
+		return nil
+	}
+	for start := 0; start < len(value); {
+		end := until(value, start, ",")
+		item := value[start:end]
+		if len(item) < 16 || !all(strings.TrimRight(item, "="), isBase64Byte) || !isGenerated(item) || !isCredential(r, item) {
+			return nil
+		}
+		found = append(found, finding(name, value, start, end))
+		start = skip(value, end+1, isBlank)
 	}
 	return found
 }

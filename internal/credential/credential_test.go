@@ -45,6 +45,50 @@ func TestInValue(t *testing.T) {
 	}
 }
 
+func TestDatabasePasswordsDependOnTheHost(t *testing.T) {
+	for _, c := range [][2]string{
+		{".env", "MYSQL_DSN=app:«Zk29fjQp0Lm3vB»@tcp(HOST:3306)/app"},
+		{".env", "MYSQL_DSN=app:«" + random + "»@tcp(HOST)/app"},
+		{".env", "MIGRATE=mysql://app:«made-up»@tcp(HOST:3306)/app"},
+		{"a.md", `sql.Open("mysql", "app:«p@ss:1»@tcp(HOST)/app")`},
+		{".env", `D_DSN="host=HOST user=app password=«correcthorse» dbname=app"`},
+		{".env", `D_DSN="password='«correct horse»' host=HOST"`},
+		{"a.json", `{"Main": "Data Source=HOST,1433; User Id=app; Password=«correct&horse»;"}`},
+		{"a.json", `{"Main": "Server=HOST;Uid=app;Pwd=«horses»"}`},
+		{".env", "D=jdbc:sqlserver://HOST;user=app;password=«correcthorse»"},
+		{"wp-config.php", "<?php\ndefine( 'DB_PASSWORD', '«Zk29fjQp0Lm3vB»' );\n// define('DB_HOST', 'db.test');\ndefine(\"DB_HOST\", \"HOST\");"},
+		{".env", "POSTGRES_PASSWORD=«dev12345x»\nDATABASE_URL=postgres://app:${POSTGRES_PASSWORD}@HOST/app"},
+		{".env", "H=HOST\nPG_PASSWORD=«dev12345x»\nDSN=app:$PG_PASSWORD@tcp(${H}:3306)/app"},
+		{".env", "PG_PASSWORD=«dev12345x»\nA=postgres://a:${PG_PASSWORD}@HOST/a\nB=postgres://a:${PG_PASSWORD}@localhost/a"},
+		{"database.yml", "default: &default\n  host: HOST\ntest:\n  <<: *default\n  password: «dev12345x»"},
+		{"database.yml", "development: &dev\n  password: «dev12345x»\ntest:\n  <<: *dev\n  host: HOST"},
+	} {
+		for host, want := range map[string]string{"db.prod.test": c[1], "localhost": unmark("", c[1]).text} {
+			want = strings.NewReplacer("DB_HOST", "DB_HOST", "HOST", host).Replace(want)
+			text := unmark("", want).text
+			if got := mark(text, InFile(c[0], []byte(text))); got != want {
+				t.Errorf("got  %s\nwant %s", got, want)
+			}
+		}
+	}
+}
+
+func TestPasswordsWithNoHost(t *testing.T) {
+	for _, c := range [][2]string{
+		{"config/database.yml", "default: &default\n  pool: 5\ndevelopment:\n  <<: *default\n  password: dev12345x\n" +
+			"test:\n  primary:\n    password: dev12345y\nproduction:\n  <<: *default\n  password: «made-up-1»"},
+		{"database.yml", "development: &dev\n  password: «made-up-1»\nproduction:\n  <<: *dev"},
+		{"database.yml", "test:\n  <<: [*a, *b]\n  password: «made-up-1»"},
+		{"mail.yml", "development:\n  password: «made-up-1»"},
+		{"a.py", "connect(host=name, password=chosen)\nconnect(password=chosen, host=name)"},
+	} {
+		text := unmark("", c[1]).text
+		if got := mark(text, InFile(c[0], []byte(text))); got != c[1] {
+			t.Errorf("got  %s\nwant %s", got, c[1])
+		}
+	}
+}
+
 func TestInArguments(t *testing.T) {
 	for _, want := range []string{
 		"curl|-u|me:«made-up»|-H|Authorization: Bearer «made-up-1»|https://a.test/hook/«" + random + "»",
@@ -92,7 +136,7 @@ func TestYAMLAndXMLStayValid(t *testing.T) {
 	}
 }
 
-var formats = []string{"a.json", "a.toml", "a.yaml", ".env", ".envrc", ".npmrc", ".netrc", ".pgpass", "a.xml", "config", "a.md"}
+var formats = []string{"a.json", "a.toml", "a.yaml", ".env", ".envrc", ".npmrc", ".netrc", ".pgpass", "a.xml", "config", "a.md", "a.php", "database.yml"}
 
 func FuzzInFile(f *testing.F) {
 	for _, s := range readSamples(f, "tuning", 0) {
@@ -124,7 +168,7 @@ func FuzzInFile(f *testing.F) {
 func BenchmarkRepeated(b *testing.B) {
 	for _, unit := range []string{
 		"a", "a.", "a/", "a=", "token=", "token:", "token=\"", "id=", "key='a ", "--token ", "-u ", "a://", "a://a:", "sk-", "eyJ.", "[", "{a:", "- ", "a: |\n", "a: '\n", "<a ", "<a>",
-		"a=\"\n", "a=<<b\n", "/*", "\\", "host=", "Bearer ", pemBegin, pemBegin + "PRIVATE KEY-----\n", "a=" + pemBegin + "\n", "\r", "a=b\r",
+		"a=\"\n", "a=<<b\n", "/*", "\\", "host=", "@tcp(", "host=a pwd=b,", "define('", "Bearer ", pemBegin, pemBegin + "PRIVATE KEY-----\n", "a=" + pemBegin + "\n", "\r", "a=b\r",
 	} {
 		b.Run(unit, func(b *testing.B) {
 			data := []byte(strings.Repeat(unit, 256<<10/len(unit)))

@@ -19,6 +19,8 @@ type file struct {
 	text     string
 	settings []setting
 	found    []Finding // outside the settings' values
+	mappings []*group  // of YAML, in order
+	rails    bool      // it is a database.yml
 }
 
 // A setting is a value with its name.
@@ -34,6 +36,9 @@ type group struct {
 	name  string
 	label string // what its setting "name" or "key" says, which names its setting "value"
 	flag  string // the last item of a list, if that is a command's flag
+
+	section string   // in YAML, the top-level key that it is under
+	merges  []*group // in YAML, what its << names; nil for what is not known
 }
 
 func (f *file) read(base string, start int) {
@@ -50,9 +55,12 @@ func (f *file) read(base string, start int) {
 	case among(ext, ".toml .tfvars .hcl .tfrc .terraformrc"), base == "pipfile":
 		f.readBrackets(start, len(f.text), tomlSyntax, &group{}, "")
 	case among(ext, ".yaml .yml .kubeconfig"), base == "kubeconfig", base == ".condarc":
+		f.rails = base == "database.yml"
 		f.readYAML(start)
 	case among(ext, ".envrc .env .flaskenv .vars .secrets"), hasAnyPrefix(base, ".env. .env- .env_ .dev.vars .envrc."), base == "env":
 		f.readVariables(start, strings.HasPrefix(base, ".envrc"))
+	case ext == ".php":
+		f.readPHP(start)
 	case among(base, ".netrc _netrc netrc .authinfo"):
 		f.readNetrc(start)
 	case among(base, ".pgpass pgpass pgpass.conf"):
@@ -152,27 +160,48 @@ func serviceOf(s setting, endings string) (service, bool) {
 	return service{}, false
 }
 
-// localPasswords returns a test for the passwords of services on this machine: those whose
-// every host is local, and those with no host that a local URL spells out anyway.
+// localPasswords returns a test for the passwords of services on this machine: those whose every
+// host is local, and those with no host that only local URLs spell out or refer to.
 func (f *file) localPasswords() func(setting) bool {
-	local, spelled := map[service]bool{}, map[string]bool{}
+	local, localVariables := map[service]bool{}, map[string]bool{}
 	for _, s := range f.settings {
 		value := f.text[s.start:s.end]
-		if _, url, ok := strings.Cut(value, "://"); ok && isLocalURL(url) {
-			host, _ := splitURL(url)
-			_, password, _ := strings.Cut(url[:max(host-1, 0)], ":")
-			spelled[password] = true
-		}
+		agree(localVariables, s.name, isLocal(value))
 		if key, ok := serviceOf(s, "host hostname server addr address url uri endpoint socket"); ok && (!isReference(value) || !strings.Contains(value, "://")) {
-			soFar, seen := local[key]
-			local[key] = (soFar || !seen) && namesLocalHost(value)
+			agree(local, key, namesLocalHost(value))
 		}
+	}
+	spelled, referred := map[string]bool{}, map[string]bool{}
+	for _, s := range f.settings {
+		password, host, here := login(f.text[s.start:s.end])
+		if name := variableIn(host); name != "" {
+			here = localVariables[name]
+		}
+		agree(spelled, password, here)
+		if name := variableIn(password); name != "" {
+			agree(referred, name, here)
+		}
+	}
+	var sections map[*group]bool
+	if f.rails {
+		sections = f.railsLocal()
 	}
 	return func(s setting) bool {
 		key, _ := serviceOf(s, "password passwd pass pwd pw")
-		isLocal, known := local[key]
-		return isLocal || !known && spelled[f.text[s.start:s.end]]
+		if here, known := local[key]; known {
+			return here
+		}
+		if here, known := referred[s.name]; known {
+			return here
+		}
+		return spelled[f.text[s.start:s.end]] || key.stem == "" && sections[s.group]
 	}
+}
+
+// agree leaves votes[key] true only if every vote for the key is.
+func agree[K comparable](votes map[K]bool, key K, vote bool) {
+	soFar, seen := votes[key]
+	votes[key] = vote && (soFar || !seen)
 }
 
 func (f *file) judge() []Finding {

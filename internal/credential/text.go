@@ -20,7 +20,9 @@ func inWords(text string, unnamed bool) (found []Finding) {
 }
 
 func inLine(line string, unnamed bool) (found []Finding) {
-	local := mentionsLocalHost(line)
+	host, local := pairsHost(line)
+	pairs := host != "" && !strings.HasSuffix(host, ",")
+	local = local || mentionsLocalHost(line)
 	mysql, shortFlag := false, ""
 	for i := 0; i < len(line); {
 		if !isWordByte(line[i]) {
@@ -39,6 +41,9 @@ func inLine(line string, unnamed bool) (found []Finding) {
 			word, shortFlag = "--password", ""
 		}
 		if a, ok := assignmentAt(line, word, end, mysql); ok {
+			if pairs {
+				a.asPair(line, i)
+			}
 			if a.role == passwordRole && local || a.role == publicRole {
 				i = a.skipTo(line)
 				continue
@@ -66,11 +71,12 @@ func inLine(line string, unnamed bool) (found []Finding) {
 	return found
 }
 
-// standsAlone is false of a part of a path, a file's name, a call, a digest or inline data.
+// standsAlone is false of a part of a path, a file's name, a call, a digest or inline data,
+// and of a password that is for inDSNs.
 func standsAlone(line string, start, end int) bool {
 	before, next := at(line, start-1), at(line, end)
 	return before != '/' && before != '.' && before != '+' && before != '$' && next != '(' && (next != '.' || !isLetter(at(line, end+1))) &&
-		!hasAnySuffix(line[:start], "base64, h1: sha256: SHA256: sha256=")
+		!hasAnySuffix(line[:start], "base64, h1: sha256: SHA256: sha256=") && !hasAnyPrefix(line[end:], dsnMark+" @unix(")
 }
 
 // mentionsLocalHost is true of a connection string or a command whose host is this machine.

@@ -8,7 +8,7 @@ import (
 // endsURL is true of the bytes that a URL in text stops at.
 func endsURL(c byte) bool { return c <= ' ' || isQuote(c) || c == '<' || c == '>' || c == '\\' }
 
-// inURLs searches the userinfo, path and query of each URL.
+// inURLs searches the userinfo, path and query of each URL, and the like without a scheme.
 func inURLs(text string) (found []Finding) {
 	for start := after(text, 0, "://"); start < len(text); {
 		next := after(text, start, "://")
@@ -16,7 +16,7 @@ func inURLs(text string) (found []Finding) {
 		found = append(found, shift(inURL(text[start:end]), start)...)
 		start = next
 	}
-	return found
+	return append(found, inDSNs(text)...)
 }
 
 // splitURL takes what follows "://", and returns where its host starts and ends.
@@ -109,6 +109,9 @@ func isLocal(host string) bool {
 	}
 	if hasAnyPrefix(host, "/var/run/ /run/") || strings.HasPrefix(host, "/") && strings.HasSuffix(host, ".sock") {
 		return true
+	}
+	if address, ok := strings.CutPrefix(host, "tcp("); ok {
+		host = dsnHost(strings.TrimSuffix(address, ")"))
 	}
 	host = strings.TrimPrefix(strings.ToLower(host), "tcp:")
 	if strings.HasPrefix(host, "[") {

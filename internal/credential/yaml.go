@@ -1,6 +1,9 @@
 package credential
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // readYAML goes line by line, and keeps only the nesting that indentation shows.
 func (f *file) readYAML(i int) {
@@ -10,6 +13,7 @@ func (f *file) readYAML(i int) {
 		list   bool
 	}
 	text, open, key := f.text, []level{{group: &group{}, indent: -1}}, ""
+	anchors, anchor := map[string]*group{}, ""
 	// enter returns the mapping or list at an indentation, which is new if it lies deeper than the last.
 	enter := func(indent int, list bool) *group {
 		for top := open[len(open)-1]; top.indent > indent || top.indent == indent && top.list && !list; top = open[len(open)-1] {
@@ -19,7 +23,11 @@ func (f *file) readYAML(i int) {
 			if top.list { // an entry has no key of its own
 				key = top.name
 			}
-			open = append(open, level{&group{name: key}, indent, list})
+			g := &group{name: key, section: cmp.Or(top.section, key)}
+			if anchor != "" {
+				anchors[anchor] = g
+			}
+			open, f.mappings = append(open, level{g, indent, list}), append(f.mappings, g)
 		}
 		return open[len(open)-1].group
 	}
@@ -42,6 +50,13 @@ func (f *file) readYAML(i int) {
 			g, key = enter(indent, false), name
 			f.prose(i, colon)
 			i = skip(text, colon+1, isBlank)
+			word := text[i:until(text, i, " \t\r\n")]
+			anchor = ""
+			if name == "<<" {
+				g.merges = append(g.merges, anchors[strings.TrimPrefix(word, "*")])
+			} else if at(word, 0) == '&' {
+				anchor = word[1:]
+			}
 		} else if g == nil { // a value on a line of its own
 			g, name = open[len(open)-1].group, key
 		}

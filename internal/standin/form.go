@@ -56,19 +56,39 @@ func (k Key) standIn(f Found) string {
 	if strings.HasPrefix(f.Value, "base64:") { // as in Laravel's APP_KEY
 		prefix = "base64:"
 	}
-	return prefix + sameForm(random, f.Value[len(prefix):])
+	return prefix + sameParts(random, f.Value[len(prefix):])
+}
+
+// sameParts keeps the commas of a list and the colon of user:password, at which programs split a value.
+func sameParts(random *rand.Rand, value string) string {
+	parts := strings.FieldsFunc(value, func(c rune) bool { return c == ',' || c == ':' })
+	separators := strings.Count(value, ",") + strings.Count(value, ":")
+	if len(parts) != separators+1 || strings.Contains(value, `\`) { // an escaped separator would lose its backslash
+		return sameForm(random, value)
+	}
+	var text strings.Builder
+	for _, part := range parts {
+		end := min(len(part)+1, len(value))
+		text.WriteString(sameForm(random, part) + value[len(part):end])
+		value = value[end:]
+	}
+	return text.String()
 }
 
 func sameForm(random *rand.Rand, value string) string {
 	only := func(alphabet string) bool { return value != "" && strings.Trim(value, alphabet) == "" }
 	size := max(len(value), leastRandom)
 	switch bare := strings.TrimRight(value, "="); {
+	case len(value) > 2 && value[:2] == "0x" && strings.Trim(value[2:], lowerHex+upperHex) == "":
+		return "0x" + draw(random, lowerHex, max(len(value)-2, leastRandom))
 	case only(digits):
 		return "9" + draw(random, digits, size-1)
 	case only(lowerHex):
 		return draw(random, lowerHex, size)
 	case only(upperHex):
 		return draw(random, upperHex, size)
+	case len(value) >= 32 && only(lowerHex+upperHex):
+		return draw(random, lowerHex, size)
 	case len(value) == 36 && only(lowerHex+"-") && strings.Count(value, "-") == 4: // a UUID
 		h := draw(random, lowerHex, 30)
 		return h[:8] + "-" + h[8:12] + "-4" + h[12:15] + "-8" + h[15:18] + "-" + h[18:]

@@ -47,6 +47,11 @@ func TestStandInKeepsTheForm(t *testing.T) {
 		"9f86d081884c7d659a2feaa0c55ad015":                      `[0-9a-f]{32}`,
 		"3f2b8c1e-7a4d-4e9b-b1c6-5d8e2f7a9c04":                  `[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-8[0-9a-f]{3}-[0-9a-f]{12}`,
 		"base64:" + random + "7uJd0sWe6TgV1aKx2Mo=":             `base64:cordon[a-z0-9]{36}A=`,
+		"0x" + strings.Repeat("9f86D081884c7d65", 4):            `0x[0-9a-f]{64}`,
+		"9f86d081884c7d659a2f,eaa0c55ad015a3bf4f1b":             `[0-9a-f]{20},[0-9a-f]{20}`,
+		"sk_live_" + random + ",sk_test_" + random:              `sk_live_\w{24},sk_test_\w{24}`,
+		"deploy:made-up-1":                                      `\w{12}:\w{12}`,
+		`made\:up-1`:                                            `\w{12}`,
 		"Summer2024!":                                           `c[a-z0-9]{11}`,
 		"eyJhbGciOiJIUzI1NiJ9.eyJyb2xlIjoiYWRtaW4ifQ." + random: `eyJhbGciOiJIUzI1NiJ9\.eyJ[\w-]+\.\w{43}`,
 	} {
