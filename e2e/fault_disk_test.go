@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -49,6 +50,7 @@ func TestAFullStateFolder(t *testing.T) {
 	u.ok("free")
 
 	sealing := u.pausedRun("echo second >second")
+	u.eventually("the log of its start", func() bool { return slices.Contains(u.eventKinds(sealing.id), "protections") })
 	u.ok("fill")
 	sealing.end()
 	u.sh("cordon runs").exits(0).omits("running")

@@ -260,7 +260,6 @@ func (d *draft) isolation() {
 		{"lookups", "Its lookups do not leave", "A resolver inside", "dns"},
 		{"tools", "It reaches a target only through the gate", "A network namespace, and the gate", "tools.listed"},
 		{"credentials", "It never holds a secret", "Placeholders, swapped outside", "secrets.placeholder"},
-		{"credentials in files", "It cannot read the credentials in its workspace's settings", "Stand-ins in its copy", "secrets.files"},
 		{"neighbours' ports", "It cannot reach another run's ports", "A network namespace for each run", "neighbours.network"},
 		{"neighbours' files", "It cannot read another run's staged or temporary files", "A stage for each run", "neighbours.files"},
 		{"teardown", "Nothing outlives the run", "A process namespace", "teardown.kill"},

@@ -239,23 +239,29 @@ func (c *credentialReader) hasCredentials(root *fstree.Root, dir string) bool {
 			return true
 		}
 	}
-	const mostFolders, mostNames = 24, 200
-	queue := []string{dir}
-	for i := 0; i < len(queue) && i < mostFolders; i++ {
-		if _, name := fstree.Split(queue[i]); standin.IsInstalled(name) {
-			continue
-		}
-		entries, _, _ := root.ListSome(queue[i], mostNames)
-		for _, e := range entries {
-			path := fstree.Join(queue[i], e.Name)
-			if e.Dir {
-				queue = append(queue, path)
-			} else if !e.Link && standin.IsSettings(path) && c.needsStandIns(root, path) {
-				return true
-			}
-		}
+	budget := 64 // folders
+	return c.hasCredentialsNear(root, dir, 1, &budget)
+}
+
+// hasCredentialsNear goes depth folders down. A git directory and a folder of worktrees do not count as a step.
+func (c *credentialReader) hasCredentialsNear(root *fstree.Root, dir string, depth int, budget *int) bool {
+	const mostNames = 200
+	_, name := fstree.Split(dir)
+	if standin.IsInstalled(name) || *budget == 0 {
+		return false
 	}
-	return false
+	*budget--
+	entries, _, _ := root.ListSome(dir, mostNames)
+	return slices.ContainsFunc(entries, func(e fstree.Entry) bool {
+		switch path := fstree.Join(dir, e.Name); {
+		case !e.Dir:
+			return !e.Link && standin.IsSettings(path) && c.needsStandIns(root, path)
+		case name != ".git" && (e.Name == ".git" || e.Name == "worktrees"):
+			return c.hasCredentialsNear(root, path, depth, budget)
+		default:
+			return depth > 0 && c.hasCredentialsNear(root, path, depth-1, budget)
+		}
+	})
 }
 
 func (c *credentialReader) needsStandIns(root *fstree.Root, path string) bool {
