@@ -192,7 +192,7 @@ func collectProject(dir string, always bool, waiting map[string]bool, done *Coll
 		return err
 	}
 	done.Homes = append(done.Homes, string(workspace))
-	for _, name := range []string{"home", "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
+	for _, name := range []string{"home", "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
 		if err := stage.RemoveTree(filepath.Join(dir, name)); err != nil {
 			return err
 		}

@@ -34,6 +34,9 @@ var history = []struct{ globs, whose string }{
 // database has the sessions of newer versions of opencode. It is copied with its journal, and only at rest.
 const database = ".local/share/opencode/opencode.db"
 
+// olderFolder, in a home, has the versions that were set aside.
+const olderFolder = ".cordon-older-history"
+
 // Bounds on one copying, so that a workload cannot stall the next start or fill the disk.
 const (
 	maxBytes   = 2 << 30
@@ -63,12 +66,15 @@ func leadsToHistory(globs []string, dir string) bool {
 type copier struct {
 	from, to *os.Root
 	room     int64
+	busy     bool // a run is writing in from
 }
 
-// copyHistory copies what has changed since a time, where it is the newer. What a workload
+// copyHistory brings what has changed in one reach's home into another's. What a workload
 // has made unreadable, or has put in the way, is passed over; a full disk is an error.
-func copyHistory(from, to string, since time.Time, busy bool) (err error) {
-	c := copier{room: maxBytes}
+func copyHistory(fromDir, toDir string, busy bool) (err error) {
+	c := copier{room: maxBytes, busy: busy}
+	from, to := filepath.Join(fromDir, "home"), filepath.Join(toDir, "home")
+	since, seen := modified(toDir, CopiedFile), modified(fromDir, CopiedFile)
 	if err := errors.Join(os.MkdirAll(to, 0o700), os.Chmod(to, 0o700)); err != nil {
 		return err
 	}
@@ -83,16 +89,14 @@ func copyHistory(from, to string, since time.Time, busy bool) (err error) {
 	globs := historyGlobs()
 	walk(c.from, maxEntries, func(name string, entry fs.DirEntry) bool {
 		if entry.Type().IsRegular() && err == nil && isHistory(globs, name) {
-			if changed := newest(c.from, name); !changed.Before(since) && changed.After(newest(c.to, name)) {
-				err = onlyFullDisk(c.copy(name))
-			}
+			err = onlyFullDisk(c.bring(since, seen, name))
 		}
 		return entry.IsDir() && leadsToHistory(globs, name)
 	})
 	if err != nil || busy {
 		return err
 	}
-	return onlyFullDisk(c.copyDatabase())
+	return onlyFullDisk(c.bring(modified(toDir, DatabaseFile), modified(fromDir, DatabaseFile), database, database+"-wal"))
 }
 
 func onlyFullDisk(err error) error {
@@ -102,16 +106,40 @@ func onlyFullDisk(err error) error {
 	return nil
 }
 
-func (c *copier) copyDatabase() error {
-	const journal = database + "-wal"
-	if !newest(c.from, database, journal).After(newest(c.to, database, journal)) {
+// bring updates a file, with its journal if it has one. This home has taken
+// in the other's changes up to since, and the other has this one's up to seen.
+func (c *copier) bring(since, seen time.Time, names ...string) error {
+	theirs, ours := newest(c.from, names...), newest(c.to, names...)
+	if theirs.IsZero() || theirs.Before(since) {
 		return nil
 	}
-	if err := c.copy(database); err != nil {
+	if !ours.IsZero() && (!ours.Before(seen) || theirs.Before(ours)) { // both have changed
+		if done, err := c.merge(names, theirs.After(ours)); done || err != nil {
+			return err
+		}
+		if !theirs.After(ours) {
+			return c.setAside(c.from, theirs, names)
+		}
+		if err := c.setAside(c.to, ours, names); err != nil {
+			return err
+		}
+	}
+	if err := c.copy(c.from, names[0], names[0]); err != nil || len(names) == 1 {
 		return err
 	}
-	_, _ = c.to.Remove(journal), c.to.Remove(database+"-shm") // they belong to the file that was replaced
-	return c.copy(journal)
+	_, _ = c.to.Remove(names[1]), c.to.Remove(names[0]+"-shm") // they belong to the file that was replaced
+	return c.copy(c.from, names[1], names[1])
+}
+
+// setAside keeps the older of two versions that cannot be merged.
+func (c *copier) setAside(home *os.Root, changed time.Time, names []string) error {
+	for _, name := range names {
+		err := c.copy(home, name, path.Join(olderFolder, changed.UTC().Format("2006-01-02T15.04.05.000"), name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func newest(root *os.Root, names ...string) (latest time.Time) {
@@ -124,8 +152,8 @@ func newest(root *os.Root, names ...string) (latest time.Time) {
 }
 
 // copy replaces a file whole, with one that is not executable and has the same time.
-func (c *copier) copy(name string) error {
-	in, err := c.from.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+func (c *copier) copy(home *os.Root, source, name string) error {
+	in, err := home.OpenFile(source, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}
@@ -135,6 +163,10 @@ func (c *copier) copy(name string) error {
 		return errors.Join(err, fs.ErrInvalid)
 	}
 	c.room -= info.Size()
+	return c.put(name, io.LimitReader(in, info.Size()), info.ModTime())
+}
+
+func (c *copier) put(name string, content io.Reader, changed time.Time) error {
 	if err := c.to.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
 	}
@@ -143,11 +175,10 @@ func (c *copier) copy(name string) error {
 	if err != nil {
 		return err
 	}
-	changed := info.ModTime()
 	if now := time.Now(); changed.After(now) { // or it would win over all later history
 		changed = now
 	}
-	_, err = io.Copy(out, io.LimitReader(in, info.Size()))
+	_, err = io.Copy(out, content)
 	if err = errors.Join(err, out.Close(), c.to.Chtimes(temporary, changed, changed)); err == nil {
 		err = c.to.Rename(temporary, name)
 	}

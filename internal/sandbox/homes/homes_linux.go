@@ -22,6 +22,8 @@ const Others = "reaches"
 const (
 	UsedFile   = "used"   // when a run last began or ended; locked while one lives
 	CopiedFile = "copied" // when history was last brought in
+
+	DatabaseFile = "copied-database" // the same for the database, which waits while a run uses it
 )
 
 // A Home is one reach's place in a project, and is open for one run.
@@ -87,7 +89,7 @@ func (h *Home) catchUp(others []string) error {
 	since := modified(h.Dir, CopiedFile)
 	began := time.Now().Add(-20 * time.Millisecond) // files are stamped by a clock that lags
 	var latest time.Time
-	copied := false
+	copied, stamps := false, []string{CopiedFile, DatabaseFile}
 	for _, dir := range others {
 		used, busy := modified(dir, UsedFile), inUse(dir)
 		if isNew && !used.Before(latest) {
@@ -96,16 +98,23 @@ func (h *Home) catchUp(others []string) error {
 		if !busy && used.Before(since) {
 			continue
 		}
-		if err := copyHistory(filepath.Join(dir, "home"), filepath.Join(h.Dir, "home"), since, busy); err != nil {
+		if err := copyHistory(dir, h.Dir, busy); err != nil {
 			return err
 		}
 		copied = true
+		if busy {
+			stamps = []string{CopiedFile}
+		}
 	}
 	if !copied {
 		return nil
 	}
-	stamp := filepath.Join(h.Dir, CopiedFile)
-	return errors.Join(os.WriteFile(stamp, nil, 0o600), os.Chtimes(stamp, began, began))
+	var err error
+	for _, name := range stamps {
+		stamp := filepath.Join(h.Dir, name)
+		err = errors.Join(err, os.WriteFile(stamp, nil, 0o600), os.Chtimes(stamp, began, began))
+	}
+	return err
 }
 
 func inUse(dir string) bool {
