@@ -8,7 +8,10 @@
 // has tied to plain text.
 package escapes
 
-import "unicode/utf8"
+import (
+	"bytes"
+	"unicode/utf8"
+)
 
 const (
 	enq = 0x05 // asks for the terminal's answerback text
@@ -44,6 +47,8 @@ type Filter struct {
 	state    state
 	sequence []byte // what has come after ESC
 	tooLong  bool
+	sixel    bool   // the string is a sixel image, the only kind that may have several lines
+	lineEnd  int    // where in sequence that image's first line ends, or 0
 	partial  []byte // the start of a character that the last write cut off
 }
 
@@ -53,9 +58,12 @@ func (f *Filter) Append(out, in []byte) []byte {
 		in, f.partial = append(f.partial, in...), nil
 	}
 	for len(in) > 0 {
-		if f.state == inText {
+		switch {
+		case f.state == inText:
 			out, in = f.text(out, in)
-		} else {
+		case f.state == inString && f.wasLeftOpen(in[0]):
+			out = f.abandon(out)
+		default:
 			out, in = f.step(out, in[0]), in[1:]
 		}
 	}
@@ -109,7 +117,17 @@ func (f *Filter) plainLength(in []byte) (n int) {
 
 func isC1(r rune) bool { return r >= 0x80 && r <= 0x9f }
 
-func (f *Filter) begin() { f.state, f.sequence, f.tooLong = inEscape, f.sequence[:0], false }
+func (f *Filter) begin() {
+	f.state, f.sequence, f.tooLong, f.sixel, f.lineEnd = inEscape, f.sequence[:0], false, false, 0
+}
+
+// Pause says that the output has stopped for a while. A string that is still open is dropped,
+// so that it does not take in what comes next. An image may be slow to draw, and goes on.
+func (f *Filter) Pause() {
+	if f.state == inString && !f.sixel {
+		f.state = inText
+	}
+}
 
 // step takes one byte of a sequence.
 func (f *Filter) step(out []byte, b byte) []byte {
@@ -158,6 +176,29 @@ func (f *Filter) stepControl(out []byte, b byte) []byte {
 	return out
 }
 
+// wasLeftOpen reports whether the next byte shows that a string's end was forgotten.
+func (f *Filter) wasLeftOpen(b byte) bool {
+	if b == '\n' || b == '\r' {
+		return !f.sixel || f.tooLong
+	}
+	return f.lineEnd > 0 && (b == ' ' || b == '\t' || b > del)
+}
+
+// abandon drops an open string. The terminal has seen none of it, so what follows is only
+// text there. The lines that were taken for part of an image are shown, without controls.
+func (f *Filter) abandon(out []byte) []byte {
+	f.state = inText
+	if f.lineEnd == 0 {
+		return out
+	}
+	for _, b := range f.sequence[max(f.lineEnd, len(f.sequence)-maxString):] {
+		if b >= ' ' && b < del || b == '\n' || b == '\r' {
+			out = append(out, b)
+		}
+	}
+	return out
+}
+
 func (f *Filter) stepString(out []byte, b byte) []byte {
 	switch kind := f.sequence[0]; {
 	case b == esc:
@@ -165,6 +206,11 @@ func (f *Filter) stepString(out []byte, b byte) []byte {
 	case b == bel && kind == ']':
 		return f.endString(out, "\a")
 	case kind == 'P' || kind == '_':
+		if b == 'q' && kind == 'P' && len(f.sequence) < maxControl && len(bytes.TrimLeft(f.sequence[1:], digits+";")) == 0 {
+			f.sixel = true
+		} else if f.lineEnd == 0 && (b == '\n' || b == '\r') {
+			f.lineEnd = len(f.sequence)
+		}
 		f.keep(b, maxImage)
 	default:
 		f.keep(b, maxString)

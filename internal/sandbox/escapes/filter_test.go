@@ -16,6 +16,7 @@ func inPieces(text string, size int) string {
 }
 
 var drawing = []string{
+	"\x1bPq#0~~-\r\n#1~~\r\n\x1b\\",
 	"plain ”text” 日本語 🙂\r\n\t\a\b", "\x1b[1;38;2;1;2;3m\x1b[4:3m\x1b[m", "\x1b]0;a title ✳\a", "\x1b]2;title\x1b\\", "\x1bktitle\x1b\\",
 	"\x1b]8;id=1;https://example.test/a?b\x1b\\link\x1b]8;;\x1b\\", "\x1b[?1049h\x1b[22;0;0t\x1b[?1006;1000h\x1b[2J\x1b[H\x1b=\x1b(B\x1b7\x1b[2 q",
 	"\x1b[c\x1b[>c\x1b[>q\x1b[6n\x1b[?u\x1b[>1u\x1b[<u\x1b[>4;2m\x1b[?2026$p\x1b[18t", "\x1b]11;?\a\x1b]4;1;rgb:ff/00/00\a",
@@ -26,7 +27,11 @@ var acting = map[string]string{
 	"\x1b]52;c;QQ==\a":                     "",
 	"\x1b]52;c;?\x1b\\":                    "",
 	"\x1b]052;c;?\a":                       "",
-	"\x1b]5\n2;c;?\a":                      "",
+	"\x1b]5\n2;c;?\a":                      "\n2;c;?\a",
+	"a\x1b_b\r\n3 tests FAILED":            "a\r\n3 tests FAILED",
+	"\x1b]0;a\nb\x1b]52;c;?\a":             "\nb",
+	"\x1bPq#0\nFAILED\n3 tests":            "\nFAILED\n3 tests",
+	"\x1bPq\n\x05\x9d52;c;?\a":             "\n?52;c;?\a",
 	"\x1b]1337;File=name=YQ==:QQ==\a":      "",
 	"\x1b]5522;type=read\x1b\\":            "",
 	"\x1b]5113;ac=send\x1b\\":              "",
@@ -37,7 +42,7 @@ var acting = map[string]string{
 	"\x1b]0;a\x1b]52;c;?\a":                "",
 	"\x1bPtmux;\x1b\x1b]52;c;?\a\x1b\\":    "",
 	"\x1bP\x1b]52;c;?\a\x1b\\":             "",
-	"\x1bP1000p\x1b\\\x1bP$q;ls\n\x1b\\":   "",
+	"\x1bP1000p\x1b\\\x1bP$q;ls\n\x1b\\":   "\n",
 	"\x1bP@kitty-cmd{}\x1b\\":              "",
 	"\x1b_Ga=T,t=t;L3RtcC9h\x1b\\":         "",
 	"\x1b^a\x1b\\\x1bXa\x1b\\":             "",
@@ -77,6 +82,15 @@ func TestLongSequencesAreDropped(t *testing.T) {
 	long := strings.Repeat("1", maxString)
 	if got := inPieces("a\x1b]0;"+long+"\ab\x1b["+long+"mc", 4096); got != "abc" {
 		t.Errorf("got %.40q", got)
+	}
+}
+
+func TestAPauseEndsAnOpenString(t *testing.T) {
+	var f Filter
+	out := f.Append(nil, []byte("a\x1b]52;c;"))
+	f.Pause()
+	if got := string(f.Append(out, []byte("Name?\x1b\\"))); got != "aName?" {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -35,6 +35,7 @@ type terminal struct {
 	closed   bool
 	filter   escapes.Filter
 	shown    []byte // the filter's output, kept for its capacity
+	shownAt  time.Time
 	leftOver modes
 }
 
@@ -148,6 +149,9 @@ func (t *terminal) showSome(buffer []byte) error {
 	} else if n == 0 {
 		return unix.EIO
 	}
+	if time.Since(t.shownAt) > time.Second {
+		t.filter.Pause()
+	}
 	t.shown = t.filter.Append(t.shown[:0], buffer[:n])
 	text := t.shown
 	t.leftOver.observe(text)
@@ -155,6 +159,7 @@ func (t *terminal) showSome(buffer []byte) error {
 		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	}
 	_, _ = patient{t.screen}.Write(text)
+	t.shownAt = time.Now()
 	return nil
 }
 
