@@ -2,6 +2,7 @@ package contract
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -12,6 +13,28 @@ import (
 // and put in proofs. It comes before the other checks, whose messages quote what they refuse.
 // root is nil if the text is not valid YAML.
 func checkLiterals(text string, root *node) error {
+	err := findLiteral(text, root)
+	if e, ok := errors.AsType[*Error](err); ok && root.keyAt(position{e.Line, e.Column}) == "verify" {
+		e.Hint = "take it out: a verifier has no network and no secrets. If it needs the value itself, " +
+			"keep that in a file outside the workspace, list the file under files.read (the run can then read it too), and have the verifier read it"
+	}
+	return err
+}
+
+// keyAt returns the last key of a mapping that begins at or before a position.
+func (n *node) keyAt(at position) (name string) {
+	if n == nil {
+		return ""
+	}
+	for _, key := range n.keys {
+		if key.line < at.line || key.line == at.line && key.column <= at.column {
+			name = key.text
+		}
+	}
+	return name
+}
+
+func findLiteral(text string, root *node) error {
 	if root != nil {
 		if err := root.checkLiterals("", nil); err != nil {
 			return err

@@ -11,7 +11,7 @@ func TestTypedCredentialsAreRefused(t *testing.T) {
 		"env: {set: {A: ghp_@}}", "env: {set: {DB_PASSWORD: @}}", "# my key is @", "name: [ghp_@", "unknown-ghp_@ ghp_@: 1",
 		`env: {set: {A: "gh\x70_@"}}`, "env: {set: {URL: 'postgres://u:@@db.test/a'}}",
 		`files: {seed: {~/.netrc: "machine a.test login me password @"}}`, `files: {seed: {~/.pgpass: "db.test:1:a:b:@"}}`,
-		"network: {allow: [{host: a.test, paths: [/hooks/@]}]}", "verify: [{name: a, run: [mysql, -p@]}]",
+		"network: {allow: [{host: a.test, paths: [/hooks/@]}]}",
 		"secrets: {K: {from: 'command:vault read --token @', hosts: [a.test]}}",
 		"targets: {a: {url: 'https://a.test/mcp?key=@'}}", "targets: {a: {command: [server, --api-key, @]}}",
 	} {
@@ -23,6 +23,21 @@ func TestTypedCredentialsAreRefused(t *testing.T) {
 	}
 	mustLoadText(t, v1+`secrets: {KEY1234: {from: "env:OTHER_KEY", hosts: [a.test]}}
 env: {set: {API_TOKEN: "${KEY1234}", DB_HOST: localhost, DB_PASSWORD: Summer2024!, SORT_KEY: last_modified_time}}`)
+}
+
+func TestAVerifierIsNotToldToBindASecret(t *testing.T) {
+	const random = "Z3k9Qw7Lm2Xv8Rt5YpB4"
+	for text, binds := range map[string]bool{
+		"verify: [{name: a, run: [mysql, -p@]}]":                                false,
+		"verify:\n- name: a\n  run: [sh, -c, 'DB_PASSWORD=@ ./check']\nname: a": false,
+		"verify: [{name: a, run: [make]}]\nenv: {set: {DB_PASSWORD: @}}":        true,
+	} {
+		_, err := loadText(t, v1+strings.Replace(text, "@", random, 1))
+		e := refused(t, err, "a credential is written here")
+		if strings.Contains(e.Hint, "secrets: {") != binds || strings.Contains(e.Hint, "files.read") == binds || strings.Contains(e.Msg+e.Hint, random) {
+			t.Errorf("%s: %s", text, e.Hint)
+		}
+	}
 }
 
 func TestOnlyAStoredContractMayHaveACredential(t *testing.T) {
