@@ -121,12 +121,13 @@ func TestLimits(t *testing.T) {
 			eachUser(t, func(u *user) {
 				u.contract("limits: {%s: %s}", c.name, c.value)
 				if c.within != "" {
-					u.run(c.within).exits(0)
+					u.run(c.within).exits(0).omits("ran into")
 				}
 				r := u.run(c.beyond, "--apply").fails()
 				switch c.name {
 				case "processes":
-					r.says("fork")
+					r.says("fork", "limits.processes")
+					u.cordon("log", "last", "--json").says(`"kind":"limit"`)
 				case "time":
 					r.exits(124).says("limits.time")
 					u.contract("limits: {time: 1h}")

@@ -151,6 +151,9 @@ func (j Job) converse(box *sandbox.Sandbox, start wire.Start) (result JobResult,
 	}
 	box.Close()
 	streams.Wait()
+	if exit.Inferred && exit.Code == 0 { // it had all that it needed
+		exit.Exceeded = ""
+	}
 	result.Code, result.Exceeded, result.TimedOut = exit.Code, exit.Exceeded, exit.Exceeded == sandbox.Time
 	return result, err
 }

@@ -38,10 +38,11 @@ type limiter struct {
 	disk         *diskMeter
 	proc, temp   *os.File
 
-	stop     chan struct{}
-	halting  sync.Once
-	watchers sync.WaitGroup
-	broken   atomic.Pointer[breach]
+	stop        chan struct{}
+	halting     sync.Once
+	watchers    sync.WaitGroup
+	broken      atomic.Pointer[breach]
+	atTaskBound atomic.Bool
 }
 
 // A breach is a limit that a workload ran into.
@@ -113,7 +114,7 @@ func (l *limiter) planProcesses(c *contract.Contract, setup *wire.Setup) error {
 const sampleEvery = 20 * time.Millisecond
 
 // watch calls end if the workload passes a limit that the kernel does not keep.
-func (l *limiter) watch(end func()) {
+func (l *limiter) watch(taskBound int, end func()) {
 	l.stop = make(chan struct{})
 	sample := func(limit Limit, over func() bool) {
 		for {
@@ -133,6 +134,16 @@ func (l *limiter) watch(end func()) {
 	l.watchDefaults(end)
 	if l.sampleMemory {
 		l.watchers.Go(func() { sample(Memory, func() bool { return overMemory(l.proc, l.temp, l.limits.Memory) }) })
+	}
+	if taskBound > 0 && l.limits.Processes > 1 { // the kernel keeps RLIMIT_NPROC, but does not say when it has refused
+		l.watchers.Go(func() {
+			sample(Processes, func() bool {
+				if !l.atTaskBound.Load() {
+					l.atTaskBound.Store(machine.CountTasks(l.proc) >= taskBound)
+				}
+				return false
+			})
+		})
 	}
 	if l.disk != nil {
 		l.watchers.Go(func() { sample(Disk, func() bool { return l.disk.over(false) }) })

@@ -178,13 +178,13 @@ func (s *Sandbox) Exec(start wire.Start) error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
 	start.Frozen = s.holds > 0
-	_, err := s.expect(wire.Started, wire.Request{Start: &start})
+	started, err := s.expect(wire.Started, wire.Request{Start: &start})
 	var failure *wire.Failure
 	if errors.As(err, &failure) && failure.Step == wire.StepExec {
 		return &ExecError{Command: start.Argv[0], Errno: failure.Errno}
 	}
 	if s.running = err == nil; s.running {
-		s.limits.watch(func() { s.Signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
+		s.limits.watch(started.TaskBound, func() { s.Signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
 	}
 	return err
 }
@@ -213,6 +213,8 @@ type Exit struct {
 	Exceeded Limit // the limit that it ran into, if any
 	// Default is that limit in words, if it was the machine's default and not the contract's.
 	Default string
+	// Inferred is set if the workload was seen with all the processes that it may have. It may not have asked for more.
+	Inferred bool
 }
 
 // Explain says which limit the workload ran into, and how a default is raised.
@@ -236,8 +238,11 @@ func (s *Sandbox) Wait(stopped func(syscall.Signal)) (Exit, error) {
 		s.kill()
 		broken := s.limits.exceeded()
 		exit := Exit{Code: r.Code & 0xff, Exceeded: broken.limit, Default: broken.byDefault}
+		if exit.Exceeded == "" && (r.AtTaskBound || s.limits.atTaskBound.Load()) {
+			exit.Exceeded, exit.Inferred = Processes, true
+		}
 		if r.TimedOut {
-			exit.Exceeded, exit.Default = Time, ""
+			exit.Exceeded, exit.Default, exit.Inferred = Time, "", false
 		}
 		if errors.Is(err, ErrInitLost) && s.killed.Load() {
 			exit.Code, err = 128+int(unix.SIGKILL), nil

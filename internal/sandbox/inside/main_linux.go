@@ -51,6 +51,7 @@ type box struct {
 	confining  <-chan error
 	workload   int
 	timedOut   atomic.Bool
+	taskBound  int                     // the workload's RLIMIT_NPROC, if that keeps limits.processes
 	freezer    atomic.Pointer[freezer] // nil unless the workload is held
 
 	// helping is held while init answers one of the workload's calls. It guards the state of the parts.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -36,7 +37,7 @@ func (b *box) start(s *wire.Start) error {
 	// Only now, or the workload would inherit this. SIGTTOU would stop init
 	// handing over the terminal, and the others would end the sandbox.
 	signal.Ignore(unix.SIGTTOU, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
-	if err := b.conn.Send(wire.Reply{Kind: wire.Started}); err != nil {
+	if err := b.conn.Send(wire.Reply{Kind: wire.Started, TaskBound: b.taskBound}); err != nil {
 		return err
 	}
 	if s.TimeLimit > 0 {
@@ -99,7 +100,8 @@ func (b *box) limit(stopped bool) error {
 	if b.setup.Processes > 0 {
 		threads, err := os.ReadDir("/proc/1/task") // these count against the same user
 		if err == nil {
-			err = b.lower(unix.RLIMIT_NPROC, uint64(b.setup.Processes+len(threads)))
+			b.taskBound = b.setup.Processes + len(threads)
+			err = b.lower(unix.RLIMIT_NPROC, uint64(b.taskBound))
 		}
 		if err != nil {
 			return fmt.Errorf("limit the processes: %w", err)
@@ -171,12 +173,27 @@ func (b *box) reap() {
 	if status.Signaled() {
 		code = 128 + int(status.Signal())
 	}
+	atBound := code != 0 && b.endedAtTaskBound()
 	for err := error(nil); err == nil; _, err = wait(-1, &status, unix.WALL) {
 		_ = unix.Kill(-1, unix.SIGKILL)
 	}
 	b.helping.Lock() // lets a move whose caller has gone remove its half-made copy
-	_ = b.conn.Send(wire.Reply{Kind: wire.Exited, Code: code, TimedOut: b.timedOut.Load()})
+	_ = b.conn.Send(wire.Reply{Kind: wire.Exited, Code: code, TimedOut: b.timedOut.Load(), AtTaskBound: atBound})
 	os.Exit(0)
+}
+
+// endedAtTaskBound reports whether the workload and what it has left filled RLIMIT_NPROC.
+// A shell ends as soon as it cannot fork, which is too soon for the supervisor's samples.
+func (b *box) endedAtTaskBound() bool {
+	if b.taskBound == 0 || b.setup.Processes == 1 { // any command fills that
+		return false
+	}
+	proc, err := os.Open("/proc")
+	if err != nil {
+		return false
+	}
+	defer proc.Close()
+	return machine.CountTasks(proc)+1 >= b.taskBound
 }
 
 func wait(pid int, status *unix.WaitStatus, options int) (int, error) {

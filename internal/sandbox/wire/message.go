@@ -53,7 +53,7 @@ type Mount struct {
 	Optional       bool   // a convenience: leave it out if it cannot be mounted
 	Passed         bool   // Source, then Layer, come as descriptors
 
-	// Omit names entries of a ReadOnly folder that are left out. Other mounts may lie in their places.
+	// Omit names entries of a ReadOnly folder, at any depth, that are left out. Other mounts may lie in their places.
 	Omit []string
 
 	// Staged marks a Writable mount whose Source is a private copy of the host's Target.
@@ -249,6 +249,9 @@ type Reply struct {
 	Kind     Kind
 	Code     int
 	TimedOut bool
-	Ready    *Ready
-	Failure  *Failure
+	// TaskBound, with Started, is the RLIMIT_NPROC that stands for limits.processes. It includes init's threads.
+	TaskBound   int
+	AtTaskBound bool // with Exited: the workload failed with that many
+	Ready       *Ready
+	Failure     *Failure
 }
