@@ -61,7 +61,7 @@ func (h Host) goSetting(name string) string {
 	if value := h.Get(name); value != "" {
 		return value
 	}
-	text, _ := os.ReadFile(filepath.Join(h.configDir(), "go", "env"))
+	text, _ := os.ReadFile(h.goSettingsFile())
 	for line := range strings.Lines(string(text)) {
 		if value, ok := strings.CutPrefix(line, name+"="); ok {
 			return strings.TrimSpace(value)

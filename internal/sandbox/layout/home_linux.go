@@ -42,6 +42,9 @@ func (l *Layout) AddHome(dir, gitDir string) error {
 	if err := l.writeGitSettings(home, gitDir); err != nil {
 		return fmt.Errorf("copy the git identity: %w", err)
 	}
+	if err := l.writeGoSettings(home); err != nil {
+		return fmt.Errorf("copy Go's settings: %w", err)
+	}
 	l.Add(wire.Mount{Source: dir, Target: l.Home, Access: wire.Writable, Owned: true, Ours: true, Private: true}, "the private home")
 	return nil
 }
