@@ -29,6 +29,23 @@ func TestAFolderOnPathShowsOnlyPrograms(t *testing.T) {
 	})
 }
 
+func TestALibraryFolderOnPathShowsOnlyCode(t *testing.T) {
+	eachUser(t, func(u *user) {
+		u.write("../bin/greet", "#!/bin/sh\nexec sh \"$0.impl\"\n")
+		u.write("../bin/greet.impl", "cd \"$(dirname \"$0\")\"; . lib/sh/common.sh; say | sed -f f.sed\n")
+		u.write("../bin/f.sed", "s/h/H/\n")
+		u.write("../bin/lib/sh/common.sh", "say() { echo hello; }\n")
+		u.write("../.config/go/env", "GOFLAGS=-tags=foo\n")
+		u.ok(`cd ~/bin; chmod +x greet; mkdir mounted lib/taxes; echo made-up | tee lib/.env lib/diary.txt lib/sh/list.csv lib/taxes/2024`)
+		u.setenv("PATH", u.home+"/bin:"+u.getenv("PATH"))
+		const look, want = `greet; cd ~/bin; find lib | sort | xargs`, "Hello\nlib lib/sh lib/sh/common.sh"
+		u.run(look).prints(want)
+		u.withMounts("mount -t tmpfs none ~/bin/mounted", "cordon run -- sh -c '"+look+"'").prints(want)
+		u.contract("files: {read: [~/bin/lib/diary.txt]}")
+		u.run("cat ~/bin/lib/diary.txt; grep ^GOFLAGS ~/.config/go/env").prints("made-up\nGOFLAGS=-tags=foo")
+	})
+}
+
 func TestSystemSettingsLoseTheirCredentials(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

@@ -28,7 +28,7 @@ func (b *box) mountOmitting(s source) error {
 		return err
 	}
 	for _, name := range s.Omit {
-		err = errors.Join(err, unix.Mknod(whiteouts+"/"+name, unix.S_IFCHR, 0))
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(whiteouts+"/"+name), 0o755), unix.Mknod(whiteouts+"/"+name, unix.S_IFCHR, 0))
 	}
 	var merged string
 	if err == nil {
@@ -44,9 +44,9 @@ func (b *box) mountOmitting(s source) error {
 func (b *box) outlineNested(s source, frame string) (err error) {
 	place := func(path string) (string, bool) {
 		rest, inside := strings.CutPrefix(path, s.Target+"/")
-		top, _, _ := strings.Cut(rest, "/")
+		omitted := slices.ContainsFunc(s.Omit, func(name string) bool { return strings.HasPrefix(rest+"/", name+"/") })
 		to := filepath.Join(frame, rest)
-		return to, inside && slices.Contains(s.Omit, top) && os.MkdirAll(filepath.Dir(to), 0o755) == nil
+		return to, inside && omitted && os.MkdirAll(filepath.Dir(to), 0o755) == nil
 	}
 	for _, other := range b.tree.sources {
 		to, nested := place(other.Target) // it sorts after s, so it is still open
@@ -69,7 +69,9 @@ func (b *box) mountEntries(s source, dir, frame string) error {
 	entries, err := os.ReadDir(dir)
 	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return slices.Contains(s.Omit, entry.Name()) })
 	for _, entry := range entries {
-		err = errors.Join(err, outline(dir+"/"+entry.Name(), frame+"/"+entry.Name()))
+		if _, absent := os.Lstat(frame + "/" + entry.Name()); absent != nil { // else it leads to a nested mount
+			err = errors.Join(err, outline(dir+"/"+entry.Name(), frame+"/"+entry.Name()))
+		}
 	}
 	if err != nil {
 		return err
@@ -86,7 +88,16 @@ func (b *box) mountEntries(s source, dir, frame string) error {
 		if part, err = b.openSource(part.Mount); err != nil {
 			return err
 		}
-		err = b.mountReadOnly(part)
+		for _, name := range s.Omit {
+			if rest, ok := strings.CutPrefix(name, entry.Name()+"/"); ok {
+				part.Omit = append(part.Omit, rest)
+			}
+		}
+		if len(part.Omit) > 0 {
+			err = b.mountOmitting(part)
+		} else {
+			err = b.mountReadOnly(part)
+		}
 		_ = unix.Close(part.tree)
 		if err != nil {
 			return err

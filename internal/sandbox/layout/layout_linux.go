@@ -167,8 +167,8 @@ func (l *Layout) covering(path string) (found *wire.Mount) {
 
 // omits reports whether a path below a mount's target lies in an entry that the mount leaves out.
 func omits(m *wire.Mount, path string) bool {
-	top, _, _ := strings.Cut(strings.TrimPrefix(path[len(m.Target):], "/"), "/")
-	return slices.Contains(m.Omit, top)
+	rest := strings.TrimPrefix(path[len(m.Target):], "/")
+	return slices.ContainsFunc(m.Omit, func(omitted string) bool { return Within(rest, omitted) })
 }
 
 func (l *Layout) mountAt(target string) *wire.Mount {
