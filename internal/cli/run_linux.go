@@ -72,13 +72,18 @@ func (a *app) run(f *runFlags) error {
 	if !f.quiet {
 		f.request.Starting = func() { a.mentionUnapplied(f.request) }
 	}
-	f.request.Serve = server.Inside
+	f.request.WithTools = true
 	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
 	f.request.Review = !f.quiet && !f.apply && f.out == ""
-	result, err := a.site.Execute(box, f.request)
-	if result == nil {
+	prepared, err := a.site.Prepare(box, f.request)
+	if err != nil {
 		return err
 	}
+	if tools := prepared.Tools(); tools != nil {
+		sandboxes := run.Inside(prepared)
+		prepared.OnStop(server.Inside(tools.Listener, tools.Session, sandboxes))
+	}
+	result, err := prepared.Complete()
 	reportEnd(result, f.request.Contract)
 	warnProtected(result.Protected)
 	id, code := result.Run.ID, *result.Run.ExitCode

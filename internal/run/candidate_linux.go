@@ -61,7 +61,7 @@ func (s *Site) openToLand(r store.Run, undo bool) (*candidate, error) {
 		return nil, err
 	}
 	waiting := func() { s.Notify("waiting for another apply to this workspace") }
-	turn, err := stage.TakeTurn(s.Home, r.Workspace, waiting, s.reportRecovery)
+	turn, err := stage.TakeTurn(s.Home, r.Workspace, waiting, s.recoveryReporter())
 	if err != nil {
 		return nil, err
 	}

@@ -74,8 +74,11 @@ func (a *admission) decide(shelf Shelf, choice Choice) (err error) {
 	if err != nil {
 		return err
 	}
-	a.Contract, a.Admit = p.Contract, a.record
-	return p.Untrusted
+	a.Contract = p.Contract
+	if p.Untrusted != nil {
+		return p.Untrusted
+	}
+	return a.describe()
 }
 
 // observe pins the command, and finds the caller's entry.
@@ -99,10 +102,12 @@ func (a *admission) attach(key string, data []byte) error {
 	return err
 }
 
-func (a *admission) record(_ string, log *store.Log) error {
+// describe gives the request the event that says what the catalog decided.
+func (a *admission) describe() error {
 	if err := a.attach("catalog", a.catalog.Envelope); err != nil {
 		return err
 	}
 	a.detail["attachments"] = a.attachments
-	return log.Commit(proof.Event{Kind: proof.KindCatalog, Resource: a.Class, Detail: a.detail})
+	a.Admission = &proof.Event{Kind: proof.KindCatalog, Resource: a.Class, Detail: a.detail}
+	return nil
 }

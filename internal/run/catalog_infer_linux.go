@@ -70,13 +70,6 @@ func (a *admission) infer(asked string) (string, error) {
 	return a.catalog.Decide(a.caller, inference.Candidates, asked)
 }
 
-// errTypedSecret stands where an ordinary run would swap the value for its
-// placeholder: the command that runs must be the one that the analyzer judged.
-var errTypedSecret = &InputError{
-	Msg:  "the command line has a secret's value in it, which the analyzer and its preflight would see",
-	Hint: "quote the variable, so that the shell inside the sandbox expands it",
-}
-
 // refuseTypedSecrets looks for the secrets of all the caller's classes. It runs
 // no command for them, since no class has been chosen.
 func (a *admission) refuseTypedSecrets() error {

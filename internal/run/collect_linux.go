@@ -8,21 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/sandbox/homes"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
-
-// Collected says what Collect removed, and what it would not.
-type Collected struct {
-	Stages    []string `json:"stages"`    // runs whose applied changes can no longer be undone
-	Homes     []string `json:"homes"`     // workspaces whose private home is gone
-	Unapplied []string `json:"unapplied"` // runs kept because they have work that was never applied
-	OnlyHeld  []string `json:"only_held"` // those of them whose unapplied changes are all held
-}
 
 // Collect frees space. It removes the stages of runs that were wholly applied
 // longer ago than age, the copies that make a start quick, and the private homes of
@@ -62,7 +51,11 @@ func (s *Site) Collect(age time.Duration, homes bool) (Collected, error) {
 	failures = append(failures, s.collectTargetHomes())
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
-		failures = append(failures, collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, waiting, &done))
+		workspace, err := collectProject(filepath.Join(s.Home, "projects", entry.Name()), homes, waiting)
+		failures = append(failures, err)
+		if workspace != "" {
+			done.Homes = append(done.Homes, workspace)
+		}
 	}
 	return done, errors.Join(append(failures, stage.Collect(s.Home, true))...)
 }
@@ -178,25 +171,10 @@ func (s *Site) collectOrphan(name string) error {
 	return stage.Drop(s.stageDir(name))
 }
 
-func collectProject(dir string, always bool, waiting map[string]bool, done *Collected) error {
-	marker := filepath.Join(dir, workspaceFile)
-	unused, err := lock(marker, unix.LOCK_EX)
-	if errors.Is(err, errLocked) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer unused.Close()
-	workspace, err := os.ReadFile(marker)
-	if _, statErr := os.Stat(string(workspace)); err != nil || !always && (!errors.Is(statErr, os.ErrNotExist) || waiting[string(workspace)]) {
-		return err
-	}
-	done.Homes = append(done.Homes, string(workspace))
-	for _, name := range []string{"home", "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
-		if err := stage.RemoveTree(filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	_ = os.Remove(dir) // unless a run has just begun there
-	return nil
+// Collected says what Collect removed, and what it would not.
+type Collected struct {
+	Stages    []string `json:"stages"`    // runs whose applied changes can no longer be undone
+	Homes     []string `json:"homes"`     // workspaces whose private home is gone
+	Unapplied []string `json:"unapplied"` // runs kept because they have work that was never applied
+	OnlyHeld  []string `json:"only_held"` // those of them whose unapplied changes are all held
 }

@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -56,9 +55,6 @@ func (x *session) leave() {
 		a.work.Wait()
 	}
 }
-
-// errEnded means that a run ended before it could take an order.
-var errEnded = errors.New("the run has ended")
 
 // noteProtected reports what a live workload planted, since no apply will hold it.
 func (x *session) noteProtected(result *Result) (err error) {

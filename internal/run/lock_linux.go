@@ -61,9 +61,3 @@ func (c claim) release() {
 		_ = c.Close()
 	}
 }
-
-// hold claims a run that has no sandbox.
-func (s *Site) hold(id string) (release func(), err error) {
-	c, err := s.claim(id)
-	return c.release, err
-}

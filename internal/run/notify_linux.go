@@ -1,9 +1,6 @@
 package run
 
 import (
-	"os/exec"
-	"syscall"
-
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -50,10 +47,4 @@ func (x *session) findNotifier() (err error) {
 		x.notifier, err = newNotifier(x.site.secretOptions(x.Contract, x.Place).Writable, func(text string) { x.tell(text, false) })
 	}
 	return err
-}
-
-// detach keeps a command from the terminal, and ends its children with it.
-func detach(command *exec.Cmd) {
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 }

@@ -7,39 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/stage"
 )
-
-// An order is what a command in another terminal asks of a run's supervisor.
-type order struct {
-	Lend     bool      `json:"lend,omitempty"`
-	Revision *revision `json:"revision,omitempty"`
-	Allow    string    `json:"allow,omitempty"`
-	By       string    `json:"by"`
-}
-
-// A reply answers an order.
-type reply struct {
-	Error   string  `json:"error,omitempty"`
-	Hint    string  `json:"hint,omitempty"`
-	Input   bool    `json:"input,omitempty"` // the order was at fault
-	Revised revised `json:"revised"`
-}
-
-// atSocket calls f with a name for a run's socket that is short enough, wherever the state folder lies.
-func (s *Site) atSocket(id string, f func(name string) error) error {
-	dir, err := os.Open(filepath.Join(s.Home, "live"))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return f(fmt.Sprintf("/proc/self/fd/%d/%s.socket", dir.Fd(), id))
-}
 
 func (x *session) listen(ctx context.Context) {
 	var listener *net.UnixListener
@@ -134,39 +106,4 @@ func (x *session) lend(conn *net.UnixConn, ready, thaw func()) error {
 	})
 	x.recorded = lastCheckpoint(x.stage) // the borrower puts its own on record
 	return err
-}
-
-// command gives an order to a live run. With no error, the caller closes conn.
-func (s *Site) command(id string, o order) (conn net.Conn, r reply, err error) {
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) { // it may be starting or ending
-		err = s.atSocket(id, func(name string) (err error) {
-			conn, err = net.Dial("unix", name)
-			return err
-		})
-		if err == nil {
-			o.By = userName()
-			if err = errors.Join(json.NewEncoder(conn).Encode(o), s.hear(id, conn, &r)); err == nil {
-				break
-			}
-			_ = conn.Close()
-		}
-		if over, stateErr := s.hasEnded(id); over || stateErr != nil {
-			return nil, r, errors.Join(errEnded, stateErr)
-		} else if time.Now().After(deadline) {
-			return nil, r, fmt.Errorf("run %s does not answer: %w", id, err)
-		}
-	}
-	if r.Error == "" {
-		return conn, r, nil
-	}
-	if _ = conn.Close(); r.Input {
-		return nil, r, &InputError{Msg: r.Error, Hint: r.Hint}
-	}
-	return nil, r, &StateError{Msg: r.Error, Hint: r.Hint}
-}
-
-func (s *Site) hear(id string, conn net.Conn, r *reply) error {
-	slow := time.AfterFunc(5*time.Second, func() { s.Notify("waiting for run " + id + "; if it is suspended, bring it back with fg") })
-	defer slow.Stop()
-	return json.NewDecoder(conn).Decode(r)
 }

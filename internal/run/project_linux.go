@@ -150,3 +150,26 @@ func (p *project) close() {
 		_, _ = p.slot.Close(), p.inUse.Close()
 	}
 }
+
+// collectProject removes a project's folder unless it is in use or wanted. It returns the workspace whose folder went, or "".
+func collectProject(dir string, always bool, waiting map[string]bool) (string, error) {
+	marker := filepath.Join(dir, workspaceFile)
+	unused, err := lock(marker, unix.LOCK_EX)
+	if errors.Is(err, errLocked) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer unused.Close()
+	workspace, err := os.ReadFile(marker)
+	if _, statErr := os.Stat(string(workspace)); err != nil || !always && (!errors.Is(statErr, os.ErrNotExist) || waiting[string(workspace)]) {
+		return "", err
+	}
+	for _, name := range []string{"home", "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
+		if err := stage.RemoveTree(filepath.Join(dir, name)); err != nil {
+			return "", err
+		}
+	}
+	_ = os.Remove(dir) // unless a run has just begun there
+	return string(workspace), nil
+}

@@ -5,30 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"time"
+
+	"encoding/json"
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
-)
-
-// The types of action that move a result.
-const (
-	typePromote = "promote"
-	typeUndo    = "undo"
-)
-
-// Their outcomes.
-const (
-	outcomeApplied = "applied"
-	outcomeUndone  = "undone"
-	outcomeFailed  = "failed"
 )
 
 // A Promotion says what an apply or an undo did, or what stopped it.
@@ -45,11 +30,6 @@ type Promotion struct {
 func (s *Site) Apply(id string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
 	return s.apply(id, userName(), selection, receipts, anyChanges)
 }
-
-// A stageCheck may refuse an apply or a discard. It is called under the lock that is then held to the end.
-type stageCheck func(*stage.Stage) error
-
-func anyChanges(*stage.Stage) error { return nil }
 
 func (s *Site) apply(id, by string, selection stage.Selection, receipts [][]byte, check stageCheck) (Promotion, error) {
 	r, err := s.Store.Run(id)
@@ -227,17 +207,6 @@ func (s *Site) Undo(id string, force bool) (Promotion, error) {
 	return done, errors.Join(err, c.seal(state))
 }
 
-// CheckWorkspace says what to do if a run's workspace is no longer where it was.
-func CheckWorkspace(r store.Run) error {
-	if _, err := os.Stat(r.Workspace); !errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	return &StateError{
-		Msg:  "the workspace of run " + r.ID + " is no longer at " + r.Workspace,
-		Hint: "move it back, or in its new place run: cordon diff " + r.ID + " | git apply",
-	}
-}
-
 func judgePlan(plan *stage.Plan) policy.Decision {
 	if !plan.Insists {
 		return judgeConflicts(plan.Conflicts)
@@ -261,60 +230,18 @@ func judgeConflicts(conflicts []stage.Conflict) policy.Decision {
 	return policy.Denying(policy.Conflict, reason, "name the other paths, or pass --force")
 }
 
-// HasApplied reports whether an ended run is known to have applied changes that are not undone.
-func (s *Site) HasApplied(id string) bool {
-	staged, _, err := s.openEnded(id, stage.OpenShared)
-	if err != nil {
-		return false
+// noteMerges keeps a plan's merge commands beside the log, where they outlast the stage.
+func noteMerges(s *store.Store, detail map[string]any, branches []stage.Branch) error {
+	if len(branches) == 0 {
+		return nil
 	}
-	defer staged.Close()
-	standing, _ := staged.Standing()
-	return standing.Applied
-}
-
-// Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
-func (s *Site) Discard(id string) error { return s.DiscardAs(id, layout.CurrentHost().User) }
-
-// DiscardAs is Discard in another's name.
-func (s *Site) DiscardAs(id, by string) error {
-	if r, err := s.Store.Run(id); err == nil && r.State == store.Running && r.Stage != "" && s.cutOff(r) && s.settleRun(id) != nil {
-		// Its own files may be what fills the disk, so they go before it is settled.
-		if err := stage.Drop(s.stageDir(r.Stage)); err != nil {
-			return err
-		} else if err := s.settleRun(id); err != nil {
-			return err
-		}
-		return s.record(id, proof.Event{Kind: kindDiscard, Actor: by, Message: "the staged changes were discarded"},
-			func(r *store.Run) { r.Stage, r.State = "", store.Discarded })
+	var merges []Merge
+	for _, b := range branches {
+		merges = append(merges, Merge{Repo: b.Repo, Branch: b.Landed, Why: b.Why, First: b.First, Command: b.Command})
 	}
-	return s.discardEnded(id, by, anyChanges)
-}
-
-func (s *Site) discardEnded(id, by string, check stageCheck) error {
-	staged, _, err := s.openEnded(id, stage.Open)
-	if err != nil {
-		return err
+	data, err := json.Marshal(merges)
+	if err == nil {
+		detail[mergesKey], err = s.Attach(data)
 	}
-	defer staged.Close()
-	if err := check(staged); err != nil {
-		return err
-	}
-	if err := s.drop(id, by, staged, "discarded"); err != nil {
-		return err
-	}
-	s.reclaim(staged.Workspace())
-	return nil
-}
-
-func (s *Site) drop(id, by string, staged *stage.Stage, why string) error {
-	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
-	if err := s.record(id, event, func(r *store.Run) {
-		if r.Stage = ""; r.State == store.Staged {
-			r.State = store.Discarded
-		}
-	}); err != nil {
-		// A full disk is a reason to discard, so the space is freed and the record tried again.
-		return errors.Join(staged.Remove(), s.record(id, event, func(r *store.Run) { r.Stage, r.State = "", store.Discarded }))
-	}
-	return staged.Remove()
+	return err
 }

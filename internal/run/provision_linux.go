@@ -76,13 +76,6 @@ func cause(o Outcome) string {
 	return strings.TrimSpace(strings.Replace(o.Output, "error ("+string(o.Layer)+"): ", "", 1))
 }
 
-func (s *Site) discardAny(id, by string) error {
-	if err := s.DiscardAs(id, by); !errors.Is(err, ErrNoChanges) {
-		return err
-	}
-	return nil
-}
-
 // maxPatch bounds the patch that a harness is sent.
 const maxPatch = 32 << 20
 

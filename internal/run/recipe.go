@@ -1,7 +1,6 @@
 package run
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,7 +16,6 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // maxRecipeFiles bounds the files of one recipe.
@@ -152,37 +150,7 @@ func (b *Sandbox) findWorkspace() (err error) {
 	return nil
 }
 
-// workspaces holds those that recipes have made.
-func (s *Site) workspaces() string {
-	home, _ := realPath(s.Home)
-	return filepath.Join(cmp.Or(home, s.Home), "workspaces")
-}
-
 // loadRecipe reads an operator's contract. Its relative paths lead into the state folder, and so are refused.
 func (s *Site) loadRecipe(text, workspace string) (*contract.Contract, error) {
 	return s.loadText(text, Choice{}, Place{Workspace: workspace, Dir: workspace})
-}
-
-func (s *Site) loadText(text string, choice Choice, place Place) (*contract.Contract, error) {
-	dir, err := os.MkdirTemp(s.Home, "recipe")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	file := filepath.Join(dir, contract.FileName)
-	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
-		return nil, err
-	}
-	choice.File = file
-	c, err := choice.Load(place)
-	if err != nil {
-		return nil, errors.New(strings.ReplaceAll(err.Error(), file, "contract"))
-	}
-	c.Sources = c.Sources[1:]
-	return c, nil
-}
-
-// isWanted reports whether a run needs a workspace that a recipe made, or has left its result there.
-func isWanted(r store.Run) bool {
-	return r.State == store.Running || r.State == store.Staged || r.State == store.Applied
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-func (s *Site) reportRecovery(recovered stage.Recovered) error {
-	return s.noteRecovery(recovered, s.Notify)
+// recoveryReporter returns what puts an interrupted apply or undo on record, and tells the user of it.
+func (s *Site) recoveryReporter() func(stage.Recovered) error {
+	return func(recovered stage.Recovered) error { return s.noteRecovery(recovered, s.Notify) }
 }
 
 // noteRecovery brings a run's log and state into agreement with what became of an interrupted apply or undo.
@@ -97,3 +98,16 @@ func (s *Site) openPromotion(id string) (action string, err error) {
 	})
 	return action, err
 }
+
+// The types of action that move a result.
+const (
+	typePromote = "promote"
+	typeUndo    = "undo"
+)
+
+// Their outcomes.
+const (
+	outcomeApplied = "applied"
+	outcomeUndone  = "undone"
+	outcomeFailed  = "failed"
+)

@@ -25,17 +25,3 @@ func (s *Site) Retain(age time.Duration) (stop func()) {
 		}
 	})
 }
-
-// inBackground runs work until stop cancels it. stop waits for it to return.
-func inBackground(work func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		work(ctx)
-	}()
-	return func() {
-		cancel()
-		<-ended
-	}
-}

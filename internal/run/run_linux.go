@@ -4,18 +4,24 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"bytes"
+	"encoding/json"
+
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/egress"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/product"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/hand"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
@@ -48,9 +54,8 @@ type Request struct {
 	Review   bool   // list its changes in the Result
 	Silent   bool   // give it no standard streams
 	// Starting, if set, is called while the sandbox is being built, on another goroutine.
-	Starting func()
-	// Serve offers the run's tools on a listener inside its sandbox.
-	Serve func(net.Listener, *gateway.Session, *Sandboxes) (stop func())
+	Starting  func()
+	WithTools bool // the caller will serve the contract's tools inside; see Run.Tools
 	// Line makes a line for the terminal of what the person should hear during the run. Nil: nothing is said.
 	Line func(text string) string
 
@@ -58,8 +63,8 @@ type Request struct {
 	analyzed                 bool
 	salt                     string // of the command's digest, if an inference has used one
 	ID, Class, CatalogDigest string
-	Program                  *Program                              // the very bytes to run
-	Admit                    func(id string, log *store.Log) error // called once the log is open, before the workload starts
+	Program                  *Program     // the very bytes to run
+	Admission                *proof.Event // put on record before the workload starts
 }
 
 // A Result is how a run ended.
@@ -105,9 +110,9 @@ type session struct {
 	hand           string // this binary, if it is the workload
 	secretsFailed  bool
 	dismissed      atomic.Bool // the hand was ended because it was no longer needed
+	onStop         []func()
 	gateway        *gateway.Gateway
-	sandboxes      *Sandboxes
-	stopServing    func()
+	tools          *Tools
 	stopWatching   func()
 	attendant      *attendant
 	watch          *stage.Watch // of a live workspace
@@ -126,11 +131,29 @@ type session struct {
 // started, and seals the run's log. An error with no Result means that the
 // command did not start.
 func (s *Site) Execute(box *sandbox.Sandbox, request Request) (*Result, error) {
-	x := s.newSession(box, request)
-	defer x.release()
-	if err := x.begin(); err != nil {
+	x, err := s.Prepare(box, request)
+	if err != nil {
 		return nil, err
 	}
+	return x.Complete()
+}
+
+// Prepare is the first half of Execute: it does all that comes before the command. The caller then calls Complete.
+func (s *Site) Prepare(box *sandbox.Sandbox, request Request) (*session, error) {
+	x := s.newSession(box, request)
+	if err := x.begin(); err != nil {
+		x.release()
+		return nil, err
+	}
+	return x, nil
+}
+
+// OnStop has f called once the run's processes have ended, and before its gate closes. The last one added is called first.
+func (x *session) OnStop(f func()) { x.onStop = append(x.onStop, f) }
+
+// Complete runs the command to its end, and seals the run's log.
+func (x *session) Complete() (*Result, error) {
+	defer x.release()
 	result := &Result{}
 	exit, err := x.work()
 	if errors.As(err, &result.NotRun) {
@@ -173,7 +196,7 @@ func (x *session) begin() error {
 		x.noteFork,
 		x.serveNetwork,
 		x.obey,
-		x.serveTools,
+		x.openTools,
 		x.watchUnknowns,
 		x.tellOfStandIns,
 	} {
@@ -225,10 +248,10 @@ func (x *session) noteProtections() error {
 }
 
 func (x *session) admit() error {
-	if x.Admit == nil {
+	if x.Admission == nil {
 		return nil
 	}
-	return x.Admit(x.row.ID, x.log)
+	return x.log.Commit(*x.Admission)
 }
 
 func (x *session) protections() (all []store.Protection) {
@@ -280,13 +303,8 @@ func (x *session) stop() {
 	x.box.End()
 	x.relay.Close()
 	x.leave()
-	if x.stopServing != nil {
-		x.stopServing()
-	}
-	if x.sandboxes != nil {
-		for _, id := range x.sandboxes.Close() {
-			x.site.Notify("a sandbox of this run has staged changes: cordon diff " + id)
-		}
+	for _, f := range slices.Backward(x.onStop) {
+		f()
 	}
 	if x.gateway != nil { // a write that was sent is read back
 		x.gateway.Close()
@@ -415,4 +433,46 @@ func (x *session) release() {
 	if x.stage != nil {
 		x.site.tidy(x.Place.Workspace)
 	}
+}
+
+func (x *session) fixTerms() (err error) {
+	c := x.Contract
+	if len(c.Verify) == 0 && c.Promote == nil && c.Limits.ResultSize == 0 && c.Limits.ResultEntries == 0 {
+		return nil
+	}
+	kept := *c
+	kept.Network = contract.Network{} // no verifier has any
+	t := terms{Contract: &kept}
+	if c.Promote != nil {
+		real, _ := layout.Follow(c.Promote.To)
+		t.Destination = product.Destination(real)
+		if t.Current, err = t.Destination.Current(); err != nil {
+			return fmt.Errorf("promote.to: %w", err)
+		}
+	}
+	text, err := json.Marshal(t)
+	if name, _ := x.secrets.Redactor().Find(bytes.NewReader(text)); name != "" {
+		// It can be neither stored nor replaced: that would change what is enforced.
+		return &InputError{Msg: "the value of the secret " + name + " is also written in the contract, which is stored for its verifiers",
+			Hint: "take it out of the contract, or give the secret a value that is no ordinary word"}
+	}
+	x.row.Terms = string(text)
+	return err
+}
+
+// errTypedSecret stands where an ordinary run would swap the value for its
+// placeholder: the command that runs must be the one that the analyzer judged.
+var errTypedSecret = &InputError{
+	Msg:  "the command line has a secret's value in it, which the analyzer and its preflight would see",
+	Hint: "quote the variable, so that the shell inside the sandbox expands it",
+}
+
+// handCommands lets the hand itself run under a contract that lists commands.
+func (x *session) handCommands() *contract.Contract {
+	if x.hand == "" || x.Contract.Commands == nil {
+		return x.Contract
+	}
+	c := *x.Contract
+	c.Commands = append(slices.Clone(c.Commands), hand.Path)
+	return &c
 }

@@ -2,23 +2,18 @@ package run
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/redact"
-	"github.com/cordon-run/cordon/internal/sandbox/spawn"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/standin"
 )
-
-func undumpable() error { return spawn.Undumpable() }
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *session) openSecrets() (err error) {
@@ -99,20 +94,6 @@ func (x *session) stagedSources() (sources []stage.SecretSource) {
 	return sources
 }
 
-// resolveAgain gives the values that a stage's sources have now.
-func resolveAgain(sources []stage.SecretSource, o secret.Options) (*redact.Redactor, error) {
-	var c contract.Contract
-	for _, s := range sources {
-		if s.Kind == "" {
-			return nil, fmt.Errorf("the source of secret %s was not kept, as it spells out the value", s.Name)
-		}
-		o.Writable = append(o.Writable, s.Writable...)
-		c.Secrets = append(c.Secrets, contract.Secret{Name: s.Name, From: contract.SecretSource{Kind: contract.SourceKind(s.Kind), Value: s.Value, Dir: s.Dir, Variable: s.Variable}})
-	}
-	set, err := resolveSecrets(&c, o)
-	return set.Redactor(), err
-}
-
 // inheritSecrets has a continued stage searched for the secrets of its earlier rounds too.
 func (x *session) inheritSecrets(staged *stage.Stage) (err error) {
 	dropped := slices.DeleteFunc(slices.Clone(staged.Secrets()), func(earlier stage.SecretSource) bool {
@@ -132,30 +113,4 @@ func (x *session) armSearch(staged *stage.Stage) {
 
 func (x *session) heldValues() []*redact.Redactor {
 	return slices.DeleteFunc([]*redact.Redactor{x.secrets.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })
-}
-
-// captureLate captures a stage whose run was cut off before the search.
-func captureLate(staged *stage.Stage) error {
-	if err := staged.Capture(); !errors.Is(err, stage.ErrNotSearched) {
-		return err
-	} else if err := armLate(staged); err != nil {
-		return err
-	}
-	return staged.Capture()
-}
-
-// armLate gives a stage the values that its secrets have now.
-func armLate(staged *stage.Stage) error {
-	if len(staged.Secrets()) == 0 {
-		return nil
-	}
-	values, err := resolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: userHome(), Seed: staged.Seed()})
-	if err != nil {
-		return &StateError{
-			Msg:  "the changes have yet to be searched for secrets: " + err.Error(),
-			Hint: "try again where the secret can be resolved, or search under the contract with: cordon run --continue RUN -- true",
-		}
-	}
-	staged.SearchWith(values)
-	return nil
 }

@@ -3,7 +3,6 @@ package run
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/secret"
@@ -76,17 +74,6 @@ func (s *Site) openService(choice Choice, place Place, granted, check bool) (*Se
 	return v, nil
 }
 
-// ServiceName is how the store knows a contract across its changes.
-func ServiceName(c *contract.Contract) string { return cmp.Or(mainFile(c), "default") }
-
-func (s *Site) newGateway(c *contract.Contract, granted bool) (*gateway.Gateway, error) {
-	keeper, err := s.Keeper()
-	if err != nil {
-		return nil, err
-	}
-	return gateway.New(gateway.Options{Store: s.Store, Keeper: keeper, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
-}
-
 func (v *Service) read() (*contract.Contract, error) {
 	p, err := v.site.Preview(v.choice, v.place)
 	return p.Contract, cmp.Or(err, p.Untrusted)
@@ -116,13 +103,6 @@ func (v *Service) load(c *contract.Contract, check bool) error {
 	return nil
 }
 
-func asInput(err error) error {
-	if faulty, ok := errors.AsType[*gateway.RulesError](err); ok {
-		return &InputError{Msg: faulty.Error(), Hint: "see the target's schemas with: cordon tools --json"}
-	}
-	return err
-}
-
 // Guard keeps every sandbox on this host from a port on which operators are served.
 func (v *Service) Guard(listen net.Addr) error {
 	tcp, ok := listen.(*net.TCPAddr)
@@ -141,26 +121,6 @@ func (v *Service) Guard(listen net.Addr) error {
 		v.undo = append(v.undo, release)
 	}
 	return err
-}
-
-func refuseOperatorPorts(c *contract.Contract, serves func(port uint16) bool) error {
-	reaches := []*contract.Contract{c}
-	for _, t := range c.Targets {
-		if t.Reach != nil {
-			reaches = append(reaches, t.Reach)
-		}
-	}
-	for _, reach := range reaches {
-		for _, rule := range reach.Network.Endpoints() {
-			if rule.Protocol == contract.TCP && isLoopback(&reach.Network, rule.Host) && serves(rule.Port) {
-				return &InputError{
-					Msg:  fmt.Sprintf("the contract lets a sandbox reach %s, where cordon serve takes operators' requests", rule),
-					Hint: "take it out; inside a sandbox, the tools are at $CORDON_URL",
-				}
-			}
-		}
-	}
-	return nil
 }
 
 // OpenRun opens the one run of an agent that speaks to this process directly.
@@ -208,11 +168,6 @@ func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{},
 	return v.Host(r, g), revoked, nil
 }
 
-// withdraw closes the actions that still wait as a run ends.
-func (s *Site) withdraw(id string) error {
-	return s.Store.Lightly(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
-}
-
 // Close waits for the calls in flight, stops the targets and seals what it opened.
 func (v *Service) Close() {
 	v.Gateway.Close()
@@ -225,4 +180,18 @@ func (v *Service) Close() {
 		secrets.Close()
 	}
 	v.undo, v.secrets = nil, nil
+}
+
+// WatchUnknowns tells the site's Notify of writes whose outcome is unknown, until Close. A service for
+// granted runs tells of all in the store, and any other of those under its own contract.
+func (v *Service) WatchUnknowns() {
+	w := &unknownWatch{
+		store: v.Store, tell: v.site.Notify, notifier: v.notifier, since: time.Now(),
+		concerns: func(a *store.Action) bool { return v.Granted || a.Service == v.Service },
+	}
+	w.look()
+	stop := w.start()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.undo = append(v.undo, stop, w.look) // a last look, as closing cuts off the writes in flight
 }

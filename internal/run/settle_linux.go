@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -24,12 +23,10 @@ const (
 	kindDiscard     = "discard"     // the changes were dropped
 )
 
-func (s *Site) stageDir(name string) string { return filepath.Join(s.Home, "stages", name) }
-
 // Settle finishes what killed processes left. A run that cannot be settled is
 // reported and left as it is, so that it does not stand in the way of the others.
 func (s *Site) Settle() error {
-	if err := stage.Recover(s.Home, s.reportRecovery); err != nil {
+	if err := stage.Recover(s.Home, s.recoveryReporter()); err != nil {
 		s.Notify("an interrupted apply could not be settled: " + err.Error())
 	}
 	running, err := s.Store.Runs(store.Filter{State: store.Running})
@@ -174,10 +171,4 @@ func (s *Site) stageOwners() (map[string]store.Run, error) {
 		}
 	}
 	return owners, err
-}
-
-// record adds one event to a run's log, and seals it again.
-func (s *Site) record(id string, e proof.Event, update func(*store.Run)) error {
-	log := s.Store.Log(id)
-	return errors.Join(log.Append(e), log.Close(update))
 }

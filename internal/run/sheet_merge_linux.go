@@ -8,27 +8,10 @@ import (
 
 	"github.com/cordon-run/cordon/internal/proof"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // mergesKey names, in the detail of a promotion, the attachment that has its Merges.
 const mergesKey = "merges"
-
-// noteMerges keeps a plan's merge commands beside the log, where they outlast the stage.
-func noteMerges(s *store.Store, detail map[string]any, branches []stage.Branch) error {
-	if len(branches) == 0 {
-		return nil
-	}
-	var merges []Merge
-	for _, b := range branches {
-		merges = append(merges, Merge{Repo: b.Repo, Branch: b.Landed, Why: b.Why, First: b.First, Command: b.Command})
-	}
-	data, err := json.Marshal(merges)
-	if err == nil {
-		detail[mergesKey], err = s.Attach(data)
-	}
-	return err
-}
 
 // merges returns those of a run's applies that were carried out and not undone, the latest for each branch.
 func (s *Site) merges(id string) (all []Merge, err error) {

@@ -7,9 +7,12 @@ package run
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
+
+	"cmp"
+
+	"context"
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
@@ -48,64 +51,6 @@ func (s *Site) Keeper() (_ *gate.Keeper, err error) {
 // Desk acts as the local user.
 func (s *Site) Desk() control.Desk { return control.Desk{Store: s.Store, By: userName()} }
 
-// Open opens the site, and first settles whatever a crash left unfinished.
-func Open(notify func(string)) (*Site, error) {
-	s, err := OpenAhead(notify)
-	if err != nil {
-		return nil, err
-	}
-	return s.onceSettled()
-}
-
-func (s *Site) onceSettled() (*Site, error) {
-	if err := s.settled(); err != nil {
-		_ = s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-// OpenAhead is Open for a new run. Unless files show that a run or an apply may have been
-// cut off, it settles in the background, and the run waits for that only to open its log.
-func OpenAhead(notify func(string)) (*Site, error) {
-	home, err := store.Home()
-	if err != nil {
-		return nil, err
-	}
-	db, err := store.OpenUnchecked(home)
-	if err != nil {
-		return nil, err
-	}
-	s := &Site{Store: db, Notify: notify}
-	if s.Home, err = filepath.EvalSymlinks(home); err != nil {
-		_ = db.Close()
-		return nil, err
-	}
-	quiet := isEmpty(filepath.Join(s.Home, "live")) && isEmpty(s.journals())
-	if s.settling.Go(func() { s.unsettled = s.settleAll() }); !quiet {
-		return s.onceSettled()
-	}
-	return s, nil
-}
-
-func isEmpty(dir string) bool {
-	entries, err := os.ReadDir(dir)
-	return len(entries) == 0 && (err == nil || errors.Is(err, os.ErrNotExist))
-}
-
-func (s *Site) journals() string { return filepath.Join(s.Home, "journals") }
-
-func (s *Site) settleAll() error {
-	if err := s.Store.Check(); err != nil {
-		return err
-	} else if _, err := gate.Sweep(s.Store); err != nil { // before a run that was cut off is sealed
-		s.Notify("unfinished actions could not be settled: " + err.Error())
-	} else if err := control.Tidy(s.Store); err != nil {
-		s.Notify("ended leases could not be cleared away: " + err.Error())
-	}
-	return s.Settle()
-}
-
 func (s *Site) settled() error {
 	s.settling.Wait()
 	return s.unsettled
@@ -122,52 +67,35 @@ func (s *Site) Close() error {
 // Progress says how far a long step has come.
 type Progress = stage.Progress
 
-// A Place is where a command was given.
-type Place struct {
-	Workspace string
-	Dir       string // the current folder if that is in the workspace, else the workspace
+// workspaces holds those that recipes have made.
+func (s *Site) workspaces() string {
+	home, _ := realPath(s.Home)
+	return filepath.Join(cmp.Or(home, s.Home), "workspaces")
 }
 
-// Locate finds the workspace: the one named, else the git root, else the current folder.
-func Locate(named string) (Place, error) {
-	current, currentErr := realPath(".")
-	workspace, err := current, currentErr
-	if named != "" {
-		workspace, err = realPath(named)
-	} else if err == nil {
-		workspace, err = findWorkspace(current)
-	}
-	if err != nil {
-		return Place{}, &InputError{Msg: "find the workspace: " + err.Error()}
-	}
-	if info, err := os.Stat(workspace); err != nil || !info.IsDir() {
-		return Place{}, &InputError{Msg: "the workspace " + workspace + " is not a folder"}
-	}
-	if currentErr != nil || !within(current, workspace) {
-		current = workspace
-	}
-	return Place{Workspace: workspace, Dir: current}, nil
+func (s *Site) stageDir(name string) string { return filepath.Join(s.Home, "stages", name) }
+
+// record adds one event to a run's log, and seals it again.
+func (s *Site) record(id string, e proof.Event, update func(*store.Run)) error {
+	log := s.Store.Log(id)
+	return errors.Join(log.Append(e), log.Close(update))
 }
 
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
+// inBackground runs work until stop cancels it. stop waits for it to return.
+func inBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		work(ctx)
+	}()
+	return func() {
+		cancel()
+		<-ended
 	}
-	return filepath.EvalSymlinks(path)
 }
 
-func within(path, dir string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
+// withdraw closes the actions that still wait as a run ends.
+func (s *Site) withdraw(id string) error {
+	return s.Store.Lightly(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
 }
-
-// An InputError is a mistake in what a person asked for.
-type InputError struct{ Msg, Hint string }
-
-func (e *InputError) Error() string { return e.Msg }
-
-// A StateError says that a run is in no state for what was asked.
-type StateError struct{ Msg, Hint string }
-
-func (e *StateError) Error() string { return e.Msg }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
@@ -101,19 +99,4 @@ func (x *session) standInProtection() store.Protection {
 		p.Mechanism += ", apart from files.reveal"
 	}
 	return p
-}
-
-// filesWithStandIns returns, by absolute path, what a run would see in place of each file that has credentials.
-func (s *Site) filesWithStandIns(c *contract.Contract, place Place, held ...*redact.Redactor) (map[string][]byte, error) {
-	git, err := stage.FindGit(place.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	options := stageOptions(c, place)
-	options.Held = held
-	uncopied, err := stage.OpenUncopied(s.Home, git, options)
-	if err != nil {
-		return nil, err
-	}
-	return uncopied.Search()
 }

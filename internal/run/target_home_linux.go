@@ -42,7 +42,7 @@ func (s *Site) collectTargetHomes() (err error) {
 		}
 		gone, failure := owner.Gone(s.Store)
 		if gone {
-			failure = collectProject(dir, true, nil, &Collected{})
+			_, failure = collectProject(dir, true, nil)
 		}
 		err = errors.Join(err, failure)
 	}

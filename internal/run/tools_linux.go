@@ -2,12 +2,23 @@ package run
 
 import (
 	"fmt"
+	"net"
+
+	"github.com/cordon-run/cordon/internal/gateway"
 )
 
-// serveTools gives the workload $CORDON_URL, if its contract has tools.
-func (x *session) serveTools() (err error) {
+// Tools is where a workload's tool calls arrive, and in whose name they are made.
+type Tools struct {
+	Listener net.Listener // inside the sandbox, at $CORDON_URL
+	Session  *gateway.Session
+}
+
+// Tools returns what the caller of Prepare must serve, or nil if the contract has no tools.
+func (x *session) Tools() *Tools { return x.tools }
+
+func (x *session) openTools() (err error) {
 	c := x.Contract
-	if len(c.Tools)+len(c.SandboxTools) == 0 || x.Serve == nil {
+	if len(c.Tools)+len(c.SandboxTools) == 0 || !x.WithTools {
 		return nil
 	}
 	if x.gateway, err = x.site.newGateway(c, false); err != nil {
@@ -23,8 +34,6 @@ func (x *session) serveTools() (err error) {
 		return fmt.Errorf("serve the tools: %w", err)
 	}
 	x.layout.Set("CORDON_URL", "http://"+listener.Addr().String())
-	x.sandboxes = x.site.newSandboxes(x.gateway, x.Place.Workspace, SandboxOptions{Max: maxSandboxesInside})
-	x.sandboxes.confined = x.row.ID
-	x.stopServing = x.Serve(listener, session, x.sandboxes)
+	x.tools = &Tools{listener, session}
 	return nil
 }

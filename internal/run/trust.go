@@ -3,10 +3,13 @@ package run
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/aymanbagabas/go-udiff"
+
+	"errors"
+	"path/filepath"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/preset"
@@ -129,17 +132,6 @@ func (s *Site) accept(choice Choice, c *contract.Contract, place Place) (err err
 	return err
 }
 
-// leadsThrough reports whether path or any folder on the way to it is in dir,
-// where a link could send it elsewhere.
-func leadsThrough(path, dir string) bool {
-	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
-		if real, err := realPath(path); err == nil && within(real, dir) {
-			return true
-		}
-	}
-	return false
-}
-
 // CheckTrust returns an *UntrustedError unless c is the default or is trusted as it is.
 func (s *Site) CheckTrust(c *contract.Contract) error {
 	if len(c.Sources) == 0 {
@@ -168,14 +160,21 @@ func (s *Site) Trust(c *contract.Contract) error {
 	return s.Store.Trust(mainFile(c), c.Digest(), c.Text())
 }
 
-// mainFile is the path by which a contract is known, or "" for the default.
-func mainFile(c *contract.Contract) string {
-	if len(c.Sources) == 0 {
-		return ""
+func (s *Site) loadText(text string, choice Choice, place Place) (*contract.Contract, error) {
+	dir, err := os.MkdirTemp(s.Home, "recipe")
+	if err != nil {
+		return nil, err
 	}
-	path := c.Sources[0].Path
-	if dir, err := realPath(filepath.Dir(path)); err == nil {
-		return filepath.Join(dir, filepath.Base(path))
+	defer os.RemoveAll(dir)
+	file := filepath.Join(dir, contract.FileName)
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		return nil, err
 	}
-	return path
+	choice.File = file
+	c, err := choice.Load(place)
+	if err != nil {
+		return nil, errors.New(strings.ReplaceAll(err.Error(), file, "contract"))
+	}
+	c.Sources = c.Sources[1:]
+	return c, nil
 }

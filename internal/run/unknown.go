@@ -26,20 +26,6 @@ type unknownWatch struct {
 	seen     map[string]bool
 }
 
-// WatchUnknowns tells the site's Notify of writes whose outcome is unknown, until Close. A service for
-// granted runs tells of all in the store, and any other of those under its own contract.
-func (v *Service) WatchUnknowns() {
-	w := &unknownWatch{
-		store: v.Store, tell: v.site.Notify, notifier: v.notifier, since: time.Now(),
-		concerns: func(a *store.Action) bool { return v.Granted || a.Service == v.Service },
-	}
-	w.look()
-	stop := w.start()
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.undo = append(v.undo, stop, w.look) // a last look, as closing cuts off the writes in flight
-}
-
 func (w *unknownWatch) start() (stop func()) {
 	return inBackground(func(ctx context.Context) {
 		for {

@@ -11,15 +11,12 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/redact"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/held"
 )
-
-func findWorkspace(dir string) (string, error) { return stage.FindWorkspace(dir) }
-
-func userHome() string { return layout.CurrentHost().Home }
 
 // layout says what a contract shows, and refuses one that reaches around the gate.
 func (s *Site) layout(c *contract.Contract, place Place) (*layout.Layout, error) {
@@ -165,4 +162,30 @@ func heldRules(o stage.Options) (*held.Rules, error) {
 		}
 	}
 	return rules, err
+}
+
+// guardDestination keeps promote.to out of every sandbox's reach.
+func (s *Site) guardDestination(c *contract.Contract, place Place) ([]layout.Guard, error) {
+	if c.Promote == nil {
+		return nil, nil
+	}
+	if s.runsCanChoose(c.Promote.To, place, c) {
+		return nil, &InputError{Msg: "promote.to, " + c.Promote.To + ", lies where a run can write", Hint: "name a folder outside the workspace and files.write"}
+	}
+	return []layout.Guard{{Path: c.Promote.To, What: "the destination, promote.to"}}, nil
+}
+
+// filesWithStandIns returns, by absolute path, what a run would see in place of each file that has credentials.
+func (s *Site) filesWithStandIns(c *contract.Contract, place Place, held ...*redact.Redactor) (map[string][]byte, error) {
+	git, err := stage.FindGit(place.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	options := stageOptions(c, place)
+	options.Held = held
+	uncopied, err := stage.OpenUncopied(s.Home, git, options)
+	if err != nil {
+		return nil, err
+	}
+	return uncopied.Search()
 }

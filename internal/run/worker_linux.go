@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
@@ -273,14 +271,4 @@ func (w *worker) ask(ctx context.Context, c hand.Call) (hand.Reply, error) {
 			patience.Reset(overdue)
 		}
 	}
-}
-
-// handCommands lets the hand itself run under a contract that lists commands.
-func (x *session) handCommands() *contract.Contract {
-	if x.hand == "" || x.Contract.Commands == nil {
-		return x.Contract
-	}
-	c := *x.Contract
-	c.Commands = append(slices.Clone(c.Commands), hand.Path)
-	return &c
 }

@@ -24,8 +24,6 @@ func (w *worker) stop(string)                             {}
 func (w *worker) execute(context.Context, hand.Call) Outcome {
 	return Outcome{}.Fail(InProvisioning, errNoSandbox)
 }
-func (s *Site) discardAny(_, _ string) error  { return nil }
-func (s *Site) collectWorkspace(string) error { return nil }
 
 // Diff has nothing to show.
 func (b *Sandbox) Diff() (SandboxDiff, error) { return SandboxDiff{}, nil }

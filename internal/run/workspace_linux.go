@@ -9,14 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/hand"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // makeWorkspace fills a new folder: with a clone, or else with the recipe's files.
@@ -91,23 +89,4 @@ func gitLogin(c *contract.Contract, address string) string {
 		}
 	}
 	return ""
-}
-
-// collectWorkspace removes a workspace that a recipe made, unless it is in use or holds a result.
-func (s *Site) collectWorkspace(dir string) error {
-	if filepath.Dir(dir) != s.workspaces() {
-		return nil
-	}
-	release, err := s.hold(filepath.Base(dir))
-	if errors.Is(err, errLocked) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer release()
-	runs, err := s.Store.Runs(store.Filter{Workspace: dir})
-	if err != nil || slices.ContainsFunc(runs, isWanted) {
-		return err
-	}
-	return errors.Join(stage.RemoveTree(dir), stage.Forget(s.Home, dir))
 }

@@ -12,8 +12,3 @@ func ownedByRoot(fs.FileInfo) bool { return false }
 func lockShelf(string) (*os.File, error) {
 	return nil, &InputError{Msg: "installing a catalog needs Linux, as runs do"}
 }
-
-// syncFolder has nothing to secure, as nothing is installed on this system.
-func syncFolder(string) error { return nil }
-
-func userName() string { return os.Getenv("USER") }

@@ -3,24 +3,8 @@
 package run
 
 import (
-	"os"
-	"os/exec"
-
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/store"
-	"github.com/cordon-run/cordon/internal/target"
 )
-
-// Settle has nothing to do, as no run starts on this system.
-func (s *Site) Settle() error { return nil }
-
-func findWorkspace(dir string) (string, error) { return dir, nil }
-
-func userHome() string {
-	home, _ := os.UserHomeDir()
-	return home
-}
 
 // Check has no host to hold a contract against, away from Linux.
 func (s *Site) Check(*contract.Contract, Place) ([]string, error) {
@@ -41,19 +25,6 @@ func (s *Site) WhyPath(*contract.Contract, Place, string) (Answer, error) {
 	return Answer{}, &InputError{Msg: "explaining a path needs Linux"}
 }
 
-// findReadableKey finds none, as no sandbox runs on this system.
-func (s *Site) findReadableKey(store.Run, string, []string) string { return "" }
-
-func (s *Site) hold(string) (release func(), err error) { return func() {}, nil }
-
 func (s *Site) checkServer(_ *contract.Contract, t *contract.Target) error {
 	return &InputError{Msg: "the target " + t.Name + " is a command, and its sandbox needs Linux", Hint: "run that server yourself, and give its url"}
 }
-
-func (s *Site) startServer(c *contract.Contract, t *contract.Target, _ gateway.Owner) (target.Process, error) {
-	return nil, s.checkServer(c, t)
-}
-
-func undumpable() error { return nil }
-
-func detach(*exec.Cmd) {}

@@ -1,0 +1,82 @@
+package run
+
+import (
+	"errors"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func lastCheckpoint(staged *stage.Stage) int {
+	all := staged.Checkpoints()
+	return all[len(all)-1].Number
+}
+
+// noteCheckpoints puts on record those after the given number.
+func noteCheckpoints(log *store.Log, staged *stage.Stage, after int, by string) (err error) {
+	for _, c := range staged.Checkpoints() {
+		if c.Number > after {
+			err = errors.Join(err, log.Append(checkpointEvent(c, by)))
+		}
+	}
+	return err
+}
+
+func checkpointEvent(c stage.Checkpoint, by string) proof.Event {
+	detail := map[string]any{"number": c.Number, "digest": c.Digest}
+	if c.Name != "" {
+		detail["name"] = c.Name
+	}
+	return proof.Event{Kind: proof.KindCheckpoint, Actor: by, Detail: detail}
+}
+
+// Checkpoints is a run's checkpoints, and what they leave out.
+type Checkpoints struct {
+	All   []stage.Checkpoint
+	Parts []string // large folders and files, of which they hold only the run's changes
+}
+
+// Checkpoints lists a run's checkpoints, the start first.
+func (s *Site) Checkpoints(id string) (Checkpoints, error) {
+	staged, _, err := s.openStage(id, openCaptured)
+	if err != nil {
+		return Checkpoints{}, err
+	}
+	defer staged.Close()
+	return Checkpoints{staged.Checkpoints(), staged.Parts()}, nil
+}
+
+// Checkpoint keeps a run's files and git state as they are now. The name may be empty.
+func (s *Site) Checkpoint(id, name string) (made stage.Checkpoint, parts []string, err error) {
+	if err := stage.CheckName(name); err != nil {
+		return made, nil, &InputError{Msg: "--name: " + err.Error()}
+	}
+	staged, _, err := s.openStage(id, openForChange)
+	if err != nil {
+		return made, nil, err
+	}
+	defer staged.Close()
+	if made, err = staged.Checkpoint(name); err != nil {
+		return made, nil, checkpointError(id, err)
+	}
+	return made, staged.Parts(), s.record(id, checkpointEvent(made, userName()), nil)
+}
+
+// checkpointError tells a mistake in naming a checkpoint from a failure.
+func checkpointError(id string, err error) error {
+	if errors.Is(err, stage.ErrNoCheckpoint) || errors.Is(err, stage.ErrNameTaken) {
+		return &InputError{Msg: err.Error(), Hint: "list them with: cordon checkpoints " + id}
+	}
+	return err
+}
+
+// Hunks lists a run's changes to files in the pieces that can be applied apart.
+func (s *Site) Hunks(id string, paths []string) ([]stage.FileHunks, error) {
+	staged, _, err := s.openStage(id, openCaptured)
+	if err != nil {
+		return nil, err
+	}
+	defer staged.Close()
+	return staged.Hunks(paths)
+}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package run
+
+import (
+	"os/exec"
+)
+
+func detach(*exec.Cmd) {}
