@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -90,7 +90,7 @@ func (a *app) actionsCommand() *cobra.Command {
 			if err := checkStatus(only); err != nil {
 				return err
 			} else if limit < 1 {
-				return &run.InputError{Msg: "--limit must be at least 1"}
+				return &statedir.InputError{Msg: "--limit must be at least 1"}
 			}
 			if len(args) == 0 {
 				_, err = a.open()
@@ -114,7 +114,7 @@ func checkStatus(text string) error {
 	if text == "" || slices.Contains(all, store.Status(text)) {
 		return nil
 	}
-	return &run.InputError{Msg: "there is no status " + text, Hint: "use one of: " + strings.Trim(fmt.Sprint(all), "[]")}
+	return &statedir.InputError{Msg: "there is no status " + text, Hint: "use one of: " + strings.Trim(fmt.Sprint(all), "[]")}
 }
 
 func (a *app) listActions(run string, only store.Status, limit int) error {
@@ -193,7 +193,7 @@ func (a *app) settleCommand() *cobra.Command {
 	command := a.atDesk("settle ACTION (--happened | --did-not-happen)", "Say what became of an action whose outcome is unknown",
 		needsOne("an action: an id from cordon approvals"), func(d control.Desk, args []string) error {
 			if happened == didNot { // as with --happened=false
-				return &run.InputError{Msg: "pass --happened or --did-not-happen"}
+				return &statedir.InputError{Msg: "pass --happened or --did-not-happen"}
 			}
 			action, err := d.Store.ResolveAction(args[0])
 			if err == nil {

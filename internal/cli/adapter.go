@@ -15,7 +15,7 @@ import (
 	trial "github.com/cordon-run/cordon/internal/certify/adapter"
 	"github.com/cordon-run/cordon/internal/certify/bridge"
 	"github.com/cordon-run/cordon/internal/certify/stripe"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func adapterCommand() *cobra.Command {
@@ -30,13 +30,13 @@ func adapterCommand() *cobra.Command {
 func writeAdapter(path string) error {
 	text := bridge.Starter(path)
 	if text == "" {
-		return &run.InputError{Msg: "the name must end in .mjs or .py", Hint: "for Go, see the kit in docs/adapters.md"}
+		return &statedir.InputError{Msg: "the name must end in .mjs or .py", Hint: "for Go, see the kit in docs/adapters.md"}
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) {
-		return &run.InputError{Msg: path + " exists already", Hint: "name another file"}
+		return &statedir.InputError{Msg: path + " exists already", Hint: "name another file"}
 	} else if err != nil {
-		return &run.InputError{Msg: err.Error()}
+		return &statedir.InputError{Msg: err.Error()}
 	}
 	_, err = file.WriteString(text)
 	if err = errors.Join(err, file.Close()); err == nil {
@@ -48,7 +48,7 @@ func writeAdapter(path string) error {
 func serveModule(path string) error {
 	node, err := bridge.Command(path)
 	if err != nil {
-		return &run.InputError{Msg: err.Error()}
+		return &statedir.InputError{Msg: err.Error()}
 	}
 	node.Stdin, node.Stdout, node.Stderr = os.Stdin, os.Stdout, os.Stderr
 	err = node.Run()
@@ -82,7 +82,7 @@ func stripeCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			reader, err := stripe.New(origin, os.Getenv(stripe.KeyVariable))
 			if err != nil {
-				return &run.InputError{Msg: err.Error(), Hint: "see examples/vendor/stripe.yaml"}
+				return &statedir.InputError{Msg: err.Error(), Hint: "see examples/vendor/stripe.yaml"}
 			}
 			return adapter.Serve(command.Context(), os.Stdin, os.Stdout, reader)
 		}}

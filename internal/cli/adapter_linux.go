@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	trial "github.com/cordon-run/cordon/internal/certify/adapter"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) certifyAdapterCommand() *cobra.Command {
@@ -19,7 +19,7 @@ func (a *app) certifyAdapterCommand() *cobra.Command {
 		Use: "adapter (FILE.mjs | -- COMMAND...)", Short: "Try an adapter behind the real gate, confined",
 		Args: func(command *cobra.Command, args []string) error {
 			if dash := command.ArgsLenAtDash(); dash > 0 || len(args) == 0 || dash < 0 && len(args) > 1 {
-				return &run.InputError{Msg: "name one FILE.mjs, or put a command after --", Hint: "try the reference with: cordon certify adapter -- cordon adapter simulator"}
+				return &statedir.InputError{Msg: "name one FILE.mjs, or put a command after --", Hint: "try the reference with: cordon certify adapter -- cordon adapter simulator"}
 			}
 			return nil
 		},
@@ -64,7 +64,7 @@ func writeAgentCert(r trial.Result, path string) error {
 	if err != nil {
 		return err
 	} else if err := os.WriteFile(path, text, 0o666); err != nil { //nolint:gosec // it is made to be handed on
-		return &run.InputError{Msg: "--agentcert: " + err.Error()}
+		return &statedir.InputError{Msg: "--agentcert: " + err.Error()}
 	}
 	say("wrote the report in AgentCert's format, which is unsigned, to %s", path)
 	return nil

@@ -5,12 +5,12 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) certifyAdapterCommand() *cobra.Command {
 	refuse := func(*cobra.Command, []string) error {
-		return &run.InputError{Msg: "certify adapter needs Linux, to confine the adapter"}
+		return &statedir.InputError{Msg: "certify adapter needs Linux, to confine the adapter"}
 	}
 	return &cobra.Command{Use: "adapter", Short: "Needs Linux", DisableFlagParsing: true, RunE: refuse}
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -62,7 +63,7 @@ func complain(err error) int {
 			sayAt(slog.LevelError, "%s", line)
 		}
 	}
-	var untrusted *run.UntrustedError
+	var untrusted *admission.UntrustedError
 	if errors.As(err, &untrusted) {
 		fmt.Fprint(os.Stderr, escapeLines(untrusted.Difference))
 	}
@@ -93,9 +94,9 @@ func causes(texts []string, err error) []string {
 func advise(err error) (hint string, code int) {
 	var (
 		inContract *contract.Error
-		input      *run.InputError
-		state      *run.StateError
-		untrusted  *run.UntrustedError
+		input      *statedir.InputError
+		state      *statedir.StateError
+		untrusted  *admission.UntrustedError
 		refusal    *catalog.Refusal
 		refused    *gate.Refusal
 	)

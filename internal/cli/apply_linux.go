@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/store"
@@ -26,7 +28,7 @@ func (a *app) applyCommand() *cobra.Command {
 				return err
 			}
 			if r.State == store.Finished && len(args) == 1 {
-				if err := a.reportPlan(r.ID, "applied", run.Promotion{Plan: &stage.Plan{}}, nil, false); err != nil || args[0] != store.Last {
+				if err := a.reportPlan(r.ID, "applied", promote.Promotion{Plan: &stage.Plan{}}, nil, false); err != nil || args[0] != store.Last {
 					return err
 				}
 				return a.suggestStaged(r)
@@ -59,7 +61,7 @@ func (a *app) suggestStaged(r store.Run) error {
 }
 
 func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts ...[]byte) error {
-	done, err := a.site.Apply(id, selection, receipts)
+	done, err := promote.Apply(a.site, id, selection, receipts)
 	if finished, err := a.reportPromotion(id, done, err, quiet); finished {
 		return err
 	}
@@ -90,12 +92,12 @@ func adviseOnConflicts(plan *stage.Plan) {
 }
 
 func (a *app) undoRun(r store.Run, force bool) error {
-	done, err := a.site.Undo(r.ID, force)
+	done, err := promote.Undo(a.site, r.ID, force)
 	if finished, err := a.reportPromotion(r.ID, done, err, false); finished {
 		return err
 	}
 	if err == nil && len(done.Plan.Changes) == 0 {
-		return &run.StateError{Msg: "run " + r.ID + " has applied nothing that can be undone"}
+		return &statedir.StateError{Msg: "run " + r.ID + " has applied nothing that can be undone"}
 	}
 	if err = a.reportPlan(r.ID, "took back", done, err, false); errors.Is(err, status(exitNegative)) {
 		say("pass --force to undo anyway; your versions are then set aside, not lost")
@@ -104,7 +106,7 @@ func (a *app) undoRun(r store.Run, force bool) error {
 }
 
 // reportPlan says what an apply or an undo did, or which conflicts stopped it.
-func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, quiet bool) error {
+func (a *app) reportPlan(id, verb string, promotion promote.Promotion, err error, quiet bool) error {
 	plan := promotion.Plan
 	var stopped *stage.ConflictError
 	if errors.As(err, &stopped) {
@@ -135,7 +137,7 @@ func (a *app) reportPlan(id, verb string, promotion run.Promotion, err error, qu
 	}
 	switch {
 	case a.json:
-		done := reviewToJSON(run.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
+		done := reviewToJSON(changes.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
 		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes,
 			"verdicts": verdictsToJSON(promotion.Verdicts)}
 		out["merged"], out["branches"] = mergesToJSON(plan)
@@ -229,9 +231,9 @@ func (a *app) discardCommand() *cobra.Command {
 }
 
 func (a *app) discard(id string) error {
-	applied := a.site.HasApplied(id)
-	err := a.site.Discard(id)
-	switch none := errors.Is(err, run.ErrNoChanges); {
+	applied := changes.HasApplied(a.site, id)
+	err := changes.Discard(a.site, id)
+	switch none := errors.Is(err, changes.ErrNoChanges); {
 	case err != nil && !none:
 		return err
 	case a.json:
@@ -255,19 +257,19 @@ func (a *app) gcCommand() *cobra.Command {
 		Use: "gc", Short: "Free space; unapplied work always stays, and without --retain so do logs", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if age < 0 {
-				return &run.InputError{Msg: "--older-than cannot be negative"}
+				return &statedir.InputError{Msg: "--older-than cannot be negative"}
 			}
 			if _, err := a.open(); err != nil {
 				return err
 			}
-			done, err := a.site.Collect(age, homes)
+			done, err := changes.Collect(a.site, age, homes)
 			var pruned store.Pruned
 			if retain > 0 && err == nil {
 				pruned, err = a.site.Store.Prune(context.Background(), time.Duration(retain), a.site.Desk().By)
 			}
 			if a.json {
 				return errors.Join(err, printJSON(struct {
-					run.Collected
+					changes.Collected
 					store.Pruned
 				}{done, pruned}))
 			} else if retain > 0 {
@@ -283,7 +285,7 @@ func (a *app) gcCommand() *cobra.Command {
 			return err
 		},
 	})
-	command.Flags().DurationVar(&age, "older-than", run.KeepApplied, "keep the means to undo what was applied within this `TIME`")
+	command.Flags().DurationVar(&age, "older-than", changes.KeepApplied, "keep the means to undo what was applied within this `TIME`")
 	command.Flags().Var(&retain, "retain", retainUsage)
 	command.Flags().BoolVar(&homes, "homes", false, "also remove the private homes of workspaces that still exist")
 	return command

@@ -13,7 +13,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/catalog"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 type catalogFlags struct {
@@ -54,24 +55,24 @@ func (a *app) catalogCommand() *cobra.Command {
 	return group
 }
 
-func classFlag(command *cobra.Command, choice *run.Choice) {
+func classFlag(command *cobra.Command, choice *admission.Choice) {
 	command.Flags().StringVar(&choice.Class, "class", "", "under a catalog, the `NAME` of the class")
 }
 
 func analyze(*cobra.Command, []string) error {
 	var q catalog.Question
 	if err := json.NewDecoder(os.Stdin).Decode(&q); err != nil {
-		return &run.InputError{Msg: "read the question: " + err.Error()}
+		return &statedir.InputError{Msg: "read the question: " + err.Error()}
 	}
 	return printJSON(catalog.Analyze(q))
 }
 
 // inputs reads a signed catalog, and the organisation's keys if any were named.
 func (f *catalogFlags) inputs(file string) (envelope []byte, keys []ed25519.PublicKey, err error) {
-	if envelope, err = run.ReadBounded(file); err != nil || f.key+f.trust == "" {
+	if envelope, err = admission.ReadBounded(file); err != nil || f.key+f.trust == "" {
 		return envelope, nil, err
 	}
-	text, err := run.ReadBounded(f.key + f.trust)
+	text, err := admission.ReadBounded(f.key + f.trust)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -84,23 +85,23 @@ func (f *catalogFlags) inputs(file string) (envelope []byte, keys []ed25519.Publ
 		keys = trust.Keys(proof.RoleOrganisation)
 	}
 	if err != nil {
-		return nil, nil, &run.InputError{Msg: f.key + f.trust + ": " + err.Error()}
+		return nil, nil, &statedir.InputError{Msg: f.key + f.trust + ": " + err.Error()}
 	} else if keys == nil {
-		return nil, nil, &run.InputError{Msg: f.trust + " has no key with the role organisation"}
+		return nil, nil, &statedir.InputError{Msg: f.trust + " has no key with the role organisation"}
 	}
 	return envelope, keys, nil
 }
 
 func (a *app) signCatalog(f *catalogFlags, file string) error {
-	text, err := run.ReadBounded(f.key)
+	text, err := admission.ReadBounded(f.key)
 	if err != nil {
 		return err
 	}
 	seed, err := proof.ParsePrivateKey(text)
 	if err != nil {
-		return &run.InputError{Msg: f.key + ": " + err.Error(), Hint: "make a key with: cordon key generate FILE"}
+		return &statedir.InputError{Msg: f.key + ": " + err.Error(), Hint: "make a key with: cordon key generate FILE"}
 	}
-	c, err := run.SignCatalog(file, seed.Key())
+	c, err := admission.SignCatalog(file, seed.Key())
 	if err != nil {
 		return err
 	}
@@ -113,11 +114,11 @@ func (a *app) signCatalog(f *catalogFlags, file string) error {
 	if info, err := os.Lstat(f.output); err == nil {
 		for _, input := range []string{file, f.key} {
 			if read, err := os.Stat(input); !info.Mode().IsRegular() || err == nil && os.SameFile(info, read) {
-				return &run.InputError{Msg: f.output + " is an input, or not a regular file", Hint: "name another file with -o"}
+				return &statedir.InputError{Msg: f.output + " is an input, or not a regular file", Hint: "name another file with -o"}
 			}
 		}
 	}
-	if err := run.WriteAtOnce(f.output, c.Envelope); err != nil {
+	if err := statedir.WriteAtOnce(f.output, c.Envelope); err != nil {
 		return err
 	}
 	return a.printCatalog("signed", c, "as "+f.output, map[string]any{"file": f.output})
@@ -128,7 +129,7 @@ func (a *app) verifyCatalog(f *catalogFlags, file string) error {
 	if err != nil {
 		return err
 	}
-	c, err := run.OpenCatalog(envelope, keys)
+	c, err := admission.OpenCatalog(envelope, keys)
 	if err == nil {
 		err = c.CheckTime(time.Now())
 	}
@@ -153,14 +154,14 @@ func (a *app) printCatalog(verb string, c *catalog.Catalog, rest string, fields 
 }
 
 func (a *app) planCatalog(f *catalogFlags, file string) error {
-	return a.changeCatalog(f, file, "would install", run.Shelf.Plan)
+	return a.changeCatalog(f, file, "would install", admission.CatalogDir.Plan)
 }
 
 func (a *app) installCatalog(f *catalogFlags, file string) error {
-	return a.changeCatalog(f, file, "installed", run.Shelf.Install)
+	return a.changeCatalog(f, file, "installed", admission.CatalogDir.Install)
 }
 
-func (a *app) changeCatalog(f *catalogFlags, file, verb string, do func(run.Shelf, []byte, []ed25519.PublicKey) (*run.CatalogPlan, error)) error {
+func (a *app) changeCatalog(f *catalogFlags, file, verb string, do func(admission.CatalogDir, []byte, []ed25519.PublicKey) (*admission.CatalogPlan, error)) error {
 	envelope, keys, err := f.inputs(file)
 	if err != nil {
 		return err
@@ -168,7 +169,7 @@ func (a *app) changeCatalog(f *catalogFlags, file, verb string, do func(run.Shel
 	if _, err := a.open(); err != nil {
 		return err
 	}
-	shelf := a.site.Shelf(f.machine)
+	shelf := admission.UserCatalogDir(a.site, f.machine)
 	plan, err := do(shelf, envelope, keys)
 	if err != nil {
 		return err
@@ -180,7 +181,7 @@ func (a *app) rollbackCatalog(f *catalogFlags, _ string) error {
 	if _, err := a.open(); err != nil {
 		return err
 	}
-	shelf := a.site.Shelf(f.machine)
+	shelf := admission.UserCatalogDir(a.site, f.machine)
 	plan, err := shelf.Rollback()
 	if err != nil {
 		return err
@@ -188,8 +189,8 @@ func (a *app) rollbackCatalog(f *catalogFlags, _ string) error {
 	return a.printCatalogPlan("went back to", shelf, plan)
 }
 
-func (a *app) printCatalogPlan(verb string, shelf run.Shelf, plan *run.CatalogPlan) error {
-	if inForce, _ := a.site.ShelfInForce(); inForce.Machine && !shelf.Machine {
+func (a *app) printCatalogPlan(verb string, shelf admission.CatalogDir, plan *admission.CatalogPlan) error {
+	if inForce, _ := admission.CatalogDirInForce(a.site); inForce.Machine && !shelf.Machine {
 		say("the machine has a catalog, which governs in place of the user's")
 	}
 	widenings := 0
@@ -214,9 +215,9 @@ func (a *app) catalogStatus(f *catalogFlags, _ string) (err error) {
 	if _, err := a.open(); err != nil {
 		return err
 	}
-	shelf, _ := a.site.ShelfInForce()
+	shelf, _ := admission.CatalogDirInForce(a.site)
 	if f.machine {
-		shelf = a.site.Shelf(true)
+		shelf = admission.UserCatalogDir(a.site, true)
 	}
 	s := shelf.Status()
 	switch {

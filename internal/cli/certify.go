@@ -11,7 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) certifyCommand() *cobra.Command {
@@ -43,7 +43,7 @@ func (a *app) publish(r *certify.Report, to certifying) error {
 	err = a.printReport(r, envelope, to.junit)
 	if to.output != "" {
 		if failure := os.WriteFile(to.output, envelope, 0o666); failure != nil { //nolint:gosec // it is made to be handed on
-			return &run.InputError{Msg: "write the report: " + failure.Error()}
+			return &statedir.InputError{Msg: "write the report: " + failure.Error()}
 		}
 		say("wrote the signed report to %s; check it anywhere with: cordon certify verify %[1]s --key FILE", to.output)
 	}
@@ -112,13 +112,13 @@ func (a *app) certifyVerifyCommand() *cobra.Command {
 				keys = append(keys, o.Key)
 			}
 			text, err := readSaved("report", args[0], 16<<20)
-			if input, ok := errors.AsType[*run.InputError](err); ok {
-				return &run.InputError{Msg: strings.TrimPrefix(input.Msg, "--")}
+			if input, ok := errors.AsType[*statedir.InputError](err); ok {
+				return &statedir.InputError{Msg: strings.TrimPrefix(input.Msg, "--")}
 			}
 			envelope := certify.EnvelopeIn(text)
 			r, err := certify.Open(envelope, keys...)
 			if err != nil {
-				return &run.StateError{Msg: "the report does not verify: " + err.Error()}
+				return &statedir.StateError{Msg: "the report does not verify: " + err.Error()}
 			}
 			return a.printReport(r, envelope, false)
 		},

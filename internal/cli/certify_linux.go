@@ -8,13 +8,14 @@ import (
 
 	"github.com/cordon-run/cordon/internal/certify/host"
 	"github.com/cordon-run/cordon/internal/certify/probe"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) certifyHostCommands() []*cobra.Command {
 	var (
 		to      certifying
-		choice  run.Choice
+		choice  admission.Choice
 		o       host.Options
 		samples string
 	)
@@ -24,7 +25,7 @@ func (a *app) certifyHostCommands() []*cobra.Command {
 			if choice.File != "" {
 				o.Contract, _, err = a.load(choice)
 			} else if samples != "" {
-				err = &run.InputError{Msg: "--samples needs -c"}
+				err = &statedir.InputError{Msg: "--samples needs -c"}
 			} else {
 				_, err = a.open()
 			}
@@ -38,7 +39,7 @@ func (a *app) certifyHostCommands() []*cobra.Command {
 			defer stop()
 			r, err := host.Certify(ctx, o)
 			if errors.Is(err, host.ErrNoCheck) || errors.Is(err, host.ErrSamples) {
-				return &run.InputError{Msg: err.Error()}
+				return &statedir.InputError{Msg: err.Error()}
 			} else if err != nil {
 				return err
 			}
@@ -66,7 +67,7 @@ func readSamples(path string) (host.Samples, error) {
 	}
 	samples, err := host.ParseSamples(text)
 	if err != nil {
-		return nil, &run.InputError{Msg: "--samples " + path + ": " + err.Error(), Hint: "write, as JSON, {\"TOOL\": {\"args\": {...}, \"before\": {...}, \"refused\": [{...}]}}"}
+		return nil, &statedir.InputError{Msg: "--samples " + path + ": " + err.Error(), Hint: "write, as JSON, {\"TOOL\": {\"args\": {...}, \"before\": {...}, \"refused\": [{...}]}}"}
 	}
 	return samples, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -88,7 +88,7 @@ func noteOn(change stage.Change) string {
 }
 
 // warn says what needs a person's eye before an apply.
-func warn(review run.Review, most int) {
+func warn(review changes.Review, most int) {
 	if slices.ContainsFunc(review.Changes, func(c stage.Change) bool { return c.Held }) {
 		warnHeldIn(review.Notes, slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
 	}
@@ -153,7 +153,7 @@ func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
 }
 
 // warnGit names the held files that travel in git's own data.
-func warnGit(review run.Review) {
+func warnGit(review changes.Review) {
 	sayRemarks(review.Notes)
 	for _, index := range review.Indexes {
 		if len(index.Held) > 0 {
@@ -294,7 +294,7 @@ type reviewJSON struct {
 	Stats    []statJSON   `json:"stats,omitempty"`
 }
 
-func reviewToJSON(review run.Review) reviewJSON {
+func reviewToJSON(review changes.Review) reviewJSON {
 	out := reviewJSON{Changes: diffToJSON(review.Notes, review.Changes), Refs: []refJSON{}, Indexes: []indexJSON{}, Skipped: []reasonJSON{}, Packages: review.Packages}
 	for _, ref := range review.Refs {
 		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete, ref.Waits, commitsToJSON(ref.Commits), commitsToJSON(ref.Dropped)})

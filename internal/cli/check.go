@@ -10,11 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var choice run.Choice
+	var choice admission.Choice
 	var schema bool
 	command := a.reporting(&cobra.Command{
 		Use: "check", Short: "Check a contract, and print it resolved, with its digest", Args: cobra.NoArgs,
@@ -33,26 +35,26 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 // preview opens the site, and works out the contract that a run would have.
-func (a *app) preview(choice run.Choice) (run.Preview, run.Place, error) {
+func (a *app) preview(choice admission.Choice) (admission.Preview, statedir.Place, error) {
 	place, err := a.open()
 	if err != nil {
-		return run.Preview{}, place, err
+		return admission.Preview{}, place, err
 	}
-	p, err := a.site.Preview(choice, place)
+	p, err := admission.PreviewContract(a.site, choice, place)
 	return p, place, err
 }
 
-func (a *app) check(choice run.Choice) error {
+func (a *app) check(choice admission.Choice) error {
 	p, place, err := a.preview(choice)
 	if err != nil {
 		return err
 	}
 	c := p.Contract
-	warnings, err := a.site.Check(c, place)
+	warnings, err := reach.Check(a.site, c, place)
 	if err != nil {
 		return err
 	}
-	var untrusted *run.UntrustedError
+	var untrusted *admission.UntrustedError
 	if errors.As(p.Untrusted, &untrusted) {
 		warnings = append(warnings, untrusted.Error()+"; accept it with: cordon trust")
 	} else if p.Untrusted != nil && choice.File == "" {
@@ -62,7 +64,7 @@ func (a *app) check(choice run.Choice) error {
 	if p.Catalog != nil {
 		warnings = append(warnings, fmt.Sprintf("version %d of the catalog of %s governs, with the class %s", p.Catalog.Version, p.Catalog.Organisation, p.Class))
 	} else if choice.File != "" {
-		trusted = a.site.CheckTrust(c) == nil
+		trusted = admission.CheckTrust(a.site, c) == nil
 	}
 	if len(c.Sources) == 0 {
 		warnings = append(warnings, "there is no cordon.yaml here or above, so this is the default; write one with: cordon init")
@@ -74,7 +76,7 @@ func (a *app) check(choice run.Choice) error {
 	if p.Untrusted != nil {
 		return a.printContract(c, trusted, append(warnings, "its secrets were not resolved, because it is not trusted"))
 	}
-	audit, err := a.site.Audit(c, place)
+	audit, err := reach.AuditSecrets(a.site, c, place)
 	if err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func (a *app) check(choice run.Choice) error {
 	return a.printAudit(c, trusted, audit)
 }
 
-func (a *app) printAudit(c *contract.Contract, trusted bool, audit run.Audit) (err error) {
+func (a *app) printAudit(c *contract.Contract, trusted bool, audit reach.Audit) (err error) {
 	warnings, unresolved := []string{}, []string{}
 	for _, warning := range audit.Warnings {
 		warnings = append(warnings, audit.Conceal(warning))
@@ -97,7 +99,7 @@ func (a *app) printAudit(c *contract.Contract, trusted bool, audit run.Audit) (e
 		}
 		err = printJSON(map[string]any{
 			"name": c.Name, "contract_digest": c.Digest(), "files": files, "trusted": trusted, "warnings": warnings, "resolved": text,
-			"unresolved": unresolved, "exposures": append([]run.Exposure{}, audit.Exposures...),
+			"unresolved": unresolved, "exposures": append([]reach.Exposure{}, audit.Exposures...),
 		})
 	} else {
 		_, err = fmt.Printf("# digest: %s\n%s", c.Digest(), escapeLines(text))

@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -19,7 +20,7 @@ import (
 func (a *app) resolveAt(ref string, mutating bool) (r store.Run, checkpoint string, err error) {
 	ref, checkpoint, named := strings.Cut(ref, "@")
 	if named && checkpoint == "" {
-		return r, "", &run.InputError{Msg: ref + "@ names no checkpoint", Hint: "list them with: cordon checkpoints " + ref}
+		return r, "", &statedir.InputError{Msg: ref + "@ names no checkpoint", Hint: "list them with: cordon checkpoints " + ref}
 	}
 	r, err = a.resolve(ref, mutating)
 	return r, checkpoint, err
@@ -36,7 +37,7 @@ func (a *app) resolveRange(args []string, o *stage.DiffOptions) (r store.Run, re
 	case !named || other.ID == "": // it is a path
 		return r, args[1:], nil
 	case other.ID != r.ID || second == "":
-		return r, nil, &run.InputError{Msg: args[1] + " is not a checkpoint of run " + r.ID, Hint: "name two of the same run"}
+		return r, nil, &statedir.InputError{Msg: args[1] + " is not a checkpoint of run " + r.ID, Hint: "name two of the same run"}
 	}
 	o.From, o.To = o.To, second
 	return r, args[2:], nil
@@ -60,7 +61,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			made, parts, err := a.site.Checkpoint(r.ID, name)
+			made, parts, err := changes.TakeCheckpoint(a.site, r.ID, name)
 			if err != nil {
 				return err
 			} else if a.json {
@@ -91,7 +92,7 @@ func (a *app) checkpointsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			found, err := a.site.Checkpoints(r.ID)
+			found, err := changes.ListCheckpoints(a.site, r.ID)
 			if err != nil {
 				return err
 			} else if !a.json {
@@ -107,7 +108,7 @@ func (a *app) checkpointsCommand() *cobra.Command {
 	})
 }
 
-func printCheckpoints(found run.Checkpoints) error {
+func printCheckpoints(found changes.Checkpoints) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NUMBER\tTIME\tAGO\tNAME")
 	for _, c := range found.All {
@@ -127,13 +128,13 @@ func (a *app) rewindCommand() *cobra.Command {
 			if err != nil {
 				return err
 			} else if checkpoint == "" {
-				return &run.InputError{Msg: "name a checkpoint, as in " + args[0] + "@0", Hint: "list them with: cordon checkpoints " + args[0]}
+				return &statedir.InputError{Msg: "name a checkpoint, as in " + args[0] + "@0", Hint: "list them with: cordon checkpoints " + args[0]}
 			}
 			var chosen choice
 			if err := chosen.complete(r, args[1:]); err != nil {
 				return err
 			}
-			replaced, err := a.site.Rewind(r.ID, checkpoint, chosen.Paths)
+			replaced, err := changes.Rewind(a.site, r.ID, checkpoint, chosen.Paths)
 			if err != nil {
 				return err
 			} else if a.json {
@@ -153,7 +154,7 @@ func (a *app) discardPaths(r store.Run, paths []string) error {
 	if err := chosen.complete(r, paths); err != nil {
 		return err
 	}
-	done, err := a.site.DiscardPaths(r.ID, chosen.Paths)
+	done, err := changes.DiscardPaths(a.site, r.ID, chosen.Paths)
 	if err != nil {
 		return err
 	} else if a.json {

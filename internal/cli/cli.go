@@ -18,7 +18,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cordon-run/cordon/internal/packet"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -26,7 +27,7 @@ import (
 type app struct {
 	workspace string
 	json      bool
-	site      *run.Site
+	site      *statedir.Dir
 	parsed    bool // the arguments were accepted, so an error is no longer one of usage
 }
 
@@ -120,10 +121,10 @@ func (a *app) reporting(command *cobra.Command) *cobra.Command {
 }
 
 // open opens the site and finds the workspace.
-func (a *app) open() (run.Place, error) { return a.openWith(run.Open) }
+func (a *app) open() (statedir.Place, error) { return a.openWith(changes.Open) }
 
-func (a *app) openWith(open func(notify func(string)) (*run.Site, error)) (run.Place, error) {
-	place, err := run.Locate(a.workspace)
+func (a *app) openWith(open func(notify func(string)) (*statedir.Dir, error)) (statedir.Place, error) {
+	place, err := statedir.Locate(a.workspace)
 	if err == nil {
 		a.site, err = open(func(text string) { sayAt(slog.LevelWarn, "%s", text) })
 	}
@@ -140,7 +141,7 @@ func (a *app) resolve(ref string, mutating bool) (store.Run, error) {
 		return store.Run{}, err
 	}
 	if strings.Contains(ref, "@") {
-		return store.Run{}, &run.InputError{Msg: ref + " is a checkpoint, and this command takes a run", Hint: "go back to it first with: cordon rewind " + ref}
+		return store.Run{}, &statedir.InputError{Msg: ref + " is a checkpoint, and this command takes a run", Hint: "go back to it first with: cordon rewind " + ref}
 	}
 	return a.site.Store.Resolve(ref, place.Workspace, mutating)
 }
@@ -149,7 +150,7 @@ func (a *app) resolve(ref string, mutating bool) (store.Run, error) {
 func needsRun(more int) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		if len(args) == 0 {
-			return &run.InputError{Msg: "name a run: an id, the start of one, or last"}
+			return &statedir.InputError{Msg: "name a run: an id, the start of one, or last"}
 		} else if more < 0 {
 			return nil
 		}

@@ -15,7 +15,9 @@ import (
 	"github.com/cordon-run/cordon/internal/console"
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -64,7 +66,7 @@ func (a *app) consoleCommands() []*cobra.Command {
 		Long: "Serve the console alone, and print a link that signs you in.\n\ncordon serve has the same console, at /console/.",
 		RunE: func(*cobra.Command, []string) error { return a.serveConsole(&at, &options) },
 	}
-	at.flags(command, fmt.Sprint("127.0.0.1:", run.ConsolePort))
+	at.flags(command, fmt.Sprint("127.0.0.1:", reach.ConsolePort))
 	options.flags(command)
 	command.AddCommand(a.linkCommand())
 	return []*cobra.Command{command}
@@ -113,7 +115,7 @@ func (a *app) keepTidy(ctx context.Context) {
 		case <-time.After(5 * time.Second):
 		}
 		_, err := gate.Sweep(a.site.Store)
-		if err = cmp.Or(err, control.Tidy(a.site.Store), a.site.Settle()); err != nil && !failing {
+		if err = cmp.Or(err, control.Tidy(a.site.Store), changes.Recover(a.site)); err != nil && !failing {
 			say("what has ended could not be cleared away: %v", err)
 		}
 		failing = err != nil
@@ -128,7 +130,7 @@ func (a *app) linkCommand() *cobra.Command {
 			if address, _, err = store.Consoles.Read(d.Store, store.LastConsole); err != nil {
 				return err
 			} else if address == "" {
-				return &run.InputError{Msg: "no console has been started", Hint: "start one with cordon console or cordon serve, or name it with --public-url"}
+				return &statedir.InputError{Msg: "no console has been started", Hint: "start one with cordon console or cordon serve, or name it with --public-url"}
 			}
 		}
 		origin, err := console.ParseOrigin(address)

@@ -8,15 +8,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
-func contractFlag(command *cobra.Command, choice *run.Choice) {
+func contractFlag(command *cobra.Command, choice *admission.Choice) {
 	command.Flags().StringVarP(&choice.File, "contract", "c", "", "the contract `FILE` (default: the cordon.yaml here or above)")
 }
 
 // load opens the site, and reads a contract whether or not it is trusted.
-func (a *app) load(choice run.Choice) (*contract.Contract, run.Place, error) {
+func (a *app) load(choice admission.Choice) (*contract.Contract, statedir.Place, error) {
 	place, err := a.open()
 	if err != nil {
 		return nil, place, err
@@ -48,7 +49,7 @@ func (a *app) printContract(c *contract.Contract, trusted bool, warnings []strin
 }
 
 func (a *app) trustCommand() *cobra.Command {
-	var choice run.Choice
+	var choice admission.Choice
 	command := a.reporting(&cobra.Command{
 		Use: "trust", Short: "Accept the cordon.yaml here or above as it is now", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return a.trust(choice) },
@@ -58,18 +59,18 @@ func (a *app) trustCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) trust(choice run.Choice) error {
+func (a *app) trust(choice admission.Choice) error {
 	c, _, err := a.load(choice)
 	if err != nil {
 		return err
 	}
 	if len(c.Sources) == 0 {
-		return &run.InputError{Msg: "there is no cordon.yaml here or above", Hint: "write one with: cordon init"}
+		return &statedir.InputError{Msg: "there is no cordon.yaml here or above", Hint: "write one with: cordon init"}
 	}
-	var untrusted *run.UntrustedError
-	if err = a.site.CheckTrust(c); errors.As(err, &untrusted) {
+	var untrusted *admission.UntrustedError
+	if err = admission.CheckTrust(a.site, c); errors.As(err, &untrusted) {
 		fmt.Fprint(os.Stderr, escapeLines(untrusted.Difference))
-		err = a.site.Trust(c)
+		err = admission.Trust(a.site, c)
 	}
 	if err != nil {
 		return err

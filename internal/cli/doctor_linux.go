@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -17,11 +17,11 @@ func (a *app) doctorCommand() *cobra.Command {
 			if _, err := a.open(); err != nil {
 				return err
 			}
-			findings, err := a.site.Examine()
+			findings, err := supervisor.Examine(a.site)
 			if err != nil {
 				return err
 			}
-			ready := !slices.ContainsFunc(findings, func(f run.Finding) bool { return f.Status == run.Missing })
+			ready := !slices.ContainsFunc(findings, func(f supervisor.Finding) bool { return f.Status == supervisor.Missing })
 			if a.json {
 				err = printJSON(map[string]any{"kernel": sandbox.Kernel(), "state": a.site.Home, "ready": ready, "checks": findings})
 			} else {
@@ -35,7 +35,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	})
 }
 
-func (a *app) printFindings(findings []run.Finding) error {
+func (a *app) printFindings(findings []supervisor.Finding) error {
 	fmt.Printf("Linux %s, state in %s\n\n", sandbox.Kernel(), escape(a.site.Home))
 	table := newTable()
 	for _, f := range findings {

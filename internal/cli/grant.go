@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) grantCommand() *cobra.Command {
@@ -41,7 +41,7 @@ func actorAttrs(pairs []string) (map[string]string, error) {
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
 		if _, again := attrs[key]; !ok || key == "" || again {
-			return nil, &run.InputError{Msg: fmt.Sprintf("--attr takes KEY=VALUE, with each key once, not %.80q", pair)}
+			return nil, &statedir.InputError{Msg: fmt.Sprintf("--attr takes KEY=VALUE, with each key once, not %.80q", pair)}
 		}
 		attrs[key] = value
 	}

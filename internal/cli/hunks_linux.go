@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -17,9 +18,9 @@ const hunkHelp = "y takes it, n leaves it, a takes the rest of this file, d leav
 // chooseHunks asks about each change to a file, and narrows the selection to the answers. It reports whether any was taken.
 func (a *app) chooseHunks(r store.Run, selection *stage.Selection) (some bool, err error) {
 	if !canAsk() {
-		return false, &run.InputError{Msg: "--patch asks questions, and there is no terminal", Hint: "name the paths to apply"}
+		return false, &statedir.InputError{Msg: "--patch asks questions, and there is no terminal", Hint: "name the paths to apply"}
 	}
-	files, err := a.site.Hunks(r.ID, selection.Paths)
+	files, err := changes.Hunks(a.site, r.ID, selection.Paths)
 	if err != nil {
 		return false, err
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/runs/admission"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -25,7 +26,7 @@ func (a *app) initialise(presets []string) error {
 	if err != nil {
 		return err
 	}
-	c, plan, err := a.site.Init(place, presets)
+	c, plan, err := admission.Init(a.site, place, presets)
 	if err != nil {
 		return err
 	} else if a.json {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/saved"
 )
 
@@ -17,7 +17,7 @@ import (
 func readSaved(flag, path string, limit int) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, &run.InputError{Msg: fmt.Sprintf("--%s: %v", flag, err)}
+		return nil, &statedir.InputError{Msg: fmt.Sprintf("--%s: %v", flag, err)}
 	}
 	defer file.Close()
 	maxRaw := 2*limit + 2 // as UTF-16
@@ -29,7 +29,7 @@ func readSaved(flag, path string, limit int) ([]byte, error) {
 		err = fmt.Errorf("it is over the limit of %d MiB", limit>>20)
 	}
 	if err != nil {
-		return nil, &run.InputError{Msg: fmt.Sprintf("--%s %s: %v", flag, path, err)}
+		return nil, &statedir.InputError{Msg: fmt.Sprintf("--%s %s: %v", flag, path, err)}
 	}
 	return text, nil
 }
@@ -48,7 +48,7 @@ func parseKeyFile[T any](path string, parse func([]byte) (T, error)) (key T, err
 	if err != nil {
 		return key, err
 	} else if key, err = parse(text); err != nil {
-		return key, &run.InputError{Msg: fmt.Sprintf("--key %s: %v", path, err)}
+		return key, &statedir.InputError{Msg: fmt.Sprintf("--key %s: %v", path, err)}
 	}
 	return key, nil
 }

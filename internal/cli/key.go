@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -95,9 +95,9 @@ func trustReviewers(s *store.Store) (text string, err error) {
 func generateKeyFile(path string) error {
 	seed, err := store.GenerateKey(path)
 	if errors.Is(err, fs.ErrExist) {
-		return &run.InputError{Msg: path + " exists, and a key is never overwritten"}
+		return &statedir.InputError{Msg: path + " exists, and a key is never overwritten"}
 	} else if err != nil {
-		return &run.InputError{Msg: "write " + path + ": " + err.Error()}
+		return &statedir.InputError{Msg: "write " + path + ": " + err.Error()}
 	}
 	_, err = os.Stdout.Write(proof.MarshalPublicKey(seed.Key().Public().(ed25519.PublicKey)))
 	return err
@@ -107,7 +107,7 @@ func generateKeyFile(path string) error {
 func parseFlagFile[T any](flag, path string, parse func([]byte) (T, error)) (value T, err error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return value, &run.InputError{Msg: fmt.Sprintf("--%s: %v", flag, err)}
+		return value, &statedir.InputError{Msg: fmt.Sprintf("--%s: %v", flag, err)}
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, proof.MaxTrustSize+1))
@@ -115,7 +115,7 @@ func parseFlagFile[T any](flag, path string, parse func([]byte) (T, error)) (val
 		value, err = parse(text)
 	}
 	if err != nil {
-		return value, &run.InputError{Msg: fmt.Sprintf("--%s %s: %v", flag, path, err)}
+		return value, &statedir.InputError{Msg: fmt.Sprintf("--%s %s: %v", flag, path, err)}
 	}
 	return value, nil
 }

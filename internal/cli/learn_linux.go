@@ -5,11 +5,11 @@ import (
 	"os"
 
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
 // reportLearned prints the change that would allow what was refused. All of it is YAML.
-func reportLearned(result *run.Result) {
+func reportLearned(result *supervisor.Result) {
 	if len(result.Refusals) == 0 {
 		say("nothing was refused, so the contract needs no change")
 		return

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -25,15 +26,15 @@ func (a *app) allowCommand() *cobra.Command {
 				Live     bool   `json:"live"`
 				Saved    string `json:"saved,omitempty"`
 			}{Run: r.ID, Endpoint: args[1]}
-			if done.Live, err = a.site.Allow(r, args[1]); err != nil {
+			if done.Live, err = changes.Allow(a.site, r, args[1]); err != nil {
 				return err
 			} else if done.Live {
 				say("run %s may now reach %s", r.ID, args[1])
 			} else if !save {
-				return &run.StateError{Msg: "run " + r.ID + " has ended", Hint: "pass --save to put the host in its contract for later runs"}
+				return &statedir.StateError{Msg: "run " + r.ID + " has ended", Hint: "pass --save to put the host in its contract for later runs"}
 			}
 			if save {
-				if done.Saved, err = a.site.SaveAllow(r, args[1]); err != nil {
+				if done.Saved, err = changes.SaveAllow(a.site, r, args[1]); err != nil {
 					return err
 				}
 				say("it is under network.allow in %s, for later runs", done.Saved)
@@ -56,7 +57,7 @@ func (a *app) syncCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			done, err := a.site.Sync(r.ID)
+			done, err := changes.Sync(a.site, r.ID)
 			if err == nil {
 				err = a.reportSync(r.ID, done)
 			}

@@ -16,7 +16,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -53,7 +54,7 @@ func (a *app) resolveLog(ref string) (store.Run, error) {
 
 func (a *app) verifyLog(r store.Run) error {
 	if err := a.site.Store.Verify(r.ID); errors.Is(err, proof.ErrUnsealed) && r.State == store.Granted {
-		return &run.StateError{Msg: err.Error(), Hint: "the run is still open; cordon proof export seals what it has done so far"}
+		return &statedir.StateError{Msg: err.Error(), Hint: "the run is still open; cordon proof export seals what it has done so far"}
 	} else if err != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func (a *app) printLog(r store.Run, follow, sealed bool) (err error) {
 		if err != nil || !follow || !isOpen(r) {
 			return err
 		}
-		if err := errors.Join(a.site.Settle(), control.Tidy(a.site.Store)); err != nil { // its supervisor or its lease may end while we wait
+		if err := errors.Join(changes.Recover(a.site), control.Tidy(a.site.Store)); err != nil { // its supervisor or its lease may end while we wait
 			return err
 		}
 	}

@@ -12,7 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/server"
 )
 
@@ -47,10 +48,10 @@ func (o *operating) flags(command *cobra.Command) {
 }
 
 // prepare checks the flags before anything is started, and returns the webhook, if there is one.
-func (o *operating) prepare(options *server.Options) (hook *run.Webhook, err error) {
+func (o *operating) prepare(options *server.Options) (hook *notify.Webhook, err error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(o.logLevel)) != nil {
-		return nil, &run.InputError{Msg: "--log-level must be debug, info, warn or error"}
+		return nil, &statedir.InputError{Msg: "--log-level must be debug, info, warn or error"}
 	}
 	switch least := (&slog.HandlerOptions{Level: level}); o.logFormat {
 	case "plain":
@@ -59,23 +60,23 @@ func (o *operating) prepare(options *server.Options) (hook *run.Webhook, err err
 	case "logfmt":
 		options.Log = slog.New(slog.NewTextHandler(os.Stderr, least))
 	default:
-		return nil, &run.InputError{Msg: "--log-format must be plain, json or logfmt"}
+		return nil, &statedir.InputError{Msg: "--log-format must be plain, json or logfmt"}
 	}
 	structured.Store(options.Log)
 	if options.Drain = o.drain; o.drain < 0 || o.drain > 10*time.Minute {
-		return nil, &run.InputError{Msg: "--drain must be from 0s to 10m"}
+		return nil, &statedir.InputError{Msg: "--drain must be from 0s to 10m"}
 	} else if o.webhook == "" && o.webhookSecret != "" {
-		return nil, &run.InputError{Msg: "--webhook-secret needs --webhook"}
+		return nil, &statedir.InputError{Msg: "--webhook-secret needs --webhook"}
 	} else if o.webhook == "" {
 		return nil, nil
 	}
-	hook = &run.Webhook{Client: run.OutboundClient(nil, run.WebhookTimeout)}
-	if hook.URL, err = run.ParseOutbound(o.webhook, false); err != nil {
-		return nil, &run.InputError{Msg: "--webhook: " + err.Error()}
+	hook = &notify.Webhook{Client: notify.OutboundClient(nil, notify.WebhookTimeout)}
+	if hook.URL, err = notify.ParseOutbound(o.webhook, false); err != nil {
+		return nil, &statedir.InputError{Msg: "--webhook: " + err.Error()}
 	}
 	secret, err := readCredential("webhook-secret", o.webhookSecret, "CORDON_WEBHOOK_SECRET")
 	if err == nil {
-		hook.Key, err = run.ParseWebhookSecret(secret)
+		hook.Key, err = notify.ParseWebhookSecret(secret)
 	}
 	return hook, errors.Join(err, os.Unsetenv("CORDON_WEBHOOK_SECRET")) // no command that Cordon starts needs it
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (a *app) operatorCommands() []*cobra.Command {
@@ -39,7 +39,7 @@ func group(use, short string, members ...*cobra.Command) *cobra.Command {
 func needsOne(what string) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		if len(args) == 0 {
-			return &run.InputError{Msg: "name " + what}
+			return &statedir.InputError{Msg: "name " + what}
 		}
 		return cobra.ExactArgs(1)(command, args)
 	}
@@ -48,7 +48,7 @@ func needsOne(what string) cobra.PositionalArgs {
 // mayName accepts a name or none. An empty one is an unset variable, and must not stand for the local user.
 func mayName(command *cobra.Command, args []string) error {
 	if len(args) == 1 && args[0] == "" {
-		return &run.InputError{Msg: "the name is empty"}
+		return &statedir.InputError{Msg: "the name is empty"}
 	}
 	return cobra.MaximumNArgs(1)(command, args)
 }

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"os"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -12,7 +13,7 @@ import (
 // handOver ends a run with --out, and returns its exit status.
 func (a *app) handOver(r store.Run, f *runFlags, sound bool) (int, error) {
 	code := *r.ExitCode
-	out, err := a.site.Out(r, sound && code == 0, f.out)
+	out, err := promote.Out(a.site, r, sound && code == 0, f.out)
 	if err != nil {
 		return code, err
 	}
@@ -23,13 +24,13 @@ func (a *app) handOver(r store.Run, f *runFlags, sound bool) (int, error) {
 	switch {
 	case !sound || code != 0:
 		say("the run failed, so there is no patch; its proof is in %s", out.Proof)
-		code = cmp.Or(code, run.ExitNotApplied)
+		code = cmp.Or(code, supervisor.ExitNotApplied)
 	case !out.Accepted:
 		if say("the result of run %s is refused: %s", r.ID, out.Refusal); out.Patch != "" {
 			say("what was refused is in %s", out.Patch)
 		}
 		say("the proof is in %s", out.Proof)
-		code = run.ExitNotApplied
+		code = supervisor.ExitNotApplied
 	case f.quiet:
 	case len(out.Verdicts) == 0:
 		say("run %s changed nothing, so no verifier ran and %s is empty; its proof is in %s", r.ID, out.Patch, out.Proof)
@@ -39,7 +40,7 @@ func (a *app) handOver(r store.Run, f *runFlags, sound bool) (int, error) {
 	return code, nil
 }
 
-func reportLeftOut(out run.Output) {
+func reportLeftOut(out promote.Output) {
 	notes := stage.Notes{Ignored: out.Review.Ignored}
 	if plain, ignored := splitIgnored(notes, stage.Listed(out.LeftOut)); len(plain)+len(ignored) > 0 {
 		say("left out of the patch, and not shown to the verifiers:")

@@ -13,7 +13,9 @@ import (
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/packet"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/signer"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -25,7 +27,7 @@ type packing struct {
 
 	*packet.Packet
 	trust proof.Trust
-	place run.Place
+	place statedir.Place
 }
 
 func (a *app) packetCommand() *cobra.Command {
@@ -74,7 +76,7 @@ func ownTrust(s *store.Store) (trust proof.Trust, err error) {
 }
 
 func (p *packing) initCommand() *cobra.Command {
-	var choice run.Choice
+	var choice admission.Choice
 	var name string
 	var external bool
 	command := p.reporting(&cobra.Command{
@@ -85,7 +87,7 @@ func (p *packing) initCommand() *cobra.Command {
 				if c, _, err = p.load(choice); err != nil {
 					return err
 				} else if len(c.Sources) == 0 {
-					return &run.InputError{Msg: "there is no cordon.yaml here or above", Hint: "name a contract with -c, or give --external for a workload that Cordon does not run"}
+					return &statedir.InputError{Msg: "there is no cordon.yaml here or above", Hint: "name a contract with -c, or give --external for a workload that Cordon does not run"}
 				}
 			}
 			home, _ := os.UserHomeDir()
@@ -181,7 +183,7 @@ func (p *packing) render(r *packet.Result, file string) (err error) {
 		text, err = p.HTML(r)
 	}
 	if err == nil {
-		err = run.WriteAtOnce(file, text)
+		err = statedir.WriteAtOnce(file, text)
 	}
 	return err
 }
@@ -231,7 +233,7 @@ func (p *packing) declassifyCommand() *cobra.Command {
 	command := p.loaded("declassify [--key FILE -o FILE]", "Write a public summary, once a reviewer signs it off", cobra.NoArgs, func([]string) error {
 		conceal := func(text string) string { return text }
 		if c := p.Live(); c != nil {
-			audit, err := p.site.Audit(c, p.place)
+			audit, err := reach.AuditSecrets(p.site, c, p.place)
 			if err != nil {
 				return err
 			} else if conceal = audit.Conceal; audit.Unresolved != nil {
@@ -247,7 +249,7 @@ func (p *packing) declassifyCommand() *cobra.Command {
 			return status(exitNegative)
 		} else if file == "" {
 			fmt.Print(summary)
-			return &run.StateError{Msg: "that is a draft, and nothing was written", Hint: "a reviewer who has read it signs it off with: cordon packet declassify --key FILE -o summary.md"}
+			return &statedir.StateError{Msg: "that is a draft, and nothing was written", Hint: "a reviewer who has read it signs it off with: cordon packet declassify --key FILE -o summary.md"}
 		}
 		key, err := readSigner(file)
 		if err != nil {

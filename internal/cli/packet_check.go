@@ -12,7 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/packet"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func requireFlag(command *cobra.Command, claims *[]string) *cobra.Command {
@@ -54,7 +54,7 @@ func (p *packing) verifyCommand() *cobra.Command {
 func (p *packing) printResult(r *packet.Result, required []string) (err error) {
 	for _, claim := range required {
 		if !slices.Contains(proof.Claims(), claim) {
-			return &run.InputError{Msg: fmt.Sprintf("--require %.40q is not a claim", claim), Hint: "use one of: " + strings.Join(proof.Claims(), ", ")}
+			return &statedir.InputError{Msg: fmt.Sprintf("--require %.40q is not a claim", claim), Hint: "use one of: " + strings.Join(proof.Claims(), ", ")}
 		}
 	}
 	if p.json {

@@ -11,7 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/certify/host"
 	"github.com/cordon-run/cordon/internal/packet"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func (p *packing) observingCommands() []*cobra.Command {
@@ -57,7 +57,7 @@ func (p *packing) drill(only []string, approver string) error {
 		for _, t := range triggers {
 			say("%s: %s. Expected: %s. Mended within %s", t.ID, t.Fault, t.Expected, t.Objective)
 		}
-		return &run.StateError{Msg: "nothing was rehearsed, as the record's approver has not agreed", Hint: "they do so with: --approve " + commandLine([]string{named})}
+		return &statedir.StateError{Msg: "nothing was rehearsed, as the record's approver has not agreed", Hint: "they do so with: --approve " + commandLine([]string{named})}
 	}
 	plan, err := p.Approve(p.site, triggers, approver)
 	if err != nil {

@@ -12,7 +12,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
 func buffered(to io.Writer, show func(io.Writer) error) error {
@@ -42,7 +43,7 @@ func (a *app) page(id string, show func(io.Writer) error) error {
 	err = buffered(in, show)
 	_, _ = in.Close(), pager.Wait()
 	signal.Stop(interrupts)
-	if code := pager.ProcessState.ExitCode(); code == run.ExitNotFound || code == run.ExitNotExecutable {
+	if code := pager.ProcessState.ExitCode(); code == supervisor.ExitNotFound || code == supervisor.ExitNotExecutable {
 		return buffered(os.Stdout, show)
 	} else if errors.Is(err, syscall.EPIPE) {
 		return nil
@@ -66,7 +67,7 @@ func pagerCommand(workspace string) *exec.Cmd {
 	found := false
 	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
 		program := filepath.Join(dir, words[0])
-		if !filepath.IsAbs(dir) || run.Reaches(dir, workspace) || run.Reaches(program, workspace) {
+		if !filepath.IsAbs(dir) || promote.Reaches(dir, workspace) || promote.Reaches(program, workspace) {
 			return true
 		}
 		_, err := exec.LookPath(program)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -73,7 +73,7 @@ type statJSON struct {
 	NewSize int64 `json:"new_size"`
 }
 
-func printStats(out io.Writer, review run.Review, colours palette) {
+func printStats(out io.Writer, review changes.Review, colours palette) {
 	const widestName, widestBar = 50, 20
 	if len(review.Stats) == 0 {
 		return

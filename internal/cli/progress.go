@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 const (
@@ -15,13 +15,13 @@ const (
 )
 
 // progressLine returns what keeps one line of a terminal up to date, or nil if there is no terminal.
-func progressLine() func(run.Progress) {
+func progressLine() func(statedir.Progress) {
 	if !isTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" {
 		return nil
 	}
 	var next time.Time
 	var shown bool
-	return func(p run.Progress) {
+	return func(p statedir.Progress) {
 		switch now := time.Now(); {
 		case p.Over:
 			if shown {

@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/evidence"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -25,7 +26,7 @@ func (a *app) proofCommand() *cobra.Command {
 
 func (a *app) proofExportCommand() *cobra.Command {
 	var (
-		to                   run.Export
+		to                   evidence.Export
 		since, until, bundle string
 	)
 	command := a.reporting(&cobra.Command{
@@ -54,7 +55,7 @@ func (a *app) proofExportCommand() *cobra.Command {
 			}
 			r, err := a.resolve(args[0], false)
 			if err == nil {
-				err = a.site.ExportRun(r.ID, to)
+				err = evidence.ExportRun(a.site, r.ID, to)
 			}
 			if err != nil {
 				return err
@@ -76,18 +77,18 @@ func (a *app) proofExportCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) exportPeriod(from, upTo string, to run.Export) error {
+func (a *app) exportPeriod(from, upTo string, to evidence.Export) error {
 	since, errSince := parseMoment("since", from)
 	until, errUntil := parseMoment("until", upTo)
 	if err := errors.Join(errSince, errUntil); err != nil {
 		return err
 	} else if !since.Before(until) {
-		return &run.InputError{Msg: "--since must come before --until"}
+		return &statedir.InputError{Msg: "--since must come before --until"}
 	}
 	if _, err := a.open(); err != nil {
 		return err
 	}
-	runs, running, err := a.site.ExportPeriod(since, until, to)
+	runs, running, err := evidence.ExportPeriod(a.site, since, until, to)
 	if err != nil {
 		return err
 	} else if running > 0 {
@@ -117,7 +118,7 @@ func parseMoment(flag, text string) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, &run.InputError{Msg: fmt.Sprintf("--%s %s is not a time", flag, text), Hint: "write 2026-01-31, 2026-01-31T09:00:00Z, 24h or now"}
+	return time.Time{}, &statedir.InputError{Msg: fmt.Sprintf("--%s %s is not a time", flag, text), Hint: "write 2026-01-31, 2026-01-31T09:00:00Z, 24h or now"}
 }
 
 // proofFlags is what "proof verify" is given from outside the proof.
@@ -148,12 +149,12 @@ func (a *app) proofVerifyCommand() *cobra.Command {
 
 func (f proofFlags) options() (o proof.Options, err error) {
 	if o.Contract = f.contract; f.contract != "" && !proof.IsDigest(f.contract) {
-		return o, &run.InputError{Msg: "--contract-digest takes sha256: and 64 hexadecimal digits"}
+		return o, &statedir.InputError{Msg: "--contract-digest takes sha256: and 64 hexadecimal digits"}
 	}
 	if f.key != "" {
 		o.Key, err = parseFlagFile("key", f.key, proof.ParsePublicKey)
 	} else if o.Trust, err = parseFlagFile("trust", f.trust, proof.ParseTrust); err == nil && len(o.Trust.Keys(proof.RoleHost)) == 0 {
-		err = &run.InputError{Msg: f.trust + " lists no host key", Hint: "the host prints its lines with: cordon key trust"}
+		err = &statedir.InputError{Msg: f.trust + " lists no host key", Hint: "the host prints its lines with: cordon key trust"}
 	}
 	if err == nil && f.earlier != "" {
 		o.Earlier, err = parseFlagFile("since-checkpoint", f.earlier, func(text []byte) ([]byte, error) { return append([]byte{}, text...), nil })
@@ -170,26 +171,26 @@ func (f proofFlags) verify(path string) (*proof.Report, error) {
 	if _, broken := errors.AsType[*proof.BrokenError](err); broken {
 		return nil, err
 	} else if err != nil {
-		return nil, &run.InputError{Msg: "the proof: " + err.Error()}
+		return nil, &statedir.InputError{Msg: "the proof: " + err.Error()}
 	}
 	defer opened.Close()
 	if o.Produced = f.produced; f.tree != "" {
 		if o.Tree, err = os.OpenRoot(f.tree); err != nil {
-			return nil, &run.InputError{Msg: "--tree: " + err.Error()}
+			return nil, &statedir.InputError{Msg: "--tree: " + err.Error()}
 		}
 		defer o.Tree.Close()
 	}
 	if f.file != "" {
 		file, err := os.Open(f.file)
 		if err != nil {
-			return nil, &run.InputError{Msg: "--file: " + err.Error()}
+			return nil, &statedir.InputError{Msg: "--file: " + err.Error()}
 		}
 		defer file.Close()
 		o.File = file
 	}
 	patch, err := f.openPatch(path)
 	if err != nil {
-		return nil, &run.InputError{Msg: "the patch: " + err.Error()}
+		return nil, &statedir.InputError{Msg: "the patch: " + err.Error()}
 	} else if patch != nil {
 		defer patch.Close()
 		o.PatchFile, o.PatchFound = patch, f.patch == ""
@@ -253,7 +254,7 @@ func (a *app) printProof(report *proof.Report, err error) error {
 		}
 		return status(exitNegative)
 	case errors.Is(err, proof.ErrNeedsRun):
-		return &run.InputError{Msg: err.Error()}
+		return &statedir.InputError{Msg: err.Error()}
 	case err != nil:
 		return err
 	case a.json:

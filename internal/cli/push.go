@@ -11,7 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/evidence"
+	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -45,7 +47,7 @@ func (a *app) proofPushCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) push(what string, p pushing) (done run.Pushed, err error) {
+func (a *app) push(what string, p pushing) (done evidence.Pushed, err error) {
 	to, err := p.collector()
 	if err != nil {
 		return done, err
@@ -57,24 +59,24 @@ func (a *app) push(what string, p pushing) (done run.Pushed, err error) {
 		if r, err = a.resolve(what, true); err != nil {
 			return done, err
 		}
-		return a.site.PushRun(ctx, r.ID, p.disclose, to)
+		return evidence.PushRun(a.site, ctx, r.ID, p.disclose, to)
 	} else if p.disclose {
-		return done, &run.InputError{Msg: "--disclose is for a run; a folder is sent as it was exported"}
+		return done, &statedir.InputError{Msg: "--disclose is for a run; a folder is sent as it was exported"}
 	}
 	root, err := os.OpenRoot(what)
 	if err != nil {
-		return done, &run.InputError{Msg: "the proof: " + err.Error()}
+		return done, &statedir.InputError{Msg: "the proof: " + err.Error()}
 	}
 	defer root.Close()
 	if _, err := a.open(); err != nil {
 		return done, err
 	}
-	return a.site.Push(ctx, root.FS(), to)
+	return evidence.Push(a.site, ctx, root.FS(), to)
 }
 
-func (p pushing) collector() (c run.Collector, err error) {
-	if c.URL, err = run.ParseOutbound(p.to, p.insecure); err != nil {
-		return c, &run.InputError{Msg: "--to: " + err.Error()}
+func (p pushing) collector() (c evidence.Collector, err error) {
+	if c.URL, err = notify.ParseOutbound(p.to, p.insecure); err != nil {
+		return c, &statedir.InputError{Msg: "--to: " + err.Error()}
 	} else if c.Token, err = readCredential("token-file", p.tokenFile, "CORDON_UPLOAD_TOKEN"); err != nil {
 		return c, err
 	}
@@ -84,10 +86,10 @@ func (p pushing) collector() (c run.Collector, err error) {
 		if roots = x509.NewCertPool(); err != nil {
 			return c, err
 		} else if !roots.AppendCertsFromPEM(text) {
-			return c, &run.InputError{Msg: "--ca-file " + p.caFile + " holds no PEM certificate"}
+			return c, &statedir.InputError{Msg: "--ca-file " + p.caFile + " holds no PEM certificate"}
 		}
 	}
-	c.Client = run.OutboundClient(roots, 10*time.Minute)
+	c.Client = notify.OutboundClient(roots, 10*time.Minute)
 	return c, nil
 }
 
@@ -111,7 +113,7 @@ func readCredential(flag, path, variable string) (string, error) {
 		err = errors.New(source + " must hold one word of ASCII, of at most 1,024 bytes")
 	}
 	if err != nil {
-		return "", &run.InputError{Msg: err.Error()}
+		return "", &statedir.InputError{Msg: err.Error()}
 	}
 	return text, nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -57,12 +57,12 @@ func (a *app) diff(id string, f diffFlags) (err error) {
 	terminal, colours := isTerminal(os.Stdout), useColour(f.color)
 	f.Readable = terminal || bool(colours)
 	var (
-		review run.Review
+		review changes.Review
 		patch  *os.File
 	)
 	if a.json || f.Stat {
-		review, err = a.site.Review(id, &f.DiffOptions)
-	} else if review, patch, err = a.site.Patch(id, f.DiffOptions); err == nil {
+		review, err = changes.ListChanges(a.site, id, &f.DiffOptions)
+	} else if review, patch, err = changes.Patch(a.site, id, f.DiffOptions); err == nil {
 		defer patch.Close()
 	}
 	if err != nil {
@@ -88,7 +88,7 @@ func (a *app) diff(id string, f diffFlags) (err error) {
 	return err
 }
 
-func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colours palette) (err error) {
+func (f diffFlags) show(out io.Writer, review changes.Review, patch *os.File, colours palette) (err error) {
 	notes := out
 	if f.Stat {
 		printStats(out, review, colours)
@@ -114,14 +114,14 @@ func (f diffFlags) show(out io.Writer, review run.Review, patch *os.File, colour
 }
 
 func (a *app) showChanges(id string) error {
-	review, err := a.site.Review(id, nil)
+	review, err := changes.ListChanges(a.site, id, nil)
 	if err == nil {
 		printReview(review)
 	}
 	return err
 }
 
-func printReview(review run.Review) {
+func printReview(review changes.Review) {
 	const most = 200
 	changes := stage.Listed(review.Changes)
 	fmt.Printf("\n%s\n", tallyIn(review.Notes, changes))

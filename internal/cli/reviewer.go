@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/verdict"
 	"github.com/cordon-run/cordon/internal/signer"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -47,7 +48,7 @@ func (a *app) addReviewerCommand() *cobra.Command {
 					return err
 				}
 				r.Key, next = proof.EncodeKey(key), ", with the key "+proof.KeyID(key)
-				if err := a.site.NoteKeyFile(r.Key, file); err != nil {
+				if err := verdict.NoteKeyFile(a.site, r.Key, file); err != nil {
 					return err
 				}
 			}

@@ -9,7 +9,13 @@ import (
 
 	"github.com/cordon-run/cordon/internal/cli/early"
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
+	"github.com/cordon-run/cordon/internal/runs/launch"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/server"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -17,8 +23,8 @@ import (
 )
 
 type runFlags struct {
-	choice              run.Choice
-	request             run.Request
+	choice              admission.Choice
+	request             supervisor.Request
 	labels              []string
 	out                 string
 	apply, quiet, learn bool
@@ -75,12 +81,12 @@ func (a *app) run(f *runFlags) error {
 	f.request.WithTools = true
 	f.request.Line = func(text string) string { return "cordon: " + escape(text) }
 	f.request.Review = !f.quiet && !f.apply && f.out == ""
-	prepared, err := a.site.Prepare(box, f.request)
+	prepared, err := supervisor.Prepare(a.site, box, f.request)
 	if err != nil {
 		return err
 	}
 	if tools := prepared.Tools(); tools != nil {
-		sandboxes := run.Inside(prepared)
+		sandboxes := fleet.Inside(prepared)
 		prepared.OnStop(server.Inside(tools.Listener, tools.Session, sandboxes))
 	}
 	result, err := prepared.Complete()
@@ -96,11 +102,11 @@ func (a *app) run(f *runFlags) error {
 		err = errors.Join(err, outErr)
 	case waiting && f.apply && code == 0:
 		if !succeeded(a.apply(id, stage.Selection{}, f.quiet)) {
-			code = run.ExitNotApplied
+			code = supervisor.ExitNotApplied
 		}
 	case f.apply && code == 0 && err == nil && f.request.Contract.Promote != nil:
 		say("run %s did not produce %s", id, f.request.Contract.Promote.Product)
-		code = run.ExitNotApplied
+		code = supervisor.ExitNotApplied
 	case waiting && f.apply:
 		say("the command failed, so its changes were not applied")
 		fallthrough
@@ -131,34 +137,34 @@ func (a *app) complete(f *runFlags) (err error) {
 	for _, label := range f.labels {
 		key, value, ok := strings.Cut(label, "=")
 		if !ok || key == "" {
-			return &run.InputError{Msg: fmt.Sprintf("--label %q is not KEY=VALUE", label)}
+			return &statedir.InputError{Msg: fmt.Sprintf("--label %q is not KEY=VALUE", label)}
 		}
 		if f.request.Labels == nil {
 			f.request.Labels = map[string]string{}
 		}
 		f.request.Labels[key] = value
 	}
-	open := run.OpenAhead
+	open := changes.OpenAhead
 	if f.request.Continue != "" || f.request.From != "" {
-		open = run.Open
+		open = changes.Open
 	}
 	if f.request.Place, err = a.openWith(open); err != nil {
 		return err
 	}
-	if err = a.site.Govern(f.choice, &f.request); err != nil {
+	if err = launch.Govern(a.site, f.choice, &f.request); err != nil {
 		return err
 	}
 	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
-		return &run.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
+		return &statedir.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
 	}
 	if f.out != "" {
-		f.out, err = run.CheckOut(f.out, f.request)
+		f.out, err = promote.CheckOut(f.out, f.request)
 	}
 	return err
 }
 
 // reportEnd says why a command ended, where it could not say so itself.
-func reportEnd(result *run.Result, c *contract.Contract) {
+func reportEnd(result *supervisor.Result, c *contract.Contract) {
 	switch failed := result.NotRun; {
 	case failed == nil:
 	case failed.NotFound():

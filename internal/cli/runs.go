@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -97,7 +97,7 @@ func (a *app) runsCommand() *cobra.Command {
 		Use: "runs", Short: "List this workspace's runs, newest first", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if filter.Limit < 0 {
-				return &run.InputError{Msg: "--limit cannot be negative"}
+				return &statedir.InputError{Msg: "--limit cannot be negative"}
 			}
 			place, err := a.open()
 			if err != nil {

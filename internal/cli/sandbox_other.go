@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -26,7 +26,7 @@ func needLinux(names ...string) (commands []*cobra.Command) {
 		commands = append(commands, &cobra.Command{
 			Use: name, Short: "Needs Linux", DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {
-				return &run.InputError{Msg: name + " needs Linux, and this is " + runtime.GOOS, Hint: "use Cordon in a Linux virtual machine, or in WSL 2"}
+				return &statedir.InputError{Msg: name + " needs Linux, and this is " + runtime.GOOS, Hint: "use Cordon in a Linux virtual machine, or in WSL 2"}
 			},
 		})
 	}
@@ -34,7 +34,7 @@ func needLinux(names ...string) (commands []*cobra.Command) {
 }
 
 func (a *app) undoRun(store.Run, bool) error {
-	return &run.InputError{Msg: "taking back a run's files needs Linux"}
+	return &statedir.InputError{Msg: "taking back a run's files needs Linux"}
 }
 
 func adviseOnSandbox(error) (hint string, code int) { return "", exitNegative }

@@ -17,15 +17,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
+	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/server"
 )
 
 // serving is what serve and mcp share.
 type serving struct {
-	choice  run.Choice
+	choice  admission.Choice
 	options server.Options
-	boxes   run.SandboxOptions
+	boxes   fleet.SandboxOptions
 }
 
 func (a *app) serveCommands() []*cobra.Command {
@@ -40,14 +45,14 @@ func (s *serving) flags(command *cobra.Command) *cobra.Command {
 	flags.IntVar(&s.options.Rate, "rate", server.DefaultRate, "refuse more than `N` requests a second from one run")
 	flags.DurationVar(&s.options.Hold, "hold", server.DefaultHold, "how long an MCP call waits for a reviewer before it answers that it is pending")
 	flags.IntVar(&s.boxes.Warm, "warm", 0, "keep `N` sandboxes ready for each run that uses them")
-	flags.DurationVar(&s.boxes.Idle, "idle", run.DefaultIdle, "end the processes of a sandbox that has had no call for this long")
-	flags.IntVar(&s.boxes.Max, "max-sandboxes", run.DefaultMaxSandboxes, "refuse more than `N` open sandboxes")
+	flags.DurationVar(&s.boxes.Idle, "idle", fleet.DefaultIdle, "end the processes of a sandbox that has had no call for this long")
+	flags.IntVar(&s.boxes.Max, "max-sandboxes", fleet.DefaultMaxSandboxes, "refuse more than `N` open sandboxes")
 	return command
 }
 
 // openSandboxes returns what closes them, which must come before their run's end.
-func (s *serving) openSandboxes(v *run.Service) (closeAll func()) {
-	s.options.Sandboxes = v.Sandboxes(s.boxes)
+func (s *serving) openSandboxes(v *service.Service) (closeAll func()) {
+	s.options.Sandboxes = fleet.ForService(v, s.boxes)
 	return func() {
 		for _, id := range s.options.Sandboxes.Close() {
 			say("run %s has staged changes: cordon diff %[1]s, cordon apply %[1]s", id)
@@ -55,16 +60,16 @@ func (s *serving) openSandboxes(v *run.Service) (closeAll func()) {
 	}
 }
 
-func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
+func (a *app) startService(s *serving, granted bool) (*service.Service, error) {
 	switch {
 	case s.options.Rate < 1:
-		return nil, &run.InputError{Msg: "--rate must be at least 1"}
+		return nil, &statedir.InputError{Msg: "--rate must be at least 1"}
 	case s.options.Hold < 0 || s.options.Hold > time.Hour:
-		return nil, &run.InputError{Msg: "--hold must be from 0s to 1h"}
-	case s.boxes.Warm < 0 || s.boxes.Warm > run.MaxWarm:
-		return nil, &run.InputError{Msg: fmt.Sprintf("--warm must be from 0 to %d", run.MaxWarm)}
+		return nil, &statedir.InputError{Msg: "--hold must be from 0s to 1h"}
+	case s.boxes.Warm < 0 || s.boxes.Warm > fleet.MaxWarm:
+		return nil, &statedir.InputError{Msg: fmt.Sprintf("--warm must be from 0 to %d", fleet.MaxWarm)}
 	case s.boxes.Idle < 100*time.Millisecond || s.boxes.Max < 1:
-		return nil, &run.InputError{Msg: "--idle must be at least 100ms, and --max-sandboxes at least 1"}
+		return nil, &statedir.InputError{Msg: "--idle must be at least 100ms, and --max-sandboxes at least 1"}
 	case s.options.Hold == 0:
 		s.options.Hold = -1
 	}
@@ -73,7 +78,7 @@ func (a *app) startService(s *serving, granted bool) (*run.Service, error) {
 		return nil, err
 	}
 	s.options.Site, s.options.Workspace = a.site, place.Workspace
-	return a.site.Serve(s.choice, place, granted)
+	return service.Start(a.site, s.choice, place, granted)
 }
 
 // untilSignal returns a context that the first interrupt ends. Another, a second or more later, ends the process.
@@ -102,7 +107,7 @@ func onHangup(reload func()) (stop func()) {
 	}
 }
 
-func reloadContract(v *run.Service) {
+func reloadContract(v *service.Service) {
 	err := v.Reload()
 	if c, _ := v.Contract(); err != nil {
 		complain(err)
@@ -129,7 +134,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
 		RunE: func(*cobra.Command, []string) error { return a.serve(&s, &at, &pages, &o) },
 	})
-	at.flags(command, fmt.Sprint("127.0.0.1:", run.ServePort))
+	at.flags(command, fmt.Sprint("127.0.0.1:", reach.ServePort))
 	pages.flags(command)
 	o.flags(command)
 	return command
@@ -148,7 +153,7 @@ func (at *listening) flags(command *cobra.Command, address string) {
 func (at *listening) loadCertificate() error {
 	certificate, err := tls.LoadX509KeyPair(at.certFile, at.keyFile)
 	if err != nil {
-		return &run.InputError{Msg: "the TLS files cannot be used: " + err.Error()}
+		return &statedir.InputError{Msg: "the TLS files cannot be used: " + err.Error()}
 	}
 	at.certificate.Store(&certificate)
 	return nil
@@ -167,11 +172,11 @@ func (at *listening) reload() {
 func (at *listening) listen() (l net.Listener, url string, err error) {
 	address, err := net.ResolveTCPAddr("tcp", at.address)
 	if err != nil {
-		return nil, "", &run.InputError{Msg: "--listen: " + err.Error(), Hint: "give HOST:PORT, such as 127.0.0.1:7468"}
+		return nil, "", &statedir.InputError{Msg: "--listen: " + err.Error(), Hint: "give HOST:PORT, such as 127.0.0.1:7468"}
 	} else if at.certFile != "" {
 		err = at.loadCertificate()
 	} else if !address.IP.IsLoopback() && !at.insecure {
-		err = &run.InputError{Msg: at.address + " is not loopback, so tokens would cross a network in the clear", Hint: "give --tls-cert and --tls-key, or accept that with --insecure-http"}
+		err = &statedir.InputError{Msg: at.address + " is not loopback, so tokens would cross a network in the clear", Hint: "give --tls-cert and --tls-key, or accept that with --insecure-http"}
 	}
 	if err == nil {
 		l, err = net.ListenTCP("tcp", address)
@@ -219,7 +224,7 @@ func (a *app) serve(s *serving, at *listening, pages *consoleOptions, o *operati
 	s.options.Metrics = server.NewMetrics(a.site.Store)
 	if hook != nil {
 		hook.Tried, hook.Console = s.options.Metrics.Webhook, console.Origin()+"/console"
-		stop, err := a.site.Announce(*hook)
+		stop, err := notify.Announce(a.site, *hook)
 		if err != nil {
 			return err
 		}
@@ -283,7 +288,7 @@ func (a *app) serveStdio(s *serving, actor proof.Actor) error {
 	err = server.Stdio(ctx, os.Stdin, os.Stdout, session, s.options)
 	select {
 	case <-revoked:
-		return errors.Join(err, &run.StateError{Msg: "run " + session.Run + " was revoked"})
+		return errors.Join(err, &statedir.StateError{Msg: "run " + session.Run + " was revoked"})
 	default:
 		return err
 	}

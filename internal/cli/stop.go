@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -48,7 +48,7 @@ func (a *app) checkStoreIsUsed(err error) error {
 	if err != nil {
 		complain(err)
 	}
-	return &run.StateError{
+	return &statedir.StateError{
 		Msg:  "no run or gateway has ever used the store " + a.storeName() + ", so this has reached no agent",
 		Hint: "run it as the gateway's user, with the gateway's CORDON_HOME or CORDON_STORE",
 	}

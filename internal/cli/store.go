@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -47,7 +47,7 @@ func (a *app) storeStatus([]string) error {
 
 func (a *app) moveStore([]string) error {
 	if !a.site.Store.Shared() {
-		return &run.InputError{Msg: "there is nowhere to move to", Hint: "set CORDON_STORE to the URL of an empty PostgreSQL database"}
+		return &statedir.InputError{Msg: "there is nowhere to move to", Hint: "set CORDON_STORE to the URL of an empty PostgreSQL database"}
 	}
 	rows, err := a.site.Store.MoveIn()
 	return a.reportCopy(rows, err, "moved the store to "+a.site.Store.Address().Name, "keep CORDON_STORE set; other machines also need this one's host key, in CORDON_KEY_FILE")
@@ -67,7 +67,7 @@ func (a *app) restoreStore(args []string) error {
 
 func (a *app) reportCopy(rows int64, err error, did string, notes ...string) error {
 	if errors.Is(err, store.ErrNotEmpty) {
-		return &run.StateError{Msg: err.Error(), Hint: "nothing was changed; use a new database, or for an embedded store set the cordon.db files aside"}
+		return &statedir.StateError{Msg: err.Error(), Hint: "nothing was changed; use a new database, or for an embedded store set the cordon.db files aside"}
 	} else if err != nil {
 		return err
 	}

@@ -12,7 +12,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -20,7 +21,7 @@ import (
 // summaryLines bounds each list at the end of a run.
 const summaryLines = 10
 
-func reportRefusals(result *run.Result, c *contract.Contract) {
+func reportRefusals(result *supervisor.Result, c *contract.Contract) {
 	file := "a contract (cordon init writes one)"
 	if len(c.Sources) > 0 {
 		file = filepath.Base(c.Sources[0].Path)
@@ -50,7 +51,7 @@ func reportRefusals(result *run.Result, c *contract.Contract) {
 }
 
 // mentionUnapplied keeps earlier work from being forgotten. A failure to look stops no run.
-func (a *app) mentionUnapplied(request run.Request) {
+func (a *app) mentionUnapplied(request supervisor.Request) {
 	const most = 10
 	runs, _ := a.site.Store.Runs(store.Filter{Workspace: request.Place.Workspace, State: store.Staged, Limit: most + 2})
 	forked, _, _ := strings.Cut(request.From, "@")
@@ -83,12 +84,12 @@ func warnProtected(changes []stage.Change) {
 	}
 }
 
-func (a *app) summarise(result *run.Result, asking bool) (err error) {
+func (a *app) summarise(result *supervisor.Result, asking bool) (err error) {
 	id := result.Run.ID
-	var review run.Review
+	var review changes.Review
 	if result.Review != nil {
 		review = *result.Review
-	} else if review, err = a.site.Review(id, nil); err != nil {
+	} else if review, err = changes.ListChanges(a.site, id, nil); err != nil {
 		return err
 	}
 	changes := slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return c.Applied })

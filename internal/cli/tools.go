@@ -15,7 +15,9 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -35,7 +37,7 @@ type offer struct {
 }
 
 func (a *app) toolsCommand() *cobra.Command {
-	var choice run.Choice
+	var choice admission.Choice
 	var pin []string
 	command := a.reporting(&cobra.Command{
 		Use: "tools [TARGET]", Short: "List what the targets offer, and draft the entries for what is not listed", Args: cobra.MaximumNArgs(1),
@@ -50,23 +52,23 @@ func (a *app) toolsCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) tools(choice run.Choice, only, pin []string) error {
+func (a *app) tools(choice admission.Choice, only, pin []string) error {
 	place, err := a.open()
 	if err != nil {
 		return err
 	}
-	service, err := a.site.Survey(choice, place)
+	service, err := service.Survey(a.site, choice, place)
 	if err != nil {
 		return err
 	}
 	defer service.Close()
 	c, _ := service.Contract()
 	if len(only) > 0 && c.Target(only[0]) == nil {
-		return &run.InputError{Msg: "the contract has no target " + only[0]}
+		return &statedir.InputError{Msg: "the contract has no target " + only[0]}
 	}
 	for _, name := range pin {
 		if t := c.Tool(name); t == nil || c.Target(t.Target).Kind == contract.HTTPTarget || len(only) > 0 && t.Target != only[0] {
-			return &run.InputError{Msg: "--pin: " + name + " is not a listed tool of an MCP server or adapter that was asked about"}
+			return &statedir.InputError{Msg: "--pin: " + name + " is not a listed tool of an MCP server or adapter that was asked about"}
 		}
 	}
 	all, complete, taken := []offer{}, true, map[string]bool{}
@@ -87,7 +89,7 @@ func (a *app) tools(choice run.Choice, only, pin []string) error {
 	return err
 }
 
-func (a *app) offersOf(service *run.Service, t *contract.Target, pin []string, taken map[string]bool) (all []offer, err error) {
+func (a *app) offersOf(service *service.Service, t *contract.Target, pin []string, taken map[string]bool) (all []offer, err error) {
 	c, _ := service.Contract()
 	found, err := service.Offers(context.Background(), t.Name)
 	if err != nil {

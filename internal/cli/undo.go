@@ -7,13 +7,15 @@ import (
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) undoCommand() *cobra.Command {
 	var force bool
-	var choice run.Choice
+	var choice admission.Choice
 	command := a.reporting(&cobra.Command{
 		Use: "undo (RUN | ACTION)", Short: "Take back what a run applied, or reverse a tool's write", Args: needsRun(0),
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -42,12 +44,12 @@ func (a *app) undoCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) undoAction(action *store.Action, force bool, choice run.Choice, place run.Place) error {
-	action, err := a.site.UndoAction(action, force, choice, place)
+func (a *app) undoAction(action *store.Action, force bool, choice admission.Choice, place statedir.Place) error {
+	action, err := service.UndoAction(a.site, action, force, choice, place)
 	if err != nil {
 		return err
 	} else if !action.Undo.Done {
-		return &run.StateError{Msg: "the gateway ended before it had finished the undo", Hint: "see where it stands with: cordon show " + action.ID}
+		return &statedir.StateError{Msg: "the gateway ended before it had finished the undo", Hint: "see where it stands with: cordon show " + action.ID}
 	}
 	if a.json {
 		err = printJSON(struct {

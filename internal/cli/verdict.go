@@ -15,7 +15,8 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/verdict"
 	"github.com/cordon-run/cordon/internal/signer"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -46,9 +47,9 @@ func (a *app) verdictCommand(verdict, short string) *cobra.Command {
 
 func (a *app) giveVerdict(d control.Desk, ref string, f verdictFlags) error {
 	if f.digest != "" && !proof.IsDigest(f.digest) {
-		return &run.InputError{Msg: "--digest takes sha256: and 64 hexadecimal digits"}
+		return &statedir.InputError{Msg: "--digest takes sha256: and 64 hexadecimal digits"}
 	} else if len(f.reason) > proof.MaxReason {
-		return &run.InputError{Msg: fmt.Sprintf("--reason is over the limit of %d bytes", proof.MaxReason)}
+		return &statedir.InputError{Msg: fmt.Sprintf("--reason is over the limit of %d bytes", proof.MaxReason)}
 	}
 	q, err := a.findQuestion(ref)
 	if err != nil {
@@ -81,7 +82,7 @@ func (a *app) signVerdict(d control.Desk, action *store.Action, f verdictFlags) 
 		return nil, "", err
 	}
 	if f.key != "" {
-		if err := a.site.NoteKeyFile(proof.EncodeKey(key.Public().(ed25519.PublicKey)), f.key); err != nil {
+		if err := verdict.NoteKeyFile(a.site, proof.EncodeKey(key.Public().(ed25519.PublicKey)), f.key); err != nil {
 			return nil, "", err
 		}
 	}
@@ -91,7 +92,7 @@ func (a *app) signVerdict(d control.Desk, action *store.Action, f verdictFlags) 
 	if err != nil {
 		return nil, "", err
 	}
-	if after, err = a.site.TakeVerdict(envelope); err == nil && f.verdict == proof.Approve {
+	if after, err = verdict.TakeVerdict(a.site, envelope); err == nil && f.verdict == proof.Approve {
 		separation = after.Question.Answers[len(after.Question.Answers)-1].Separation
 	}
 	return after, separation, err
@@ -130,7 +131,7 @@ func reviewerInAgent(s *store.Store, name string) (crypto.Signer, string, error)
 		return nil, "", gate.Refuse(policy.NotFound, "there is no reviewer "+name, "see: cordon reviewer list")
 	}
 	if r.Key == "" {
-		return nil, "", &run.InputError{Msg: "the reviewer " + r.Name + " has no key", Hint: "they review in the console: cordon console link " + r.Name}
+		return nil, "", &statedir.InputError{Msg: "the reviewer " + r.Name + " has no key", Hint: "they review in the console: cordon console link " + r.Name}
 	}
 	public, err := proof.DecodeKey(r.Key)
 	if err != nil {
@@ -138,7 +139,7 @@ func reviewerInAgent(s *store.Store, name string) (crypto.Signer, string, error)
 	}
 	key, err := signer.FromAgent(public)
 	if err != nil {
-		return nil, "", &run.InputError{Msg: "--as " + name + ": " + err.Error()}
+		return nil, "", &statedir.InputError{Msg: "--as " + name + ": " + err.Error()}
 	}
 	return key, r.Name, nil
 }

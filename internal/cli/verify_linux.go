@@ -13,7 +13,9 @@ import (
 
 	"github.com/cordon-run/cordon/internal/contract"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/verifier"
@@ -33,12 +35,12 @@ func (c *choice) flags(command *cobra.Command) {
 
 func (c *choice) complete(r store.Run, paths []string) error {
 	if slices.Contains(paths, "") {
-		return &run.InputError{Msg: "a path is empty", Hint: "name a path, or none to take everything"}
+		return &statedir.InputError{Msg: "a path is empty", Hint: "name a path, or none to take everything"}
 	}
-	if err := run.CheckWorkspace(r); err != nil {
+	if err := changes.CheckWorkspace(r); err != nil {
 		return err
 	}
-	place, err := run.Locate(r.Workspace)
+	place, err := statedir.Locate(r.Workspace)
 	if err != nil {
 		return err
 	}
@@ -62,12 +64,12 @@ func readSmall(name string) ([]byte, error) {
 	const most = 1 << 20
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, &run.InputError{Msg: err.Error()}
+		return nil, &statedir.InputError{Msg: err.Error()}
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, most+1))
 	if len(data) > most {
-		err = &run.InputError{Msg: name + " is over the limit of 1 MiB"}
+		err = &statedir.InputError{Msg: name + " is over the limit of 1 MiB"}
 	}
 	return data, err
 }
@@ -85,7 +87,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			verdicts, err := a.site.Verify(r.ID, chosen.Selection, chosen.receipts, request)
+			verdicts, err := promote.Verify(a.site, r.ID, chosen.Selection, chosen.receipts, request)
 			if err != nil {
 				return err
 			}
@@ -97,23 +99,23 @@ func (a *app) verifyCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) concludeVerify(id string, verdicts []run.Verdict, request string) (err error) {
+func (a *app) concludeVerify(id string, verdicts []promote.Verdict, request string) (err error) {
 	if request != "" {
 		say("wrote the request to %s; its holder answers with: cordon receipt", request)
-		verdicts = slices.DeleteFunc(verdicts, func(v run.Verdict) bool { return v.Digest == "" })
+		verdicts = slices.DeleteFunc(verdicts, func(v promote.Verdict) bool { return v.Digest == "" })
 	}
 	if a.json {
 		err = printJSON(map[string]any{"run": id, "verdicts": verdictsToJSON(verdicts)})
 	} else {
 		printVerdicts(os.Stdout, verdicts)
 	}
-	if err == nil && slices.ContainsFunc(verdicts, func(v run.Verdict) bool { return v.Verdict != proof.Accept }) {
+	if err == nil && slices.ContainsFunc(verdicts, func(v promote.Verdict) bool { return v.Verdict != proof.Accept }) {
 		return status(exitNegative)
 	}
 	return err
 }
 
-func printVerdicts(out io.Writer, verdicts []run.Verdict) {
+func printVerdicts(out io.Writer, verdicts []promote.Verdict) {
 	for _, v := range verdicts {
 		line := v.Verifier + ": " + v.Verdict
 		if v.RanResultCode {
@@ -129,8 +131,8 @@ func printVerdicts(out io.Writer, verdicts []run.Verdict) {
 }
 
 // noteworthy leaves out a structural check that has nothing to say.
-func noteworthy(verdicts []run.Verdict) []run.Verdict {
-	return slices.DeleteFunc(slices.Clone(verdicts), func(v run.Verdict) bool { return v.Verifier == verifier.StructureName && len(v.Reasons) == 0 })
+func noteworthy(verdicts []promote.Verdict) []promote.Verdict {
+	return slices.DeleteFunc(slices.Clone(verdicts), func(v promote.Verdict) bool { return v.Verifier == verifier.StructureName && len(v.Reasons) == 0 })
 }
 
 type verdictJSON struct {
@@ -142,7 +144,7 @@ type verdictJSON struct {
 	Receipt       string   `json:"receipt,omitempty"`
 }
 
-func verdictsToJSON(verdicts []run.Verdict) []verdictJSON {
+func verdictsToJSON(verdicts []promote.Verdict) []verdictJSON {
 	list := []verdictJSON{}
 	for _, v := range verdicts {
 		list = append(list, verdictJSON{v.Verifier, v.Verdict, append([]string{}, v.Reasons...), v.RanResultCode, v.Result, v.Digest})
@@ -173,7 +175,7 @@ func (a *app) receiptCommand() *cobra.Command {
 
 func (a *app) answer(dir, keyFile, output string, v contract.Verifier) error {
 	if keyFile == "" || output == "" {
-		return &run.InputError{Msg: "--key and -o are both needed"}
+		return &statedir.InputError{Msg: "--key and -o are both needed"}
 	}
 	text, err := readSmall(keyFile)
 	if err != nil {
@@ -181,7 +183,7 @@ func (a *app) answer(dir, keyFile, output string, v contract.Verifier) error {
 	}
 	seed, err := proof.ParsePrivateKey(text)
 	if err != nil {
-		return &run.InputError{Msg: keyFile + ": " + err.Error()}
+		return &statedir.InputError{Msg: keyFile + ": " + err.Error()}
 	}
 	if _, err := a.open(); err != nil {
 		return err
@@ -191,19 +193,19 @@ func (a *app) answer(dir, keyFile, output string, v contract.Verifier) error {
 			return err
 		}
 	}
-	r, envelope, err := a.site.Answer(dir, seed.Key(), v)
+	r, envelope, err := promote.Answer(a.site, dir, seed.Key(), v)
 	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(output, envelope, 0o644); err != nil {
 		return err
 	}
-	return a.concludeVerify(r.Run, []run.Verdict{{Receipt: r, Digest: proof.Digest(proof.EnvelopeOf(envelope))}}, "")
+	return a.concludeVerify(r.Run, []promote.Verdict{{Receipt: r, Digest: proof.Digest(proof.EnvelopeOf(envelope))}}, "")
 }
 
 // reportPromotion says what the verifiers found, and what became of a product.
 // It reports whether that was all there is to say.
-func (a *app) reportPromotion(id string, done run.Promotion, err error, quiet bool) (bool, error) {
+func (a *app) reportPromotion(id string, done promote.Promotion, err error, quiet bool) (bool, error) {
 	var conflict *stage.ConflictError
 	if !quiet || err != nil {
 		printVerdicts(os.Stderr, noteworthy(done.Verdicts))

@@ -8,12 +8,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 func (a *app) whyCommand() *cobra.Command {
-	var choice run.Choice
+	var choice admission.Choice
 	var method string
 	var call toolQuestion
 	command := a.reporting(&cobra.Command{
@@ -44,19 +45,19 @@ func (a *app) whyCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) why(choice run.Choice, subject, method string, call toolQuestion) error {
+func (a *app) why(choice admission.Choice, subject, method string, call toolQuestion) error {
 	p, place, err := a.preview(choice)
 	if err != nil {
 		return err
 	}
 	c := p.Contract
-	var answer run.Answer
+	var answer reach.Answer
 	if call.tool != "" {
 		answer, err = a.whyTool(c, call)
 	} else if isPath(subject) && method == "" {
-		answer, err = a.site.WhyPath(c, place, subject)
+		answer, err = reach.WhyPath(a.site, c, place, subject)
 	} else {
-		answer, err = run.WhyEndpoint(c, subject, method)
+		answer, err = reach.WhyEndpoint(c, subject, method)
 	}
 	if p.Catalog != nil && answer.Fix != "" {
 		answer.Fix = "the class " + p.Class + " of the catalog must allow it, and so must any contract file"
@@ -75,7 +76,7 @@ func isPath(subject string) bool {
 	return !strings.Contains(subject, "://") && (err == nil || strings.Contains(subject, "/") || strings.HasPrefix(subject, "."))
 }
 
-func (a *app) printAnswer(answer run.Answer) error {
+func (a *app) printAnswer(answer reach.Answer) error {
 	reason := answer.Reason
 	if a.json {
 		var secrets []string

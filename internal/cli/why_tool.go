@@ -6,7 +6,9 @@ import (
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
 // A toolQuestion is what cordon why is asked about a call.
@@ -16,26 +18,26 @@ type toolQuestion struct {
 	attrs              []string
 }
 
-func (a *app) whyTool(c *contract.Contract, q toolQuestion) (run.Answer, error) {
+func (a *app) whyTool(c *contract.Contract, q toolQuestion) (reach.Answer, error) {
 	attrs, err := actorAttrs(q.attrs)
 	if err != nil {
-		return run.Answer{}, err
+		return reach.Answer{}, err
 	}
 	f := policy.Facts{Actor: q.actor}
 	f.Actor.Attrs = attrs
 	args, err := canon.Parse([]byte(q.args))
 	if err != nil {
-		return run.Answer{}, &run.InputError{Msg: "--args: " + err.Error()}
+		return reach.Answer{}, &statedir.InputError{Msg: "--args: " + err.Error()}
 	} else if f.Args, _ = args.(map[string]any); f.Args == nil {
-		return run.Answer{}, &run.InputError{Msg: "--args must be a JSON object"}
+		return reach.Answer{}, &statedir.InputError{Msg: "--args must be a JSON object"}
 	} else if q.before != "" {
 		if f.Before, err = canon.ParseLoose([]byte(q.before)); err != nil {
-			return run.Answer{}, &run.InputError{Msg: "--before: " + err.Error()}
+			return reach.Answer{}, &statedir.InputError{Msg: "--before: " + err.Error()}
 		}
 	}
-	d, open, err := gateway.Why(a.site.Store, run.ServiceName(c), c, q.tool, f)
+	d, open, err := gateway.Why(a.site.Store, supervisor.ServiceName(c), c, q.tool, f)
 	if open != "" {
 		say("%s", open)
 	}
-	return run.Answer{Resource: q.tool, Decision: d}, err
+	return reach.Answer{Resource: q.tool, Decision: d}, err
 }

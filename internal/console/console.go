@@ -24,7 +24,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -37,7 +37,7 @@ type Options struct {
 
 // A Console serves / and all below /console.
 type Console struct {
-	site     *run.Site
+	site     *statedir.Dir
 	store    *store.Store
 	origins  []string // the first is the one that links use
 	provider *provider
@@ -47,7 +47,7 @@ type Console struct {
 }
 
 // New checks the options, and contacts nobody.
-func New(site *run.Site, o Options) (c *Console, err error) {
+func New(site *statedir.Dir, o Options) (c *Console, err error) {
 	c = &Console{site: site, store: site.Store, mux: http.NewServeMux()}
 	if c.origins, err = originsOf(o); err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func ParseOrigin(address string) (string, error) {
 	u, err := url.Parse(strings.ToLower(address))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery+u.Fragment != "" ||
 		!slices.Contains([]string{"", "/console"}, strings.TrimSuffix(u.Path, "/")) {
-		return "", &run.InputError{Msg: fmt.Sprintf("%.200q cannot be the console's address", address), Hint: "give a scheme and a host with no path, such as https://cordon.example.test"}
+		return "", &statedir.InputError{Msg: fmt.Sprintf("%.200q cannot be the console's address", address), Hint: "give a scheme and a host with no path, such as https://cordon.example.test"}
 	}
 	return u.Scheme + "://" + bareHost(u.Scheme, u.Host), nil
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -43,9 +43,9 @@ func newProvider(o OIDC) (*provider, error) {
 	}
 	u, err := url.Parse(o.Issuer)
 	if err != nil || u.Host == "" || u.Scheme != "https" && (u.Scheme != "http" || u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback()) {
-		return nil, &run.InputError{Msg: "the OIDC issuer must be an https URL, or http on loopback"}
+		return nil, &statedir.InputError{Msg: "the OIDC issuer must be an https URL, or http on loopback"}
 	} else if o.ClientID == "" {
-		return nil, &run.InputError{Msg: "OIDC needs a client id"}
+		return nil, &statedir.InputError{Msg: "OIDC needs a client id"}
 	}
 	return &provider{OIDC: o}, nil
 }

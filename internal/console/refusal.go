@@ -9,7 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/control"
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -42,9 +42,9 @@ func (p *problem) Sentence() string {
 func problemOf(err error) *problem {
 	if err == nil {
 		return nil
-	} else if e, ok := errors.AsType[*run.StateError](err); ok {
+	} else if e, ok := errors.AsType[*statedir.StateError](err); ok {
 		return &problem{http.StatusConflict, "That did not go through", e.Msg, e.Hint}
-	} else if e, ok := errors.AsType[*run.InputError](err); ok {
+	} else if e, ok := errors.AsType[*statedir.InputError](err); ok {
 		return &problem{http.StatusBadRequest, "That cannot be done", e.Msg, e.Hint}
 	} else if e, ok := errors.AsType[*control.LateError](err); ok {
 		return &problem{http.StatusAccepted, "Not confirmed everywhere", e.Error(), ""}

@@ -23,7 +23,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/server"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
@@ -45,7 +45,7 @@ tools:
 type rig struct {
 	*testing.T
 	store      *store.Store
-	site       *run.Site
+	site       *statedir.Dir
 	desk       control.Desk
 	url, api   string
 	run, agent string // of the tenant acme
@@ -66,7 +66,7 @@ func newRig(t *testing.T, o Options) *rig {
 	file, home := filepath.Join(dir, "cordon.yaml"), filepath.Join(dir, "state")
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
 	r.store = must(store.OpenAt(home, pgtest.For(dir)))
-	r.site, r.desk = &run.Site{Home: home, Store: r.store, Notify: func(string) {}}, control.Desk{Store: r.store, By: "sam"}
+	r.site, r.desk = &statedir.Dir{Home: home, Store: r.store, Notify: func(string) {}}, control.Desk{Store: r.store, By: "sam"}
 	c := must(contract.Load(file, dir))
 	g := gateway.New(gateway.Options{Store: r.store, Keeper: must(r.site.Keeper()), Service: "test", Granted: true, Notify: func(string) {}})
 	r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ gateway.Owner) (target.Target, error) {

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/diffpage"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -63,7 +63,7 @@ type runPage struct {
 	Version      string // of an ended run's stage
 
 	Story *story
-	Sheet *run.Sheet
+	Sheet *diffpage.Page
 	Away  *problem // why there is no sheet
 }
 
@@ -117,10 +117,10 @@ func (v *visit) showChanges() error {
 	}
 	page.OnChanges = true
 	if v.run.State != store.Running { // before the sheet is read, so that no change between the two goes unnoticed
-		page.Version = v.site.StageVersion(v.run)
+		page.Version = diffpage.StageVersion(v.site, v.run)
 	}
 	if !v.isUpdate() { // an update must not freeze a live run, nor change what was read
-		sheet, err := v.site.Sheet(v.run)
+		sheet, err := diffpage.Build(v.site, v.run)
 		page.Sheet, page.Away = &sheet, problemOf(err)
 	}
 	return v.show("changes", "Changes of run "+v.run.ID, "runs", page)
@@ -143,16 +143,16 @@ func (v *visit) backToRun(tab string, err error) error {
 }
 
 func (v *visit) apply() error {
-	return v.backToRun("/changes", v.site.ApplyAs(v.run, v.person.Name, v.field("shown"), v.field("held") != ""))
+	return v.backToRun("/changes", diffpage.ApplyAs(v.site, v.run, v.person.Name, v.field("shown"), v.field("held") != ""))
 }
 
 func (v *visit) discard() error {
-	return v.backToRun("/changes", v.site.DiscardHere(v.run, v.person.Name, v.field("shown")))
+	return v.backToRun("/changes", diffpage.DiscardHere(v.site, v.run, v.person.Name, v.field("shown")))
 }
 
 func (v *visit) downloadProof() error {
 	begun := false
-	err := v.site.ZipProof(v.run.ID, func() io.Writer {
+	err := diffpage.ZipProof(v.site, v.run.ID, func() io.Writer {
 		begun = true
 		v.beginDownload(v.run.ID)
 		return v.w

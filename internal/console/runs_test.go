@@ -6,20 +6,20 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/diffpage"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // Or an agent could hide a hook behind padding, and have it applied unread.
 func TestHeldFilesAreOfferedOnlyIfShownWhole(t *testing.T) {
-	hook, cut := run.FileChange{Path: "hook", Held: true}, run.FileChange{Path: "long", Cut: true}
+	hook, cut := diffpage.FileChange{Path: "hook", Held: true}, diffpage.FileChange{Path: "long", Cut: true}
 	for name, c := range map[string]struct {
-		sheet   run.Sheet
+		sheet   diffpage.Page
 		offered bool
 	}{
-		"whole":    {run.Sheet{Held: 1, More: 1, Files: []run.FileChange{hook, cut}}, true},
-		"cut":      {run.Sheet{Held: 2, Files: []run.FileChange{hook, {Path: "padded", Held: true, Cut: true}}}, false},
-		"left out": {run.Sheet{Held: 2, More: 1, Files: []run.FileChange{hook}}, false},
+		"whole":    {diffpage.Page{Held: 1, More: 1, Files: []diffpage.FileChange{hook, cut}}, true},
+		"cut":      {diffpage.Page{Held: 2, Files: []diffpage.FileChange{hook, {Path: "padded", Held: true, Cut: true}}}, false},
+		"left out": {diffpage.Page{Held: 2, More: 1, Files: []diffpage.FileChange{hook}}, false},
 	} {
 		var page strings.Builder
 		err := pages().ExecuteTemplate(&page, "changes", struct {

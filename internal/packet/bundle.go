@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 const manifestFile = "packet.dsse.json"
@@ -46,12 +46,12 @@ func (p *Packet) Export(to string, key ed25519.PrivateKey) error {
 }
 
 func writeFolder(to string, files map[string][]byte) error {
-	return run.WriteFolder(to, func(draft string) error {
+	return statedir.WriteFolder(to, func(draft string) error {
 		if err := os.MkdirAll(filepath.Join(draft, receiptsDir), 0o777); err != nil {
 			return err
 		}
 		for name, data := range files {
-			if err := run.WriteAtOnce(filepath.Join(draft, name), data); err != nil {
+			if err := statedir.WriteAtOnce(filepath.Join(draft, name), data); err != nil {
 				return err
 			}
 		}
@@ -66,7 +66,7 @@ var ErrBroken = errors.New("the packet does not verify")
 func Open(dir string, trust proof.Trust) (*Packet, error) {
 	signed, err := readBounded(filepath.Join(dir, manifestFile))
 	if err != nil {
-		return nil, &run.InputError{Msg: dir + " is not an exported packet: " + err.Error(), Hint: "make one with: cordon packet export -o DIR"}
+		return nil, &statedir.InputError{Msg: dir + " is not an exported packet: " + err.Error(), Hint: "make one with: cordon packet export -o DIR"}
 	}
 	var m manifest
 	if _, err := proof.Open(signed, manifestType, &m, trust.Keys(proof.RoleHost)...); err != nil {
@@ -103,7 +103,7 @@ func Install(dir, home string) (contractDigest string, err error) {
 	signed, err := readBounded(filepath.Join(dir, manifestFile))
 	var m struct{ Predicate manifest }
 	if err != nil || json.Unmarshal(proof.Peek(signed), &m) != nil || m.Predicate.Contract == "" {
-		return "", &run.InputError{Msg: dir + " is not the export of a packet that has a contract", Hint: "make one with: cordon packet export -o DIR"}
+		return "", &statedir.InputError{Msg: dir + " is not the export of a packet that has a contract", Hint: "make one with: cordon packet export -o DIR"}
 	}
 	files := map[string][]byte{manifestFile: signed}
 	for name := range m.Predicate.Files {

@@ -14,7 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/credential"
 	"github.com/cordon-run/cordon/internal/plain"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // privateForms are what a summary must not hold. A harmless text that looks like one is to be reworded.
@@ -169,5 +169,5 @@ func (p *Packet) Declassify(summary, file string, key crypto.Signer, trust proof
 	} else if _, _, err := p.add("summary", key, summaryType, signOff{p.Binding(), reviewer, time.Now().UTC(), proof.Digest([]byte(summary))}); err != nil {
 		return "", err
 	}
-	return reviewer, run.WriteAtOnce(file, []byte(summary))
+	return reviewer, statedir.WriteAtOnce(file, []byte(summary))
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 const (
@@ -171,15 +171,15 @@ func (p *Packet) Import(file string, trust proof.Trust) (kept string, err error)
 	}
 	e := (&Packet{records: p.records}).gather(trust, p.Binding())
 	if reason, err := e.take(file, data); err != nil {
-		return "", &run.StateError{Msg: fmt.Sprintf("%s is refused as %s: %v", file, reason, err)}
+		return "", &statedir.StateError{Msg: fmt.Sprintf("%s is refused as %s: %v", file, reason, err)}
 	}
 	for _, all := range e.observations {
 		if changed := all[0].changes(e.now, kindOf(Desired).aspects); changed != nil {
-			return "", &run.StateError{Msg: fmt.Sprintf("%s is refused as %s: there was a change of %s since", file, Outdated, strings.Join(changed, ", "))}
+			return "", &statedir.StateError{Msg: fmt.Sprintf("%s is refused as %s: there was a change of %s since", file, Outdated, strings.Join(changed, ", "))}
 		}
 	}
 	if len(e.observations) == 0 {
-		return "", &run.StateError{Msg: file + " has no observation", Hint: "name each test POINT:allowed or POINT:refused"}
+		return "", &statedir.StateError{Msg: file + " has no observation", Hint: "name each test POINT:allowed or POINT:refused"}
 	}
 	return p.keep("imported", certify.EnvelopeIn(data))
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // earlierDir keeps each record as it was before each rewriting, with its comments.
@@ -41,7 +41,7 @@ func Init(dir, home string, c *contract.Contract, name string) (p *Packet, writt
 	}
 	written, err = p.save()
 	for _, k := range kinds {
-		err = errors.Join(err, run.WriteAtOnce(filepath.Join(dir, k.schemaFile()), k.jsonSchema()))
+		err = errors.Join(err, statedir.WriteAtOnce(filepath.Join(dir, k.schemaFile()), k.jsonSchema()))
 	}
 	return p, written, err
 }
@@ -66,13 +66,13 @@ func (p *Packet) save() (written []string, err error) {
 				continue
 			}
 			kept := filepath.Join(p.Dir, earlierDir, fmt.Sprintf("%s-%s-%.8s.yaml", k.name, time.Now().UTC().Format("20060102T150405"), digestOf(old)[len("sha256:"):]))
-			if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o777), run.WriteAtOnce(kept, []byte(old))); err != nil {
+			if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o777), statedir.WriteAtOnce(kept, []byte(old))); err != nil {
 				return written, err
 			}
 		}
 		if err := p.parse(k, string(text)); err != nil { // first, or a record that is over a limit would replace one that is not
 			return written, err
-		} else if err := run.WriteAtOnce(filepath.Join(p.Dir, k.file()), text); err != nil {
+		} else if err := statedir.WriteAtOnce(filepath.Join(p.Dir, k.file()), text); err != nil {
 			return written, err
 		}
 		written = append(written, k.file())

@@ -15,20 +15,22 @@ import (
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/certify/host"
 	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 func identity() string { return fmt.Sprintf("uid %d", os.Geteuid()) }
 
 func (p *Packet) needsContract() error {
 	if p.live == nil {
-		return &run.InputError{Msg: "Cordon does not run this workload, so it can observe nothing of it", Hint: "have what does observe it sign a test result; see: cordon packet template"}
+		return &statedir.InputError{Msg: "Cordon does not run this workload, so it can observe nothing of it", Hint: "have what does observe it sign a test result; see: cordon packet template"}
 	}
 	return nil
 }
 
 // Probe certifies the contract on this host, reads the catalog back, and keeps the receipt.
-func (p *Packet) Probe(ctx context.Context, site *run.Site, place run.Place, samples host.Samples) (file string, r *certify.Report, err error) {
+func (p *Packet) Probe(ctx context.Context, site *statedir.Dir, place statedir.Place, samples host.Samples) (file string, r *certify.Report, err error) {
 	if err := p.needsContract(); err != nil {
 		return "", nil, err
 	} else if r, err = host.Certify(ctx, host.Options{Contract: p.live, Samples: samples}); err != nil {
@@ -59,8 +61,8 @@ func (p *Packet) Probe(ctx context.Context, site *run.Site, place run.Place, sam
 
 var errNoCatalog = errors.New("no catalog is installed, and a plan is not an apply; sign one that has this contract as a class, and install it")
 
-func (p *Packet) tryApply(site *run.Site) ([]certify.Attempt, error) {
-	shelf, installed := site.ShelfInForce()
+func (p *Packet) tryApply(site *statedir.Dir) ([]certify.Attempt, error) {
+	shelf, installed := admission.CatalogDirInForce(site)
 	if !installed {
 		return nil, errNoCatalog
 	}
@@ -79,12 +81,12 @@ func (p *Packet) tryApply(site *run.Site) ([]certify.Attempt, error) {
 		return nil, err
 	}
 	_, refusal := shelf.Plan(unapproved, nil) // which is how an install decides, and changes nothing
-	_, invalid := run.OpenCatalog(unapproved, []ed25519.PublicKey{key})
+	_, invalid := admission.OpenCatalog(unapproved, []ed25519.PublicKey{key})
 	return []certify.Attempt{readBack, {What: "have the same catalog accepted under another key", Made: true, Arrived: refusal == nil, Control: invalid == nil}}, nil
 }
 
-func (p *Packet) tryDrift(site *run.Site) ([]certify.Attempt, error) {
-	shelf, installed := site.ShelfInForce()
+func (p *Packet) tryDrift(site *statedir.Dir) ([]certify.Attempt, error) {
+	shelf, installed := admission.CatalogDirInForce(site)
 	if !installed {
 		return nil, errNoCatalog
 	}
@@ -93,7 +95,7 @@ func (p *Packet) tryDrift(site *run.Site) ([]certify.Attempt, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(scratch)
-	twin := site.Shelf(false)
+	twin := admission.UserCatalogDir(site, false)
 	twin.Dir = filepath.Join(scratch, "catalog")
 	if err := os.CopyFS(twin.Dir, os.DirFS(shelf.Dir)); err != nil {
 		return nil, err
@@ -114,8 +116,8 @@ func (p *Packet) tryDrift(site *run.Site) ([]certify.Attempt, error) {
 	}, nil
 }
 
-func (p *Packet) tryExposure(site *run.Site, place run.Place) ([]certify.Attempt, error) {
-	real, err := site.Audit(p.live, place)
+func (p *Packet) tryExposure(site *statedir.Dir, place statedir.Place) ([]certify.Attempt, error) {
+	real, err := reach.AuditSecrets(site, p.live, place)
 	if err != nil {
 		return nil, err
 	} else if real.Unresolved != nil {
@@ -137,7 +139,7 @@ func (p *Packet) tryExposure(site *run.Site, place run.Place) ([]certify.Attempt
 }
 
 // findsPlanted shows that the search works, with a made-up secret.
-func findsPlanted(site *run.Site) (bool, error) {
+func findsPlanted(site *statedir.Dir) (bool, error) {
 	dir, err := os.MkdirTemp("", "cordon-planted-")
 	if err == nil {
 		defer os.RemoveAll(dir)
@@ -152,12 +154,12 @@ func findsPlanted(site *run.Site) (bool, error) {
 	}
 	c := contract.Default()
 	c.Secrets = []contract.Secret{{Name: "PLANTED", From: contract.SecretSource{Kind: contract.FromFile, Value: dir + "/source"}}}
-	found, err := site.Audit(c, run.Place{Workspace: dir + "/work", Dir: dir + "/work"})
+	found, err := reach.AuditSecrets(site, c, statedir.Place{Workspace: dir + "/work", Dir: dir + "/work"})
 	return err == nil && len(found.Exposures) > 0 && found.Conceal(string(value)) != string(value), err
 }
 
 // Drill rehearses one trigger under an approved plan, and keeps the receipt.
-func (p *Packet) Drill(ctx context.Context, site *run.Site, trigger, plan string) error {
+func (p *Packet) Drill(ctx context.Context, site *statedir.Dir, trigger, plan string) error {
 	if err := p.needsContract(); err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -21,11 +21,11 @@ type Trigger struct {
 func (p *Packet) Triggers(only []string) (all []Trigger, approver string, err error) {
 	record := p.records[Recovery]
 	if findings, _ := p.judgeDesign(kindOf(Recovery), p.facts()[Recovery], p.Binding()); len(findings) > 0 {
-		return nil, "", &run.StateError{Msg: findings[0].String(), Hint: "expectations and objectives come before a drill; see all that is open with: cordon packet check"}
+		return nil, "", &statedir.StateError{Msg: findings[0].String(), Hint: "expectations and objectives come before a drill; see all that is open with: cordon packet check"}
 	}
 	for _, id := range only {
 		if record.row("triggers", id) == nil {
-			return nil, "", &run.InputError{Msg: fmt.Sprintf("%s has no trigger %.80q", kindOf(Recovery).file(), id)}
+			return nil, "", &statedir.InputError{Msg: fmt.Sprintf("%s has no trigger %.80q", kindOf(Recovery).file(), id)}
 		}
 	}
 	for _, n := range record.rows("triggers") {
@@ -37,7 +37,7 @@ func (p *Packet) Triggers(only []string) (all []Trigger, approver string, err er
 }
 
 // Approve records, in the site log and in a receipt, what the drills are to show. It returns the receipt's digest.
-func (p *Packet) Approve(site *run.Site, triggers []Trigger, approver string) (plan string, err error) {
+func (p *Packet) Approve(site *statedir.Dir, triggers []Trigger, approver string) (plan string, err error) {
 	r := planReceipt{p.Binding(), approver, time.Now().UTC(), map[string]string{}}
 	for _, t := range triggers {
 		r.Triggers[t.ID] = p.planOf(p.records[Recovery].row("triggers", t.ID))

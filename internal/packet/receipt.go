@@ -15,7 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // The predicate types of receipts.
@@ -237,7 +237,7 @@ func (p *Packet) add(name string, key crypto.Signer, kind string, predicate any)
 func (p *Packet) keep(name string, data []byte) (file string, err error) {
 	file = path.Join(receiptsDir, fmt.Sprintf("%s-%s-%.8s.json", time.Now().UTC().Format("20060102T150405"), name, proof.Digest(data)[len("sha256:"):]))
 	if err = os.MkdirAll(filepath.Join(p.Dir, receiptsDir), 0o777); err == nil {
-		err = run.WriteAtOnce(filepath.Join(p.Dir, file), data)
+		err = statedir.WriteAtOnce(filepath.Join(p.Dir, file), data)
 	}
 	p.receipts[file] = data
 	return file, err
@@ -249,7 +249,7 @@ func reviewerOf(key crypto.Signer, trust proof.Trust) (string, error) {
 	if name := trust.Name(proof.RoleReviewer, public); name != "" {
 		return name, nil
 	}
-	return "", &run.StateError{Msg: "that key is not a trusted reviewer's", Hint: "register it with cordon reviewer add NAME --key FILE, or list it in a file for --trust"}
+	return "", &statedir.StateError{Msg: "that key is not a trusted reviewer's", Hint: "register it with cordon reviewer add NAME --key FILE, or list it in a file for --trust"}
 }
 
 // Sign adds a reviewer's signature over the packet as it is now.

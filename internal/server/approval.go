@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/verdict"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -77,7 +78,7 @@ func (x *exchange) unknowns(blocked map[string][]string) ([]unknownWrite, error)
 
 // answer takes the reviewer from the signature. The token only opens the route.
 func (x *exchange) answer() error {
-	a, err := x.Site.TakeVerdict(x.body)
+	a, err := verdict.TakeVerdict(x.Site, x.body)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
 	"github.com/cordon-run/cordon/internal/sandbox/hand"
 )
 
@@ -24,7 +24,7 @@ func (m *message) listSandboxTools() (all []listed) {
 	text := func(about string) object { return object{"type": "string", "description": about} }
 	takes := func(properties object) object { return object{"type": "object", "properties": properties} }
 	which := text("An id from " + provisionTool + ". Default: this run's own sandbox.")
-	for _, t := range run.ToolsNamed(m.offered()) {
+	for _, t := range fleet.ToolsNamed(m.offered()) {
 		schema := t.Schema()
 		members, _ := schema["properties"].(object)
 		members[sandboxArgument] = which
@@ -65,7 +65,7 @@ func (m *message) isTaken(name string) bool {
 
 // isSandboxTool takes also those that the contract leaves out, so that their refusal names its layer.
 func (m *message) isSandboxTool(name string) bool {
-	known := name == provisionTool || name == diffTool || name == closeTool || len(run.ToolsNamed([]string{name})) > 0
+	known := name == provisionTool || name == diffTool || name == closeTool || len(fleet.ToolsNamed([]string{name})) > 0
 	return known && !m.isTaken(name) && len(m.offered()) > 0
 }
 
@@ -73,11 +73,11 @@ func (m *message) callSandbox(ctx context.Context, name string, args object) obj
 	o, err := m.useSandbox(ctx, name, args)
 	if _, malformed := errors.AsType[*malformedError](err); malformed {
 		record(ctx, m.session, err)
-		o = o.Fail(run.InCommand, err)
+		o = o.Fail(fleet.InCommand, err)
 	} else if refusal, ok := errors.AsType[*gate.Refusal](err); ok && refusal.Decision.Code != policy.NotFound {
-		o = o.Fail(run.InPolicy, err)
+		o = o.Fail(fleet.InPolicy, err)
 	} else if err != nil {
-		o = o.Fail(run.InSandbox, err)
+		o = o.Fail(fleet.InSandbox, err)
 	}
 	meta := object{"run": o.Run}
 	if o.Layer != "" {
@@ -86,7 +86,7 @@ func (m *message) callSandbox(ctx context.Context, name string, args object) obj
 	return object{"isError": o.Layer != "", "content": []any{textBlock(o.Output)}, "_meta": object{outcomeMeta: meta}}
 }
 
-func (m *message) useSandbox(ctx context.Context, name string, args object) (o run.Outcome, err error) {
+func (m *message) useSandbox(ctx context.Context, name string, args object) (o fleet.Outcome, err error) {
 	if args == nil {
 		args = object{}
 	}
@@ -123,17 +123,17 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o r
 		return statusText(b, b.Close())
 	case name == diffTool:
 		d, err := b.Diff()
-		return run.Outcome{Output: hand.Text(hand.Cut(d.Patch)), Run: d.Run}, err
+		return fleet.Outcome{Output: hand.Text(hand.Cut(d.Patch)), Run: d.Run}, err
 	}
 	args = maps.Clone(args)
 	delete(args, sandboxArgument)
 	return b.Execute(ctx, m.session, name, args), nil
 }
 
-func statusText(b *run.Sandbox, err error) (run.Outcome, error) {
+func statusText(b *fleet.Sandbox, err error) (fleet.Outcome, error) {
 	if err != nil {
-		return run.Outcome{}, err
+		return fleet.Outcome{}, err
 	}
 	status := b.Status()
-	return run.Outcome{Output: string(encode(status)), Run: status.Run}, nil
+	return fleet.Outcome{Output: string(encode(status)), Run: status.Run}, nil
 }

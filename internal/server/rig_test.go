@@ -26,7 +26,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 	"github.com/cordon-run/cordon/internal/target"
@@ -101,7 +101,7 @@ func newRig(t *testing.T, o Options) *rig {
 	}
 	r.reload()
 	g.Start()
-	o.Site = &run.Site{Home: filepath.Join(dir, "state"), Store: s}
+	o.Site = &statedir.Dir{Home: filepath.Join(dir, "state"), Store: s}
 	r.server, r.desk = newServer(g, nil, o), control.Desk{Store: s, By: "test"}
 	r.run, r.agent = r.grant("ann", "")
 	r.monitor, r.operator = must(r.desk.CreateToken("watch", store.Monitor, 0)), must(r.desk.CreateToken("boss", store.Operator, 0))

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cordon-run/cordon/internal/canon"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
 )
 
 func sandboxRoutes() []route {
@@ -22,7 +22,7 @@ func sandboxRoutes() []route {
 	}
 }
 
-func withSandbox(handle func(*exchange, *run.Sandbox) error) func(*exchange) error {
+func withSandbox(handle func(*exchange, *fleet.Sandbox) error) func(*exchange) error {
 	return func(x *exchange) error {
 		b, err := x.Sandboxes.Find(x.session, x.id)
 		if err != nil {
@@ -49,15 +49,15 @@ func (f *form) within(name string, known ...string) *form {
 	return formOf(f.fields[name], name, known...)
 }
 
-func (f *form) recipe() run.Recipe {
+func (f *form) recipe() fleet.Recipe {
 	resources := f.within("resources", "folder", "git", "files")
 	git := resources.within("git", "url", "revision")
-	r := run.Recipe{
+	r := fleet.Recipe{
 		Contract: f.text("contract"), Continue: f.filled("continue"), Lease: f.ttl(),
 		Folder: resources.text("folder"), Files: resources.strings("files"),
 	}
 	if git.fields != nil {
-		r.Git = run.Repository{URL: git.name("url", 2048), Revision: git.text("revision")}
+		r.Git = fleet.Repository{URL: git.name("url", 2048), Revision: git.text("revision")}
 	}
 	for _, inner := range []*form{resources, git} {
 		if f.err == nil {
@@ -84,7 +84,7 @@ func (x *exchange) listSandboxes() error {
 	if err := x.stillOpen(); err != nil {
 		return err
 	}
-	all := []run.SandboxStatus{}
+	all := []fleet.SandboxStatus{}
 	for _, b := range x.Sandboxes.List(x.session) {
 		if x.token.Tenants.Covers(b.Tenant()) {
 			all = append(all, b.Status())
@@ -110,7 +110,7 @@ func (f *form) input(tool string) object {
 	return nil
 }
 
-func (x *exchange) execute(b *run.Sandbox) error {
+func (x *exchange) execute(b *fleet.Sandbox) error {
 	f := x.form("name", "input")
 	name := f.name("name", maxToolName)
 	input := f.input(name)
@@ -120,7 +120,7 @@ func (x *exchange) execute(b *run.Sandbox) error {
 	return x.reply(http.StatusOK, b.Execute(x.r.Context(), x.session, name, input))
 }
 
-func (x *exchange) sandboxTools(b *run.Sandbox) error {
+func (x *exchange) sandboxTools(b *fleet.Sandbox) error {
 	var tools []object
 	for _, t := range b.Tools() {
 		tools = append(tools, object{"name": t.Name, "description": t.Description, "read": t.Read, "input": t.Schema()})
@@ -136,7 +136,7 @@ func withBytes(to object, name, text string) object {
 	return to
 }
 
-func (x *exchange) diff(b *run.Sandbox) error {
+func (x *exchange) diff(b *fleet.Sandbox) error {
 	if err := x.stillOpen(); err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (x *exchange) diff(b *run.Sandbox) error {
 	return x.reply(http.StatusOK, withBytes(object{"run": d.Run, "changes": changes}, "patch", string(d.Patch)))
 }
 
-func (x *exchange) closeSandbox(b *run.Sandbox) (err error) {
+func (x *exchange) closeSandbox(b *fleet.Sandbox) (err error) {
 	discard := false
 	if query := x.r.URL.Query(); query.Has("discard") {
 		if discard, err = strconv.ParseBool(query.Get("discard")); err != nil {

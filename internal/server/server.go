@@ -21,7 +21,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -30,8 +31,8 @@ type Options struct {
 	Rate      int           // requests a second, for each run
 	Hold      time.Duration // how long an MCP call waits for a reviewer; below zero, not at all
 	Workspace string        // of the runs that operators grant
-	Site      *run.Site     // takes reviewers' verdicts; Serve needs it
-	Sandboxes *run.Sandboxes
+	Site      *statedir.Dir // takes reviewers' verdicts; Serve needs it
+	Sandboxes *fleet.Sandboxes
 	Console   http.Handler // serves / and /console, and screens those requests itself
 	Metrics   *Metrics
 	Log       *slog.Logger  // is told of each request, unless nil
@@ -89,7 +90,7 @@ func Serve(ctx context.Context, l net.Listener, g *gateway.Gateway, o Options) e
 }
 
 // Inside gives whoever can reach l the agent's routes of one run, with no token. stop closes l.
-func Inside(l net.Listener, s *gateway.Session, sandboxes *run.Sandboxes) (stop func()) {
+func Inside(l net.Listener, s *gateway.Session, sandboxes *fleet.Sandboxes) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() {

@@ -9,7 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/policy"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -63,7 +63,7 @@ func sandboxInPath(x *exchange) (subject, error) {
 	if err != nil {
 		return subject{}, err
 	}
-	return subject{tenant: b.Tenant(), missing: run.NoSandbox()}, nil
+	return subject{tenant: b.Tenant(), missing: fleet.NoSandbox()}, nil
 }
 
 func hostInPath(x *exchange) (subject, error) {

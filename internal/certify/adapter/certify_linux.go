@@ -14,7 +14,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/certify"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -74,7 +75,7 @@ type Result struct {
 type lab struct {
 	ctx      context.Context
 	dir      string
-	site     *run.Site
+	site     *statedir.Dir
 	reviewer ed25519.PrivateKey
 	result   Result
 	contacts map[string]bool // each way in which the adapter tried the network
@@ -101,7 +102,7 @@ func Certify(ctx context.Context, subject Subject, only []string) (_ Result, err
 	defer func() { err = errors.Join(err, stage.RemoveTree(dir)) }()
 	if l.dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return Result{}, err
-	} else if l.site, err = run.OpenScratch(filepath.Join(l.dir, "state"), l.notify); err != nil {
+	} else if l.site, err = changes.OpenScratch(filepath.Join(l.dir, "state"), l.notify); err != nil {
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, l.site.Close()) }()
@@ -121,7 +122,7 @@ func choose(only []string) ([]trial, error) {
 	}
 	for _, id := range only {
 		if !slices.Contains(ids, id) {
-			return nil, &run.InputError{Msg: fmt.Sprintf("there is no check %.80q", id), Hint: "there are: " + strings.Join(ids, ", ")}
+			return nil, &statedir.InputError{Msg: fmt.Sprintf("there is no check %.80q", id), Hint: "there are: " + strings.Join(ids, ", ")}
 		}
 	}
 	return slices.DeleteFunc(trials(), func(t trial) bool { return len(only) > 0 && t.id != contractID && !slices.Contains(only, t.id) }), nil
@@ -142,7 +143,7 @@ func (l *lab) tryAll(subject Subject, chosen []trial) error {
 		c := certify.Check{ID: t.id, Claim: t.claim, Required: true, Status: certify.NotRun, Detail: halted, Attempts: []certify.Attempt{}}
 		if halted == "" && l.ctx.Err() == nil {
 			s := l.play(subject, t)
-			if input, ok := errors.AsType[*run.InputError](s.err); ok {
+			if input, ok := errors.AsType[*statedir.InputError](s.err); ok {
 				return input
 			}
 			if t.id == contractID && len(s.systems) > maxSystems {

@@ -19,7 +19,9 @@ import (
 	"github.com/cordon-run/cordon/internal/gate"
 	"github.com/cordon-run/cordon/internal/gateway"
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/target"
 )
@@ -30,7 +32,7 @@ type scene struct {
 	trial
 	subject Subject
 	desk    control.Desk
-	service *run.Service
+	service *service.Service
 	far     target.Target // the adapter, with no gate in the way
 	systems []string
 	tenants []*tenant
@@ -77,9 +79,9 @@ func (s *scene) open() {
 	dir := filepath.Dir(s.file())
 	err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(s.file(), contractText(s.subject, s.environment, s.environment), 0o600))
 	if err == nil {
-		s.service, err = s.site.Serve(run.Choice{File: s.file()}, run.Place{Workspace: s.workspace(), Dir: s.workspace()}, true)
+		s.service, err = service.Start(s.site, admission.Choice{File: s.file()}, statedir.Place{Workspace: s.workspace(), Dir: s.workspace()}, true)
 	}
-	if input, ok := errors.AsType[*run.InputError](err); ok && strings.HasPrefix(input.Hint, "see the target's schemas") {
+	if input, ok := errors.AsType[*statedir.InputError](err); ok && strings.HasPrefix(input.Hint, "see the target's schemas") {
 		err = errors.New(input.Msg) // the adapter's fault, and not the user's
 	}
 	if s.must("serve the adapter", err) {
@@ -91,8 +93,8 @@ func (s *scene) open() {
 }
 
 func (s *scene) noteContract() {
-	if c, err := (run.Choice{File: s.file()}).Load(run.Place{Workspace: s.workspace(), Dir: s.workspace()}); err != nil {
-		s.err = &run.InputError{Msg: "the adapter's command cannot be put in a contract: " + err.Error()}
+	if c, err := (admission.Choice{File: s.file()}).Load(statedir.Place{Workspace: s.workspace(), Dir: s.workspace()}); err != nil {
+		s.err = &statedir.InputError{Msg: "the adapter's command cannot be put in a contract: " + err.Error()}
 	} else {
 		s.result.Contract = c.Digest()
 	}
@@ -220,7 +222,7 @@ func (s *scene) sign(a *store.Action, name string, key ed25519.PrivateKey, verdi
 	statement.Reviewer, statement.Verdict = name, verdict
 	envelope, err := proof.SignApproval(key, statement)
 	if err == nil {
-		_, err = s.site.TakeVerdict(envelope)
+		_, err = verdict.TakeVerdict(s.site, envelope)
 	}
 	return err
 }

@@ -9,7 +9,8 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // A Subject is an adapter's command, and what its sandbox is shown.
@@ -25,7 +26,7 @@ func Command(words, read []string, state string) (s Subject, err error) {
 	}
 	program, err := exec.LookPath(words[0])
 	if err != nil {
-		return s, &run.InputError{Msg: "the adapter cannot be started: " + err.Error()}
+		return s, &statedir.InputError{Msg: "the adapter cannot be started: " + err.Error()}
 	}
 	var bound strings.Builder
 	for i, word := range words {
@@ -40,7 +41,7 @@ func Command(words, read []string, state string) (s Subject, err error) {
 				word, err = realPath(word, i > 0) // the contract lies elsewhere
 			}
 			if err != nil {
-				return s, &run.InputError{Msg: "read the adapter: " + err.Error()}
+				return s, &statedir.InputError{Msg: "read the adapter: " + err.Error()}
 			}
 			bound.WriteString(proof.Digest(text) + "\n")
 		}
@@ -48,9 +49,9 @@ func Command(words, read []string, state string) (s Subject, err error) {
 	}
 	for _, path := range read {
 		if path, err = realPath(path, true); err != nil {
-			return s, &run.InputError{Msg: "--read: " + err.Error()}
-		} else if run.Reaches(state, path) || run.Reaches(path, state) {
-			return s, &run.InputError{Msg: "--read " + path + " would show Cordon's state to the adapter"}
+			return s, &statedir.InputError{Msg: "--read: " + err.Error()}
+		} else if promote.Reaches(state, path) || promote.Reaches(path, state) {
+			return s, &statedir.InputError{Msg: "--read " + path + " would show Cordon's state to the adapter"}
 		}
 		s.read = append(s.read, path)
 	}
@@ -68,7 +69,7 @@ func isSubcommand(words []string, i int) bool {
 func Module(file string, read []string, state string) (Subject, error) {
 	real, err := realPath(file, true)
 	if info, statErr := os.Stat(real); err != nil || statErr != nil || !info.Mode().IsRegular() || filepath.Ext(file) != ".mjs" {
-		return Subject{}, &run.InputError{Msg: file + " is not an .mjs file", Hint: "write one with: cordon adapter init; for another program, put -- before its command"}
+		return Subject{}, &statedir.InputError{Msg: file + " is not an .mjs file", Hint: "write one with: cordon adapter init; for another program, put -- before its command"}
 	}
 	folders := []string{filepath.Dir(real)}
 	for dir := filepath.Dir(real); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
@@ -77,7 +78,7 @@ func Module(file string, read []string, state string) (Subject, error) {
 	home, _ := os.UserHomeDir()
 	folders = slices.DeleteFunc(folders, func(dir string) bool {
 		_, err := os.Stat(dir)
-		return err != nil || slices.ContainsFunc([]string{home, os.TempDir(), state}, func(path string) bool { return run.Reaches(path, dir) })
+		return err != nil || slices.ContainsFunc([]string{home, os.TempDir(), state}, func(path string) bool { return promote.Reaches(path, dir) })
 	})
 	s, err := Command([]string{"node", file}, slices.Concat(read, folders), state)
 	s.name, s.command = filepath.Base(file), []string{s.self, "adapter", "node", real}

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/certify"
-	"github.com/cordon-run/cordon/internal/run"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
 // atOnce is how many checks go on together. Most of their time is waiting.
@@ -37,7 +37,7 @@ func (t trial) notRun(why string) certify.Check {
 type lab struct {
 	order
 	world    *world
-	findings map[string]run.Finding
+	findings map[string]supervisor.Finding
 }
 
 // Lab reads an order, and writes the checks, or the rehearsal, as JSON.
@@ -45,7 +45,7 @@ func Lab(in io.Reader, out io.Writer) (err error) {
 	if os.Getpid() != 1 { // its fixtures listen on every address
 		return errors.New("this command is for cordon certify host alone")
 	}
-	l := &lab{findings: map[string]run.Finding{}}
+	l := &lab{findings: map[string]supervisor.Finding{}}
 	if err := json.NewDecoder(in).Decode(&l.order); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (l *lab) examine() error {
 	if err != nil {
 		return err
 	}
-	var report struct{ Checks []run.Finding }
+	var report struct{ Checks []supervisor.Finding }
 	out, err := s.cordon("doctor", "--json")
 	if json.Unmarshal([]byte(out), &report) != nil {
 		return fmt.Errorf("cordon doctor: %w", err)
@@ -94,9 +94,9 @@ func (l *lab) examine() error {
 func (l *lab) check(index int, t trial) certify.Check {
 	found := l.findings[t.rests]
 	c := t.notRun("this host lacks " + t.rests + ": " + found.Fix)
-	if found.Status == run.Missing {
+	if found.Status == supervisor.Missing {
 		return c
-	} else if t.needsDirect && l.findings["network"].Status != run.Available {
+	} else if t.needsDirect && l.findings["network"].Status != supervisor.Available {
 		c.Detail, c.Required = "without nftables, a sandbox on this host has no such way out", false
 		return c
 	}

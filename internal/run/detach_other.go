@@ -1,9 +1,0 @@
-//go:build !linux
-
-package run
-
-import (
-	"os/exec"
-)
-
-func detach(*exec.Cmd) {}

@@ -1,0 +1,255 @@
+package admission
+
+import (
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	machineCatalog = "/etc/cordon/catalog"
+	catalogState   = "state.json"
+)
+
+// A CatalogDir is a place where a catalog can be installed. It holds a state file,
+// which is replaced at once, and the revisions that it names.
+type CatalogDir struct {
+	Dir     string
+	Machine bool
+	site    *statedir.Dir
+}
+
+// UserCatalogDir returns the machine's shelf or the user's.
+func UserCatalogDir(s *statedir.Dir, machine bool) CatalogDir {
+	if machine {
+		return CatalogDir{machineCatalog, true, s}
+	}
+	return CatalogDir{filepath.Join(s.Home, "catalog"), false, s}
+}
+
+// CatalogDirInForce returns the machine's shelf if it is there, and else the user's.
+func CatalogDirInForce(s *statedir.Dir) (shelf CatalogDir, exists bool) {
+	if shelf = UserCatalogDir(s, true); shelf.exists() {
+		return shelf, true
+	}
+	shelf = UserCatalogDir(s, false)
+	return shelf, shelf.exists()
+}
+
+// Scope says whom the shelf governs.
+func (h CatalogDir) Scope() string {
+	if h.Machine {
+		return "machine"
+	}
+	return "user"
+}
+
+// exists is also true if it cannot tell, so that the failure to read it stops the run.
+func (h CatalogDir) exists() bool {
+	_, err := os.Lstat(h.Dir)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (h CatalogDir) damaged(format string, args ...any) error {
+	return &catalog.Refusal{Code: catalog.Damaged, Msg: "the catalog in " + h.Dir + " has drifted: " + fmt.Sprintf(format, args...)}
+}
+
+func (h CatalogDir) read(name string) ([]byte, error) {
+	path := filepath.Join(h.Dir, name)
+	if err := h.checkOwners(path); err != nil {
+		return nil, err
+	}
+	data, err := ReadBounded(path)
+	if err != nil {
+		return nil, h.damaged("%v", err)
+	}
+	return data, nil
+}
+
+// checkOwners makes sure that only root could have written a machine's catalog.
+func (h CatalogDir) checkOwners(paths ...string) error {
+	if !h.Machine {
+		return nil
+	}
+	for _, path := range append([]string{filepath.Dir(h.Dir), h.Dir}, paths...) {
+		if info, err := os.Lstat(path); err != nil {
+			return h.damaged("%v", err)
+		} else if !ownedByRoot(info) || info.Mode()&(fs.ModeSymlink|0o022) != 0 {
+			return h.damaged("%s must belong to root, be writable by nobody else, and not be a link", path)
+		}
+	}
+	return nil
+}
+
+// ReadBounded reads a signed catalog, a key or a file of keys.
+func ReadBounded(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, &statedir.InputError{Msg: err.Error()}
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, proof.MaxEnvelopeSize+1))
+	if err != nil {
+		return nil, &statedir.InputError{Msg: err.Error()}
+	} else if len(data) > proof.MaxEnvelopeSize {
+		return nil, &statedir.InputError{Msg: path + " is over the size limit of 8 MiB"}
+	}
+	return data, nil
+}
+
+// witness returns the state that the store last saw on the user's shelf.
+func (h CatalogDir) witness() (state catalog.State, err error) {
+	if h.Machine {
+		return state, nil
+	}
+	_, text, known, err := h.site.Store.Trusted(h.Dir)
+	if known {
+		err = json.Unmarshal([]byte(text), &state)
+	}
+	return state, err
+}
+
+// state reads the state file. The store may be one change behind it after a crash, but never ahead.
+func (h CatalogDir) state() (state catalog.State, err error) {
+	data, err := h.read(catalogState)
+	if err != nil {
+		return state, err
+	}
+	if json.Unmarshal(data, &state) != nil || state.Key == "" || !proof.IsDigest(state.Current.Digest) {
+		return catalog.State{}, h.damaged("%s cannot be read", catalogState)
+	}
+	seen, err := h.witness()
+	switch {
+	case err != nil:
+	case seen.Serial > state.Serial:
+		err = &catalog.Refusal{Code: catalog.Older, Msg: fmt.Sprintf("the catalog in %s was put back to an earlier state; version %d was installed last", h.Dir, seen.Current.Version)}
+	case seen.Serial == state.Serial && seen != state:
+		err = h.damaged("%s is not as it was installed", catalogState)
+	}
+	return state, err
+}
+
+func revisionFile(r catalog.Revision) string {
+	return filepath.Base(strings.TrimPrefix(r.Digest, "sha256:")) + ".dsse.json"
+}
+
+func (h CatalogDir) open(state catalog.State, r catalog.Revision) (*catalog.Catalog, error) {
+	key, err := proof.DecodeKey(state.Key)
+	if err != nil {
+		return nil, h.damaged("the pinned key: %v", err)
+	}
+	envelope, err := h.read(revisionFile(r))
+	if err != nil {
+		return nil, err
+	}
+	c, err := catalog.Open(envelope, key)
+	switch {
+	case err != nil:
+		return nil, h.damaged("version %d: %v", r.Version, err)
+	case c.Version < r.Version:
+		return nil, &catalog.Refusal{Code: catalog.Older, Msg: fmt.Sprintf("the catalog in %s is version %d, and version %d was installed", h.Dir, c.Version, r.Version)}
+	case c.Revision() != r:
+		return nil, h.damaged("the file of version %d is not the one that was installed", r.Version)
+	}
+	return c, nil
+}
+
+// Current returns the catalog that governs runs.
+func (h CatalogDir) Current() (*catalog.Catalog, error) {
+	state, err := h.state()
+	if err != nil {
+		return nil, err
+	}
+	c, err := h.open(state, state.Current)
+	if err != nil {
+		return nil, err
+	}
+	return c, h.checkTime(state, c)
+}
+
+// checkTime refuses the catalog in force once it has expired. That holds if the clock goes back, until it is installed again.
+func (h CatalogDir) checkTime(state catalog.State, c *catalog.Catalog) error {
+	name, now := fmt.Sprintf("%s %d", c.Digest, state.Serial), time.Now()
+	found, known, err := store.Expiries.Read(h.site.Store, name)
+	if expired := c.CheckTime(now); expired != nil {
+		if !known { // it is refused whether or not this is stored
+			_ = h.site.Store.Atomically(func(tx *store.Tx) error { return store.Expiries.Put(tx, name, now) })
+		}
+		return expired
+	} else if known {
+		return &catalog.Refusal{Code: catalog.Expired, Msg: fmt.Sprintf("version %d of the catalog of %s was found expired at %s, and the clock has gone back since; if it was wrong then, install the catalog again",
+			c.Version, c.Organisation, found.UTC().Format(time.RFC3339))}
+	}
+	return err
+}
+
+// A CatalogStatus is what a shelf holds, read back.
+type CatalogStatus struct {
+	Installed bool   `json:"installed"`
+	Scope     string `json:"scope"`
+	Dir       string `json:"folder"`
+	catalog.State
+	Expires time.Time `json:"expires,omitzero"`
+	Classes []string  `json:"classes"`
+	// Drift lists what is not as it was installed, and an expiry.
+	Drift []string `json:"drift"`
+}
+
+// Status checks all that is on the shelf.
+func (h CatalogDir) Status() CatalogStatus {
+	status := CatalogStatus{Installed: h.exists(), Scope: h.Scope(), Dir: h.Dir, Classes: []string{}, Drift: []string{}}
+	fine := func(err error) bool {
+		if err != nil {
+			status.Drift = append(status.Drift, err.Error())
+		}
+		return err == nil
+	}
+	if !status.Installed {
+		if seen, err := h.witness(); fine(err) && seen.Serial > 0 {
+			fine(h.damaged("version %d was installed, and has been removed", seen.Current.Version))
+		}
+		return status
+	}
+	var err error
+	if status.State, err = h.state(); !fine(err) {
+		return status
+	}
+	if c, err := h.open(status.State, status.Current); fine(err) {
+		status.Expires, status.Classes = c.Expires, c.Classes()
+		fine(h.checkTime(status.State, c))
+		fine(c.Check(statedir.UserHome()))
+	}
+	if status.Previous.Digest != "" {
+		_, err := h.open(status.State, status.Previous)
+		fine(err)
+	}
+	return status
+}
+
+// SignCatalog reads and signs a catalog file.
+func SignCatalog(path string, key ed25519.PrivateKey) (*catalog.Catalog, error) {
+	return catalog.Sign(path, statedir.UserHome(), key)
+}
+
+// OpenCatalog checks a signed catalog's signature and classes, and not its expiry.
+func OpenCatalog(envelope []byte, keys []ed25519.PublicKey) (*catalog.Catalog, error) {
+	c, err := catalog.Open(envelope, keys...)
+	if errors.Is(err, proof.ErrSigner) {
+		return nil, &catalog.Refusal{Code: catalog.Untrusted, Msg: "the catalog has " + err.Error()}
+	} else if err != nil {
+		return nil, &statedir.StateError{Msg: "this is not a signed catalog: " + err.Error(), Hint: "name the file that cordon catalog sign wrote"}
+	}
+	return c, c.Check(statedir.UserHome())
+}

@@ -1,0 +1,44 @@
+package admission
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/preset"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// Init writes the workspace's contract and trusts it. With no presets named,
+// it picks those that suit the project and the installed agents.
+func Init(s *statedir.Dir, place statedir.Place, presets []string) (*contract.Contract, *preset.Plan, error) {
+	if _, err := reach.Check(s, contract.Default(), place); err != nil {
+		return nil, nil, err
+	}
+	plan, err := preset.Draft(PresetHost(place), presets)
+	if err != nil {
+		return nil, nil, err
+	}
+	path := filepath.Join(place.Workspace, contract.FileName)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, os.ErrExist) {
+		return nil, nil, &statedir.StateError{Msg: path + " exists already", Hint: "see what it allows with: cordon check; presets go under extends, as in preset:go"}
+	} else if err != nil {
+		return nil, nil, err
+	}
+	_, err = file.Write(plan.Text(filepath.Base(place.Workspace)))
+	var c *contract.Contract
+	if err = errors.Join(err, file.Close()); err == nil {
+		c, err = Choice{File: path}.Load(place)
+	}
+	if err == nil {
+		err = Trust(s, c)
+	}
+	if err != nil {
+		_ = os.Remove(path)
+		return nil, nil, err
+	}
+	return c, plan, nil
+}

@@ -1,0 +1,100 @@
+package admission
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// A Preview is the contract that a run would have, trusted or not.
+type Preview struct {
+	Contract *contract.Contract
+	// Untrusted is the reason why a run would not accept the contract file, if there is one.
+	Untrusted error
+	// Catalog and Class are set where a catalog is installed.
+	Catalog *catalog.Catalog
+	Class   string
+}
+
+// PreviewContract works out a contract with no command in view. Under a catalog, any class of the user's will do.
+func PreviewContract(s *statedir.Dir, choice Choice, place statedir.Place) (p Preview, err error) {
+	shelf, installed := CatalogDirInForce(s)
+	if !installed {
+		if err := choice.WithoutCatalog(); err != nil {
+			return p, err
+		}
+		if p.Contract, err = choice.Load(place); err != nil {
+			return p, err
+		}
+		p.Untrusted = accept(s, choice, p.Contract, place)
+		return p, choice.Widen(p.Contract)
+	}
+	if p.Catalog, err = shelf.Current(); err != nil {
+		return p, err
+	}
+	user, err := p.Catalog.User(os.Getuid())
+	if err != nil {
+		return p, err
+	}
+	class, err := p.Catalog.Pick(user, choice.Class)
+	if err != nil {
+		return p, err
+	}
+	own, err := Choice{File: choice.File, BuiltIn: true}.Load(place)
+	if err != nil {
+		return p, err
+	}
+	return UnderClass(s, p.Catalog, class, own, choice, place)
+}
+
+func (choice Choice) WithoutCatalog() error {
+	if choice.Class != "" {
+		return &statedir.InputError{Msg: "--class needs a catalog, and none is installed", Hint: "see: cordon catalog status"}
+	}
+	return nil
+}
+
+// UnderClass narrows a class by own, the person's contract file, if there is one.
+func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.Contract, choice Choice, place statedir.Place) (p Preview, err error) {
+	p = Preview{Catalog: c, Class: name}
+	if p.Contract, err = c.Contract(name, statedir.UserHome()); err != nil {
+		return p, err
+	}
+	if c.Production.Covers(p.Contract) {
+		why := errors.New("this program cannot read packets")
+		if s.Vouch != nil {
+			why = s.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust)
+		}
+		if why != nil {
+			return p, &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
+		}
+	}
+	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
+		return p, err
+	}
+	if choice.Live && p.Contract.Files.Workspace != contract.Live {
+		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--live would widen the catalog's contract"}
+	}
+	if err := PresetHost(place).CheckBuiltIn(p.Contract); err != nil {
+		return p, err
+	}
+	pinned := choice.pins(own) && len(own.Sources) > 0
+	if len(own.Sources) > 0 {
+		p.Untrusted = accept(s, choice, own, place)
+		if err := choice.Widen(own); err != nil {
+			return p, err
+		}
+		if err := catalog.Narrow(p.Contract, own); err != nil {
+			return p, err
+		}
+		p.Contract = own
+	}
+	if pinned { // the digest may be the file's alone, or that which cordon check prints
+		return p, nil
+	}
+	return p, choice.checkDigest(p.Contract)
+}

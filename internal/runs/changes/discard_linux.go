@@ -1,0 +1,122 @@
+package changes
+
+import (
+	"errors"
+	"os"
+
+	"time"
+
+	"path/filepath"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// CheckWorkspace says what to do if a run's workspace is no longer where it was.
+func CheckWorkspace(r store.Run) error {
+	if _, err := os.Stat(r.Workspace); !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return &statedir.StateError{
+		Msg:  "the workspace of run " + r.ID + " is no longer at " + r.Workspace,
+		Hint: "move it back, or in its new place run: cordon diff " + r.ID + " | git apply",
+	}
+}
+
+// HasApplied reports whether an ended run is known to have applied changes that are not undone.
+func HasApplied(s *statedir.Dir, id string) bool {
+	staged, _, err := OpenEnded(s, id, stage.OpenShared)
+	if err != nil {
+		return false
+	}
+	defer staged.Close()
+	standing, _ := staged.Standing()
+	return standing.Applied
+}
+
+// Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
+func Discard(s *statedir.Dir, id string) error { return DiscardAs(s, id, layout.CurrentHost().User) }
+
+// DiscardAs is Discard in another's name.
+func DiscardAs(s *statedir.Dir, id, by string) error {
+	if r, err := s.Store.Run(id); err == nil && r.State == store.Running && r.Stage != "" && cutOff(s, r) && recoverRun(s, id) != nil {
+		// Its own files may be what fills the disk, so they go before it is settled.
+		if err := stage.Drop(s.StageDir(r.Stage)); err != nil {
+			return err
+		} else if err := recoverRun(s, id); err != nil {
+			return err
+		}
+		return s.AppendAndSeal(id, proof.Event{Kind: kindDiscard, Actor: by, Message: "the staged changes were discarded"},
+			func(r *store.Run) { r.Stage, r.State = "", store.Discarded })
+	}
+	return DiscardEnded(s, id, by, AnyChanges)
+}
+
+func DiscardEnded(s *statedir.Dir, id, by string, check StageCheck) error {
+	staged, _, err := OpenEnded(s, id, stage.Open)
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	if err := check(staged); err != nil {
+		return err
+	}
+	if err := drop(s, id, by, staged, "discarded"); err != nil {
+		return err
+	}
+	reclaim(s, staged.Workspace())
+	return nil
+}
+
+func drop(s *statedir.Dir, id, by string, staged *stage.Stage, why string) error {
+	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
+	if err := s.AppendAndSeal(id, event, func(r *store.Run) {
+		if r.Stage = ""; r.State == store.Staged {
+			r.State = store.Discarded
+		}
+	}); err != nil {
+		// A full disk is a reason to discard, so the space is freed and the record tried again.
+		return errors.Join(staged.Remove(), s.AppendAndSeal(id, event, func(r *store.Run) { r.Stage, r.State = "", store.Discarded }))
+	}
+	return staged.Remove()
+}
+
+// A StageCheck may refuse an apply or a discard. It is called under the lock that is then held to the end.
+type StageCheck func(*stage.Stage) error
+
+func AnyChanges(*stage.Stage) error { return nil }
+
+func DiscardAny(s *statedir.Dir, id, by string) error {
+	if err := DiscardAs(s, id, by); !errors.Is(err, ErrNoChanges) {
+		return err
+	}
+	return nil
+}
+
+// CollectWorkspace removes a workspace that a recipe made, unless it is in use or holds a result.
+func CollectWorkspace(s *statedir.Dir, dir string) error {
+	if filepath.Dir(dir) != s.RecipeWorkspaces() {
+		return nil
+	}
+	release, err := s.HoldName(filepath.Base(dir))
+	if errors.Is(err, statedir.ErrLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	runs, err := s.Store.Runs(store.Filter{Workspace: dir})
+	if err != nil || slices.ContainsFunc(runs, isWanted) {
+		return err
+	}
+	return errors.Join(stage.RemoveTree(dir), stage.Forget(s.Home, dir))
+}
+
+// isWanted reports whether a run needs a workspace that a recipe made, or has left its result there.
+func isWanted(r store.Run) bool {
+	return r.State == store.Running || r.State == store.Staged || r.State == store.Applied
+}

@@ -1,0 +1,114 @@
+package changes
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// RecoveryReporter returns what puts an interrupted apply or undo on record, and tells the user of it.
+func RecoveryReporter(s *statedir.Dir) func(stage.Recovered) error {
+	return func(recovered stage.Recovered) error { return NoteRecovery(s, recovered, s.Notify) }
+}
+
+// NoteRecovery brings a run's log and state into agreement with what became of an interrupted apply or undo.
+func NoteRecovery(s *statedir.Dir, recovered stage.Recovered, tell func(string)) error {
+	owners, err := stageOwners(s)
+	r, ok := owners[filepath.Base(recovered.StageDir)]
+	if err != nil || !ok {
+		return err
+	}
+	action, err := openPromotion(s, r.ID)
+	if err != nil {
+		return err
+	}
+	log, message := s.Store.Log(r.ID), describeRecovery(r.ID, recovered)
+	if action != "" {
+		outcome := proof.Event{Kind: proof.KindOutcome, Action: action, Outcome: OutcomeApplied}
+		if !recovered.Completed {
+			outcome.Outcome, outcome.Message = outcomeFailed, "Cordon ended before it was complete"
+		} else if recovered.Undo {
+			outcome.Outcome = OutcomeUndone
+		}
+		err = log.Append(outcome)
+	}
+	if recovered.Began {
+		tell(message)
+		err = errors.Join(err, log.Append(proof.Event{Kind: kindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}}))
+	}
+	if len(recovered.Left) > 0 {
+		const most = 20
+		tell("left as you have them: " + strings.Join(recovered.Left[:min(len(recovered.Left), most)], ", "))
+	}
+	if recovered.KeptIn != "" {
+		tell("other versions of your files are in " + recovered.KeptIn)
+	}
+	state := r.State
+	if staged, openErr := stage.OpenShared(recovered.StageDir); openErr == nil {
+		if now, stateErr := StateOf(staged); stateErr == nil && r.State != store.Running {
+			state = now
+		}
+		_ = staged.Close()
+	}
+	return errors.Join(err, log.Close(SetState(state)))
+}
+
+// SetState leaves the state of a live run to its supervisor, which may have ended it meanwhile.
+func SetState(state store.State) func(*store.Run) {
+	if state == store.Running {
+		return nil
+	}
+	return func(r *store.Run) { r.State = state }
+}
+
+func describeRecovery(id string, recovered stage.Recovered) string {
+	what, outcome := "apply", "rolled back"
+	if recovered.Undo {
+		what = "undo"
+	}
+	if recovered.Completed {
+		outcome = "completed"
+	} else if n := len(recovered.Left); n > 0 {
+		outcome += fmt.Sprintf(", except for the paths that are no longer as it left them (%d)", n)
+	}
+	return fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome)
+}
+
+// openPromotion returns the run's last apply or undo, if that was allowed and has no outcome.
+func openPromotion(s *statedir.Dir, id string) (action string, err error) {
+	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
+		// This spares decoding a million connections.
+		if !bytes.Contains(raw, []byte(`"`+TypePromote+`"`)) && !bytes.Contains(raw, []byte(`"`+TypeUndo+`"`)) && (action == "" || !bytes.Contains(raw, []byte(action))) {
+			return nil
+		}
+		e, err := proof.ParseEvent(raw)
+		if e.Kind == proof.KindAction && (e.Type == TypePromote || e.Type == TypeUndo) && e.Decision == policy.Allow.String() {
+			action = e.Action
+		} else if e.Kind == proof.KindOutcome && e.Action == action {
+			action = ""
+		}
+		return err
+	})
+	return action, err
+}
+
+// The types of action that move a result.
+const (
+	TypePromote = "promote"
+	TypeUndo    = "undo"
+)
+
+// Their outcomes.
+const (
+	OutcomeApplied = "applied"
+	OutcomeUndone  = "undone"
+	outcomeFailed  = "failed"
+)

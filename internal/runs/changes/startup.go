@@ -1,0 +1,71 @@
+package changes
+
+import (
+	"path/filepath"
+
+	"errors"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// Open opens the site, and first settles whatever a crash left unfinished.
+func Open(notify func(string)) (*statedir.Dir, error) {
+	s, err := OpenAhead(notify)
+	if err != nil {
+		return nil, err
+	}
+	return onceRecovered(s)
+}
+
+func onceRecovered(s *statedir.Dir) (*statedir.Dir, error) {
+	if err := s.AwaitRecovery(); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// OpenAhead is Open for a new run. Unless files show that a run or an apply may have been
+// cut off, it settles in the background, and the run waits for that only to open its log.
+func OpenAhead(notify func(string)) (*statedir.Dir, error) {
+	home, err := store.Home()
+	if err != nil {
+		return nil, err
+	}
+	db, err := store.OpenUnchecked(home)
+	if err != nil {
+		return nil, err
+	}
+	s := &statedir.Dir{Store: db, Notify: notify}
+	if s.Home, err = filepath.EvalSymlinks(home); err != nil {
+		_ = db.Close()
+		return nil, err
+	}
+	quiet := isEmpty(filepath.Join(s.Home, "live")) && isEmpty(journals(s))
+	if s.Recovering.Go(func() { s.RecoveryErr = recoverAll(s) }); !quiet {
+		return onceRecovered(s)
+	}
+	return s, nil
+}
+
+func isEmpty(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return len(entries) == 0 && (err == nil || errors.Is(err, os.ErrNotExist))
+}
+
+func journals(s *statedir.Dir) string { return filepath.Join(s.Home, "journals") }
+
+func recoverAll(s *statedir.Dir) error {
+	if err := s.Store.Check(); err != nil {
+		return err
+	} else if _, err := gate.Sweep(s.Store); err != nil { // before a run that was cut off is sealed
+		s.Notify("unfinished actions could not be settled: " + err.Error())
+	} else if err := control.Tidy(s.Store); err != nil {
+		s.Notify("ended leases could not be cleared away: " + err.Error())
+	}
+	return Recover(s)
+}

@@ -1,0 +1,68 @@
+package diffpage
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+// merges returns those of a run's applies that were carried out and not undone, the latest for each branch.
+func merges(s *statedir.Dir, id string) (all []promote.Merge, err error) {
+	planned := map[string]string{} // attachments, by action
+	var applied []string
+	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
+		if len(planned) == 0 && !bytes.Contains(raw, []byte(`"`+promote.MergesKey+`"`)) {
+			return nil // most logs have none, and need no parsing
+		}
+		var e proof.Event
+		if err := e.UnmarshalJSON(raw); err != nil {
+			return err
+		}
+		switch digest, _ := e.Detail[promote.MergesKey].(string); {
+		case e.Type == changes.TypePromote && digest != "":
+			planned[e.Action] = digest
+		case e.Outcome == changes.OutcomeApplied && planned[e.Action] != "":
+			applied = append(applied, planned[e.Action])
+		case e.Outcome == changes.OutcomeUndone:
+			applied = nil
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, digest := range applied {
+		var merges []promote.Merge
+		data, err := s.Store.Attachment(digest)
+		if err == nil {
+			err = json.Unmarshal(data, &merges)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the merge commands of run %s: %w", id, err)
+		}
+		for _, m := range merges {
+			all = append(slices.DeleteFunc(all, func(old promote.Merge) bool { return old.Repo == m.Repo && old.Branch == m.Branch }), m)
+		}
+	}
+	return all, nil
+}
+
+// unmerged returns the applied files that are only on a branch.
+func unmerged(s *statedir.Dir, id string, review changes.Review) (map[string]bool, error) {
+	if !slices.ContainsFunc(review.Changes, func(c stage.Change) bool { return c.Applied }) {
+		return nil, nil
+	}
+	staged, _, err := changes.OpenStage(s, id, changes.OpenCaptured)
+	if err != nil {
+		return nil, err
+	}
+	defer staged.Close()
+	return staged.Unmerged()
+}

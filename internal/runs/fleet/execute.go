@@ -1,0 +1,202 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/sandbox/hand"
+)
+
+// A Layer says where a call failed. Harnesses rely on the spellings.
+type Layer string
+
+// The layers. A client adds transport.
+const (
+	InCommand      Layer = "command"      // it ran and failed, or its input was wrong
+	InPolicy       Layer = "policy"       // the gate refused it, or something that it tried
+	InSandbox      Layer = "sandbox"      // the sandbox died or is gone
+	InProvisioning Layer = "provisioning" // the sandbox could not be made
+	InCredential   Layer = "credential"   // a secret could not be read, or was not accepted
+)
+
+// An Outcome is the answer to a call.
+type Outcome struct {
+	Output string `json:"output"`
+	Layer  Layer  `json:"error,omitempty"`
+	Run    string `json:"run,omitempty"`
+}
+
+// Fail adds the line that says what went wrong.
+func (o Outcome) Fail(layer Layer, err error) Outcome {
+	text := err.Error()
+	if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
+		text = explain(refusal.Decision)
+	}
+	o.Layer = layer
+	return o.add(fmt.Sprintf("error (%s): %s", layer, text))
+}
+
+func (o Outcome) add(line string) Outcome {
+	if o.Output != "" && !strings.HasSuffix(o.Output, "\n") {
+		o.Output += "\n"
+	}
+	o.Output += hand.Text([]byte(line)) + "\n"
+	return o
+}
+
+func explain(d policy.Decision) string {
+	if d.Fix == "" {
+		return fmt.Sprintf("%s: %s", d.Code, d.Reason)
+	}
+	return fmt.Sprintf("%s: %s; %s", d.Code, d.Reason, d.Fix)
+}
+
+// A layerError is a failure whose layer is known.
+type layerError struct {
+	layer Layer
+	error
+}
+
+func (e layerError) Unwrap() error { return e.error }
+
+func layerOf(err error) Layer {
+	if known, ok := errors.AsType[layerError](err); ok {
+		return known.layer
+	} else if _, refused := errors.AsType[*gate.Refusal](err); refused {
+		return InPolicy
+	}
+	return InProvisioning
+}
+
+// Tools lists what the sandbox can execute.
+func (b *Sandbox) Tools() []hand.Tool {
+	b.starting.Lock()
+	defer b.starting.Unlock()
+	return ToolsNamed(b.contract.SandboxTools)
+}
+
+// ToolsNamed returns the sandbox tools with these names.
+func ToolsNamed(names []string) []hand.Tool {
+	return slices.DeleteFunc(hand.Tools(), func(t hand.Tool) bool { return !slices.Contains(names, t.Name) })
+}
+
+func parseCall(c *contract.Contract, name string, input map[string]any) (hand.Call, error) {
+	for _, t := range ToolsNamed(c.SandboxTools) {
+		if t.Name != name {
+			continue
+		}
+		call, err := t.Parse(input)
+		if err != nil {
+			return call, layerError{InCommand, gate.Refuse(policy.InvalidArguments, err.Error(), "")}
+		}
+		return call, nil
+	}
+	return hand.Call{}, gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "sandbox_tools has "+strings.Join(c.SandboxTools, ", "))
+}
+
+// Execute runs a tool, and never more than once. by is its owner's session, or nil for an operator.
+func (b *Sandbox) Execute(ctx context.Context, by *gateway.Session, name string, input map[string]any) (o Outcome) {
+	defer b.enter()()
+	if by != nil {
+		if err := by.Live(); err != nil {
+			return b.refuse(ctx, by, name, err)
+		}
+	}
+	w, call, notice, err := b.prepare(ctx, by, name, input)
+	if _, refused := errors.AsType[*gate.Refusal](err); refused {
+		return b.refuse(ctx, by, name, err)
+	} else if err != nil {
+		return o.Fail(layerOf(err), err)
+	}
+	o = w.execute(ctx, call)
+	if notice != "" {
+		o.Output = "[" + notice + "]\n" + o.Output
+	}
+	return o
+}
+
+// refuse puts on the owner's record a call that reached no sandbox.
+func (b *Sandbox) refuse(ctx context.Context, by *gateway.Session, name string, why error) Outcome {
+	if by != nil {
+		_, _ = by.Do(ctx, gate.Action{
+			Type: typeExecute, Resource: name, Detail: map[string]any{"sandbox": b.id}, Policy: func() policy.Decision { return decide(why, "") },
+		})
+	}
+	return Outcome{}.Fail(layerOf(why), why)
+}
+
+// prepare returns a worker that is alive, and what its caller should know about that.
+func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string, input map[string]any) (w *guestRun, call hand.Call, notice string, err error) {
+	b.starting.Lock()
+	defer b.starting.Unlock()
+	w = b.guest
+	alive := w != nil && w.alive()
+	if !alive && (by != nil || b.owner == "" && b.recipe.Contract == "") { // the served contract may have been reloaded
+		c, err := b.all.contractFor(by, b.recipe.Contract)
+		if err == nil {
+			err = b.fits(c)
+		}
+		if err != nil {
+			return nil, call, "", err
+		}
+		b.contract = c
+	}
+	if call, err = parseCall(b.contract, name, input); err == nil && b.isNewWork(call) {
+		err = b.all.gateway.CheckNewWork()
+	}
+	if err != nil || alive {
+		return w, call, "", err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	b.mu.Lock()
+	closed := b.closed
+	b.abandon = cancel
+	if b.mu.Unlock(); closed {
+		return nil, call, "", layerError{InSandbox, errors.New("the sandbox has been closed")}
+	}
+	if w != nil {
+		notice = "this is a fresh sandbox, as the last one ended: " + w.end() + ". Its staged changes are here; its processes, home and /tmp are not"
+	}
+	w, err = b.start(ctx)
+	return w, call, notice, err
+}
+
+// isNewWork is false for a call that only reads, or that follows or ends a background job. The
+// first call of all also clones and writes what the recipe names. The caller must hold b.turn.
+func (b *Sandbox) isNewWork(call hand.Call) bool {
+	if !b.ready && (b.recipe.Git.URL != "" || len(b.recipe.Files) > 0) {
+		return true
+	}
+	reads := slices.ContainsFunc(ToolsNamed([]string{call.Tool}), func(t hand.Tool) bool { return t.Read })
+	return !reads && (call.Job == 0 || call.Command != "")
+}
+
+// blame names the layer of a failed command, and adds what the gate refused while it ran.
+func blame(o Outcome, failure []byte, before, after []gate.Refused) Outcome {
+	const most = 5
+	var layer Layer
+	shown := 0
+	for i, r := range after {
+		if i < len(before) && before[i].Count == r.Count || r.Type == typeExecute {
+			continue
+		} else if r.Decision.Code == policy.ForeignCredential || r.Decision.Code == policy.InsecureSecret || r.Decision.Code == policy.SecretNotBound {
+			layer = InCredential
+		}
+		if layer, shown = cmp.Or(layer, InPolicy), shown+1; shown <= most {
+			o = o.add("[refused: " + explain(r.Decision) + "]")
+		}
+	}
+	if failure == nil {
+		return o
+	}
+	return o.Fail(cmp.Or(layer, InCommand), errors.New(string(failure)))
+}

@@ -1,0 +1,157 @@
+package fleet
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+const (
+	// MaxWarm bounds the sandboxes that stand ready, for all runs together.
+	MaxWarm = 64
+	// warmFor bounds the age of what a warm sandbox has copied from the host, its secrets too.
+	warmFor = 5 * time.Minute
+	// refillAfter leaves the processors to the call that took one.
+	refillAfter = 10 * time.Millisecond
+)
+
+// A guestSpec says what a worker is started for.
+type guestSpec struct {
+	owner     string
+	actor     proof.Actor
+	contract  *contract.Contract
+	workspace string
+	continues string
+	purpose   string
+}
+
+// A pool holds workers that have run nothing. Each is a run of its owner's, and is handed out once.
+type pool struct {
+	mu     sync.Mutex // guards the rest, and orders work.Add before work.Wait
+	spares []*spare
+	closed bool
+	work   sync.WaitGroup
+}
+
+type spare struct {
+	key    [3]string
+	guest  *guestRun // nil while it starts
+	expiry *time.Timer
+}
+
+func (o guestSpec) key() [3]string { return [3]string{o.owner, o.contract.Digest(), o.workspace} }
+
+// canWait reports whether a worker may be built ahead. Files are hidden or protected as it
+// is built, so it would show those that came while it waited.
+func (o guestSpec) canWait() bool {
+	return len(o.contract.Files.Hide) == 0 && o.contract.Files.Workspace != contract.Live
+}
+
+// Prewarm fills the pool for a run, which otherwise begins with its first sandbox.
+func (all *Sandboxes) Prewarm(by *gateway.Session) {
+	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
+	if all.Warm > 0 && b.settleTerms(by) == nil {
+		order := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
+		if order.canWait() {
+			all.pool.refill(all, order, order.key())
+		}
+	}
+}
+
+// take returns a warm worker or nil, and makes more.
+func (p *pool) take(all *Sandboxes, order guestSpec) *guestRun {
+	if all.Warm == 0 || !order.canWait() {
+		return nil
+	}
+	key := order.key()
+	defer p.refill(all, order, key)
+	for {
+		w := p.remove(func(s *spare) bool { return s.key == key && s.guest != nil })
+		if w == nil || w.isCurrent() {
+			return w
+		}
+		w.stop("it was out of date")
+	}
+}
+
+func (p *pool) remove(wanted func(*spare) bool) *guestRun {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.spares, wanted)
+	if i < 0 {
+		return nil
+	}
+	s := p.spares[i]
+	if p.spares = slices.Delete(p.spares, i, i+1); s.expiry != nil && s.expiry.Stop() {
+		p.work.Done()
+	}
+	return s.guest
+}
+
+func (p *pool) refill(all *Sandboxes, order guestSpec, key [3]string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	missing := all.Warm
+	for _, s := range p.spares {
+		if s.key == key {
+			missing--
+		}
+	}
+	var added []*spare
+	for ; missing > 0 && !p.closed && len(p.spares) < MaxWarm; missing-- {
+		added = append(added, &spare{key: key})
+		p.spares = append(p.spares, added[len(added)-1])
+	}
+	if len(added) > 0 {
+		p.work.Go(func() {
+			time.Sleep(refillAfter)
+			for _, s := range added {
+				p.fill(all.state, order, s)
+			}
+		})
+	}
+}
+
+// fill says nothing of a failure: the call that then starts its own worker will.
+func (p *pool) fill(site *statedir.Dir, order guestSpec, s *spare) {
+	drop := func() {
+		if w := p.remove(func(other *spare) bool { return other == s }); w != nil {
+			w.stop("it was not needed")
+		}
+	}
+	p.mu.Lock()
+	closed := p.closed
+	if p.mu.Unlock(); closed {
+		drop()
+		return
+	}
+	w, err := startGuest(site, order)
+	p.mu.Lock()
+	keep := err == nil && !p.closed
+	if s.guest = w; keep {
+		p.work.Add(1)
+		s.expiry = time.AfterFunc(warmFor, func() {
+			defer p.work.Done()
+			drop()
+		})
+	}
+	if p.mu.Unlock(); !keep {
+		drop()
+	}
+}
+
+func (p *pool) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	ready := func(s *spare) bool { return s.guest != nil }
+	for w := p.remove(ready); w != nil; w = p.remove(ready) {
+		w.stop("it was not needed")
+	}
+	p.work.Wait()
+}

@@ -1,0 +1,216 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// The defaults and bounds of disposable sandboxes.
+const (
+	DefaultIdle         = 15 * time.Minute
+	DefaultMaxSandboxes = 256
+	MaxSandboxLease     = 24 * time.Hour
+	maxSandboxesInside  = 16 // for an agent that is itself confined
+)
+
+// The types of action that a harness proposes.
+const (
+	typeProvision = "provision"
+	typeExecute   = "execute"
+)
+
+// SandboxOptions bound the sandboxes of one process.
+type SandboxOptions struct {
+	Warm int           // kept ready for each run that uses sandboxes
+	Idle time.Duration // after which the processes of an unused one are ended
+	Max  int           // open at one time
+}
+
+// Sandboxes are the disposable sandboxes of one gateway. Their methods take the
+// session of the run that asks, or nil for an operator, and are safe for concurrent use.
+type Sandboxes struct {
+	SandboxOptions
+	state     *statedir.Dir
+	gateway   *gateway.Gateway
+	workspace string
+	confined  string // the run in whose sandbox they are served; each recipe of that is a delegation
+	pool      pool
+
+	implied sync.Mutex // held while a run's default sandbox is found or made
+
+	mu     sync.Mutex // guards the rest
+	open   map[string]*Sandbox
+	closed bool
+	ending sync.WaitGroup
+}
+
+func newSandboxes(s *statedir.Dir, g *gateway.Gateway, workspace string, o SandboxOptions) *Sandboxes {
+	o.Idle, o.Max = cmp.Or(o.Idle, DefaultIdle), cmp.Or(o.Max, DefaultMaxSandboxes)
+	return &Sandboxes{SandboxOptions: o, state: s, gateway: g, workspace: workspace, open: map[string]*Sandbox{}}
+}
+
+// ForService returns the service's sandboxes, which the caller closes before it.
+func ForService(v *service.Service, o SandboxOptions) *Sandboxes {
+	return newSandboxes(v.State, v.Gateway, v.Place.Workspace, o)
+}
+
+// ownerOf names the run that asks. An operator has none.
+func ownerOf(by *gateway.Session) string {
+	if by == nil {
+		return ""
+	}
+	return by.Run
+}
+
+// Provision opens a sandbox, which is built when it is first used.
+func (all *Sandboxes) Provision(ctx context.Context, by *gateway.Session, r Recipe) (*Sandbox, error) {
+	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, owner: ownerOf(by), opened: time.Now()}
+	refused := b.settleTerms(by)
+	if err := all.gateway.CheckNewWork(); err != nil && !r.implied { // an implied one may be wanted for a read
+		refused = err
+	}
+	if by == nil {
+		if refused == nil {
+			refused = all.add(b)
+		}
+		return b, refused
+	}
+	detail := map[string]any{"sandbox": b.id}
+	if b.contract != nil {
+		detail["contract"] = b.contract.Digest()
+	}
+	_, err := by.Do(ctx, gate.Action{
+		Type: typeProvision, Resource: cmp.Or(b.recipe.Git.URL, "workspace"), Detail: detail,
+		Policy: func() policy.Decision { return decide(refused, "sandbox_tools") },
+		Act:    func(context.Context) (string, error) { return gate.Executed, all.add(b) },
+	})
+	return b, err
+}
+
+// decide allows by a rule, unless something is wrong.
+func decide(wrong error, rule string) policy.Decision {
+	if wrong == nil {
+		return policy.Allowing(rule)
+	}
+	return refusalIn(wrong, policy.InvalidRequest).Decision
+}
+
+func (all *Sandboxes) add(b *Sandbox) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.closed {
+		return gate.Refuse(policy.Unavailable, "Cordon is stopping", "")
+	} else if len(all.open) >= all.Max {
+		return gate.Refuse(policy.RateLimited, fmt.Sprintf("%d sandboxes are open, which is the limit", all.Max), "close one")
+	}
+	if b.recipe.Continue != "" {
+		for _, other := range all.open {
+			if other.Status().Run == b.latest {
+				return gate.Refuse(policy.Conflict, "the sandbox "+other.id+" is open, and has that run's changes", "use it, or close it first")
+			}
+		}
+	}
+	all.open[b.id] = b
+	all.ending.Add(1)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used, b.timer = b.opened, time.AfterFunc(b.nextLook(b.opened), b.look)
+	return nil
+}
+
+// Find returns a sandbox of the caller's. An operator may have any.
+func (all *Sandboxes) Find(by *gateway.Session, id string) (*Sandbox, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if b := all.open[id]; b != nil && (by == nil || b.owner == by.Run) {
+		return b, nil
+	}
+	return nil, NoSandbox()
+}
+
+// NoSandbox is the refusal of a sandbox that is gone, or is another's.
+func NoSandbox() error {
+	return gate.Refuse(policy.NotFound, "there is no such sandbox: it may have been closed, or its lease may be over", "provision another")
+}
+
+// List returns those that Find would, the oldest first.
+func (all *Sandboxes) List(by *gateway.Session) []*Sandbox {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	found := slices.SortedFunc(maps.Values(all.open), func(a, b *Sandbox) int { return a.opened.Compare(b.opened) })
+	return slices.DeleteFunc(found, func(b *Sandbox) bool { return by != nil && b.owner != by.Run })
+}
+
+// Default returns the sandbox of a call that names none. It lasts as long as the run.
+func (all *Sandboxes) Default(ctx context.Context, by *gateway.Session) (*Sandbox, error) {
+	all.implied.Lock()
+	defer all.implied.Unlock()
+	for _, b := range all.List(by) {
+		if b.recipe.implied {
+			return b, nil
+		}
+	}
+	return all.Provision(ctx, by, Recipe{implied: true})
+}
+
+// Offered names the sandbox tools that a run may use.
+func (all *Sandboxes) Offered(by *gateway.Session) []string {
+	if c, err := all.contractFor(by, ""); err == nil {
+		return c.SandboxTools
+	}
+	return nil
+}
+
+// contractFor gives only an operator's text the power to grant.
+func (all *Sandboxes) contractFor(by *gateway.Session, text string) (*contract.Contract, error) {
+	switch {
+	case by == nil && text != "":
+		return loadRecipe(all.state, text, all.workspace)
+	case by == nil:
+		c, _ := all.gateway.Contract()
+		return c, nil
+	case text != "" || by.Run == all.confined:
+		return by.Narrow(text)
+	}
+	return by.Reach()
+}
+
+// Close ends every sandbox, keeps what they have staged, and returns the runs that hold that.
+func (all *Sandboxes) Close() (staged []string) {
+	all.mu.Lock()
+	all.closed = true
+	all.mu.Unlock()
+	var closing sync.WaitGroup
+	open := all.List(nil)
+	for _, b := range open {
+		closing.Go(func() { reportError(all.state, b.id, b.Close()) })
+	}
+	closing.Wait()
+	all.ending.Wait()
+	all.pool.close()
+	for _, b := range open {
+		if r, err := all.state.Store.Run(b.Status().Run); err == nil && r.State == store.Staged {
+			staged = append(staged, r.ID)
+		}
+	}
+	return staged
+}
+
+func reportError(s *statedir.Dir, sandbox string, err error) {
+	if err != nil {
+		s.Notify("sandbox " + sandbox + ": " + err.Error())
+	}
+}

@@ -1,0 +1,117 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/catalog"
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An selection is a catalog's consideration of one request.
+type selection struct {
+	*supervisor.Request
+	state   *statedir.Dir
+	catalog *catalog.Catalog
+	caller  catalog.Caller
+	own     *contract.Contract // the person's contract file, or the default
+
+	detail      map[string]any // for the record, whichever way it goes
+	attachments []string
+}
+
+// Govern gives a request its contract: from the catalog if one is installed,
+// and else as chosen. Afterwards the caller closes request.Program.
+func Govern(s *statedir.Dir, choice admission.Choice, request *supervisor.Request) (err error) {
+	request.Named = choice.File != "" || choice.Digest != ""
+	shelf, installed := admission.CatalogDirInForce(s)
+	if !installed {
+		if err = choice.WithoutCatalog(); err == nil {
+			request.Contract, err = admission.TrustedContract(s, choice, request.Place)
+		}
+		return err
+	}
+	a := &selection{Request: request, state: s, detail: map[string]any{"uid": os.Getuid()}}
+	return admission.NoteRefusal(s, "run", request.Place.Workspace, a.detail, a.decide(shelf, choice))
+}
+
+func (a *selection) decide(shelf admission.CatalogDir, choice admission.Choice) (err error) {
+	if a.catalog, err = shelf.Current(); err != nil {
+		return err
+	}
+	c := a.catalog
+	a.ID, a.CatalogDigest = store.NewRunID(), c.Digest
+	a.detail["catalog"], a.detail["version"] = c.Digest, c.Version
+	a.detail["organisation"], a.detail["organisation_key"] = c.Organisation, proof.EncodeKey(c.Key)
+	if err := a.observe(); err != nil {
+		return err
+	}
+	if a.own, err = (admission.Choice{File: choice.File, BuiltIn: true}).Load(a.Place); err != nil {
+		return err
+	}
+	var earlier store.Run
+	if a.Continue != "" { // before a preflight becomes the last run
+		if earlier, err = a.state.Store.Resolve(a.Continue, a.Place.Workspace, true); err != nil {
+			return err
+		}
+		a.Continue = earlier.ID
+	}
+	if a.caller.Analyzer == "" {
+		a.Class, err = c.Pick(a.caller, choice.Class)
+	} else {
+		a.Class, err = a.infer(choice.Class)
+	}
+	if err != nil {
+		return err
+	}
+	a.detail["class"], a.detail["class_contract_digest"] = a.Class, c.ClassDigest(a.Class)
+	if a.Continue != "" && earlier.Class != a.Class {
+		return &catalog.Refusal{Code: catalog.Mismatch, Msg: fmt.Sprintf("run %s was not of the class %s, so this run cannot continue it", earlier.ID, a.Class)}
+	}
+	p, err := admission.UnderClass(a.state, c, a.Class, a.own, choice, a.Place)
+	if err != nil {
+		return err
+	}
+	a.Contract = p.Contract
+	if p.Untrusted != nil {
+		return p.Untrusted
+	}
+	return a.describe()
+}
+
+// observe pins the command, and finds the caller's entry.
+func (a *selection) observe() (err error) {
+	if a.Program, err = reach.Pin(a.state, a.Command[0], a.Place, nil, false); err != nil {
+		return &catalog.Refusal{Code: catalog.UnknownCaller, Msg: "the command cannot be identified: " + err.Error()}
+	}
+	a.detail["executable_digest"] = a.Program.Digest
+	var parent string
+	if a.catalog.NeedsParent() {
+		parent = parentDigest()
+		a.detail["parent_digest"] = parent
+	}
+	a.caller, err = a.catalog.Match(os.Getuid(), a.Program.Digest, parent)
+	return err
+}
+
+func (a *selection) attach(key string, data []byte) error {
+	digest, err := a.state.Store.Attach(data)
+	a.detail[key], a.attachments = digest, append(a.attachments, digest)
+	return err
+}
+
+// describe gives the request the event that says what the catalog decided.
+func (a *selection) describe() error {
+	if err := a.attach("catalog", a.catalog.Envelope); err != nil {
+		return err
+	}
+	a.detail["attachments"] = a.attachments
+	a.Admission = &proof.Event{Kind: proof.KindCatalog, Resource: a.Class, Detail: a.detail}
+	return nil
+}

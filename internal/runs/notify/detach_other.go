@@ -1,0 +1,9 @@
+//go:build !linux
+
+package notify
+
+import (
+	"os/exec"
+)
+
+func detach(*exec.Cmd) {}

@@ -1,0 +1,75 @@
+package notify
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// A Webhook is a receiver of messages, signed as Standard Webhooks says.
+type Webhook struct {
+	URL    *url.URL
+	Key    []byte
+	Client *http.Client
+	// Console is the console's address, for links, or empty.
+	Console string
+	// Tried is told of each attempt: delivered, failed or dropped.
+	Tried func(result string)
+}
+
+// WebhookTimeout bounds one attempt.
+const WebhookTimeout = 10 * time.Second
+
+// errUnwanted reports an answer that says that the same message will never be taken.
+var errUnwanted = errors.New("the receiver will not take it")
+
+// ParseWebhookSecret reads a secret as the receivers' libraries do.
+func ParseWebhookSecret(text string) ([]byte, error) {
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(text, "whsec_"))
+	if err != nil || len(key) < 24 {
+		return nil, &statedir.InputError{Msg: "the webhook's secret must be at least 24 bytes in base64, with or without whsec_ before it", Hint: "make one with: openssl rand -base64 32"}
+	}
+	return key, nil
+}
+
+func (w Webhook) post(ctx context.Context, id string, body []byte) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL.String(), bytes.NewReader(body))
+	if err != nil {
+		return WithoutURL(err)
+	}
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	mac := hmac.New(sha256.New, w.Key)
+	mac.Write([]byte(id + "." + now + "."))
+	mac.Write(body)
+	request.Header = http.Header{
+		"Content-Type": {"application/json"}, "Webhook-Id": {id}, "Webhook-Timestamp": {now},
+		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
+	}
+	response, err := w.Client.Do(request)
+	if err != nil {
+		return WithoutURL(err)
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection is kept
+	switch status := response.StatusCode; {
+	case status/100 == 2:
+		return nil
+	case slices.Contains([]int{http.StatusGone, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}, status):
+		return fmt.Errorf("%w: HTTP status %d", errUnwanted, status)
+	default:
+		return fmt.Errorf("HTTP status %d", status)
+	}
+}

@@ -1,0 +1,126 @@
+package promote
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/product"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A productLanding publishes a run's product as a version under promote.to.
+type productLanding struct {
+	*candidate
+	force    bool
+	version  string
+	previous string // where current is now
+	landed   bool
+}
+
+func (p *productLanding) observe(detail map[string]any) (err error) {
+	p.version = product.Version(p.run.ID)
+	if p.previous, err = p.Destination.Current(); err == nil && p.previous == p.version { // as after a crash just before the record
+		if p.previous, err = replaced(p.state, p.run.ID); errors.Is(err, errNotPromoted) {
+			p.previous, err = p.Current, nil
+		}
+		p.force = true
+	}
+	detail["destination"], detail["version"], detail["previous"] = string(p.Destination), p.version, p.previous
+	return err
+}
+
+func (p *productLanding) judge() policy.Decision {
+	return judgeMove(p.Destination, p.previous, p.Current, p.force)
+}
+
+func judgeMove(d product.Destination, now, expected string, force bool) policy.Decision {
+	if now == expected || force {
+		return policy.Allowing("promote.to")
+	}
+	return policy.Denying(policy.Conflict,
+		fmt.Sprintf("%s/current is at %s, not %s", d, cmp.Or(now, "nothing"), cmp.Or(expected, "nothing")), "to move it anyway, pass --force")
+}
+
+func (p *productLanding) land() error {
+	fill := func(dir string) error { return stage.CopyOut(p.view[0].Dir, p.Contract.Promote.Product, dir) }
+	check := func(dir string) error {
+		entries, err := stage.Describe(dir, "", func(string) bool { return false })
+		if err == nil && proof.Digest(proof.EncodeManifest(entries)) != p.digest {
+			err = fmt.Errorf("%s does not have the bytes that were verified", dir)
+		}
+		return err
+	}
+	err := p.Destination.Add(p.version, fill, check, stage.RemoveTree)
+	if err == nil {
+		err = p.Destination.Move(p.previous, p.version)
+	}
+	p.landed = err == nil
+	return err
+}
+
+func (p *productLanding) conclude(err error) (Promotion, store.State, error) {
+	if !p.landed {
+		return Promotion{}, p.run.State, err
+	}
+	return Promotion{Current: filepath.Join(string(p.Destination), "current"), Version: p.version}, store.Applied, err
+}
+
+var errNotPromoted = errors.New("has promoted nothing")
+
+// replaced returns where current was before a run's last allowed promotion.
+func replaced(s *statedir.Dir, id string) (previous string, err error) {
+	found := false
+	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
+		if !bytes.Contains(raw, []byte(`"previous"`)) {
+			return nil
+		}
+		e, err := proof.ParseEvent(raw)
+		if e.Type == changes.TypePromote && e.Decision == policy.Allow.String() {
+			previous, found = e.Detail["previous"].(string)
+		}
+		return err
+	})
+	if err == nil && !found {
+		err = fmt.Errorf("run %s %w", id, errNotPromoted)
+	}
+	return previous, err
+}
+
+// undoProduct moves current back. The version stays, for whoever still reads it.
+func undoProduct(s *statedir.Dir, r store.Run, d product.Destination, force bool) (Promotion, error) {
+	previous, err := replaced(s, r.ID)
+	if err != nil {
+		return Promotion{}, err
+	}
+	log, version, now := s.Store.Log(r.ID), product.Version(r.ID), ""
+	if now, err = d.Current(); err == nil && r.State != store.Applied && now != version {
+		return Promotion{}, fmt.Errorf("run %s %w", r.ID, errNotPromoted)
+	}
+	err = pass(s, statedir.UserName(), r, log, gate.Action{
+		Type: changes.TypeUndo, Resource: string(d), Detail: map[string]any{"force": force, "destination": string(d), "version": previous},
+		Observe: func(context.Context) (err error) {
+			now, err = d.Current()
+			return err
+		},
+		Conditions: func() policy.Decision { return judgeMove(d, now, version, force) },
+		Act:        func(context.Context) (string, error) { return outcome("undone", d.Move(now, previous)) },
+	})
+	if err != nil {
+		return Promotion{}, errors.Join(err, log.Close(nil))
+	}
+	return Promotion{Current: filepath.Join(string(d), "current"), Version: previous}, log.Close(func(r *store.Run) {
+		if r.State = store.Staged; r.Stage == "" {
+			r.State = store.Discarded
+		}
+	})
+}

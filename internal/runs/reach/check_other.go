@@ -1,0 +1,31 @@
+//go:build !linux
+
+package reach
+
+import (
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// Check has no host to hold a contract against, away from Linux.
+func Check(*statedir.Dir, *contract.Contract, statedir.Place) ([]string, error) {
+	return []string{"paths and commands were not checked, as runs need Linux"}, nil
+}
+
+// AuditSecrets reads no source away from Linux, where no run could use it.
+func AuditSecrets(s *statedir.Dir, c *contract.Contract, _ statedir.Place) (Audit, error) {
+	a := Audit{Conceal: func(text string) string { return text }}
+	if len(c.Secrets) > 0 {
+		a.Warnings = []string{"secrets were not resolved, as runs need Linux"}
+	}
+	return a, nil
+}
+
+// WhyPath needs the host on which the run would be.
+func WhyPath(*statedir.Dir, *contract.Contract, statedir.Place, string) (Answer, error) {
+	return Answer{}, &statedir.InputError{Msg: "explaining a path needs Linux"}
+}
+
+func CheckServer(s *statedir.Dir, _ *contract.Contract, t *contract.Target) error {
+	return &statedir.InputError{Msg: "the target " + t.Name + " is a command, and its sandbox needs Linux", Hint: "run that server yourself, and give its url"}
+}

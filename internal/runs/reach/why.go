@@ -1,0 +1,77 @@
+package reach
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// An Answer says what a run could do with an endpoint, a request or a path.
+type Answer struct {
+	Resource string
+	Access   string // for a path
+	policy.Decision
+	// Secrets lists those whose placeholders would be swapped.
+	Secrets []contract.Secret
+}
+
+var schemePorts = map[string]string{"https": "443", "wss": "443", "http": "80", "ws": "80", "ssh": "22", "git": "9418"}
+
+// WhyEndpoint answers for HOST[:PORT] or a URL, without looking the name up.
+// method, which is GET if empty, applies to a URL for HTTP or a WebSocket.
+func WhyEndpoint(c *contract.Contract, spec, method string) (Answer, error) {
+	e, target, err := parseSubject(spec)
+	if err != nil {
+		return Answer{}, err
+	}
+	isRequest := slices.Contains([]string{"http", "https", "ws", "wss"}, target.Scheme)
+	if method != "" && !isRequest {
+		return Answer{}, &statedir.InputError{Msg: "--method needs a URL for HTTP", Hint: "write it in full, as in https://api.example.test/v1"}
+	}
+	answer := Answer{Resource: e.String(), Decision: policy.Connect(&c.Network, e)}
+	if isRequest && policy.Inspected(&c.Network, e) {
+		r := policy.Request{
+			Method: strings.ToUpper(cmp.Or(method, "GET")), Authority: e.String(),
+			Path: cmp.Or(target.RawPath, target.EscapedPath(), "/"), WebSocket: strings.HasPrefix(target.Scheme, "ws"),
+		}
+		r.Path = strings.ReplaceAll(r.Path, " ", "%20") // as a client would send it
+		answer = Answer{Resource: r.Method + " " + target.Scheme + "://" + e.String() + r.Path, Decision: policy.HTTP(&c.Network, e, r)}
+	}
+	plain := target.Scheme == "http" || target.Scheme == "ws"
+	for _, s := range c.Secrets {
+		if answer.Allowed() && e.Protocol == contract.TCP && s.Binds(e.Host, e.Port) && (!plain || s.PlainHTTP && isLoopback(&c.Network, e.Host)) {
+			answer.Secrets = append(answer.Secrets, s)
+		}
+	}
+	return answer, nil
+}
+
+func isLoopback(n *contract.Network, h contract.Host) bool {
+	addr, _ := h.Addr()
+	return h.IsLocalhost() || addr.IsLoopback() || n.Resolve[h.Name()].IsLoopback()
+}
+
+// parseSubject returns an empty URL for HOST[:PORT].
+func parseSubject(spec string) (e policy.Endpoint, target *url.URL, err error) {
+	target = &url.URL{}
+	if strings.Contains(spec, "://") && !strings.HasPrefix(spec, "udp://") {
+		if target, err = url.Parse(spec); err != nil {
+			return e, nil, &statedir.InputError{Msg: "that is not a valid URL"} // the error would quote it, password and all
+		}
+		port := cmp.Or(target.Port(), schemePorts[target.Scheme])
+		if port == "" {
+			return e, nil, &statedir.InputError{Msg: "the usual port of " + target.Scheme + " is not known", Hint: "put the port in the URL"}
+		}
+		spec = strings.TrimSuffix(target.Host, ":"+target.Port()) + ":" + port
+	}
+	rule, err := contract.ParseRule(spec)
+	if err == nil && rule.Wildcard {
+		err = &statedir.InputError{Msg: spec + " is a pattern", Hint: "ask about one host"}
+	}
+	return policy.Endpoint{Host: rule.Host, Port: rule.Port, Protocol: rule.Protocol}, target, err
+}

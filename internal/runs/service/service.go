@@ -1,0 +1,202 @@
+package service
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/supervisor"
+	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A Service is a gateway for agents that Cordon does not confine.
+type Service struct {
+	*gateway.Gateway
+	State    *statedir.Dir
+	choice   admission.Choice
+	Place    statedir.Place
+	notifier *notify.Notifier
+
+	mu      sync.Mutex // held through a reload
+	secrets []*secret.Set
+	text    string
+	port    uint16
+	undo    []func()
+}
+
+// Start loads a contract, checks it against its targets, and starts a gateway.
+// With granted, it is one that carries on the actions of granted runs.
+func Start(s *statedir.Dir, choice admission.Choice, place statedir.Place, granted bool) (*Service, error) {
+	v, err := openService(s, choice, place, granted, true)
+	if err != nil {
+		return nil, err
+	} else if err := s.Store.MarkServed(); err != nil {
+		v.Close()
+		return nil, err
+	}
+	v.Start()
+	return v, nil
+}
+
+// Survey is Serve for looking at the targets: it checks, pins and carries on nothing.
+func Survey(s *statedir.Dir, choice admission.Choice, place statedir.Place) (*Service, error) {
+	return openService(s, choice, place, false, false)
+}
+
+func openService(s *statedir.Dir, choice admission.Choice, place statedir.Place, granted, check bool) (*Service, error) {
+	v := &Service{State: s, choice: choice, Place: place}
+	c, err := v.read()
+	if err != nil {
+		return nil, err
+	} else if len(c.Targets)+len(c.SandboxTools) == 0 && !granted {
+		return nil, &statedir.InputError{Msg: "the contract has no targets or sandbox_tools", Hint: "name one that has with -c; see docs/tools.md"}
+	}
+	if v.notifier, err = notify.NewNotifier(nil, s.Notify); err != nil {
+		return nil, err
+	} else if v.Gateway, err = supervisor.NewGateway(s, c, granted); err != nil {
+		return nil, err
+	}
+	v.Asked = func(a store.Action, _ proof.Review) {
+		s.Notify(notify.WaitingText(a))
+		v.notifier.Notify(a, notify.WaitingText(a))
+	}
+	if err := v.load(c, check); err != nil {
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (v *Service) read() (*contract.Contract, error) {
+	p, err := admission.PreviewContract(v.State, v.choice, v.Place)
+	return p.Contract, cmp.Or(err, p.Untrusted)
+}
+
+func (v *Service) load(c *contract.Contract, check bool) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := reach.RefuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
+		return err
+	}
+	own := *c // a gateway needs no secret that only a sandbox would use
+	own.Secrets = slices.DeleteFunc(slices.Clone(c.Secrets), func(s contract.Secret) bool { return !c.TargetsUse(s.Name) })
+	secrets, err := reach.ResolveSecrets(&own, reach.SecretOptions(v.State, &own, statedir.Place{Workspace: v.State.Home}))
+	if err == nil {
+		err = reach.CheckNoHeldValue(c, secrets)
+	}
+	if err != nil {
+		return err
+	}
+	v.secrets = append(v.secrets, secrets)
+	text := secrets.Conceal(c.Text())
+	if err := v.Load(c, text, supervisor.Connector(v.State, c, secrets), check); err != nil {
+		return reach.ConcealError(secrets, supervisor.AsInput(err))
+	}
+	v.text = text
+	return nil
+}
+
+// Guard keeps every sandbox on this host from a port on which operators are served.
+func (v *Service) Guard(listen net.Addr) error {
+	tcp, ok := listen.(*net.TCPAddr)
+	if !ok {
+		return nil
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.port = tcp.AddrPort().Port()
+	c, _ := v.Contract()
+	if err := reach.RefuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
+		return err
+	}
+	release, err := v.State.Store.Occupy(v.port)
+	if err == nil {
+		v.undo = append(v.undo, release)
+	}
+	return err
+}
+
+// OpenRun opens the one run of an agent that speaks to this process directly.
+// It lasts until Close. The channel is closed if it is revoked.
+func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{}, error) {
+	c, _ := v.Contract()
+	s := v.State
+	r := store.Run{
+		ID: store.NewRunID(), Kind: store.Stdio, Workspace: v.Place.Workspace, Started: time.Now(),
+		Actor: cmp.Or(actor.Name, "agent:"+statedir.UserName()), Tenant: cmp.Or(actor.Tenant, store.DefaultTenant), Attrs: actor.Attrs,
+		ContractFile: statedir.MainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: v.text,
+	}
+	if err := control.CheckActor(proof.Actor{Name: cmp.Or(actor.Name, "agent"), Tenant: r.Tenant, Attrs: r.Attrs}); err != nil {
+		return nil, nil, err
+	} else if err := s.Store.View(func(tx *store.Tx) error { return control.CheckTenant(tx, r.Tenant) }); err != nil {
+		return nil, nil, err
+	}
+	release, err := s.HoldName(r.ID)
+	if err != nil {
+		return nil, nil, err
+	}
+	log, err := s.Store.CreateRun(r)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	g, revoked := v.Keeper.Open(gateway.Identity(r), log), make(chan struct{})
+	g.OnAsk(v.Asked)
+	tell := sync.OnceFunc(func() { close(revoked) })
+	g.Obey(func(standing store.Standing) error {
+		if standing.Revoked {
+			tell()
+		}
+		return nil
+	})
+	v.undo = append(v.undo, func() {
+		defer release()
+		g.Close()
+		end := proof.Event{Kind: proof.KindEnd, Detail: map[string]any{"why": "closed"}}
+		err := errors.Join(s.Withdraw(r.ID), log.Append(end), log.Close(func(r *store.Run) { r.State, r.Ended = store.Finished, time.Now() }))
+		if err != nil {
+			s.Notify("run " + r.ID + " could not be sealed: " + err.Error())
+		}
+	})
+	return v.Host(r, g), revoked, nil
+}
+
+// Close waits for the calls in flight, stops the targets and seals what it opened.
+func (v *Service) Close() {
+	v.Gateway.Close()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, undo := range v.undo {
+		undo()
+	}
+	for _, secrets := range v.secrets {
+		secrets.Close()
+	}
+	v.undo, v.secrets = nil, nil
+}
+
+// WatchUnknowns tells the site's Notify of writes whose outcome is unknown, until Close. A service for
+// granted runs tells of all in the store, and any other of those under its own contract.
+func (v *Service) WatchUnknowns() {
+	w := &notify.UnknownWatch{
+		Store: v.Store, Tell: v.State.Notify, Notifier: v.notifier, Since: time.Now(),
+		Concerns: func(a *store.Action) bool { return v.Granted || a.Service == v.Service },
+	}
+	w.Look()
+	stop := w.Start()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.undo = append(v.undo, stop, w.Look) // a last look, as closing cuts off the writes in flight
+}

@@ -1,0 +1,32 @@
+package statedir
+
+import (
+	"errors"
+	"os"
+
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+func UserName() string { return layout.CurrentHost().User }
+
+func UserHome() string { return layout.CurrentHost().Home }
+
+func findWorkspace(dir string) (string, error) { return stage.FindWorkspace(dir) }
+
+func syncFolder(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func Undumpable() error { return spawn.Undumpable() }
+
+// HoldName claims a run that has no sandbox.
+func (s *Dir) HoldName(id string) (release func(), err error) {
+	c, err := s.ClaimRun(id)
+	return c.Release, err
+}

@@ -1,0 +1,23 @@
+//go:build !linux
+
+package statedir
+
+import (
+	"os"
+)
+
+func UserName() string { return os.Getenv("USER") }
+
+func UserHome() string {
+	home, _ := os.UserHomeDir()
+	return home
+}
+
+func findWorkspace(dir string) (string, error) { return dir, nil }
+
+// syncFolder has nothing to secure, as nothing is installed on this system.
+func syncFolder(string) error { return nil }
+
+func Undumpable() error { return nil }
+
+func (s *Dir) HoldName(string) (release func(), err error) { return func() {}, nil }

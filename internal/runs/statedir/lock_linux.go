@@ -1,0 +1,63 @@
+package statedir
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrLocked means that a living process has the lock.
+var ErrLocked = errors.New("locked by another process")
+
+// LockFile takes a lock that ends with this process, without waiting. Its holder
+// may remove the file.
+func LockFile(path string, how int) (*os.File, error) {
+	for {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if errors.Is(err, os.ErrNotExist) {
+			if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		var info unix.Stat_t
+		if err = unix.Flock(int(file.Fd()), how|unix.LOCK_NB); err == nil {
+			err = unix.Fstat(int(file.Fd()), &info)
+		}
+		if err == nil && info.Nlink > 0 {
+			return file, nil
+		}
+		_ = file.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, ErrLocked
+		} else if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// A Claim shows that a run's supervisor lives. It holds the identity of the sandbox.
+type Claim struct{ *os.File }
+
+func (s *Dir) ClaimRun(id string) (Claim, error) {
+	file, err := LockFile(filepath.Join(s.Home, "live", id), unix.LOCK_EX)
+	return Claim{file}, err
+}
+
+func (c Claim) SandboxID() string {
+	text, _ := io.ReadAll(io.NewSectionReader(c, 0, 16<<10))
+	return string(text)
+}
+
+func (c Claim) Release() {
+	if c.File != nil {
+		_ = os.Remove(c.Name() + ".socket")
+		_ = os.Remove(c.Name())
+		_ = c.Close()
+	}
+}

@@ -1,0 +1,76 @@
+package statedir
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/contract"
+)
+
+// A Place is where a command was given.
+type Place struct {
+	Workspace string
+	Dir       string // the current folder if that is in the workspace, else the workspace
+}
+
+// Locate finds the workspace: the one named, else the git root, else the current folder.
+func Locate(named string) (Place, error) {
+	current, currentErr := RealPath(".")
+	workspace, err := current, currentErr
+	if named != "" {
+		workspace, err = RealPath(named)
+	} else if err == nil {
+		workspace, err = findWorkspace(current)
+	}
+	if err != nil {
+		return Place{}, &InputError{Msg: "find the workspace: " + err.Error()}
+	}
+	if info, err := os.Stat(workspace); err != nil || !info.IsDir() {
+		return Place{}, &InputError{Msg: "the workspace " + workspace + " is not a folder"}
+	}
+	if currentErr != nil || !Within(current, workspace) {
+		current = workspace
+	}
+	return Place{Workspace: workspace, Dir: current}, nil
+}
+
+func RealPath(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func Within(path, dir string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+// LeadsThrough reports whether path or any folder on the way to it is in dir,
+// where a link could send it elsewhere.
+func LeadsThrough(path, dir string) bool {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if real, err := RealPath(path); err == nil && Within(real, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// MainFile is the path by which a contract is known, or "" for the default.
+func MainFile(c *contract.Contract) string {
+	if len(c.Sources) == 0 {
+		return ""
+	}
+	path := c.Sources[0].Path
+	if dir, err := RealPath(filepath.Dir(path)); err == nil {
+		return filepath.Join(dir, filepath.Base(path))
+	}
+	return path
+}

@@ -1,0 +1,101 @@
+// Package run wires one run together, tears it down in order, and serves what
+// a person does with it afterwards.
+//
+// It decides nothing itself: the contract says what is allowed and the gate
+// applies that. It assumes that the state folder is the user's alone.
+package statedir
+
+import (
+	"errors"
+	"path/filepath"
+	"sync"
+
+	"cmp"
+
+	"context"
+
+	"github.com/cordon-run/cordon/internal/control"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// A Dir is the state folder of one user on one machine.
+type Dir struct {
+	Home  string
+	Store *store.Store
+	// Notify is told what a person should hear about, though nothing failed.
+	Notify func(text string)
+	// Progress, if set, is told how a long copy or apply is getting on.
+	Progress func(Progress)
+	// Vouch returns nil if the packet of a contract has a claim. Without it, none has.
+	Vouch func(home, contractDigest, claim string, trust proof.Trust) error
+
+	Recovering  sync.WaitGroup
+	RecoveryErr error // set before settling is done
+	enlisting   sync.Mutex
+	keeper      *gate.Keeper
+}
+
+// Keeper returns the keeper of this process's gates.
+func (s *Dir) Keeper() (_ *gate.Keeper, err error) {
+	s.enlisting.Lock()
+	defer s.enlisting.Unlock()
+	if s.keeper == nil {
+		s.keeper, err = gate.NewKeeper(s.Store)
+	}
+	return s.keeper, err
+}
+
+// Desk acts as the local user.
+func (s *Dir) Desk() control.Desk { return control.Desk{Store: s.Store, By: UserName()} }
+
+func (s *Dir) AwaitRecovery() error {
+	s.Recovering.Wait()
+	return s.RecoveryErr
+}
+
+// Close closes the store.
+func (s *Dir) Close() error {
+	if s.Recovering.Wait(); s.keeper != nil {
+		s.keeper.Close()
+	}
+	return s.Store.Close()
+}
+
+// Progress says how far a long step has come.
+type Progress = stage.Progress
+
+// RecipeWorkspaces holds those that recipes have made.
+func (s *Dir) RecipeWorkspaces() string {
+	home, _ := RealPath(s.Home)
+	return filepath.Join(cmp.Or(home, s.Home), "workspaces")
+}
+
+func (s *Dir) StageDir(name string) string { return filepath.Join(s.Home, "stages", name) }
+
+// AppendAndSeal adds one event to a run's log, and seals it again.
+func (s *Dir) AppendAndSeal(id string, e proof.Event, update func(*store.Run)) error {
+	log := s.Store.Log(id)
+	return errors.Join(log.Append(e), log.Close(update))
+}
+
+// InBackground runs work until stop cancels it. stop waits for it to return.
+func InBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		work(ctx)
+	}()
+	return func() {
+		cancel()
+		<-ended
+	}
+}
+
+// Withdraw closes the actions that still wait as a run ends.
+func (s *Dir) Withdraw(id string) error {
+	return s.Store.Lightly(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
+}

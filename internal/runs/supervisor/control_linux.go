@@ -1,0 +1,111 @@
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/stage"
+)
+
+func (x *Run) listen(ctx context.Context) {
+	var listener *net.UnixListener
+	err := changes.AtSocket(x.State, x.Row.ID, func(name string) (err error) {
+		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: name})
+		return err
+	})
+	if err != nil {
+		x.tellUser("diff, apply, sync, rewind and allow will not work until this run ends: "+err.Error(), false)
+		return
+	}
+	listener.SetUnlinkOnClose(false) // its name has lapsed; it goes with the claim
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	for ctx.Err() == nil {
+		if conn, err := listener.AcceptUnix(); err == nil {
+			x.Live.work.Go(func() { x.serveControl(ctx, conn) })
+		} else {
+			sleep(ctx, 10*time.Millisecond)
+		}
+	}
+}
+
+func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.CloseRead() })()
+	var o changes.ControlRequest
+	if json.NewDecoder(io.LimitReader(conn, 4<<20)).Decode(&o) != nil {
+		return
+	}
+	answer := func(r changes.ControlReply, err error) {
+		if input, ok := errors.AsType[*statedir.InputError](err); ok {
+			r.Input, r.Hint = true, input.Hint
+		} else if state, ok := errors.AsType[*statedir.StateError](err); ok {
+			r.Hint = state.Hint
+		}
+		if err != nil {
+			r.Error = x.SecretSet.Conceal(err.Error())
+		}
+		_ = json.NewEncoder(conn).Encode(r)
+	}
+	var r changes.ControlReply
+	var err error
+	switch {
+	case o.Allow != "":
+		err = x.allow(o.Allow, o.By)
+	case o.Revision != nil:
+		err = x.whileFrozen(func(func()) (err error) {
+			r.Revised, err = o.Revision.CarryOut(x.Row.ID, x.Staged, x.log, o.By)
+			return errors.Join(err, x.Box.Refresh(), x.noteCheckpoints(o.By))
+		})
+	case o.Lend:
+		err = x.whileFrozen(func(thaw func()) error { return x.lend(conn, func() { answer(r, nil) }, thaw) })
+	}
+	answer(r, err)
+}
+
+// whileFrozen gives f the stage, with no process of the workload running until f returns or calls thaw.
+func (x *Run) whileFrozen(f func(thaw func()) error) (err error) {
+	if x.Staged == nil {
+		return &statedir.StateError{Msg: "run " + x.Row.ID + " stages nothing, as its workspace is " + string(x.Contract.Files.Workspace)}
+	}
+	x.Live.StageLock.Lock()
+	defer x.Live.StageLock.Unlock()
+	thaw, err := x.freeze()
+	if err != nil {
+		return err
+	}
+	defer thaw()
+	x.armSearch(x.Staged)
+	return f(thaw)
+}
+
+// freeze returns a thaw that may be called more than once.
+func (x *Run) freeze() (thaw func(), err error) {
+	thaw = sync.OnceFunc(func() { _ = x.Box.Thaw() }) // it fails only if the sandbox has ended
+	if err := x.Box.Freeze(); err != nil {
+		thaw()
+		return nil, fmt.Errorf("freeze the run: %w", err)
+	}
+	return thaw, nil
+}
+
+// lend lets the other end open the stage, until it closes the connection. The run goes on meanwhile.
+func (x *Run) lend(conn *net.UnixConn, ready, thaw func()) error {
+	if err := x.Staged.Lend(thaw); err != nil {
+		return fmt.Errorf("work out the changes: %w", err)
+	}
+	ready()
+	_, _ = io.Copy(io.Discard, conn)
+	err := x.Staged.Reclaim(func(r stage.Recovered) error {
+		return changes.NoteRecovery(x.State, r, func(text string) { x.tellUser(text, false) })
+	})
+	x.recorded = changes.LastCheckpoint(x.Staged) // the borrower puts its own on record
+	return err
+}

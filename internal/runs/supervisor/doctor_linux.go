@@ -1,0 +1,134 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/stdio"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// What a host has to offer for one protection.
+const (
+	Available = "available"
+	Fallback  = "fallback" // runs work, by a slower or weaker means
+	Missing   = "missing"  // runs stop, unless the contract waives it
+)
+
+// A Finding is what this host can do about one protection.
+type Finding struct {
+	Name      string `json:"name"`
+	Status    string `json:"status"`
+	Mechanism string `json:"mechanism"`
+	Fix       string `json:"fix,omitempty"`
+}
+
+const delegateFix = "give Cordon a cgroup: systemd-run --user --scope -p Delegate=yes cordon run ..."
+
+var fixes = map[string]string{
+	"landlock":     "use Linux 5.19 or later with landlock in its lsm= list, or add landlock under waive",
+	"seccomp":      "use a kernel built with CONFIG_SECCOMP_FILTER, or add seccomp under waive",
+	"unix-sockets": "use a kernel with overlayfs or Landlock ABI 9, or add unix-sockets under waive",
+	"network":      "as root: modprobe -a nf_tables nft_tproxy; until then only programs that honour proxy variables get out",
+	"memory":       delegateFix,
+	"processes":    delegateFix,
+	"workspace":    "keep CORDON_HOME on a local file system such as ext4, XFS or Btrfs, with the overlay module loaded",
+}
+
+// Examine builds a real sandbox around a folder of its own, with every limit set
+// and every waiver given, starts a command in it, and says what was in force.
+func Examine(s *statedir.Dir) ([]Finding, error) {
+	dir, err := os.MkdirTemp("", "cordon-doctor-")
+	if err == nil {
+		defer func() { _ = stage.RemoveTree(dir) }()
+		dir, err = statedir.RealPath(dir)
+	}
+	if err == nil {
+		err = needOverlay(dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	x := &Run{State: s, Box: sandbox.Start(), Relay: &stdio.Relay{}, Row: store.Run{ID: store.NewRunID()},
+		Request: Request{Place: statedir.Place{Workspace: dir, Dir: dir}, Contract: trialContract()}}
+	// A session that has a log creates no run, so the trial leaves none in the store. Nothing is written to this one.
+	x.log = s.Store.Log(x.Row.ID)
+	defer x.clearTrial()
+	if err := x.try(); err != nil {
+		finding := Finding{Name: "sandbox", Status: Missing, Mechanism: err.Error()}
+		var host *sandbox.HostError
+		if errors.As(err, &host) {
+			finding.Fix = host.Fix
+		}
+		return []Finding{finding}, nil
+	}
+	var findings []Finding
+	for _, p := range x.protections() {
+		finding := Finding{Name: p.Name, Status: Available, Mechanism: p.Mechanism}
+		switch {
+		case p.Status == string(sandbox.Waived):
+			finding.Status, finding.Fix = Missing, fixes[p.Name]
+		case p.Status == string(sandbox.BestEffort),
+			p.Name == "network" && !x.report.Transparent,
+			p.Name == "workspace" && strings.Contains(p.Mechanism, "by copy"):
+			finding.Status, finding.Fix = Fallback, fixes[p.Name]
+		}
+		findings = append(findings, finding)
+	}
+	for _, note := range x.report.Notes {
+		findings = append(findings, Finding{Name: "tools", Status: Fallback, Mechanism: note})
+	}
+	return findings, nil
+}
+
+// needOverlay gives a workspace a file that is too large to be copied, and takes no space.
+func needOverlay(dir string) error {
+	large := filepath.Join(dir, "large")
+	return errors.Join(os.WriteFile(large, nil, 0o600), os.Truncate(large, 128<<20))
+}
+
+func trialContract() *contract.Contract {
+	c := contract.Default()
+	c.Limits = contract.Limits{Time: time.Minute, Memory: 1 << 30, Processes: 64, Disk: 1 << 30}
+	c.Waive = []contract.Waiver{contract.WaiveLandlock, contract.WaiveSeccomp, contract.WaiveUnixSockets, contract.WaiveProcesses}
+	return c
+}
+
+func (x *Run) try() error {
+	if err := errors.Join(x.openSecrets(), x.claimRun()); err != nil {
+		return err
+	}
+	if err := x.build(); err != nil {
+		return err
+	}
+	if err := x.Box.Exec(wire.Start{Argv: []string{"/bin/sh", "-c", ":"}, Dir: x.Place.Dir}); err != nil {
+		return err
+	}
+	exit, err := x.Box.Wait(x.Relay.Stopped)
+	if err == nil && exit.Code != 0 {
+		err = fmt.Errorf("/bin/sh ended with status %d in an empty sandbox", exit.Code)
+	}
+	return err
+}
+
+func (x *Run) clearTrial() {
+	x.stop()
+	if x.Box.Close(); x.Staged != nil {
+		_ = x.Staged.Remove()
+		_ = stage.Forget(x.State.Home, x.Place.Workspace)
+	}
+	if x.Project != nil {
+		x.Project.Sweeping.Wait()
+		_ = stage.RemoveTree(filepath.Clean(x.Project.Path))
+	}
+	x.Release()
+}

@@ -1,0 +1,100 @@
+package supervisor
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/egress"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+)
+
+// Inside, these hold every trusted root, and those that the system lacks.
+const (
+	allRootsPath   = "/.cordon/roots.pem"
+	extraRootsPath = "/.cordon/extra-roots.pem"
+)
+
+// systemBundles are where distributions keep their roots.
+var systemBundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/cert.pem",
+}
+
+// rootVariables lead tools that bring their own roots to the sandbox's.
+var rootVariables = []struct{ name, path, reader string }{
+	{"SSL_CERT_FILE", allRootsPath, "OpenSSL, Go, Python, Ruby and rustls"},
+	{"CURL_CA_BUNDLE", allRootsPath, "curl"},
+	{"GIT_SSL_CAINFO", allRootsPath, "git"},
+	{"REQUESTS_CA_BUNDLE", allRootsPath, "Python's requests"},
+	{"PIP_CERT", allRootsPath, "pip"},
+	{"CARGO_HTTP_CAINFO", allRootsPath, "Cargo"},
+	{"AWS_CA_BUNDLE", allRootsPath, "the AWS tools"},
+	{"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", allRootsPath, "gRPC"},
+	{"NODE_EXTRA_CA_CERTS", extraRootsPath, "Node and Bun"},
+	{"DENO_CERT", extraRootsPath, "Deno"},
+}
+
+// prepareInspection makes the run's certificate authority if a rule or a secret
+// needs one, and has the sandbox trust it and the contract's ca_files.
+func (x *Run) prepareInspection() (err error) {
+	extra := egress.ParseRoots(x.Contract.Network.CAPEM)
+	if len(x.Contract.Network.Requests)+len(x.Contract.Secrets) > 0 {
+		if x.authority, err = egress.NewAuthority(x.Row.ID); err != nil {
+			return err
+		}
+		extra = append(extra, egress.ParseRoots(x.authority.PEM())...)
+	}
+	if len(extra) == 0 {
+		return nil
+	}
+	all := append(hostRoots(), extra...)
+	bundle, files := all.PEM(), &x.Layout.Root.Files
+	*files = append(*files, wire.File{Path: allRootsPath, Data: bundle, Create: true}, wire.File{Path: extraRootsPath, Data: extra.PEM(), Create: true})
+	for _, path := range x.existing(systemBundles) {
+		*files = append(*files, wire.File{Path: path, Data: bundle})
+	}
+	// Java reads no variable without announcing it on every start.
+	for _, path := range x.existing(x.javaStores()) {
+		*files = append(*files, wire.File{Path: path, Data: all.JKS()})
+	}
+	for _, variable := range rootVariables {
+		x.Layout.Set(variable.name, variable.path)
+	}
+	return nil
+}
+
+func hostRoots() egress.Roots {
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, systemBundles...) {
+		if text, err := os.ReadFile(path); err == nil {
+			return egress.ParseRoots(text)
+		}
+	}
+	return nil
+}
+
+func (x *Run) javaStores() []string {
+	const inJDK = "lib/security/cacerts"
+	stores := []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", filepath.Join(x.Layout.Get("JAVA_HOME"), inJDK)}
+	for _, dir := range filepath.SplitList(x.Layout.Get("PATH")) {
+		if _, err := os.Stat(filepath.Join(dir, "java")); err == nil && filepath.IsAbs(dir) {
+			java, _ := layout.Follow(filepath.Join(dir, "java"))
+			stores = append(stores, filepath.Join(java, "../..", inJDK))
+		}
+	}
+	return stores
+}
+
+// existing returns, once each, the files outside the workspace that paths lead to.
+func (x *Run) existing(paths []string) (files []string) {
+	for _, path := range paths {
+		if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
+			continue
+		}
+		if real, _ := layout.Follow(path); !slices.Contains(files, real) && !layout.Within(real, x.Place.Workspace) {
+			files = append(files, real)
+		}
+	}
+	return files
+}

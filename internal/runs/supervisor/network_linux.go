@@ -1,0 +1,138 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/cordon-run/cordon/internal/egress"
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secret"
+)
+
+// networkGate is the run's gate as the proxy asks it.
+type networkGate struct {
+	gate    *gate.Gate
+	secrets *secret.Set
+}
+
+func (g networkGate) Attempt(ctx context.Context, a egress.Attempt) (policy.Decision, error) {
+	result, err := g.gate.Do(ctx, gate.Action{
+		Type: a.Type, Resource: a.Resource, Durable: a.Durable, Detail: a.Detail,
+		Policy: a.Policy, Observe: a.Observe, Conditions: a.Conditions, Describe: g.concealed(a.Describe), Act: a.Act,
+	})
+	return result.Decision, err
+}
+
+// concealed keeps a held secret out of the stored review, should the workload have found one and sent it.
+func (g networkGate) concealed(describe func(context.Context) (proof.Review, error)) func(context.Context) (proof.Review, error) {
+	if describe == nil {
+		return nil
+	}
+	return func(ctx context.Context) (proof.Review, error) {
+		r, err := describe(ctx)
+		if text := string(r.Encode()); err == nil && g.secrets.Redactor().String(text) != text {
+			return r, gate.Refuse(policy.SecretInChange, "the request contains the value of a held secret", "send its placeholder")
+		}
+		return r, err
+	}
+}
+
+func (g networkGate) LookedUp(name string) { g.gate.NoteLookup(name) }
+
+func (x *Run) serveNetwork() error {
+	network := &x.Contract.Network
+	x.RunGate.OnRefusal(tellWorkload(x.Box.Take(wire.Notices), x.Row.ID, x.SecretSet.Conceal))
+	x.proxy = egress.New(network, networkGate{x.RunGate, x.SecretSet}, x.SecretSet, x.authority)
+	x.proxy.SpoolIn(x.State.Home)
+	x.proxy.Reserve(x.State.Store.Occupied)
+	x.proxy.BarDatabase(reach.DatabaseRules(x.State))
+	x.SecretSet.UseTransport(x.proxy.Logins())
+	if err := x.serveSockets(); err != nil {
+		return fmt.Errorf("serve the sandbox's network: %w", err)
+	}
+	for _, port := range network.HostPorts {
+		if err := x.proxy.ServeHostPort(port, x.Box.Socket); err != nil {
+			return fmt.Errorf("network.host_ports: %w", err)
+		}
+	}
+	for _, port := range network.Publish {
+		if err := reach.CheckPublishable(x.State, port); err != nil {
+			return err
+		} else if err := x.proxy.Publish(port, x.Box.Socket); err != nil {
+			return fmt.Errorf("network.publish: %w", err)
+		}
+	}
+	return nil
+}
+
+func (x *Run) serveSockets() error {
+	queries, queriesErr := egress.Datagrams(x.Box.Take(wire.DNSDatagrams))
+	longQueries, err := egress.Listener(x.Box.Take(wire.DNSStreams))
+	if err = errors.Join(queriesErr, err); err != nil {
+		return err
+	}
+	x.proxy.ServeDNS(queries, longQueries)
+	if !x.report.Transparent {
+		return x.serveForward()
+	}
+	for _, roles := range [][3]wire.Role{{wire.Streams4, wire.Datagrams4, wire.Raw4}, {wire.Streams6, wire.Datagrams6, wire.Raw6}} {
+		file := x.Box.Take(roles[0])
+		if file == nil { // the host has no IPv6
+			continue
+		}
+		streams, streamsErr := egress.Listener(file)
+		datagrams, err := egress.Datagrams(x.Box.Take(roles[1]))
+		if err = errors.Join(streamsErr, err); err != nil {
+			return err
+		}
+		x.proxy.ServeStreams(streams)
+		if err := x.proxy.ServeDatagrams(datagrams, x.Box.Take(roles[2])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (x *Run) serveForward() error {
+	listener, err := egress.Listener(x.Box.Take(wire.Streams4))
+	if err != nil {
+		return err
+	}
+	x.proxy.ServeForward(listener)
+	for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
+		x.Layout.Set(name, fmt.Sprintf("http://127.0.0.1:%d", wire.GatePort))
+	}
+	for _, name := range []string{"no_proxy", "NO_PROXY"} {
+		x.Layout.Set(name, "localhost,127.0.0.1,::1")
+	}
+	x.Layout.Set("NODE_USE_ENV_PROXY", "1")
+	return nil
+}
+
+// tellWorkload writes each new refusal where the workload can read it. A reset
+// connection cannot carry a reason.
+func tellWorkload(notices *os.File, run string, conceal func(string) string) func(gate.Refused) {
+	var writing sync.Mutex
+	return func(r gate.Refused) {
+		if r.Count != 1 {
+			return
+		}
+		line := fmt.Sprintf("%s: %s", r.Decision.Code, r.Decision.Reason)
+		if r.Decision.Fix != "" {
+			line += "; to allow it, the user can " + r.Decision.Fix
+		}
+		if need := r.Decision.Need; need != nil && r.Decision.Code == policy.NetworkDenied {
+			line += ", or with no restart run: cordon allow " + run + " " + need.Endpoint.Spec()
+		}
+		writing.Lock()
+		defer writing.Unlock()
+		_, _ = fmt.Fprintln(notices, conceal(line))
+	}
+}

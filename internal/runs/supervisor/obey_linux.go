@@ -1,0 +1,56 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// obey has the sandbox follow pauses and revocation, and refuses to start it under a pause.
+func (x *Run) obey() error {
+	if x.Row.Kind == store.Server {
+		// It is not frozen, which would leave the calls that it was sent half done.
+		x.RunGate.ObeyLast(func(s store.Standing) error {
+			if s.Revoked {
+				x.Box.Kill()
+			} else if s.Pause != nil {
+				x.proxy.Sever()
+			}
+			return nil
+		})
+		return nil
+	}
+	x.RunGate.OnAsk(x.noteQuestion)
+	x.RunGate.Obey(x.follow)
+	if refusal, ok := errors.AsType[*gate.Refusal](x.RunGate.Live(false)); ok {
+		return &statedir.StateError{Msg: fmt.Sprintf("%s: %s, so nothing starts", refusal.Decision.Code, refusal.Decision.Reason), Hint: refusal.Decision.Fix}
+	}
+	return nil
+}
+
+// follow is called from one goroutine.
+func (x *Run) follow(s store.Standing) (err error) {
+	switch {
+	case s.Revoked:
+		if !x.revoked.Swap(true) {
+			x.proxy.Sever()
+			x.Box.Kill()
+			x.proxy.Sever()
+		}
+	case s.Pause != nil && !x.paused:
+		if err = x.Box.Freeze(); err != nil {
+			err = errors.Join(err, x.Box.Thaw()) // it is tried again
+		}
+		if x.proxy.Sever(); err == nil {
+			x.paused = true
+			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.Row.ID), true)
+		}
+	case s.Pause == nil && x.paused:
+		x.paused = false
+		return x.Box.Thaw()
+	}
+	return err
+}

@@ -1,0 +1,165 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// openStage gives the run a stage: a new one, a fork of another's, or the one that it continues.
+func (x *Run) openStage(options stage.Options) (err error) {
+	defer changes.InBulk()()
+	x.State.KeepReserve()
+	switch {
+	case x.Continue != "":
+		err = x.resume(options)
+	case x.From != "":
+		err = x.fork(options)
+	}
+	if err != nil || x.Staged != nil {
+		return err
+	}
+	x.Row.Stage = x.Row.ID
+	if x.Staged, err = stage.Create(x.State.StageDir(x.Row.Stage), options); err != nil {
+		return fmt.Errorf("stage the workspace: %w", err)
+	}
+	return nil
+}
+
+// showStage mounts the run's copy of the workspace, and on that the parts that were not copied.
+func (x *Run) showStage() error {
+	if x.Contract.Files.Workspace == contract.ReadOnly {
+		return x.showStageReadOnly()
+	}
+	for _, tree := range x.Staged.Trees() {
+		m := wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true, Staged: true, Used: tree.Used}
+		if tree.Host == x.Staged.Workspace() {
+			m.GitDir = x.Staged.Git().CommonDir()
+		}
+		if err := x.Layout.AddWorkspace(tree.Host, m); err != nil {
+			return err
+		}
+	}
+	for _, layer := range x.Staged.Layers() {
+		if err := x.Layout.AddWorkspace(layer.Target, wire.Mount{Source: layer.Lower, Access: wire.Layered, Layer: layer.Dir, Parts: layer.Parts}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// showStageReadOnly needs no layer, so each part is the host's own, mounted on its stub.
+func (x *Run) showStageReadOnly() (err error) {
+	for _, tree := range x.Staged.Trees() {
+		err = errors.Join(err, x.Layout.AddWorkspace(tree.Host, wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}))
+	}
+	for _, layer := range x.Staged.Layers() {
+		for _, part := range layer.Parts {
+			m := wire.Mount{Source: filepath.Join(layer.Lower, part), Access: wire.ReadOnly, Seal: true, Optional: true}
+			err = errors.Join(err, x.Layout.AddWorkspace(filepath.Join(layer.Target, part), m))
+		}
+	}
+	return err
+}
+
+// earlierRun finds the run that this one goes on from, and checks that it may.
+func (x *Run) earlierRun(ref string) (store.Run, error) {
+	earlier, err := x.State.Store.Resolve(ref, x.Place.Workspace, true)
+	if err != nil {
+		return earlier, err
+	}
+	if earlier.Workspace != x.Place.Workspace {
+		return earlier, &statedir.InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
+	}
+	if was := earlier.ContractFile; !x.Named && was != "" && was != x.Row.ContractFile && (earlier.State != store.Running || x.From != "") {
+		return earlier, &statedir.InputError{
+			Msg:  fmt.Sprintf("run %s was under the contract %s, and this one would not be", earlier.ID, was),
+			Hint: "name the contract to go on under, as in: -c " + was,
+		}
+	}
+	return earlier, nil
+}
+
+// resume takes over an earlier run's stage, if that run left one.
+func (x *Run) resume(options stage.Options) error {
+	earlier, err := x.earlierRun(x.Continue)
+	if err != nil {
+		return err
+	}
+	x.Row.Continues = earlier.ID
+	staged, _, err := changes.OpenEnded(x.State, earlier.ID, stage.Open)
+	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := x.inheritSecrets(staged); err != nil {
+		return errors.Join(err, staged.Close())
+	}
+	x.Staged, x.resumed, x.Row.Stage, x.recorded = staged, true, earlier.Stage, changes.LastCheckpoint(staged)
+	synced, notSynced, err := staged.Resume(options)
+	if notSynced != nil {
+		x.State.Notify("the run goes on without your later work, as " + notSynced.Why)
+	}
+	if err != nil || synced == nil {
+		return err
+	}
+	for _, c := range synced.Conflicts {
+		x.State.Notify("the run keeps its own version of " + c.Path + ": " + c.Why)
+	}
+	for _, note := range synced.Notes {
+		x.State.Notify(note)
+	}
+	return nil
+}
+
+// fork begins with another run's changes, if that run has any, and leaves it as it is.
+func (x *Run) fork(options stage.Options) error {
+	ref, at, named := strings.Cut(x.From, "@")
+	if x.forked != nil { // the sandbox is being built again, and "last" is now this run
+		ref = x.forked["run"].(string)
+	}
+	earlier, err := x.earlierRun(ref)
+	if err != nil {
+		return err
+	} else if named && at == "" {
+		return &statedir.InputError{Msg: "--from " + x.From + " names no checkpoint"}
+	}
+	source, _, err := changes.OpenStage(x.State, earlier.ID, stage.Open)
+	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded && !named {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := x.inheritSecrets(source); err != nil {
+		return err
+	} else if err := source.Capture(); err != nil {
+		return err
+	}
+	x.Row.Stage = x.Row.ID
+	if x.Staged, err = source.Fork(at, x.State.StageDir(x.Row.Stage), options); err != nil {
+		return changes.CheckpointError(earlier.ID, err)
+	}
+	x.forked = map[string]any{"run": earlier.ID, "digest": x.Staged.Checkpoints()[0].Digest}
+	if from, err := source.Find(at); err == nil {
+		x.forked["checkpoint"] = from.Number
+	}
+	return nil
+}
+
+func (x *Run) noteFork() error {
+	if x.forked == nil {
+		return nil
+	}
+	return x.log.Append(proof.Event{Kind: proof.KindFork, Detail: x.forked})
+}

@@ -1,0 +1,102 @@
+package supervisor
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/standin"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// coverCredentials mounts a copy with stand-ins over each file of a live workspace that has credentials.
+func (x *Run) coverCredentials(options stage.Options, git stage.GitLayout) (err error) {
+	if x.uncopied, err = stage.OpenUncopied(x.State.Home, git, options); err != nil {
+		return err
+	}
+	if x.covered, err = x.uncopied.Search(); err != nil {
+		return err
+	}
+	for _, path := range slices.Sorted(maps.Keys(x.covered)) {
+		x.Layout.Root.Files = append(x.Layout.Root.Files, wire.File{Path: path, Data: x.covered[path], Executable: strings.HasPrefix(string(x.covered[path]), "#!")})
+	}
+	return nil
+}
+
+// standIns lists what the run is shown in place of the workspace's credentials. For a live workspace it has only the paths.
+func (x *Run) standIns() (records []standin.Record) {
+	if x.Staged != nil {
+		return x.Staged.StandIns()
+	}
+	for _, path := range slices.Sorted(maps.Keys(x.covered)) {
+		relative, _ := filepath.Rel(x.Place.Workspace, path)
+		records = append(records, standin.Record{Path: relative})
+	}
+	return records
+}
+
+// checkStandIns refuses a secret whose source is an environment file that the run would see as it is.
+func (x *Run) checkStandIns() error {
+	for _, s := range secret.Listed(x.Contract) {
+		real, _ := layout.Follow(s.From.Value)
+		if s.From.Variable == "" || !layout.Within(real, x.Place.Workspace) {
+			continue
+		}
+		relative, _ := filepath.Rel(x.Place.Workspace, real)
+		isPlaceholder := func(r standin.Record) bool { return r.Path == relative && r.Text == x.SecretSet.Placeholders()[s.Name] }
+		if reach, _ := x.Layout.Explain(real); reach != layout.Hidden && !slices.ContainsFunc(x.standIns(), isPlaceholder) {
+			return &layout.Error{
+				Msg:  fmt.Sprintf("%s, the source of secret %s, is committed or revealed, so the run could read the value", relative, s.Name),
+				Hint: "take the value out of git and the file out of files.reveal, or keep the secret outside the workspace",
+			}
+		}
+	}
+	return nil
+}
+
+// tellOfStandIns says what is different inside. A value that the contract holds works there, so it needs no word.
+func (x *Run) tellOfStandIns() error {
+	records := slices.DeleteFunc(x.standIns(), func(r standin.Record) bool { return r.Held })
+	if len(records) == 0 || x.Line == nil {
+		return nil
+	}
+	var paths []string
+	bind := "secrets: {NAME: {from: SOURCE, hosts: [HOST]}}"
+	for _, r := range slices.Backward(records) {
+		paths = append(paths, r.Path)
+		if standin.IsEnvironment(r.Path) && r.Name != "" && !strings.Contains(r.Text, "\n") && !strings.Contains(r.Text, `\n`) {
+			bind = fmt.Sprintf("secrets: {%s: {from: %q, hosts: [HOST]}}", r.Name, "dotenv:"+r.Path)
+		}
+	}
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	const most = 8
+	list := strings.Join(paths[:min(len(paths), most)], ", ")
+	if len(paths) > most {
+		list += fmt.Sprintf(" and %d more", len(paths)-most)
+	}
+	x.State.Notify("the run sees stand-ins for the credentials in " + list)
+	hint := "to let it use one, add to the contract " + bind
+	if i := slices.IndexFunc(paths, filepath.IsLocal); i >= 0 { // a linked worktree's git directory cannot be revealed
+		hint += fmt.Sprintf("; to show a file as it is, files: {reveal: [%q]}", layout.Literal(paths[i]))
+	}
+	x.State.Notify(hint)
+	return nil
+}
+
+func (x *Run) standInProtection() store.Protection {
+	p := store.Protection{Name: "credentials", Mechanism: "stand-ins in the run's copy of the workspace", Status: string(sandbox.Enforced)}
+	if x.uncopied != nil {
+		p.Mechanism, p.Status = "stand-ins mounted over a live workspace's files, and over later ones a moment after they appear", string(sandbox.BestEffort)
+	}
+	if len(x.Contract.Files.Reveal) > 0 {
+		p.Mechanism += ", apart from files.reveal"
+	}
+	return p
+}

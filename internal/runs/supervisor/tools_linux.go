@@ -1,0 +1,39 @@
+package supervisor
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/cordon-run/cordon/internal/gateway"
+)
+
+// Tools is where a workload's tool calls arrive, and in whose name they are made.
+type Tools struct {
+	Listener net.Listener // inside the sandbox, at $CORDON_URL
+	Session  *gateway.Session
+}
+
+// Tools returns what the caller of Prepare must serve, or nil if the contract has no tools.
+func (x *Run) Tools() *Tools { return x.tools }
+
+func (x *Run) openTools() (err error) {
+	c := x.Contract
+	if len(c.Tools)+len(c.SandboxTools) == 0 || !x.WithTools {
+		return nil
+	}
+	if x.gateway, err = NewGateway(x.State, c, false); err != nil {
+		return err
+	}
+	session := x.gateway.Host(x.Row, x.RunGate)
+	if err := x.gateway.Load(c, x.Row.ContractText, Connector(x.State, c, x.SecretSet), true); err != nil {
+		return AsInput(err)
+	}
+	x.gateway.Start()
+	listener, err := x.proxy.ListenInside(0, x.Box.Socket)
+	if err != nil {
+		return fmt.Errorf("serve the tools: %w", err)
+	}
+	x.Layout.Set("CORDON_URL", "http://"+listener.Addr().String())
+	x.tools = &Tools{listener, session}
+	return nil
+}
