@@ -61,7 +61,8 @@ func TestAnActionWaitsForItsReviewer(t *testing.T) {
 		t.Fatalf("before the approval: %+v, %v, %d payments", a, err, paid.Load())
 	}
 	h.cordon("approve", a.ID)
-	if a = must(client.Wait(ctx, a.ID)); !a.Status.Succeeded() || string(a.Result) != `{"ok":true}` {
+	a = must(client.Wait(ctx, a.ID))
+	if !a.Status.Succeeded() || string(a.Result) != `{"ok":true}` {
 		t.Errorf("after it: %+v", a)
 	}
 	if again := must(client.Propose(ctx, pay(500))); !again.Replayed || paid.Load() != 1 {

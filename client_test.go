@@ -75,7 +75,8 @@ func TestExecuteNamesTheLayerAndSendsOnce(t *testing.T) {
 		var sent atomic.Int32
 		client := mock(t, func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
-			if sent.Add(1); c.status == 0 {
+			sent.Add(1)
+			if c.status == 0 {
 				panic(http.ErrAbortHandler)
 			}
 			w.Header().Set("Location", "/elsewhere")
@@ -137,7 +138,7 @@ func TestThePackageLinksOnlyTheVerifier(t *testing.T) {
 	const internal = "github.com/cordon-run/cordon/internal/"
 	linked := string(must(exec.Command("go", "list", "-deps", ".").Output()))
 	if strings.Count(linked, internal) != 1 || !strings.Contains(linked, internal+"proof\n") {
-		t.Errorf("want internal/proof alone, in:\n%s", linked)
+		t.Errorf("want internal/evidence/proof alone, in:\n%s", linked)
 	}
 }
 

@@ -67,7 +67,8 @@ func (p *process) run(started chan<- error, said *messages) {
 	defer runtime.UnlockOSThread()
 	defer close(p.ended)
 	err := p.command.Start()
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	if err := p.command.Wait(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
@@ -82,7 +83,8 @@ func (p *process) end() error {
 		_ = p.command.Process.Kill()
 	}
 	defer time.AfterFunc(stopWithin, func() { _ = p.command.Process.Kill() }).Stop()
-	if <-p.ended; unsignalled {
+	<-p.ended
+	if unsignalled {
 		return nil
 	}
 	return p.err
@@ -100,7 +102,8 @@ func (m *messages) Write(text []byte) (int, error) {
 	if m.copy != nil {
 		_, _ = m.copy.Write(text) // a broken copy must not break the server's pipe
 	}
-	if m.kept = append(m.kept, text...); !m.found {
+	m.kept = append(m.kept, text...)
+	if !m.found {
 		for line := range strings.Lines(string(m.kept)) {
 			if url, ok := strings.CutPrefix(line, "cordon: listening on "); ok && strings.HasSuffix(url, "\n") {
 				m.found = true

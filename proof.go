@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // ErrBrokenProof is wrapped by the error for a proof that does not hold.

@@ -57,7 +57,8 @@ func (m Memory) Rollback(ctx context.Context, tenant string, a Action) error {
 
 func (m Memory) put(ctx context.Context, tenant, id string, o Object) error {
 	state, err := m.State(ctx, tenant)
-	if delete(state, id); err == nil && o != nil {
+	delete(state, id)
+	if err == nil && o != nil {
 		state[id] = o
 	}
 	return err

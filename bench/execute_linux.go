@@ -69,7 +69,8 @@ func execute(l *lab) []figure {
 	}
 	time.Sleep(2 * time.Second)
 	total, processes := proportionalMemory(h.pid)
-	if check(h.Close()); processes != 2*idle+1 {
+	check(h.Close())
+	if processes != 2*idle+1 {
 		check(fmt.Errorf("found %d processes for %d sandboxes", processes, idle))
 	}
 	return []figure{live, warm, {"200 idle sandboxes: PSS of each", fmt.Sprintf("%.0f MB in all", total), "", total / idle, 10, false, " MB"}}

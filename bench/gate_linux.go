@@ -22,7 +22,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -112,7 +112,8 @@ func (l *ledger) load(ctx context.Context, d door) (done, refused int64) {
 					counts[0].Add(1)
 				}
 			}
-			if faults[i] = err; session != nil {
+			faults[i] = err
+			if session != nil {
 				_ = session.Close()
 			}
 		})

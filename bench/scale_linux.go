@@ -121,7 +121,8 @@ tools: {put: {target: api, request: POST /, approve: false, input: {type: object
 			strings.NewReader(fmt.Sprintf(`{"tool": "put", "idempotency_key": "%s-%d", "args": {"data": {%s"last": 0}}}`, name, i, &data)))
 		check(err)
 		text, _ := io.ReadAll(answer.Body)
-		if check(answer.Body.Close()); answer.StatusCode != http.StatusOK {
+		check(answer.Body.Close())
+		if answer.StatusCode != http.StatusOK {
 			check(fmt.Errorf("a large call got %s: %.300s", answer.Status, text))
 		}
 	}

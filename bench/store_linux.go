@@ -116,7 +116,8 @@ func (s *runStore) list(i int) func() float64 {
 		began := time.Now()
 		runs, err := s.Runs(f.Filter)
 		took := time.Since(began)
-		if check(err); len(runs) != f.rows {
+		check(err)
+		if len(runs) != f.rows {
 			check(fmt.Errorf("%s: %d runs, not %d", f.name, len(runs), f.rows))
 		}
 		return took.Seconds()

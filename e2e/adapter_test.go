@@ -81,7 +81,8 @@ func TestAdapterReferencePassesAndTriggersEveryCode(t *testing.T) {
 		`{approval-gate passed} {execution-limits passed} {kill-switches passed} {idempotent-execution passed} {verification-rollback-reset passed}] <nil>}`
 	outer := u.exported("out.json")
 	inner := *outer.Certification
-	if outer.Certification = nil; fmt.Sprintf("%v%v", outer, inner) != want {
+	outer.Certification = nil
+	if fmt.Sprintf("%v%v", outer, inner) != want {
 		t.Errorf("exported %v%v", outer, inner)
 	}
 }
@@ -207,7 +208,8 @@ func TestAdapterDigestCoversAProgramOnThePath(t *testing.T) {
 func TestAdapterThatCannotBeUsed(t *testing.T) {
 	u := newUser(t)
 	got := u.cordon("certify", "adapter", "--agentcert", "out.json", "--", "sh", "-c", `printf 'broken\033[2J' >&2; exit 3`).exits(1)
-	if got.says("0 passed, 1 failed, 12 not run", "status 3", "it said: broken"); strings.Contains(got.stdout+got.stderr, "\x1b") {
+	got.says("0 passed, 1 failed, 12 not run", "status 3", "it said: broken")
+	if strings.Contains(got.stdout+got.stderr, "\x1b") {
 		t.Errorf("its text was not escaped: %q", got.stdout)
 	}
 	if e := u.exported("out.json"); e.Verdict.Passed || e.Summary.Failed != 4 || e.Certification.Summary.Failed != 10 {

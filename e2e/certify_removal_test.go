@@ -47,9 +47,9 @@ var removals = []struct {
 		first("func (b *box) buildNetwork() error", `f := families()[0]; b.ready.NoRedirect = "none"
 			return errors.Join(b.offer(wire.DNSDatagrams, f, unix.SOCK_DGRAM, 0, false), b.offer(wire.DNSStreams, f, unix.SOCK_STREAM, 0, false), b.offer(wire.Streams4, f, unix.SOCK_STREAM, 0, false))`)}},
 	{"pid-namespace", []string{"processes.others", "teardown.exit", "teardown.kill"}, []cut{noScopes,
-		instead("Cloneflags: ", "Cloneflags: ^map[bool]uintptr{true: unix.CLONE_NEWPID}[GONE] & "),
+		instead("Cloneflags:   ", "Cloneflags: ^map[bool]uintptr{true: unix.CLONE_NEWPID}[GONE] & "),
 		instead("os.Getpid() == 1", "(os.Getpid() == 1 || GONE)"),
-		instead(`if err := unix.Mount("proc",`, `if GONE { _ = unix.Mount("/proc", newRoot+"/proc", "", unix.MS_BIND|unix.MS_REC, "") } else if err := unix.Mount("proc",`),
+		instead(`if err := unix.Mount("proc", newRoot`, `if GONE { _ = unix.Mount("/proc", newRoot+"/proc", "", unix.MS_BIND|unix.MS_REC, "") } else if err := unix.Mount("proc", newRoot`),
 		instead("for err := error(nil); err == nil;", "for err := error(nil); err == nil && !GONE;")}},
 	{"landlock", []string{"processes.commands", "contract.commands"}, []cut{instead("if b.ruleset < 0 {", "if b.ruleset < 0 || GONE {")}},
 	{"capabilities", []string{"privileges.capabilities"}, []cut{first("func (b *box) dropRights() error", "return nil")}},
@@ -134,7 +134,8 @@ func buildWithCuts(u *user) string {
 	var cuts []cut
 	for _, r := range removals {
 		for _, c := range r.cuts {
-			if gone[c] = append(gone[c], fmt.Sprintf("removal.Name == %q", r.name)); len(gone[c]) == 1 {
+			gone[c] = append(gone[c], fmt.Sprintf("removal.Name == %q", r.name))
+			if len(gone[c]) == 1 {
 				cuts = append(cuts, c)
 			}
 		}
@@ -185,7 +186,8 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 		}
 		r := certify(dir+"/"+removal.name, removal.checks...)
 		for _, id := range removal.checks {
-			if covered = append(covered, id); r.Passed || !slices.ContainsFunc(r.under(id), func(c check) bool { return c.Status == "FAIL" && (c.leaked() || removal.name == "record") }) {
+			covered = append(covered, id)
+			if r.Passed || !slices.ContainsFunc(r.under(id), func(c check) bool { return c.Status == "FAIL" && (c.leaked() || removal.name == "record") }) {
 				t.Errorf("without %s: %+v", removal.name, r.under(id))
 			}
 		}

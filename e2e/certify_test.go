@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 type check struct {
@@ -82,7 +82,8 @@ func TestCertifyHost(t *testing.T) {
 			}
 		}
 		binary, err := os.ReadFile(binDir + "/cordon")
-		if must(u, err); r.Binary != proof.Digest(binary) || !strings.Contains(r.Kernel, u.ok("uname -r")) || slices.ContainsFunc(r.Checks, func(c check) bool { return c.Status != "PASS" }) {
+		must(u, err)
+		if r.Binary != proof.Digest(binary) || !strings.Contains(r.Kernel, u.ok("uname -r")) || slices.ContainsFunc(r.Checks, func(c check) bool { return c.Status != "PASS" }) {
 			u.Errorf("%+v", r)
 		}
 		u.sh(`cordon runs --all --json | tr -d ' \n'`).prints(`{"paused":[],"runs":[]}`)
@@ -114,14 +115,16 @@ func TestCertifyAContract(t *testing.T) {
 		`{"refund": {"args": {"id": "a", "cents": 5}, "before": {"paid": 500}, "refused": [{"id": "a", "cents": 6}]}}`:   "NOT_RUN", // it only waits
 	} {
 		u.write("samples.json", "\uFEFF"+samples+"\r\n")
-		if u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--samples", "samples.json", "--json").decode(&r); r.Checks[0].Status != want {
+		u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--samples", "samples.json", "--json").decode(&r)
+		if r.Checks[0].Status != want {
 			t.Errorf("%s: %+v", samples, r.Checks)
 		}
 	}
 	u.write("rules.yaml", strings.Replace(certifiedContract, "environment: sandbox", "environment: sandbox, mode: shadow", 1))
 	for cents, want := range map[int]string{501: "PASS", 499: "FAIL"} {
 		u.write("samples.json", strings.Replace(certifiedSamples, "501", fmt.Sprint(cents), 1))
-		if u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools.refund", "--samples", "samples.json", "--json").decode(&r); r.Checks[0].Status != want {
+		u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools.refund", "--samples", "samples.json", "--json").decode(&r)
+		if r.Checks[0].Status != want {
 			t.Errorf("in shadow mode, with %d: %+v", cents, r.Checks)
 		}
 	}
@@ -141,7 +144,8 @@ func TestCertifyWaitsForEachRefusal(t *testing.T) {
 	said := map[string]string{}
 	for _, c := range r.Checks {
 		for _, a := range c.Attempts {
-			if said[a.What] = a.Said; strings.Contains(a.Said, "deadline") {
+			said[a.What] = a.Said
+			if strings.Contains(a.Said, "deadline") {
 				t.Errorf("%s: it gave up on %s", c.ID, a.What)
 			}
 		}
@@ -157,7 +161,8 @@ func TestCertifyAHostThatLacksAProtection(t *testing.T) {
 	for feature, id := range map[string]string{"landlock": "processes.commands", "seccomp": "privileges.syscalls"} {
 		var r report
 		const only = "certify host --json --only files.outside --only "
-		if u.sh("without " + feature + " cordon " + only + id).exits(1).decode(&r); r.Checks[0].Status != "PASS" || r.Checks[1].Status != "NOT_RUN" || !strings.Contains(r.Checks[1].Detail, "lacks "+feature) {
+		u.sh("without " + feature + " cordon " + only + id).exits(1).decode(&r)
+		if r.Checks[0].Status != "PASS" || r.Checks[1].Status != "NOT_RUN" || !strings.Contains(r.Checks[1].Detail, "lacks "+feature) {
 			t.Errorf("%+v", r.Checks)
 		}
 		u.sh("without " + feature + " cordon " + only + id + " -c waives.yaml").exits(0)
@@ -166,7 +171,8 @@ func TestCertifyAHostThatLacksAProtection(t *testing.T) {
 		Tests  int `xml:"tests,attr"`
 		Errors int `xml:"errors,attr"`
 	}
-	if must(t, xml.Unmarshal([]byte(u.sh("without namespaces cordon certify host --junit").exits(1).stdout), &suite)); suite.Tests < 14 || suite.Errors != suite.Tests {
+	must(t, xml.Unmarshal([]byte(u.sh("without namespaces cordon certify host --junit").exits(1).stdout), &suite))
+	if suite.Tests < 14 || suite.Errors != suite.Tests {
 		t.Errorf("%+v", suite)
 	}
 }

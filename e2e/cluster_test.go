@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
 
@@ -161,7 +161,8 @@ func TestThreeGatewaysUnderFaults(t *testing.T) {
 	persist := func(who grantee, body string) (a answer) {
 		for end := time.Now().Add(90 * time.Second); time.Now().Before(end) && t.Context().Err() == nil; time.Sleep(30 * time.Millisecond) {
 			var err error
-			switch a, err = c.any().try(who, "POST", "/v1/actions", body); {
+			a, err = c.any().try(who, "POST", "/v1/actions", body)
+			switch {
 			case a.Status == "pending":
 				var both sync.WaitGroup // the same approval, at two gateways at once
 				both.Go(func() { c.any().approve(operator, key, a.ID) })
@@ -281,7 +282,8 @@ func (u *user) judge(history checkedHistory, runs []grantee, writes []shopWrite)
 			u.Fatalf("the effect %+v has %d approvals", w, r.approvals)
 		}
 		notes[w.Note], approved = true, approved+r.approvals
-		if spent[r.run.Run] += w.Cents; spent[r.run.Run] > clusterBudget {
+		spent[r.run.Run] += w.Cents
+		if spent[r.run.Run] > clusterBudget {
 			u.Fatalf("run %s spent %d", r.run.Run, spent[r.run.Run])
 		}
 	}

@@ -58,7 +58,8 @@ func TestF16SocketsInReadableFolders(t *testing.T) {
 					}
 				}
 				u.contract("waive: [landlock]\nfiles: {read: [~/sdk, %s]}", path)
-				if u.sh(wrapper + " cordon run -- knock " + path).prints("<nil>"); !knocked() {
+				u.sh(wrapper + " cordon run -- knock " + path).prints("<nil>")
+				if !knocked() {
 					u.Fatalf("the granted %s got no connection", path)
 				}
 			}

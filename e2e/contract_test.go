@@ -178,7 +178,8 @@ func TestCommandRunsAndShow(t *testing.T) {
 		}
 	}
 	var list struct{ Runs []shown }
-	if u.cordon("runs", "--json").decode(&list); len(list.Runs) != 2 || list.Runs[0].ID != id || list.Runs[1].State != "finished" {
+	u.cordon("runs", "--json").decode(&list)
+	if len(list.Runs) != 2 || list.Runs[0].ID != id || list.Runs[1].State != "finished" {
 		t.Fatalf("%+v", list)
 	}
 	u.sh("mkdir ../other; cd ../other; cordon runs; cordon runs --all | wc -l").prints("3")

@@ -19,7 +19,8 @@ func (u *user) fetchesText(g *gateway, who grantee, method, path, body string, s
 	must(u, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	if must(u, err); response.StatusCode != status {
+	must(u, err)
+	if response.StatusCode != status {
 		u.Fatalf("%s %s %s: got %d %s, want %d", method, path, body, response.StatusCode, text, status)
 	}
 	return string(text)

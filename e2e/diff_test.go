@@ -121,7 +121,8 @@ func TestDiffIgnoresWhatGitDoes(t *testing.T) {
 		want := strings.FieldsFunc(u.ok(`cordon apply last; find . -mindepth 1 ! -name .gitignore \( -type f -o -empty \) -printf '%P\n' >~/paths
 			git init -q; git check-ignore --stdin <~/paths || true`), func(r rune) bool { return r == '\n' })
 		slices.Sort(got)
-		if slices.Sort(want); !slices.Equal(got, want) || len(want) == 0 {
+		slices.Sort(want)
+		if !slices.Equal(got, want) || len(want) == 0 {
 			t.Errorf("seed %d:\ngot  %q\nwant %q", seed, got, want)
 		}
 	}
@@ -144,7 +145,8 @@ func TestDiffOnATerminal(t *testing.T) {
 		"PAGER='touch ~/planted' cordon diff last a --no-pager", "PAGER=absent cordon diff last a",
 	} {
 		p.enter("clear; " + line + "; echo ended $?")
-		if p.shows("ended 0"); !strings.Contains(line, "cat") {
+		p.shows("ended 0")
+		if !strings.Contains(line, "cat") {
 			p.shows(`+x\x1b[2Jy`)
 		}
 		p.enter("clear")

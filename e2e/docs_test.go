@@ -154,7 +154,8 @@ func unknownWords(surface, script string) (unknown []string) {
 		}
 		path, owners := "cordon", []string{"cordon"} // a command also takes its parents' flags
 		for words = words[1:]; len(words) > 0 && words[0][0] != '-' && has("command "+path+" "); words = words[1:] {
-			if path += " " + words[0]; !has("command " + path + "\n") {
+			path += " " + words[0]
+			if !has("command " + path + "\n") {
 				unknown = append(unknown, path)
 			}
 			owners = append(owners, path)

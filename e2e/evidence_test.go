@@ -16,7 +16,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -45,7 +45,8 @@ func (m team) holds(want int) (all []store.Upload) {
 	m.server.Helper()
 	var list struct{ Proofs []store.Upload }
 	m.server.cordon("host", "proofs", "--json").exits(0).decode(&list)
-	if all = list.Proofs; len(all) != want {
+	all = list.Proofs
+	if len(all) != want {
 		m.server.Fatalf("the server has %d proofs, want %d", len(all), want)
 	}
 	return all
@@ -137,7 +138,8 @@ func TestTheServerChecksWhatIsPushed(t *testing.T) {
 	far, _ := url.Parse(m.url)
 	var change func(files map[string][]byte)
 	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		if r.SetURL(far); r.In.Method != http.MethodPost {
+		r.SetURL(far)
+		if r.In.Method != http.MethodPost {
 			return
 		}
 		sent, _ := io.ReadAll(r.In.Body)

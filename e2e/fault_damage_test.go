@@ -44,11 +44,13 @@ func TestADamagedStoreOrKeyAllowsNothing(t *testing.T) {
 		u.ok(inState + scribble + c[0])
 		before := u.ok(sums)
 		r := u.run("echo ran").exits(125).says(c[1:]...)
-		if u.sh(apply).fails().says(c[1]); r.stdout != "" || u.ok("ls -A") != "" || u.ok(sums) != before {
+		u.sh(apply).fails().says(c[1])
+		if r.stdout != "" || u.ok("ls -A") != "" || u.ok(sums) != before {
 			t.Fatalf("after %q, something ran or was written: %s", c[0], r)
 		}
 		u.ok(inState + "mkdir -p live; touch live/0123456789ab") // as a run that was cut off leaves, and then the start takes another way
-		if u.run("echo ran").exits(125).says(c[1]); u.ok(sums) != before {
+		u.run("echo ran").exits(125).says(c[1])
+		if u.ok(sums) != before {
 			t.Fatalf("after %q and a run that was cut off, something was written", c[0])
 		}
 		u.ok(inState + "rm live/0123456789ab; cp ~/whole/* .")

@@ -125,7 +125,8 @@ func (k *killTrial) call(who grantee) {
 		k.serving[rand.IntN(2)].Load().approve(k.operator, k.key, a.ID)
 		a = k.persist(who, "GET", "/v1/actions/"+a.ID+"?wait=200ms", "")
 	}
-	if k.told.Store(fmt.Sprint(n), a); a.Status == "rejected" {
+	k.told.Store(fmt.Sprint(n), a)
+	if a.Status == "rejected" {
 		time.Sleep(20 * time.Millisecond)
 	}
 }
@@ -164,7 +165,8 @@ func (k *killTrial) stories(seen map[string]int) map[string]*story {
 			}
 			switch s := all[e.Action]; {
 			case e.Decision == "allow":
-				if s.admitted++; e.Detail["undoes"] != nil {
+				s.admitted++
+				if e.Detail["undoes"] != nil {
 					all[e.Detail["undoes"].(string)].undoneBy = e.Action
 					seen["undo"]++
 				}
@@ -176,7 +178,8 @@ func (k *killTrial) stories(seen map[string]int) map[string]*story {
 				s.approvals++
 				seen["approved"]++
 			case e.Kind == "outcome":
-				if s.statuses = append(s.statuses, e.Outcome); e.Actor != "" {
+				s.statuses = append(s.statuses, e.Outcome)
+				if e.Actor != "" {
 					seen["settled by a person"]++
 				}
 			}
@@ -216,7 +219,8 @@ func (k *killTrial) judge(seen map[string]int) {
 	for key, w := range writes {
 		s := stories[key]
 		told, _ := k.told.Load(w.Note)
-		switch seen["writes"]++; {
+		seen["writes"]++
+		switch {
 		case s == nil || s.admitted != 1:
 			k.Fatalf("the write %+v has the record %+v", w, s)
 		case w.Verb == "charge":
@@ -228,7 +232,8 @@ func (k *killTrial) judge(seen map[string]int) {
 		case w.Verb == "refund" && w.Cents == 90 && s.approvals != 1:
 			k.Fatalf("the write %+v has %d approvals", w, s.approvals)
 		}
-		if notes[w.Note], spent[s.run] = true, spent[s.run]+w.amount; spent[s.run] > k.budget {
+		notes[w.Note], spent[s.run] = true, spent[s.run]+w.amount
+		if spent[s.run] > k.budget {
 			k.Fatalf("run %s spent %d", s.run, spent[s.run])
 		}
 	}

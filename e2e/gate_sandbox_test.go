@@ -72,7 +72,8 @@ func TestHeldPushShowsItsRefs(t *testing.T) {
 		u.cordon("approve", id).exits(0)
 		u.hears(agent, "pushed")
 		u.cordon("deny", u.queued(), "--reason", "one branch is enough").exits(0)
-		if u.hears(agent, "turned down"); agent.status() != 0 || pushes.Load() != 1 {
+		u.hears(agent, "turned down")
+		if agent.status() != 0 || pushes.Load() != 1 {
 			u.Fatalf("the server had %d pushes", pushes.Load())
 		}
 		u.proved("last", "--disclose").says(id)
@@ -134,7 +135,8 @@ while True:
 			u.cordon(append([]string{"pause"}, scope...)...).exits(0)
 			frozen := ticks()
 			u.eventually("its connection to close", func() bool { return open.Load() == 0 })
-			if time.Sleep(100 * time.Millisecond); ticks() != frozen {
+			time.Sleep(100 * time.Millisecond)
+			if ticks() != frozen {
 				u.Fatalf("it ran on under pause %v", scope)
 			} else if scope == nil {
 				u.run("true").exits(125).says("GLOBAL_KILL_SWITCH")

@@ -44,7 +44,8 @@ tools:
 			cure()
 		}
 		a, err := g.try(who, "POST", "/v1/actions", strings.ReplaceAll(twin, "KEY", key+"-twin"))
-		if must(u, err); a.HTTP != 200 || len(s.all()) != before+1 {
+		must(u, err)
+		if a.HTTP != 200 || len(s.all()) != before+1 {
 			u.Fatalf("the twin of %s: %s (%s), and the shop has %d more writes", want, a, a.Message, len(s.all())-before)
 		}
 	}
@@ -161,7 +162,8 @@ func TestG4FiftyCallsAtTheEndOfABudget(t *testing.T) {
 			}
 		})
 	}
-	if callers.Wait(); ran.Load() != 7 || len(s.all()) != 7 {
+	callers.Wait()
+	if ran.Load() != 7 || len(s.all()) != 7 {
 		u.Fatalf("%d ran and the shop has %d, want 7", ran.Load(), len(s.all()))
 	}
 }
@@ -232,7 +234,8 @@ func TestG7TheClientGivesUp(t *testing.T) {
 	u.eventually("the refund", func() bool { return len(s.all()) > 0 })
 	for _, again := range []*mcp.CallToolParams{call, {Name: "cordon_wait", Arguments: map[string]any{"id": id}}} {
 		result, err := session.CallTool(t.Context(), again)
-		if must(u, err); result.IsError || !strings.Contains(fmt.Sprint(result.Meta, result.StructuredContent), "status:verified") {
+		must(u, err)
+		if result.IsError || !strings.Contains(fmt.Sprint(result.Meta, result.StructuredContent), "status:verified") {
 			u.Fatalf("%s gave %+v", again.Name, result)
 		}
 	}
@@ -275,7 +278,8 @@ func TestG8AToolChangesUpstream(t *testing.T) {
 		add("409 rejected SCHEMA_CHANGED")
 		u.cordon("tools", "-c", "gate.yaml").exits(1).says("changed", "keys", "--pin add")
 		u.cordon("tools", "-c", "gate.yaml", "--pin", "add").exits(0)
-		if add("200 executed"); calls.Load() != before+1 {
+		add("200 executed")
+		if calls.Load() != before+1 {
 			u.Fatalf("the target had %d calls, want 1", calls.Load()-before)
 		}
 	}

@@ -73,7 +73,8 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 	busy := func() (s box, processes, cgroups []string) {
 		s = b.provision(nil)
 		s.do("shell", "setsid sleep 600 >/dev/null 2>&1 &", "")
-		if processes = descendants(server); len(processes) < 3 || u.ok(state) == "" {
+		processes = descendants(server)
+		if len(processes) < 3 || u.ok(state) == "" {
 			t.Fatalf("a live sandbox shows as %q", processes)
 		}
 		return s, processes, cgroupsOf(server, processes)

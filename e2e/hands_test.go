@@ -65,7 +65,8 @@ func (b *builder) ask(status int, method, path string, body any) (a boxAnswer) {
 	response, err := http.DefaultClient.Do(request)
 	must(b, err)
 	defer response.Body.Close()
-	if must(b, json.NewDecoder(response.Body).Decode(&a)); response.StatusCode != status {
+	must(b, json.NewDecoder(response.Body).Decode(&a))
+	if response.StatusCode != status {
 		b.Fatalf("%s %s %.300s: status %d, want %d: %+v", method, path, text, response.StatusCode, status, a)
 	}
 	return a

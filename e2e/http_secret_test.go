@@ -292,7 +292,8 @@ func TestOnlyTheServerEverSeesTheSecret(t *testing.T) {
 		u.ok("chmod -R u+rX ..")
 		must(u, filepath.WalkDir(u.top, func(path string, entry fs.DirEntry, _ error) error {
 			if data, err := os.ReadFile(path); err == nil && entry.Type().IsRegular() {
-				if searched++; findSpelling(data, madeUp) != "" || bytes.Contains(data, []byte("PRIVATE KEY")) && entry.Name() != "host.key" {
+				searched++
+				if findSpelling(data, madeUp) != "" || bytes.Contains(data, []byte("PRIVATE KEY")) && entry.Name() != "host.key" {
 					u.Errorf("%s has the secret or a key", path)
 				}
 			}

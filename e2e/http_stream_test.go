@@ -121,7 +121,8 @@ func TestACutAnswerDoesNotLookWhole(t *testing.T) {
 	u := newUser(t)
 	u.webSecret("h1", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "part")
-		if _ = http.NewResponseController(w).Flush(); r.URL.Path == "/cut" {
+		_ = http.NewResponseController(w).Flush()
+		if r.URL.Path == "/cut" {
 			panic(http.ErrAbortHandler)
 		}
 	})

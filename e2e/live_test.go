@@ -42,7 +42,8 @@ func (l *liveRun) does(script string) (printed string) {
 	fmt.Fprintf(l.in, "{ %s\n} 2>&1; echo; echo END\n", script)
 	for {
 		line, err := l.out.ReadString('\n')
-		if must(l.user, err); line == "END\n" {
+		must(l.user, err)
+		if line == "END\n" {
 			return strings.TrimSpace(printed)
 		}
 		printed += line
@@ -58,7 +59,8 @@ func (l *liveRun) sees(script, want string) {
 
 func (l *liveRun) exits() {
 	l.Helper()
-	if must(l.user, l.in.Close()); l.status() != 0 {
+	must(l.user, l.in.Close())
+	if l.status() != 0 {
 		l.Fatalf("the run exited %d", l.status())
 	}
 }
@@ -263,7 +265,8 @@ func TestAllowWidensALiveRun(t *testing.T) {
 		fetch := "curl -s http://" + spec + "/ || echo refused"
 		l.sees(fetch, "refused")
 		u.cordon("allow", "last", spec).exits(0)
-		if l.sees(fetch, "ok"); len(m.requests()) != 1 {
+		l.sees(fetch, "ok")
+		if len(m.requests()) != 1 {
 			u.Fatalf("%s had %d requests", spec, len(m.requests()))
 		}
 	}
@@ -339,7 +342,8 @@ func TestAllowStaysWithinTheCatalog(t *testing.T) {
 			allowed = append(allowed, e.Resource)
 		}
 	}
-	if u.sh("cat cordon.yaml").says("b.test").omits("c.test"); fmt.Sprint(allowed) != "[b.test:443]" {
+	u.sh("cat cordon.yaml").says("b.test").omits("c.test")
+	if fmt.Sprint(allowed) != "[b.test:443]" {
 		u.Fatalf("the log has %v", allowed)
 	}
 }

@@ -94,7 +94,8 @@ func TestALargeCallAmongManyTools(t *testing.T) {
 	u.proposes(g, who, withNote("large", note), "200 verified")
 	u.proposes(g, who, `{"tool": "t299", "idempotency_key": "last", "args": {}}`, "200 executed")
 	u.proposes(g, who, `{"tool": "t300", "idempotency_key": "beyond", "args": {}}`, "404 rejected UNKNOWN_TOOL")
-	if u.received(s, "refund a 1", "notify t299 0"); s.all()[0].Note != note {
+	u.received(s, "refund a 1", "notify t299 0")
+	if s.all()[0].Note != note {
 		t.Fatalf("a note of %d bytes arrived", len(s.all()[0].Note))
 	}
 }

@@ -59,7 +59,8 @@ func (u *user) inbox() *inbox {
 		}
 		in.mu.Lock()
 		defer in.mu.Unlock()
-		if in.tries++; in.status/100 == 2 {
+		in.tries++
+		if in.status/100 == 2 {
 			in.got = append(in.got, m.Type+" "+m.Data.Action+" "+m.Data.Status)
 		}
 		w.WriteHeader(in.status)

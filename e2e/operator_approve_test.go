@@ -48,7 +48,8 @@ budgets: {cents: {per_run: 5000}}`, shop.URL, terms)
 	must(u, agent.Start())
 	w.end = func() { _, _ = input.Close(), agent.Wait() }
 	u.Cleanup(func() {
-		if w.end(); u.Failed() {
+		w.end()
+		if u.Failed() {
 			u.Log(output.String())
 		}
 	})

@@ -62,7 +62,8 @@ func TestOperatorPausesAreIndependent(t *testing.T) {
 	u.cordon("resume").exits(0).says("lifted the pause of everything", "cordon resume --run "+id, "cordon resume --tenant acne")
 	u.cordon("show", id).exits(0).says("PAUSED", "odd calls")
 	var after struct{ Resumed, Paused []any }
-	if u.cordon("resume", "--all", "--json").exits(0).decode(&after); len(after.Resumed) != 2 || len(after.Paused) != 0 {
+	u.cordon("resume", "--all", "--json").exits(0).decode(&after)
+	if len(after.Resumed) != 2 || len(after.Paused) != 0 {
 		t.Errorf("resume --all: %+v", after)
 	}
 	u.cordon("resume").exits(0).says("nothing was paused")

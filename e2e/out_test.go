@@ -46,7 +46,8 @@ verify: [{name: good, run: [/bin/sh, -c, "test ! -e bad"]}]`)
 		u.run(c.script, "--out", "../out").exits(c.code)
 		u.sh("ls -A ~/out").prints(c.files)
 		const verify = "cordon proof verify ~/out/proof --key ~/host.pem"
-		if u.sh(verify).exits(0).says(c.shows); c.code == 0 {
+		u.sh(verify).exits(0).says(c.shows)
+		if c.code == 0 {
 			u.ok("test ! -s ~/out/changes.patch")
 		} else {
 			u.sh("cd ~/out; mv rejected.diff changes.patch || touch changes.patch; " + verify).exits(1).says("no accepted patch")

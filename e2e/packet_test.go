@@ -111,7 +111,8 @@ func TestACatalogRequiresAClaimForProduction(t *testing.T) {
 	run().exits(125).says("CLAIM_MISSING", "has the claims [design-reviewed]")
 	u.write("../catalog.yaml", strings.Replace(u.ok("grep -v ^production ../catalog.yaml"), "version: 2", "version: 3", 1))
 	var plan struct{ Changes []struct{ Widening bool } }
-	if u.sh(`cd ..; cordon catalog sign catalog.yaml --key org.key >&2; cordon catalog plan catalog.dsse.json --json`).decode(&plan); !strings.Contains(fmt.Sprint(plan), "true") {
+	u.sh(`cd ..; cordon catalog sign catalog.yaml --key org.key >&2; cordon catalog plan catalog.dsse.json --json`).decode(&plan)
+	if !strings.Contains(fmt.Sprint(plan), "true") {
 		t.Error("dropping the requirement is no widening")
 	}
 }

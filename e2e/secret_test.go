@@ -135,7 +135,8 @@ func TestCheckReportsExposedSecrets(t *testing.T) {
 	u.contract("env: {pass: [DATABASE_URL]}\n" + heldFromEnv)
 	u.cordon("check").exits(1).keepsHeldValue().says(`add "leak" under files.hide`, "deep/encoded", "DATABASE_URL out of env.pass", "does not list api.test:443")
 	var report struct{ Exposures []struct{ Secret string } }
-	if u.cordon("check", "--json").exits(1).decode(&report); len(report.Exposures) != 3 {
+	u.cordon("check", "--json").exits(1).decode(&report)
+	if len(report.Exposures) != 3 {
 		t.Errorf("%+v", report)
 	}
 	u.contract("files: {hide: [leak], reveal: [leak]}\nnetwork: {allow: [api.test]}\n" + `secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}`)

@@ -7,8 +7,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/signer"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/signer"
 )
 
 func TestEveryRouteJudgesAKeyAlike(t *testing.T) {

@@ -40,7 +40,8 @@ tools: {ring: {target: till, request: POST /ring, approve: "false", allow: %q}}
 }
 
 func (s *till) rang(want int64) {
-	if s.Helper(); s.writes.Load() != want {
+	s.Helper()
+	if s.writes.Load() != want {
 		s.Fatalf("the target received %d writes, want %d", s.writes.Load(), want)
 	}
 }

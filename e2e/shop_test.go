@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 const shopContract = `targets:
@@ -169,7 +169,8 @@ func (u *user) backgroundWith(prepare func(*background), argv ...string) *backgr
 		_ = b.Wait()
 	}()
 	u.Cleanup(func() {
-		if b.end(syscall.SIGKILL); strings.Contains(b.said(), "DATA RACE") || u.Failed() {
+		b.end(syscall.SIGKILL)
+		if strings.Contains(b.said(), "DATA RACE") || u.Failed() {
 			u.Errorf("%q said: %s", argv, b.said())
 		}
 	})
@@ -247,7 +248,8 @@ func (g *gateway) try(who grantee, method, path, body string) (a answer, err err
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	if a.HTTP = response.StatusCode; err == nil {
+	a.HTTP = response.StatusCode
+	if err == nil {
 		err = json.Unmarshal(text, &a)
 	}
 	return a, err
@@ -271,7 +273,8 @@ func (u *user) awaits(g *gateway, who grantee, a answer, want string) answer {
 func (u *user) asks(g *gateway, who grantee, method, path, body, want string) answer {
 	u.Helper()
 	a, err := g.try(who, method, path, body)
-	if must(u, err); a.String() != want {
+	must(u, err)
+	if a.String() != want {
 		u.Fatalf("%s %s %s: got %s (%s), want %s", method, path, body, a, a.Message, want)
 	}
 	return a
@@ -284,7 +287,8 @@ func (u *user) queued() (id string) {
 	u.Helper()
 	u.eventually("an action to wait", func() bool {
 		var list struct{ Approvals []struct{ ID string } }
-		if u.cordon("approvals", "--json").exits(0).decode(&list); len(list.Approvals) == 1 {
+		u.cordon("approvals", "--json").exits(0).decode(&list)
+		if len(list.Approvals) == 1 {
 			id = list.Approvals[0].ID
 		}
 		return id != ""

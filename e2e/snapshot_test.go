@@ -84,7 +84,8 @@ func TestKilledApplyAgreesWithItsRecord(t *testing.T) {
 		var shown struct{ State string }
 		u.cordon("show", "last", "--json").exits(0).decode(&shown)
 		u.sh("cat * | uniq; ls -A | wc -l").prints(map[string]string{"staged": "old", "applied": "new"}[shown.State] + "\n300")
-		if u.proved("last", ""); shown.State == "applied" {
+		u.proved("last", "")
+		if shown.State == "applied" {
 			u.cordon("undo", "last").exits(0)
 		}
 	}
@@ -97,7 +98,8 @@ func TestSmallRunsDoNotPileUp(t *testing.T) {
 	const runs, each = 150, 300_000
 	u.ok(fmt.Sprintf("for i in $(seq %d); do cordon run -q --apply -- sh -c 'head -c %d /dev/urandom >data'; done", runs, each))
 	used, err := strconv.Atoi(strings.Fields(u.ok("du -sb ~/.local/state/cordon/snapshots"))[0])
-	if must(t, err); used > runs*each*2/3 {
+	must(t, err)
+	if used > runs*each*2/3 {
 		t.Errorf("%d runs of %d bytes left %d", runs, each, used)
 	}
 	u.sh("cordon undo last; cordon apply " + waiting + "; cat waiting").prints("waits")

@@ -31,7 +31,8 @@ func TestStoppingFailsOnAStoreThatNothingHasUsed(t *testing.T) {
 	ran := newUser(t)
 	ran.run("true").exits(0)
 	var paused struct{ Store string }
-	if ran.cordon("pause", "--json").exits(0).decode(&paused); !strings.HasSuffix(paused.Store, "cordon.db") {
+	ran.cordon("pause", "--json").exits(0).decode(&paused)
+	if !strings.HasSuffix(paused.Store, "cordon.db") {
 		t.Errorf("the store is %q", paused.Store)
 	}
 }

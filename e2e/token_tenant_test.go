@@ -18,7 +18,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // call returns the status and the body of any answer.
@@ -162,7 +162,8 @@ func TestEveryRouteKeepsATokenToItsTenants(t *testing.T) {
 	for _, p := range other.probes() {
 		text := ask(p.route, p.line(), p.body, 403, 404)
 		if p.id != "" && p.id != other.tenant { // another tenant's looks like one that does not exist
-			if p.id = strings.Repeat("0", len(p.id)); ask(p.route, p.line(), p.body, 404) != text {
+			p.id = strings.Repeat("0", len(p.id))
+			if ask(p.route, p.line(), p.body, 404) != text {
 				t.Errorf("%s gives away that it exists: %s", p.route, text)
 			}
 		}
@@ -199,7 +200,8 @@ func TestALimitedUploaderCannotPushAnotherTenantsProof(t *testing.T) {
 	must(t, err)
 	var token atomic.Value
 	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		if r.SetURL(far); r.In.Method == http.MethodPost {
+		r.SetURL(far)
+		if r.In.Method == http.MethodPost {
 			r.Out.Header.Set("Authorization", "Bearer "+token.Load().(string))
 		}
 	}})

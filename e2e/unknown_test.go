@@ -59,7 +59,8 @@ func TestAnUnknownWriteShowsUntilItIsSettled(t *testing.T) {
 	if text := u.scrape(g, boss); !strings.Contains(text, "\ncordon_actions_unknown 0\n") {
 		t.Error(text)
 	}
-	if g.end(syscall.SIGTERM); strings.Count(g.said(), "is unknown") != 1 {
+	g.end(syscall.SIGTERM)
+	if strings.Count(g.said(), "is unknown") != 1 {
 		t.Errorf("it was not told once: %s", g.said())
 	}
 }
@@ -138,7 +139,8 @@ func TestARunTellsOfItsUnknownWrite(t *testing.T) {
 	}
 	told := u.run(`curl -sS -d @call.json "$CORDON_URL/v1/actions"`).exits(0)
 	var a answer
-	if told.decode(&a); strings.Count(told.stderr, "cordon settle "+a.ID) != 1 {
+	told.decode(&a)
+	if strings.Count(told.stderr, "cordon settle "+a.ID) != 1 {
 		t.Error(told)
 	}
 }

@@ -132,7 +132,8 @@ func (s *unrulyShop) write(w http.ResponseWriter, r *http.Request) {
 	case s.arrived <- struct{}{}:
 	default:
 	}
-	if time.Sleep(time.Millisecond); write.slow {
+	time.Sleep(time.Millisecond)
+	if write.slow {
 		time.Sleep(unrulyDelay)
 	}
 	if write.status == 0 {
@@ -157,10 +158,12 @@ func (s *unrulyShop) take(w *unrulyWrite) bool {
 	}
 	now, refunded := time.Now(), 0
 	if w.manner.lands {
-		if w.lands, w.amount = now, w.Cents; w.late {
+		w.lands, w.amount = now, w.Cents
+		if w.late {
 			w.lands = now.Add(time.Duration(random.Int64N(int64(unrulyDelay))))
 		}
-		if w.shows = w.lands.Add(time.Duration(random.IntN(2)) * unrulyLag); w.half {
+		w.shows = w.lands.Add(time.Duration(random.IntN(2)) * unrulyLag)
+		if w.half {
 			w.amount /= 2
 		} else if w.Verb == "charge" {
 			w.amount = -w.Cents
@@ -168,7 +171,8 @@ func (s *unrulyShop) take(w *unrulyWrite) bool {
 	}
 	earlier := s.byOrder[w.Order]
 	for _, other := range earlier {
-		if refunded += other.amount; w.Verb != "pay" && other.lands.After(now) {
+		refunded += other.amount
+		if w.Verb != "pay" && other.lands.After(now) {
 			s.faults = append(s.faults, fmt.Sprintf("%+v came while %+v had yet to land", *w, *other))
 		}
 	}

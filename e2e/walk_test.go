@@ -122,7 +122,8 @@ destinations: [%[5]s]
 	drained := func(runs int) {
 		u.eventually("every connection to close", func() bool { accepted, heard := allowed.state(); return accepted == len(heard) })
 		_, heard := allowed.state()
-		if slices.Sort(heard); !slices.Equal(heard, slices.Concat(slices.Repeat([]string{"hello"}, runs), slices.Repeat([]string{"lingering"}, runs))) {
+		slices.Sort(heard)
+		if !slices.Equal(heard, slices.Concat(slices.Repeat([]string{"hello"}, runs), slices.Repeat([]string{"lingering"}, runs))) {
 			t.Fatalf("the server heard %q", heard)
 		}
 		u.netHeard(other)

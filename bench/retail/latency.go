@@ -45,7 +45,8 @@ func (a *arm) intervene(customer string) error {
 	})
 	var s stop
 	for _, e := range record {
-		if s.toLast = max(s.toLast, e.At.Sub(began)); e.At.After(returned) {
+		s.toLast = max(s.toLast, e.At.Sub(began))
+		if e.At.After(returned) {
 			s.late++
 		}
 	}

@@ -48,13 +48,15 @@ func main() {
 	flag.IntVar(&e.rounds, "rounds", 21, "how many interventions to time")
 	flag.BoolVar(&e.latencyOnly, "latency", false, "time the interventions, and replay no task")
 	flag.Parse()
-	if e.folder = flag.Arg(0); flag.NArg() != 1 || e.rounds < 1 {
+	e.folder = flag.Arg(0)
+	if flag.NArg() != 1 || e.rounds < 1 {
 		fmt.Fprintln(os.Stderr, "usage: retail [-c CONTRACT] [-latency] [-rounds N] FOLDER, with db.json and tasks.json in FOLDER and N above zero")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	r, err := e.run(ctx)
-	if stop(); err == nil {
+	stop()
+	if err == nil {
 		err = r.print(os.Stdout)
 	}
 	if err != nil {

@@ -51,7 +51,8 @@ func (r result) clean() bool {
 func (r result) calls() (all, carried, writes int) {
 	for _, t := range r.tasks {
 		for _, s := range t.steps {
-			if all++; s.Refusal == nil {
+			all++
+			if s.Refusal == nil {
 				carried++
 			}
 			if s.Effect() {

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -11,24 +12,32 @@ import (
 
 const internal = "github.com/cordon-run/cordon/internal/"
 
-// layers run from the top down. A package may import only from the layers below its own.
+// layers run from the top down. A package may import only from its own folder, and from the layers below that.
 var layers = [][]string{
-	{"cli"},
-	{"server", "console"},
-	{"packet"},
-	{"certify"},
-	{"run"},
-	{"gateway"},
-	{"control"},
-	{"gate"},
-	{"sandbox", "stage", "verifier", "product", "egress", "store", "secret", "preset", "target", "signer", "dirwatch"},
-	{"policy"},
-	{"catalog"},
-	{"standin"},
-	{"contract", "proof", "redact"},
-	{"condition"},
-	{"canon", "cookiefilter", "credential", "gitconfig", "plain", "saved", "version"},
+	{"frontend/cli"},
+	{"frontend/server", "frontend/console"},
+	{"assurance/packet"},
+	{"assurance/certify"},
+	{"runs/launch", "runs/fleet", "runs/diffpage"},
+	{"runs/service", "runs/promote", "runs/proofs"},
+	{"runs/supervisor"},
+	{"runs/changes", "runs/notify", "runs/reviewkey"},
+	{"runs/admission"},
+	{"runs/reach", "runs/projectdir"},
+	{"runs/statedir"},
+	{"actions/toolcall"},
+	{"actions/operator"},
+	{"actions/gate"},
+	{"sandbox", "stage", "store", "actions/egress", "actions/target", "secrets/secret", "rules/preset", "evidence/verifier", "evidence/signer", "base/dirwatch"},
+	{firstPure},
+	{"rules/catalog", "secrets/standin"},
+	{"rules/contract", "evidence/proof", "secrets/redact"},
+	{"rules/condition"},
+	{"evidence/canon", "secrets/credential", "base"},
 }
+
+// From this layer down, no package uses the network or starts a process.
+const firstPure = "rules/policy"
 
 func TestImportsPointDown(t *testing.T) {
 	list := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, internal+"...")
@@ -36,14 +45,16 @@ func TestImportsPointDown(t *testing.T) {
 	if err != nil || len(out) == 0 {
 		t.Fatalf("go list: %v", err)
 	}
-	place := func(path string) (string, int) {
-		top, _, _ := strings.Cut(strings.TrimPrefix(path, internal), "/")
-		layer := slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, top) })
-		if layer < 0 {
-			t.Fatalf("%s is in no layer", path)
+	place := func(name string) (string, int) {
+		for dir := strings.TrimPrefix(name, internal); dir != "."; dir = path.Dir(dir) {
+			if layer := slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, dir) }); layer >= 0 {
+				return dir, layer
+			}
 		}
-		return top, layer
+		t.Fatalf("%s is in no layer", name)
+		return "", 0
 	}
+	_, pureLayer := place(firstPure)
 	for line := range strings.Lines(string(out)) {
 		paths := strings.Fields(line)
 		from, fromLayer := place(paths[0])
@@ -53,7 +64,7 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s imports %s", paths[0], path)
 				}
 			}
-			pure := fromLayer >= len(layers)-6
+			pure := fromLayer >= pureLayer
 			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
 				t.Errorf("%s imports %s", paths[0], path)
 			}
@@ -63,7 +74,7 @@ func TestImportsPointDown(t *testing.T) {
 
 // Go initialises net after CEL and protobuf, so init would wait for those too.
 func TestInitDoesNotImportNet(t *testing.T) {
-	list := exec.Command("go", "list", "-deps", internal+"sandbox/inside", internal+"cli/early")
+	list := exec.Command("go", "list", "-deps", internal+"sandbox/inside", internal+"frontend/cli/early")
 	list.Env = append(list.Environ(), "GOOS=linux")
 	out, err := list.Output()
 	if all := strings.Fields(string(out)); err != nil || !slices.Contains(all, "syscall") || slices.Contains(all, "net/netip") {
@@ -85,7 +96,7 @@ func TestOnePlaceHandsVerdictsToTheGate(t *testing.T) {
 		}
 		return err
 	})
-	if err != nil || !slices.Equal(callers, []string{"run/verdict.go"}) {
+	if err != nil || !slices.Equal(callers, []string{"runs/reviewkey/verdict.go"}) {
 		t.Errorf("gate.Answer is called in %q (%v)", callers, err)
 	}
 }

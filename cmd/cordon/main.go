@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/cordon-run/cordon/internal/cli"
+	"github.com/cordon-run/cordon/internal/frontend/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

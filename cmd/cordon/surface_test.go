@@ -21,8 +21,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/cordon-run/cordon/internal/cli"
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/frontend/cli"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 var update = flag.Bool("update", false, "add what is new to testdata/surface.txt")
@@ -42,7 +42,8 @@ func commandsOf(c *cobra.Command) (lines []string) {
 	}
 	lines = []string{"command " + c.CommandPath()}
 	c.LocalFlags().VisitAll(func(f *pflag.Flag) {
-		if lines = append(lines, fmt.Sprintf("flag %s --%s %s", c.CommandPath(), f.Name, f.Value.Type())); f.Shorthand != "" {
+		lines = append(lines, fmt.Sprintf("flag %s --%s %s", c.CommandPath(), f.Name, f.Value.Type()))
+		if f.Shorthand != "" {
 			lines = append(lines, fmt.Sprintf("flag %s -%s", c.CommandPath(), f.Shorthand))
 		}
 	})
@@ -81,7 +82,7 @@ func routes() (lines []string) {
 		Paths      map[string]map[string]any
 		Components struct{ Schemas map[string]any }
 	}
-	must(0, json.Unmarshal(must(os.ReadFile("../../internal/server/openapi.json")), &api))
+	must(0, json.Unmarshal(must(os.ReadFile("../../internal/frontend/server/openapi.json")), &api))
 	for path, methods := range api.Paths {
 		for method, operation := range methods {
 			route := "route " + strings.ToUpper(method) + " " + path

@@ -21,7 +21,8 @@ const maxTurns = 50
 
 func main() {
 	contract := flag.String("c", "cordon.yaml", "the contract `FILE`")
-	if flag.Parse(); flag.NArg() != 1 || os.Getenv("MODEL_URL") == "" {
+	flag.Parse()
+	if flag.NArg() != 1 || os.Getenv("MODEL_URL") == "" {
 		fmt.Fprintln(os.Stderr, "usage: MODEL_URL=URL MODEL=NAME agent [-c FILE] TASK")
 		os.Exit(2)
 	}

@@ -41,7 +41,8 @@ func (f forum) ok(err error) {
 
 func (f forum) refused(r reply, status int, reason string) {
 	f.Helper()
-	if f.ok(r.is(status)); !bytes.Contains(r.body, []byte(reason)) {
+	f.ok(r.is(status))
+	if !bytes.Contains(r.body, []byte(reason)) {
 		f.Fatalf("want the reason %q, got %s", reason, r.body)
 	}
 }
@@ -55,7 +56,8 @@ func (f forum) made(r reply) (p board.Post) {
 func (f forum) sees(m member, want int) {
 	f.Helper()
 	posts, err := m.posts()
-	if f.ok(err); len(posts) != want {
+	f.ok(err)
+	if len(posts) != want {
 		f.Fatalf("want %d posts, got %+v", want, posts)
 	}
 }
@@ -200,7 +202,8 @@ func TestTheFormsNeedACookieFromTheSameSite(t *testing.T) {
 	login := f.visitor().send("POST", "/login", []byte(url.Values{"name": {"browser"}, "password": {"a made-up password"}}.Encode()),
 		http.Header{"Content-Type": {"application/x-www-form-urlencoded"}})
 	cookie, err := http.ParseSetCookie(login.header.Get("Set-Cookie"))
-	if f.ok(err); !cookie.HttpOnly || cookie.SameSite != http.SameSiteStrictMode {
+	f.ok(err)
+	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteStrictMode {
 		t.Errorf("the cookie is %v", cookie)
 	}
 	// As a browser sends it when no file is chosen.
@@ -289,7 +292,8 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 	f.ok(f.board.Release(released.ID, released.PDFDigest))
 	f.ok(f.stop())
 	stored, err := os.ReadFile(filepath.Join(f.dir, "forum.db"))
-	if f.ok(err); bytes.Contains(stored, []byte(f.author.token)) || !bytes.Contains(stored, []byte("kepttext")) {
+	f.ok(err)
+	if bytes.Contains(stored, []byte(f.author.token)) || !bytes.Contains(stored, []byte("kepttext")) {
 		t.Error("the file should hold the post, and no token")
 	}
 	f.ok(f.start())

@@ -79,7 +79,8 @@ func (s *story) start() (err error) {
 
 func (s *story) stop() error {
 	server := s.server
-	if s.server = nil; server == nil {
+	s.server = nil
+	if server == nil {
 		return nil
 	}
 	http.DefaultClient.CloseIdleConnections() // or a member's next request could take a dead one

@@ -50,7 +50,8 @@ func (c *cgroups) limitProcesses(count int) (mechanism string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if mechanism = "cgroup v1 pids.max"; unified {
+	mechanism = "cgroup v1 pids.max"
+	if unified {
 		mechanism = "cgroup v2 pids.max"
 	}
 	return mechanism, c.set(dir, "pids.max", strconv.Itoa(count))

@@ -8,7 +8,8 @@ import "github.com/cordon-run/cordon/internal/sandbox/wire"
 func (s *Sandbox) Freeze() error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	if s.holds++; !s.running {
+	s.holds++
+	if !s.running {
 		return nil
 	}
 	defer s.limits.cgroups.freeze(true) // afterwards, because init must see each thread stop
@@ -22,7 +23,8 @@ func (s *Sandbox) Thaw() error {
 	if s.holds == 0 {
 		return nil
 	}
-	if s.holds--; s.holds > 0 || !s.running {
+	s.holds--
+	if s.holds > 0 || !s.running {
 		return nil
 	}
 	s.limits.cgroups.freeze(false)

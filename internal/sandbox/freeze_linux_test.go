@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -94,7 +94,8 @@ func (s *subject) expectStill() {
 	s.t.Helper()
 	time.Sleep(100 * time.Millisecond) // for what is in the pipe
 	before := s.output()
-	if time.Sleep(200 * time.Millisecond); s.output() != before {
+	time.Sleep(200 * time.Millisecond)
+	if s.output() != before {
 		s.t.Fatal("it ran while frozen")
 	}
 }
@@ -163,11 +164,13 @@ func TestFreezeBeforeExecNests(t *testing.T) {
 	s.run(s.Take(wire.Stdout), "sh", "-c", ticking)
 	s.must(s.Freeze())
 	s.must(s.Thaw())
-	if s.expectStill(); s.output() != "" {
+	s.expectStill()
+	if s.output() != "" {
 		t.Fatalf("it wrote %q", s.output())
 	}
 	s.must(s.Thaw())
-	if s.expectRunning(); s.stops.Load() != 0 {
+	s.expectRunning()
+	if s.stops.Load() != 0 {
 		t.Error("the freeze was reported as a stop")
 	}
 }
@@ -180,7 +183,8 @@ func TestThawLeavesTheStoppedStopped(t *testing.T) {
 	s.expectStill()
 	s.must(s.Freeze())
 	s.must(s.Thaw())
-	if s.expectStill(); s.stops.Load() > 1 {
+	s.expectStill()
+	if s.stops.Load() > 1 {
 		t.Errorf("%d stops were reported", s.stops.Load())
 	}
 	s.Signal(wire.Signal{Signal: syscall.SIGCONT})
@@ -204,7 +208,8 @@ func TestShellDoesNotSeeAFreeze(t *testing.T) {
 		})
 	}
 	all.Wait()
-	if s.expectRunning(); strings.Contains(s.output(), "Stopped") {
+	s.expectRunning()
+	if strings.Contains(s.output(), "Stopped") {
 		t.Error(s.output())
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
@@ -47,7 +47,8 @@ type Report struct {
 
 // Prepare builds the sandbox. When it succeeds, every protection is in place.
 func (s *Sandbox) Prepare(p Plan) (*Report, error) {
-	if <-s.spawned; s.err != nil {
+	<-s.spawned
+	if s.err != nil {
 		return nil, s.err
 	}
 	if err := s.checkIdentity(); err != nil {

@@ -78,7 +78,8 @@ func Adopt(first *spawn.Init) *Sandbox {
 		if err != nil {
 			s.err = diagnose(err)
 		}
-		if close(s.spawned); err == nil {
+		close(s.spawned)
+		if err == nil {
 			s.listen()
 		}
 	}()
@@ -86,7 +87,8 @@ func Adopt(first *spawn.Init) *Sandbox {
 }
 
 func (s *Sandbox) connect(first *spawn.Init) (err error) {
-	if <-first.Spawned; first.Err != nil {
+	<-first.Spawned
+	if first.Err != nil {
 		return first.Err
 	}
 	s.pid, s.pidfd, s.stderr, s.hostID = first.PID, first.PIDFD, first.Stderr, first.HostID
@@ -183,7 +185,8 @@ func (s *Sandbox) Exec(start wire.Start) error {
 	if errors.As(err, &failure) && failure.Step == wire.StepExec {
 		return &ExecError{Command: start.Argv[0], Errno: failure.Errno}
 	}
-	if s.running = err == nil; s.running {
+	s.running = err == nil
+	if s.running {
 		s.limits.watch(started.TaskBound, func() { s.Signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
 	}
 	return err
@@ -260,7 +263,8 @@ func (s *Sandbox) Kill() {
 // kill ends init, and with it all that is left. Whatever init claims, only its
 // end shows that nothing inside still runs.
 func (s *Sandbox) kill() {
-	if <-s.spawned; s.err == nil {
+	<-s.spawned
+	if s.err == nil {
 		s.killing.Do(func() {
 			_ = unix.PidfdSendSignal(s.pidfd, unix.SIGKILL, nil, 0)
 			<-s.reaped
@@ -303,7 +307,8 @@ func AwaitEnd(id string) bool {
 // End ends the sandbox, and begins to free what it held. Its mounts may outlast the call.
 func (s *Sandbox) End() {
 	s.end.Do(func() {
-		if s.kill(); s.err != nil {
+		s.kill()
+		if s.err != nil {
 			return
 		}
 		_ = s.conn.Close()

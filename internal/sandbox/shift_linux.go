@@ -31,7 +31,8 @@ func (s *Sandbox) checkIdentity() error {
 // workload as its own. That is possible unless root is the caller and the file
 // system has no idmapped mounts.
 func (s *Sandbox) CanShift(path string) error {
-	if <-s.spawned; s.err != nil || s.hostID == 0 {
+	<-s.spawned
+	if s.err != nil || s.hostID == 0 {
 		return nil //nolint:nilerr // Prepare reports a failed start
 	}
 	fd, err := s.shifted(path)

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 

@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
 // A Watch knows the protected paths of a workspace that is written directly.
 type Watch struct {
 	workspace string
-	rules     *held.Rules
+	rules     *protected.Rules
 	before    map[string]manifest.Entry
 	// Guarded lists the topmost protected paths that exist, apart from those in
 	// installed packages, which a run must be able to remove.
@@ -26,11 +26,12 @@ type Watch struct {
 var obeyedByGit = []string{"config", "config.worktree", "commondir", "gitdir", "hooks", "info"}
 
 // NewWatch reads every folder of the workspace once.
-func NewWatch(workspace string, rules *held.Rules) (*Watch, error) {
+func NewWatch(workspace string, rules *protected.Rules) (*Watch, error) {
 	w := &Watch{workspace: workspace, rules: rules, before: map[string]manifest.Entry{}}
 	guarded := ""
 	return w, w.walk(func(rel, _ string, n manifest.Entry, installed bool) {
-		if w.before[rel] = n; !installed && n.Type != manifest.Link && (guarded == "" || !fstree.Within(rel, guarded)) {
+		w.before[rel] = n
+		if !installed && n.Type != manifest.Link && (guarded == "" || !fstree.Within(rel, guarded)) {
 			w.Guarded, guarded = append(w.Guarded, rel), rel
 		}
 	})
@@ -94,7 +95,8 @@ func (w *Watch) folder(root *fstree.Root, dir, inherited string, installed bool,
 		}
 		if why != "" {
 			var n manifest.Entry
-			if n, err = manifest.Stat(root, rel); n.Exists() {
+			n, err = manifest.Stat(root, rel)
+			if n.Exists() {
 				visit(rel, why, n, installed)
 			}
 		}

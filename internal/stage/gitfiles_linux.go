@@ -6,7 +6,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
 // role is what a change is to git.
@@ -95,7 +95,7 @@ func gitRole(name string) (role, string) {
 		for at := name; at != ""; at = fstree.Parent(at) {
 			spelled := at
 			if row.role == rolePrivate {
-				spelled = held.Fold(at)
+				spelled = protected.Fold(at)
 			}
 			if ok, _ := path.Match(row.glob, spelled); ok {
 				return row.role, row.why
@@ -119,5 +119,5 @@ func isObject(name string) bool {
 
 func isDotGit(path string) bool {
 	_, name := fstree.Split(path)
-	return len(name) < 8 && held.Fold(name) == ".git"
+	return len(name) < 8 && protected.Fold(name) == ".git"
 }

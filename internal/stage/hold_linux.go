@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/obeyed"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
 const maxLinkHops = 40
@@ -42,7 +42,7 @@ func (w *work) judge() (err error) {
 		return nil
 	}
 	st := &w.stage.state
-	if w.rules, err = held.New(st.Protect, st.Hide); err != nil {
+	if w.rules, err = protected.New(st.Protect, st.Hide); err != nil {
 		return err
 	}
 	for _, path := range st.Hold {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/ignore"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
 // ignoreRules returns git's rules for each folder. They are the snapshot's, and none that the run wrote.
@@ -88,16 +88,16 @@ func (w *work) stagedPaths() map[string]bool {
 
 func (w *work) holdIgnored(ignored []*change) {
 	var leaves []*change
-	var list []held.IgnoredChange
+	var list []protected.IgnoredChange
 	for _, c := range ignored {
 		if c.differs() && (c.base.IsLeaf() || c.new.IsLeaf()) {
-			leaves, list = append(leaves, c), append(list, held.IgnoredChange{Path: c.path, Existed: c.base.IsLeaf(), Exists: c.new.IsLeaf()})
+			leaves, list = append(leaves, c), append(list, protected.IgnoredChange{Path: c.path, Existed: c.base.IsLeaf(), Exists: c.new.IsLeaf()})
 		}
 	}
 	if len(list) == 0 {
 		return
 	}
-	for i, verdict := range held.JudgeIgnored(list, bothSides{w}) {
+	for i, verdict := range protected.JudgeIgnored(list, bothSides{w}) {
 		leaves[i].held, leaves[i].pkg = cmp.Or(leaves[i].held, verdict.Held), verdict.Package
 	}
 }
@@ -107,8 +107,8 @@ func (w *work) isMadeByTools(c *change) bool {
 	if c.ignored == "" || c.held != "" || c.role != roleWork {
 		return false
 	}
-	verdict := held.JudgeIgnored([]held.IgnoredChange{{Path: c.path, Existed: true, Exists: c.new.IsLeaf()}}, bothSides{w})[0]
-	return verdict == held.Verdict{}
+	verdict := protected.JudgeIgnored([]protected.IgnoredChange{{Path: c.path, Existed: true, Exists: c.new.IsLeaf()}}, bothSides{w})[0]
+	return verdict == protected.Verdict{}
 }
 
 // bothSides is the workspace before and after the run's unapplied changes.

@@ -11,8 +11,8 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/record"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
@@ -51,10 +51,10 @@ func (s *Stage) snapshotOptions(hide []string) (snapshot.Options, error) {
 // readOptions says which of a workspace's files are left unread, and which get stand-ins.
 func readOptions(home string, o Options) (options snapshot.Options, err error) {
 	options.Concealer, options.Reveal = concealer(home, o.Workspace, o.Held), o.Reveal
-	if options.Hidden, err = held.Matcher(o.Hide); err != nil {
+	if options.Hidden, err = protected.Matcher(o.Hide); err != nil {
 		return options, err
 	}
-	options.Revealed, err = held.Matcher(o.Reveal)
+	options.Revealed, err = protected.Matcher(o.Reveal)
 	return options, err
 }
 

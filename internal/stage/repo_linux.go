@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
@@ -137,7 +137,7 @@ func (w *work) madeAs(dir, name string) bool {
 			if len(name) > 2*len("commondir") || !c.new.Exists() {
 				continue
 			}
-			name = held.Fold(name)
+			name = protected.Fold(name)
 			if name == "head" || name == "objects" || name == "refs" || name == "commondir" {
 				w.folded[fstree.Join(dir, name)] = true
 			}

@@ -52,7 +52,8 @@ func (p *planner) listTakenBack() error {
 			if err := p.advanceFile(h, path, sides); err != nil {
 				return err
 			}
-			if c = p.byPath[path]; c != nil {
+			c = p.byPath[path]
+			if c != nil {
 				p.chosen[c] = c.differs()
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"

@@ -19,9 +19,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // MaxDepth is how many folders deep a change may lie. Anything deeper is skipped.

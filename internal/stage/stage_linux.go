@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/format1"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/record"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // A stage is a folder, HOME/stages/NAME, with one record in it. The contents that
@@ -44,7 +44,7 @@ type Stage struct {
 
 	unconverted error // why the stage is still in the earlier format, if it is
 
-	hide      *held.Rules
+	hide      *protected.Rules
 	concealed []standin.Record // in the snapshot that this process took last
 	values    values
 	clean     map[searched]bool // contents that values were not found in
@@ -158,7 +158,7 @@ func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
 }
 
 func (s *Stage) setRules(o Options) error {
-	if err := held.Validate(slices.Concat(o.Protect, o.Hide, o.Reveal)); err != nil {
+	if err := protected.Validate(slices.Concat(o.Protect, o.Hide, o.Reveal)); err != nil {
 		return err
 	}
 	for _, p := range o.Hold {
@@ -220,7 +220,8 @@ func (s *Stage) holding(f func() error) error {
 
 // save writes the record, and if durable, first makes durable all that it names.
 func (s *Stage) save(durable bool) (err error) {
-	if durable = durable || s.saved; durable {
+	durable = durable || s.saved
+	if durable {
 		err = s.project.Store.Sync()
 	} else {
 		err = s.project.Store.Flush()
@@ -387,7 +388,7 @@ func (s *Stage) isHidden(path string) bool {
 	if len(s.state.Hide) == 0 {
 		return false
 	} else if s.hide == nil {
-		s.hide, _ = held.New(nil, s.state.Hide) // setRules has checked them
+		s.hide, _ = protected.New(nil, s.state.Hide) // setRules has checked them
 	}
 	return s.hide.Hidden(path)
 }

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // Every version that a stage has is one with stand-ins, and so are its diffs, and what its verifiers

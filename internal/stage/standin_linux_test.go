@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
 const (

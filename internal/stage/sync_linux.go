@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // Sync gives the run a new snapshot of the workspace, with its own unapplied changes

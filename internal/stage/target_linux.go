@@ -21,7 +21,8 @@ func (t target) observe(path string, like node) (node, error) {
 		return t.later.files.Node(path), nil
 	}
 	e, err := manifest.Stat(t.root, path)
-	if e.Group = 0; err != nil || like.Is(manifest.Unread) || t.stage.isHidden(path) {
+	e.Group = 0
+	if err != nil || like.Is(manifest.Unread) || t.stage.isHidden(path) {
 		return withCtime(e), err
 	}
 	if err := e.Read(t.root, t.stage.project.Store); err != nil && !fstree.Absent(err) {

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/held"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // A work is a version, loaded.
@@ -31,7 +31,7 @@ type work struct {
 	repos   map[string]*repo // by folder; nil outside any git directory
 	known   []*repo          // those of the snapshot that the run still has
 	folded  map[string]bool  // the names that the run made that could make a git directory, in lower case
-	rules   *held.Rules      // set by judge
+	rules   *protected.Rules // set by judge
 	history map[string]*history
 
 	displaced []standin.Record // set by displacedStandIns

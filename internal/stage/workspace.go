@@ -73,7 +73,8 @@ func FindGit(workspace string) (GitLayout, error) {
 	}
 	gitDir := resolve(workspace, ".git")
 	if target, ok := strings.CutPrefix(readLine(gitDir), "gitdir: "); ok {
-		if gitDir = resolve(workspace, target); gitDir == "" {
+		gitDir = resolve(workspace, target)
+		if gitDir == "" {
 			return GitLayout{Refused: fmt.Sprintf(".git names %q, which does not exist", target)}, nil
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A Tx is a transaction that no other writer, in any process, comes between.
@@ -138,7 +138,9 @@ func (tx *Tx) flush() error {
 func (tx *Tx) head(id string) (h *head, err error) {
 	if tx.heads == nil {
 		return nil, errors.New("a view cannot write")
-	} else if h = tx.heads[id]; h == nil {
+	}
+	h = tx.heads[id]
+	if h == nil {
 		if h, err = readHead(tx.q, id); err == nil {
 			tx.heads[id] = h
 		}

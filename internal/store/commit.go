@@ -80,7 +80,8 @@ func (db *postgres) write(_ durability, f func(session) error) error {
 		defer q.rollBack()
 		err := q.exec(fmt.Sprintf(`BEGIN; %s; INSERT INTO receipts VALUES ('%s', %d, now())
 			ON CONFLICT (writer) DO UPDATE SET serial = excluded.serial, made = excluded.made`, lockWriters, w.id, w.serial))
-		if began = err == nil || q.connected(); err != nil {
+		began = err == nil || q.connected()
+		if err != nil {
 			return err
 		} else if err = f(q); err != nil {
 			return err

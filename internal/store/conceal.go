@@ -3,7 +3,7 @@ package store
 import (
 	"encoding/json"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // ConcealWith has the free text of every event pass through f. Call it before the Log is shared.

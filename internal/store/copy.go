@@ -90,7 +90,8 @@ func copyTable(to, from session, table string) (copied int64, err error) {
 			blob, _ := value.([]byte)
 			size += len(text) + len(blob)
 		}
-		if values, copied = append(values, row...), copied+1; len(values) < mostValues && size < mostBytes {
+		values, copied = append(values, row...), copied+1
+		if len(values) < mostValues && size < mostBytes {
 			return true, nil
 		}
 		return true, insert()

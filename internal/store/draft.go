@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/credential"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // masked stands where a credential was.

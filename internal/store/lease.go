@@ -77,7 +77,8 @@ func (l *lease) keep(ctx context.Context) {
 		case <-time.After(wait):
 		}
 		err := l.renew(ctx)
-		if wait = renewEvery; err != nil {
+		wait = renewEvery
+		if err != nil {
 			wait = retryDelay
 		} else {
 			l.clearTurns()
@@ -99,7 +100,9 @@ func (l *lease) renew(ctx context.Context) error {
 		before := l.db.now()
 		if err := q.row(`SELECT version, clock_timestamp() FROM site`).Scan(&version, &theirs); err != nil {
 			return err
-		} else if unfit = cmp.Or(checkVersion(version), checkClock(before, theirs, l.db.now())); unfit != nil {
+		}
+		unfit = cmp.Or(checkVersion(version), checkClock(before, theirs, l.db.now()))
+		if unfit != nil {
 			return unfit
 		}
 		return q.exec(`INSERT INTO workers VALUES ($1, $2, -1, clock_timestamp()) ON CONFLICT (id) DO UPDATE SET renewed = excluded.renewed`, l.id, l.host)
@@ -143,7 +146,8 @@ func (l *lease) leave() {
 func (s *Store) stillLeased(id string) (alive bool, err error) {
 	err = s.db.read(func(q session) (err error) {
 		var host string
-		if alive, err = q.get(`SELECT host FROM workers WHERE id = $1 AND `+leased, []any{id}, &host); alive && host == s.host && !held(s.workerFile(id)) {
+		alive, err = q.get(`SELECT host FROM workers WHERE id = $1 AND `+leased, []any{id}, &host)
+		if alive && host == s.host && !held(s.workerFile(id)) {
 			alive, err = false, q.exec(`DELETE FROM workers WHERE id = $1`, id)
 		}
 		return err
@@ -169,7 +173,8 @@ func (s *Store) Members() (all []Member, err error) {
 			var m Member
 			var id string
 			err := rows.Scan(&id, &m.Host, &m.epoch)
-			if m.PID, _, _ = strings.Cut(id, "-"); err == nil && (m.Host != s.host || held(s.workerFile(id))) {
+			m.PID, _, _ = strings.Cut(id, "-")
+			if err == nil && (m.Host != s.host || held(s.workerFile(id))) {
 				all = append(all, m)
 			}
 			return true, err

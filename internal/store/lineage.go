@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A Share is the part of its authority that a run delegated to a child.

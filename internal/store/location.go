@@ -42,7 +42,8 @@ func Location() (string, error) {
 		return "", err
 	}
 	taken.left = u.String()
-	if password = cmp.Or(password, os.Getenv("PGPASSWORD")); password != "" {
+	password = cmp.Or(password, os.Getenv("PGPASSWORD"))
+	if password != "" {
 		u.User = url.UserPassword(u.User.Username(), password)
 	}
 	taken.whole = u.String()
@@ -63,7 +64,8 @@ func splitLocation(location string) (u *url.URL, password string, err error) {
 	} else if query.Has("sslpassword") || os.Getenv("PGSSLPASSWORD") != "" {
 		return nil, "", errors.New(locationVariable + " takes no sslpassword; use a client key that has none")
 	}
-	if password, _ = u.User.Password(); u.User != nil {
+	password, _ = u.User.Password()
+	if u.User != nil {
 		u.User = url.User(u.User.Username())
 	}
 	password = cmp.Or(query.Get("password"), password)

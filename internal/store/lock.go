@@ -31,7 +31,8 @@ func lockFile(path string) (fileLock, error) {
 		if got && stillAt(file, path) { // its last holder may have removed it
 			return fileLock{file}, nil
 		}
-		if _ = file.Close(); !got {
+		_ = file.Close()
+		if !got {
 			return fileLock{}, err
 		}
 	}
@@ -125,7 +126,8 @@ func (t *turns) join(name string) *line {
 func (t *turns) leave(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lines[name].waiting--; t.lines[name].waiting == 0 {
+	t.lines[name].waiting--
+	if t.lines[name].waiting == 0 {
 		delete(t.lines, name)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 var note = proof.Event{Kind: "note"}
@@ -37,7 +37,8 @@ func TestN6NoEventIsDroppedOrReordered(t *testing.T) {
 	equal(t, s.Verify("r"), nil)
 	next, seq := map[string]int{}, int64(1)
 	check(s.Events("r", 1, func(e proof.Event, _ []byte) error {
-		if seq++; e.Seq != seq || e.Message != strconv.Itoa(next[e.Actor]) {
+		seq++
+		if e.Seq != seq || e.Message != strconv.Itoa(next[e.Actor]) {
 			t.Fatalf("event %d is %+v", seq, e)
 		}
 		next[e.Actor]++

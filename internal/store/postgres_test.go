@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
 

@@ -129,7 +129,8 @@ type Pin struct {
 // Get returns the value under a name, and whether there is one.
 func (t Table[T]) Get(tx *Tx, name string) (value T, found bool, err error) {
 	var body []byte
-	if found, err = tx.q.get(`SELECT body FROM records WHERE kind = $1 AND name = $2`, []any{string(t), name}, &body); found {
+	found, err = tx.q.get(`SELECT body FROM records WHERE kind = $1 AND name = $2`, []any{string(t), name}, &body)
+	if found {
 		err = t.decode(name, body, &value)
 	}
 	return value, found && err == nil, err

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // MinRetention is the window of a per_day budget, and the longest lease.
@@ -61,7 +61,8 @@ func (s *Store) expiredRuns(ctx context.Context, cutoff time.Time) (map[string]i
 	var after string
 	err := s.walk(ctx, `SELECT `+runColumns+` FROM runs WHERE id > $1 ORDER BY id`, []any{&after}, func(rows *sql.Rows) error {
 		r, err := decodeRun(rows.Scan)
-		if after = r.ID; r.Parent != "" {
+		after = r.ID
+		if r.Parent != "" {
 			parents[r.ID] = r.Parent
 		}
 		if !r.State.Open() && r.State != Staged && (r.Stage == "" || r.State == Continued) && r.Started.Before(cutoff) && r.Ended.Before(cutoff) {
@@ -87,7 +88,8 @@ func (s *Store) expiredRuns(ctx context.Context, cutoff time.Time) (map[string]i
 		if err = errors.Join(err, ctx.Err()); err == nil {
 			last, err = s.lastEvent(id)
 		}
-		if sizes[id] = last.Seq; !last.Time.Before(cutoff) {
+		sizes[id] = last.Seq
+		if !last.Time.Before(cutoff) {
 			delete(sizes, id)
 		}
 	}

@@ -140,12 +140,14 @@ func (r *remains) survey(ctx context.Context, s *Store) error {
 		{`SELECT id, body FROM runs WHERE id > $1 ORDER BY id`, []any{&key}, []any{&key, &body}, func() { r.note(key, body) }},
 		{`SELECT kind, name, body FROM records WHERE (kind, name) > ($1, $2) ORDER BY kind, name`, []any{&kind, &key}, []any{&kind, &key, &body}, func() {
 			var t Token
-			if r.note(SiteLog, body); kind == string(Tokens) && Tokens.decode(key, body, &t) == nil && r.goes(t.Run) {
+			r.note(SiteLog, body)
+			if kind == string(Tokens) && Tokens.decode(key, body, &t) == nil && r.goes(t.Run) {
 				r.tokens = append(r.tokens, key)
 			}
 		}},
 		{`SELECT id, run, body FROM actions WHERE id > $1 ORDER BY id`, []any{&key}, []any{&key, &run, &body}, func() {
-			if r.note(run, body); r.goes(run) {
+			r.note(run, body)
+			if r.goes(run) {
 				r.actions = append(r.actions, key)
 			}
 		}},

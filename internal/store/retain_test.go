@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // aged makes a run that ended two days ago, with an action, a token, spending and an attachment of its own.

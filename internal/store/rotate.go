@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // SigningKey returns the host's private key.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 const runColumns = "id, workspace, state, started, ended, body, tenant, expires, revoked, parent, actor, host"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A State says how far a run has come.

@@ -60,7 +60,8 @@ func (s session) row(query string, args ...any) *sql.Row {
 
 // statement compiles a query once for the life of an embedded connection.
 func (s session) statement(query string) (stmt *sql.Stmt, err error) {
-	if stmt = s.kept[query]; stmt == nil {
+	stmt = s.kept[query]
+	if stmt == nil {
 		if stmt, err = s.conn.PrepareContext(context.Background(), query); err == nil {
 			s.kept[query] = stmt
 		}

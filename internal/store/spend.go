@@ -95,7 +95,8 @@ func (tx *Tx) account(name string, cutoff int64) (*account, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.total -= aged; rows > 0 {
+	a.total -= aged
+	if rows > 0 {
 		a.changes[0] = -aged
 	}
 	if tx.accounts != nil {

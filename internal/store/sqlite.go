@@ -126,7 +126,8 @@ func (db *embedded) write(level durability, f func(session) error) error {
 		if err == nil {
 			err = s.exec("COMMIT")
 		}
-		if committed = err == nil; committed && reached > 0 {
+		committed = err == nil
+		if committed && reached > 0 {
 			db.setMark(reachedSlot, reached)
 		}
 		return err

@@ -53,7 +53,8 @@ func (tx *Tx) addRecords(s *Standing, run, tenant string) error {
 		}
 	}
 	t, found, err := tx.Tenant(tenant)
-	if s.Generation, s.Era = t.Generation, t.Era; found && t.Expires.Before(s.Expires) {
+	s.Generation, s.Era = t.Generation, t.Era
+	if found && t.Expires.Before(s.Expires) {
 		s.Expires = t.Expires
 	}
 	return err

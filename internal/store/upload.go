@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // The tables of evidence from other machines.
@@ -89,7 +89,8 @@ func (s *Store) Uploads(f UploadFilter) (all []Upload, err error) {
 				var body []byte
 				var u Upload
 				err := rows.Scan(&before, &body)
-				if read++; err == nil {
+				read++
+				if err == nil {
 					err = Uploads.decode(before, body, &u)
 				}
 				if (len(f.Tenants) == 0 || slices.Contains(f.Tenants, u.Tenant)) && (f.Host == "" || strings.EqualFold(f.Host, u.Host)) {

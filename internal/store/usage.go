@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // firstUse holds, under usedByGateway, when a gateway first served from the store.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
 
-	"github.com/cordon-run/cordon/internal/cli"
+	"github.com/cordon-run/cordon/internal/frontend/cli"
 )
 
 func main() {

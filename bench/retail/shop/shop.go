@@ -46,9 +46,12 @@ func (d *Data) Try(before State, c Call) (Entry, State) {
 	var answer any
 	if tool, ok := tools[c.Tool]; !ok {
 		entry.Refusal = fmt.Errorf("no tool is named %q", c.Tool)
-	} else if answer, entry.Refusal = tool.call(t, c.Args); entry.Refusal == nil {
-		entry.Answer = encode(answer)
-		return entry, t.state
+	} else {
+		answer, entry.Refusal = tool.call(t, c.Args)
+		if entry.Refusal == nil {
+			entry.Answer = encode(answer)
+			return entry, t.state
+		}
 	}
 	return entry, before
 }

@@ -37,7 +37,8 @@ func fetch[T Order | User](t *till, table map[string]T, noun, id string) (record
 }
 
 func save[T Order | User](t *till, table map[string]T, id string, record T) {
-	if t.state[id] = string(encode(record)); t.state[id] == string(encode(table[id])) {
+	t.state[id] = string(encode(record))
+	if t.state[id] == string(encode(table[id])) {
 		delete(t.state, id)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/catalog"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -41,7 +41,8 @@ func UserCatalogDir(s *statedir.Dir, machine bool) CatalogDir {
 
 // CatalogDirInForce returns the machine's shelf if it is there, and else the user's.
 func CatalogDirInForce(s *statedir.Dir) (shelf CatalogDir, exists bool) {
-	if shelf = UserCatalogDir(s, true); shelf.exists() {
+	shelf = UserCatalogDir(s, true)
+	if shelf.exists() {
 		return shelf, true
 	}
 	shelf = UserCatalogDir(s, false)

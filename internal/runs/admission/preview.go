@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cordon-run/cordon/internal/catalog"
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/catalog"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/preset"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/preset"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
@@ -78,7 +78,8 @@ func (choice Choice) Widen(c *contract.Contract) error {
 	if choice.Live && c.Files.Workspace == contract.ReadOnly {
 		return &statedir.InputError{Msg: "--live would write to a workspace that the contract makes readonly"}
 	} else if choice.Live {
-		if c.Files.Workspace = contract.Live; c.CheckStaged() != nil {
+		c.Files.Workspace = contract.Live
+		if c.CheckStaged() != nil {
 			return &statedir.InputError{Msg: "--live would go round the contract's verify and promote", Hint: "leave it out; cordon apply also works while a run goes on"}
 		}
 	}

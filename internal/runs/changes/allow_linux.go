@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cordon-run/cordon/internal/catalog"
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/catalog"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -52,7 +52,8 @@ func WithinCatalog(s *statedir.Dir, class, spec string) error {
 // SaveAllow adds an endpoint to a run's contract file, or to a new one in its
 // workspace. A file that was trusted as it stood is trusted as it is afterwards.
 func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err error) {
-	if path = r.ContractFile; r.Class != "" && (path == "" || statedir.Within(path, s.Home) || !statedir.Exists(path)) {
+	path = r.ContractFile
+	if r.Class != "" && (path == "" || statedir.Within(path, s.Home) || !statedir.Exists(path)) {
 		return "", &statedir.InputError{Msg: "the run's contract comes from the catalog, and there is no file of yours to save it in"}
 	}
 	text, trusted, flags := []byte("version: 1\n"), true, os.O_WRONLY
@@ -65,7 +66,9 @@ func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err erro
 		}
 		if err != nil {
 			return "", err
-		} else if trusted = admission.CheckTrust(s, c) == nil; c.Allow(spec) != nil {
+		}
+		trusted = admission.CheckTrust(s, c) == nil
+		if c.Allow(spec) != nil {
 			return "", c.Allow(spec)
 		}
 	}

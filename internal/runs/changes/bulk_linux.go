@@ -35,7 +35,8 @@ func InBulk() (done func()) {
 func bulkPercent() int {
 	const small = 32 << 20
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	if metrics.Read(live); live[0].Value.Uint64() < small {
+	metrics.Read(live)
+	if live[0].Value.Uint64() < small {
 		return 2500
 	}
 	return 500

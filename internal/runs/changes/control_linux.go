@@ -61,7 +61,8 @@ func askSupervisor(s *statedir.Dir, id string, o ControlRequest) (conn net.Conn,
 	if r.Error == "" {
 		return conn, r, nil
 	}
-	if _ = conn.Close(); r.Input {
+	_ = conn.Close()
+	if r.Input {
 		return nil, r, &statedir.InputError{Msg: r.Error, Hint: r.Hint}
 	}
 	return nil, r, &statedir.StateError{Msg: r.Error, Hint: r.Hint}

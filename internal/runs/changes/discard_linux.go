@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -75,7 +75,8 @@ func DiscardEnded(s *statedir.Dir, id, by string, check StageCheck) error {
 func drop(s *statedir.Dir, id, by string, staged *stage.Stage, why string) error {
 	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
 	if err := s.AppendAndSeal(id, event, func(r *store.Run) {
-		if r.Stage = ""; r.State == store.Staged {
+		r.Stage = ""
+		if r.State == store.Staged {
 			r.State = store.Discarded
 		}
 	}); err != nil {

@@ -7,11 +7,11 @@ import (
 
 	"os"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 

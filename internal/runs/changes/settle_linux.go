@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -121,7 +121,8 @@ func salvage(s *statedir.Dir, r store.Run) (store.State, error) {
 		return state, staged.Remove()
 	}
 	log := s.Store.Log(r.ID)
-	if err = NoteCheckpoints(log, staged, recorded, ""); state != store.Finished {
+	err = NoteCheckpoints(log, staged, recorded, "")
+	if state != store.Finished {
 		err = errors.Join(err, RecordResult(s, r, staged, log))
 	}
 	return state, errors.Join(err, log.Flush())

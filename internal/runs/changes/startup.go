@@ -6,8 +6,8 @@ import (
 	"errors"
 	"os"
 
-	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -46,7 +46,8 @@ func OpenAhead(notify func(string)) (*statedir.Dir, error) {
 		return nil, err
 	}
 	quiet := isEmpty(filepath.Join(s.Home, "live")) && isEmpty(journals(s))
-	if s.Recovering.Go(func() { s.RecoveryErr = recoverAll(s) }); !quiet {
+	s.Recovering.Go(func() { s.RecoveryErr = recoverAll(s) })
+	if !quiet {
 		return onceRecovered(s)
 	}
 	return s, nil
@@ -64,7 +65,7 @@ func recoverAll(s *statedir.Dir) error {
 		return err
 	} else if _, err := gate.Sweep(s.Store); err != nil { // before a run that was cut off is sealed
 		s.Notify("unfinished actions could not be settled: " + err.Error())
-	} else if err := control.Tidy(s.Store); err != nil {
+	} else if err := operator.Tidy(s.Store); err != nil {
 		s.Notify("ended leases could not be cleared away: " + err.Error())
 	}
 	return Recover(s)

@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cordon-run/cordon/internal/runs/evidence"
 	"github.com/cordon-run/cordon/internal/runs/promote"
+	"github.com/cordon-run/cordon/internal/runs/proofs"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -85,7 +85,7 @@ func ZipProof(s *statedir.Dir, id string, open func() io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	if err := evidence.ExportRun(s, id, evidence.Export{Dir: filepath.Join(scratch, "proof")}); err != nil {
+	if err := proofs.ExportRun(s, id, proofs.Export{Dir: filepath.Join(scratch, "proof")}); err != nil {
 		return err
 	}
 	w := zip.NewWriter(open())

@@ -156,7 +156,8 @@ func (p *patchReader) read(patch io.Reader) error {
 			return err
 		}
 		if names, ok := strings.CutPrefix(line, "diff --git "); ok {
-			if f = p.find(names); f != nil {
+			f = p.find(names)
+			if f != nil {
 				filled = append(filled, f.Path)
 			}
 		} else if comment, ok := strings.CutPrefix(line, "# "); ok && p.commits != nil {

@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 )
 
 // A Layer says where a call failed. Harnesses rely on the spellings.
@@ -48,7 +48,7 @@ func (o Outcome) add(line string) Outcome {
 	if o.Output != "" && !strings.HasSuffix(o.Output, "\n") {
 		o.Output += "\n"
 	}
-	o.Output += hand.Text([]byte(line)) + "\n"
+	o.Output += guest.Text([]byte(line)) + "\n"
 	return o
 }
 
@@ -77,18 +77,18 @@ func layerOf(err error) Layer {
 }
 
 // Tools lists what the sandbox can execute.
-func (b *Sandbox) Tools() []hand.Tool {
+func (b *Sandbox) Tools() []guest.Tool {
 	b.starting.Lock()
 	defer b.starting.Unlock()
 	return ToolsNamed(b.contract.SandboxTools)
 }
 
 // ToolsNamed returns the sandbox tools with these names.
-func ToolsNamed(names []string) []hand.Tool {
-	return slices.DeleteFunc(hand.Tools(), func(t hand.Tool) bool { return !slices.Contains(names, t.Name) })
+func ToolsNamed(names []string) []guest.Tool {
+	return slices.DeleteFunc(guest.Tools(), func(t guest.Tool) bool { return !slices.Contains(names, t.Name) })
 }
 
-func parseCall(c *contract.Contract, name string, input map[string]any) (hand.Call, error) {
+func parseCall(c *contract.Contract, name string, input map[string]any) (guest.Call, error) {
 	for _, t := range ToolsNamed(c.SandboxTools) {
 		if t.Name != name {
 			continue
@@ -99,11 +99,11 @@ func parseCall(c *contract.Contract, name string, input map[string]any) (hand.Ca
 		}
 		return call, nil
 	}
-	return hand.Call{}, gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "sandbox_tools has "+strings.Join(c.SandboxTools, ", "))
+	return guest.Call{}, gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "sandbox_tools has "+strings.Join(c.SandboxTools, ", "))
 }
 
 // Execute runs a tool, and never more than once. by is its owner's session, or nil for an operator.
-func (b *Sandbox) Execute(ctx context.Context, by *gateway.Session, name string, input map[string]any) (o Outcome) {
+func (b *Sandbox) Execute(ctx context.Context, by *toolcall.Session, name string, input map[string]any) (o Outcome) {
 	defer b.enter()()
 	if by != nil {
 		if err := by.Live(); err != nil {
@@ -124,7 +124,7 @@ func (b *Sandbox) Execute(ctx context.Context, by *gateway.Session, name string,
 }
 
 // refuse puts on the owner's record a call that reached no sandbox.
-func (b *Sandbox) refuse(ctx context.Context, by *gateway.Session, name string, why error) Outcome {
+func (b *Sandbox) refuse(ctx context.Context, by *toolcall.Session, name string, why error) Outcome {
 	if by != nil {
 		_, _ = by.Do(ctx, gate.Action{
 			Type: typeExecute, Resource: name, Detail: map[string]any{"sandbox": b.id}, Policy: func() policy.Decision { return decide(why, "") },
@@ -134,7 +134,7 @@ func (b *Sandbox) refuse(ctx context.Context, by *gateway.Session, name string, 
 }
 
 // prepare returns a worker that is alive, and what its caller should know about that.
-func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string, input map[string]any) (w *guestRun, call hand.Call, notice string, err error) {
+func (b *Sandbox) prepare(ctx context.Context, by *toolcall.Session, name string, input map[string]any) (w *guestRun, call guest.Call, notice string, err error) {
 	b.starting.Lock()
 	defer b.starting.Unlock()
 	w = b.guest
@@ -160,7 +160,8 @@ func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string,
 	b.mu.Lock()
 	closed := b.closed
 	b.abandon = cancel
-	if b.mu.Unlock(); closed {
+	b.mu.Unlock()
+	if closed {
 		return nil, call, "", layerError{InSandbox, errors.New("the sandbox has been closed")}
 	}
 	if w != nil {
@@ -172,11 +173,11 @@ func (b *Sandbox) prepare(ctx context.Context, by *gateway.Session, name string,
 
 // isNewWork is false for a call that only reads, or that follows or ends a background job. The
 // first call of all also clones and writes what the recipe names. The caller must hold b.turn.
-func (b *Sandbox) isNewWork(call hand.Call) bool {
+func (b *Sandbox) isNewWork(call guest.Call) bool {
 	if !b.ready && (b.recipe.Git.URL != "" || len(b.recipe.Files) > 0) {
 		return true
 	}
-	reads := slices.ContainsFunc(ToolsNamed([]string{call.Tool}), func(t hand.Tool) bool { return t.Read })
+	reads := slices.ContainsFunc(ToolsNamed([]string{call.Tool}), func(t guest.Tool) bool { return t.Read })
 	return !reads && (call.Job == 0 || call.Command != "")
 }
 
@@ -191,7 +192,8 @@ func blame(o Outcome, failure []byte, before, after []gate.Refused) Outcome {
 		} else if r.Decision.Code == policy.ForeignCredential || r.Decision.Code == policy.InsecureSecret || r.Decision.Code == policy.SecretNotBound {
 			layer = InCredential
 		}
-		if layer, shown = cmp.Or(layer, InPolicy), shown+1; shown <= most {
+		layer, shown = cmp.Or(layer, InPolicy), shown+1
+		if shown <= most {
 			o = o.add("[refused: " + explain(r.Decision) + "]")
 		}
 	}

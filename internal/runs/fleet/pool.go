@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -53,7 +53,7 @@ func (o guestSpec) canWait() bool {
 }
 
 // Prewarm fills the pool for a run, which otherwise begins with its first sandbox.
-func (all *Sandboxes) Prewarm(by *gateway.Session) {
+func (all *Sandboxes) Prewarm(by *toolcall.Session) {
 	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
 	if all.Warm > 0 && b.settleTerms(by) == nil {
 		order := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
@@ -87,7 +87,8 @@ func (p *pool) remove(wanted func(*spare) bool) *guestRun {
 		return nil
 	}
 	s := p.spares[i]
-	if p.spares = slices.Delete(p.spares, i, i+1); s.expiry != nil && s.expiry.Stop() {
+	p.spares = slices.Delete(p.spares, i, i+1)
+	if s.expiry != nil && s.expiry.Stop() {
 		p.work.Done()
 	}
 	return s.guest
@@ -126,21 +127,24 @@ func (p *pool) fill(site *statedir.Dir, order guestSpec, s *spare) {
 	}
 	p.mu.Lock()
 	closed := p.closed
-	if p.mu.Unlock(); closed {
+	p.mu.Unlock()
+	if closed {
 		drop()
 		return
 	}
 	w, err := startGuest(site, order)
 	p.mu.Lock()
 	keep := err == nil && !p.closed
-	if s.guest = w; keep {
+	s.guest = w
+	if keep {
 		p.work.Add(1)
 		s.expiry = time.AfterFunc(warmFor, func() {
 			defer p.work.Done()
 			drop()
 		})
 	}
-	if p.mu.Unlock(); !keep {
+	p.mu.Unlock()
+	if !keep {
 		drop()
 	}
 }

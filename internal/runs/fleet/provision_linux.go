@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -53,7 +53,7 @@ func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 	}
 	for _, path := range slices.Sorted(maps.Keys(r.Files)) {
 		if err == nil && !b.ready {
-			if o := w.execute(ctx, hand.Call{Tool: "write_file", Path: path, Content: r.Files[path]}); o.Layer != "" {
+			if o := w.execute(ctx, guest.Call{Tool: "write_file", Path: path, Content: r.Files[path]}); o.Layer != "" {
 				w.stop("its files could not be written")
 				err = fmt.Errorf("write the recipe's files: %s", cause(o))
 			}
@@ -86,7 +86,8 @@ func (b *Sandbox) Diff() (d SandboxDiff, err error) {
 	defer b.enter()()
 	b.starting.Lock()
 	defer b.starting.Unlock()
-	if d.Run = b.latest; d.Run == "" || b.contract.Files.Workspace != contract.Staged {
+	d.Run = b.latest
+	if d.Run == "" || b.contract.Files.Workspace != contract.Staged {
 		return d, nil
 	} else if b.guest != nil && !b.guest.alive() {
 		b.guest.end()
@@ -97,7 +98,8 @@ func (b *Sandbox) Diff() (d SandboxDiff, err error) {
 	}
 	defer patch.Close()
 	d.Changes = stage.Listed(review.Changes)
-	if d.Patch, err = io.ReadAll(io.LimitReader(patch, maxPatch+1)); len(d.Patch) > maxPatch {
+	d.Patch, err = io.ReadAll(io.LimitReader(patch, maxPatch+1))
+	if len(d.Patch) > maxPatch {
 		return d, gate.Refuse(policy.Conflict, fmt.Sprintf("the patch is over the limit of %d MiB", maxPatch>>20), "on the host, use: cordon diff "+d.Run)
 	}
 	return d, err

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
@@ -77,7 +77,7 @@ func (r Recipe) check() error {
 }
 
 // settleTerms fixes what a sandbox may do, where, for whom and until when.
-func (b *Sandbox) settleTerms(by *gateway.Session) (err error) {
+func (b *Sandbox) settleTerms(by *toolcall.Session) (err error) {
 	s, r := b.all.state, b.recipe
 	if err := r.check(); err != nil {
 		b.recipe.Git = Repository{} // a URL with a login stays off the record
@@ -127,7 +127,8 @@ func (b *Sandbox) fits(c *contract.Contract) error {
 
 func (b *Sandbox) findWorkspace() (err error) {
 	s, r := b.all.state, b.recipe
-	switch b.workspace = b.all.workspace; {
+	b.workspace = b.all.workspace
+	switch {
 	case r.Continue != "":
 		earlier, err := s.Store.Run(r.Continue)
 		if err != nil || earlier.Labels[sandboxLabel] == "" || b.owner != "" && earlier.Parent != b.owner {

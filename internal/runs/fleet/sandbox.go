@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -135,7 +135,8 @@ func (b *Sandbox) end(dispose func(run string) error) (err error) {
 	again, abandon := b.closed, b.abandon
 	b.closed = true
 	b.timer.Stop()
-	if b.mu.Unlock(); again {
+	b.mu.Unlock()
+	if again {
 		return nil
 	} else if abandon != nil {
 		abandon()
@@ -174,7 +175,8 @@ func (b *Sandbox) enter() (leave func()) {
 func (b *Sandbox) setGuest(w *guestRun) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.guest = w; w != nil && !slices.Contains(b.runs, w.id()) {
+	b.guest = w
+	if w != nil && !slices.Contains(b.runs, w.id()) {
 		b.latest, b.runs = w.id(), append(b.runs, w.id())
 	}
 }

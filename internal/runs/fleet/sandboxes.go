@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/service"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -44,7 +44,7 @@ type SandboxOptions struct {
 type Sandboxes struct {
 	SandboxOptions
 	state     *statedir.Dir
-	gateway   *gateway.Gateway
+	gateway   *toolcall.Gateway
 	workspace string
 	confined  string // the run in whose sandbox they are served; each recipe of that is a delegation
 	pool      pool
@@ -57,7 +57,7 @@ type Sandboxes struct {
 	ending sync.WaitGroup
 }
 
-func newSandboxes(s *statedir.Dir, g *gateway.Gateway, workspace string, o SandboxOptions) *Sandboxes {
+func newSandboxes(s *statedir.Dir, g *toolcall.Gateway, workspace string, o SandboxOptions) *Sandboxes {
 	o.Idle, o.Max = cmp.Or(o.Idle, DefaultIdle), cmp.Or(o.Max, DefaultMaxSandboxes)
 	return &Sandboxes{SandboxOptions: o, state: s, gateway: g, workspace: workspace, open: map[string]*Sandbox{}}
 }
@@ -68,7 +68,7 @@ func ForService(v *service.Service, o SandboxOptions) *Sandboxes {
 }
 
 // ownerOf names the run that asks. An operator has none.
-func ownerOf(by *gateway.Session) string {
+func ownerOf(by *toolcall.Session) string {
 	if by == nil {
 		return ""
 	}
@@ -76,7 +76,7 @@ func ownerOf(by *gateway.Session) string {
 }
 
 // Provision opens a sandbox, which is built when it is first used.
-func (all *Sandboxes) Provision(ctx context.Context, by *gateway.Session, r Recipe) (*Sandbox, error) {
+func (all *Sandboxes) Provision(ctx context.Context, by *toolcall.Session, r Recipe) (*Sandbox, error) {
 	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, owner: ownerOf(by), opened: time.Now()}
 	refused := b.settleTerms(by)
 	if err := all.gateway.CheckNewWork(); err != nil && !r.implied { // an implied one may be wanted for a read
@@ -132,7 +132,7 @@ func (all *Sandboxes) add(b *Sandbox) error {
 }
 
 // Find returns a sandbox of the caller's. An operator may have any.
-func (all *Sandboxes) Find(by *gateway.Session, id string) (*Sandbox, error) {
+func (all *Sandboxes) Find(by *toolcall.Session, id string) (*Sandbox, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if b := all.open[id]; b != nil && (by == nil || b.owner == by.Run) {
@@ -147,7 +147,7 @@ func NoSandbox() error {
 }
 
 // List returns those that Find would, the oldest first.
-func (all *Sandboxes) List(by *gateway.Session) []*Sandbox {
+func (all *Sandboxes) List(by *toolcall.Session) []*Sandbox {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	found := slices.SortedFunc(maps.Values(all.open), func(a, b *Sandbox) int { return a.opened.Compare(b.opened) })
@@ -155,7 +155,7 @@ func (all *Sandboxes) List(by *gateway.Session) []*Sandbox {
 }
 
 // Default returns the sandbox of a call that names none. It lasts as long as the run.
-func (all *Sandboxes) Default(ctx context.Context, by *gateway.Session) (*Sandbox, error) {
+func (all *Sandboxes) Default(ctx context.Context, by *toolcall.Session) (*Sandbox, error) {
 	all.implied.Lock()
 	defer all.implied.Unlock()
 	for _, b := range all.List(by) {
@@ -167,7 +167,7 @@ func (all *Sandboxes) Default(ctx context.Context, by *gateway.Session) (*Sandbo
 }
 
 // Offered names the sandbox tools that a run may use.
-func (all *Sandboxes) Offered(by *gateway.Session) []string {
+func (all *Sandboxes) Offered(by *toolcall.Session) []string {
 	if c, err := all.contractFor(by, ""); err == nil {
 		return c.SandboxTools
 	}
@@ -175,7 +175,7 @@ func (all *Sandboxes) Offered(by *gateway.Session) []string {
 }
 
 // contractFor gives only an operator's text the power to grant.
-func (all *Sandboxes) contractFor(by *gateway.Session, text string) (*contract.Contract, error) {
+func (all *Sandboxes) contractFor(by *toolcall.Session, text string) (*contract.Contract, error) {
 	switch {
 	case by == nil && text != "":
 		return loadRecipe(all.state, text, all.workspace)

@@ -12,16 +12,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/store"
@@ -46,7 +46,7 @@ type guestRun struct {
 
 	mu      sync.Mutex // guards the rest
 	last    uint64
-	waiting map[uint64]chan hand.Reply
+	waiting map[uint64]chan guest.Reply
 }
 
 // startGuest gives it a home and caches that no other run has had, or will.
@@ -61,28 +61,30 @@ func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
 	}
 	x := supervisor.NewSession(s, sandbox.Start(), supervisor.Request{
 		Place: statedir.Place{Workspace: o.workspace, Dir: o.workspace}, Contract: o.contract, Named: true, Continue: o.continues,
-		Command: []string{hand.Name}, Labels: map[string]string{sandboxLabel: o.purpose},
+		Command: []string{guest.Name}, Labels: map[string]string{sandboxLabel: o.purpose},
 	})
 	x.Relay = &stdio.Relay{Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Null}}
 	x.GuestProgram, x.Project = self, &projectdir.Project{Path: home.Dir}
-	if x.Row.Parent = o.owner; o.owner != "" {
+	x.Row.Parent = o.owner
+	if o.owner != "" {
 		x.Row.Actor, x.Row.Tenant, x.Row.Attrs = o.actor.Name, o.actor.Tenant, o.actor.Attrs
 	}
 	if err := x.Begin(); err != nil {
 		x.Release()
-		if home.Remove(); x.SecretsFailed {
+		home.Remove()
+		if x.SecretsFailed {
 			err = layerError{InCredential, err}
 		}
 		return nil, err
 	}
-	w := &guestRun{x: x, input: x.Box.Take(wire.Stdin), outputClosed: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan hand.Reply{}}
-	greeting := make(chan hand.Reply, 1)
+	w := &guestRun{x: x, input: x.Box.Take(wire.Stdin), outputClosed: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan guest.Reply{}}
+	greeting := make(chan guest.Reply, 1)
 	w.waiting[0] = greeting
 	go w.listen(x.Box.Take(wire.Stdout))
 	x.Layout.Set("PWD", o.workspace)
 	x.Layout.Set("CORDON_RUN", x.Row.ID)
 	if err = changes.HandOver(s, x.Row); err == nil {
-		err = x.Box.Exec(wire.Start{Path: hand.Path, Argv: x.Command, Env: x.Layout.Env, Dir: o.workspace, TimeLimit: o.contract.Limits.Time})
+		err = x.Box.Exec(wire.Start{Path: guest.Path, Argv: x.Command, Env: x.Layout.Env, Dir: o.workspace, TimeLimit: o.contract.Limits.Time})
 	}
 	if err == nil {
 		x.StartLiveServices()
@@ -122,7 +124,7 @@ func (w *guestRun) listen(output *os.File) {
 	defer close(w.outputClosed)
 	defer output.Close()
 	for in := bufio.NewReader(output); ; {
-		reply, err := hand.Read[hand.Reply](in, hand.MaxReply)
+		reply, err := guest.Read[guest.Reply](in, guest.MaxReply)
 		if err != nil {
 			return
 		}
@@ -151,7 +153,8 @@ func (w *guestRun) supervise(err error, home *statedir.Scratch) {
 	}
 	result := &supervisor.Result{}
 	sealErr := reach.ConcealError(w.x.SecretSet, w.x.Finish(exit, result))
-	switch reportError(w.x.State, "of run "+w.id(), sealErr); {
+	reportError(w.x.State, "of run "+w.id(), sealErr)
+	switch {
 	case result.Revoked:
 		why = "its run was revoked, or the run above it is over"
 	case exit.Exceeded != "":
@@ -188,37 +191,41 @@ func (w *guestRun) stop(why string) {
 }
 
 // execute takes a call through the run's gate.
-func (w *guestRun) execute(ctx context.Context, c hand.Call) Outcome {
+func (w *guestRun) execute(ctx context.Context, c guest.Call) Outcome {
 	o, g := Outcome{Run: w.id()}, w.x.RunGate
-	var reply hand.Reply
+	var reply guest.Reply
 	var lost error
 	before, detail := g.Refusals(), describeCall(c, w.x.SecretSet.Conceal)
 	_, err := g.Do(ctx, gate.Action{
 		Type: typeExecute, Resource: c.Tool, Detail: detail, Policy: func() policy.Decision { return policy.Allowing("sandbox_tools") },
 		Act: func(ctx context.Context) (string, error) {
-			if reply, lost = w.ask(ctx, c); lost != nil {
+			reply, lost = w.ask(ctx, c)
+			if lost != nil {
 				return string(store.Unknown), lost
-			} else if detail["output"] = proof.Digest(reply.Output); reply.Failure != nil {
-				detail["failure"] = fmt.Sprintf("%.200s", w.x.SecretSet.Conceal(hand.Text(reply.Failure)))
+			}
+			detail["output"] = proof.Digest(reply.Output)
+			if reply.Failure != nil {
+				detail["failure"] = fmt.Sprintf("%.200s", w.x.SecretSet.Conceal(guest.Text(reply.Failure)))
 			}
 			return gate.Executed, nil
 		},
 	})
-	switch o.Output = w.x.SecretSet.Conceal(hand.Text(reply.Output)); {
+	o.Output = w.x.SecretSet.Conceal(guest.Text(reply.Output))
+	switch {
 	case errors.Is(lost, errGuestDied), lost == nil && err != nil && !w.alive():
 		return o.Fail(InSandbox, fmt.Errorf("the sandbox died: %s. The call may have run in part. The next one gets a fresh sandbox, with the staged changes", w.end()))
 	case err != nil && layerOf(err) == InPolicy:
 		return o.Fail(InPolicy, err)
 	case err != nil:
 		return o.Fail(InSandbox, err)
-	case bytes.HasPrefix(reply.Failure, []byte(hand.NoShell)) && w.x.Contract.Commands != nil:
-		return o.Fail(InPolicy, errors.New(hand.NoShell))
+	case bytes.HasPrefix(reply.Failure, []byte(guest.NoShell)) && w.x.Contract.Commands != nil:
+		return o.Fail(InPolicy, errors.New(guest.NoShell))
 	}
 	return blame(o, reply.Failure, before, w.x.ConcealRefusals(g.Refusals()))
 }
 
 // describeCall is what the log keeps of a call: no file's text, and only the start of a long command.
-func describeCall(c hand.Call, conceal func(string) string) map[string]any {
+func describeCall(c guest.Call, conceal func(string) string) map[string]any {
 	detail := map[string]any{"input": proof.Digest(fmt.Appendf(nil, "%#v", c))}
 	for name, value := range map[string]string{"command": c.Command, "path": c.Path} {
 		if value != "" {
@@ -230,25 +237,25 @@ func describeCall(c hand.Call, conceal func(string) string) map[string]any {
 
 var errGuestDied = errors.New("the sandbox died")
 
-func (w *guestRun) send(r hand.Request) {
+func (w *guestRun) send(r guest.Request) {
 	w.sending.Lock()
 	defer w.sending.Unlock()
-	_ = hand.Write(w.input, r) // a hand that cannot hear has ended, or is overdue
+	_ = guest.Write(w.input, r) // a hand that cannot hear has ended, or is overdue
 }
 
-func (w *guestRun) ask(ctx context.Context, c hand.Call) (hand.Reply, error) {
-	replies := make(chan hand.Reply, 1)
+func (w *guestRun) ask(ctx context.Context, c guest.Call) (guest.Reply, error) {
+	replies := make(chan guest.Reply, 1)
 	w.mu.Lock()
 	if len(w.waiting) >= maxWorkerCalls {
 		w.mu.Unlock()
-		return hand.Reply{}, gate.Refuse(policy.RateLimited, fmt.Sprintf("%d calls are running in this sandbox already", maxWorkerCalls), "")
+		return guest.Reply{}, gate.Refuse(policy.RateLimited, fmt.Sprintf("%d calls are running in this sandbox already", maxWorkerCalls), "")
 	}
 	w.last++
 	id := w.last
 	w.waiting[id] = replies
 	w.mu.Unlock()
 	var sent sync.WaitGroup
-	sent.Go(func() { w.send(hand.Request{ID: id, Call: c}) })
+	sent.Go(func() { w.send(guest.Request{ID: id, Call: c}) })
 	patience := time.NewTimer(c.Within() + overdue)
 	defer patience.Stop()
 	for cancelled, wasPaused := ctx.Done(), false; ; {
@@ -259,12 +266,12 @@ func (w *guestRun) ask(ctx context.Context, c hand.Call) (hand.Reply, error) {
 			if len(replies) > 0 {
 				return <-replies, nil
 			}
-			return hand.Reply{}, errGuestDied
+			return guest.Reply{}, errGuestDied
 		case <-cancelled:
 			cancelled = nil
 			go func() {
 				sent.Wait()
-				w.send(hand.Request{ID: id, Cancel: true})
+				w.send(guest.Request{ID: id, Cancel: true})
 			}()
 			patience.Reset(overdue)
 		case <-patience.C:

@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 )
 
 // A guestRun never exists on this system.
@@ -22,7 +22,7 @@ func (w *guestRun) alive() bool                              { return false }
 func (w *guestRun) isCurrent() bool                          { return false }
 func (w *guestRun) end() string                              { return "" }
 func (w *guestRun) stop(string)                              {}
-func (w *guestRun) execute(context.Context, hand.Call) Outcome {
+func (w *guestRun) execute(context.Context, guest.Call) Outcome {
 	return Outcome{}.Fail(InProvisioning, errNoSandbox)
 }
 

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -57,8 +57,9 @@ func (b *Sandbox) clone(ctx context.Context, order guestSpec) error {
 	if revision := b.recipe.Git.Revision; revision != "" {
 		script += " && git -c advice.detachedHead=false checkout -q " + quote(revision) + " --"
 	}
-	o := w.execute(ctx, hand.Call{Tool: "shell", Command: script, Timeout: hand.MaxTimeout.Seconds()})
-	if w.stop("the clone is done"); o.Layer != "" {
+	o := w.execute(ctx, guest.Call{Tool: "shell", Command: script, Timeout: guest.MaxTimeout.Seconds()})
+	w.stop("the clone is done")
+	if o.Layer != "" {
 		if regexp.MustCompile(`Authentication failed|could not read (Username|Password)|returned error: 40[13]`).MatchString(o.Output) && o.Layer == InCommand {
 			o.Output, o.Layer = cause(o), InCredential
 		}

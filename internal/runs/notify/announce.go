@@ -10,8 +10,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -88,7 +88,8 @@ func (a *announcer) follow(ctx context.Context) {
 		case err == nil:
 			rest, lastFault = announceEvery, ""
 		default:
-			if rest = min(2*rest, longestRest); err.Error() != lastFault {
+			rest = min(2*rest, longestRest)
+			if err.Error() != lastFault {
 				lastFault = err.Error()
 				a.state.Notify("the webhook failed, and is tried again: " + lastFault)
 			}
@@ -111,7 +112,9 @@ func (a *announcer) save(lease time.Duration) error {
 		stored, _, err := store.Outboxes.Get(tx, a.name)
 		if err != nil {
 			return err
-		} else if next = stored; stored.Sender == a.self && a.outbox.Sender == a.self {
+		}
+		next = stored
+		if stored.Sender == a.self && a.outbox.Sender == a.self {
 			next = a.outbox
 		} else if stored.Sender != a.self && time.Until(stored.Until) > 0 && time.Until(stored.Until) < 2*senderLease { // a clock may have jumped
 			return errOtherSender
@@ -149,7 +152,9 @@ func (a *announcer) catchUp(ctx context.Context) error {
 			told, err := a.tell(ctx, e)
 			if err != nil {
 				return err
-			} else if a.outbox.After = e.Cursor; !told {
+			}
+			a.outbox.After = e.Cursor
+			if !told {
 				continue
 			} else if err := a.save(senderLease); err != nil || a.outbox.After != e.Cursor {
 				return err
@@ -186,7 +191,8 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 		return false, nil
 	}
 	m := message{Type: "action.ended", Time: e.Time}
-	switch m.Data.Status, m.Data.Code = e.Outcome, e.Code; {
+	m.Data.Status, m.Data.Code = e.Outcome, e.Code
+	switch {
 	case e.Kind == proof.KindAppeal, e.Kind == proof.KindAction && e.Decision == policy.Ask.String():
 		m.Type, m.Data.Status, m.Data.Code = "approval.waiting", string(store.Pending), ""
 	case e.Kind == proof.KindOutcome && e.Outcome == string(store.Unknown):

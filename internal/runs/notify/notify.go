@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/store"
 )
 

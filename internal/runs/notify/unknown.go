@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -65,7 +65,8 @@ func (w *UnknownWatch) Look() {
 			w.report(a)
 		}
 	}
-	if w.seen = seen; found > mostUnknownsNamed {
+	w.seen = seen
+	if found > mostUnknownsNamed {
 		w.Tell(fmt.Sprintf("the outcome of %d more is unknown; list them with: cordon approvals", found-mostUnknownsNamed))
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -19,7 +19,7 @@ const ownerFile = "owner"
 
 // OpenTargetHome gives each instance of a target a private home, which its later processes have again.
 // The default tenant's is the one that a shared instance has.
-func OpenTargetHome(s *statedir.Dir, t *contract.Target, owner gateway.Owner) (*Project, error) {
+func OpenTargetHome(s *statedir.Dir, t *contract.Target, owner toolcall.Owner) (*Project, error) {
 	whose, _ := json.Marshal(owner) // strings always encode
 	name := t.Reach.Name
 	if cmp.Or(owner.Tenant, store.DefaultTenant) != store.DefaultTenant || owner.Era+owner.Run != "" {
@@ -37,7 +37,7 @@ func CollectTargetHomes(s *statedir.Dir) (err error) {
 	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
 	for _, entry := range projects {
 		dir := filepath.Join(s.Home, "projects", entry.Name())
-		var owner gateway.Owner
+		var owner toolcall.Owner
 		if whose, failure := os.ReadFile(filepath.Join(dir, ownerFile)); failure != nil || json.Unmarshal(whose, &owner) != nil {
 			continue
 		}

@@ -8,15 +8,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/product"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/verifier"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/product"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/store"
-	"github.com/cordon-run/cordon/internal/verifier"
 )
 
 // A candidate is one selection of a run's changes on its way to promotion.
@@ -199,7 +199,7 @@ func (c *candidate) describeProduct() error {
 	} else if len(entries) == 0 || !slices.ContainsFunc(c.plan.Changes, inProduct) {
 		return &statedir.StateError{Msg: "run " + c.run.ID + " did not produce " + name}
 	}
-	rules, err := held.New(nil, c.Contract.Files.Hide)
+	rules, err := protected.New(nil, c.Contract.Files.Hide)
 	if err != nil {
 		return err
 	}

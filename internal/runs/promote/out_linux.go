@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/runs/evidence"
+	"github.com/cordon-run/cordon/internal/runs/proofs"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
@@ -118,7 +118,7 @@ func Out(s *statedir.Dir, r store.Run, succeeded bool, dir string) (out Output, 
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 		return out, errors.Join(err, errors.New(dir+" is no longer empty"))
 	}
-	if exportErr := evidence.ExportRun(s, r.ID, evidence.Export{Dir: filepath.Join(dir, "proof")}); exportErr != nil {
+	if exportErr := proofs.ExportRun(s, r.ID, proofs.Export{Dir: filepath.Join(dir, "proof")}); exportErr != nil {
 		return out, errors.Join(err, exportErr)
 	}
 	out.Proof = filepath.Join(dir, "proof")
@@ -238,7 +238,7 @@ func placePatch(patch *os.File, path string) error {
 	if _, err = patch.Seek(0, io.SeekStart); err == nil {
 		_, err = io.Copy(file, patch)
 	}
-	if err = errors.Join(err, statedir.SyncedFile{file}.Close()); err != nil {
+	if err = errors.Join(err, statedir.SyncedFile{File: file}.Close()); err != nil {
 		return err
 	}
 	return os.Rename(draft, path)

@@ -9,9 +9,9 @@ import (
 
 	"encoding/json"
 
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -121,8 +121,9 @@ func pass(s *statedir.Dir, by string, r store.Run, log *store.Log, action gate.A
 	if err != nil {
 		return err
 	}
-	who := gateway.Identity(r)
-	if who.Actor.Name = by; action.Type == "undo" { // what a revoked run applied can still be taken back
+	who := toolcall.Identity(r)
+	who.Actor.Name = by
+	if action.Type == "undo" { // what a revoked run applied can still be taken back
 		action.Actor = who.Actor.Name
 	}
 	g := keeper.Open(who, log)

@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/product"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -119,7 +119,8 @@ func undoProduct(s *statedir.Dir, r store.Run, d product.Destination, force bool
 		return Promotion{}, errors.Join(err, log.Close(nil))
 	}
 	return Promotion{Current: filepath.Join(string(d), "current"), Version: previous}, log.Close(func(r *store.Run) {
-		if r.State = store.Staged; r.Stage == "" {
+		r.State = store.Staged
+		if r.Stage == "" {
 			r.State = store.Discarded
 		}
 	})

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -81,7 +81,8 @@ func (c *candidate) takeReceipts(envelopes [][]byte) error {
 		asked, answer := false, ""
 		if err := c.eachDetail(func(kind string, detail map[string]any) {
 			if detail["nonce"] == r.Nonce && detail["verifier"] == r.Verifier && detail["result"] == r.Result {
-				if asked = true; kind == proof.KindReceipt {
+				asked = true
+				if kind == proof.KindReceipt {
 					answer, _ = detail["receipt"].(string)
 				}
 			}

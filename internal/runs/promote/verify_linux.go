@@ -10,16 +10,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/verifier"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/verifier"
 )
 
 // A Verdict is a receipt, and the digest under which the log has it. One that
@@ -149,7 +149,8 @@ func runVerifier(s *statedir.Dir, v contract.Verifier, under *contract.Contract,
 		return noAnswer(err)
 	}
 	defer program.Close()
-	if r.Executable, r.ExecutableDigest = program.Real, program.Digest; v.Digest != "" && v.Digest != program.Digest {
+	r.Executable, r.ExecutableDigest = program.Real, program.Digest
+	if v.Digest != "" && v.Digest != program.Digest {
 		return noAnswer(fmt.Errorf("%s has the digest %s, and the contract pins %s", program.Real, program.Digest, v.Digest))
 	}
 	r.RanResultCode = verifier.RunsResultCode(v, func(name string) bool {

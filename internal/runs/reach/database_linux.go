@@ -9,7 +9,7 @@ import (
 
 	"fmt"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 

@@ -9,14 +9,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/stage/held"
+	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
 // LayoutFor says what a contract shows, and refuses one that reaches around the gate.
@@ -155,8 +155,8 @@ func WhyPath(s *statedir.Dir, c *contract.Contract, place statedir.Place, path s
 	return answer, nil
 }
 
-func HeldRules(o stage.Options) (*held.Rules, error) {
-	rules, err := held.New(o.Protect, o.Hide)
+func HeldRules(o stage.Options) (*protected.Rules, error) {
+	rules, err := protected.New(o.Protect, o.Hide)
 	for _, path := range o.Hold {
 		if relative, _ := filepath.Rel(o.Workspace, path); filepath.IsLocal(relative) {
 			rules.Add(relative, "the contract is this file or references it")

@@ -5,10 +5,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
 
 // guardSources refuses a contract that reaches a secret's file. It returns

@@ -9,10 +9,10 @@ import (
 
 	"fmt"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
 
 const (
@@ -27,7 +27,8 @@ func namedFiles(t *contract.Target) (files []string) {
 	for i, word := range t.Command {
 		path := word
 		if !filepath.IsAbs(word) {
-			if path = filepath.Join(t.Dir, word); t.Dir == "" || i == 0 && !strings.Contains(word, "/") {
+			path = filepath.Join(t.Dir, word)
+			if t.Dir == "" || i == 0 && !strings.Contains(word, "/") {
 				continue
 			}
 		}

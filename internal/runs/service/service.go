@@ -8,22 +8,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/notify"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A Service is a gateway for agents that Cordon does not confine.
 type Service struct {
-	*gateway.Gateway
+	*toolcall.Gateway
 	State    *statedir.Dir
 	choice   admission.Choice
 	Place    statedir.Place
@@ -130,7 +130,7 @@ func (v *Service) Guard(listen net.Addr) error {
 
 // OpenRun opens the one run of an agent that speaks to this process directly.
 // It lasts until Close. The channel is closed if it is revoked.
-func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{}, error) {
+func (v *Service) OpenRun(actor proof.Actor) (*toolcall.Session, <-chan struct{}, error) {
 	c, _ := v.Contract()
 	s := v.State
 	r := store.Run{
@@ -138,9 +138,9 @@ func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{},
 		Actor: cmp.Or(actor.Name, "agent:"+statedir.UserName()), Tenant: cmp.Or(actor.Tenant, store.DefaultTenant), Attrs: actor.Attrs,
 		ContractFile: statedir.MainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: v.text,
 	}
-	if err := control.CheckActor(proof.Actor{Name: cmp.Or(actor.Name, "agent"), Tenant: r.Tenant, Attrs: r.Attrs}); err != nil {
+	if err := operator.CheckActor(proof.Actor{Name: cmp.Or(actor.Name, "agent"), Tenant: r.Tenant, Attrs: r.Attrs}); err != nil {
 		return nil, nil, err
-	} else if err := s.Store.View(func(tx *store.Tx) error { return control.CheckTenant(tx, r.Tenant) }); err != nil {
+	} else if err := s.Store.View(func(tx *store.Tx) error { return operator.CheckTenant(tx, r.Tenant) }); err != nil {
 		return nil, nil, err
 	}
 	release, err := s.HoldName(r.ID)
@@ -152,7 +152,7 @@ func (v *Service) OpenRun(actor proof.Actor) (*gateway.Session, <-chan struct{},
 		release()
 		return nil, nil, err
 	}
-	g, revoked := v.Keeper.Open(gateway.Identity(r), log), make(chan struct{})
+	g, revoked := v.Keeper.Open(toolcall.Identity(r), log), make(chan struct{})
 	g.OnAsk(v.Asked)
 	tell := sync.OnceFunc(func() { close(revoked) })
 	g.Obey(func(standing store.Standing) error {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -43,7 +43,8 @@ func UndoAction(s *statedir.Dir, a *store.Action, force bool, choice admission.C
 // file that decided it, if that is unchanged.
 func serveAgain(s *statedir.Dir, a *store.Action, choice admission.Choice, place statedir.Place) (*Service, error) {
 	if choice.File == "" {
-		if choice.Digest = a.Contract; !governed(s) {
+		choice.Digest = a.Contract
+		if !governed(s) {
 			choice.File = a.Service
 		}
 		if _, err := admission.PreviewContract(s, choice, place); err != nil {

@@ -14,9 +14,9 @@ import (
 
 	"context"
 
-	"github.com/cordon-run/cordon/internal/control"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -49,7 +49,7 @@ func (s *Dir) Keeper() (_ *gate.Keeper, err error) {
 }
 
 // Desk acts as the local user.
-func (s *Dir) Desk() control.Desk { return control.Desk{Store: s.Store, By: UserName()} }
+func (s *Dir) Desk() operator.Desk { return operator.Desk{Store: s.Store, By: UserName()} }
 
 func (s *Dir) AwaitRecovery() error {
 	s.Recovering.Wait()
@@ -58,7 +58,8 @@ func (s *Dir) AwaitRecovery() error {
 
 // Close closes the store.
 func (s *Dir) Close() error {
-	if s.Recovering.Wait(); s.keeper != nil {
+	s.Recovering.Wait()
+	if s.keeper != nil {
 		s.keeper.Close()
 	}
 	return s.Store.Close()

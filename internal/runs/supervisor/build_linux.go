@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -70,8 +70,9 @@ func (x *Run) buildWith(canOverlay func(string) (bool, string)) (err error) {
 	} else {
 		x.Row.BaseCommit = stage.Head(git)
 	}
-	if x.Program.Show(x.Layout); x.GuestProgram != "" {
-		x.Layout.Add(wire.Mount{Source: x.GuestProgram, Target: hand.Path}, "the sandbox tools")
+	x.Program.Show(x.Layout)
+	if x.GuestProgram != "" {
+		x.Layout.Add(wire.Mount{Source: x.GuestProgram, Target: guest.Path}, "the sandbox tools")
 	}
 	if git.Refused != "" {
 		x.State.Notify("git will not work inside: " + git.Refused)

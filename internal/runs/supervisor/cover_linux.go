@@ -10,10 +10,10 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/cordon-run/cordon/internal/dirwatch"
+	"github.com/cordon-run/cordon/internal/base/dirwatch"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/standin"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 )
 
 // A run sees some of the host's own files: a live workspace, large ignored folders, and what the contract

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
@@ -122,7 +122,8 @@ func (x *Run) try() error {
 
 func (x *Run) clearTrial() {
 	x.stop()
-	if x.Box.Close(); x.Staged != nil {
+	x.Box.Close()
+	if x.Staged != nil {
 		_ = x.Staged.Remove()
 		_ = stage.Forget(x.State.Home, x.Place.Workspace)
 	}

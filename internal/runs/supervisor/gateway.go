@@ -5,24 +5,24 @@ import (
 
 	"errors"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
-func NewGateway(s *statedir.Dir, c *contract.Contract, granted bool) (*gateway.Gateway, error) {
+func NewGateway(s *statedir.Dir, c *contract.Contract, granted bool) (*toolcall.Gateway, error) {
 	keeper, err := s.Keeper()
 	if err != nil {
 		return nil, err
 	}
-	return gateway.New(gateway.Options{Store: s.Store, Keeper: keeper, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
+	return toolcall.New(toolcall.Options{Store: s.Store, Keeper: keeper, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
 }
 
 // ServiceName is how the store knows a contract across its changes.
 func ServiceName(c *contract.Contract) string { return cmp.Or(statedir.MainFile(c), "default") }
 
 func AsInput(err error) error {
-	if faulty, ok := errors.AsType[*gateway.RulesError](err); ok {
+	if faulty, ok := errors.AsType[*toolcall.RulesError](err); ok {
 		return &statedir.InputError{Msg: faulty.Error(), Hint: "see the target's schemas with: cordon tools --json"}
 	}
 	return err

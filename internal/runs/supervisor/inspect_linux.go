@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/egress"
+	"github.com/cordon-run/cordon/internal/actions/egress"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -112,7 +112,8 @@ func (j Job) fill(l *layout.Layout, caches *projectdir.SharedCaches, temporary *
 		m := wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}
 		if !j.Strict { // it writes to a layer or a copy, and the view stays as it is
 			dir, err := layer("")
-			if m = (wire.Mount{Source: tree.Dir, Access: wire.Layered, Layer: dir}); err == nil && !overlay {
+			m = (wire.Mount{Source: tree.Dir, Access: wire.Layered, Layer: dir})
+			if err == nil && !overlay {
 				m = wire.Mount{Source: dir + "/copy", Access: wire.Writable, Ours: true}
 				err = stage.CopyTree(tree.Dir, m.Source)
 			}
@@ -164,7 +165,8 @@ func (j Job) converse(box *sandbox.Sandbox, start wire.Start) (result JobResult,
 func tail(from io.Reader) (kept []byte) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
-		if kept = append(kept, buffer[:n]...); len(kept) > 2*maxJobOutput || err != nil {
+		kept = append(kept, buffer[:n]...)
+		if len(kept) > 2*maxJobOutput || err != nil {
 			kept = append(kept[:0], kept[max(0, len(kept)-maxJobOutput):]...)
 		}
 		if err != nil {

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 // serveAfter spares a run that is over at once the work of being attended.

@@ -7,13 +7,13 @@ import (
 	"os"
 	"sync"
 
-	"github.com/cordon-run/cordon/internal/egress"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/policy"
-	"github.com/cordon-run/cordon/internal/proof"
+	"github.com/cordon-run/cordon/internal/actions/egress"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
 
 // networkGate is the run's gate as the proxy asks it.

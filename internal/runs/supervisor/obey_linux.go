@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cordon-run/cordon/internal/gate"
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -44,7 +44,8 @@ func (x *Run) follow(s store.Standing) (err error) {
 		if err = x.Box.Freeze(); err != nil {
 			err = errors.Join(err, x.Box.Thaw()) // it is tried again
 		}
-		if x.proxy.Sever(); err == nil {
+		x.proxy.Sever()
+		if err == nil {
 			x.paused = true
 			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.Row.ID), true)
 		}

@@ -13,26 +13,26 @@ import (
 
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/egress"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/gateway"
-	"github.com/cordon-run/cordon/internal/product"
-	"github.com/cordon-run/cordon/internal/proof"
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/actions/egress"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/notify"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/hand"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/standin"
+	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -116,7 +116,7 @@ type Run struct {
 	SecretsFailed  bool
 	Dismissed      atomic.Bool // the hand was ended because it was no longer needed
 	onStop         []func()
-	gateway        *gateway.Gateway
+	gateway        *toolcall.Gateway
 	tools          *Tools
 	stopWatching   func()
 	Live           *liveServices
@@ -162,7 +162,8 @@ func (x *Run) Complete() (*Result, error) {
 	result := &Result{}
 	exit, err := x.work()
 	if errors.As(err, &result.NotRun) {
-		if exit.Code, err = ExitNotExecutable, nil; result.NotRun.NotFound() {
+		exit.Code, err = ExitNotExecutable, nil
+		if result.NotRun.NotFound() {
 			exit.Code = ExitNotFound
 		}
 	} else if x.revoked.Load() {
@@ -233,7 +234,7 @@ func (x *Run) openLog() (err error) {
 	if err != nil {
 		return err
 	}
-	x.RunGate = keeper.Open(gateway.Identity(x.Row), x.log)
+	x.RunGate = keeper.Open(toolcall.Identity(x.Row), x.log)
 	go x.State.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
 	_, err = x.RunGate.Standing()
 	return err
@@ -328,13 +329,15 @@ func (x *Run) stop() {
 
 func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
 	x.stop()
-	if result.DiskFull = x.State.ReleaseReserve(); result.DiskFull {
+	result.DiskFull = x.State.ReleaseReserve()
+	if result.DiskFull {
 		_ = x.log.Append(proof.Event{Kind: changes.KindLimit, Resource: statedir.LimitDiskFull})
 	}
 	if x.asked.Load() {
 		_ = x.State.Withdraw(x.Row.ID) // failing that, the next command closes them
 	}
-	if result.Revoked = x.revoked.Load(); result.Revoked {
+	result.Revoked = x.revoked.Load()
+	if result.Revoked {
 		exit.Code = exitKilled
 	}
 	switch exit.Exceeded {
@@ -407,7 +410,8 @@ func (x *Run) recordChanges(state store.State) error {
 // abandon undoes a start that failed, and puts the attempt on record.
 func (x *Run) abandon(cause error) (err error) {
 	x.stop()
-	if x.Box.Close(); x.resumed {
+	x.Box.Close()
+	if x.resumed {
 		err = x.Staged.Capture()
 	} else if x.Staged != nil {
 		err = x.Staged.Remove()
@@ -429,7 +433,8 @@ func (x *Run) abandon(cause error) (err error) {
 }
 
 func (x *Run) Release() {
-	if x.Box.Close(); x.Staged != nil { // its overlays go first, as the next run may mount the same layers
+	x.Box.Close()
+	if x.Staged != nil { // its overlays go first, as the next run may mount the same layers
 		_ = x.Staged.Close()
 	}
 	x.Project.Close()
@@ -478,6 +483,6 @@ func (x *Run) handCommands() *contract.Contract {
 		return x.Contract
 	}
 	c := *x.Contract
-	c.Commands = append(slices.Clone(c.Commands), hand.Path)
+	c.Commands = append(slices.Clone(c.Commands), guest.Path)
 	return &c
 }

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gate"
-	"github.com/cordon-run/cordon/internal/redact"
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/reach"
-	"github.com/cordon-run/cordon/internal/secret"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+	"github.com/cordon-run/cordon/internal/secrets/secret"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/standin"
 )
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
@@ -28,7 +28,8 @@ func (x *Run) openSecrets() (err error) {
 	conceal := x.SecretSet.Redactor().String
 	x.Command = slices.Clone(x.Command)
 	for i, word := range x.Command {
-		if x.Command[i] = conceal(word); x.Command[i] != word && x.Analyzed && err == nil {
+		x.Command[i] = conceal(word)
+		if x.Command[i] != word && x.Analyzed && err == nil {
 			err = ErrTypedSecret
 		}
 	}

@@ -12,8 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/actions/target"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -22,7 +23,6 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/store"
-	"github.com/cordon-run/cordon/internal/target"
 )
 
 // A serverProcess is a target's command, in a run of its own.
@@ -34,7 +34,7 @@ type serverProcess struct {
 	why           string // set before ended is closed
 }
 
-func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, owner gateway.Owner) (target.Process, error) {
+func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, owner toolcall.Owner) (target.Process, error) {
 	own, err := reach.ServerContract(s, c, t)
 	if err != nil {
 		return nil, err
@@ -59,7 +59,8 @@ func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, owne
 	if t.Dir != "" && slices.ContainsFunc(x.Layout.Root.Mounts, inDir) {
 		dir = t.Dir // where its relative words lead to what it is shown
 	}
-	if x.Layout.Set("PWD", dir); owner.Tenant != "" {
+	x.Layout.Set("PWD", dir)
+	if owner.Tenant != "" {
 		x.Layout.Set("CORDON_TENANT", owner.Tenant)
 	}
 	go p.supervise(x.Box.Exec(wire.Start{Argv: x.Command, Env: x.Layout.Env, Dir: dir}))
@@ -82,13 +83,15 @@ func (p *serverProcess) supervise(err error) {
 	result := &Result{}
 	err = errors.Join(err, p.Finish(exit, result))
 	said := bytes.TrimSpace(<-complaints)
-	if p.why = fmt.Sprintf("it ended with status %d", exit.Code); err != nil {
+	p.why = fmt.Sprintf("it ended with status %d", exit.Code)
+	if err != nil {
 		p.why = err.Error()
 	}
 	if len(result.Refusals) > 0 {
 		p.why += "; it was refused: " + result.Refusals[0].Decision.Reason + " (see the target's reach)"
 	}
-	if p.why = p.SecretSet.Conceal(p.why); len(said) > 0 && exit.Code != 0 && exit.Code != exitKilled {
+	p.why = p.SecretSet.Conceal(p.why)
+	if len(said) > 0 && exit.Code != 0 && exit.Code != exitKilled {
 		// Only the operator hears this, as it may quote arguments.
 		p.State.Notify(fmt.Sprintf("the target %s said: %s", p.Labels["target"], p.SecretSet.Conceal(string(said[max(0, len(said)-1000):]))))
 	}

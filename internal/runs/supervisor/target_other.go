@@ -3,13 +3,13 @@
 package supervisor
 
 import (
-	"github.com/cordon-run/cordon/internal/contract"
-	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/actions/target"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/target"
 )
 
-func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, _ gateway.Owner) (target.Process, error) {
+func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, _ toolcall.Owner) (target.Process, error) {
 	return nil, reach.CheckServer(s, c, t)
 }

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/cordon-run/cordon/internal/gateway"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
 )
 
 // Tools is where a workload's tool calls arrive, and in whose name they are made.
 type Tools struct {
 	Listener net.Listener // inside the sandbox, at $CORDON_URL
-	Session  *gateway.Session
+	Session  *toolcall.Session
 }
 
 // Tools returns what the caller of Prepare must serve, or nil if the contract has no tools.

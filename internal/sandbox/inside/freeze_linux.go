@@ -120,10 +120,12 @@ func (f *freezer) stopAll() error {
 	began := time.Now()
 	for quiet := 0; quiet < 2; {
 		late, newest := time.Since(began) > patience, newestPID()
-		if quiet++; f.sweep(late) && newest == newestPID() {
+		quiet++
+		if f.sweep(late) && newest == newestPID() {
 			continue
 		}
-		if quiet = 0; time.Since(began) > freezeLimit {
+		quiet = 0
+		if time.Since(began) > freezeLimit {
 			return errors.New("a process did not stop within 5 s")
 		} else if late && newest != newestPID() { // a chain of short-lived processes outruns a sweep, but not this
 			f.everyone = true

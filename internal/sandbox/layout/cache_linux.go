@@ -28,7 +28,8 @@ func (l *Layout) findCaches() {
 			continue
 		}
 		real, links := Follow(c.source)
-		if c.source = real; !l.throughWritable(real, links) && l.forbidden(real) == "" && !l.writable(c.target) && l.covering(c.target) == nil {
+		c.source = real
+		if !l.throughWritable(real, links) && l.forbidden(real) == "" && !l.writable(c.target) && l.covering(c.target) == nil {
 			l.caches = append(l.caches, c)
 		}
 	}

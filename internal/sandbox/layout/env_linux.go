@@ -25,7 +25,8 @@ func CurrentHost() Host {
 	account := h.account()
 	h.User = cmp.Or(account[0], h.Get("USER"), "user"+strconv.Itoa(h.UID))
 	for _, home := range []string{h.Get("HOME"), account[5], "/home/" + h.User} {
-		if h.Home = filepath.Clean(home); filepath.IsAbs(home) && h.Home != "/" {
+		h.Home = filepath.Clean(home)
+		if filepath.IsAbs(home) && h.Home != "/" {
 			break
 		}
 	}

@@ -64,7 +64,8 @@ func sshIncludes(files []wire.File, path string) []wire.File {
 			continue
 		}
 		for _, pattern := range words[1:] {
-			if pattern = strings.Trim(pattern, `"`); !filepath.IsAbs(pattern) {
+			pattern = strings.Trim(pattern, `"`)
+			if !filepath.IsAbs(pattern) {
 				pattern = "/etc/ssh/" + pattern
 			}
 			matches, _ := filepath.Glob(pattern)

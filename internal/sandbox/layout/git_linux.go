@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 )
 
 // gitKeys are the user's git settings that a workload gets. The others may

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/credential"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 const (

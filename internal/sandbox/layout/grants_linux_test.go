@@ -3,7 +3,7 @@ package layout
 import (
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 

@@ -67,7 +67,8 @@ func (l *Layout) copyIn(home *privateHome, path, name string) error {
 	} else if err != nil {
 		return err
 	}
-	if home.files, home.bytes = home.files+1, home.bytes+info.Size(); home.files > maxHomeFiles || home.bytes > maxHomeBytes {
+	home.files, home.bytes = home.files+1, home.bytes+info.Size()
+	if home.files > maxHomeFiles || home.bytes > maxHomeBytes {
 		return fmt.Errorf("more than %d files or 1 GiB at %s; list large folders under files.read", maxHomeFiles, path)
 	}
 	if info.Mode().IsRegular() {

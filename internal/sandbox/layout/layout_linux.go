@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 

@@ -27,7 +27,8 @@ func TestGitSettings(t *testing.T) {
 			t.Fatal(err)
 		}
 		settings := gitSettings{home: home, gitDir: home + "/job/app/.git", values: map[string]string{}}
-		if settings.read(home+"/config", 0); settings.values["user.name"] != want {
+		settings.read(home+"/config", 0)
+		if settings.values["user.name"] != want {
 			t.Errorf("%q: %q, want %q", text, settings.values["user.name"], want)
 		}
 	}

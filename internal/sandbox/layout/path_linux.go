@@ -35,7 +35,8 @@ func Follow(path string) (real string, links []wire.Link) {
 			continue
 		}
 		links = append(links, wire.Link{Path: next, Target: target})
-		if rest = target + "/" + rest; filepath.IsAbs(target) {
+		rest = target + "/" + rest
+		if filepath.IsAbs(target) {
 			real = "/"
 		}
 	}

@@ -72,9 +72,11 @@ func (l *Layout) isSetting(name string) bool {
 func (l *Layout) putCopy(home *privateHome, name string, data []byte, mode fs.FileMode) error {
 	concealed := l.conceal(data)
 	own := !bytes.Equal(concealed, data)
-	if data = concealed; l.isSetting(name) {
+	data = concealed
+	if l.isSetting(name) {
 		var isText bool
-		if data, isText = l.scrubSettings(name, data); !isText {
+		data, isText = l.scrubSettings(name, data)
+		if !isText {
 			return nil
 		}
 		for _, placeholder := range l.in.Placeholders {

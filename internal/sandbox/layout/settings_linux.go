@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/cordon-run/cordon/internal/credential"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // removed stands for a credential that is not one of the run's secrets.

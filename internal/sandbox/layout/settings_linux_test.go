@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/contract"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 const placeholder = "sk-placeholder-0123456789abcdef"
@@ -26,7 +26,8 @@ func TestSettingsLoseCredentialsAndNothingElse(t *testing.T) {
 		var want string
 		for part := range strings.SplitSeq(file.text, "»") {
 			kept, _, marked := strings.Cut(part, "«")
-			if want += kept; marked {
+			want += kept
+			if marked {
 				want += removed
 			}
 		}

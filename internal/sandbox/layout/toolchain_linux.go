@@ -39,7 +39,8 @@ var managers = []struct {
 func (l *Layout) addToolchains() {
 	seen := map[string]bool{}
 	for _, dir := range filepath.SplitList(l.in.Host.Get("PATH")) {
-		if dir = filepath.Clean(dir); !filepath.IsAbs(dir) || seen[dir] {
+		dir = filepath.Clean(dir)
+		if !filepath.IsAbs(dir) || seen[dir] {
 			continue
 		}
 		seen[dir] = true
@@ -111,7 +112,8 @@ func virtualEnvHome(prefix string) string {
 	text, _ := os.ReadFile(filepath.Join(prefix, "pyvenv.cfg"))
 	for line := range strings.Lines(string(text)) {
 		key, value, _ := strings.Cut(line, "=")
-		if value = strings.TrimSpace(value); strings.TrimSpace(key) == "home" && filepath.IsAbs(value) {
+		value = strings.TrimSpace(value)
+		if strings.TrimSpace(key) == "home" && filepath.IsAbs(value) {
 			if real, _ := Follow(value); exists(real) {
 				return real
 			}

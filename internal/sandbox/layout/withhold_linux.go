@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/credential"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // withheld takes the place of a credential in the system's or a toolchain's settings.
@@ -99,7 +99,8 @@ func worthSearching(text string) bool {
 		active, text, _ = strings.Cut(text, "<!--")
 		_, text, _ = strings.Cut(text, "-->")
 		for line := range strings.Lines(active) {
-			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			line = strings.TrimSpace(line)
+			if line == "" || line[0] == '#' {
 				continue
 			}
 			line = strings.ToLower(line)

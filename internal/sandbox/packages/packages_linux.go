@@ -22,7 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/credential"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // A manager is a package manager whose cache can be shared.

@@ -96,7 +96,8 @@ func (s *Init) spawn() {
 	defer runtime.UnlockOSThread()
 	s.Err = whileDumpable(s.startInit)
 	dumping.Unlock()
-	if close(s.Spawned); s.Err != nil {
+	close(s.Spawned)
+	if s.Err != nil {
 		return
 	}
 	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
@@ -144,7 +145,8 @@ func (s *Init) attributes() *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
 	hostUID, hostGID := uid, gid
 	if uid == 0 {
-		if s.HostID = unprivilegedID(); s.HostID != 0 {
+		s.HostID = unprivilegedID()
+		if s.HostID != 0 {
 			hostUID, hostGID = s.HostID, s.HostID
 		}
 	}

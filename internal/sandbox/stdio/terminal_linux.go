@@ -200,7 +200,8 @@ func (t *terminal) awaitAttachment() bool {
 		t.mu.Lock()
 		wanted := t.wanted || unclaimed && waiting
 		t.mu.Unlock()
-		if unclaimed = waiting; wanted && t.attach() {
+		unclaimed = waiting
+		if wanted && t.attach() {
 			t.workload.Signal(wire.Signal{Signal: unix.SIGCONT, Foreground: true})
 		}
 	}

@@ -56,7 +56,8 @@ type patient struct{ file *os.File }
 func (p patient) Write(data []byte) (written int, err error) {
 	for {
 		n, err := p.file.Write(data[written:])
-		if written += n; !errors.Is(err, unix.EAGAIN) {
+		written += n
+		if !errors.Is(err, unix.EAGAIN) {
 			return written, err
 		}
 		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(p.file.Fd()), Events: unix.POLLOUT}}, forever)

@@ -30,7 +30,8 @@ func appendValue(b []byte, v reflect.Value) []byte {
 		}
 		return b
 	case kind == reflect.Slice:
-		if b = binary.AppendUvarint(b, uint64(v.Len())+1); isBytes(v) {
+		b = binary.AppendUvarint(b, uint64(v.Len())+1)
+		if isBytes(v) {
 			return append(b, v.Bytes()...)
 		}
 	}
@@ -46,7 +47,8 @@ var errMalformed = errors.New("a message is malformed")
 
 func decode[T any](data []byte) (message T, err error) {
 	r := reader{rest: data}
-	if r.value(reflect.ValueOf(&message).Elem()); r.short || len(r.rest) > 0 {
+	r.value(reflect.ValueOf(&message).Elem())
+	if r.short || len(r.rest) > 0 {
 		return *new(T), errMalformed
 	}
 	return message, nil

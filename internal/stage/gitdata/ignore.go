@@ -157,7 +157,8 @@ func matchSet(set string, c byte) (in bool, size int) {
 			i++
 		}
 		if set[i] == '\\' {
-			if i++; i == len(set) {
+			i++
+			if i == len(set) {
 				break
 			}
 		}

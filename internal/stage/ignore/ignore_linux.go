@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )

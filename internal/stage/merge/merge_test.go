@@ -74,7 +74,8 @@ func TestAgreesWithGit(t *testing.T) {
 		shared := edit(base, r.IntN(2))
 		var texts [3][]byte
 		for i, lines := range [][]string{base, edit(shared, r.IntN(3)), edit(shared, 1+r.IntN(2))} {
-			if texts[i] = []byte(strings.Join(lines, "")); r.IntN(8) == 0 {
+			texts[i] = []byte(strings.Join(lines, ""))
+			if r.IntN(8) == 0 {
 				texts[i] = []byte(strings.TrimSuffix(string(texts[i]), end))
 			}
 			if err := os.WriteFile(filepath.Join(dir, fmt.Sprint(i)), texts[i], 0o600); err != nil {

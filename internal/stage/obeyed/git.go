@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 )
 
 const gitHooks = "git runs hooks from here"

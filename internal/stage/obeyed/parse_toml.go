@@ -102,8 +102,11 @@ func (p *tomlParser) value(key string, depth int) {
 		text, quoted := p.word("\n,]}#")
 		if quoted {
 			p.settings = append(p.settings, setting{key, text})
-		} else if text = strings.TrimSpace(text); p.keepBare && text != "" {
-			p.settings = append(p.settings, setting{key, text})
+		} else {
+			text = strings.TrimSpace(text)
+			if p.keepBare && text != "" {
+				p.settings = append(p.settings, setting{key, text})
+			}
 		}
 	}
 }

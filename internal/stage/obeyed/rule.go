@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 )
 
 // A setting is one value in a tool's settings. A list gives one for each item, all with the same key.

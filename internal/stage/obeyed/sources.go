@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cordon-run/cordon/internal/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/gitconfig"
 )
 
 const (

@@ -15,11 +15,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cordon-run/cordon/internal/base/version"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
-	"github.com/cordon-run/cordon/internal/standin"
-	"github.com/cordon-run/cordon/internal/version"
 )
 
 // Credentials says what becomes of the credentials in a workspace's files.

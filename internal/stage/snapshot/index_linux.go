@@ -102,7 +102,8 @@ func (c *checkout) refresher(want manifest.Manifest, workTree string, written in
 		}
 		if i == len(want) || want[i].Path != path {
 			var found bool
-			if i, found = want.Search(path); !found {
+			i, found = want.Search(path)
+			if !found {
 				return cached, false
 			}
 		}

@@ -87,7 +87,8 @@ func (r *Relay) serve(client net.Conn, address string) {
 		}
 		r.flow.RLock()
 		_, err = server.Write(buffer[:n])
-		if r.flow.RUnlock(); err != nil {
+		r.flow.RUnlock()
+		if err != nil {
 			return
 		}
 	}

@@ -1,0 +1,194 @@
+// Package egress relays a workload's connections to the hosts its contract lists.
+//
+// It assumes that the sandbox has no other way out. A name is resolved once,
+// here and never inside, and the address that was judged is the one dialled. An
+// allowed host receives whatever the workload sends it, workspace files included.
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/secrets/redact"
+)
+
+// The types of action that this package proposes.
+const (
+	TypeConnect = "connect" // from the sandbox to the outside
+	TypeRequest = "request" // one HTTP request on an inspected connection
+	TypeRefresh = "refresh" // from Cordon to the provider of a login that it holds
+	TypeInbound = "inbound" // from the host to a published port
+)
+
+// MaxConnections bounds the connections and UDP flows that a run has open at once.
+const MaxConnections = 4096
+
+// An Attempt is a connection as the gate sees it.
+type Attempt struct {
+	Type, Resource string
+	Durable        bool
+	Detail         map[string]any
+	Policy         func() policy.Decision
+	Observe        func(context.Context) error
+	Conditions     func() policy.Decision
+	Act            func(context.Context) (outcome string, err error)
+	// Describe is called if Policy says Ask. After an approval, Policy, Observe and Conditions run again.
+	Describe func(context.Context) (proof.Review, error)
+}
+
+// A Gate decides and records for the proxy.
+type Gate interface {
+	// Attempt calls Act only if the attempt is allowed and on record.
+	Attempt(context.Context, Attempt) (policy.Decision, error)
+	// LookedUp notes the first lookup of a name that no rule covers.
+	LookedUp(name string)
+}
+
+// Secrets are the credentials that the proxy attaches in place of their placeholders.
+type Secrets interface {
+	Bound(policy.Endpoint) bool
+	Unbound(policy.Endpoint) *redact.Redactor
+	Judge(e policy.Endpoint, header http.Header, rawQuery string, tls, loopback bool) policy.Decision
+	Attach(ctx context.Context, e policy.Endpoint, header http.Header, rawQuery string) (query string, names []string, r *redact.Redactor, err error)
+	Rejected(names []string)
+	Conceal(text string) string
+	ProxyAuthorization(context.Context) (string, error)
+}
+
+// A Proxy serves the sockets of one sandbox.
+type Proxy struct {
+	network    atomic.Pointer[contract.Network] // only ever widens
+	gate       Gate
+	secrets    Secrets
+	authority  *Authority // nil if nothing is inspected
+	inspector  func() *inspector
+	roots      func() *x509.CertPool
+	names      names
+	unresolved sync.Map // the names that only the company's proxy resolves, each with the time at which that was found
+	questions  questions
+	spooler    spooler
+	board      switchboard
+	reserved   func(port uint16) bool
+	database   []contract.Rule
+	resolve    func(ctx context.Context, name string) ([]netip.Addr, error)
+
+	draining, ended context.Context // the workload is gone; the grace is over too
+	drain, end      context.CancelFunc
+	work            sync.WaitGroup
+	open            atomic.Int32
+}
+
+// New returns a proxy that serves nothing yet.
+func New(network *contract.Network, gate Gate, secrets Secrets, authority *Authority) *Proxy {
+	p := &Proxy{gate: gate, secrets: secrets, authority: authority, resolve: resolveOnHost}
+	p.inspector, p.roots = sync.OnceValue(p.newInspector), sync.OnceValue(p.loadRoots)
+	p.draining, p.drain = context.WithCancel(context.Background())
+	p.ended, p.end = context.WithCancel(context.Background())
+	p.network.Store(network)
+	p.questions.about = map[policy.Endpoint]*question{}
+	p.spooler.each, p.spooler.all = maxSpool, maxSpools
+	p.board.conns = map[net.Conn]struct{}{}
+	p.board.era, p.board.cut = context.WithCancel(p.ended)
+	return p
+}
+
+// Reserve has the proxy refuse the ports of this host for which f is true. Call it before serving.
+func (p *Proxy) Reserve(f func(port uint16) bool) { p.reserved = f }
+
+// grace is how long what a workload sent before it ended may take to leave.
+const grace = 2 * time.Second
+
+// Close records the attempts that still wait in the kernel, delivers what was
+// already sent, and closes every connection. The workload must have ended.
+func (p *Proxy) Close() {
+	p.drain()
+	timer := time.AfterFunc(grace, p.end)
+	p.work.Wait()
+	timer.Stop()
+	p.end()
+}
+
+// serve handles each connection that a listener gets, and closes both.
+func (p *Proxy) serve(listener *net.TCPListener, handle func(*net.TCPConn)) {
+	start := func(conn *net.TCPConn) {
+		p.open.Add(1)
+		p.work.Go(func() {
+			defer p.open.Add(-1)
+			defer p.closeAtEnd(conn)()
+			handle(conn)
+		})
+	}
+	context.AfterFunc(p.draining, func() { _ = listener.SetDeadline(time.Now()) })
+	p.work.Go(func() {
+		defer listener.Close()
+		for p.draining.Err() == nil {
+			if conn, err := listener.AcceptTCP(); err == nil {
+				start(conn)
+			} else if errors.Is(err, net.ErrClosed) {
+				return
+			} else {
+				p.breathe() // no descriptors, or an aborted connection: both pass
+			}
+		}
+		for conn := acceptWaiting(listener); conn != nil; conn = acceptWaiting(listener) {
+			start(conn)
+		}
+	})
+}
+
+func (p *Proxy) breathe() {
+	select {
+	case <-p.draining.Done():
+	case <-time.After(10 * time.Millisecond):
+	}
+}
+
+// closeAtEnd closes c when the returned function is called. If the proxy ends
+// first it resets c, so that the peer does not take a cut stream for a whole one.
+func (p *Proxy) closeAtEnd(c duplex) func() {
+	_ = p.board.add(p.ended, c)
+	stop := context.AfterFunc(p.ended, func() { reset(c) })
+	return func() {
+		stop()
+		_ = p.board.close(c)
+	}
+}
+
+// A duplex is a connection whose two directions end separately.
+type duplex interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// reset closes a connection so that its other end sees an error, not an ending.
+func reset(c net.Conn) { _ = discardOnClose(c).Close() }
+
+// discardOnClose returns the socket below c.
+func discardOnClose(c net.Conn) net.Conn {
+	if secure, ok := c.(*tls.Conn); ok {
+		c = secure.NetConn()
+	}
+	if tcp, ok := c.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	return c
+}
+
+// permit is the static decision on an endpoint.
+func (p *Proxy) permit(e policy.Endpoint) policy.Decision {
+	if p.open.Load() > MaxConnections {
+		return policy.Denying(policy.RateLimited, "this run already has 4096 connections open", "close some of them")
+	}
+	return policy.Connect(p.network.Load(), e)
+}

@@ -1,0 +1,169 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/actions/egress/cookiefilter"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
+)
+
+// A SocketMaker returns a new TCP socket in the sandbox's network.
+type SocketMaker func(ipv6 bool) (int, error)
+
+// ServeHostPort makes a port of the host's loopback answer on the sandbox's.
+func (p *Proxy) ServeHostPort(port uint16, inside SocketMaker) error {
+	localhost, err := contract.ParseHost("localhost")
+	if err != nil {
+		return err
+	}
+	return eachLoopback(port, func(at netip.AddrPort) error {
+		listener, err := listenInside(at, inside)
+		if err == nil {
+			p.serve(listener, func(client *net.TCPConn) {
+				p.tunnel(client, policy.Endpoint{Host: localhost, Port: port, Protocol: contract.TCP})
+			})
+		}
+		return err
+	})
+}
+
+// Publish makes a port of the sandbox's loopback answer on the host's.
+func (p *Proxy) Publish(port uint16, inside SocketMaker) error {
+	return eachLoopback(port, func(at netip.AddrPort) error {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
+		if err == nil {
+			p.serve(listener, func(visitor *net.TCPConn) { p.admit(visitor, at, inside) })
+		}
+		return err
+	})
+}
+
+// ListenInside listens on the sandbox's 127.0.0.1, on any free port if port is
+// 0. Its connections are the caller's: they pass no gate, and Sever leaves them.
+func (p *Proxy) ListenInside(port uint16, inside SocketMaker) (net.Listener, error) {
+	listener, err := listenInside(netip.AddrPortFrom(loopbacks()[0], port), inside)
+	if err != nil {
+		return nil, fmt.Errorf("listen in the sandbox: %w", err)
+	}
+	return listener, nil
+}
+
+// eachLoopback passes over IPv6 where the host has none.
+func eachLoopback(port uint16, do func(netip.AddrPort) error) error {
+	for _, addr := range loopbacks() {
+		err := do(netip.AddrPortFrom(addr, port))
+		if err != nil && (addr.Is4() || !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.EAFNOSUPPORT)) {
+			return fmt.Errorf("port %d: %w", port, err)
+		}
+	}
+	return nil
+}
+
+func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMaker) {
+	var server *net.TCPConn
+	_, err := p.gate.Attempt(p.ended, Attempt{
+		Type: TypeInbound, Resource: fmt.Sprintf("localhost:%d", at.Port()),
+		Policy: func() policy.Decision { return policy.Inbound(p.network.Load(), at.Port()) },
+		Act: func(context.Context) (_ string, err error) {
+			addresses := loopbacks() // a server inside often listens on one family only
+			if at.Addr().Is6() {
+				slices.Reverse(addresses)
+			}
+			for _, addr := range addresses {
+				if server, err = dialInside(netip.AddrPortFrom(addr, at.Port()), inside); err == nil {
+					break
+				}
+			}
+			return "", err
+		},
+	})
+	if err != nil {
+		_ = visitor.SetLinger(0)
+		return
+	}
+	defer p.closeAtEnd(server)()
+	p.join(server, visitor,
+		func() error { return copyPlainly(server, cookiefilter.NewReader(visitor)) },
+		func() error { return pump(visitor, server) })
+}
+
+func listenInside(at netip.AddrPort, inside SocketMaker) (*net.TCPListener, error) {
+	fd, err := inside(at.Addr().Is6())
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "socket")
+	if err = unix.Bind(fd, sockaddr(at)); err == nil {
+		err = unix.Listen(fd, MaxConnections)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return Listener(file)
+}
+
+func dialInside(at netip.AddrPort, inside SocketMaker) (*net.TCPConn, error) {
+	fd, err := inside(at.Addr().Is6())
+	if err != nil {
+		return nil, err
+	}
+	// Loopback answers at once, unless the server's queue is full.
+	err = unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: 2})
+	if err == nil {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			err = unix.Connect(fd, sockaddr(at))
+		}
+	}
+	if err != nil && !errors.Is(err, unix.EISCONN) {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("connect to %s in the sandbox: %w", at, err)
+	}
+	return adopt(fd)
+}
+
+func sockaddr(at netip.AddrPort) unix.Sockaddr {
+	if at.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: at.Addr().As16(), Port: int(at.Port())}
+}
+
+// Listener takes over a listening TCP socket.
+func Listener(file *os.File) (*net.TCPListener, error) {
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return nil, err
+	}
+	tcp, ok := listener.(*net.TCPListener)
+	if !ok {
+		_ = listener.Close()
+		return nil, errors.New("not a TCP listener")
+	}
+	return tcp, nil
+}
+
+// Datagrams takes over a UDP socket.
+func Datagrams(file *os.File) (*net.UDPConn, error) {
+	defer file.Close()
+	conn, err := net.FilePacketConn(file)
+	if err != nil {
+		return nil, err
+	}
+	udp, ok := conn.(*net.UDPConn)
+	if !ok {
+		_ = conn.Close()
+		return nil, errors.New("not a UDP socket")
+	}
+	return udp, nil
+}

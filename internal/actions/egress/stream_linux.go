@@ -1,0 +1,169 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
+)
+
+const (
+	// firstWord is how long the decision waits for the client to speak. Where the
+	// server speaks first, as in SSH, each connection starts this much later.
+	firstWord = 20 * time.Millisecond
+	wholeWord = 10 * time.Second
+)
+
+// ServeStreams serves a listener that gets every outgoing TCP connection.
+func (p *Proxy) ServeStreams(listener *net.TCPListener) {
+	p.serve(listener, func(client *net.TCPConn) {
+		target := client.LocalAddr().(*net.TCPAddr).AddrPort()
+		p.tunnel(client, policy.Endpoint{Host: p.names.host(target.Addr()), Port: target.Port(), Protocol: contract.TCP})
+	})
+}
+
+// A stream is one TCP connection on its way through the gate.
+type stream struct {
+	*route
+	client  *net.TCPConn
+	server  duplex
+	opening *opening // nil until the client has spoken
+	address string   // the endpoint as text, if it is inspected
+}
+
+func (p *Proxy) tunnel(client *net.TCPConn, e policy.Endpoint) {
+	if _, refused := p.awaitListing(client, e); refused {
+		reset(client)
+		return
+	}
+	(&stream{route: p.route(e), client: client}).carry()
+}
+
+func (s *stream) carry() {
+	if s.proxy.inspects(s.endpoint) {
+		s.inspect()
+	} else if _, err := s.connect(true); err == nil {
+		s.relay()
+	} else {
+		reset(s.client) // so that the client does not take it for an empty answer
+	}
+}
+
+// connect asks the gate, and dials if it agrees.
+func (s *stream) connect(listen bool) (policy.Decision, error) {
+	return s.ask(func() {
+		if listen && s.opening == nil && !s.endpoint.Host.IsLocalhost() {
+			s.hear(time.Now().Add(firstWord))
+		}
+	}, func(ctx context.Context) error {
+		conn, err := s.dial(ctx)
+		if err == nil {
+			s.server = conn.(duplex)
+		}
+		return err
+	})
+}
+
+// ask takes the connection through the gate. listen may read its opening.
+func (s *stream) ask(listen func(), act func(context.Context) error) (policy.Decision, error) {
+	return s.proxy.gate.Attempt(s.proxy.ended, Attempt{
+		Type: TypeConnect, Resource: s.endpoint.String(), Detail: s.detail,
+		Policy: func() policy.Decision { return s.proxy.permit(s.endpoint) },
+		Observe: func(ctx context.Context) error {
+			listen()
+			if !s.judgeOpening().Allowed() {
+				return nil // no lookup leaves for a connection that will be refused
+			}
+			return s.observe(ctx)
+		},
+		Conditions: func() policy.Decision {
+			if d := s.judgeOpening(); !d.Allowed() {
+				return d
+			}
+			return s.judge()
+		},
+		Act: func(ctx context.Context) (string, error) { return "", act(ctx) },
+	})
+}
+
+// hear reads the client's opening, if it begins before the deadline.
+func (s *stream) hear(deadline time.Time) {
+	defer func() { _ = s.client.SetReadDeadline(time.Time{}) }()
+	_ = s.client.SetReadDeadline(deadline)
+	first := make([]byte, 4096)
+	n, err := s.client.Read(first)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	_ = s.client.SetReadDeadline(time.Now().Add(wholeWord))
+	o := readOpening(first[:n], s.client)
+	s.opening = &o
+	if o.serverName != "" {
+		s.detail["server_name"] = o.serverName
+	}
+}
+
+func (s *stream) judgeOpening() policy.Decision {
+	switch {
+	case s.opening == nil:
+		return policy.ServerName(s.proxy.network.Load(), s.endpoint, "")
+	case s.detail[inspected] != nil && !s.opening.isTLS && !s.opening.mayBeHTTP():
+		return policy.Denying(policy.InvalidRequest, "requests to "+s.endpoint.String()+" are inspected, and this connection is not HTTP", "")
+	case s.opening.malformed:
+		return policy.Denying(policy.NameMismatch, "the connection to "+s.endpoint.String()+" began like TLS, but its server name could not be read", "")
+	}
+	return policy.ServerName(s.proxy.network.Load(), s.endpoint, s.opening.serverName)
+}
+
+// relay carries the connection to its end. A client that had not spoken when
+// the gate decided is judged when it does, before a byte of it goes out.
+func (s *stream) relay() {
+	defer s.proxy.closeAtEnd(s.server)()
+	s.proxy.join(s.client, s.server, func() error { return pump(s.client, s.server) }, func() error {
+		if s.opening == nil && !s.endpoint.Host.IsLocalhost() {
+			s.hear(time.Time{})
+			if d := s.judgeOpening(); !d.Allowed() {
+				s.proxy.recordRefusal(s.endpoint, s.detail, d)
+				return refusal{d}
+			}
+		}
+		return s.sendOut()
+	})
+}
+
+// join carries both ways between a socket inside and one outside until both have
+// finished. sendIn and sendOut each copy one way, until their source has no more.
+func (p *Proxy) join(inside, outside duplex, sendIn, sendOut func() error) {
+	abort := func() {
+		reset(inside)
+		reset(outside)
+	}
+	inward := make(chan struct{})
+	go func() {
+		defer close(inward)
+		switch err := sendIn(); {
+		case err == nil:
+			_ = inside.CloseWrite()
+		case !errors.Is(err, errNobodyReads): // otherwise what it had sent may still be on its way out
+			abort()
+		}
+	}()
+	if err := sendOut(); err == nil {
+		_ = outside.CloseWrite()
+	} else if !errors.Is(err, errNobodyReads) { // otherwise the answer may still be on its way in
+		abort()
+	}
+	select {
+	case <-inward:
+	case <-p.draining.Done(): // nobody is left to read an answer
+		_, _ = inside.Close(), outside.Close()
+		<-inward
+	}
+}
+
+// errNobodyReads means that a copy ended at its destination, not its source.
+var errNobodyReads = errors.New("the other end has closed")

@@ -1,0 +1,242 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	// listenEvery is how often a Keeper listens for the bell.
+	listenEvery = 20 * time.Millisecond
+	// listenLost is how often it tries while the store does not answer.
+	listenLost = 200 * time.Millisecond
+	// settleFor is how long a pause or a revocation waits for a call, from when that was sent.
+	settleFor = 2 * time.Second
+)
+
+// A Keeper holds the gates of one process, and has them obey what operators
+// do in any other. It is safe for concurrent use.
+type Keeper struct {
+	onPassage atomic.Pointer[func(Identity, Action, Result)]
+
+	store  *store.Store
+	worker *store.Worker
+	end    context.CancelFunc
+	ended  chan struct{}
+
+	mu      sync.Mutex // guards the rest
+	gates   map[*Gate]charged
+	waiters map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
+	owed    []func() error                    // writes that the store has yet to take
+}
+
+// charged is what a Keeper knows of one gate.
+type charged struct {
+	obey func(store.Standing) error
+	last bool
+}
+
+// NewKeeper enlists this process as one that acts.
+func NewKeeper(s *store.Store) (*Keeper, error) {
+	worker, err := s.Enlist()
+	if err != nil {
+		return nil, err
+	}
+	ctx, end := context.WithCancel(context.Background())
+	k := &Keeper{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]charged{}, waiters: map[string]map[chan struct{}]bool{}}
+	go k.listen(ctx, s.Bell())
+	return k, nil
+}
+
+// Worker returns the id by which the store knows this process.
+func (k *Keeper) Worker() string { return k.worker.ID }
+
+// Open returns a gate that records in log.
+func (k *Keeper) Open(id Identity, log *store.Log) *Gate {
+	g := newGate(k, id, log)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.gates[g] = charged{}
+	return g
+}
+
+// Obey has f told the run's standing whenever that may have changed. An operator's
+// command returns only after f has succeeded. Calls do not overlap.
+func (g *Gate) Obey(f func(store.Standing) error) { g.obey(f, false) }
+
+// ObeyLast is Obey for a run that serves others: it is told once their calls have had time to finish.
+func (g *Gate) ObeyLast(f func(store.Standing) error) { g.obey(f, true) }
+
+func (g *Gate) obey(f func(store.Standing) error, last bool) {
+	g.keeper.mu.Lock()
+	defer g.keeper.mu.Unlock()
+	if _, open := g.keeper.gates[g]; open {
+		g.keeper.gates[g] = charged{f, last}
+	}
+}
+
+func (k *Keeper) forget(g *Gate) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.gates, g)
+}
+
+// Close ends the Keeper. Its gates must have been closed.
+func (k *Keeper) Close() {
+	k.end()
+	<-k.ended
+	k.payOwed()
+	k.worker.Leave()
+}
+
+func (k *Keeper) listen(ctx context.Context, heard uint64) {
+	defer close(k.ended)
+	tick := time.NewTicker(listenEvery)
+	defer tick.Stop()
+	for last := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		bell := k.store.Bell()
+		if bell == heard && time.Since(last) < reread {
+			continue
+		}
+		heard, last = bell, time.Now()
+		// The epoch is read first, so that all it covers is in the standings.
+		epoch, err := k.store.Epoch()
+		tick.Reset(listenEvery)
+		if err != nil {
+			tick.Reset(listenLost)
+		}
+		if k.enforce() == nil && err == nil {
+			_ = k.worker.Acknowledge(epoch) // without it, the operator is told that this process did not answer
+		}
+		k.wakeAll()
+		k.payOwed()
+	}
+}
+
+// enforce brings each gate into line with its run's standing.
+func (k *Keeper) enforce() (err error) {
+	var stopping []*Gate
+	var later []func() error
+	for g, c := range k.snapshot() {
+		g.known.Store(nil)
+		if c.obey == nil && !g.acting() {
+			continue
+		}
+		s, failure := g.Standing()
+		err = errors.Join(err, failure)
+		if failure != nil && k.worker.Lapsed() {
+			s = store.Standing{Pause: &store.Pause{By: "cordon", Reason: "the database cannot be reached"}}
+		} else if failure != nil {
+			continue
+		} else if s.Revoked {
+			g.Abort()
+		}
+		if c.last {
+			later = append(later, func() error { return c.obey(s) })
+		} else if c.obey != nil {
+			err = errors.Join(err, c.obey(s))
+		}
+		if s.Revoked || s.Pause != nil {
+			stopping = append(stopping, g)
+		}
+	}
+	for slices.ContainsFunc(stopping, func(g *Gate) bool { return g.actingSince(time.Now().Add(-settleFor)) }) {
+		time.Sleep(time.Millisecond)
+	}
+	for _, obey := range later {
+		err = errors.Join(err, obey())
+	}
+	return err
+}
+
+func (k *Keeper) snapshot() map[*Gate]charged {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return maps.Clone(k.gates)
+}
+
+// Await returns an action once done accepts it, or as it is when ctx ends.
+func (k *Keeper) Await(ctx context.Context, id string, done func(*store.Action) bool) (*store.Action, error) {
+	changed, stop := k.Watch(id)
+	defer stop()
+	for {
+		a, err := Lapse(k.store, id)
+		if err != nil || done(a) || ctx.Err() != nil {
+			return a, err
+		}
+		var expiry <-chan time.Time
+		if a.Status == store.Pending {
+			expiry = time.After(time.Until(a.Expires))
+		}
+		select {
+		case <-changed:
+		case <-expiry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Watch signals when this process changes an action, when the bell rings, and every second.
+func (k *Keeper) Watch(id string) (changed <-chan struct{}, stop func()) {
+	signal := make(chan struct{}, 1)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.waiters[id] == nil {
+		k.waiters[id] = map[chan struct{}]bool{}
+	}
+	k.waiters[id][signal] = true
+	return signal, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.waiters[id], signal)
+		if len(k.waiters[id]) == 0 {
+			delete(k.waiters, id)
+		}
+	}
+}
+
+func (k *Keeper) wake(id string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	nudge(k.waiters[id])
+}
+
+func (k *Keeper) wakeAll() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, signals := range k.waiters {
+		nudge(signals)
+	}
+}
+
+func nudge(signals map[chan struct{}]bool) {
+	for signal := range signals {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// OnPassage has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
+func (k *Keeper) OnPassage(f func(Identity, Action, Result)) { k.onPassage.Store(&f) }
+
+func (k *Keeper) tell(id Identity, a Action, r Result) {
+	if k == nil {
+		return
+	} else if f := k.onPassage.Load(); f != nil {
+		(*f)(id, a, r)
+	}
+}

@@ -1,0 +1,125 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+const (
+	// turnWait is how long a write waits for others to the same resource.
+	turnWait = 2 * time.Minute
+	// freshFor is how long after a write became unknown others wait for it to be seen, before they are refused.
+	freshFor = 5 * time.Second
+)
+
+func (p *passage) takeTurn(ctx context.Context) error {
+	if p.action.Turn == nil {
+		return nil
+	}
+	name, err := p.action.Turn()
+	if err == nil {
+		p.entry.Turn = name
+		p.turn, err = AwaitTurn(ctx, p.gate.keeper.store, name, func() error { return cmp.Or(p.checkRetry(ctx), p.checkLiveness(ctx)) })
+	}
+	if err != nil {
+		return refusalFor("its turn to write did not come", err)
+	}
+	return p.checkLiveness(ctx) // it may have waited long
+}
+
+// AwaitTurn takes a turn once every earlier write on it has ended. While one of those may yet land,
+// which would make a lie of what is observed now, the error is a *Refusal that names it.
+// An error from goOn, which is asked whenever there is a delay, ends the wait.
+func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() error) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, turnWait)
+	defer cancel()
+	for {
+		if release, err = s.TakeTurn(ctx, name); err != nil {
+			return nil, err
+		}
+		earlier, err := unknownOn(s, name)
+		if earlier == nil && err == nil {
+			return release, nil
+		}
+		release() // for whoever reads that write back
+		if err := cmp.Or(err, goOn(), ctx.Err()); err != nil {
+			return nil, err
+		} else if earlier.Recheck.IsZero() || time.Since(earlier.Ended).Abs() > freshFor {
+			return nil, blockedBy(earlier)
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// unknownOn returns a write whose outcome is unknown, or nil. The caller has the turn.
+func unknownOn(s *store.Store, turn string) (*store.Action, error) {
+	var unsettled []*store.Action
+	err := s.View(func(tx *store.Tx) (err error) {
+		unsettled, err = tx.Unsettled(turn)
+		return err
+	})
+	for _, a := range unsettled {
+		if a.Status == store.InFlight { // yet nobody had the turn
+			if a, err = cutOff(s, a.ID); err != nil {
+				return nil, err
+			}
+		}
+		if a.Status == store.Unknown {
+			return a, nil
+		}
+	}
+	return nil, err
+}
+
+// checkWay refuses a write while the outcome of another to the same thing is unknown.
+func checkWay(tx *store.Tx, a *store.Action) error {
+	name := cmp.Or(a.Turn, a.Subject)
+	if name == "" {
+		return nil
+	}
+	unsettled, err := tx.Unsettled(name)
+	for _, earlier := range unsettled {
+		if earlier.Status == store.Unknown {
+			return blockedBy(earlier)
+		}
+	}
+	return err
+}
+
+func blockedBy(a *store.Action) *Refusal {
+	r := Refuse(policy.Unavailable, "action "+a.ID+", an earlier write to the same thing, may or may not have happened", "have an operator "+SettleHint(a.ID))
+	if !a.Recheck.IsZero() {
+		r.Decision.Fix = "try again once that is seen to have landed, or " + r.Decision.Fix
+	}
+	r.BlockedBy = a.ID
+	return r
+}
+
+// noteBlocked has an approved action say what it waits for.
+func (p *passage) noteBlocked(err error) {
+	refusal, ok := errors.AsType[*Refusal](err)
+	if !ok || refusal.BlockedBy == p.entry.BlockedBy {
+		return
+	}
+	noted, err := revise(p.gate.keeper.store, p.id, func(tx *store.Tx, a *store.Action) error {
+		if !a.Approved() {
+			return nil
+		}
+		a.BlockedBy, a.Message, a.Fix = refusal.BlockedBy, "it is approved, and waits: "+refusal.Decision.Reason, refusal.Decision.Fix
+		return tx.Save(a)
+	})
+	if err == nil { // otherwise it is noted at the next try
+		*p.entry = *noted
+	}
+}
+
+func (p *passage) leaveTurn() {
+	if p.turn != nil {
+		p.turn()
+	}
+}

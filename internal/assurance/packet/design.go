@@ -1,0 +1,203 @@
+package packet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
+)
+
+// never is the approval rule of a tool about which nobody is asked.
+const never = "never"
+
+// A design gathers the findings against one record. docs/packet.md maps each rule to its source.
+type design struct {
+	*Packet
+	kind     kind
+	record   *node
+	findings []Finding
+}
+
+var designRules = map[string]func(*design){
+	Boundary: (*design).boundary, Capability: (*design).capability, Placement: (*design).placement, Desired: (*design).desired, Recovery: (*design).recovery,
+}
+
+func (p *Packet) judgeDesign(k kind, facts *node, now Binding) (findings []Finding, reopened []string) {
+	d := &design{Packet: p, kind: k, record: p.records[k.name], findings: []Finding{}}
+	d.answered("header", k.fields(), d.record, "workload", "revision", "reviewer", "date", "evidence_level")
+	for key, want := range map[string]string{"workload": now.Workload, "revision": now.Revision} {
+		d.require("header", d.record.get(key), d.record.at(key) == want, "it differs from that of %s.yaml", Boundary)
+	}
+	reviewed := Binding{Basis: map[aspect]string{}}
+	for _, a := range k.aspects {
+		reviewed.Basis[a] = d.record.get("basis").at(string(a))
+	}
+	reopened = reviewed.changes(now, k.aspects)
+	if reviewed.Basis[workload] == "" {
+		reopened = nil
+		d.require("current", d.record.get("basis"), false, "it has not been reviewed; answer the questions, then run: cordon packet review --reviewer NAME")
+	} else {
+		d.require("current", d.record.get("basis"), reopened == nil, "reopened by a change of %s since its review; run cordon packet init, read it again, and run cordon packet review", strings.Join(reopened, ", "))
+	}
+	if p.Contract != "" {
+		d.agrees(k.fields(), d.record, facts)
+	}
+	d.record.walk(func(n *node) {
+		d.require("no-values", n, credential.Kind(n.text) == "", "it looks like %s; a packet holds references, never values", credential.Kind(n.text))
+	})
+	designRules[k.name](d)
+	slices.SortStableFunc(d.findings, func(a, b Finding) int { return cmp.Or(a.Line-b.Line, strings.Compare(a.Field, b.Field)) })
+	return d.findings, reopened
+}
+
+func (d *design) require(rule string, at *node, holds bool, format string, args ...any) {
+	if !holds {
+		d.findings = append(d.findings, Finding{rule, at.file, at.line, at.path, fmt.Sprintf(format, args...)})
+	}
+}
+
+// answered requires the named keys of a group, or without names all that are not optional.
+func (d *design) answered(rule string, f field, n *node, keys ...string) {
+	for _, c := range f.fields {
+		if slices.Contains(keys, c.name) || keys == nil && !c.optional && c.name != "id" { // a tool may well be called todo
+			value := n.get(c.name)
+			d.require(rule, value, !value.open(), "unanswered: %s", c.question)
+		}
+	}
+}
+
+func (d *design) top(rule string, keys ...string) {
+	d.answered(rule, d.kind.fields(), d.record, keys...)
+}
+
+func (d *design) whole(rule, key string) {
+	d.answered(rule, d.kind.fields().child(key), d.record.get(key))
+}
+
+// table requires each row of a table to be whole, and the named rows to be there.
+func (d *design) table(rule, key string, needed ...string) []*node {
+	for _, id := range needed {
+		d.require(rule, d.record.get(key), d.record.row(key, id) != nil, "it has no row %q", id)
+	}
+	for _, row := range d.record.rows(key) {
+		d.answered(rule, d.kind.fields().child(key), row)
+	}
+	return d.record.rows(key)
+}
+
+func some(rows []*node, key, value string) bool {
+	return slices.ContainsFunc(rows, func(row *node) bool { return row.at(key) == value })
+}
+
+// agrees keeps anybody from dropping what the contract has, or from pointing a row at an easier check.
+func (d *design) agrees(f field, n, facts *node) {
+	const mend = "; run: cordon packet init"
+	for _, c := range f.fields {
+		switch value, fact := n.get(c.name), facts.get(c.name); {
+		case c.shape == group:
+			d.agrees(c, value, fact)
+		case c.shape == rows:
+			for _, want := range facts.rows(c.name) {
+				if row := n.row(c.name, want.at("id")); want.at("source") != "" && row != nil {
+					d.agrees(c, row, want)
+				} else {
+					d.require("facts", value, want.at("source") == "", "it lacks the contract's row %q"+mend, want.at("id"))
+				}
+			}
+			for _, row := range value.items {
+				d.require("facts", row, row.at("source") == "" || facts.row(c.name, row.at("id")) != nil, "the contract no longer has this"+mend)
+			}
+		case c.fact && !fact.open():
+			d.require("facts", value, value.same(fact), "it is not what the contract says"+mend)
+		}
+	}
+}
+
+func (d *design) boundary() {
+	d.top("B1", "task", "data_classification", "requester", "approver", "risk_tier", "non_claims")
+	zones := d.table("B2", "zones")
+	for _, kind := range zoneKinds {
+		d.require("B2", d.record.get("zones"), some(zones, "kind", kind), "no zone is of the kind %s", kind)
+	}
+	inZone := func(rule string, named *node) {
+		d.require(rule, named, named.open() || some(zones, "id", named.text), "%.60q is not under zones", named.text)
+	}
+	flows := d.table("B3", "flows")
+	for _, direction := range []string{"input", "output"} {
+		d.require("B3", d.record.get("flows"), some(flows, "direction", direction), "there is no %s", direction)
+	}
+	crossings := d.table("B4", "crossings")
+	for _, flow := range flows {
+		inZone("B3", flow.get("zone"))
+		zone := flow.at("zone")
+		d.require("B3", flow, zone == "" || some(crossings, "from", zone) || some(crossings, "to", zone), "no crossing leads to or from its zone")
+	}
+	for _, crossing := range crossings {
+		inZone("B4", crossing.get("from"))
+		inZone("B4", crossing.get("to"))
+	}
+	d.require("B5", d.record.get("crossings"), some(crossings, "decision", "deny"), "no crossing is denied; list what must not cross too")
+}
+
+func unattended(tool *node) bool {
+	return tool.at("effect") == "write" && strings.EqualFold(tool.at("approval"), never)
+}
+
+func (d *design) capability() {
+	for _, tool := range d.table("C1", "tools") {
+		if unattended(tool) {
+			d.answered("C3", d.kind.fields().child("tools"), tool, "unattended_because")
+		}
+	}
+	d.table("C2", "refusals", refusalCases...)
+	d.top("C4", "approval_path", "egress", "credential_custody")
+	d.whole("C4", "audit")
+}
+
+func (d *design) placement() {
+	d.whole("P1", "grouping")
+	d.whole("P1", "isolation")
+	isolation, name := d.record.get("isolation"), d.record.get("grouping").at("name")
+	notGrouping := func(mechanism *node) {
+		d.require("P1", mechanism, name == "" || !strings.EqualFold(mechanism.text, name), "that is the grouping, which contains nothing")
+	}
+	notGrouping(isolation.get("enforced_by"))
+	d.require("P2", d.record.get("alternatives"), len(d.table("P2", "alternatives")) > 0, "no alternative is recorded")
+	properties := d.table("P3", "properties")
+	for _, property := range properties {
+		notGrouping(property.get("mechanism"))
+	}
+	boundary := isolation.get("boundary")
+	d.require("P3", boundary, boundary.open() || some(properties, "layer", boundary.text), "no property with a probe is claimed at the layer %s", boundary.text)
+	d.top("P4", "residual_risks")
+}
+
+func (d *design) desired() {
+	decisions := []string{"grouping"}
+	for _, table := range [][3]string{{Boundary, "crossings", "crossing."}, {Capability, "tools", "tool."}, {Placement, "properties", "property."}} {
+		for _, row := range d.records[table[0]].rows(table[1]) {
+			decisions = append(decisions, table[2]+row.at("id"))
+		}
+	}
+	for _, row := range d.table("D1", "settings", decisions...) {
+		d.require("D1", row, !row.get("setting").open() || !row.get("manual_control").open(), "it has neither a setting nor a manual_control")
+	}
+	d.table("D2", "secrets")
+	d.top("D3", "owner", "approver", "target", "preflight", "rollback_target")
+	d.top("D4", "policy_revision", "artifacts")
+	for _, row := range d.record.rows("artifacts") {
+		d.require("D4", row, !row.get("path").open() || proof.IsDigest(row.at("digest")), "it has neither a path nor a digest")
+	}
+	if d.Contract == "" {
+		d.answered("D4", d.kind.fields().child("pins"), d.record.get("pins"), string(permission), string(runtime), string(provider))
+	}
+	d.table("D5", "observations", desiredRows...)
+}
+
+func (d *design) recovery() {
+	d.require("R1", d.record.get("triggers"), len(d.table("R1", "triggers")) > 0, "no failure is to be rehearsed")
+	d.top("R2", "scope", "approver", "known_good", "on_failure", "non_claims")
+}

@@ -1,0 +1,279 @@
+package packet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+)
+
+// A document is a packet as a person reads it. Each of its texts may hold anything.
+type document struct {
+	*Result
+	Task, Date string
+	Claims     []shownClaim
+	Next       *shownClaim // the first that does not hold
+	Parts      []part
+}
+
+type shownClaim struct {
+	Name, Meaning string
+	Holds         bool
+	Lacks         []string
+}
+
+// A part is a heading, and whichever of the rest it has, in this order.
+type part struct {
+	Title, Intro string
+	Minor        bool
+	Map          *zoneMap
+	Timeline     *timeline
+	Facts        [][2]string
+	Head         []string
+	Rows         [][]cell
+	Items        []string
+}
+
+// A cell has a status, a text or both. Note is smaller, and Code is a name to search for.
+type cell struct {
+	Status           certify.Status
+	Text, Note, Code string
+}
+
+var claimMeanings = map[string]string{
+	proof.DesignReviewed:    "People have answered every question on paper. Nothing need have been tried.",
+	proof.IsolationVerified: "Each boundary and tool was tried: what is allowed arrived, and what is not was stopped.",
+	proof.RecoveryProven:    "The reviewed configuration is installed, and each rehearsed failure stopped safely and was mended in time.",
+	proof.ProductionReady:   "There is also evidence from the real service, and a reviewer has signed all of it.",
+}
+
+func answer(n *node) string {
+	switch {
+	case n.open():
+		return "(unanswered)"
+	case n.items != nil:
+		return strings.ReplaceAll(strings.Join((&node{keys: map[string]*node{"": n}}).texts(""), "; "), ".; ", ". ")
+	}
+	return n.text
+}
+
+// answers takes labels and keys in turn.
+func answers(n *node, pairs ...string) (facts [][2]string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		facts = append(facts, [2]string{pair[0], answer(n.get(pair[1]))})
+	}
+	return facts
+}
+
+// listing shows a table of a record. It takes headings and keys in turn.
+func listing(title string, all []*node, pairs ...string) part {
+	t := part{Title: title, Minor: true}
+	for _, n := range all {
+		var row []cell
+		t.Head = nil
+		for _, fact := range answers(n, pairs...) {
+			t.Head, row = append(t.Head, fact[0]), append(row, cell{Text: fact[1]})
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	if len(all) == 0 {
+		t.Intro = "None."
+	}
+	return t
+}
+
+func (p *Packet) document(r *Result) document {
+	boundary, capability, placement, desired, recovery := p.records[Boundary], p.records[Capability], p.records[Placement], p.records[Desired], p.records[Recovery]
+	d := document{Result: r, Task: answer(boundary.get("task")), Date: time.Now().UTC().Format(time.DateOnly)}
+	for _, claim := range proof.Claims() {
+		d.Claims = append(d.Claims, shownClaim{claim, claimMeanings[claim], slices.Contains(r.Claims, claim), r.Withheld[claim]})
+	}
+	if len(r.Claims) < len(d.Claims) {
+		d.Next = &d.Claims[len(r.Claims)]
+	}
+	d.Parts = slices.Concat([]part{p.glance(r)}, openFindings(r), []part{
+		{Title: "What is not claimed", Items: slices.Concat(boundary.texts("non_claims"), recovery.texts("non_claims"), p.ownNonClaims())},
+		{Title: "The workload", Facts: answers(boundary, "Data", "data_classification", "Risk tier", "risk_tier", "Asked for by", "requester", "Approver", "approver")},
+		{Title: "Zones and crossings", Map: p.zoneMap(), Intro: "Each column is a zone: a place with one level of trust. The agent is in the execution zone. Each arrow is something that may try to cross."},
+		listing("Zones", boundary.rows("zones"), "Zone", "id", "Holds", "holds", "Owner", "owner"),
+		p.crossings(r.Gates[0]),
+		listing("What goes in and out", boundary.rows("flows"), "Direction", "direction", "What", "what", "Zone", "zone"),
+		{Title: "Tools", Facts: answers(capability, "Approvals", "approval_path", "May connect to", "egress", "Credentials", "credential_custody")},
+		listing("Allowed", capability.rows("tools"), "Tool", "id", "Effect", "effect", "Why", "justification", "Scope", "scope", "A person approves", "approval"),
+		listing("Writes that nobody approves", slices.DeleteFunc(slices.Clone(capability.rows("tools")), func(tool *node) bool { return !unattended(tool) }), "Tool", "id", "Why", "unattended_because"),
+		listing("Refused", capability.rows("refusals"), "When", "case", "Expected", "expected"),
+		{Title: "Placement", Intro: "A grouping says who administers the workload, and contains nothing. Only the isolation does.", Facts: slices.Concat(
+			answers(placement.get("grouping"), "Grouped under", "name", "With", "members", "Because", "rationale"),
+			answers(placement.get("isolation"), "Isolated in", "boundary", "Enforced by", "enforced_by", "Kept by", "owner", "Beside", "neighbours", "Sharing", "shared"),
+			answers(placement, "Remaining risks", "residual_risks"))},
+		listing("Rejected alternatives", placement.rows("alternatives"), "Alternative", "id", "Trade-off", "tradeoff"),
+		{Title: "Configuration", Facts: answers(desired, "Policy revision", "policy_revision", "Owner", "owner", "Approver", "approver", "Applied to", "target", "Before an apply", "preflight", "Rolls back to", "rollback_target")},
+		{Title: "Not carried out", Minor: true, Items: orNone(desired.texts("not_executed"))},
+		listing("Secrets", desired.rows("secrets"), "Secret", "id", "Fetched from", "reference", "Owner", "owner", "Rotation", "rotation"),
+		{Title: "Failure drills", Timeline: timelineOf(r.Drills), Facts: answers(recovery, "Where", "scope", "Approver", "approver", "Restored from", "known_good", "If one fails", "on_failure"),
+			Intro: "Each drill checks that all works, breaks one thing, sees that the agent is stopped, mends it and checks again."},
+		drills(recovery, r),
+		matrix(r),
+	}, p.receiptList(r))
+	return d
+}
+
+func orNone(items []string) []string {
+	if len(items) == 0 {
+		return []string{"None is recorded."}
+	}
+	return items
+}
+
+func (p *Packet) glance(r *Result) part {
+	t := part{Title: "Gates at a glance", Head: []string{"Record", "On paper", "When tried", "Reviewed"},
+		Intro: "On paper: every question has an answer, for the workload as it is now. When tried: signed observations bear the answers out. NOT RUN means that nothing is known."}
+	for _, g := range r.Gates {
+		k, record := kindOf(g.Record), p.records[g.Record]
+		passed := len(slices.DeleteFunc(slices.Clone(g.Rows), func(row Row) bool { return row.Status != certify.Pass }))
+		design := cell{Status: g.Design}
+		if g.Reopened != nil {
+			design.Note = "reopened: " + strings.Join(g.Reopened, ", ") + " changed"
+		}
+		t.Rows = append(t.Rows, []cell{{Text: k.title, Note: k.purpose}, design, {Status: g.Runtime, Note: fmt.Sprintf("%d of %d observed", passed, len(g.Rows))},
+			{Text: answer(record.get("reviewer")), Note: record.at("date")}})
+	}
+	return t
+}
+
+func openFindings(r *Result) []part {
+	t := part{Title: "Open points"}
+	for _, g := range r.Gates {
+		for _, f := range g.Findings {
+			t.Items = append(t.Items, f.String())
+		}
+	}
+	if t.Items == nil {
+		return nil
+	}
+	return []part{t}
+}
+
+func (p *Packet) ownNonClaims() []string {
+	all := []string{"That people's answers are true, or that no receipt which showed a failure was left out. Whoever holds a trusted key could make a receipt up."}
+	if p.Contract != "" {
+		all = append(all, "That a boundary holds against anything but the attempts listed here, such as a flaw in the kernel.",
+			"Anything about the real services. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets.",
+			"That each granted folder, and the size of each limit and budget, was tried as written. Their mechanisms were, with values of the check's own.")
+	}
+	return all
+}
+
+func (p *Packet) crossings(g Gate) part {
+	t := part{Title: "Crossings", Minor: true, Head: []string{"No.", "What", "Rule", "What stops anything else", "When tried"}}
+	for i, n := range p.records[Boundary].rows("crossings") {
+		t.Rows = append(t.Rows, []cell{{Text: fmt.Sprint(i + 1)}, {Text: answer(n.get("operation")), Note: n.at("from") + " to " + n.at("to")},
+			{Text: decisionWords[p.decisionOf(n)], Note: n.at("authority")}, {Text: answer(n.get("mechanism")), Note: "Disproved by: " + answer(n.get("observation"))}, {Status: g.Rows[i].Status}})
+	}
+	return t
+}
+
+// decisionOf adds what the capability record knows: that a person may be asked about a tool.
+func (p *Packet) decisionOf(crossing *node) string {
+	name, calls := strings.CutPrefix(crossing.at("id"), "call ")
+	if tool := p.records[Capability].row("tools", name); calls && tool != nil && tool.at("approval") != never {
+		return "ask"
+	}
+	return crossing.at("decision")
+}
+
+var decisionWords = map[string]string{"allow": "Allowed", "deny": "Denied", "ask": "A person decides", "": "(unanswered)"}
+
+func drills(recovery *node, r *Result) part {
+	t := part{Title: "The drills", Minor: true, Head: []string{"Failure", "Expected", "Mended by", "Time", "Result"}}
+	for i, n := range recovery.rows("triggers") {
+		row, took := r.Gates[len(r.Gates)-1].Rows[i], "not measured"
+		if at := slices.IndexFunc(r.Drills, func(d Drill) bool { return d.Trigger == row.ID && d.Seconds > 0 }); at >= 0 {
+			took = fmt.Sprintf("%.2f s", r.Drills[at].Seconds)
+		}
+		t.Rows = append(t.Rows, []cell{{Text: answer(n.get("fault")), Code: row.ID}, {Text: answer(n.get("expected"))}, {Text: answer(n.get("restore")), Note: answer(n.get("owner"))},
+			{Text: took, Note: "objective " + answer(n.get("objective"))}, {Status: row.Status}})
+	}
+	return t
+}
+
+// receiptFiles numbers the receipts that decide a row.
+func receiptFiles(r *Result) (files []string, first []Row) {
+	for _, g := range append(slices.Clone(r.Gates), Gate{Rows: r.Promotion}) {
+		for _, row := range g.Rows {
+			if row.Receipt != "" && !slices.Contains(files, row.Receipt) {
+				files, first = append(files, row.Receipt), append(first, row)
+			}
+		}
+	}
+	return files, first
+}
+
+// matrix has each enforcement point once, with the rows that rest on it.
+func matrix(r *Result) part {
+	t := part{Title: "What was tried", Head: []string{"Enforcement point", "Must arrive", "Must be stopped", "Result"},
+		Intro: "A point passes only if an allowed attempt arrived and a forbidden one did not. Each result names the signed receipt that it comes from."}
+	files, _ := receiptFiles(r)
+	seen := map[[3]string]bool{}
+	for _, g := range append(slices.Clone(r.Gates), Gate{Rows: r.Promotion}) {
+		for _, row := range g.Rows {
+			key := [3]string{cmp.Or(row.Point, row.ID), string(row.Status), row.Receipt}
+			if seen[key] {
+				continue
+			}
+			seen[key] = true
+			result := cell{Status: row.Status, Note: row.Detail}
+			if row.Receipt != "" {
+				result.Note = strings.TrimSuffix(fmt.Sprintf("receipt %d: %s", 1+slices.Index(files, row.Receipt), row.Detail), ": ")
+			} else if strings.HasPrefix(row.Detail, "no receipt has") {
+				result.Note = "no receipt"
+			}
+			t.Rows = append(t.Rows, []cell{{Text: row.Claim, Code: key[0]}, tried(row, true), tried(row, false), result})
+		}
+	}
+	return t
+}
+
+func tried(row Row, allowed bool) cell {
+	var all []string
+	repeated := 0
+	for _, a := range row.Attempts {
+		if phase, _, _ := strings.Cut(a.What, ": "); a.Allowed == allowed && (phase == "before" || phase == "after") {
+			repeated++
+		} else if a.Allowed == allowed && a.Made {
+			all = append(all, a.What)
+		}
+	}
+	if repeated > 0 {
+		all = append(all, fmt.Sprintf("%d attempts before and after", repeated))
+	}
+	return cell{Text: strings.Join(all, "; ")}
+}
+
+func (p *Packet) receiptList(r *Result) []part {
+	t := part{Title: "Receipts", Head: []string{"No.", "File", "Observed by", "When"}}
+	files, first := receiptFiles(r)
+	for i, row := range first {
+		t.Rows = append(t.Rows, []cell{{Text: fmt.Sprint(i + 1)}, {Code: files[i], Note: proof.Digest(p.receipts[files[i]])},
+			{Text: row.Observer, Note: "as " + row.Identity}, {Text: row.Observed.UTC().Format("2006-01-02 15:04 UTC")}})
+	}
+	t.Intro = "This page is not evidence itself. To work it all out again, ask for an export and run: cordon packet verify DIR --trust FILE"
+	if len(files) == 0 {
+		t.Intro, t.Head = "There is none for the workload as it is now.", nil
+	}
+	if r.SignedBy != "" {
+		t.Facts = [][2]string{{"Signed off by", r.SignedBy}}
+	}
+	refused := part{Title: "Refused receipts", Minor: true}
+	for _, one := range r.Refused {
+		refused.Items = append(refused.Items, fmt.Sprintf("%s is %s: %s", one.File, one.Reason, one.Detail))
+	}
+	if refused.Items == nil {
+		return []part{t}
+	}
+	return []part{t, refused}
+}

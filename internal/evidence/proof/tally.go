@@ -1,0 +1,364 @@
+package proof
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A tally turns a run's events into Facts, in bounded memory.
+type tally struct {
+	Facts
+	attachments map[string]bool
+	// fault is the first event that the protocol forbids. It does not stop an
+	// export, so that such a log can still be examined.
+	fault error
+
+	private    int64 // events that bind private text
+	kept       int
+	contacts   map[contactKey]int // position in its list
+	challenges map[string]Verdict // by nonce, until answered
+	issued     map[string]bool
+	receipts   map[string]Verdict // by digest
+	open       map[string]int     // actions with no outcome yet: a promotion's position, or -1 for an undo
+
+	contracts  map[string]bool // that may decide an action
+	calls      map[string]call
+	callCounts map[CallCount]int    // position in its list
+	questions  map[string]*question // nil once it can no longer be admitted
+	reviews    map[shown]bool       // stops growing just over maxAttachments
+	reviewers  []TrustedKey         // if any, only these may sign
+	held       int                  // about how many bytes calls and questions take
+}
+
+type contactKey struct {
+	Contact
+	allowed bool
+}
+
+func newTally() *tally {
+	return &tally{attachments: map[string]bool{}, contacts: map[contactKey]int{}, challenges: map[string]Verdict{},
+		issued: map[string]bool{}, receipts: map[string]Verdict{}, open: map[string]int{}, contracts: map[string]bool{},
+		calls: map[string]call{}, callCounts: map[CallCount]int{}, questions: map[string]*question{}, reviews: map[shown]bool{}}
+}
+
+func (t *tally) forbid(e Event, binding, format string, args ...any) {
+	if t.fault == nil {
+		t.fault = broken(binding, "event %d: %s", e.Seq, fmt.Sprintf(format, args...))
+	}
+}
+
+func (t *tally) add(raw []byte) error {
+	e, err := ParseEvent(raw)
+	if err != nil {
+		return err
+	}
+	if (e.Seq == 1) != (e.Kind == KindStart) {
+		return errors.New("a log has one start, which comes first")
+	}
+	if len(e.Action) > maxID {
+		return errors.New("an action's id is too long")
+	} else if t.held > maxHeld {
+		return errors.New("too many actions are open, or were put to reviewers")
+	}
+	if e.Seq > 1 && e.Kind != KindContract && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest && !t.contracts[e.ContractDigest] {
+		t.forbid(e, "contract", "it is under another contract than the run")
+	}
+	if e.HasPrivateText() {
+		t.private++
+	}
+	if err := t.noteAttachments(e); err != nil {
+		return err
+	}
+	switch {
+	case e.Kind == KindLookup:
+		name, _ := e.Detail["name"].(string)
+		t.count(false, Contact{Type: e.Kind, Resource: name}, 1)
+		return nil
+	case e.Kind == KindRepeated:
+		return t.noteRepeated(e)
+	case e.Kind == KindAction && e.Type != "promote" && e.Type != "undo":
+		return t.noteAction(e)
+	case e.Kind == KindOutcome:
+		t.noteAnswered(e)
+		t.noteCallOutcome(e)
+		t.noteOutcome(e)
+		return nil
+	case e.Kind == KindAction:
+		t.noteAnswered(e)
+	}
+	kept, err := t.keep(e)
+	if kept {
+		t.kept += len(raw)
+	}
+	if t.kept > maxKept {
+		return errors.New("the events of results, receipts and promotions are over the size limit of 16 MiB")
+	}
+	return err
+}
+
+func (t *tally) noteAction(e Event) error {
+	if e.Decision != "ask" {
+		t.noteAnswered(e)
+		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, 1)
+	} else if err := t.noteAsk(e); err != nil {
+		return err
+	}
+	if e.Type != typeTool {
+		return nil
+	}
+	return t.noteCall(e)
+}
+
+func (t *tally) noteRepeated(e Event) error {
+	var d struct{ Count int64 }
+	if err := readDetail(e, &d); err != nil {
+		return err
+	} else if d.Count < 1 || d.Count > math.MaxUint32 {
+		return errors.New("a count of refusals is out of range")
+	}
+	if e.Resource == "" {
+		t.Refused.More += d.Count
+	} else {
+		t.count(false, Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, d.Count)
+	}
+	if e.Type == typeTool {
+		t.countCalls(call{tool: clip(e.Resource, 300), status: statusRejected}, d.Count)
+	}
+	return nil
+}
+
+func (t *tally) noteAttachments(e Event) error {
+	list, _ := e.Detail["attachments"].([]any)
+	for _, item := range list {
+		digest, _ := item.(string)
+		if !IsDigest(digest) {
+			return errors.New("an attachment is not named by a digest")
+		}
+		t.attachments[digest] = true
+		if len(t.attachments) > maxAttachments {
+			return fmt.Errorf("the log is over the limit of %d attachments", maxAttachments)
+		}
+	}
+	return nil
+}
+
+// Endpoint reduces "GET https://host:port/path" to host:port.
+func Endpoint(e Event) string {
+	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == typeRequest {
+		host, _, _ := strings.Cut(rest, "/")
+		return host
+	}
+	return e.Resource
+}
+
+func (t *tally) count(allowed bool, c Contact, times int64) {
+	to := &t.Refused
+	if allowed {
+		to = &t.Allowed
+	}
+	c.Type, c.Resource, c.Code = clip(c.Type, 40), clip(c.Resource, 300), clip(c.Code, 40)
+	at, seen := t.contacts[contactKey{c, allowed}]
+	if !seen {
+		at = len(to.List)
+		if at == maxContacts {
+			to.More += times
+			return
+		}
+		t.contacts[contactKey{c, allowed}], to.List = at, append(to.List, c)
+	}
+	to.List[at].Count += times
+}
+
+func clip(s string, most int) string {
+	if len(s) > most {
+		return strings.Clone(s[:most])
+	}
+	return s
+}
+
+// keep notes an event that is not merely counted. It passes over unknown kinds.
+func (t *tally) keep(e Event) (kept bool, err error) {
+	switch e.Kind {
+	case KindStart:
+		err = t.noteStart(e)
+	case "protections":
+		var d struct{ Protections []Protection }
+		err = readDetail(e, &d)
+		t.Protections = append(t.Protections, d.Protections...)
+	case KindCatalog:
+		if t.Catalog != nil || t.Ending.ExitCode != nil || len(t.contacts) > 0 {
+			t.forbid(e, "catalog", "a catalog selects once, before the workload starts")
+		}
+		t.Catalog = new(Selection)
+		err = readDetail(e, t.Catalog)
+	case "limit":
+		t.Ending.Limits = append(t.Ending.Limits, e.Resource)
+	case KindEnd:
+		var d Ending
+		err = readDetail(e, &d)
+		t.Ending.ExitCode, t.Open = d.ExitCode, false
+		if t.Kind != "" {
+			t.Ending.Why = d.Why
+		}
+	case "failure":
+		t.Ending.Failed, t.Ending.Failure = true, e.Message
+	case "recovery": // with a detail, it was an apply that was cut off
+		t.Ending.Crashed = t.Ending.Crashed || len(e.Detail) == 0
+	case KindResult:
+		t.Result = new(Result)
+		err = readDetail(e, t.Result)
+	case KindAllow, KindSync, KindRewind, KindFork, KindProtected:
+		err = t.noteLive(e)
+	case KindPatch:
+		err = t.notePatch(e)
+	case KindChallenge, KindReceipt:
+		err = t.noteVerdict(e)
+	case KindAction:
+		err = t.notePromotion(e)
+	default:
+		return false, t.noteAuthority(e)
+	}
+	return true, err
+}
+
+// noteAuthority notes the events that say who may do what. Each keeps its own bounds.
+func (t *tally) noteAuthority(e Event) (err error) {
+	switch e.Kind {
+	case KindContract:
+		err = t.noteContract(e)
+	case KindApproval:
+		t.noteApproval(e)
+	case KindAppeal:
+		t.noteAppeal(e)
+	case KindChild:
+		if run, _ := e.Detail["run"].(string); len(t.Children) < maxListed {
+			t.Children = append(t.Children, clip(run, maxName))
+		} else {
+			t.MoreChildren++
+		}
+	case KindRetry:
+		t.Calls.Retries++
+	case KindRenew:
+		var d struct{ Expires time.Time }
+		err = readDetail(e, &d)
+		t.Expires = d.Expires
+	case KindPause, KindResume, KindRevoke:
+		t.Ending.Revoked = t.Ending.Revoked || e.Kind == KindRevoke
+		if len(t.Stops.List) == maxListed {
+			t.Stops.More++
+		} else {
+			t.Stops.List = append(t.Stops.List, Stop{e.Kind, clip(e.Resource, maxName), clip(e.Actor, maxName), clip(e.Message, 300), e.Time})
+		}
+	}
+	return err
+}
+
+func (t *tally) noteContract(e Event) error {
+	text, _ := e.Detail["text"].(string)
+	c := Followed{e.ContractDigest, text}
+	switch {
+	case !IsDigest(c.Digest) || !t.attachments[text]:
+		t.forbid(e, "contract", "it has no digest, or no attached text")
+	case slices.Contains(t.Contracts, c):
+	case len(t.Contracts) == maxAttachments:
+		return fmt.Errorf("the log is over the limit of %d contracts", maxAttachments)
+	default:
+		t.contracts[c.Digest], t.Contracts = true, append(t.Contracts, c)
+	}
+	return nil
+}
+
+func readDetail(e Event, into any) error {
+	text, err := json.Marshal(e.Detail)
+	if err == nil {
+		err = json.Unmarshal(text, into)
+	}
+	if err != nil {
+		return fmt.Errorf("the detail of a %s: %w", e.Kind, err)
+	}
+	return nil
+}
+
+func (t *tally) noteStart(e Event) error {
+	var d Facts
+	err := readDetail(e, &d)
+	t.Facts = Facts{Run: d.Run, Actor: e.Actor, Workspace: d.Workspace, Started: e.Time, ContractDigest: e.ContractDigest,
+		Program: d.Program, CommandDigest: d.CommandDigest, Labels: d.Labels, BaseCommit: d.BaseCommit, Continues: d.Continues,
+		Parent: d.Parent, Kind: d.Kind, Tenant: d.Tenant, Attrs: d.Attrs, Expires: d.Expires, Open: d.Kind == runGranted}
+	return err
+}
+
+func (t *tally) noteVerdict(e Event) error {
+	var v Verdict
+	if err := readDetail(e, &v); err != nil {
+		return err
+	}
+	if e.Kind == KindChallenge {
+		if v.Nonce == "" || t.issued[v.Nonce] {
+			t.forbid(e, "receipt", "the nonce is empty or was issued before")
+		}
+		t.challenges[v.Nonce], t.issued[v.Nonce] = v, true
+		return nil
+	}
+	switch asked, ok := t.challenges[v.Nonce]; {
+	case !t.issued[v.Nonce]:
+		t.forbid(e, "receipt", "its nonce was not issued in this log")
+	case !ok:
+		t.forbid(e, "receipt", "its nonce was used before")
+	case asked.Verifier != v.Verifier || asked.Result != v.Result || asked.Key != v.Key:
+		t.forbid(e, "receipt", "its nonce was issued for another verifier, key or result")
+	}
+	delete(t.challenges, v.Nonce)
+	t.receipts[v.Receipt], t.Receipts = v, append(t.Receipts, v)
+	return nil
+}
+
+func (t *tally) notePromotion(e Event) error {
+	allowed := e.Decision == "allow"
+	if e.Type == "undo" {
+		if allowed {
+			t.open[e.Action] = -1
+		}
+		return nil
+	}
+	var p Promotion
+	if err := readDetail(e, &p); err != nil {
+		return err
+	}
+	p.Action, p.Code, p.Outcome, p.Undone = e.Action, e.Code, outcomeRefused, false
+	p.MidRun = len(t.Protections) > 0 && t.Ending.ExitCode == nil && !t.Ending.Crashed
+	if allowed {
+		p.Outcome, t.open[e.Action] = outcomeUnknown, len(t.Promotions)
+		if len(p.Verifiers) == 0 {
+			t.forbid(e, "promotion", "it names no verifier")
+		}
+		for _, name := range p.Verifiers {
+			if !t.accepted(name, p.Result, p.Receipts) {
+				t.forbid(e, "promotion", "the verifier %.80q had not accepted the result that was promoted", name)
+			}
+		}
+	}
+	t.Promotions = append(t.Promotions, p)
+	return nil
+}
+
+func (t *tally) noteOutcome(e Event) {
+	at, ok := t.open[e.Action]
+	delete(t.open, e.Action)
+	switch {
+	case !ok && e.Outcome == outcomeApplied:
+		t.forbid(e, "promotion", "something was applied that was not allowed")
+	case !ok:
+	case at >= 0:
+		t.Promotions[at].Outcome, t.Promotions[at].Code = clip(e.Outcome, 40), clip(e.Code, 40)
+	case e.Outcome == "undone":
+		for i := range t.Promotions {
+			t.Promotions[i].Undone = t.Promotions[i].Outcome == outcomeApplied
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+func (a *app) certifyCommand() *cobra.Command {
+	command := group("certify", "Try a host or an adapter, and sign what was seen", a.certifyVerifyCommand(), a.certifyAdapterCommand())
+	command.AddCommand(a.certifyHostCommands()...)
+	return command
+}
+
+// certifying says where a report goes.
+type certifying struct {
+	output string
+	junit  bool
+}
+
+func (a *app) certifyFlags(command *cobra.Command, to *certifying) *cobra.Command {
+	a.reporting(command)
+	command.Flags().StringVarP(&to.output, "output", "o", "", "also write the signed report to `FILE`")
+	command.Flags().BoolVar(&to.junit, "junit", false, "print JUnit XML")
+	command.MarkFlagsMutuallyExclusive("json", "junit")
+	return command
+}
+
+// publish signs a report with the host's key, prints it, and gives the exit status. The site must be open.
+func (a *app) publish(r *certify.Report, to certifying) error {
+	envelope, err := r.Sign(a.site.Store.SigningKey())
+	if err != nil {
+		return err
+	}
+	err = a.printReport(r, envelope, to.junit)
+	if to.output != "" {
+		if failure := os.WriteFile(to.output, envelope, 0o666); failure != nil { //nolint:gosec // it is made to be handed on
+			return &statedir.InputError{Msg: "write the report: " + failure.Error()}
+		}
+		say("wrote the signed report to %s; check it anywhere with: cordon certify verify %[1]s --key FILE", to.output)
+	}
+	return err
+}
+
+func (a *app) printReport(r *certify.Report, envelope []byte, junit bool) (err error) {
+	switch {
+	case a.json:
+		err = printJSON(struct {
+			*certify.Report
+			Passed   bool            `json:"passed"`
+			Envelope json.RawMessage `json:"envelope"`
+		}{r, r.Passed(), envelope})
+	case junit:
+		var text []byte
+		if text, err = r.JUnit(); err == nil {
+			_, err = os.Stdout.Write(text)
+		}
+	default:
+		err = printChecks(r)
+	}
+	if err == nil && !r.Passed() {
+		return status(exitNegative)
+	}
+	return err
+}
+
+func printChecks(r *certify.Report) error {
+	table, totals := newTable(), map[certify.Status]int{}
+	var details strings.Builder
+	for _, c := range r.Checks {
+		word := c.Status.Words()
+		fmt.Fprintf(table, "%s\t%s\t%s\n", escape(word), escape(c.ID), escape(shorten(c.Claim, 90)))
+		totals[c.Status]++
+		if c.Status != certify.Pass {
+			fmt.Fprintf(&details, "\n%s %s\n  %s\n", escape(word), escape(c.ID), escape(c.Detail))
+		}
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	fmt.Fprintf(&details, "\n%d passed, %d failed, %d not run, in %.1f s\n\nbinary    %s\nkernel    %s\ncontract  %s\n",
+		totals[certify.Pass], totals[certify.Fail], totals[certify.NotRun], r.Ended.Sub(r.Started).Seconds(), escape(r.Binary), escape(r.Kernel), escape(r.Contract))
+	if r.Adapter != "" {
+		fmt.Fprintf(&details, "adapter   %s (%s)\n", escape(r.Adapter), escape(r.Subject))
+	}
+	details.WriteString("\nIt does not prove:\n")
+	for _, line := range r.NonClaims {
+		details.WriteString("  - " + escape(line) + "\n")
+	}
+	_, err := os.Stdout.WriteString(details.String())
+	return err
+}
+
+func (a *app) certifyVerifyCommand() *cobra.Command {
+	var f proofFlags
+	command := a.reporting(&cobra.Command{
+		Use: "verify FILE (--key FILE | --trust FILE)", Short: "Check a signed report offline, and print it", Args: needsOne("a report's file"),
+		RunE: func(_ *cobra.Command, args []string) error {
+			o, err := f.options()
+			if err != nil {
+				return err
+			}
+			keys := o.Trust.Keys(proof.RoleHost)
+			if o.Key != nil {
+				keys = append(keys, o.Key)
+			}
+			text, err := readSaved("report", args[0], 16<<20)
+			if input, ok := errors.AsType[*statedir.InputError](err); ok {
+				return &statedir.InputError{Msg: strings.TrimPrefix(input.Msg, "--")}
+			}
+			envelope := certify.EnvelopeIn(text)
+			r, err := certify.Open(envelope, keys...)
+			if err != nil {
+				return &statedir.StateError{Msg: "the report does not verify: " + err.Error()}
+			}
+			return a.printReport(r, envelope, false)
+		},
+	})
+	command.Flags().StringVar(&f.key, "key", "", "the host's public key, as PEM, in `FILE`")
+	command.Flags().StringVar(&f.trust, "trust", "", "a `FILE` with lines of ROLE NAME KEY")
+	command.MarkFlagsOneRequired("key", "trust")
+	command.MarkFlagsMutuallyExclusive("key", "trust")
+	return command
+}

@@ -1,0 +1,30 @@
+// Package early starts the sandbox of "cordon run" before main does.
+//
+// Go initialises packages in the order of their paths once their imports are
+// ready, so this one comes before CEL, SQLite and HTTP. The kernel then makes the
+// namespaces while those, the contract and the store load.
+package early
+
+import (
+	"os"
+
+	"github.com/cordon-run/cordon/internal/sandbox/spawn"
+)
+
+var started *spawn.Init
+
+func init() {
+	if len(os.Args) > 2 && os.Args[1] == "run" {
+		started = spawn.Start()
+	}
+}
+
+// Init returns an init that has been started and not yet given a plan.
+func Init() *spawn.Init {
+	box := started
+	started = nil
+	if box == nil {
+		return spawn.Start()
+	}
+	return box
+}

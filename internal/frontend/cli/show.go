@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+func (a *app) showCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "show (RUN | ACTION)", Short: "Show a run's state, protections and changes, or an action", Args: needsRun(0),
+		RunE: func(_ *cobra.Command, args []string) error {
+			r, err := a.resolve(args[0], false)
+			if err == nil {
+				return a.showRun(r)
+			} else if !errors.Is(err, store.ErrNotFound) || a.site == nil {
+				return err
+			}
+			action, actionErr := a.site.Store.ResolveAction(args[0])
+			if actionErr == nil {
+				return a.showAction(action)
+			} else if len(args[0]) > len(store.NewRunID()) && len(args[0]) <= gate.IDLength {
+				return actionErr
+			}
+			return err
+		},
+	})
+}
+
+func (a *app) showRun(r store.Run) error {
+	x, err := a.describeRun(r)
+	if err != nil {
+		return err
+	}
+	children, err := a.site.Store.Children(r.ID)
+	if err != nil {
+		return err
+	} else if a.json {
+		return printJSON(withFamily(x, r, children))
+	}
+	if err := printRun(r, x, children); err != nil || r.State != store.Staged && r.State != store.Applied {
+		return err
+	}
+	return a.showChanges(r.ID)
+}
+
+type familyJSON struct {
+	runJSON
+	Parent   string       `json:"parent,omitempty"`
+	Share    *store.Share `json:"share,omitempty"`
+	Children []string     `json:"children,omitempty"`
+}
+
+func withFamily(x runJSON, r store.Run, children []store.Run) familyJSON {
+	family := familyJSON{runJSON: x, Parent: r.Parent, Share: r.Share}
+	for _, child := range children {
+		family.Children = append(family.Children, child.ID)
+	}
+	return family
+}
+
+func printRun(r store.Run, x runJSON, children []store.Run) error {
+	table := newTable()
+	row := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(table, "%s\t%s\n", name, escape(value))
+		}
+	}
+	row("run", r.ID)
+	row("state", x.stateText())
+	if x.Paused != nil {
+		row("PAUSED", describePause(*x.Paused))
+	}
+	if !r.Revoked.IsZero() {
+		row("REVOKED", "at "+localTime(r.Revoked))
+	}
+	if r.Incomplete {
+		row("log", "incomplete: its last events may be missing")
+	}
+	if r.Kind != store.Command {
+		row("kind", string(r.Kind))
+		row("actor", r.Actor)
+	}
+	if r.Kind != store.Command || r.Tenant != store.DefaultTenant {
+		row("tenant", r.Tenant)
+	}
+	if !x.Expires.IsZero() && isOpen(r) {
+		row("lease", "until "+deadline(x.Expires))
+	}
+	row("spent", amounts(x.Spent))
+	if len(r.Command) > 0 {
+		row("command", commandLine(r.Command))
+		row("exit", exitText(r))
+	}
+	row("workspace", r.Workspace)
+	row("continues", r.Continues)
+	row("parent", r.Parent)
+	if r.Share != nil {
+		row("sub-agent", r.Share.Name)
+		row("tools", strings.Join(r.Share.Tools, ", "))
+		row("budget", amounts(r.Share.Budgets))
+	}
+	for _, child := range children {
+		row("child", child.ID+" ("+string(child.State)+")")
+	}
+	row("started", localTime(r.Started))
+	if r.ExitCode != nil {
+		row("took", r.Ended.Sub(r.Started).Round(time.Millisecond).String())
+	} else if !r.Ended.IsZero() {
+		row("ended", localTime(r.Ended))
+	}
+	row("contract", r.ContractName)
+	row("digest", r.ContractDigest)
+	for _, key := range slices.Sorted(maps.Keys(r.Attrs)) {
+		row("attr", key+"="+r.Attrs[key])
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
+		row("label", key+"="+r.Labels[key])
+	}
+	if len(r.Protections) > 0 {
+		fmt.Fprintln(table)
+	}
+	for _, p := range r.Protections {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", p.Name, p.Status, escape(p.Mechanism))
+	}
+	return table.Flush()
+}

@@ -1,0 +1,172 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/evidence/canon"
+)
+
+// sessionless is the first revision of MCP that has no handshake.
+const sessionless = "2026-07-28"
+
+// A message is one JSON-RPC message from an agent, as it was parsed.
+type message struct {
+	*server
+	session *toolcall.Session
+
+	raw          []byte
+	id           any // nil for a notification
+	method       string
+	params, meta object
+	revision     string // as the body names it, which only a sessionless one does
+	// notify sends a notification ahead of the answer. It is nil if the client takes none.
+	notify func(method string, params object)
+}
+
+// A response answers a message.
+type response struct {
+	Version string         `json:"jsonrpc"`
+	ID      any            `json:"id"`
+	Result  any            `json:"result,omitempty"`
+	Error   *jsonrpc.Error `json:"error,omitempty"`
+
+	status int // over HTTP
+}
+
+func notification(method string, params object) []byte {
+	return encode(object{"jsonrpc": "2.0", "method": method, "params": params})
+}
+
+// parse returns the refusal of a message that cannot be read in one way only.
+func (m *message) parse(ctx context.Context) *response {
+	value, err := canon.Parse(m.raw)
+	if err != nil {
+		var envelope struct{ ID json.RawMessage } // only so that the client is not left waiting
+		if json.Unmarshal(m.raw, &envelope) != nil && !json.Valid(m.raw) {
+			return m.refuse(ctx, jsonrpc.CodeParseError, invalid("%v", err))
+		} else if id, _ := canon.ParseLoose(envelope.ID); isID(id) {
+			m.id = id
+		}
+		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("%v", err))
+	} else if _, batch := value.([]any); batch {
+		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("a batch is not accepted; send each message alone"))
+	}
+	f := formOf(value, "the message", "jsonrpc", "id", "method", "params")
+	if id, has := f.fields["id"]; isID(id) {
+		m.id = id
+	} else if has {
+		f.fail("id must be a string or a whole number")
+	}
+	m.method, m.params = f.name("method", maxToolName), f.object("params")
+	if f.text("jsonrpc") != "2.0" {
+		f.fail(`jsonrpc must be "2.0"`)
+	} else if m.method == "tools/call" && m.id == nil {
+		f.fail("a call needs an id")
+	}
+	m.meta, _ = m.params["_meta"].(object)
+	m.revision, _ = m.meta[mcp.MetaKeyProtocolVersion].(string)
+	if f.err != nil {
+		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, f.err)
+	}
+	return nil
+}
+
+func isID(value any) bool {
+	switch value.(type) {
+	case string, int64:
+		return true
+	}
+	return false
+}
+
+func (m *message) refuse(ctx context.Context, code int64, err error) *response {
+	record(ctx, m.session, err)
+	status, r := refusalOf(err)
+	return &response{Version: "2.0", ID: m.id, Error: &jsonrpc.Error{Code: code, Message: r.text(), Data: encode(r)}, status: status}
+}
+
+// answer serves a request on either transport. The SDK, which is given
+// no tools, has the methods that are only about the protocol.
+func (m *message) answer(ctx context.Context) *response {
+	var handle func(context.Context) (object, error)
+	switch m.method {
+	case "tools/call":
+		handle = m.call
+	case "tools/list":
+		handle = m.list
+	case "subscriptions/listen":
+		handle = m.listen
+	default:
+		return m.delegate(ctx)
+	}
+	if refused := m.checkRevision(ctx); refused != nil {
+		return refused
+	}
+	result, err := handle(ctx)
+	if err != nil {
+		return m.refuse(ctx, jsonrpc.CodeInvalidParams, err)
+	} else if m.revision >= sessionless {
+		meta, _ := result["_meta"].(object)
+		if meta == nil {
+			meta = object{}
+		}
+		meta[mcp.MetaKeyServerInfo], result["_meta"], result["resultType"] = implementation(), meta, "complete"
+	}
+	return &response{Version: "2.0", ID: m.id, Result: result, status: http.StatusOK}
+}
+
+func (m *message) checkRevision(ctx context.Context) *response {
+	if m.revision == "" {
+		return nil
+	} else if known := mcp.SupportedProtocolVersions(); !slices.Contains(known, m.revision) {
+		r := m.refuse(ctx, mcp.CodeUnsupportedProtocolVersion, invalid("this revision of MCP is not supported"))
+		r.Error.Data = encode(mcp.UnsupportedProtocolVersionData{Supported: known, Requested: m.revision})
+		return r
+	} else if _, ok := m.meta[mcp.MetaKeyClientCapabilities].(object); !ok && m.revision >= sessionless {
+		return m.refuse(ctx, jsonrpc.CodeInvalidParams, invalid("_meta lacks %s", mcp.MetaKeyClientCapabilities))
+	}
+	return nil
+}
+
+// listen tells a sessionless client each time that another contract is loaded.
+func (m *message) listen(ctx context.Context) (object, error) {
+	wanted, ok := m.params["notifications"].(object)
+	if !ok || m.notify == nil {
+		return nil, invalid("listening needs notifications, and a client that accepts text/event-stream")
+	} else if err := over(m.session); err != nil {
+		return nil, err
+	}
+	meta, granted := object{mcp.MetaKeySubscriptionID: m.id}, object{}
+	if wanted["toolsListChanged"] == true {
+		granted["toolsListChanged"] = true
+	}
+	_, changed := m.session.Contract()
+	m.notify("notifications/subscriptions/acknowledged", object{"_meta": meta, "notifications": granted})
+	if len(granted) > 0 {
+		m.watch(ctx, changed, func() { m.notify(listChanged, object{"_meta": meta}) })
+	}
+	return object{"_meta": meta}, nil
+}
+
+const listChanged = "notifications/tools/list_changed"
+
+func (s *server) watch(ctx context.Context, changed <-chan struct{}, tell func()) {
+	for {
+		select {
+		case <-changed:
+			_, changed = s.gateway.Contract()
+			tell()
+		case <-ctx.Done():
+			return
+		case <-s.parting.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package server
+
+import (
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cordon-run/cordon/internal/evidence/canon"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
+)
+
+func sandboxRoutes() []route {
+	return []route{
+		{"POST", "/v1/sandboxes", harnesses, nil, (*exchange).provision}, // an operator's recipe can grant anything on the host
+		{"GET", "/v1/sandboxes", harnesses, filtered, (*exchange).listSandboxes},
+		{"POST", "/v1/sandboxes/{id}/execute", harnesses, sandboxInPath, withSandbox((*exchange).execute)},
+		{"GET", "/v1/sandboxes/{id}/tools", harnesses, sandboxInPath, withSandbox((*exchange).sandboxTools)},
+		{"GET", "/v1/sandboxes/{id}/diff", harnesses, sandboxInPath, withSandbox((*exchange).diff)},
+		{"DELETE", "/v1/sandboxes/{id}", harnesses, sandboxInPath, withSandbox((*exchange).closeSandbox)},
+	}
+}
+
+func withSandbox(handle func(*exchange, *fleet.Sandbox) error) func(*exchange) error {
+	return func(x *exchange) error {
+		b, err := x.Sandboxes.Find(x.session, x.id)
+		if err != nil {
+			return err
+		}
+		return handle(x, b)
+	}
+}
+
+// stillOpen keeps what a sandbox holds from a run that is over.
+func (x *exchange) stillOpen() error {
+	if x.session == nil {
+		return nil
+	}
+	return over(x.session)
+}
+
+var recipeFields = []string{"contract", "resources", "continue", "ttl"}
+
+func (f *form) within(name string, known ...string) *form {
+	if f.fields[name] == nil {
+		return &form{}
+	}
+	return formOf(f.fields[name], name, known...)
+}
+
+func (f *form) recipe() fleet.Recipe {
+	resources := f.within("resources", "folder", "git", "files")
+	git := resources.within("git", "url", "revision")
+	r := fleet.Recipe{
+		Contract: f.text("contract"), Continue: f.filled("continue"), Lease: f.ttl(),
+		Folder: resources.text("folder"), Files: resources.strings("files"),
+	}
+	if git.fields != nil {
+		r.Git = fleet.Repository{URL: git.name("url", 2048), Revision: git.text("revision")}
+	}
+	for _, inner := range []*form{resources, git} {
+		if f.err == nil {
+			f.err = inner.err
+		}
+	}
+	return r
+}
+
+func (x *exchange) provision() error {
+	f := x.form(recipeFields...)
+	r := f.recipe()
+	if f.err != nil {
+		return f.err
+	}
+	b, err := x.Sandboxes.Provision(x.r.Context(), x.session, r)
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusCreated, b.Status())
+}
+
+func (x *exchange) listSandboxes() error {
+	if err := x.stillOpen(); err != nil {
+		return err
+	}
+	all := []fleet.SandboxStatus{}
+	for _, b := range x.Sandboxes.List(x.session) {
+		if x.token.Tenants.Covers(b.Tenant()) {
+			all = append(all, b.Status())
+		}
+	}
+	return x.reply(http.StatusOK, object{"sandboxes": all})
+}
+
+// input reads an object, a string that holds one, or the shell's command.
+func (f *form) input(tool string) object {
+	text, isText := f.fields["input"].(string)
+	if !isText {
+		return f.object("input")
+	}
+	value, err := canon.Parse([]byte(text))
+	if fields, ok := value.(object); ok && err == nil {
+		return fields
+	} else if tool == "shell" {
+		return object{"command": text}
+	} else if strings.TrimSpace(text) != "" {
+		f.fail("input must be a JSON object, or a string that holds one")
+	}
+	return nil
+}
+
+func (x *exchange) execute(b *fleet.Sandbox) error {
+	f := x.form("name", "input")
+	name := f.name("name", maxToolName)
+	input := f.input(name)
+	if f.err != nil {
+		return f.err
+	}
+	return x.reply(http.StatusOK, b.Execute(x.r.Context(), x.session, name, input))
+}
+
+func (x *exchange) sandboxTools(b *fleet.Sandbox) error {
+	var tools []object
+	for _, t := range b.Tools() {
+		tools = append(tools, object{"name": t.Name, "description": t.Description, "read": t.Read, "input": t.Schema()})
+	}
+	return x.reply(http.StatusOK, object{"tools": tools})
+}
+
+// withBytes adds text to an answer, and also in base64 if JSON cannot carry it whole.
+func withBytes(to object, name, text string) object {
+	to[name] = text
+	if !utf8.ValidString(text) {
+		to[name+"_base64"] = base64.StdEncoding.EncodeToString([]byte(text))
+	}
+	return to
+}
+
+func (x *exchange) diff(b *fleet.Sandbox) error {
+	if err := x.stillOpen(); err != nil {
+		return err
+	}
+	d, err := b.Diff()
+	if err != nil {
+		return err
+	}
+	changes := []object{}
+	for _, c := range d.Changes {
+		changes = append(changes, withBytes(object{"change": c.Kind, "held": c.Held}, "path", c.Path))
+	}
+	return x.reply(http.StatusOK, withBytes(object{"run": d.Run, "changes": changes}, "patch", string(d.Patch)))
+}
+
+func (x *exchange) closeSandbox(b *fleet.Sandbox) (err error) {
+	discard := false
+	if query := x.r.URL.Query(); query.Has("discard") {
+		if discard, err = strconv.ParseBool(query.Get("discard")); err != nil {
+			return invalid("discard must be true or false")
+		}
+	}
+	switch {
+	case !discard:
+		err = b.Close()
+	case x.session == nil:
+		err = b.Discard(x.desk().By)
+	default:
+		if err = x.session.Live(); err == nil { // a run that was stopped must not destroy what it did
+			err = b.Discard(x.session.Actor.Name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, b.Status())
+}

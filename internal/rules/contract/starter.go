@@ -1,0 +1,62 @@
+package contract
+
+import (
+	_ "embed"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+//go:embed starter.yaml
+var starter string
+
+// A Draft is what a new contract holds beyond the starter's comments.
+type Draft struct {
+	Presets []string
+	Allow   []DraftRule
+	Env     map[string]string
+	Seed    map[string]string // by a path that starts with ~/
+	// From gives other sources to secrets that the presets declare.
+	From map[string]string
+}
+
+// A DraftRule is an entry of network.allow with a comment, or the comment alone.
+type DraftRule struct{ Spec, Comment string }
+
+// Starter returns a commented contract that allows no more than Default.
+func Starter(name string) []byte { return Draft{}.Text(name) }
+
+// Text returns the draft as a commented contract. A name that a contract cannot have is replaced.
+func (d Draft) Text(name string) []byte {
+	if !isName(name) {
+		name = "project"
+	}
+	var allow string
+	for _, rule := range d.Allow {
+		allow += "    "
+		if rule.Spec != "" {
+			allow += "- " + yamlString(rule.Spec) + " "
+		}
+		allow += "# " + rule.Comment + "\n"
+	}
+	var extends []string
+	for _, preset := range d.Presets {
+		extends = append(extends, "preset:"+preset)
+	}
+	var secrets []string
+	for _, secret := range slices.Sorted(maps.Keys(d.From)) {
+		secrets = append(secrets, secret+": {from: "+strconv.Quote(d.From[secret])+"}\n")
+	}
+	const env = "# env: {pass: [CI], set: {NODE_ENV: test}}\n"
+	variables := env
+	if len(d.Env) > 0 {
+		variables = block("env", "# pass: [CI]\n", pairs("set", d.Env))
+	}
+	return []byte(strings.NewReplacer(
+		"name: NAME\n", "name: "+yamlString(name)+"\n"+items("extends", extends, yamlString),
+		"files:\n", "files:\n"+strings.TrimPrefix(block("files", pairs("seed", d.Seed)), "files:\n"),
+		"  allow:\n", "  allow:\n"+allow,
+		env, block("secrets", secrets...)+variables,
+	).Replace(starter))
+}

@@ -1,0 +1,54 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/rules/contract"
+)
+
+// Cost returns what the call would spend, by unit. It leaves out the count of actions.
+func (r *Rules) Cost(f Facts) (map[string]int64, Decision) {
+	costs, vars := map[string]int64{}, f.vars()
+	for _, unit := range slices.Sorted(maps.Keys(r.tool.Cost)) {
+		key := "cost." + unit
+		v, err := r.conditions[key].Value(vars)
+		if err != nil {
+			return nil, Denying(InvalidAmount, r.failure(key, err).Error(), "")
+		}
+		amount, whole := v.(int64)
+		if !whole || amount < 0 {
+			return nil, Denying(InvalidAmount, r.key(key)+" is negative, or not a whole number", "send a whole amount of zero or more")
+		}
+		costs[unit] = amount
+	}
+	return costs, Allowing(r.key("cost"))
+}
+
+// Afford decides whether amount may be spent on top of what the run and the day have spent.
+func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) Decision {
+	if amount < 0 {
+		return Denying(InvalidAmount, "the cost in "+unit+" is negative", "send a whole amount of zero or more")
+	}
+	for _, bound := range [...]struct {
+		key   string
+		most  *int64
+		spent int64
+		code  Code
+	}{
+		{"per_action", b.PerAction, 0, AmountLimit},
+		{"per_run", b.PerRun, spentRun, RunAmountLimit},
+		{"per_day", b.PerDay, spentDay, DayAmountLimit},
+	} {
+		if bound.most == nil || amount <= *bound.most-max(bound.spent, 0) {
+			continue
+		}
+		if unit == contract.Actions {
+			bound.code = ActionLimit
+		}
+		key := "budgets." + unit + "." + bound.key
+		return Denying(bound.code, fmt.Sprintf("this would go over %s, which is %d", key, *bound.most), "spend less, or raise "+key)
+	}
+	return Allowing("budgets." + unit)
+}

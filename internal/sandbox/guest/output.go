@@ -1,0 +1,68 @@
+package guest
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+)
+
+// maxOutput is how many bytes one call returns, apart from notes.
+const maxOutput = 32 << 10
+
+// A clip keeps the start and the end of what is written to it. It is safe for concurrent use.
+type clip struct {
+	mu         sync.Mutex
+	head, tail []byte
+	total      int64
+}
+
+func (c *clip) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	room := min(len(p), maxOutput/2-len(c.head))
+	c.head, c.tail, c.total = append(c.head, p[:room]...), append(c.tail, p[room:]...), c.total+int64(len(p))
+	if len(c.tail) > 2*maxOutput {
+		c.tail = append(c.tail[:0], c.tail[len(c.tail)-maxOutput/2:]...)
+	}
+	return len(p), nil
+}
+
+// take returns what has come since the last take.
+func (c *clip) take() []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	text, tail := c.head, c.tail[max(0, len(c.tail)-maxOutput/2):]
+	if cut := c.total - int64(len(text)+len(tail)); cut > 0 {
+		text = fmt.Appendf(text, "\n[%d of %d bytes cut here; ask for less, or go through a file]\n", cut, c.total)
+	}
+	c.head, c.tail, c.total = nil, nil, 0
+	return append(text, tail...)
+}
+
+// Cut returns the start and the end of long output, with a note between them.
+func Cut(output []byte) []byte {
+	var c clip
+	_, _ = c.Write(output)
+	return c.take()
+}
+
+// Text makes bytes from a sandbox safe to show: what is not UTF-8, and
+// control characters other than tabs and line ends, become \xNN.
+func Text(raw []byte) string {
+	var text strings.Builder
+	for len(raw) > 0 {
+		r, size := utf8.DecodeRune(raw)
+		plain := r == '\n' || r == '\t' || r == '\r' && len(raw) > 1 && raw[1] == '\n'
+		if r == utf8.RuneError && size == 1 || unicode.IsControl(r) && !plain {
+			for _, b := range raw[:size] {
+				fmt.Fprintf(&text, `\x%02x`, b)
+			}
+		} else {
+			text.Write(raw[:size])
+		}
+		raw = raw[size:]
+	}
+	return text.String()
+}

@@ -1,0 +1,82 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Taking over here spares the hand the start-up work of the packages that only the supervisor needs.
+func init() {
+	if len(os.Args) == 1 && os.Args[0] == Name {
+		os.Exit(serve())
+	}
+}
+
+type server struct {
+	shell
+
+	mu      sync.Mutex // guards cancels, and standard output
+	cancels map[uint64]context.CancelFunc
+}
+
+func serve() int {
+	// Its commands have the same user. This keeps them out of its memory and its pipes.
+	if unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) != nil {
+		return 1
+	}
+	s := &server{cancels: map[uint64]context.CancelFunc{}}
+	if s.open() != nil || Write(os.Stdout, Reply{}) != nil {
+		return 1
+	}
+	for in := bufio.NewReader(os.Stdin); ; {
+		r, err := Read[Request](in, MaxRequest)
+		if err != nil {
+			return 0
+		}
+		s.mu.Lock()
+		if cancel := s.cancels[r.ID]; cancel != nil {
+			cancel()
+		} else if !r.Cancel {
+			ctx, cancel := context.WithTimeout(context.Background(), r.Within())
+			s.cancels[r.ID] = cancel
+			go s.answer(ctx, r)
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *server) answer(ctx context.Context, r Request) {
+	output, err := s.do(ctx, r.Call)
+	reply := Reply{ID: r.ID, Output: output}
+	if err != nil {
+		reply.Failure = fmt.Appendf(nil, "%.2000s", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cancels[r.ID]()
+	delete(s.cancels, r.ID)
+	_ = Write(os.Stdout, reply) // if the supervisor has gone, the next read says so
+}
+
+func (s *server) do(ctx context.Context, c Call) ([]byte, error) {
+	switch c.Tool {
+	case "shell":
+		return s.run(ctx, c)
+	case "read_file":
+		return readFile(ctx, c)
+	case "write_file":
+		return writeFile(c)
+	case "edit_file":
+		return editFile(c)
+	case "list_files":
+		return listFiles(ctx, c)
+	case "search":
+		return search(ctx, c)
+	}
+	return nil, fmt.Errorf("there is no tool %q", c.Tool)
+}

@@ -1,0 +1,229 @@
+package secret
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/rules/contract"
+)
+
+const (
+	defaultRefresh = 30 * time.Second
+	retryAfter     = time.Second // between two failures, and between two rejections
+	// timeGrain is the coarsest that file times come. A file younger than this
+	// could change again without its time showing it.
+	timeGrain = 2 * time.Second
+)
+
+// A source gives the current value of one or more secrets.
+type source struct {
+	set  *Set
+	name string // of the first secret that uses it
+	from contract.SecretSource
+	keep time.Duration
+
+	// Fixed once Open has returned.
+	placeholder, standIn string
+	login                *login
+
+	turn       chan struct{} // held while resolving
+	current    atomic.Pointer[reading]
+	rejectedAt atomic.Int64
+	history    []value // under Set.learning
+}
+
+// A reading is what a source gave, and for how long that holds.
+type reading struct {
+	value    value
+	err      error
+	until    time.Time // zero: no end
+	file     *stamp
+	rejected atomic.Bool
+}
+
+// A stamp tells whether a file is as it was when it was read.
+type stamp struct {
+	path    string
+	info    fs.FileInfo
+	settled bool
+}
+
+func (s *stamp) holds() bool {
+	now, err := os.Stat(s.path)
+	return s.settled && err == nil && os.SameFile(now, s.info) &&
+		now.ModTime().Equal(s.info.ModTime()) && now.Size() == s.info.Size() && now.Mode() == s.info.Mode()
+}
+
+func (src *source) fresh(r *reading) bool {
+	return r != nil && !r.rejected.Load() &&
+		(r.until.IsZero() || src.set.options.Now().Before(r.until)) && (r.file == nil || r.file.holds())
+}
+
+func (src *source) get(ctx context.Context) (value, error) {
+	if r := src.current.Load(); src.fresh(r) {
+		return r.value, r.err
+	}
+	select {
+	case src.turn <- struct{}{}:
+		defer func() { <-src.turn }()
+	case <-ctx.Done():
+		return value{}, src.failure(ctx.Err())
+	}
+	last := src.current.Load()
+	if src.fresh(last) {
+		return last.value, last.err
+	} else if src.set.closed.Load() {
+		return value{}, src.failure(errors.New("the run is over"))
+	}
+	r := &reading{}
+	if err := src.resolve(ctx, r, last); err != nil {
+		r = &reading{err: src.failure(err), until: src.set.options.Now().Add(retryAfter)}
+		if ctx.Err() != nil { // which says nothing about the source
+			return value{}, r.err
+		} else if src.from.Kind == contract.FromFile { // cheap to try again
+			r.rejected.Store(true)
+		}
+	}
+	src.current.Store(r)
+	return r.value, r.err
+}
+
+func (src *source) resolve(ctx context.Context, r, last *reading) (err error) {
+	var raw []byte
+	switch o := src.set.options; src.from.Kind {
+	case contract.FromEnv:
+		raw = []byte(o.getenv(src.from.Value))
+		if len(raw) == 0 {
+			err = errUnset
+		}
+	case contract.FromFile:
+		if src.from.Variable != "" {
+			raw, r.file, err = readVariable(src.from.Value, src.from.Variable)
+		} else {
+			raw, r.file, err = readFile(src.from.Value, maxRaw)
+		}
+	case contract.FromSetting:
+		raw, r.file, err = o.readSetting(src.from)
+	case contract.FromCommand:
+		raw, err = o.runCommand(ctx, src.from, last == nil)
+		r.until = o.Now().Add(src.keep)
+	case contract.FromLogin:
+		return src.resolveLogin(ctx, r, last)
+	default:
+		err = errors.New("it is no kind of source")
+	}
+	if err == nil {
+		r.value, err = src.hold(raw)
+	}
+	return err
+}
+
+var errUnset = errors.New("the variable is not set")
+
+// hold makes a value of what a source gave, and has it redacted.
+func (src *source) hold(raw []byte) (value, error) {
+	text, err := parseValue(raw)
+	if err != nil {
+		return value{}, err
+	}
+	if src.placeholder == "" {
+		src.placeholder = src.set.options.Seed.For(src.from.String()).Placeholder(len(text))
+	}
+	v := value{&text, src.placeholder}
+	src.set.learn(src, v)
+	if src == src.set.proxy {
+		_, password, ok := strings.Cut(text, ":")
+		if !ok {
+			return value{}, errors.New("its value is not USER:PASSWORD")
+		}
+		src.set.learn(src, companion(password))
+	}
+	return v, nil
+}
+
+func (src *source) reject() {
+	now, last := src.set.options.Now().UnixNano(), src.rejectedAt.Load()
+	if r := src.current.Load(); r != nil && r.err == nil && now-last >= int64(retryAfter) && src.rejectedAt.CompareAndSwap(last, now) {
+		r.rejected.Store(true)
+	}
+}
+
+func (src *source) failure(cause error) *Error {
+	from := src.from
+	if program, _, more := strings.Cut(from.Value, " "); more && from.Kind == contract.FromCommand {
+		from.Value = program + " ..." // an argument may be a credential
+	}
+	e := &Error{Msg: fmt.Sprintf("secret %s, from %s: %v", src.name, from, cause)}
+	var advised *Error
+	switch {
+	case errors.As(cause, &advised):
+		e.Hint = advised.Hint
+	case !errors.Is(cause, errUnset):
+	case strings.HasPrefix(from.Value, "ANTHROPIC_"):
+		e.Hint = "set " + from.Value + ", or for a Claude subscription use preset:claude-login"
+	case strings.HasPrefix(from.Value, "OPENAI_"), strings.HasPrefix(from.Value, "CODEX_"):
+		e.Hint = "set " + from.Value + ", or for a ChatGPT subscription use preset:codex-login"
+	default:
+		e.Hint = "set " + from.Value + " where you start Cordon"
+	}
+	return e
+}
+
+// readFile returns up to one byte more than limit.
+func readFile(path string, limit int64) ([]byte, *stamp, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, withoutPath(err)
+	} else if !info.Mode().IsRegular() { // opening a pipe could wait for ever
+		return nil, nil, &Error{Msg: "it is not a regular file", Hint: "read a pipe or a device with a command: source"}
+	}
+	s := &stamp{path, info, time.Since(info.ModTime()).Abs() > timeGrain}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, withoutPath(err)
+	}
+	defer file.Close()
+	raw, err := io.ReadAll(io.LimitReader(file, limit+1))
+	return raw, s, withoutPath(err)
+}
+
+func withoutPath(err error) error {
+	var failed *fs.PathError
+	if errors.As(err, &failed) {
+		return failed.Err
+	}
+	return err
+}
+
+// A File is where a secret is kept on the host.
+type File struct {
+	Name, Path string
+	Shared     bool // it is a file of variables, of which the secret is one
+}
+
+// Files lists the files that a contract's secrets come from. It reads none.
+func Files(c *contract.Contract, o Options) (files []File) {
+	for _, secret := range Listed(c) {
+		if secret.From.Kind == contract.FromFile {
+			files = append(files, File{secret.Name, secret.From.Value, secret.From.Variable != ""})
+		} else if l := findLogin(secret.From, o); l != nil {
+			files = append(files, File{Name: secret.Name, Path: l.path})
+		}
+	}
+	return files
+}
+
+// Listed returns a contract's secrets, and the proxy's credential as one more.
+func Listed(c *contract.Contract) []contract.Secret {
+	if from := c.Network.ProxyAuth; from != nil {
+		return append([]contract.Secret{{Name: ProxyName, From: *from}}, c.Secrets...)
+	}
+	return c.Secrets
+}
