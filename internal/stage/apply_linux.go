@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/stage/content"
+	"time"
+
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
@@ -236,20 +236,6 @@ func (p *planner) recordIn(next *state, steps []swap.Step) (err error) {
 	return err
 }
 
-func (w *work) saveRecords(records map[string]*applied) (content.Digest, error) {
-	return appliedList.Save(w.store, slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) }))
-}
-
-// recordOf returns a copy of what is on record for a path, and puts it in place of the original.
-func recordOf(records map[string]*applied, path string, fact bool) *applied {
-	done := applied{path: path, fact: fact}
-	if earlier := records[path]; earlier != nil {
-		done = *earlier
-	}
-	records[path] = &done
-	return &done
-}
-
 // take notes that the host has the run's version.
 func (p *planner) take(done *applied, c *change, run node) {
 	if done.undone && done.movesBase(p.Epoch, c.start) {
@@ -330,9 +316,16 @@ func (p *planner) recordFacts(records map[string]*applied) {
 	}
 }
 
-func removeIfThere(path string) error {
-	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
-		return err
+// dateNow gives files the current time, so that make rebuilds from them. Among
+// themselves they keep the order that they had, so that what was stale stays stale.
+func dateNow(files []*node) {
+	age := func(n *node) uint64 { return uint64(n.Mtime - 1) } // a merged file has no time, and so comes last
+	slices.SortStableFunc(files, func(a, b *node) int { return cmp.Compare(age(a), age(b)) })
+	now, last := time.Now().UnixNano(), int64(-1)
+	for _, n := range files {
+		if n.Mtime != last {
+			last, now = n.Mtime, now+1
+		}
+		n.Mtime = now
 	}
-	return nil
 }

@@ -31,8 +31,8 @@ func (s *Stage) Salvage() (unsynced *Checkpoint, err error) {
 	if err := s.exclusive(); err != nil {
 		return nil, err
 	}
-	if err := s.finishMigration(); err != nil {
-		return nil, err
+	if s.unconverted != nil {
+		return nil, s.unconverted
 	}
 	err = s.holding(func() error {
 		unsynced, err = s.captureLast()

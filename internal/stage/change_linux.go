@@ -218,3 +218,14 @@ func below(changes []*change, dir string) []*change {
 	}
 	return changes[i:end]
 }
+
+// A judgement says how a change is shown, and whether it waits for the user's consent.
+type judgement struct {
+	held    string
+	gitHeld string // what its place in a git directory alone says
+	excused string // why it would be held, if it did not come with commits that the user had
+	ignored string // the ignored folder that it is in, or its own path if only that is ignored
+	pkg     string // the installed dependency that it replaces
+
+	onlyCopy bool // it replaces a file that git ignored, and so does not have
+}

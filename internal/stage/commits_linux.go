@@ -15,44 +15,6 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
-// maxListed bounds the commits that are listed for one ref, and the paths for one commit.
-const maxListed = 100
-
-// describeRef reads what a ref gains and loses. A new ref gains only the commits that the user never had.
-func (w *work) describeRef(r *repo, key, from, to string) RefUpdate {
-	u, h := bareRef(w.stage.show(r.GitDir), key, from, to), w.historyFor(r)
-	list := func(tip string, known []string) ([]Commit, int) {
-		if !gitdata.IsID(tip) {
-			return nil, 0
-		}
-		found, err := h.Commits([]string{tip}, ids(known))
-		if err != nil {
-			u.Incomplete = err.Error()
-		}
-		var commits []Commit
-		for _, c := range found[:min(len(found), maxListed)] {
-			commits = append(commits, Commit{c.ID, c.Author, c.Subject})
-		}
-		return commits, len(found)
-	}
-	switch {
-	case !gitdata.IsID(u.Old):
-		u.Commits, u.Gained = list(u.New, slices.Clone(h.accepted))
-	case u.New == "":
-		u.Dropped, u.Lost = list(u.Old, slices.DeleteFunc(slices.Clone(h.accepted), func(id string) bool { return id == u.Old }))
-	case gitdata.IsID(u.New):
-		u.Commits, u.Gained = list(u.New, []string{u.Old})
-		u.Dropped, u.Lost = list(u.Old, []string{u.New})
-	}
-	if w.rules != nil {
-		u.Held = h.heldBy(u.New)
-		if h.freshCommits().err != nil {
-			u.Incomplete = h.freshCommits().err.Error()
-		}
-	}
-	return u
-}
-
 // commented puts "# " before each line, so that git apply passes over it.
 type commented struct {
 	out     *bufio.Writer
@@ -195,14 +157,6 @@ func (p patcher) writeTip(out io.Writer, r *repo, u RefUpdate) {
 		}
 	}
 	p.writeBlobs(out, own, "what "+oneLine(u.Name)+" gets, where that is not the same as the changes to the files:", changed)
-}
-
-// checkoutFor returns the git directory of a repository whose files are in the workspace, if there is one.
-func (w *work) checkoutFor(r *repo) *repo {
-	if i := slices.IndexFunc(w.known, func(other *repo) bool { return other.Common == r.Common && other.HasWorkTree }); i >= 0 && !r.HasWorkTree {
-		return w.known[i]
-	}
-	return r
 }
 
 // onlyStaged returns the versions and deletions that the index has and neither HEAD nor the files do.

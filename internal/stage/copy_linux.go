@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-var errTooDeep = fmt.Errorf("more than %d folders deep", MaxDepth)
+var errTooDeep = fmt.Errorf("more than %d folders deep", manifest.MaxDepth)
 
 // A copier copies a tree with its modes, times, holes and hard links. It leaves out special files and what the caller cannot read.
 type copier struct {
@@ -26,7 +26,7 @@ type copier struct {
 // CopyTree copies a folder to dir, which must not exist.
 func CopyTree(from, dir string) error { return copyFolder(from, dir, nil, nil) }
 
-func copyFolder(from, dir string, blank func(string) bool, progress func(Progress)) error {
+func copyFolder(from, dir string, blank func(string) bool, progress func(manifest.Progress)) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (c *copier) folder(dir string, depth int) error {
 	names, err := c.from.Names(dir)
 	if err != nil {
 		return err
-	} else if depth > MaxDepth && len(names) > 0 {
+	} else if depth > manifest.MaxDepth && len(names) > 0 {
 		return c.from.Fail("copy", dir, errTooDeep)
 	}
 	for _, name := range names {
@@ -109,7 +109,7 @@ func (c *copier) subfolder(path string, mode uint32, depth int) error {
 func (c *copier) file(path string, st *unix.Stat_t) error {
 	mode, id := st.Mode&0o777, [2]uint64{st.Dev, st.Ino}
 	if c.blank != nil && c.blank(path) {
-		return manifest.Create(c.to, path, node{Type: manifest.File, Mode: mode}, nil, false)
+		return manifest.Create(c.to, path, manifest.Node{Type: manifest.File, Mode: mode}, nil, false)
 	}
 	if first, ok := c.first[id]; ok {
 		defer c.linkFrom.Leave() // which gives back any mode that it widened

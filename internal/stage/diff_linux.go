@@ -162,7 +162,7 @@ func (s *Stage) remaining() (w *work, notes []string, err error) {
 		return nil, nil, err
 	}
 	defer p.close()
-	for _, step := range []func() error{p.judge, p.readGit} {
+	for _, step := range []func() error{p.judgeChanges, p.readGit} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -192,14 +192,6 @@ func (p *planner) advanceBranches() {
 			f.base, p.advanced[f] = valueNode(shared), true
 		}
 	}
-}
-
-// format returns the object format of the workspace's own repository.
-func (w *work) format() gitdata.Format {
-	if i := slices.IndexFunc(w.known, func(r *repo) bool { return r.HasWorkTree && r.WorkTree == "" }); i >= 0 {
-		return w.known[i].format
-	}
-	return gitdata.SHA1
 }
 
 // listChanges returns the changes that belong in the patch.
@@ -283,14 +275,6 @@ func (s *Stage) Refs() (refs []RefUpdate, err error) {
 		}
 	}
 	return refs, nil
-}
-
-// bareRef names an entry of the stash as git's own ref does, by its commit.
-func bareRef(repo, key, from, to string) RefUpdate {
-	if strings.HasPrefix(key, keyStash) {
-		return RefUpdate{Repo: repo, Name: "refs/stash", Old: tipOf(key, from), New: tipOf(key, to)}
-	}
-	return RefUpdate{Repo: repo, Name: key, Old: from, New: to}
 }
 
 // Skipped lists what the workload made that apply leaves out.

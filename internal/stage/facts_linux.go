@@ -252,3 +252,5 @@ func usesReftable(d gitdata.Dir) bool {
 	_, err := d.ReadFile("reftable/tables.list")
 	return err == nil
 }
+
+func shortName(ref string) string { return strings.TrimPrefix(ref, branches) }

@@ -251,3 +251,49 @@ func writeObject(root *fstree.Root, path string, content io.Reader) error {
 	}
 	return nil
 }
+
+// describeRef reads what a ref gains and loses. A new ref gains only the commits that the user never had.
+func (w *work) describeRef(r *repo, key, from, to string) RefUpdate {
+	u, h := bareRef(w.stage.show(r.GitDir), key, from, to), w.historyFor(r)
+	list := func(tip string, known []string) ([]Commit, int) {
+		if !gitdata.IsID(tip) {
+			return nil, 0
+		}
+		found, err := h.Commits([]string{tip}, ids(known))
+		if err != nil {
+			u.Incomplete = err.Error()
+		}
+		var commits []Commit
+		for _, c := range found[:min(len(found), maxListed)] {
+			commits = append(commits, Commit{c.ID, c.Author, c.Subject})
+		}
+		return commits, len(found)
+	}
+	switch {
+	case !gitdata.IsID(u.Old):
+		u.Commits, u.Gained = list(u.New, slices.Clone(h.accepted))
+	case u.New == "":
+		u.Dropped, u.Lost = list(u.Old, slices.DeleteFunc(slices.Clone(h.accepted), func(id string) bool { return id == u.Old }))
+	case gitdata.IsID(u.New):
+		u.Commits, u.Gained = list(u.New, []string{u.Old})
+		u.Dropped, u.Lost = list(u.Old, []string{u.New})
+	}
+	if w.rules != nil {
+		u.Held = h.heldBy(u.New)
+		if h.freshCommits().err != nil {
+			u.Incomplete = h.freshCommits().err.Error()
+		}
+	}
+	return u
+}
+
+// bareRef names an entry of the stash as git's own ref does, by its commit.
+func bareRef(repo, key, from, to string) RefUpdate {
+	if strings.HasPrefix(key, keyStash) {
+		return RefUpdate{Repo: repo, Name: "refs/stash", Old: tipOf(key, from), New: tipOf(key, to)}
+	}
+	return RefUpdate{Repo: repo, Name: key, Old: from, New: to}
+}
+
+// maxListed bounds the commits that are listed for one ref, and the paths for one commit.
+const maxListed = 100

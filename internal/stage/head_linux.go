@@ -45,8 +45,6 @@ func (h head) String() string {
 
 const branches = "refs/heads/"
 
-func shortName(ref string) string { return strings.TrimPrefix(ref, branches) }
-
 // Head returns the commit that a workspace has checked out now, or "".
 func Head(git GitLayout) string {
 	if git.GitDir == "" {
@@ -85,4 +83,17 @@ func headIn(open func(string) gitdata.Dir, gitDir, common string, format gitdata
 		return refs[name]
 	}
 	return headOf(lookUp(gitDir, "HEAD"), func(name string) string { return lookUp(common, name) }).commit
+}
+
+// runHead returns what the run has checked out in a git directory, known or not.
+func (w *work) runHead(r *repo) head {
+	switch {
+	case r.known:
+		return w.head(r, runValue)
+	case r.linked():
+		own, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
+		return headOf(own[keyHead], func(name string) string { return w.fact(r.Common, name, runValue) })
+	}
+	refs, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
+	return headOf(refs[keyHead], func(name string) string { return refs[name] })
 }

@@ -276,3 +276,18 @@ func (h *history) withoutCommitted(blobs []string) ([]string, error) {
 	}
 	return slices.DeleteFunc(blobs, func(id string) bool { return had[id] }), err
 }
+
+// freshCommits is what the commits that the user never had do to held paths.
+type freshCommits struct {
+	held    map[string][]string // by commit, the held paths that it or a new ancestor changes
+	touched map[string]bool     // all of those
+	err     error               // if they could not all be read
+}
+
+// checkoutFor returns the git directory of a repository whose files are in the workspace, if there is one.
+func (w *work) checkoutFor(r *repo) *repo {
+	if i := slices.IndexFunc(w.known, func(other *repo) bool { return other.Common == r.Common && other.HasWorkTree }); i >= 0 && !r.HasWorkTree {
+		return w.known[i]
+	}
+	return r
+}

@@ -11,13 +11,6 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
-// freshCommits is what the commits that the user never had do to held paths.
-type freshCommits struct {
-	held    map[string][]string // by commit, the held paths that it or a new ancestor changes
-	touched map[string]bool     // all of those
-	err     error               // if they could not all be read
-}
-
 // maxHeldPaths bounds the held paths listed for one commit.
 const maxHeldPaths = 1000
 
@@ -92,19 +85,6 @@ func (h *history) heldBy(id string) []string {
 	}
 	commit, _ := h.Peel(id) // if that fails, so has reading the commits
 	return h.freshCommits().held[commit]
-}
-
-// runHead returns what the run has checked out in a git directory, known or not.
-func (w *work) runHead(r *repo) head {
-	switch {
-	case r.known:
-		return w.head(r, runValue)
-	case r.linked():
-		own, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
-		return headOf(own[keyHead], func(name string) string { return w.fact(r.Common, name, runValue) })
-	}
-	refs, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
-	return headOf(refs[keyHead], func(name string) string { return refs[name] })
 }
 
 // judgeGit holds the facts that would lose commits or bring held files, and
@@ -199,13 +179,6 @@ func (w *work) isSetBack(f *change) bool {
 	isCheckedOut := func(r *repo) bool { return r.Common == f.repo.Common && w.head(r, runValue).branch == f.key() }
 	_, isNew := w.historyFor(f.repo).freshCommits().held[f.new.Target]
 	return strings.HasPrefix(f.key(), branches) && !isNew && !slices.ContainsFunc(w.known, isCheckedOut)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // judgeCheckout deals with the held paths in one index and work tree.

@@ -16,17 +16,6 @@ import (
 
 const maxLinkHops = 40
 
-// A judgement says how a change is shown, and whether it waits for the user's consent.
-type judgement struct {
-	held    string
-	gitHeld string // what its place in a git directory alone says
-	excused string // why it would be held, if it did not come with commits that the user had
-	ignored string // the ignored folder that it is in, or its own path if only that is ignored
-	pkg     string // the installed dependency that it replaces
-
-	onlyCopy bool // it replaces a file that git ignored, and so does not have
-}
-
 // judged returns the latest version with each change judged. That is done afresh
 // by each command, since the user's settings may have changed since the run.
 func (s *Stage) judged() (*work, error) {
@@ -122,14 +111,6 @@ func (w *work) holdObeyed() {
 	for _, found := range obeyed.Find(host.Main, repos, settings) {
 		w.holdRoute(found.Path, found.Why)
 	}
-}
-
-// seenFrom joins without cleaning, since ".." after a link is not the folder before it.
-func seenFrom(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return dir + "/" + path
 }
 
 // holdRoute holds what an absolute path leads to on the host, and each link on the way there.

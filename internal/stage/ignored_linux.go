@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -160,13 +159,4 @@ func (w *work) beginning(path string, n node, limit int) []byte {
 	defer file.Close()
 	data, _ := io.ReadAll(io.LimitReader(file, int64(limit)))
 	return data
-}
-
-func (s *Stage) openOnHost(path string) (*os.File, error) {
-	root, err := s.project.Host.Open(fstree.Read)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	return root.Open(path)
 }

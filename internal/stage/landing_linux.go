@@ -343,13 +343,3 @@ func isFolderEntry(committed gitdata.File, entry string) bool {
 		return file.Mode == gitdata.ModeGitlink || file.Mode == gitdata.ModeTree
 	})
 }
-
-func shellWord(word string) string {
-	plain := func(r rune) bool {
-		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./", r)
-	}
-	if strings.TrimFunc(word, plain) == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}

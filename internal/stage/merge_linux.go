@@ -5,14 +5,11 @@ import (
 	"errors"
 	"maps"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/cordon-run/cordon/internal/base/gitconfig"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/merge"
 )
-
-func isText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
 
 // unmergeable says why two versions cannot be joined. It is empty if they are not both plain files.
 type unmergeable string
@@ -136,13 +133,6 @@ func (p *planner) mergeConfig(m *move) (err error) {
 	m.to, err = p.put(gitconfig.SetHarmless(text, wanted), m.from.Mode)
 	m.skip = m.to.Same(m.from)
 	return err
-}
-
-func keysOf[V any](m map[string]V) (keys []string) {
-	for key := range m {
-		keys = append(keys, key)
-	}
-	return keys
 }
 
 // keepsBranchOf reports whether a setting is that of a branch which the run deleted, and which stays on the host.

@@ -96,14 +96,14 @@ func (s *Stage) migrate() error {
 	return nil
 }
 
-// finishMigration converts a stage that only waited for the values of its secrets, if it has them by now.
-func (s *Stage) finishMigration() error {
-	if errors.Is(s.unconverted, ErrNotSearched) && len(s.values) > 0 {
+// CaptureAny is Stage.Capture, which first converts a stage that only waited for the values of its secrets, if it has them by now.
+func (s *Stage) CaptureAny() error {
+	if errors.Is(s.unconverted, ErrNotSearched) && len(s.values) > 0 && s.exclusive() == nil {
 		if err := s.migrate(); err != nil {
 			return err
 		}
 	}
-	return s.unconverted
+	return s.Capture()
 }
 
 func stateFrom(old *format1.Stage) state {

@@ -3,13 +3,11 @@ package stage
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
-	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // The git directories here are those that the snapshot does not have: ones that
@@ -23,51 +21,6 @@ func (w *work) otherRepos() (repos []*repo) {
 		}
 	}
 	return repos
-}
-
-// A runDir is such a directory as the run left it.
-type runDir struct {
-	work *work
-	dir  string
-}
-
-func (w *work) runDir(dir string) gitdata.Dir { return runDir{w, dir} }
-
-func (d runDir) onHost(read func(diskDir) error) error {
-	root, err := d.work.stage.project.Host.Open(fstree.Read)
-	if err != nil {
-		return fs.ErrNotExist
-	}
-	defer root.Close()
-	return read(diskDir{root, d.dir})
-}
-
-func (d runDir) ReadFile(name string) (data []byte, err error) {
-	path := fstree.Join(d.dir, name)
-	if d.work.byPath[path] != nil || d.work.partOf(path) == "" {
-		return d.work.read(d.work.node(path), gitdata.MaxIndexSize)
-	}
-	err = d.onHost(func(host diskDir) error {
-		data, err = host.ReadFile(name)
-		return err
-	})
-	return data, err
-}
-
-func (d runDir) Walk(folder string) (names []string, err error) {
-	if d.work.partOf(d.dir) != "" {
-		_ = d.onHost(func(host diskDir) error {
-			names, err = host.Walk(folder)
-			return nil
-		})
-	}
-	for _, c := range below(d.work.changes, fstree.Join(d.dir, folder)) {
-		names = append(names, fstree.Below(c.path, d.dir))
-	}
-	return slices.DeleteFunc(union(names, nil), func(name string) bool {
-		c := d.work.byPath[fstree.Join(d.dir, name)]
-		return c != nil && c.new.Type != manifest.File
-	}), err
 }
 
 // stateOf returns the refs and the index of such a directory.
@@ -136,49 +89,4 @@ func (w *work) whyOtherIsHeld(r *repo) string {
 		return "a checkout from this repository would write the held file " + slices.Min(held)
 	}
 	return ""
-}
-
-// checkOthers checks the objects of each such directory that the plan writes in.
-func (p *planner) checkOthers() error {
-	for _, r := range p.otherRepos() {
-		writes := slices.ContainsFunc(below(p.changes, r.GitDir), func(c *change) bool { return c.repo == r && p.moves[c.path] != nil })
-		if !writes || p.syncing {
-			continue
-		}
-		facts, err := p.stateOf(r)
-		if err == nil && r.linked() { // its objects arrive with the repository's
-			p.extraFacts[r] = facts
-		} else if h := p.historyFor(r); err == nil {
-			_, err = h.needed(map[string]gitdata.Facts{r.GitDir: facts}, nil, tipsOf(h.hostRefs))
-		}
-		if err != nil {
-			return &GitError{p.stage.show(r.GitDir), err}
-		}
-		p.nameDisplaced(r)
-	}
-	return nil
-}
-
-// stillHas reports whether what was found on the host is the expected version, though
-// its node differs. That is so for the index of such a directory once git status has refreshed it.
-func (p *planner) stillHas(c *change, found, expected node) bool {
-	if c.role != roleCarried || c.path != c.repo.GitDir+"/index" {
-		return p.host.holds(c.path, found, expected)
-	}
-	meaning := func(n node) string {
-		data, _ := p.read(n, gitdata.MaxIndexSize)
-		index, _ := gitdata.ParseIndex(data, c.repo.format, nil)
-		return index.Meaning
-	}
-	was := meaning(expected)
-	return was != "" && was == meaning(found)
-}
-
-// nameDisplaced tells of a ref in conflict by its value, as is done for a known repository.
-func (p *planner) nameDisplaced(r *repo) {
-	for _, c := range below(p.changes, r.GitDir+"/refs") {
-		if m := p.moves[c.path]; m != nil && m.why != "" {
-			m.displaced, _ = gitdata.ParseRef(p.small(m.from))
-		}
-	}
 }

@@ -158,18 +158,6 @@ func withCtime(e manifest.Entry) node {
 	return e.Node
 }
 
-// isRewritten reports whether an unread file in a part may have been written since it was
-// first seen, though its inode, size and mtime are the same. No program can put back a ctime.
-func (p *planner) isRewritten(c *change, found node) bool {
-	if c.base.Seen == 0 || c.base.Seen == found.Seen || p.partOf(c.path) == "" || p.isObjectFile(c.path) {
-		return false
-	}
-	// Each link that is made or removed moves the ctime too, and pnpm and uv link one file into many projects.
-	st, _ := p.host.root.Lstat(c.path)
-	isShared := c.base.Group != 0 || st.Nlink > 1
-	return !isShared || c.ignored == "" || c.held != ""
-}
-
 // hiddenIn lists what the run has removed from a folder that it has removed, or made anew.
 func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone []string, err error) {
 	names, err := c.host.Names(dir)
@@ -193,22 +181,4 @@ func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone
 	}
 	slices.Sort(gone)
 	return slices.Compact(gone), err
-}
-
-// restageParts returns the run's version as it is after an undo. Since a sync, the run has
-// seen what was applied in a part only on the host, so it must now have that as its own again.
-func (p *planner) restageParts() (next version, err error) {
-	for _, c := range p.changes {
-		done := c.done
-		if done == nil || !done.took || !done.undoable() || done.wasEpoch >= p.Epoch || done.was.Type == manifest.Special || p.partOf(c.path) == "" {
-			continue
-		}
-		c.start, c.origin = done.was, done.was
-		if c.ghost {
-			c.new, c.ghost = done.now, false
-		}
-	}
-	next = p.version
-	next.Changes, err = changeList.Save(p.store, stored(p.changes))
-	return next, err
 }

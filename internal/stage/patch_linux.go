@@ -12,11 +12,6 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-const (
-	maxTextSize  = 8 << 20 // a larger file is patched as binary
-	maxPatchSize = 1 << 30 // git apply takes no more, so a larger file is only named
-)
-
 // A fileChange is a change with the two versions that a patch shows.
 type fileChange struct {
 	*change

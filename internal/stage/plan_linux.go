@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -82,14 +81,6 @@ func (p *planner) close() {
 	p.host.root.Close()
 }
 
-// hold keeps what a plan has stored from being collected until the stage is closed.
-func (s *Stage) hold() (err error) {
-	if s.release == nil {
-		s.release, err = s.project.Hold()
-	}
-	return err
-}
-
 // Plan works out what applying a selection would do. It changes nothing in the workspace.
 func (s *Stage) Plan(sel Selection) (*Plan, error) {
 	if err := s.hold(); err != nil {
@@ -102,7 +93,7 @@ func (s *Stage) Plan(sel Selection) (*Plan, error) {
 	}
 	defer p.close()
 	for _, step := range []func() error{
-		p.judge,
+		p.judgeChanges,
 		p.readGit, // before choose, as it may add changes
 		p.choose,
 		p.routeGit, // before the files, as it says which of them come with a commit
@@ -375,4 +366,4 @@ func (p *planner) digest() string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
-func isIndexKey(key string) bool { return strings.HasPrefix(key, keyIndex) }
+func (p *planner) judgeChanges() error { return p.judge() }

@@ -6,79 +6,18 @@ import (
 	"fmt"
 	"slices"
 
+	"maps"
+
+	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
 // A restoration is a stand-in, and the user's value that takes its place.
 type restoration struct {
 	standin.Record
 	value []byte
-}
-
-func nameOfCredential(r standin.Record) string {
-	if r.Name == "" {
-		return "a credential"
-	}
-	return "the credential " + r.Name
-}
-
-// restorable lists the stand-ins that become credentials again in a changed file: its own, and those that
-// the run has moved to it. A run cannot have a credential copied to just any file, which might be published.
-func (w *work) restorable(c *change) (own, foreign []standin.Record) {
-	all := w.stage.state.StandIns
-	if len(all) == 0 || c.role == roleObject {
-		return nil, nil
-	}
-	own = w.stage.standInsOf(c.path)
-	candidates := w.displacedStandIns()
-	if c.ignored != "" && standin.IsEnvironment(c.path) {
-		candidates = all
-	}
-	if len(candidates) == 0 || !c.new.Readable() || !standin.IsSearched(c.path, c.new.Size) {
-		return own, nil
-	}
-	text := w.textOf(c.new)
-	for _, r := range candidates {
-		if has(text, r) && !slices.ContainsFunc(own, func(o standin.Record) bool { return o.Text == r.Text }) {
-			foreign = append(foreign, r)
-		}
-	}
-	return own, foreign
-}
-
-// displacedStandIns lists those that the run has taken out of their files.
-func (w *work) displacedStandIns() []standin.Record {
-	if w.displaced == nil {
-		w.displaced = []standin.Record{}
-		for _, r := range w.stage.state.StandIns {
-			if c := w.byPath[r.Path]; c != nil && has(w.textOf(c.origin), r) && !has(w.textOf(c.new), r) {
-				w.displaced = append(w.displaced, r)
-			}
-		}
-	}
-	return w.displaced
-}
-
-// holdCredentials holds the changes by which a file would lose a credential of the user's, or gain one.
-func (w *work) holdCredentials() {
-	for _, c := range w.changes {
-		own, foreign := w.restorable(c)
-		if c.held != "" || !c.differs() || len(own)+len(foreign) == 0 {
-			continue
-		}
-		before, after := w.textOf(c.base), w.textOf(c.new)
-		for _, r := range own {
-			if has(before, r) && !has(after, r) {
-				c.held = cmp.Or(c.held, fmt.Sprintf("it removes %s, which the run saw only as a stand-in", nameOfCredential(r)))
-			}
-		}
-		for _, r := range foreign {
-			if !has(before, r) {
-				c.held = cmp.Or(c.held, fmt.Sprintf("it gets %s from %s", nameOfCredential(r), w.stage.show(r.Path)))
-			}
-		}
-	}
 }
 
 // restoreCredentials puts the user's values in both sides of a change, which then compare and merge with the host's file.
@@ -211,4 +150,109 @@ func (p *planner) writesValue(value []byte) bool {
 		}
 	}
 	return false
+}
+
+// withText returns n with another content.
+func (w *work) withText(n node, was, text []byte) (node, error) {
+	if bytes.Equal(was, text) {
+		return n, nil
+	}
+	digest, err := w.store.Put(text)
+	n.Digest, n.Size, n.Group = digest, int64(len(text)), 0
+	return n, err
+}
+
+// asShown returns a version of the user's as a run may see it.
+func (w *work) asShown(path string, n node, restored ...restoration) (node, error) {
+	s := w.stage
+	records := s.standInsOf(path)
+	was := w.textOf(n)
+	if was == nil || len(records)+len(restored) == 0 {
+		return n, nil
+	}
+	c := concealer(homeOf(s.dir), s.state.Workspace, s.values)
+	for _, r := range records { // the secrets may not be at hand, so their values are found by the records
+		if value := r.ValueIn(was); value != nil && r.Held {
+			restored = append(restored, restoration{r, value})
+		}
+	}
+	var known *redact.Redactor
+	for _, r := range restored {
+		if r.Held {
+			known = known.With(redact.Pair{Name: r.Name, Real: r.value, Stand: []byte(r.Text)})
+		}
+	}
+	c.Held = append([]*redact.Redactor{known}, c.Held...)
+	text, _, err := c.Conceal(path, was)
+	if err != nil {
+		return n, err
+	}
+	for _, r := range restored { // wherever the run has put them
+		text = bytes.ReplaceAll(text, r.value, []byte(r.Text))
+	}
+	return w.withText(n, was, text)
+}
+
+// shownResult returns what a move leaves at its path, as a verifier or a proof may have it.
+func (p *planner) shownResult(m *move) (node, error) {
+	if m.change == nil || m.to.Same(m.run) {
+		return m.to, nil
+	} else if !m.merged && m.change.role != roleConfig && !m.skip {
+		return m.run, nil
+	}
+	if shown, err := p.concealOnHost(m.path); err != nil || shown == nil && len(m.restored) == 0 {
+		return m.to, err
+	}
+	return p.asShown(m.path, m.to, m.restored...)
+}
+
+// concealOnHost returns a file of the workspace with stand-ins, or nil if it needs none.
+func (p *planner) concealOnHost(path string) ([]byte, error) {
+	o, err := p.stage.snapshotOptions(nil)
+	if err != nil {
+		return nil, err
+	}
+	return p.stage.project.SearchFile(o.Credentials, path)
+}
+
+// concealedIn returns, for a copy of the workspace, a version with stand-ins of each file that has credentials.
+func (p *planner) concealedIn(view *fstree.Root) (map[string]node, error) {
+	s := p.stage
+	o, err := s.snapshotOptions(s.state.Hide)
+	if err != nil {
+		return nil, err
+	}
+	found, err := s.project.Search(o)
+	if err != nil {
+		return nil, err
+	}
+	paths := slices.Collect(maps.Keys(found))
+	for _, r := range s.state.StandIns {
+		if r.Held && !s.isHidden(r.Path) && (o.Revealed == nil || !o.Revealed(r.Path)) {
+			paths = append(paths, r.Path)
+		}
+	}
+	nodes := map[string]node{}
+	for _, path := range union(paths, nil) {
+		e, err := manifest.Stat(view, path)
+		if err != nil {
+			return nil, err
+		} else if e.Type != manifest.File {
+			continue
+		}
+		text := found[path]
+		if text == nil {
+			text, _ = view.ReadFile(path, standin.MaxSettingsSize)
+		}
+		for _, r := range s.standInsOf(path) {
+			if value := r.ValueIn(text); value != nil && r.Held {
+				text = bytes.ReplaceAll(text, value, []byte(r.Text))
+			}
+		}
+		if nodes[path], err = p.put(text, e.Mode); err != nil {
+			return nil, err
+		}
+	}
+	p.plan.Concealed = union(keysOf(nodes), nil)
+	return nodes, nil
 }

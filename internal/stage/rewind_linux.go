@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -163,69 +162,6 @@ func (w *work) pickWholeRepos(picked map[*change]bool) {
 	for _, c := range all {
 		picked[c] = picked[c] || isState(c) && repos[c.repo.Common]
 	}
-}
-
-// between returns a work whose changes lead from one version to another.
-func between(from, to *work) *work {
-	paths := slices.Concat(keysOf(from.byPath), keysOf(to.byPath))
-	if from.Snapshot != to.Snapshot {
-		for a, b := range manifest.Pairs(from.files, to.files) {
-			if a == nil || b == nil || !a.Same(b.Node) {
-				paths = append(paths, cmp.Or(a, b).Path)
-			}
-		}
-		for _, w := range []*work{from, to} {
-			for _, r := range w.known {
-				for _, key := range slices.Concat(keysOf(w.startRefs(r)), keysOf(w.startIndex(r))) {
-					paths = append(paths, factPath(r.GitDir, key))
-				}
-			}
-		}
-	}
-	var changes, facts []*change
-	for _, path := range union(paths, nil) {
-		c := &change{path: path, start: from.at(path, to), new: to.at(path, from)}
-		c.origin, c.base = c.start, c.start
-		for _, known := range []*change{from.byPath[path], to.byPath[path]} {
-			if known != nil {
-				c.secret, c.shown, c.conceal = cmp.Or(c.secret, known.secret), cmp.Or(c.shown, known.shown), c.conceal || known.conceal
-			}
-		}
-		c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil
-		if c.conceal && to.byPath[path] == nil {
-			c.secret = cmp.Or(c.secret, "it is a version of yours, which may contain a secret")
-		}
-		if isFactPath(path) {
-			facts = append(facts, c)
-		} else {
-			changes = append(changes, c)
-		}
-	}
-	w := from.with(changes, facts)
-	w.classify()
-	w.changes = slices.DeleteFunc(w.changes, func(c *change) bool {
-		if c.role == roleObject && !c.new.Exists() { // history must still be able to read it
-			c.new = c.start
-		}
-		return c.role == roleFact
-	})
-	w.index()
-	return w
-}
-
-// at returns what a version has at a path or for a fact. Of a path in a part that it has not changed, only other may know.
-func (w *work) at(path string, other *work) node {
-	switch c, theirs := w.byPath[path], other.byPath[path]; {
-	case c != nil:
-		return c.new
-	case isFactPath(path):
-		return valueNode(w.startFact(splitFact(path)))
-	case w.partOf(path) == "":
-		return w.files.Node(path)
-	case theirs != nil:
-		return theirs.start
-	}
-	return other.files.Node(path)
 }
 
 // Discarded says what Discard did.

@@ -236,32 +236,6 @@ func (s *Stage) save(durable bool) (err error) {
 	return err
 }
 
-// Open opens a stage and locks it against every other user of it.
-func Open(dir string) (*Stage, error) { return open(dir, unix.LOCK_EX) }
-
-// OpenShared opens a stage for reading, which several processes may do at once.
-func OpenShared(dir string) (*Stage, error) { return open(dir, unix.LOCK_SH) }
-
-func open(dir string, how int) (*Stage, error) {
-	s, err := lock(dir, how)
-	if err != nil {
-		return nil, err
-	}
-	if s.isOlder() {
-		err = s.openOlder()
-	} else {
-		err = s.reload()
-	}
-	if err != nil {
-		s.Close()
-		return nil, fmt.Errorf("open the stage: %w", err)
-	}
-	if !s.shared && s.unconverted == nil {
-		_ = format1.Remove(s.dir) // what an interrupted conversion left only takes up space
-	}
-	return s, nil
-}
-
 func (s *Stage) reload() error {
 	var stored state
 	if err := record.Read(s.path(stateFile), &stored); err != nil {
@@ -343,17 +317,6 @@ func (s *Stage) Remove() error {
 	return errors.Join(RemoveTree(s.dir), s.Close())
 }
 
-// Drop is Remove for a stage that need not be readable.
-func Drop(dir string) error {
-	s, err := Open(dir)
-	if err == nil {
-		return s.Remove()
-	} else if errors.Is(err, errStillLive) || errors.Is(err, ErrBusy) && format1.Exists(dir) {
-		return err
-	}
-	return RemoveTree(dir)
-}
-
 // Captured reports whether the run has ended, and its view been read.
 func (s *Stage) Captured() bool { return !s.state.Mounted }
 
@@ -391,4 +354,21 @@ func (s *Stage) isHidden(path string) bool {
 		s.hide, _ = protected.New(nil, s.state.Hide) // setRules has checked them
 	}
 	return s.hide.Hidden(path)
+}
+
+func (s *Stage) openOnHost(path string) (*os.File, error) {
+	root, err := s.project.Host.Open(fstree.Read)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return root.Open(path)
+}
+
+// hold keeps what a plan has stored from being collected until the stage is closed.
+func (s *Stage) hold() (err error) {
+	if s.release == nil {
+		s.release, err = s.project.Hold()
+	}
+	return err
 }

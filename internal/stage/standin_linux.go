@@ -2,15 +2,12 @@ package stage
 
 import (
 	"bytes"
-	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
-	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
@@ -63,111 +60,6 @@ func has(text []byte, r standin.Record) bool { return bytes.Contains(text, []byt
 func (w *work) textOf(n node) []byte {
 	data, _ := w.read(n, 2*standin.MaxSettingsSize)
 	return data
-}
-
-// withText returns n with another content.
-func (w *work) withText(n node, was, text []byte) (node, error) {
-	if bytes.Equal(was, text) {
-		return n, nil
-	}
-	digest, err := w.store.Put(text)
-	n.Digest, n.Size, n.Group = digest, int64(len(text)), 0
-	return n, err
-}
-
-// asShown returns a version of the user's as a run may see it.
-func (w *work) asShown(path string, n node, restored ...restoration) (node, error) {
-	s := w.stage
-	records := s.standInsOf(path)
-	was := w.textOf(n)
-	if was == nil || len(records)+len(restored) == 0 {
-		return n, nil
-	}
-	c := concealer(homeOf(s.dir), s.state.Workspace, s.values)
-	for _, r := range records { // the secrets may not be at hand, so their values are found by the records
-		if value := r.ValueIn(was); value != nil && r.Held {
-			restored = append(restored, restoration{r, value})
-		}
-	}
-	var known *redact.Redactor
-	for _, r := range restored {
-		if r.Held {
-			known = known.With(redact.Pair{Name: r.Name, Real: r.value, Stand: []byte(r.Text)})
-		}
-	}
-	c.Held = append([]*redact.Redactor{known}, c.Held...)
-	text, _, err := c.Conceal(path, was)
-	if err != nil {
-		return n, err
-	}
-	for _, r := range restored { // wherever the run has put them
-		text = bytes.ReplaceAll(text, r.value, []byte(r.Text))
-	}
-	return w.withText(n, was, text)
-}
-
-// shownResult returns what a move leaves at its path, as a verifier or a proof may have it.
-func (p *planner) shownResult(m *move) (node, error) {
-	if m.change == nil || m.to.Same(m.run) {
-		return m.to, nil
-	} else if !m.merged && m.change.role != roleConfig && !m.skip {
-		return m.run, nil
-	}
-	if shown, err := p.concealOnHost(m.path); err != nil || shown == nil && len(m.restored) == 0 {
-		return m.to, err
-	}
-	return p.asShown(m.path, m.to, m.restored...)
-}
-
-// concealOnHost returns a file of the workspace with stand-ins, or nil if it needs none.
-func (p *planner) concealOnHost(path string) ([]byte, error) {
-	o, err := p.stage.snapshotOptions(nil)
-	if err != nil {
-		return nil, err
-	}
-	return p.stage.project.SearchFile(o.Credentials, path)
-}
-
-// concealedIn returns, for a copy of the workspace, a version with stand-ins of each file that has credentials.
-func (p *planner) concealedIn(view *fstree.Root) (map[string]node, error) {
-	s := p.stage
-	o, err := s.snapshotOptions(s.state.Hide)
-	if err != nil {
-		return nil, err
-	}
-	found, err := s.project.Search(o)
-	if err != nil {
-		return nil, err
-	}
-	paths := slices.Collect(maps.Keys(found))
-	for _, r := range s.state.StandIns {
-		if r.Held && !s.isHidden(r.Path) && (o.Revealed == nil || !o.Revealed(r.Path)) {
-			paths = append(paths, r.Path)
-		}
-	}
-	nodes := map[string]node{}
-	for _, path := range union(paths, nil) {
-		e, err := manifest.Stat(view, path)
-		if err != nil {
-			return nil, err
-		} else if e.Type != manifest.File {
-			continue
-		}
-		text := found[path]
-		if text == nil {
-			text, _ = view.ReadFile(path, standin.MaxSettingsSize)
-		}
-		for _, r := range s.standInsOf(path) {
-			if value := r.ValueIn(text); value != nil && r.Held {
-				text = bytes.ReplaceAll(text, value, []byte(r.Text))
-			}
-		}
-		if nodes[path], err = p.put(text, e.Mode); err != nil {
-			return nil, err
-		}
-	}
-	p.plan.Concealed = union(keysOf(nodes), nil)
-	return nodes, nil
 }
 
 // Seed returns what the placeholders in the stage's files were made from.

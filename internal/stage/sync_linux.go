@@ -9,7 +9,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
@@ -68,7 +67,7 @@ func (s *Stage) checkGitAtRest() error {
 // Resume readies a view for another run, adding the held rules in o to the stage's own. It syncs
 // first. If that cannot be done, the run goes on from where it was, and the *SyncError says why.
 func (s *Stage) Resume(o Options) (synced *Synced, notSynced *SyncError, err error) {
-	if err := errors.Join(s.Capture(), s.writable()); err != nil {
+	if err := errors.Join(s.CaptureAny(), s.writable()); err != nil {
 		return nil, nil, err
 	}
 	if dir, _ := realDir(o.Workspace); o.Workspace != "" && dir != s.state.Workspace {
@@ -154,7 +153,7 @@ func (s *Stage) rebase(o Options) (*work, *Synced, error) {
 		}
 	}
 	p.syncing, p.host.later = true, y.later
-	for _, step := range []func() error{p.judge, p.readGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
+	for _, step := range []func() error{p.judgeChanges, p.readGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -297,31 +296,6 @@ func (y *syncer) result() (*work, error) {
 	slices.Sort(y.Merged)
 	slices.Reverse(y.Conflicts)
 	return next, nil
-}
-
-// addParents gives w the folders that its changes need. They get the modes that they have in like.
-func (w *work) addParents(like *work) {
-	for _, c := range slices.Clone(w.changes) {
-		for dir := fstree.Parent(c.path); dir != "" && c.new.Exists() && !w.node(dir).IsDir(); dir = fstree.Parent(dir) {
-			if w.byPath[dir] == nil && w.partOf(dir) != "" { // it shows through, or is made on the way
-				continue
-			}
-			parent := w.changeAt(dir, false, node{})
-			parent.new = like.node(dir)
-			if !parent.new.IsDir() {
-				parent.new = node{Type: manifest.Dir, Mode: 0o755}
-			}
-			parent.new.Flags = 0
-			began := like.files.Node(dir)
-			if earlier := like.byPath[dir]; earlier != nil { // as an earlier sync may have left it
-				began = earlier.origin
-			}
-			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && began.IsDir() {
-				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
-			}
-		}
-	}
-	w.index()
 }
 
 // makeFinal gives up undoing the applied files that the user has edited since, as the run now builds on those edits.

@@ -1,27 +1,11 @@
 package stage
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
-
-// dateNow gives files the current time, so that make rebuilds from them. Among
-// themselves they keep the order that they had, so that what was stale stays stale.
-func dateNow(files []*node) {
-	age := func(n *node) uint64 { return uint64(n.Mtime - 1) } // a merged file has no time, and so comes last
-	slices.SortStableFunc(files, func(a, b *node) int { return cmp.Compare(age(a), age(b)) })
-	now, last := time.Now().UnixNano(), int64(-1)
-	for _, n := range files {
-		if n.Mtime != last {
-			last, now = n.Mtime, now+1
-		}
-		n.Mtime = now
-	}
-}
 
 func (w *work) hasOwnFiles() bool {
 	return slices.ContainsFunc(w.changes, func(c *change) bool { return c.role == roleWork })

@@ -8,9 +8,14 @@ import (
 	"strings"
 	"sync"
 
+	"maps"
+
+	"cmp"
+
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
@@ -284,38 +289,112 @@ func (s *Stage) Pending() (bool, error) {
 	return slices.ContainsFunc(w.changes, (*change).pending) || slices.ContainsFunc(w.facts, (*change).pending), nil
 }
 
-// A Standing sums up a stage.
-type Standing struct {
-	Applied bool // something has been
-	Pending bool // something has not
-	Waiting bool // something has not, and is not held
+func (w *work) saveRecords(records map[string]*applied) (content.Digest, error) {
+	return appliedList.Save(w.store, slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) }))
 }
 
-// Standing says how far the changes have been applied.
-func (s *Stage) Standing() (st Standing, err error) {
-	st.Pending, err = s.Pending()
-	if err != nil {
-		return st, err
+// recordOf returns a copy of what is on record for a path, and puts it in place of the original.
+func recordOf(records map[string]*applied, path string, fact bool) *applied {
+	done := applied{path: path, fact: fact}
+	if earlier := records[path]; earlier != nil {
+		done = *earlier
 	}
-	w := s.work
-	all := slices.Concat(w.changes, w.facts)
-	st.Applied = slices.ContainsFunc(all, func(c *change) bool { return c.done != nil && (c.done.took || c.done.rode) })
-	st.Waiting = st.Pending
-	if !st.Pending || !st.Applied {
-		return st, nil
-	}
-	only, err := s.OnlyHeld()
-	st.Waiting = !only
-	return st, err
+	records[path] = &done
+	return &done
 }
 
-// OnlyHeld reports whether all unapplied work is held.
-func (s *Stage) OnlyHeld() (bool, error) {
-	w, err := s.judged()
-	if err != nil {
-		return false, err
+// addParents gives w the folders that its changes need. They get the modes that they have in like.
+func (w *work) addParents(like *work) {
+	for _, c := range slices.Clone(w.changes) {
+		for dir := fstree.Parent(c.path); dir != "" && c.new.Exists() && !w.node(dir).IsDir(); dir = fstree.Parent(dir) {
+			if w.byPath[dir] == nil && w.partOf(dir) != "" { // it shows through, or is made on the way
+				continue
+			}
+			parent := w.changeAt(dir, false, node{})
+			parent.new = like.node(dir)
+			if !parent.new.IsDir() {
+				parent.new = node{Type: manifest.Dir, Mode: 0o755}
+			}
+			parent.new.Flags = 0
+			began := like.files.Node(dir)
+			if earlier := like.byPath[dir]; earlier != nil { // as an earlier sync may have left it
+				began = earlier.origin
+			}
+			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && began.IsDir() {
+				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
+			}
+		}
 	}
-	return !slices.ContainsFunc(slices.Concat(w.changes, w.facts), func(c *change) bool {
-		return c.pending() && c.held == "" && c.secret == "" && (c.base.IsLeaf() || c.new.IsLeaf())
-	}), nil
+	w.index()
+}
+
+// format returns the object format of the workspace's own repository.
+func (w *work) format() gitdata.Format {
+	if i := slices.IndexFunc(w.known, func(r *repo) bool { return r.HasWorkTree && r.WorkTree == "" }); i >= 0 {
+		return w.known[i].format
+	}
+	return gitdata.SHA1
+}
+
+// between returns a work whose changes lead from one version to another.
+func between(from, to *work) *work {
+	paths := slices.Concat(keysOf(from.byPath), keysOf(to.byPath))
+	if from.Snapshot != to.Snapshot {
+		for a, b := range manifest.Pairs(from.files, to.files) {
+			if a == nil || b == nil || !a.Same(b.Node) {
+				paths = append(paths, cmp.Or(a, b).Path)
+			}
+		}
+		for _, w := range []*work{from, to} {
+			for _, r := range w.known {
+				for _, key := range slices.Concat(keysOf(w.startRefs(r)), keysOf(w.startIndex(r))) {
+					paths = append(paths, factPath(r.GitDir, key))
+				}
+			}
+		}
+	}
+	var changes, facts []*change
+	for _, path := range union(paths, nil) {
+		c := &change{path: path, start: from.at(path, to), new: to.at(path, from)}
+		c.origin, c.base = c.start, c.start
+		for _, known := range []*change{from.byPath[path], to.byPath[path]} {
+			if known != nil {
+				c.secret, c.shown, c.conceal = cmp.Or(c.secret, known.secret), cmp.Or(c.shown, known.shown), c.conceal || known.conceal
+			}
+		}
+		c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil
+		if c.conceal && to.byPath[path] == nil {
+			c.secret = cmp.Or(c.secret, "it is a version of yours, which may contain a secret")
+		}
+		if isFactPath(path) {
+			facts = append(facts, c)
+		} else {
+			changes = append(changes, c)
+		}
+	}
+	w := from.with(changes, facts)
+	w.classify()
+	w.changes = slices.DeleteFunc(w.changes, func(c *change) bool {
+		if c.role == roleObject && !c.new.Exists() { // history must still be able to read it
+			c.new = c.start
+		}
+		return c.role == roleFact
+	})
+	w.index()
+	return w
+}
+
+// at returns what a version has at a path or for a fact. Of a path in a part that it has not changed, only other may know.
+func (w *work) at(path string, other *work) node {
+	switch c, theirs := w.byPath[path], other.byPath[path]; {
+	case c != nil:
+		return c.new
+	case isFactPath(path):
+		return valueNode(w.startFact(splitFact(path)))
+	case w.partOf(path) == "":
+		return w.files.Node(path)
+	case theirs != nil:
+		return theirs.start
+	}
+	return other.files.Node(path)
 }

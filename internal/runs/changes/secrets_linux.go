@@ -36,7 +36,7 @@ func captureLate(staged *stage.Stage) error {
 	} else if err := ArmLate(staged); err != nil {
 		return err
 	}
-	return staged.Capture()
+	return staged.CaptureAny()
 }
 
 // ArmLate gives a stage the values that its secrets have now.

@@ -143,7 +143,7 @@ func (x *Run) fork(options stage.Options) error {
 	defer source.Close()
 	if err := x.inheritSecrets(source); err != nil {
 		return err
-	} else if err := source.Capture(); err != nil {
+	} else if err := source.CaptureAny(); err != nil {
 		return err
 	}
 	x.Row.Stage = x.Row.ID
