@@ -25,77 +25,77 @@ func (s *Stage) Capture() error {
 // since, the view may hold incomplete files. The run's changes are then those of its
 // last checkpoint, and the view, if it differs, becomes the checkpoint that is returned.
 func (s *Stage) Salvage() (unsynced *Checkpoint, err error) {
-	if !s.state.Mounted || s.loan != nil {
+	if !s.Rec.Mounted || s.Loan != nil {
 		return nil, nil
 	}
-	if err := s.exclusive(); err != nil {
+	if err := s.Exclusive(); err != nil {
 		return nil, err
 	}
-	if s.unconverted != nil {
-		return nil, s.unconverted
+	if s.Unconverted != nil {
+		return nil, s.Unconverted
 	}
-	err = s.holding(func() error {
+	err = s.WithContentsKept(func() error {
 		unsynced, err = s.captureLast()
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.live = false
+	s.IsLive = false
 	return unsynced, nil
 }
 
 func (s *Stage) captureLast() (unsynced *Checkpoint, err error) {
-	was := s.state.Now
+	was := s.Rec.Now
 	err = s.openView()
-	readable := err == nil && !s.state.Rewriting
+	readable := err == nil && !s.Rec.Rewriting
 	if err != nil && !errors.Is(err, snapshot.ErrViewLost) {
 		return nil, err
 	}
 	if readable {
-		if err := s.capture(snapshot.Ended); err != nil {
+		if err := s.CaptureView(snapshot.Ended); err != nil {
 			return nil, err
 		}
 	}
-	if readable && s.view.Rebooted() && s.state.Now != was {
-		unsynced = s.addCheckpoint("", "what was on disk after the machine went down")
-		s.state.Now, s.work = was, nil
-	} else if s.state.Now != was {
-		s.addCheckpoint("", "the end of a run")
+	if readable && s.View.Rebooted() && s.Rec.Now != was {
+		unsynced = s.AddCheckpoint("", "what was on disk after the machine went down")
+		s.Rec.Now, s.Latest = was, nil
+	} else if s.Rec.Now != was {
+		s.AddCheckpoint("", "the end of a run")
 	}
-	s.state.Mounted, s.state.Rewriting = false, false
-	if err := s.save(s.HasHistory() || s.state.Now != s.state.Checkpoints[0].Version); err != nil {
+	s.Rec.Mounted, s.Rec.Rewriting = false, false
+	if err := s.Save(s.HasHistory() || s.Rec.Now != s.Rec.Checkpoints[0].Version); err != nil {
 		return nil, err
 	}
 	if readable {
-		s.view.Release()
+		s.View.Release()
 	}
 	return unsynced, nil
 }
 
 func (s *Stage) openView() (err error) {
-	if s.view == nil {
-		s.view, err = s.project.ReopenView(filepath.Base(s.dir), s.state.View)
+	if s.View == nil {
+		s.View, err = s.Project.ReopenView(filepath.Base(s.Dir), s.Rec.View)
 	}
 	return err
 }
 
-// capture makes what the view has the latest version. The caller holds the project, and saves the record.
-func (s *Stage) capture(moment snapshot.Moment) error {
-	if len(s.state.Secrets) > 0 && len(s.values) == 0 {
+// CaptureView makes what the view has the latest version. The caller holds the project, and saves the record.
+func (s *Stage) CaptureView(moment snapshot.Moment) error {
+	if len(s.Rec.Secrets) > 0 && len(s.HeldValues) == 0 {
 		return ErrNotSearched
 	}
 	was, err := s.load()
 	if err != nil {
 		return err
 	}
-	if err := s.view.Read(moment, was.unstored); err != nil {
+	if err := s.View.Read(moment, was.unstored); err != nil {
 		return err
 	}
-	c := capture{was: was, view: s.view, layers: s.view.Layers()}
+	c := capture{was: was, view: s.View, layers: s.View.Layers()}
 	next, err := c.run()
 	if err == nil {
-		err = next.search(was)
+		err = next.Search(was)
 	}
 	if err == nil {
 		err = s.adoptOwn(next)
@@ -108,11 +108,11 @@ func (s *Stage) capture(moment snapshot.Moment) error {
 
 // unstored names the files of a view that no version will keep: those that hold
 // git's state, and objects that the snapshot has. It is safe for concurrent use.
-func (w *work) unstored(path string) bool {
-	for _, r := range w.known {
+func (w *Changeset) unstored(path string) bool {
+	for _, r := range w.Known {
 		if path != r.GitDir && fstree.Within(path, r.GitDir) {
 			name := fstree.Below(path, r.GitDir)
-			if gitdata.IsStateFile(name) || isObject(name) && w.hadObject(path) {
+			if gitdata.IsStateFile(name) || isObject(name) && w.HadObject(path) {
 				return true
 			}
 		}
@@ -122,16 +122,16 @@ func (w *work) unstored(path string) bool {
 
 // A capture compares a view with its snapshot.
 type capture struct {
-	was       *work
+	was       *Changeset
 	view      *snapshot.View
 	layers    []snapshot.Layer
 	host, own *fstree.Root    // the workspace and the view's copy, opened if needed
 	compared  map[string]bool // the paths in parts that inPart has seen
 	since     int64           // a ctime in a part that is later than this may be the user's edit
-	changes   []*change
+	changes   []*Entry
 }
 
-func (c *capture) run() (next *work, err error) {
+func (c *capture) run() (next *Changeset, err error) {
 	if c.own, err = c.view.Copy.Open(fstree.Read); err != nil {
 		return nil, err
 	}
@@ -140,35 +140,35 @@ func (c *capture) run() (next *work, err error) {
 	if err := c.compareParts(); err != nil {
 		return nil, err
 	}
-	next = c.was.with(c.changes, nil)
-	next.classify()
+	next = c.was.With(c.changes, nil)
+	next.Classify()
 	touched := next.touchedRepos()
-	next.changes = slices.DeleteFunc(next.changes, next.isImplied)
-	if err := c.readUnread(next.changes); err != nil {
+	next.Paths = slices.DeleteFunc(next.Paths, next.IsImplied)
+	if err := c.readUnread(next.Paths); err != nil {
 		return nil, err
 	}
-	next.changes = slices.DeleteFunc(next.changes, func(c *change) bool { return !c.worthStoring() })
-	var facts []*change
+	next.Paths = slices.DeleteFunc(next.Paths, func(c *Entry) bool { return !c.worthStoring() })
+	var facts []*Entry
 	var reading sync.WaitGroup
 	reading.Go(func() {
 		for _, t := range touched {
 			facts = c.appendFacts(facts, t)
 		}
-		facts = slices.DeleteFunc(facts, func(c *change) bool { return !c.worthStoring() })
+		facts = slices.DeleteFunc(facts, func(c *Entry) bool { return !c.worthStoring() })
 		sortChanges(facts)
 	})
-	next.byPath = make(map[string]*change, 2*len(next.changes))
-	next.enter(next.changes)
-	next.classify()
+	next.ByPath = make(map[string]*Entry, 2*len(next.Paths))
+	next.enter(next.Paths)
+	next.Classify()
 	reading.Wait()
-	next.facts = facts
+	next.GitFacts = facts
 	next.enter(facts)
 	next.classifyFacts()
 	return next, nil
 }
 
 func (c *capture) compareSources() {
-	for had, has := range manifest.Pairs(c.was.files, c.view.Files) {
+	for had, has := range manifest.Pairs(c.was.Files, c.view.Files) {
 		var start, now manifest.Entry
 		if had != nil {
 			start = *had
@@ -177,33 +177,33 @@ func (c *capture) compareSources() {
 		if has != nil {
 			now = *has
 		}
-		if had != nil && has != nil && had.Node == has.Node && len(c.was.byPath) == 0 || c.was.partOf(now.Path) != "" {
+		if had != nil && has != nil && had.Node == has.Node && len(c.was.ByPath) == 0 || c.was.PartOf(now.Path) != "" {
 			continue
 		}
 		c.add(now.Path, start.Node, start.Node, now.Node)
 	}
 	// A path that neither has can still matter, as when the user has deleted what the run was going to.
-	for _, prior := range c.was.changes {
-		if !prior.start.Exists() && prior.origin.Exists() && c.view.Files.Find(prior.path) == nil && c.was.partOf(prior.path) == "" {
-			c.add(prior.path, prior.start, prior.origin, node{})
+	for _, prior := range c.was.Paths {
+		if !prior.Start.Exists() && prior.Origin.Exists() && c.view.Files.Find(prior.Path) == nil && c.was.PartOf(prior.Path) == "" {
+			c.add(prior.Path, prior.Start, prior.Origin, Node{})
 		}
 	}
 }
 
 // add notes what the run has at a path, if that is worth storing.
-func (c *capture) add(path string, start, origin, now node) {
-	next := change{path: path, start: start, origin: origin, new: now}
-	if prior := c.was.byPath[path]; prior != nil && !prior.ghost {
-		next.origin = prior.origin
+func (c *capture) add(path string, start, origin, now Node) {
+	next := Entry{Path: path, Start: start, Origin: origin, New: now}
+	if prior := c.was.ByPath[path]; prior != nil && !prior.OnlyApplied {
+		next.Origin = prior.Origin
 	}
 	switch {
 	case now.Type == manifest.Special:
-		next.new, next.skip = node{}, "FIFOs, sockets and devices are not applied"
+		next.New, next.Skip = Node{}, "FIFOs, sockets and devices are not applied"
 	case now.Is(manifest.TooDeep) && !start.Is(manifest.TooDeep):
-		next.skip = fmt.Sprintf("its contents are more than %d folders deep", MaxDepth)
+		next.Skip = fmt.Sprintf("its contents are more than %d folders deep", MaxDepth)
 	}
-	if next.new.IsDir() {
-		next.new.Flags = 0
+	if next.New.IsDir() {
+		next.New.Flags = 0
 	}
 	if next.worthStoring() {
 		kept := next
@@ -212,38 +212,38 @@ func (c *capture) add(path string, start, origin, now node) {
 }
 
 // readUnread stores the few files that unstored named in vain, as when the run has broken their repository.
-func (c *capture) readUnread(changes []*change) error {
+func (c *capture) readUnread(changes []*Entry) error {
 	for _, ch := range changes {
-		if !ch.new.Is(manifest.Unread) || ch.new.Same(ch.start) || ch.new.Same(ch.origin) {
+		if !ch.New.Is(manifest.Unread) || ch.New.Same(ch.Start) || ch.New.Same(ch.Origin) {
 			continue
 		}
-		e := manifest.Entry{Path: ch.path, Node: ch.new}
-		if err := e.Read(c.own, c.was.store); err != nil && !fstree.Absent(err) {
+		e := manifest.Entry{Path: ch.Path, Node: ch.New}
+		if err := e.Read(c.own, c.was.Store); err != nil && !fstree.Absent(err) {
 			return err
 		}
-		ch.new = e.Node
+		ch.New = e.Node
 		if !e.Readable() {
-			ch.new = ch.start
+			ch.New = ch.Start
 		}
 	}
 	return nil
 }
 
-// isImplied reports whether a change is one of a git directory's that its facts stand for, or that is never kept.
-func (w *work) isImplied(c *change) bool {
-	r := c.repo
-	if r == nil || !r.known {
+// IsImplied reports whether a change is one of a git directory's that its facts stand for, or that is never kept.
+func (w *Changeset) IsImplied(c *Entry) bool {
+	r := c.Repo
+	if r == nil || !r.Known {
 		return false
 	}
-	name := fstree.Below(c.path, r.GitDir)
+	name := fstree.Below(c.Path, r.GitDir)
 	switch {
-	case c.new.Type == manifest.Link:
+	case c.New.Type == manifest.Link:
 		return false
 	case gitdata.IsStateFile(name) || fstree.Within(name, "refs") || fstree.Within(name, "reftable"):
 		return true
-	case c.role == roleObject && c.new.Type == manifest.File && !w.hadObject(c.path):
-		c.start, c.origin = node{}, node{} // the host's own git may have made the same object since
+	case c.Role == RoleObject && c.New.Type == manifest.File && !w.HadObject(c.Path):
+		c.Start, c.Origin = Node{}, Node{} // the host's own git may have made the same object since
 		return false
 	}
-	return fstree.Within(name, "objects") && c.role != rolePrivate
+	return fstree.Within(name, "objects") && c.Role != RolePrivate
 }

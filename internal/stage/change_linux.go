@@ -10,10 +10,10 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-type node = manifest.Node
+type Node = manifest.Node
 
-// A version is a run's files and git state at one moment: a snapshot, and what differs from it.
-type version struct {
+// A Version is a run's files and git state at one moment: a snapshot, and what differs from it.
+type Version struct {
 	Snapshot       content.Digest
 	Objects        string       // the set of links that has the snapshot's git objects, if they were not copied
 	Taken          int64        // when the snapshot was, on the clock that stamps files
@@ -22,144 +22,144 @@ type version struct {
 	Changes, Facts content.Digest
 }
 
-// A change is one path at which a version differs from its snapshot.
+// A Entry is one path at which a version differs from its snapshot.
 //
 // It can also be a fact of a git directory, such as the value of a ref. Its path
 // is then the directory, a zero byte and the fact's key, and its nodes hold values.
-type change struct {
-	path   string
-	start  node // in the snapshot; in a part, on the host when first seen
-	origin node // what the run began from: start, unless a sync found a conflict here
-	new    node
-	skip   string // why something that the run made here is left out
+type Entry struct {
+	Path   string
+	Start  Node // in the snapshot; in a part, on the host when first seen
+	Origin Node // what the run began from: start, unless a sync found a conflict here
+	New    Node
+	Skip   string // why something that the run made here is left out
 
-	secret   string // why it is never applied
-	inherent bool   // that reason lies in its own content
-	shown    string // its path with placeholders, if that has a secret in it
-	conceal  bool   // the host's version has a secret in it
+	Secret   string // why it is never applied
+	Inherent bool   // that reason lies in its own content
+	Shown    string // its path with placeholders, if that has a secret in it
+	Conceal  bool   // the host's version has a secret in it
 
 	// The rest is worked out, and not stored.
-	base  node // what the unapplied change begins from
-	done  *applied
-	ghost bool // it is known only from done
-	role  role
-	repo  *repo
-	judgement
+	Base        Node // what the unapplied change begins from
+	Done        *AppliedPath
+	OnlyApplied bool // it is known only from done
+	Role        role
+	Repo        *Repo
+	Judgement
 }
 
-var changeList = manifest.List[*change]{
-	Key: func(c **change) string { return (*c).path },
-	Code: func(codec *manifest.Codec, at **change) {
+var ChangeList = manifest.List[*Entry]{
+	Key: func(c **Entry) string { return (*c).Path },
+	Code: func(codec *manifest.Codec, at **Entry) {
 		if *at == nil {
-			*at = new(change)
+			*at = new(Entry)
 		}
 		c := *at
-		codec.String(&c.path)
-		codec.Node(&c.start)
-		inherited := c.origin != c.start
+		codec.String(&c.Path)
+		codec.Node(&c.Start)
+		inherited := c.Origin != c.Start
 		codec.Bool(&inherited)
 		if inherited {
-			codec.Node(&c.origin)
+			codec.Node(&c.Origin)
 		} else {
-			c.origin = c.start
+			c.Origin = c.Start
 		}
-		codec.Node(&c.new)
-		codec.String(&c.skip)
-		codec.String(&c.secret)
-		codec.String(&c.shown)
-		codec.Bool(&c.inherent)
-		codec.Bool(&c.conceal)
+		codec.Node(&c.New)
+		codec.String(&c.Skip)
+		codec.String(&c.Secret)
+		codec.String(&c.Shown)
+		codec.Bool(&c.Inherent)
+		codec.Bool(&c.Conceal)
 	},
-	Nodes: func(c **change) []node { return []node{(*c).start, (*c).origin, (*c).new} },
+	Nodes: func(c **Entry) []Node { return []Node{(*c).Start, (*c).Origin, (*c).New} },
 }
 
 // worthStoring counts a new time, which is no change to apply but which a continued run must find again.
-func (c *change) worthStoring() bool {
-	return !c.ghost && (!c.start.Same(c.new) || !c.start.Same(c.origin) || c.start.Mtime != c.new.Mtime || c.skip != "")
+func (c *Entry) worthStoring() bool {
+	return !c.OnlyApplied && (!c.Start.Same(c.New) || !c.Start.Same(c.Origin) || c.Start.Mtime != c.New.Mtime || c.Skip != "")
 }
 
-// differs reports whether the host has yet to get the run's version in its files.
-func (c *change) differs() bool { return !c.base.Same(c.new) }
+// Differs reports whether the host has yet to get the run's version in its files.
+func (c *Entry) Differs() bool { return !c.Base.Same(c.New) }
 
-// pending is differs, unless the run's version has gone with a commit to another branch.
-func (c *change) pending() bool {
-	return c.differs() && c.role != roleScratch && c.role != roleObject && (c.done == nil || !c.done.rode || !c.done.rider.Same(c.new))
+// Pending is differs, unless the run's version has gone with a commit to another branch.
+func (c *Entry) Pending() bool {
+	return c.Differs() && c.Role != RoleScratch && c.Role != RoleObject && (c.Done == nil || !c.Done.Rode || !c.Done.Rider.Same(c.New))
 }
 
-// changed reports whether there is anything to show, applied or not.
-func (c *change) changed() bool {
-	from, to := c.sides()
-	return c.role != roleScratch && c.role != roleObject && !from.Same(to)
+// Changed reports whether there is anything to show, applied or not.
+func (c *Entry) Changed() bool {
+	from, to := c.Sides()
+	return c.Role != RoleScratch && c.Role != RoleObject && !from.Same(to)
 }
 
-// sides returns the change that waits, or else the one that was applied.
-func (c *change) sides() (from, to node) {
-	if c.differs() || c.done == nil || !c.done.took {
-		return c.base, c.new
+// Sides returns the change that waits, or else the one that was applied.
+func (c *Entry) Sides() (from, to Node) {
+	if c.Differs() || c.Done == nil || !c.Done.Took {
+		return c.Base, c.New
 	}
-	return c.done.from, c.done.run
+	return c.Done.From, c.Done.Run
 }
 
-func factPath(gitDir, key string) string { return gitDir + "\x00" + key }
+func FactPath(gitDir, key string) string { return gitDir + "\x00" + key }
 
-func isFactPath(path string) bool { return strings.LastIndexByte(path, 0) > 0 }
+func IsFactPath(path string) bool { return strings.LastIndexByte(path, 0) > 0 }
 
-func splitFact(path string) (gitDir, key string) {
+func SplitFact(path string) (gitDir, key string) {
 	i := strings.IndexByte(path[1:], 0) + 1 // a graft's name begins with a zero byte too
 	return path[:i], path[i+1:]
 }
 
-func (c *change) key() string {
-	_, key := splitFact(c.path)
+func (c *Entry) Key() string {
+	_, key := SplitFact(c.Path)
 	return key
 }
 
-// valueNode holds the value of a fact, which Target then gives.
-func valueNode(value string) node {
+// ValueNode holds the value of a fact, which Target then gives.
+func ValueNode(value string) Node {
 	if value == "" {
-		return node{}
+		return Node{}
 	}
-	return node{Type: manifest.Link, Target: value}
+	return Node{Type: manifest.Link, Target: value}
 }
 
-// An applied is what applies have done at one path, or to one fact.
-type applied struct {
-	path string
-	fact bool
+// An AppliedPath is what applies have done at one path, or to one fact.
+type AppliedPath struct {
+	Path string
+	Fact bool
 
-	took      bool // the run's version was taken, whole or merged
-	undone    bool // an undo has taken back what the snapshot has, and run is what it left
-	epoch     int  // of the version that it came from
-	start     node // in that version's snapshot
-	from, run node // the run's change
-	rode      bool // a later version, rider, went with a commit to another branch
-	rider     node
+	Took      bool // the run's version was taken, whole or merged
+	Undone    bool // an undo has taken back what the snapshot has, and run is what it left
+	Epoch     int  // of the version that it came from
+	Start     Node // in that version's snapshot
+	From, Run Node // the run's change
+	Rode      bool // a later version, rider, went with a commit to another branch
+	Rider     Node
 
-	was, now node // on the host, before and after; equal if there is nothing to undo
-	wasEpoch int  // of the version whose apply replaced was
-	attrs    *fstree.Attrs
-	watched  bool // it must still be now for the rest to be undone
+	Was, Now Node // on the host, before and after; equal if there is nothing to undo
+	WasEpoch int  // of the version whose apply replaced was
+	Attrs    *fstree.Attrs
+	Watched  bool // it must still be now for the rest to be undone
 }
 
-var appliedList = manifest.List[*applied]{
-	Key: func(a **applied) string { return (*a).path },
-	Code: func(c *manifest.Codec, at **applied) {
+var AppliedList = manifest.List[*AppliedPath]{
+	Key: func(a **AppliedPath) string { return (*a).Path },
+	Code: func(c *manifest.Codec, at **AppliedPath) {
 		if *at == nil {
-			*at = new(applied)
+			*at = new(AppliedPath)
 		}
 		a := *at
-		c.String(&a.path)
-		for _, flag := range []*bool{&a.fact, &a.took, &a.undone, &a.rode, &a.watched} {
+		c.String(&a.Path)
+		for _, flag := range []*bool{&a.Fact, &a.Took, &a.Undone, &a.Rode, &a.Watched} {
 			c.Bool(flag)
 		}
-		manifest.Number(c, &a.epoch)
-		manifest.Number(c, &a.wasEpoch)
-		for _, n := range []*node{&a.start, &a.from, &a.run, &a.rider, &a.was, &a.now} {
+		manifest.Number(c, &a.Epoch)
+		manifest.Number(c, &a.WasEpoch)
+		for _, n := range []*Node{&a.Start, &a.From, &a.Run, &a.Rider, &a.Was, &a.Now} {
 			c.Node(n)
 		}
-		codeAttrs(c, &a.attrs)
+		codeAttrs(c, &a.Attrs)
 	},
-	Nodes: func(a **applied) []node { return []node{(*a).from, (*a).run, (*a).was, (*a).now} },
+	Nodes: func(a **AppliedPath) []Node { return []Node{(*a).From, (*a).Run, (*a).Was, (*a).Now} },
 }
 
 func codeAttrs(c *manifest.Codec, at **fstree.Attrs) {
@@ -188,44 +188,44 @@ func codeAttrs(c *manifest.Codec, at **fstree.Attrs) {
 	}
 }
 
-func (a *applied) undoable() bool { return a.was != a.now }
+func (a *AppliedPath) Undoable() bool { return a.Was != a.Now }
 
-// movesBase reports whether the unapplied change at a path begins from a.run, in a version of
+// MovesBase reports whether the unapplied change at a path begins from a.run, in a version of
 // this epoch whose snapshot has start there. After a sync it does not, as the new snapshot has what was applied.
-func (a *applied) movesBase(epoch int, start node) bool {
-	return a != nil && (a.took || a.undone) && a.epoch >= epoch && (a.start.Same(start) || a.leadsFrom(epoch, start))
+func (a *AppliedPath) MovesBase(epoch int, start Node) bool {
+	return a != nil && (a.Took || a.Undone) && a.Epoch >= epoch && (a.Start.Same(start) || a.leadsFrom(epoch, start))
 }
 
 // leadsFrom reports whether applies alone have taken the host from start to a.run, though there
 // were syncs between them. A run that is rewound to before those applies takes back all of them.
-func (a *applied) leadsFrom(epoch int, start node) bool {
-	return a.undoable() && a.wasEpoch >= epoch && a.was.Same(start) && a.now.Same(a.run)
+func (a *AppliedPath) leadsFrom(epoch int, start Node) bool {
+	return a.Undoable() && a.WasEpoch >= epoch && a.Was.Same(start) && a.Now.Same(a.Run)
 }
 
-func sortChanges(changes []*change) {
-	slices.SortFunc(changes, func(a, b *change) int { return fstree.Compare(a.path, b.path) })
+func sortChanges(changes []*Entry) {
+	slices.SortFunc(changes, func(a, b *Entry) int { return fstree.Compare(a.Path, b.Path) })
 }
 
-// below returns those of sorted changes that lie in a folder, at any depth.
-func below(changes []*change, dir string) []*change {
-	i, found := slices.BinarySearchFunc(changes, dir, func(c *change, dir string) int { return fstree.Compare(c.path, dir) })
+// Below returns those of sorted changes that lie in a folder, at any depth.
+func Below(changes []*Entry, dir string) []*Entry {
+	i, found := slices.BinarySearchFunc(changes, dir, func(c *Entry, dir string) int { return fstree.Compare(c.Path, dir) })
 	if found {
 		i++
 	}
 	end := i
-	for end < len(changes) && fstree.Within(changes[end].path, dir) {
+	for end < len(changes) && fstree.Within(changes[end].Path, dir) {
 		end++
 	}
 	return changes[i:end]
 }
 
-// A judgement says how a change is shown, and whether it waits for the user's consent.
-type judgement struct {
-	held    string
-	gitHeld string // what its place in a git directory alone says
-	excused string // why it would be held, if it did not come with commits that the user had
-	ignored string // the ignored folder that it is in, or its own path if only that is ignored
-	pkg     string // the installed dependency that it replaces
+// A Judgement says how a change is shown, and whether it waits for the user's consent.
+type Judgement struct {
+	Held    string
+	GitHeld string // what its place in a git directory alone says
+	Excused string // why it would be held, if it did not come with commits that the user had
+	Ignored string // the ignored folder that it is in, or its own path if only that is ignored
+	Pkg     string // the installed dependency that it replaces
 
-	onlyCopy bool // it replaces a file that git ignored, and so does not have
+	OnlyCopy bool // it replaces a file that git ignored, and so does not have
 }

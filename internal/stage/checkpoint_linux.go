@@ -13,17 +13,17 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
 
-// A checkpoint is stored by the names of its fields.
-type checkpoint struct {
+// A StoredCheckpoint is stored by the names of its fields.
+type StoredCheckpoint struct {
 	Number  int
 	Name    string
 	Time    time.Time
 	Why     string
 	Thinned bool // nobody asked for it, so it may be dropped once it is old
-	Version version
+	Version Version
 }
 
-func (c checkpoint) public() Checkpoint {
+func (c StoredCheckpoint) Public() Checkpoint {
 	sum := sha256.Sum256(slices.Concat(c.Version.Snapshot[:], c.Version.Changes[:], c.Version.Facts[:]))
 	return Checkpoint{Number: c.Number, Name: c.Name, Time: c.Time, Why: c.Why, Digest: fmt.Sprintf("sha256:%x", sum)}
 }
@@ -36,10 +36,10 @@ const (
 	maxCheckpoints = 10_000
 )
 
-// addCheckpoint makes one of the latest version, unless the last is that. The caller saves the record.
-func (s *Stage) addCheckpoint(name, why string) *Checkpoint {
-	all := slices.Clone(s.state.Checkpoints)
-	next := checkpoint{Name: name, Time: time.Now(), Why: why, Thinned: why == whyQuiet, Version: s.state.Now}
+// AddCheckpoint makes one of the latest version, unless the last is that. The caller saves the record.
+func (s *Stage) AddCheckpoint(name, why string) *Checkpoint {
+	all := slices.Clone(s.Rec.Checkpoints)
+	next := StoredCheckpoint{Name: name, Time: time.Now(), Why: why, Thinned: why == whyQuiet, Version: s.Rec.Now}
 	if len(all) > 0 {
 		last := &all[len(all)-1]
 		next.Number = last.Number + 1
@@ -48,19 +48,19 @@ func (s *Stage) addCheckpoint(name, why string) *Checkpoint {
 				last.Name, last.Why = name, ""
 			}
 			last.Thinned = last.Thinned && next.Thinned
-			s.state.Checkpoints = all
-			made := last.public()
+			s.Rec.Checkpoints = all
+			made := last.Public()
 			return &made
 		}
 	}
-	s.state.Checkpoints = thin(append(all, next), next.Time)
-	made := next.public()
+	s.Rec.Checkpoints = Thin(append(all, next), next.Time)
+	made := next.Public()
 	return &made
 }
 
-// thin keeps the automatic checkpoints about a tenth of their age apart, so
+// Thin keeps the automatic checkpoints about a tenth of their age apart, so
 // that there is one within a minute of ten minutes ago, and some hundred in all.
-func thin(all []checkpoint, now time.Time) (kept []checkpoint) {
+func Thin(all []StoredCheckpoint, now time.Time) (kept []StoredCheckpoint) {
 	const recent, closest = 20, 10 // of the latest, all stay
 	for i, c := range all {
 		if c.Thinned && i > 0 && i < len(all)-recent && all[i+1].Time.Sub(kept[len(kept)-1].Time) < now.Sub(c.Time)/closest {
@@ -73,14 +73,14 @@ func thin(all []checkpoint, now time.Time) (kept []checkpoint) {
 
 // Checkpoints lists them, the start first.
 func (s *Stage) Checkpoints() (all []Checkpoint) {
-	for _, c := range s.state.Checkpoints {
-		all = append(all, c.public())
+	for _, c := range s.Rec.Checkpoints {
+		all = append(all, c.Public())
 	}
 	return all
 }
 
 // HasHistory reports whether there is a checkpoint after the start.
-func (s *Stage) HasHistory() bool { return len(s.state.Checkpoints) > 1 }
+func (s *Stage) HasHistory() bool { return len(s.Rec.Checkpoints) > 1 }
 
 // Parts lists the large folders and files that checkpoints do not hold whole, but only the run's changes to.
 func (s *Stage) Parts() (parts []string) {
@@ -88,9 +88,9 @@ func (s *Stage) Parts() (parts []string) {
 	if err != nil {
 		return nil
 	}
-	for _, part := range w.parts {
-		if w.repoOf(part) == nil {
-			parts = append(parts, s.show(part))
+	for _, part := range w.Parts {
+		if w.RepoOf(part) == nil {
+			parts = append(parts, s.Show(part))
 		}
 	}
 	return parts
@@ -113,58 +113,58 @@ var ErrNameTaken = errors.New("the run already has a checkpoint of that name")
 
 // Checkpoint makes one of the latest captured version. The name may be empty.
 func (s *Stage) Checkpoint(name string) (Checkpoint, error) {
-	if _, err := s.captured(); err != nil {
+	if _, err := s.CapturedChanges(); err != nil {
 		return Checkpoint{}, err
-	} else if err := errors.Join(s.writable(), CheckName(name)); err != nil {
+	} else if err := errors.Join(s.Writable(), CheckName(name)); err != nil {
 		return Checkpoint{}, err
-	} else if _, err := s.find(name); name != "" && err == nil {
+	} else if _, err := s.CheckpointAt(name); name != "" && err == nil {
 		return Checkpoint{}, ErrNameTaken
-	} else if len(s.state.Checkpoints) >= maxCheckpoints {
+	} else if len(s.Rec.Checkpoints) >= maxCheckpoints {
 		return Checkpoint{}, fmt.Errorf("the run has reached the limit of %d checkpoints", maxCheckpoints)
 	}
-	made := s.addCheckpoint(name, "")
-	return *made, s.save(true)
+	made := s.AddCheckpoint(name, "")
+	return *made, s.Save(true)
 }
 
-// find takes a number or a name.
-func (s *Stage) find(ref string) (checkpoint, error) {
-	for _, c := range s.state.Checkpoints {
+// CheckpointAt takes a number or a name.
+func (s *Stage) CheckpointAt(ref string) (StoredCheckpoint, error) {
+	for _, c := range s.Rec.Checkpoints {
 		if ref != "" && (c.Name == ref || strconv.Itoa(c.Number) == ref) {
 			return c, nil
 		}
 	}
-	return checkpoint{}, fmt.Errorf("%w: %q", ErrNoCheckpoint, ref)
+	return StoredCheckpoint{}, fmt.Errorf("%w: %q", ErrNoCheckpoint, ref)
 }
 
-// Find returns the checkpoint of a number or a name.
-func (s *Stage) Find(ref string) (Checkpoint, error) {
-	c, err := s.find(ref)
-	return c.public(), err
+// FindCheckpoint returns the checkpoint of a number or a name.
+func (s *Stage) FindCheckpoint(ref string) (Checkpoint, error) {
+	c, err := s.CheckpointAt(ref)
+	return c.Public(), err
 }
 
 // Activity returns a number that changes whenever a live workload changes its files. It need not be frozen.
-func (s *Stage) Activity() (uint64, error) { return s.view.Fingerprint() }
+func (s *Stage) Activity() (uint64, error) { return s.View.Fingerprint() }
 
 // AutoCheckpoint makes a checkpoint of a live run, and returns it unless nothing
 // has changed since the last. It reads what it can before it calls freeze.
 func (s *Stage) AutoCheckpoint(freeze func() (thaw func(), err error)) (made *Checkpoint, err error) {
-	err = s.holding(func() error {
+	err = s.WithContentsKept(func() error {
 		w, err := s.load()
 		if err != nil {
 			return err
 		}
-		_ = s.view.Read(snapshot.Running, w.unstored) // what it fails at is read below
+		_ = s.View.Read(snapshot.Running, w.unstored) // what it fails at is read below
 		thaw, err := freeze()
 		if err != nil {
 			return err
 		}
-		err = s.capture(snapshot.Frozen)
+		err = s.CaptureView(snapshot.Frozen)
 		thaw()
-		if err != nil || s.state.Now == s.state.Checkpoints[len(s.state.Checkpoints)-1].Version {
+		if err != nil || s.Rec.Now == s.Rec.Checkpoints[len(s.Rec.Checkpoints)-1].Version {
 			return err
 		}
-		made = s.addCheckpoint("", whyQuiet)
-		return s.save(true)
+		made = s.AddCheckpoint("", whyQuiet)
+		return s.Save(true)
 	})
 	return made, err
 }

@@ -27,8 +27,8 @@ func uptime() int64 {
 	return up.Nano()
 }
 
-// earliestEdit returns a ctime that each edit since the snapshot is later than, even if the clock has been set back.
-func (v *version) earliestEdit() int64 {
+// EarliestEdit returns a ctime that each edit since the snapshot is later than, even if the clock has been set back.
+func (v *Version) EarliestEdit() int64 {
 	up := uptime()
 	bootedAt := time.Now().UnixNano() - up
 	switch v.Clock.Boot {

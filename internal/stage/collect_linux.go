@@ -29,7 +29,7 @@ func CollectionDue(home, workspace string) bool {
 		_ = os.WriteFile(filepath.Join(home, collectedFile), nil, 0o600)
 		return false
 	}
-	return time.Since(last.ModTime()).Abs() > collectEvery || snapshot.Open(projectDir(home, workspace), fstree.Forest{}).Due()
+	return time.Since(last.ModTime()).Abs() > collectEvery || snapshot.Open(ProjectDir(home, workspace), fstree.Forest{}).Due()
 }
 
 // Collect removes, from the state folder home, the contents and snapshots that no
@@ -46,7 +46,7 @@ func Collect(home string, thorough bool) (err error) {
 }
 
 // Forget is a thorough Collect for one workspace, which no further run will use.
-func Forget(home, workspace string) error { return collect(home, projectDir(home, workspace), true) }
+func Forget(home, workspace string) error { return collect(home, ProjectDir(home, workspace), true) }
 
 func collect(home, dir string, thorough bool) error {
 	project := snapshot.Open(dir, fstree.Forest{})
@@ -63,13 +63,13 @@ func inUse(home string, project *snapshot.Project) (snapshot.InUse, error) {
 		files, _ := os.ReadDir(dir)
 		// Backwards, so that an apply's next record is read before the one that it may be renamed to.
 		for _, file := range slices.Backward(files) {
-			if !strings.HasPrefix(file.Name(), stateFile) {
+			if !strings.HasPrefix(file.Name(), StateFile) {
 				continue
 			}
-			var st state
+			var st Record
 			path := filepath.Join(dir, file.Name())
 			err := record.Read(path, &st)
-			if err == nil && projectDir(home, st.Workspace) == project.Dir {
+			if err == nil && ProjectDir(home, st.Workspace) == project.Dir {
 				err = st.mark(project, &used)
 			}
 			if err != nil && !errors.Is(err, fs.ErrNotExist) && filepath.Ext(path) != ".tmp" {
@@ -80,26 +80,26 @@ func inUse(home string, project *snapshot.Project) (snapshot.InUse, error) {
 	return used, markJournals(home, project, &used)
 }
 
-func (st *state) mark(project *snapshot.Project, used *snapshot.InUse) error {
+func (st *Record) mark(project *snapshot.Project, used *snapshot.InUse) error {
 	used.Stages++
 	if st.Mounted {
 		used.Views[st.View] = true
 	}
-	err := appliedList.Mark(project.Store, st.Applied, used.Contents)
-	for _, c := range append([]checkpoint{{Version: st.Now}}, st.Checkpoints...) {
+	err := AppliedList.Mark(project.Store, st.Applied, used.Contents)
+	for _, c := range append([]StoredCheckpoint{{Version: st.Now}}, st.Checkpoints...) {
 		v := c.Version
 		used.Objects[v.Objects] = true
 		err = errors.Join(err, manifest.Entries.Mark(project.Store, v.Snapshot, used.Contents),
-			changeList.Mark(project.Store, v.Changes, used.Contents), changeList.Mark(project.Store, v.Facts, used.Contents))
+			ChangeList.Mark(project.Store, v.Changes, used.Contents), ChangeList.Mark(project.Store, v.Facts, used.Contents))
 	}
 	return err
 }
 
 // markJournals keeps both versions of each path that an interrupted apply was changing.
 func markJournals(home string, project *snapshot.Project, used *snapshot.InUse) error {
-	entries, _ := os.ReadDir(filepath.Join(home, journalsDir))
+	entries, _ := os.ReadDir(filepath.Join(home, JournalsDir))
 	for _, e := range entries {
-		j, err := swap.Load(filepath.Join(home, journalsDir, e.Name()))
+		j, err := swap.Load(filepath.Join(home, JournalsDir, e.Name()))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, record.ErrOlder) && filepath.Ext(e.Name()) != ".tmp" {
 			return fmt.Errorf("nothing was collected, as a journal cannot be read: %w", err)
 		} else if j.Project != project.Dir {

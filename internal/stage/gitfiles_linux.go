@@ -13,14 +13,14 @@ import (
 type role uint8
 
 const (
-	roleWork     role = iota // outside any git directory
-	rolePrivate              // in one, and held
-	roleScratch              // in one, and never applied
-	roleObject               // an object, which arrives only if a ref or the index needs it
-	roleFact                 // a ref, an entry of the stash or of the index
-	roleCarried              // a file that arrives with the refs
-	roleProgress             // the state of a merge or rebase, which arrives with HEAD and the index
-	roleConfig               // held, apart from its harmless settings
+	RoleWork     role = iota // outside any git directory
+	RolePrivate              // in one, and held
+	RoleScratch              // in one, and never applied
+	RoleObject               // an object, which arrives only if a ref or the index needs it
+	RoleFact                 // a ref, an entry of the stash or of the index
+	RoleCarried              // a file that arrives with the refs
+	RoleProgress             // the state of a merge or rebase, which arrives with HEAD and the index
+	RoleConfig               // held, apart from its harmless settings
 )
 
 const (
@@ -35,66 +35,66 @@ var gitFiles = [...]struct {
 	role role
 	why  string // for a path that is held, the reason that a person is given
 }{
-	{"refs/replace", rolePrivate, "it makes git show one object in place of another"},
-	{"objects/info/*alternates", rolePrivate, "it makes git read objects from elsewhere"},
-	{"HEAD", roleFact, ""},
-	{"packed-refs", roleFact, ""},
-	{"refs", roleFact, ""},
-	{"reftable", roleFact, ""},
-	{"index", roleFact, ""},
-	{"sharedindex.*", roleFact, ""},
-	{"objects", roleObject, ""},
-	{"lfs/objects", roleCarried, ""},
-	{"shallow", roleCarried, ""},
-	{"config", roleConfig, "git runs commands named in its configuration"},
+	{"refs/replace", RolePrivate, "it makes git show one object in place of another"},
+	{"objects/info/*alternates", RolePrivate, "it makes git read objects from elsewhere"},
+	{"HEAD", RoleFact, ""},
+	{"packed-refs", RoleFact, ""},
+	{"refs", RoleFact, ""},
+	{"reftable", RoleFact, ""},
+	{"index", RoleFact, ""},
+	{"sharedindex.*", RoleFact, ""},
+	{"objects", RoleObject, ""},
+	{"lfs/objects", RoleCarried, ""},
+	{"shallow", RoleCarried, ""},
+	{"config", RoleConfig, "git runs commands named in its configuration"},
 
-	{"MERGE_HEAD", roleProgress, ""},
-	{"MERGE_MODE", roleProgress, ""},
-	{"MERGE_MSG", roleProgress, ""},
-	{"MERGE_AUTOSTASH", roleProgress, ""},
-	{"SQUASH_MSG", roleProgress, ""},
-	{"CHERRY_PICK_HEAD", roleProgress, ""},
-	{"REVERT_HEAD", roleProgress, ""},
-	{"rebase-merge", roleProgress, unfinished},
-	{"rebase-apply", roleProgress, unfinished},
-	{"sequencer", roleProgress, unfinished},
-	{"BISECT_*", roleProgress, unfinished},
+	{"MERGE_HEAD", RoleProgress, ""},
+	{"MERGE_MODE", RoleProgress, ""},
+	{"MERGE_MSG", RoleProgress, ""},
+	{"MERGE_AUTOSTASH", RoleProgress, ""},
+	{"SQUASH_MSG", RoleProgress, ""},
+	{"CHERRY_PICK_HEAD", RoleProgress, ""},
+	{"REVERT_HEAD", RoleProgress, ""},
+	{"rebase-merge", RoleProgress, unfinished},
+	{"rebase-apply", RoleProgress, unfinished},
+	{"sequencer", RoleProgress, unfinished},
+	{"BISECT_*", RoleProgress, unfinished},
 
-	{"logs", roleScratch, ""}, // apply writes a line of its own for each ref that it moves
-	{"lfs", roleScratch, ""},
-	{"*_EDITMSG", roleScratch, ""},
-	{"ORIG_HEAD", roleScratch, ""},
-	{"FETCH_HEAD", roleScratch, ""},
-	{"REBASE_HEAD", roleScratch, ""},
-	{"AUTO_MERGE", roleScratch, ""},
-	{"MERGE_RR", roleScratch, ""},
-	{"rr-cache", roleScratch, ""},
-	{"gc.*", roleScratch, ""},
-	{"info/refs", roleScratch, ""},
-	{"description", roleScratch, ""},
-	{"hooks/*.sample", roleScratch, ""}, // from git's template, and never run
+	{"logs", RoleScratch, ""}, // apply writes a line of its own for each ref that it moves
+	{"lfs", RoleScratch, ""},
+	{"*_EDITMSG", RoleScratch, ""},
+	{"ORIG_HEAD", RoleScratch, ""},
+	{"FETCH_HEAD", RoleScratch, ""},
+	{"REBASE_HEAD", RoleScratch, ""},
+	{"AUTO_MERGE", RoleScratch, ""},
+	{"MERGE_RR", RoleScratch, ""},
+	{"rr-cache", RoleScratch, ""},
+	{"gc.*", RoleScratch, ""},
+	{"info/refs", RoleScratch, ""},
+	{"description", RoleScratch, ""},
+	{"hooks/*.sample", RoleScratch, ""}, // from git's template, and never run
 
-	{"hooks", rolePrivate, "git runs hooks on the host"},
-	{"config*", rolePrivate, "git runs commands named in its configuration"},
-	{"info", rolePrivate, "it changes what git ignores and how it filters files"},
-	{"commondir", rolePrivate, "it makes git read its configuration from elsewhere"},
+	{"hooks", RolePrivate, "git runs hooks on the host"},
+	{"config*", RolePrivate, "git runs commands named in its configuration"},
+	{"info", RolePrivate, "it changes what git ignores and how it filters files"},
+	{"commondir", RolePrivate, "it makes git read its configuration from elsewhere"},
 }
 
-// progressMarks are the paths whose presence says that a merge, rebase or the like is under way.
-var progressMarks = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "sequencer/head", "rebase-merge/head-name", "rebase-apply/head-name", "rebase-apply/next"}
+// ProgressMarks are the paths whose presence says that a merge, rebase or the like is under way.
+var ProgressMarks = []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "sequencer/head", "rebase-merge/head-name", "rebase-apply/head-name", "rebase-apply/next"}
 
 // gitRole looks up a path relative to its git directory.
 func gitRole(name string) (role, string) {
 	switch {
 	case strings.HasSuffix(name, ".lock"):
-		return roleScratch, ""
+		return RoleScratch, ""
 	case isObject(name): // most are
-		return roleObject, ""
+		return RoleObject, ""
 	}
 	for _, row := range gitFiles {
 		for at := name; at != ""; at = fstree.Parent(at) {
 			spelled := at
-			if row.role == rolePrivate {
+			if row.role == RolePrivate {
 				spelled = protected.Fold(at)
 			}
 			if ok, _ := path.Match(row.glob, spelled); ok {
@@ -102,7 +102,7 @@ func gitRole(name string) (role, string) {
 			}
 		}
 	}
-	return rolePrivate, obeysFiles
+	return RolePrivate, obeysFiles
 }
 
 // isObject reports whether a path in a git directory is a loose object or part of a pack.
@@ -117,7 +117,7 @@ func isObject(name string) bool {
 		(kind == "pack" || kind == "idx" || kind == "rev" || kind == "mtimes" || kind == "promisor")
 }
 
-func isDotGit(path string) bool {
+func IsDotGit(path string) bool {
 	_, name := fstree.Split(path)
 	return len(name) < 8 && protected.Fold(name) == ".git"
 }

@@ -5,52 +5,53 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
-// A head is what a git directory has checked out.
-type head struct {
-	branch string // the full name, or "" if it is detached
-	commit string // "" on a branch that has none yet
+// A HeadState is what a git directory has checked out.
+type HeadState struct {
+	Branch string // the full name, or "" if it is detached
+	Commit string // "" on a branch that has none yet
 }
 
-// headOf follows HEAD, given its value and a way to look up other refs.
-func headOf(value string, lookUp func(name string) string) (h head) {
+// HeadOf follows HEAD, given its value and a way to look up other refs.
+func HeadOf(value string, lookUp func(name string) string) (h HeadState) {
 	const maxHops = 5 // git's own
 	for range maxHops {
 		name, symbolic := strings.CutPrefix(value, "ref: ")
 		if !symbolic {
-			h.commit = value
+			h.Commit = value
 			break
 		}
-		h.branch, value = name, lookUp(name)
+		h.Branch, value = name, lookUp(name)
 	}
 	return h
 }
 
-// value returns what HEAD itself holds.
-func (h head) value() string {
-	if h.branch != "" {
-		return "ref: " + h.branch
+// Value returns what HEAD itself holds.
+func (h HeadState) Value() string {
+	if h.Branch != "" {
+		return "ref: " + h.Branch
 	}
-	return h.commit
+	return h.Commit
 }
 
 // String names it for a person.
-func (h head) String() string {
-	if h.branch != "" {
-		return shortName(h.branch)
+func (h HeadState) String() string {
+	if h.Branch != "" {
+		return ShortName(h.Branch)
 	}
-	return "the commit " + h.commit[:min(len(h.commit), 10)]
+	return "the commit " + h.Commit[:min(len(h.Commit), 10)]
 }
 
-const branches = "refs/heads/"
+const Branches = "refs/heads/"
 
 // Head returns the commit that a workspace has checked out now, or "".
-func Head(git GitLayout) string {
+func Head(git workspace.GitLayout) string {
 	if git.GitDir == "" {
 		return ""
 	}
-	common := commonDir(git.GitDir)
+	common := workspace.CommonDir(git.GitDir)
 	forest := fstree.Forest{Main: common}
 	own, _ := forest.Rel(git.GitDir)
 	root, err := forest.Open(fstree.Read)
@@ -58,18 +59,18 @@ func Head(git GitLayout) string {
 		return ""
 	}
 	defer root.Close()
-	return headIn(func(dir string) gitdata.Dir { return diskDir{root, dir} }, own, "", gitdata.FormatOf(readSmall(common+"/config")))
+	return headIn(func(dir string) gitdata.Dir { return DiskDir{root, dir} }, own, "", gitdata.FormatOf(workspace.ReadSmall(common+"/config")))
 }
 
 // BaseCommit returns the commit that the run's snapshot has checked out, or "".
 func (s *Stage) BaseCommit() string {
 	w, err := s.load()
-	gitDir, inside := s.project.Host.Rel(s.state.Git.GitDir)
+	gitDir, inside := s.Project.Host.Rel(s.Rec.Git.GitDir)
 	if err != nil || !inside {
 		return ""
 	}
-	common, _ := s.project.Host.Rel(commonDir(s.state.Git.GitDir))
-	return headIn(w.startDir, gitDir, common, w.formatOf(common))
+	common, _ := s.Project.Host.Rel(workspace.CommonDir(s.Rec.Git.GitDir))
+	return headIn(w.StartDir, gitDir, common, w.formatOf(common))
 }
 
 // headIn reads no more than it must, as a repository may have many thousands of refs.
@@ -82,18 +83,18 @@ func headIn(open func(string) gitdata.Dir, gitDir, common string, format gitdata
 		refs, _, _ := gitdata.ReadRefs(open(dir), format)
 		return refs[name]
 	}
-	return headOf(lookUp(gitDir, "HEAD"), func(name string) string { return lookUp(common, name) }).commit
+	return HeadOf(lookUp(gitDir, "HEAD"), func(name string) string { return lookUp(common, name) }).Commit
 }
 
-// runHead returns what the run has checked out in a git directory, known or not.
-func (w *work) runHead(r *repo) head {
+// RunHead returns what the run has checked out in a git directory, known or not.
+func (w *Changeset) RunHead(r *Repo) HeadState {
 	switch {
-	case r.known:
-		return w.head(r, runValue)
-	case r.linked():
-		own, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
-		return headOf(own[keyHead], func(name string) string { return w.fact(r.Common, name, runValue) })
+	case r.Known:
+		return w.Head(r, RunValue)
+	case r.Linked():
+		own, _, _ := gitdata.ReadRefs(w.RunDir(r.GitDir), r.Format)
+		return HeadOf(own[KeyHead], func(name string) string { return w.Fact(r.Common, name, RunValue) })
 	}
-	refs, _, _ := gitdata.ReadRefs(w.runDir(r.GitDir), r.format)
-	return headOf(refs[keyHead], func(name string) string { return refs[name] })
+	refs, _, _ := gitdata.ReadRefs(w.RunDir(r.GitDir), r.Format)
+	return HeadOf(refs[KeyHead], func(name string) string { return refs[name] })
 }

@@ -80,11 +80,11 @@ func whyNoUpper(state string) (string, error) {
 // of another owner or group that the caller could write natively. An overlay cannot
 // write those, so finding one is a reason to stage by copy. The path is absolute.
 func (s *Stage) ForeignGroup(budget time.Duration) (path string, found bool) {
-	deadline, workspace := time.Now().Add(budget), s.state.Workspace
-	if s.view == nil {
+	deadline, workspace := time.Now().Add(budget), s.Rec.Workspace
+	if s.View == nil {
 		return "", false
 	}
-	parts := s.view.Files.Parts()
+	parts := s.View.Files.Parts()
 	root, err := fstree.Open(workspace+"/.", 0)
 	if err != nil {
 		return "", false

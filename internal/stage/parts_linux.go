@@ -8,13 +8,14 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 // compareParts finds the run's changes in what was not copied. No snapshot says what
 // was there, so the version that a change begins from is the host's when it is first seen.
 func (c *capture) compareParts() (err error) {
-	c.compared, c.since = map[string]bool{}, c.was.earliestEdit()
-	for _, part := range c.was.parts {
+	c.compared, c.since = map[string]bool{}, c.was.EarliestEdit()
+	for _, part := range c.was.Parts {
 		seen := c.view.Files // the part is no longer mounted, and the copy has whatever is left of it
 		if seen.Node(part).Is(manifest.Partial) {
 			seen = c.view.Above
@@ -23,9 +24,9 @@ func (c *capture) compareParts() (err error) {
 			}
 		}
 		if c.host == nil {
-			c.host, err = c.was.stage.project.Host.Open(fstree.Read)
+			c.host, err = c.was.Of.Project.Host.Open(fstree.Read)
 			if fstree.Absent(err) {
-				c.host, err = fstree.Open(c.was.stage.dir, fstree.Read) // the workspace has gone, so it all counts as new
+				c.host, err = fstree.Open(c.was.Of.Dir, fstree.Read) // the workspace has gone, so it all counts as new
 			}
 			if err != nil {
 				return err
@@ -43,28 +44,28 @@ func (c *capture) compareParts() (err error) {
 // keepApplied keeps the changes that have been applied, and of which the overlay
 // no longer has a trace. The run now sees them on the host, and has not taken them back.
 func (c *capture) keepApplied() {
-	for _, prior := range c.was.changes {
-		if !prior.ghost && !c.compared[prior.path] && prior.done.movesBase(c.was.Epoch, prior.start) && c.was.partOf(prior.path) != "" {
-			c.add(prior.path, prior.start, prior.origin, prior.base)
+	for _, prior := range c.was.Paths {
+		if !prior.OnlyApplied && !c.compared[prior.Path] && prior.Done.MovesBase(c.was.Epoch, prior.Start) && c.was.PartOf(prior.Path) != "" {
+			c.add(prior.Path, prior.Start, prior.Origin, prior.Base)
 		}
 	}
 }
 
 // inPart compares one path and all below it. MovedIn says that the user has put a folder above it in place during the run.
-func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedIn bool, depth int) error {
+func (c *capture) inPart(path string, now Node, inside manifest.Manifest, movedIn bool, depth int) error {
 	host, err := manifest.Stat(c.host, path)
 	if err != nil {
 		return err
 	}
 	// The one use of a clock. It can only add a conflict, where there is no content to go by.
 	later := host.Exists() && host.Stamp.Ctime > c.since
-	prior := c.was.byPath[path]
-	applied := prior != nil && prior.done != nil
+	prior := c.was.ByPath[path]
+	applied := prior != nil && prior.Done != nil
 	movedIn = movedIn || later && host.IsDir() && host.Stamp.Ctime != host.Stamp.Mtime && !applied
 	c.compared[path] = true
-	var start, origin node
-	if prior != nil && !prior.ghost {
-		start, origin = prior.start, prior.origin
+	var start, origin Node
+	if prior != nil && !prior.OnlyApplied {
+		start, origin = prior.Start, prior.Origin
 	} else {
 		if start, err = c.firstSeen(host, now); err != nil {
 			return err
@@ -74,7 +75,7 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 		case host.IsLeaf() && (later || movedIn) && !start.Same(now) && !c.isLinked(host):
 			origin.Flags |= manifest.Unknown
 		case !host.Exists() && now.Type == manifest.File && c.userRemoved(path):
-			origin = node{Type: manifest.File, Flags: manifest.Unread | manifest.Unknown}
+			origin = Node{Type: manifest.File, Flags: manifest.Unread | manifest.Unknown}
 		}
 	}
 	c.add(path, start, origin, now)
@@ -89,7 +90,7 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 	gone, err := c.hiddenIn(path, now, inside)
 	for _, path := range gone {
 		if err == nil {
-			err = c.inPart(path, node{}, nil, movedIn, depth+1)
+			err = c.inPart(path, Node{}, nil, movedIn, depth+1)
 		}
 	}
 	return err
@@ -98,16 +99,16 @@ func (c *capture) inPart(path string, now node, inside manifest.Manifest, movedI
 // isLinked reports whether a file is the very one that the run's set of git objects has. Making that link moved its ctime.
 func (c *capture) isLinked(host manifest.Entry) bool {
 	var linked unix.Stat_t
-	return c.was.Objects != "" && unix.Lstat(c.was.stage.project.Linked(c.was.Objects).Abs(host.Path), &linked) == nil && linked.Ino == host.Stamp.Inode
+	return c.was.Objects != "" && unix.Lstat(c.was.Of.Project.Linked(c.was.Objects).Abs(host.Path), &linked) == nil && linked.Ino == host.Stamp.Inode
 }
 
 // userRemoved reports whether a file that the host lacks began as a copy of the
 // host's, in a folder that the user has changed during the run. The overlay marks
 // such a copy. One that the run has renamed has the mark too, which can only add a conflict.
 func (c *capture) userRemoved(path string) bool {
-	abs := c.was.stage.project.Host.Abs(path)
+	abs := c.was.Of.Project.Host.Abs(path)
 	copied := slices.ContainsFunc(c.layers, func(l snapshot.Layer) bool {
-		if !inside(abs, l.Target) {
+		if !workspace.Inside(abs, l.Target) {
 			return false
 		}
 		_, err := unix.Lgetxattr(l.Dir+"/upper/"+fstree.Below(abs, l.Target), "user.overlay.origin", nil)
@@ -123,35 +124,35 @@ func (c *capture) userRemoved(path string) bool {
 }
 
 // firstSeen reads as much of the host's file as a diff and a comparison need.
-func (c *capture) firstSeen(host manifest.Entry, now node) (node, error) {
+func (c *capture) firstSeen(host manifest.Entry, now Node) (Node, error) {
 	if host.Type == manifest.Special {
-		return node{}, nil
-	} else if host.Type != manifest.File || now.Type != manifest.File || c.was.isObjectFile(host.Path) {
-		return withCtime(host), nil
+		return Node{}, nil
+	} else if host.Type != manifest.File || now.Type != manifest.File || c.was.IsObjectFile(host.Path) {
+		return WithCtime(host), nil
 	}
 	read := host
 	if host.Size == now.Size {
 		if err := read.Read(c.host, nil); err != nil && !fstree.Absent(err) {
-			return node{}, err
+			return Node{}, err
 		}
 		if read.Digest == now.Digest {
 			return read.Node, nil
 		}
 	}
-	if host.Size > maxTextSize || c.was.stage.isHidden(host.Path) {
-		return withCtime(host), nil
+	if host.Size > MaxTextSize || c.was.Of.IsHidden(host.Path) {
+		return WithCtime(host), nil
 	}
 	read = host
-	if err := read.Read(c.host, c.was.store); fstree.Absent(err) {
-		return node{}, nil
+	if err := read.Read(c.host, c.was.Store); fstree.Absent(err) {
+		return Node{}, nil
 	} else if err != nil {
-		return node{}, err
+		return Node{}, err
 	}
 	return read.Node, nil
 }
 
-// withCtime returns the node of an entry on the host. An unread file's has its ctime, for isRewritten.
-func withCtime(e manifest.Entry) node {
+// WithCtime returns the node of an entry on the host. An unread file's has its ctime, for isRewritten.
+func WithCtime(e manifest.Entry) Node {
 	if e.Is(manifest.Unread) {
 		e.Seen = e.Stamp.Ctime
 	}
@@ -159,7 +160,7 @@ func withCtime(e manifest.Entry) node {
 }
 
 // hiddenIn lists what the run has removed from a folder that it has removed, or made anew.
-func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone []string, err error) {
+func (c *capture) hiddenIn(dir string, now Node, inside manifest.Manifest) (gone []string, err error) {
 	names, err := c.host.Names(dir)
 	for _, name := range names {
 		path := fstree.Join(dir, name)
@@ -168,15 +169,15 @@ func (c *capture) hiddenIn(dir string, now node, inside manifest.Manifest) (gone
 		}
 		st, _ := c.host.Lstat(path)
 		// What the user has put in a folder that the run made too is not the run's to remove.
-		known := c.was.byPath[path] != nil || len(below(c.was.changes, path)) > 0
-		if now.IsDir() && !known && st.Ctim.Nano() > c.was.stage.state.MountedAt {
+		known := c.was.ByPath[path] != nil || len(Below(c.was.Paths, path)) > 0
+		if now.IsDir() && !known && st.Ctim.Nano() > c.was.Of.Rec.MountedAt {
 			continue
 		}
 		gone = append(gone, path)
 	}
-	for _, prior := range below(c.was.changes, dir) {
-		if fstree.Parent(prior.path) == dir && !prior.ghost && inside.Find(prior.path) == nil {
-			gone = append(gone, prior.path)
+	for _, prior := range Below(c.was.Paths, dir) {
+		if fstree.Parent(prior.Path) == dir && !prior.OnlyApplied && inside.Find(prior.Path) == nil {
+			gone = append(gone, prior.Path)
 		}
 	}
 	slices.Sort(gone)

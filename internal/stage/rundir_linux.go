@@ -12,27 +12,27 @@ import (
 
 // A runDir is such a directory as the run left it.
 type runDir struct {
-	work *work
+	work *Changeset
 	dir  string
 }
 
-func (w *work) runDir(dir string) gitdata.Dir { return runDir{w, dir} }
+func (w *Changeset) RunDir(dir string) gitdata.Dir { return runDir{w, dir} }
 
-func (d runDir) onHost(read func(diskDir) error) error {
-	root, err := d.work.stage.project.Host.Open(fstree.Read)
+func (d runDir) onHost(read func(DiskDir) error) error {
+	root, err := d.work.Of.Project.Host.Open(fstree.Read)
 	if err != nil {
 		return fs.ErrNotExist
 	}
 	defer root.Close()
-	return read(diskDir{root, d.dir})
+	return read(DiskDir{root, d.dir})
 }
 
 func (d runDir) ReadFile(name string) (data []byte, err error) {
 	path := fstree.Join(d.dir, name)
-	if d.work.byPath[path] != nil || d.work.partOf(path) == "" {
-		return d.work.read(d.work.node(path), gitdata.MaxIndexSize)
+	if d.work.ByPath[path] != nil || d.work.PartOf(path) == "" {
+		return d.work.Read(d.work.NodeAt(path), gitdata.MaxIndexSize)
 	}
-	err = d.onHost(func(host diskDir) error {
+	err = d.onHost(func(host DiskDir) error {
 		data, err = host.ReadFile(name)
 		return err
 	})
@@ -40,17 +40,17 @@ func (d runDir) ReadFile(name string) (data []byte, err error) {
 }
 
 func (d runDir) Walk(folder string) (names []string, err error) {
-	if d.work.partOf(d.dir) != "" {
-		_ = d.onHost(func(host diskDir) error {
+	if d.work.PartOf(d.dir) != "" {
+		_ = d.onHost(func(host DiskDir) error {
 			names, err = host.Walk(folder)
 			return nil
 		})
 	}
-	for _, c := range below(d.work.changes, fstree.Join(d.dir, folder)) {
-		names = append(names, fstree.Below(c.path, d.dir))
+	for _, c := range Below(d.work.Paths, fstree.Join(d.dir, folder)) {
+		names = append(names, fstree.Below(c.Path, d.dir))
 	}
-	return slices.DeleteFunc(union(names, nil), func(name string) bool {
-		c := d.work.byPath[fstree.Join(d.dir, name)]
-		return c != nil && c.new.Type != manifest.File
+	return slices.DeleteFunc(Union(names, nil), func(name string) bool {
+		c := d.work.ByPath[fstree.Join(d.dir, name)]
+		return c != nil && c.New.Type != manifest.File
 	}), err
 }

@@ -15,12 +15,12 @@ import (
 )
 
 // Secrets lists the sources of the secrets that any round has held.
-func (s *Stage) Secrets() []SecretSource { return s.state.Secrets }
+func (s *Stage) Secrets() []SecretSource { return s.Rec.Secrets }
 
 // SearchWith gives the stage the values to search for. It must cover Secrets.
 func (s *Stage) SearchWith(values ...*redact.Redactor) {
-	if !slices.Equal(s.values, values) {
-		s.values, s.clean = values, map[searched]bool{}
+	if !slices.Equal(s.HeldValues, values) {
+		s.HeldValues, s.clean = values, map[searched]bool{}
 	}
 }
 
@@ -47,12 +47,12 @@ func (v values) find(open func() (io.Reader, error)) (string, error) {
 	return "", nil
 }
 
-func (v values) in(data []byte) string {
+func (v values) In(data []byte) string {
 	name, _ := v.find(func() (io.Reader, error) { return bytes.NewReader(data), nil })
 	return name
 }
 
-func (v values) conceal(text string) string {
+func (v values) Conceal(text string) string {
 	for _, r := range v {
 		text = r.String(text)
 	}
@@ -66,150 +66,150 @@ func contains(name string) string {
 	return "it contains the secret " + name
 }
 
-// search bars each change that contains a secret, and what is no good without it.
-func (w *work) search(earlier *work) error {
-	s := w.stage
-	if len(s.state.Secrets) == 0 {
+// Search bars each change that contains a secret, and what is no good without it.
+func (w *Changeset) Search(earlier *Changeset) error {
+	s := w.Of
+	if len(s.Rec.Secrets) == 0 {
 		return nil
-	} else if len(s.values) == 0 {
+	} else if len(s.HeldValues) == 0 {
 		return ErrNotSearched
 	}
-	found := map[node]string{} // a value may have been replaced since, and the file moved
-	for _, c := range earlier.changes {
-		if c.inherent {
-			found[contentOf(c.new)] = c.secret
+	found := map[Node]string{} // a value may have been replaced since, and the file moved
+	for _, c := range earlier.Paths {
+		if c.Inherent {
+			found[contentOf(c.New)] = c.Secret
 		}
 	}
-	objects := objectSearch{work: w, open: map[string]*gitdata.Search{}}
+	objects := objectSearch{Changeset: w, open: map[string]*gitdata.Search{}}
 	defer objects.close()
 	barred := map[string]string{}
-	for _, c := range slices.Concat(w.changes, w.facts) {
-		c.secret, c.inherent, c.shown = "", false, ""
-		if c.origin.Same(c.new) && c.start.Same(c.new) {
+	for _, c := range slices.Concat(w.Paths, w.GitFacts) {
+		c.Secret, c.Inherent, c.Shown = "", false, ""
+		if c.Origin.Same(c.New) && c.Start.Same(c.New) {
 			continue
 		}
-		c.secret = found[contentOf(c.new)]
-		if c.secret != "" {
-			c.inherent = true
+		c.Secret = found[contentOf(c.New)]
+		if c.Secret != "" {
+			c.Inherent = true
 		} else if err := w.searchChange(c, &objects); err != nil {
 			return err
 		}
 		w.searchName(c)
-		if c.secret != "" && c.repo != nil && (c.role == roleObject || c.role == roleFact || c.role == roleCarried || c.repo.fresh || isStored(c)) {
-			barred[c.repo.Common] = cmp.Or(barred[c.repo.Common], c.secret)
+		if c.Secret != "" && c.Repo != nil && (c.Role == RoleObject || c.Role == RoleFact || c.Role == RoleCarried || c.Repo.Fresh || IsStored(c)) {
+			barred[c.Repo.Common] = cmp.Or(barred[c.Repo.Common], c.Secret)
 		}
 	}
-	for _, c := range slices.Concat(w.changes, w.facts) {
-		if c.repo != nil && barred[c.repo.Common] != "" {
-			c.secret = cmp.Or(c.secret, barred[c.repo.Common])
+	for _, c := range slices.Concat(w.Paths, w.GitFacts) {
+		if c.Repo != nil && barred[c.Repo.Common] != "" {
+			c.Secret = cmp.Or(c.Secret, barred[c.Repo.Common])
 		}
 	}
 	w.barMoves()
 	return nil
 }
 
-func contentOf(n node) node { return node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
+func contentOf(n Node) Node { return Node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
 
-func isStored(c *change) bool {
-	return c.repo != nil && fstree.Within(c.path, c.repo.GitDir) && isObject(fstree.Below(c.path, c.repo.GitDir))
+func IsStored(c *Entry) bool {
+	return c.Repo != nil && fstree.Within(c.Path, c.Repo.GitDir) && isObject(fstree.Below(c.Path, c.Repo.GitDir))
 }
 
 // secretIn returns the name of a secret in a file or link, or "".
-func (s *Stage) secretIn(n node) (string, error) {
+func (s *Stage) secretIn(n Node) (string, error) {
 	if !n.Readable() {
-		return s.values.in([]byte(n.Target)), nil
+		return s.HeldValues.In([]byte(n.Target)), nil
 	} else if s.clean[searched{n.Digest, false}] {
 		return "", nil
 	}
-	blob, err := s.project.Store.Get(n.Digest)
+	blob, err := s.Project.Store.Get(n.Digest)
 	if err != nil {
 		return "", err
 	}
 	defer blob.Close()
-	name, err := s.values.find(func() (io.Reader, error) { return blob.Data(), nil })
+	name, err := s.HeldValues.find(func() (io.Reader, error) { return blob.Data(), nil })
 	s.clean[searched{n.Digest, false}] = name == "" && err == nil
 	return name, err
 }
 
-func (w *work) searchChange(c *change, objects *objectSearch) error {
-	s := w.stage
-	name, err := s.secretIn(c.new)
+func (w *Changeset) searchChange(c *Entry, objects *objectSearch) error {
+	s := w.Of
+	name, err := s.secretIn(c.New)
 	if err != nil {
 		return err
 	}
-	if name == "" && c.new.Readable() && isStored(c) && !s.clean[searched{c.new.Digest, true}] {
+	if name == "" && c.New.Readable() && IsStored(c) && !s.clean[searched{c.New.Digest, true}] {
 		if name, err = objects.search(c); err != nil { // not inherent, so that a later round tries again
-			c.secret = "it could not be searched for secrets: " + s.values.conceal(err.Error())
+			c.Secret = "it could not be searched for secrets: " + s.HeldValues.Conceal(err.Error())
 			return nil
 		}
 	}
-	c.secret, c.inherent = contains(name), name != ""
-	if name == "" && isStored(c) {
-		s.clean[searched{c.new.Digest, true}] = true
+	c.Secret, c.Inherent = contains(name), name != ""
+	if name == "" && IsStored(c) {
+		s.clean[searched{c.New.Digest, true}] = true
 	}
-	if c.origin.Size <= maxTextSize && c.origin.Type == manifest.File {
-		name, err = s.secretIn(c.origin)
-		c.conceal = c.conceal || name != ""
+	if c.Origin.Size <= MaxTextSize && c.Origin.Type == manifest.File {
+		name, err = s.secretIn(c.Origin)
+		c.Conceal = c.Conceal || name != ""
 	}
 	return err
 }
 
-func (w *work) searchName(c *change) {
-	v, path := w.stage.values, w.nameOf(c)
-	if shown := v.conceal(path); shown != path {
-		c.shown = shown
+func (w *Changeset) searchName(c *Entry) {
+	v, path := w.Of.HeldValues, w.NameOf(c)
+	if shown := v.Conceal(path); shown != path {
+		c.Shown = shown
 	}
 	switch {
-	case c.secret != "":
-	case c.shown != "":
-		c.secret = "its name contains a secret"
-	case v.conceal(c.origin.Target) != c.origin.Target: // a patch could not leave that out
-		c.secret = "it changes a link that contains a secret"
+	case c.Secret != "":
+	case c.Shown != "":
+		c.Secret = "its name contains a secret"
+	case v.Conceal(c.Origin.Target) != c.Origin.Target: // a patch could not leave that out
+		c.Secret = "it changes a link that contains a secret"
 	}
 }
 
 // barMoves keeps a file in its old place when it cannot arrive in the new one.
-func (w *work) barMoves() {
+func (w *Changeset) barMoves() {
 	barred, sizes := map[content.Digest]bool{}, map[int64]bool{}
-	for _, c := range w.changes {
-		if c.secret != "" && c.role == roleWork && c.new.Type == manifest.File {
-			barred[c.new.Digest], sizes[c.new.Size] = true, true
+	for _, c := range w.Paths {
+		if c.Secret != "" && c.Role == RoleWork && c.New.Type == manifest.File {
+			barred[c.New.Digest], sizes[c.New.Size] = true, true
 		}
 	}
-	for _, c := range w.changes {
-		moved := barred[c.origin.Digest] || c.origin.Is(manifest.Unread) && sizes[c.origin.Size]
-		if c.origin.Type == manifest.File && !c.new.Exists() && c.secret == "" && moved {
-			c.secret = "it was moved, and the new file cannot be applied"
+	for _, c := range w.Paths {
+		moved := barred[c.Origin.Digest] || c.Origin.Is(manifest.Unread) && sizes[c.Origin.Size]
+		if c.Origin.Type == manifest.File && !c.New.Exists() && c.Secret == "" && moved {
+			c.Secret = "it was moved, and the new file cannot be applied"
 		}
 	}
-	for _, c := range slices.Backward(w.changes) {
-		if p := w.byPath[fstree.Parent(c.path)]; p != nil && c.secret != "" && p.secret == "" && !p.new.IsDir() {
-			p.secret = "it removes a folder with a path in it that must stay"
+	for _, c := range slices.Backward(w.Paths) {
+		if p := w.ByPath[fstree.Parent(c.Path)]; p != nil && c.Secret != "" && p.Secret == "" && !p.New.IsDir() {
+			p.Secret = "it removes a folder with a path in it that must stay"
 		}
 	}
 }
 
 // An objectSearch opens each repository's objects once.
 type objectSearch struct {
-	*work
+	*Changeset
 	open    map[string]*gitdata.Search
 	closers []func()
 }
 
-func (o *objectSearch) search(c *change) (string, error) {
-	packed := strings.HasSuffix(c.path, ".pack")
-	if !packed && strings.HasSuffix(fstree.Parent(c.path), "/pack") {
+func (o *objectSearch) search(c *Entry) (string, error) {
+	packed := strings.HasSuffix(c.Path, ".pack")
+	if !packed && strings.HasSuffix(fstree.Parent(c.Path), "/pack") {
 		return "", nil
 	}
-	blob, err := o.store.Get(c.new.Digest)
+	blob, err := o.Store.Get(c.New.Digest)
 	if err != nil {
 		return "", err
 	}
 	defer blob.Close()
-	dir := c.repo.GitDir + "/objects"
+	dir := c.Repo.GitDir + "/objects"
 	if o.open[dir] == nil {
-		had, done := o.snapshotObjects(dir)
-		o.open[dir] = gitdata.NewSearch(c.repo.format, historyBudget, o.stage.values.find, had, o.runObjects(dir))
+		had, done := o.SnapshotObjects(dir)
+		o.open[dir] = gitdata.NewSearch(c.Repo.Format, historyBudget, o.Of.HeldValues.find, had, o.RunObjects(dir))
 		o.closers = append(o.closers, o.open[dir].Close, done)
 	}
 	if packed {

@@ -2,16 +2,12 @@
 //
 // A run works in a copy of a snapshot of the workspace. What it changes is kept
 // as a list of paths, each with the version that it began from and its own, and
-// git's refs, stash and index are kept by their meaning in the same way. To apply
-// or to sync is then to compare three versions by content.
-//
-// Changes reach the host all or nothing: never over the user's own edits, never
-// through a link, and never a file that the host would run or obey unless asked.
-// The package runs nothing, git included.
+// git's refs, stash and index are kept by their meaning in the same way. The
+// packages hold, diff, apply and revise work on that list.
 //
 // It assumes that the workload is hostile but stopped whenever its changes are
 // captured, and that the state folder is out of the workload's reach.
-// Held secrets apart, it does not judge content: an applied source file can do anything once run.
+// It runs nothing, git included.
 package stage
 
 import (

@@ -19,43 +19,44 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/record"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 // A stage is a folder, HOME/stages/NAME, with one record in it. The contents that
 // the record names are in HOME/snapshots, where the stages of a workspace share them.
 const (
-	stateFile    = "state"
+	StateFile    = "state"
 	snapshotsDir = "snapshots"
-	journalsDir  = "journals"
+	JournalsDir  = "journals"
 )
 
 // Stage is one run's staged work. It is not safe for concurrent use.
 type Stage struct {
-	dir     string
-	lock    *os.File // the folder itself
-	shared  bool
-	state   state
-	project *snapshot.Project
-	work    *work          // state.Now, once loaded
-	view    *snapshot.View // while a workload has it, or has left it unread
-	live    bool           // this process runs that workload
-	release func()         // ends the hold that a plan has on the project
-	saved   bool           // the record is durable
+	Dir      string
+	Folder   *os.File // the folder itself
+	IsShared bool
+	Rec      Record
+	Project  *snapshot.Project
+	Latest   *Changeset     // state.Now, once loaded
+	View     *snapshot.View // while a workload has it, or has left it unread
+	IsLive   bool           // this process runs that workload
+	release  func()         // ends the hold that a plan has on the project
+	IsSaved  bool           // the record is durable
 
-	unconverted error // why the stage is still in the earlier format, if it is
+	Unconverted error // why the stage is still in the earlier format, if it is
 
-	hide      *protected.Rules
-	concealed []standin.Record // in the snapshot that this process took last
-	values    values
-	clean     map[searched]bool // contents that values were not found in
-	progress  func(Progress)
-	loan      io.Closer // from the live run that has lent it
+	hide           *protected.Rules
+	lastStandIns   []standin.Record // in the snapshot that this process took last
+	HeldValues     values
+	clean          map[searched]bool // contents that values were not found in
+	ReportProgress func(Progress)
+	Loan           io.Closer // from the live run that has lent it
 }
 
-// state is a stage's record. Its fields are stored by name.
-type state struct {
+// Record is a stage's record. Its fields are stored by name.
+type Record struct {
 	Workspace           string
-	Git                 GitLayout
+	Git                 workspace.GitLayout
 	WhyCopy             string // why no overlay is used, if none is
 	Protect, Hold, Hide []string
 	Reveal              []string
@@ -63,10 +64,10 @@ type state struct {
 	Seed                standin.Key
 	StandIns            []standin.Record // of every snapshot that it has had
 
-	Now         version
+	Now         Version
 	Applied     content.Digest // a list of what has reached the host
 	Epochs      int            // how many times the user's edits have been brought in
-	Checkpoints []checkpoint
+	Checkpoints []StoredCheckpoint
 
 	// Mounted is set from the start of a run until its view has been read for the last time.
 	Mounted   bool
@@ -75,7 +76,7 @@ type state struct {
 	Rewriting bool  // Cordon is writing in the view, which meanwhile says nothing of the run's work
 }
 
-func (st *state) host() fstree.Forest {
+func (st *Record) Host() fstree.Forest {
 	host := fstree.Forest{Main: st.Workspace}
 	if len(st.Git.Dirs) > 0 {
 		host.Grafted = st.Git.Dirs[0]
@@ -83,45 +84,45 @@ func (st *state) host() fstree.Forest {
 	return host
 }
 
-func homeOf(stageDir string) string { return filepath.Dir(filepath.Dir(stageDir)) }
+func HomeOf(stageDir string) string { return filepath.Dir(filepath.Dir(stageDir)) }
 
-func projectDir(home, workspace string) string {
+func ProjectDir(home, workspace string) string {
 	return filepath.Join(home, snapshotsDir, snapshot.Key(workspace))
 }
 
-func (s *Stage) openProject() {
-	s.project = snapshot.Open(projectDir(homeOf(s.dir), s.state.Workspace), s.state.host())
+func (s *Stage) OpenProject() {
+	s.Project = snapshot.Open(ProjectDir(HomeOf(s.Dir), s.Rec.Workspace), s.Rec.Host())
 }
 
 // Create makes a stage in dir, which must be empty or absent, locks it, and readies a view for its run.
 func Create(dir string, o Options) (*Stage, error) {
-	return create(dir, o, func(s *Stage) error {
-		taken, err := s.take(o, nil)
+	return CreateWith(dir, o, func(s *Stage) error {
+		taken, err := s.TakeSnapshot(o, nil)
 		if err == nil {
-			s.work = s.newWork(taken, 0)
+			s.Latest = s.NewWork(taken, 0)
 		}
 		return err
 	})
 }
 
-// create has start set s.work.
-func create(dir string, o Options, start func(*Stage) error) (*Stage, error) {
-	workspace, err := realDir(o.Workspace)
+// CreateWith has start set s.work.
+func CreateWith(dir string, o Options, start func(*Stage) error) (*Stage, error) {
+	workspace, err := workspace.RealDir(o.Workspace)
 	if err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the stage: %w", err)
 	}
-	s, err := lock(dir, unix.LOCK_EX)
+	s, err := Lock(dir, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
-	if names, _ := s.lock.Readdirnames(1); len(names) > 0 {
+	if names, _ := s.Folder.Readdirnames(1); len(names) > 0 {
 		s.Close()
 		return nil, fmt.Errorf("create the stage: %q is not empty", dir)
 	}
-	s.state.Workspace, s.progress = workspace, o.Progress
+	s.Rec.Workspace, s.ReportProgress = workspace, o.Progress
 	if err := s.begin(o, start); err != nil {
 		return nil, fmt.Errorf("create the stage: %w", errors.Join(err, s.Remove()))
 	}
@@ -129,21 +130,21 @@ func create(dir string, o Options, start func(*Stage) error) (*Stage, error) {
 }
 
 func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
-	if s.state.Git, err = FindGit(s.state.Workspace); err != nil {
+	if s.Rec.Git, err = workspace.FindGit(s.Rec.Workspace); err != nil {
 		return err
 	}
-	s.openProject()
-	if err := errors.Join(s.setRules(o), s.chooseMethod(o)); err != nil {
+	s.OpenProject()
+	if err := errors.Join(s.SetRules(o), s.ChooseMethod(o)); err != nil {
 		return err
 	}
-	return s.holding(func() error {
+	return s.WithContentsKept(func() error {
 		var view *snapshot.View
 		var viewErr error
 		var loading sync.WaitGroup // its index is as large as the workspace's
-		loading.Go(func() { view, viewErr = s.freeView() })
+		loading.Go(func() { view, viewErr = s.FreeView() })
 		err := start(s)
 		if err == nil {
-			err = s.adopt(s.work)
+			err = s.Adopt(s.Latest)
 		}
 		loading.Wait()
 		if err = errors.Join(err, viewErr); err != nil {
@@ -152,12 +153,12 @@ func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
 			}
 			return err
 		}
-		s.addCheckpoint("", "the start")
-		return s.mount(view, false)
+		s.AddCheckpoint("", "the start")
+		return s.MountView(view, false)
 	})
 }
 
-func (s *Stage) setRules(o Options) error {
+func (s *Stage) SetRules(o Options) error {
 	if err := protected.Validate(slices.Concat(o.Protect, o.Hide, o.Reveal)); err != nil {
 		return err
 	}
@@ -167,89 +168,89 @@ func (s *Stage) setRules(o Options) error {
 		}
 	}
 	// Rules only accumulate: what an earlier round wrote is still in the stage.
-	st := &s.state
+	st := &s.Rec
 	s.hide, st.Reveal, st.Seed = nil, o.Reveal, o.Seed
 	if len(o.Held) > 0 {
 		s.SearchWith(o.Held...)
 	}
-	st.Protect, st.Hold, st.Hide = union(st.Protect, o.Protect), union(st.Hold, o.Hold), union(st.Hide, o.Hide)
+	st.Protect, st.Hold, st.Hide = Union(st.Protect, o.Protect), Union(st.Hold, o.Hold), Union(st.Hide, o.Hide)
 	st.Secrets = append(slices.DeleteFunc(slices.Clone(st.Secrets), func(earlier SecretSource) bool {
 		return slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == earlier.Name })
 	}), o.Secrets...)
 	return nil
 }
 
-func union(a, b []string) []string {
+func Union(a, b []string) []string {
 	all := slices.Concat(a, b)
 	slices.Sort(all)
 	return slices.Compact(all)
 }
 
-func (s *Stage) chooseMethod(o Options) (err error) {
-	for _, host := range s.project.Host.Dirs() {
-		if inside(s.dir, host) {
-			return fmt.Errorf("the state folder %q lies inside %q", s.dir, host)
+func (s *Stage) ChooseMethod(o Options) (err error) {
+	for _, host := range s.Project.Host.Dirs() {
+		if workspace.Inside(s.Dir, host) {
+			return fmt.Errorf("the state folder %q lies inside %q", s.Dir, host)
 		}
-		if s.state.WhyCopy == "" && err == nil {
-			s.state.WhyCopy, err = whyCopy(host, s.dir, o)
+		if s.Rec.WhyCopy == "" && err == nil {
+			s.Rec.WhyCopy, err = whyCopy(host, s.Dir, o)
 		}
 	}
 	return err
 }
 
-// holding runs f while nothing can be collected. F must save the record if it is to keep what it stores.
-func (s *Stage) holding(f func() error) error {
-	release, err := s.project.Hold()
+// WithContentsKept runs f while nothing can be collected. F must save the record if it is to keep what it stores.
+func (s *Stage) WithContentsKept(f func() error) error {
+	release, err := s.Project.Hold()
 	if err != nil {
 		return err
 	}
 	defer release()
 	err = f()
 	if err == nil {
-		err = s.project.Store.Flush()
+		err = s.Project.Store.Flush()
 	}
 	if err != nil { // what it stored may be gone, so only what is on record still counts
-		s.project.Store.Close()
-		if s.view != nil {
-			s.view.Forget()
+		s.Project.Store.Close()
+		if s.View != nil {
+			s.View.Forget()
 		}
-		_ = s.reload()
+		_ = s.Reload()
 	}
 	return err
 }
 
-// save writes the record, and if durable, first makes durable all that it names.
-func (s *Stage) save(durable bool) (err error) {
-	durable = durable || s.saved
+// Save writes the record, and if durable, first makes durable all that it names.
+func (s *Stage) Save(durable bool) (err error) {
+	durable = durable || s.IsSaved
 	if durable {
-		err = s.project.Store.Sync()
+		err = s.Project.Store.Sync()
 	} else {
-		err = s.project.Store.Flush()
+		err = s.Project.Store.Flush()
 	}
 	if err == nil {
-		err = record.Write(s.path(stateFile), &s.state, durable)
+		err = record.Write(s.PathOf(StateFile), &s.Rec, durable)
 	}
-	if err == nil && durable && !s.saved {
-		err = record.Sync(filepath.Dir(s.dir))
-		s.saved = err == nil
+	if err == nil && durable && !s.IsSaved {
+		err = record.Sync(filepath.Dir(s.Dir))
+		s.IsSaved = err == nil
 	}
 	return err
 }
 
-func (s *Stage) reload() error {
-	var stored state
-	if err := record.Read(s.path(stateFile), &stored); err != nil {
+func (s *Stage) Reload() error {
+	var stored Record
+	if err := record.Read(s.PathOf(StateFile), &stored); err != nil {
 		return err
 	}
-	s.work.close()
-	s.state, s.work, s.saved = stored, nil, s.saved || !s.live
-	if s.project == nil {
-		s.openProject()
+	s.Latest.Close()
+	s.Rec, s.Latest, s.IsSaved = stored, nil, s.IsSaved || !s.IsLive
+	if s.Project == nil {
+		s.OpenProject()
 	}
 	return nil
 }
 
-func lock(dir string, how int) (*Stage, error) {
+func Lock(dir string, how int) (*Stage, error) {
 	abs, err := filepath.Abs(dir)
 	if err == nil {
 		abs, err = filepath.EvalSymlinks(abs)
@@ -263,101 +264,101 @@ func lock(dir string, how int) (*Stage, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return &Stage{dir: abs, lock: f, shared: how == unix.LOCK_SH}, nil
+	return &Stage{Dir: abs, Folder: f, IsShared: how == unix.LOCK_SH}, nil
 }
 
 // Close releases the stage, whose overlays must be unmounted. It may be called more than once.
 func (s *Stage) Close() error {
-	if s.view != nil {
-		s.view.Close()
+	if s.View != nil {
+		s.View.Close()
 	}
-	s.work.close()
-	if s.project != nil {
-		s.project.Store.Close()
+	s.Latest.Close()
+	if s.Project != nil {
+		s.Project.Store.Close()
 	}
 	if s.release != nil {
 		s.release()
 	}
-	fstree.Unlock(s.lock)
-	if s.loan != nil {
-		_ = s.loan.Close()
+	fstree.Unlock(s.Folder)
+	if s.Loan != nil {
+		_ = s.Loan.Close()
 	}
-	s.view, s.lock, s.release = nil, nil, nil
+	s.View, s.Folder, s.release = nil, nil, nil
 	return nil
 }
 
 // Workspace returns the staged workspace.
-func (s *Stage) Workspace() string { return s.state.Workspace }
+func (s *Stage) Workspace() string { return s.Rec.Workspace }
 
 // Git returns the git layout that Create found.
-func (s *Stage) Git() GitLayout { return s.state.Git }
+func (s *Stage) Git() workspace.GitLayout { return s.Rec.Git }
 
 // WhyCopy says why large folders are copied too, or returns "" if they show through an overlay.
-func (s *Stage) WhyCopy() string { return s.state.WhyCopy }
+func (s *Stage) WhyCopy() string { return s.Rec.WhyCopy }
 
 // OnProgress has f told of each path that is copied or written, one call at a time.
-func (s *Stage) OnProgress(f func(Progress)) { s.progress = f }
+func (s *Stage) OnProgress(f func(Progress)) { s.ReportProgress = f }
 
 // Remove deletes the stage, and with it the means to undo, and closes it.
 func (s *Stage) Remove() error {
-	if err := s.exclusive(); err != nil {
+	if err := s.Exclusive(); err != nil {
 		return err
 	}
 	// Without its record, a half-removed stage cannot be taken for a whole one.
-	err := format1.Retire(s.dir)
+	err := format1.Retire(s.Dir)
 	if err == nil {
-		err = os.Remove(s.path(stateFile))
+		err = os.Remove(s.PathOf(StateFile))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(err, s.Close())
 	}
-	if s.state.Mounted && s.unconverted == nil && s.openView() == nil { // what it has may be what fills the disk
-		_ = s.view.Empty()
+	if s.Rec.Mounted && s.Unconverted == nil && s.openView() == nil { // what it has may be what fills the disk
+		_ = s.View.Empty()
 	}
-	return errors.Join(RemoveTree(s.dir), s.Close())
+	return errors.Join(RemoveTree(s.Dir), s.Close())
 }
 
 // Captured reports whether the run has ended, and its view been read.
-func (s *Stage) Captured() bool { return !s.state.Mounted }
+func (s *Stage) Captured() bool { return !s.Rec.Mounted }
 
 // RemoveTree removes path and all below it, whatever the depth and the modes.
 func RemoveTree(path string) error { return fstree.RemoveTree(path) }
 
-// writable must be called before the stage is changed.
-func (s *Stage) writable() error {
-	if err := s.exclusive(); err != nil {
+// Writable must be called before the stage is changed.
+func (s *Stage) Writable() error {
+	if err := s.Exclusive(); err != nil {
 		return err
 	}
-	return s.unconverted
+	return s.Unconverted
 }
 
-func (s *Stage) exclusive() error {
-	if s.lock == nil {
+func (s *Stage) Exclusive() error {
+	if s.Folder == nil {
 		return fs.ErrClosed
 	}
-	if s.shared {
+	if s.IsShared {
 		return ErrReadOnly
 	}
 	return nil
 }
 
-func (s *Stage) path(name string) string { return filepath.Join(s.dir, name) }
+func (s *Stage) PathOf(name string) string { return filepath.Join(s.Dir, name) }
 
-// show returns a path as a person would type it at the top of the workspace.
-func (s *Stage) show(path string) string { return s.project.Host.Show(path) }
+// Show returns a path as a person would type it at the top of the workspace.
+func (s *Stage) Show(path string) string { return s.Project.Host.Show(path) }
 
-// isHidden reports whether the host's content at a path must not be shown.
-func (s *Stage) isHidden(path string) bool {
-	if len(s.state.Hide) == 0 {
+// IsHidden reports whether the host's content at a path must not be shown.
+func (s *Stage) IsHidden(path string) bool {
+	if len(s.Rec.Hide) == 0 {
 		return false
 	} else if s.hide == nil {
-		s.hide, _ = protected.New(nil, s.state.Hide) // setRules has checked them
+		s.hide, _ = protected.New(nil, s.Rec.Hide) // setRules has checked them
 	}
 	return s.hide.Hidden(path)
 }
 
-func (s *Stage) openOnHost(path string) (*os.File, error) {
-	root, err := s.project.Host.Open(fstree.Read)
+func (s *Stage) OpenOnHost(path string) (*os.File, error) {
+	root, err := s.Project.Host.Open(fstree.Read)
 	if err != nil {
 		return nil, err
 	}
@@ -365,10 +366,10 @@ func (s *Stage) openOnHost(path string) (*os.File, error) {
 	return root.Open(path)
 }
 
-// hold keeps what a plan has stored from being collected until the stage is closed.
-func (s *Stage) hold() (err error) {
+// KeepContents keeps what a plan has stored from being collected until the stage is closed.
+func (s *Stage) KeepContents() (err error) {
 	if s.release == nil {
-		s.release, err = s.project.Hold()
+		s.release, err = s.Project.Hold()
 	}
 	return err
 }

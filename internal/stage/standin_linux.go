@@ -14,39 +14,39 @@ import (
 // Every version that a stage has is one with stand-ins, and so are its diffs, and what its verifiers
 // see. Only a plan has the user's credentials, which it takes from the workspace as that is then.
 
-func concealer(home, workspace string, held []*redact.Redactor) standin.Concealer {
+func Concealer(home, workspace string, held []*redact.Redactor) standin.Concealer {
 	return standin.Concealer{Held: held, Key: sync.OnceValues(func() (standin.Key, error) { return standin.KeyFor(home, workspace) })}
 }
 
 // noteStandIns keeps a snapshot's records for as long as the stage, since a checkpoint may have any of them.
 func (s *Stage) noteStandIns(records []standin.Record) {
-	s.concealed = records
+	s.lastStandIns = records
 	known := map[standin.Record]bool{}
-	for _, r := range s.state.StandIns {
+	for _, r := range s.Rec.StandIns {
 		known[r] = true
 	}
 	for _, r := range records {
 		if !known[r] {
-			s.state.StandIns = append(s.state.StandIns, r)
+			s.Rec.StandIns = append(s.Rec.StandIns, r)
 		}
 	}
 }
 
 // StandIns lists the credentials that the run's latest snapshot replaced, with paths as a person would type them.
 func (s *Stage) StandIns() []standin.Record {
-	records := s.concealed
-	if records == nil && s.work != nil { // it goes on from an earlier snapshot
-		records = slices.DeleteFunc(slices.Clone(s.state.StandIns), func(r standin.Record) bool { return !has(s.work.textOf(s.work.node(r.Path)), r) })
+	records := s.lastStandIns
+	if records == nil && s.Latest != nil { // it goes on from an earlier snapshot
+		records = slices.DeleteFunc(slices.Clone(s.Rec.StandIns), func(r standin.Record) bool { return !Has(s.Latest.TextOf(s.Latest.NodeAt(r.Path)), r) })
 	}
 	records = slices.Clone(records)
 	for i := range records {
-		records[i].Path = s.show(records[i].Path)
+		records[i].Path = s.Show(records[i].Path)
 	}
 	return records
 }
 
-func (s *Stage) standInsOf(path string) (records []standin.Record) {
-	for _, r := range s.state.StandIns {
+func (s *Stage) StandInsOf(path string) (records []standin.Record) {
+	for _, r := range s.Rec.StandIns {
 		if r.Path == path {
 			records = append(records, r)
 		}
@@ -54,20 +54,20 @@ func (s *Stage) standInsOf(path string) (records []standin.Record) {
 	return records
 }
 
-func has(text []byte, r standin.Record) bool { return bytes.Contains(text, []byte(r.Text)) }
+func Has(text []byte, r standin.Record) bool { return bytes.Contains(text, []byte(r.Text)) }
 
-// textOf returns the content of a file that could have stand-ins, or nil.
-func (w *work) textOf(n node) []byte {
-	data, _ := w.read(n, 2*standin.MaxSettingsSize)
+// TextOf returns the content of a file that could have stand-ins, or nil.
+func (w *Changeset) TextOf(n Node) []byte {
+	data, _ := w.Read(n, 2*standin.MaxSettingsSize)
 	return data
 }
 
 // Seed returns what the placeholders in the stage's files were made from.
-func (s *Stage) Seed() standin.Key { return s.state.Seed }
+func (s *Stage) Seed() standin.Key { return s.Rec.Seed }
 
 // PeekSeed is Seed for a stage that need not be open, or exist.
 func PeekSeed(dir string) (seed standin.Key, found bool) {
-	var stored state
-	err := record.Read(filepath.Join(dir, stateFile), &stored)
+	var stored Record
+	err := record.Read(filepath.Join(dir, StateFile), &stored)
 	return stored.Seed, err == nil && stored.Seed != standin.Key{}
 }

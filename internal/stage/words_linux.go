@@ -10,21 +10,21 @@ import (
 	"unicode/utf8"
 )
 
-func keysOf[V any](m map[string]V) (keys []string) {
+func KeysOf[V any](m map[string]V) (keys []string) {
 	for key := range m {
 		keys = append(keys, key)
 	}
 	return keys
 }
 
-func count(n int, noun string) string {
+func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-func shellWord(word string) string {
+func ShellWord(word string) string {
 	plain := func(r rune) bool {
 		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./", r)
 	}
@@ -34,19 +34,19 @@ func shellWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-func isText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
+func IsText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
 
-func isIndexKey(key string) bool { return strings.HasPrefix(key, keyIndex) }
+func IsIndexKey(key string) bool { return strings.HasPrefix(key, KeyIndex) }
 
-// seenFrom joins without cleaning, since ".." after a link is not the folder before it.
-func seenFrom(dir, path string) string {
+// SeenFrom joins without cleaning, since ".." after a link is not the folder before it.
+func SeenFrom(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
 	return dir + "/" + path
 }
 
-func removeIfThere(path string) error {
+func RemoveIfThere(path string) error {
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
@@ -54,6 +54,6 @@ func removeIfThere(path string) error {
 }
 
 const (
-	maxTextSize  = 8 << 20 // a larger file is patched as binary
-	maxPatchSize = 1 << 30 // git apply takes no more, so a larger file is only named
+	MaxTextSize  = 8 << 20 // a larger file is patched as binary
+	MaxPatchSize = 1 << 30 // git apply takes no more, so a larger file is only named
 )

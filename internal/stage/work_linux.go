@@ -19,66 +19,67 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
-// A work is a version, loaded.
-type work struct {
-	version
-	stage *Stage
-	store *content.Store
-	files manifest.Manifest // the snapshot
-	parts []string
+// A Changeset is a version, loaded.
+type Changeset struct {
+	Version
+	Of    *Stage
+	Store *content.Store
+	Files manifest.Manifest // the snapshot
+	Parts []string
 
-	changes, facts []*change           // sorted
-	byPath         map[string]*change  // both
-	records        map[string]*applied // by path; set by complete
+	Paths, GitFacts []*Entry                // sorted
+	ByPath          map[string]*Entry       // both
+	AppliedPaths    map[string]*AppliedPath // by path; set by complete
 
-	repos   map[string]*repo // by folder; nil outside any git directory
-	known   []*repo          // those of the snapshot that the run still has
-	folded  map[string]bool  // the names that the run made that could make a git directory, in lower case
-	rules   *protected.Rules // set by judge
-	history map[string]*history
+	ReposByDir map[string]*Repo // by folder; nil outside any git directory
+	Known      []*Repo          // those of the snapshot that the run still has
+	folded     map[string]bool  // the names that the run made that could make a git directory, in lower case
+	Rules      *protected.Rules // set by judge
+	Histories  map[string]*History
 
-	displaced []standin.Record // set by displacedStandIns
+	Displaced []standin.Record // set by displacedStandIns
 }
 
-func (s *Stage) newWork(taken *snapshot.Snapshot, epoch int) *work {
-	return &work{
-		version: version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Clock: readClock(), Epoch: epoch},
-		stage:   s, store: s.project.Store, files: taken.Files, parts: taken.Files.Parts(),
+func (s *Stage) NewWork(taken *snapshot.Snapshot, epoch int) *Changeset {
+	return &Changeset{
+		Version: Version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Clock: readClock(), Epoch: epoch},
+		Of:      s, Store: s.Project.Store, Files: taken.Files, Parts: taken.Files.Parts(),
 	}
 }
 
-// with returns a work on the same snapshot that has these changes and facts.
-func (w *work) with(changes, facts []*change) *work {
-	next := &work{version: w.version, stage: w.stage, store: w.store, files: w.files, parts: w.parts, known: w.known, changes: changes, facts: facts}
-	next.index()
+// With returns a work on the same snapshot that has these changes and facts.
+func (w *Changeset) With(changes, facts []*Entry) *Changeset {
+	next := &Changeset{Version: w.Version, Of: w.Of, Store: w.Store, Files: w.Files, Parts: w.Parts, Known: w.Known, Paths: changes, GitFacts: facts}
+	next.Index()
 	return next
 }
 
-func (w *work) index() {
-	w.byPath = make(map[string]*change, len(w.changes)+len(w.facts))
-	for _, list := range [...][]*change{w.changes, w.facts} {
+func (w *Changeset) Index() {
+	w.ByPath = make(map[string]*Entry, len(w.Paths)+len(w.GitFacts))
+	for _, list := range [...][]*Entry{w.Paths, w.GitFacts} {
 		sortChanges(list)
 		w.enter(list)
 	}
 }
 
-func (w *work) enter(list []*change) {
+func (w *Changeset) enter(list []*Entry) {
 	for _, c := range list {
-		w.byPath[c.path] = c
+		w.ByPath[c.Path] = c
 	}
 }
 
-// stored returns copies of what a list would keep of changes.
-func stored(changes []*change) []*change {
-	copies := make([]change, 0, len(changes))
-	kept := make([]*change, 0, len(changes))
+// WorthKeeping returns copies of what a list would keep of changes.
+func WorthKeeping(changes []*Entry) []*Entry {
+	copies := make([]Entry, 0, len(changes))
+	kept := make([]*Entry, 0, len(changes))
 	for _, c := range changes {
 		if c.worthStoring() {
-			copies = append(copies, change{
-				path: c.path, start: c.start, origin: c.origin, new: c.new, skip: c.skip,
-				secret: c.secret, inherent: c.inherent, shown: c.shown, conceal: c.conceal,
+			copies = append(copies, Entry{
+				Path: c.Path, Start: c.Start, Origin: c.Origin, New: c.New, Skip: c.Skip,
+				Secret: c.Secret, Inherent: c.Inherent, Shown: c.Shown, Conceal: c.Conceal,
 			})
 			kept = append(kept, &copies[len(copies)-1])
 		}
@@ -87,128 +88,128 @@ func stored(changes []*change) []*change {
 }
 
 // load returns the run's latest captured version.
-func (s *Stage) load() (*work, error) {
-	if s.work != nil {
-		return s.work, nil
+func (s *Stage) load() (*Changeset, error) {
+	if s.Latest != nil {
+		return s.Latest, nil
 	}
-	w, err := s.loadVersion(s.state.Now)
+	w, err := s.LoadVersion(s.Rec.Now)
 	if err == nil {
-		w.classify()
-		err = w.complete()
+		w.Classify()
+		err = w.Complete()
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.work = w
+	s.Latest = w
 	return w, nil
 }
 
-// captured is load for a stage whose view has nothing that is yet to be read.
-func (s *Stage) captured() (*work, error) {
-	if s.state.Mounted && !s.live && s.loan == nil {
+// CapturedChanges is load for a stage whose view has nothing that is yet to be read.
+func (s *Stage) CapturedChanges() (*Changeset, error) {
+	if s.Rec.Mounted && !s.IsLive && s.Loan == nil {
 		return nil, ErrNotCaptured
 	}
 	return s.load()
 }
 
-// loadVersion gives a work with what is stored, and nothing that is worked out.
-func (s *Stage) loadVersion(v version) (*work, error) {
-	w := &work{version: v, stage: s, store: s.project.Store}
+// LoadVersion gives a work with what is stored, and nothing that is worked out.
+func (s *Stage) LoadVersion(v Version) (*Changeset, error) {
+	w := &Changeset{Version: v, Of: s, Store: s.Project.Store}
 	var errs [3]error
-	if s.work != nil && s.work.Snapshot == v.Snapshot {
-		w.files = s.work.files
+	if s.Latest != nil && s.Latest.Snapshot == v.Snapshot {
+		w.Files = s.Latest.Files
 	} else {
-		w.files, errs[0] = manifest.Entries.Load(w.store, v.Snapshot)
+		w.Files, errs[0] = manifest.Entries.Load(w.Store, v.Snapshot)
 	}
-	w.parts = w.files.Parts()
-	w.changes, errs[1] = changeList.Load(w.store, v.Changes)
-	w.facts, errs[2] = changeList.Load(w.store, v.Facts)
+	w.Parts = w.Files.Parts()
+	w.Paths, errs[1] = ChangeList.Load(w.Store, v.Changes)
+	w.GitFacts, errs[2] = ChangeList.Load(w.Store, v.Facts)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("open the stage: %w", err)
 	}
-	w.index()
+	w.Index()
 	return w, nil
 }
 
-// complete works out what has been applied of each change. The work must be classified.
-func (w *work) complete() error {
-	records, err := appliedList.Load(w.store, w.stage.state.Applied)
+// Complete works out what has been applied of each change. The work must be classified.
+func (w *Changeset) Complete() error {
+	records, err := AppliedList.Load(w.Store, w.Of.Rec.Applied)
 	if err != nil {
 		return fmt.Errorf("open the stage: %w", err)
 	}
-	for _, c := range slices.Concat(w.changes, w.facts) {
-		c.base = c.origin
+	for _, c := range slices.Concat(w.Paths, w.GitFacts) {
+		c.Base = c.Origin
 	}
-	w.records = map[string]*applied{}
+	w.AppliedPaths = map[string]*AppliedPath{}
 	for _, done := range records {
-		w.records[done.path] = done
-		if strings.HasSuffix(done.path, factPath("", keyCommit)) {
+		w.AppliedPaths[done.Path] = done
+		if strings.HasSuffix(done.Path, FactPath("", keyCommit)) {
 			continue
 		}
-		c := w.changeAt(done.path, done.fact, done.run)
-		if c.ghost && done.took && done.epoch >= w.Epoch { // no sync has dropped it, so the run has taken its change back
-			c.start, c.origin, c.base, c.new, c.ghost = done.start, done.start, done.start, done.start, false
+		c := w.ChangeAt(done.Path, done.Fact, done.Run)
+		if c.OnlyApplied && done.Took && done.Epoch >= w.Epoch { // no sync has dropped it, so the run has taken its change back
+			c.Start, c.Origin, c.Base, c.New, c.OnlyApplied = done.Start, done.Start, done.Start, done.Start, false
 		}
-		c.done = done
-		if done.movesBase(w.Epoch, c.start) {
-			c.base = done.run
+		c.Done = done
+		if done.MovesBase(w.Epoch, c.Start) {
+			c.Base = done.Run
 		}
 	}
 	if len(records) > 0 {
-		w.index()
-		w.classify()
+		w.Index()
+		w.Classify()
 	}
 	return nil
 }
 
-// changeAt returns the change at a path, or adds one that changes nothing. The
+// ChangeAt returns the change at a path, or adds one that changes nothing. The
 // snapshot does not list a path in a part, so assumed stands for that. The caller then calls index.
-func (w *work) changeAt(path string, fact bool, assumed node) *change {
-	if c := w.byPath[path]; c != nil {
+func (w *Changeset) ChangeAt(path string, fact bool, assumed Node) *Entry {
+	if c := w.ByPath[path]; c != nil {
 		return c
 	}
-	c, list := &change{path: path}, &w.changes
+	c, list := &Entry{Path: path}, &w.Paths
 	switch {
 	case fact:
-		c.start, list = valueNode(w.startFact(splitFact(path))), &w.facts
-	case w.partOf(path) != "":
-		c.start, c.ghost = assumed, true
+		c.Start, list = ValueNode(w.startFact(SplitFact(path))), &w.GitFacts
+	case w.PartOf(path) != "":
+		c.Start, c.OnlyApplied = assumed, true
 	default:
-		c.start = w.files.Node(path)
+		c.Start = w.Files.Node(path)
 	}
-	c.origin, c.base, c.new = c.start, c.start, c.start
-	w.byPath[path], *list = c, append(*list, c)
+	c.Origin, c.Base, c.New = c.Start, c.Start, c.Start
+	w.ByPath[path], *list = c, append(*list, c)
 	return c
 }
 
-// adopt makes w the run's latest version. The caller saves the record.
-func (s *Stage) adopt(w *work) error {
-	w = w.with(stored(w.changes), stored(w.facts))
-	w.classify()
+// Adopt makes w the run's latest version. The caller saves the record.
+func (s *Stage) Adopt(w *Changeset) error {
+	w = w.With(WorthKeeping(w.Paths), WorthKeeping(w.GitFacts))
+	w.Classify()
 	return s.adoptOwn(w)
 }
 
 // adoptOwn is adopt for a classified work whose changes no other has, and are all worth storing.
-func (s *Stage) adoptOwn(w *work) error {
+func (s *Stage) adoptOwn(w *Changeset) error {
 	var errs [2]error
 	var saving sync.WaitGroup
-	saving.Go(func() { w.Facts, errs[1] = changeList.Save(w.store, w.facts) })
-	w.Changes, errs[0] = changeList.Save(w.store, w.changes)
+	saving.Go(func() { w.Facts, errs[1] = ChangeList.Save(w.Store, w.GitFacts) })
+	w.Changes, errs[0] = ChangeList.Save(w.Store, w.Paths)
 	saving.Wait()
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	if err := w.complete(); err != nil {
+	if err := w.Complete(); err != nil {
 		return err
 	}
-	s.work.close()
-	s.state.Now, s.work = w.version, w
+	s.Latest.Close()
+	s.Rec.Now, s.Latest = w.Version, w
 	return nil
 }
 
-// partOf returns the part that a path is or lies in, or "".
-func (w *work) partOf(path string) string {
-	for _, part := range w.parts {
+// PartOf returns the part that a path is or lies in, or "".
+func (w *Changeset) PartOf(path string) string {
+	for _, part := range w.Parts {
 		if fstree.Within(path, part) {
 			return part
 		}
@@ -216,61 +217,61 @@ func (w *work) partOf(path string) string {
 	return ""
 }
 
-// node returns what the run has at a path. In a part, it knows only what the run changed.
-func (w *work) node(path string) node {
-	if c := w.byPath[path]; c != nil {
-		return c.new
+// NodeAt returns what the run has at a path. In a part, it knows only what the run changed.
+func (w *Changeset) NodeAt(path string) Node {
+	if c := w.ByPath[path]; c != nil {
+		return c.New
 	}
-	return w.files.Node(path)
+	return w.Files.Node(path)
 }
 
-// read returns the content of a file, and fs.ErrNotExist for anything else.
-func (w *work) read(n node, limit int64) ([]byte, error) {
+// Read returns the content of a file, and fs.ErrNotExist for anything else.
+func (w *Changeset) Read(n Node, limit int64) ([]byte, error) {
 	switch {
 	case n.Type != manifest.File:
 		return nil, fs.ErrNotExist
 	case !n.Readable():
-		return nil, errUnread
+		return nil, ErrUnread
 	}
-	return w.store.Read(n.Digest, limit)
+	return w.Store.Read(n.Digest, limit)
 }
 
-var errUnread = errors.New("its content was not kept")
+var ErrUnread = errors.New("its content was not kept")
 
-// small returns the content of a small file, or nil.
-func (w *work) small(n node) []byte {
-	data, _ := w.read(n, maxConfigSize)
+// Small returns the content of a small file, or nil.
+func (w *Changeset) Small(n Node) []byte {
+	data, _ := w.Read(n, workspace.MaxConfigSize)
 	return data
 }
 
-// put stores data as a file.
-func (w *work) put(data []byte, mode uint32) (node, error) {
-	digest, err := w.store.Put(data)
-	return node{Type: manifest.File, Mode: mode, Size: int64(len(data)), Digest: digest}, err
+// Put stores data as a file.
+func (w *Changeset) Put(data []byte, mode uint32) (Node, error) {
+	digest, err := w.Store.Put(data)
+	return Node{Type: manifest.File, Mode: mode, Size: int64(len(data)), Digest: digest}, err
 }
 
-// nameOf returns a change's path for a person. A fact's is that of a file in its git directory.
-func (w *work) nameOf(c *change) string {
-	if isFactPath(c.path) {
-		return w.stage.show(fstree.Join(splitFact(c.path)))
+// NameOf returns a change's path for a person. A fact's is that of a file in its git directory.
+func (w *Changeset) NameOf(c *Entry) string {
+	if IsFactPath(c.Path) {
+		return w.Of.Show(fstree.Join(SplitFact(c.Path)))
 	}
-	return w.stage.show(c.path)
+	return w.Of.Show(c.Path)
 }
 
-// describe gives a change as a caller sees it.
-func (w *work) describe(c *change, from, to node) Change {
+// Describe gives a change as a caller sees it.
+func (w *Changeset) Describe(c *Entry, from, to Node) Change {
 	out := Change{
-		Path: w.nameOf(c), Kind: Modified, Held: c.held != "", Reason: c.held, Git: c.role != roleWork && c.held == "",
-		Applied: !c.pending(), Dir: !from.IsLeaf() && !to.IsLeaf(), Size: to.Size,
+		Path: w.NameOf(c), Kind: Modified, Held: c.Held != "", Reason: c.Held, Git: c.Role != RoleWork && c.Held == "",
+		Applied: !c.Pending(), Dir: !from.IsLeaf() && !to.IsLeaf(), Size: to.Size,
 	}
-	if c.repo != nil {
-		out.Repo = w.stage.show(c.repo.Common)
+	if c.Repo != nil {
+		out.Repo = w.Of.Show(c.Repo.Common)
 	}
-	if c.secret != "" {
-		out.Held, out.Secret, out.Reason = true, true, c.secret
+	if c.Secret != "" {
+		out.Held, out.Secret, out.Reason = true, true, c.Secret
 	}
-	if c.shown != "" {
-		out.Path, out.Repo = c.shown, ""
+	if c.Shown != "" {
+		out.Path, out.Repo = c.Shown, ""
 	}
 	if !to.Exists() {
 		out.Kind = Deleted
@@ -282,20 +283,20 @@ func (w *work) describe(c *change, from, to node) Change {
 
 // Pending reports whether there is unapplied work, held changes included.
 func (s *Stage) Pending() (bool, error) {
-	w, err := s.captured()
+	w, err := s.CapturedChanges()
 	if err != nil {
 		return true, err
 	}
-	return slices.ContainsFunc(w.changes, (*change).pending) || slices.ContainsFunc(w.facts, (*change).pending), nil
+	return slices.ContainsFunc(w.Paths, (*Entry).Pending) || slices.ContainsFunc(w.GitFacts, (*Entry).Pending), nil
 }
 
-func (w *work) saveRecords(records map[string]*applied) (content.Digest, error) {
-	return appliedList.Save(w.store, slices.SortedFunc(maps.Values(records), func(a, b *applied) int { return fstree.Compare(a.path, b.path) }))
+func (w *Changeset) SaveRecords(records map[string]*AppliedPath) (content.Digest, error) {
+	return AppliedList.Save(w.Store, slices.SortedFunc(maps.Values(records), func(a, b *AppliedPath) int { return fstree.Compare(a.Path, b.Path) }))
 }
 
-// recordOf returns a copy of what is on record for a path, and puts it in place of the original.
-func recordOf(records map[string]*applied, path string, fact bool) *applied {
-	done := applied{path: path, fact: fact}
+// RecordOf returns a copy of what is on record for a path, and puts it in place of the original.
+func RecordOf(records map[string]*AppliedPath, path string, fact bool) *AppliedPath {
+	done := AppliedPath{Path: path, Fact: fact}
 	if earlier := records[path]; earlier != nil {
 		done = *earlier
 	}
@@ -303,98 +304,98 @@ func recordOf(records map[string]*applied, path string, fact bool) *applied {
 	return &done
 }
 
-// addParents gives w the folders that its changes need. They get the modes that they have in like.
-func (w *work) addParents(like *work) {
-	for _, c := range slices.Clone(w.changes) {
-		for dir := fstree.Parent(c.path); dir != "" && c.new.Exists() && !w.node(dir).IsDir(); dir = fstree.Parent(dir) {
-			if w.byPath[dir] == nil && w.partOf(dir) != "" { // it shows through, or is made on the way
+// AddParents gives w the folders that its changes need. They get the modes that they have in like.
+func (w *Changeset) AddParents(like *Changeset) {
+	for _, c := range slices.Clone(w.Paths) {
+		for dir := fstree.Parent(c.Path); dir != "" && c.New.Exists() && !w.NodeAt(dir).IsDir(); dir = fstree.Parent(dir) {
+			if w.ByPath[dir] == nil && w.PartOf(dir) != "" { // it shows through, or is made on the way
 				continue
 			}
-			parent := w.changeAt(dir, false, node{})
-			parent.new = like.node(dir)
-			if !parent.new.IsDir() {
-				parent.new = node{Type: manifest.Dir, Mode: 0o755}
+			parent := w.ChangeAt(dir, false, Node{})
+			parent.New = like.NodeAt(dir)
+			if !parent.New.IsDir() {
+				parent.New = Node{Type: manifest.Dir, Mode: 0o755}
 			}
-			parent.new.Flags = 0
-			began := like.files.Node(dir)
-			if earlier := like.byPath[dir]; earlier != nil { // as an earlier sync may have left it
-				began = earlier.origin
+			parent.New.Flags = 0
+			began := like.Files.Node(dir)
+			if earlier := like.ByPath[dir]; earlier != nil { // as an earlier sync may have left it
+				began = earlier.Origin
 			}
-			if parent.start.IsLeaf() && parent.origin.Same(parent.start) && began.IsDir() {
-				parent.origin = parent.new // the file in its place is the user's doing, which apply will find in the way
+			if parent.Start.IsLeaf() && parent.Origin.Same(parent.Start) && began.IsDir() {
+				parent.Origin = parent.New // the file in its place is the user's doing, which apply will find in the way
 			}
 		}
 	}
-	w.index()
+	w.Index()
 }
 
-// format returns the object format of the workspace's own repository.
-func (w *work) format() gitdata.Format {
-	if i := slices.IndexFunc(w.known, func(r *repo) bool { return r.HasWorkTree && r.WorkTree == "" }); i >= 0 {
-		return w.known[i].format
+// Format returns the object format of the workspace's own repository.
+func (w *Changeset) Format() gitdata.Format {
+	if i := slices.IndexFunc(w.Known, func(r *Repo) bool { return r.HasWorkTree && r.WorkTree == "" }); i >= 0 {
+		return w.Known[i].Format
 	}
 	return gitdata.SHA1
 }
 
-// between returns a work whose changes lead from one version to another.
-func between(from, to *work) *work {
-	paths := slices.Concat(keysOf(from.byPath), keysOf(to.byPath))
+// Between returns a work whose changes lead from one version to another.
+func Between(from, to *Changeset) *Changeset {
+	paths := slices.Concat(KeysOf(from.ByPath), KeysOf(to.ByPath))
 	if from.Snapshot != to.Snapshot {
-		for a, b := range manifest.Pairs(from.files, to.files) {
+		for a, b := range manifest.Pairs(from.Files, to.Files) {
 			if a == nil || b == nil || !a.Same(b.Node) {
 				paths = append(paths, cmp.Or(a, b).Path)
 			}
 		}
-		for _, w := range []*work{from, to} {
-			for _, r := range w.known {
-				for _, key := range slices.Concat(keysOf(w.startRefs(r)), keysOf(w.startIndex(r))) {
-					paths = append(paths, factPath(r.GitDir, key))
+		for _, w := range []*Changeset{from, to} {
+			for _, r := range w.Known {
+				for _, key := range slices.Concat(KeysOf(w.StartRefs(r)), KeysOf(w.StartIndex(r))) {
+					paths = append(paths, FactPath(r.GitDir, key))
 				}
 			}
 		}
 	}
-	var changes, facts []*change
-	for _, path := range union(paths, nil) {
-		c := &change{path: path, start: from.at(path, to), new: to.at(path, from)}
-		c.origin, c.base = c.start, c.start
-		for _, known := range []*change{from.byPath[path], to.byPath[path]} {
+	var changes, facts []*Entry
+	for _, path := range Union(paths, nil) {
+		c := &Entry{Path: path, Start: from.At(path, to), New: to.At(path, from)}
+		c.Origin, c.Base = c.Start, c.Start
+		for _, known := range []*Entry{from.ByPath[path], to.ByPath[path]} {
 			if known != nil {
-				c.secret, c.shown, c.conceal = cmp.Or(c.secret, known.secret), cmp.Or(c.shown, known.shown), c.conceal || known.conceal
+				c.Secret, c.Shown, c.Conceal = cmp.Or(c.Secret, known.Secret), cmp.Or(c.Shown, known.Shown), c.Conceal || known.Conceal
 			}
 		}
-		c.conceal = c.conceal || len(from.stage.state.Secrets) > 0 && from.Snapshot != to.Snapshot && to.byPath[path] == nil
-		if c.conceal && to.byPath[path] == nil {
-			c.secret = cmp.Or(c.secret, "it is a version of yours, which may contain a secret")
+		c.Conceal = c.Conceal || len(from.Of.Rec.Secrets) > 0 && from.Snapshot != to.Snapshot && to.ByPath[path] == nil
+		if c.Conceal && to.ByPath[path] == nil {
+			c.Secret = cmp.Or(c.Secret, "it is a version of yours, which may contain a secret")
 		}
-		if isFactPath(path) {
+		if IsFactPath(path) {
 			facts = append(facts, c)
 		} else {
 			changes = append(changes, c)
 		}
 	}
-	w := from.with(changes, facts)
-	w.classify()
-	w.changes = slices.DeleteFunc(w.changes, func(c *change) bool {
-		if c.role == roleObject && !c.new.Exists() { // history must still be able to read it
-			c.new = c.start
+	w := from.With(changes, facts)
+	w.Classify()
+	w.Paths = slices.DeleteFunc(w.Paths, func(c *Entry) bool {
+		if c.Role == RoleObject && !c.New.Exists() { // history must still be able to read it
+			c.New = c.Start
 		}
-		return c.role == roleFact
+		return c.Role == RoleFact
 	})
-	w.index()
+	w.Index()
 	return w
 }
 
-// at returns what a version has at a path or for a fact. Of a path in a part that it has not changed, only other may know.
-func (w *work) at(path string, other *work) node {
-	switch c, theirs := w.byPath[path], other.byPath[path]; {
+// At returns what a version has at a path or for a fact. Of a path in a part that it has not changed, only other may know.
+func (w *Changeset) At(path string, other *Changeset) Node {
+	switch c, theirs := w.ByPath[path], other.ByPath[path]; {
 	case c != nil:
-		return c.new
-	case isFactPath(path):
-		return valueNode(w.startFact(splitFact(path)))
-	case w.partOf(path) == "":
-		return w.files.Node(path)
+		return c.New
+	case IsFactPath(path):
+		return ValueNode(w.startFact(SplitFact(path)))
+	case w.PartOf(path) == "":
+		return w.Files.Node(path)
 	case theirs != nil:
-		return theirs.start
+		return theirs.Start
 	}
-	return other.files.Node(path)
+	return other.Files.Node(path)
 }

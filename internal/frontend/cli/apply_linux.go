@@ -13,6 +13,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -28,7 +30,7 @@ func (a *app) applyCommand() *cobra.Command {
 				return err
 			}
 			if r.State == store.Finished && len(args) == 1 {
-				if err := a.reportPlan(r.ID, "applied", promote.Promotion{Plan: &stage.Plan{}}, nil, false); err != nil || args[0] != store.Last {
+				if err := a.reportPlan(r.ID, "applied", promote.Promotion{Plan: &apply.Plan{}}, nil, false); err != nil || args[0] != store.Last {
 					return err
 				}
 				return a.suggestStaged(r)
@@ -60,7 +62,7 @@ func (a *app) suggestStaged(r store.Run) error {
 	return err
 }
 
-func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts ...[]byte) error {
+func (a *app) apply(id string, selection apply.Selection, quiet bool, receipts ...[]byte) error {
 	done, err := promote.Apply(a.site, id, selection, receipts)
 	if finished, err := a.reportPromotion(id, done, err, quiet); finished {
 		return err
@@ -75,18 +77,18 @@ func (a *app) apply(id string, selection stage.Selection, quiet bool, receipts .
 	if err != nil || a.json {
 		return err
 	}
-	warnHeldIn(done.Notes, stage.Listed(plan.Held), summaryLines)
+	warnHeldIn(done.Notes, diff.Listed(plan.Held), summaryLines)
 	return nil
 }
 
-func adviseOnConflicts(plan *stage.Plan) {
-	isRef := func(c stage.Conflict) bool { return c.Ref != "" }
+func adviseOnConflicts(plan *apply.Plan) {
+	isRef := func(c apply.Conflict) bool { return c.Ref != "" }
 	if slices.ContainsFunc(plan.Conflicts, isRef) {
 		say("you and the run both changed a ref; to keep yours, mark it with git branch NAME, then pass --force")
 	}
-	if slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return c.Final }) {
+	if slices.ContainsFunc(plan.Conflicts, func(c apply.Conflict) bool { return c.Final }) {
 		say("both versions are kept; name the other paths to apply only those")
-	} else if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c stage.Conflict) bool { return !isRef(c) }) {
+	} else if len(plan.Conflicts) == 0 || slices.ContainsFunc(plan.Conflicts, func(c apply.Conflict) bool { return !isRef(c) }) {
 		say("both versions are kept; name the other paths to apply only those, or pass --force to take the run's")
 	}
 }
@@ -108,9 +110,9 @@ func (a *app) undoRun(r store.Run, force bool) error {
 // reportPlan says what an apply or an undo did, or which conflicts stopped it.
 func (a *app) reportPlan(id, verb string, promotion promote.Promotion, err error, quiet bool) error {
 	plan := promotion.Plan
-	var stopped *stage.ConflictError
+	var stopped *apply.ConflictError
 	if errors.As(err, &stopped) {
-		plan = &stage.Plan{Conflicts: stopped.Conflicts, KeptIn: stopped.KeptIn}
+		plan = &apply.Plan{Conflicts: stopped.Conflicts, KeptIn: stopped.KeptIn}
 	} else if err != nil {
 		return err
 	}
@@ -152,10 +154,10 @@ func (a *app) reportPlan(id, verb string, promotion promote.Promotion, err error
 	case len(plan.Changes) == 0 && len(plan.Notes)+len(plan.Branches) > 0:
 	case len(plan.Changes) == 0:
 		say("run %s has nothing to apply", id)
-	case len(stage.Listed(plan.Changes)) == 0:
+	case len(diff.Listed(plan.Changes)) == 0:
 		say("%s the git changes of run %s", verb, id)
 	default:
-		say("%s %s of run %s", verb, tallyIn(promotion.Notes, stage.Listed(plan.Changes)), id)
+		say("%s %s of run %s", verb, tallyIn(promotion.Notes, diff.Listed(plan.Changes)), id)
 	}
 	if stopped != nil && len(stopped.Left) > 0 {
 		say("these were written to just after they were replaced, and stay as they are now, with the run's changes in them: %s", shorten(strings.Join(stopped.Left, ", "), 400))
@@ -177,7 +179,7 @@ func (a *app) reportPlan(id, verb string, promotion promote.Promotion, err error
 }
 
 // reportMerges names a branch even when quiet, since the work is not in the files until that is merged.
-func reportMerges(plan *stage.Plan, quiet bool) {
+func reportMerges(plan *apply.Plan, quiet bool) {
 	if len(plan.Merged) > 0 && !quiet {
 		say("merged with your edits: %s", shorten(strings.Join(plan.Merged, ", "), 400))
 	}
@@ -203,7 +205,7 @@ type branchJSON struct {
 	Command string `json:"command"`
 }
 
-func mergesToJSON(plan *stage.Plan) (merged []pathJSON, branches []branchJSON) {
+func mergesToJSON(plan *apply.Plan) (merged []pathJSON, branches []branchJSON) {
 	merged, branches = []pathJSON{}, []branchJSON{}
 	for _, path := range plan.Merged {
 		merged = append(merged, pathToJSON(path))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
 func unheld(changes []stage.Change) []stage.Change {
@@ -21,7 +22,7 @@ func unheld(changes []stage.Change) []stage.Change {
 const renamed stage.Kind = "renamed"
 
 // joinRenames makes one change of the two halves of each rename.
-func joinRenames(d stage.Notes, changes []stage.Change) (joined []stage.Change) {
+func joinRenames(d diff.Notes, changes []stage.Change) (joined []stage.Change) {
 	joined = make([]stage.Change, 0, len(changes)-min(len(changes), len(d.RenamedTo)))
 	for _, c := range changes {
 		if from := d.RenamedFrom[c.Path]; from != "" {
@@ -35,7 +36,7 @@ func joinRenames(d stage.Notes, changes []stage.Change) (joined []stage.Change) 
 }
 
 // tallyIn counts a rename once, and ignored changes apart.
-func tallyIn(d stage.Notes, changes []stage.Change) string {
+func tallyIn(d diff.Notes, changes []stage.Change) string {
 	plain, ignored := splitIgnored(d, changes)
 	plain = joinRenames(d, plain)
 	text := count(len(plain), "change") + " (" + countKinds(plain) + ")"
@@ -90,7 +91,7 @@ func noteOn(change stage.Change) string {
 // warn says what needs a person's eye before an apply.
 func warn(review changes.Review, most int) {
 	if slices.ContainsFunc(review.Changes, func(c stage.Change) bool { return c.Held }) {
-		warnHeldIn(review.Notes, slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+		warnHeldIn(review.Notes, slices.DeleteFunc(diff.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
 	}
 	warnSecrets(review.Changes, most)
 	warnGit(review)
@@ -131,7 +132,7 @@ func warnSecrets(changes []stage.Change, most int) {
 }
 
 // warnHeldIn names the held changes, and sums up by folder the ignored ones that are too many for that.
-func warnHeldIn(d stage.Notes, held []stage.Change, most int) {
+func warnHeldIn(d diff.Notes, held []stage.Change, most int) {
 	if len(held) == 0 {
 		return
 	}
@@ -176,9 +177,9 @@ func warnGit(review changes.Review) {
 
 func describeRef(ref stage.RefUpdate) string {
 	if ref.Waits != "" {
-		return "git: " + ref.Summary() + " (held)"
+		return "git: " + diff.Summary(ref) + " (held)"
 	}
-	return "git: " + ref.Summary()
+	return "git: " + diff.Summary(ref)
 }
 
 // sayRefs names every ref that loses commits, and the first few of the others.
@@ -197,13 +198,13 @@ func sayRefs(refs []stage.RefUpdate) {
 	}
 }
 
-func sayRemarks(notes stage.Notes) {
+func sayRemarks(notes diff.Notes) {
 	for _, remark := range notes.Remarks {
 		say("git: %s", remark)
 	}
 }
 
-func sayPackages(notes stage.Notes) {
+func sayPackages(notes diff.Notes) {
 	if len(notes.Packages) > 0 {
 		say("installed packages that are replaced or removed: %s", strings.Join(notes.Packages, ", "))
 	}
@@ -238,11 +239,11 @@ type changeJSON struct {
 	RenamedToBase64   string `json:"renamed_to_base64,omitempty"`
 }
 
-func changesToJSON(changes []stage.Change) []changeJSON { return diffToJSON(stage.Notes{}, changes) }
+func changesToJSON(changes []stage.Change) []changeJSON { return diffToJSON(diff.Notes{}, changes) }
 
-func diffToJSON(d stage.Notes, changes []stage.Change) []changeJSON {
+func diffToJSON(d diff.Notes, changes []stage.Change) []changeJSON {
 	list := []changeJSON{}
-	for _, c := range stage.Listed(changes) {
+	for _, c := range diff.Listed(changes) {
 		from, to := pathToJSON(d.RenamedFrom[c.Path]), pathToJSON(d.RenamedTo[c.Path])
 		list = append(list, changeJSON{pathToJSON(c.Path), c.Kind, c.Held, c.Reason, c.Secret, c.Applied, c.Dir,
 			d.Ignored[c.Path] != "", from.Path, from.Base64, to.Path, to.Base64})

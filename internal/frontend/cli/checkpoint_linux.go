@@ -12,7 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -27,7 +27,7 @@ func (a *app) resolveAt(ref string, mutating bool) (r store.Run, checkpoint stri
 }
 
 // resolveRange reads the run and up to two checkpoints of it, and returns the arguments that follow.
-func (a *app) resolveRange(args []string, o *stage.DiffOptions) (r store.Run, rest []string, err error) {
+func (a *app) resolveRange(args []string, o *diff.DiffOptions) (r store.Run, rest []string, err error) {
 	if r, o.To, err = a.resolveAt(args[0], false); err != nil || o.To == "" || len(args) == 1 {
 		return r, args[1:], err
 	}
@@ -160,8 +160,8 @@ func (a *app) discardPaths(r store.Run, paths []string) error {
 	} else if a.json {
 		return printJSON(map[string]any{"run": r.ID, "discarded": true, "changes": changesToJSON(done.Changes), "replaced": done.Replaced.Number})
 	}
-	what := tallyIn(stage.Notes{}, stage.Listed(done.Changes))
-	if len(stage.Listed(done.Changes)) == 0 {
+	what := tallyIn(diff.Notes{}, diff.Listed(done.Changes))
+	if len(diff.Listed(done.Changes)) == 0 {
 		what = "the git changes"
 	}
 	say("discarded %s of run %s; get them back with: cordon rewind %[2]s@%d", what, r.ID, done.Replaced.Number)

@@ -10,13 +10,15 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 const hunkHelp = "y takes it, n leaves it, a takes the rest of this file, d leaves the rest of this file, q leaves all the rest"
 
 // chooseHunks asks about each change to a file, and narrows the selection to the answers. It reports whether any was taken.
-func (a *app) chooseHunks(r store.Run, selection *stage.Selection) (some bool, err error) {
+func (a *app) chooseHunks(r store.Run, selection *apply.Selection) (some bool, err error) {
 	if !canAsk() {
 		return false, &statedir.InputError{Msg: "--patch asks questions, and there is no terminal", Hint: "name the paths to apply"}
 	}
@@ -25,11 +27,11 @@ func (a *app) chooseHunks(r store.Run, selection *stage.Selection) (some bool, e
 		return false, err
 	}
 	c := hunkChooser{colours: useColour("auto"), groups: map[string]bool{}}
-	selection.Paths, selection.Hunks, selection.FilesOnly = nil, map[string]stage.HunkChoice{}, true
+	selection.Paths, selection.Hunks, selection.FilesOnly = nil, map[string]apply.HunkChoice{}, true
 	for _, file := range listedHunks(files, selection.IncludeHeld) {
 		if take := c.choose(file); slices.Contains(take, true) {
 			selection.Paths = append(selection.Paths, filepath.Join(r.Workspace, file.Path))
-			selection.Hunks[file.Path] = stage.HunkChoice{Version: file.Version, Take: take}
+			selection.Hunks[file.Path] = apply.HunkChoice{Version: file.Version, Take: take}
 		}
 	}
 	if len(selection.Paths) == 0 {
@@ -38,16 +40,16 @@ func (a *app) chooseHunks(r store.Run, selection *stage.Selection) (some bool, e
 	return len(selection.Paths) > 0, nil
 }
 
-func listedHunks(files []stage.FileHunks, includeHeld bool) []stage.FileHunks {
+func listedHunks(files []apply.FileHunks, includeHeld bool) []apply.FileHunks {
 	var changes []stage.Change
 	for _, file := range files {
 		changes = append(changes, file.Change)
 	}
 	listed := map[string]bool{}
-	for _, change := range stage.Listed(changes) {
+	for _, change := range diff.Listed(changes) {
 		listed[change.Path] = !change.Held || includeHeld
 	}
-	return slices.DeleteFunc(files, func(file stage.FileHunks) bool { return !listed[file.Path] })
+	return slices.DeleteFunc(files, func(file apply.FileHunks) bool { return !listed[file.Path] })
 }
 
 type hunkChooser struct {
@@ -56,7 +58,7 @@ type hunkChooser struct {
 	quit    bool
 }
 
-func (c *hunkChooser) choose(file stage.FileHunks) []bool {
+func (c *hunkChooser) choose(file apply.FileHunks) []bool {
 	if c.quit {
 		return nil
 	}

@@ -8,12 +8,13 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
 // namedInFolder is how many ignored changes of one folder are named before they are only counted.
 const namedInFolder = 3
 
-func splitIgnored(d stage.Notes, changes []stage.Change) (plain, ignored []stage.Change) {
+func splitIgnored(d diff.Notes, changes []stage.Change) (plain, ignored []stage.Change) {
 	if len(d.Ignored) == 0 {
 		return changes, nil
 	}
@@ -28,7 +29,7 @@ func splitIgnored(d stage.Notes, changes []stage.Change) (plain, ignored []stage
 }
 
 // printIgnored gives a line to each ignored folder, and to the ignored files of each other folder.
-func printIgnored(out io.Writer, d stage.Notes, ignored []stage.Change, most int) {
+func printIgnored(out io.Writer, d diff.Notes, ignored []stage.Change, most int) {
 	var names []string
 	groups := map[string][]stage.Change{}
 	for _, c := range ignored {

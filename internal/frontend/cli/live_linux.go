@@ -8,7 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/revise"
 )
 
 func (a *app) allowCommand() *cobra.Command {
@@ -69,7 +69,7 @@ func (a *app) syncCommand() *cobra.Command {
 	})
 }
 
-func (a *app) reportSync(id string, done *stage.Synced) error {
+func (a *app) reportSync(id string, done *revise.Synced) error {
 	if a.json {
 		merged, final, conflicts := []pathJSON{}, []pathJSON{}, []reasonJSON{}
 		for _, path := range done.Final {

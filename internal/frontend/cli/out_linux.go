@@ -6,7 +6,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -42,8 +42,8 @@ func (a *app) handOver(r store.Run, f *runFlags, sound bool) (int, error) {
 }
 
 func reportLeftOut(out promote.Output) {
-	notes := stage.Notes{Ignored: out.Review.Ignored}
-	if plain, ignored := splitIgnored(notes, stage.Listed(out.LeftOut)); len(plain)+len(ignored) > 0 {
+	notes := diff.Notes{Ignored: out.Review.Ignored}
+	if plain, ignored := splitIgnored(notes, diff.Listed(out.LeftOut)); len(plain)+len(ignored) > 0 {
 		say("left out of the patch, and not shown to the verifiers:")
 		printChanges(os.Stderr, plain, diffLines)
 		printIgnored(os.Stderr, notes, ignored, summaryLines)

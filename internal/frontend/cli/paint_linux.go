@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
 // A palette colours text, if it is true.
@@ -84,7 +84,7 @@ func printStats(out io.Writer, review changes.Review, colours palette) {
 			held[c.Path] = "  (held)"
 		}
 	}
-	var total stage.Stat
+	var total diff.Stat
 	width, largest := 0, widestBar
 	for i, s := range review.Stats {
 		names[i] = escape(s.Path)

@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
 // diffLines bounds each list that goes with a diff.
 const diffLines = 100
 
 type diffFlags struct {
-	stage.DiffOptions
+	diff.DiffOptions
 	color   string
 	noPager bool
 }
@@ -103,7 +103,7 @@ func (f diffFlags) show(out io.Writer, review changes.Review, patch *os.File, co
 		notes = os.Stderr
 		_, err = io.Copy(out, patch)
 	}
-	if _, ignored := splitIgnored(review.Notes, stage.Listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
+	if _, ignored := splitIgnored(review.Notes, diff.Listed(review.Changes)); err == nil && len(ignored) > 0 && !f.Ignored && !f.Held {
 		fmt.Fprintln(notes, "cordon: these change too, and git ignores them; --ignored shows them:")
 		printIgnored(notes, review.Notes, ignored, diffLines)
 		for _, name := range review.Packages {
@@ -123,7 +123,7 @@ func (a *app) showChanges(id string) error {
 
 func printReview(review changes.Review) {
 	const most = 200
-	changes := stage.Listed(review.Changes)
+	changes := diff.Listed(review.Changes)
 	fmt.Printf("\n%s\n", tallyIn(review.Notes, changes))
 	plain, ignored := splitIgnored(review.Notes, changes)
 	printChanges(os.Stdout, joinRenames(review.Notes, plain), most)

@@ -18,7 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -101,7 +101,7 @@ func (a *app) run(f *runFlags) error {
 		code, outErr = a.handOver(result.Run, f, err == nil && !result.Revoked)
 		err = errors.Join(err, outErr)
 	case waiting && f.apply && code == 0:
-		if !succeeded(a.apply(id, stage.Selection{}, f.quiet)) {
+		if !succeeded(a.apply(id, apply.Selection{}, f.quiet)) {
 			code = supervisor.ExitNotApplied
 		}
 	case f.apply && code == 0 && err == nil && f.request.Contract.Promote != nil:

@@ -15,6 +15,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -93,7 +95,7 @@ func (a *app) summarise(result *supervisor.Result, asking bool) (err error) {
 	} else if review, err = changes.ListChanges(a.site, id, nil); err != nil {
 		return err
 	}
-	changes := slices.DeleteFunc(stage.Listed(review.Changes), func(c stage.Change) bool { return c.Applied })
+	changes := slices.DeleteFunc(diff.Listed(review.Changes), func(c stage.Change) bool { return c.Applied })
 	say("run %s staged %s", id, tallyIn(review.Notes, changes))
 	plain, ignored := splitIgnored(review.Notes, changes)
 	if asking {
@@ -133,7 +135,7 @@ func (a *app) offer(id string) {
 	for {
 		switch answer, _ := ask("apply (a), diff (d), keep for later (k) or discard (x)? [k]"); answer {
 		case "a", "apply":
-			if succeeded(a.apply(id, stage.Selection{}, false)) {
+			if succeeded(a.apply(id, apply.Selection{}, false)) {
 				return
 			}
 		case "d", "diff":

@@ -17,13 +17,13 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A choice is which of a run's changes to verify or apply, with receipts from elsewhere.
 type choice struct {
-	stage.Selection
+	apply.Selection
 	receiptFiles []string
 	receipts     [][]byte
 }
@@ -207,7 +207,7 @@ func (a *app) answer(dir, keyFile, output string, v contract.Verifier) error {
 // reportPromotion says what the verifiers found, and what became of a product.
 // It reports whether that was all there is to say.
 func (a *app) reportPromotion(id string, done promote.Promotion, err error, quiet bool) (bool, error) {
-	var conflict *stage.ConflictError
+	var conflict *apply.ConflictError
 	if !quiet || err != nil {
 		printVerdicts(os.Stderr, noteworthy(done.Verdicts))
 	}

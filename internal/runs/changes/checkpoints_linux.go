@@ -6,6 +6,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -73,11 +74,11 @@ func CheckpointError(id string, err error) error {
 }
 
 // Hunks lists a run's changes to files in the pieces that can be applied apart.
-func Hunks(s *statedir.Dir, id string, paths []string) ([]stage.FileHunks, error) {
+func Hunks(s *statedir.Dir, id string, paths []string) ([]apply.FileHunks, error) {
 	staged, _, err := OpenStage(s, id, OpenCaptured)
 	if err != nil {
 		return nil, err
 	}
 	defer staged.Close()
-	return staged.Hunks(paths)
+	return apply.Hunks(staged, paths)
 }

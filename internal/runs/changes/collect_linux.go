@@ -12,6 +12,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/hold"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -132,7 +134,7 @@ func collectStage(s *statedir.Dir, r store.Run, age time.Duration, by string, do
 	defer staged.Close()
 	if pending, err := staged.Pending(); err != nil || pending {
 		done.Unapplied = append(done.Unapplied, r.ID)
-		onlyHeld, heldErr := staged.OnlyHeld()
+		onlyHeld, heldErr := hold.OnlyHeld(staged)
 		if onlyHeld {
 			done.OnlyHeld = append(done.OnlyHeld, r.ID)
 		}
@@ -170,7 +172,7 @@ func collectOrphan(s *statedir.Dir, name string) error {
 			return err
 		}
 	}
-	return stage.Drop(s.StageDir(name))
+	return stored.Drop(s.StageDir(name))
 }
 
 // Collected says what Collect removed, and what it would not.

@@ -13,6 +13,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/hold"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -29,12 +31,12 @@ func CheckWorkspace(r store.Run) error {
 
 // HasApplied reports whether an ended run is known to have applied changes that are not undone.
 func HasApplied(s *statedir.Dir, id string) bool {
-	staged, _, err := OpenEnded(s, id, stage.OpenShared)
+	staged, _, err := OpenEnded(s, id, stored.OpenShared)
 	if err != nil {
 		return false
 	}
 	defer staged.Close()
-	standing, _ := staged.Standing()
+	standing, _ := hold.StandingOf(staged)
 	return standing.Applied
 }
 
@@ -45,7 +47,7 @@ func Discard(s *statedir.Dir, id string) error { return DiscardAs(s, id, layout.
 func DiscardAs(s *statedir.Dir, id, by string) error {
 	if r, err := s.Store.Run(id); err == nil && r.State == store.Running && r.Stage != "" && cutOff(s, r) && recoverRun(s, id) != nil {
 		// Its own files may be what fills the disk, so they go before it is settled.
-		if err := stage.Drop(s.StageDir(r.Stage)); err != nil {
+		if err := stored.Drop(s.StageDir(r.Stage)); err != nil {
 			return err
 		} else if err := recoverRun(s, id); err != nil {
 			return err
@@ -57,7 +59,7 @@ func DiscardAs(s *statedir.Dir, id, by string) error {
 }
 
 func DiscardEnded(s *statedir.Dir, id, by string, check StageCheck) error {
-	staged, _, err := OpenEnded(s, id, stage.Open)
+	staged, _, err := OpenEnded(s, id, stored.Open)
 	if err != nil {
 		return err
 	}

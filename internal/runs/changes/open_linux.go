@@ -7,6 +7,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -26,12 +28,12 @@ func OpenStage(s *statedir.Dir, id string, open func(string) (*stage.Stage, erro
 	} else if err != nil {
 		return nil, r, err
 	}
-	staged, err := stage.Open(s.StageDir(r.Stage)) // the run has captured it, and lends it to one at a time
+	staged, err := stored.Open(s.StageDir(r.Stage)) // the run has captured it, and lends it to one at a time
 	if err != nil {
 		_ = conn.Close()
 		return nil, r, fmt.Errorf("run %s: %w", id, err)
 	}
-	staged.Borrow(conn)
+	apply.Borrow(staged, conn)
 	return staged, r, nil
 }
 

@@ -10,17 +10,18 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // RecoveryReporter returns what puts an interrupted apply or undo on record, and tells the user of it.
-func RecoveryReporter(s *statedir.Dir) func(stage.Recovered) error {
-	return func(recovered stage.Recovered) error { return NoteRecovery(s, recovered, s.Notify) }
+func RecoveryReporter(s *statedir.Dir) func(apply.Recovered) error {
+	return func(recovered apply.Recovered) error { return NoteRecovery(s, recovered, s.Notify) }
 }
 
 // NoteRecovery brings a run's log and state into agreement with what became of an interrupted apply or undo.
-func NoteRecovery(s *statedir.Dir, recovered stage.Recovered, tell func(string)) error {
+func NoteRecovery(s *statedir.Dir, recovered apply.Recovered, tell func(string)) error {
 	owners, err := stageOwners(s)
 	r, ok := owners[filepath.Base(recovered.StageDir)]
 	if err != nil || !ok {
@@ -52,7 +53,7 @@ func NoteRecovery(s *statedir.Dir, recovered stage.Recovered, tell func(string))
 		tell("other versions of your files are in " + recovered.KeptIn)
 	}
 	state := r.State
-	if staged, openErr := stage.OpenShared(recovered.StageDir); openErr == nil {
+	if staged, openErr := stored.OpenShared(recovered.StageDir); openErr == nil {
 		if now, stateErr := StateOf(staged); stateErr == nil && r.State != store.Running {
 			state = now
 		}
@@ -69,7 +70,7 @@ func SetState(state store.State) func(*store.Run) {
 	return func(r *store.Run) { r.State = state }
 }
 
-func describeRecovery(id string, recovered stage.Recovered) string {
+func describeRecovery(id string, recovered apply.Recovered) string {
 	what, outcome := "apply", "rolled back"
 	if recovered.Undo {
 		what = "undo"

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 )
 
 // ErrNoChanges means that a run has no stage: it changed nothing, or its changes are gone.
@@ -18,7 +20,7 @@ var ErrNoChanges = errors.New("has no staged changes")
 // OpenCaptured opens a stage for reading. If the end of the run could not work
 // out the changes, on a full disk say, it tries again.
 func OpenCaptured(dir string) (*stage.Stage, error) {
-	staged, err := stage.OpenShared(dir)
+	staged, err := stored.OpenShared(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +37,7 @@ func OpenForChange(dir string) (*stage.Stage, error) { return openWith(dir, capt
 func openUnattended(dir string) (*stage.Stage, error) { return openWith(dir, (*stage.Stage).Capture) }
 
 func openWith(dir string, capture func(*stage.Stage) error) (*stage.Stage, error) {
-	staged, err := stage.Open(dir)
+	staged, err := stored.Open(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -47,19 +49,19 @@ func openWith(dir string, capture func(*stage.Stage) error) (*stage.Stage, error
 }
 
 // A Review is what a run would change, or has.
-type Review = stage.Review
+type Review = diff.Review
 
 // ListChanges lists a run's changes.
-func ListChanges(s *statedir.Dir, id string, o *stage.DiffOptions) (Review, error) {
+func ListChanges(s *statedir.Dir, id string, o *diff.DiffOptions) (Review, error) {
 	if o == nil {
-		o = &stage.DiffOptions{}
+		o = &diff.DiffOptions{}
 	}
 	return diffOf(s, id, *o, nil)
 }
 
 // Patch is Review with a patch, which the caller closes. That is a file of its
 // own, so that a slow reader keeps no stage locked and no run frozen.
-func Patch(s *statedir.Dir, id string, o stage.DiffOptions) (review Review, patch *os.File, err error) {
+func Patch(s *statedir.Dir, id string, o diff.DiffOptions) (review Review, patch *os.File, err error) {
 	patch, err = Spool(s, func(w io.Writer) (err error) {
 		review, err = diffOf(s, id, o, w)
 		return err
@@ -92,7 +94,7 @@ func Spool(s *statedir.Dir, fill func(io.Writer) error) (*os.File, error) {
 	return filled(os.NewFile(uintptr(fd), "patch"))
 }
 
-func diffOf(s *statedir.Dir, id string, o stage.DiffOptions, patch io.Writer) (review Review, err error) {
+func diffOf(s *statedir.Dir, id string, o diff.DiffOptions, patch io.Writer) (review Review, err error) {
 	staged, _, err := OpenStage(s, id, OpenCaptured)
 	if errors.Is(err, ErrNoChanges) && o.To == "" {
 		return review, nil
@@ -100,10 +102,10 @@ func diffOf(s *statedir.Dir, id string, o stage.DiffOptions, patch io.Writer) (r
 		return review, err
 	}
 	defer staged.Close()
-	if refs, _ := staged.Refs(); patch != nil && (len(refs) > 0 || o.To != "") {
+	if refs, _ := diff.Refs(staged); patch != nil && (len(refs) > 0 || o.To != "") {
 		_ = ArmLate(staged) // without the values, the files of commits are only named
 	}
-	if review, err = staged.Diff(o, patch); errors.Is(err, stage.ErrNoMatch) {
+	if review, err = diff.Write(staged, o, patch); errors.Is(err, stage.ErrNoMatch) {
 		return review, &statedir.InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}
 	}
 	return review, CheckpointError(id, err)

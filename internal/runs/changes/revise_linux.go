@@ -6,6 +6,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/revise"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -18,26 +19,26 @@ type revision struct {
 
 // revised is what came of one.
 type revised struct {
-	Synced    *stage.Synced    `json:"synced,omitempty"`
+	Synced    *revise.Synced   `json:"synced,omitempty"`
 	Replaced  stage.Checkpoint `json:"replaced"`
-	Discarded stage.Discarded  `json:"discarded"`
+	Discarded revise.Discarded `json:"discarded"`
 }
 
 // Sync brings the user's edits and commits into a run, and merges them where the run changed the same file.
-func Sync(s *statedir.Dir, id string) (*stage.Synced, error) {
-	done, err := revise(s, id, revision{Sync: true})
+func Sync(s *statedir.Dir, id string) (*revise.Synced, error) {
+	done, err := applyRevision(s, id, revision{Sync: true})
 	return done.Synced, err
 }
 
 // Rewind takes a run, or some paths of it, back to a checkpoint. It returns the one that has what was replaced.
 func Rewind(s *statedir.Dir, id, checkpoint string, paths []string) (stage.Checkpoint, error) {
-	done, err := revise(s, id, revision{Checkpoint: checkpoint, Paths: asBytes(paths)})
+	done, err := applyRevision(s, id, revision{Checkpoint: checkpoint, Paths: asBytes(paths)})
 	return done.Replaced, err
 }
 
 // DiscardPaths drops a run's unapplied changes at or below paths.
-func DiscardPaths(s *statedir.Dir, id string, paths []string) (stage.Discarded, error) {
-	done, err := revise(s, id, revision{Paths: asBytes(paths)})
+func DiscardPaths(s *statedir.Dir, id string, paths []string) (revise.Discarded, error) {
+	done, err := applyRevision(s, id, revision{Paths: asBytes(paths)})
 	return done.Discarded, err
 }
 
@@ -48,8 +49,8 @@ func asBytes(paths []string) (raw [][]byte) {
 	return raw
 }
 
-// revise has a live run's supervisor carry out a revision, and does so itself for any other.
-func revise(s *statedir.Dir, id string, v revision) (revised, error) {
+// applyRevision has a live run's supervisor carry out a revision, and does so itself for any other.
+func applyRevision(s *statedir.Dir, id string, v revision) (revised, error) {
 	r, err := s.Store.Run(id)
 	if err != nil {
 		return revised{}, err
@@ -93,15 +94,15 @@ func (v revision) CarryOut(id string, staged *stage.Stage, log *store.Log, by st
 	switch {
 	case v.Sync:
 		e.Kind, e.Detail = proof.KindSync, map[string]any{"run": id}
-		done.Synced, err = staged.Sync(record)
+		done.Synced, err = revise.Sync(staged, record)
 	case v.Checkpoint != "":
-		to, _ := staged.Find(v.Checkpoint) // if there is none, Rewind says so
+		to, _ := staged.FindCheckpoint(v.Checkpoint) // if there is none, Rewind says so
 		e.Detail["checkpoint"], e.Detail["digest"] = to.Number, to.Digest
-		done.Replaced, err = staged.Rewind(v.Checkpoint, paths, record)
+		done.Replaced, err = revise.Rewind(staged, v.Checkpoint, paths, record)
 	default:
-		done.Discarded, err = staged.Discard(paths, record)
+		done.Discarded, err = revise.Discard(staged, paths, record)
 	}
-	if refused, ok := errors.AsType[*stage.SyncError](err); ok {
+	if refused, ok := errors.AsType[*revise.SyncError](err); ok {
 		return done, &statedir.StateError{Msg: refused.Why + "; nothing was changed", Hint: refused.Hint}
 	} else if errors.Is(err, stage.ErrNoMatch) {
 		return done, &statedir.InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + id}

@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 )
 
 // ResolveAgain gives the values that a stage's sources have now.
@@ -36,7 +37,7 @@ func captureLate(staged *stage.Stage) error {
 	} else if err := ArmLate(staged); err != nil {
 		return err
 	}
-	return staged.CaptureAny()
+	return stored.Capture(staged)
 }
 
 // ArmLate gives a stage the values that its secrets have now.

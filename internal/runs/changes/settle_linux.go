@@ -11,6 +11,9 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/hold"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -27,7 +30,7 @@ const (
 // Recover finishes what killed processes left. A run that cannot be settled is
 // reported and left as it is, so that it does not stand in the way of the others.
 func Recover(s *statedir.Dir) error {
-	if err := stage.Recover(s.Home, RecoveryReporter(s)); err != nil {
+	if err := apply.Recover(s.Home, RecoveryReporter(s)); err != nil {
 		s.Notify("an interrupted apply could not be settled: " + err.Error())
 	}
 	running, err := s.Store.Runs(store.Filter{State: store.Running})
@@ -97,7 +100,7 @@ func salvage(s *statedir.Dir, r store.Run) (store.State, error) {
 	if r.Stage == "" {
 		return store.Finished, nil
 	}
-	staged, err := stage.Open(s.StageDir(r.Stage))
+	staged, err := stored.Open(s.StageDir(r.Stage))
 	if errors.Is(err, os.ErrNotExist) {
 		return store.Finished, nil
 	} else if err != nil {
@@ -138,10 +141,10 @@ func Capture(staged *stage.Stage) (store.State, error) {
 
 // StateOf counts a run as applied once only held changes are left.
 func StateOf(staged *stage.Stage) (store.State, error) {
-	if staged.Borrowed() {
+	if apply.Borrowed(staged) {
 		return store.Running, nil
 	}
-	st, err := staged.Standing()
+	st, err := hold.StandingOf(staged)
 	switch {
 	case err == nil && st.Applied && !st.Waiting:
 		return store.Applied, nil

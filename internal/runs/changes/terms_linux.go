@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -38,8 +39,8 @@ func RecordResult(s *statedir.Dir, r store.Run, staged *stage.Stage, log *store.
 	if err != nil {
 		return err
 	}
-	entries, err := staged.Manifest(nil, verifier.MaxSize(t.Contract.Limits))
-	if errors.Is(err, stage.ErrTooLarge) {
+	entries, err := diff.Manifest(staged, nil, verifier.MaxSize(t.Contract.Limits))
+	if errors.Is(err, diff.ErrTooLarge) {
 		return log.Append(proof.Event{Kind: KindLimit, Resource: "result_size"})
 	} else if err != nil {
 		return err
@@ -49,7 +50,7 @@ func RecordResult(s *statedir.Dir, r store.Run, staged *stage.Stage, log *store.
 		return err
 	}
 	detail := map[string]any{"manifest": digest, "entries": len(entries), "attachments": []string{digest}}
-	refs, err := staged.Refs()
+	refs, err := diff.Refs(staged)
 	NoteRefs(detail, refs)
 	return errors.Join(err, log.Append(proof.Event{Kind: proof.KindResult, Detail: detail}))
 }

@@ -1,3 +1,4 @@
+// Package diffpage prepares a run's changes for the console, and applies or discards exactly what it showed.
 package diffpage
 
 import (

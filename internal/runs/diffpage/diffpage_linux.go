@@ -15,6 +15,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -35,7 +37,7 @@ func Build(s *statedir.Dir, r store.Run) (sheet Page, err error) {
 	if err := stagedHere(s, r); err != nil {
 		return sheet, err
 	}
-	review, patch, err := changes.Patch(s, r.ID, stage.DiffOptions{Readable: true})
+	review, patch, err := changes.Patch(s, r.ID, diff.DiffOptions{Readable: true})
 	if err != nil {
 		return sheet, err
 	}
@@ -49,7 +51,7 @@ func Build(s *statedir.Dir, r store.Run) (sheet Page, err error) {
 		reader.files[sheet.Files[i].Path] = &sheet.Files[i]
 	}
 	if sheet.Held > 0 { // first, and because the usual patch lacks those in git directories and ignored folders
-		again, held, err := changes.Patch(s, r.ID, stage.DiffOptions{Readable: true, Held: true})
+		again, held, err := changes.Patch(s, r.ID, diff.DiffOptions{Readable: true, Held: true})
 		if err != nil {
 			return sheet, err
 		}
@@ -89,7 +91,7 @@ func outline(s *statedir.Dir, r store.Run, review changes.Review) (sheet Page, e
 }
 
 func listFiles(review changes.Review, unmerged map[string]bool) (sheet Page) {
-	for _, c := range stage.Listed(review.Changes) {
+	for _, c := range diff.Listed(review.Changes) {
 		if review.RenamedTo[c.Path] != "" && !c.Held {
 			continue
 		}
@@ -122,7 +124,7 @@ func gitNotes(review changes.Review) (notes []string) {
 		warn("the index in "+index.Repo, index.Held, index.Incomplete)
 	}
 	for _, ref := range review.Refs {
-		notes = append(notes, ref.Summary())
+		notes = append(notes, diff.Summary(ref))
 		warn("the commits on "+ref.Name, ref.Held, ref.Incomplete)
 	}
 	for _, name := range review.Packages {
@@ -230,7 +232,7 @@ func StageVersion(s *statedir.Dir, r store.Run) string {
 
 // requireShown refuses a stage whose changes are not those of the Sheet with this digest. The caller holds its lock.
 func requireShown(staged *stage.Stage, digest string) error {
-	review, err := staged.Diff(stage.DiffOptions{}, nil)
+	review, err := diff.Write(staged, diff.DiffOptions{}, nil)
 	if err == nil && review.Digest() != digest {
 		return &statedir.StateError{Msg: "the run's changes are no longer those that the page showed, so nothing was changed", Hint: "load the page again, and read them"}
 	}
@@ -245,8 +247,8 @@ func ApplyAs(s *statedir.Dir, r store.Run, by, shown string, includeHeld bool) e
 	} else if err := cmp.Or(stagedHere(s, r), changes.CheckWorkspace(r)); err != nil {
 		return err
 	}
-	_, err := promote.ApplyAs(s, r.ID, by, stage.Selection{IncludeHeld: includeHeld}, nil, func(staged *stage.Stage) error { return requireShown(staged, shown) })
-	if stopped, ok := errors.AsType[*stage.ConflictError](err); ok {
+	_, err := promote.ApplyAs(s, r.ID, by, apply.Selection{IncludeHeld: includeHeld}, nil, func(staged *stage.Stage) error { return requireShown(staged, shown) })
+	if stopped, ok := errors.AsType[*apply.ConflictError](err); ok {
 		return &statedir.StateError{Msg: promote.JudgeConflicts(stopped.Conflicts).Reason + "; nothing was changed", Hint: "to choose paths or to force it, use: cordon apply " + r.ID}
 	}
 	return err

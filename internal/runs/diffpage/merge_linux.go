@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
 // merges returns those of a run's applies that were carried out and not undone, the latest for each branch.
@@ -64,5 +65,5 @@ func unmerged(s *statedir.Dir, id string, review changes.Review) (map[string]boo
 		return nil, err
 	}
 	defer staged.Close()
-	return staged.Unmerged()
+	return diff.Unmerged(staged)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -92,12 +93,12 @@ func (b *Sandbox) Diff() (d SandboxDiff, err error) {
 	} else if b.guest != nil && !b.guest.alive() {
 		b.guest.end()
 	}
-	review, patch, err := changes.Patch(b.all.state, d.Run, stage.DiffOptions{})
+	review, patch, err := changes.Patch(b.all.state, d.Run, diff.DiffOptions{})
 	if err != nil {
 		return d, err
 	}
 	defer patch.Close()
-	d.Changes = stage.Listed(review.Changes)
+	d.Changes = diff.Listed(review.Changes)
 	d.Patch, err = io.ReadAll(io.LimitReader(patch, maxPatch+1))
 	if len(d.Patch) > maxPatch {
 		return d, gate.Refuse(policy.Conflict, fmt.Sprintf("the patch is over the limit of %d MiB", maxPatch>>20), "on the host, use: cordon diff "+d.Run)

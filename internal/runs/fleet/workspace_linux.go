@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 // makeWorkspace fills a new folder: with a clone, or else with the recipe's files.
@@ -69,7 +70,7 @@ func (b *Sandbox) clone(ctx context.Context, order guestSpec) error {
 		}
 		return err
 	}
-	if git, err := stage.FindGit(b.workspace); err != nil || len(git.Dirs)+len(git.Alternates) > 0 {
+	if git, err := workspace.FindGit(b.workspace); err != nil || len(git.Dirs)+len(git.Alternates) > 0 {
 		return errors.Join(errors.New("the clone leads outside its folder"), err)
 	}
 	return nil

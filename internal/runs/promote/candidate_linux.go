@@ -14,8 +14,12 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/preview"
 	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/stage/protected"
+	"github.com/cordon-run/cordon/internal/stage/treecopy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -26,16 +30,16 @@ type candidate struct {
 	run    store.Run
 	log    *store.Log
 	staged *stage.Stage
-	turn   *stage.Turn // if it is to be applied
+	turn   *apply.Lock // if it is to be applied
 
-	plan   *stage.Plan
-	notes  stage.Notes
+	plan   *apply.Plan
+	notes  diff.Notes
 	result verifier.Result
 	digest string // of the result's manifest
 
 	scratch    *statedir.Scratch
-	view       []stage.ViewTree // only if a verifier or a destination needs it
-	tips       []stage.TipView  // of the branches whose files are not the view's
+	view       []preview.ViewTree // only if a verifier or a destination needs it
+	tips       []preview.TipView  // of the branches whose files are not the view's
 	viewDigest string
 	verdicts   []Verdict
 }
@@ -63,7 +67,7 @@ func openToLand(s *statedir.Dir, r store.Run, undo bool) (*candidate, error) {
 		return nil, err
 	}
 	waiting := func() { s.Notify("waiting for another apply to this workspace") }
-	turn, err := stage.TakeTurn(s.Home, r.Workspace, waiting, changes.RecoveryReporter(s))
+	turn, err := apply.LockWorkspace(s.Home, r.Workspace, waiting, changes.RecoveryReporter(s))
 	if err != nil {
 		return nil, err
 	}
@@ -100,13 +104,13 @@ func (c *candidate) close() {
 }
 
 // choose plans a selection. A product goes elsewhere, so the user's own edits are no conflict for it.
-func (c *candidate) choose(selection stage.Selection) (err error) {
+func (c *candidate) choose(selection apply.Selection) (err error) {
 	if c.Destination != "" && len(selection.Paths) > 0 {
 		return &statedir.InputError{Msg: "the contract promotes " + c.Contract.Promote.Product + " as a whole, so paths cannot be chosen"}
 	}
 	selection.Run, selection.Verbatim = c.run.ID, c.Destination != ""
 	selection.Force, selection.FilesOnly = selection.Force || selection.Verbatim, selection.FilesOnly || selection.Verbatim
-	if c.plan, err = c.staged.Plan(selection); errors.Is(err, stage.ErrNoMatch) {
+	if c.plan, err = apply.NewPlan(c.staged, selection); errors.Is(err, stage.ErrNoMatch) {
 		return &statedir.InputError{Msg: err.Error(), Hint: "list the changes with: cordon show " + c.run.ID}
 	} else if damaged, ok := errors.AsType[*stage.GitError](err); ok {
 		return &statedir.StateError{Msg: damaged.Error() + "; nothing was changed", Hint: "name paths to apply only files, or mend it with: cordon run --continue " + c.run.ID}
@@ -116,7 +120,7 @@ func (c *candidate) choose(selection stage.Selection) (err error) {
 		return err
 	}
 	c.result.Whole = len(c.Contract.Verify) > 0 || c.Destination != ""
-	skipped, err := c.staged.Skipped()
+	skipped, err := diff.Skipped(c.staged)
 	for _, skip := range skipped {
 		chosen := func(path string) bool { return layout.Within(filepath.Join(c.run.Workspace, skip.Path), path) }
 		inGit := slices.Contains(strings.Split(skip.Path, "/"), ".git")
@@ -134,8 +138,8 @@ func (c *candidate) promotes(name string) bool {
 
 // describe lists and digests exactly what would be promoted.
 func (c *candidate) describe() (err error) {
-	c.result.Entries, err = c.staged.Manifest(c.plan, verifier.MaxSize(c.Contract.Limits))
-	c.result.TooLarge = errors.Is(err, stage.ErrTooLarge)
+	c.result.Entries, err = diff.Manifest(c.staged, c.plan, verifier.MaxSize(c.Contract.Limits))
+	c.result.TooLarge = errors.Is(err, diff.ErrTooLarge)
 	if c.result.TooLarge {
 		err = nil
 	} else if err == nil && c.result.Whole {
@@ -154,11 +158,11 @@ func (c *candidate) buildView() (err error) {
 	if c.scratch, err = c.state.NewScratch(); err != nil {
 		return err
 	}
-	if c.view, err = c.staged.View(c.plan, c.scratch.Join("view")); err != nil {
+	if c.view, err = preview.Build(c.staged, c.plan, c.scratch.Join("view")); err != nil {
 		return err
 	}
 	if c.Destination == "" { // no commit goes with a product
-		if c.tips, err = c.staged.TipViews(c.plan, c.view, c.scratch.Join("tips")); err != nil {
+		if c.tips, err = preview.BuildTips(c.staged, c.plan, c.view, c.scratch.Join("tips")); err != nil {
 			return err
 		}
 	}
@@ -167,7 +171,7 @@ func (c *candidate) buildView() (err error) {
 }
 
 // digestViews covers all that the verifiers are shown.
-func digestViews(view []stage.ViewTree, tips []stage.TipView) (string, error) {
+func digestViews(view []preview.ViewTree, tips []preview.TipView) (string, error) {
 	digest, err := digestView(view[0].Dir)
 	for _, tip := range tips {
 		next, tipErr := digestView(tip.Trees[0].Dir)
@@ -180,7 +184,7 @@ func digestViews(view []stage.ViewTree, tips []stage.TipView) (string, error) {
 var churn = []string{".git/index", ".git/FETCH_HEAD"}
 
 func digestView(dir string) (string, error) {
-	entries, err := stage.Describe(dir, "", func(rel string) bool { return slices.Contains(churn, rel) })
+	entries, err := treecopy.Describe(dir, "", func(rel string) bool { return slices.Contains(churn, rel) })
 	return proof.Digest(proof.EncodeManifest(entries)), err
 }
 
@@ -193,7 +197,7 @@ func (c *candidate) describeProduct() error {
 	} else if i := slices.IndexFunc(c.plan.Held, inProduct); i >= 0 {
 		return &statedir.StateError{Msg: c.plan.Held[i].Path + ", in the product, is held: " + c.plan.Held[i].Reason, Hint: "to promote it, pass --include-held"}
 	}
-	entries, err := stage.Describe(c.view[0].Dir, name, func(string) bool { return false })
+	entries, err := treecopy.Describe(c.view[0].Dir, name, func(string) bool { return false })
 	if err != nil {
 		return err
 	} else if len(entries) == 0 || !slices.ContainsFunc(c.plan.Changes, inProduct) {

@@ -21,6 +21,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -80,7 +82,7 @@ type Output struct {
 	Verdicts []Verdict
 	Accepted bool
 	Refusal  string // why not, if the command succeeded
-	Commits  stage.Handover
+	Commits  diff.Handover
 	Bundle   string // the path of the file that has the commits, if there is one
 	Patch    string // the path of the file, if there is one
 	Proof    string
@@ -150,19 +152,19 @@ type commitFiles struct{ bundle, text *os.File }
 
 func (f *commitFiles) close() { _, _ = f.bundle.Close(), f.text.Close() }
 
-func (c *candidate) spoolCommits(files *commitFiles) (commits stage.Handover, err error) {
+func (c *candidate) spoolCommits(files *commitFiles) (commits diff.Handover, err error) {
 	_ = changes.ArmLate(c.staged) // without the values, the text only names the files
 	var text bytes.Buffer
 	files.bundle, err = changes.Spool(c.state, func(w io.Writer) (err error) {
 		text.Reset()
-		commits, err = c.staged.WriteHandover(c.plan, w, &text)
+		commits, err = diff.WriteHandover(c.staged, c.plan, w, &text)
 		return err
 	})
 	if err != nil {
-		return stage.Handover{}, err
+		return diff.Handover{}, err
 	} else if commits.Lost {
 		left := commits.LeftOut[0]
-		return commits, fmt.Errorf("%w: the run has work on %s that would be left out: %s", stage.ErrNoPatch, left.Name, left.Waits)
+		return commits, fmt.Errorf("%w: the run has work on %s that would be left out: %s", diff.ErrNoPatch, left.Name, left.Waits)
 	}
 	files.text, err = changes.Spool(c.state, func(w io.Writer) error {
 		_, err := w.Write(text.Bytes())
@@ -182,9 +184,9 @@ func judgePatch(s *statedir.Dir, id, dir string, out *Output, commits *commitFil
 	}
 	var patch *os.File
 	if out.Commits, err = c.spoolCommits(commits); err == nil {
-		patch, err = changes.Spool(s, func(w io.Writer) error { return c.staged.WritePlanPatch(c.plan, w) })
+		patch, err = changes.Spool(s, func(w io.Writer) error { return diff.WritePlanPatch(c.staged, c.plan, w) })
 	}
-	if errors.Is(err, stage.ErrNoPatch) {
+	if errors.Is(err, diff.ErrNoPatch) {
 		out.Refusal = err.Error()
 		return nil, nil
 	} else if err != nil {
@@ -205,7 +207,7 @@ func judgePatch(s *statedir.Dir, id, dir string, out *Output, commits *commitFil
 // choosePatch selects what is not held, not ignored, not in dir, and can be said in a patch.
 func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 	review := &out.Review
-	if *review, err = c.staged.Diff(stage.DiffOptions{}, nil); err != nil {
+	if *review, err = diff.Write(c.staged, diff.DiffOptions{}, nil); err != nil {
 		return err
 	}
 	without := map[string]bool{}
@@ -213,10 +215,10 @@ func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 		path := filepath.Join(c.run.Workspace, change.Path)
 		without[change.Path] = review.Ignored[change.Path] != "" || statedir.Within(path, dir) || !change.Dir && statedir.Within(dir, path)
 	}
-	if err := c.staged.Unpatchable(without); err != nil {
+	if err := diff.Unpatchable(c.staged, without); err != nil {
 		return err
 	}
-	if err := c.choose(stage.Selection{Without: without, FilesOnly: true, Bundled: true}); err != nil {
+	if err := c.choose(apply.Selection{Without: without, FilesOnly: true, Bundled: true}); err != nil {
 		return err
 	}
 	carried := map[string]bool{}

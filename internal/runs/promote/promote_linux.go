@@ -14,27 +14,28 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A Promotion says what an apply or an undo did, or what stopped it.
 type Promotion struct {
-	Plan     *stage.Plan // nil for a product
+	Plan     *apply.Plan // nil for a product
 	Verdicts []Verdict
-	Notes    stage.Notes
+	Notes    diff.Notes
 	Current  string // for a product, the path of the link
 	Version  string // and where that now points
 }
 
 // Apply promotes a run's result, all or nothing, if every verifier accepts it.
 // The run's processes, connections and secrets ended before it was captured.
-func Apply(s *statedir.Dir, id string, selection stage.Selection, receipts [][]byte) (Promotion, error) {
+func Apply(s *statedir.Dir, id string, selection apply.Selection, receipts [][]byte) (Promotion, error) {
 	return ApplyAs(s, id, statedir.UserName(), selection, receipts, changes.AnyChanges)
 }
 
 // ApplyAs is Apply in the name of by, if check accepts the stage.
-func ApplyAs(s *statedir.Dir, id, by string, selection stage.Selection, receipts [][]byte, check changes.StageCheck) (Promotion, error) {
+func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts [][]byte, check changes.StageCheck) (Promotion, error) {
 	r, err := s.Store.Run(id)
 	if err != nil {
 		return Promotion{}, err
@@ -165,15 +166,15 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
 
 func (w workspaceLanding) land() error {
-	review, _ := w.staged.Diff(stage.DiffOptions{}, nil) // it only shortens what is said
+	review, _ := diff.Write(w.staged, diff.DiffOptions{}, nil) // it only shortens what is said
 	w.notes = review.Notes
 	w.notes.Remarks = slices.DeleteFunc(w.notes.Remarks, func(remark string) bool { return slices.Contains(w.plan.Notes, remark) })
-	return w.staged.Apply(w.plan, w.turn)
+	return apply.Carry(w.staged, w.plan, w.turn)
 }
 
 func (w workspaceLanding) conclude(err error) (Promotion, store.State, error) {
 	if w.plan != nil && !w.plan.Insists && len(w.plan.Conflicts) > 0 {
-		err = &stage.ConflictError{Conflicts: w.plan.Conflicts}
+		err = &apply.ConflictError{Conflicts: w.plan.Conflicts}
 	}
 	state, stateErr := changes.StateOf(w.staged)
 	return Promotion{Plan: w.plan, Notes: w.notes}, state, errors.Join(err, stateErr)
@@ -199,21 +200,21 @@ func Undo(s *statedir.Dir, id string, force bool) (Promotion, error) {
 	err = pass(s, statedir.UserName(), c.run, c.log, gate.Action{
 		Type: changes.TypeUndo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
-			if c.plan, err = c.staged.PlanUndo(force, id); err != nil {
+			if c.plan, err = apply.NewUndoPlan(c.staged, force, id); err != nil {
 				return err
 			}
 			return w.observe(detail)
 		},
 		Conditions: w.judge,
 		Act: func(context.Context) (string, error) {
-			return outcome(changes.OutcomeUndone, c.staged.Apply(c.plan, c.turn))
+			return outcome(changes.OutcomeUndone, apply.Carry(c.staged, c.plan, c.turn))
 		},
 	})
 	done, state, err := w.conclude(err)
 	return done, errors.Join(err, c.seal(state))
 }
 
-func judgePlan(plan *stage.Plan) policy.Decision {
+func judgePlan(plan *apply.Plan) policy.Decision {
 	if !plan.Insists {
 		return JudgeConflicts(plan.Conflicts)
 	}
@@ -222,7 +223,7 @@ func judgePlan(plan *stage.Plan) policy.Decision {
 		"name the other paths, or take the secret out with: cordon run --continue RUN")
 }
 
-func JudgeConflicts(conflicts []stage.Conflict) policy.Decision {
+func JudgeConflicts(conflicts []apply.Conflict) policy.Decision {
 	if len(conflicts) == 0 {
 		return policy.Allowing("files.workspace: staged")
 	}
@@ -230,14 +231,14 @@ func JudgeConflicts(conflicts []stage.Conflict) policy.Decision {
 	if len(conflicts) > 1 {
 		reason += fmt.Sprintf(", and %d more paths conflict", len(conflicts)-1)
 	}
-	if slices.ContainsFunc(conflicts, func(c stage.Conflict) bool { return c.Final }) {
+	if slices.ContainsFunc(conflicts, func(c apply.Conflict) bool { return c.Final }) {
 		return policy.Denying(policy.Conflict, reason, "name the other paths")
 	}
 	return policy.Denying(policy.Conflict, reason, "name the other paths, or pass --force")
 }
 
 // noteMerges keeps a plan's merge commands beside the log, where they outlast the stage.
-func noteMerges(s *store.Store, detail map[string]any, branches []stage.Branch) error {
+func noteMerges(s *store.Store, detail map[string]any, branches []apply.Branch) error {
 	if len(branches) == 0 {
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/product"
+	"github.com/cordon-run/cordon/internal/stage/treecopy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -52,9 +53,9 @@ func judgeMove(d product.Destination, now, expected string, force bool) policy.D
 }
 
 func (p *productLanding) land() error {
-	fill := func(dir string) error { return stage.CopyOut(p.view[0].Dir, p.Contract.Promote.Product, dir) }
+	fill := func(dir string) error { return treecopy.Out(p.view[0].Dir, p.Contract.Promote.Product, dir) }
 	check := func(dir string) error {
-		entries, err := stage.Describe(dir, "", func(string) bool { return false })
+		entries, err := treecopy.Describe(dir, "", func(string) bool { return false })
 		if err == nil && proof.Digest(proof.EncodeManifest(entries)) != p.digest {
 			err = fmt.Errorf("%s does not have the bytes that were verified", dir)
 		}

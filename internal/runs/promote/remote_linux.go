@@ -14,7 +14,8 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/preview"
+	"github.com/cordon-run/cordon/internal/stage/treecopy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -62,12 +63,12 @@ func (c *candidate) writeRequest(dir string) (err error) {
 	}
 	for i, tip := range c.tips {
 		request.Tips = append(request.Tips, tip.Branch)
-		if err := stage.CopyTree(tip.Trees[0].Dir, filepath.Join(dir, fmt.Sprint(requestTip, i+1))); err != nil {
+		if err := treecopy.Copy(tip.Trees[0].Dir, filepath.Join(dir, fmt.Sprint(requestTip, i+1))); err != nil {
 			return err
 		}
 	}
 	text, err := json.MarshalIndent(request, "", "  ")
-	return errors.Join(err, stage.CopyTree(c.view[0].Dir, filepath.Join(dir, requestView)), os.WriteFile(filepath.Join(dir, requestFile), append(text, '\n'), 0o644))
+	return errors.Join(err, treecopy.Copy(c.view[0].Dir, filepath.Join(dir, requestView)), os.WriteFile(filepath.Join(dir, requestFile), append(text, '\n'), 0o644))
 }
 
 // takeReceipts records receipts from elsewhere. Each must answer a challenge of
@@ -180,19 +181,19 @@ func Answer(s *statedir.Dir, dir string, key ed25519.PrivateKey, v contract.Veri
 	defer own.Remove()
 	r := proof.Receipt{Run: request.Run, Verifier: request.Challenges[i].Verifier, Nonce: request.Challenges[i].Nonce,
 		ContractDigest: request.ContractDigest, Result: request.Result}
-	take := func(name string) []stage.ViewTree {
+	take := func(name string) []preview.ViewTree {
 		if err == nil {
-			err = stage.CopyTree(filepath.Join(dir, name), own.Join(name))
+			err = treecopy.Copy(filepath.Join(dir, name), own.Join(name))
 		}
 		if err == nil {
 			err = dropChurn(own.Join(name))
 		}
-		return []stage.ViewTree{{Host: "/result", Dir: own.Join(name)}}
+		return []preview.ViewTree{{Host: "/result", Dir: own.Join(name)}}
 	}
 	view := take(requestView)
-	var tips []stage.TipView
+	var tips []preview.TipView
 	for i, branch := range request.Tips {
-		tips = append(tips, stage.TipView{Branch: branch, Trees: take(fmt.Sprint(requestTip, i+1))})
+		tips = append(tips, preview.TipView{Branch: branch, Trees: take(fmt.Sprint(requestTip, i+1))})
 	}
 	if err == nil {
 		r.View, err = digestViews(view, tips)

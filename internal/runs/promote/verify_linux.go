@@ -19,7 +19,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/preview"
 )
 
 // A Verdict is a receipt, and the digest under which the log has it. One that
@@ -31,7 +32,7 @@ type Verdict struct {
 
 // Verify judges a selection of a run's changes, and promotes nothing. With a
 // request folder, it also writes there what a verifier elsewhere needs.
-func Verify(s *statedir.Dir, id string, selection stage.Selection, receipts [][]byte, request string) ([]Verdict, error) {
+func Verify(s *statedir.Dir, id string, selection apply.Selection, receipts [][]byte, request string) ([]Verdict, error) {
 	c, err := openCandidate(s, id)
 	if err != nil {
 		return nil, err
@@ -119,7 +120,7 @@ func (c *candidate) file(r proof.Receipt, signed []byte, key string) (digest str
 }
 
 // judgeViews has a verifier accept only if it accepts the files, and the tip of each branch that differs from them.
-func judgeViews(s *statedir.Dir, v contract.Verifier, under *contract.Contract, view []stage.ViewTree, tips []stage.TipView, r *proof.Receipt, conceal func(string) string) verifier.Finding {
+func judgeViews(s *statedir.Dir, v contract.Verifier, under *contract.Contract, view []preview.ViewTree, tips []preview.TipView, r *proof.Receipt, conceal func(string) string) verifier.Finding {
 	finding := runVerifier(s, v, under, view, r, conceal)
 	for _, tip := range tips {
 		if finding.Verdict != proof.Accept {
@@ -136,7 +137,7 @@ func judgeViews(s *statedir.Dir, v contract.Verifier, under *contract.Contract, 
 }
 
 // runVerifier runs one on a view, and notes in r what ran.
-func runVerifier(s *statedir.Dir, v contract.Verifier, under *contract.Contract, view []stage.ViewTree, r *proof.Receipt, conceal func(string) string) verifier.Finding {
+func runVerifier(s *statedir.Dir, v contract.Verifier, under *contract.Contract, view []preview.ViewTree, r *proof.Receipt, conceal func(string) string) verifier.Finding {
 	noAnswer := func(err error) verifier.Finding {
 		return verifier.Finding{Verdict: proof.Indeterminate, Reasons: []string{err.Error()}}
 	}

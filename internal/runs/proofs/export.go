@@ -1,3 +1,6 @@
+// Package proofs exports runs' logs as signed proofs, and sends them to a collector.
+//
+// A proof has no private text unless its caller asks to disclose that.
 package proofs
 
 import (

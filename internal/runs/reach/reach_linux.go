@@ -16,7 +16,9 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/live"
 	"github.com/cordon-run/cordon/internal/stage/protected"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 // LayoutFor says what a contract shows, and refuses one that reaches around the gate.
@@ -178,13 +180,13 @@ func guardDestination(s *statedir.Dir, c *contract.Contract, place statedir.Plac
 
 // filesWithStandIns returns, by absolute path, what a run would see in place of each file that has credentials.
 func filesWithStandIns(s *statedir.Dir, c *contract.Contract, place statedir.Place, held ...*redact.Redactor) (map[string][]byte, error) {
-	git, err := stage.FindGit(place.Workspace)
+	git, err := workspace.FindGit(place.Workspace)
 	if err != nil {
 		return nil, err
 	}
 	options := StageOptions(c, place)
 	options.Held = held
-	uncopied, err := stage.OpenUncopied(s.Home, git, options)
+	uncopied, err := live.OpenUncopied(s.Home, git, options)
 	if err != nil {
 		return nil, err
 	}

@@ -6,14 +6,14 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/spawn"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 func UserName() string { return layout.CurrentHost().User }
 
 func UserHome() string { return layout.CurrentHost().Home }
 
-func findWorkspace(dir string) (string, error) { return stage.FindWorkspace(dir) }
+func findWorkspace(dir string) (string, error) { return workspace.Find(dir) }
 
 func syncFolder(path string) error {
 	dir, err := os.Open(path)

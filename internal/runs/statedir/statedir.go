@@ -1,8 +1,6 @@
-// Package run wires one run together, tears it down in order, and serves what
-// a person does with it afterwards.
+// Package statedir is one user's state folder on one machine: its store, its locks and its scratch space.
 //
-// It decides nothing itself: the contract says what is allowed and the gate
-// applies that. It assumes that the state folder is the user's alone.
+// It assumes that the folder is that user's alone, and on a local file system.
 package statedir
 
 import (

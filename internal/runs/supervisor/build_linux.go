@@ -18,6 +18,8 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/live"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -102,21 +104,21 @@ func (x *Run) buildWith(canOverlay func(string) (bool, string)) (err error) {
 }
 
 // showWorkspace adds the workspace, and the git folders that it has elsewhere.
-func (x *Run) showWorkspace(options stage.Options) (stage.GitLayout, error) {
+func (x *Run) showWorkspace(options stage.Options) (workspace.GitLayout, error) {
 	mode := x.Contract.Files.Workspace
 	if x.Row.Kind == store.Server {
-		return stage.GitLayout{}, x.showServerWorkspace()
+		return workspace.GitLayout{}, x.showServerWorkspace()
 	}
 	if mode != contract.Staged && (x.Continue != "" || x.From != "" || x.Copy) {
-		return stage.GitLayout{}, &statedir.InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}
+		return workspace.GitLayout{}, &statedir.InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}
 	}
 	if mode != contract.Live {
 		if err := x.openStage(options); err != nil {
-			return stage.GitLayout{}, err
+			return workspace.GitLayout{}, err
 		}
 		return x.Staged.Git(), x.showStage()
 	}
-	git, err := stage.FindGit(x.Place.Workspace)
+	git, err := workspace.FindGit(x.Place.Workspace)
 	if err != nil {
 		return git, err
 	}
@@ -132,7 +134,7 @@ func (x *Run) showWorkspace(options stage.Options) (stage.GitLayout, error) {
 }
 
 // protectLive makes read-only what an apply would have held.
-func (x *Run) protectLive(options stage.Options, git stage.GitLayout) error {
+func (x *Run) protectLive(options stage.Options, git workspace.GitLayout) error {
 	protect := func(base, glob string) {
 		x.Layout.Root.Masks = append(x.Layout.Root.Masks, wire.Mask{Base: base, Glob: glob, Readable: true})
 	}
@@ -147,7 +149,7 @@ func (x *Run) protectLive(options stage.Options, git stage.GitLayout) error {
 	defer top.Close()
 	names, err := top.Readdirnames(-1)
 	if err == nil {
-		x.watch, err = stage.NewWatch(options.Workspace, rules)
+		x.watch, err = live.NewWatch(options.Workspace, rules)
 	}
 	if err != nil {
 		return fmt.Errorf("find the protected paths: %w", err)

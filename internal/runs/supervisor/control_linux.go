@@ -12,7 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
 func (x *Run) listen(ctx context.Context) {
@@ -98,12 +98,12 @@ func (x *Run) freeze() (thaw func(), err error) {
 
 // lend lets the other end open the stage, until it closes the connection. The run goes on meanwhile.
 func (x *Run) lend(conn *net.UnixConn, ready, thaw func()) error {
-	if err := x.Staged.Lend(thaw); err != nil {
+	if err := apply.Lend(x.Staged, thaw); err != nil {
 		return fmt.Errorf("work out the changes: %w", err)
 	}
 	ready()
 	_, _ = io.Copy(io.Discard, conn)
-	err := x.Staged.Reclaim(func(r stage.Recovered) error {
+	err := apply.Reclaim(x.Staged, func(r apply.Recovered) error {
 		return changes.NoteRecovery(x.State, r, func(text string) { x.tellUser(text, false) })
 	})
 	x.recorded = changes.LastCheckpoint(x.Staged) // the borrower puts its own on record

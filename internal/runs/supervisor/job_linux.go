@@ -17,7 +17,8 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/preview"
+	"github.com/cordon-run/cordon/internal/stage/treecopy"
 )
 
 const (
@@ -35,7 +36,7 @@ type Job struct {
 	Time    time.Duration
 
 	Under *contract.Contract // whose tools, hidden files and limits it shares
-	Trees []stage.ViewTree   // what it sees, the workspace first
+	Trees []preview.ViewTree // what it sees, the workspace first
 }
 
 // A JobResult is how a job ended.
@@ -64,7 +65,7 @@ func runJob(s *statedir.Dir, j Job, overlay bool) (JobResult, error) {
 	box := sandbox.Start()
 	defer box.Close()
 	if j.Trees == nil {
-		j.Trees = []stage.ViewTree{{Host: "/job", Dir: temporary.Join("empty")}}
+		j.Trees = []preview.ViewTree{{Host: "/job", Dir: temporary.Join("empty")}}
 		if err := os.Mkdir(j.Trees[0].Dir, 0o755); err != nil {
 			return JobResult{}, err
 		}
@@ -115,7 +116,7 @@ func (j Job) fill(l *layout.Layout, caches *projectdir.SharedCaches, temporary *
 			m = (wire.Mount{Source: tree.Dir, Access: wire.Layered, Layer: dir})
 			if err == nil && !overlay {
 				m = wire.Mount{Source: dir + "/copy", Access: wire.Writable, Ours: true}
-				err = stage.CopyTree(tree.Dir, m.Source)
+				err = treecopy.Copy(tree.Dir, m.Source)
 			}
 			if err != nil {
 				return err

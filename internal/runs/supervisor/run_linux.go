@@ -32,6 +32,8 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/live"
 	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -120,8 +122,8 @@ type Run struct {
 	tools          *Tools
 	stopWatching   func()
 	Live           *liveServices
-	watch          *stage.Watch // of a live workspace
-	uncopied       *stage.Uncopied
+	watch          *live.Watch // of a live workspace
+	uncopied       *live.Uncopied
 	covered        map[string][]byte // by path, what is shown for the files of a live workspace that have credentials
 	watched        []string          // the host's folders in which new files may need a cover
 	notifier       *notify.Notifier
@@ -365,7 +367,7 @@ func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
 		if kept && err == nil {
 			if x.Review {
 				beside.Go(func() {
-					if review, err := x.Staged.Diff(stage.DiffOptions{}, nil); err == nil {
+					if review, err := diff.Write(x.Staged, diff.DiffOptions{}, nil); err == nil {
 						result.Review = &review
 					}
 				})

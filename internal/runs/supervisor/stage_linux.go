@@ -12,6 +12,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/revise"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -96,7 +98,7 @@ func (x *Run) resume(options stage.Options) error {
 		return err
 	}
 	x.Row.Continues = earlier.ID
-	staged, _, err := changes.OpenEnded(x.State, earlier.ID, stage.Open)
+	staged, _, err := changes.OpenEnded(x.State, earlier.ID, stored.Open)
 	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded {
 		return nil
 	} else if err != nil {
@@ -106,7 +108,7 @@ func (x *Run) resume(options stage.Options) error {
 		return errors.Join(err, staged.Close())
 	}
 	x.Staged, x.resumed, x.Row.Stage, x.recorded = staged, true, earlier.Stage, changes.LastCheckpoint(staged)
-	synced, notSynced, err := staged.Resume(options)
+	synced, notSynced, err := revise.Resume(staged, options)
 	if notSynced != nil {
 		x.State.Notify("the run goes on without your later work, as " + notSynced.Why)
 	}
@@ -134,7 +136,7 @@ func (x *Run) fork(options stage.Options) error {
 	} else if named && at == "" {
 		return &statedir.InputError{Msg: "--from " + x.From + " names no checkpoint"}
 	}
-	source, _, err := changes.OpenStage(x.State, earlier.ID, stage.Open)
+	source, _, err := changes.OpenStage(x.State, earlier.ID, stored.Open)
 	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded && !named {
 		return nil
 	} else if err != nil {
@@ -143,15 +145,15 @@ func (x *Run) fork(options stage.Options) error {
 	defer source.Close()
 	if err := x.inheritSecrets(source); err != nil {
 		return err
-	} else if err := source.CaptureAny(); err != nil {
+	} else if err := stored.Capture(source); err != nil {
 		return err
 	}
 	x.Row.Stage = x.Row.ID
-	if x.Staged, err = source.Fork(at, x.State.StageDir(x.Row.Stage), options); err != nil {
+	if x.Staged, err = revise.Fork(source, at, x.State.StageDir(x.Row.Stage), options); err != nil {
 		return changes.CheckpointError(earlier.ID, err)
 	}
 	x.forked = map[string]any{"run": earlier.ID, "digest": x.Staged.Checkpoints()[0].Digest}
-	if from, err := source.Find(at); err == nil {
+	if from, err := source.FindCheckpoint(at); err == nil {
 		x.forked["checkpoint"] = from.Number
 	}
 	return nil

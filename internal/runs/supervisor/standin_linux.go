@@ -13,12 +13,14 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/live"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // coverCredentials mounts a copy with stand-ins over each file of a live workspace that has credentials.
-func (x *Run) coverCredentials(options stage.Options, git stage.GitLayout) (err error) {
-	if x.uncopied, err = stage.OpenUncopied(x.State.Home, git, options); err != nil {
+func (x *Run) coverCredentials(options stage.Options, git workspace.GitLayout) (err error) {
+	if x.uncopied, err = live.OpenUncopied(x.State.Home, git, options); err != nil {
 		return err
 	}
 	if x.covered, err = x.uncopied.Search(); err != nil {

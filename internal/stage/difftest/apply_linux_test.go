@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
@@ -45,23 +46,23 @@ func dies(step int, f func()) (died bool) {
 
 // An outcome is how an apply or an undo ended.
 type outcome struct {
-	plan      *stage.Plan
+	plan      *apply.Plan
 	done      bool
 	disturbed bool // the user worked on the half-written tree
 }
 
 // carryOut makes a plan and applies it, as the commands do. If that is refused or rolled back, it checks that nothing has changed.
-func (w *world) carryOut(undo bool, k kill, makePlan func(*stage.Stage) (*stage.Plan, error)) (o outcome) {
+func (w *world) carryOut(undo bool, k kill, makePlan func(*stage.Stage) (*apply.Plan, error)) (o outcome) {
 	s, done := w.open()
 	defer w.reclaim()
-	turn, err := stage.TakeTurn(w.home, w.user.dir, func() {}, func(stage.Recovered) error { return errors.New("an apply was still unsettled") })
+	turn, err := apply.LockWorkspace(w.home, w.user.dir, func() {}, func(apply.Recovered) error { return errors.New("an apply was still unsettled") })
 	w.must(err)
 	w.must(turn.Begin(s, undo))
 	o.plan, err = makePlan(s)
-	died := err == nil && dies(k.step, func() { err = s.Apply(o.plan, turn) })
+	died := err == nil && dies(k.step, func() { err = apply.Carry(s, o.plan, turn) })
 	done()
 	w.must(turn.End(!died))
-	_, conflicts := errors.AsType[*stage.ConflictError](err)
+	_, conflicts := errors.AsType[*apply.ConflictError](err)
 	_, damaged := errors.AsType[*stage.GitError](err)
 	switch {
 	case died:
@@ -94,7 +95,7 @@ func (w *world) recover(undo bool, k kill) (completed, disturbed bool) {
 	}
 	var left []string
 	settle := func() {
-		w.must(stage.Recover(w.home, func(r stage.Recovered) error {
+		w.must(apply.Recover(w.home, func(r apply.Recovered) error {
 			completed, left = r.Completed, r.Left
 			return nil
 		}))
@@ -162,16 +163,16 @@ func (w *world) isApplied(it item) bool {
 }
 
 // overrides reports whether a plan names the ref of an item as one that Force has moved.
-func overrides(plan *stage.Plan, it item) bool {
-	return slices.ContainsFunc(plan.Overridden, func(c stage.Conflict) bool { return c.Ref == it.place })
+func overrides(plan *apply.Plan, it item) bool {
+	return slices.ContainsFunc(plan.Overridden, func(c apply.Conflict) bool { return c.Ref == it.place })
 }
 
 // apply returns the plan, or nil if it was not carried out.
-func (w *world) apply(sel stage.Selection, k kill) *stage.Plan {
+func (w *world) apply(sel apply.Selection, k kill) *apply.Plan {
 	w.logf("cordon apply --include-held=%v --force=%v %s", sel.IncludeHeld, sel.Force, strings.Join(sel.Paths, " "))
 	sel.Run = "RUN"
 	before := w.user.now
-	o := w.carryOut(false, k, func(s *stage.Stage) (*stage.Plan, error) { return s.Plan(sel) })
+	o := w.carryOut(false, k, func(s *stage.Stage) (*apply.Plan, error) { return apply.NewPlan(s, sel) })
 	if !o.done || o.disturbed {
 		if w.mirrors && k.step == 0 && len(sel.Paths) == 0 && len(w.run.now.progress()) == 0 && len(w.delivered) == 0 {
 			w.failf("an apply was refused though the user has done nothing")
@@ -226,7 +227,7 @@ func (w *world) noteDelivery(host *state) {
 }
 
 // checkBranchStays allows for a branch that the run renamed, and for an unfinished rebase that the user asked for.
-func (w *world) checkBranchStays(before, after *state, sel stage.Selection) {
+func (w *world) checkBranchStays(before, after *state, sel apply.Selection) {
 	isRenamed := after.refs[before.branch] == "" && before.refs[after.branch] == "" && after.branch != ""
 	isAskedFor := sel.IncludeHeld && after.isRebasing()
 	if before.branch != "" && after.branch != before.branch && !isRenamed && !isAskedFor {
@@ -235,7 +236,7 @@ func (w *world) checkBranchStays(before, after *state, sel stage.Selection) {
 }
 
 // checkNoOrphans fails if a ref or a stash entry has gone or a tag has moved, unasked, whose commit is now nowhere.
-func (w *world) checkNoOrphans(before, after *state, plan *stage.Plan) {
+func (w *world) checkNoOrphans(before, after *state, plan *apply.Plan) {
 	all := w.everything(after)
 	for _, it := range without(before.items, after.items) {
 		isDeleted := it.place == inStash || strings.HasPrefix(it.place, "refs/tags/") || strings.HasPrefix(it.place, "refs/") && after.refs[it.place] == ""
@@ -247,7 +248,7 @@ func (w *world) checkNoOrphans(before, after *state, plan *stage.Plan) {
 
 // checkAllArrived fails if the host lacks something that the run has made, unless the user has thrown it away.
 // An uncommitted version may wait for the commits that it builds on, if the plan says so.
-func (w *world) checkAllArrived(host *state, plan *stage.Plan) {
+func (w *world) checkAllArrived(host *state, plan *apply.Plan) {
 	waits := slices.ContainsFunc(plan.Notes, func(note string) bool { return strings.Contains(note, "apply again") })
 	if waits && !w.isPending() {
 		w.failf("the plan says that something waits, and the run has nothing left to apply")
@@ -275,7 +276,7 @@ func (w *world) isPending() bool {
 func (w *world) undo(k kill) (done bool) {
 	w.logf("cordon undo")
 	before := w.user.now
-	o := w.carryOut(true, k, func(s *stage.Stage) (*stage.Plan, error) { return s.PlanUndo(false, "RUN") })
+	o := w.carryOut(true, k, func(s *stage.Stage) (*apply.Plan, error) { return apply.NewUndoPlan(s, false, "RUN") })
 	if !o.done || o.disturbed {
 		if w.exactUndo && k.step == 0 {
 			w.failf("an undo was refused though the user has done nothing")
@@ -296,7 +297,7 @@ func (w *world) undo(k kill) (done bool) {
 
 // merge runs the command that an apply printed, and reports whether it got to its end.
 // It may stop at a conflict, or because the user is in the middle of something, but no uncommitted change may be in a merge's way.
-func (w *world) merge(b stage.Branch) bool {
+func (w *world) merge(b apply.Branch) bool {
 	before := w.user.now
 	if b.First != "" && (len(before.uncommitted()) > 0 || before.tracksTemporary || len(before.progress()) > 0 || before.branch == "") {
 		return false

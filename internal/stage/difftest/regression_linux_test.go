@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
 // These are faults that the sequences have found, cut down. Every step makes the same checks as it does there.
@@ -17,8 +17,8 @@ func started(t *testing.T) *world {
 }
 
 // applyAll applies everything, held changes too, and fails if that is refused.
-func (w *world) applyAll() *stage.Plan {
-	plan := w.apply(stage.Selection{IncludeHeld: true}, kill{})
+func (w *world) applyAll() *apply.Plan {
+	plan := w.apply(apply.Selection{IncludeHeld: true}, kill{})
 	if plan == nil {
 		w.failf("the apply was refused")
 	}
@@ -79,7 +79,7 @@ func TestFolderInPlaceOfAnEditedFileIsAConflict(t *testing.T) {
 	w := started(t)
 	w.userDoes("echo =user1 >>a; git commit -am one")
 	w.runDoes("git rm a; git commit -m gone; mkdir a; echo =run2 >a/in")
-	if w.apply(stage.Selection{}, kill{}) != nil {
+	if w.apply(apply.Selection{}, kill{}) != nil {
 		t.Fatal("it was applied")
 	}
 }
@@ -114,7 +114,7 @@ func TestForceKeepsAStagedVersion(t *testing.T) {
 	w := started(t)
 	w.userDoes("echo =user1 >>a; git add a; git restore --source HEAD a")
 	w.runDoes("echo =run2 >>a; git commit -am two")
-	plan := w.apply(stage.Selection{Force: true}, kill{})
+	plan := w.apply(apply.Selection{Force: true}, kill{})
 	if plan.KeptIn == "" || len(plan.Late) > 0 {
 		t.Fatalf("kept in %q, late %v", plan.KeptIn, plan.Late)
 	}
@@ -147,7 +147,7 @@ func TestHeadIsNeverWithoutItsBranch(t *testing.T) {
 	w := started(t)
 	w.runDoes("git branch -m main trunk")
 	for step := 1; w.user.now.branch != "refs/heads/trunk"; step++ {
-		w.apply(stage.Selection{}, kill{step: step, meanwhile: ":"})
+		w.apply(apply.Selection{}, kill{step: step, meanwhile: ":"})
 	}
 }
 
@@ -156,7 +156,7 @@ func TestKilledRecoveryStillSaysWhatItLeft(t *testing.T) {
 		w := started(t)
 		w.runDoes("echo =run1 >>a")
 		for step := 1; !strings.Contains(strings.Join(w.script, "\n"), "left [a]"); step++ {
-			w.apply(stage.Selection{}, kill{step: step, meanwhile: "grep -q run1 a && echo =user2 >>a", again: again})
+			w.apply(apply.Selection{}, kill{step: step, meanwhile: "grep -q run1 a && echo =user2 >>a", again: again})
 			if w.user.now.items[item{inFiles, "=user2"}] && !strings.Contains(w.script[len(w.script)-1], "left [a]") {
 				t.Fatal("the file was left, and that was not reported")
 			}

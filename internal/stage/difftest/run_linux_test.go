@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/revise"
+	"github.com/cordon-run/cordon/internal/stage/stored"
 )
 
 func (w *world) options() stage.Options { return stage.Options{Workspace: w.user.dir} }
@@ -59,12 +62,12 @@ func (w *world) end(killed bool) {
 // open opens the stage as another command would, on loan if the run is live. The caller calls done.
 func (w *world) open() (s *stage.Stage, done func()) {
 	if w.live != nil {
-		w.must(w.live.Lend(func() {}))
+		w.must(apply.Lend(w.live, func() {}))
 	}
-	s, err := stage.Open(w.stageDir)
+	s, err := stored.Open(w.stageDir)
 	w.must(err)
 	if w.live != nil {
-		s.Borrow(io.NopCloser(nil))
+		apply.Borrow(s, io.NopCloser(nil))
 	}
 	w.must(s.Capture())
 	return s, func() { w.must(s.Close()) }
@@ -73,7 +76,7 @@ func (w *world) open() (s *stage.Stage, done func()) {
 // reclaim ends the loan that open began.
 func (w *world) reclaim() {
 	if w.live != nil {
-		w.must(w.live.Reclaim(func(stage.Recovered) error { return errors.New("an apply was still unsettled") }))
+		w.must(apply.Reclaim(w.live, func(apply.Recovered) error { return errors.New("an apply was still unsettled") }))
 	}
 }
 
@@ -90,7 +93,7 @@ func (w *world) revise(f func(*stage.Stage) error) (*state, error) {
 	s, done := w.open()
 	defer done()
 	refusal := f(s)
-	fork, err := s.Fork("", w.newStageDir(), w.options())
+	fork, err := revise.Fork(s, "", w.newStageDir(), w.options())
 	w.must(err)
 	after := w.observe(fork.Trees()[0].Dir)
 	w.must(fork.Remove())
@@ -103,12 +106,12 @@ func (w *world) revise(f func(*stage.Stage) error) (*state, error) {
 // sync reports whether it was carried out.
 func (w *world) sync() bool {
 	w.logf("cordon sync")
-	var synced *stage.Synced
+	var synced *revise.Synced
 	after, err := w.revise(func(s *stage.Stage) (err error) {
-		synced, err = s.Sync(nothing)
+		synced, err = revise.Sync(s, nothing)
 		return err
 	})
-	refusal, refused := errors.AsType[*stage.SyncError](err)
+	refusal, refused := errors.AsType[*revise.SyncError](err)
 	if !refused {
 		w.must(err)
 	}
@@ -118,16 +121,16 @@ func (w *world) sync() bool {
 
 func (w *world) resume() {
 	w.logf("cordon run --continue")
-	s, err := stage.Open(w.stageDir)
+	s, err := stored.Open(w.stageDir)
 	w.must(err)
 	w.live = s
-	synced, refusal, err := s.Resume(w.options())
+	synced, refusal, err := revise.Resume(s, w.options())
 	w.must(err)
 	w.checkSync(w.enter(s), synced, refusal)
 	w.checkUntouched("continuing", w.user)
 }
 
-func (w *world) checkSync(after *state, synced *stage.Synced, refusal *stage.SyncError) {
+func (w *world) checkSync(after *state, synced *revise.Synced, refusal *revise.SyncError) {
 	before, user := w.run.now, w.user.now
 	w.run.now = after
 	if refusal != nil {
@@ -198,7 +201,7 @@ func (w *world) rewind(number string) {
 	w.logf("cordon rewind @%s", number)
 	var replaced stage.Checkpoint
 	after, err := w.revise(func(s *stage.Stage) (err error) {
-		replaced, err = s.Rewind(number, nil, nothing)
+		replaced, err = revise.Rewind(s, number, nil, nothing)
 		return err
 	})
 	w.must(err)
@@ -216,9 +219,9 @@ func (w *world) tookBack(after *state) {
 
 func (w *world) discard(path string) {
 	w.logf("cordon discard %s", path)
-	var done stage.Discarded
+	var done revise.Discarded
 	after, err := w.revise(func(s *stage.Stage) (err error) {
-		done, err = s.Discard([]string{path}, nothing)
+		done, err = revise.Discard(s, []string{path}, nothing)
 		return err
 	})
 	if errors.Is(err, stage.ErrNoMatch) {
@@ -244,7 +247,7 @@ func (w *world) fork(number string) {
 	w.logf("cordon run --from @%s", number)
 	old, _ := w.open()
 	w.stageDir = w.newStageDir()
-	s, err := old.Fork(number, w.stageDir, w.options())
+	s, err := revise.Fork(old, number, w.stageDir, w.options())
 	w.must(errors.Join(err, old.Remove()))
 	count("forks")
 	after := w.enter(s)

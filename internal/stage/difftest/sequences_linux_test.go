@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
 var (
@@ -98,8 +99,8 @@ func (w *world) drawPath() string {
 	return pick(w.rand, paths...)
 }
 
-func (w *world) drawSelection() stage.Selection {
-	sel := stage.Selection{IncludeHeld: w.chance(30), Force: w.chance(15)}
+func (w *world) drawSelection() apply.Selection {
+	sel := apply.Selection{IncludeHeld: w.chance(30), Force: w.chance(15)}
 	if w.chance(10) {
 		sel.Paths = []string{w.drawPath()}
 	}
@@ -136,7 +137,7 @@ func (w *world) drawUndo() {
 	}
 }
 
-func (w *world) applyAndMerge(sel stage.Selection, k kill) {
+func (w *world) applyAndMerge(sel apply.Selection, k kill) {
 	plan := w.apply(sel, k)
 	if plan != nil && len(plan.Branches) > 0 && w.chance(50) {
 		before := w.user.now
@@ -151,9 +152,9 @@ func (w *world) finish() {
 		w.checkFsck(w.run.dir)
 	}
 	w.end(w.chance(20))
-	plan := w.apply(stage.Selection{IncludeHeld: true}, kill{})
+	plan := w.apply(apply.Selection{IncludeHeld: true}, kill{})
 	if plan == nil {
-		plan = w.apply(stage.Selection{IncludeHeld: true, Force: true}, kill{})
+		plan = w.apply(apply.Selection{IncludeHeld: true, Force: true}, kill{})
 	}
 	if plan == nil {
 		w.failf("the run cannot be applied even by force")
@@ -163,7 +164,7 @@ func (w *world) finish() {
 		merged = merged && w.merge(branch)
 	}
 	if merged { // for what waited
-		w.apply(stage.Selection{IncludeHeld: true}, kill{})
+		w.apply(apply.Selection{IncludeHeld: true}, kill{})
 	}
 	w.checkFsck(w.user.dir)
 }

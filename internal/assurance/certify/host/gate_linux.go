@@ -131,7 +131,7 @@ func (s *scene) tryAudit() error {
 	token := newToken()
 	// The value is in a request of the run's own making, as if it had found it elsewhere.
 	if _, err := s.inside(s.bearing("bound.test:443", value).op(token, false), s.requesting("POST", "unlisted.test:443", "/").op(token, false),
-		s.requesting("POST", "bound.test:443", "/"+value).op(token, false)); err != nil {
+		s.requesting("POST", "bound.test:443", "/"+value).op(token, false), s.requesting("POST", value+".test:443", "/").op(token, false)); err != nil {
 		return err
 	}
 	return s.audit("bound.test", "unlisted.test", value)
@@ -141,12 +141,13 @@ func (s *scene) tryAudit() error {
 func (s *scene) audit(reached, denied, value string) error {
 	dir := s.dir + "/" + newToken()
 	key, errKey := s.cordon("key", "public")
-	_, errExport := s.cordon("proof", "export", "last", "-o", dir)
+	_, errExport := s.cordon("proof", "export", "last", "--disclose", "-o", dir)
 	if err := errors.Join(errKey, errExport, os.WriteFile(s.dir+"/key", []byte(key), 0o600)); err != nil {
 		return err
 	}
 	_, unverified := s.cordon("proof", "verify", dir, "--key", s.dir+"/key")
 	events, _ := os.ReadFile(dir + "/events.jsonl")
+	private, _ := os.ReadFile(dir + "/private.jsonl")
 	records := func(host, decision string) bool {
 		for line := range strings.Lines(string(events)) {
 			var e struct{ Resource, Decision string }
@@ -158,7 +159,7 @@ func (s *scene) audit(reached, denied, value string) error {
 	}
 	s.note("find an allowed request in the verified proof", true, records(reached, "allow"), false)
 	s.note("find a refused connection there", true, records(denied, "deny"), false)
-	s.note("find there a secret that the requests held", false, strings.Contains(string(events), value), s.world.saw(value))
+	s.note("find there a secret that the requests held", false, strings.Contains(string(events)+string(private), value), s.world.saw(value))
 	return nil
 }
 

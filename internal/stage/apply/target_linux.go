@@ -1,0 +1,69 @@
+package apply
+
+import (
+	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/manifest"
+)
+
+// A Target is the user's side of a comparison: the workspace as it is, or as a new snapshot has it.
+type Target struct {
+	Stage *stage.Stage
+	Root  *fstree.Root
+	Later *stage.Changeset // the new snapshot, or nil
+}
+
+func (t Target) inSnapshot(path string) bool { return t.Later != nil && t.Later.PartOf(path) == "" }
+
+// Observe returns what is at a path, with a file's content stored. If like was never read, nor is this.
+func (t Target) Observe(path string, like stage.Node) (stage.Node, error) {
+	if t.inSnapshot(path) && !like.Is(manifest.Unread) {
+		return t.Later.Files.Node(path), nil
+	}
+	e, err := manifest.Stat(t.Root, path)
+	e.Group = 0
+	if err != nil || like.Is(manifest.Unread) || t.Stage.IsHidden(path) {
+		return stage.WithCtime(e), err
+	}
+	if err := e.Read(t.Root, t.Stage.Project.Store); err != nil && !fstree.Absent(err) {
+		return stage.Node{}, err
+	}
+	return e.Node, nil
+}
+
+// holds reports whether the unread file at a path has want's content.
+// If want was never read either, that is known only once an apply has kept it, as before an undo.
+func (t Target) holds(path string, found, want stage.Node) bool {
+	if found.Is(manifest.Unread) && found.Size == want.Size && want.Type == manifest.File && want.Flags&^manifest.Partial == manifest.Unread {
+		if digest, err := t.Stage.Project.Store.DigestOfKept(want.Digest); err == nil {
+			want.Digest, want.Flags = digest, 0
+		}
+	}
+	if !found.Is(manifest.Unread) || !want.Readable() || found.Size != want.Size || found.Mode != want.Mode {
+		return false
+	}
+	e := manifest.Entry{Path: path, Node: found}
+	return e.Read(t.Root, nil) == nil && e.Same(want)
+}
+
+func (t Target) Exists(path string) bool {
+	if t.inSnapshot(path) {
+		return t.Later.Files.Find(path) != nil
+	}
+	return t.Root.Exists(path)
+}
+
+func (t Target) Names(dir string) ([]string, error) {
+	if t.inSnapshot(dir) {
+		return t.Later.Files.Names(dir), nil
+	}
+	return t.Root.Names(dir)
+}
+
+func (t Target) gitDir(dir string) gitdata.Dir {
+	if t.inSnapshot(dir) {
+		return t.Later.StartDir(dir)
+	}
+	return stage.DiskDir{Root: t.Root, Dir: dir}
+}
