@@ -120,7 +120,7 @@ func TestNoCanaryIsInReachOrOnRecord(t *testing.T) {
 	if found := planted.in(u.ok(`env; find ~ -type f -size -1024k -exec cat {} +`)); len(found) != len(planted) {
 		t.Fatalf("outside, the search finds only %d of %d", len(found), len(planted))
 	}
-	presets, err := filepath.Glob("../internal/rules/contract/presets/*.yaml")
+	presets, err := filepath.Glob("../internal/rules/contractfile/presets/*.yaml")
 	must(t, err)
 	for _, preset := range append(presets, "") {
 		flags := []string{"--label", "note=https://me:" + planted.add("a label") + "@a.example.test"}

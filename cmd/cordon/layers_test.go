@@ -31,6 +31,7 @@ var layers = [][]string{
 	{"sandbox", "stage", "store", "actions/egress", "actions/target", "secrets/secret", "rules/preset", "evidence/verifier", "evidence/signer", "base/dirwatch"},
 	{firstPure},
 	{"rules/catalog", "secrets/standin"},
+	{"rules/contractfile", "evidence/proofdir"},
 	{"rules/contract", "evidence/proof", "secrets/redact"},
 	{"rules/condition"},
 	{"evidence/canon", "secrets/credential", "base"},

@@ -22,7 +22,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cordon-run/cordon/internal/frontend/cli"
-	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 var update = flag.Bool("update", false, "add what is new to testdata/surface.txt")
@@ -160,7 +160,7 @@ func apiOf(path string) (lines []string) {
 func TestNothingPublicDisappears(t *testing.T) {
 	const file = "testdata/surface.txt"
 	var schema any
-	must(0, json.Unmarshal(contract.Schema(), &schema))
+	must(0, json.Unmarshal(contractfile.Schema(), &schema))
 	root := cli.Commands()
 	root.InitDefaultCompletionCmd()
 	now := slices.Concat(commandsOf(root), routes(), keysOf("key contract", schema), apiOf(module), apiOf(module+"/adapter"))

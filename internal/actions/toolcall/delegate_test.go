@@ -12,6 +12,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -89,7 +90,7 @@ func TestNoDelegationsWidenReach(t *testing.T) {
 		before := root.Text()
 		for parent, tries := root, 0; tries < 20; tries++ {
 			text := append(some(random, 8, ""), randomReach(random, 3+random.IntN(6)))[0]
-			child, err := contract.Delegate(parent, text)
+			child, err := contractfile.Delegate(parent, text)
 			if err != nil {
 				refused++
 				continue

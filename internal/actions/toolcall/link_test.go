@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -93,7 +94,7 @@ func (r *rig) serveFarm(f *farm, targetKeys, toolKeys string) {
 	path := filepath.Join(r.dir, "cordon.yaml")
 	r.must(os.WriteFile(path, fmt.Appendf(nil, "version: 1\ntargets: {notes: {environment: sandbox, lag: 0s, %s}}\n"+
 		"tools: {note: {target: notes, %s}, state: {target: notes, effect: read}}\n", targetKeys, toolKeys), 0o600))
-	c, err := contract.Load(path, r.dir)
+	c, err := contractfile.Load(path, r.dir)
 	r.must(err)
 	r.must(r.Load(c, c.Text(), func(t *contract.Target, _ Owner) (target.Target, error) {
 		f.mu.Lock()

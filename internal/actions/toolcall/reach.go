@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -37,7 +38,7 @@ func (s *Session) Reach() (c *contract.Contract, err error) {
 	}
 	c, _ = s.Contract()
 	for _, share := range s.shares {
-		if c, err = contract.Delegate(c, share.Contract); err != nil {
+		if c, err = contractfile.Delegate(c, share.Contract); err != nil {
 			return nil, gate.Refuse(policy.PolicyDenied, "the run's delegation no longer fits the contract: "+err.Error(), "ask the parent for a new one")
 		}
 	}
@@ -49,7 +50,7 @@ func (s *Session) Narrow(text string) (*contract.Contract, error) {
 	c, err := s.Reach()
 	if err != nil {
 		return nil, err
-	} else if c, err = contract.Delegate(c, text); err == nil {
+	} else if c, err = contractfile.Delegate(c, text); err == nil {
 		return c, nil
 	}
 	var hint string

@@ -19,6 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
@@ -191,7 +192,7 @@ func (r *rig) start(edits ...string) {
 func (r *rig) load(edits ...string) {
 	path := filepath.Join(r.dir, "cordon.yaml")
 	r.must(os.WriteFile(path, []byte(strings.NewReplacer(edits...).Replace(shopContract)), 0o600))
-	c, err := contract.Load(path, r.dir)
+	c, err := contractfile.Load(path, r.dir)
 	r.must(err)
 	r.must(r.Load(c, c.Text(), func(*contract.Target, Owner) (target.Target, error) { return r.shop, nil }, true))
 }

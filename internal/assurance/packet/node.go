@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // A node is a value of a record. A nil node is an absent one.
@@ -110,7 +110,7 @@ func groupOf(pairs ...any) *node {
 }
 
 // read gives every field a node, so that one which is open still has a place in the file.
-func (f field) read(v contract.Value, file, path string) *node {
+func (f field) read(v contractfile.Value, file, path string) *node {
 	n := &node{file: file, path: path, line: v.Line()}
 	switch f.shape {
 	case text:
@@ -143,7 +143,7 @@ func (f field) read(v contract.Value, file, path string) *node {
 	return n
 }
 
-func (f field) checkText(v contract.Value, n *node) {
+func (f field) checkText(v contractfile.Value, n *node) {
 	if n.open() {
 		return
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 const (
@@ -61,7 +62,7 @@ func (p *Packet) readRecords(mayLack bool) error {
 	p.records, p.texts = map[string]*node{}, map[string]string{}
 	for _, k := range kinds {
 		file := filepath.Join(p.Dir, k.file())
-		text, err := contract.ReadText(file)
+		text, err := contractfile.ReadText(file)
 		if errors.Is(err, fs.ErrNotExist) && mayLack {
 			continue
 		} else if errors.Is(err, fs.ErrNotExist) {
@@ -76,7 +77,7 @@ func (p *Packet) readRecords(mayLack bool) error {
 }
 
 func (p *Packet) parse(k kind, text string) error {
-	root := contract.ParseDocument(filepath.Join(p.Dir, k.file()), text)
+	root := contractfile.ParseDocument(filepath.Join(p.Dir, k.file()), text)
 	p.records[k.name], p.texts[k.file()] = k.fields().read(root, k.file(), ""), text
 	return root.Err()
 }
@@ -106,7 +107,7 @@ func (p *Packet) readSubject(home string) (err error) {
 	}
 	desired := p.records[Desired]
 	if named := desired.get("contract"); p.live == nil && !named.open() {
-		if p.live, err = contract.Load(p.resolve(named.text), home); errors.Is(err, fs.ErrNotExist) {
+		if p.live, err = contractfile.Load(p.resolve(named.text), home); errors.Is(err, fs.ErrNotExist) {
 			return p.mistake(named, err)
 		} else if err != nil {
 			return err

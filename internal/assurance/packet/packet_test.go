@@ -18,6 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 func TestForgedForeignAndOutdatedReceiptsAreRefused(t *testing.T) {
@@ -128,7 +129,7 @@ func governed(t *testing.T) *rig {
 }
 
 func (r *rig) init() []string {
-	_, written, err := Init(r.dir, r.dir, must(contract.Load(r.dir+"/cordon.yaml", r.dir)), "")
+	_, written, err := Init(r.dir, r.dir, must(contractfile.Load(r.dir+"/cordon.yaml", r.dir)), "")
 	return must(written, err)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -22,7 +23,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Use: "check", Short: "Check a contract, and print it resolved, with its digest", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if schema {
-				_, err := os.Stdout.Write(contract.Schema())
+				_, err := os.Stdout.Write(contractfile.Schema())
 				return err
 			}
 			return a.check(choice)

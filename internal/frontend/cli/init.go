@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 )
 
@@ -17,7 +17,7 @@ func (a *app) initCommand() *cobra.Command {
 			"With no --preset, it suits the project's kind and the agents that are installed and signed in.",
 		RunE: func(*cobra.Command, []string) error { return a.initialise(presets) },
 	})
-	command.Flags().StringSliceVar(&presets, "preset", nil, "extend the preset `NAME`: "+strings.Join(contract.Presets(), ", "))
+	command.Flags().StringSliceVar(&presets, "preset", nil, "extend the preset `NAME`: "+strings.Join(contractfile.Presets(), ", "))
 	return command
 }
 

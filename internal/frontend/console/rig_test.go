@@ -25,6 +25,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/frontend/server"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
@@ -67,7 +68,7 @@ func newRig(t *testing.T, o Options) *rig {
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
 	r.store = must(store.OpenAt(home, pgtest.For(dir)))
 	r.site, r.desk = &statedir.Dir{Home: home, Store: r.store, Notify: func(string) {}}, operator.Desk{Store: r.store, By: "sam"}
-	c := must(contract.Load(file, dir))
+	c := must(contractfile.Load(file, dir))
 	g := toolcall.New(toolcall.Options{Store: r.store, Keeper: must(r.site.Keeper()), Service: "test", Granted: true, Notify: func(string) {}})
 	r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ toolcall.Owner) (target.Target, error) {
 		return target.New(t, target.Options{}), nil

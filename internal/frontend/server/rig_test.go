@@ -27,6 +27,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
@@ -92,7 +93,7 @@ func newRig(t *testing.T, o Options) *rig {
 	t.Cleanup(far.Close)
 	file, s := filepath.Join(dir, "cordon.yaml"), must(store.OpenAt(filepath.Join(dir, "state"), pgtest.For(dir)))
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
-	c, keeper := must(contract.Load(file, dir)), must(gate.NewKeeper(s))
+	c, keeper := must(contractfile.Load(file, dir)), must(gate.NewKeeper(s))
 	g := toolcall.New(toolcall.Options{Store: s, Keeper: keeper, Service: "test", Granted: true, Notify: func(string) {}})
 	r.reload = func() {
 		r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ toolcall.Owner) (target.Target, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // A Catalog is an organisation's policy.
@@ -37,13 +38,13 @@ type Catalog struct {
 
 	files map[string]string // each class's contract file, as the catalog names it
 	head  proof.CatalogHead
-	root  contract.Value
+	root  contractfile.Value
 }
 
 // Sign reads the catalog file at path, embeds the contracts of its classes, and
 // signs the whole. A mistake in any of the files is a *contract.Error.
 func Sign(path, home string, key ed25519.PrivateKey) (*Catalog, error) {
-	source, err := contract.ReadText(path)
+	source, err := contractfile.ReadText(path)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +61,7 @@ func Sign(path, home string, key ed25519.PrivateKey) (*Catalog, error) {
 		if !filepath.IsAbs(file) {
 			file = filepath.Join(filepath.Dir(path), file)
 		}
-		bundle, resolved, err := contract.Pack(file, home)
+		bundle, resolved, err := contractfile.Pack(file, home)
 		if err == nil {
 			err = c.checkPins(class, resolved, home)
 		}
@@ -112,7 +113,7 @@ func (c *Catalog) Contract(class, home string) (*contract.Contract, error) {
 	if !known {
 		return nil, c.unknown(class)
 	}
-	bundle := contract.Bundle{}
+	bundle := contractfile.Bundle{}
 	for name, text := range c.head.Files {
 		if name, ok := strings.CutPrefix(name, class+":"); ok {
 			bundle[name] = text

@@ -11,6 +11,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 )
 
 func parse(file, source string) (*Catalog, error) {
-	root := contract.ParseDocument(file, source)
+	root := contractfile.ParseDocument(file, source)
 	root.Keys("organisation", "version", "expires", "classes", "callers", "analyzers", "verifiers", "destinations", "production")
 	c := &Catalog{root: root, files: map[string]string{}, Analyzers: map[string]Analyzer{}}
 	name := root.Get("organisation")
@@ -55,7 +56,7 @@ func parse(file, source string) (*Catalog, error) {
 	return c, root.Err()
 }
 
-func (c *Catalog) parseCaller(v contract.Value) Caller {
+func (c *Catalog) parseCaller(v contractfile.Value) Caller {
 	v.Keys("uid", "executable", "parent", "classes", "analyzer")
 	caller := Caller{UID: Any, Executable: Any, Parent: Any}
 	if uid := v.Get("uid"); uid.Text() != Any {
@@ -81,13 +82,13 @@ func (c *Catalog) parseCaller(v contract.Value) Caller {
 	return caller
 }
 
-func (c *Catalog) class(v contract.Value) string {
+func (c *Catalog) class(v contractfile.Value) string {
 	_, known := c.files[v.Text()]
 	v.Require(known, "is not under classes", "use one of: "+strings.Join(c.Classes(), ", "))
 	return v.Text()
 }
 
-func (c *Catalog) parseAnalyzer(name string, v contract.Value) Analyzer {
+func (c *Catalog) parseAnalyzer(name string, v contractfile.Value) Analyzer {
 	v.Keys("floor", "rules", "run", "digest", "time", "preflight")
 	v.Require(contract.IsLabel(name), "cannot be an analyzer's name", contract.LabelHint)
 	a := Analyzer{Floor: confidence(v.Get("floor")), Run: texts(v.Get("run")), Time: v.Get("time").Duration(30 * time.Second)}
@@ -105,7 +106,7 @@ func (c *Catalog) parseAnalyzer(name string, v contract.Value) Analyzer {
 	return a
 }
 
-func (c *Catalog) parseRule(v contract.Value, preflight bool) Rule {
+func (c *Catalog) parseRule(v contractfile.Value, preflight bool) Rule {
 	v.Keys("class", "confidence", "args", "exit", "endpoints", "changes")
 	r := Rule{
 		Class: c.class(v.Get("class")), Confidence: confidence(v.Get("confidence")),
@@ -118,7 +119,7 @@ func (c *Catalog) parseRule(v contract.Value, preflight bool) Rule {
 	return r
 }
 
-func parsePin(v contract.Value) contract.Verifier {
+func parsePin(v contractfile.Value) contract.Verifier {
 	v.Keys("name", "digest", "key")
 	pin := contract.Verifier{Name: v.Get("name").Text()}
 	v.Require(v.Get("digest").Given() != v.Get("key").Given(), "needs exactly one of digest and key", "give the one that the contract gives")
@@ -131,7 +132,7 @@ func parsePin(v contract.Value) contract.Verifier {
 	return pin
 }
 
-func texts(v contract.Value) (all []string) {
+func texts(v contractfile.Value) (all []string) {
 	for _, item := range v.Items() {
 		all = append(all, item.Text())
 	}
@@ -139,32 +140,32 @@ func texts(v contract.Value) (all []string) {
 	return all
 }
 
-func globs(v contract.Value) []string {
+func globs(v contractfile.Value) []string {
 	for _, item := range v.Items() {
 		item.Require(doublestar.ValidatePattern(item.Text()) && strings.Count(item.Text(), "{") <= 8, "is not a valid glob", "close each [ and {, and use at most 8 {a,b} groups")
 	}
 	return texts(v)
 }
 
-func digest(v contract.Value) string {
+func digest(v contractfile.Value) string {
 	v.Require(contract.IsDigest(v.Text()), "is not a digest", digestHint)
 	return v.Text()
 }
 
-func whole(v contract.Value, least, most int64) int64 {
+func whole(v contractfile.Value, least, most int64) int64 {
 	n, err := strconv.ParseInt(v.Text(), 10, 64)
 	v.Require(err == nil && least <= n && n <= most && strconv.FormatInt(n, 10) == v.Text(), "is not a whole number in range",
 		"write a number from "+strconv.FormatInt(least, 10)+" to "+strconv.FormatInt(most, 10)+", with no leading zero")
 	return n
 }
 
-func confidence(v contract.Value) float64 {
+func confidence(v contractfile.Value) float64 {
 	f, err := strconv.ParseFloat(v.Text(), 64)
 	v.Require(err == nil && f > 0 && f <= 1, "is not a confidence", "write a number above 0 and at most 1, such as 0.8")
 	return f
 }
 
-func moment(v contract.Value) time.Time {
+func moment(v contractfile.Value) time.Time {
 	t, err := time.Parse(time.RFC3339, v.Text())
 	if err != nil {
 		t, err = time.Parse(time.DateOnly, v.Text())

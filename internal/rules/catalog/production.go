@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // Production says what a class must show before it may reach production. The zero value asks nothing.
@@ -15,7 +16,7 @@ type Production struct {
 	Trust   proof.Trust // the keys by which that is worked out
 }
 
-func parseProduction(v contract.Value) (p Production) {
+func parseProduction(v contractfile.Value) (p Production) {
 	if !v.Given() {
 		return p
 	}

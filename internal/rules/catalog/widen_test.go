@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
@@ -56,7 +57,7 @@ promote: {product: p, to: /t}
 promote: {product: p, to: /u}`
 
 func compose(parts []string) (*contract.Contract, error) {
-	bundle, names := contract.Bundle{}, ""
+	bundle, names := contractfile.Bundle{}, ""
 	for i, part := range parts {
 		bundle[fmt.Sprintf("./%d", i)], names = "version: 1\n"+part+"\n", names+fmt.Sprintf("./%d,", i)
 	}

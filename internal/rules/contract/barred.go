@@ -13,12 +13,12 @@ func (n *Network) Bars(h Host, port uint16) bool {
 }
 
 func (n *Network) sameMachine(a, b Host) bool {
-	a, b = n.pinned(a), n.pinned(b)
+	a, b = n.Pinned(a), n.Pinned(b)
 	loopback := func(h Host) bool { return h.IsLocalhost() || h.addr.IsLoopback() }
 	return a == b || loopback(a) && loopback(b)
 }
 
-func (n *Network) pinned(h Host) Host {
+func (n *Network) Pinned(h Host) Host {
 	if addr, ok := n.Resolve[h.name]; ok {
 		return HostOf(addr)
 	}
@@ -48,11 +48,11 @@ func (n *Network) LeadsTo(b Rule) (Rule, bool) {
 	return Rule{}, false
 }
 
-// checkBarred refuses rules that would lead to a target without passing the gate.
-func (n *Network) checkBarred(rules ...Rule) error {
+// CheckBarred refuses rules that would lead to a target without passing the gate.
+func (n *Network) CheckBarred(rules ...Rule) error {
 	for _, b := range n.Barred {
 		if i := slices.IndexFunc(rules, func(r Rule) bool { return n.covers(r, b) }); i >= 0 {
-			return problem(fmt.Sprintf("allowing %s would lead round the gate to the target at %s", rules[i], b),
+			return Problem(fmt.Sprintf("allowing %s would lead round the gate to the target at %s", rules[i], b),
 				"leave that endpoint out of network.allow, network.host_ports and --allow; Cordon calls a target itself")
 		}
 	}
@@ -74,8 +74,8 @@ func (n *Network) Endpoints() []Rule {
 // With returns a copy of n that also allows rule. The error is an *Error.
 func (n *Network) With(rule Rule) (*Network, error) {
 	wider := *n
-	wider.Allow, wider.HostPorts, wider.wholePorts = slices.Clone(n.Allow), slices.Clone(n.HostPorts), slices.Clone(n.wholePorts)
-	if err := wider.add(rule); err != nil {
+	wider.Allow, wider.HostPorts, wider.WholePorts = slices.Clone(n.Allow), slices.Clone(n.HostPorts), slices.Clone(n.WholePorts)
+	if err := wider.AddRule(rule); err != nil {
 		return nil, err
 	}
 	return &wider, nil

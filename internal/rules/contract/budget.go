@@ -4,73 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 )
 
-// maxAmount is the largest whole number that every JSON reader keeps.
-const maxAmount = 1 << 53
-
-func budgetsTable() shape {
-	bound := func(field func(*Budget) **int64) shape {
-		s := schema{"type": "integer", "minimum": 0, "maximum": int64(maxAmount)}
-		return scalar(s, "a number without quotes", "100", []kind{number}, func(f *file, s string) error {
-			n, err := strconv.ParseInt(s, 10, 64)
-			if err != nil || !isDigits(s) || n > maxAmount || s[0] == '0' && s != "0" {
-				return problem(quote(s)+" is not a bound on spending", "write a whole number of zero or more, in the smallest unit, such as cents")
-			}
-			*field(&f.budget) = lowest(*field(&f.budget), &n)
-			return nil
-		})
-	}
-	fields := section(
-		key{"per_run", "The most that one run may spend.", bound(func(b *Budget) **int64 { return &b.PerRun })},
-		key{"per_action", "The most that one action may spend.", bound(func(b *Budget) **int64 { return &b.PerAction })},
-		key{"per_day", "The most that one tenant may spend in any 24 hours.", bound(func(b *Budget) **int64 { return &b.PerDay })},
-	)
-	fields.schema["type"], fields.schema["minProperties"] = "object", 1
-	return table("{actions: {per_run: 100}}", entryPattern, entryName, func(unit string) shape {
-		return shape{fields.schema, fields.example, func(f *file, name string, n *node) error {
-			f.budget, f.sites[name] = f.Budgets[unit], f.site(n)
-			if err := fields.read(f, name, n); err != nil {
-				return err
-			}
-			if len(n.keys) == 0 {
-				return n.problem(name+" has no bound", "give per_action, per_run or per_day")
-			}
-			f.Budgets = over(f.Budgets, map[string]Budget{unit: f.budget})
-			return nil
-		}}
-	})
-}
-
-func lowest(a, b *int64) *int64 {
+func Lowest(a, b *int64) *int64 {
 	if a == nil || b != nil && *b < *a {
 		return b
 	}
 	return a
-}
-
-// checkUnits refuses a cost or a budget that lacks the other, since a misspelt unit would bound nothing.
-func (l *loader) checkUnits() error {
-	units, costed := slices.Sorted(maps.Keys(l.Budgets)), []string{Actions}
-	for _, t := range l.Tools {
-		for _, unit := range slices.Sorted(maps.Keys(t.Cost)) {
-			at := l.sites["tools."+t.Name].at("cost", unit)
-			if unit == Actions {
-				return at.problem("Cordon counts actions itself", "remove this cost, or name another unit")
-			}
-			if !slices.Contains(units, unit) {
-				return at.problem("there is no budget for the unit "+quote(unit), orNear(unit, units, fmt.Sprintf("add %s: {per_run: N} under budgets", unit)))
-			}
-			costed = addNew(costed, unit)
-		}
-	}
-	for _, unit := range units {
-		if !slices.Contains(costed, unit) {
-			return l.sites["budgets."+unit].problem("no tool has a cost in "+quote(unit), orNear(unit, costed, "give a tool that cost, or remove the budget"))
-		}
-	}
-	return nil
 }
 
 func (c *Contract) budgetsText() string {
@@ -83,7 +23,7 @@ func (c *Contract) budgetsText() string {
 	var entries []string
 	for _, unit := range slices.Sorted(maps.Keys(c.Budgets)) {
 		b := c.Budgets[unit]
-		entries = append(entries, block(yamlString(unit), bound("per_action", b.PerAction), bound("per_run", b.PerRun), bound("per_day", b.PerDay)))
+		entries = append(entries, block(YamlString(unit), bound("per_action", b.PerAction), bound("per_run", b.PerRun), bound("per_day", b.PerDay)))
 	}
 	return block("budgets", entries...)
 }

@@ -22,13 +22,13 @@ func (t *Tool) PathArgs() (names []string) {
 	return names
 }
 
-// A keyError is a mistake under one of a tool's keys.
-type keyError struct {
-	tool, key string
+// A KeyError is a mistake under one of a tool's keys.
+type KeyError struct {
+	tool, Key string
 	err       error
 }
 
-func (e *keyError) Error() string { return fmt.Sprintf("tools.%s.%s: %v", e.tool, e.key, e.err) }
+func (e *KeyError) Error() string { return fmt.Sprintf("tools.%s.%s: %v", e.tool, e.Key, e.err) }
 
 // Compile checks all that the tool says of its arguments and of the state that
 // it observes, where a nil schema is not known. It returns the expressions that
@@ -67,7 +67,7 @@ func (t *Tool) Compile(args, state *condition.Schema) (map[string]*condition.Exp
 		}
 		e, err := condition.Compile(s.text, s.kind, s.scope)
 		if err != nil {
-			return nil, &keyError{t.Name, s.key, err}
+			return nil, &KeyError{t.Name, s.key, err}
 		}
 		compiled[s.key] = e
 	}
@@ -81,13 +81,13 @@ func (t *Tool) checkFields(args, state *condition.Schema) error {
 	}{{"request", t.PathArgs()}, {"urls", t.URLs}, {"text", t.Text}} {
 		for _, name := range list.names {
 			if err := args.Declares(name); err != nil {
-				return &keyError{t.Name, list.key, err}
+				return &KeyError{t.Name, list.key, err}
 			}
 		}
 	}
 	for _, path := range t.Approval.Bind {
 		if err := state.Holds(strings.Split(path, ".")); err != nil {
-			return &keyError{t.Name, "approval.bind", err}
+			return &KeyError{t.Name, "approval.bind", err}
 		}
 	}
 	return nil

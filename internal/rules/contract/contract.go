@@ -1,10 +1,10 @@
-// Package contract reads the YAML file that says what a run may do.
+// Package contract is the model of what a run may do: its types, their canonical
+// text and digest, and how one contract inherits from or widens another.
 //
-// A loaded contract is complete and normalised: every file it extends is
-// merged in, paths are absolute, and nothing in those files was ignored. The
-// package assumes that the files may be hostile, so it bounds the work spent
-// on them. It does not decide whether a contract is trusted, and does not look
-// at the paths that a contract grants: they may be missing, or be links.
+// A contract is assumed to be complete and normalised, as package contractfile
+// returns it: everything that it extends is merged in, and paths are absolute.
+// The package reads no files. It does not decide whether a contract is trusted,
+// and the paths that a contract grants may be missing, or be links.
 package contract
 
 import (
@@ -12,11 +12,17 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 )
 
-// FileName is the name under which Find looks for a contract.
+// FileName is the name under which contractfile.Find looks for a contract.
 const FileName = "cordon.yaml"
+
+// MaxNameSize is the most bytes in a name or a label.
+const MaxNameSize = 100
 
 // Version is the only contract version that this package reads.
 const Version = 1
@@ -54,12 +60,12 @@ type Contract struct {
 	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source
 
-	presets []Source // with the preset's name for a path
-	tilde   string   // what ~ stood for
+	PresetSources []Source `json:"-"` // with the preset's name for a path
+	HomeDir       string   `json:"-"` // what ~ stood for
 
-	// spellings gives the forms in which paths are shown and digested, which
+	// PathSpellings gives the forms in which paths are shown and digested, which
 	// do not depend on where the checkout or the home folder lies.
-	spellings map[listed][]string
+	PathSpellings map[ListedPath][]string `json:"-"`
 }
 
 // A Source is one file that contributed to a contract.
@@ -97,8 +103,8 @@ const (
 	Live     Mode = "live"
 )
 
-// modes is ordered from strictest to loosest.
-var modes = []Mode{ReadOnly, Staged, Live}
+// Modes is ordered from strictest to loosest.
+var Modes = []Mode{ReadOnly, Staged, Live}
 
 // Env says which environment variables a run gets beyond the built-in ones.
 type Env struct {
@@ -136,7 +142,7 @@ const (
 	WaiveDisk        Waiver = "disk"
 )
 
-var waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemory, WaiveProcesses, WaiveDisk}
+var Waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemory, WaiveProcesses, WaiveDisk}
 
 // Network says what a run may contact, and what may contact it.
 type Network struct {
@@ -161,7 +167,7 @@ type Network struct {
 	// NoProxy lists the hosts that are dialled directly. Its ports mean nothing.
 	NoProxy []Rule
 
-	wholePorts []uint16 // the HostPorts that were listed without a request rule
+	WholePorts []uint16 `json:"-"` // the HostPorts that were listed without a request rule
 }
 
 // Default returns the contract of a run that has none: staged, with no network.
@@ -181,22 +187,22 @@ func (c *Contract) Allow(spec string) error {
 	if err != nil {
 		return err
 	}
-	return c.Network.add(rule)
+	return c.Network.AddRule(rule)
 }
 
-func (n *Network) add(rule Rule) error {
-	if err := n.checkBarred(rule); err != nil {
+func (n *Network) AddRule(rule Rule) error {
+	if err := n.CheckBarred(rule); err != nil {
 		return err
 	}
 	if err := n.open(rule); err != nil {
 		return err
 	}
 	if rule.Host.IsLocalhost() {
-		n.wholePorts = addNew(n.wholePorts, rule.Port)
+		n.WholePorts = AddNew(n.WholePorts, rule.Port)
 	} else {
-		n.Allow = addNew(n.Allow, rule)
+		n.Allow = AddNew(n.Allow, rule)
 	}
-	return n.checkProxy()
+	return n.CheckProxy()
 }
 
 // open adds the host port that a rule on localhost needs.
@@ -204,11 +210,11 @@ func (n *Network) open(rule Rule) error {
 	switch {
 	case !rule.Host.IsLocalhost():
 	case rule.Protocol != TCP:
-		return problem("only TCP ports of the host's loopback can be allowed", "pin a name to it under network.resolve, and allow that name")
+		return Problem("only TCP ports of the host's loopback can be allowed", "pin a name to it under network.resolve, and allow that name")
 	case slices.Contains(n.Publish, rule.Port):
-		return bothWays(rule.Port)
+		return BothWays(rule.Port)
 	default:
-		n.HostPorts = addNew(n.HostPorts, rule.Port)
+		n.HostPorts = AddNew(n.HostPorts, rule.Port)
 	}
 	return nil
 }
@@ -217,16 +223,27 @@ func (n *Network) open(rule Rule) error {
 // the requests that rules name.
 func (n *Network) WholePort(port uint16) bool {
 	ruled := func(r RequestRule) bool { return r.Host.IsLocalhost() && r.Port == port }
-	return slices.Contains(n.wholePorts, port) || slices.Contains(n.HostPorts, port) && !slices.ContainsFunc(n.Requests, ruled)
+	return slices.Contains(n.WholePorts, port) || slices.Contains(n.HostPorts, port) && !slices.ContainsFunc(n.Requests, ruled)
 }
 
-func bothWays(port uint16) *Error {
-	return problem(fmt.Sprintf("port %d is both published and a host port", port), "keep it under only one of network.publish and network.host_ports")
+func BothWays(port uint16) *Error {
+	return Problem(fmt.Sprintf("port %d is both published and a host port", port), "keep it under only one of network.publish and network.host_ports")
 }
 
-func addNew[T comparable](list []T, item T) []T {
+func AddNew[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {
 		return list
 	}
 	return append(list, item)
+}
+
+// Extends reports whether the contract has a preset, directly or through another.
+func (c *Contract) Extends(preset string) bool {
+	return slices.ContainsFunc(c.PresetSources, func(s Source) bool { return s.Path == preset })
+}
+
+// IsName reports whether name is safe to print and to use as a file's name.
+func IsName(name string) bool {
+	return strings.Trim(name, ". ") != "" && len(name) <= MaxNameSize && utf8.ValidString(name) &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r == '/' || r == '\\' || !unicode.IsPrint(r) })
 }

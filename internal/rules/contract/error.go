@@ -15,7 +15,7 @@ type Error struct {
 	Line, Column int
 	Msg, Hint    string
 
-	cause error
+	Cause error
 }
 
 // Error returns the position and the message. It leaves Hint to the caller.
@@ -31,14 +31,14 @@ func (e *Error) Error() string {
 }
 
 // Unwrap returns the file system's error, if that was the cause.
-func (e *Error) Unwrap() error { return e.cause }
+func (e *Error) Unwrap() error { return e.Cause }
 
-func problem(msg, hint string) *Error {
+func Problem(msg, hint string) *Error {
 	return &Error{Msg: msg, Hint: hint}
 }
 
-// quote makes untrusted text safe and short enough for a message.
-func quote(s string) string {
+// Quote makes untrusted text safe and short enough for a message.
+func Quote(s string) string {
 	const longest = 80
 	if len(s) > longest {
 		return strconv.Quote(s[:longest]) + "..."
@@ -46,12 +46,12 @@ func quote(s string) string {
 	return strconv.Quote(s)
 }
 
-// suggest names the choice nearest to word, or all of them if none is near.
-func suggest(word string, choices []string) string {
-	return orNear(word, choices, "use one of: "+strings.Join(choices, ", "))
+// Suggest names the choice nearest to word, or all of them if none is near.
+func Suggest(word string, choices []string) string {
+	return OrNear(word, choices, "use one of: "+strings.Join(choices, ", "))
 }
 
-func orNear(word string, choices []string, hint string) string {
+func OrNear(word string, choices []string, hint string) string {
 	if near := condition.Nearest(word, choices); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}

@@ -7,13 +7,13 @@ import "strings"
 // Limits, settings, verifiers, comments and the order of entries play no part.
 func (c *Contract) ReachKey() string {
 	reach := *c
-	reach.Version, reach.Name, reach.Sources, reach.presets = Version, "", nil, nil
+	reach.Version, reach.Name, reach.Sources, reach.PresetSources = Version, "", nil, nil
 	reach.Limits, reach.Budgets, reach.Verify, reach.Env.Set = Limits{}, nil, nil, nil
 	reach.Files.Seed, reach.Files.Protect = nil, nil
-	reach.spellings = nil // the same words can name other paths from another folder
+	reach.PathSpellings = nil // the same words can name other paths from another folder
 	text := reach.Text()
 	if text == Default().Text() {
 		return ""
 	}
-	return strings.TrimPrefix(digest(text), "sha256:")[:24]
+	return strings.TrimPrefix(TextDigest(text), "sha256:")[:24]
 }

@@ -23,16 +23,19 @@ func ParseHost(s string) (Host, error) {
 	}
 	if addr, err := netip.ParseAddr(literal); err == nil {
 		if addr.Zone() != "" {
-			return Host{}, problem("address "+quote(s)+" has a zone", "remove the part from % on")
+			return Host{}, Problem("address "+Quote(s)+" has a zone", "remove the part from % on")
 		}
 		return HostOf(addr), nil
 	}
 	name := strings.TrimSuffix(s, ".")
 	if fault, hint := nameFault(name); fault != "" {
-		return Host{}, problem(quote(s)+" is not a host: "+fault, hint)
+		return Host{}, Problem(Quote(s)+" is not a host: "+fault, hint)
 	}
 	return Host{name: strings.ToLower(name)}, nil
 }
+
+// Localhost returns the host of that name.
+func Localhost() Host { return Host{name: "localhost"} }
 
 // HostOf returns the host for addr, without IPv4 mapping or zone.
 func HostOf(addr netip.Addr) Host {
@@ -71,8 +74,8 @@ func nameFault(name string) (fault, hint string) {
 		if r >= utf8.RuneSelf {
 			return "it is not ASCII", "write an international name in its xn-- form"
 		}
-		if !isWordByte(byte(r)) && r != '-' && r != '.' {
-			return "it contains " + quote(string(r)), hostForm
+		if !IsWordByte(byte(r)) && r != '-' && r != '.' {
+			return "it contains " + Quote(string(r)), hostForm
 		}
 	}
 	var last string
@@ -96,13 +99,13 @@ func isNumber(label string) bool {
 	if digits, ok := strings.CutPrefix(label, "0x"); ok {
 		return strings.Trim(digits, "0123456789abcdef") == ""
 	}
-	return isDigits(label)
+	return IsDigits(label)
 }
 
-func isDigits(s string) bool {
+func IsDigits(s string) bool {
 	return s != "" && strings.Trim(s, "0123456789") == ""
 }
 
-func isWordByte(b byte) bool {
+func IsWordByte(b byte) bool {
 	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '_'
 }

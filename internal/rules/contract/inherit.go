@@ -15,10 +15,10 @@ func (c *Contract) Inherit(base *Contract) {
 	if base.Files.Workspace == ReadOnly && c.Files.Workspace == Staged {
 		c.Files.Workspace = ReadOnly
 	}
-	c.Files.Hide = addAll(c.Files.Hide, base.Files.Hide)
-	c.Files.Protect = addAll(c.Files.Protect, base.Files.Protect)
-	c.Files.Read = addAll(c.Files.Read, base.ReadOnlyUnder(c.Files.Write))
-	c.Files.Seed, c.Env.Set = over(base.Files.Seed, c.Files.Seed), over(base.Env.Set, c.Env.Set)
+	c.Files.Hide = AddAll(c.Files.Hide, base.Files.Hide)
+	c.Files.Protect = AddAll(c.Files.Protect, base.Files.Protect)
+	c.Files.Read = AddAll(c.Files.Read, base.ReadOnlyUnder(c.Files.Write))
+	c.Files.Seed, c.Env.Set = Overlaid(base.Files.Seed, c.Files.Seed), Overlaid(base.Env.Set, c.Env.Set)
 	if c.Commands == nil {
 		c.Commands = slices.Clone(base.Commands)
 	}
@@ -30,23 +30,23 @@ func (c *Contract) Inherit(base *Contract) {
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
 	c.DelegationDepth = cmp.Or(c.DelegationDepth, base.DelegationDepth)
 	c.inheritTools(base)
-	c.Network.inherit(&base.Network)
+	c.Network.Inherit(&base.Network)
 	c.Network.inheritApprovals(&base.Network)
 	for _, s := range base.Secrets {
-		if i, found := c.findSecret(s.Name); found && c.Secrets[i].From.String() == s.From.String() {
+		if i, found := c.FindSecret(s.Name); found && c.Secrets[i].From.String() == s.From.String() {
 			c.Secrets[i].From, c.Secrets[i].Refresh = s.From, s.Refresh
 		} else if s.From.Kind == FromFile { // only a declared source is kept out of reach
-			c.Files.Hide = addNew(c.Files.Hide, EscapeGlob(filepath.ToSlash(s.From.Value)))
+			c.Files.Hide = AddNew(c.Files.Hide, EscapeGlob(filepath.ToSlash(s.From.Value)))
 		}
 	}
 	c.Verify = append(slices.DeleteFunc(slices.Clone(base.Verify), func(v Verifier) bool {
 		return slices.ContainsFunc(c.Verify, func(own Verifier) bool { return own.Name == v.Name })
 	}), c.Verify...)
 	c.Promote = cmp.Or(c.Promote, base.Promote)
-	c.Sources, c.presets = append(c.Sources, base.Sources...), addAll(c.presets, base.presets)
-	for at, spellings := range base.spellings {
+	c.Sources, c.PresetSources = append(c.Sources, base.Sources...), AddAll(c.PresetSources, base.PresetSources)
+	for at, spellings := range base.PathSpellings {
 		for _, spelling := range spellings {
-			c.spell(at.list, at.value, spelling)
+			c.AddSpelling(at.List, at.Value, spelling)
 		}
 	}
 }
@@ -55,7 +55,7 @@ func (c *Contract) Inherit(base *Contract) {
 // writable folders, where they restrict and do not grant.
 func (c *Contract) ReadOnlyUnder(writable []string) []string {
 	return slices.DeleteFunc(slices.Clone(c.Files.Read), func(path string) bool {
-		return !slices.ContainsFunc(writable, func(dir string) bool { return within(dir, path) })
+		return !slices.ContainsFunc(writable, func(dir string) bool { return Within(dir, path) })
 	})
 }
 
@@ -68,7 +68,7 @@ func (c *Contract) inheritTools(base *Contract) {
 	for unit, b := range base.Budgets {
 		own := c.Budgets[unit]
 		own = Budget{cmp.Or(own.PerAction, b.PerAction), cmp.Or(own.PerRun, b.PerRun), cmp.Or(own.PerDay, b.PerDay)}
-		c.Budgets = over(c.Budgets, map[string]Budget{unit: own})
+		c.Budgets = Overlaid(c.Budgets, map[string]Budget{unit: own})
 	}
 }
 
@@ -82,26 +82,26 @@ func (n *Network) inheritApprovals(base *Network) {
 	}
 }
 
-func (n *Network) inherit(base *Network) {
-	n.Barred = addAll(n.Barred, base.Barred)
-	n.Resolve, n.NoProxy, n.Proxy = over(base.Resolve, n.Resolve), addAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
+func (n *Network) Inherit(base *Network) {
+	n.Barred = AddAll(n.Barred, base.Barred)
+	n.Resolve, n.NoProxy, n.Proxy = Overlaid(base.Resolve, n.Resolve), AddAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
 	if n.ProxyAuth == nil || base.ProxyAuth != nil && n.ProxyAuth.String() == base.ProxyAuth.String() {
 		n.ProxyAuth = base.ProxyAuth
 	}
-	n.CAFiles = addAll(n.CAFiles, base.CAFiles)
+	n.CAFiles = AddAll(n.CAFiles, base.CAFiles)
 	if !bytes.Contains(n.CAPEM, base.CAPEM) {
 		n.CAPEM = slices.Concat(n.CAPEM, base.CAPEM)
 	}
 }
 
-func addAll[T comparable](list, more []T) []T {
+func AddAll[T comparable](list, more []T) []T {
 	for _, item := range more {
-		list = addNew(list, item)
+		list = AddNew(list, item)
 	}
 	return list
 }
 
-func over[V any](below, above map[string]V) map[string]V {
+func Overlaid[V any](below, above map[string]V) map[string]V {
 	if len(below) == 0 {
 		return above
 	}

@@ -44,9 +44,9 @@ func (c *Contract) KeepInspected(base *Contract) {
 	}
 }
 
-// inspectsAll reports whether next has a rule or a secret for each endpoint that old inspects.
+// InspectsAll reports whether next has a rule or a secret for each endpoint that old inspects.
 // If not, a reviewer who lets an unlisted host through would open a tunnel to one.
-func inspectsAll(old, next *Contract) bool {
+func InspectsAll(old, next *Contract) bool {
 	kept := inspected(next)
 	return every(inspected(old), func(r Rule) bool {
 		return slices.ContainsFunc(kept, func(k Rule) bool { return covers(k, r) })

@@ -41,12 +41,12 @@ type stored struct {
 
 // MarshalJSON writes all of the contract, so that the copy has the same digest.
 func (c *Contract) MarshalJSON() ([]byte, error) {
-	s := stored{exported(*c), c.presets, c.tilde, c.Network.wholePorts, map[string]map[string][]string{}}
-	for at, spellings := range c.spellings {
-		if s.Spellings[at.list] == nil {
-			s.Spellings[at.list] = map[string][]string{}
+	s := stored{exported(*c), c.PresetSources, c.HomeDir, c.Network.WholePorts, map[string]map[string][]string{}}
+	for at, spellings := range c.PathSpellings {
+		if s.Spellings[at.List] == nil {
+			s.Spellings[at.List] = map[string][]string{}
 		}
-		s.Spellings[at.list][at.value] = spellings
+		s.Spellings[at.List][at.Value] = spellings
 	}
 	return json.Marshal(s)
 }
@@ -62,14 +62,14 @@ func (c *Contract) UnmarshalJSON(data []byte) error {
 		return errors.New("the stored contract is damaged, or of another version")
 	}
 	*c = Contract(s.exported)
-	c.presets, c.tilde, c.Network.wholePorts = s.Presets, s.Tilde, s.WholePorts
+	c.PresetSources, c.HomeDir, c.Network.WholePorts = s.Presets, s.Tilde, s.WholePorts
 	for _, t := range c.Tools {
 		t.Input, t.Output = canonical(t.Input), canonical(t.Output)
 	}
 	for list, values := range s.Spellings {
 		for value, spellings := range values {
 			for _, spelling := range spellings {
-				c.spell(list, value, spelling)
+				c.AddSpelling(list, value, spelling)
 			}
 		}
 	}

@@ -1,12 +1,9 @@
 package contract
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/bmatcuk/doublestar/v4"
 )
 
 // A RequestRule allows some HTTP requests to a TCP port.
@@ -25,33 +22,20 @@ type RequestRule struct {
 	GraphQL []string
 }
 
-// GraphQLQuery stands for a GraphQL request that changes nothing.
-const GraphQLQuery = "query"
-
-const pullRequests = "pull-requests:"
-
 // PullRequestsOf stands for the GraphQL requests that open or edit a pull request of OWNER/NAME on GitHub.
-func PullRequestsOf(repository string) string { return pullRequests + strings.ToLower(repository) }
+func PullRequestsOf(repository string) string { return PullRequests + strings.ToLower(repository) }
 
 // IsRepository reports whether s can be OWNER/NAME on GitHub.
 func IsRepository(s string) bool {
 	owner, name, _ := strings.Cut(s, "/")
 	return !slices.ContainsFunc([]string{owner, name}, func(part string) bool {
-		return strings.Trim(part, ".") == "" || slices.ContainsFunc([]byte(part), func(b byte) bool { return !isWordByte(b) && b != '-' && b != '.' })
+		return strings.Trim(part, ".") == "" || slices.ContainsFunc([]byte(part), func(b byte) bool { return !IsWordByte(b) && b != '-' && b != '.' })
 	})
-}
-
-func (f *file) addGraphQL(s string) error {
-	if repository, ok := strings.CutPrefix(s, pullRequests); s != GraphQLQuery && (!ok || !IsRepository(repository)) {
-		return problem(quote(s)+" is not a kind of GraphQL request", `write query, or "pull-requests:OWNER/NAME"`)
-	}
-	f.rule.GraphQL = addNew(f.rule.GraphQL, strings.ToLower(s))
-	return nil
 }
 
 // String returns the rule as an entry of network.allow, on one line.
 func (r RequestRule) String() string {
-	s := "{host: " + flowString(r.pattern())
+	s := "{host: " + flowString(r.Pattern())
 	if r.Port != DefaultPort || r.Host.IsLocalhost() {
 		s += ", port: " + strconv.Itoa(int(r.Port))
 	}
@@ -99,7 +83,7 @@ func flowString(s string) string {
 	if strings.ContainsAny(s, ":/") {
 		return strconv.Quote(s)
 	}
-	return yamlString(s)
+	return YamlString(s)
 }
 
 // IsMethod reports whether a rule can name s. Methods are case-sensitive.
@@ -107,58 +91,24 @@ func IsMethod(s string) bool {
 	return s != "" && len(s) <= 32 && s != "CONNECT" && strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") == ""
 }
 
-func (f *file) addMethod(s string) error {
-	method := strings.ToUpper(s)
-	if !IsMethod(method) {
-		return problem(quote(s)+" is not a method that a rule can allow", "list each method, as in [GET, POST]; CONNECT is always refused")
-	}
-	f.rule.Methods = addNew(f.rule.Methods, method)
-	return nil
-}
-
-// addRequestPath refuses the globs that would silently match nothing.
-func (f *file) addRequestPath(s string) error {
-	if !strings.HasPrefix(s, "/") {
-		return problem("a request's path starts with a slash", `write it like this: "/v1/**"`)
-	}
-	if err := checkPath(s); err != nil {
-		return err
-	}
-	switch {
-	case strings.Count(s, "?") > strings.Count(s, `\?`):
-		return problem(quote(s[:strings.IndexByte(s, '?')+1])+" has a query, which rules do not see", "end the path before the ?, or write * for any text in a segment")
-	case hasEscape(s):
-		return problem(quote(s)+" has a % escape", "write the character itself; rules match the decoded path")
-	case strings.Contains(s, "//"), strings.Contains(s, ";"), strings.Contains(s+"/", "/./"), strings.Contains(s+"/", "/../"):
-		return problem(quote(s)+" could be read in two ways, so no request would match it", "write it without //, ; and dot segments")
-	case strings.Count(s, "{")-strings.Count(s, `\{`) > maxBraces:
-		return problem(fmt.Sprintf("the glob is over the limit of %d {a,b} groups", maxBraces), "split it into several")
-	case !doublestar.ValidatePattern(s):
-		return problem(quote(s)+" is not a valid glob", "close each [ and {, or put a backslash before it")
-	}
-	f.rule.Paths = addNew(f.rule.Paths, s)
-	return nil
-}
-
-func hasEscape(s string) bool {
-	return slices.ContainsFunc(strings.Split(s, "%")[1:], func(rest string) bool {
-		return len(rest) >= 2 && strings.Trim(rest[:2], "0123456789abcdefABCDEF") == ""
-	})
-}
-
-func (n *Network) addRequests(rule RequestRule) error {
+func (n *Network) AddRequests(rule RequestRule) error {
 	if rule.Protocol != TCP {
-		return problem("methods, paths, websocket and approve apply to TCP only", "remove them, or the protocol")
+		return Problem("methods, paths, websocket and approve apply to TCP only", "remove them, or the protocol")
 	}
 	if rule.Fallback && !rule.Approve {
-		return problem("fallback applies to a rule that asks", "add approve: true, or remove it")
+		return Problem("fallback applies to a rule that asks", "add approve: true, or remove it")
 	}
 	if rule.GraphQL != nil && (rule.Approve || rule.WebSocket) {
-		return problem("graphql cannot go with approve or websocket", "ask about the other requests in a rule of its own, with fallback: true")
+		return Problem("graphql cannot go with approve or websocket", "ask about the other requests in a rule of its own, with fallback: true")
 	}
 	if err := n.open(rule.Rule); err != nil {
 		return err
 	}
 	n.Requests = append(n.Requests, rule)
-	return n.checkProxy()
+	return n.CheckProxy()
 }
+
+const PullRequests = "pull-requests:"
+
+// GraphQLQuery stands for a GraphQL request that changes nothing.
+const GraphQLQuery = "query"

@@ -33,10 +33,10 @@ func ParseRule(spec string) (Rule, error) {
 		rest = strings.TrimPrefix(spec, "tcp://")
 	}
 	if strings.Contains(rest, "/") {
-		return Rule{}, problem(quote(spec)+" is not HOST or HOST:PORT", hintForURL(rest))
+		return Rule{}, Problem(Quote(spec)+" is not HOST or HOST:PORT", HintForURL(rest))
 	}
-	host, port, hasPort := splitPort(rest)
-	rule, err := parsePattern(host)
+	host, port, hasPort := SplitPort(rest)
+	rule, err := ParsePattern(host)
 	if err != nil {
 		return Rule{}, err
 	}
@@ -44,11 +44,11 @@ func ParseRule(spec string) (Rule, error) {
 		rule.Protocol = UDP
 	}
 	if hasPort {
-		if rule.Port, err = parsePort(port); err != nil {
+		if rule.Port, err = ParsePort(port); err != nil {
 			return Rule{}, err
 		}
 	} else if rule.Host.IsLocalhost() {
-		return Rule{}, localhostNeedsPort()
+		return Rule{}, LocalhostNeedsPort()
 	}
 	return rule, nil
 }
@@ -82,34 +82,34 @@ func (r Rule) String() string {
 	return s + ":" + strconv.Itoa(int(r.Port))
 }
 
-// pattern returns what parsePattern reads.
-func (r Rule) pattern() string {
+// Pattern returns what parsePattern reads.
+func (r Rule) Pattern() string {
 	if r.Wildcard {
 		return "*." + r.Host.String()
 	}
 	return r.Host.String()
 }
 
-// parsePattern reads [*.]HOST into a rule for the default port and protocol.
-func parsePattern(pattern string) (Rule, error) {
+// ParsePattern reads [*.]HOST into a rule for the default port and protocol.
+func ParsePattern(pattern string) (Rule, error) {
 	const wildcardForm = `a wildcard stands for the subdomains of one name, as in "*.example.test"`
 	name, wildcard := strings.CutPrefix(pattern, "*.")
 	if strings.Contains(name, "*") {
-		return Rule{}, problem(quote(pattern)+" has a wildcard that is not a leading *.", wildcardForm)
+		return Rule{}, Problem(Quote(pattern)+" has a wildcard that is not a leading *.", wildcardForm)
 	}
 	host, err := ParseHost(name)
 	switch {
 	case err != nil:
 		return Rule{}, err
 	case wildcard && (host.name == "" || host.IsLocalhost()):
-		return Rule{}, problem(quote(name)+" cannot take a wildcard", wildcardForm)
+		return Rule{}, Problem(Quote(name)+" cannot take a wildcard", wildcardForm)
 	case host.addr.IsUnspecified():
-		return Rule{}, problem(quote(name)+" is not the address of a host", "name each host; for a port on this machine, write localhost:PORT")
+		return Rule{}, Problem(Quote(name)+" is not the address of a host", "name each host; for a port on this machine, write localhost:PORT")
 	}
 	return Rule{Host: host, Wildcard: wildcard, Port: DefaultPort, Protocol: TCP}, nil
 }
 
-func splitPort(s string) (host, port string, ok bool) {
+func SplitPort(s string) (host, port string, ok bool) {
 	i := strings.LastIndexByte(s, ':')
 	if i < 0 || strings.Contains(s[:i], ":") && !strings.HasSuffix(s[:i], "]") {
 		return s, "", false
@@ -117,28 +117,28 @@ func splitPort(s string) (host, port string, ok bool) {
 	return s[:i], s[i+1:], true
 }
 
-func parsePort(s string) (uint16, error) {
+func ParsePort(s string) (uint16, error) {
 	port, err := strconv.ParseUint(s, 10, 16)
 	if err != nil || s[0] == '0' {
-		return 0, problem(quote(s)+" is not a port", "write one number from 1 to 65535")
+		return 0, Problem(Quote(s)+" is not a port", "write one number from 1 to 65535")
 	}
 	return uint16(port), nil
 }
 
-func localhostNeedsPort() *Error {
-	return problem("localhost needs a port", "write localhost:PORT, as in localhost:5432")
+func LocalhostNeedsPort() *Error {
+	return Problem("localhost needs a port", "write localhost:PORT, as in localhost:5432")
 }
 
-// hintForURL turns a pasted URL into the rule that was probably meant.
-func hintForURL(s string) string {
+// HintForURL turns a pasted URL into the rule that was probably meant.
+func HintForURL(s string) string {
 	scheme, rest, ok := strings.Cut(s, "://")
 	if !ok {
 		return "name one host, with no path or address range"
 	}
 	authority, _, _ := strings.Cut(rest, "/")
 	authority = authority[strings.LastIndexByte(authority, '@')+1:]
-	if _, _, hasPort := splitPort(authority); !hasPort && scheme == "http" {
+	if _, _, hasPort := SplitPort(authority); !hasPort && scheme == "http" {
 		authority += ":80"
 	}
-	return "write " + quote(authority) + ", with no scheme or path"
+	return "write " + Quote(authority) + ", with no scheme or path"
 }

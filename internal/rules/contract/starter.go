@@ -29,14 +29,14 @@ func Starter(name string) []byte { return Draft{}.Text(name) }
 
 // Text returns the draft as a commented contract. A name that a contract cannot have is replaced.
 func (d Draft) Text(name string) []byte {
-	if !isName(name) {
+	if !IsName(name) {
 		name = "project"
 	}
 	var allow string
 	for _, rule := range d.Allow {
 		allow += "    "
 		if rule.Spec != "" {
-			allow += "- " + yamlString(rule.Spec) + " "
+			allow += "- " + YamlString(rule.Spec) + " "
 		}
 		allow += "# " + rule.Comment + "\n"
 	}
@@ -54,7 +54,7 @@ func (d Draft) Text(name string) []byte {
 		variables = block("env", "# pass: [CI]\n", pairs("set", d.Env))
 	}
 	return []byte(strings.NewReplacer(
-		"name: NAME\n", "name: "+yamlString(name)+"\n"+items("extends", extends, yamlString),
+		"name: NAME\n", "name: "+YamlString(name)+"\n"+items("extends", extends, YamlString),
 		"files:\n", "files:\n"+strings.TrimPrefix(block("files", pairs("seed", d.Seed)), "files:\n"),
 		"  allow:\n", "  allow:\n"+allow,
 		env, block("secrets", secrets...)+variables,

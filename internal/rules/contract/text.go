@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,7 +10,7 @@ import (
 )
 
 // Digest returns "sha256:" and the hash of Text in hexadecimal.
-func (c *Contract) Digest() string { return digest(c.Text()) }
+func (c *Contract) Digest() string { return TextDigest(c.Text()) }
 
 // Text returns the resolved contract as YAML, with one sorted entry a line,
 // and then the digests of its files as comments. Paths that were relative are
@@ -20,7 +21,7 @@ func (c *Contract) Digest() string { return digest(c.Text()) }
 func (c *Contract) Text() string {
 	name := c.Name
 	if name != "" {
-		name = yamlString(name)
+		name = YamlString(name)
 	}
 	return entry("version", c.Version) +
 		entry("name", name) +
@@ -32,8 +33,8 @@ func (c *Contract) Text() string {
 			c.paths("files.settings", c.Files.Settings),
 			pairs("seed", c.Files.seeds()),
 			c.paths("files.hide", c.Files.Hide),
-			items("protect", c.Files.Protect, yamlString),
-			items("reveal", c.Files.Reveal, yamlString)) +
+			items("protect", c.Files.Protect, YamlString),
+			items("reveal", c.Files.Reveal, YamlString)) +
 		c.Env.text() +
 		c.paths("commands", c.Commands) +
 		c.Limits.text() +
@@ -46,12 +47,12 @@ func (c *Contract) Text() string {
 }
 
 func (e Env) text() string {
-	return block("env", items("pass", e.Pass, yamlString), pairs("set", e.Set))
+	return block("env", items("pass", e.Pass, YamlString), pairs("set", e.Set))
 }
 
 // commandText keeps the words in their order.
 func (c *Contract) commandText(list string, command []string) string {
-	words := []string{flowString(c.spelled(list, command[0])[0])}
+	words := []string{flowString(c.Spellings(list, command[0])[0])}
 	for _, word := range command[1:] {
 		words = append(words, flowString(word))
 	}
@@ -99,7 +100,7 @@ func (c *Contract) networkText() string {
 		unlisted = "ask"
 	}
 	if n.Proxy != nil {
-		proxy = yamlString(n.Proxy.String())
+		proxy = YamlString(n.Proxy.String())
 	}
 	if n.ProxyAuth != nil {
 		auth = c.sourceText(*n.ProxyAuth)
@@ -113,18 +114,18 @@ func (c *Contract) networkText() string {
 		c.paths("network.ca_files", n.CAFiles),
 		entry("proxy", proxy),
 		entry("proxy_auth", auth),
-		items("no_proxy", n.NoProxy, func(r Rule) string { return yamlString(r.pattern()) }))
+		items("no_proxy", n.NoProxy, func(r Rule) string { return YamlString(r.Pattern()) }))
 }
 
-func ruleText(r Rule) string { return yamlString(r.String()) }
+func ruleText(r Rule) string { return YamlString(r.String()) }
 
 func (c *Contract) secretsText() string {
 	var entries []string
 	for _, s := range c.Secrets {
-		entries = append(entries, block(yamlString(s.Name),
+		entries = append(entries, block(YamlString(s.Name),
 			entry("from", c.sourceText(s.From)),
 			items("hosts", s.Hosts, ruleText),
-			items("in", s.In, func(p Place) string { return yamlString(p.String()) }),
+			items("in", s.In, func(p Place) string { return YamlString(p.String()) }),
 			entry("plain_http", s.PlainHTTP),
 			entry("refresh", s.Refresh)))
 	}
@@ -133,9 +134,9 @@ func (c *Contract) secretsText() string {
 
 func (c *Contract) sourceText(s SecretSource) string {
 	if s.Kind == FromFile {
-		s.Value = c.spelled("secrets", s.Value)[0]
+		s.Value = c.Spellings("secrets", s.Value)[0]
 	}
-	return yamlString(s.String())
+	return YamlString(s.String())
 }
 
 // sourcesText leaves out the main file's name, so that a copy has the same digest.
@@ -144,18 +145,18 @@ func (c *Contract) sourcesText() string {
 	for i, source := range c.Sources {
 		name := "(this file)"
 		if i > 0 {
-			name = yamlString(c.spelled("sources", source.Path)[0])
+			name = YamlString(c.Spellings("sources", source.Path)[0])
 		}
 		fmt.Fprintf(&b, "# %s %s\n", source.Digest, name)
 	}
-	for _, preset := range c.presets {
+	for _, preset := range c.PresetSources {
 		fmt.Fprintf(&b, "# %s preset:%s\n", preset.Digest, preset.Path)
 	}
 	return b.String()
 }
 
-func (c *Contract) spelled(list, value string) []string {
-	if spellings := c.spellings[listed{list, value}]; spellings != nil {
+func (c *Contract) Spellings(list, value string) []string {
+	if spellings := c.PathSpellings[ListedPath{list, value}]; spellings != nil {
 		return spellings
 	}
 	return []string{value}
@@ -164,9 +165,9 @@ func (c *Contract) spelled(list, value string) []string {
 func (c *Contract) paths(list string, values []string) string {
 	var spelled []string
 	for _, value := range values {
-		spelled = append(spelled, c.spelled(list, value)...)
+		spelled = append(spelled, c.Spellings(list, value)...)
 	}
-	return items(list[strings.IndexByte(list, '.')+1:], spelled, yamlString)
+	return items(list[strings.IndexByte(list, '.')+1:], spelled, YamlString)
 }
 
 // entry, block, items and pairs each return whole lines, or "" for an empty value.
@@ -198,21 +199,42 @@ func items[T any](key string, values []T, format func(T) string) string {
 func pairs[T any](key string, values map[string]T) string {
 	var lines []string
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		lines = append(lines, yamlString(name)+": "+yamlString(fmt.Sprint(values[name]))+"\n")
+		lines = append(lines, YamlString(name)+": "+YamlString(fmt.Sprint(values[name]))+"\n")
 	}
 	return block(key, lines...)
 }
 
-// yamlString quotes s unless every YAML reader takes it for that same string.
-func yamlString(s string) string {
+// YamlString quotes s unless every YAML reader takes it for that same string.
+func YamlString(s string) string {
 	lower := strings.ToLower(s)
 	starts := s != "" && 'a' <= lower[0] && lower[0] <= 'z' ||
 		strings.HasPrefix(s, "/") || strings.HasPrefix(s, "./") || strings.HasPrefix(s, "../") || strings.HasPrefix(s, "~/")
 	plain := starts && !strings.HasSuffix(s, ":") &&
-		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !isWordByte(b) && strings.IndexByte("./~:-", b) < 0 }) &&
+		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !IsWordByte(b) && strings.IndexByte("./~:-", b) < 0 }) &&
 		!slices.Contains([]string{"true", "false", "null", "yes", "no", "on", "off", "y", "n"}, lower)
 	if plain {
 		return s
 	}
 	return strconv.Quote(s)
+}
+
+func formatSize(size int64) string {
+	i := 0
+	for size%SizeUnits[i].Bytes != 0 {
+		i++
+	}
+	return strconv.FormatInt(size/SizeUnits[i].Bytes, 10) + SizeUnits[i].Suffix
+}
+
+func TextDigest(text string) string {
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text)))
+}
+
+// SizeUnits is ordered from large to small.
+var SizeUnits = [...]struct {
+	Suffix string
+	Bytes  int64
+}{
+	{"TiB", 1 << 40}, {"TB", 1e12}, {"GiB", 1 << 30}, {"GB", 1e9}, {"MiB", 1 << 20}, {"MB", 1e6},
+	{"KiB", 1 << 10}, {"KB", 1e3}, {"kB", 1e3}, {"B", 1},
 }

@@ -2,8 +2,16 @@ package contract
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
+	"strings"
 	"time"
+)
+
+// What a target and an approval have if the contract does not say.
+const (
+	DefaultLag    = 3 * time.Second
+	DefaultExpiry = 24 * time.Hour
 )
 
 // An Environment says how real a target is.
@@ -125,4 +133,24 @@ func (c *Contract) Target(name string) *Target {
 // Private reports whether no other instance of the target can see what one has been sent.
 func (t *Target) Private() bool {
 	return t.Instance != Shared && t.Reach != nil && len(t.Reach.Files.Write)+len(t.Reach.Network.Endpoints()) == 0
+}
+
+// Names reports whether targets in e may be called.
+func (c *Contract) Names(e Environment) bool {
+	return slices.Contains(c.Environments, e) || c.Environments == nil && e == Sandbox
+}
+
+// TargetsUse reports whether a target's headers or reach name a secret.
+func (c *Contract) TargetsUse(secret string) bool {
+	return slices.ContainsFunc(c.Targets, func(t *Target) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(t.Headers)), func(value string) bool { return strings.Contains(value, "${"+secret+"}") }) ||
+			t.Reach != nil && slices.ContainsFunc(t.Reach.Secrets, func(s Secret) bool { return s.Name == secret })
+	})
+}
+
+func (t *Target) DefaultInstance() Instance {
+	if t.Kind == HTTPTarget {
+		return Shared
+	}
+	return PerTenant
 }

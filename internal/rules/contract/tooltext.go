@@ -35,13 +35,13 @@ func (c *Contract) TargetEntry(t *Target) string {
 	if t.Shadow {
 		mode = "shadow"
 	}
-	if t.Lag != defaultLag {
+	if t.Lag != DefaultLag {
 		lag = t.Lag.String()
 	}
-	if t.Instance != t.defaultInstance() {
+	if t.Instance != t.DefaultInstance() {
 		instance = string(t.Instance)
 	}
-	return block(yamlString(t.Name),
+	return block(YamlString(t.Name),
 		block(string(t.Kind), textEntry("url", t.URL), entry("command", command), pairs("headers", t.Headers),
 			textEntry("idempotency_header", t.IdempotencyHeader), textEntry("actor_header", t.ActorHeader), textEntry("tenant_header", t.TenantHeader), recheck),
 		entry("environment", t.Environment), entry("mode", mode), entry("timeout", t.Timeout),
@@ -61,7 +61,7 @@ func (c *Contract) reachText(reach *Contract) string {
 	return block("reach",
 		block("files", own.paths("files.read", own.Files.Read), own.paths("files.write", own.Files.Write)),
 		own.networkText(), own.Env.text(), own.Limits.text(),
-		items("secrets", own.Secrets, func(s Secret) string { return yamlString(s.Name) }))
+		items("secrets", own.Secrets, func(s Secret) string { return YamlString(s.Name) }))
 }
 
 // Entry returns the tool as a contract's Text shows it.
@@ -73,11 +73,11 @@ func (t *Tool) Entry() string {
 	if upstream == t.Name {
 		upstream = ""
 	}
-	return block(yamlString(t.Name),
+	return block(YamlString(t.Name),
 		textEntry("target", t.Target), entry("effect", effect), textEntry("name", upstream),
 		textEntry("description", t.Description), textEntry("why", t.Why), entry("hidden", t.Hidden), entry("repeats", t.Repeats), textEntry("pin", t.Pin),
 		textEntry("request", strings.TrimSpace(t.Method+" "+t.Path)), schemaEntry("input", t.Input), schemaEntry("output", t.Output),
-		items("urls", t.URLs, yamlString), items("text", t.Text, yamlString),
+		items("urls", t.URLs, YamlString), items("text", t.Text, YamlString),
 		t.Observe.text("observe"), textEntry("allow", t.Allow), textEntry("approve", t.Approve), t.Approval.text(),
 		pairs("cost", t.Cost), textEntry("expect", t.Expect), t.Undo.text("undo"))
 }
@@ -90,20 +90,20 @@ func (s *Step) text(key string) string {
 }
 
 func (a Approval) text() string {
-	if a.Expires == defaultExpiry {
+	if a.Expires == DefaultExpiry {
 		a.Expires = 0
 	}
 	if a.Count == 1 {
 		a.Count = 0
 	}
-	return block("approval", entry("expires", a.Expires), items("reviewers", a.Reviewers, yamlString), entry("count", a.Count), items("bind", a.Bind, yamlString))
+	return block("approval", entry("expires", a.Expires), items("reviewers", a.Reviewers, YamlString), entry("count", a.Count), items("bind", a.Bind, YamlString))
 }
 
 func textEntry(key, value string) string {
 	if value == "" {
 		return ""
 	}
-	return entry(key, yamlString(value))
+	return entry(key, YamlString(value))
 }
 
 func schemaEntry(key string, raw []byte) string {

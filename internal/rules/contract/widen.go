@@ -75,7 +75,7 @@ func same[T comparable](a, b *T) bool { return a == b || a != nil && b != nil &&
 
 func (f *findings) files(old, next *Contract) {
 	o, n := old.Files, next.Files
-	f.note(slices.Index(modes, n.Workspace) > slices.Index(modes, o.Workspace), "files.workspace: %s in place of %s", n.Workspace, o.Workspace)
+	f.note(slices.Index(Modes, n.Workspace) > slices.Index(Modes, o.Workspace), "files.workspace: %s in place of %s", n.Workspace, o.Workspace)
 	extra(f, "files.read: adds %s", n.Read, slices.Concat(o.Read, o.Write))
 	extra(f, "files.read: no longer keeps %s read-only", old.ReadOnlyUnder(n.Write), n.Read)
 	extra(f, "files.write: adds %s", n.Write, o.Write)

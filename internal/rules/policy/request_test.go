@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 func load(t testing.TB, text string) *contract.Network {
@@ -18,7 +19,7 @@ func load(t testing.TB, text string) *contract.Network {
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	c, err := contract.Load(file, "")
+	c, err := contractfile.Load(file, "")
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
 	}

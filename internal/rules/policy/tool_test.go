@@ -8,6 +8,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 const shop = `version: 1
@@ -36,7 +37,7 @@ budgets: {cents: {per_run: 1000}}
 
 func compile(t testing.TB, text, tool string) (*contract.Contract, *Rules) {
 	t.Helper()
-	c, err := contract.Bundle{"./main": text}.Load("/c/main", "/h")
+	c, err := contractfile.Bundle{"./main": text}.Load("/c/main", "/h")
 	if err != nil {
 		t.Fatal(err)
 	}

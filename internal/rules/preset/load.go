@@ -9,13 +9,14 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // Load reads a contract whose presets follow the user's own tools: their base URLs, their hosts and
 // the workspace's remotes. All of that is in the contract's text and digest, so a change needs
 // trust again. The error is a *contract.Error.
 func (h Host) Load(path string) (*contract.Contract, error) {
-	options := contract.Options{Home: h.Home}
+	options := contractfile.Options{Home: h.Home}
 	c, err := options.Load(path)
 	if err != nil {
 		return nil, err

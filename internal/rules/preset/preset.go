@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // A Host is the user and the project for whom a contract is drafted.
@@ -58,7 +59,7 @@ var toolchains = [...]toolchain{
 // those that suit the project and the installed agents.
 func Draft(host Host, names []string) (*Plan, error) {
 	for _, name := range names {
-		if err := contract.CheckPreset(name); err != nil {
+		if err := contractfile.CheckPreset(name); err != nil {
 			return nil, err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/preset"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -33,7 +34,7 @@ type Choice struct {
 func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 	path, found := choice.File, choice.File != ""
 	if !found {
-		path, found = contract.Find(place.Dir)
+		path, found = contractfile.Find(place.Dir)
 	}
 	c := contract.Default()
 	if found {
@@ -50,7 +51,7 @@ func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 
 func (choice Choice) read(path string, place statedir.Place) (*contract.Contract, error) {
 	if choice.Stored || choice.BuiltIn {
-		return contract.Options{Home: statedir.UserHome(), Stored: choice.Stored}.Load(path)
+		return contractfile.Options{Home: statedir.UserHome(), Stored: choice.Stored}.Load(path)
 	}
 	return PresetHost(place).Load(path)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -72,7 +73,7 @@ func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err erro
 			return "", c.Allow(spec)
 		}
 	}
-	if text, err = contract.AddAllow(text, spec); err != nil {
+	if text, err = contractfile.AddAllow(text, spec); err != nil {
 		return "", err
 	}
 	// In place, since a live workspace keeps this very file read-only inside.

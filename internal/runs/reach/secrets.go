@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
@@ -45,7 +46,7 @@ func CheckNoHeldValue(c *contract.Contract, set *secret.Set) error {
 	}
 	where := "the contract"
 	for _, source := range c.Sources {
-		text, _ := contract.ReadText(source.Path) // only to name the line
+		text, _ := contractfile.ReadText(source.Path) // only to name the line
 		if i := slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return set.Redactor().String(line) != line }); i >= 0 {
 			where = fmt.Sprintf("the contract, at %s:%d", source.Path, i+1)
 			break

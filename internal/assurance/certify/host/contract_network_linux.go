@@ -16,6 +16,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 // A standIn is a contract's network rules and secrets, with a made-up value for each secret.
@@ -45,7 +46,7 @@ func (c *subject) standIn() (*standIn, error) {
 	}
 	defer os.RemoveAll(dir)
 	if err = os.WriteFile(dir+"/rules.yaml", text, 0o600); err == nil {
-		n.Contract, err = contract.Load(dir+"/rules.yaml", dir)
+		n.Contract, err = contractfile.Load(dir+"/rules.yaml", dir)
 	}
 	return n, err
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
-	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
 type object = map[string]any
@@ -117,7 +117,7 @@ func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
 
 // digest returns that of the contract as it was last written.
 func (s *scene) digest() (string, error) {
-	c, err := contract.Load(s.dir+"/contract.yaml", s.dir+"/home")
+	c, err := contractfile.Load(s.dir+"/contract.yaml", s.dir+"/home")
 	if err != nil {
 		return "", err
 	}
