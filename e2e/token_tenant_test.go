@@ -158,6 +158,7 @@ func TestEveryRouteKeepsATokenToItsTenants(t *testing.T) {
 		}
 	}
 
+	operators := u.asks(g, grantee{Token: boss}, "POST", "/v1/sandboxes", "{}", "201").ID
 	before := u.cordon("log", "site", "--json").stdout + u.cordon("log", other.run, "--json").stdout
 	for _, p := range other.probes() {
 		text := ask(p.route, p.line(), p.body, 403, 404)
@@ -173,7 +174,6 @@ func TestEveryRouteKeepsATokenToItsTenants(t *testing.T) {
 	ask("POST /v1/pause", "", `{"tenant": "zenit"}`, 404) // and zenith is not suggested
 	ask("POST /v1/runs", "", `{"actor": "bot"}`, 403)
 	ask("POST /v1/sandboxes", "", "{}", 403)
-	operators := u.asks(g, grantee{Token: boss}, "POST", "/v1/sandboxes", "{}", "201").ID
 	ask("DELETE /v1/sandboxes/{id}", "DELETE /v1/sandboxes/"+operators, "", 404)
 	other.laptop.setenv("CORDON_UPLOAD_TOKEN", limited)
 	other.laptop.cordon("proof", "push", "last", "--to", g.url).fails().says("no host is registered")

@@ -20,10 +20,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 const heldValue = "sk-0123456789abcdefghij"
@@ -38,6 +40,7 @@ type pending struct {
 type bench struct {
 	*Proxy
 	t           *testing.T
+	permits     *gate.Gate
 	asked       chan pending
 	arrived     chan string
 	lookups     atomic.Int32
@@ -45,11 +48,50 @@ type bench struct {
 	placeholder string
 }
 
-func (*bench) LookedUp(string) {}
+func (*bench) NoteLookup(string) {}
 
-func (b *bench) Attempt(ctx context.Context, a Attempt) (policy.Decision, error) {
+func (*bench) Reject(context.Context, string, gate.Action, policy.Decision) {}
+
+func (b *bench) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
+	d, err := b.decide(ctx, a)
+	if err != nil {
+		return gate.Result{Decision: d}, err
+	}
+	if request, ok := a.Kind.(gate.Request); ok { // the bench was its reviewer, and a real gate need only give the permit
+		request.Probe = true
+		a.Kind = request
+	} else if _, ok := a.Kind.(gate.Unlisted); ok {
+		a.Kind = gate.Refresh
+	}
+	return b.permits.Do(ctx, gate.Action{By: a.By, Kind: a.Kind, Act: a.Act})
+}
+
+func realGate(t *testing.T) *gate.Gate {
+	s, err := store.OpenAt(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	keeper, err := gate.NewKeeper(s)
+	if err != nil {
+		t.Fatal(err)
+	}
+	g := keeper.Open(gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Tenant: store.DefaultTenant}}, s.Log(store.SiteLog))
+	t.Cleanup(func() {
+		g.Close()
+		keeper.Close()
+		_ = s.Close()
+	})
+	return g
+}
+
+func (b *bench) decide(ctx context.Context, a gate.Action) (policy.Decision, error) {
 	pass := func() policy.Decision {
-		d := a.Policy()
+		d := a.Kind.Decide()
+		if d.Verdict != policy.Deny && a.Validate != nil {
+			if refused, ok := errors.AsType[*gate.Refusal](a.Validate(ctx)); ok {
+				return refused.Decision
+			}
+		}
 		if d.Verdict != policy.Deny && a.Observe != nil && a.Observe(ctx) != nil {
 			return policy.Denying(policy.Unavailable, "not observed", "")
 		}
@@ -81,12 +123,11 @@ func (b *bench) Attempt(ctx context.Context, a Attempt) (policy.Decision, error)
 	if d.Verdict == policy.Deny {
 		return d, errors.New(d.Reason)
 	}
-	_, err := a.Act(ctx)
-	return policy.Allowing(""), err
+	return d, nil
 }
 
 func newBench(t *testing.T, change func(*contract.Contract, contract.Rule)) *bench {
-	b := &bench{t: t, asked: make(chan pending, 8), arrived: make(chan string, 8)}
+	b := &bench{t: t, permits: realGate(t), asked: make(chan pending, 8), arrived: make(chan string, 8)}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		b.arrived <- fmt.Sprint(r.RequestURI, " ", r.Header.Get("Authorization"), " ", proof.Digest(body))
@@ -281,7 +322,7 @@ func TestDenialIsRememberedUntilAllowed(t *testing.T) {
 	b.expect(await(t, b.send(t.Context(), "GET", "/", "")), "403", "not on a Friday")
 	b.expectQuiet()
 	rule, _ := contract.ParseRule(b.host)
-	if err := b.Allow(rule); err != nil {
+	if err := b.allow(rule); err != nil {
 		t.Fatal(err)
 	}
 	b.expect(await(t, b.send(t.Context(), "GET", "/", "")), "200 done")

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -127,7 +128,7 @@ func (all *flows) take(f flow, data []byte) {
 	all.mu.Unlock()
 	switch {
 	case known:
-	case all.proxy.open.Add(1) > MaxConnections: // refused here, so a flood waits for the log and does not pile up
+	case all.proxy.open.Add(1) > gate.MaxConnections: // refused here, so a flood waits for the log and does not pile up
 		all.carry(f, queue)
 	default:
 		all.proxy.work.Go(func() { all.carry(f, queue) })
@@ -139,13 +140,11 @@ func (all *flows) carry(f flow, queue chan []byte) {
 	defer p.open.Add(-1)
 	r := p.route(policy.Endpoint{Host: p.names.host(f.target.Addr()), Port: f.target.Port(), Protocol: contract.UDP})
 	var server net.Conn
-	permitted := p.permit(r.endpoint)
-	_, err := p.gate.Attempt(p.ended, Attempt{
-		Type: TypeConnect, Resource: r.endpoint.String(), Detail: r.detail,
-		Policy:  func() policy.Decision { return permitted },
+	_, err := p.attempt(p.ended, gate.Action{
+		Kind: p.connection(r.endpoint), Resource: r.endpoint.String(), Detail: r.detail,
 		Observe: r.observe, Conditions: r.judge,
-		Act: func(ctx context.Context) (_ string, err error) {
-			server, err = r.dial(ctx)
+		Act: func(ctx context.Context, permit gate.Permit) (_ string, err error) {
+			server, err = r.connect(ctx, permit)
 			return "", err
 		},
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -213,4 +214,12 @@ func ownAddresses() (own []netip.Addr, err error) {
 		}
 	}
 	return own, err
+}
+
+// connect dials for a connection that the gate has allowed.
+func (r *route) connect(ctx context.Context, permit gate.Permit) (net.Conn, error) {
+	if err := permit.Check(gate.TypeConnect); err != nil {
+		return nil, err
+	}
+	return r.dial(ctx)
 }

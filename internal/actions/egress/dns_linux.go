@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -22,7 +23,7 @@ func (p *Proxy) ServeDNS(datagrams *net.UDPConn, streams *net.TCPListener) {
 		}
 	})
 	p.serve(streams, func(conn *net.TCPConn) {
-		for size := uint16(0); p.open.Load() <= MaxConnections && binary.Read(conn, binary.BigEndian, &size) == nil; {
+		for size := uint16(0); p.open.Load() <= gate.MaxConnections && binary.Read(conn, binary.BigEndian, &size) == nil; {
 			query := make([]byte, size)
 			if _, err := io.ReadFull(conn, query); err != nil {
 				return
@@ -70,7 +71,7 @@ func (p *Proxy) lookUp(question dnsmessage.Question) (dnsmessage.ResourceBody, d
 		var isNew bool
 		v4, v6, isNew = p.names.assign(host)
 		if isNew && !policy.Covers(p.network.Load(), host) {
-			p.gate.LookedUp(host.Name())
+			p.gate.NoteLookup(host.Name())
 		}
 	}
 	switch {

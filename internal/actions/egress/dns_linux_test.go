@@ -17,7 +17,7 @@ type lookups struct {
 	names []string
 }
 
-func (l *lookups) LookedUp(name string) { l.names = append(l.names, name) }
+func (l *lookups) NoteLookup(name string) { l.names = append(l.names, name) }
 
 func packQuery(t testing.TB, name string, kind dnsmessage.Type) []byte {
 	query, err := (&dnsmessage.Message{

@@ -17,42 +17,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
-// The types of action that this package proposes.
-const (
-	TypeConnect = "connect" // from the sandbox to the outside
-	TypeRequest = "request" // one HTTP request on an inspected connection
-	TypeRefresh = "refresh" // from Cordon to the provider of a login that it holds
-	TypeInbound = "inbound" // from the host to a published port
-)
-
-// MaxConnections bounds the connections and UDP flows that a run has open at once.
-const MaxConnections = 4096
-
-// An Attempt is a connection as the gate sees it.
-type Attempt struct {
-	Type, Resource string
-	Durable        bool
-	Detail         map[string]any
-	Policy         func() policy.Decision
-	Observe        func(context.Context) error
-	Conditions     func() policy.Decision
-	Act            func(context.Context) (outcome string, err error)
-	// Describe is called if Policy says Ask. After an approval, Policy, Observe and Conditions run again.
-	Describe func(context.Context) (proof.Review, error)
-}
-
-// A Gate decides and records for the proxy.
+// A Gate decides and records for the proxy. Its methods are those of gate.Gate.
 type Gate interface {
-	// Attempt calls Act only if the attempt is allowed and on record.
-	Attempt(context.Context, Attempt) (policy.Decision, error)
-	// LookedUp notes the first lookup of a name that no rule covers.
-	LookedUp(name string)
+	Do(context.Context, gate.Action) (gate.Result, error)
+	Reject(ctx context.Context, actionType string, a gate.Action, why policy.Decision)
+	NoteLookup(name string)
 }
 
 // Secrets are the credentials that the proxy attaches in place of their placeholders.
@@ -90,8 +65,8 @@ type Proxy struct {
 }
 
 // New returns a proxy that serves nothing yet.
-func New(network *contract.Network, gate Gate, secrets Secrets, authority *Authority) *Proxy {
-	p := &Proxy{gate: gate, secrets: secrets, authority: authority, resolve: resolveOnHost}
+func New(network *contract.Network, g Gate, secrets Secrets, authority *Authority) *Proxy {
+	p := &Proxy{gate: g, secrets: secrets, authority: authority, resolve: resolveOnHost}
 	p.inspector, p.roots = sync.OnceValue(p.newInspector), sync.OnceValue(p.loadRoots)
 	p.draining, p.drain = context.WithCancel(context.Background())
 	p.ended, p.end = context.WithCancel(context.Background())
@@ -185,10 +160,14 @@ func discardOnClose(c net.Conn) net.Conn {
 	return c
 }
 
-// permit is the static decision on an endpoint.
-func (p *Proxy) permit(e policy.Endpoint) policy.Decision {
-	if p.open.Load() > MaxConnections {
-		return policy.Denying(policy.RateLimited, "this run already has 4096 connections open", "close some of them")
-	}
-	return policy.Connect(p.network.Load(), e)
+// connection returns what the gate needs to know of a new connection to e.
+func (p *Proxy) connection(e policy.Endpoint) gate.Connect {
+	return gate.Connect{Network: p.network.Load(), Endpoint: e, Open: int(p.open.Load())}
+}
+
+// attempt takes an action of the workload through the gate.
+func (p *Proxy) attempt(ctx context.Context, a gate.Action) (policy.Decision, error) {
+	a.By = gate.Agent()
+	result, err := p.gate.Do(ctx, a)
+	return result.Decision, err
 }

@@ -47,7 +47,7 @@ func (p *Proxy) forward(client *net.TCPConn) {
 		o := readOpening(bytes.Clone(early), client)
 		s.opening = &o
 	}
-	if p.inspects(e) && p.permit(e).Allowed() { // the hello, which the gate judges, comes only after the answer
+	if p.inspects(e) && p.connection(e).Decide().Allowed() { // the hello, which the gate judges, comes only after the answer
 		if request.Method == http.MethodConnect {
 			_, _ = io.WriteString(client, tunnelOpen)
 		}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
@@ -141,7 +142,10 @@ func (s *stream) inspect() {
 		if s.opening == nil {
 			s.hear(time.Time{})
 		}
-	}, func(ctx context.Context) (err error) {
+	}, func(ctx context.Context, permit gate.Permit) (err error) {
+		if err := permit.Check(gate.TypeConnect); err != nil {
+			return err
+		}
 		v.unread = s.opening.data
 		conn, err = v.greet(ctx)
 		return err

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/actions/egress/cookiefilter"
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -70,10 +71,9 @@ func eachLoopback(port uint16, do func(netip.AddrPort) error) error {
 
 func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMaker) {
 	var server *net.TCPConn
-	_, err := p.gate.Attempt(p.ended, Attempt{
-		Type: TypeInbound, Resource: fmt.Sprintf("localhost:%d", at.Port()),
-		Policy: func() policy.Decision { return policy.Inbound(p.network.Load(), at.Port()) },
-		Act: func(context.Context) (_ string, err error) {
+	_, err := p.attempt(p.ended, gate.Action{
+		Kind: gate.Inbound{Network: p.network.Load(), Port: at.Port()}, Resource: fmt.Sprintf("localhost:%d", at.Port()),
+		Act: func(context.Context, gate.Permit) (_ string, err error) {
 			addresses := loopbacks() // a server inside often listens on one family only
 			if at.Addr().Is6() {
 				slices.Reverse(addresses)
@@ -103,7 +103,7 @@ func listenInside(at netip.AddrPort, inside SocketMaker) (*net.TCPListener, erro
 	}
 	file := os.NewFile(uintptr(fd), "socket")
 	if err = unix.Bind(fd, sockaddr(at)); err == nil {
-		err = unix.Listen(fd, MaxConnections)
+		err = unix.Listen(fd, gate.MaxConnections)
 	}
 	if err != nil {
 		_ = file.Close()

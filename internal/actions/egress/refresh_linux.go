@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -25,12 +26,11 @@ func (l logins) RoundTrip(request *http.Request) (response *http.Response, err e
 	r.network = &contract.Network{Allow: []contract.Rule{rule}, Resolve: r.network.Resolve, Proxy: r.network.Proxy}
 	r.era = nil // cutting it short would lose the new tokens
 	ctx := context.WithValue(request.Context(), routeKey{}, r)
-	_, err = l.proxy.gate.Attempt(ctx, Attempt{
-		Type: TypeRefresh, Resource: request.Method + " https://" + r.endpoint.String() + request.URL.EscapedPath(),
+	_, err = l.proxy.attempt(ctx, gate.Action{
+		Kind: gate.Refresh, Resource: request.Method + " https://" + r.endpoint.String() + request.URL.EscapedPath(),
 		Durable: true, Detail: r.detail, // it spends the refresh token
-		Policy:  func() policy.Decision { return policy.Allowing("a login under secrets") },
 		Observe: r.observe, Conditions: r.judge,
-		Act: func(context.Context) (_ string, err error) {
+		Act: func(context.Context, gate.Permit) (_ string, err error) {
 			response, err = l.proxy.singleUse(false).RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the caller's
 			return "", err
 		},

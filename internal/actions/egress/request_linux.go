@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
@@ -130,22 +131,24 @@ func (x *exchange) context() (context.Context, func()) {
 
 func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 	x.header, x.sentQuery = x.in.Header, x.query
-	decision, deciding := x.permit(), x.proxy.ended
-	if decision.Verdict == policy.Ask {
+	kind, deciding := gate.Request{Network: x.network, Endpoint: x.endpoint, HTTP: policy.Request{
+		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
+		GraphQL: sync.OnceValue(x.graphQLKind),
+	}}, x.proxy.ended
+	// This dry run reads the body if a GraphQL rule needs it, so that the gate's own decision reads nothing.
+	if kind.Decide().Verdict == policy.Ask && x.checkSecrets(ctx) == nil {
 		x.probe = x.isProbe()
-		if x.probe {
-			decision = policy.Allowing("git's probe before a push, which is answered and not sent")
-		} else {
+		kind.Probe = x.probe
+		if !x.probe {
 			waiting, release := x.waiting()
 			defer release()
 			x.asked, deciding = true, waiting
 		}
 	}
-	attempt := Attempt{
-		Type: TypeRequest, Resource: x.resource(),
-		Policy: func() policy.Decision { return decision }, Describe: x.describe,
+	attempt := gate.Action{
+		Kind: kind, Resource: x.resource(), Validate: x.checkSecrets, Describe: x.describe,
 		Observe: func(context.Context) error { return x.readShortBody() },
-		Act:     func(context.Context) (string, error) { return "", x.send(ctx) },
+		Act:     func(_ context.Context, permit gate.Permit) (string, error) { return "", x.send(ctx, permit) },
 	}
 	if x.bound || x.webSocket || x.probe {
 		attempt.Detail = map[string]any{}
@@ -171,35 +174,33 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 			return err
 		}
 	}
-	return x.proxy.gate.Attempt(deciding, attempt)
+	return x.proxy.attempt(deciding, attempt)
 }
 
 func (x *exchange) resource() string {
 	return x.in.Method + " " + x.scheme + "://" + x.address + x.path
 }
 
-func (x *exchange) permit() policy.Decision {
-	decision := policy.HTTP(x.network, x.endpoint, policy.Request{
-		Method: x.in.Method, Authority: x.in.Host, Path: x.path, WebSocket: x.webSocket, Header: x.in.Header,
-		GraphQL: sync.OnceValue(x.graphQLKind),
-	})
-	if decision.Verdict != policy.Deny && x.unbound != nil {
+// checkSecrets refuses a request whose head carries a placeholder or a credential to where it must not go.
+func (x *exchange) checkSecrets(context.Context) error {
+	if x.unbound != nil {
 		if name := x.judgeHead(); name != "" {
-			return notBound(name, x.endpoint)
+			return &gate.Refusal{Decision: notBound(name, x.endpoint)}
 		}
 	}
-	if decision.Verdict == policy.Deny || !x.bound {
-		return decision
+	if x.bound {
+		if d := x.proxy.secrets.Judge(x.endpoint, x.in.Header, x.query, x.opening.isTLS, x.staysOnHost()); !d.Allowed() {
+			return &gate.Refusal{Decision: d}
+		}
 	}
-	judged := x.proxy.secrets.Judge(x.endpoint, x.in.Header, x.query, x.opening.isTLS, x.staysOnHost())
-	if judged.Allowed() && decision.Verdict == policy.Ask {
-		return decision
-	}
-	return judged
+	return nil
 }
 
 // send never follows a redirect. If the client does, that is a new request.
-func (x *exchange) send(ctx context.Context) (err error) {
+func (x *exchange) send(ctx context.Context, permit gate.Permit) (err error) {
+	if err := permit.Check(gate.TypeRequest); err != nil {
+		return err
+	}
 	if x.probe {
 		x.response = probeAnswer() //nolint:bodyclose // serveRequest closes it
 		return nil

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -59,8 +60,8 @@ func (s *stream) connect(listen bool) (policy.Decision, error) {
 		if listen && s.opening == nil && !s.endpoint.Host.IsLocalhost() {
 			s.hear(time.Now().Add(firstWord))
 		}
-	}, func(ctx context.Context) error {
-		conn, err := s.dial(ctx)
+	}, func(ctx context.Context, permit gate.Permit) error {
+		conn, err := s.route.connect(ctx, permit)
 		if err == nil {
 			s.server = conn.(duplex)
 		}
@@ -69,10 +70,9 @@ func (s *stream) connect(listen bool) (policy.Decision, error) {
 }
 
 // ask takes the connection through the gate. listen may read its opening.
-func (s *stream) ask(listen func(), act func(context.Context) error) (policy.Decision, error) {
-	return s.proxy.gate.Attempt(s.proxy.ended, Attempt{
-		Type: TypeConnect, Resource: s.endpoint.String(), Detail: s.detail,
-		Policy: func() policy.Decision { return s.proxy.permit(s.endpoint) },
+func (s *stream) ask(listen func(), act func(context.Context, gate.Permit) error) (policy.Decision, error) {
+	return s.proxy.attempt(s.proxy.ended, gate.Action{
+		Kind: s.proxy.connection(s.endpoint), Resource: s.endpoint.String(), Detail: s.detail,
 		Observe: func(ctx context.Context) error {
 			listen()
 			if !s.judgeOpening().Allowed() {
@@ -86,7 +86,7 @@ func (s *stream) ask(listen func(), act func(context.Context) error) (policy.Dec
 			}
 			return s.judge()
 		},
-		Act: func(ctx context.Context) (string, error) { return "", act(ctx) },
+		Act: func(ctx context.Context, permit gate.Permit) (string, error) { return "", act(ctx, permit) },
 	})
 }
 

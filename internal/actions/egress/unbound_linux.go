@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
@@ -132,7 +133,7 @@ func (x *exchange) readShortBody() error {
 // cutShort records the refusal of what a request goes on to carry, once the gate has let its start pass.
 func (x *exchange) cutShort(d policy.Decision) {
 	if x.sending.Load() && x.cut.CompareAndSwap(nil, &d) {
-		_, _ = x.proxy.gate.Attempt(x.proxy.ended, Attempt{Type: TypeRequest, Resource: x.resource(), Policy: func() policy.Decision { return d }})
+		x.proxy.gate.Reject(x.proxy.ended, gate.TypeRequest, gate.Action{By: gate.Agent(), Resource: x.resource()}, d)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -30,7 +31,14 @@ type question struct {
 }
 
 // Allow adds a rule to network.allow for the rest of the run.
-func (p *Proxy) Allow(rule contract.Rule) error {
+func (p *Proxy) Allow(permit gate.Permit, rule contract.Rule) error {
+	if err := permit.Check(gate.TypeAllow); err != nil {
+		return err
+	}
+	return p.allow(rule)
+}
+
+func (p *Proxy) allow(rule contract.Rule) error {
 	for {
 		narrow := p.network.Load()
 		wide, err := narrow.With(rule)
@@ -40,7 +48,9 @@ func (p *Proxy) Allow(rule contract.Rule) error {
 	}
 }
 
-func (p *Proxy) unlisted(e policy.Endpoint) bool { return p.permit(e).Verdict == policy.Ask }
+func (p *Proxy) unlisted(e policy.Endpoint) bool {
+	return p.connection(e).Decide().Verdict == policy.Ask
+}
 
 // awaitListing holds a connection for as long as a reviewer has yet to decide
 // on its endpoint. Any refusal that it returns is on record.
@@ -69,9 +79,7 @@ func (p *Proxy) awaitListing(client *net.TCPConn, e policy.Endpoint) (refusal po
 }
 
 func (p *Proxy) recordRefusal(e policy.Endpoint, detail map[string]any, d policy.Decision) {
-	_, _ = p.gate.Attempt(p.ended, Attempt{
-		Type: TypeConnect, Resource: e.String(), Detail: detail, Policy: func() policy.Decision { return d },
-	})
+	p.gate.Reject(p.ended, gate.TypeConnect, gate.Action{By: gate.Agent(), Resource: e.String(), Detail: detail}, d)
 }
 
 // question returns the one question about e, which outlives the connection that raised it.
@@ -111,15 +119,8 @@ func (p *Proxy) question(e policy.Endpoint) (q *question, isNew bool) {
 // askToList looks nothing up and dials nothing. Each connection then passes the gate as a listed one does.
 func (p *Proxy) askToList(e policy.Endpoint) policy.Decision {
 	rule := contract.Rule{Host: e.Host, Port: e.Port, Protocol: e.Protocol}
-	decision, err := p.gate.Attempt(p.draining, Attempt{
-		Type: TypeConnect, Resource: e.String(), Detail: map[string]any{"unlisted": true},
-		Policy: func() policy.Decision {
-			network := p.network.Load()
-			if _, err := network.With(rule); err != nil {
-				return policy.Denying(policy.NetworkDenied, e.String()+" cannot be allowed: "+err.Error(), "")
-			}
-			return policy.Connect(network, e)
-		},
+	decision, err := p.attempt(p.draining, gate.Action{
+		Kind: gate.Unlisted{Network: p.network.Load(), Endpoint: e}, Resource: e.String(), Detail: map[string]any{"unlisted": true},
 		Describe: func(context.Context) (proof.Review, error) {
 			return proof.Review{
 				Proposal: proof.Proposal{Args: canon.Encode(map[string]any{"host": e.Host.String(), "port": int64(e.Port)})},
@@ -130,7 +131,7 @@ func (p *Proxy) askToList(e policy.Endpoint) policy.Decision {
 				Denial:   "This connection is refused, and so is every later one to " + e.String() + " in this run.",
 			}, nil
 		},
-		Act: func(context.Context) (string, error) { return "", p.Allow(rule) },
+		Act: func(context.Context, gate.Permit) (string, error) { return "", p.allow(rule) },
 	})
 	if err != nil && (decision.Allowed() || decision.Verdict == policy.Ask) {
 		return policy.Denying(policy.Unavailable, e.String()+" could not be allowed: "+err.Error(), "")

@@ -20,49 +20,49 @@ const (
 )
 
 // seekApproval puts the action in the queue, unless it needs no approval or has been there.
-func (p *passage) seekApproval(ctx context.Context) error {
-	if p.waited() || !p.asked {
+func (ev *evaluation) seekApproval(ctx context.Context) error {
+	if ev.waited() || !ev.asked {
 		return nil
-	} else if p.action.Describe == nil {
+	} else if ev.action.Describe == nil {
 		return Refuse(policy.ApprovalRequired, "this action needs an approval, and there is nobody to ask", "")
 	}
-	p.leaveTurn()
-	review, err := p.action.Describe(ctx)
+	ev.leaveTurn()
+	review, err := ev.action.Describe(ctx)
 	if err != nil {
 		return refusalFor("it could not be put to a reviewer", err)
 	}
-	g, terms := p.gate, p.action.Terms
+	g, terms := ev.gate, ev.action.Terms
 	question := store.Question{Reviewers: terms.Reviewers, Count: max(1, terms.Count), Production: terms.Production, Confined: g.id.Confined}
 	proposal := &review.Proposal
-	proposal.Type, proposal.Actor, proposal.Resource = p.action.Type, g.id.Actor, p.action.Resource
+	proposal.Type, proposal.Actor, proposal.Resource = ev.kind.name, g.id.Actor, ev.action.Resource
 	proposal.Rules = cmp.Or(proposal.Rules, g.id.ContractDigest)
-	question.Held = p.entry == nil
+	question.Held = ev.entry == nil
 	if question.Held {
-		p.adopt(&store.Action{Worker: g.keeper.worker.ID, Contract: p.action.ContractDigest, Salt: proof.NewSalt()})
+		ev.adopt(&store.Action{Worker: g.keeper.worker.ID, Contract: ev.action.ContractDigest, Salt: proof.NewSalt()})
 	}
-	proposal.Salt = p.entry.Salt
-	p.entry.Digest, p.action.Durable = proposal.Digest(), true
-	if err := p.park(question, &review); err != nil {
+	proposal.Salt = ev.entry.Salt
+	ev.entry.Digest, ev.action.Durable = proposal.Digest(), true
+	if err := ev.park(question, &review); err != nil {
 		return err
 	}
 	g.mu.Lock()
 	tell := g.onAsk
 	g.mu.Unlock()
 	if tell != nil {
-		tell(*p.entry, review)
+		tell(*ev.entry, review)
 	}
 	return errParked
 }
 
-func (p *passage) park(question store.Question, review *proof.Review) error {
-	next := *p.entry
+func (ev *evaluation) park(question store.Question, review *proof.Review) error {
+	next := *ev.entry
 	next.Status, next.Question = store.Pending, &question
 	next.Code, next.Message = string(policy.ApprovalRequired), "it waits for a reviewer, and nothing has run"
-	if limit := time.Now().Add(cmp.Or(p.action.Terms.Expires, heldFor)); next.Expires.IsZero() || limit.Before(next.Expires) {
+	if limit := time.Now().Add(cmp.Or(ev.action.Terms.Expires, heldFor)); next.Expires.IsZero() || limit.Before(next.Expires) {
 		next.Expires = limit
 	}
-	e := p.actionEvent(policy.Ask)
-	question.Resource = p.gate.log.Conceal(next.Resource)
+	e := ev.actionEvent(policy.Ask)
+	question.Resource = ev.gate.log.Conceal(next.Resource)
 	e.Code, e.Outcome = next.Code, string(next.Status)
 	e.Detail["approvals"], e.Detail["expires"] = question.Count, next.Expires.UTC()
 	if len(question.Reviewers) > 0 {
@@ -71,16 +71,16 @@ func (p *passage) park(question store.Question, review *proof.Review) error {
 	if question.Production {
 		e.Detail["production"] = true
 	}
-	return p.transact(&next, func(tx *store.Tx) error {
-		lapsed, err := p.findTwin(tx)
+	return ev.transact(&next, func(tx *store.Tx) error {
+		lapsed, err := ev.findTwin(tx)
 		if err == nil {
-			err = errors.Join(p.checkStanding(tx), checkRoom(tx, next.Run))
+			err = errors.Join(ev.checkStanding(tx), checkRoom(tx, next.Run))
 		}
 		if err == nil {
 			err = checkWay(tx, &next)
 		}
 		if err == nil { // nobody is asked about what the budget rules out
-			review.Costs, err = p.afford(tx)
+			review.Costs, err = ev.afford(tx)
 		}
 		if err == nil {
 			question.Review, err = tx.Attach(review.Encode())
@@ -89,7 +89,7 @@ func (p *passage) park(question store.Question, review *proof.Review) error {
 			return err
 		}
 		e.Detail["review"] = question.Review
-		draft, err := p.gate.log.Draft(e)
+		draft, err := ev.gate.log.Draft(e)
 		if err != nil {
 			return err
 		}
@@ -118,18 +118,18 @@ func checkRoom(tx *store.Tx, run string) error {
 }
 
 // waitsHere reports whether Do itself waits for the action, as somebody holds a connection open for it.
-func (p *passage) waitsHere(err error) bool {
-	return p.waited() && p.entry.Question.Held && (errors.Is(err, errParked) || errors.Is(err, store.ErrChanged) || isPause(err))
+func (ev *evaluation) waitsHere(err error) bool {
+	return ev.waited() && ev.entry.Question.Held && (errors.Is(err, errParked) || errors.Is(err, store.ErrChanged) || isPause(err))
 }
 
 // mayWaitOn reports whether an approved action stays in the queue, as what stopped it will pass.
-func (p *passage) mayWaitOn(err error) bool {
+func (ev *evaluation) mayWaitOn(err error) bool {
 	refusal, ok := errors.AsType[*Refusal](err)
-	return p.waited() && !p.entry.Question.Held && (!ok || isPause(err) || refusal.Decision.Code == policy.Unavailable || p.gate.isClosed())
+	return ev.waited() && !ev.entry.Question.Held && (!ok || isPause(err) || refusal.Decision.Code == policy.Unavailable || ev.gate.isClosed())
 }
 
-func (p *passage) awaitApproval(ctx context.Context) error {
-	g := p.gate
+func (ev *evaluation) awaitApproval(ctx context.Context) error {
+	g := ev.gate
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -139,16 +139,16 @@ func (p *passage) awaitApproval(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}()
-	a, err := g.keeper.Await(ctx, p.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !isPause(g.Live(false)) })
+	a, err := g.keeper.Await(ctx, ev.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !isPause(g.Live()) })
 	if err == nil && ctx.Err() != nil {
-		a, err = lapse(g.keeper.store, p.id, func(*store.Tx, *store.Action) (*Refusal, error) {
+		a, err = lapse(g.keeper.store, ev.id, func(*store.Tx, *store.Action) (*Refusal, error) {
 			return Refuse(policy.Expired, "the request was withdrawn while it waited", ""), nil
 		})
 	}
 	if err != nil {
 		return refusalFor("the approval queue could not be read", err)
 	}
-	p.entry = a
+	ev.entry = a
 	if a.Status.Final() {
 		return errClosed
 	}

@@ -2,10 +2,12 @@
 //
 // No action runs unless it was allowed and the log took that decision. For one
 // that is kept in the store, a single transaction claims its key, consumes its
-// approval, reserves its budget and records it. The gate knows no kind of action
-// in detail, and assumes that an Action has effects only in Act. The record of an
-// action that is not Durable may still be in memory when it starts, so a crash
-// can lose it.
+// approval, reserves its budget and records it. Each kind of action is registered in
+// kinds.go, with who may ask for it and the rule that decides.
+//
+// The gate assumes that its callers state the facts truly, and that an Action has effects
+// only in Act. The record of an action that is not Durable may still be in memory when
+// it starts, so a crash can lose it.
 package gate
 
 import (
@@ -51,10 +53,12 @@ type recorder interface {
 }
 
 // An Action is something that would leave the sandbox. Its functions are called
-// in the order below, on the goroutine that calls Do, and any but Policy may be
+// in the order below, on the goroutine that calls Do, and any of them may be
 // nil. After an approval, those up to Cost are called again.
 type Action struct {
-	Type, Resource string
+	By       Principal
+	Kind     Kind // nil is refused
+	Resource string
 	// Durable is for an action that writes or spends: its decision is on disk
 	// before it starts, and its outcome before Do returns.
 	Durable bool
@@ -62,9 +66,6 @@ type Action struct {
 	Detail map[string]any
 	// ContractDigest, if set, names the contract that decides. See Gate.Follow.
 	ContractDigest string
-	// Actor, if set, is an operator who acts in the run's place. The end of the
-	// run's authority does not stop an operator, though a pause does.
-	Actor string
 
 	// Entry, if set, keeps the action in the store, and Do does not wait for its
 	// approval. Pass a pending entry again, once it is Approved, to carry on.
@@ -73,24 +74,24 @@ type Action struct {
 	NeedsClaim bool
 	Terms      Terms
 
-	// Policy judges the request alone. Nil denies.
-	Policy func() policy.Decision
+	// Validate refuses a request that Kind did not deny, for a fault that may take I/O to find.
+	Validate func(context.Context) error
 	// Prepare puts in place, by actions of their own, whatever Observe needs.
 	Prepare func(context.Context) error
 	// Turn names what is written, for writes that must take turns.
 	Turn func() (string, error)
-	// Observe learns what Conditions needs. It runs only for what Policy does not deny.
+	// Observe learns what Conditions needs. It runs only for what has not been denied.
 	Observe func(context.Context) error
 	// Digest names the proposal as it stands now. An approval is for that alone.
 	Digest func() (string, error)
-	// Conditions judges what was observed.
+	// Conditions judges what was observed. It can deny or ask, and lifts no earlier denial.
 	Conditions func() policy.Decision
 	// Cost says what the action spends. It needs an Entry.
 	Cost func() ([]Charge, policy.Decision)
 	// Describe tells a reviewer about it. The gate fills in who asks for what.
 	Describe func(context.Context) (proof.Review, error)
 	// Act has the effect. It returns a *Refusal only if it had none.
-	Act func(context.Context) (outcome string, err error)
+	Act func(context.Context, Permit) (outcome string, err error)
 	// ReadBack finds out what Act really did. Revoking does not cancel it.
 	ReadBack func(ctx context.Context, outcome string, err error) (string, error)
 }
@@ -130,7 +131,7 @@ type Gate struct {
 	mu       sync.Mutex // guards the rest, and orders inFlight.Add before inFlight.Wait
 	closed   bool
 	inFlight sync.WaitGroup
-	effects  map[*passage]effect
+	effects  map[*evaluation]effect
 	followed map[string]bool
 	onAsk    func(store.Action, proof.Review)
 }
@@ -138,7 +139,7 @@ type Gate struct {
 func newGate(k *Keeper, id Identity, log recorder) *Gate {
 	g := &Gate{
 		keeper: k, id: id, log: log, closing: make(chan struct{}),
-		effects: map[*passage]effect{}, followed: map[string]bool{id.ContractDigest: true},
+		effects: map[*evaluation]effect{}, followed: map[string]bool{id.ContractDigest: true},
 	}
 	g.denials.record, g.lookups.record = g.recordCount, g.recordCount
 	return g
@@ -153,18 +154,34 @@ func (g *Gate) Do(ctx context.Context, a Action) (result Result, _ error) {
 		defer g.inFlight.Done()
 	}
 	defer func() { g.keeper.tell(g.id, a, result) }()
-	p := newPassage(g, a)
-	defer p.leaveTurn()
-	err := p.decide(ctx)
-	for p.waitsHere(err) {
-		if err = p.awaitApproval(ctx); err == nil {
-			err = p.decide(ctx)
+	ev := newEvaluation(g, a)
+	defer ev.leaveTurn()
+	err := ev.decide(ctx)
+	for ev.waitsHere(err) {
+		if err = ev.awaitApproval(ctx); err == nil {
+			err = ev.decide(ctx)
 		}
 	}
 	if err == nil {
-		return p.act(ctx)
+		return ev.act(ctx)
 	}
-	return p.stop(err)
+	return ev.stop(err)
+}
+
+// Reject records the refusal of what cannot become an Action: a request too malformed to describe, or
+// the rest of a stream that was let start. It allows nothing, whatever why says. A pause or a
+// revocation is recorded in place of why, as for any action. Of a, it does not read Kind.
+func (g *Gate) Reject(ctx context.Context, actionType string, a Action, why policy.Decision) {
+	a.Kind = rejected{actionType, why}
+	_, _ = g.Do(ctx, a) // the error is that refusal
+}
+
+// Type returns the action's type, as the log spells it.
+func (a *Action) Type() string {
+	if a.Kind == nil {
+		return ""
+	}
+	return a.Kind.actionType()
 }
 
 // Follow puts a contract on the run's record, so that it may decide actions.
@@ -206,9 +223,7 @@ func (g *Gate) Close() {
 	g.inFlight.Wait()
 	g.denials.close()
 	g.lookups.close()
-	if g.keeper != nil {
-		g.keeper.forget(g)
-	}
+	g.keeper.forget(g)
 }
 
 func (g *Gate) enter() bool {
@@ -226,7 +241,7 @@ func (g *Gate) isClosed() bool {
 	return g.closed
 }
 
-// Passages end early with these, though nothing was refused.
+// Evaluations end early with these, though nothing was refused.
 var (
 	errAttached = errors.New("it repeats an earlier action")
 	errParked   = errors.New("it waits for a reviewer")

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,10 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -61,18 +64,36 @@ func (j *journal) note(line string) {
 
 func (j *journal) String() string { return strings.Join(j.lines, " ") }
 
-func setUp() (*Gate, *journal, Action) {
+// A stub is a connection whose decision the test chooses.
+type stub func() policy.Decision
+
+func (k stub) Decide() policy.Decision { return k() }
+func (stub) actionType() string        { return TypeConnect }
+
+// stand has a gate rely on a standing, and never read another.
+func stand(g *Gate, s store.Standing) {
+	g.known.Store(&knownStanding{s, g.keeper.store.Bell(), time.Now().AddDate(100, 0, 0)})
+}
+
+func setUp(t *testing.T) (*Gate, *journal, Action) {
+	s, err := store.OpenAt(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
 	j := &journal{}
-	return newGate(nil, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0"}, j), j, Action{
-		Type: "connect", Resource: "a.test:443",
-		Policy:     func() policy.Decision { j.note("policy"); return policy.Allowing("rule") },
+	g := newGate(&Keeper{store: s}, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0", Confined: true}, j)
+	stand(g, store.Standing{})
+	return g, j, Action{
+		By: Agent(), Resource: "a.test:443",
+		Kind:       stub(func() policy.Decision { j.note("policy"); return policy.Allowing("rule") }),
 		Observe:    func(context.Context) error { j.note("observe"); return nil },
 		Conditions: func() policy.Decision { j.note("conditions"); return policy.Allowing("state") },
-		Act:        func(context.Context) (string, error) { j.note("act"); return "", nil },
+		Act:        func(context.Context, Permit) (string, error) { j.note("act"); return "", nil },
 	}
 }
 
-func always(d policy.Decision) func() policy.Decision { return func() policy.Decision { return d } }
+func always(d policy.Decision) stub { return func() policy.Decision { return d } }
 
 func TestOrderAndRecords(t *testing.T) {
 	const checks = "policy observe conditions "
@@ -85,20 +106,26 @@ func TestOrderAndRecords(t *testing.T) {
 		code   policy.Code
 		cause  error
 	}{
-		"allowed":     {func(*Gate, *journal, *Action) {}, checks + "append(allow,admitted) act", "", nil},
-		"durable":     {func(_ *Gate, _ *journal, a *Action) { a.Durable = true }, checks + "commit(allow,admitted) act commit(executed)", "", nil},
-		"only policy": {func(_ *Gate, _ *journal, a *Action) { *a = Action{Policy: a.Policy} }, "policy append(allow,admitted)", "", nil},
-		"no policy":   {func(_ *Gate, _ *journal, a *Action) { a.Policy = nil }, "append(deny,POLICY_DENIED)", policy.PolicyDenied, nil},
-		"no identity": {func(g *Gate, _ *journal, _ *Action) { g.id.Run = "" }, "append(deny,UNAUTHENTICATED)", policy.Unauthenticated, nil},
-		"closed":      {func(g *Gate, _ *journal, _ *Action) { g.Close() }, "append(deny,EXPIRED)", policy.Expired, nil},
-		"ask": {func(_ *Gate, _ *journal, a *Action) { a.Policy = always(policy.Decision{Verdict: policy.Ask}) },
+		"allowed":           {func(*Gate, *journal, *Action) {}, checks + "append(allow,admitted) act", "", nil},
+		"durable":           {func(_ *Gate, _ *journal, a *Action) { a.Durable = true }, checks + "commit(allow,admitted) act commit(executed)", "", nil},
+		"only policy":       {func(_ *Gate, _ *journal, a *Action) { *a = Action{By: a.By, Kind: a.Kind} }, "policy append(allow,admitted)", "", nil},
+		"no kind":           {func(_ *Gate, _ *journal, a *Action) { a.Kind = nil }, "append(deny,POLICY_DENIED)", policy.PolicyDenied, nil},
+		"no identity":       {func(g *Gate, _ *journal, _ *Action) { g.id.Run = "" }, "append(deny,UNAUTHENTICATED)", policy.Unauthenticated, nil},
+		"no principal":      {func(_ *Gate, _ *journal, a *Action) { a.By = Principal{} }, "append(deny,UNAUTHENTICATED)", policy.Unauthenticated, nil},
+		"nameless operator": {func(_ *Gate, _ *journal, a *Action) { a.By, a.Kind = Operator(""), Undo }, "append(deny,UNAUTHENTICATED)", policy.Unauthenticated, nil},
+		"unregistered kind": {func(_ *Gate, _ *journal, a *Action) { a.Kind = ByRole{} }, "append(deny,POLICY_DENIED)", policy.PolicyDenied, nil},
+		"invalid": {func(_ *Gate, _ *journal, a *Action) {
+			a.Validate = func(context.Context) error { return Refuse(policy.InvalidArguments, "no", "") }
+		}, "policy append(deny,INVALID_ARGUMENTS)", policy.InvalidArguments, nil},
+		"closed": {func(g *Gate, _ *journal, _ *Action) { g.Close() }, "append(deny,EXPIRED)", policy.Expired, nil},
+		"ask": {func(_ *Gate, _ *journal, a *Action) { a.Kind = always(policy.Decision{Verdict: policy.Ask}) },
 			"observe conditions append(deny,APPROVAL_REQUIRED)", policy.ApprovalRequired, nil},
 		"observe fails": {func(_ *Gate, _ *journal, a *Action) { a.Observe = func(context.Context) error { return errBoom } },
 			"policy append(deny,UNAVAILABLE)", policy.Unavailable, errBoom},
 		"conditions deny": {func(_ *Gate, _ *journal, a *Action) { a.Conditions = always(policy.Denying(policy.Conflict, "no", "")) },
 			"policy observe append(deny,CONFLICT)", policy.Conflict, nil},
 		"act fails": {func(_ *Gate, _ *journal, a *Action) {
-			a.Act = func(context.Context) (string, error) { return "", errBoom }
+			a.Act = func(context.Context, Permit) (string, error) { return "", errBoom }
 		},
 			checks + "append(allow,admitted) append(failed)", "", errBoom},
 		"log has failed": {func(_ *Gate, j *journal, _ *Action) { j.err = errBoom }, "", policy.Unavailable, errBoom},
@@ -113,7 +140,7 @@ func TestOrderAndRecords(t *testing.T) {
 			checks + "append(allow,admitted) append(EXPIRED,rejected)", policy.Expired, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g, j, a := setUp()
+			g, j, a := setUp(t)
 			c.change(g, j, &a)
 			result, err := g.Do(t.Context(), a)
 			if j.String() != c.want {
@@ -132,7 +159,7 @@ func TestOrderAndRecords(t *testing.T) {
 }
 
 func TestDenialCarriesWhatWasObserved(t *testing.T) {
-	g, j, a := setUp()
+	g, j, a := setUp(t)
 	a.Detail = map[string]any{}
 	a.Observe = func(context.Context) error { a.Detail["address"] = "10.0.0.1"; return nil }
 	a.Conditions = always(policy.Denying(policy.AddressRefused, "private", "pin it"))
@@ -148,7 +175,7 @@ func TestDenialCarriesWhatWasObserved(t *testing.T) {
 }
 
 func TestCancelledRequestDoesNotAct(t *testing.T) {
-	g, j, a := setUp()
+	g, j, a := setUp(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := g.Do(ctx, a); !errors.Is(err, context.Canceled) || j.String() != "append(deny,EXPIRED)" {
@@ -158,9 +185,9 @@ func TestCancelledRequestDoesNotAct(t *testing.T) {
 
 func TestCloseWaitsForActionsInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, j, _ := setUp()
+		g, j, _ := setUp(t)
 		release := make(chan struct{})
-		a := Action{Policy: always(policy.Allowing("rule")), Durable: true, Act: func(context.Context) (string, error) { <-release; return "applied", nil }}
+		a := Action{By: Agent(), Kind: always(policy.Allowing("rule")), Durable: true, Act: func(context.Context, Permit) (string, error) { <-release; return "applied", nil }}
 		go g.Do(t.Context(), a) //nolint:errcheck // the journal shows the result
 		synctest.Wait()
 		go func() { g.Close(); j.note("closed") }()
@@ -174,7 +201,7 @@ func TestCloseWaitsForActionsInFlight(t *testing.T) {
 }
 
 func TestRefusalsAreCountedAndBounded(t *testing.T) {
-	g, j, _ := setUp()
+	g, j, _ := setUp(t)
 	firsts := 0
 	g.OnRefusal(func(r Refused) {
 		if r.Count == 1 {
@@ -182,7 +209,7 @@ func TestRefusalsAreCountedAndBounded(t *testing.T) {
 		}
 	})
 	refuse := func(i int) {
-		if _, err := g.Do(t.Context(), Action{Resource: fmt.Sprint(i)}); err == nil {
+		if _, err := g.Do(t.Context(), Action{By: Agent(), Resource: fmt.Sprint(i)}); err == nil {
 			t.Error("allowed")
 		}
 	}
@@ -197,5 +224,68 @@ func TestRefusalsAreCountedAndBounded(t *testing.T) {
 	got := g.Refusals()
 	if len(got) != MaxRefusals || firsts != MaxRefusals || g.RefusalsOmitted() != 3 || got[1].Resource != "1" || got[1].Count != 51 || len(j.events) != MaxRefusals+53 {
 		t.Errorf("%d listed, %d firsts, %d omitted, %d events, second is %+v", len(got), firsts, g.RefusalsOmitted(), len(j.events), got[1])
+	}
+}
+
+func TestWhoMayDoWhatAndWhen(t *testing.T) {
+	live, revoked, paused := store.Standing{}, store.Standing{Revoked: true}, store.Standing{Pause: &store.Pause{}}
+	bob, execute := Operator("bob"), Execute{Recipe: true}
+	g, j, _ := setUp(t)
+	for _, c := range []struct {
+		by       Principal
+		kind     Kind
+		standing store.Standing
+		code     policy.Code
+	}{
+		{bob, Promote, live, ""},
+		{Agent(), Promote, live, policy.PolicyDenied},
+		{Agent(), Allow, live, policy.PolicyDenied},
+		{bob, Refresh, live, policy.PolicyDenied},
+		{bob, Promote, revoked, policy.Revoked},
+		{bob, Undo, revoked, ""},
+		{bob, Undo, paused, policy.GlobalKillSwitch},
+		{bob, Verify, paused, policy.GlobalKillSwitch},
+		{bob, Provision{}, paused, policy.GlobalKillSwitch},
+		{bob, Allow, paused, ""},
+		{bob, Allow, revoked, policy.Revoked},
+		{bob, execute, live, ""},
+		{bob, execute, revoked, policy.Revoked},
+		{Agent(), Execute{Contract: contract.Default(), Tool: "shell"}, live, policy.UnknownTool},
+		{Agent(), Discard, live, ""},
+		{Agent(), Discard, revoked, policy.Revoked},
+		{Agent(), Discard, paused, policy.GlobalKillSwitch},
+		{bob, Discard, paused, ""},
+	} {
+		stand(g, c.standing)
+		result, _ := g.Do(t.Context(), Action{By: c.by, Kind: c.kind})
+		if actor := j.events[len(j.events)-1].Actor; result.Decision.Code != c.code || actor != cmp.Or(c.by.Name(), "ann") {
+			t.Errorf("%+v: got %q, in the name of %s", c, result.Decision.Code, actor)
+		}
+	}
+}
+
+func TestPermitHoldsForOneTypeWhileActRuns(t *testing.T) {
+	g, _, a := setUp(t)
+	var kept Permit
+	if kept.Check(TypeConnect) == nil {
+		t.Error("the zero permit passes")
+	}
+	a.Act = func(_ context.Context, permit Permit) (string, error) {
+		kept = permit
+		if permit.Check(TypePromote) == nil {
+			t.Error("it passes for another type")
+		}
+		return "", permit.Check(TypeConnect)
+	}
+	if _, err := g.Do(t.Context(), a); err != nil || kept.Check(TypeConnect) == nil {
+		t.Errorf("got %v in Act, and %v after it", err, kept.Check(TypeConnect))
+	}
+}
+
+func TestRejectAllowsNothing(t *testing.T) {
+	g, j, a := setUp(t)
+	g.Reject(t.Context(), TypeConnect, a, policy.Allowing("rule"))
+	if j.String() != "append(deny,POLICY_DENIED)" {
+		t.Errorf("got %s", j)
 	}
 }

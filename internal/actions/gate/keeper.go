@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,7 +25,7 @@ const (
 // A Keeper holds the gates of one process, and has them obey what operators
 // do in any other. It is safe for concurrent use.
 type Keeper struct {
-	onPassage atomic.Pointer[func(Identity, Action, Result)]
+	onResult atomic.Pointer[func(Identity, Action, Result)]
 
 	store  *store.Store
 	worker *store.Worker
@@ -65,6 +66,16 @@ func (k *Keeper) Open(id Identity, log *store.Log) *Gate {
 	defer k.mu.Unlock()
 	k.gates[g] = charged{}
 	return g
+}
+
+// DoForSite takes an operator's action through a gate of its own, which obeys the standing of id's run and
+// records in the site's log. A run's log would count the action among what the agent reached.
+func (k *Keeper) DoForSite(ctx context.Context, id Identity, a Action) error {
+	log := k.store.Log(store.SiteLog)
+	g := k.Open(id, log)
+	_, err := g.Do(ctx, a)
+	g.Close()
+	return cmp.Or(err, log.Close(nil))
 }
 
 // Obey has f told the run's standing whenever that may have changed. An operator's
@@ -230,13 +241,11 @@ func nudge(signals map[chan struct{}]bool) {
 	}
 }
 
-// OnPassage has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
-func (k *Keeper) OnPassage(f func(Identity, Action, Result)) { k.onPassage.Store(&f) }
+// OnResult has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
+func (k *Keeper) OnResult(f func(Identity, Action, Result)) { k.onResult.Store(&f) }
 
 func (k *Keeper) tell(id Identity, a Action, r Result) {
-	if k == nil {
-		return
-	} else if f := k.onPassage.Load(); f != nil {
+	if f := k.onResult.Load(); f != nil {
 		(*f)(id, a, r)
 	}
 }

@@ -29,12 +29,12 @@ func (k *Keeper) payOwed() {
 
 // recordLate stores an outcome that could not be stored when it was learned. It
 // replaces the guess of whoever took the action for cut off, and nothing else.
-func (p *passage) recordLate(ended store.Action) error {
-	draft, err := p.gate.log.Draft(outcomeEvent(&ended))
+func (ev *evaluation) recordLate(ended store.Action) error {
+	draft, err := ev.gate.log.Draft(outcomeEvent(&ended))
 	if err != nil {
 		return err
 	}
-	_, err = revise(p.gate.keeper.store, p.id, func(tx *store.Tx, a *store.Action) error {
+	_, err = revise(ev.gate.keeper.store, ev.id, func(tx *store.Tx, a *store.Action) error {
 		guessed := a.Status == store.Unknown && !a.Ended.Equal(ended.Ended) && a.Undo == nil
 		if a.Worker != ended.Worker || !a.Started.Equal(ended.Started) || a.Status != store.InFlight && !guessed {
 			return nil
@@ -48,29 +48,29 @@ func (p *passage) recordLate(ended store.Action) error {
 		}
 		return tx.Add(a.Run, draft)
 	})
-	p.gate.keeper.wake(p.id)
+	ev.gate.keeper.wake(ev.id)
 	return err
 }
 
 // recordOrCutOff leaves no action running because the store will never take its outcome.
-func (p *passage) recordOrCutOff(ended store.Action) error {
-	err := p.recordLate(ended)
+func (ev *evaluation) recordOrCutOff(ended store.Action) error {
+	err := ev.recordLate(ended)
 	if err != nil && !errors.Is(err, store.ErrUnreachable) {
-		_, err = cutOff(p.gate.keeper.store, p.id)
+		_, err = cutOff(ev.gate.keeper.store, ev.id)
 	}
 	return err
 }
 
 // disavow takes back an admission or a question whose commit had no answer. Its
 // caller is refused and nothing is sent, so if it was stored, its key and charges are freed.
-func (p *passage) disavow(a store.Action) {
-	k := p.gate.keeper
+func (ev *evaluation) disavow(a store.Action) {
+	k := ev.gate.keeper
 	why := Refuse(policy.Unavailable, "the database was lost as it was recorded, and nothing ran", "send it again")
 	switch a.Status {
 	case store.InFlight:
 		a.Status, a.Claim, a.Ended = store.Rejected, nil, time.Now()
 		a.Code, a.Message, a.Fix = string(why.Decision.Code), why.Decision.Reason, why.Decision.Fix
-		k.owe(func() error { return p.recordLate(a) })
+		k.owe(func() error { return ev.recordLate(a) })
 	case store.Pending:
 		k.owe(func() error {
 			_, err := lapse(k.store, a.ID, func(*store.Tx, *store.Action) (*Refusal, error) { return why, nil })

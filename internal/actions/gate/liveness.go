@@ -20,9 +20,6 @@ type knownStanding struct {
 
 // Standing returns the run's standing, as of no earlier than the call.
 func (g *Gate) Standing() (store.Standing, error) {
-	if g.keeper == nil {
-		return store.Standing{}, nil
-	}
 	bell := g.keeper.store.Bell() // first: whoever changes the standing rings afterwards
 	if known := g.known.Load(); known != nil && known.bell == bell && time.Since(known.read) < reread {
 		return known.Standing, nil
@@ -41,8 +38,15 @@ func (g *Gate) readStanding() (store.Standing, error) {
 	return g.keeper.store.Standing(g.id.Run)
 }
 
-// Live returns a *Refusal unless an effect may start now. See Action.Actor for operator.
-func (g *Gate) Live(operator bool) error {
+// Live returns a *Refusal unless the run's agent may start an effect now.
+func (g *Gate) Live() error { return g.live(0) }
+
+// LiveFor is Live for a principal and a type of action.
+func (g *Gate) LiveFor(by Principal, actionType string) error {
+	return g.live(kindNamed(actionType).exemptions(by))
+}
+
+func (g *Gate) live(exempt exemption) error {
 	if g.isClosed() {
 		return Refuse(policy.Expired, "the run has ended", "")
 	} else if err := g.log.Err(); err != nil {
@@ -52,19 +56,21 @@ func (g *Gate) Live(operator bool) error {
 	if err != nil {
 		return refusalFor("the kill switches could not be read", err)
 	}
-	return Judge(s, operator)
+	return judge(s, exempt)
 }
 
 // Judge returns a *Refusal unless a run with this standing may act.
-func Judge(s store.Standing, operator bool) error {
+func Judge(s store.Standing) error { return judge(s, 0) }
+
+func judge(s store.Standing, exempt exemption) error {
 	switch {
-	case operator:
+	case exempt&afterRun != 0:
 	case s.Revoked:
 		return RunRevoked()
 	case s.Ended || !s.Expires.IsZero() && !time.Now().Before(s.Expires):
 		return Refuse(policy.Expired, "the run's lease has ended", "ask an operator for a new grant")
 	}
-	if s.Pause == nil {
+	if s.Pause == nil || exempt&whilePaused != 0 {
 		return nil
 	}
 	code, fix := policy.GlobalKillSwitch, "run: cordon resume"
@@ -76,24 +82,24 @@ func Judge(s store.Standing, operator bool) error {
 	return Refuse(code, s.Pause.Name()+" is paused", fix)
 }
 
-func (p *passage) checkLiveness(ctx context.Context) error {
-	if err := p.gate.Live(p.action.Actor != ""); err != nil {
+func (ev *evaluation) checkLiveness(ctx context.Context) error {
+	if err := ev.gate.live(ev.exempt); err != nil {
 		return err
 	} else if err := ctx.Err(); err != nil {
 		return &Refusal{Decision: policy.Denying(policy.Expired, "the request was withdrawn or timed out", ""), cause: err}
-	} else if e := p.entry; e != nil && !e.Expires.IsZero() && !time.Now().Before(e.Expires) {
+	} else if e := ev.entry; e != nil && !e.Expires.IsZero() && !time.Now().Before(e.Expires) {
 		return Refuse(policy.Expired, "the request expired before it could start", "")
 	}
 	return nil
 }
 
 // checkStanding is the check that no operator's act can come between.
-func (p *passage) checkStanding(tx *store.Tx) error {
-	s, err := tx.Standing(p.gate.id.Run)
+func (ev *evaluation) checkStanding(tx *store.Tx) error {
+	s, err := tx.Standing(ev.gate.id.Run)
 	if err != nil {
 		return err
 	}
-	return Judge(s, p.action.Actor != "")
+	return judge(s, ev.exempt)
 }
 
 // isPause reports whether err is a refusal that resuming would cure.
@@ -108,25 +114,25 @@ type effect struct {
 	began  time.Time
 }
 
-func (g *Gate) beginEffect(ctx context.Context, p *passage) (context.Context, func()) {
+func (g *Gate) beginEffect(ctx context.Context, ev *evaluation) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.effects[p] = effect{cancel, time.Now()}
+	g.effects[ev] = effect{cancel, time.Now()}
 	return ctx, func() {
 		cancel()
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		delete(g.effects, p)
+		delete(g.effects, ev)
 	}
 }
 
-// Abort cancels the effects in flight, but for an operator's.
+// Abort cancels the effects in flight, but for those that a revocation does not stop.
 func (g *Gate) Abort() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for p, e := range g.effects {
-		if p.action.Actor == "" {
+	for ev, e := range g.effects {
+		if ev.exempt&afterRun == 0 {
 			e.cancel()
 		}
 	}

@@ -15,37 +15,37 @@ import (
 
 // admit records the intent. For an entry, that same transaction claims its
 // key, consumes its approvals and reserves its charges.
-func (p *passage) admit(context.Context) error {
-	e := p.actionEvent(policy.Allow)
+func (ev *evaluation) admit(context.Context) error {
+	e := ev.actionEvent(policy.Allow)
 	e.Outcome = Admitted
-	if p.entry == nil {
-		err := p.record(e)
-		p.queued = errors.Is(err, store.ErrUnreachable)
+	if ev.entry == nil {
+		err := ev.record(e)
+		ev.queued = errors.Is(err, store.ErrUnreachable)
 		return err
 	}
-	next := *p.entry
-	next.Status, next.Worker, next.Started = store.InFlight, p.gate.keeper.worker.ID, time.Now()
+	next := *ev.entry
+	next.Status, next.Worker, next.Started = store.InFlight, ev.gate.keeper.worker.ID, time.Now()
 	next.Code, next.Message, next.Fix, next.BlockedBy = "", "", "", ""
-	p.action.Durable = p.action.Durable || p.waited()
-	for _, c := range p.charges {
-		p.action.Durable = p.action.Durable || c.Budget != contract.Budget{}
+	ev.action.Durable = ev.action.Durable || ev.waited()
+	for _, c := range ev.charges {
+		ev.action.Durable = ev.action.Durable || c.Budget != contract.Budget{}
 	}
-	return p.store(&next, e, func(tx *store.Tx) error {
-		lapsed, err := p.findTwin(tx)
+	return ev.store(&next, e, func(tx *store.Tx) error {
+		lapsed, err := ev.findTwin(tx)
 		if err == nil {
-			err = p.checkStanding(tx)
+			err = ev.checkStanding(tx)
 		}
-		if err == nil && (p.turn != nil || next.Undoes != "" && next.Turn != "") {
+		if err == nil && (ev.turn != nil || next.Undoes != "" && next.Turn != "") {
 			err = tx.CheckTurn(next.Turn)
 		}
 		if err == nil {
 			err = checkWay(tx, &next)
 		}
-		if err == nil && p.waited() {
-			err = checkAnswers(tx, p.entry)
+		if err == nil && ev.waited() {
+			err = checkAnswers(tx, ev.entry)
 		}
 		if err == nil {
-			_, err = p.afford(tx)
+			_, err = ev.afford(tx)
 		}
 		if err == nil {
 			err = take(tx, &next, lapsed) // fails if another has used the approval since it was read
@@ -58,14 +58,14 @@ func (p *passage) admit(context.Context) error {
 }
 
 // afford holds the charges against the budgets.
-func (p *passage) afford(tx *store.Tx) (costs []proof.Cost, err error) {
-	for _, c := range p.charges {
-		byRun, byDay, err := tx.Spent(p.entry.Run, p.entry.Actor.Tenant, c.Unit, time.Now())
+func (ev *evaluation) afford(tx *store.Tx) (costs []proof.Cost, err error) {
+	for _, c := range ev.charges {
+		byRun, byDay, err := tx.Spent(ev.entry.Run, ev.entry.Actor.Tenant, c.Unit, time.Now())
 		if err != nil {
 			return nil, err
 		} else if d := policy.Afford(c.Unit, c.Budget, c.Amount, byRun, byDay); !d.Allowed() {
 			return nil, denial(d)
-		} else if err := p.affordAbove(tx, c); err != nil {
+		} else if err := ev.affordAbove(tx, c); err != nil {
 			return nil, err
 		} else if c.Unit != contract.Actions || c.Budget != (contract.Budget{}) {
 			costs = append(costs, proof.Cost{Unit: c.Unit, Amount: c.Amount, SpentRun: byRun, SpentDay: byDay, PerRun: c.Budget.PerRun, PerDay: c.Budget.PerDay})
@@ -75,10 +75,10 @@ func (p *passage) afford(tx *store.Tx) (costs []proof.Cost, err error) {
 }
 
 // affordAbove holds a child's charge against its own share, and the budget and share of each ancestor.
-func (p *passage) affordAbove(tx *store.Tx, c Charge) error {
-	lineage, err := tx.Lineage(p.entry.Run)
+func (ev *evaluation) affordAbove(tx *store.Tx, c Charge) error {
+	lineage, err := tx.Lineage(ev.entry.Run)
 	for _, r := range lineage {
-		spent, _, err := tx.Spent(r.ID, p.entry.Actor.Tenant, c.Unit, time.Now())
+		spent, _, err := tx.Spent(r.ID, ev.entry.Actor.Tenant, c.Unit, time.Now())
 		if err != nil {
 			return err
 		}
@@ -101,31 +101,31 @@ func charge(tx *store.Tx, a *store.Action, sign int64) error {
 }
 
 // conclude records what came of an admitted action.
-func (p *passage) conclude(outcome string, said policy.Decision) error {
-	e := proof.Event{Kind: proof.KindOutcome, Action: p.id, Outcome: outcome, Code: string(said.Code), Message: clip(said.Reason)}
-	if p.entry == nil {
-		return p.record(e)
+func (ev *evaluation) conclude(outcome string, said policy.Decision) error {
+	e := proof.Event{Kind: proof.KindOutcome, Action: ev.id, Outcome: outcome, Code: string(said.Code), Message: clip(said.Reason)}
+	if ev.entry == nil {
+		return ev.record(e)
 	}
-	next := *p.entry
+	next := *ev.entry
 	next.Status, next.Ended, next.Fix = store.Status(outcome), time.Now(), cmp.Or(said.Fix, next.Fix)
 	next.Code, next.Message = cmp.Or(e.Code, next.Code), cmp.Or(e.Message, next.Message)
 	if next.Status == store.Rejected || next.Status == store.NoEffect && next.Undoes != "" { // an operator may try that again
 		next.Claim = nil
 	}
-	err := p.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })
+	err := ev.store(&next, outcomeEvent(&next), func(tx *store.Tx) error { return end(tx, &next) })
 	if errors.Is(err, store.ErrChanged) { // another machine took this one for dead, or a repeat took its claim
-		if err = p.recordLate(next); err == nil {
-			*p.entry = next
+		if err = ev.recordLate(next); err == nil {
+			*ev.entry = next
 		}
 	}
 	if err == nil {
 		return nil
 	}
-	p.gate.keeper.owe(func() error { return p.recordOrCutOff(next) })
+	ev.gate.keeper.owe(func() error { return ev.recordOrCutOff(next) })
 	if next.Status == store.Rejected {
-		*p.entry = next
+		*ev.entry = next
 	} else { // it ran, and nothing says so yet
-		p.entry.Status, p.entry.Message = store.Unknown, "it was sent, and its outcome could not be recorded"
+		ev.entry.Status, ev.entry.Message = store.Unknown, "it was sent, and its outcome could not be recorded"
 	}
 	return err
 }
@@ -166,58 +166,58 @@ func outcomeEvent(a *store.Action) proof.Event {
 
 // recordDenial falls back to an event without detail, so that a request
 // cannot keep its refusal off the record by being too large.
-func (p *passage) recordDenial(refusal *Refusal) error {
+func (ev *evaluation) recordDenial(refusal *Refusal) error {
 	d := refusal.Decision
-	e := p.actionEvent(policy.Deny)
+	e := ev.actionEvent(policy.Deny)
 	e.Resource, e.Code, e.Message, e.Fix = clip(e.Resource), string(d.Code), clip(d.Reason), clip(d.Fix)
-	if p.entry != nil {
-		p.entry.BlockedBy = refusal.BlockedBy
+	if ev.entry != nil {
+		ev.entry.BlockedBy = refusal.BlockedBy
 		if refusal.BlockedBy != "" {
 			e.Detail["blocked_by"] = refusal.BlockedBy
 		}
-		return p.storeOrCountDenial(refusal, e)
-	} else if !p.action.Durable && p.gate.denials.count(repeatKey{e.Type, e.Resource, e.Code}) {
-		return p.gate.log.Err()
-	} else if p.record(e) == nil {
+		return ev.storeOrCountDenial(refusal, e)
+	} else if !ev.action.Durable && ev.gate.denials.count(repeatKey{e.Type, e.Resource, e.Code}) {
+		return ev.gate.log.Err()
+	} else if ev.record(e) == nil {
 		return nil
-	} else if err := p.gate.log.Err(); err != nil {
+	} else if err := ev.gate.log.Err(); err != nil {
 		return err
 	}
 	e.Detail = nil
-	return p.record(e)
+	return ev.record(e)
 }
 
 // storeOrCountDenial answers a call that has been refused alike too often with the last such action.
-func (p *passage) storeOrCountDenial(refusal *Refusal, e proof.Event) error {
-	if p.waited() || p.entry.Content == "" {
-		return p.storeDenial(refusal, e)
+func (ev *evaluation) storeOrCountDenial(refusal *Refusal, e proof.Event) error {
+	if ev.waited() || ev.entry.Content == "" {
+		return ev.storeDenial(refusal, e)
 	}
-	call := callKey{p.entry.Content, e.Code, e.Message, refusal.BlockedBy}
-	if earlier, counted := p.gate.denials.countCall(call); counted {
-		*p.entry, p.id = earlier, earlier.ID
+	call := callKey{ev.entry.Content, e.Code, e.Message, refusal.BlockedBy}
+	if earlier, counted := ev.gate.denials.countCall(call); counted {
+		*ev.entry, ev.id = earlier, earlier.ID
 		return nil
 	}
-	err := p.storeDenial(refusal, e)
-	if err == nil && p.entry.Code == call.code {
-		p.gate.denials.noteCall(call, *p.entry)
+	err := ev.storeDenial(refusal, e)
+	if err == nil && ev.entry.Code == call.code {
+		ev.gate.denials.noteCall(call, *ev.entry)
 	}
 	return err
 }
 
 // storeDenial leaves the key free unless the action had waited: whoever
 // retries that one wants to know how it ended.
-func (p *passage) storeDenial(refusal *Refusal, e proof.Event) error {
-	next := *p.entry
+func (ev *evaluation) storeDenial(refusal *Refusal, e proof.Event) error {
+	next := *ev.entry
 	next.Status, next.Ended, next.Code, next.Message, next.Fix = store.Rejected, time.Now(), e.Code, e.Message, e.Fix
-	p.action.Durable = p.waited()
-	if !p.waited() {
+	ev.action.Durable = ev.waited()
+	if !ev.waited() {
 		next.Claim, next.Args, next.Before, next.Turn = nil, nil, nil, ""
 	} else if refusal.Decision.Code == policy.Expired {
 		next.Status = store.Expired
 		e = outcomeEvent(&next)
 	}
-	err := p.store(&next, e, func(tx *store.Tx) error {
-		if _, err := p.findTwin(tx); err != nil {
+	err := ev.store(&next, e, func(tx *store.Tx) error {
+		if _, err := ev.findTwin(tx); err != nil {
 			conflict, ok := errors.AsType[*Refusal](err)
 			if !ok {
 				return err
@@ -229,26 +229,26 @@ func (p *passage) storeDenial(refusal *Refusal, e proof.Event) error {
 	})
 	if conflict, ok := errors.AsType[*Refusal](err); ok { // it comes first in the gate's order
 		*refusal = *conflict
-		return p.recordDenial(refusal)
+		return ev.recordDenial(refusal)
 	} else if err != nil {
-		*p.entry = next
+		*ev.entry = next
 	}
 	return err
 }
 
-func (p *passage) actor() string { return cmp.Or(p.action.Actor, p.gate.id.Actor.Name) }
+func (ev *evaluation) actor() string { return cmp.Or(ev.action.By.name, ev.gate.id.Actor.Name) }
 
-func (p *passage) actionEvent(verdict policy.Verdict) proof.Event {
+func (ev *evaluation) actionEvent(verdict policy.Verdict) proof.Event {
 	e := proof.Event{
-		Kind: proof.KindAction, Action: p.id, Type: p.action.Type, Actor: p.actor(), Resource: p.action.Resource,
-		ContractDigest: p.action.ContractDigest, Decision: verdict.String(), Detail: p.action.Detail,
+		Kind: proof.KindAction, Action: ev.id, Type: ev.kind.name, Actor: ev.actor(), Resource: ev.action.Resource,
+		ContractDigest: ev.action.ContractDigest, Decision: verdict.String(), Detail: ev.action.Detail,
 	}
-	a := p.entry
+	a := ev.entry
 	if a == nil {
 		return e
 	}
 	e.Detail = map[string]any{"digest": a.Digest}
-	maps.Copy(e.Detail, p.action.Detail)
+	maps.Copy(e.Detail, ev.action.Detail)
 	if len(a.Charges) > 0 {
 		cost := make(map[string]any, len(a.Charges))
 		for unit, amount := range a.Charges {
@@ -262,22 +262,22 @@ func (p *passage) actionEvent(verdict policy.Verdict) proof.Event {
 	return e
 }
 
-func (p *passage) record(e proof.Event) error {
+func (ev *evaluation) record(e proof.Event) error {
 	e.Time = time.Now()
-	if p.action.Durable {
-		return p.gate.log.Commit(e)
+	if ev.action.Durable {
+		return ev.gate.log.Commit(e)
 	}
-	return p.gate.log.Append(e)
+	return ev.gate.log.Append(e)
 }
 
 // store runs change, which saves next, and appends e in the same transaction.
-func (p *passage) store(next *store.Action, e proof.Event, change func(*store.Tx) error) error {
+func (ev *evaluation) store(next *store.Action, e proof.Event, change func(*store.Tx) error) error {
 	e.Time = time.Now()
-	draft, err := p.gate.log.Draft(e)
+	draft, err := ev.gate.log.Draft(e)
 	if err != nil {
 		return err
 	}
-	return p.transact(next, func(tx *store.Tx) error {
+	return ev.transact(next, func(tx *store.Tx) error {
 		if err := change(tx); err != nil {
 			return err
 		}
@@ -285,20 +285,20 @@ func (p *passage) store(next *store.Action, e proof.Event, change func(*store.Tx
 	})
 }
 
-func (p *passage) transact(next *store.Action, change func(*store.Tx) error) error {
-	submit := p.gate.keeper.store.Lightly
-	if p.action.Durable {
-		submit = p.gate.keeper.store.Atomically
+func (ev *evaluation) transact(next *store.Action, change func(*store.Tx) error) error {
+	submit := ev.gate.keeper.store.Lightly
+	if ev.action.Durable {
+		submit = ev.gate.keeper.store.Atomically
 	}
 	if err := submit(change); err != nil {
 		if errors.As(err, new(*store.UncertainError)) {
-			p.disavow(*next)
+			ev.disavow(*next)
 		}
 		return err
 	}
 	next.Version++
-	*p.entry = *next
-	p.gate.keeper.wake(p.id)
+	*ev.entry = *next
+	ev.gate.keeper.wake(ev.id)
 	return nil
 }
 

@@ -135,7 +135,7 @@ func (r *repeats) close() {
 
 // recordCount appends an event that no action waits for.
 func (g *Gate) recordCount(e proof.Event) {
-	if g.keeper == nil || g.id.Confined { // its supervisor closes the gate, and then seals the log
+	if g.id.Confined { // its supervisor closes the gate, and then seals the log
 		_ = g.log.Append(e)
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
 // An eventList keeps events of every kind.
@@ -24,10 +25,11 @@ func TestAFloodOfRefusalsIsCounted(t *testing.T) {
 	const flood = 20_000
 	for _, c := range []struct{ distinct, recorded int }{{1, maxIdentical}, {1000, 1000 + maxRepeats}, {flood, maxDistinct}} {
 		log := new(eventList)
-		g := newGate(nil, Identity{Run: "r"}, log)
+		g, _, _ := setUp(t)
+		g.log = log
 		for i := range flood {
 			name := fmt.Sprint(i % c.distinct)
-			_, _ = g.Do(t.Context(), Action{Type: "connect", Resource: name})
+			_, _ = g.Do(t.Context(), Action{By: Agent(), Kind: always(policy.Decision{}), Resource: name})
 			g.NoteLookup(name)
 		}
 		g.Close()

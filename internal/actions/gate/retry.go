@@ -12,47 +12,47 @@ import (
 // repeatWindow is how long after a write an identical one with no key can be a retry.
 const repeatWindow = 10 * time.Minute
 
-func (p *passage) checkRetry(context.Context) error {
+func (ev *evaluation) checkRetry(context.Context) error {
 	switch {
-	case p.waited():
+	case ev.waited():
 		return nil
-	case p.entry == nil || p.entry.Claim == nil:
-		if p.action.NeedsClaim {
+	case ev.entry == nil || ev.entry.Claim == nil:
+		if ev.action.NeedsClaim {
 			return Refuse(policy.IdempotencyRequired, "a write needs an idempotency key", "send one as idempotency_key, and the same one with each retry")
 		}
 		return nil
-	case p.action.Turn == nil: // nothing is sent before the claim is checked where it is stored
+	case ev.action.Turn == nil: // nothing is sent before the claim is checked where it is stored
 		return nil
 	}
-	return p.gate.keeper.store.View(func(tx *store.Tx) error {
-		_, err := p.findTwin(tx)
+	return ev.gate.keeper.store.View(func(tx *store.Tx) error {
+		_, err := ev.findTwin(tx)
 		return err
 	})
 }
 
 // findTwin fails if another action has this one's claim. It returns one whose claim has lapsed.
-func (p *passage) findTwin(tx *store.Tx) (lapsed *store.Action, err error) {
-	if p.entry.Claim == nil || p.entry.Version > 0 {
+func (ev *evaluation) findTwin(tx *store.Tx) (lapsed *store.Action, err error) {
+	if ev.entry.Claim == nil || ev.entry.Version > 0 {
 		return nil, nil
 	}
-	other, err := tx.Claimant(p.entry.Claim)
+	other, err := tx.Claimant(ev.entry.Claim)
 	if other == nil {
 		return nil, err
 	}
-	if p.entry.Keyless {
+	if ev.entry.Keyless {
 		if over, err := isHistory(tx, other); over || err != nil {
 			return other, err
 		}
 	}
-	if other.Run != p.entry.Run { // a run that is over learns nothing of later ones
-		if err := p.checkStanding(tx); err != nil {
+	if other.Run != ev.entry.Run { // a run that is over learns nothing of later ones
+		if err := ev.checkStanding(tx); err != nil {
 			return nil, err
 		}
 	}
-	if other.Content != p.entry.Content {
+	if other.Content != ev.entry.Content {
 		return nil, Refuse(policy.IdempotencyConflict, "this idempotency key was used for another call, action "+other.ID, "use a fresh key for each new call")
 	}
-	p.attached = other
+	ev.attached = other
 	return nil, errAttached
 }
 
@@ -92,9 +92,9 @@ func take(tx *store.Tx, e, lapsed *store.Action) error {
 	return tx.Save(e)
 }
 
-func (p *passage) attach() (Result, error) {
-	a := p.attached
+func (ev *evaluation) attach() (Result, error) {
+	a := ev.attached
 	// The log fails for good if it loses this, and then refuses what follows.
-	_ = p.gate.log.Append(proof.Event{Kind: proof.KindRetry, Action: a.ID, Type: a.Type, Actor: p.actor(), Resource: a.Resource})
+	_ = ev.gate.log.Append(proof.Event{Kind: proof.KindRetry, Action: a.ID, Type: a.Type, Actor: ev.actor(), Resource: a.Resource})
 	return Result{ID: a.ID, Decision: decisionOf(a), Outcome: string(a.Status), Entry: a, Attached: true}, nil
 }

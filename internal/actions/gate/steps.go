@@ -6,126 +6,135 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A passage is one action on its way through the gate.
-type passage struct {
+// An evaluation is one action on its way through the gate.
+type evaluation struct {
 	gate   *Gate
 	action Action
+	kind   kindInfo
+	exempt exemption // what does not stop its principal
 	id     string
 	entry  *store.Action // nil unless the action is kept in the store
 
-	allowed  policy.Decision // what Policy said, unless it denied
-	asked    bool            // Policy or Conditions wants an approval
+	allowed  policy.Decision // what the kind said, unless it denied
+	asked    bool            // the kind or Conditions wants an approval
 	queued   bool            // its admission waits in the log for the database to come back
 	charges  []Charge
 	turn     func()        // gives the turn back
+	acting   atomic.Bool   // Act is running, so its Permit holds
 	attached *store.Action // the earlier action that this one repeats
 }
 
-func newPassage(g *Gate, a Action) *passage {
-	p := &passage{gate: g, action: a, entry: a.Entry}
-	if p.entry != nil && p.entry.ID != "" {
-		p.id = p.entry.ID
+func newEvaluation(g *Gate, a Action) *evaluation {
+	ev := &evaluation{gate: g, action: a, entry: a.Entry, kind: kindNamed(a.Type())}
+	ev.exempt = ev.kind.exemptions(a.By)
+	if ev.entry != nil && ev.entry.ID != "" {
+		ev.id = ev.entry.ID
 	} else {
-		p.id = newActionID()
-		if p.entry != nil {
-			p.adopt(p.entry)
+		ev.id = newActionID()
+		if ev.entry != nil {
+			ev.adopt(ev.entry)
 		}
 	}
-	p.action.ContractDigest = cmp.Or(a.ContractDigest, g.id.ContractDigest)
-	if p.entry != nil {
-		p.entry.Contract = p.action.ContractDigest
+	ev.action.ContractDigest = cmp.Or(a.ContractDigest, g.id.ContractDigest)
+	if ev.entry != nil {
+		ev.entry.Contract = ev.action.ContractDigest
 	}
-	return p
+	return ev
 }
 
-func (p *passage) adopt(e *store.Action) {
-	e.ID, e.Run, e.Actor, e.Created = p.id, p.gate.id.Run, p.gate.id.Actor, time.Now()
-	e.Type, e.Resource, p.entry = p.action.Type, clip(p.action.Resource), e
+func (ev *evaluation) adopt(e *store.Action) {
+	e.ID, e.Run, e.Actor, e.Created = ev.id, ev.gate.id.Run, ev.gate.id.Actor, time.Now()
+	e.Type, e.Resource, ev.entry = ev.kind.name, clip(ev.action.Resource), e
 }
 
 // waited reports whether the action has been through the approval queue.
-func (p *passage) waited() bool { return p.entry != nil && p.entry.Status == store.Pending }
+func (ev *evaluation) waited() bool { return ev.entry != nil && ev.entry.Status == store.Pending }
 
 // steps are all that comes before the effect. The first error ends them. An
 // approved action takes them a second time, and so is observed again.
-var steps = [...]func(*passage, context.Context) error{
-	(*passage).checkIdentity,
-	(*passage).checkRetry, // before liveness, so that a paused agent can learn what it had done
-	(*passage).checkLiveness,
-	(*passage).checkPolicy,
-	(*passage).prepare,
-	(*passage).takeTurn,
-	(*passage).observe, // after checkPolicy, because even a lookup can carry data out
-	(*passage).checkDigest,
-	(*passage).checkConditions,
-	(*passage).price,
-	(*passage).seekApproval,
-	(*passage).admit,
+var steps = [...]func(*evaluation, context.Context) error{
+	(*evaluation).checkIdentity,
+	(*evaluation).checkRetry, // before liveness, so that a paused agent can learn what it had done
+	(*evaluation).checkLiveness,
+	(*evaluation).checkPolicy,
+	(*evaluation).validate,
+	(*evaluation).prepare,
+	(*evaluation).takeTurn,
+	(*evaluation).observe, // after checkPolicy, because even a lookup can carry data out
+	(*evaluation).checkDigest,
+	(*evaluation).checkConditions,
+	(*evaluation).price,
+	(*evaluation).seekApproval,
+	(*evaluation).admit,
 }
 
-func (p *passage) decide(ctx context.Context) error {
+func (ev *evaluation) decide(ctx context.Context) error {
 	for _, step := range steps {
-		if err := step(p, ctx); err != nil {
+		if err := step(ev, ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *passage) checkIdentity(context.Context) error {
-	if p.gate.id.Run == "" || p.entry != nil && p.entry.Run != p.gate.id.Run {
+func (ev *evaluation) checkIdentity(context.Context) error {
+	if ev.gate.id.Run == "" || ev.entry != nil && ev.entry.Run != ev.gate.id.Run {
 		return Refuse(policy.Unauthenticated, "the action belongs to no run", "")
+	} else if ev.action.By.role == 0 {
+		return Refuse(policy.Unauthenticated, "the action is on nobody's behalf", "")
 	}
 	return nil
 }
 
-func (p *passage) checkPolicy(context.Context) error {
-	if p.action.Policy != nil {
-		p.allowed = p.action.Policy()
+func (ev *evaluation) checkPolicy(context.Context) error {
+	if ev.kind.roles&ev.action.By.role == 0 {
+		return denial(policy.Decision{})
 	}
-	p.asked = false
-	return p.heed(p.allowed)
+	ev.allowed, ev.asked = ev.action.Kind.Decide(), false
+	return ev.heed(ev.allowed)
 }
 
-func (p *passage) heed(d policy.Decision) error {
-	p.asked = p.asked || d.Verdict == policy.Ask
+func (ev *evaluation) heed(d policy.Decision) error {
+	ev.asked = ev.asked || d.Verdict == policy.Ask
 	if d.Verdict == policy.Ask || d.Allowed() {
 		return nil
 	}
 	return denial(d)
 }
 
-func (p *passage) prepare(ctx context.Context) error { return p.learn(ctx, p.action.Prepare) }
-func (p *passage) observe(ctx context.Context) error { return p.learn(ctx, p.action.Observe) }
+func (ev *evaluation) validate(ctx context.Context) error { return ev.learn(ctx, ev.action.Validate) }
+func (ev *evaluation) prepare(ctx context.Context) error  { return ev.learn(ctx, ev.action.Prepare) }
+func (ev *evaluation) observe(ctx context.Context) error  { return ev.learn(ctx, ev.action.Observe) }
 
-func (p *passage) learn(ctx context.Context, step func(context.Context) error) error {
+func (ev *evaluation) learn(ctx context.Context, step func(context.Context) error) error {
 	if step == nil {
 		return nil
 	}
 	if err := step(ctx); err != nil {
-		return refusalFor(p.action.Resource+" could not be checked", err)
+		return refusalFor(ev.action.Resource+" could not be checked", err)
 	}
 	return nil
 }
 
-func (p *passage) checkDigest(context.Context) error {
-	if p.action.Digest == nil {
+func (ev *evaluation) checkDigest(context.Context) error {
+	if ev.action.Digest == nil {
 		return nil
 	}
-	digest, err := p.action.Digest()
+	digest, err := ev.action.Digest()
 	switch {
-	case p.waited() && (err != nil || digest != p.entry.Digest):
+	case ev.waited() && (err != nil || digest != ev.entry.Digest):
 		return stale("the state that was observed, or the tool's rules, changed after it was proposed")
 	case err != nil:
 		return Refuse(policy.PolicyDenied, err.Error(), "")
 	}
-	p.entry.Digest = digest
+	ev.entry.Digest = digest
 	return nil
 }
 
@@ -133,19 +142,19 @@ func stale(why string) *Refusal {
 	return Refuse(policy.ApprovalStale, "the approval no longer fits: "+why, "propose it again, with a fresh idempotency key")
 }
 
-func (p *passage) checkConditions(context.Context) error {
-	if p.action.Conditions == nil {
+func (ev *evaluation) checkConditions(context.Context) error {
+	if ev.action.Conditions == nil {
 		return nil
 	}
-	return p.heed(p.action.Conditions())
+	return ev.heed(ev.action.Conditions())
 }
 
 // price only works the charges out. They are held against the budgets where they are stored.
-func (p *passage) price(context.Context) error {
-	if p.action.Cost == nil {
+func (ev *evaluation) price(context.Context) error {
+	if ev.action.Cost == nil {
 		return nil
 	}
-	charges, d := p.action.Cost()
+	charges, d := ev.action.Cost()
 	if !d.Allowed() {
 		return denial(d)
 	}
@@ -156,27 +165,29 @@ func (p *passage) price(context.Context) error {
 			return Refuse(policy.InvalidAmount, "the cost in "+c.Unit+" is negative", "")
 		}
 	}
-	if p.waited() && !maps.Equal(amounts, p.entry.Charges) {
+	if ev.waited() && !maps.Equal(amounts, ev.entry.Charges) {
 		return stale("it would cost another amount now")
 	}
-	p.charges, p.entry.Charges = charges, amounts
+	ev.charges, ev.entry.Charges = charges, amounts
 	return nil
 }
 
-func (p *passage) act(ctx context.Context) (Result, error) {
+func (ev *evaluation) act(ctx context.Context) (Result, error) {
 	// It counts as in flight before the last check, so that a pause either stops it or waits for it.
-	ctx, done := p.gate.beginEffect(ctx, p)
+	ctx, done := ev.gate.beginEffect(ctx, ev)
 	defer done()
 	var outcome string
-	err := p.checkLiveness(ctx) // recording can block, and the run may have been stopped meanwhile
-	if err == nil && p.action.Act != nil {
-		outcome, err = p.action.Act(ctx)
+	err := ev.checkLiveness(ctx) // recording can block, and the run may have been stopped meanwhile
+	if err == nil && ev.action.Act != nil {
+		ev.acting.Store(true)
+		outcome, err = ev.action.Act(ctx, Permit{ev})
+		ev.acting.Store(false)
 	}
 	if refusal, ok := err.(*Refusal); ok { //nolint:errorlint // one that is wrapped was another action's
-		return p.refuse(refusal, p.conclude(Rejected, refusal.Decision))
+		return ev.refuse(refusal, ev.conclude(Rejected, refusal.Decision))
 	}
-	if p.action.ReadBack != nil {
-		outcome, err = p.action.ReadBack(context.WithoutCancel(ctx), outcome, err)
+	if ev.action.ReadBack != nil {
+		outcome, err = ev.action.ReadBack(context.WithoutCancel(ctx), outcome, err)
 	}
 	fallback, said := Executed, policy.Decision{}
 	if err != nil {
@@ -185,43 +196,43 @@ func (p *passage) act(ctx context.Context) (Result, error) {
 	if outcome == "" {
 		outcome = fallback
 	}
-	if p.action.Durable || err != nil || p.entry != nil {
-		if logErr := p.conclude(outcome, said); logErr != nil {
+	if ev.action.Durable || err != nil || ev.entry != nil {
+		if logErr := ev.conclude(outcome, said); logErr != nil {
 			err = errors.Join(err, fmt.Errorf("record the outcome %q: %w", outcome, logErr))
 		}
 	}
-	return Result{ID: p.id, Decision: policy.Allowing(p.allowed.Rule), Outcome: outcome, Entry: p.entry}, err
+	return Result{ID: ev.id, Decision: policy.Allowing(ev.allowed.Rule), Outcome: outcome, Entry: ev.entry}, err
 }
 
-// stop ends a passage that did not come to its effect.
-func (p *passage) stop(err error) (Result, error) {
+// stop ends an evaluation that did not come to its effect.
+func (ev *evaluation) stop(err error) (Result, error) {
 	switch {
 	case errors.Is(err, errAttached):
-		return p.attach()
-	case errors.Is(err, errParked), errors.Is(err, store.ErrChanged), p.mayWaitOn(err):
-		p.noteBlocked(err)
-		return Result{ID: p.id, Decision: decisionOf(p.entry), Outcome: string(store.Pending), Entry: p.entry}, nil
+		return ev.attach()
+	case errors.Is(err, errParked), errors.Is(err, store.ErrChanged), ev.mayWaitOn(err):
+		ev.noteBlocked(err)
+		return Result{ID: ev.id, Decision: decisionOf(ev.entry), Outcome: string(store.Pending), Entry: ev.entry}, nil
 	case errors.Is(err, errClosed): // whoever closed it has recorded that
-		return p.refuse(denial(decisionOf(p.entry)), nil)
+		return ev.refuse(denial(decisionOf(ev.entry)), nil)
 	}
 	refusal := refusalFor("the action could not be recorded", err)
-	if p.queued {
-		return p.refuse(refusal, p.conclude(Rejected, refusal.Decision))
+	if ev.queued {
+		return ev.refuse(refusal, ev.conclude(Rejected, refusal.Decision))
 	}
-	logErr := p.recordDenial(refusal)
+	logErr := ev.recordDenial(refusal)
 	if errors.Is(logErr, errAttached) { // its twin got in first, and may be the very reason for the refusal
-		return p.attach()
+		return ev.attach()
 	}
-	return p.refuse(refusal, logErr)
+	return ev.refuse(refusal, logErr)
 }
 
-// refuse ends a passage. logErr is why the refusal is not on record, if it is not.
-func (p *passage) refuse(refusal *Refusal, logErr error) (Result, error) {
+// refuse ends an evaluation. logErr is why the refusal is not on record, if it is not.
+func (ev *evaluation) refuse(refusal *Refusal, logErr error) (Result, error) {
 	if logErr != nil && !errors.Is(refusal.cause, logErr) {
 		refusal.cause = errors.Join(refusal.cause, logErr)
 	}
-	p.gate.refusals.add(Refused{Type: p.action.Type, Resource: clip(p.action.Resource), Decision: refusal.Decision})
-	return Result{ID: p.id, Decision: refusal.Decision, Outcome: Rejected, Entry: p.entry}, refusal
+	ev.gate.refusals.add(Refused{Type: ev.kind.name, Resource: clip(ev.action.Resource), Decision: refusal.Decision})
+	return Result{ID: ev.id, Decision: refusal.Decision, Outcome: Rejected, Entry: ev.entry}, refusal
 }
 
 func decisionOf(a *store.Action) policy.Decision {

@@ -65,7 +65,7 @@ func overdue(s *store.Store, tx *store.Tx, a *store.Action) (*Refusal, error) {
 		return nil, err
 	}
 	standing.Pause = nil
-	if over, ok := errors.AsType[*Refusal](Judge(standing, false)); ok {
+	if over, ok := errors.AsType[*Refusal](Judge(standing)); ok {
 		return over, nil
 	} else if expired := !time.Now().Before(a.Expires); expired && a.Approved() {
 		return Refuse(policy.Expired, "it was approved, and expired before it could run", ""), nil
@@ -98,7 +98,7 @@ func lapse(s *store.Store, id string, why func(*store.Tx, *store.Action) (*Refus
 	})
 }
 
-// revise changes an action outside a passage, and returns it as it is afterwards.
+// revise changes an action outside an evaluation, and returns it as it is afterwards.
 func revise(s *store.Store, id string, change func(*store.Tx, *store.Action) error) (a *store.Action, err error) {
 	err = s.Atomically(func(tx *store.Tx) error {
 		if a, err = tx.Action(id); err != nil {

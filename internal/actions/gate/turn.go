@@ -17,19 +17,19 @@ const (
 	freshFor = 5 * time.Second
 )
 
-func (p *passage) takeTurn(ctx context.Context) error {
-	if p.action.Turn == nil {
+func (ev *evaluation) takeTurn(ctx context.Context) error {
+	if ev.action.Turn == nil {
 		return nil
 	}
-	name, err := p.action.Turn()
+	name, err := ev.action.Turn()
 	if err == nil {
-		p.entry.Turn = name
-		p.turn, err = AwaitTurn(ctx, p.gate.keeper.store, name, func() error { return cmp.Or(p.checkRetry(ctx), p.checkLiveness(ctx)) })
+		ev.entry.Turn = name
+		ev.turn, err = AwaitTurn(ctx, ev.gate.keeper.store, name, func() error { return cmp.Or(ev.checkRetry(ctx), ev.checkLiveness(ctx)) })
 	}
 	if err != nil {
 		return refusalFor("its turn to write did not come", err)
 	}
-	return p.checkLiveness(ctx) // it may have waited long
+	return ev.checkLiveness(ctx) // it may have waited long
 }
 
 // AwaitTurn takes a turn once every earlier write on it has ended. While one of those may yet land,
@@ -101,12 +101,12 @@ func blockedBy(a *store.Action) *Refusal {
 }
 
 // noteBlocked has an approved action say what it waits for.
-func (p *passage) noteBlocked(err error) {
+func (ev *evaluation) noteBlocked(err error) {
 	refusal, ok := errors.AsType[*Refusal](err)
-	if !ok || refusal.BlockedBy == p.entry.BlockedBy {
+	if !ok || refusal.BlockedBy == ev.entry.BlockedBy {
 		return
 	}
-	noted, err := revise(p.gate.keeper.store, p.id, func(tx *store.Tx, a *store.Action) error {
+	noted, err := revise(ev.gate.keeper.store, ev.id, func(tx *store.Tx, a *store.Action) error {
 		if !a.Approved() {
 			return nil
 		}
@@ -114,12 +114,12 @@ func (p *passage) noteBlocked(err error) {
 		return tx.Save(a)
 	})
 	if err == nil { // otherwise it is noted at the next try
-		*p.entry = *noted
+		*ev.entry = *noted
 	}
 }
 
-func (p *passage) leaveTurn() {
-	if p.turn != nil {
-		p.turn()
+func (ev *evaluation) leaveTurn() {
+	if ev.turn != nil {
+		ev.turn()
 	}
 }

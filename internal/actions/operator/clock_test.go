@@ -46,7 +46,7 @@ func TestWhatHasExpiredStaysSoWhenTheClockGoesBack(t *testing.T) {
 	}
 	mayAct := func(d Desk, run string) error {
 		asOpened(d.Store)
-		return gate.Judge(must(d.Store.Standing(run)), false)
+		return gate.Judge(must(d.Store.Standing(run)))
 	}
 	for name, c := range map[string]struct {
 		give func(Desk) string

@@ -46,7 +46,7 @@ func checkRoom(tx *store.Tx, parent string) error {
 	s, err := tx.Standing(parent)
 	if err != nil {
 		return err
-	} else if err := gate.Judge(s, false); err != nil {
+	} else if err := gate.Judge(s); err != nil {
 		return err
 	}
 	open, err := tx.OpenChildren(parent)

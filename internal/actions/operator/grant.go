@@ -62,7 +62,7 @@ func (d Desk) Renew(id string, ttl time.Duration) (expires time.Time, err error)
 			return err
 		} else if s.Expires.IsZero() {
 			return conflict("run %s was not granted, so it has no lease", id)
-		} else if err := gate.Judge(s, false); err != nil {
+		} else if err := gate.Judge(s); err != nil {
 			return err
 		} else if s.Parent != "" {
 			above, err := tx.Standing(s.Parent)

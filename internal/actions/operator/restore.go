@@ -14,7 +14,7 @@ import (
 func (d Desk) Restore(path string) (rows int64, err error) {
 	pause := store.Pause{By: d.By, Since: time.Now(), Reason: "the store was restored from a back-up"}
 	rows, err = d.Store.Restore(path, func(tx *store.Tx) error {
-		if err := errors.Join(gate.Rewind(tx), d.announce(tx, proof.KindPause, pause), store.Pauses.Put(tx, pause.Name(), pause)); err != nil {
+		if err := errors.Join(gate.CloseAfterRestore(tx), d.announce(tx, proof.KindPause, pause), store.Pauses.Put(tx, pause.Name(), pause)); err != nil {
 			return err
 		} else if err := signOutAll(tx, func(store.Account, time.Time) bool { return true }); err != nil {
 			return err

@@ -34,8 +34,8 @@ type call struct {
 	arrived    time.Time
 	needsKey   bool
 
-	undoes   *call // set if it is an undo, whose turn is already held
-	operator string
+	undoes *call // set if it is an undo, whose turn is already held
+	by     gate.Principal
 
 	rules   *prepared
 	facts   policy.Facts
@@ -50,7 +50,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 	if r.Args == nil {
 		r.Args = map[string]any{}
 	}
-	c = &call{Session: s, request: r, edition: e, entry: stored, arrived: time.Now(), facts: policy.Facts{Args: r.Args, Actor: s.Actor}, detail: map[string]any{}}
+	c = &call{Session: s, by: gate.Agent(), request: r, edition: e, entry: stored, arrived: time.Now(), facts: policy.Facts{Args: r.Args, Actor: s.Actor}, detail: map[string]any{}}
 	if t := e.tools[r.Tool]; t != nil && !t.spec.Hidden && (stored != nil || s.has(r.Tool)) {
 		c.tool = t
 	}
@@ -65,7 +65,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 		return c, nil
 	}
 	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Read: c.tool == nil || c.tool.spec.Read}
-	proposal := proof.Proposal{Type: TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}
+	proposal := proof.Proposal{Type: gate.TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}
 	a.Content = proposal.Digest()
 	if c.tool != nil { // the same call on another target is no retry
 		a.Content = digestOf(a.Content, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " "))
@@ -108,10 +108,9 @@ func (s *Session) callOf(e *edition, a *store.Action) (*call, error) {
 // pass takes the call through the gate. Whatever went wrong is in the result's entry.
 func (c *call) pass(ctx context.Context) gate.Result {
 	action := gate.Action{
-		Type: TypeTool, Resource: c.request.Tool, ContractDigest: c.edition.digest, Actor: c.operator, Detail: c.detail,
+		By: c.by, Kind: c.kind(), Resource: c.request.Tool, ContractDigest: c.edition.digest, Detail: c.detail,
 		Entry: c.entry, NeedsClaim: c.needsKey, Durable: !c.entry.Read,
-		Policy: func() policy.Decision { return c.admit(ctx) },
-		Digest: c.digest, Conditions: c.judge, Describe: c.describe, Act: c.send,
+		Validate: c.validate, Digest: c.digest, Conditions: c.judge, Describe: c.describe, Act: c.send,
 		Cost: func() ([]gate.Charge, policy.Decision) {
 			return chargesOf(c.edition.contract, c.rules.Rules, c.facts, c.undoes == nil)
 		},
@@ -140,24 +139,32 @@ func (c *call) pass(ctx context.Context) gate.Result {
 	return result
 }
 
-func (c *call) admit(ctx context.Context) policy.Decision {
-	if t := c.request.Tenant; t != "" && t != c.Actor.Tenant {
-		return policy.Denying(policy.TenantMismatch, "the request names a tenant that is not this run's", "leave the tenant out")
-	} else if c.tool == nil {
-		return unknownTool(c.request.Tool).Decision
-	} else if mends := c.undoes != nil && c.operator == ""; !c.tool.spec.Read && !mends && c.Outdated() != nil {
-		return policy.Denying(policy.Unavailable, "writes are refused, as the gateway's contract failed to reload", "have an operator correct it and reload")
+func (c *call) kind() gate.ToolCall {
+	k := gate.ToolCall{
+		Name: c.request.Tool, OtherTenant: c.request.Tenant != "" && c.request.Tenant != c.Actor.Tenant,
+		Outdated: c.Outdated() != nil, Compensating: c.undoes != nil && !c.by.IsOperator(),
 	}
-	var err error
-	if c.rules, err = c.tool.prepare(ctx, c.caller, c.arrived); err != nil {
-		return decisionFor(err)
+	if c.tool != nil {
+		k.Tool = c.tool.spec
 	}
-	if undo := c.tool.spec.Undo; undo != nil && c.undoes == nil { // or a reviewer would be promised what cannot be done
-		if _, err = c.edition.tools[undo.Tool].prepare(ctx, c.caller, c.arrived); err != nil {
-			return decisionFor(err)
-		}
+	return k
+}
+
+// live returns a *gate.Refusal if the call must not go on.
+func (c *call) live() error { return c.gate.LiveFor(c.by, gate.TypeTool) }
+
+// validate fetches the tool's definition from its target, and holds the arguments against that.
+func (c *call) validate(ctx context.Context) (err error) {
+	c.rules, err = c.tool.prepare(ctx, c.caller, c.arrived)
+	if undo := c.tool.spec.Undo; err == nil && undo != nil && c.undoes == nil { // or a reviewer would be promised what cannot be done
+		_, err = c.edition.tools[undo.Tool].prepare(ctx, c.caller, c.arrived)
 	}
-	return c.rules.Admit(c.facts.Args)
+	if err != nil {
+		return &gate.Refusal{Decision: decisionFor(err)}
+	} else if d := c.rules.Admit(c.facts.Args); !d.Allowed() {
+		return &gate.Refusal{Decision: d}
+	}
+	return nil
 }
 
 func decisionFor(err error) policy.Decision {
@@ -196,11 +203,11 @@ func (c *call) observeSettled(ctx context.Context, read func(context.Context) (a
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		over := !time.Now().Before(end)
 		state, err := read(ctx)
-		if err != nil || over || last.Shown && c.operator == "" && c.rules.Equivalent(left, state) {
+		if err != nil || over || last.Shown && !c.by.IsOperator() && c.rules.Equivalent(left, state) {
 			return state, err
 		}
 		time.Sleep(min(pause, time.Until(end)))
-		if err := c.gate.Live(c.operator != ""); err != nil {
+		if err := c.live(); err != nil {
 			return nil, err
 		}
 	}
@@ -233,7 +240,7 @@ func (c *call) observe(ctx context.Context) (any, error) {
 }
 
 func (c *call) proposal() (proof.Proposal, error) {
-	p := proof.Proposal{Type: TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest, Salt: c.entry.Salt}
+	p := proof.Proposal{Type: gate.TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest, Salt: c.entry.Salt}
 	if c.rules.observer == nil {
 		return p, nil
 	} else if c.facts.Before == nil { // nothing is there yet, and that is what is bound

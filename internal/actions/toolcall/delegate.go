@@ -14,24 +14,14 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// TypeDelegate is the type of the action that opens a child run.
-const TypeDelegate = "delegate"
-
 // Delegate opens a child run with a share of this one's authority, and returns it with its
 // token. The child acts as the same actor, so a condition judges it as it does the parent.
 func (s *Session) Delegate(ctx context.Context, share store.Share, ttl time.Duration) (child store.Run, token string, err error) {
 	share.Tools = slices.Compact(slices.Sorted(slices.Values(share.Tools)))
 	_, err = s.Do(ctx, gate.Action{
-		Type: TypeDelegate, Resource: share.Name, Durable: true,
-		Policy: func() policy.Decision {
-			if err := s.CheckNewWork(); err != nil {
-				return decisionFor(err)
-			} else if err := s.checkShare(share); err != nil {
-				return decisionFor(err)
-			}
-			return policy.Allowing("delegation.depth")
-		},
-		Act: func(context.Context) (outcome string, err error) {
+		Kind: gate.Delegate{Outdated: s.Outdated() != nil}, Resource: share.Name, Durable: true,
+		Validate: func(context.Context) error { return s.checkShare(share) },
+		Act: func(context.Context, gate.Permit) (outcome string, err error) {
 			child, token, err = operator.Desk{Store: s.Store, By: s.Actor.Name}.Delegate(s.Run, s.Actor, share, ttl)
 			return "", err
 		},

@@ -186,10 +186,10 @@ func TestWhatStopsAnAncestorStopsASandbox(t *testing.T) {
 			r.must(err)
 			r.equal(r.standing(box.ID).Expires, child.Expires)
 			r.must(r.desk.Pause(store.Pause{Run: root}))
-			r.equal(codeOf(gate.Judge(r.standing(box.ID), false)), policy.RunPaused)
+			r.equal(codeOf(gate.Judge(r.standing(box.ID))), policy.RunPaused)
 			_, _, err = r.desk.Resume(store.Pause{Run: root}, false)
 			r.must(err)
-			r.must(gate.Judge(r.standing(box.ID), false))
+			r.must(gate.Judge(r.standing(box.ID)))
 
 			stop(r, root)
 			r.equal(r.standing(box.ID).Revoked, true)

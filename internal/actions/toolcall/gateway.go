@@ -21,8 +21,8 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// TypeTool is the type of the actions that this package proposes.
-const TypeTool = "tool"
+// cordon is the principal of what Cordon does by itself for an operator, such as resetting a tenant.
+func cordon() gate.Principal { return gate.Operator("cordon") }
 
 // Options say where a gateway works.
 type Options struct {

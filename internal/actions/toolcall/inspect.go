@@ -1,19 +1,32 @@
 package toolcall
 
 import (
+	"context"
+
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
-// Inspect returns the client of a shared target, or nil. What is sent through it passes no gate: it is for
-// a certification, which must read a state for itself and show that a refused call would have arrived.
-func (g *Gateway) Inspect(name string) target.Target {
+// Inspect returns the client of a shared target. The gate decides on and records handing it out, and not what is
+// then sent: it is for a certification, which must read a state for itself and show that a refused call would have arrived.
+func (g *Gateway) Inspect(ctx context.Context, by gate.Principal, name string) (client target.Target, err error) {
 	e, done := g.edition()
 	defer done()
-	if l := e.links[name]; l != nil && l.spec.Instance == contract.Shared {
-		if i, _, err := l.use(Owner{}); err == nil { // it stays in use
-			return i.Target
-		}
-	}
-	return nil
+	err = g.DoOutsideRun(ctx, gate.Action{
+		By: by, Kind: gate.Inspect, Resource: name, Durable: true,
+		Act: func(context.Context, gate.Permit) (string, error) {
+			l := e.links[name]
+			if l == nil || l.spec.Instance != contract.Shared {
+				return "", gate.Refuse(policy.NotFound, "the contract has no shared target "+name, "")
+			}
+			i, _, err := l.use(Owner{}) // it stays in use
+			if err == nil {
+				client = i.Target
+			}
+			return "", err
+		},
+	})
+	return client, err
 }

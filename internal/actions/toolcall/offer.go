@@ -76,5 +76,5 @@ func (g *Gateway) Pin(name string, d target.Definition, by string) error {
 }
 
 func unknownTool(name string) *gate.Refusal {
-	return gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "list it under tools in the contract")
+	return &gate.Refusal{Decision: gate.ToolCall{Name: name}.Decide()}
 }

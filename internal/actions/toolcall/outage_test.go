@@ -8,7 +8,6 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
@@ -85,8 +84,8 @@ func TestOutageDuringACommitSendsNothing(t *testing.T) {
 	}
 	s, run := ready()
 	_, err := s.Do(t.Context(), gate.Action{
-		Type: "request", Durable: true, Policy: func() policy.Decision { return policy.Allowing("rule") },
-		Act: func(context.Context) (string, error) { t.Error("it was sent"); return "", nil },
+		Kind: gate.Refresh, Durable: true,
+		Act: func(context.Context, gate.Permit) (string, error) { t.Error("it was sent"); return "", nil },
 	})
 	r.equal([]any{codeOf(err), r.outcomes(run)}, []any{"UNAVAILABLE", "[admitted rejected]"})
 	r.equal(summary(r.call(run, refund("k", "a", 5))), "verified")

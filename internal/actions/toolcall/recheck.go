@@ -48,7 +48,7 @@ var (
 
 // lookAgain returns the state if that shows a write to have landed.
 func (s *Session) lookAgain(e *edition, a *store.Action) (state any, err error) {
-	if err := s.gate.Live(true); err != nil {
+	if err := s.gate.LiveFor(cordon(), gate.TypeTool); err != nil {
 		return nil, err
 	}
 	k, err := s.recallCheck(e, a)

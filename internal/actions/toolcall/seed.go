@@ -15,13 +15,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// The types of the actions that change an adapter's tenants. They are in the site log, as they belong to no run.
-const (
-	typeCreate = "tenant.create"
-	typeReset  = "tenant.reset"
-	typeDelete = "tenant.delete"
-)
-
 // seeded says which generation of a tenant one life of an adapter has.
 type seeded struct {
 	generation string
@@ -63,7 +56,7 @@ func (g *Gateway) seed(ctx context.Context, e *edition, l *link, name string) er
 	defer s.gate.Close()
 	if d := policy.Environment(e.contract, l.spec); !d.Allowed() {
 		return &gate.Refusal{Decision: d}
-	} else if err := s.gate.Live(true); err != nil {
+	} else if err := s.gate.LiveFor(cordon(), gate.TypeTenantCreate); err != nil {
 		return err
 	}
 	release, err := g.Store.TakeTurn(ctx, g.seedingName(l, name)) // or a second gateway's reset could wipe the first one's writes
@@ -100,9 +93,9 @@ func (s *seeder) give(ctx context.Context) (err error) {
 	resets := given != want.generation && (s.tenant.Era == s.tenant.Generation && s.tenant.Era != "" || string(data) != "{}")
 	has, hasErr := s.adapter.Has(ctx, s.name)
 	if err = errors.Join(err, readErr, hasErr); err == nil && !has {
-		err = s.change(ctx, typeCreate, func(ctx context.Context) error { return s.adapter.Create(ctx, s.name, data) })
+		err = s.change(ctx, gate.TypeTenantCreate, func(ctx context.Context) error { return s.adapter.Create(ctx, s.name, data) })
 	} else if err == nil && resets {
-		err = s.change(ctx, typeReset, func(ctx context.Context) error { return s.adapter.Reset(ctx, s.name, data) })
+		err = s.change(ctx, gate.TypeTenantReset, func(ctx context.Context) error { return s.adapter.Reset(ctx, s.name, data) })
 	}
 	if owed := has && resets && s.link.spec.Shadow; err == nil && !owed {
 		err = s.Store.Atomically(func(tx *store.Tx) error {
@@ -135,7 +128,7 @@ func (s *seeder) remove(ctx context.Context) error {
 	s.instance.seeded.Delete(s.name)
 	has, err := s.adapter.Has(ctx, s.name)
 	if has {
-		err = s.change(ctx, typeDelete, func(ctx context.Context) error { return s.adapter.Delete(ctx, s.name) })
+		err = s.change(ctx, gate.TypeTenantDelete, func(ctx context.Context) error { return s.adapter.Delete(ctx, s.name) })
 	}
 	if err != nil || has && s.link.spec.Shadow {
 		return err
@@ -148,19 +141,14 @@ func (s *seeder) remove(ctx context.Context) error {
 func (s *seeder) change(ctx context.Context, kind string, send func(context.Context) error) error {
 	to := s.link.spec
 	detail := map[string]any{"target": to.Name, "environment": string(to.Environment), "generation": s.tenant.Generation}
-	if kind != typeDelete && s.tenant.Seed != "" {
+	if kind != gate.TypeTenantDelete && s.tenant.Seed != "" {
 		detail["seed"] = s.tenant.Seed
 	}
 	_, err := s.gate.Do(ctx, gate.Action{
-		Type: kind, Resource: s.name, Detail: detail, Durable: true, Actor: "cordon",
-		Policy: func() policy.Decision {
-			if kind != typeCreate && s.Outdated() != nil {
-				return policy.Denying(policy.Unavailable, "the tenant cannot be changed, as the gateway's contract failed to reload", "have an operator correct it and reload")
-			}
-			return policy.Environment(s.edition.contract, to)
-		},
-		Act: func(ctx context.Context) (string, error) {
-			if to.Shadow && kind != typeCreate {
+		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.edition.contract, Target: to, Outdated: s.Outdated() != nil},
+		Resource: s.name, Detail: detail, Durable: true,
+		Act: func(ctx context.Context, _ gate.Permit) (string, error) {
+			if to.Shadow && kind != gate.TypeTenantCreate {
 				return string(store.Shadowed), nil
 			}
 			err := send(ctx)

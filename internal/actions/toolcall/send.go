@@ -50,9 +50,11 @@ func (c *call) ask(ctx context.Context, l *link, request target.Call) (target.An
 }
 
 // send gives the target the very bytes that were digested.
-func (c *call) send(ctx context.Context) (string, error) {
+func (c *call) send(ctx context.Context, permit gate.Permit) (string, error) {
 	spec, l := c.tool.spec, c.tool.link
-	if l.spec.Shadow && !spec.Read {
+	if err := permit.Check(gate.TypeTool); err != nil {
+		return "", err
+	} else if l.spec.Shadow && !spec.Read {
 		c.entry.Message = "the target " + l.spec.Name + " is in shadow mode, so nothing was sent"
 		return string(store.Shadowed), nil
 	} else if err := c.provide(ctx, l); err != nil {
@@ -60,7 +62,7 @@ func (c *call) send(ctx context.Context) (string, error) {
 	}
 	answer, err := c.ask(ctx, l, target.Call{
 		Tool: spec, Args: c.entry.Args, Values: c.facts.Args, Key: c.entry.ID, Progress: c.request.Progress,
-		Proceed: func() error { return c.gate.Live(c.operator != "") },
+		Proceed: c.live,
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("%w (it gave no answer within its timeout of %v)", err, l.spec.Timeout)
@@ -88,7 +90,7 @@ func (c *call) send(ctx context.Context) (string, error) {
 
 // lost says what a call that got no answer comes to.
 func (c *call) lost(err error) (string, error) {
-	stopped, _ := errors.AsType[*gate.Refusal](c.gate.Live(c.operator != ""))
+	stopped, _ := errors.AsType[*gate.Refusal](c.live())
 	_, unsent := errors.AsType[*target.NotSent](err)
 	if refusal, ok := errors.AsType[*gate.Refusal](err); ok && unsent {
 		return "", refusal

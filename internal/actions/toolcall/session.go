@@ -111,7 +111,7 @@ func (g *Gateway) forgetSessions(idle time.Duration) {
 }
 
 // Live returns a *gate.Refusal unless the run may act now.
-func (s *Session) Live() error { return s.gate.Live(false) }
+func (s *Session) Live() error { return s.gate.Live() }
 
 // scope changes when the tenant is reset, which thus forgets its keys.
 func (s *Session) scope() (scope string, standing store.Standing, err error) {
@@ -172,24 +172,32 @@ func claim(parts ...string) []byte {
 	return sum[:20]
 }
 
-// Do passes an action through the run's gate, under the contract in force. Its errors are those of gate.Gate.Do.
+// Do passes an action of the run's agent through the run's gate, under the contract in force. Its errors are those of gate.Gate.Do.
 func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
 	e, done := s.edition()
 	done() // it calls no target, and may take long
 	if err := s.gate.Follow(e.digest, e.text); err != nil {
 		return gate.Result{}, gate.Refuse(policy.Unavailable, "the store cannot be used: "+err.Error(), "")
 	}
-	a.ContractDigest = e.digest
+	a.By, a.ContractDigest = gate.Agent(), e.digest
 	return s.gate.Do(ctx, a)
 }
 
-// Refuse puts on record a request that was too malformed to be a call.
-func (s *Session) Refuse(ctx context.Context, d policy.Decision) {
+// Reject is gate.Gate.Reject for the run's agent, under the contract in force.
+func (s *Session) Reject(ctx context.Context, actionType string, a gate.Action, why policy.Decision) {
 	e, done := s.edition()
 	defer done()
 	if s.gate.Follow(e.digest, e.text) == nil {
-		_, _ = s.gate.Do(context.WithoutCancel(ctx), gate.Action{Type: TypeTool, ContractDigest: e.digest, Policy: func() policy.Decision { return d }})
+		a.By, a.ContractDigest = gate.Agent(), e.digest
+		s.gate.Reject(context.WithoutCancel(ctx), actionType, a, why)
 	}
+}
+
+// DoOutsideRun passes an operator's action that belongs to no run through the gate.
+func (g *Gateway) DoOutsideRun(ctx context.Context, a gate.Action) error {
+	e, done := g.edition()
+	done()
+	return g.Keeper.DoForSite(ctx, gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Name: a.By.Name(), Tenant: store.DefaultTenant}, ContractDigest: e.digest}, a)
 }
 
 // Wait returns an action once it is final, or as it is when ctx ends or the gateway
@@ -235,7 +243,7 @@ func (s *Session) maySee(id string) error {
 		return err
 	}
 	scope, _, err := s.scope()
-	if err == nil && (a.Type != TypeTool || a.Undoes != "" || a.Run != s.Run && (a.Scope != scope || s.Live() != nil)) {
+	if err == nil && (a.Type != gate.TypeTool || a.Undoes != "" || a.Run != s.Run && (a.Scope != scope || s.Live() != nil)) {
 		return fmt.Errorf("%w: %.80q", store.ErrNoAction, id)
 	}
 	return err

@@ -60,7 +60,7 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 	for _, a := range open {
 		var do func(*Session, *edition, *store.Action) error
 		switch {
-		case a.Type != TypeTool || a.Service != g.Service:
+		case a.Type != gate.TypeTool || a.Service != g.Service:
 		case a.Approved() && (a.Worker == g.Keeper.Worker() || a.Worker == "" && g.Granted):
 			g.carryOn(a, g.resume)
 		case a.Status == store.Unknown && !a.Recheck.IsZero() && !a.Recheck.After(now):

@@ -31,7 +31,7 @@ func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
 	if err != nil {
 		return fail(policy.Unavailable, "%v", err)
 	}
-	undo.tool, undo.undoes, undo.operator = c.edition.tools[name], c, c.operator
+	undo.tool, undo.undoes, undo.by = c.edition.tools[name], c, c.by
 	e := undo.entry
 	e.Read, e.Undoes, e.Claim, e.Content, e.Caller = false, c.entry.ID, claim("undo", c.entry.ID), "", ""
 	e.Turn, e.Subject, e.Lag, e.Restores = c.entry.Turn, c.entry.Subject, c.entry.Lag, exact && c.rules.observer != nil
@@ -84,7 +84,7 @@ func (g *Gateway) undo(s *Session, e *edition, a *store.Action) error {
 	var said policy.Decision
 	c, err := s.callOf(e, a)
 	if err == nil {
-		c.operator = a.Undo.By
+		c.by = gate.Operator(a.Undo.By)
 		status, said, err = c.reverseOnRequest(a.Undo.Force)
 	}
 	if err != nil {
@@ -98,7 +98,7 @@ func (g *Gateway) undo(s *Session, e *edition, a *store.Action) error {
 }
 
 func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.Decision, err error) {
-	if err := errors.Join(c.gate.Live(true), c.recall()); err != nil {
+	if err := errors.Join(c.live(), c.recall()); err != nil {
 		return "", said, err
 	} else if c.rules.digest != c.entry.Rules && !force {
 		return "", said, gate.Refuse(policy.Conflict, "the tool's rules have changed since it ran; pass --force to undo it by the new ones", "")
@@ -106,7 +106,7 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 		return "", said, cmp.Or(err, error(gate.Refuse(policy.Conflict, "its tenant has been reset or made anew since; pass --force to undo it all the same", "")))
 	}
 	if turn := c.entry.Turn; turn != "" {
-		release, err := gate.AwaitTurn(c.life, c.Store, turn, func() error { return c.gate.Live(true) })
+		release, err := gate.AwaitTurn(c.life, c.Store, turn, c.live)
 		if err != nil {
 			return "", said, err
 		}

@@ -55,7 +55,7 @@ func (m *message) offered() []string {
 	if m.Sandboxes == nil {
 		return nil
 	}
-	return m.Sandboxes.Offered(m.session)
+	return m.Sandboxes.Offered(fleet.Agent(m.session))
 }
 
 func (m *message) isTaken(name string) bool {
@@ -95,7 +95,7 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o f
 	case provisionTool:
 		f = formOf(args, "the call", recipeFields...)
 		if r := f.recipe(); f.err == nil {
-			b, err := m.Sandboxes.Provision(ctx, m.session, r)
+			b, err := m.Sandboxes.Provision(ctx, fleet.Agent(m.session), r)
 			return statusText(b, err)
 		}
 	case diffTool:
@@ -107,18 +107,18 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o f
 	if f.err != nil {
 		return o, f.err
 	}
-	b, err := m.Sandboxes.Find(m.session, id)
+	b, err := m.Sandboxes.Find(fleet.Agent(m.session), id)
 	if id == "" {
-		b, err = m.Sandboxes.Default(ctx, m.session)
+		b, err = m.Sandboxes.Default(ctx, fleet.Agent(m.session))
 	}
-	if err == nil && (name == diffTool || name == closeTool) {
+	if err == nil && (name == diffTool || name == closeTool && !discard) {
 		err = m.session.Live()
 	}
 	switch {
 	case err != nil:
 		return o, err
 	case discard:
-		return statusText(b, b.Discard(m.session.Actor.Name))
+		return statusText(b, b.Discard(ctx, fleet.Agent(m.session)))
 	case name == closeTool:
 		return statusText(b, b.Close())
 	case name == diffTool:
@@ -127,7 +127,7 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o f
 	}
 	args = maps.Clone(args)
 	delete(args, sandboxArgument)
-	return b.Execute(ctx, m.session, name, args), nil
+	return b.Execute(ctx, fleet.Agent(m.session), name, args), nil
 }
 
 func statusText(b *fleet.Sandbox, err error) (fleet.Outcome, error) {

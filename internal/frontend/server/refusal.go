@@ -43,7 +43,7 @@ func tooMuch(format string, args ...any) error {
 // record puts a malformed request in its run's log. The gate has recorded its own refusals.
 func record(ctx context.Context, s *toolcall.Session, err error) {
 	if e, ok := errors.AsType[*malformedError](err); ok {
-		s.Refuse(ctx, policy.Denying(policy.InvalidRequest, e.reason, ""))
+		s.Reject(ctx, gate.TypeTool, gate.Action{}, policy.Denying(policy.InvalidRequest, e.reason, ""))
 	}
 }
 

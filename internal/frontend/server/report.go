@@ -51,15 +51,15 @@ func (x *exchange) report(w *noting, began time.Time) {
 	x.Log.LogAttrs(x.r.Context(), level, "request", fields...)
 }
 
-// reportPassage leaves out the resource and the reason, which the run's log has with secrets taken out.
-func (s *server) reportPassage(id gate.Identity, a gate.Action, r gate.Result) {
+// reportAction leaves out the resource and the reason, which the run's log has with secrets taken out.
+func (s *server) reportAction(id gate.Identity, a gate.Action, r gate.Result) {
 	decision, outcome, code := r.Decision.Verdict.String(), r.Outcome, string(r.Decision.Code)
 	if r.Attached {
 		outcome = "replayed"
 	}
-	s.Metrics.actions.add(1, "code", code, "decision", decision, "outcome", outcome, "type", a.Type)
+	s.Metrics.actions.add(1, "code", code, "decision", decision, "outcome", outcome, "type", a.Type())
 	if s.Log != nil {
-		s.Log.Info("action", "action", r.ID, "type", a.Type, "run", id.Run, "actor", id.Actor.Name, "tenant", id.Actor.Tenant,
+		s.Log.Info("action", "action", r.ID, "type", a.Type(), "run", id.Run, "actor", id.Actor.Name, "tenant", id.Actor.Tenant,
 			"decision", decision, "outcome", outcome, "code", code)
 	}
 }

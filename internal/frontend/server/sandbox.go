@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/runs/fleet"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func sandboxRoutes() []route {
@@ -22,9 +23,17 @@ func sandboxRoutes() []route {
 	}
 }
 
+// caller goes by the token's role, so that a missing session grants nothing.
+func (x *exchange) caller() fleet.Caller {
+	if x.token.Role == store.Operator {
+		return fleet.Operator(x.desk().By)
+	}
+	return fleet.Agent(x.session)
+}
+
 func withSandbox(handle func(*exchange, *fleet.Sandbox) error) func(*exchange) error {
 	return func(x *exchange) error {
-		b, err := x.Sandboxes.Find(x.session, x.id)
+		b, err := x.Sandboxes.Find(x.caller(), x.id)
 		if err != nil {
 			return err
 		}
@@ -34,7 +43,7 @@ func withSandbox(handle func(*exchange, *fleet.Sandbox) error) func(*exchange) e
 
 // stillOpen keeps what a sandbox holds from a run that is over.
 func (x *exchange) stillOpen() error {
-	if x.session == nil {
+	if x.token.Role == store.Operator {
 		return nil
 	}
 	return over(x.session)
@@ -73,7 +82,7 @@ func (x *exchange) provision() error {
 	if f.err != nil {
 		return f.err
 	}
-	b, err := x.Sandboxes.Provision(x.r.Context(), x.session, r)
+	b, err := x.Sandboxes.Provision(x.r.Context(), x.caller(), r)
 	if err != nil {
 		return err
 	}
@@ -85,7 +94,7 @@ func (x *exchange) listSandboxes() error {
 		return err
 	}
 	all := []fleet.SandboxStatus{}
-	for _, b := range x.Sandboxes.List(x.session) {
+	for _, b := range x.Sandboxes.List(x.caller()) {
 		if x.token.Tenants.Covers(b.Tenant()) {
 			all = append(all, b.Status())
 		}
@@ -117,7 +126,7 @@ func (x *exchange) execute(b *fleet.Sandbox) error {
 	if f.err != nil {
 		return f.err
 	}
-	return x.reply(http.StatusOK, b.Execute(x.r.Context(), x.session, name, input))
+	return x.reply(http.StatusOK, b.Execute(x.r.Context(), x.caller(), name, input))
 }
 
 func (x *exchange) sandboxTools(b *fleet.Sandbox) error {
@@ -159,15 +168,10 @@ func (x *exchange) closeSandbox(b *fleet.Sandbox) (err error) {
 			return invalid("discard must be true or false")
 		}
 	}
-	switch {
-	case !discard:
+	if discard {
+		err = b.Discard(x.r.Context(), x.caller())
+	} else {
 		err = b.Close()
-	case x.session == nil:
-		err = b.Discard(x.desk().By)
-	default:
-		if err = x.session.Live(); err == nil { // a run that was stopped must not destroy what it did
-			err = b.Discard(x.session.Actor.Name)
-		}
 	}
 	if err != nil {
 		return err

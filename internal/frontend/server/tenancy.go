@@ -59,7 +59,7 @@ func runInPath(x *exchange) (subject, error) { return x.runSubject(x.id) }
 func actionInPath(x *exchange) (subject, error) { return x.actionSubject(x.id) }
 
 func sandboxInPath(x *exchange) (subject, error) {
-	b, err := x.Sandboxes.Find(nil, x.id)
+	b, err := x.Sandboxes.Find(x.caller(), x.id)
 	if err != nil {
 		return subject{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -87,11 +88,11 @@ func describeRecovery(id string, recovered apply.Recovered) string {
 func openPromotion(s *statedir.Dir, id string) (action string, err error) {
 	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
 		// This spares decoding a million connections.
-		if !bytes.Contains(raw, []byte(`"`+TypePromote+`"`)) && !bytes.Contains(raw, []byte(`"`+TypeUndo+`"`)) && (action == "" || !bytes.Contains(raw, []byte(action))) {
+		if !bytes.Contains(raw, []byte(`"`+gate.TypePromote+`"`)) && !bytes.Contains(raw, []byte(`"`+gate.TypeUndo+`"`)) && (action == "" || !bytes.Contains(raw, []byte(action))) {
 			return nil
 		}
 		e, err := proof.ParseEvent(raw)
-		if e.Kind == proof.KindAction && (e.Type == TypePromote || e.Type == TypeUndo) && e.Decision == policy.Allow.String() {
+		if e.Kind == proof.KindAction && (e.Type == gate.TypePromote || e.Type == gate.TypeUndo) && e.Decision == policy.Allow.String() {
 			action = e.Action
 		} else if e.Kind == proof.KindOutcome && e.Action == action {
 			action = ""
@@ -101,13 +102,7 @@ func openPromotion(s *statedir.Dir, id string) (action string, err error) {
 	return action, err
 }
 
-// The types of action that move a result.
-const (
-	TypePromote = "promote"
-	TypeUndo    = "undo"
-)
-
-// Their outcomes.
+// The outcomes of an apply and an undo.
 const (
 	OutcomeApplied = "applied"
 	OutcomeUndone  = "undone"

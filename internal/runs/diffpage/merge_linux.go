@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/promote"
@@ -27,7 +28,7 @@ func merges(s *statedir.Dir, id string) (all []promote.Merge, err error) {
 			return err
 		}
 		switch digest, _ := e.Detail[promote.MergesKey].(string); {
-		case e.Type == changes.TypePromote && digest != "":
+		case e.Type == gate.TypePromote && digest != "":
 			planned[e.Action] = digest
 		case e.Outcome == changes.OutcomeApplied && planned[e.Action] != "":
 			applied = append(applied, planned[e.Action])

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
@@ -102,11 +101,13 @@ func parseCall(c *contract.Contract, name string, input map[string]any) (guest.C
 	return guest.Call{}, gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "sandbox_tools has "+strings.Join(c.SandboxTools, ", "))
 }
 
-// Execute runs a tool, and never more than once. by is its owner's session, or nil for an operator.
-func (b *Sandbox) Execute(ctx context.Context, by *toolcall.Session, name string, input map[string]any) (o Outcome) {
+// Execute runs a tool, and never more than once.
+func (b *Sandbox) Execute(ctx context.Context, by Caller, name string, input map[string]any) (o Outcome) {
 	defer b.enter()()
-	if by != nil {
-		if err := by.Live(); err != nil {
+	if !by.mayUse(b) {
+		return o.Fail(InPolicy, NoSandbox())
+	} else if by.isAgent() {
+		if err := by.session.Live(); err != nil {
 			return b.refuse(ctx, by, name, err)
 		}
 	}
@@ -116,7 +117,7 @@ func (b *Sandbox) Execute(ctx context.Context, by *toolcall.Session, name string
 	} else if err != nil {
 		return o.Fail(layerOf(err), err)
 	}
-	o = w.execute(ctx, call)
+	o = w.executeAs(ctx, by.principal, call, false)
 	if notice != "" {
 		o.Output = "[" + notice + "]\n" + o.Output
 	}
@@ -124,22 +125,20 @@ func (b *Sandbox) Execute(ctx context.Context, by *toolcall.Session, name string
 }
 
 // refuse puts on the owner's record a call that reached no sandbox.
-func (b *Sandbox) refuse(ctx context.Context, by *toolcall.Session, name string, why error) Outcome {
-	if by != nil {
-		_, _ = by.Do(ctx, gate.Action{
-			Type: typeExecute, Resource: name, Detail: map[string]any{"sandbox": b.id}, Policy: func() policy.Decision { return decide(why, "") },
-		})
+func (b *Sandbox) refuse(ctx context.Context, by Caller, name string, why error) Outcome {
+	if by.isAgent() {
+		by.session.Reject(ctx, gate.TypeExecute, gate.Action{Resource: name, Detail: map[string]any{"sandbox": b.id}}, refusalIn(why, policy.InvalidRequest).Decision)
 	}
 	return Outcome{}.Fail(layerOf(why), why)
 }
 
 // prepare returns a worker that is alive, and what its caller should know about that.
-func (b *Sandbox) prepare(ctx context.Context, by *toolcall.Session, name string, input map[string]any) (w *guestRun, call guest.Call, notice string, err error) {
+func (b *Sandbox) prepare(ctx context.Context, by Caller, name string, input map[string]any) (w *guestRun, call guest.Call, notice string, err error) {
 	b.starting.Lock()
 	defer b.starting.Unlock()
 	w = b.guest
 	alive := w != nil && w.alive()
-	if !alive && (by != nil || b.owner == "" && b.recipe.Contract == "") { // the served contract may have been reloaded
+	if !alive && (by.isAgent() || b.owner == "" && b.recipe.Contract == "") { // the served contract may have been reloaded
 		c, err := b.all.contractFor(by, b.recipe.Contract)
 		if err == nil {
 			err = b.fits(c)
@@ -187,7 +186,7 @@ func blame(o Outcome, failure []byte, before, after []gate.Refused) Outcome {
 	var layer Layer
 	shown := 0
 	for i, r := range after {
-		if i < len(before) && before[i].Count == r.Count || r.Type == typeExecute {
+		if i < len(before) && before[i].Count == r.Count || r.Type == gate.TypeExecute {
 			continue
 		} else if r.Decision.Code == policy.ForeignCredential || r.Decision.Code == policy.InsecureSecret || r.Decision.Code == policy.SecretNotBound {
 			layer = InCredential

@@ -55,7 +55,7 @@ func (o guestSpec) canWait() bool {
 // Prewarm fills the pool for a run, which otherwise begins with its first sandbox.
 func (all *Sandboxes) Prewarm(by *toolcall.Session) {
 	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
-	if all.Warm > 0 && b.settleTerms(by) == nil {
+	if all.Warm > 0 && b.settleTerms(Agent(by)) == nil {
 		order := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
 		if order.canWait() {
 			all.pool.refill(all, order, order.key())

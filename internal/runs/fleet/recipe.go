@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
@@ -77,10 +76,9 @@ func (r Recipe) check() error {
 }
 
 // settleTerms fixes what a sandbox may do, where, for whom and until when.
-func (b *Sandbox) settleTerms(by *toolcall.Session) (err error) {
+func (b *Sandbox) settleTerms(by Caller) (err error) {
 	s, r := b.all.state, b.recipe
 	if err := r.check(); err != nil {
-		b.recipe.Git = Repository{} // a URL with a login stays off the record
 		return err
 	} else if _, installed := admission.CatalogDirInForce(s); installed {
 		return gate.Refuse(policy.PolicyDenied, "a catalog admits each command on this host, and a sandbox would run any", "use cordon run")
@@ -92,14 +90,14 @@ func (b *Sandbox) settleTerms(by *toolcall.Session) (err error) {
 	if !r.implied {
 		b.expires = b.opened.Add(r.Lease)
 	}
-	if by != nil {
-		parent, err := s.Store.Run(by.Run)
+	if by.isAgent() {
+		parent, err := s.Store.Run(by.session.Run)
 		if err != nil {
 			return refusalIn(err, policy.Unavailable)
 		} else if !parent.Expires.IsZero() && parent.Expires.Before(b.expires) {
 			b.expires = parent.Expires
 		}
-		b.actor = by.Actor
+		b.owner, b.actor = by.session.Run, by.session.Actor
 	}
 	if err := b.findWorkspace(); err != nil {
 		return err

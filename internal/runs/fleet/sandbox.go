@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
@@ -124,9 +125,17 @@ func (b *Sandbox) Tenant() string { return b.actor.Tenant }
 // Close ends the sandbox. Its changes stay staged.
 func (b *Sandbox) Close() error { return b.end(func(string) error { return nil }) }
 
-// Discard ends the sandbox and drops its changes. The log names by as the one who asked for that.
-func (b *Sandbox) Discard(by string) error {
-	return b.end(func(run string) error { return changes.DiscardAny(b.all.state, run, by) })
+// Discard ends the sandbox and drops its changes, if the gate allows that.
+func (b *Sandbox) Discard(ctx context.Context, by Caller) error {
+	if !by.mayUse(b) {
+		return NoSandbox()
+	}
+	return b.all.do(ctx, by, gate.Action{
+		Kind: gate.Discard, Resource: b.id,
+		Act: func(context.Context, gate.Permit) (string, error) {
+			return "", b.end(func(run string) error { return changes.DiscardAny(b.all.state, run, by.name()) })
+		},
+	})
 }
 
 // end stops the sandbox, and then calls dispose with the run that has its changes, if there is one.

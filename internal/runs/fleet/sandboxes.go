@@ -26,12 +26,6 @@ const (
 	maxSandboxesInside  = 16 // for an agent that is itself confined
 )
 
-// The types of action that a harness proposes.
-const (
-	typeProvision = "provision"
-	typeExecute   = "execute"
-)
-
 // SandboxOptions bound the sandboxes of one process.
 type SandboxOptions struct {
 	Warm int           // kept ready for each run that uses sandboxes
@@ -39,8 +33,7 @@ type SandboxOptions struct {
 	Max  int           // open at one time
 }
 
-// Sandboxes are the disposable sandboxes of one gateway. Their methods take the
-// session of the run that asks, or nil for an operator, and are safe for concurrent use.
+// Sandboxes are the disposable sandboxes of one gateway. They are safe for concurrent use.
 type Sandboxes struct {
 	SandboxOptions
 	state     *statedir.Dir
@@ -67,48 +60,30 @@ func ForService(v *service.Service, o SandboxOptions) *Sandboxes {
 	return newSandboxes(v.State, v.Gateway, v.Place.Workspace, o)
 }
 
-// ownerOf names the run that asks. An operator has none.
-func ownerOf(by *toolcall.Session) string {
-	if by == nil {
-		return ""
-	}
-	return by.Run
-}
-
 // Provision opens a sandbox, which is built when it is first used.
-func (all *Sandboxes) Provision(ctx context.Context, by *toolcall.Session, r Recipe) (*Sandbox, error) {
-	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, owner: ownerOf(by), opened: time.Now()}
-	refused := b.settleTerms(by)
-	if err := all.gateway.CheckNewWork(); err != nil && !r.implied { // an implied one may be wanted for a read
-		refused = err
+func (all *Sandboxes) Provision(ctx context.Context, by Caller, r Recipe) (*Sandbox, error) {
+	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, opened: time.Now()}
+	resource, detail := "workspace", map[string]any{"sandbox": b.id}
+	if r.Git.URL != "" && r.check() == nil { // a URL with a login stays off the record
+		resource = r.Git.URL
 	}
-	if by == nil {
-		if refused == nil {
-			refused = all.add(b)
-		}
-		return b, refused
-	}
-	detail := map[string]any{"sandbox": b.id}
-	if b.contract != nil {
-		detail["contract"] = b.contract.Digest()
-	}
-	_, err := by.Do(ctx, gate.Action{
-		Type: typeProvision, Resource: cmp.Or(b.recipe.Git.URL, "workspace"), Detail: detail,
-		Policy: func() policy.Decision { return decide(refused, "sandbox_tools") },
-		Act:    func(context.Context) (string, error) { return gate.Executed, all.add(b) },
+	return b, all.do(ctx, by, gate.Action{
+		Kind: gate.Provision{Outdated: all.gateway.Outdated() != nil, Implied: r.implied}, Resource: resource, Detail: detail,
+		Validate: func(context.Context) error {
+			err := b.settleTerms(by)
+			if b.contract != nil {
+				detail["contract"] = b.contract.Digest()
+			}
+			return err
+		},
+		Act: func(_ context.Context, permit gate.Permit) (string, error) { return gate.Executed, all.add(permit, b) },
 	})
-	return b, err
 }
 
-// decide allows by a rule, unless something is wrong.
-func decide(wrong error, rule string) policy.Decision {
-	if wrong == nil {
-		return policy.Allowing(rule)
+func (all *Sandboxes) add(permit gate.Permit, b *Sandbox) error {
+	if err := permit.Check(gate.TypeProvision); err != nil {
+		return err
 	}
-	return refusalIn(wrong, policy.InvalidRequest).Decision
-}
-
-func (all *Sandboxes) add(b *Sandbox) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.closed {
@@ -132,10 +107,10 @@ func (all *Sandboxes) add(b *Sandbox) error {
 }
 
 // Find returns a sandbox of the caller's. An operator may have any.
-func (all *Sandboxes) Find(by *toolcall.Session, id string) (*Sandbox, error) {
+func (all *Sandboxes) Find(by Caller, id string) (*Sandbox, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if b := all.open[id]; b != nil && (by == nil || b.owner == by.Run) {
+	if b := all.open[id]; b != nil && by.mayUse(b) {
 		return b, nil
 	}
 	return nil, NoSandbox()
@@ -147,15 +122,15 @@ func NoSandbox() error {
 }
 
 // List returns those that Find would, the oldest first.
-func (all *Sandboxes) List(by *toolcall.Session) []*Sandbox {
+func (all *Sandboxes) List(by Caller) []*Sandbox {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	found := slices.SortedFunc(maps.Values(all.open), func(a, b *Sandbox) int { return a.opened.Compare(b.opened) })
-	return slices.DeleteFunc(found, func(b *Sandbox) bool { return by != nil && b.owner != by.Run })
+	return slices.DeleteFunc(found, func(b *Sandbox) bool { return !by.mayUse(b) })
 }
 
 // Default returns the sandbox of a call that names none. It lasts as long as the run.
-func (all *Sandboxes) Default(ctx context.Context, by *toolcall.Session) (*Sandbox, error) {
+func (all *Sandboxes) Default(ctx context.Context, by Caller) (*Sandbox, error) {
 	all.implied.Lock()
 	defer all.implied.Unlock()
 	for _, b := range all.List(by) {
@@ -167,7 +142,7 @@ func (all *Sandboxes) Default(ctx context.Context, by *toolcall.Session) (*Sandb
 }
 
 // Offered names the sandbox tools that a run may use.
-func (all *Sandboxes) Offered(by *toolcall.Session) []string {
+func (all *Sandboxes) Offered(by Caller) []string {
 	if c, err := all.contractFor(by, ""); err == nil {
 		return c.SandboxTools
 	}
@@ -175,17 +150,19 @@ func (all *Sandboxes) Offered(by *toolcall.Session) []string {
 }
 
 // contractFor gives only an operator's text the power to grant.
-func (all *Sandboxes) contractFor(by *toolcall.Session, text string) (*contract.Contract, error) {
+func (all *Sandboxes) contractFor(by Caller, text string) (*contract.Contract, error) {
 	switch {
-	case by == nil && text != "":
+	case by.isOperator() && text != "":
 		return loadRecipe(all.state, text, all.workspace)
-	case by == nil:
+	case by.isOperator():
 		c, _ := all.gateway.Contract()
 		return c, nil
-	case text != "" || by.Run == all.confined:
-		return by.Narrow(text)
+	case !by.isAgent():
+		return nil, gate.Refuse(policy.Unauthenticated, "the request is on nobody's behalf", "")
+	case text != "" || by.session.Run == all.confined:
+		return by.session.Narrow(text)
 	}
-	return by.Reach()
+	return by.session.Reach()
 }
 
 // Close ends every sandbox, keeps what they have staged, and returns the runs that hold that.
@@ -194,7 +171,7 @@ func (all *Sandboxes) Close() (staged []string) {
 	all.closed = true
 	all.mu.Unlock()
 	var closing sync.WaitGroup
-	open := all.List(nil)
+	open := all.List(Operator("cordon"))
 	for _, b := range open {
 		closing.Go(func() { reportError(all.state, b.id, b.Close()) })
 	}

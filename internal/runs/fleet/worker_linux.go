@@ -190,16 +190,21 @@ func (w *guestRun) stop(why string) {
 	w.end()
 }
 
-// execute takes a call through the run's gate.
+// execute makes a call that puts a recipe's resources in place.
 func (w *guestRun) execute(ctx context.Context, c guest.Call) Outcome {
+	return w.executeAs(ctx, gate.Agent(), c, true)
+}
+
+// executeAs takes a call through the run's gate.
+func (w *guestRun) executeAs(ctx context.Context, by gate.Principal, c guest.Call, forRecipe bool) Outcome {
 	o, g := Outcome{Run: w.id()}, w.x.RunGate
 	var reply guest.Reply
 	var lost error
 	before, detail := g.Refusals(), describeCall(c, w.x.SecretSet.Conceal)
 	_, err := g.Do(ctx, gate.Action{
-		Type: typeExecute, Resource: c.Tool, Detail: detail, Policy: func() policy.Decision { return policy.Allowing("sandbox_tools") },
-		Act: func(ctx context.Context) (string, error) {
-			reply, lost = w.ask(ctx, c)
+		By: by, Kind: gate.Execute{Contract: w.x.Contract, Tool: c.Tool, Recipe: forRecipe}, Resource: c.Tool, Detail: detail,
+		Act: func(ctx context.Context, permit gate.Permit) (string, error) {
+			reply, lost = w.ask(ctx, permit, c)
 			if lost != nil {
 				return string(store.Unknown), lost
 			}
@@ -243,7 +248,10 @@ func (w *guestRun) send(r guest.Request) {
 	_ = guest.Write(w.input, r) // a hand that cannot hear has ended, or is overdue
 }
 
-func (w *guestRun) ask(ctx context.Context, c guest.Call) (guest.Reply, error) {
+func (w *guestRun) ask(ctx context.Context, permit gate.Permit, c guest.Call) (guest.Reply, error) {
+	if err := permit.Check(gate.TypeExecute); err != nil {
+		return guest.Reply{}, err
+	}
 	replies := make(chan guest.Reply, 1)
 	w.mu.Lock()
 	if len(w.waiting) >= maxWorkerCalls {
@@ -275,7 +283,7 @@ func (w *guestRun) ask(ctx context.Context, c guest.Call) (guest.Reply, error) {
 			}()
 			patience.Reset(overdue)
 		case <-patience.C:
-			paused := w.x.RunGate.Live(false) != nil
+			paused := w.x.RunGate.Live() != nil
 			if !paused && !wasPaused {
 				w.kill("it did not answer")
 			}

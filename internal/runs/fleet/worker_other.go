@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 )
@@ -22,7 +23,7 @@ func (w *guestRun) alive() bool                              { return false }
 func (w *guestRun) isCurrent() bool                          { return false }
 func (w *guestRun) end() string                              { return "" }
 func (w *guestRun) stop(string)                              {}
-func (w *guestRun) execute(context.Context, guest.Call) Outcome {
+func (w *guestRun) executeAs(context.Context, gate.Principal, guest.Call, bool) Outcome {
 	return Outcome{}.Fail(InProvisioning, errNoSandbox)
 }
 

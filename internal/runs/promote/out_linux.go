@@ -192,7 +192,7 @@ func judgePatch(s *statedir.Dir, id, dir string, out *Output, commits *commitFil
 	} else if err != nil {
 		return nil, err
 	}
-	if err = c.verify(nil); err == nil {
+	if err = c.verifyOnly(nil); err == nil {
 		err = c.checkView()
 	}
 	c.noteVerdicts(detail)

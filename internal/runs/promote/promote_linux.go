@@ -55,7 +55,7 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 	}
 	detail := map[string]any{"selected_paths": len(selection.Paths), "include_held": selection.IncludeHeld, "force": selection.Force}
 	err = pass(s, by, c.run, c.log, gate.Action{
-		Type: changes.TypePromote, Resource: cmp.Or(string(c.Destination), c.run.Workspace), Detail: detail,
+		Kind: gate.Promote, Resource: cmp.Or(string(c.Destination), c.run.Workspace), Detail: detail,
 		Observe: func(context.Context) error {
 			if err := c.choose(selection); err != nil {
 				return err
@@ -75,11 +75,11 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 			}
 			return c.judgeVerdicts()
 		},
-		Act: func(context.Context) (string, error) {
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
 			if err := c.checkView(); err != nil {
 				return "", err
 			}
-			return outcome(changes.OutcomeApplied, target.land())
+			return outcome(changes.OutcomeApplied, target.land(permit))
 		},
 	})
 	done, state, err := target.conclude(err)
@@ -91,7 +91,7 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 type landing interface {
 	observe(detail map[string]any) error
 	judge() policy.Decision // apart from the verdicts
-	land() error            // fails unless it writes the bytes that were verified
+	land(gate.Permit) error // fails unless it writes the bytes that were verified
 	conclude(error) (Promotion, store.State, error)
 }
 
@@ -122,15 +122,15 @@ func pass(s *statedir.Dir, by string, r store.Run, log *store.Log, action gate.A
 	if err != nil {
 		return err
 	}
-	who := toolcall.Identity(r)
-	who.Actor.Name = by
-	if action.Type == "undo" { // what a revoked run applied can still be taken back
-		action.Actor = who.Actor.Name
-	}
-	g := keeper.Open(who, log)
+	g := keeper.Open(toolcall.Identity(r), log)
 	defer g.Close()
-	action.Durable, action.Policy = true, func() policy.Decision { return policy.Allowing("files.workspace: staged") }
+	action.By, action.Durable = gate.Operator(by), true
 	_, err = g.Do(context.Background(), action)
+	return forUser(err)
+}
+
+// forUser turns an error of the gate into one that the command line gives advice on.
+func forUser(err error) error {
 	var (
 		input   *statedir.InputError
 		state   *statedir.StateError
@@ -165,7 +165,10 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 
 func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
 
-func (w workspaceLanding) land() error {
+func (w workspaceLanding) land(permit gate.Permit) error {
+	if err := permit.Check(gate.TypePromote); err != nil {
+		return err
+	}
 	review, _ := diff.Write(w.staged, diff.DiffOptions{}, nil) // it only shortens what is said
 	w.notes = review.Notes
 	w.notes.Remarks = slices.DeleteFunc(w.notes.Remarks, func(remark string) bool { return slices.Contains(w.plan.Notes, remark) })
@@ -198,7 +201,7 @@ func Undo(s *statedir.Dir, id string, force bool) (Promotion, error) {
 	defer c.close()
 	w, detail := workspaceLanding{c}, map[string]any{"force": force}
 	err = pass(s, statedir.UserName(), c.run, c.log, gate.Action{
-		Type: changes.TypeUndo, Resource: c.run.Workspace, Detail: detail,
+		Kind: gate.Undo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
 			if c.plan, err = apply.NewUndoPlan(c.staged, force, id); err != nil {
 				return err
@@ -206,7 +209,7 @@ func Undo(s *statedir.Dir, id string, force bool) (Promotion, error) {
 			return w.observe(detail)
 		},
 		Conditions: w.judge,
-		Act: func(context.Context) (string, error) {
+		Act: func(context.Context, gate.Permit) (string, error) {
 			return outcome(changes.OutcomeUndone, apply.Carry(c.staged, c.plan, c.turn))
 		},
 	})

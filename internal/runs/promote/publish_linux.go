@@ -11,7 +11,6 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
-	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/product"
@@ -52,7 +51,10 @@ func judgeMove(d product.Destination, now, expected string, force bool) policy.D
 		fmt.Sprintf("%s/current is at %s, not %s", d, cmp.Or(now, "nothing"), cmp.Or(expected, "nothing")), "to move it anyway, pass --force")
 }
 
-func (p *productLanding) land() error {
+func (p *productLanding) land(permit gate.Permit) error {
+	if err := permit.Check(gate.TypePromote); err != nil {
+		return err
+	}
 	fill := func(dir string) error { return treecopy.Out(p.view[0].Dir, p.Contract.Promote.Product, dir) }
 	check := func(dir string) error {
 		entries, err := treecopy.Describe(dir, "", func(string) bool { return false })
@@ -86,7 +88,7 @@ func replaced(s *statedir.Dir, id string) (previous string, err error) {
 			return nil
 		}
 		e, err := proof.ParseEvent(raw)
-		if e.Type == changes.TypePromote && e.Decision == policy.Allow.String() {
+		if e.Type == gate.TypePromote && e.Decision == policy.Allow.String() {
 			previous, found = e.Detail["previous"].(string)
 		}
 		return err
@@ -108,13 +110,13 @@ func undoProduct(s *statedir.Dir, r store.Run, d product.Destination, force bool
 		return Promotion{}, fmt.Errorf("run %s %w", r.ID, errNotPromoted)
 	}
 	err = pass(s, statedir.UserName(), r, log, gate.Action{
-		Type: changes.TypeUndo, Resource: string(d), Detail: map[string]any{"force": force, "destination": string(d), "version": previous},
+		Kind: gate.Undo, Resource: string(d), Detail: map[string]any{"force": force, "destination": string(d), "version": previous},
 		Observe: func(context.Context) (err error) {
 			now, err = d.Current()
 			return err
 		},
 		Conditions: func() policy.Decision { return judgeMove(d, now, version, force) },
-		Act:        func(context.Context) (string, error) { return outcome("undone", d.Move(now, previous)) },
+		Act:        func(context.Context, gate.Permit) (string, error) { return outcome("undone", d.Move(now, previous)) },
 	})
 	if err != nil {
 		return Promotion{}, errors.Join(err, log.Close(nil))

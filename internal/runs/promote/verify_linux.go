@@ -1,6 +1,8 @@
 package promote
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -10,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/verifier"
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -39,12 +43,31 @@ func Verify(s *statedir.Dir, id string, selection apply.Selection, receipts [][]
 	}
 	defer c.close()
 	if err = c.choose(selection); err == nil {
-		err = c.verify(receipts)
+		err = c.verifyOnly(receipts)
 	}
 	if err == nil && request != "" {
 		err = c.writeRequest(request)
 	}
 	return c.verdicts, errors.Join(err, c.log.Close(nil))
+}
+
+// verifyOnly takes a verification that is no part of a promotion through the gate, so that a pause keeps it from starting.
+func (c *candidate) verifyOnly(receipts [][]byte) error {
+	keeper, err := c.state.Keeper()
+	if err != nil {
+		return err
+	}
+	var failure error // which may quote the run's files, and so stays out of the site's log
+	err = keeper.DoForSite(context.Background(), toolcall.Identity(c.run), gate.Action{
+		By: gate.Operator(statedir.UserName()), Kind: gate.Verify, Resource: c.run.ID,
+		Act: func(context.Context, gate.Permit) (string, error) {
+			if failure = c.verify(receipts); failure != nil {
+				return "", errors.New("the verifiers could not all be asked")
+			}
+			return "", nil
+		},
+	})
+	return cmp.Or(failure, forUser(err))
 }
 
 // verify stops at the first verdict from this host that is not an accept.

@@ -18,16 +18,13 @@ import (
 
 // networkGate is the run's gate as the proxy asks it.
 type networkGate struct {
-	gate    *gate.Gate
+	*gate.Gate
 	secrets *secret.Set
 }
 
-func (g networkGate) Attempt(ctx context.Context, a egress.Attempt) (policy.Decision, error) {
-	result, err := g.gate.Do(ctx, gate.Action{
-		Type: a.Type, Resource: a.Resource, Durable: a.Durable, Detail: a.Detail,
-		Policy: a.Policy, Observe: a.Observe, Conditions: a.Conditions, Describe: g.concealed(a.Describe), Act: a.Act,
-	})
-	return result.Decision, err
+func (g networkGate) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
+	a.Describe = g.concealed(a.Describe)
+	return g.Gate.Do(ctx, a)
 }
 
 // concealed keeps a held secret out of the stored review, should the workload have found one and sent it.
@@ -43,8 +40,6 @@ func (g networkGate) concealed(describe func(context.Context) (proof.Review, err
 		return r, err
 	}
 }
-
-func (g networkGate) LookedUp(name string) { g.gate.NoteLookup(name) }
 
 func (x *Run) serveNetwork() error {
 	network := &x.Contract.Network

@@ -25,7 +25,7 @@ func (x *Run) obey() error {
 	}
 	x.RunGate.OnAsk(x.noteQuestion)
 	x.RunGate.Obey(x.follow)
-	if refusal, ok := errors.AsType[*gate.Refusal](x.RunGate.Live(false)); ok {
+	if refusal, ok := errors.AsType[*gate.Refusal](x.RunGate.Live()); ok {
 		return &statedir.StateError{Msg: fmt.Sprintf("%s: %s, so nothing starts", refusal.Decision.Code, refusal.Decision.Reason), Hint: refusal.Decision.Fix}
 	}
 	return nil

@@ -1,11 +1,14 @@
 package supervisor
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -15,7 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// allow puts the widening on record before it takes effect.
+// allow takes a widening through the gate.
 func (x *Run) allow(spec, by string) error {
 	x.widening.Lock()
 	defer x.widening.Unlock()
@@ -23,29 +26,50 @@ func (x *Run) allow(spec, by string) error {
 	if err != nil {
 		return err
 	}
-	narrow := &x.Contract.Network
-	if x.widened != nil {
-		narrow = x.widened
-	}
-	wide, err := narrow.With(rule)
+	keeper, err := x.State.Keeper()
 	if err != nil {
-		return &statedir.InputError{Msg: err.Error()}
-	} else if err := errors.Join(changes.WithinCatalog(x.State, x.Class, spec), reach.RefuseOperatorPorts(&contract.Contract{Network: *wide}, x.State.Store.Occupied),
-		reach.RefuseDatabase(x.State, &contract.Contract{Network: *wide})); err != nil {
 		return err
-	} else if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
-		if err := x.proxy.ServeHostPort(rule.Port, x.Box.Socket); err != nil {
-			return fmt.Errorf("offer the host's port inside: %w", err)
-		}
 	}
+	narrow := cmp.Or(x.widened, &x.Contract.Network)
+	var wide *contract.Network
+	var invalid error
+	err = keeper.DoForSite(context.Background(), toolcall.Identity(x.Row), gate.Action{
+		By: gate.Operator(by), Kind: gate.Allow, Resource: x.SecretSet.Conceal(rule.String()), Detail: map[string]any{"run": x.Row.ID},
+		Validate: func(context.Context) error {
+			if wide, invalid = narrow.With(rule); invalid != nil {
+				invalid = &statedir.InputError{Msg: invalid.Error()}
+			} else {
+				c := &contract.Contract{Network: *wide}
+				invalid = errors.Join(changes.WithinCatalog(x.State, x.Class, spec), reach.RefuseOperatorPorts(c, x.State.Store.Occupied), reach.RefuseDatabase(x.State, c))
+			}
+			if invalid != nil {
+				return gate.Refuse(policy.PolicyDenied, x.SecretSet.Conceal(invalid.Error()), "")
+			}
+			return nil
+		},
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
+				if err := x.proxy.ServeHostPort(rule.Port, x.Box.Socket); err != nil {
+					return "", fmt.Errorf("offer the host's port inside: %w", err)
+				}
+			}
+			if err := x.noteWidening(rule, by); err != nil {
+				return "", err
+			}
+			x.widened = wide
+			return "", x.proxy.Allow(permit, rule)
+		},
+	})
+	return cmp.Or(invalid, err)
+}
+
+// noteWidening writes the event from which a proof lists a run's widenings, to the run's log and the site's.
+func (x *Run) noteWidening(rule contract.Rule, by string) error {
 	e := proof.Event{Kind: proof.KindAllow, Actor: by, Resource: x.SecretSet.Conceal(rule.String()), Detail: map[string]any{"run": x.Row.ID}}
 	if err := x.log.Flush(); err != nil { // the refusals that led to it come first
 		return err
-	} else if err := x.State.Store.Atomically(func(tx *store.Tx) error { return errors.Join(tx.Append(x.Row.ID, e), tx.Note(e)) }); err != nil {
-		return err
 	}
-	x.widened = wide
-	return x.proxy.Allow(rule)
+	return x.State.Store.Atomically(func(tx *store.Tx) error { return errors.Join(tx.Append(x.Row.ID, e), tx.Note(e)) })
 }
 
 // stillRefused leaves out the hosts that the user has allowed since, and needs no advice on.

@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"cmp"
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"encoding/json"
@@ -88,7 +89,8 @@ func (s *scene) open() {
 		err = errors.New(input.Msg) // the adapter's fault, and not the user's
 	}
 	if s.must("serve the adapter", err) {
-		s.far = s.service.Inspect(targetName)
+		s.far, err = s.service.Inspect(context.Background(), gate.Operator(statedir.UserName()), targetName)
+		s.must("inspect the adapter", err)
 	}
 	if s.id == contractID {
 		s.noteContract()

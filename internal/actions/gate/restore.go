@@ -7,9 +7,9 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// Rewind closes all that waited when a back-up was made, since it may have run
+// CloseAfterRestore closes all that waited when a back-up was made, since it may have run
 // afterwards. Each action keeps its key, so a retry is told this and sends nothing.
-func Rewind(tx *store.Tx) error {
+func CloseAfterRestore(tx *store.Tx) error {
 	const why = "the store was restored from a back-up, and it may have run since that was made"
 	open, err := tx.OpenActions("")
 	for _, a := range open {
