@@ -1,7 +1,4 @@
-// Package cli is the command line: it parses, calls and prints.
-//
-// It decides nothing. Data goes to standard output and all else to standard
-// error, and text that a workload chose is escaped before it is shown.
+// Package cli is the command line. It puts together the commands of the packages below it, which parse, call and print.
 package cli
 
 import (
@@ -12,34 +9,41 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/cordon-run/cordon/internal/frontend/cli/actioncmd"
+	"github.com/cordon-run/cordon/internal/frontend/cli/contractcmd"
+	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/frontend/cli/recordcmd"
+	"github.com/cordon-run/cordon/internal/frontend/cli/runcmd"
+	"github.com/cordon-run/cordon/internal/frontend/cli/signoffcmd"
 )
 
 // Main runs a command line and returns its exit status.
 func Main(args []string) int {
 	log.SetOutput(io.Discard) // net/http would print what a server sent out of turn, secrets included
-	a := &app{}
-	root := a.rootFor(args)
+	a := &invoke.Invocation{}
+	root := rootFor(a, args)
 	root.SetArgs(args)
 	command, err := root.ExecuteC()
-	if a.site != nil {
-		if closeErr := a.site.Close(); err == nil {
+	if a.State != nil {
+		if closeErr := a.State.Close(); err == nil {
 			err = closeErr
 		}
 	}
-	return a.conclude(command, err)
+	return a.Conclude(command, err)
 }
 
 // rootFor spares cordon run the making of every other command.
-func (a *app) rootFor(args []string) *cobra.Command {
+func rootFor(a *invoke.Invocation, args []string) *cobra.Command {
 	if len(args) == 0 || args[0] != "run" {
-		return a.root()
+		return root(a)
 	}
-	root := a.bareRoot()
-	root.AddCommand(a.runCommand())
+	root := bareRoot(a)
+	root.AddCommand(runcmd.RunCommand(a))
 	return root
 }
 
-func (a *app) bareRoot() *cobra.Command {
+func bareRoot(a *invoke.Invocation) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "cordon",
 		Short: "Run an untrusted command confined, with its writes staged and its network denied",
@@ -49,28 +53,28 @@ func (a *app) bareRoot() *cobra.Command {
 		SilenceErrors: true, SilenceUsage: true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
 			err := errors.Join(command.ValidateFlagGroups(), refuseEmptyFlags(command))
-			a.parsed = err == nil
+			a.Parsed = err == nil
 			return err
 		},
-		RunE: needsCommand,
+		RunE: invoke.NeedsCommand,
 	}
-	root.PersistentFlags().StringVar(&a.workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
+	root.PersistentFlags().StringVar(&a.Workspace, "workspace", "", "the workspace `DIR` (default: the git root, else the current folder)")
 	return root
 }
 
-func (a *app) root() *cobra.Command {
-	root := a.bareRoot()
-	root.AddCommand(a.initCommand(), a.checkCommand(), a.trustCommand(), a.whyCommand(), a.runsCommand(), a.logCommand(), a.keyCommand())
-	proofs := a.proofCommand()
-	proofs.AddCommand(a.proofPushCommand())
+func root(a *invoke.Invocation) *cobra.Command {
+	root := bareRoot(a)
+	root.AddCommand(contractcmd.InitCommand(a), contractcmd.CheckCommand(a), contractcmd.TrustCommand(a), contractcmd.WhyCommand(a), recordcmd.RunsCommand(a), recordcmd.LogCommand(a), recordcmd.KeyCommand(a))
+	proofs := recordcmd.ProofCommand(a)
+	proofs.AddCommand(recordcmd.ProofPushCommand(a))
 	root.AddCommand(proofs)
-	root.AddCommand(a.catalogCommand(), a.toolsCommand(), a.undoCommand(), a.certifyCommand(), adapterCommand())
-	root.AddCommand(a.packetCommand(), a.versionCommand())
-	root.AddCommand(a.serveCommands()...)
-	root.AddCommand(a.consoleCommands()...)
-	root.AddCommand(a.storeCommands()...)
-	root.AddCommand(a.operatorCommands()...)
-	root.AddCommand(a.sandboxCommands()...)
+	root.AddCommand(contractcmd.CatalogCommand(a), actioncmd.ToolsCommand(a), runcmd.UndoCommand(a), signoffcmd.CertifyCommand(a), signoffcmd.AdapterCommand())
+	root.AddCommand(signoffcmd.PacketCommand(a), recordcmd.VersionCommand(a))
+	root.AddCommand(actioncmd.ServeCommands(a)...)
+	root.AddCommand(actioncmd.ConsoleCommands(a)...)
+	root.AddCommand(recordcmd.StoreCommands(a)...)
+	root.AddCommand(operatorCommands(a)...)
+	root.AddCommand(runcmd.SandboxCommands(a)...)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, args []string) error {
@@ -90,3 +94,14 @@ func refuseEmptyFlags(command *cobra.Command) (err error) {
 	})
 	return err
 }
+
+func operatorCommands(a *invoke.Invocation) []*cobra.Command {
+	return []*cobra.Command{
+		actioncmd.GrantCommand(a), actioncmd.RenewCommand(a), actioncmd.ApprovalsCommand(a), actioncmd.ApproveCommand(a), actioncmd.DenyCommand(a), actioncmd.AppealCommand(a),
+		actioncmd.ReviewerCommand(a), actioncmd.PauseCommand(a), actioncmd.ResumeCommand(a), actioncmd.RevokeCommand(a), actioncmd.ActionsCommand(a), actioncmd.SettleCommand(a),
+		actioncmd.TenantCommand(a), actioncmd.TokenCommand(a), recordcmd.HostCommand(a), recordcmd.ShowCommand(a),
+	}
+}
+
+// Commands returns the tree of commands, for what describes it.
+func Commands() *cobra.Command { return root(new(invoke.Invocation)) }

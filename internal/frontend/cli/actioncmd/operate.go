@@ -1,0 +1,98 @@
+package actioncmd
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/frontend/server"
+	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// operating is what serve is told about running as a service.
+type operating struct {
+	logFormat, logLevel    string
+	webhook, webhookSecret string
+	retain                 Retention
+	drain                  time.Duration
+}
+
+func (o *operating) flags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&o.logFormat, "log-format", "plain", "the `FORMAT` of standard error: plain, or json or logfmt, which add each request and action")
+	flags.StringVar(&o.logLevel, "log-level", "info", "for json and logfmt, the least `LEVEL`: debug, info, warn or error")
+	flags.StringVar(&o.webhook, "webhook", "", "post to `URL` when an approval waits or a write's outcome is unknown, and when that action ends")
+	flags.StringVar(&o.webhookSecret, "webhook-secret", "", "the `FILE` with the secret that signs those posts (default: $CORDON_WEBHOOK_SECRET)")
+	flags.Var(&o.retain, "retain", RetainUsage)
+	flags.DurationVar(&o.drain, "drain", 0, "when told to stop, first go on serving for this long while /healthz fails")
+}
+
+// prepare checks the flags before anything is started, and returns the webhook, if there is one.
+func (o *operating) prepare(options *server.Options) (hook *notify.Webhook, err error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(o.logLevel)) != nil {
+		return nil, &statedir.InputError{Msg: "--log-level must be debug, info, warn or error"}
+	}
+	switch least := (&slog.HandlerOptions{Level: level}); o.logFormat {
+	case "plain":
+	case "json":
+		options.Log = slog.New(slog.NewJSONHandler(safeJSON{}, least))
+	case "logfmt":
+		options.Log = slog.New(slog.NewTextHandler(os.Stderr, least))
+	default:
+		return nil, &statedir.InputError{Msg: "--log-format must be plain, json or logfmt"}
+	}
+	invoke.Structured.Store(options.Log)
+	options.Drain = o.drain
+	if o.drain < 0 || o.drain > 10*time.Minute {
+		return nil, &statedir.InputError{Msg: "--drain must be from 0s to 10m"}
+	} else if o.webhook == "" && o.webhookSecret != "" {
+		return nil, &statedir.InputError{Msg: "--webhook-secret needs --webhook"}
+	} else if o.webhook == "" {
+		return nil, nil
+	}
+	hook = &notify.Webhook{Client: notify.OutboundClient(nil, notify.WebhookTimeout)}
+	if hook.URL, err = notify.ParseOutbound(o.webhook, false); err != nil {
+		return nil, &statedir.InputError{Msg: "--webhook: " + err.Error()}
+	}
+	secret, err := invoke.ReadCredential("webhook-secret", o.webhookSecret, "CORDON_WEBHOOK_SECRET")
+	if err == nil {
+		hook.Key, err = notify.ParseWebhookSecret(secret)
+	}
+	return hook, errors.Join(err, os.Unsetenv("CORDON_WEBHOOK_SECRET")) // no command that Cordon starts needs it
+}
+
+// safeJSON writes lines of JSON to standard error, which may be a terminal.
+type safeJSON struct{}
+
+func (safeJSON) Write(line []byte) (int, error) {
+	_, err := os.Stderr.Write(invoke.EscapeJSON(line))
+	return len(line), err
+}
+
+// tellManager follows systemd's protocol for a unit of Type=notify, and does nothing elsewhere.
+func tellManager(ctx context.Context) {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return
+	}
+	tell := func(state string) {
+		conn, err := net.Dial("unixgram", socket)
+		if err == nil {
+			defer conn.Close()
+			_, err = conn.Write([]byte(state))
+		}
+		if err != nil {
+			invoke.Say("the service manager was not told %s: %v", state, err)
+		}
+	}
+	tell("READY=1")
+	context.AfterFunc(ctx, func() { tell("STOPPING=1") })
+}

@@ -1,0 +1,206 @@
+package actioncmd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/aymanbagabas/go-udiff"
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/frontend/cli/contractcmd"
+	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/service"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
+)
+
+// An offer is one line of cordon tools.
+type offer struct {
+	Target      string          `json:"target"`
+	Name        string          `json:"name"`
+	State       string          `json:"state"` // unlisted, listed, pinned or changed
+	ListedAs    []string        `json:"listed_as"`
+	Description string          `json:"description,omitempty"`
+	Digest      string          `json:"digest,omitempty"`
+	Input       json.RawMessage `json:"input,omitempty"`
+	Output      json.RawMessage `json:"output,omitempty"`
+	Annotations json.RawMessage `json:"annotations,omitempty"`
+	Difference  string          `json:"difference,omitempty"`
+	Draft       string          `json:"draft,omitempty"`
+}
+
+func ToolsCommand(a *invoke.Invocation) *cobra.Command {
+	var choice admission.Choice
+	var pin []string
+	command := a.Reporting(&cobra.Command{
+		Use: "tools [TARGET]", Short: "List what the targets offer, and draft the entries for what is not listed", Args: cobra.MaximumNArgs(1),
+		Long: "List what the targets offer, and draft the entries for what is not listed.\n" +
+			"Standard output is YAML to review and put in the contract. Exits 1 if a listed tool has changed.",
+		RunE: func(_ *cobra.Command, args []string) error { return tools(a, choice, args, pin) },
+	})
+	contractcmd.ContractFlag(command, &choice)
+	contractcmd.ClassFlag(command, &choice)
+	command.Flags().StringVar(&choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
+	command.Flags().StringArrayVar(&pin, "pin", nil, "accept the target's present definition of the listed `TOOL`")
+	return command
+}
+
+func tools(a *invoke.Invocation, choice admission.Choice, only, pin []string) error {
+	place, err := a.Open()
+	if err != nil {
+		return err
+	}
+	service, err := service.Survey(a.State, choice, place)
+	if err != nil {
+		return err
+	}
+	defer service.Close()
+	c, _ := service.Contract()
+	if len(only) > 0 && c.Target(only[0]) == nil {
+		return &statedir.InputError{Msg: "the contract has no target " + only[0]}
+	}
+	for _, name := range pin {
+		if t := c.Tool(name); t == nil || c.Target(t.Target).Kind == contract.HTTPTarget || len(only) > 0 && t.Target != only[0] {
+			return &statedir.InputError{Msg: "--pin: " + name + " is not a listed tool of an MCP server or adapter that was asked about"}
+		}
+	}
+	all, complete, taken := []offer{}, true, map[string]bool{}
+	for _, t := range c.Targets {
+		if len(only) == 0 || only[0] == t.Name {
+			found, err := offersOf(a, service, t, pin, taken)
+			all, complete = append(all, found...), invoke.Succeeded(err) && complete
+		}
+	}
+	if a.JSON {
+		err = invoke.PrintJSON(map[string]any{"tools": all})
+	} else {
+		printOffers(all)
+	}
+	if err == nil && (!complete || slices.ContainsFunc(all, func(o offer) bool { return o.State == "changed" || o.State == "missing" })) {
+		return invoke.Status(invoke.ExitNegative)
+	}
+	return err
+}
+
+func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target, pin []string, taken map[string]bool) (all []offer, err error) {
+	c, _ := service.Contract()
+	found, err := service.Offers(context.Background(), t.Name)
+	if err != nil {
+		return nil, fmt.Errorf("the target %s: %w", t.Name, err)
+	}
+	for _, f := range found {
+		o := offer{
+			Target: t.Name, Name: f.Name, ListedAs: append([]string{}, f.Listed...), State: "listed",
+			Description: f.Description, Digest: f.Digest, Input: f.Input, Output: f.Output, Annotations: f.Annotations, Difference: difference(f),
+		}
+		switch at := slices.IndexFunc(f.Listed, func(name string) bool { return slices.Contains(pin, name) }); {
+		case at >= 0:
+			if err := service.Pin(f.Listed[at], f.Definition, a.State.Desk().By); err != nil {
+				return all, err
+			}
+			o.State = "pinned"
+		case len(f.Listed) == 0:
+			o.State, o.Draft = "unlisted", draft(c, t.Name, f, taken)
+		case f.Changed():
+			o.State = "changed"
+		case f.Pinned != nil:
+			o.State = "pinned"
+		}
+		all = append(all, o)
+	}
+	for _, tool := range c.Tools {
+		if o := (offer{Target: t.Name, Name: tool.Upstream, ListedAs: []string{tool.Name}, State: "missing"}); tool.Target != t.Name {
+			continue
+		} else if t.Kind == contract.HTTPTarget {
+			o.State, o.Description, o.Input = "listed", tool.Method+" "+tool.Path, tool.Input
+			all = append(all, o)
+		} else if !slices.ContainsFunc(found, func(f toolcall.Offer) bool { return f.Name == tool.Upstream }) {
+			all = append(all, o)
+		}
+	}
+	return all, nil
+}
+
+func difference(o toolcall.Offer) string {
+	if !o.Changed() || o.Pinned.Input == nil {
+		return ""
+	}
+	spell := func(p store.Pin) string {
+		p.Digest = ""
+		var text bytes.Buffer
+		encoder := json.NewEncoder(&text)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		_ = encoder.Encode(p) // its parts are JSON already
+		return text.String()
+	}
+	now := store.Pin{Title: o.Title, Description: o.Description, Input: o.Input, Output: o.Output, Annotations: o.Annotations}
+	return udiff.Unified("pinned", "now", spell(*o.Pinned), spell(now))
+}
+
+// draft gives a target's words no way out of a comment or a quoted string.
+func draft(c *contract.Contract, target string, o toolcall.Offer, taken map[string]bool) string {
+	name := strings.Map(func(r rune) rune {
+		if r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r) || r == '.' || r == '-') {
+			return r
+		}
+		return '_'
+	}, o.Name)
+	for base, n := name, 1; name == "" || len(name) > 64 || taken[name] || c.Tool(name) != nil || strings.HasPrefix(name, "cordon_"); n++ {
+		name = fmt.Sprintf("t%d_%.56s", n, base)
+	}
+	taken[name] = true
+	quote := func(text string) string {
+		quoted, _ := json.Marshal(text)
+		return string(invoke.EscapeJSON(quoted))
+	}
+	var text strings.Builder
+	for line := range strings.Lines(strings.TrimSpace(o.Description)) {
+		fmt.Fprintf(&text, "  # %s\n", invoke.Escape(strings.TrimSpace(line)))
+	}
+	fmt.Fprintf(&text, "  %s:\n    target: %s\n", quote(name), quote(target))
+	if name != o.Name {
+		fmt.Fprintf(&text, "    name: %s\n", quote(o.Name))
+	}
+	var hints struct {
+		ReadOnlyHint   bool
+		IdempotentHint *bool
+	}
+	_ = json.Unmarshal(o.Annotations, &hints)
+	switch {
+	case hints.ReadOnlyHint: // anything else counts as a write
+		text.WriteString("    effect: read # the target says so; check that it is true\n")
+	case hints.IdempotentHint == nil:
+		text.WriteString("    # repeats: true # if the same call twice is meant twice, as a key press is\n")
+	case !*hints.IdempotentHint:
+		text.WriteString("    repeats: true # the target says that each call counts; remove this if a retry must not, as for a payment\n")
+	}
+	return text.String() + "    pin: " + o.Digest + "\n"
+}
+
+func printOffers(all []offer) {
+	var drafts []string
+	for _, o := range all {
+		about, _, _ := strings.Cut(o.Description, "\n")
+		fmt.Fprintln(os.Stderr, invoke.Escape(fmt.Sprintf("%-8s  %s/%s  %.70s", o.State, o.Target, o.Name, about)))
+		fmt.Fprint(os.Stderr, invoke.EscapeLines(o.Difference))
+		if o.State == "changed" {
+			invoke.Say("it is blocked; if the change is fine: cordon tools --pin %s", o.ListedAs[0])
+		} else if o.Draft != "" {
+			drafts = append(drafts, o.Draft)
+		}
+	}
+	if len(drafts) > 0 {
+		fmt.Print("tools:\n" + strings.Join(drafts, ""))
+		invoke.Say("put the entries that the agent needs in the contract; each write waits for approval unless it says otherwise")
+	}
+}

@@ -1,0 +1,84 @@
+// Package contractcmd has the commands that write, check and explain contracts and catalogs.
+package contractcmd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+func ContractFlag(command *cobra.Command, choice *admission.Choice) {
+	command.Flags().StringVarP(&choice.File, "contract", "c", "", "the contract `FILE` (default: the cordon.yaml here or above)")
+}
+
+// Load opens the site, and reads a contract whether or not it is trusted.
+func Load(a *invoke.Invocation, choice admission.Choice) (*contract.Contract, statedir.Place, error) {
+	place, err := a.Open()
+	if err != nil {
+		return nil, place, err
+	}
+	c, err := choice.Load(place)
+	return c, place, err
+}
+
+func printContract(a *invoke.Invocation, c *contract.Contract, trusted bool, warnings []string) error {
+	if a.JSON {
+		files := []string{}
+		for _, source := range c.Sources {
+			files = append(files, source.Path)
+		}
+		return invoke.PrintJSON(struct {
+			Name     string   `json:"name"`
+			Digest   string   `json:"contract_digest"`
+			Files    []string `json:"files"`
+			Trusted  bool     `json:"trusted"`
+			Warnings []string `json:"warnings"`
+			Resolved string   `json:"resolved"`
+		}{c.Name, c.Digest(), files, trusted, append([]string{}, warnings...), c.Text()})
+	}
+	_, err := fmt.Printf("# digest: %s\n%s", c.Digest(), invoke.EscapeLines(c.Text()))
+	for _, warning := range warnings {
+		invoke.Say("%s", warning)
+	}
+	return err
+}
+
+func TrustCommand(a *invoke.Invocation) *cobra.Command {
+	var choice admission.Choice
+	command := a.Reporting(&cobra.Command{
+		Use: "trust", Short: "Accept the cordon.yaml here or above as it is now", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return trust(a, choice) },
+	})
+	ContractFlag(command, &choice)
+	command.Flags().StringVar(&choice.Digest, "contract-digest", "", "accept it only if it has this `DIGEST`")
+	return command
+}
+
+func trust(a *invoke.Invocation, choice admission.Choice) error {
+	c, _, err := Load(a, choice)
+	if err != nil {
+		return err
+	}
+	if len(c.Sources) == 0 {
+		return &statedir.InputError{Msg: "there is no cordon.yaml here or above", Hint: "write one with: cordon init"}
+	}
+	var untrusted *admission.UntrustedError
+	if err = admission.CheckTrust(a.State, c); errors.As(err, &untrusted) {
+		fmt.Fprint(os.Stderr, invoke.EscapeLines(untrusted.Difference))
+		err = admission.Trust(a.State, c)
+	}
+	if err != nil {
+		return err
+	} else if a.JSON {
+		return printContract(a, c, true, nil)
+	}
+	invoke.Say("trusted %s (%s)", c.Sources[0].Path, c.Digest())
+	return nil
+}

@@ -1,0 +1,93 @@
+package invoke
+
+import (
+	"github.com/spf13/cobra"
+
+	"errors"
+
+	"crypto"
+
+	"fmt"
+	"strings"
+
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/evidence/signer"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+)
+
+// AsOperator makes a reporting command that acts as the local user, with the site open.
+func (a *Invocation) AsOperator(use, short string, args cobra.PositionalArgs, act func(d operator.Desk, args []string) error) *cobra.Command {
+	return a.Reporting(&cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) error {
+		if _, err := a.Open(); err != nil {
+			return err
+		}
+		return act(a.State.Desk(), args)
+	}})
+}
+
+func Group(use, short string, members ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: NeedsCommand}
+	command.AddCommand(members...)
+	return command
+}
+
+// NeedsOne accepts one argument, and says what it is if it is missing.
+func NeedsOne(what string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return &statedir.InputError{Msg: "name " + what}
+		}
+		return cobra.ExactArgs(1)(command, args)
+	}
+}
+
+// MayName accepts a name or none. An empty one is an unset variable, and must not stand for the local user.
+func MayName(command *cobra.Command, args []string) error {
+	if len(args) == 1 && args[0] == "" {
+		return &statedir.InputError{Msg: "the name is empty"}
+	}
+	return cobra.MaximumNArgs(1)(command, args)
+}
+
+// Required is args for a command that cannot do without a flag.
+func Required(flag string, args cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(command *cobra.Command, given []string) error {
+		if err := args(command, given); err != nil || command.Flags().Changed(flag) {
+			return err
+		}
+		return errors.New("--" + flag + " is needed")
+	}
+}
+
+func ReadSigner(file string) (crypto.Signer, error) {
+	return ParseKeyFile(file, func(text []byte) (crypto.Signer, error) { return signer.Parse(text, askPassphrase(file)) })
+}
+
+func ActorAttrs(pairs []string) (map[string]string, error) {
+	if len(pairs) == 0 {
+		return nil, nil
+	}
+	attrs := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if _, again := attrs[key]; !ok || key == "" || again {
+			return nil, &statedir.InputError{Msg: fmt.Sprintf("--attr takes KEY=VALUE, with each key once, not %.80q", pair)}
+		}
+		attrs[key] = value
+	}
+	return attrs, nil
+}
+
+// UntilSignal returns a context that the first interrupt ends. Another, a second or more later, ends the process.
+func UntilSignal() (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)              // or a reader that leaves would end Cordon with its runs unsealed
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) }) // a parent's death can send its signal once for each thread
+	return ctx, stop
+}

@@ -1,0 +1,143 @@
+package invoke
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"os"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+
+	"time"
+
+	"sync/atomic"
+
+	"context"
+
+	"maps"
+	"slices"
+	"strings"
+
+	"text/tabwriter"
+
+	"github.com/cordon-run/cordon/internal/base/safetext"
+)
+
+// Say tells the person one line.
+func Say(format string, args ...any) { SayAt(slog.LevelInfo, format, args...) }
+
+func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// Escape makes any bytes one line of plain text.
+func Escape(text string) string { return EscapeExcept(text, "") }
+
+// EscapeLines is escape for text whose lines and tabs are its own.
+func EscapeLines(text string) string { return EscapeExcept(text, "\n\t") }
+
+func EscapeExcept(text, kept string) string { return safetext.Text(text, kept) }
+
+// EscapeJSON respells the unsafe characters that JSON allows as they are.
+func EscapeJSON(text []byte) []byte {
+	needs := func(r rune) bool { return r >= unicode.MaxASCII && safetext.Hides(r) }
+	if !bytes.ContainsFunc(text, needs) {
+		return text
+	}
+	var out []byte
+	for _, r := range string(text) {
+		if !needs(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
+
+func Count(n int, noun string) string { return safetext.Count(n, noun) }
+
+// CommandLine spells a command as it would be typed.
+func CommandLine(argv []string) string { return Escape(safetext.Command(argv)) }
+
+func Shorten(text string, most int) string { return safetext.Shorten(text, most) }
+
+// Report reports an act: as JSON, or in one line.
+func (a *Invocation) Report(value any, format string, args ...any) error {
+	if a.JSON {
+		return PrintJSON(value)
+	}
+	Say(format, args...)
+	return nil
+}
+
+// PrintList prints items as JSON under key, or as a table, or says that there are none.
+func PrintList[T any](a *Invocation, key string, items []T, none, heading string, row func(T) []string) error {
+	if a.JSON {
+		return PrintJSON(map[string][]T{key: append([]T{}, items...)})
+	} else if len(items) == 0 {
+		Say("%s", none)
+		return nil
+	}
+	table := NewTable()
+	fmt.Fprintln(table, heading)
+	for _, item := range items {
+		for i, cell := range row(item) {
+			if i > 0 {
+				fmt.Fprint(table, "\t")
+			}
+			fmt.Fprint(table, Escape(cell))
+		}
+		fmt.Fprintln(table)
+	}
+	return table.Flush()
+}
+
+func LocalTime(t time.Time) string { return t.Local().Format(time.DateTime) }
+
+// Deadline spells a time with how far off it is.
+func Deadline(t time.Time) string {
+	if left := time.Until(t); left > 0 {
+		return fmt.Sprintf("%s (in %s)", LocalTime(t), left.Round(time.Second))
+	}
+	return LocalTime(t) + " (over)"
+}
+
+// Because appends a reason, if there is one.
+func Because(text, reason string) string {
+	if reason == "" {
+		return text
+	}
+	return text + ": " + reason
+}
+
+// Structured, once set, takes all that would be said to a person.
+var Structured atomic.Pointer[slog.Logger]
+
+// SayAt is say with the level that a structured log gives the line.
+func SayAt(level slog.Level, format string, args ...any) {
+	if log := Structured.Load(); log != nil {
+		log.Log(context.Background(), level, fmt.Sprintf(format, args...))
+	} else {
+		fmt.Fprintln(os.Stderr, "cordon: "+Escape(fmt.Sprintf(format, args...)))
+	}
+}
+
+// A PathJSON carries a name whole, though JSON has only Unicode.
+type PathJSON struct {
+	Path   string `json:"path"`
+	Base64 string `json:"path_base64,omitempty"`
+}
+
+func Amounts(byUnit map[string]int64) string {
+	var parts []string
+	for _, unit := range slices.Sorted(maps.Keys(byUnit)) {
+		parts = append(parts, fmt.Sprintf("%d %s", byUnit[unit], unit))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func NewTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
