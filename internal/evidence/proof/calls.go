@@ -8,8 +8,6 @@ import (
 	"slices"
 )
 
-const typeTool, typeRequest = "tool", "request"
-
 // The statuses that a reader tells apart. It counts any other as it is spelled.
 const (
 	statusPending  = "pending"

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"strings"
 )
 
@@ -211,3 +212,5 @@ func DecodeKey(text string) (ed25519.PublicKey, error) {
 	}
 	return key, nil
 }
+
+func digestOf(h hash.Hash) string { return fmt.Sprintf("%s%x", digestPrefix, h.Sum(nil)) }

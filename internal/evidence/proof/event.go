@@ -192,3 +192,18 @@ func ParseEvent(raw []byte) (Event, error) {
 	}
 	return e, nil
 }
+
+// Kinds of event about a run that a person works beside.
+const (
+	KindAllow      = "allow"      // it was allowed one more endpoint
+	KindSync       = "sync"       // the user's edits were brought into its stage
+	KindCheckpoint = "checkpoint" // its files and git state were kept as they stood
+	KindRewind     = "rewind"     // a person took some or all of its changes back
+	KindFork       = "fork"       // it began with the changes of another run
+	KindProtected  = "protected"  // it wrote directly, and these are the protected files that it made or changed
+)
+
+// KindPatch is the event that binds what "run --out" handed over.
+const KindPatch = "patch"
+
+const typeTool, typeRequest = "tool", "request"

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"io/fs"
 	"maps"
@@ -26,8 +25,6 @@ func (e *BrokenError) Error() string { return e.Binding + ": " + e.Reason }
 func broken(binding, format string, args ...any) error {
 	return &BrokenError{binding, fmt.Sprintf(format, args...)}
 }
-
-func digestOf(h hash.Hash) string { return fmt.Sprintf("%s%x", digestPrefix, h.Sum(nil)) }
 
 // files reads a proof's folder. Each read is checked against the statement,
 // so a file that changes meanwhile cannot be seen in two forms.

@@ -5,16 +5,6 @@ import (
 	"time"
 )
 
-// Kinds of event about a run that a person works beside.
-const (
-	KindAllow      = "allow"      // it was allowed one more endpoint
-	KindSync       = "sync"       // the user's edits were brought into its stage
-	KindCheckpoint = "checkpoint" // its files and git state were kept as they stood
-	KindRewind     = "rewind"     // a person took some or all of its changes back
-	KindFork       = "fork"       // it began with the changes of another run
-	KindProtected  = "protected"  // it wrote directly, and these are the protected files that it made or changed
-)
-
 // A Widening is an endpoint that a person allowed during the run.
 type Widening struct {
 	Endpoint string    `json:"endpoint"`

@@ -2,9 +2,6 @@ package proof
 
 import "slices"
 
-// KindPatch is the event that binds what "run --out" handed over.
-const KindPatch = "patch"
-
 // PatchName is the name of an accepted patch, beside its proof's folder.
 const PatchName = "changes.patch"
 

@@ -103,7 +103,7 @@ func TestLoadReadsEveryKey(t *testing.T) {
 		Workspace: contract.ReadOnly, Read: []string{"/home/u/sdk", root + "/p/vendor", "/opt/tools"}, Write: []string{root + "/out"},
 		Home: []string{"/home/u/.vimrc"}, Hide: []string{".env", "/home/u/.ssh/**"}, Protect: []string{"deploy/**"},
 	})
-	equal(t, c.Env, contract.Env{[]string{"CI"}, map[string]string{"GOFLAGS": "-count=1", "UMASK": "022", "V": "1.10", "DEBUG": "true", "EMPTY": ""}})
+	equal(t, c.Env, contract.Env{Pass: []string{"CI"}, Set: map[string]string{"GOFLAGS": "-count=1", "UMASK": "022", "V": "1.10", "DEBUG": "true", "EMPTY": ""}})
 	equal(t, c.Commands, []string{"git", "true", root + "/p/bin"})
 	equal(t, c.Limits, contract.Limits{Time: 30 * time.Minute, Memory: 3 << 29, Disk: 1e10, Processes: 1024})
 	equal(t, []bool{c.Waives(contract.WaiveUnixSockets), c.Waives(contract.WaiveSeccomp)}, []bool{true, false})

@@ -102,7 +102,7 @@ const unfitHeaders = "connection content-encoding content-length expect host kee
 
 func (f *file) addPlace(s string) error {
 	kind, name, _ := strings.Cut(s, ":")
-	p := contract.Place{contract.PlaceKind(kind), strings.TrimSpace(name)}
+	p := contract.Place{Kind: contract.PlaceKind(kind), Name: strings.TrimSpace(name)}
 	unfit := func(b byte) bool { return !contract.IsWordByte(b) && strings.IndexByte("-.$~", b) < 0 }
 	if p.Kind != contract.InHeader && p.Kind != contract.InQuery || p.Name == "" || slices.ContainsFunc([]byte(p.Name), unfit) {
 		return problem("a place is header:NAME or query:NAME", `write the name alone, as in "header:x-api-key"`)
@@ -135,7 +135,7 @@ func (f *file) closeSecret() error {
 	case len(s.Hosts) == 0:
 		return problem("the secret "+s.Name+" has no hosts", "list under hosts those that may be sent it")
 	case len(s.In) == 0:
-		s.In = []contract.Place{{contract.InHeader, "authorization"}}
+		s.In = []contract.Place{{Kind: contract.InHeader, Name: "authorization"}}
 	}
 	for _, rule := range s.Hosts {
 		if own := loginHosts(s.From.Value); s.From.Kind == contract.FromLogin && !slices.Contains(own, rule.Pattern()) {

@@ -39,8 +39,8 @@ func TestRequestRulesAndSecretsAreRead(t *testing.T) {
 	equal(t, fmt.Sprint(n.Allow, n.HostPorts, n.WholePort(8080), n.Proxy, n.ProxyAuth), "[] [8080] false https://proxy.test:443 file:/home/u/proxy")
 	equal(t, c.Files.Seed, map[string]string{".toolrc": "key = ${KEY}\n"})
 	git, key := c.Secrets[0], c.Secrets[1]
-	equal(t, []any{git.From, git.In, git.Refresh}, []any{contract.SecretSource{Kind: contract.FromCommand, Value: "pass show git", Dir: dir}, []contract.Place{{contract.InHeader, "authorization"}}, 90 * time.Second})
-	equal(t, []any{key.From.Value, key.In, key.PlainHTTP}, []any{dir + "/key", []contract.Place{{contract.InHeader, "x-key"}, {contract.InQuery, "Key"}}, true})
+	equal(t, []any{git.From, git.In, git.Refresh}, []any{contract.SecretSource{Kind: contract.FromCommand, Value: "pass show git", Dir: dir}, []contract.Place{{Kind: contract.InHeader, Name: "authorization"}}, 90 * time.Second})
+	equal(t, []any{key.From.Value, key.In, key.PlainHTTP}, []any{dir + "/key", []contract.Place{{Kind: contract.InHeader, Name: "x-key"}, {Kind: contract.InQuery, Name: "Key"}}, true})
 	loopback, _ := contract.ParseHost("::1")
 	equal(t, []bool{key.Binds(loopback, 8080), key.Binds(loopback, 443), git.Binds(loopback, 443)}, []bool{true, false, false})
 	equal(t, mustLoad(t, write(t, t.TempDir(), contract.FileName, gated), "/home/other").Digest(), c.Digest())

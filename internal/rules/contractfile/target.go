@@ -204,7 +204,7 @@ func (l *loader) checkHeaders(t *contract.Target, to contract.Rule) error {
 			if _, err := variableName(name); err != nil || !closed {
 				return at.problem("what follows ${ in the header "+header+" is not the name of a secret", "write ${NAME}")
 			}
-			place := contract.Place{contract.InHeader, header}
+			place := contract.Place{Kind: contract.InHeader, Name: header}
 			switch i, found := l.FindSecret(name); {
 			case !found:
 				return at.problem("there is no secret "+name, fmt.Sprintf(`add under secrets: %s: {from: "env:%[1]s", hosts: [%q], in: [%q]}`, name, to, place))
