@@ -137,8 +137,8 @@ func TestAClientDoesNotPrintItsToken(t *testing.T) {
 func TestThePackageLinksOnlyTheVerifier(t *testing.T) {
 	const internal = "github.com/cordon-run/cordon/internal/"
 	linked := string(must(exec.Command("go", "list", "-deps", ".").Output()))
-	if strings.Count(linked, internal) != 1 || !strings.Contains(linked, internal+"proof\n") {
-		t.Errorf("want internal/evidence/proof alone, in:\n%s", linked)
+	if strings.Count(linked, internal) != 2 || !strings.Contains(linked, internal+"evidence/proof\n") || !strings.Contains(linked, internal+"evidence/proofdir\n") {
+		t.Errorf("want internal/evidence/proof and proofdir alone, in:\n%s", linked)
 	}
 }
 
@@ -147,8 +147,8 @@ func TestNoInternalTypeIsExported(t *testing.T) {
 		file := must(parser.ParseFile(token.NewFileSet(), name, nil, 0))
 		ast.FileExports(file)
 		ast.Inspect(file, func(node ast.Node) bool {
-			if selector, ok := node.(*ast.SelectorExpr); ok && fmt.Sprint(selector.X) == "proof" {
-				t.Errorf("%s exports proof.%s", name, selector.Sel)
+			if selector, ok := node.(*ast.SelectorExpr); ok && strings.HasPrefix(fmt.Sprint(selector.X), "proof") {
+				t.Errorf("%s exports %s.%s", name, selector.X, selector.Sel)
 			}
 			_, body := node.(*ast.BlockStmt)
 			return !body

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 )
 
 // ErrBrokenProof is wrapped by the error for a proof that does not hold.
@@ -50,8 +51,8 @@ func VerifyProof(dir string, o ProofOptions) (Proof, error) {
 		}
 		defer options.Tree.Close()
 	}
-	report, err := proof.Verify(root.FS(), options)
-	if broken, ok := errors.AsType[*proof.BrokenError](err); ok {
+	report, err := proofdir.Verify(root.FS(), options)
+	if broken, ok := errors.AsType[*proofdir.BrokenError](err); ok {
 		return Proof{}, fmt.Errorf("%w: %s", ErrBrokenProof, broken.Error())
 	} else if err != nil {
 		return Proof{}, err
@@ -59,7 +60,7 @@ func VerifyProof(dir string, o ProofOptions) (Proof, error) {
 	return proofOf(report), nil
 }
 
-func (o ProofOptions) parse() (options proof.Options, err error) {
+func (o ProofOptions) parse() (options proofdir.Options, err error) {
 	options.Contract, options.Earlier = o.ContractDigest, o.Checkpoint
 	switch {
 	case (len(o.Key) == 0) == (len(o.Trust) == 0):
@@ -72,7 +73,7 @@ func (o ProofOptions) parse() (options proof.Options, err error) {
 	return options, err
 }
 
-func proofOf(r *proof.Report) Proof {
+func proofOf(r *proofdir.Report) Proof {
 	p := Proof{Signer: r.Signer, Events: r.Events, Incomplete: r.Incomplete, Claims: r.Claims, NonClaims: r.NonClaims}
 	if r.Facts != nil {
 		p.Run, p.ContractDigest = r.Run, r.ContractDigest

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -164,9 +164,9 @@ func TestTheServerChecksWhatIsPushed(t *testing.T) {
 	m.laptop.run("true").exits(0)
 	m.laptop.cordon("proof", "export", "last", "-o", "../other").exits(0)
 	m.laptop.run("true").exits(0)
-	anchor := func(edit func(*proof.Anchor)) func(map[string][]byte) {
+	anchor := func(edit func(*proofdir.Anchor)) func(map[string][]byte) {
 		return func(files map[string][]byte) {
-			var a proof.Anchor
+			var a proofdir.Anchor
 			_ = json.Unmarshal(files["anchor.json"], &a)
 			edit(&a)
 			files["anchor.json"], _ = json.Marshal(a)
@@ -180,9 +180,9 @@ func TestTheServerChecksWhatIsPushed(t *testing.T) {
 		{"it was added", func(f map[string][]byte) { f["proof/extra"] = nil }},
 		{"not a plain file", func(f map[string][]byte) { f["proof/../../x"] = nil }},
 		{"anchor.json", func(f map[string][]byte) { delete(f, "anchor.json") }},
-		{"not in this host's site log", anchor(func(a *proof.Anchor) { a.Checkpoint = "" })},
-		{"not in this host's site log", anchor(func(a *proof.Anchor) { a.Path[0][0]++ })},
-		{"no valid signature", anchor(func(a *proof.Anchor) { a.Checkpoint = strings.Replace(a.Checkpoint, "site\n", "site\n1", 1) })},
+		{"not in this host's site log", anchor(func(a *proofdir.Anchor) { a.Checkpoint = "" })},
+		{"not in this host's site log", anchor(func(a *proofdir.Anchor) { a.Path[0][0]++ })},
+		{"no valid signature", anchor(func(a *proofdir.Anchor) { a.Checkpoint = strings.Replace(a.Checkpoint, "site\n", "site\n1", 1) })},
 		{"not in this host's site log", func(f map[string][]byte) {
 			for name := range f {
 				if rest, ok := strings.CutPrefix(name, "proof/"); ok {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -17,10 +18,10 @@ const kindUpload = "upload"
 
 // A delivery is a pushed proof on its way into the store.
 type delivery struct {
-	*proof.Archive
+	*proofdir.Archive
 	host    store.Host
 	site    proof.Checkpoint // zero if it is not anchored
-	report  *proof.Report
+	report  *proofdir.Report
 	push    store.Push
 	subject string     // its name in store.Pushed
 	earlier store.Push // what that held when it was verified
@@ -39,9 +40,9 @@ func (d Desk) Receive(packed []byte) (u store.Upload, fresh bool, err error) {
 		})
 	}
 	switch {
-	case errors.Is(err, proof.ErrOutdated):
+	case errors.Is(err, proofdir.ErrOutdated):
 		err = gate.Refuse(policy.Unavailable, err.Error(), "push it again")
-	case errors.Is(err, proof.ErrContradiction):
+	case errors.Is(err, proofdir.ErrContradiction):
 		e := d.event(kindUpload, in.host.Name, "contradicted", map[string]any{"shown": in.Anchor.Checkpoint, "remembered": in.host.Checkpoint})
 		if failure := d.Store.Atomically(func(tx *store.Tx) error { return tx.Note(e) }); failure != nil {
 			return u, false, failure
@@ -52,7 +53,7 @@ func (d Desk) Receive(packed []byte) (u store.Upload, fresh bool, err error) {
 }
 
 func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
-	if in.Archive, err = proof.Unpack(packed); err != nil {
+	if in.Archive, err = proofdir.Unpack(packed); err != nil {
 		return in, invalid("%v", err)
 	} else if in.host, err = HostWithKey(d.Store, in.Anchor.Key); err != nil {
 		return in, err
@@ -63,15 +64,15 @@ func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
 	if err != nil {
 		return in, err
 	}
-	statement, sealed, err := proof.Identify(in.Proof)
-	options := proof.Options{Trust: proof.Trust{{Role: proof.RoleHost, Name: in.host.Name, Key: key}}}
+	statement, sealed, err := proofdir.Identify(in.Proof)
+	options := proofdir.Options{Trust: proof.Trust{{Role: proof.RoleHost, Name: in.host.Name, Key: key}}}
 	if err == nil {
-		in.report, err = proof.Verify(in.Proof, options)
+		in.report, err = proofdir.Verify(in.Proof, options)
 	}
 	if err == nil && in.Anchor.Checkpoint != "" {
 		in.site, err = in.Anchor.Open(key, sealed)
 	} else if err == nil && !in.host.Ephemeral {
-		err = fmt.Errorf("%w; push it from the state folder in which it was made", proof.ErrForeign)
+		err = fmt.Errorf("%w; push it from the state folder in which it was made", proofdir.ErrForeign)
 	}
 	if err != nil {
 		return in, invalid("the proof does not verify: %v", err)
@@ -86,7 +87,7 @@ func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
 	}
 	// A host could seal a rewritten run again, and leave its site log consistent.
 	options.Earlier = []byte(in.earlier.Checkpoint)
-	if in.report, err = proof.Verify(in.Proof, options); err != nil {
+	if in.report, err = proofdir.Verify(in.Proof, options); err != nil {
 		return in, conflict("this proof does not extend the one of the same run that was pushed before: %v", err)
 	}
 	return in, nil
@@ -116,7 +117,7 @@ func (d Desk) keep(tx *store.Tx, in delivery, packed []byte) (u store.Upload, fr
 			return u, false, err
 		}
 	case earlier != in.earlier:
-		return u, false, proof.ErrOutdated
+		return u, false, proofdir.ErrOutdated
 	}
 	now, r := time.Now(), in.report
 	u = store.Upload{

@@ -99,16 +99,16 @@ func SignApproval(key crypto.Signer, a Approval) ([]byte, error) {
 // OpenApproval returns the approval if the key that it names signed it, and so
 // did its passkey if it has one. The caller must still decide whose they are.
 func OpenApproval(raw []byte) (a Approval, err error) {
-	e, err := parseEnvelope(raw)
+	e, err := ParseEnvelope(raw)
 	if err == nil {
-		_, err = e.read(ApprovalType, &a)
+		_, err = e.Read(ApprovalType, &a)
 	}
 	if err != nil {
 		return Approval{}, err
 	}
 	key, err := DecodeKey(a.Key)
 	if err == nil {
-		_, err = e.signer([]ed25519.PublicKey{key})
+		_, err = e.Signer([]ed25519.PublicKey{key})
 	}
 	if err = errors.Join(err, a.check()); err != nil {
 		return Approval{}, err

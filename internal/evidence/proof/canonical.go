@@ -103,7 +103,7 @@ func appendValue(b []byte, value any, depth int) ([]byte, error) {
 		return nil, err
 	}
 	var generic any
-	if err := decodeJSON(encoded, &generic); err != nil {
+	if err := DecodeJSON(encoded, &generic); err != nil {
 		return nil, err
 	}
 	return appendValue(b, generic, depth)
@@ -153,7 +153,7 @@ func appendObject[T any](b []byte, object map[string]T, depth int) (_ []byte, er
 	return append(b, '}'), nil
 }
 
-func decodeJSON(raw []byte, into any) error {
+func DecodeJSON(raw []byte, into any) error {
 	d := json.NewDecoder(bytes.NewReader(raw))
 	d.UseNumber()
 	return d.Decode(into)

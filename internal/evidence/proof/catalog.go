@@ -62,9 +62,9 @@ func OpenInference(envelope []byte, keys ...ed25519.PublicKey) (i Inference, err
 }
 
 // CommandDigest returns the digest of a command's words, each followed by a NUL.
-func CommandDigest(command []string) string { return Digest(encodeCommand(command)) }
+func CommandDigest(command []string) string { return Digest(EncodeCommand(command)) }
 
-func encodeCommand(command []string) (b []byte) {
+func EncodeCommand(command []string) (b []byte) {
 	for _, word := range command {
 		b = append(append(b, word...), 0)
 	}

@@ -27,7 +27,7 @@ type Checkpoint struct {
 	Root   Hash
 }
 
-func (c Checkpoint) text() string {
+func (c Checkpoint) Text() string {
 	return fmt.Sprintf("%s\n%d\n%s\n", c.Origin, c.Size, c.Root)
 }
 
@@ -40,7 +40,7 @@ func (c Checkpoint) Sign(key ed25519.PrivateKey) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return note.Sign(&note.Note{Text: c.text()}, noteSigner{v, key})
+	return note.Sign(&note.Note{Text: c.Text()}, noteSigner{v, key})
 }
 
 // OpenCheckpoint checks that one of keys signed the note for the log named origin.
@@ -59,18 +59,18 @@ func OpenCheckpoint(signed []byte, origin string, keys ...ed25519.PublicKey) (Ch
 		}
 		var n *note.Note
 		if n, err = note.Open(signed, note.VerifierList(v)); err == nil {
-			return parseCheckpoint(n.Text, origin)
+			return ParseCheckpoint(n.Text, origin)
 		}
 	}
 	return Checkpoint{}, fmt.Errorf("checkpoint has no valid signature by this key: %w", err)
 }
 
-func parseCheckpoint(text, origin string) (Checkpoint, error) {
+func ParseCheckpoint(text, origin string) (Checkpoint, error) {
 	if lines := strings.Split(text, "\n"); len(lines) == 4 {
 		size, errSize := strconv.ParseInt(lines[1], 10, 64)
 		root, errRoot := tlog.ParseHash(lines[2])
 		c := Checkpoint{origin, size, root}
-		if errSize == nil && errRoot == nil && size >= 0 && c.text() == text {
+		if errSize == nil && errRoot == nil && size >= 0 && c.Text() == text {
 			return c, nil
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	payloadType   = "application/vnd.in-toto+json"
 	statementType = "https://in-toto.io/Statement/v1"
 	TypePrefix    = "https://github.com/cordon-run/cordon/" // of each predicate type that Cordon defines
-	digestPrefix  = "sha256:"
+	DigestPrefix  = "sha256:"
 )
 
 // ErrSigner reports an envelope that none of the given keys signed.
@@ -30,19 +30,19 @@ var ErrSigner = errors.New("no valid signature by a trusted key")
 // Digest returns "sha256:" and the hash of data in hexadecimal.
 func Digest(data []byte) string {
 	sum := sha256.Sum256(data)
-	return digestPrefix + hex.EncodeToString(sum[:])
+	return DigestPrefix + hex.EncodeToString(sum[:])
 }
 
 // IsDigest reports whether s has the form that Digest returns.
 func IsDigest(s string) bool {
-	digits, ok := strings.CutPrefix(s, digestPrefix)
+	digits, ok := strings.CutPrefix(s, DigestPrefix)
 	return ok && len(digits) == 2*sha256.Size && strings.Trim(digits, hexDigits) == ""
 }
 
 // A Subject is what a statement is about.
 type Subject struct{ Name, Digest string }
 
-type envelope struct {
+type Envelope struct {
 	Payload     []byte      `json:"payload"`
 	PayloadType string      `json:"payloadType"`
 	Signatures  []signature `json:"signatures"`
@@ -83,7 +83,7 @@ func SignWith(key crypto.Signer, predicateType string, subjects []Subject, predi
 		if !IsDigest(subject.Digest) {
 			return nil, fmt.Errorf("sign: the digest of %q is %.80q, which is not sha256:HEX", subject.Name, subject.Digest)
 		}
-		s.Subject[i].Name, s.Subject[i].Digest.SHA256 = subject.Name, subject.Digest[len(digestPrefix):]
+		s.Subject[i].Name, s.Subject[i].Digest.SHA256 = subject.Name, subject.Digest[len(DigestPrefix):]
 	}
 	var err error
 	if s.Predicate, err = json.Marshal(predicate); err != nil {
@@ -100,7 +100,7 @@ func SignWith(key crypto.Signer, predicateType string, subjects []Subject, predi
 	if sig.Sig, err = key.Sign(nil, signedBytes(payload), crypto.Hash(0)); err != nil {
 		return nil, fmt.Errorf("sign: %w", err)
 	}
-	signed := envelope{payload, payloadType, []signature{sig}}.encode()
+	signed := Envelope{payload, payloadType, []signature{sig}}.Encode()
 	if len(signed) > MaxEnvelopeSize {
 		return nil, errors.New("sign: the statement is over the size limit of 8 MiB")
 	}
@@ -110,37 +110,37 @@ func SignWith(key crypto.Signer, predicateType string, subjects []Subject, predi
 // Open checks that one of keys signed the envelope, and then fills predicate.
 // It refuses unknown fields and every spelling but that of Sign.
 func Open(envelope []byte, predicateType string, predicate any, keys ...ed25519.PublicKey) (signer ed25519.PublicKey, err error) {
-	e, err := parseEnvelope(envelope)
+	e, err := ParseEnvelope(envelope)
 	if err != nil {
 		return nil, err
 	}
-	if signer, err = e.signer(keys); err != nil {
+	if signer, err = e.Signer(keys); err != nil {
 		return nil, err
 	}
-	if _, err := e.read(predicateType, predicate); err != nil {
+	if _, err := e.Read(predicateType, predicate); err != nil {
 		return nil, err
 	}
 	return signer, nil
 }
 
-func (e envelope) encode() []byte {
+func (e Envelope) Encode() []byte {
 	b, _ := json.Marshal(e) // bytes and strings always encode
 	return append(b, '\n')
 }
 
-func parseEnvelope(raw []byte) (e envelope, err error) {
+func ParseEnvelope(raw []byte) (e Envelope, err error) {
 	if len(raw) > MaxEnvelopeSize {
 		return e, errors.New("the envelope is over the size limit of 8 MiB")
 	}
 	// Counting first keeps a long list of signatures from being decoded.
 	if bytes.Count(raw, []byte(",")) != 3 || json.Unmarshal(raw, &e) != nil ||
-		e.PayloadType != payloadType || len(e.Signatures) != 1 || !bytes.Equal(e.encode(), raw) {
+		e.PayloadType != payloadType || len(e.Signatures) != 1 || !bytes.Equal(e.Encode(), raw) {
 		return e, errors.New("not a DSSE envelope as Cordon writes it, byte for byte")
 	}
 	return e, nil
 }
 
-func (e envelope) signer(keys []ed25519.PublicKey) (ed25519.PublicKey, error) {
+func (e Envelope) Signer(keys []ed25519.PublicKey) (ed25519.PublicKey, error) {
 	s := e.Signatures[0]
 	for _, key := range keys {
 		if len(key) == ed25519.PublicKeySize && KeyID(key) == s.KeyID && ed25519.Verify(key, signedBytes(e.Payload), s.Sig) {
@@ -150,8 +150,8 @@ func (e envelope) signer(keys []ed25519.PublicKey) (ed25519.PublicKey, error) {
 	return nil, fmt.Errorf("%w (it names the key %.60q)", ErrSigner, s.KeyID)
 }
 
-// read decodes the statement, and says nothing about who signed it.
-func (e envelope) read(predicateType string, predicate any) ([]Subject, error) {
+// Read decodes the statement, and says nothing about who signed it.
+func (e Envelope) Read(predicateType string, predicate any) ([]Subject, error) {
 	var s statement
 	if again, err := sortedJSON(e.Payload); err != nil || !bytes.Equal(again, e.Payload) {
 		return nil, errors.New("the statement is not in canonical form")
@@ -167,7 +167,7 @@ func (e envelope) read(predicateType string, predicate any) ([]Subject, error) {
 	}
 	subjects := make([]Subject, len(s.Subject))
 	for i, d := range s.Subject {
-		subjects[i] = Subject{d.Name, digestPrefix + d.Digest.SHA256}
+		subjects[i] = Subject{d.Name, DigestPrefix + d.Digest.SHA256}
 	}
 	return subjects, nil
 }
@@ -180,7 +180,7 @@ func signedBytes(payload []byte) []byte {
 // sortedJSON rewrites raw with sorted keys, none repeated, and no white space.
 func sortedJSON(raw []byte) ([]byte, error) {
 	var generic any
-	if err := decodeJSON(raw, &generic); err != nil {
+	if err := DecodeJSON(raw, &generic); err != nil {
 		return nil, err
 	}
 	return json.Marshal(generic)
@@ -213,4 +213,4 @@ func DecodeKey(text string) (ed25519.PublicKey, error) {
 	return key, nil
 }
 
-func digestOf(h hash.Hash) string { return fmt.Sprintf("%s%x", digestPrefix, h.Sum(nil)) }
+func HashDigest(h hash.Hash) string { return fmt.Sprintf("%s%x", DigestPrefix, h.Sum(nil)) }

@@ -1,5 +1,6 @@
 // Package proof defines a run's evidence: events, the Merkle tree over them,
-// the signed checkpoints that seal it, and the proofs that carry them.
+// the signed checkpoints that seal it, and the signed statements of reviewers and
+// verifiers. Package proofdir puts these together as a proof.
 //
 // An event has one spelling, a line of JSON, which is a leaf of an RFC 6962
 // tree. A checkpoint is a C2SP signed note over the tree's size and root.
@@ -157,7 +158,7 @@ func (e *Event) UnmarshalJSON(raw []byte) error {
 		return ErrTooLarge
 	}
 	var fields map[string]any
-	if err := decodeJSON(raw, &fields); err != nil {
+	if err := DecodeJSON(raw, &fields); err != nil {
 		return fmt.Errorf("event is not a JSON object: %w", err)
 	}
 	seq, _ := fields["seq"].(json.Number)
@@ -206,4 +207,4 @@ const (
 // KindPatch is the event that binds what "run --out" handed over.
 const KindPatch = "patch"
 
-const typeTool, typeRequest = "tool", "request"
+const ToolAction, RequestAction = "tool", "request"

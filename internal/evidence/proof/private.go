@@ -82,11 +82,11 @@ func publicPartOf(e *Event) publicPart {
 func publicPartOfAction(kind string) publicPart {
 	part := publicPart{resource: true}
 	switch kind {
-	case typeRequest:
+	case RequestAction:
 		part.resource, part.detail = false, []string{"secrets", "websocket", "git_probe"}
 	case "connect", "refresh", "inbound", KindLookup:
 		part.detail = []string{"addresses", "server_name", "inspected", "proxy", "resolved_by", "unlisted"}
-	case typeTool, "tenant.create", "tenant.reset", "tenant.delete":
+	case ToolAction, "tenant.create", "tenant.reset", "tenant.delete":
 		part.detail = []string{"target", "environment", "generation", "seed"}
 	case "execute", "provision", "delegate":
 		part.detail = []string{"sandbox", "contract"}
@@ -108,7 +108,7 @@ func PublicResource(kind, resource string) string {
 		return resource
 	}
 	method, rest, isURL := strings.Cut(resource, "://")
-	if kind != typeRequest || !isURL {
+	if kind != RequestAction || !isURL {
 		return ""
 	}
 	endpoint, _, _ := strings.Cut(rest, "/")
@@ -171,7 +171,7 @@ func maskValue(value any, mask func(string) string) any {
 	// Through its encoding, which also copies it, so that any type is reached.
 	encoded, err := appendValue(nil, value, 0)
 	var copied any
-	if err != nil || decodeJSON(encoded, &copied) != nil {
+	if err != nil || DecodeJSON(encoded, &copied) != nil {
 		return value // which Split then fails to encode
 	}
 	return mapStrings(copied, func(s string) string { return mask(Unescape(s)) })
@@ -206,7 +206,7 @@ func (e *Event) Join(text []byte) error {
 		Resource, Message, Fix string
 		Detail                 map[string]any
 	}
-	if e.Detail[privateKey] != Digest(text) || decodeJSON(text, &private) != nil {
+	if e.Detail[privateKey] != Digest(text) || DecodeJSON(text, &private) != nil {
 		return ErrPrivateText
 	}
 	delete(e.Detail, privateKey)

@@ -36,7 +36,7 @@ type Receipt struct {
 	Time             time.Time `json:"time"`
 }
 
-func (r Receipt) check() error {
+func (r Receipt) Check() error {
 	if r.Verdict != Accept && r.Verdict != Reject && r.Verdict != Indeterminate {
 		return fmt.Errorf("the verdict %.40q is not accept, reject or indeterminate", r.Verdict)
 	}
@@ -45,7 +45,7 @@ func (r Receipt) check() error {
 
 // SignReceipt returns r in an envelope whose subject is the result.
 func SignReceipt(key ed25519.PrivateKey, r Receipt) ([]byte, error) {
-	if err := r.check(); err != nil {
+	if err := r.Check(); err != nil {
 		return nil, err
 	}
 	r.Time = r.Time.UTC()
@@ -56,7 +56,7 @@ func SignReceipt(key ed25519.PrivateKey, r Receipt) ([]byte, error) {
 // still compare its run, verifier, nonce, contract and result.
 func OpenReceipt(envelope []byte, keys ...ed25519.PublicKey) (r Receipt, err error) {
 	if _, err = Open(envelope, ReceiptType, &r, keys...); err == nil {
-		err = r.check()
+		err = r.Check()
 	}
 	if err != nil {
 		return Receipt{}, err
@@ -76,7 +76,7 @@ func SignReceiptFile(key ed25519.PrivateKey, r Receipt) ([]byte, error) {
 	if len(r.Reasons) == 0 {
 		return SignReceipt(key, r)
 	}
-	reasons := compact(apartReasons{r.Reasons, NewSalt()})
+	reasons := CompactJSON(apartReasons{r.Reasons, NewSalt()})
 	r.Reasons, r.ReasonsDigest = nil, Digest(reasons)
 	envelope, err := SignReceipt(key, r)
 	if err != nil {

@@ -25,7 +25,7 @@ type Proposal struct {
 }
 
 // Digest names the proposal.
-func (p Proposal) Digest() string { return Digest(compact(p)) }
+func (p Proposal) Digest() string { return Digest(CompactJSON(p)) }
 
 // A Review is what a reviewer is shown.
 type Review struct {
@@ -52,7 +52,7 @@ type Cost struct {
 }
 
 // Encode returns the bytes whose digest a reviewer signs.
-func (r Review) Encode() []byte { return compact(r) }
+func (r Review) Encode() []byte { return CompactJSON(r) }
 
 // ParseReview reverses Encode, and checks that the proposal in the review has this digest.
 func ParseReview(raw []byte, digest string) (r Review, err error) {
@@ -68,8 +68,8 @@ func ParseReview(raw []byte, digest string) (r Review, err error) {
 	return r, json.Unmarshal(parts.Proposal, &r.Proposal)
 }
 
-// compact is JSON with no spaces, fields in the order declared, and <, > and & as they are.
-func compact(v any) []byte {
+// CompactJSON is JSON with no spaces, fields in the order declared, and <, > and & as they are.
+func CompactJSON(v any) []byte {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

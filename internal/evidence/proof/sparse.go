@@ -28,11 +28,11 @@ func (s SparseSum) Add(offset int64, block []byte) {
 // Digest ends the sum.
 func (s SparseSum) Digest(size int64) string {
 	s.sum.Write(binary.BigEndian.AppendUint64(nil, uint64(size)))
-	return digestOf(s.sum)
+	return HashDigest(s.sum)
 }
 
-// digestBothWays returns a stream's plain digest and its SparseSum.
-func digestBothWays(from io.Reader) (plain, sparse string, err error) {
+// DigestBothWays returns a stream's plain digest and its SparseSum.
+func DigestBothWays(from io.Reader) (plain, sparse string, err error) {
 	whole, blocks := sha256.New(), NewSparseSum()
 	block, zeros := make([]byte, sparseBlock), make([]byte, sparseBlock)
 	for size := int64(0); ; {
@@ -43,14 +43,14 @@ func digestBothWays(from io.Reader) (plain, sparse string, err error) {
 		}
 		size += int64(n)
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return digestOf(whole), blocks.Digest(size), nil
+			return HashDigest(whole), blocks.Digest(size), nil
 		} else if err != nil {
 			return "", "", err
 		}
 	}
 }
 
-// hasContent reports whether an entry is a file with these digests.
-func (e Entry) hasContent(plain, sparse string) bool {
+// HasContent reports whether an entry is a file with these digests.
+func (e Entry) HasContent(plain, sparse string) bool {
 	return e.Type == TypeFile && (e.Sparse && e.Digest == sparse || !e.Sparse && e.Digest == plain)
 }

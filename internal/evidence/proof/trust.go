@@ -31,7 +31,7 @@ type TrustedKey struct {
 // TrustAttested, in place of a reviewer's key, accepts the server's word for their verdicts.
 const TrustAttested = "attested"
 
-func (k TrustedKey) spelled() string {
+func (k TrustedKey) Encoded() string {
 	if k.Key == nil {
 		return k.Other
 	}
@@ -91,7 +91,7 @@ func parseTrustedKey(words []string) (k TrustedKey, err error) {
 }
 
 // String returns the key as a line of a trust file, without the line end.
-func (k TrustedKey) String() string { return k.Role + " " + k.Name + " " + k.spelled() }
+func (k TrustedKey) String() string { return k.Role + " " + k.Name + " " + k.Encoded() }
 
 // Keys returns the Ed25519 keys of a role.
 func (t Trust) Keys(role string) (keys []ed25519.PublicKey) {

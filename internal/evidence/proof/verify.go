@@ -32,6 +32,18 @@ func NewVerifier(signed []byte, origin string, keys ...ed25519.PublicKey) (*Veri
 	return &Verifier{want: c}, nil
 }
 
+// Restarted returns a Verifier for another pass over the same events.
+func (v *Verifier) Restarted() *Verifier { return &Verifier{want: v.want} }
+
+// Checkpoint returns what the events are checked against.
+func (v *Verifier) Checkpoint() Checkpoint { return v.want }
+
+// Size returns the number of events added so far.
+func (v *Verifier) Size() int64 { return v.tree.Size() }
+
+// Root returns the root hash of the events added so far.
+func (v *Verifier) Root() Hash { return v.tree.Root() }
+
 // Add takes the next event, without a line end. An error is final.
 func (v *Verifier) Add(raw []byte) error {
 	if v.err == nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -156,7 +157,7 @@ func TestVerdictsKeepToTheContract(t *testing.T) {
 
 	download := bea.post("/console/runs/" + r.run + "/proof").is(200).body
 	folder := must(fs.Sub(must(zip.NewReader(strings.NewReader(download), int64(len(download)))), "proof"))
-	report := must(proof.Verify(folder, proof.Options{Key: r.store.PublicKey()}))
+	report := must(proofdir.Verify(folder, proofdir.Options{Key: r.store.PublicKey()}))
 	if got := report.Approvals; got.Attested != 2 || len(got.List) != 3 || !got.List[2].Passkey {
 		t.Errorf("the proof has %+v", got)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 )
 
 // A story is a stretch of a run's log, with what that adds up to.
@@ -134,7 +135,7 @@ func (s *story) noteContact(e proof.Event) {
 	if e.Decision == "ask" || e.Type != "connect" && e.Type != "request" && e.Type != "refresh" {
 		return
 	}
-	endpoint := proof.Endpoint(e)
+	endpoint := proofdir.Endpoint(e)
 	at := slices.IndexFunc(s.Hosts, func(c contact) bool { return c.Endpoint == endpoint })
 	if at < 0 {
 		at = len(s.Hosts)

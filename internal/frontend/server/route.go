@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -164,7 +164,7 @@ func (x *exchange) run() error {
 	}
 	limit := maxBody
 	if r.path == proofsPath && x.unread {
-		limit = proof.MaxArchiveSize
+		limit = proofdir.MaxArchiveSize
 		_ = x.control.SetReadDeadline(time.Now().Add(proofWithin))
 	}
 	if err = x.read(share, limit); err == nil {

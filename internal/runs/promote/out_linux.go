@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/proofs"
@@ -129,11 +130,11 @@ func Out(s *statedir.Dir, r store.Run, succeeded bool, dir string) (out Output, 
 	}
 	out.Patch = filepath.Join(dir, rejectedPatch)
 	if out.Accepted {
-		out.Patch = filepath.Join(dir, proof.PatchName)
+		out.Patch = filepath.Join(dir, proofdir.PatchName)
 	}
 	if len(out.Commits.Refs) > 0 && out.Accepted { // first, so that whoever finds the patch finds these too
-		out.Bundle = filepath.Join(dir, proof.BundleName)
-		if err := errors.Join(placePatch(commits.bundle, out.Bundle), placePatch(commits.text, filepath.Join(dir, proof.CommitsName))); err != nil {
+		out.Bundle = filepath.Join(dir, proofdir.BundleName)
+		if err := errors.Join(placePatch(commits.bundle, out.Bundle), placePatch(commits.text, filepath.Join(dir, proofdir.CommitsName))); err != nil {
 			return out, err
 		}
 	}

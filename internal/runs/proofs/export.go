@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -34,13 +35,13 @@ func ExportRun(s *statedir.Dir, id string, to Export) error {
 	if err != nil {
 		return err
 	}
-	return writeProof(s, to, func(x proof.Exporter) error { return x.Run(src) })
+	return writeProof(s, to, func(x proofdir.Exporter) error { return x.Run(src) })
 }
 
 // ExportPeriod writes the site log, and the proof of each run that started in
 // the period and is not running. It returns how many those are, and how many are running.
 func ExportPeriod(s *statedir.Dir, since, until time.Time, to Export) (exported, running int, err error) {
-	period := proof.Period{Since: since, Until: until, Exported: time.Now()}
+	period := proofdir.Period{Since: since, Until: until, Exported: time.Now()}
 	runs, err := s.Store.Runs(store.Filter{})
 	if err != nil {
 		return 0, 0, err
@@ -71,8 +72,8 @@ func ExportPeriod(s *statedir.Dir, since, until time.Time, to Export) (exported,
 	if to.Disclose {
 		site.Disclosed = disclosedEvents(s, store.SiteLog)
 	}
-	return len(ids), running, writeProof(s, to, func(x proof.Exporter) error {
-		return x.Period(period, site, ids, func(id string) (proof.RunSource, error) { return proofSource(s, id, to.Disclose) })
+	return len(ids), running, writeProof(s, to, func(x proofdir.Exporter) error {
+		return x.Period(period, site, ids, func(id string) (proofdir.RunSource, error) { return proofSource(s, id, to.Disclose) })
 	})
 }
 
@@ -111,9 +112,9 @@ func sealIsBehind(s *statedir.Dir, id string) (bool, error) {
 	return false, err
 }
 
-func logSource(s *statedir.Dir, id string) (proof.LogSource, error) {
+func logSource(s *statedir.Dir, id string) (proofdir.LogSource, error) {
 	checkpoint, err := s.Store.Checkpoint(id)
-	return proof.LogSource{Checkpoint: checkpoint, Events: func(visit func([]byte) error) error {
+	return proofdir.LogSource{Checkpoint: checkpoint, Events: func(visit func([]byte) error) error {
 		return s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error { return visit(raw) })
 	}}, err
 }
@@ -124,14 +125,14 @@ func disclosedEvents(s *statedir.Dir, id string) func(visit func(raw, text []byt
 	}
 }
 
-func proofSource(s *statedir.Dir, id string, disclose bool) (src proof.RunSource, err error) {
+func proofSource(s *statedir.Dir, id string, disclose bool) (src proofdir.RunSource, err error) {
 	r, err := s.Store.Run(id)
 	if err != nil {
 		return src, err
 	} else if r.State == store.Running {
 		return src, &statedir.StateError{Msg: "run " + id + " is still running", Hint: "a run has a proof once it has ended"}
 	}
-	src = proof.RunSource{ID: id, Contract: r.ContractText, Incomplete: r.Incomplete, Attachment: s.Store.Attachment}
+	src = proofdir.RunSource{ID: id, Contract: r.ContractText, Incomplete: r.Incomplete, Attachment: s.Store.Attachment}
 	src.LogSource, err = logSource(s, id)
 	if disclose {
 		src.Command, src.CommandSalt, src.Reviews, src.Disclosed = r.Command, r.Salt, true, disclosedEvents(s, id)
@@ -139,9 +140,9 @@ func proofSource(s *statedir.Dir, id string, disclose bool) (src proof.RunSource
 	return src, err
 }
 
-func writeProof(s *statedir.Dir, to Export, write func(proof.Exporter) error) error {
+func writeProof(s *statedir.Dir, to Export, write func(proofdir.Exporter) error) error {
 	return statedir.WriteFolder(to.Dir, func(draft string) error {
-		err := write(proof.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:], Bundle: to.Bundle,
+		err := write(proofdir.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:], Bundle: to.Bundle,
 			Create: func(name string) (io.WriteCloser, error) {
 				path := filepath.Join(draft, filepath.FromSlash(name))
 				if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/notify"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -62,7 +63,7 @@ func PushRun(s *statedir.Dir, ctx context.Context, id string, disclose bool, to 
 // Push sends a proof that this host has exported, anchored in its site log.
 func Push(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) (done Pushed, err error) {
 	// First, so that nothing but a proof is ever sent.
-	if _, err := proof.Verify(folder, proof.Options{Key: s.Store.PublicKey()}); err != nil {
+	if _, err := proofdir.Verify(folder, proofdir.Options{Key: s.Store.PublicKey()}); err != nil {
 		return done, &statedir.StateError{Msg: "the proof does not verify with this host's key: " + err.Error(), Hint: "push it from the host that made it; after a key rotation, export it again"}
 	}
 	for attempt := 1; ; attempt++ {
@@ -87,15 +88,15 @@ func pushOnce(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) 
 	if err := to.call(ctx, http.MethodGet, "v1/hosts/"+hex.EncodeToString(s.Store.PublicKey()), nil, &known); err != nil {
 		return done, err
 	}
-	anchor := proof.Anchor{Key: proof.EncodeKey(s.Store.PublicKey())}
+	anchor := proofdir.Anchor{Key: proof.EncodeKey(s.Store.PublicKey())}
 	if !known.Ephemeral {
-		if anchor, err = makeAnchor(s, folder, known.Size); errors.Is(err, proof.ErrForeign) {
+		if anchor, err = makeAnchor(s, folder, known.Size); errors.Is(err, proofdir.ErrForeign) {
 			return done, &statedir.StateError{Msg: err.Error(), Hint: "push it from the state folder in which it was made"}
 		} else if err != nil {
 			return done, fmt.Errorf("the site log: %w", err)
 		}
 	}
-	packed, err := proof.Pack(folder, anchor)
+	packed, err := proofdir.Pack(folder, anchor)
 	if err != nil {
 		return done, &statedir.InputError{Msg: err.Error(), Hint: "push a shorter period, or one run at a time"}
 	}
@@ -105,18 +106,18 @@ func pushOnce(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) 
 	return done, err
 }
 
-func makeAnchor(s *statedir.Dir, folder fs.FS, from int64) (proof.Anchor, error) {
-	_, sealed, err := proof.Identify(folder)
+func makeAnchor(s *statedir.Dir, folder fs.FS, from int64) (proofdir.Anchor, error) {
+	_, sealed, err := proofdir.Identify(folder)
 	if err != nil {
-		return proof.Anchor{}, err
+		return proofdir.Anchor{}, err
 	}
 	site, err := logSource(s, store.SiteLog)
 	if errors.Is(err, proof.ErrUnsealed) {
-		return proof.Anchor{}, proof.ErrForeign
+		return proofdir.Anchor{}, proofdir.ErrForeign
 	} else if err != nil {
-		return proof.Anchor{}, err
+		return proofdir.Anchor{}, err
 	}
-	return proof.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:]}.Anchor(site, sealed, from)
+	return proofdir.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:]}.Anchor(site, sealed, from)
 }
 
 func (c Collector) call(ctx context.Context, method, path string, body []byte, into any) error {

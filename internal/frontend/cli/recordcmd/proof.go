@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/proofs"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -152,7 +153,7 @@ func proofVerifyCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
-func (f ProofFlags) Options() (o proof.Options, err error) {
+func (f ProofFlags) Options() (o proofdir.Options, err error) {
 	o.Contract = f.contract
 	if f.contract != "" && !proof.IsDigest(f.contract) {
 		return o, &statedir.InputError{Msg: "--contract-digest takes sha256: and 64 hexadecimal digits"}
@@ -168,13 +169,13 @@ func (f ProofFlags) Options() (o proof.Options, err error) {
 	return o, err
 }
 
-func (f ProofFlags) verify(path string) (*proof.Report, error) {
+func (f ProofFlags) verify(path string) (*proofdir.Report, error) {
 	o, err := f.Options()
 	if err != nil {
 		return nil, err
 	}
 	folder, opened, err := openProof(path)
-	if _, broken := errors.AsType[*proof.BrokenError](err); broken {
+	if _, broken := errors.AsType[*proofdir.BrokenError](err); broken {
 		return nil, err
 	} else if err != nil {
 		return nil, &statedir.InputError{Msg: "the proof: " + err.Error()}
@@ -202,7 +203,7 @@ func (f ProofFlags) verify(path string) (*proof.Report, error) {
 		defer patch.Close()
 		o.PatchFile, o.PatchFound = patch, f.patch == ""
 	}
-	return proof.Verify(folder, o)
+	return proofdir.Verify(folder, o)
 }
 
 // openProof takes a proof's folder, or a zip of it, which is read in place.
@@ -223,7 +224,7 @@ func openProof(path string) (fs.FS, io.Closer, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	folder, err := proof.OpenDownload(file, info.Size())
+	folder, err := proofdir.OpenDownload(file, info.Size())
 	if err != nil {
 		file.Close()
 		return nil, nil, err
@@ -239,7 +240,7 @@ func (f ProofFlags) openPatch(dir string) (*os.File, error) {
 	} else if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, err
 	}
-	path := filepath.Join(dir, "..", proof.PatchName)
+	path := filepath.Join(dir, "..", proofdir.PatchName)
 	if info, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -250,8 +251,8 @@ func (f ProofFlags) openPatch(dir string) (*os.File, error) {
 	return os.Open(path)
 }
 
-func printProof(a *invoke.Invocation, report *proof.Report, err error) error {
-	var broken *proof.BrokenError
+func printProof(a *invoke.Invocation, report *proofdir.Report, err error) error {
+	var broken *proofdir.BrokenError
 	switch {
 	case errors.As(err, &broken):
 		invoke.Say("the proof does not verify: %v", broken)
@@ -261,18 +262,18 @@ func printProof(a *invoke.Invocation, report *proof.Report, err error) error {
 			}
 		}
 		return invoke.Status(invoke.ExitNegative)
-	case errors.Is(err, proof.ErrNeedsRun):
+	case errors.Is(err, proofdir.ErrNeedsRun):
 		return &statedir.InputError{Msg: err.Error()}
 	case err != nil:
 		return err
 	case a.JSON:
 		return invoke.PrintJSON(struct {
 			Verified bool `json:"verified"`
-			*proof.Report
+			*proofdir.Report
 		}{true, report})
 	}
 	var page strings.Builder
-	for i, r := range append([]*proof.Report{report}, report.Runs...) {
+	for i, r := range append([]*proofdir.Report{report}, report.Runs...) {
 		if i > 0 {
 			page.WriteString("\n")
 		}
@@ -282,7 +283,7 @@ func printProof(a *invoke.Invocation, report *proof.Report, err error) error {
 	return err
 }
 
-func writeClaims(page *strings.Builder, r *proof.Report) {
+func writeClaims(page *strings.Builder, r *proofdir.Report) {
 	title := "Verified: a period, with " + invoke.Count(len(r.Runs), "run")
 	if r.Facts != nil {
 		title = "Verified: run " + r.Run

@@ -1,10 +1,12 @@
-package proof
+package proofdir
 
 import (
 	"fmt"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // mostLines is how many claims one list may take up.
@@ -79,9 +81,9 @@ func (r *reading) describeApprovals() {
 	r.claim("Reviewers were asked about %s and %d ran, each at most once and on the signed approvals that it needed.", plural(a.Asked, "action"), a.Admitted)
 	for _, s := range a.List[:min(len(a.List), mostLines)] {
 		verb, note := "approved", ""
-		if s.Verdict == Deny {
+		if s.Verdict == proof.Deny {
 			verb = "denied"
-		} else if s.Separation == SeparationNone {
+		} else if s.Separation == proof.SeparationNone {
 			note = "; nothing separated that key from the agent"
 		}
 		r.claim("%q %s action %s, %s %q, %s%s.", s.Reviewer, verb, s.Action, s.Type, s.Resource, s.means(), note)
@@ -99,7 +101,7 @@ func (r *reading) describeApprovals() {
 		r.disclaim("That the named reviewer gave %s: no passkey signed, so it is attested by the server only.", plural(a.Attested, "approval"))
 	}
 	attested := a.Attested > 0 || slices.ContainsFunc(a.List, func(s Signed) bool { return s.Key == "" })
-	listed := slices.ContainsFunc(r.Trust, func(k TrustedKey) bool { return k.Role == RoleReviewer })
+	listed := slices.ContainsFunc(r.Trust, func(k proof.TrustedKey) bool { return k.Role == proof.RoleReviewer })
 	if len(a.List) == 0 {
 		return
 	} else if listed && attested {
@@ -115,17 +117,17 @@ func (r *reading) describeApprovals() {
 // means says what stands behind a verdict.
 func (s Signed) means() string {
 	if s.Passkey {
-		return "with the passkey " + PasskeyID(s.Key)
+		return "with the passkey " + proof.PasskeyID(s.Key)
 	} else if s.Key == "" {
 		return "attested by the server only"
 	}
-	key, _ := DecodeKey(s.Key) // the tally has checked it
-	return "with the key " + KeyID(key)
+	key, _ := proof.DecodeKey(s.Key) // the tally has checked it
+	return "with the key " + proof.KeyID(key)
 }
 
 func (r *Report) describeStops() {
 	for _, s := range r.Stops.List[:min(len(r.Stops.List), mostLines)] {
-		verb := map[string]string{KindPause: "paused", KindResume: "resumed", KindRevoke: "revoked"}[s.Kind]
+		verb := map[string]string{proof.KindPause: "paused", proof.KindResume: "resumed", proof.KindRevoke: "revoked"}[s.Kind]
 		reason := ""
 		if s.Reason != "" {
 			reason = fmt.Sprintf(": %q", s.Reason)

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"crypto/sha256"
@@ -11,11 +11,13 @@ import (
 	"path"
 	"runtime"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // expected is what a tree should hold.
 type expected struct {
-	entries map[string]Entry
+	entries map[string]proof.Entry
 	name    string // what it is, in words
 	whole   bool   // a product, beside which nothing may lie
 }
@@ -41,7 +43,7 @@ func (r *reading) expectation() (want expected, err error) {
 	case len(digests) == 0:
 		return want, broken("promotion", "nothing stands promoted; --produced compares with what the run produced")
 	}
-	want.entries = map[string]Entry{}
+	want.entries = map[string]proof.Entry{}
 	for _, digest := range digests {
 		entries, err := r.manifest("result", digest)
 		if err != nil {
@@ -68,11 +70,11 @@ func (r *reading) content() error {
 	}
 	paths := slices.Sorted(maps.Keys(want.entries))
 	if r.File != nil {
-		digest, sparse, err := digestBothWays(r.File)
+		digest, sparse, err := proof.DigestBothWays(r.File)
 		if err != nil {
 			return broken("file", "%v", err)
 		}
-		at := slices.IndexFunc(paths, func(p string) bool { return want.entries[p].hasContent(digest, sparse) })
+		at := slices.IndexFunc(paths, func(p string) bool { return want.entries[p].HasContent(digest, sparse) })
 		if at < 0 {
 			return broken("file", "its digest, %s, is that of no file in %s", digest, want.name)
 		}
@@ -98,7 +100,7 @@ func (r *reading) content() error {
 func digestStream(from io.Reader) (string, error) {
 	sum := sha256.New()
 	_, err := io.Copy(sum, from)
-	return digestOf(sum), err
+	return proof.HashDigest(sum), err
 }
 
 // lstat follows no link on the way: a path behind one does not exist.
@@ -113,25 +115,25 @@ func lstat(tree *os.Root, name string) (fs.FileInfo, error) {
 	return tree.Lstat(name)
 }
 
-func compareEntry(tree *os.Root, e Entry) error {
+func compareEntry(tree *os.Root, e proof.Entry) error {
 	info, err := lstat(tree, e.Path)
 	switch absent := errors.Is(err, fs.ErrNotExist); {
-	case absent && e.Type == TypeDeleted:
+	case absent && e.Type == proof.TypeDeleted:
 		return nil
 	case absent:
 		return errors.New("it is missing")
 	case err != nil:
 		return err
-	case e.Type == TypeDeleted:
+	case e.Type == proof.TypeDeleted:
 		return errors.New("the run deleted it, but it is there")
-	case e.Type == TypeDir && info.IsDir():
+	case e.Type == proof.TypeDir && info.IsDir():
 		return nil
-	case e.Type == TypeLink && info.Mode()&fs.ModeSymlink != 0:
+	case e.Type == proof.TypeLink && info.Mode()&fs.ModeSymlink != 0:
 		if target, err := tree.Readlink(e.Path); err != nil || target != e.Target {
 			return errors.Join(errors.New("the link points elsewhere"), err)
 		}
 		return nil
-	case e.Type != TypeFile || !info.Mode().IsRegular():
+	case e.Type != proof.TypeFile || !info.Mode().IsRegular():
 		return fmt.Errorf("it is not a %s", e.Type)
 	case runtime.GOOS != "windows" && uint32(info.Mode())&0o100 != e.Mode&0o100:
 		return errors.New("its executable bit differs")
@@ -141,14 +143,14 @@ func compareEntry(tree *os.Root, e Entry) error {
 		return err
 	}
 	defer file.Close()
-	if digest, sparse, err := digestBothWays(file); err != nil || !e.hasContent(digest, sparse) {
+	if digest, sparse, err := proof.DigestBothWays(file); err != nil || !e.HasContent(digest, sparse) {
 		return errors.Join(errors.New("its content differs"), err)
 	}
 	return nil
 }
 
 // refuseOthers walks by hand, as io/fs takes no name that is not UTF-8.
-func refuseOthers(tree *os.Root, dir string, entries map[string]Entry) error {
+func refuseOthers(tree *os.Root, dir string, entries map[string]proof.Entry) error {
 	folder, err := tree.Open(dir)
 	if err != nil {
 		return err
@@ -162,7 +164,7 @@ func refuseOthers(tree *os.Root, dir string, entries map[string]Entry) error {
 		if !ok {
 			return fmt.Errorf("%.200q is not part of the product", path.Join(dir, name))
 		}
-		if e.Type == TypeDir {
+		if e.Type == proof.TypeDir {
 			if err := refuseOthers(tree, e.Path, entries); err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"crypto/ed25519"
@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 var (
@@ -24,21 +26,21 @@ type Anchor struct {
 	Key        string `json:"key"`                  // the host's, as EncodeKey writes it
 	Checkpoint string `json:"checkpoint,omitempty"` // of the site log; without it, the proof is not anchored
 
-	From    int64  `json:"from,omitempty"`    // the size that the reader saw last
-	Extends []Hash `json:"extends,omitempty"` // the RFC 6962 consistency proof from there
+	From    int64        `json:"from,omitempty"`    // the size that the reader saw last
+	Extends []proof.Hash `json:"extends,omitempty"` // the RFC 6962 consistency proof from there
 
-	Seal string `json:"seal,omitempty"` // the event that holds a run's checkpoint
-	Path []Hash `json:"path,omitempty"` // its inclusion proof, or the consistency proof from a period's checkpoint
+	Seal string       `json:"seal,omitempty"` // the event that holds a run's checkpoint
+	Path []proof.Hash `json:"path,omitempty"` // its inclusion proof, or the consistency proof from a period's checkpoint
 }
 
 // storedHashes is every node of a tree, as tlog numbers them.
-type storedHashes []Hash
+type storedHashes []proof.Hash
 
-func (s storedHashes) ReadHashes(indexes []int64) ([]Hash, error) {
-	found := make([]Hash, len(indexes))
+func (s storedHashes) ReadHashes(indexes []int64) ([]proof.Hash, error) {
+	found := make([]proof.Hash, len(indexes))
 	for i, index := range indexes {
 		if index >= int64(len(s)) {
-			return nil, ErrBroken
+			return nil, proof.ErrBroken
 		}
 		found[i] = s[index]
 	}
@@ -46,39 +48,39 @@ func (s storedHashes) ReadHashes(indexes []int64) ([]Hash, error) {
 }
 
 // peekCheckpoint reads a checkpoint that something else vouches for.
-func peekCheckpoint(signed string) (Checkpoint, error) {
+func peekCheckpoint(signed string) (proof.Checkpoint, error) {
 	origin, _, _ := strings.Cut(signed, "\n")
 	text, _, _ := strings.Cut(signed, "\n\n")
-	return parseCheckpoint(text+"\n", origin)
+	return proof.ParseCheckpoint(text+"\n", origin)
 }
 
 // sealOf returns the position of an event of the site log, if it seals c.
-func sealOf(raw []byte, c Checkpoint) (seq int64, ok bool) {
+func sealOf(raw []byte, c proof.Checkpoint) (seq int64, ok bool) {
 	if !strings.Contains(string(raw), c.Root.String()) { // saves parsing the others
 		return 0, false
 	}
-	e, err := ParseEvent(raw)
+	e, err := proof.ParseEvent(raw)
 	signed, _ := e.Detail["checkpoint"].(string)
-	return e.Seq, err == nil && e.Kind == KindSeal && strings.HasPrefix(signed, c.text()+"\n")
+	return e.Seq, err == nil && e.Kind == proof.KindSeal && strings.HasPrefix(signed, c.Text()+"\n")
 }
 
 // Anchor anchors the proof whose checkpoint file is sealed, for a reader that saw from events of the site log.
 func (x Exporter) Anchor(site LogSource, sealed []byte, from int64) (Anchor, error) {
 	public := x.Key.Public().(ed25519.PublicKey)
-	a := Anchor{Key: EncodeKey(public), From: from}
+	a := Anchor{Key: proof.EncodeKey(public), From: from}
 	subject, err := peekCheckpoint(string(sealed))
 	if err != nil {
 		return a, err
 	}
-	v, err := NewVerifier(site.Checkpoint, SiteOrigin, append([]ed25519.PublicKey{public}, x.Earlier...)...)
+	v, err := proof.NewVerifier(site.Checkpoint, proof.SiteOrigin, append([]ed25519.PublicKey{public}, x.Earlier...)...)
 	if err != nil {
 		return a, err
 	}
 	var hashes storedHashes
 	var sealAt int64
 	err = site.Events(func(raw []byte) error {
-		n := v.tree.Size()
-		if n == v.want.Size {
+		n := v.Size()
+		if n == v.Checkpoint().Size {
 			return nil
 		} else if seq, ok := sealOf(raw, subject); ok {
 			a.Seal, sealAt = string(raw), seq
@@ -90,29 +92,29 @@ func (x Exporter) Anchor(site LogSource, sealed []byte, from int64) (Anchor, err
 	if err = errors.Join(err, v.Finish()); err != nil {
 		return a, err
 	}
-	switch size := v.want.Size; {
+	switch size := v.Checkpoint().Size; {
 	case sealAt > 0:
 		a.Path, err = tlog.ProveRecord(size, sealAt-1, hashes)
-	case subject.Origin == SiteOrigin && subject.Size > 0 && subject.Size <= size:
-		if a.Path, err = tlog.ProveTree(size, subject.Size, hashes); err == nil && !a.holds(v.want, subject) {
+	case subject.Origin == proof.SiteOrigin && subject.Size > 0 && subject.Size <= size:
+		if a.Path, err = tlog.ProveTree(size, subject.Size, hashes); err == nil && !a.holds(v.Checkpoint(), subject) {
 			err = ErrForeign
 		}
 	default:
 		err = ErrForeign
 	}
-	if err == nil && from > 0 && from <= v.want.Size { // a shorter log is for the reader to refuse, and to note
-		a.Extends, err = tlog.ProveTree(v.want.Size, from, hashes)
+	if err == nil && from > 0 && from <= v.Checkpoint().Size { // a shorter log is for the reader to refuse, and to note
+		a.Extends, err = tlog.ProveTree(v.Checkpoint().Size, from, hashes)
 	}
 	if err != nil {
 		return Anchor{Key: a.Key}, err
 	}
-	signed, err := v.want.Sign(x.Key)
+	signed, err := v.Checkpoint().Sign(x.Key)
 	a.Checkpoint = string(signed)
 	return a, err
 }
 
-func (a Anchor) holds(site, subject Checkpoint) bool {
-	if subject.Origin == SiteOrigin {
+func (a Anchor) holds(site, subject proof.Checkpoint) bool {
+	if subject.Origin == proof.SiteOrigin {
 		return tlog.CheckTree(a.Path, site.Size, site.Root, subject.Size, subject.Root) == nil
 	}
 	seq, ok := sealOf([]byte(a.Seal), subject)
@@ -121,8 +123,8 @@ func (a Anchor) holds(site, subject Checkpoint) bool {
 
 // Open checks that key signed the site log, and that this holds the verified proof
 // whose checkpoint file is sealed. It returns the site log's checkpoint.
-func (a Anchor) Open(key ed25519.PublicKey, sealed []byte) (Checkpoint, error) {
-	site, err := OpenCheckpoint([]byte(a.Checkpoint), SiteOrigin, key)
+func (a Anchor) Open(key ed25519.PublicKey, sealed []byte) (proof.Checkpoint, error) {
+	site, err := proof.OpenCheckpoint([]byte(a.Checkpoint), proof.SiteOrigin, key)
 	if err != nil {
 		return site, fmt.Errorf("the site log's %w", err)
 	}
@@ -134,7 +136,7 @@ func (a Anchor) Open(key ed25519.PublicKey, sealed []byte) (Checkpoint, error) {
 }
 
 // Follows checks that site, which Open returned, extends the checkpoint that the reader saw last.
-func (a Anchor) Follows(site, last Checkpoint) error {
+func (a Anchor) Follows(site, last proof.Checkpoint) error {
 	switch {
 	case last.Size == 0, site == last:
 		return nil

@@ -1,12 +1,16 @@
-package proof
+package proofdir
 
-import "time"
+import (
+	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+)
 
 // The predicate types of a proof.
 const (
-	RunType    = TypePrefix + "run/v1"
-	PeriodType = TypePrefix + "period/v1"
-	BundleType = TypePrefix + "bundle/v1"
+	RunType    = proof.TypePrefix + "run/v1"
+	PeriodType = proof.TypePrefix + "period/v1"
+	BundleType = proof.TypePrefix + "bundle/v1"
 )
 
 // The files of a proof.
@@ -20,7 +24,7 @@ const (
 	commandFile    = "command"
 )
 
-func attachmentFile(digest string) string { return "attachments/" + digest[len(digestPrefix):] }
+func attachmentFile(digest string) string { return "attachments/" + digest[len(proof.DigestPrefix):] }
 
 func runFolder(id string) string { return "runs/" + id }
 

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"cmp"
@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // trusted returns the keys that may sign as name in a role: those of that
@@ -25,18 +27,18 @@ func (r *reading) openByHost(raw []byte, predicateType string, predicate any) er
 	if len(r.Trust) == 0 {
 		keys = slices.Concat(keys, r.retired)
 	}
-	signer, err := Open(raw, predicateType, predicate, keys...)
+	signer, err := proof.Open(raw, predicateType, predicate, keys...)
 	if err == nil && len(r.Trust) == 0 && !signer.Equal(r.Key) {
-		r.disclaim("That the retired key %s was this host's: it signed a receipt or an inference, and only the host's current key vouches for it.", KeyID(signer))
+		r.disclaim("That the retired key %s was this host's: it signed a receipt or an inference, and only the host's current key vouches for it.", proof.KeyID(signer))
 	}
 	return err
 }
 
 func (r *reading) contracts(concealed bool) error {
 	if r.hasOwnContract() {
-		text, err := r.read(contractFile, MaxEnvelopeSize)
+		text, err := r.read(contractFile, proof.MaxEnvelopeSize)
 		if err == nil {
-			err = r.contract("The contract was", r.ContractDigest, contractFile, Digest(text), concealed)
+			err = r.contract("The contract was", r.ContractDigest, contractFile, proof.Digest(text), concealed)
 		}
 		if err != nil {
 			return err
@@ -75,10 +77,10 @@ func (r *reading) reviews(all map[shown]bool, disclosed bool) error {
 		return nil
 	}
 	for _, s := range slices.SortedFunc(maps.Keys(all), func(a, b shown) int { return cmp.Compare(a.review+a.digest, b.review+b.digest) }) {
-		raw, err := r.attachment("review", s.review, MaxManifestSize)
+		raw, err := r.attachment("review", s.review, proof.MaxManifestSize)
 		if err != nil {
 			return err
-		} else if _, err := ParseReview(raw, s.digest); err != nil {
+		} else if _, err := proof.ParseReview(raw, s.digest); err != nil {
 			return broken("review", "%s: %v", attachmentFile(s.review), err)
 		}
 	}
@@ -92,20 +94,20 @@ func (r *reading) catalog() error {
 		r.disclaim("That an organisation approved the contract: no catalog selected it.")
 		return nil
 	}
-	raw, err := r.attachment("catalog", s.Catalog, MaxEnvelopeSize)
+	raw, err := r.attachment("catalog", s.Catalog, proof.MaxEnvelopeSize)
 	if err != nil {
 		return err
 	}
 	var (
-		head   CatalogHead
+		head   proof.CatalogHead
 		signer ed25519.PublicKey
 	)
-	e, err := parseEnvelope(raw)
-	if keys := r.trusted(RoleOrganisation, s.Organisation); err == nil && len(keys) > 0 {
-		signer, err = e.signer(keys)
+	e, err := proof.ParseEnvelope(raw)
+	if keys := r.trusted(proof.RoleOrganisation, s.Organisation); err == nil && len(keys) > 0 {
+		signer, err = e.Signer(keys)
 	}
 	if err == nil {
-		_, err = e.read(CatalogType, &head)
+		_, err = e.Read(proof.CatalogType, &head)
 	}
 	class, listed := head.Classes[s.Class]
 	switch {
@@ -121,7 +123,7 @@ func (r *reading) catalog() error {
 	r.claim("Version %d of a catalog, unexpired at the start, gave uid %d and the executable %s the class %q, whose contract is %s.",
 		s.Version, s.UID, s.ExecutableDigest, s.Class, s.ClassContractDigest)
 	if signer != nil {
-		r.claim("The organisation key %q signed that catalog, as %q.", r.Trust.Name(RoleOrganisation, signer), s.Organisation)
+		r.claim("The organisation key %q signed that catalog, as %q.", r.Trust.Name(proof.RoleOrganisation, signer), s.Organisation)
 	} else {
 		r.disclaim("That %q signed the catalog: no organisation key was passed in.", s.Organisation)
 	}
@@ -135,19 +137,19 @@ func (r *reading) inference(s *Selection) error {
 	if s.Inference == "" {
 		return nil
 	}
-	raw, err := r.attachment("inference", s.Inference, MaxEnvelopeSize)
+	raw, err := r.attachment("inference", s.Inference, proof.MaxEnvelopeSize)
 	if err != nil {
 		return err
 	}
-	var i Inference
-	if err := r.openByHost(raw, InferenceType, &i); err != nil {
+	var i proof.Inference
+	if err := r.openByHost(raw, proof.InferenceType, &i); err != nil {
 		return broken("inference", "%v", err)
 	}
 	if field := differs([][3]string{{"run", i.Run, r.Run}, {"catalog", i.CatalogDigest, s.Catalog},
 		{"command", i.CommandDigest, r.CommandDigest}, {"executable", i.ExecutableDigest, s.ExecutableDigest}}); field != "" {
 		return broken("inference", "it is for another %s", field)
 	}
-	at := slices.IndexFunc(i.Candidates, func(c Candidate) bool { return c.Class == s.Class })
+	at := slices.IndexFunc(i.Candidates, func(c proof.Candidate) bool { return c.Class == s.Class })
 	if at < 0 {
 		return broken("inference", "it does not name the class %.80q", s.Class)
 	}
@@ -168,7 +170,7 @@ func differs(pairs [][3]string) string {
 
 func (r *reading) receipts() error {
 	for _, v := range r.Receipts {
-		raw, err := r.attachment("receipt", v.Receipt, MaxEnvelopeSize)
+		raw, err := r.attachment("receipt", v.Receipt, proof.MaxEnvelopeSize)
 		if err != nil {
 			return err
 		}
@@ -196,31 +198,31 @@ func (r *reading) receipts() error {
 }
 
 // openReceipt also says who signed, or "" if nothing that was passed in can tell.
-func (r *reading) openReceipt(raw []byte, v Verdict) (receipt Receipt, by string, err error) {
+func (r *reading) openReceipt(raw []byte, v Verdict) (receipt proof.Receipt, by string, err error) {
 	if v.Key == "" {
-		err = r.openByHost(raw, ReceiptType, &receipt)
-		return receipt, "the host", cmp.Or(err, receipt.check())
+		err = r.openByHost(raw, proof.ReceiptType, &receipt)
+		return receipt, "the host", cmp.Or(err, receipt.Check())
 	}
-	key, err := DecodeKey(v.Key)
+	key, err := proof.DecodeKey(v.Key)
 	if err == nil {
-		receipt, err = OpenReceipt(raw, key)
+		receipt, err = proof.OpenReceipt(raw, key)
 	}
-	keys := r.trusted(RoleVerifier, v.Verifier)
+	keys := r.trusted(proof.RoleVerifier, v.Verifier)
 	if err != nil || len(keys) == 0 {
 		return receipt, "", err
 	}
 	if !slices.ContainsFunc(keys, func(k ed25519.PublicKey) bool { return k.Equal(key) }) {
-		return receipt, "", fmt.Errorf("its signer, %s, is not that verifier's key in the trust file", KeyID(key))
+		return receipt, "", fmt.Errorf("its signer, %s, is not that verifier's key in the trust file", proof.KeyID(key))
 	}
-	return receipt, fmt.Sprintf("the verifier key %q", r.Trust.Name(RoleVerifier, key)), nil
+	return receipt, fmt.Sprintf("the verifier key %q", r.Trust.Name(proof.RoleVerifier, key)), nil
 }
 
-func (r *reading) manifest(binding, digest string) ([]Entry, error) {
-	raw, err := r.attachment(binding, digest, MaxManifestSize)
+func (r *reading) manifest(binding, digest string) ([]proof.Entry, error) {
+	raw, err := r.attachment(binding, digest, proof.MaxManifestSize)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := ParseManifest(raw)
+	entries, err := proof.ParseManifest(raw)
 	if err != nil {
 		return nil, broken(binding, "%v", err)
 	}

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"encoding/json"
@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A tally turns a run's events into Facts, in bounded memory.
@@ -31,7 +33,7 @@ type tally struct {
 	callCounts map[CallCount]int    // position in its list
 	questions  map[string]*question // nil once it can no longer be admitted
 	reviews    map[shown]bool       // stops growing just over maxAttachments
-	reviewers  []TrustedKey         // if any, only these may sign
+	reviewers  []proof.TrustedKey   // if any, only these may sign
 	held       int                  // about how many bytes calls and questions take
 }
 
@@ -46,18 +48,18 @@ func newTally() *tally {
 		calls: map[string]call{}, callCounts: map[CallCount]int{}, questions: map[string]*question{}, reviews: map[shown]bool{}}
 }
 
-func (t *tally) forbid(e Event, binding, format string, args ...any) {
+func (t *tally) forbid(e proof.Event, binding, format string, args ...any) {
 	if t.fault == nil {
 		t.fault = broken(binding, "event %d: %s", e.Seq, fmt.Sprintf(format, args...))
 	}
 }
 
 func (t *tally) add(raw []byte) error {
-	e, err := ParseEvent(raw)
+	e, err := proof.ParseEvent(raw)
 	if err != nil {
 		return err
 	}
-	if (e.Seq == 1) != (e.Kind == KindStart) {
+	if (e.Seq == 1) != (e.Kind == proof.KindStart) {
 		return errors.New("a log has one start, which comes first")
 	}
 	if len(e.Action) > maxID {
@@ -65,7 +67,7 @@ func (t *tally) add(raw []byte) error {
 	} else if t.held > maxHeld {
 		return errors.New("too many actions are open, or were put to reviewers")
 	}
-	if e.Seq > 1 && e.Kind != KindContract && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest && !t.contracts[e.ContractDigest] {
+	if e.Seq > 1 && e.Kind != proof.KindContract && e.ContractDigest != "" && e.ContractDigest != t.ContractDigest && !t.contracts[e.ContractDigest] {
 		t.forbid(e, "contract", "it is under another contract than the run")
 	}
 	if e.HasPrivateText() {
@@ -75,20 +77,20 @@ func (t *tally) add(raw []byte) error {
 		return err
 	}
 	switch {
-	case e.Kind == KindLookup:
+	case e.Kind == proof.KindLookup:
 		name, _ := e.Detail["name"].(string)
 		t.count(false, Contact{Type: e.Kind, Resource: name}, 1)
 		return nil
-	case e.Kind == KindRepeated:
+	case e.Kind == proof.KindRepeated:
 		return t.noteRepeated(e)
-	case e.Kind == KindAction && e.Type != "promote" && e.Type != "undo":
+	case e.Kind == proof.KindAction && e.Type != "promote" && e.Type != "undo":
 		return t.noteAction(e)
-	case e.Kind == KindOutcome:
+	case e.Kind == proof.KindOutcome:
 		t.noteAnswered(e)
 		t.noteCallOutcome(e)
 		t.noteOutcome(e)
 		return nil
-	case e.Kind == KindAction:
+	case e.Kind == proof.KindAction:
 		t.noteAnswered(e)
 	}
 	kept, err := t.keep(e)
@@ -101,20 +103,20 @@ func (t *tally) add(raw []byte) error {
 	return err
 }
 
-func (t *tally) noteAction(e Event) error {
+func (t *tally) noteAction(e proof.Event) error {
 	if e.Decision != "ask" {
 		t.noteAnswered(e)
 		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, 1)
 	} else if err := t.noteAsk(e); err != nil {
 		return err
 	}
-	if e.Type != typeTool {
+	if e.Type != proof.ToolAction {
 		return nil
 	}
 	return t.noteCall(e)
 }
 
-func (t *tally) noteRepeated(e Event) error {
+func (t *tally) noteRepeated(e proof.Event) error {
 	var d struct{ Count int64 }
 	if err := readDetail(e, &d); err != nil {
 		return err
@@ -126,17 +128,17 @@ func (t *tally) noteRepeated(e Event) error {
 	} else {
 		t.count(false, Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, d.Count)
 	}
-	if e.Type == typeTool {
+	if e.Type == proof.ToolAction {
 		t.countCalls(call{tool: clip(e.Resource, 300), status: statusRejected}, d.Count)
 	}
 	return nil
 }
 
-func (t *tally) noteAttachments(e Event) error {
+func (t *tally) noteAttachments(e proof.Event) error {
 	list, _ := e.Detail["attachments"].([]any)
 	for _, item := range list {
 		digest, _ := item.(string)
-		if !IsDigest(digest) {
+		if !proof.IsDigest(digest) {
 			return errors.New("an attachment is not named by a digest")
 		}
 		t.attachments[digest] = true
@@ -148,8 +150,8 @@ func (t *tally) noteAttachments(e Event) error {
 }
 
 // Endpoint reduces "GET https://host:port/path" to host:port.
-func Endpoint(e Event) string {
-	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == typeRequest {
+func Endpoint(e proof.Event) string {
+	if _, rest, ok := strings.Cut(e.Resource, "://"); ok && e.Type == proof.RequestAction {
 		host, _, _ := strings.Cut(rest, "/")
 		return host
 	}
@@ -182,15 +184,15 @@ func clip(s string, most int) string {
 }
 
 // keep notes an event that is not merely counted. It passes over unknown kinds.
-func (t *tally) keep(e Event) (kept bool, err error) {
+func (t *tally) keep(e proof.Event) (kept bool, err error) {
 	switch e.Kind {
-	case KindStart:
+	case proof.KindStart:
 		err = t.noteStart(e)
 	case "protections":
 		var d struct{ Protections []Protection }
 		err = readDetail(e, &d)
 		t.Protections = append(t.Protections, d.Protections...)
-	case KindCatalog:
+	case proof.KindCatalog:
 		if t.Catalog != nil || t.Ending.ExitCode != nil || len(t.contacts) > 0 {
 			t.forbid(e, "catalog", "a catalog selects once, before the workload starts")
 		}
@@ -198,7 +200,7 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 		err = readDetail(e, t.Catalog)
 	case "limit":
 		t.Ending.Limits = append(t.Ending.Limits, e.Resource)
-	case KindEnd:
+	case proof.KindEnd:
 		var d Ending
 		err = readDetail(e, &d)
 		t.Ending.ExitCode, t.Open = d.ExitCode, false
@@ -209,16 +211,16 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 		t.Ending.Failed, t.Ending.Failure = true, e.Message
 	case "recovery": // with a detail, it was an apply that was cut off
 		t.Ending.Crashed = t.Ending.Crashed || len(e.Detail) == 0
-	case KindResult:
+	case proof.KindResult:
 		t.Result = new(Result)
 		err = readDetail(e, t.Result)
-	case KindAllow, KindSync, KindRewind, KindFork, KindProtected:
+	case proof.KindAllow, proof.KindSync, proof.KindRewind, proof.KindFork, proof.KindProtected:
 		err = t.noteLive(e)
-	case KindPatch:
+	case proof.KindPatch:
 		err = t.notePatch(e)
-	case KindChallenge, KindReceipt:
+	case proof.KindChallenge, proof.KindReceipt:
 		err = t.noteVerdict(e)
-	case KindAction:
+	case proof.KindAction:
 		err = t.notePromotion(e)
 	default:
 		return false, t.noteAuthority(e)
@@ -227,28 +229,28 @@ func (t *tally) keep(e Event) (kept bool, err error) {
 }
 
 // noteAuthority notes the events that say who may do what. Each keeps its own bounds.
-func (t *tally) noteAuthority(e Event) (err error) {
+func (t *tally) noteAuthority(e proof.Event) (err error) {
 	switch e.Kind {
-	case KindContract:
+	case proof.KindContract:
 		err = t.noteContract(e)
-	case KindApproval:
+	case proof.KindApproval:
 		t.noteApproval(e)
-	case KindAppeal:
+	case proof.KindAppeal:
 		t.noteAppeal(e)
-	case KindChild:
+	case proof.KindChild:
 		if run, _ := e.Detail["run"].(string); len(t.Children) < maxListed {
 			t.Children = append(t.Children, clip(run, maxName))
 		} else {
 			t.MoreChildren++
 		}
-	case KindRetry:
+	case proof.KindRetry:
 		t.Calls.Retries++
-	case KindRenew:
+	case proof.KindRenew:
 		var d struct{ Expires time.Time }
 		err = readDetail(e, &d)
 		t.Expires = d.Expires
-	case KindPause, KindResume, KindRevoke:
-		t.Ending.Revoked = t.Ending.Revoked || e.Kind == KindRevoke
+	case proof.KindPause, proof.KindResume, proof.KindRevoke:
+		t.Ending.Revoked = t.Ending.Revoked || e.Kind == proof.KindRevoke
 		if len(t.Stops.List) == maxListed {
 			t.Stops.More++
 		} else {
@@ -258,11 +260,11 @@ func (t *tally) noteAuthority(e Event) (err error) {
 	return err
 }
 
-func (t *tally) noteContract(e Event) error {
+func (t *tally) noteContract(e proof.Event) error {
 	text, _ := e.Detail["text"].(string)
 	c := Followed{e.ContractDigest, text}
 	switch {
-	case !IsDigest(c.Digest) || !t.attachments[text]:
+	case !proof.IsDigest(c.Digest) || !t.attachments[text]:
 		t.forbid(e, "contract", "it has no digest, or no attached text")
 	case slices.Contains(t.Contracts, c):
 	case len(t.Contracts) == maxAttachments:
@@ -273,7 +275,7 @@ func (t *tally) noteContract(e Event) error {
 	return nil
 }
 
-func readDetail(e Event, into any) error {
+func readDetail(e proof.Event, into any) error {
 	text, err := json.Marshal(e.Detail)
 	if err == nil {
 		err = json.Unmarshal(text, into)
@@ -284,7 +286,7 @@ func readDetail(e Event, into any) error {
 	return nil
 }
 
-func (t *tally) noteStart(e Event) error {
+func (t *tally) noteStart(e proof.Event) error {
 	var d Facts
 	err := readDetail(e, &d)
 	t.Facts = Facts{Run: d.Run, Actor: e.Actor, Workspace: d.Workspace, Started: e.Time, ContractDigest: e.ContractDigest,
@@ -293,12 +295,12 @@ func (t *tally) noteStart(e Event) error {
 	return err
 }
 
-func (t *tally) noteVerdict(e Event) error {
+func (t *tally) noteVerdict(e proof.Event) error {
 	var v Verdict
 	if err := readDetail(e, &v); err != nil {
 		return err
 	}
-	if e.Kind == KindChallenge {
+	if e.Kind == proof.KindChallenge {
 		if v.Nonce == "" || t.issued[v.Nonce] {
 			t.forbid(e, "receipt", "the nonce is empty or was issued before")
 		}
@@ -318,7 +320,7 @@ func (t *tally) noteVerdict(e Event) error {
 	return nil
 }
 
-func (t *tally) notePromotion(e Event) error {
+func (t *tally) notePromotion(e proof.Event) error {
 	allowed := e.Decision == "allow"
 	if e.Type == "undo" {
 		if allowed {
@@ -347,7 +349,7 @@ func (t *tally) notePromotion(e Event) error {
 	return nil
 }
 
-func (t *tally) noteOutcome(e Event) {
+func (t *tally) noteOutcome(e proof.Event) {
 	at, ok := t.open[e.Action]
 	delete(t.open, e.Action)
 	switch {

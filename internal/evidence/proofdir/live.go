@@ -1,8 +1,10 @@
-package proof
+package proofdir
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A Widening is an endpoint that a person allowed during the run.
@@ -18,18 +20,18 @@ type Planted struct {
 	Paths []string `json:"paths,omitempty"`
 }
 
-func (t *tally) noteLive(e Event) error {
+func (t *tally) noteLive(e proof.Event) error {
 	switch e.Kind {
-	case KindAllow:
+	case proof.KindAllow:
 		t.Widenings = append(t.Widenings, Widening{e.Resource, e.Actor, e.Time})
-	case KindSync:
+	case proof.KindSync:
 		t.Syncs++
-	case KindRewind:
+	case proof.KindRewind:
 		t.Rewinds++
-	case KindFork:
+	case proof.KindFork:
 		run, _ := e.Detail["run"].(string)
 		t.ForkedFrom = clip(run, maxName)
-	case KindProtected:
+	case proof.KindProtected:
 		t.Planted = new(Planted)
 		return readDetail(e, t.Planted)
 	}

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"archive/zip"
@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // The limits of an archive.
@@ -36,13 +38,13 @@ type Archive struct {
 }
 
 // Identify returns the digest of a proof's statement, and its checkpoint file.
-func Identify(proof fs.FS) (statement string, sealed []byte, err error) {
-	f := files{fsys: proof}
-	signed, err := f.unbound(statementFile, MaxEnvelopeSize)
+func Identify(dir fs.FS) (statement string, sealed []byte, err error) {
+	f := files{fsys: dir}
+	signed, err := f.unbound(statementFile, proof.MaxEnvelopeSize)
 	if err == nil {
-		sealed, err = f.unbound(checkpointFile, MaxCheckpointSize)
+		sealed, err = f.unbound(checkpointFile, proof.MaxCheckpointSize)
 	}
-	return Digest(signed), sealed, err
+	return proof.Digest(signed), sealed, err
 }
 
 // A boundedBuffer refuses to grow past the size of an archive.
@@ -57,7 +59,7 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 }
 
 // Pack makes the archive of a proof's folder.
-func Pack(proof fs.FS, a Anchor) ([]byte, error) {
+func Pack(dir fs.FS, a Anchor) ([]byte, error) {
 	var out boundedBuffer
 	w := zip.NewWriter(&out)
 	anchor, err := w.Create(anchorFile)
@@ -65,11 +67,11 @@ func Pack(proof fs.FS, a Anchor) ([]byte, error) {
 		err = json.NewEncoder(anchor).Encode(a)
 	}
 	if err == nil {
-		err = fs.WalkDir(proof, ".", func(name string, entry fs.DirEntry, err error) error {
+		err = fs.WalkDir(dir, ".", func(name string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err
 			}
-			from, err := files{fsys: proof}.open(name)
+			from, err := files{fsys: dir}.open(name)
 			if err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // clockSlack is how long after an expiry an event may be stamped.
@@ -66,7 +68,7 @@ func (a answer) sameReviewer(b answer) bool {
 // Roughly the bytes that a reader holds for an open question, for each answer to it, and for a closed one.
 const questionSize, answerSize, closedSize = 1000, 400, 100
 
-func (t *tally) noteAsk(e Event) error {
+func (t *tally) noteAsk(e proof.Event) error {
 	var d struct {
 		Digest, Review string
 		Approvals      int
@@ -79,7 +81,7 @@ func (t *tally) noteAsk(e Event) error {
 	if _, again := t.questions[e.Action]; again {
 		t.forbid(e, "approval", "action %q was asked about twice", e.Action)
 		return nil
-	} else if !IsDigest(d.Digest) || !IsDigest(d.Review) || d.Approvals < 1 {
+	} else if !proof.IsDigest(d.Digest) || !proof.IsDigest(d.Review) || d.Approvals < 1 {
 		t.forbid(e, "approval", "it names no digest, review or number of approvals")
 		return nil
 	}
@@ -104,10 +106,10 @@ func (t *tally) attachReviews() error {
 	return nil
 }
 
-func (t *tally) noteApproval(e Event) {
+func (t *tally) noteApproval(e proof.Event) {
 	envelope, _ := e.Detail["envelope"].(string)
 	separation, _ := e.Detail["separation"].(string)
-	a, err := OpenApproval([]byte(envelope))
+	a, err := proof.OpenApproval([]byte(envelope))
 	q := t.questions[e.Action]
 	if err == nil {
 		err = t.checkApproval(e, q, a, separation)
@@ -117,12 +119,12 @@ func (t *tally) noteApproval(e Event) {
 		return
 	}
 	said := answer{clip(a.Reviewer, maxName), strings.TrimSpace(a.ReviewerKey()), separation, a.Expires}
-	if a.Verdict == Deny {
+	if a.Verdict == proof.Deny {
 		t.held -= answerSize * len(q.approvals)
 		q.denied, q.denier, q.approvals = true, said, nil
 	} else {
 		q.approvals, t.held = append(q.approvals, said), t.held+answerSize
-		if separation == SeparationNone {
+		if separation == proof.SeparationNone {
 			t.Approvals.Unseparated++
 		} else if a.Attested() {
 			t.Approvals.Attested++
@@ -135,7 +137,7 @@ func (t *tally) noteApproval(e Event) {
 	t.Approvals.List = append(t.Approvals.List, Signed{e.Action, q.kind, q.resource, q.digest, q.review, said.name, said.key, a.Passkey != nil, a.Verdict, separation, e.Time})
 }
 
-func (t *tally) checkApproval(e Event, q *question, a Approval, separation string) error {
+func (t *tally) checkApproval(e proof.Event, q *question, a proof.Approval, separation string) error {
 	if q == nil || q.denied {
 		return fmt.Errorf("action %q was not waiting for a reviewer", e.Action)
 	}
@@ -143,31 +145,33 @@ func (t *tally) checkApproval(e Event, q *question, a Approval, separation strin
 		{"review", a.Review, q.review}, {"reviewer", a.Reviewer, e.Actor}, {"verdict", a.Verdict, e.Outcome}}); field != "" {
 		return fmt.Errorf("the signature is for another %s", field)
 	}
-	key, err := DecodeKey(a.Key)
+	key, err := proof.DecodeKey(a.Key)
 	switch {
-	case err != nil || EncodeKey(key) != strings.TrimSpace(a.Key): // or one key could count twice
+	case err != nil || proof.EncodeKey(key) != strings.TrimSpace(a.Key): // or one key could count twice
 		return errors.New("the reviewer's key is not in its one spelling")
-	case a.Attested() != (separation == SeparationSession):
+	case a.Attested() != (separation == proof.SeparationSession):
 		return errors.New("the separation is session if, and only if, the server alone attests the verdict")
-	case !a.Attested() && separation != SeparationNone && separation != SeparationSandbox && separation != SeparationOwnKey:
+	case !a.Attested() && separation != proof.SeparationNone && separation != proof.SeparationSandbox && separation != proof.SeparationOwnKey:
 		return fmt.Errorf("the separation %.40q is not none, sandbox or own-key", separation)
 	case len(q.approvals) == maxListed:
 		return fmt.Errorf("the action is over the limit of %d approvals", maxListed)
 	}
-	signedWith := cmp.Or(strings.TrimSpace(a.ReviewerKey()), TrustAttested)
-	listed := func(k TrustedKey) bool { return k.spelled() == signedWith && strings.EqualFold(k.Name, a.Reviewer) }
+	signedWith := cmp.Or(strings.TrimSpace(a.ReviewerKey()), proof.TrustAttested)
+	listed := func(k proof.TrustedKey) bool {
+		return k.Encoded() == signedWith && strings.EqualFold(k.Name, a.Reviewer)
+	}
 	switch {
 	case len(t.reviewers) == 0 || slices.ContainsFunc(t.reviewers, listed):
 		return nil
 	case a.Attested():
-		return fmt.Errorf("only the server attests the verdict of %.80q, and the trust file has no line \"reviewer NAME %s\" for them", a.Reviewer, TrustAttested)
+		return fmt.Errorf("only the server attests the verdict of %.80q, and the trust file has no line \"reviewer NAME %s\" for them", a.Reviewer, proof.TrustAttested)
 	case a.Passkey != nil:
-		return fmt.Errorf("the trust file has no reviewer %.80q with the passkey %s", a.Reviewer, PasskeyID(signedWith))
+		return fmt.Errorf("the trust file has no reviewer %.80q with the passkey %s", a.Reviewer, proof.PasskeyID(signedWith))
 	}
-	return fmt.Errorf("the trust file has no reviewer %.80q with the key %s", a.Reviewer, KeyID(key))
+	return fmt.Errorf("the trust file has no reviewer %.80q with the key %s", a.Reviewer, proof.KeyID(key))
 }
 
-func (t *tally) noteAppeal(e Event) {
+func (t *tally) noteAppeal(e proof.Event) {
 	q := t.questions[e.Action]
 	if q == nil || !q.denied || q.appealed {
 		t.forbid(e, "approval", "action %q cannot be appealed: that is possible once, after a denial", e.Action)
@@ -182,7 +186,7 @@ func (t *tally) noteAppeal(e Event) {
 }
 
 // noteAnswered follows an asked action to its decision, or to its expiry.
-func (t *tally) noteAnswered(e Event) {
+func (t *tally) noteAnswered(e proof.Event) {
 	q, asked := t.questions[e.Action]
 	if asked && e.Decision == "allow" {
 		if err := t.checkAdmission(e, q); err != nil {
@@ -196,7 +200,7 @@ func (t *tally) noteAnswered(e Event) {
 	}
 }
 
-func (t *tally) checkAdmission(e Event, q *question) error {
+func (t *tally) checkAdmission(e proof.Event, q *question) error {
 	switch {
 	case q == nil:
 		return errors.New("after it had been admitted, refused or had expired")
@@ -217,9 +221,9 @@ func (t *tally) checkAdmission(e Event, q *question) error {
 			return errors.New("on appeal, by the reviewer who had denied it")
 		case e.Time.After(a.expires.Add(clockSlack)):
 			return errors.New("on an approval that had expired")
-		case q.production && a.separation == SeparationSession:
+		case q.production && a.separation == proof.SeparationSession:
 			return errors.New("to production, on an approval that only the server attests")
-		case q.production && a.separation == SeparationNone:
+		case q.production && a.separation == proof.SeparationNone:
 			return errors.New("to production, by a key that nothing separated from the agent")
 		}
 	}

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"bufio"
@@ -12,6 +12,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A BrokenError says which binding of a proof does not hold.
@@ -77,7 +79,7 @@ func (f files) read(name string, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return data, f.compare(name, Digest(data))
+	return data, f.compare(name, proof.Digest(data))
 }
 
 func (f files) compare(name, digest string) error {
@@ -88,7 +90,7 @@ func (f files) compare(name, digest string) error {
 }
 
 func (f files) attachment(binding, digest string, limit int) ([]byte, error) {
-	if !IsDigest(digest) || f.bound[attachmentFile(digest)] != digest {
+	if !proof.IsDigest(digest) || f.bound[attachmentFile(digest)] != digest {
 		return nil, broken(binding, "the log refers to %.80q, which is not attached", digest)
 	}
 	return f.read(attachmentFile(digest), limit)
@@ -139,7 +141,7 @@ func (f files) inventory(others ...string) error {
 
 // events streams the log past v and visit, and checks that it extends each
 // earlier checkpoint. Damage is reported before anything that visit makes of it.
-func (f files) events(v *Verifier, earlier []Checkpoint, visit func([]byte) error) error {
+func (f files) events(v *proof.Verifier, earlier []proof.Checkpoint, visit func([]byte) error) error {
 	file, err := f.open(eventsFile)
 	if err != nil {
 		return err
@@ -147,16 +149,16 @@ func (f files) events(v *Verifier, earlier []Checkpoint, visit func([]byte) erro
 	defer file.Close()
 	sum := sha256.New()
 	lines := bufio.NewScanner(io.TeeReader(file, sum))
-	lines.Buffer(make([]byte, 64<<10), MaxEventSize+1)
+	lines.Buffer(make([]byte, 64<<10), proof.MaxEventSize+1)
 	lines.Split(splitLines)
 	var objection error
 	for lines.Scan() {
 		if err := v.Add(lines.Bytes()); err != nil {
 			return broken(eventsFile, "%v", err)
 		}
-		seq := v.tree.Size()
-		if seq > v.want.Size {
-			return broken(eventsFile, "events were added after the %d that the checkpoint covers", v.want.Size)
+		seq := v.Size()
+		if seq > v.Checkpoint().Size {
+			return broken(eventsFile, "events were added after the %d that the checkpoint covers", v.Checkpoint().Size)
 		}
 		if objection != nil {
 			continue
@@ -165,25 +167,25 @@ func (f files) events(v *Verifier, earlier []Checkpoint, visit func([]byte) erro
 			objection = broken(eventsFile, "event %d: %v", seq, err)
 		}
 		for _, c := range earlier {
-			if c.Size == seq && c.Root != v.tree.Root() {
+			if c.Size == seq && c.Root != v.Root() {
 				objection = broken("earlier checkpoint", "the first %d events were rewritten since then", seq)
 			}
 		}
 	}
 	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return broken(eventsFile, "event %d: %v", v.tree.Size()+1, ErrTooLarge)
+		return broken(eventsFile, "event %d: %v", v.Size()+1, proof.ErrTooLarge)
 	} else if err != nil {
-		return broken(eventsFile, "event %d: %v", v.tree.Size()+1, err)
+		return broken(eventsFile, "event %d: %v", v.Size()+1, err)
 	}
 	if err := v.Finish(); err != nil {
 		return broken(eventsFile, "%v", err)
 	}
-	if err := f.compare(eventsFile, digestOf(sum)); err != nil {
+	if err := f.compare(eventsFile, proof.HashDigest(sum)); err != nil {
 		return err
 	}
 	for _, c := range earlier {
-		if c.Size > v.want.Size {
-			return broken("earlier checkpoint", "it covers %d events and the proof only %d: the log's tail is cut off, or the proof is the older one", c.Size, v.want.Size)
+		if c.Size > v.Checkpoint().Size {
+			return broken("earlier checkpoint", "it covers %d events and the proof only %d: the log's tail is cut off, or the proof is the older one", c.Size, v.Checkpoint().Size)
 		}
 	}
 	return objection

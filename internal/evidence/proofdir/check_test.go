@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"bytes"
@@ -15,6 +15,8 @@ import (
 	"testing"
 	"testing/fstest"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 func trusting() Options { return Options{Trust: fullTrust()} }
@@ -29,7 +31,7 @@ func with(dir fstest.MapFS, name string, file *fstest.MapFile) fstest.MapFS {
 }
 
 func TestFrozenProof(t *testing.T) {
-	trust := must(ParseTrust(must(os.ReadFile("testdata/proof.trust"))))
+	trust := must(proof.ParseTrust(must(os.ReadFile("testdata/proof.trust"))))
 	report, err := Verify(os.DirFS("testdata/proof"), Options{Trust: trust})
 	if err != nil {
 		t.Fatal(err)
@@ -87,14 +89,14 @@ func TestEveryEventIsBound(t *testing.T) {
 
 func TestG10ProofWithItsTailCutOff(t *testing.T) {
 	whole := sample{}.export()
-	early := sample{events: func(e []Event) []Event { return e[:atPromote] }}.export()
+	early := sample{events: func(e []proof.Event) []proof.Event { return e[:atPromote] }}.export()
 	breaks(t, with(whole, eventsFile, early[eventsFile]), trusting(), eventsFile, "tail is cut off")
 	mentions(t, verifies(t, early, trusting()).NonClaims, "That the log ends here")
 
 	since := func(dir fstest.MapFS) Options { return Options{Trust: fullTrust(), Earlier: dir[checkpointFile].Data} }
 	mentions(t, verifies(t, whole, since(early)).Claims, "extends the earlier checkpoint")
 	breaks(t, early, since(whole), "earlier checkpoint", "tail is cut off")
-	breaks(t, sample{events: func(e []Event) []Event { e[5].Resource = "c.test:443"; return e }}.export(), since(early), "earlier checkpoint", "rewritten")
+	breaks(t, sample{events: func(e []proof.Event) []proof.Event { e[5].Resource = "c.test:443"; return e }}.export(), since(early), "earlier checkpoint", "rewritten")
 	breaks(t, whole, since(sample{id: "ba9876543210"}.export()), "earlier checkpoint", "is for")
 }
 
@@ -108,7 +110,7 @@ func TestEachRoleNeedsItsOwnKey(t *testing.T) {
 		trust := fullTrust()
 		right, wrongRole := trust[i].Key, trust[(i+1)%len(trust)].Role
 		trust[i].Key = public(otherSeed)
-		breaks(t, dir, Options{Trust: append(trust, TrustedKey{Role: wrongRole, Name: "misplaced", Key: right})}, binding, "")
+		breaks(t, dir, Options{Trust: append(trust, proof.TrustedKey{Role: wrongRole, Name: "misplaced", Key: right})}, binding, "")
 	}
 	resign(dir, bundleSeed.Key(), nil)
 	breaks(t, dir, trusting(), statementFile, "the host's signature")
@@ -124,43 +126,43 @@ func TestRetiredKey(t *testing.T) {
 	x.Earlier = []ed25519.PublicKey{public(testSeed)}
 	must(0, x.Run(sample{}.source()))
 	mentions(t, verifies(t, dir, Options{Key: public(otherSeed)}).NonClaims, "retired key")
-	current := Trust{{Role: RoleHost, Name: "current", Key: public(otherSeed)}}
+	current := proof.Trust{{Role: proof.RoleHost, Name: "current", Key: public(otherSeed)}}
 	breaks(t, dir, Options{Trust: current}, "inference", "no valid signature")
 	verifies(t, dir, Options{Trust: append(current, fullTrust()...)})
 }
 
 func TestSealedButForbidden(t *testing.T) {
 	set := func(at int, key string, value any) sample {
-		return sample{events: func(e []Event) []Event { e[at].Detail[key] = value; return e }}
+		return sample{events: func(e []proof.Event) []proof.Event { e[at].Detail[key] = value; return e }}
 	}
 	for _, c := range []struct {
 		sample          sample
 		binding, reason string
 	}{
-		{sample{receipt: func(r *Receipt) { r.Run = "ba9876543210" }}, "receipt", "another run"},
-		{sample{receipt: func(r *Receipt) { r.ContractDigest = Digest(nil) }}, "receipt", "another contract"},
-		{sample{receipt: func(r *Receipt) { r.Result = Digest(nil) }}, "receipt", "another result"},
-		{sample{receipt: func(r *Receipt) { r.Nonce = "old" }}, "receipt", "another nonce"},
-		{sample{receipt: func(r *Receipt) { r.Verdict = Reject }}, "receipt", "another verdict"},
+		{sample{receipt: func(r *proof.Receipt) { r.Run = "ba9876543210" }}, "receipt", "another run"},
+		{sample{receipt: func(r *proof.Receipt) { r.ContractDigest = proof.Digest(nil) }}, "receipt", "another contract"},
+		{sample{receipt: func(r *proof.Receipt) { r.Result = proof.Digest(nil) }}, "receipt", "another result"},
+		{sample{receipt: func(r *proof.Receipt) { r.Nonce = "old" }}, "receipt", "another nonce"},
+		{sample{receipt: func(r *proof.Receipt) { r.Verdict = proof.Reject }}, "receipt", "another verdict"},
 		{set(atChallenge, "nonce", "other"), "receipt", "not issued"},
 		{set(atChallenge, "nonce", "nonce-structure"), "receipt", "issued before"},
-		{set(atChallenge, "key", EncodeKey(public(otherSeed))), "receipt", "another verifier, key or result"},
-		{sample{events: func(e []Event) []Event { return append(e, e[atReceipt]) }}, "receipt", "used before"},
+		{set(atChallenge, "key", proof.EncodeKey(public(otherSeed))), "receipt", "another verifier, key or result"},
+		{sample{events: func(e []proof.Event) []proof.Event { return append(e, e[atReceipt]) }}, "receipt", "used before"},
 		{set(atReceipt, "attachments", nil), "receipt", "not attached"},
-		{set(atReceipt, "verdict", Indeterminate), "promotion", "had not accepted"},
-		{set(atPromote, "result", Digest(nil)), "promotion", "had not accepted"},
+		{set(atReceipt, "verdict", proof.Indeterminate), "promotion", "had not accepted"},
+		{set(atPromote, "result", proof.Digest(nil)), "promotion", "had not accepted"},
 		{set(atPromote, "verifiers", []string{"structure", "tests"}), "promotion", "had not accepted"},
 		{set(atPromote, "verifiers", nil), "promotion", "no verifier"},
-		{sample{events: func(e []Event) []Event { e[atPromote].Decision = "deny"; return e }}, "promotion", "not allowed"},
-		{sample{events: func(e []Event) []Event { e[3].ContractDigest = Digest(nil); return e }}, "contract", "another contract"},
+		{sample{events: func(e []proof.Event) []proof.Event { e[atPromote].Decision = "deny"; return e }}, "promotion", "not allowed"},
+		{sample{events: func(e []proof.Event) []proof.Event { e[3].ContractDigest = proof.Digest(nil); return e }}, "contract", "another contract"},
 		{set(atEnd+1, "entries", 9), "result", "3 entries"},
-		{sample{head: func(h *CatalogHead) { h.Expires = testTime }}, "catalog", "expired"},
-		{sample{head: func(h *CatalogHead) { h.Version-- }}, "catalog", "version"},
+		{sample{head: func(h *proof.CatalogHead) { h.Expires = testTime }}, "catalog", "expired"},
+		{sample{head: func(h *proof.CatalogHead) { h.Version-- }}, "catalog", "version"},
 		{set(2, "class", "deploy"), "catalog", "no class"},
-		{set(2, "class_contract_digest", Digest(nil)), "catalog", "no class"},
-		{sample{inference: func(i *Inference) { i.Run = "ba9876543210" }}, "inference", "another run"},
-		{sample{inference: func(i *Inference) { i.CommandDigest = Digest(nil) }}, "inference", "another command"},
-		{sample{inference: func(i *Inference) { i.Candidates = nil }}, "inference", "does not name"},
+		{set(2, "class_contract_digest", proof.Digest(nil)), "catalog", "no class"},
+		{sample{inference: func(i *proof.Inference) { i.Run = "ba9876543210" }}, "inference", "another run"},
+		{sample{inference: func(i *proof.Inference) { i.CommandDigest = proof.Digest(nil) }}, "inference", "another command"},
+		{sample{inference: func(i *proof.Inference) { i.Candidates = nil }}, "inference", "does not name"},
 	} {
 		breaks(t, c.sample.export(), trusting(), c.binding, c.reason)
 	}
@@ -172,7 +174,7 @@ func TestStatementIsRecomputed(t *testing.T) {
 		"base_commit": func(p *runPredicate) { p.BaseCommit = "0" },
 		"protections": func(p *runPredicate) { p.Protections[1].Status = "enforced" },
 		"refused":     func(p *runPredicate) { p.Refused = Contacts{} },
-		"result":      func(p *runPredicate) { p.Result.Manifest = Digest(nil) },
+		"result":      func(p *runPredicate) { p.Result.Manifest = proof.Digest(nil) },
 		"promotions":  func(p *runPredicate) { p.Promotions[0].Undone = true },
 	} {
 		dir := sample{}.export()
@@ -186,7 +188,7 @@ func TestStatementIsRecomputed(t *testing.T) {
 		resign(dir, testSeed.Key(), nil)
 		breaks(t, dir, trusting(), name, "that the log names")
 	}
-	killed := sample{events: func(e []Event) []Event { return append(e[:atEnd], Event{Kind: "recovery"}) }}.export()
+	killed := sample{events: func(e []proof.Event) []proof.Event { return append(e[:atEnd], proof.Event{Kind: "recovery"}) }}.export()
 	mentions(t, verifies(t, killed, trusting()).NonClaims, "incomplete")
 	resign(killed, testSeed.Key(), func(p *runPredicate) { p.Incomplete = false })
 	breaks(t, killed, trusting(), "incomplete", "")
@@ -194,9 +196,9 @@ func TestStatementIsRecomputed(t *testing.T) {
 
 func TestContractFileAndTree(t *testing.T) {
 	dir, o := sample{}.export(), trusting()
-	o.Contract = Digest(nil)
+	o.Contract = proof.Digest(nil)
 	breaks(t, dir, o, "contract", "not under")
-	o.Contract, o.File = Digest([]byte(sampleContract)), strings.NewReader("no\n")
+	o.Contract, o.File = proof.Digest([]byte(sampleContract)), strings.NewReader("no\n")
 	breaks(t, dir, o, "file", "no file")
 	o.File = strings.NewReader("ok\n")
 	mentions(t, verifies(t, dir, o).Claims, "The given file")
@@ -220,15 +222,15 @@ func TestContractFileAndTree(t *testing.T) {
 }
 
 func TestPeriod(t *testing.T) {
-	var site []Event
+	var site []proof.Event
 	for _, id := range []string{"a", "b"} {
-		site = append(site, Event{Kind: KindStart, Detail: map[string]any{"run": id}},
-			Event{Kind: KindSeal, Detail: map[string]any{"run": id, "checkpoint": string(sample{id: id}.source().Checkpoint)}})
+		site = append(site, proof.Event{Kind: proof.KindStart, Detail: map[string]any{"run": id}},
+			proof.Event{Kind: proof.KindSeal, Detail: map[string]any{"run": id, "checkpoint": string(sample{id: id}.source().Checkpoint)}})
 	}
-	site = append(site, Event{Kind: KindStart, Time: testTime.Add(time.Hour), Detail: map[string]any{"run": "later"}})
-	export := func(edit func([]Event) []Event, ids ...string) fstest.MapFS {
+	site = append(site, proof.Event{Kind: proof.KindStart, Time: testTime.Add(time.Hour), Detail: map[string]any{"run": "later"}})
+	export := func(edit func([]proof.Event) []proof.Event, ids ...string) fstest.MapFS {
 		dir := fstest.MapFS{}
-		return must(dir, exporter(dir).Period(Period{testTime, testTime.Add(time.Hour), testTime}, sealed(SiteOrigin, site), ids,
+		return must(dir, exporter(dir).Period(Period{testTime, testTime.Add(time.Hour), testTime}, sealed(proof.SiteOrigin, site), ids,
 			func(id string) (RunSource, error) { return sample{id: id, events: edit}.source(), nil }))
 	}
 	if r := verifies(t, export(nil, "a"), trusting()); len(r.Runs) != 1 || !slices.Equal(r.LeftOut, []string{"b"}) {
@@ -244,19 +246,19 @@ func TestPeriod(t *testing.T) {
 		breaks(t, with(both, name+"~", both[name]), trusting(), name+"~", "added")
 	}
 	breaks(t, export(nil, "later"), trusting(), "runs/later", "no such sealed run")
-	breaks(t, export(func(e []Event) []Event { return e[:atPromote] }, "a"), trusting(), "runs/a/earlier checkpoint", "cut off")
+	breaks(t, export(func(e []proof.Event) []proof.Event { return e[:atPromote] }, "a"), trusting(), "runs/a/earlier checkpoint", "cut off")
 }
 
 func TestReaderLimits(t *testing.T) {
 	dir := sample{}.export()
-	for name, limit := range map[string]int{statementFile: MaxEnvelopeSize, checkpointFile: MaxCheckpointSize, eventsFile: MaxEventSize + 1} {
+	for name, limit := range map[string]int{statementFile: proof.MaxEnvelopeSize, checkpointFile: proof.MaxCheckpointSize, eventsFile: proof.MaxEventSize + 1} {
 		breaks(t, with(dir, name, &fstest.MapFile{Data: make([]byte, limit+1)}), trusting(), name, "size limit")
 	}
-	flood := sample{events: func(e []Event) []Event {
+	flood := sample{events: func(e []proof.Event) []proof.Event {
 		for i := range maxContacts + 5 {
-			e = append(e, Event{Kind: "lookup", Detail: map[string]any{"name": fmt.Sprint(i, ".test")}})
+			e = append(e, proof.Event{Kind: "lookup", Detail: map[string]any{"name": fmt.Sprint(i, ".test")}})
 		}
-		return append(e, Event{Kind: KindAction, Type: "connect", Resource: "late.test:443", Decision: "allow"})
+		return append(e, proof.Event{Kind: proof.KindAction, Type: "connect", Resource: "late.test:443", Decision: "allow"})
 	}}
 	r := verifies(t, flood.export(), trusting())
 	mentions(t, r.Claims, "late.test")
@@ -266,13 +268,13 @@ func TestReaderLimits(t *testing.T) {
 }
 
 func TestManifestHasOneSpelling(t *testing.T) {
-	text := EncodeManifest([]Entry{sampleEntries[2], sampleEntries[0], sampleEntries[1]})
-	if got := must(ParseManifest(text)); !reflect.DeepEqual(got, sampleEntries) {
+	text := proof.EncodeManifest([]proof.Entry{sampleEntries[2], sampleEntries[0], sampleEntries[1]})
+	if got := must(proof.ParseManifest(text)); !reflect.DeepEqual(got, sampleEntries) {
 		t.Errorf("%+v", got)
 	}
 	for _, bad := range [][]byte{text[:len(text)-1], slices.Concat(text, text), bytes.Replace(text, []byte(":"), []byte(": "), 1),
-		EncodeManifest([]Entry{{Path: "../a", Type: TypeDir}}), EncodeManifest([]Entry{{Path: "a", Type: "pipe"}}), EncodeManifest([]Entry{{Path: "a", Type: TypeFile}})} {
-		if _, err := ParseManifest(bad); err == nil {
+		proof.EncodeManifest([]proof.Entry{{Path: "../a", Type: proof.TypeDir}}), proof.EncodeManifest([]proof.Entry{{Path: "a", Type: "pipe"}}), proof.EncodeManifest([]proof.Entry{{Path: "a", Type: proof.TypeFile}})} {
+		if _, err := proof.ParseManifest(bad); err == nil {
 			t.Errorf("took %q", bad)
 		}
 	}
@@ -280,13 +282,13 @@ func TestManifestHasOneSpelling(t *testing.T) {
 
 func TestTrustFile(t *testing.T) {
 	key := public(testSeed)
-	line := strings.Split(string(MarshalPublicKey(key)), "\n")[1]
-	trust := must(ParseTrust([]byte("\uFEFF# keys\r\n\r\norganization  Acme Ltd\t" + line + " # ours\r\n")))
-	if trust.Name(RoleOrganisation, key) != "Acme Ltd" || trust.Keys(RoleHost) != nil {
+	line := strings.Split(string(proof.MarshalPublicKey(key)), "\n")[1]
+	trust := must(proof.ParseTrust([]byte("\uFEFF# keys\r\n\r\norganization  Acme Ltd\t" + line + " # ours\r\n")))
+	if trust.Name(proof.RoleOrganisation, key) != "Acme Ltd" || trust.Keys(proof.RoleHost) != nil {
 		t.Errorf("%v", trust)
 	}
 	for text, want := range map[string]string{"": "no key", "\nhost " + line: "line 2", "owner a " + line: "role", "host a AAAA": "Ed25519"} {
-		if _, err := ParseTrust([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := proof.ParseTrust([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
@@ -311,19 +313,19 @@ func FuzzProofReader(f *testing.F) {
 		if _, err := Verify(with(frozen, name, &fstest.MapFile{Data: data}), o); (err == nil) != bytes.Equal(data, frozen[name].Data) {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if entries, err := ParseManifest(data); err == nil && !bytes.Equal(EncodeManifest(entries), data) {
+		if entries, err := proof.ParseManifest(data); err == nil && !bytes.Equal(proof.EncodeManifest(entries), data) {
 			t.Fatal("a manifest has two spellings")
 		}
-		var events []Event
+		var events []proof.Event
 		for line := range bytes.Lines(data) {
-			if e := (Event{}); e.UnmarshalJSON(line) == nil {
+			if e := (proof.Event{}); e.UnmarshalJSON(line) == nil {
 				if _, err := e.Draft(); err == nil {
 					events = append(events, e)
 				}
 			}
 		}
 		dir := fstest.MapFS{}
-		if len(events) > 0 && exporter(dir).Run(sample{events: func([]Event) []Event { return events }}.source()) == nil {
+		if len(events) > 0 && exporter(dir).Run(sample{events: func([]proof.Event) []proof.Event { return events }}.source()) == nil {
 			if _, err := Verify(dir, o); err != nil && !errors.As(err, new(*BrokenError)) {
 				t.Fatalf("no binding is named: %v", err)
 			}

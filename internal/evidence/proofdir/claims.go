@@ -1,10 +1,12 @@
-package proof
+package proofdir
 
 import (
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // mostListed is how many items one claim spells out.
@@ -115,16 +117,16 @@ func (r *Report) describeEnding() {
 	}
 }
 
-func (r *Report) describeReceipt(receipt Receipt, by string) {
+func (r *Report) describeReceipt(receipt proof.Receipt, by string) {
 	verb := "could not judge"
 	switch receipt.Verdict {
-	case Accept:
+	case proof.Accept:
 		verb = "accepted"
-	case Reject:
+	case proof.Reject:
 		verb = "rejected"
 	}
 	text := fmt.Sprintf("verifier %q %s %s", receipt.Verifier, verb, receipt.Result)
-	if receipt.Verdict != Accept && len(receipt.Reasons) > 0 {
+	if receipt.Verdict != proof.Accept && len(receipt.Reasons) > 0 {
 		text += ": " + listed(len(receipt.Reasons), func(i int) string { return fmt.Sprintf("%.200q", receipt.Reasons[i]) })
 	}
 	if by == "" {
@@ -137,12 +139,12 @@ func (r *Report) describeReceipt(receipt Receipt, by string) {
 	}
 }
 
-func describeEntries(entries []Entry) string {
+func describeEntries(entries []proof.Entry) string {
 	if len(entries) == 0 {
 		return "no paths"
 	}
 	return plural(len(entries), "path") + " (" + listed(len(entries), func(i int) string {
-		if entries[i].Type == TypeDeleted {
+		if entries[i].Type == proof.TypeDeleted {
 			return fmt.Sprintf("%.100q deleted", entries[i].Path)
 		}
 		return fmt.Sprintf("%.100q", entries[i].Path)

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"bufio"
@@ -10,6 +10,8 @@ import (
 	"maps"
 	"path"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // An Exporter writes proofs. After an error, what it wrote is not a proof.
@@ -44,7 +46,7 @@ type RunSource struct {
 type folder struct {
 	Exporter
 	dir      string
-	subjects []Subject
+	subjects []proof.Subject
 }
 
 // Run writes the proof of one run.
@@ -57,7 +59,7 @@ func (x Exporter) Run(src RunSource) error {
 // must have been sealed after those runs ended.
 func (x Exporter) Period(period Period, site LogSource, ids []string, open func(id string) (RunSource, error)) error {
 	top := &folder{Exporter: x}
-	if _, err := top.log(SiteOrigin, site, newRoll(period).add); err != nil {
+	if _, err := top.log(proof.SiteOrigin, site, newRoll(period).add); err != nil {
 		return err
 	}
 	x.Bundle = nil // the one signature covers the runs too
@@ -70,7 +72,7 @@ func (x Exporter) Period(period Period, site LogSource, ids []string, open func(
 		if err != nil {
 			return fmt.Errorf("run %s: %w", id, err)
 		}
-		top.subjects = append(top.subjects, Subject{path.Join(runFolder(id), statementFile), digest})
+		top.subjects = append(top.subjects, proof.Subject{Name: path.Join(runFolder(id), statementFile), Digest: digest})
 	}
 	period = Period{period.Since.UTC(), period.Until.UTC(), period.Exported.UTC()}
 	_, err := top.sign(PeriodType, periodPredicate{period, top.signers(), append([]string{}, ids...)})
@@ -79,7 +81,7 @@ func (x Exporter) Period(period Period, site LogSource, ids []string, open func(
 
 func (f *folder) run(src RunSource) (statementDigest string, err error) {
 	t := newTally()
-	unsealed, err := f.log(RunOrigin(src.ID), src.LogSource, t.add)
+	unsealed, err := f.log(proof.RunOrigin(src.ID), src.LogSource, t.add)
 	if err != nil {
 		return "", err
 	}
@@ -89,7 +91,7 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 		if err := f.bind(contractFile, []byte(src.Contract)); err != nil {
 			return "", err
 		}
-		concealed = concealed || Digest([]byte(src.Contract)) != t.ContractDigest
+		concealed = concealed || proof.Digest([]byte(src.Contract)) != t.ContractDigest
 	}
 	reviews := src.Reviews && len(t.reviews) > 0
 	if reviews {
@@ -98,10 +100,10 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 		}
 	}
 	if len(src.Command) > 0 {
-		if SaltedCommandDigest(src.CommandSalt, src.Command) != t.CommandDigest {
+		if proof.SaltedCommandDigest(src.CommandSalt, src.Command) != t.CommandDigest {
 			return "", errors.New("the stored command is not the one in the log")
 		}
-		if err := f.bind(commandFile, encodeCommand(src.Command)); err != nil {
+		if err := f.bind(commandFile, proof.EncodeCommand(src.Command)); err != nil {
 			return "", err
 		}
 	}
@@ -121,11 +123,11 @@ func (f *folder) run(src RunSource) (statementDigest string, err error) {
 // The checkpoint is signed again, so that the current key is all a reader needs.
 func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (unsealed int64, err error) {
 	keys := append([]ed25519.PublicKey{f.Key.Public().(ed25519.PublicKey)}, f.Earlier...)
-	v, err := NewVerifier(src.Checkpoint, origin, keys...)
+	v, err := proof.NewVerifier(src.Checkpoint, origin, keys...)
 	if err != nil {
 		return 0, err
 	}
-	signed, err := v.want.Sign(f.Key)
+	signed, err := v.Checkpoint().Sign(f.Key)
 	if err == nil {
 		err = f.bind(checkpointFile, signed)
 	}
@@ -140,7 +142,7 @@ func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (un
 	out := bufio.NewWriterSize(io.MultiWriter(file, hash), 256<<10)
 	private := disclosureWriter{to: f}
 	copyEvent := func(raw, text []byte) error {
-		if v.tree.Size() == v.want.Size {
+		if v.Size() == v.Checkpoint().Size {
 			unsealed++
 			return nil
 		}
@@ -152,7 +154,7 @@ func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (un
 			err = private.add(raw, text)
 		}
 		if err != nil {
-			return fmt.Errorf("event %d: %w", v.tree.Size(), err)
+			return fmt.Errorf("event %d: %w", v.Size(), err)
 		}
 		_, _ = out.Write(raw) // an error stays, for the next write to return
 		return out.WriteByte('\n')
@@ -165,37 +167,37 @@ func (f *folder) log(origin string, src LogSource, visit func([]byte) error) (un
 	if err == nil {
 		err = errors.Join(v.Finish(), out.Flush())
 	}
-	f.subjects = append(f.subjects, Subject{eventsFile, digestOf(hash)})
+	f.subjects = append(f.subjects, proof.Subject{Name: eventsFile, Digest: proof.HashDigest(hash)})
 	return unsealed, errors.Join(err, file.Close(), private.close())
 }
 
 func (f *folder) signers() (s signers) {
 	for _, key := range f.Earlier {
-		s.EarlierKeys = append(s.EarlierKeys, EncodeKey(key))
+		s.EarlierKeys = append(s.EarlierKeys, proof.EncodeKey(key))
 	}
 	if f.Bundle != nil {
-		s.BundleKey = EncodeKey(f.Bundle.Public().(ed25519.PublicKey))
+		s.BundleKey = proof.EncodeKey(f.Bundle.Public().(ed25519.PublicKey))
 	}
 	return s
 }
 
 func (f *folder) sign(predicateType string, predicate any) (digest string, err error) {
-	signed, err := Sign(f.Key, predicateType, f.subjects, predicate)
+	signed, err := proof.Sign(f.Key, predicateType, f.subjects, predicate)
 	if err != nil {
 		return "", err
 	}
-	digest = Digest(signed)
+	digest = proof.Digest(signed)
 	if err := f.write(statementFile, signed); err != nil || f.Bundle == nil {
 		return digest, err
 	}
-	if signed, err = Sign(f.Bundle, BundleType, []Subject{{statementFile, digest}}, bundlePredicate{digest}); err != nil {
+	if signed, err = proof.Sign(f.Bundle, BundleType, []proof.Subject{{Name: statementFile, Digest: digest}}, bundlePredicate{digest}); err != nil {
 		return "", err
 	}
 	return digest, f.write(bundleFile, signed)
 }
 
 func (f *folder) bind(name string, data []byte) error {
-	f.subjects = append(f.subjects, Subject{name, Digest(data)})
+	f.subjects = append(f.subjects, proof.Subject{Name: name, Digest: proof.Digest(data)})
 	return f.write(name, data)
 }
 

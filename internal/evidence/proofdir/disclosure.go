@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"bufio"
@@ -8,6 +8,8 @@ import (
 	"hash"
 	"io"
 	"path"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A disclosureWriter writes the private text of a log's events, one a line. It makes no file until there is some.
@@ -19,7 +21,7 @@ type disclosureWriter struct {
 }
 
 func (w *disclosureWriter) add(raw, text []byte) error {
-	e, err := ParseEvent(raw)
+	e, err := proof.ParseEvent(raw)
 	if err == nil {
 		err = e.Join(text)
 	}
@@ -43,7 +45,7 @@ func (w *disclosureWriter) close() error {
 		return nil
 	}
 	err := errors.Join(w.out.Flush(), w.file.Close())
-	w.to.subjects = append(w.to.subjects, Subject{privateFile, digestOf(w.sum)})
+	w.to.subjects = append(w.to.subjects, proof.Subject{Name: privateFile, Digest: proof.HashDigest(w.sum)})
 	return err
 }
 
@@ -54,20 +56,20 @@ type disclosed struct {
 	size    int
 }
 
-func (d *disclosed) note(e Event, size int) {
+func (d *disclosed) note(e proof.Event, size int) {
 	if d.size > maxKept {
 		return
 	}
 	switch receipt, _ := e.Detail["receipt"].(string); e.Kind {
 	case "failure":
 		d.failure = e.Message
-	case KindReceipt:
-		d.reasons[receipt], d.size = ReasonsIn(e.Detail), d.size+size
+	case proof.KindReceipt:
+		d.reasons[receipt], d.size = proof.ReasonsIn(e.Detail), d.size+size
 	}
 }
 
 // privateText checks that a disclosed proof has exactly the text that its events bind. The events have been verified.
-func (r *reading) privateText(v *Verifier) error {
+func (r *reading) privateText(v *proof.Verifier) error {
 	file, err := r.open(privateFile)
 	if err != nil {
 		return err
@@ -75,18 +77,18 @@ func (r *reading) privateText(v *Verifier) error {
 	defer file.Close()
 	sum := sha256.New()
 	lines := bufio.NewScanner(io.TeeReader(file, sum))
-	lines.Buffer(make([]byte, 64<<10), MaxEventSize+1)
+	lines.Buffer(make([]byte, 64<<10), proof.MaxEventSize+1)
 	lines.Split(splitLines)
 	r.disclosed.reasons = map[string][]string{}
 	var fault error
 	err = r.events(v, nil, func(raw []byte) error {
-		e, err := ParseEvent(raw)
+		e, err := proof.ParseEvent(raw)
 		if err != nil || !e.HasPrivateText() || fault != nil {
 			return err
 		}
 		bound := lines.Scan() && e.Join(lines.Bytes()) == nil
 		if !bound {
-			fault = broken(privateFile, "event %d: %v", e.Seq, ErrPrivateText)
+			fault = broken(privateFile, "event %d: %v", e.Seq, proof.ErrPrivateText)
 			return nil
 		}
 		r.Disclosed++
@@ -102,7 +104,7 @@ func (r *reading) privateText(v *Verifier) error {
 		return broken(privateFile, "it has text that no event binds")
 	}
 	r.claim("%s has the private text of %s, each as its event binds it.", privateFile, plural(r.Disclosed, "event"))
-	return r.compare(privateFile, digestOf(sum))
+	return r.compare(privateFile, proof.HashDigest(sum))
 }
 
 // logFiles names the files that a log takes in this proof.

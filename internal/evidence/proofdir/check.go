@@ -1,4 +1,11 @@
-package proof
+// Package proofdir writes and verifies proofs: folders, or archives of them, that
+// hold a sealed log with the files that it binds, under one signed statement.
+//
+// Verify reads nothing but the folder and the keys that it is given, and its
+// Report says both what the proof shows and what it does not. The folder may be
+// hostile. The keys are assumed to come from elsewhere: whoever holds the host's
+// private key can write any proof.
+package proofdir
 
 import (
 	"cmp"
@@ -12,6 +19,8 @@ import (
 	"os"
 	"reflect"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // ErrNeedsRun reports a tree or a file that was to be checked against a period.
@@ -22,7 +31,7 @@ type Options struct {
 	// Key is the host's key alone. What other keys signed is then a non-claim.
 	Key ed25519.PublicKey
 	// Trust takes the place of Key. Once it lists a role, every signer in that role must be listed.
-	Trust Trust
+	Trust proof.Trust
 
 	Contract string    // the digest that is required, unless empty
 	Earlier  []byte    // a checkpoint that the log must extend, or nil
@@ -68,11 +77,11 @@ type reading struct {
 	hosts     []ed25519.PublicKey // passed in
 	retired   []ed25519.PublicKey // named by the statement
 	signer    ed25519.PublicKey
-	signed    envelope
+	signed    proof.Envelope
 	disclosed disclosed
-	unchecked []string     // verifiers whose keys were not passed in
-	digest    string       // of the statement's file
-	earlier   []Checkpoint // that the log must extend
+	unchecked []string           // verifiers whose keys were not passed in
+	digest    string             // of the statement's file
+	earlier   []proof.Checkpoint // that the log must extend
 }
 
 // Verify checks the proof of a run or a period. Apart from ErrNeedsRun, an
@@ -96,46 +105,46 @@ func Verify(fsys fs.FS, o Options) (*Report, error) {
 }
 
 func startReading(fsys fs.FS, o Options) (*reading, error) {
-	r := &reading{Options: o, files: files{fsys, map[string]string{}}, Report: new(Report), hosts: o.Trust.Keys(RoleHost)}
+	r := &reading{Options: o, files: files{fsys, map[string]string{}}, Report: new(Report), hosts: o.Trust.Keys(proof.RoleHost)}
 	if o.Key != nil {
 		r.hosts = append(r.hosts, o.Key)
 	}
-	raw, err := r.unbound(statementFile, MaxEnvelopeSize)
+	raw, err := r.unbound(statementFile, proof.MaxEnvelopeSize)
 	if err != nil {
 		return nil, err
 	}
-	if r.signed, err = parseEnvelope(raw); err == nil {
-		r.signer, err = r.signed.signer(r.hosts)
+	if r.signed, err = proof.ParseEnvelope(raw); err == nil {
+		r.signer, err = r.signed.Signer(r.hosts)
 	}
 	if err != nil {
 		return nil, broken(statementFile, "the host's signature: %v", err)
 	}
-	r.digest, r.Signer = Digest(raw), KeyID(r.signer)
+	r.digest, r.Signer = proof.Digest(raw), proof.KeyID(r.signer)
 	return r, nil
 }
 
 // statement decodes the predicate, of which s is a part, and checks the
 // folder's content and the bundle's signature.
 func (r *reading) statement(predicateType string, predicate any, s *signers) error {
-	subjects, err := r.signed.read(predicateType, predicate)
+	subjects, err := r.signed.Read(predicateType, predicate)
 	if err != nil {
 		return broken(statementFile, "%v", err)
 	}
 	for _, subject := range subjects {
-		if len(subject.Name) > 200 || !fs.ValidPath(subject.Name) || !IsDigest(subject.Digest) || r.bound[subject.Name] != "" {
+		if len(subject.Name) > 200 || !fs.ValidPath(subject.Name) || !proof.IsDigest(subject.Digest) || r.bound[subject.Name] != "" {
 			return broken(statementFile, "the subject %.100q is malformed or repeated", subject.Name)
 		}
 		r.bound[subject.Name] = subject.Digest
 	}
 	for _, text := range s.EarlierKeys {
-		key, err := DecodeKey(text)
+		key, err := proof.DecodeKey(text)
 		if err != nil {
 			return broken(statementFile, "an earlier key: %v", err)
 		}
 		r.retired = append(r.retired, key)
 	}
 	if s.BundleKey == "" {
-		if len(r.Trust.Keys(RoleBundle)) > 0 {
+		if len(r.Trust.Keys(proof.RoleBundle)) > 0 {
 			r.disclaim("No bundle key signed this proof.")
 		}
 		return r.inventory(statementFile)
@@ -147,25 +156,25 @@ func (r *reading) statement(predicateType string, predicate any, s *signers) err
 }
 
 func (r *reading) bundle(announced string) error {
-	raw, err := r.unbound(bundleFile, MaxCheckpointSize)
+	raw, err := r.unbound(bundleFile, proof.MaxCheckpointSize)
 	if err != nil {
 		return err
 	}
 	var p bundlePredicate
-	key, err := DecodeKey(announced)
+	key, err := proof.DecodeKey(announced)
 	if err == nil {
-		_, err = Open(raw, BundleType, &p, key)
+		_, err = proof.Open(raw, BundleType, &p, key)
 	}
 	if err != nil {
 		return broken(bundleFile, "%v", err)
 	} else if p.Statement != r.digest {
 		return broken(bundleFile, "it signs another statement")
 	}
-	switch name := r.Trust.Name(RoleBundle, key); {
+	switch name := r.Trust.Name(proof.RoleBundle, key); {
 	case name != "":
 		r.claim("The bundle key %q signed this proof too.", name)
-	case len(r.Trust.Keys(RoleBundle)) > 0:
-		return broken(bundleFile, "its signer, %s, is not a bundle key in the trust file", KeyID(key))
+	case len(r.Trust.Keys(proof.RoleBundle)) > 0:
+		return broken(bundleFile, "its signer, %s, is not a bundle key in the trust file", proof.KeyID(key))
 	default:
 		r.disclaim("Who signed the bundle: no bundle key was passed in.")
 	}
@@ -174,17 +183,17 @@ func (r *reading) bundle(announced string) error {
 
 // log checks the checkpoint and the events.
 func (r *reading) log(origin string, visit func([]byte) error) error {
-	signed, err := r.read(checkpointFile, MaxCheckpointSize)
+	signed, err := r.read(checkpointFile, proof.MaxCheckpointSize)
 	if err != nil {
 		return err
 	}
-	v, err := NewVerifier(signed, origin, r.signer)
+	v, err := proof.NewVerifier(signed, origin, r.signer)
 	if err != nil {
 		return broken(checkpointFile, "%v", err)
 	}
-	var since Checkpoint
+	var since proof.Checkpoint
 	if r.Earlier != nil {
-		if since, err = OpenCheckpoint(r.Earlier, origin, slices.Concat(r.hosts, r.retired)...); err != nil {
+		if since, err = proof.OpenCheckpoint(r.Earlier, origin, slices.Concat(r.hosts, r.retired)...); err != nil {
 			return broken("earlier checkpoint", "%v", err)
 		}
 		r.earlier = append(r.earlier, since)
@@ -193,13 +202,13 @@ func (r *reading) log(origin string, visit func([]byte) error) error {
 		return err
 	}
 	if r.bound[privateFile] != "" {
-		if err := r.privateText(&Verifier{want: v.want}); err != nil {
+		if err := r.privateText(v.Restarted()); err != nil {
 			return err
 		}
 	}
-	r.Events = v.want.Size
+	r.Events = v.Checkpoint().Size
 	host := r.Signer
-	if name := r.Trust.Name(RoleHost, r.signer); name != "" {
+	if name := r.Trust.Name(proof.RoleHost, r.signer); name != "" {
 		host = fmt.Sprintf("%q (%s)", name, host)
 	}
 	r.Claims = slices.Insert(r.Claims, 0, fmt.Sprintf("The host key %s sealed these %s, and none was changed, removed or added.", host, plural(r.Events, "event")))
@@ -218,8 +227,8 @@ func (r *reading) run() error {
 		return err
 	}
 	t := newTally()
-	t.reviewers = slices.DeleteFunc(slices.Clone(r.Trust), func(k TrustedKey) bool { return k.Role != RoleReviewer })
-	if err := r.log(RunOrigin(p.Run), t.add); err != nil {
+	t.reviewers = slices.DeleteFunc(slices.Clone(r.Trust), func(k proof.TrustedKey) bool { return k.Role != proof.RoleReviewer })
+	if err := r.log(proof.RunOrigin(p.Run), t.add); err != nil {
 		return err
 	}
 	t.finish()
@@ -270,7 +279,7 @@ func sameFacts(stated, counted Facts) error {
 	for i, facts := range []Facts{stated, counted} {
 		text, err := json.Marshal(facts)
 		if err == nil {
-			err = decodeJSON(text, &fields[i])
+			err = proof.DecodeJSON(text, &fields[i])
 		}
 		if err != nil {
 			return broken(statementFile, "%v", err)
@@ -290,16 +299,16 @@ func (r *reading) runFiles(attachments map[string]bool, commandSalt string) erro
 		names = append(names, contractFile)
 	}
 	for _, digest := range slices.Sorted(maps.Keys(attachments)) {
-		if _, err := r.attachment("attachments", digest, MaxManifestSize); err != nil {
+		if _, err := r.attachment("attachments", digest, proof.MaxManifestSize); err != nil {
 			return err
 		}
 		names = append(names, attachmentFile(digest))
 	}
 	if r.bound[commandFile] != "" {
-		words, err := r.read(commandFile, MaxEnvelopeSize)
+		words, err := r.read(commandFile, proof.MaxEnvelopeSize)
 		if err != nil {
 			return err
-		} else if SaltedCommandDigest(commandSalt, decodeCommand(words)) != r.CommandDigest {
+		} else if proof.SaltedCommandDigest(commandSalt, decodeCommand(words)) != r.CommandDigest {
 			return broken(commandFile, "it is not the command that the log names")
 		}
 		r.Command, names = decodeCommand(words), append(names, commandFile)

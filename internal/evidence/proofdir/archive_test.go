@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"archive/zip"

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"errors"
@@ -7,36 +7,38 @@ import (
 	"path"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // A roll is the runs that a site log shows to have started in a period.
 type roll struct {
 	Period
 	ids   []string
-	seals map[string]Checkpoint // the last of each; zero for a run that has none
+	seals map[string]proof.Checkpoint // the last of each; zero for a run that has none
 }
 
-func newRoll(p Period) *roll { return &roll{Period: p, seals: map[string]Checkpoint{}} }
+func newRoll(p Period) *roll { return &roll{Period: p, seals: map[string]proof.Checkpoint{}} }
 
 func (r *roll) add(raw []byte) error {
-	e, err := ParseEvent(raw)
+	e, err := proof.ParseEvent(raw)
 	if err != nil {
 		return err
 	}
 	id, _ := e.Detail["run"].(string)
 	_, known := r.seals[id]
 	switch {
-	case e.Kind == KindStart && r.Covers(e.Time):
+	case e.Kind == proof.KindStart && r.Covers(e.Time):
 		if known || id == "" || len(id) > 64 {
 			return errors.New("a run's id is malformed or repeated")
 		} else if len(r.ids) == maxRuns {
 			return fmt.Errorf("the period is over the limit of %d runs", maxRuns)
 		}
-		r.ids, r.seals[id] = append(r.ids, id), Checkpoint{}
-	case e.Kind == KindSeal && known: // the site log's own seal vouches for it
+		r.ids, r.seals[id] = append(r.ids, id), proof.Checkpoint{}
+	case e.Kind == proof.KindSeal && known: // the site log's own seal vouches for it
 		signed, _ := e.Detail["checkpoint"].(string)
 		text, _, _ := strings.Cut(signed, "\n\n")
-		r.seals[id], err = parseCheckpoint(text+"\n", RunOrigin(id))
+		r.seals[id], err = proof.ParseCheckpoint(text+"\n", proof.RunOrigin(id))
 	}
 	return err
 }
@@ -50,7 +52,7 @@ func (r *reading) period() error {
 		return err
 	}
 	started := newRoll(p.Period)
-	if err := r.log(SiteOrigin, started.add); err != nil {
+	if err := r.log(proof.SiteOrigin, started.add); err != nil {
 		return err
 	}
 	names := r.logFiles()
@@ -94,7 +96,7 @@ func (r *reading) period() error {
 }
 
 // member verifies one run of a period, whose log must extend its last seal in the site log.
-func (r *reading) member(id string, seal Checkpoint) (*Report, error) {
+func (r *reading) member(id string, seal proof.Checkpoint) (*Report, error) {
 	if seal.Size == 0 {
 		return nil, errors.New("the site log has no such sealed run in this period")
 	}
@@ -104,7 +106,7 @@ func (r *reading) member(id string, seal Checkpoint) (*Report, error) {
 	}
 	o := Options{Key: r.Key, Contract: r.Contract}
 	for _, k := range r.Trust {
-		if k.Role != RoleBundle {
+		if k.Role != proof.RoleBundle {
 			o.Trust = append(o.Trust, k)
 		}
 	}
@@ -115,6 +117,6 @@ func (r *reading) member(id string, seal Checkpoint) (*Report, error) {
 	if m.digest != r.bound[path.Join(runFolder(id), statementFile)] {
 		return nil, broken(statementFile, "its digest is not the one in the period's statement")
 	}
-	m.earlier = []Checkpoint{seal}
+	m.earlier = []proof.Checkpoint{seal}
 	return m.Report, m.run()
 }

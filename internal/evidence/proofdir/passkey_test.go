@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"crypto"
@@ -16,6 +16,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 const consoleOrigin = "https://cordon.example.test:8443"
@@ -25,9 +27,9 @@ func passkeyOf(key crypto.Signer) string {
 }
 
 // assert signs as an authenticator does, after change has had its way.
-func assert(key crypto.Signer, challenge []byte, change func(*Assertion)) *Assertion {
+func assert(key crypto.Signer, challenge []byte, change func(*proof.Assertion)) *proof.Assertion {
 	party := sha256.Sum256([]byte("cordon.example.test"))
-	a := hook(change, Assertion{Key: passkeyOf(key), Origin: consoleOrigin, AuthenticatorData: append(party[:], 0x05, 0, 0, 0, 1),
+	a := hook(change, proof.Assertion{Key: passkeyOf(key), Origin: consoleOrigin, AuthenticatorData: append(party[:], 0x05, 0, 0, 0, 1),
 		ClientData: fmt.Appendf(nil, `{"type":"webauthn.get","challenge":%q,"origin":%q,"crossOrigin":false}`, base64.RawURLEncoding.EncodeToString(challenge), consoleOrigin)})
 	client := sha256.Sum256(a.ClientData)
 	message, hash := slices.Concat(a.AuthenticatorData, client[:]), crypto.Hash(0)
@@ -43,8 +45,8 @@ func newP256() crypto.Signer { return must(ecdsa.GenerateKey(elliptic.P256(), ra
 
 func TestAssertions(t *testing.T) {
 	challenge, stranger := []byte("a challenge"), passkeyOf(newP256())
-	client := func(from, to string) func(*Assertion) {
-		return func(a *Assertion) { a.ClientData = []byte(strings.Replace(string(a.ClientData), from, to, 1)) }
+	client := func(from, to string) func(*proof.Assertion) {
+		return func(a *proof.Assertion) { a.ClientData = []byte(strings.Replace(string(a.ClientData), from, to, 1)) }
 	}
 	for _, key := range []crypto.Signer{newP256(), beaSeed.Key(), must(rsa.GenerateKey(rand.Reader, 2048))} {
 		if err := assert(key, challenge, nil).Verify(challenge); err != nil {
@@ -57,22 +59,22 @@ func TestAssertions(t *testing.T) {
 		}
 		for i, c := range []struct {
 			reason string
-			change func(*Assertion)
+			change func(*proof.Assertion)
 		}{
 			{"not a WebAuthn assertion", client("webauthn.get", "webauthn.create")},
-			{"not a WebAuthn assertion", func(a *Assertion) { a.AuthenticatorData = a.AuthenticatorData[:32] }},
+			{"not a WebAuthn assertion", func(a *proof.Assertion) { a.AuthenticatorData = a.AuthenticatorData[:32] }},
 			{"something else", client(`"challenge":"`, `"challenge":"A`)},
 			{"a page other than", client("8443", "8444")},
 			{"a page other than", client("false", "true")},
-			{"a page other than", func(a *Assertion) { a.AuthenticatorData[0]++ }},
-			{"verify its user", func(a *Assertion) { a.AuthenticatorData[32] = 0x01 }},
-			{"verify its user", func(a *Assertion) { a.AuthenticatorData[32] = 0x04 }},
-			{"not valid", func(a *Assertion) { a.Key = stranger }},
-			{"not a passkey's", func(a *Assertion) { a.Key += "\n" }},
-			{"not a passkey's", func(a *Assertion) {
+			{"a page other than", func(a *proof.Assertion) { a.AuthenticatorData[0]++ }},
+			{"verify its user", func(a *proof.Assertion) { a.AuthenticatorData[32] = 0x01 }},
+			{"verify its user", func(a *proof.Assertion) { a.AuthenticatorData[32] = 0x04 }},
+			{"not valid", func(a *proof.Assertion) { a.Key = stranger }},
+			{"not a passkey's", func(a *proof.Assertion) { a.Key += "\n" }},
+			{"not a passkey's", func(a *proof.Assertion) {
 				a.Key = base64.StdEncoding.EncodeToString(append(must(base64.StdEncoding.DecodeString(a.Key)), 0))
 			}},
-			{"size limit", client("{", "{"+strings.Repeat(" ", MaxAssertionSize))},
+			{"size limit", client("{", "{"+strings.Repeat(" ", proof.MaxAssertionSize))},
 		} {
 			if err := assert(key, challenge, c.change).Verify(challenge); err == nil || !strings.Contains(err.Error(), c.reason) {
 				t.Errorf("%T, case %d: %v, want %q", key, i, err, c.reason)
@@ -83,35 +85,35 @@ func TestAssertions(t *testing.T) {
 
 // The vector is the output of sha256sum for the lines that docs/proof.md describes.
 func TestFrozenChallenge(t *testing.T) {
-	a := Approval{Run: "r", Action: "a", Digest: "d", Review: "v", Reviewer: "bea", Verdict: Deny, Reason: "né", Time: time.Unix(0, 0), Expires: time.Unix(1, 5)}
+	a := proof.Approval{Run: "r", Action: "a", Digest: "d", Review: "v", Reviewer: "bea", Verdict: proof.Deny, Reason: "né", Time: time.Unix(0, 0), Expires: time.Unix(1, 5)}
 	if got := hex.EncodeToString(a.Challenge()); got != "929a97a10078b17603dab0492a1e63ea45f5256f7ad78aa88dc0b2544f7b60cc" {
 		t.Error(got)
 	}
 }
 
 // console adds a verdict from the console, with no passkey if key is nil. The host may forge it after the passkey has signed.
-func (g *grant) console(name string, key crypto.Signer, forge func(*Approval)) *grant {
-	a := Approval{Run: grantID, Action: "a", Digest: g.review.Proposal.Digest(), Review: Digest(g.review.Encode()), Key: EncodeKey(public(testSeed)),
-		Reviewer: name, Verdict: Approve, Time: testTime.UTC(), Expires: testTime.Add(time.Hour).UTC(), Console: true}
-	separation := SeparationSession
+func (g *grant) console(name string, key crypto.Signer, forge func(*proof.Approval)) *grant {
+	a := proof.Approval{Run: grantID, Action: "a", Digest: g.review.Proposal.Digest(), Review: proof.Digest(g.review.Encode()), Key: proof.EncodeKey(public(testSeed)),
+		Reviewer: name, Verdict: proof.Approve, Time: testTime.UTC(), Expires: testTime.Add(time.Hour).UTC(), Console: true}
+	separation := proof.SeparationSession
 	if key != nil {
-		a.Passkey, separation = assert(key, a.Challenge(), nil), SeparationOwnKey
+		a.Passkey, separation = assert(key, a.Challenge(), nil), proof.SeparationOwnKey
 	}
 	a = hook(forge, a)
-	return g.add(Event{Kind: KindApproval, Action: "a", Actor: a.Reviewer, Outcome: a.Verdict,
-		Detail: details{"envelope": string(must(Sign(testSeed.Key(), ApprovalType, []Subject{{"proposal", a.Digest}}, a))), "separation": separation}})
+	return g.add(proof.Event{Kind: proof.KindApproval, Action: "a", Actor: a.Reviewer, Outcome: a.Verdict,
+		Detail: details{"envelope": string(must(proof.Sign(testSeed.Key(), proof.ApprovalType, []proof.Subject{{Name: "proposal", Digest: a.Digest}}, a))), "separation": separation}})
 }
 
 func TestConsoleVerdictsInAProof(t *testing.T) {
 	key := newP256()
 	asked := func(n int) *grant { return newGrant().ask(n) }
 	trusting := func(lines string) Options {
-		return Options{Trust: must(ParseTrust([]byte("host h " + EncodeKey(public(testSeed)) + "\n" + lines)))}
+		return Options{Trust: must(proof.ParseTrust([]byte("host h " + proof.EncodeKey(public(testSeed)) + "\n" + lines)))}
 	}
 	signed, attested := asked(1).console("bea", key, nil).allow().export(false), asked(1).console("bea", nil, nil).allow().export(false)
 	ownKey := trusting("reviewer bea " + passkeyOf(key))
 
-	mentions(t, verifies(t, signed, ownKey).Claims, "with the passkey "+PasskeyID(passkeyOf(key)), "name and key are in the trust file")
+	mentions(t, verifies(t, signed, ownKey).Claims, "with the passkey "+proof.PasskeyID(passkeyOf(key)), "name and key are in the trust file")
 	breaks(t, signed, trusting("reviewer bea "+passkeyOf(newP256())), "approval", "with the passkey")
 	breaks(t, signed, trusting("reviewer cal "+passkeyOf(key)), "approval", `no reviewer "bea"`)
 	for _, o := range []Options{byHost(), trusting("reviewer bea attested")} {
@@ -120,19 +122,19 @@ func TestConsoleVerdictsInAProof(t *testing.T) {
 		mentions(t, report.NonClaims, "no passkey signed")
 	}
 	breaks(t, attested, ownKey, "approval", "only the server attests")
-	breaks(t, attested, trusting("reviewer bea "+EncodeKey(public(testSeed))), "approval", "only the server attests")
+	breaks(t, attested, trusting("reviewer bea "+proof.EncodeKey(public(testSeed))), "approval", "only the server attests")
 	verifies(t, asked(2).console("bea", nil, nil).console("cal", nil, nil).allow().export(false), byHost())
 
 	for reason, forged := range map[string]*grant{
-		"signed something else":    asked(1).console("bea", key, func(a *Approval) { a.Reason = "put in their mouth" }).allow(),
-		"if, and only if":          asked(1).console("bea", key, func(a *Approval) { a.Passkey = nil }).allow(),
-		"only in the console":      asked(1).console("bea", key, func(a *Approval) { a.Console = false }).allow(),
+		"signed something else":    asked(1).console("bea", key, func(a *proof.Approval) { a.Reason = "put in their mouth" }).allow(),
+		"if, and only if":          asked(1).console("bea", key, func(a *proof.Approval) { a.Passkey = nil }).allow(),
+		"only in the console":      asked(1).console("bea", key, func(a *proof.Approval) { a.Console = false }).allow(),
 		"counted twice":            asked(2).console("bea", key, nil).console("cal", key, nil).allow(),
 		"to production, on an app": asked(1).set("production", true).console("bea", nil, nil).allow(),
 	} {
 		breaks(t, forged.export(false), byHost(), "approval", reason)
 	}
-	if _, err := ParseTrust([]byte("host h attested")); err == nil {
+	if _, err := proof.ParseTrust([]byte("host h attested")); err == nil {
 		t.Error("a host needs no key")
 	}
 }

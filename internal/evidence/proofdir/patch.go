@@ -1,6 +1,10 @@
-package proof
+package proofdir
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+)
 
 // PatchName is the name of an accepted patch, beside its proof's folder.
 const PatchName = "changes.patch"
@@ -22,7 +26,7 @@ type Patch struct {
 	LeftOut   int64    `json:"left_out,omitempty"` // changed paths
 }
 
-func (t *tally) notePatch(e Event) error {
+func (t *tally) notePatch(e proof.Event) error {
 	if t.Patch != nil {
 		t.forbid(e, "patch", "a run hands over one patch")
 	}
@@ -36,7 +40,7 @@ func (t *tally) notePatch(e Event) error {
 	}
 	if code := t.Ending.ExitCode; code == nil || *code != 0 {
 		t.forbid(e, "patch", "it is accepted, and the command had not succeeded")
-	} else if !IsDigest(p.Digest) || len(p.Verifiers) == 0 && p.Digest != Digest(nil) {
+	} else if !proof.IsDigest(p.Digest) || len(p.Verifiers) == 0 && p.Digest != proof.Digest(nil) {
 		t.forbid(e, "patch", "it has no digest, or names no verifier")
 	}
 	for _, name := range p.Verifiers {
@@ -51,7 +55,7 @@ func (t *tally) notePatch(e Event) error {
 func (t *tally) accepted(verifier, result string, receipts []string) bool {
 	return slices.ContainsFunc(receipts, func(digest string) bool {
 		v := t.receipts[digest]
-		return v.Verifier == verifier && v.Verdict == Accept && v.Result == result
+		return v.Verifier == verifier && v.Verdict == proof.Accept && v.Result == result
 	})
 }
 

@@ -1,4 +1,4 @@
-package proof
+package proofdir
 
 import (
 	"errors"
@@ -6,6 +6,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // The statuses that a reader tells apart. It counts any other as it is spelled.
@@ -47,7 +49,7 @@ type call struct {
 
 func (c call) size() int { return 200 + len(c.tool) + 200*len(c.cost) }
 
-func (t *tally) noteCall(e Event) error {
+func (t *tally) noteCall(e proof.Event) error {
 	if e.ContractDigest == "" {
 		t.forbid(e, "contract", "no contract decided it")
 	}
@@ -60,7 +62,7 @@ func (t *tally) noteCall(e Event) error {
 			t.forbid(e, "approval", "action %.80q was admitted though it was %s", e.Action, earlier.status)
 		}
 		var d struct{ Cost map[string]int64 }
-		if err := readDetail(Event{Kind: e.Kind, Detail: map[string]any{"cost": e.Detail["cost"]}}, &d); err != nil {
+		if err := readDetail(proof.Event{Kind: e.Kind, Detail: map[string]any{"cost": e.Detail["cost"]}}, &d); err != nil {
 			return err
 		} else if err := t.spend(d.Cost); err != nil {
 			return err
@@ -94,7 +96,7 @@ func (t *tally) spend(cost map[string]int64) error {
 	return nil
 }
 
-func (t *tally) noteCallOutcome(e Event) {
+func (t *tally) noteCallOutcome(e proof.Event) {
 	c, ok := t.calls[e.Action]
 	c.status = clip(e.Outcome, 40)
 	switch {
