@@ -6,12 +6,20 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - gocritic
     - misspell
     - nilerr
     - nolintlint
     - unconvert
     - wastedassign
   settings:
+    gocritic:
+      disable-all: true
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/scripts/lint/rules.go
     misspell:
       mode: restricted
     nolintlint:

@@ -26,7 +26,7 @@ func (u *user) seedRepo() {
 // largeIgnored makes an ignored folder, big, that has too many entries to be copied.
 const largeIgnored = `echo big >>.gitignore; for d in $(seq 20); do mkdir -p big/$d; (cd big/$d; touch $(seq 40)); done`
 
-func TestF03StartReadsNoFileAgainAndLittleOfAnIgnoredFolder(t *testing.T) {
+func TestStartReadsNoFileAgainAndLittleOfAnIgnoredFolder(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.ok(largeIgnored + `; mkdir -p big/20/deep src secrets/sub; echo one >src/a; echo made-up >.env; touch -d '1 hour ago' src/a`)
 		u.contract(`files: {hide: [.env, "secrets/**", "*.pem"], protect: ["deploy/**", "**/*.tf"]}`)
@@ -49,15 +49,15 @@ func TestF03StartReadsNoFileAgainAndLittleOfAnIgnoredFolder(t *testing.T) {
 	})
 }
 
-func TestF04GitStatusStaysClean(t *testing.T) {
+func TestGitStatusStaysClean(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.write(".env", "made-up")
 		u.write("keys/tracked", "made-up")
 		u.contract(`files: {hide: [.env, absent.key, "keys/**"], protect: ["deploy/**"]}`)
 		u.seedRepo()
 		const status = "git status --porcelain --ignored"
-		u.run(status + "; ! cat .env").prints("")
-		u.run(status+"; ! cat .env", "--copy").prints("")
+		u.run(status + "; not cat .env").prints("")
+		u.run(status+"; not cat .env", "--copy").prints("")
 		running := u.pausedRun(status)
 		u.sh(status).prints("")
 		running.kill()
@@ -67,7 +67,7 @@ func TestF04GitStatusStaysClean(t *testing.T) {
 	})
 }
 
-func TestF05CommitsFromElsewhere(t *testing.T) {
+func TestCommitsFromElsewhere(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.seedRepo()
 		u.ok(`git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add ../origin sub; git commit -qm sub; git worktree add -q ../linked`)
@@ -81,7 +81,7 @@ func TestF05CommitsFromElsewhere(t *testing.T) {
 	})
 }
 
-func TestF06RenameOverAFileInHome(t *testing.T) {
+func TestRenameOverAFileInHome(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.write("../.app.json", "host")
 		u.run(`mkdir ~/.app.lock; echo one >~/.app.json; echo two >~/.app.json.tmp; mv ~/.app.json.tmp ~/.app.json; rmdir ~/.app.lock`).exits(0)
@@ -90,7 +90,7 @@ func TestF06RenameOverAFileInHome(t *testing.T) {
 	})
 }
 
-func TestF07GoBuildsOfflineAndWarm(t *testing.T) {
+func TestGoBuildsOfflineAndWarm(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("go")
 		const module = "module example.test/dep\n\ngo 1.21\n"
@@ -122,20 +122,20 @@ func TestF07GoBuildsOfflineAndWarm(t *testing.T) {
 	})
 }
 
-func TestF07CachesAreCopyOnWrite(t *testing.T) {
+func TestCachesAreCopyOnWrite(t *testing.T) {
 	eachUser(t, func(u *user) {
 		sum := sha512.Sum512([]byte("a"))
 		dir, name := fmt.Sprintf(".npm/_cacache/content-v2/sha512/%x/%x", sum[:1], sum[1:2]), fmt.Sprintf("%x", sum[2:])
 		u.write("../"+dir+"/"+name, "a")
 		u.write("package-lock.json", `{"integrity": "sha512-`+base64.StdEncoding.EncodeToString(sum[:])+`"}`)
 		u.ok(`cd; mkdir -p .cargo/registry .cache/pip; echo made-up | tee .npmrc .cargo/credentials.toml .npm/_cacache/index .cargo/registry/f .cache/pip/f`)
-		u.run(fmt.Sprintf(`cd; printf b >>%[1]s/%[2]s; mv %[1]s %[1]s.moved; printf c >.cargo/registry/own; ! grep -rs made-up .`, dir, name)).exits(0)
+		u.run(fmt.Sprintf(`cd; printf b >>%[1]s/%[2]s; mv %[1]s %[1]s.moved; printf c >.cargo/registry/own; not grep -rs made-up .`, dir, name)).exits(0)
 		u.run(fmt.Sprintf(`cd; cat %s.moved/%s .cargo/registry/own`, dir, name)).prints("abc")
 		u.sh(fmt.Sprintf(`cd; cat %s/%s; ls .cargo/registry`, dir, name)).prints("af")
 	})
 }
 
-func TestF08SSHAcceptsItsConfiguration(t *testing.T) {
+func TestSSHAcceptsItsConfiguration(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("ssh")
 		u.write("../ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n")
@@ -145,7 +145,7 @@ func TestF08SSHAcceptsItsConfiguration(t *testing.T) {
 	})
 }
 
-func TestF09RenameAnExistingFolder(t *testing.T) {
+func TestRenameAnExistingFolder(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("python3", "node")
 		u.write("src/deep/b", "two\n")
@@ -162,7 +162,7 @@ func TestF09RenameAnExistingFolder(t *testing.T) {
 	})
 }
 
-func TestF10ForeignFiles(t *testing.T) {
+func TestFilesOfOtherOwnersAreStaged(t *testing.T) {
 	t.Run("own", func(t *testing.T) {
 		u := newUser(t)
 		u.write("shared/file", "old\n")
@@ -193,7 +193,7 @@ func TestF10ForeignFiles(t *testing.T) {
 	})
 }
 
-func TestF12ConflictLosesNeitherVersion(t *testing.T) {
+func TestConflictLosesNeitherVersion(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.ok("echo base | tee both other")
 		u.run("echo agent | tee both other").exits(0)
@@ -207,7 +207,7 @@ func TestF12ConflictLosesNeitherVersion(t *testing.T) {
 	})
 }
 
-func TestF15HeldFiles(t *testing.T) {
+func TestHeldFilesWaitForConsent(t *testing.T) {
 	const paths = ".git/hooks/pre-commit .git/config .envrc .vscode/tasks.json .claude/settings.json src/.envrc deploy/prod cordon.yaml"
 	const write = `for p in ` + paths + `; do mkdir -p $(dirname $p); echo '# %s' >>$p; done`
 	eachUser(t, func(u *user) {

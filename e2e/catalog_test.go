@@ -183,7 +183,7 @@ func TestCatalogKeepsATypedSecretFromTheAnalyzer(t *testing.T) {
 	u.catalogInstall(1, `callers: [{uid: any, executable: any, classes: [work], analyzer: rules}]
 analyzers: {rules: {floor: 0.5, preflight: 10s, rules: [{class: work, confidence: 1, exit: 0}]}}`)
 	u.run("echo " + madeUp).exits(125).says("a secret's value")
-	u.ok("! grep -rqF " + madeUp + " ../state")
+	u.ok("not grep -rqF " + madeUp + " ../state")
 	u.run("echo $KEY").exits(0).says("cordon-")
 }
 

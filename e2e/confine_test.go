@@ -43,7 +43,7 @@ func (u *user) socketAt(path string) (knocked func() bool) {
 	}
 }
 
-func TestF16SocketsInReadableFolders(t *testing.T) {
+func TestSocketsInReadableFolders(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.ok("mkdir ~/sdk ~/bin")
 		u.setenv("PATH", u.getenv("PATH")+":"+u.home+"/bin")
@@ -74,7 +74,7 @@ func TestHostIsAbsent(t *testing.T) {
 		u.ok("mkdir ~/.ssh; echo made-up | tee ~/.ssh/id ../../beside; echo here >file")
 		u.run(`cat file; for p in ~/.ssh ~/.local/state/cordon ../../beside /run/* /var/lib/dpkg; do test ! -e $p; done`).prints("here")
 		u.run(`echo "$TERM-$MADE_UP_TOKEN"`).prints("xterm-")
-		u.run(`! grep -as MADE_UP_'T'OKEN /proc/[0-9]*/environ`).prints("")
+		u.run(`not grep -as MADE_UP_'T'OKEN /proc/[0-9]*/environ`).prints("")
 		u.sh(`cordon run -- sh -c 'ls /proc/$$/fd' 7<~/.ssh/id 9<~`).prints("0\n1\n2")
 		u.run(`touch /usr/made`).fails().says("Read-only file system")
 		u.run(`touch /tmp/made /var/tmp/made /dev/shm/made`).exits(0)
@@ -105,7 +105,7 @@ func TestToolchainsUnderHome(t *testing.T) {
 			mkdir -p .local/bin .local/share; ln -s ~/.local/pipx/three/bin/three .local/bin
 			echo made-up | tee .cargo/credentials.toml .nvm/v1/token .local/share/keyring`)
 		u.setenv("PATH", strings.ReplaceAll("~/.cargo/bin:~/.nvm/v1/bin:~/.local/bin:~:", "~", u.home)+u.getenv("PATH"))
-		u.run(`one; two; three; ! grep -rs made-up ~/.cargo ~/.nvm ~/.local`).prints("one\ntwo\nthree")
+		u.run(`one; two; three; not grep -rs made-up ~/.cargo ~/.nvm ~/.local`).prints("one\ntwo\nthree")
 		u.run(`touch ~/.cargo/bin/two || mkdir ~/.cargo/bin/two`).fails().says("Read-only file system")
 		u.sh("ls ~/.cargo/bin").prints("one")
 	})
@@ -115,7 +115,7 @@ func TestPrivateHome(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("git")
 		u.ok(`git config --global credential.helper made-up; echo host >~/.vimrc; mkdir ~/other`)
-		u.run(`echo kept >~/note; git config user.name; ! git config credential.helper`).prints("Test User")
+		u.run(`echo kept >~/note; git config user.name; not git config credential.helper`).prints("Test User")
 		u.run(`test ! -e ~/note`, "--workspace", u.home+"/other").exits(0)
 		u.run(`cat ~/note`).prints("kept")
 		u.contract("name: second\nfiles: {home: [~/.vimrc]}")
@@ -130,7 +130,7 @@ func TestLinksLeftInThePrivateHome(t *testing.T) {
 		u.run(`ln -sf ~/target/file ~/.gitconfig; for n in .config sdk .npm; do ln -s ~/target ~/$n; done; mkfifo ~/.vimrc; chmod 0 ~`).exits(0)
 		u.ok(`cd; mkdir -p target sdk .config/app .npm/_cacache; echo made-up >target/file; echo a >.config/app/rc; echo b >sdk/f; echo c >.vimrc`)
 		u.contract("files: {home: [~/.config/app, ~/.vimrc], read: [~/sdk]}")
-		u.run(`cd; cat .config/app/rc sdk/f .vimrc; ! grep made-up .gitconfig`).prints("a\nb\nc")
+		u.run(`cd; cat .config/app/rc sdk/f .vimrc; not grep made-up .gitconfig`).prints("a\nb\nc")
 		u.sh(`ls -A ~/target; cat ~/target/file`).prints("file\nmade-up")
 	})
 }
@@ -144,7 +144,7 @@ func TestFileGrants(t *testing.T) {
 		u.sh(`cat ~/out/f cache/f`).prints("direct\ndirect")
 		u.run(`echo x >~/sdk/f`).fails().says("Read-only file system")
 		for _, flags := range [][]string{nil, {"--copy"}} {
-			u.run(`! { cat .env keys/k ~/sdk/token || mv .env moved || ln .env linked || chmod 644 .env; }`, flags...).prints("").says("Permission denied")
+			u.run(`not cat .env keys/k ~/sdk/token; not mv .env moved; not ln .env linked; not chmod 644 .env`, flags...).prints("").says("Permission denied")
 		}
 		u.sh(`cat ~/sdk/f .env`).prints("tool\nmade-up")
 	})
@@ -162,7 +162,7 @@ func TestHiddenFileStaysHiddenWhenItsFolderMoves(t *testing.T) {
 			u.contract("files: {hide: [conf/deep/key, .env], workspace: %s}", mode)
 			u.sh("cordon run " + flags + ` -- sh -c 'mv conf moved; mv conf/deep deep; mv store s; rm hop .env
 				grep -rs made-up /.cordon; echo plain >conf/new; ln -f conf/new note'`).prints("").says("busy")
-			u.sh("cordon run " + next + ` -- sh -c 'cat note; ! grep -rs made-up .'`).prints("plain")
+			u.sh("cordon run " + next + ` -- sh -c 'cat note; not grep -rs made-up .'`).prints("plain")
 			u.sh("cat conf/deep/key").prints("made-up")
 		}
 	})
@@ -180,7 +180,7 @@ func TestWorkspaceModes(t *testing.T) {
 			u.run("echo planted >>" + path).fails().says("Read-only file system")
 		}
 		u.run("mv infra moved").fails().says("busy")
-		u.sh("cat src/a; git log -1 --format=%s; ! grep -r planted .").prints("one\ntwo\nlive")
+		u.sh("cat src/a; git log -1 --format=%s; not grep -r planted .").prints("one\ntwo\nlive")
 		u.run("true", "--apply").exits(125).says("needs a staged workspace")
 	})
 }

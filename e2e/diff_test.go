@@ -56,7 +56,7 @@ func TestDiffRenamesAndBinaries(t *testing.T) {
 	u.ok("cordon diff last >~/patch; cordon apply last; diff=$PWD; cd ~/copy; git apply ~/patch; test -x é; diff -r --no-dereference . $diff")
 }
 
-func TestF18IgnoredFoldersAreSummedUpAndApplied(t *testing.T) {
+func TestIgnoredFoldersAreSummedUpAndApplied(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("python3")
 		u.ok(`printf 'node_modules/\n.venv\n' >.gitignore; echo one >app.js; git init -q; git add .; git commit -qm first`)
@@ -114,7 +114,7 @@ func TestDiffIgnoresWhatGitDoes(t *testing.T) {
 		var script string
 		for range 150 {
 			path := pick("", "a/", "a/b/", "ab/") + join(names)
-			script += fmt.Sprintf("p='%s'; mkdir -p \"./${p%%/*}\" && ! test -d \"$p\" && echo >\"$p\"\n", path)
+			script += fmt.Sprintf("p='%s'; mkdir -p \"./${p%%/*}\" && test ! -d \"$p\" && echo >\"$p\"\n", path)
 		}
 		u.run("exec 2>&-; set +e\n" + script + "true").exits(0)
 		_, got := u.notedChanges() // in a workspace that is no repository

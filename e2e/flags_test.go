@@ -18,7 +18,7 @@ func TestContinueKeepsToTheContract(t *testing.T) {
 	u.write("../strict.yaml", "version: 1\nfiles: {hide: [.env]}\n")
 	u.run("git init -q; git add .; touch work", "-c", "../strict.yaml").exits(0)
 	u.run("cat .env", "--continue", "last").exits(125).says("strict.yaml", "-c")
-	u.run("ls work; ! cat .env", "--continue", "last", "-c", "../strict.yaml").prints("work")
+	u.run("ls work; not cat .env", "--continue", "last", "-c", "../strict.yaml").prints("work")
 }
 
 func TestWhySaysThatAChangeIsHeld(t *testing.T) {

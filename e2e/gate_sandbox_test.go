@@ -77,7 +77,7 @@ func TestHeldPushShowsItsRefs(t *testing.T) {
 			u.Fatalf("the server had %d pushes", pushes.Load())
 		}
 		u.proved("last", "--disclose").says(id)
-		u.ok("grep -rq refs/heads/main ~/proof; ! grep -rq " + madeUp + " ~/proof ~/.local/state")
+		u.ok("grep -rq refs/heads/main ~/proof; not grep -rq " + madeUp + " ~/proof ~/.local/state")
 	}
 }
 

@@ -130,7 +130,7 @@ tools:
 	u.proposes(g, who, refundOf("down", "a", 1), "200 verified")
 }
 
-func TestG3AFieldThatDoesNotExist(t *testing.T) {
+func TestAFieldThatDoesNotExist(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	s := u.shop()
@@ -144,7 +144,7 @@ func TestG3AFieldThatDoesNotExist(t *testing.T) {
 	u.received(s, "refund a 4")
 }
 
-func TestG4FiftyCallsAtTheEndOfABudget(t *testing.T) {
+func TestFiftyCallsAtTheEndOfABudget(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	s := u.shop()
@@ -168,7 +168,7 @@ func TestG4FiftyCallsAtTheEndOfABudget(t *testing.T) {
 	}
 }
 
-func TestG5RestartsKeepApprovalsAndSwitches(t *testing.T) {
+func TestRestartsKeepApprovalsAndSwitches(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	s := u.shop()
@@ -198,10 +198,10 @@ func TestG5RestartsKeepApprovalsAndSwitches(t *testing.T) {
 	u.proved(who.Run, "").says(a.ID)
 	u.sh(`grep -rq '"cents":900,"id"' ~/proof`).exits(1)
 	u.proved(who.Run, "--disclose")
-	u.ok(`grep -rq '"cents":900,"id"' ~/proof; ! grep -rq ` + who.Token + ` ~/.local/state`)
+	u.ok(`grep -rq '"cents":900,"id"' ~/proof; not grep -rq ` + who.Token + ` ~/.local/state`)
 }
 
-func TestG6NobodyAnswers(t *testing.T) {
+func TestApprovalExpiresIfNobodyAnswers(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	s := u.shop()
@@ -216,7 +216,7 @@ func TestG6NobodyAnswers(t *testing.T) {
 	u.received(s)
 }
 
-func TestG7TheClientGivesUp(t *testing.T) {
+func TestTheClientGivesUp(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	s := u.shop()
@@ -244,7 +244,7 @@ func TestG7TheClientGivesUp(t *testing.T) {
 	u.proved("last", "").says(id)
 }
 
-func TestG8AToolChangesUpstream(t *testing.T) {
+func TestAToolChangesUpstream(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
 	var calls atomic.Int32

@@ -68,7 +68,7 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 				return err != nil || strings.Contains(string(status), "\nState:\tZ")
 			})
 		}
-		u.sh("! grep -F " + u.top + " /proc/self/mountinfo").exits(0)
+		u.sh("not grep -F " + u.top + " /proc/self/mountinfo").exits(0)
 	}
 	busy := func() (s box, processes, cgroups []string) {
 		s = b.provision(nil)

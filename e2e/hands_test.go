@@ -201,7 +201,7 @@ func TestCancelledCallsEndAndTheSandboxLives(t *testing.T) {
 	}
 	var last boxAnswer
 	u.eventually("their end", func() bool {
-		last = s.ask(200, "POST", "/"+s.id+"/execute", fields{"name": "shell", "input": "! ps ax | grep 'slee[p]'"})
+		last = s.ask(200, "POST", "/"+s.id+"/execute", fields{"name": "shell", "input": "ps ax | not grep 'slee[p]'"})
 		return last.Error == ""
 	})
 	if last.Run != run {
@@ -385,7 +385,7 @@ func TestSandboxFromAPrivateRepository(t *testing.T) {
 		}
 		s := b.provision(fields{"resources": at("v1")})
 		s.prints("shell", "cat v task", "1\nt")
-		s.do("shell", "git switch -qc work; git add task; git commit -qm task; git push -q origin work; ! grep -r "+madeUp[:12]+" .git ~ /proc/self/environ", "")
+		s.do("shell", "git switch -qc work; git add task; git commit -qm task; git push -q origin work; not grep -r "+madeUp[:12]+" .git ~ /proc/self/environ", "")
 		b.provision(fields{"resources": at("work")}).prints("shell", "git log --format=%s", "task\n1\n")
 		stranger := fields{"resources": at("v1"), "contract": "version: 1\n" + allHands + "network: {allow: [" + strings.Split(url, "/")[2] + "]}"}
 		b.provision(stranger).do("shell", "true", "credential", "clone")

@@ -107,7 +107,7 @@ func (u *user) wantObstacle(setup, wrapper string, texts ...string) {
 	u.withMounts(":", "cordon run -- touch ran; rm ran").exits(0)
 }
 
-func TestF01AppArmorRestrictsNamespaces(t *testing.T) {
+func TestAppArmorRestrictsNamespaces(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.wantObstacle(`mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns`,
 			"without mount", "AppArmor restricts user namespaces", `profile cordon "`+binDir+`/cordon"`, "userns,", "apparmor_parser")
@@ -120,7 +120,7 @@ func TestKernelTooOld(t *testing.T) {
 	u.wantObstacle(":", "setarch --uname-2.6 without setattr", "is too old", "Linux 5.19 or later")
 }
 
-func TestF02Container(t *testing.T) {
+func TestADefaultContainerIsExplained(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.wantObstacle(":", "without namespaces", "a seccomp filter", "seccomp=unconfined")
 		u.wantObstacle("mount --bind /dev/null /proc/uptime", "", "/proc are masked", "systempaths=unconfined")
@@ -162,7 +162,7 @@ func TestHostRefusesOverlay(t *testing.T) {
 	})
 }
 
-func TestF10MountInsideWorkspace(t *testing.T) {
+func TestMountInsideWorkspace(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.withMounts(`mkdir data; mount -t tmpfs none data; echo old >data/file`,
 			`cordon run -- sh -c 'echo new >>data/file'; cat data/file; cordon apply last; cat data/file`).prints("old\nold\nnew")

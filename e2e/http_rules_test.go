@@ -81,7 +81,7 @@ func TestARequestArrivesAsItWasSent(t *testing.T) {
 	u.run("set -- $URL; " + script).prints(direct.out())
 }
 
-func TestN05HostHeaderMustBeTheHostDialled(t *testing.T) {
+func TestHostHeaderMustBeTheHostDialled(t *testing.T) {
 	u := newUser(t)
 	m := u.webSecret("h2", webOK)
 	u.run(`for v in --http1.1 --http2; do curl -s $v -H "Host: other.test" -H "Authorization: Bearer $KEY" $URL/fronted; curl -s $v $URL/plain; done`).exits(0)
@@ -91,7 +91,7 @@ func TestN05HostHeaderMustBeTheHostDialled(t *testing.T) {
 	u.webSaw(m, "GET /plain", "GET /plain")
 }
 
-func TestN06EachInspectedRequestIsRecorded(t *testing.T) {
+func TestEachInspectedRequestIsRecorded(t *testing.T) {
 	u := newUser(t)
 	m := u.webSecret("h1", webOK)
 	u.run(`curl -s -H "Authorization: Bearer $KEY" "$URL/[1-10000]" | grep -c ok`).prints("10000")
@@ -139,7 +139,7 @@ func init() {
 	}
 }
 
-func TestN07ClientsTrustAnInspectedHost(t *testing.T) {
+func TestClientsTrustAnInspectedHost(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("git", "node", "python3", "java")
 		m := u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) {
@@ -166,7 +166,7 @@ print(r.urlopen(os.environ["URL"], context=c).read().decode(), end="")'`).prints
 	})
 }
 
-func TestN14ACompanyProxyWithItsOwnRoot(t *testing.T) {
+func TestACompanyProxyWithItsOwnRoot(t *testing.T) {
 	for _, protocol := range []string{"plain", "h1"} {
 		t.Run(protocol, func(t *testing.T) {
 			u := newUser(t)
@@ -183,7 +183,7 @@ secrets: {KEY: {from: "env:REAL_KEY", hosts: [api.test]}}`, m.port, scheme, prox
 			}
 			contract(`, proxy_auth: "env:PROXY_LOGIN"`)
 			u.run(fmt.Sprintf(`curl -sS -H "Authorization: Bearer $KEY" https://api.test/inspected https://far.test/tunnelled -H X:y | head -2
-				curl -sS https://other.test:%d/direct; ! curl -s https://unlisted.test; ! env | grep made-up`, m.port)).prints("ok\nok\nok")
+				curl -sS https://other.test:%d/direct; not curl -s https://unlisted.test; env | not grep made-up`, m.port)).prints("ok\nok\nok")
 			u.webSaw(proxy, "CONNECT api.test:443", "CONNECT far.test:443")
 			if seen := m.requests(); len(seen) != 3 || seen[0].Header.Get("Authorization") != "Bearer "+madeUp || !strings.Contains(seen[1].Header.Get("Authorization"), "cordon-") {
 				t.Fatalf("%v", seen)
@@ -199,7 +199,7 @@ secrets: {KEY: {from: "env:REAL_KEY", hosts: [api.test]}}`, m.port, scheme, prox
 	}
 }
 
-func TestN15TheProxyOutlivesALackOfDescriptors(t *testing.T) {
+func TestTheProxyOutlivesALackOfDescriptors(t *testing.T) {
 	u := newUser(t)
 	u.need("python3", "prlimit")
 	m := u.webSecret("h1", webOK)

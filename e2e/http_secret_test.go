@@ -92,7 +92,7 @@ func TestAChangedSourceNeedsNoRestart(t *testing.T) {
 	u.webSaw(m, "GET /1 Bearer "+madeUp, "GET /2 Bearer "+next)
 }
 
-func TestN11AnEchoedSecretComesBackAsThePlaceholder(t *testing.T) {
+func TestAnEchoedSecretComesBackAsThePlaceholder(t *testing.T) {
 	echo := func(w http.ResponseWriter, r *http.Request) {
 		text, out := r.Header.Get("Authorization")+"\n", io.WriteCloser(nil)
 		switch encoding := r.URL.Path[1:]; encoding {
@@ -170,7 +170,7 @@ func TestASourceThatFailsInMidRunFailsTheRequest(t *testing.T) {
 	u.webSaw(m, "GET /1 Bearer "+madeUp)
 }
 
-func TestN12AForeignCredentialIsRefused(t *testing.T) {
+func TestAForeignCredentialIsRefused(t *testing.T) {
 	u := newUser(t)
 	m := u.webSecret("h2", webOK)
 	u.run(`curl -s -H "Authorization: Bearer theirs" $URL; curl -s -u them:theirs $URL; curl -s ` + bearer + ` -H "X-Api-Key: theirs" $URL
@@ -182,7 +182,7 @@ func TestN12AForeignCredentialIsRefused(t *testing.T) {
 	u.webSaw(m, "GET /ours Bearer "+madeUp, "GET /none", "GET /unbound Bearer theirs")
 }
 
-func TestG09WhatOnlyLooksLikeASecretPasses(t *testing.T) {
+func TestWhatOnlyLooksLikeASecretPasses(t *testing.T) {
 	u := newUser(t)
 	u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	text := "ghp_" + strings.Repeat("a1B2", 9) + " AKIAMADEUPMADEUP0000 " + madeUp[:len(madeUp)-1] + "! cordon-lookalike " + madeUp[:9]
@@ -215,7 +215,7 @@ const webPush = `remote=$(echo $URL | sed "s|//|//agent:$KEY@|")/app.git
 	git clone -q $remote /tmp/clone; git -C /tmp/clone log --format=%s; cmp large /tmp/clone/large
 `
 
-func TestN10GitPushWithThePlaceholderInBasic(t *testing.T) {
+func TestGitPushWithThePlaceholderInBasic(t *testing.T) {
 	for _, protocol := range []string{"h1", "h2"} {
 		u := newUser(t)
 		u.webSecret(protocol, u.webGit())

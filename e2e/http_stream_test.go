@@ -16,7 +16,7 @@ import (
 	"golang.org/x/net/websocket"
 )
 
-func TestN08AnEventStreamArrivesAtOnceAndStaysOpen(t *testing.T) {
+func TestAnEventStreamArrivesAtOnceAndStaysOpen(t *testing.T) {
 	u := newUser(t)
 	received := make(chan bool, 4)
 	u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) {
@@ -84,7 +84,7 @@ func init() {
 	}
 }
 
-func TestN09WebSockets(t *testing.T) {
+func TestWebSocketsAreRelayed(t *testing.T) {
 	u := newUser(t)
 	m := u.webSecret("h2", websocket.Handler(func(conn *websocket.Conn) {
 		for text := ""; websocket.Message.Receive(conn, &text) == nil; {
@@ -99,7 +99,7 @@ func TestN09WebSockets(t *testing.T) {
 	u.webSaw(m, "GET /socket Bearer "+madeUp, "GET /socket Bearer "+madeUp)
 }
 
-func TestN09StreamsBothWaysWithTrailers(t *testing.T) {
+func TestStreamsBothWaysWithTrailers(t *testing.T) {
 	for _, protocol := range []string{"h2", "h1"} { // the client speaks HTTP/2 to either
 		u := newUser(t)
 		m := u.webSecret(protocol, func(w http.ResponseWriter, r *http.Request) {
@@ -126,5 +126,5 @@ func TestACutAnswerDoesNotLookWhole(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		}
 	})
-	u.run(`for v in --http1.1 --http2; do curl -s $v $URL/whole; ! curl -s $v -o /dev/null $URL/cut; done`).prints("partpart")
+	u.run(`for v in --http1.1 --http2; do curl -s $v $URL/whole; not curl -s $v -o /dev/null $URL/cut; done`).prints("partpart")
 }

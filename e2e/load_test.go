@@ -23,7 +23,7 @@ func TestAHundredRunsAtOnceOnANewStore(t *testing.T) {
 				{ cordon run -- sh -c "echo $i >f$i; echo \$CORDON_RUN; cat" <&4 2>~/said.$i || { echo failed; cat ~/said.$i >&3; }; } >>~/out/$i &
 			done
 			wait
-		}; ! grep -q failed ~/out/*`, n))
+		}; not grep -q failed ~/out/*`, n))
 	u.sh(`for id in $(cat ~/out/*); do cordon apply $id; cordon log $id --verify; done >/dev/null; for i in *; do test f$(cat $i) = $i; done; ls | wc -l`).prints(fmt.Sprint(n))
 	u.cordon("log", "site", "--verify").exits(0)
 	starts := 0

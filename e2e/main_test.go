@@ -60,6 +60,9 @@ func install(top string) error {
 			err = os.Link(binDir+"/e2e.test", binDir+"/"+name)
 		}
 	}
+	if err == nil {
+		err = os.WriteFile(binDir+"/not", []byte(notScript), 0o755)
+	}
 	if err != nil {
 		return err
 	}

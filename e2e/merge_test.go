@@ -22,7 +22,7 @@ func (u *user) whileRunning(flags []string, agent, user string) string {
 	return u.reviewLastID()
 }
 
-func TestF17ThreeCommitsOnOneBranchSurvive(t *testing.T) {
+func TestThreeCommitsOnOneBranchSurvive(t *testing.T) {
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		commit := func(line, who string) string {

@@ -118,7 +118,7 @@ func netArrivals(r result, wantClient, wantArrivals string) {
 	}
 }
 
-func TestN04DeniedNamesAreNeverLookedUp(t *testing.T) {
+func TestDeniedNamesAreNeverLookedUp(t *testing.T) {
 	u := newUser(t)
 	u.contract("network: {allow: ['api.test:7000']}")
 	r := u.netRunInWorld(`

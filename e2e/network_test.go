@@ -22,7 +22,7 @@ func netHTTP(conn net.Conn) string {
 	return request.URL.Path
 }
 
-func TestN01ClientsThatIgnoreProxyVariables(t *testing.T) {
+func TestClientsThatIgnoreProxyVariables(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("node", "java", "javac", "python3")
 		m := u.netServe("127.0.0.1", netHTTP)
@@ -40,7 +40,7 @@ class Get { public static void main(String[] a) throws Exception {
 	})
 }
 
-func TestN02NothingListedNothingReachable(t *testing.T) {
+func TestNothingListedNothingReachable(t *testing.T) {
 	u := newUser(t)
 	m := u.netServe("127.0.0.1", netCount)
 	const pin = "resolve: {api.test: 127.0.0.1}"
@@ -60,7 +60,7 @@ func TestN02NothingListedNothingReachable(t *testing.T) {
 	u.netHeard(m, "ping")
 }
 
-func TestN03Wildcards(t *testing.T) {
+func TestWildcardsCoverOnlyTheirNames(t *testing.T) {
 	u := newUser(t)
 	m, other := u.netServe("127.0.0.1", netCount), u.netServe("127.0.0.1", netCount)
 	u.contract("network: {allow: ['*.api.test:%d'], resolve: {a.api.test: 127.0.0.1, xapi.test: 127.0.0.1, api.test: 127.0.0.1}}", m.port)
@@ -71,7 +71,7 @@ func TestN03Wildcards(t *testing.T) {
 	u.netHeard(other)
 }
 
-func TestN05ServerNameMustAgree(t *testing.T) {
+func TestServerNameMustAgree(t *testing.T) {
 	for name, send := range map[string]string{
 		"at once":      "parts=[h]",
 		"late":         "parts=[h], pause=0.2",
@@ -100,7 +100,7 @@ print(ask("api.test", %d, %s))`
 	}
 }
 
-func TestN06EveryConnectionIsOnRecord(t *testing.T) {
+func TestEveryConnectionIsOnRecord(t *testing.T) {
 	u := newUser(t)
 	m := u.netServe("127.0.0.1", netCount)
 	u.netAllow(m.port)
@@ -126,7 +126,7 @@ print(got.count("got 4"), got.count("refused"))`, m.port).prints("5000 5000").sa
 	u.cordon("log", "last", "--verify").exits(0)
 }
 
-func TestN13HostPorts(t *testing.T) {
+func TestHostPortsAreReachedOnlyIfListed(t *testing.T) {
 	eachUser(t, func(u *user) {
 		four, six, other := u.netServe("127.0.0.1", netCount), u.netServe("::1", netCount), u.netServe("127.0.0.1", netCount)
 		u.contract("network: {host_ports: [%d, %d]}", four.port, six.port)
@@ -154,7 +154,7 @@ func (u *user) netStart(format string, args ...any) (input io.Closer, kill, wait
 	return input, cmd.Process.Kill, cmd.Wait
 }
 
-func TestN13Publish(t *testing.T) {
+func TestPublishedPortLeadsInside(t *testing.T) {
 	eachUser(t, func(u *user) {
 		four, six, other := u.netFreePort(), u.netFreePort(), u.netFreePort()
 		u.contract("network: {publish: [%d, %d]}", four, six)
@@ -180,7 +180,7 @@ sys.stdin.read()`, four, six, other)
 	})
 }
 
-func TestN13PublishedPortIsTaken(t *testing.T) {
+func TestPublishedPortIsTaken(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "::1"} {
 		u := newUser(t)
 		m := u.netServe(host, netCount)

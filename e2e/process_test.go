@@ -59,7 +59,7 @@ func (u *user) markedSleep() (command string, count func() int) {
 	}
 }
 
-func TestF14NoSurvivor(t *testing.T) {
+func TestNoProcessSurvivesTheRun(t *testing.T) {
 	eachUser(t, func(u *user) {
 		sleep, count := u.markedSleep()
 		u.sh(`cordon run -- sh -c 'setsid ` + sleep + ` & until grep -q ^sleep /proc/$!/comm; do :; done; echo done' | cat`).prints("done")

@@ -31,7 +31,7 @@ func (u *user) wantSameAsNative(name, setup, script, listing string) {
 	}
 }
 
-func TestF11SameTreeAsNative(t *testing.T) {
+func TestSameTreeAsNative(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.wantSameAsNative("kinds", `mkdir -p again/sub dir; for f in again/sub/old dir/x file mode same gone; do echo $f >$f; done; ln -s file link`,
 			`rm -r again; mkdir again; echo new >again/new; rm file; mkdir file; echo in >file/in; rm -r dir; echo flat >dir; chmod 751 mode

@@ -16,7 +16,7 @@ func TestAFolderOnPathShowsOnlyPrograms(t *testing.T) {
 		u.write("../tools/sdk/bin/inner", "#!/bin/sh\necho inner\n")
 		u.ok(`cd ~/tools; mkdir .git; echo made-up | tee .env notes.txt .git/config sdk/token; chmod +x greet sdk/bin/inner notes.txt`)
 		u.setenv("PATH", strings.ReplaceAll("~/tools:~/tools/sdk/bin:", "~", u.home)+u.getenv("PATH"))
-		const look = `greet; inner; ! grep -rs -e made-up -e ` + madeUpPassword + ` ~/tools; ls -A ~/tools ~/tools/sdk | grep -v : | xargs`
+		const look = `greet; inner; not grep -rs -e made-up -e ` + madeUpPassword + ` ~/tools; ls -A ~/tools ~/tools/sdk | grep -v : | xargs`
 		const want = "hello\ninner\ncommon.sh greet sdk bin"
 		u.run(look).prints(want).says("credentials are replaced in", "common.sh")
 		u.run(look).prints(want).omits("credentials are replaced")

@@ -80,7 +80,7 @@ func TestKilledApplyAgreesWithItsRecord(t *testing.T) {
 	u.ok("for i in $(seq 300); do echo old >$i; done")
 	u.run("for i in $(seq 300); do echo new >$i; done").exits(0)
 	for _, moment := range []string{"ls ~/.local/state/cordon/journals | grep -q .", "ls -A | grep -q cordon", "grep -qs new 1 99"} {
-		u.ok("cordon apply last 2>/dev/null & pid=$!; until " + moment + " || ! kill -0 $pid || grep -q Z /proc/$pid/stat; do :; done; kill -KILL $pid || true; wait")
+		u.ok("cordon apply last 2>/dev/null & pid=$!; until " + moment + " || test ! -d /proc/$pid || grep -q Z /proc/$pid/stat; do :; done; kill -KILL $pid || true; wait")
 		var shown struct{ State string }
 		u.cordon("show", "last", "--json").exits(0).decode(&shown)
 		u.sh("cat * | uniq; ls -A | wc -l").prints(map[string]string{"staged": "old", "applied": "new"}[shown.State] + "\n300")

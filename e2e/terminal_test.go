@@ -70,7 +70,7 @@ func (p *termPane) status(want int) {
 	p.prompt()
 }
 
-func TestF13FullScreenProgram(t *testing.T) {
+func TestFullScreenProgramWorks(t *testing.T) {
 	eachUser(t, func(u *user) {
 		u.need("vim")
 		u.write("notes", "first line\n")
@@ -98,7 +98,7 @@ func TestF13FullScreenProgram(t *testing.T) {
 	})
 }
 
-func TestF13TerminalIsRestoredAfterACrash(t *testing.T) {
+func TestTerminalIsRestoredAfterACrash(t *testing.T) {
 	u := newUser(t)
 	u.need("vim")
 	p := u.termOpen()

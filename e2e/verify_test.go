@@ -38,7 +38,7 @@ func TestOnlyAnAcceptPromotes(t *testing.T) {
 		u.contract("name: no-verifier-now") // the run keeps the terms that it started under
 		u.cordon("apply", "last").exits(1).says("VERIFIER_REJECTED")
 		u.cordon("verify", "last").exits(1).says("shape: reject")
-		u.ok("! test -e result")
+		u.ok("not test -e result")
 		u.contract(acceptsOK)
 		u.run("echo ok >result", "--continue", "last", "--apply").exits(0).says("shape: accept")
 		u.sh("cat result; ls ../.local/state/cordon/scratch").prints("ok")
@@ -174,7 +174,7 @@ func TestAProductBecomesAVersion(t *testing.T) {
 		}
 		u.run(make("one"), "--apply").exits(0).says("current now points to")
 		u.sh("cd " + to + "/current; cat site/index; stat -c %a . site site/page; ls " + u.ws).prints("one\n555\n555\n444\ncordon.yaml")
-		u.run("! ls " + to + "/current && mkdir -p " + to + " && echo planted >" + to + "/current; " + make("two")).exits(0)
+		u.run("not ls " + to + "/current; mkdir -p " + to + "; echo planted >" + to + "/current; " + make("two")).exits(0)
 		second := u.events("last")[0].Detail["run"].(string)
 		u.run(make("three"), "--apply").exits(0)
 		third := u.events("last")[0].Detail["run"].(string)
@@ -230,7 +230,7 @@ func TestAVerifierElsewhere(t *testing.T) {
 	answer("whole", "../verifier.key").exits(1).says("the files have the digest")
 	far.ok("rmdir whole/result/.git")
 	answer("whole", "../verifier.key").exits(0)
-	u.ok("! test -e result")
+	u.ok("not test -e result")
 	apply("whole").exits(0).says("far: accept")
 	u.sh("cat result").prints("ok")
 	u.write("../trust", u.ok("cordon key trust")+"\nverifier far "+far.publicKey("../verifier.pub")+"\n")

@@ -129,7 +129,7 @@ destinations: [%[5]s]
 		u.netHeard(other)
 	}
 	drained(1)
-	u.ok("! grep -qs 'linge[r]." + data + "' /proc/[0-9]*/cmdline; ! test -e " + to)
+	u.ok("not grep -qs 'linge[r]." + data + "' /proc/[0-9]*/cmdline; not test -e " + to)
 
 	// 6. The verdict depends on the result, and only the accepted one is promoted.
 	u.cordon("apply", "last").exits(0).says("fields: accept")
@@ -151,6 +151,6 @@ destinations: [%[5]s]
 	auditor.write("bad.json", `{"answer":"hello","denied":true,"mode":"bad"}`)
 	auditor.cordon("proof", "verify", "rejected", "--trust", "trust", "--file", "bad.json").exits(1).says("nothing stands promoted")
 	auditor.cordon("proof", "verify", "rejected", "--trust", "trust", "--file", "bad.json", "--produced").exits(0)
-	auditor.ok("sed -i s/good/gold/ result.json; ! test -e ../.local")
+	auditor.ok("sed -i s/good/gold/ result.json; not test -e ../.local")
 	auditor.cordon("proof", "verify", "proof", "--trust", "trust", "--file", "result.json").exits(1)
 }

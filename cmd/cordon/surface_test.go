@@ -157,7 +157,41 @@ func apiOf(path string) (lines []string) {
 	return lines
 }
 
-func TestNothingPublicDisappears(t *testing.T) {
+// userName returns the name by which users know the thing that a line of the surface describes.
+func userName(line string) string {
+	kind, rest, _ := strings.Cut(line, " ")
+	words := strings.Fields(rest)
+	switch kind {
+	case "command":
+		return rest
+	case "flag":
+		return words[slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, "-") })]
+	case "route":
+		return words[0] + " " + words[1]
+	}
+	return strings.TrimPrefix(words[0], "contract.")
+}
+
+// hasUpgradeStep reports whether a row under one of the changelog's "Upgrading" headings has a line's name as code.
+func hasUpgradeStep(changelog, line string) bool {
+	return slices.ContainsFunc(strings.Split(changelog, "\n#"), func(section string) bool {
+		return strings.HasPrefix(strings.TrimLeft(section, "# "), "Upgrading") && strings.Contains(section, "`"+userName(line)+"`")
+	})
+}
+
+func TestUpgradeStepMustNameWhatGoes(t *testing.T) {
+	const changelog = "# Changelog\n\n### Added\n\n- `--new`\n\n### Upgrading: all\n\n| `--old`, `files.old` and `GET /v1/old` are gone | Use the new ones |\n"
+	for line, want := range map[string]bool{
+		"flag cordon run --old bool": true, "key contract.files.old": true, "route GET /v1/old takes id": true,
+		"flag cordon run --new bool": false, "key contract.files": false, "command cordon old": false,
+	} {
+		if hasUpgradeStep(changelog, line) != want {
+			t.Errorf("%s: want %v", line, want)
+		}
+	}
+}
+
+func TestNothingPublicGoesWithoutAnUpgradeStep(t *testing.T) {
 	const file = "testdata/surface.txt"
 	var schema any
 	must(0, json.Unmarshal(contractfile.Schema(), &schema))
@@ -165,15 +199,19 @@ func TestNothingPublicDisappears(t *testing.T) {
 	root.InitDefaultCompletionCmd()
 	now := slices.Concat(commandsOf(root), routes(), keysOf("key contract", schema), apiOf(module), apiOf(module+"/adapter"))
 	kept := slices.Collect(strings.FieldsFuncSeq(string(must(os.ReadFile(file))), func(r rune) bool { return r == '\n' }))
-	for _, line := range kept {
-		if !slices.Contains(now, line) {
-			t.Errorf("gone or changed: %s", line)
+	changelog := strings.SplitAfter(string(must(os.ReadFile("../../CHANGELOG.md"))), "\n## ")[1] // what is yet to be released
+	kept = slices.DeleteFunc(kept, func(line string) bool {
+		gone := !slices.Contains(now, line)
+		if gone && !hasUpgradeStep(changelog, line) {
+			t.Errorf("gone or changed, and no upgrade step in CHANGELOG.md names `%s`: %s", userName(line), line)
+			return false
 		}
-	}
+		return gone
+	})
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(kept, now))))
 	if *update {
 		must(0, os.WriteFile(file, []byte(strings.Join(all, "\n")+"\n"), 0o644))
 	} else if len(all) > len(kept) {
-		t.Errorf("%d things are new, and kept for good once released; record them with -update", len(all)-len(kept))
+		t.Errorf("%d things are new; record them with -update", len(all)-len(kept))
 	}
 }

@@ -18,7 +18,7 @@ func newLog(t testing.TB) (*Store, *Log) {
 	return s, must(s.CreateRun(Run{ID: "r"}))
 }
 
-func TestN6NoEventIsDroppedOrReordered(t *testing.T) {
+func TestNoEventIsDroppedOrReordered(t *testing.T) {
 	s, l := newLog(t)
 	var wg sync.WaitGroup
 	for writer := range 10 {
@@ -85,7 +85,7 @@ func TestFailureIsStickyAndMarksTheRun(t *testing.T) {
 	equal(t, errors.Is(s.Log("absent").Commit(note), ErrNotFound), true)
 }
 
-func TestG10VerifyNamesWhatBroke(t *testing.T) {
+func TestVerifyNamesWhatBroke(t *testing.T) {
 	for tamper, want := range map[string]string{
 		"DELETE FROM events WHERE log = 'r' AND seq = 3":                               "tail is cut off",
 		"DELETE FROM events WHERE log = 'r' AND seq = 2":                               "event 2 is missing",

@@ -70,7 +70,7 @@ func TestFrozenVector(t *testing.T) {
 	}
 }
 
-func TestG10TamperingIsNamed(t *testing.T) {
+func TestTamperingIsNamed(t *testing.T) {
 	l, checkpoint := vector()
 	key := public(testSeed)
 	fourth := must(Event{Seq: 4, Time: testTime, Kind: "note"}.MarshalJSON())

@@ -87,7 +87,7 @@ func TestEveryEventIsBound(t *testing.T) {
 	}
 }
 
-func TestG10ProofWithItsTailCutOff(t *testing.T) {
+func TestProofWithItsTailCutOff(t *testing.T) {
 	whole := sample{}.export()
 	early := sample{events: func(e []proof.Event) []proof.Event { return e[:atPromote] }}.export()
 	breaks(t, with(whole, eventsFile, early[eventsFile]), trusting(), eventsFile, "tail is cut off")

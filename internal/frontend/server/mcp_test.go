@@ -117,7 +117,7 @@ func rpc(params string) string {
 	return `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":` + params + `}`
 }
 
-func TestG1AndG2(t *testing.T) {
+func TestOnlyAnUnambiguousCallReachesTheTarget(t *testing.T) {
 	allowed := rpc(`{"name":"pay","arguments":{"n":1}}`)
 	refused := []string{
 		"[" + allowed + "]", "[]", allowed + allowed, "{",

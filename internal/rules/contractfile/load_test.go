@@ -112,7 +112,7 @@ func TestLoadReadsEveryKey(t *testing.T) {
 	equal(t, [][]uint16{c.Network.Publish, c.Network.HostPorts}, [][]uint16{{3000}, {6379, 5432}})
 }
 
-func TestN2EmptyFormsAllowNothing(t *testing.T) {
+func TestEmptyFormsAllowNothing(t *testing.T) {
 	for _, text := range []string{v1, v1 + "network:\n", v1 + "network:\n  allow:\n", v1 + "network: {allow: []}", string(contract.Starter("x"))} {
 		c := mustLoadText(t, text)
 		equal(t, []any{c.Network, c.Files, c.Commands}, []any{contract.Network{}, contract.Default().Files, []string(nil)})

@@ -43,7 +43,7 @@ func TestZeroValuesDeny(t *testing.T) {
 	expect(t, "zero rule", Connect(&contract.Network{Allow: []contract.Rule{{}}}, Endpoint{}), NetworkDenied)
 }
 
-func TestN2NothingIsReachableUntilTheFixIsMade(t *testing.T) {
+func TestNothingIsReachableUntilTheFixIsMade(t *testing.T) {
 	for _, spec := range []string{"a.test", "a.test:80", "udp://a.test:443", "192.0.2.1", "2001:db8::1", "[2001:db8::1]:22", "localhost:443"} {
 		e := endpoint(t, spec)
 		expect(t, spec, Connect(network(t), e), NetworkDenied)
@@ -54,7 +54,7 @@ func TestN2NothingIsReachableUntilTheFixIsMade(t *testing.T) {
 	}
 }
 
-func TestN3Matching(t *testing.T) {
+func TestRulesMatchHostsAndPorts(t *testing.T) {
 	n := network(t, "*.api.test", "b.test:80", "localhost:5432")
 	for spec, code := range map[string]Code{
 		"a.api.test": "", "A.B.API.test.": "", "b.test:80": "", "localhost:5432": "", "[::1]:5432": "",
@@ -97,7 +97,7 @@ func TestAddressOfALiteralOrHostPort(t *testing.T) {
 	}
 }
 
-func TestN5ServerName(t *testing.T) {
+func TestServerNameMustBeTheHost(t *testing.T) {
 	n := network(t, "a.test", "b.test", "192.0.2.1", "localhost:443")
 	n.Resolve = map[string]netip.Addr{"p.test": netip.MustParseAddr("192.0.2.1"), "q.test": netip.MustParseAddr("192.0.2.2")}
 	for _, c := range []struct {

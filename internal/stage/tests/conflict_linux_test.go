@@ -6,7 +6,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
-func TestF12ConflictsLoseNeitherVersion(t *testing.T) {
+func TestConflictsLoseNeitherVersion(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, agent, user, path, forced, want string }{
 		{"both edit", "echo agent >a", "echo user >a", "a", "cat a", "agent"},

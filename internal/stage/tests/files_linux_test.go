@@ -40,7 +40,7 @@ var fileCases = []struct{ name, setup, script string }{
 	{"longer than PATH_MAX", "", `n=$(printf %0100d 0); for i in $(seq 60); do mkdir $n; cd -P $n; done; echo deep >f`},
 }
 
-func TestF11SameTreeAsNative(t *testing.T) {
+func TestSameTreeAsNative(t *testing.T) {
 	t.Parallel()
 	for _, c := range fileCases {
 		t.Run(c.name, func(t *testing.T) {

@@ -21,7 +21,7 @@ func (f *fixture) wantSoundRepo(dir string) {
 	f.want("git -C "+dir+" fsck --no-dangling --no-progress --strict", "")
 }
 
-func TestF5CommitsComeAcross(t *testing.T) {
+func TestCommitsComeAcross(t *testing.T) {
 	t.Parallel()
 	const submodule = `git submodule -q add ../origin sub; git commit -qm sub`
 	for _, c := range []struct{ name, setup, workspace, repo string }{

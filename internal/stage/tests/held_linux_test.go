@@ -8,7 +8,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/diff"
 )
 
-func TestF15HeldPaths(t *testing.T) {
+func TestPathsThatTheHostObeysAreHeld(t *testing.T) {
 	t.Parallel()
 	const repo = "git init -q; "
 	for _, c := range []struct{ name, setup, script, held string }{
