@@ -35,10 +35,10 @@ var removals = []struct {
 	cuts   []cut
 }{
 	{"allow-list", []string{"files.outside"}, []cut{
-		instead("\tl.addToolchains()\n", "if GONE { l.Add(wire.Mount{Source: filepath.Dir(l.Home), Target: filepath.Dir(l.Home)}, \"\") }\nl.addToolchains()\n")}},
+		instead("\tl.addToolchains()\n", "if GONE { l.Add(sandbox.Mount{Source: filepath.Dir(l.Home), Target: filepath.Dir(l.Home)}, \"\") }\nl.addToolchains()\n")}},
 	{"read-only", []string{"files.readonly"}, []cut{
-		first("func (b *box) openSource(m wire.Mount) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = wire.Writable }`)}},
-	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first("func (t *tree) mask(m wire.Mask) error", "return nil"),
+		first("func (b *box) openSource(m sandbox.Mount, passed bool) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = sandbox.Writable }`)}},
+	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first("func (t *tree) mask(m sandbox.Mask) error", "return nil"),
 		instead("if h.Hidden != nil &&", "if !GONE && h.Hidden != nil &&")}}, // a run's copy lacks their content too
 	{"socket-guard", []string{"sockets.files"}, []cut{
 		instead("\topen := wire.CloneTree\n", "m.Sockets = m.Sockets || GONE\nopen := wire.CloneTree\n")}},
@@ -56,7 +56,7 @@ var removals = []struct {
 	{"seccomp", []string{"privileges.syscalls"}, []cut{
 		first("func Program(notify bool) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
 	{"staging", []string{"promotion.staged", "neighbours.files"}, []cut{
-		instead("Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = wire.Mount{Source: tree.Host, Access: wire.Writable} }\n")}},
+		instead("Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = sandbox.Mount{Source: tree.Host, Access: sandbox.Writable} }\n")}},
 	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network"}, []cut{noEndpointRules}},
 	{"request-rules", []string{"requests", "contract.requests"}, []cut{first("func HTTP(n *contract.Network, e Endpoint, r Request) Decision", `return Allowing("")`)}},
 	{"placeholders", []string{"secrets.placeholder", "contract.secrets"}, []cut{
@@ -72,11 +72,11 @@ var removals = []struct {
 	{"record", []string{"audit"}, []cut{first("func (ev *evaluation) recordDenial(refusal *Refusal) error", "return nil")}},
 	{"timer", []string{"limits.time"}, []cut{first("func (b *box) expire()", "return")}},
 	{"memory-limit", []string{"limits.memory"}, []cut{first("func (l *limiter) planMemory(setup *wire.Setup)", "return")}},
-	{"process-limit", []string{"limits.processes"}, []cut{first("func (l *limiter) planProcesses(c *contract.Contract, setup *wire.Setup) error", "return nil")}},
+	{"process-limit", []string{"limits.processes"}, []cut{first("func (l *limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
 	{"disk-limit", []string{"limits.disk"}, []cut{instead("if l.limits.Disk > 0 {", "if l.limits.Disk > 0 && !GONE {")}},
 	{"verifier-isolation", []string{"verifier"}, []cut{
 		instead("\t\tmaps.Copy(c.Env.Set, under.Env.Set)\n", "if GONE { c.Files.Write = under.Files.Write }\nmaps.Copy(c.Env.Set, under.Env.Set)\n"),
-		instead("Strict: j.Strict, Streams", "Strict: j.Strict && !GONE, Streams")}},
+		instead("= x.job.Strict, cmp.Or(", "= x.job.Strict && !GONE, cmp.Or(")}},
 	{"verdicts", []string{"promotion.verdict"}, []cut{first("func (c *candidate) judgeVerdicts() policy.Decision", `return policy.Allowing("")`)}},
 	// Only drills notice these two.
 	{"digest-pin", nil, []cut{first("func (choice Choice) checkDigest(c *contract.Contract) error", "return nil")}},

@@ -66,6 +66,10 @@ func TestImportsPointDown(t *testing.T) {
 					t.Errorf("%s imports %s", paths[0], path)
 				}
 			}
+			const backend = internal + "sandbox/namespaces"
+			if strings.HasPrefix(path, backend+"/") && !strings.HasPrefix(paths[0], backend) && paths[0] != internal+"frontend/cli/early" {
+				t.Errorf("%s imports %s, which is private to its back end", paths[0], path)
+			}
 			pure := fromLayer >= pureLayer
 			if pure && slices.Contains([]string{"net", "net/http", "os/exec"}, path) || path == "os/exec" && from == "stage" {
 				t.Errorf("%s imports %s", paths[0], path)
@@ -76,7 +80,7 @@ func TestImportsPointDown(t *testing.T) {
 
 // Go initialises net after CEL and protobuf, so init would wait for those too.
 func TestInitDoesNotImportNet(t *testing.T) {
-	list := exec.Command("go", "list", "-deps", internal+"sandbox/inside", internal+"frontend/cli/early")
+	list := exec.Command("go", "list", "-deps", internal+"sandbox/namespaces/initproc", internal+"frontend/cli/early")
 	list.Env = append(list.Environ(), "GOOS=linux")
 	out, err := list.Output()
 	if all := strings.Fields(string(out)); err != nil || !slices.Contains(all, "syscall") || slices.Contains(all, "net/netip") {

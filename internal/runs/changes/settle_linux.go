@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/hold"
@@ -53,7 +54,7 @@ func recoverRun(s *statedir.Dir, id string) error {
 		return err
 	}
 	r, err := s.Store.Run(id)
-	if err == nil && r.State == store.Running && !sandbox.AwaitEnd(claim.SandboxID()) {
+	if err == nil && r.State == store.Running && !namespaces.AwaitEnd(claim.SandboxID()) {
 		_ = claim.Close()
 		return errors.New("its processes are still ending")
 	}
@@ -93,7 +94,7 @@ func cutOff(s *statedir.Dir, r store.Run) bool {
 		return false
 	}
 	defer claim.Close()
-	return s.Store.Owns(r) && sandbox.AwaitEnd(claim.SandboxID())
+	return s.Store.Owns(r) && namespaces.AwaitEnd(claim.SandboxID())
 }
 
 func salvage(s *statedir.Dir, r store.Run) (store.State, error) {

@@ -9,21 +9,14 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
-	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/runs/projectdir"
-	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
-	"github.com/cordon-run/cordon/internal/sandbox/stdio"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -49,47 +42,24 @@ type guestRun struct {
 	waiting map[uint64]chan guest.Reply
 }
 
-// startGuest gives it a home and caches that no other run has had, or will.
+// startGuest returns once the guest is ready for calls.
 func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	home, err := s.NewScratch()
-	if err != nil {
-		return nil, err
-	}
-	x := supervisor.NewSession(s, sandbox.Start(), supervisor.Request{
+	x, err := supervisor.Prepare(s, supervisor.Request{
+		Purpose: supervisor.ForGuest, Parent: o.owner, Actor: o.actor,
 		Place: statedir.Place{Workspace: o.workspace, Dir: o.workspace}, Contract: o.contract, Named: true, Continue: o.continues,
 		Command: []string{guest.Name}, Labels: map[string]string{sandboxLabel: o.purpose},
 	})
-	x.Relay = &stdio.Relay{Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Null}}
-	x.GuestProgram, x.Project = self, &projectdir.Project{Path: home.Dir}
-	x.Row.Parent = o.owner
-	if o.owner != "" {
-		x.Row.Actor, x.Row.Tenant, x.Row.Attrs = o.actor.Name, o.actor.Tenant, o.actor.Attrs
-	}
-	if err := x.Begin(); err != nil {
-		x.Release()
-		home.Remove()
-		if x.SecretsFailed {
-			err = layerError{InCredential, err}
-		}
+	if errors.As(err, new(supervisor.SecretError)) {
+		return nil, layerError{InCredential, err}
+	} else if err != nil {
 		return nil, err
 	}
-	w := &guestRun{x: x, input: x.Box.Take(wire.Stdin), outputClosed: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan guest.Reply{}}
+	pipes := x.Pipes()
+	w := &guestRun{x: x, input: pipes.Stdin, outputClosed: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan guest.Reply{}}
 	greeting := make(chan guest.Reply, 1)
 	w.waiting[0] = greeting
-	go w.listen(x.Box.Take(wire.Stdout))
-	x.Layout.Set("PWD", o.workspace)
-	x.Layout.Set("CORDON_RUN", x.Row.ID)
-	if err = changes.HandOver(s, x.Row); err == nil {
-		err = x.Box.Exec(wire.Start{Path: guest.Path, Argv: x.Command, Env: x.Layout.Env, Dir: o.workspace, TimeLimit: o.contract.Limits.Time})
-	}
-	if err == nil {
-		x.StartLiveServices()
-	}
-	go w.supervise(err, home)
+	go w.listen(pipes.Stdout)
+	go w.supervise(s)
 	select {
 	case <-greeting:
 		return w, nil
@@ -98,7 +68,7 @@ func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
 	}
 }
 
-func (w *guestRun) id() string { return w.x.Row.ID }
+func (w *guestRun) id() string { return w.x.RunID() }
 
 func (w *guestRun) alive() bool {
 	select {
@@ -109,16 +79,7 @@ func (w *guestRun) alive() bool {
 	}
 }
 
-// isCurrent reports whether a worker that has stood ready shows the workspace as a new one would.
-func (w *guestRun) isCurrent() bool {
-	staged := w.x.Staged
-	if staged == nil {
-		return w.alive()
-	}
-	w.x.Live.StageLock.Lock()
-	defer w.x.Live.StageLock.Unlock()
-	return w.alive() && staged.IsCurrent(reach.StageOptions(w.x.Contract, w.x.Place))
-}
+func (w *guestRun) isCurrent() bool { return w.alive() && w.x.IsCurrent() }
 
 func (w *guestRun) listen(output *os.File) {
 	defer close(w.outputClosed)
@@ -137,37 +98,31 @@ func (w *guestRun) listen(output *os.File) {
 	}
 }
 
-// supervise waits for the hand's end, and seals its run.
-func (w *guestRun) supervise(err error, home *statedir.Scratch) {
+// supervise runs the guest, and works out why it ended.
+func (w *guestRun) supervise(s *statedir.Dir) {
 	defer close(w.ended)
-	defer home.Remove()
-	defer w.x.Release()
 	defer w.input.Close()
-	exit := sandbox.Exit{Code: supervisor.ExitFailure}
-	if err == nil {
-		exit, err = w.x.Box.Wait(func(syscall.Signal) { w.kill("its first process was stopped") })
-	}
-	why := fmt.Sprintf("its first process ended with status %d", exit.Code)
-	if w.x.Dismissed.Load() {
-		exit.Code = 0
-	}
-	result := &supervisor.Result{}
-	sealErr := reach.ConcealError(w.x.SecretSet, w.x.Finish(exit, result))
-	reportError(w.x.State, "of run "+w.id(), sealErr)
+	result, err := w.x.Complete()
+	reportError(s, "of run "+w.id(), err)
+	why := fmt.Sprintf("its first process ended with status %d", result.Exit.Code)
 	switch {
+	case result.Stopped:
+		why = "its first process was stopped"
 	case result.Revoked:
 		why = "its run was revoked, or the run above it is over"
-	case exit.Exceeded != "":
-		why = "it ran into " + exit.Explain()
+	case result.Exit.Exceeded != "":
+		why = "it ran into " + result.Exit.Explain()
+	case result.NotRun != nil:
+		why = result.NotRun.Error()
 	case err != nil:
-		why = w.x.SecretSet.Conceal(err.Error())
+		why = err.Error()
 	}
 	w.why.CompareAndSwap(nil, &why)
 }
 
 func (w *guestRun) kill(why string) {
 	w.why.CompareAndSwap(nil, &why)
-	w.x.Box.Kill()
+	w.x.Kill()
 }
 
 // end returns once the run is sealed, and says why it ended.
@@ -184,8 +139,8 @@ func (w *guestRun) end() string {
 // stop is an end that is no failure.
 func (w *guestRun) stop(why string) {
 	if w.alive() {
-		w.x.Dismissed.Store(true)
-		w.kill(why)
+		w.why.CompareAndSwap(nil, &why)
+		w.x.Dismiss()
 	}
 	w.end()
 }
@@ -197,10 +152,10 @@ func (w *guestRun) execute(ctx context.Context, c guest.Call) Outcome {
 
 // executeAs takes a call through the run's gate.
 func (w *guestRun) executeAs(ctx context.Context, by gate.Principal, c guest.Call, forRecipe bool) Outcome {
-	o, g := Outcome{Run: w.id()}, w.x.RunGate
+	o, g := Outcome{Run: w.id()}, w.x.Gate()
 	var reply guest.Reply
 	var lost error
-	before, detail := g.Refusals(), describeCall(c, w.x.SecretSet.Conceal)
+	before, detail := g.Refusals(), describeCall(c, w.x.Conceal)
 	_, err := g.Do(ctx, gate.Action{
 		By: by, Kind: gate.Execute{Contract: w.x.Contract, Tool: c.Tool, Recipe: forRecipe}, Resource: c.Tool, Detail: detail,
 		Act: func(ctx context.Context, permit gate.Permit) (string, error) {
@@ -210,12 +165,12 @@ func (w *guestRun) executeAs(ctx context.Context, by gate.Principal, c guest.Cal
 			}
 			detail["output"] = proof.Digest(reply.Output)
 			if reply.Failure != nil {
-				detail["failure"] = fmt.Sprintf("%.200s", w.x.SecretSet.Conceal(guest.Text(reply.Failure)))
+				detail["failure"] = fmt.Sprintf("%.200s", w.x.Conceal(guest.Text(reply.Failure)))
 			}
 			return gate.Executed, nil
 		},
 	})
-	o.Output = w.x.SecretSet.Conceal(guest.Text(reply.Output))
+	o.Output = w.x.Conceal(guest.Text(reply.Output))
 	switch {
 	case errors.Is(lost, errGuestDied), lost == nil && err != nil && !w.alive():
 		return o.Fail(InSandbox, fmt.Errorf("the sandbox died: %s. The call may have run in part. The next one gets a fresh sandbox, with the staged changes", w.end()))
@@ -283,7 +238,7 @@ func (w *guestRun) ask(ctx context.Context, permit gate.Permit, c guest.Call) (g
 			}()
 			patience.Reset(overdue)
 		case <-patience.C:
-			paused := w.x.RunGate.Live() != nil
+			paused := w.x.Gate().Live() != nil
 			if !paused && !wasPaused {
 				w.kill("it did not answer")
 			}

@@ -1,3 +1,6 @@
+// Package launch gives the request of "cordon run" its contract: the one that the user chose and
+// trusts, or the class that an installed catalog picks. Under a catalog it pins the command's bytes
+// and records each refusal. It takes the catalog's analyzer at its word, within the caller's classes.
 package launch
 
 import (
@@ -14,7 +17,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// An selection is a catalog's consideration of one request.
+// A selection is a catalog's consideration of one request.
 type selection struct {
 	*supervisor.Request
 	state   *statedir.Dir
@@ -30,7 +33,7 @@ type selection struct {
 // and else as chosen. Afterwards the caller closes request.Program.
 func Govern(s *statedir.Dir, choice admission.Choice, request *supervisor.Request) (err error) {
 	request.Named = choice.File != "" || choice.Digest != ""
-	shelf, installed := admission.CatalogDirInForce(s)
+	dir, installed := admission.CatalogDirInForce(s)
 	if !installed {
 		if err = choice.WithoutCatalog(); err == nil {
 			request.Contract, err = admission.TrustedContract(s, choice, request.Place)
@@ -38,11 +41,11 @@ func Govern(s *statedir.Dir, choice admission.Choice, request *supervisor.Reques
 		return err
 	}
 	a := &selection{Request: request, state: s, detail: map[string]any{"uid": os.Getuid()}}
-	return admission.NoteRefusal(s, "run", request.Place.Workspace, a.detail, a.decide(shelf, choice))
+	return admission.NoteRefusal(s, "run", request.Place.Workspace, a.detail, a.decide(dir, choice))
 }
 
-func (a *selection) decide(shelf admission.CatalogDir, choice admission.Choice) (err error) {
-	if a.catalog, err = shelf.Current(); err != nil {
+func (a *selection) decide(dir admission.CatalogDir, choice admission.Choice) (err error) {
+	if a.catalog, err = dir.Current(); err != nil {
 		return err
 	}
 	c := a.catalog

@@ -138,17 +138,16 @@ func (a *selection) preflight(id string) (seen *catalog.Preflight, err error) {
 		err = errors.Join(err, stage.RemoveTree(home.Path))
 		home.Close()
 	}()
-	box := sandbox.Start()
-	defer box.Close()
-	result, err := supervisor.Execute(a.state, box, supervisor.Request{
+	run, err := supervisor.Prepare(a.state, supervisor.Request{
 		ID: id, Place: a.Place, Contract: c, Command: a.Command, Program: a.Program, Copy: a.Copy, Silent: true,
 		Labels: map[string]string{"preflight": a.ID},
 	})
-	if result == nil {
+	if err != nil {
 		return nil, err
 	}
+	result, err := run.Complete()
 	seen = &catalog.Preflight{
-		Exit: *result.Run.ExitCode, TimedOut: result.Exceeded == sandbox.Time, Truncated: result.Omitted > 0,
+		Exit: *result.Run.ExitCode, TimedOut: result.Exit.Exceeded == sandbox.Time, Truncated: result.Omitted > 0,
 		Endpoints: []string{}, Changes: []string{},
 	}
 	for _, refused := range result.Refusals {

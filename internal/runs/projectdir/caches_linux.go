@@ -62,6 +62,7 @@ func (c *SharedCaches) Show(l *layout.Layout, layer func(name string) (string, e
 	})
 }
 
+// Close lets gc have the views.
 func (c *SharedCaches) Close() {
 	if c != nil {
 		<-c.ready

@@ -1,3 +1,7 @@
+// Package projectdir keeps what runs in one workspace share: private homes and layers over the package caches.
+//
+// File locks keep gc off a folder that is in use, and two runs off one layer. What the
+// folders hold was written by workloads, and is not to be trusted.
 package projectdir
 
 import (
@@ -29,7 +33,7 @@ type Project struct {
 	slot  *os.File    // the set of layers that this run has to itself
 
 	aside    []string
-	Sweeping sync.WaitGroup
+	sweeping sync.WaitGroup
 }
 
 const (
@@ -37,6 +41,7 @@ const (
 	withheldFile  = "withheld" // what the user was last told has its credentials replaced
 )
 
+// OpenProject opens the folder for a workspace and a contract's name.
 func OpenProject(s *statedir.Dir, workspace, name string) (*Project, error) {
 	key := sha256.Sum256([]byte(workspace + "\x00" + name))
 	p := &Project{Path: filepath.Join(s.Home, "projects", hex.EncodeToString(key[:12]))}
@@ -76,6 +81,7 @@ func (p *Project) own() string {
 	return p.Path
 }
 
+// HomePath returns the private home.
 func (p *Project) HomePath() string { return filepath.Join(p.own(), "home") }
 
 // News returns what the user has not yet been told about this project's sandboxes.
@@ -133,20 +139,21 @@ func (p *Project) Layer(cache string) (string, error) {
 	return dir, errors.Join(os.MkdirAll(filepath.Join(dir, "upper"), 0o755), os.MkdirAll(filepath.Join(dir, "work"), 0o700))
 }
 
-// Sweep removes in the background what layer has moved aside.
+// Sweep removes in the background what Layer has moved aside.
 func (p *Project) Sweep() {
 	aside := p.aside
 	p.aside = nil
-	p.Sweeping.Go(func() {
+	p.sweeping.Go(func() {
 		for _, dir := range aside {
 			_ = stage.RemoveTree(dir)
 		}
 	})
 }
 
+// Close lets gc and other runs have the folder.
 func (p *Project) Close() {
 	if p != nil {
-		p.Sweeping.Wait()
+		p.sweeping.Wait()
 		p.reach.Close()
 		_, _ = p.slot.Close(), p.inUse.Close()
 	}

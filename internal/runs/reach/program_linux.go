@@ -15,8 +15,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A Program is a copy of an executable, made while it was hashed. A sandbox
@@ -85,7 +85,7 @@ func runsCanChoose(s *statedir.Dir, path string, place statedir.Place, c *contra
 			return false
 		}
 		dir, _ = layout.Follow(dir)
-		return layout.Within(real, dir) || slices.ContainsFunc(links, func(link wire.Link) bool { return layout.Within(link.Path, dir) })
+		return layout.Within(real, dir) || slices.ContainsFunc(links, func(link sandbox.Link) bool { return layout.Within(link.Path, dir) })
 	})
 }
 
@@ -131,6 +131,6 @@ func (p *Program) PathInside() string {
 
 func (p *Program) Show(l *layout.Layout) {
 	if p != nil {
-		l.Add(wire.Mount{Source: p.scratch.Join("program"), Target: p.Real}, "a pinned program")
+		l.Add(sandbox.Mount{Source: p.scratch.Join("program"), Target: p.Real}, "a pinned program")
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/spawn"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
@@ -23,7 +23,7 @@ func syncFolder(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func Undumpable() error { return spawn.Undumpable() }
+func Undumpable() error { return namespaces.Undumpable() }
 
 // HoldName claims a run that has no sandbox.
 func (s *Dir) HoldName(id string) (release func(), err error) {

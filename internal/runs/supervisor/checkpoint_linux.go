@@ -21,9 +21,9 @@ func (x *Run) takeCheckpoints(ctx context.Context) {
 	var unsavedSince time.Time
 	wait, patience, told := lookEvery, longestWait, false
 	for sleep(ctx, wait) {
-		x.Live.StageLock.Lock()
+		x.staging.Lock()
 		began := time.Now()
-		now, err := x.Staged.Activity()
+		now, err := x.staged.Activity()
 		wait = min(max(lookEvery, lookingShare*time.Since(began)), longestWait/2)
 		if now != saved && unsavedSince.IsZero() {
 			unsavedSince = began
@@ -37,21 +37,21 @@ func (x *Run) takeCheckpoints(ctx context.Context) {
 			told = err != nil
 		}
 		seen = now
-		x.Live.StageLock.Unlock()
-		changes.CollectIfDue(x.State, x.Place.Workspace)
+		x.staging.Unlock()
+		changes.CollectIfDue(x.state, x.Place.Workspace)
 	}
 }
 
 func (x *Run) checkpoint() error {
-	x.armSearch(x.Staged)
-	if _, err := x.Staged.AutoCheckpoint(x.freeze); err != nil {
+	x.armSearch(x.staged)
+	if _, err := x.staged.AutoCheckpoint(x.freeze); err != nil {
 		return err
 	}
 	return x.noteCheckpoints("")
 }
 
 func (x *Run) noteCheckpoints(by string) error {
-	err := changes.NoteCheckpoints(x.log, x.Staged, x.recorded, by)
-	x.recorded = changes.LastCheckpoint(x.Staged)
+	err := changes.NoteCheckpoints(x.log, x.staged, x.recorded, by)
+	x.recorded = changes.LastCheckpoint(x.staged)
 	return err
 }

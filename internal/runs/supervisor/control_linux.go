@@ -17,7 +17,7 @@ import (
 
 func (x *Run) listen(ctx context.Context) {
 	var listener *net.UnixListener
-	err := changes.AtSocket(x.State, x.Row.ID, func(name string) (err error) {
+	err := changes.AtSocket(x.state, x.row.ID, func(name string) (err error) {
 		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: name})
 		return err
 	})
@@ -29,7 +29,7 @@ func (x *Run) listen(ctx context.Context) {
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	for ctx.Err() == nil {
 		if conn, err := listener.AcceptUnix(); err == nil {
-			x.Live.work.Go(func() { x.serveControl(ctx, conn) })
+			x.services.Go(func() { x.serveControl(ctx, conn) })
 		} else {
 			sleep(ctx, 10*time.Millisecond)
 		}
@@ -50,7 +50,7 @@ func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
 			r.Hint = state.Hint
 		}
 		if err != nil {
-			r.Error = x.SecretSet.Conceal(err.Error())
+			r.Error = x.secrets.Conceal(err.Error())
 		}
 		_ = json.NewEncoder(conn).Encode(r)
 	}
@@ -61,8 +61,8 @@ func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
 		err = x.allow(o.Allow, o.By)
 	case o.Revision != nil:
 		err = x.whileFrozen(func(func()) (err error) {
-			r.Revised, err = o.Revision.CarryOut(x.Row.ID, x.Staged, x.log, o.By)
-			return errors.Join(err, x.Box.Refresh(), x.noteCheckpoints(o.By))
+			r.Revised, err = o.Revision.CarryOut(x.row.ID, x.staged, x.log, o.By)
+			return errors.Join(err, x.box.Refresh(), x.noteCheckpoints(o.By))
 		})
 	case o.Lend:
 		err = x.whileFrozen(func(thaw func()) error { return x.lend(conn, func() { answer(r, nil) }, thaw) })
@@ -72,24 +72,24 @@ func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
 
 // whileFrozen gives f the stage, with no process of the workload running until f returns or calls thaw.
 func (x *Run) whileFrozen(f func(thaw func()) error) (err error) {
-	if x.Staged == nil {
-		return &statedir.StateError{Msg: "run " + x.Row.ID + " stages nothing, as its workspace is " + string(x.Contract.Files.Workspace)}
+	if x.staged == nil {
+		return &statedir.StateError{Msg: "run " + x.row.ID + " stages nothing, as its workspace is " + string(x.Contract.Files.Workspace)}
 	}
-	x.Live.StageLock.Lock()
-	defer x.Live.StageLock.Unlock()
+	x.staging.Lock()
+	defer x.staging.Unlock()
 	thaw, err := x.freeze()
 	if err != nil {
 		return err
 	}
 	defer thaw()
-	x.armSearch(x.Staged)
+	x.armSearch(x.staged)
 	return f(thaw)
 }
 
 // freeze returns a thaw that may be called more than once.
 func (x *Run) freeze() (thaw func(), err error) {
-	thaw = sync.OnceFunc(func() { _ = x.Box.Thaw() }) // it fails only if the sandbox has ended
-	if err := x.Box.Freeze(); err != nil {
+	thaw = sync.OnceFunc(func() { _ = x.box.Thaw() }) // it fails only if the sandbox has ended
+	if err := x.box.Freeze(); err != nil {
 		thaw()
 		return nil, fmt.Errorf("freeze the run: %w", err)
 	}
@@ -98,14 +98,14 @@ func (x *Run) freeze() (thaw func(), err error) {
 
 // lend lets the other end open the stage, until it closes the connection. The run goes on meanwhile.
 func (x *Run) lend(conn *net.UnixConn, ready, thaw func()) error {
-	if err := apply.Lend(x.Staged, thaw); err != nil {
+	if err := apply.Lend(x.staged, thaw); err != nil {
 		return fmt.Errorf("work out the changes: %w", err)
 	}
 	ready()
 	_, _ = io.Copy(io.Discard, conn)
-	err := apply.Reclaim(x.Staged, func(r apply.Recovered) error {
-		return changes.NoteRecovery(x.State, r, func(text string) { x.tellUser(text, false) })
+	err := apply.Reclaim(x.staged, func(r apply.Recovered) error {
+		return changes.NoteRecovery(x.state, r, func(text string) { x.tellUser(text, false) })
 	})
-	x.recorded = changes.LastCheckpoint(x.Staged) // the borrower puts its own on record
+	x.recorded = changes.LastCheckpoint(x.staged) // the borrower puts its own on record
 	return err
 }

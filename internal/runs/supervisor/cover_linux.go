@@ -11,8 +11,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/cordon-run/cordon/internal/base/dirwatch"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 )
 
@@ -21,7 +21,7 @@ import (
 
 // hostViews lists the host's folders in which a match of files.hide could appear to the run.
 func (x *Run) hostViews() (dirs []string) {
-	for _, m := range x.Layout.Root.Mounts {
+	for _, m := range x.layout.Root.Mounts {
 		switch {
 		case len(m.Parts) > 0:
 			for _, part := range m.Parts {
@@ -35,8 +35,8 @@ func (x *Run) hostViews() (dirs []string) {
 }
 
 // hides reports whether a mask matches path, or with below, could match something in it.
-func hides(masks []wire.Mask, path string, below bool) bool {
-	return slices.ContainsFunc(masks, func(m wire.Mask) bool {
+func hides(masks []sandbox.Mask, path string, below bool) bool {
+	return slices.ContainsFunc(masks, func(m sandbox.Mask) bool {
 		if m.Readable || !layout.Within(path, m.Base) {
 			return false
 		}
@@ -56,14 +56,14 @@ func hides(masks []wire.Mask, path string, below bool) bool {
 
 // planCovers works out which folders to watch, and has init keep room for covers if there are any.
 func (x *Run) planCovers() {
-	masks := x.Layout.Root.Masks
+	masks := x.layout.Root.Masks
 	x.watched = nil
 	for _, dir := range x.hostViews() {
 		if hides(masks, dir, true) {
 			x.watched = append(x.watched, dir)
 		}
 		for _, m := range masks {
-			if !m.Readable && layout.Within(m.Base, dir) && (x.Staged == nil || !layout.Within(m.Base, x.Place.Workspace)) {
+			if !m.Readable && layout.Within(m.Base, dir) && (x.staged == nil || !layout.Within(m.Base, x.Place.Workspace)) {
 				x.watched = append(x.watched, m.Base)
 			}
 		}
@@ -72,17 +72,17 @@ func (x *Run) planCovers() {
 		x.watched = append(x.watched, x.Place.Workspace)
 	}
 	x.watched = slices.Compact(slices.Sorted(slices.Values(x.watched)))
-	x.Layout.Root.LateCovers = len(x.watched) > 0
+	x.layout.Root.LateCovers = len(x.watched) > 0
 }
 
 // keepCovered goes on until ctx ends. A run in which a file cannot be covered is ended.
 func (x *Run) keepCovered(ctx context.Context) {
-	masks, failed := x.Layout.Root.Masks, false
+	masks, failed := x.layout.Root.Masks, false
 	fail := func(err error) {
 		if !failed && ctx.Err() == nil {
 			failed = true
 			x.tellUser("the run is ended, as new files with credentials could not be kept from it: "+err.Error(), true)
-			x.Box.End()
+			x.box.End()
 		}
 	}
 	tree := dirwatch.Tree{
@@ -105,7 +105,7 @@ func (x *Run) keepCovered(ctx context.Context) {
 // coverLate leaves alone the files that the run itself is likely to be writing, since a cover is read-only.
 func (x *Run) coverLate(path string, hidden bool) error {
 	if hidden {
-		return x.Box.Cover(wire.Cover{Path: path, Hide: true})
+		return x.box.Cover(sandbox.Cover{Path: path, Hide: true})
 	}
 	_, known := x.covered[path]
 	isUsers := known || standin.IsWellKnown(path) || standin.IsSettings(path) && filepath.Dir(path) == x.Place.Workspace
@@ -129,5 +129,5 @@ func (x *Run) coverLate(path string, hidden bool) error {
 		defer x.tellUser("the run now sees stand-ins for the credentials in "+path+", and cannot write it", false)
 	}
 	x.covered[path] = shown
-	return x.Box.Cover(wire.Cover{Path: path, Data: shown})
+	return x.box.Cover(sandbox.Cover{Path: path, Data: shown})
 }

@@ -11,10 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/stdio"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // What a host has to offer for one protection.
@@ -58,12 +55,10 @@ func Examine(s *statedir.Dir) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &Run{State: s, Box: sandbox.Start(), Relay: &stdio.Relay{}, Row: store.Run{ID: store.NewRunID()},
-		Request: Request{Place: statedir.Place{Workspace: dir, Dir: dir}, Contract: trialContract()}}
-	// A session that has a log creates no run, so the trial leaves none in the store. Nothing is written to this one.
-	x.log = s.Store.Log(x.Row.ID)
-	defer x.clearTrial()
-	if err := x.try(); err != nil {
+	findings, err := try(s, Request{
+		Purpose: forDoctor, Place: statedir.Place{Workspace: dir, Dir: dir}, Contract: trialContract(), Command: []string{"/bin/sh", "-c", ":"},
+	})
+	if err != nil {
 		finding := Finding{Name: "sandbox", Status: Missing, Mechanism: err.Error()}
 		var host *sandbox.HostError
 		if errors.As(err, &host) {
@@ -71,7 +66,14 @@ func Examine(s *statedir.Dir) ([]Finding, error) {
 		}
 		return []Finding{finding}, nil
 	}
-	var findings []Finding
+	return findings, nil
+}
+
+func try(s *statedir.Dir, request Request) (findings []Finding, err error) {
+	x, err := Prepare(s, request)
+	if err != nil {
+		return nil, err
+	}
 	for _, p := range x.protections() {
 		finding := Finding{Name: p.Name, Status: Available, Mechanism: p.Mechanism}
 		switch {
@@ -87,7 +89,13 @@ func Examine(s *statedir.Dir) ([]Finding, error) {
 	for _, note := range x.report.Notes {
 		findings = append(findings, Finding{Name: "tools", Status: Fallback, Mechanism: note})
 	}
-	return findings, nil
+	result, err := x.Complete()
+	if result.NotRun != nil {
+		err = result.NotRun
+	} else if err == nil && result.Exit.Code != 0 {
+		err = fmt.Errorf("/bin/sh ended with status %d in an empty sandbox", result.Exit.Code)
+	}
+	return findings, err
 }
 
 // needOverlay gives a workspace a file that is too large to be copied, and takes no space.
@@ -101,35 +109,4 @@ func trialContract() *contract.Contract {
 	c.Limits = contract.Limits{Time: time.Minute, Memory: 1 << 30, Processes: 64, Disk: 1 << 30}
 	c.Waive = []contract.Waiver{contract.WaiveLandlock, contract.WaiveSeccomp, contract.WaiveUnixSockets, contract.WaiveProcesses}
 	return c
-}
-
-func (x *Run) try() error {
-	if err := errors.Join(x.openSecrets(), x.claimRun()); err != nil {
-		return err
-	}
-	if err := x.build(); err != nil {
-		return err
-	}
-	if err := x.Box.Exec(wire.Start{Argv: []string{"/bin/sh", "-c", ":"}, Dir: x.Place.Dir}); err != nil {
-		return err
-	}
-	exit, err := x.Box.Wait(x.Relay.Stopped)
-	if err == nil && exit.Code != 0 {
-		err = fmt.Errorf("/bin/sh ended with status %d in an empty sandbox", exit.Code)
-	}
-	return err
-}
-
-func (x *Run) clearTrial() {
-	x.stop()
-	x.Box.Close()
-	if x.Staged != nil {
-		_ = x.Staged.Remove()
-		_ = stage.Forget(x.State.Home, x.Place.Workspace)
-	}
-	if x.Project != nil {
-		x.Project.Sweeping.Wait()
-		_ = stage.RemoveTree(filepath.Clean(x.Project.Path))
-	}
-	x.Release()
 }

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"cmp"
-
 	"errors"
 
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
@@ -10,6 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
+// NewGateway makes the gateway that serves a contract's tools.
 func NewGateway(s *statedir.Dir, c *contract.Contract, granted bool) (*toolcall.Gateway, error) {
 	keeper, err := s.Keeper()
 	if err != nil {
@@ -21,6 +21,7 @@ func NewGateway(s *statedir.Dir, c *contract.Contract, granted bool) (*toolcall.
 // ServiceName is how the store knows a contract across its changes.
 func ServiceName(c *contract.Contract) string { return cmp.Or(statedir.MainFile(c), "default") }
 
+// AsInput turns a fault in a contract's tool rules into advice for the user.
 func AsInput(err error) error {
 	if faulty, ok := errors.AsType[*toolcall.RulesError](err); ok {
 		return &statedir.InputError{Msg: faulty.Error(), Hint: "see the target's schemas with: cordon tools --json"}

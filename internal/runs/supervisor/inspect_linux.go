@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/egress"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // Inside, these hold every trusted root, and those that the system lacks.
@@ -41,7 +41,7 @@ var rootVariables = []struct{ name, path, reader string }{
 func (x *Run) prepareInspection() (err error) {
 	extra := egress.ParseRoots(x.Contract.Network.CAPEM)
 	if len(x.Contract.Network.Requests)+len(x.Contract.Secrets) > 0 {
-		if x.authority, err = egress.NewAuthority(x.Row.ID); err != nil {
+		if x.authority, err = egress.NewAuthority(x.row.ID); err != nil {
 			return err
 		}
 		extra = append(extra, egress.ParseRoots(x.authority.PEM())...)
@@ -50,17 +50,17 @@ func (x *Run) prepareInspection() (err error) {
 		return nil
 	}
 	all := append(hostRoots(), extra...)
-	bundle, files := all.PEM(), &x.Layout.Root.Files
-	*files = append(*files, wire.File{Path: allRootsPath, Data: bundle, Create: true}, wire.File{Path: extraRootsPath, Data: extra.PEM(), Create: true})
+	bundle, files := all.PEM(), &x.layout.Root.Files
+	*files = append(*files, sandbox.File{Path: allRootsPath, Data: bundle, Create: true}, sandbox.File{Path: extraRootsPath, Data: extra.PEM(), Create: true})
 	for _, path := range x.existing(systemBundles) {
-		*files = append(*files, wire.File{Path: path, Data: bundle})
+		*files = append(*files, sandbox.File{Path: path, Data: bundle})
 	}
 	// Java reads no variable without announcing it on every start.
 	for _, path := range x.existing(x.javaStores()) {
-		*files = append(*files, wire.File{Path: path, Data: all.JKS()})
+		*files = append(*files, sandbox.File{Path: path, Data: all.JKS()})
 	}
 	for _, variable := range rootVariables {
-		x.Layout.Set(variable.name, variable.path)
+		x.layout.Set(variable.name, variable.path)
 	}
 	return nil
 }
@@ -76,8 +76,8 @@ func hostRoots() egress.Roots {
 
 func (x *Run) javaStores() []string {
 	const inJDK = "lib/security/cacerts"
-	stores := []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", filepath.Join(x.Layout.Get("JAVA_HOME"), inJDK)}
-	for _, dir := range filepath.SplitList(x.Layout.Get("PATH")) {
+	stores := []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", filepath.Join(x.layout.Get("JAVA_HOME"), inJDK)}
+	for _, dir := range filepath.SplitList(x.layout.Get("PATH")) {
 		if _, err := os.Stat(filepath.Join(dir, "java")); err == nil && filepath.IsAbs(dir) {
 			java, _ := layout.Follow(filepath.Join(dir, "java"))
 			stores = append(stores, filepath.Join(java, "../..", inJDK))

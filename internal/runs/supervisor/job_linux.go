@@ -2,12 +2,11 @@ package supervisor
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"maps"
 	"os"
+	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -15,8 +14,6 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage/preview"
 	"github.com/cordon-run/cordon/internal/stage/treecopy"
 )
@@ -48,44 +45,39 @@ type JobResult struct {
 }
 
 // RunConfined runs a job to its end.
-func RunConfined(s *statedir.Dir, j Job) (JobResult, error) {
-	result, err := runJob(s, j, true)
-	if refused := (*wire.Failure)(nil); errors.As(err, &refused) && refused.Step == wire.StepOverlay {
-		return runJob(s, j, false)
+func RunConfined(s *statedir.Dir, j Job) (ended JobResult, err error) {
+	x, err := Prepare(s, j.request(s))
+	if err != nil {
+		return ended, err
 	}
-	return result, err
+	pipes := x.Pipes()
+	defer pipes.Close()
+	var streams sync.WaitGroup
+	streams.Go(func() {
+		defer pipes.Stdin.Close()
+		_, _ = pipes.Stdin.Write(j.Input)
+	})
+	streams.Go(func() { ended.Stdout = tail(pipes.Stdout) })
+	streams.Go(func() { ended.Stderr = tail(pipes.Stderr) })
+	result, err := x.Complete()
+	streams.Wait()
+	if result.NotRun != nil {
+		return ended, result.NotRun
+	}
+	exit := result.Exit
+	if exit.Inferred && exit.Code == 0 { // it had all that it needed
+		exit.Exceeded = ""
+	}
+	ended.Code, ended.Exceeded, ended.TimedOut = exit.Code, exit.Exceeded, exit.Exceeded == sandbox.Time
+	return ended, err
 }
 
-func runJob(s *statedir.Dir, j Job, overlay bool) (JobResult, error) {
-	temporary, err := s.NewScratch()
-	if err != nil {
-		return JobResult{}, err
+func (j Job) request(s *statedir.Dir) Request {
+	place := statedir.Place{Workspace: "/job", Dir: "/job"}
+	if j.Trees != nil {
+		place = statedir.Place{Workspace: j.Trees[0].Host, Dir: j.Trees[0].Host}
 	}
-	defer temporary.Remove()
-	box := sandbox.Start()
-	defer box.Close()
-	if j.Trees == nil {
-		j.Trees = []preview.ViewTree{{Host: "/job", Dir: temporary.Join("empty")}}
-		if err := os.Mkdir(j.Trees[0].Dir, 0o755); err != nil {
-			return JobResult{}, err
-		}
-	}
-	place := statedir.Place{Workspace: j.Trees[0].Host, Dir: j.Trees[0].Host}
-	c := jobContract(s, j, place)
-	l, err := reach.LayoutFor(s, c, place)
-	if err == nil {
-		caches := projectdir.ShareCaches(s, l, place)
-		defer caches.Close()
-		err = j.fill(l, caches, temporary, overlay && box.CanShift(s.Home) == nil)
-	}
-	if err == nil {
-		_, err = box.Prepare(sandbox.Plan{Root: l.Root, Contract: c, Strict: j.Strict, Streams: [3]wire.Stream{wire.Pipe, wire.Pipe, wire.Pipe}})
-	}
-	if err != nil {
-		return JobResult{}, err
-	}
-	l.Set("PWD", place.Dir)
-	return j.converse(box, wire.Start{Path: j.Program.Real, Argv: j.Args, Env: l.Env, Dir: place.Dir, TimeLimit: cmp.Or(j.Time, defaultJobTime)})
+	return Request{Purpose: forJob, Place: place, Contract: jobContract(s, j, place), Command: j.Args, Program: j.Program, job: &j}
 }
 
 // jobContract keeps what a tool needs in order to work, and no way to reach or change anything.
@@ -104,63 +96,44 @@ func jobContract(s *statedir.Dir, j Job, place statedir.Place) *contract.Contrac
 	return c
 }
 
-func (j Job) fill(l *layout.Layout, caches *projectdir.SharedCaches, temporary *statedir.Scratch, overlay bool) error {
-	layer := func(string) (string, error) {
-		dir, err := os.MkdirTemp(temporary.Dir, "layer")
-		return dir, errors.Join(err, os.Mkdir(dir+"/upper", 0o755), os.Mkdir(dir+"/work", 0o700))
+// planJobLayout shows a job its trees. Unless it is strict, it writes to a layer or a copy, and they stay as they are.
+func (x *Run) planJobLayout(canOverlay func(string) (bool, string)) (err error) {
+	if x.layout, err = reach.LayoutFor(x.state, x.Contract, x.Place); err != nil {
+		return err
 	}
-	for _, tree := range j.Trees {
-		m := wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}
-		if !j.Strict { // it writes to a layer or a copy, and the view stays as it is
-			dir, err := layer("")
-			m = (wire.Mount{Source: tree.Dir, Access: wire.Layered, Layer: dir})
-			if err == nil && !overlay {
-				m = wire.Mount{Source: dir + "/copy", Access: wire.Writable, Ours: true}
-				err = treecopy.Copy(tree.Dir, m.Source)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if err := l.AddWorkspace(tree.Host, m); err != nil {
+	if x.caches == nil {
+		x.caches = projectdir.ShareCaches(x.state, x.layout, x.Place)
+	}
+	trees := x.job.Trees
+	if trees == nil {
+		trees = []preview.ViewTree{{Host: x.Place.Workspace, Dir: x.scratch.Join("empty")}}
+		if err := os.MkdirAll(trees[0].Dir, 0o755); err != nil {
 			return err
 		}
 	}
-	j.Program.Show(l)
-	if err := l.AddHome(temporary.Join("home"), ""); err != nil || j.Strict {
+	overlay, _ := canOverlay(x.state.Home)
+	for i, tree := range trees {
+		m := sandbox.Mount{Source: tree.Dir, Access: sandbox.ReadOnly, Ours: true}
+		switch name := "tree" + strconv.Itoa(i); {
+		case x.job.Strict:
+		case overlay:
+			m = sandbox.Mount{Source: tree.Dir, Access: sandbox.Layered}
+			m.Layer, err = x.project.Layer(name)
+		default:
+			m.Source, m.Access = x.scratch.Join(name), sandbox.Writable
+			err = treecopy.Copy(tree.Dir, m.Source)
+		}
+		if err != nil {
+			return err
+		} else if err := x.layout.AddWorkspace(tree.Host, m); err != nil {
+			return err
+		}
+	}
+	x.Program.Show(x.layout)
+	if err := x.layout.AddHome(x.project.HomePath(), ""); err != nil || x.job.Strict {
 		return err
 	}
-	return caches.Show(l, layer)
-}
-
-func (j Job) converse(box *sandbox.Sandbox, start wire.Start) (result JobResult, err error) {
-	for role := wire.DNSDatagrams; role <= wire.Raw6; role++ { // with nobody listening, each connection is refused at once
-		_ = box.Take(role).Close()
-	}
-	var streams sync.WaitGroup
-	input := box.Take(wire.Stdin)
-	streams.Go(func() {
-		defer input.Close()
-		_, _ = input.Write(j.Input)
-	})
-	for role, kept := range map[wire.Role]*[]byte{wire.Stdout: &result.Stdout, wire.Stderr: &result.Stderr} {
-		output := box.Take(role)
-		streams.Go(func() {
-			defer output.Close()
-			*kept = tail(output)
-		})
-	}
-	var exit sandbox.Exit
-	if err = box.Exec(start); err == nil {
-		exit, err = box.Wait(func(syscall.Signal) {})
-	}
-	box.Close()
-	streams.Wait()
-	if exit.Inferred && exit.Code == 0 { // it had all that it needed
-		exit.Exceeded = ""
-	}
-	result.Code, result.Exceeded, result.TimedOut = exit.Code, exit.Exceeded, exit.Exceeded == sandbox.Time
-	return result, err
+	return x.caches.Show(x.layout, x.project.Layer)
 }
 
 func tail(from io.Reader) (kept []byte) {

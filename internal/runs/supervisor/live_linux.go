@@ -3,37 +3,29 @@ package supervisor
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 )
 
-// serveAfter spares a run that is over at once the work of being attended.
+// serveAfter spares a run that is over at once the work of starting its services.
 const serveAfter = 10 * time.Millisecond
 
-// An liveServices serves a run while its workload lives.
-type liveServices struct {
-	end       context.CancelFunc
-	work      sync.WaitGroup
-	StageLock sync.Mutex // held while the stage is in use
-}
-
-// StartLiveServices takes orders and checkpoints, until leave.
-func (x *Run) StartLiveServices() {
+// startServices serves control requests, covers new files and takes checkpoints, until stopServices.
+func (x *Run) startServices() {
 	ctx, end := context.WithCancel(context.Background())
-	a := &liveServices{end: end}
-	x.Live = a
-	a.work.Go(func() {
+	x.endServices = end
+	x.services.Go(func() {
 		if !sleep(ctx, serveAfter) {
 			return
 		}
-		a.work.Go(func() { x.listen(ctx) })
+		x.services.Go(func() { x.listen(ctx) })
 		if len(x.watched) > 0 {
-			a.work.Go(func() { x.keepCovered(ctx) })
+			x.services.Go(func() { x.keepCovered(ctx) })
 		}
-		if x.Contract.Files.Workspace == contract.Staged && x.Staged != nil {
+		if x.Contract.Files.Workspace == contract.Staged && x.staged != nil {
 			x.takeCheckpoints(ctx)
 		}
 	})
@@ -48,12 +40,19 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// stopLiveServices returns once the stage is the session's alone again.
-func (x *Run) stopLiveServices() {
-	if a := x.Live; a != nil {
-		a.end()
-		a.work.Wait()
+// stopServices returns once nothing else uses the stage.
+func (x *Run) stopServices() {
+	if x.endServices != nil {
+		x.endServices()
+		x.services.Wait()
 	}
+}
+
+// IsCurrent reports whether a run that has stood idle shows the workspace as a new one would.
+func (x *Run) IsCurrent() bool {
+	x.staging.Lock()
+	defer x.staging.Unlock()
+	return x.staged == nil || x.staged.IsCurrent(reach.StageOptions(x.Contract, x.Place))
 }
 
 // noteProtected reports what a live workload planted, since no apply will hold it.

@@ -12,7 +12,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/reach"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
 
@@ -43,33 +43,40 @@ func (g networkGate) concealed(describe func(context.Context) (proof.Review, err
 
 func (x *Run) serveNetwork() error {
 	network := &x.Contract.Network
-	x.RunGate.OnRefusal(tellWorkload(x.Box.Take(wire.Notices), x.Row.ID, x.SecretSet.Conceal))
-	x.proxy = egress.New(network, networkGate{x.RunGate, x.SecretSet}, x.SecretSet, x.authority)
-	x.proxy.SpoolIn(x.State.Home)
-	x.proxy.Reserve(x.State.Store.Occupied)
-	x.proxy.BarDatabase(reach.DatabaseRules(x.State))
-	x.SecretSet.UseTransport(x.proxy.Logins())
+	x.gate.OnRefusal(tellWorkload(x.box.Network().Notices, x.row.ID, x.secrets.Conceal))
+	x.proxy = egress.New(network, networkGate{x.gate, x.secrets}, x.secrets, x.authority)
+	x.proxy.SpoolIn(x.state.Home)
+	x.proxy.Reserve(x.state.Store.Occupied)
+	x.proxy.BarDatabase(reach.DatabaseRules(x.state))
+	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {
 		return fmt.Errorf("serve the sandbox's network: %w", err)
 	}
 	for _, port := range network.HostPorts {
-		if err := x.proxy.ServeHostPort(port, x.Box.Socket); err != nil {
+		if err := x.proxy.ServeHostPort(port, x.box.Socket); err != nil {
 			return fmt.Errorf("network.host_ports: %w", err)
 		}
 	}
 	for _, port := range network.Publish {
-		if err := reach.CheckPublishable(x.State, port); err != nil {
+		if err := reach.CheckPublishable(x.state, port); err != nil {
 			return err
-		} else if err := x.proxy.Publish(port, x.Box.Socket); err != nil {
+		} else if err := x.proxy.Publish(port, x.box.Socket); err != nil {
 			return fmt.Errorf("network.publish: %w", err)
 		}
 	}
 	return nil
 }
 
+// closeNetwork has each connection refused at once.
+func (x *Run) closeNetwork() error {
+	x.box.Network().Close()
+	return nil
+}
+
 func (x *Run) serveSockets() error {
-	queries, queriesErr := egress.Datagrams(x.Box.Take(wire.DNSDatagrams))
-	longQueries, err := egress.Listener(x.Box.Take(wire.DNSStreams))
+	sockets := x.box.Network()
+	queries, queriesErr := egress.Datagrams(sockets.DNSDatagrams)
+	longQueries, err := egress.Listener(sockets.DNSStreams)
 	if err = errors.Join(queriesErr, err); err != nil {
 		return err
 	}
@@ -77,18 +84,14 @@ func (x *Run) serveSockets() error {
 	if !x.report.Transparent {
 		return x.serveForward()
 	}
-	for _, roles := range [][3]wire.Role{{wire.Streams4, wire.Datagrams4, wire.Raw4}, {wire.Streams6, wire.Datagrams6, wire.Raw6}} {
-		file := x.Box.Take(roles[0])
-		if file == nil { // the host has no IPv6
-			continue
-		}
-		streams, streamsErr := egress.Listener(file)
-		datagrams, err := egress.Datagrams(x.Box.Take(roles[1]))
+	for _, r := range sockets.Redirected {
+		streams, streamsErr := egress.Listener(r.Streams)
+		datagrams, err := egress.Datagrams(r.Datagrams)
 		if err = errors.Join(streamsErr, err); err != nil {
 			return err
 		}
 		x.proxy.ServeStreams(streams)
-		if err := x.proxy.ServeDatagrams(datagrams, x.Box.Take(roles[2])); err != nil {
+		if err := x.proxy.ServeDatagrams(datagrams, r.Raw); err != nil {
 			return err
 		}
 	}
@@ -96,18 +99,18 @@ func (x *Run) serveSockets() error {
 }
 
 func (x *Run) serveForward() error {
-	listener, err := egress.Listener(x.Box.Take(wire.Streams4))
+	listener, err := egress.Listener(x.box.Network().Proxy)
 	if err != nil {
 		return err
 	}
 	x.proxy.ServeForward(listener)
 	for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
-		x.Layout.Set(name, fmt.Sprintf("http://127.0.0.1:%d", wire.GatePort))
+		x.layout.Set(name, fmt.Sprintf("http://127.0.0.1:%d", sandbox.GatePort))
 	}
 	for _, name := range []string{"no_proxy", "NO_PROXY"} {
-		x.Layout.Set(name, "localhost,127.0.0.1,::1")
+		x.layout.Set(name, "localhost,127.0.0.1,::1")
 	}
-	x.Layout.Set("NODE_USE_ENV_PROXY", "1")
+	x.layout.Set("NODE_USE_ENV_PROXY", "1")
 	return nil
 }
 

@@ -8,10 +8,10 @@ import (
 )
 
 func (x *Run) tellUser(text string, mustBeSeen bool) {
-	if x.GuestProgram != "" {
-		x.State.Notify(x.SecretSet.Conceal(text))
+	if x.Purpose == ForGuest {
+		x.state.Notify(x.secrets.Conceal(text))
 	} else if x.Line != nil {
-		x.Relay.Tell(x.Line(x.SecretSet.Conceal(text)), mustBeSeen)
+		x.relay.Tell(x.Line(x.secrets.Conceal(text)), mustBeSeen)
 	}
 }
 
@@ -24,20 +24,20 @@ func (x *Run) noteQuestion(a store.Action, _ proof.Review) {
 // watchUnknowns tells of the run's own writes of unknown outcome, and of those under its contract, which may be in
 // its way. A sandbox of a gateway leaves that to the gateway's process.
 func (x *Run) watchUnknowns() error {
-	if x.GuestProgram != "" || x.Row.Kind != store.Command {
+	if x.Purpose != ForCommand {
 		return nil
 	}
 	w := &notify.UnknownWatch{
-		Store: x.State.Store, Notifier: x.notifier, Since: x.Row.Started, Tell: func(text string) { x.tellUser(text, false) },
+		Store: x.state.Store, Notifier: x.notifier, Since: x.row.Started, Tell: func(text string) { x.tellUser(text, false) },
 		Concerns: func(a *store.Action) bool {
-			return a.Run == x.Row.ID || x.gateway != nil && a.Service == x.gateway.Service
+			return a.Run == x.row.ID || x.gateway != nil && a.Service == x.gateway.Service
 		},
 	}
 	stop := w.Start()
 	x.stopWatching = func() {
 		stop()
 		if x.gateway != nil || x.asked.Load() { // any other run has stored no action
-			w.Tell = func(text string) { x.State.Notify(x.SecretSet.Conceal(text)) }
+			w.Tell = func(text string) { x.state.Notify(x.secrets.Conceal(text)) }
 			w.Look()
 		}
 	}
@@ -45,8 +45,8 @@ func (x *Run) watchUnknowns() error {
 }
 
 func (x *Run) findNotifier() (err error) {
-	if x.Row.Kind == store.Command {
-		x.notifier, err = notify.NewNotifier(reach.SecretOptions(x.State, x.Contract, x.Place).Writable, func(text string) { x.tellUser(text, false) })
+	if x.Purpose != forTarget {
+		x.notifier, err = notify.NewNotifier(reach.SecretOptions(x.state, x.Contract, x.Place).Writable, func(text string) { x.tellUser(text, false) })
 	}
 	return err
 }

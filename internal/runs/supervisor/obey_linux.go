@@ -11,11 +11,11 @@ import (
 
 // obey has the sandbox follow pauses and revocation, and refuses to start it under a pause.
 func (x *Run) obey() error {
-	if x.Row.Kind == store.Server {
+	if x.Purpose == forTarget {
 		// It is not frozen, which would leave the calls that it was sent half done.
-		x.RunGate.ObeyLast(func(s store.Standing) error {
+		x.gate.ObeyLast(func(s store.Standing) error {
 			if s.Revoked {
-				x.Box.Kill()
+				x.box.Kill()
 			} else if s.Pause != nil {
 				x.proxy.Sever()
 			}
@@ -23,9 +23,9 @@ func (x *Run) obey() error {
 		})
 		return nil
 	}
-	x.RunGate.OnAsk(x.noteQuestion)
-	x.RunGate.Obey(x.follow)
-	if refusal, ok := errors.AsType[*gate.Refusal](x.RunGate.Live()); ok {
+	x.gate.OnAsk(x.noteQuestion)
+	x.gate.Obey(x.follow)
+	if refusal, ok := errors.AsType[*gate.Refusal](x.gate.Live()); ok {
 		return &statedir.StateError{Msg: fmt.Sprintf("%s: %s, so nothing starts", refusal.Decision.Code, refusal.Decision.Reason), Hint: refusal.Decision.Fix}
 	}
 	return nil
@@ -37,21 +37,21 @@ func (x *Run) follow(s store.Standing) (err error) {
 	case s.Revoked:
 		if !x.revoked.Swap(true) {
 			x.proxy.Sever()
-			x.Box.Kill()
+			x.box.Kill()
 			x.proxy.Sever()
 		}
 	case s.Pause != nil && !x.paused:
-		if err = x.Box.Freeze(); err != nil {
-			err = errors.Join(err, x.Box.Thaw()) // it is tried again
+		if err = x.box.Freeze(); err != nil {
+			err = errors.Join(err, x.box.Thaw()) // it is tried again
 		}
 		x.proxy.Sever()
 		if err == nil {
 			x.paused = true
-			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.Row.ID), true)
+			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.row.ID), true)
 		}
 	case s.Pause == nil && x.paused:
 		x.paused = false
-		return x.Box.Thaw()
+		return x.box.Thaw()
 	}
 	return err
 }

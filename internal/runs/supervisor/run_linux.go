@@ -1,17 +1,17 @@
 package supervisor
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
-
-	"bytes"
-	"encoding/json"
-
-	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/egress"
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -27,7 +27,6 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/stdio"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
@@ -48,8 +47,22 @@ const (
 	exitKilled        = 137
 )
 
+// A Purpose says what a sandbox is for, and so which steps its run takes.
+type Purpose uint8
+
+// The purposes.
+const (
+	ForCommand Purpose = iota // a person's command, with their streams
+	ForGuest                  // a disposable sandbox, whose main process is package guest
+	forTarget                 // a target's command
+	forJob                    // a verifier or an analyzer, with no record and no network
+	forDoctor                 // a trial of the host, likewise
+)
+
 // A Request is a command to run.
 type Request struct {
+	Purpose  Purpose
+	Backend  sandbox.Backend // nil: namespaces
 	Place    statedir.Place
 	Contract *contract.Contract
 	Named    bool // the person named the contract, and did not leave it to be found
@@ -66,6 +79,13 @@ type Request struct {
 	// Line makes a line for the terminal of what the person should hear during the run. Nil: nothing is said.
 	Line func(text string) string
 
+	// For a guest that an agent asked for: the agent's run, and who that is.
+	Parent string
+	Actor  proof.Actor
+
+	target *targetRequest
+	job    *Job
+
 	// What a catalog adds.
 	Analyzed                 bool
 	Salt                     string // of the command's digest, if an inference has used one
@@ -78,9 +98,9 @@ type Request struct {
 type Result struct {
 	Run       store.Run
 	Review    *changes.Review // if it was asked for, and could be made
-	Exceeded  sandbox.Limit
-	Limit     string         // Exceeded, in words
-	Protected []stage.Change // what a live run made or changed that an apply would have held
+	Exit      sandbox.Exit    // as the back end saw it; Run has the status that is on record
+	Stopped   bool            // a guest was stopped by a signal, and so was killed
+	Protected []stage.Change  // what a live run made or changed that an apply would have held
 	Revoked   bool
 	NotRun    *sandbox.ExecError
 	Refusals  []gate.Refused
@@ -92,111 +112,116 @@ type Result struct {
 // A Run is a run while its supervisor lives.
 type Run struct {
 	Request
-	State *statedir.Dir
-	Box   *sandbox.Sandbox
-	Row   store.Run
+	state *statedir.Dir
+	row   store.Run
 
-	SecretSet *secret.Set
+	box    sandbox.Instance
+	report *sandbox.Report
+	layout *layout.Layout
+	relay  *stdio.Relay
+
+	claim   statedir.Claim    // tells other processes that the run is alive
+	scratch *statedir.Scratch // the home of a run that keeps none
+	project *projectdir.Project
+	caches  *projectdir.SharedCaches
+
+	secrets   *secret.Set
 	seed      standin.Key      // of the secrets' placeholders
 	inherited *redact.Redactor // the values that earlier rounds of a continued stage held
-	claim     statedir.Claim
-	Project   *projectdir.Project
-	caches    *projectdir.SharedCaches
-	Staged    *stage.Stage
-	resumed   bool
-	forked    map[string]any // what it began from, for the log
-	recorded  int            // the number of the last checkpoint that is on record
-	Layout    *layout.Layout
-	Relay     *stdio.Relay
-	report    *sandbox.Report
+
+	staging  sync.Mutex // held while the stage is in use during the run
+	staged   *stage.Stage
+	resumed  bool           // the stage is an earlier run's
+	forked   map[string]any // what it began from, for the log
+	recorded int            // the number of the last checkpoint that is on record
+
+	watch    *live.Watch // of a live workspace
+	uncopied *live.Uncopied
+	covered  map[string][]byte // by path, what is shown for the files of a live workspace that have credentials
+	watched  []string          // the host's folders in which new files may need a cover
+
 	log       *store.Log
-	RunGate   *gate.Gate
+	noting    *time.Timer // stores the protections
+	gate      *gate.Gate
 	proxy     *egress.Proxy
 	authority *egress.Authority
+	gateway   *toolcall.Gateway
+	tools     *Tools
+	notifier  *notify.Notifier
+	widening  sync.Mutex // guards widened
+	widened   *contract.Network
 
-	GuestProgram   string // this binary, if it is the workload
-	SecretsFailed  bool
-	Dismissed      atomic.Bool // the hand was ended because it was no longer needed
-	onStop         []func()
-	gateway        *toolcall.Gateway
-	tools          *Tools
-	stopWatching   func()
-	Live           *liveServices
-	watch          *live.Watch // of a live workspace
-	uncopied       *live.Uncopied
-	covered        map[string][]byte // by path, what is shown for the files of a live workspace that have credentials
-	watched        []string          // the host's folders in which new files may need a cover
-	notifier       *notify.Notifier
-	widening       sync.Mutex // guards widened
-	widened        *contract.Network
-	noting         *time.Timer
-	paused         bool
-	asked, revoked atomic.Bool
+	services     sync.WaitGroup // those that serve the run while its workload lives
+	endServices  context.CancelFunc
+	stopWatching func()
+	onStop       []func()
+
+	paused                    bool
+	asked, revoked, dismissed atomic.Bool
 }
 
-// Execute runs a command to its end in box, a sandbox that has just been
-// started, and seals the run's log. An error with no Result means that the
-// command did not start.
-func Execute(s *statedir.Dir, box *sandbox.Sandbox, request Request) (*Result, error) {
-	x, err := Prepare(s, box, request)
-	if err != nil {
-		return nil, err
-	}
-	return x.Complete()
+// A SecretError is a run's failure to get its secrets.
+type SecretError struct{ error }
+
+// Unwrap gives the cause.
+func (e SecretError) Unwrap() error { return e.error }
+
+// Prepare does all that comes before the command. The caller then calls Complete. If it fails, that is on record.
+func Prepare(s *statedir.Dir, request Request) (*Run, error) {
+	x := newRun(s, request)
+	return x.prepare(x.steps())
 }
 
-// Prepare is the first half of Execute: it does all that comes before the command. The caller then calls Complete.
-func Prepare(s *statedir.Dir, box *sandbox.Sandbox, request Request) (*Run, error) {
-	x := NewSession(s, box, request)
-	if err := x.Begin(); err != nil {
-		x.Release()
-		return nil, err
+func (x *Run) prepare(steps []func() error) (*Run, error) {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			defer x.release()
+			_, ofSecrets := errors.AsType[SecretError](err)
+			err = reach.ConcealError(x.secrets, errors.Join(err, x.abandon(err)))
+			if ofSecrets { // concealing may have left only the text
+				err = SecretError{err}
+			}
+			return nil, err
+		}
 	}
 	return x, nil
 }
 
-// OnStop has f called once the run's processes have ended, and before its gate closes. The last one added is called first.
-func (x *Run) OnStop(f func()) { x.onStop = append(x.onStop, f) }
-
-// Complete runs the command to its end, and seals the run's log.
-func (x *Run) Complete() (*Result, error) {
-	defer x.Release()
-	result := &Result{}
-	exit, err := x.work()
-	if errors.As(err, &result.NotRun) {
-		exit.Code, err = ExitNotExecutable, nil
-		if result.NotRun.NotFound() {
-			exit.Code = ExitNotFound
-		}
-	} else if x.revoked.Load() {
-		err = nil
-	} else if err != nil {
-		exit.Code = ExitFailure
-	}
-	return result, reach.ConcealError(x.SecretSet, errors.Join(err, x.Finish(exit, result), x.Relay.Err()))
-}
-
-func NewSession(s *statedir.Dir, box *sandbox.Sandbox, request Request) *Run {
+func newRun(s *statedir.Dir, request Request) *Run {
 	c := request.Contract
-	x := &Run{Request: request, State: s, Box: box, Relay: stdio.New(), Row: store.Run{
+	x := &Run{Request: request, state: s, relay: &stdio.Relay{}, row: store.Run{
 		ID: cmp.Or(request.ID, store.NewRunID()), Class: request.Class, CatalogDigest: request.CatalogDigest,
-		Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User,
+		Workspace: request.Place.Workspace, Actor: layout.CurrentHost().User, Parent: request.Parent,
 		Command: request.Command, Salt: request.Salt, Labels: request.Labels, Started: time.Now(), Tenant: store.DefaultTenant,
-		ContractFile: statedir.MainFile(c), ContractName: c.Name, ContractDigest: c.Digest(), ContractText: c.Text(),
 	}}
-	if request.Silent {
-		x.Relay = &stdio.Relay{}
+	x.newSandbox()
+	if x.onRecord() {
+		x.row.ContractFile, x.row.ContractName, x.row.ContractDigest, x.row.ContractText = statedir.MainFile(c), c.Name, c.Digest(), c.Text()
+	}
+	switch t := x.target; {
+	case x.Purpose == ForCommand && !x.Silent:
+		x.relay = stdio.New()
+	case x.Purpose == forTarget:
+		x.row.Kind, x.row.Tenant, x.row.ContractFile = store.Server, cmp.Or(t.owner.Tenant, reach.ServerTenant), t.contractFile
+	case x.Parent != "":
+		x.row.Actor, x.row.Tenant, x.row.Attrs = x.Actor.Name, x.Actor.Tenant, x.Actor.Attrs
 	}
 	return x
 }
 
-// Begin does all that comes before the workload. If it fails, that is on record.
-func (x *Run) Begin() error {
-	for _, step := range []func() error{
+// onRecord reports whether the run has a row in the store, a log and a gate.
+func (x *Run) onRecord() bool { return x.Purpose != forJob && x.Purpose != forDoctor }
+
+func (x *Run) steps() []func() error {
+	if !x.onRecord() {
+		return []func() error{x.openSecrets, x.claimRun, x.openHome, x.build, x.closeNetwork}
+	}
+	return []func() error{
 		x.openSecrets, // first, so that no failure stores a value
 		x.fixTerms,
 		x.findNotifier,
 		x.claimRun, // before anything that gc would take for left over
+		x.openHome,
 		x.build,
 		x.checkStandIns,
 		x.noteProtections, // after build, to say what is really in force
@@ -207,50 +232,104 @@ func (x *Run) Begin() error {
 		x.openTools,
 		x.watchUnknowns,
 		x.tellOfStandIns,
-	} {
-		if err := step(); err != nil {
-			return reach.ConcealError(x.SecretSet, errors.Join(err, x.abandon(err)))
-		}
 	}
-	return nil
+}
+
+// Complete runs the command to its end, seals the run's log, and releases all that the run held.
+func (x *Run) Complete() (*Result, error) {
+	defer x.release()
+	result := &Result{}
+	err := x.start()
+	if err == nil {
+		result.Exit, err = x.box.Main().Wait(func(by syscall.Signal) {
+			if x.Purpose == ForGuest { // nothing would resume it
+				result.Stopped = true
+				x.Kill()
+			}
+			x.relay.Stopped(by)
+		})
+	}
+	exit := result.Exit
+	switch {
+	case errors.As(err, &result.NotRun):
+		exit.Code, err = ExitNotExecutable, nil
+		if result.NotRun.NotFound() {
+			exit.Code = ExitNotFound
+		}
+	case x.revoked.Load():
+		err = nil
+	case err != nil:
+		exit.Code = ExitFailure
+	case x.dismissed.Load():
+		exit.Code = 0
+	}
+	x.stop()
+	if x.onRecord() {
+		err = errors.Join(err, x.finish(exit, result), x.relay.Err())
+	}
+	return result, reach.ConcealError(x.secrets, err)
+}
+
+// RunID returns the run's id.
+func (x *Run) RunID() string { return x.row.ID }
+
+// Gate returns the gate that the run's actions pass.
+func (x *Run) Gate() *gate.Gate { return x.gate }
+
+// Conceal takes the values of the run's secrets out of a text.
+func (x *Run) Conceal(text string) string { return x.secrets.Conceal(text) }
+
+// Pipes hands over a guest's standard input and output. The caller closes them.
+func (x *Run) Pipes() sandbox.Files { return x.box.Main().Files() }
+
+// OnStop has f called once the run's processes have ended, and before its gate closes. The last one added is called first.
+func (x *Run) OnStop(f func()) { x.onStop = append(x.onStop, f) }
+
+// Kill ends the run's processes, so that Complete returns.
+func (x *Run) Kill() { x.box.Kill() }
+
+// Dismiss is Kill for a run that is no longer needed, and so is recorded as a success.
+func (x *Run) Dismiss() {
+	x.dismissed.Store(true)
+	x.Kill()
 }
 
 func (x *Run) claimRun() (err error) {
-	x.claim, err = x.State.ClaimRun(x.Row.ID)
+	x.claim, err = x.state.ClaimRun(x.row.ID)
 	return err
 }
 
 func (x *Run) openLog() (err error) {
-	if x.log != nil { // the sandbox is being built again, as a copy
+	if x.log != nil || !x.onRecord() { // it has one if the sandbox is being built again
 		return nil
-	} else if err := x.State.AwaitRecovery(); err != nil {
+	} else if err := x.state.AwaitRecovery(); err != nil {
 		return err
 	} else if x.Starting != nil {
 		x.Starting()
 	}
-	if x.log, err = x.State.Store.CreateRun(x.Row); err != nil {
+	if x.log, err = x.state.Store.CreateRun(x.row); err != nil {
 		return err
 	}
 	x.concealLog()
-	keeper, err := x.State.Keeper()
+	keeper, err := x.state.Keeper()
 	if err != nil {
 		return err
 	}
-	x.RunGate = keeper.Open(toolcall.Identity(x.Row), x.log)
-	go x.State.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
-	_, err = x.RunGate.Standing()
+	x.gate = keeper.Open(toolcall.Identity(x.row), x.log)
+	go x.state.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
+	_, err = x.gate.Standing()
 	return err
 }
 
 func (x *Run) noteProtections() error {
-	if _, err := x.claim.WriteString(x.Box.Identity()); err != nil {
+	if _, err := x.claim.WriteString(x.box.Identity()); err != nil {
 		return err
 	}
 	all := x.protections()
-	x.Row.Protections = all
+	x.row.Protections = all
 	// A short run stores them with its seal, and so does not wait for this.
 	x.noting = time.AfterFunc(10*time.Millisecond, func() {
-		_ = x.State.Store.Lightly(func(tx *store.Tx) error { return tx.UpdateRun(x.Row.ID, func(r *store.Run) { r.Protections = all }) })
+		_ = x.state.Store.Lightly(func(tx *store.Tx) error { return tx.UpdateRun(x.row.ID, func(r *store.Run) { r.Protections = all }) })
 	})
 	return x.log.Append(proof.Event{Kind: changes.KindProtections, Detail: map[string]any{"protections": all}})
 }
@@ -270,7 +349,7 @@ func (x *Run) protections() (all []store.Protection) {
 	switch x.Contract.Files.Workspace {
 	case contract.Staged:
 		workspace.Mechanism = "staged on a snapshot, with large ignored folders by overlay"
-		if why := x.Staged.WhyCopy(); why != "" {
+		if why := x.staged.WhyCopy(); why != "" {
 			workspace.Mechanism = "staged by copy: " + why
 		}
 	case contract.Live:
@@ -282,25 +361,41 @@ func (x *Run) protections() (all []store.Protection) {
 	return append(all, x.standInProtection(), workspace)
 }
 
-// work starts the workload and waits for it.
-func (x *Run) work() (sandbox.Exit, error) {
-	if err := changes.HandOver(x.State, x.Row); err != nil {
-		return sandbox.Exit{}, err
+// start starts the main process.
+func (x *Run) start() (err error) {
+	main := x.box.Main()
+	command := sandbox.Command{Path: x.Program.PathInside(), Argv: x.Command, Dir: x.Place.Dir}
+	if err := changes.HandOver(x.state, x.row); err != nil {
+		return err
 	}
-	foreground, err := x.Relay.Connect(x.Box)
-	if err != nil {
-		return sandbox.Exit{}, err
+	switch x.Purpose {
+	case ForCommand:
+		if command.Foreground, err = x.relay.Connect(main); err != nil {
+			return err
+		}
+	case ForGuest:
+		command.Path = guest.Path
+	case forTarget:
+		command.Dir = x.targetDir()
 	}
-	x.Layout.Set("PWD", x.Place.Dir)
-	x.Layout.Set("CORDON_RUN", x.Row.ID)
-	if err := x.Box.Exec(wire.Start{
-		Path: x.Program.PathInside(), Argv: x.Command, Env: x.Layout.Env, Dir: x.Place.Dir, Foreground: foreground, TimeLimit: x.Contract.Limits.Time,
-	}); err != nil {
-		return sandbox.Exit{}, err
+	x.layout.Set("PWD", command.Dir)
+	attended := x.Purpose == ForCommand || x.Purpose == ForGuest
+	if attended {
+		x.layout.Set("CORDON_RUN", x.row.ID)
+	} else if x.Purpose == forTarget && x.target.owner.Tenant != "" {
+		x.layout.Set("CORDON_TENANT", x.target.owner.Tenant)
 	}
-	x.Relay.Forward()
-	x.StartLiveServices()
-	return x.Box.Wait(x.Relay.Stopped)
+	command.Env = x.layout.Env
+	if err := main.Start(command); err != nil {
+		return err
+	}
+	if x.Purpose == ForCommand {
+		x.relay.Forward()
+	}
+	if attended {
+		x.startServices()
+	}
+	return nil
 }
 
 // stop takes a run's authority away: first its processes, then its connections.
@@ -308,35 +403,35 @@ func (x *Run) stop() {
 	if x.noting != nil {
 		x.noting.Stop()
 	}
-	x.Box.End()
-	x.Relay.Close()
-	x.stopLiveServices()
+	x.box.End()
+	x.relay.Close()
+	x.stopServices()
 	for _, f := range slices.Backward(x.onStop) {
 		f()
 	}
 	if x.gateway != nil { // a write that was sent is read back
 		x.gateway.Close()
 	}
-	x.SecretSet.Close() // before the proxy, which may be carrying a login's refresh
+	x.secrets.Close() // before the proxy, which may be carrying a login's refresh
 	if x.proxy != nil {
 		x.proxy.Close()
 	}
-	if x.RunGate != nil {
-		x.RunGate.Close()
+	if x.gate != nil {
+		x.gate.Close()
 	}
 	if x.stopWatching != nil { // last, as cutting a write off leaves it unknown
 		x.stopWatching()
 	}
 }
 
-func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
-	x.stop()
-	result.DiskFull = x.State.ReleaseReserve()
+// finish keeps what a stopped run left, and seals its log.
+func (x *Run) finish(exit sandbox.Exit, result *Result) (err error) {
+	result.DiskFull = x.state.ReleaseReserve()
 	if result.DiskFull {
 		_ = x.log.Append(proof.Event{Kind: changes.KindLimit, Resource: statedir.LimitDiskFull})
 	}
 	if x.asked.Load() {
-		_ = x.State.Withdraw(x.Row.ID) // failing that, the next command closes them
+		_ = x.state.Withdraw(x.row.ID) // failing that, the next command closes them
 	}
 	result.Revoked = x.revoked.Load()
 	if result.Revoked {
@@ -356,9 +451,9 @@ func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
 		err = x.noteProtected(result)
 	}
 	state, kept := store.Finished, false
-	if x.Staged != nil {
+	if x.staged != nil {
 		if exit.Code != 0 && result.NotRun == nil {
-			result.Foreign, _ = x.Staged.ForeignGroup(50 * time.Millisecond)
+			result.Foreign, _ = x.staged.ForeignGroup(50 * time.Millisecond)
 		}
 		defer changes.InBulk()()
 		state, kept, err = x.keepChanges()
@@ -367,7 +462,7 @@ func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
 		if kept && err == nil {
 			if x.Review {
 				beside.Go(func() {
-					if review, err := diff.Write(x.Staged, diff.DiffOptions{}, nil); err == nil {
+					if review, err := diff.Write(x.staged, diff.DiffOptions{}, nil); err == nil {
 						result.Review = &review
 					}
 				})
@@ -375,36 +470,36 @@ func (x *Run) Finish(exit sandbox.Exit, result *Result) (err error) {
 			err = x.recordChanges(state)
 		} else if !kept {
 			beside.Go(func() {
-				x.Box.Close()
-				_ = x.Staged.Remove() // if it fails, gc takes it
+				x.box.Close()
+				_ = x.staged.Remove() // if it fails, gc takes it
 			})
 		}
 	}
 	end := func(r *store.Run) {
-		r.Protections, r.State, r.ExitCode, r.Ended = x.Row.Protections, state, &exit.Code, time.Now()
+		r.Protections, r.State, r.ExitCode, r.Ended = x.row.Protections, state, &exit.Code, time.Now()
 		if !kept {
 			r.Stage = ""
 		}
 	}
-	end(&x.Row)
-	result.Run, result.Exceeded, result.Limit = x.Row.Masked(), exit.Exceeded, exit.Explain()
-	result.Refusals, result.Omitted = x.ConcealRefusals(x.stillRefused()), x.RunGate.RefusalsOmitted()
+	end(&x.row)
+	result.Run = x.row.Masked()
+	result.Refusals, result.Omitted = x.ConcealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }
 
 // keepChanges captures what the workload left. A stage with no changes is still worth keeping for its checkpoints.
 func (x *Run) keepChanges() (state store.State, kept bool, err error) {
-	x.armSearch(x.Staged)
-	if state, err = changes.Capture(x.Staged); err != nil {
+	x.armSearch(x.staged)
+	if state, err = changes.Capture(x.staged); err != nil {
 		return state, true, fmt.Errorf("work out the changes: %w", err)
 	}
-	return state, state != store.Finished || x.Staged.HasHistory(), nil
+	return state, state != store.Finished || x.staged.HasHistory(), nil
 }
 
 func (x *Run) recordChanges(state store.State) error {
 	err := x.noteCheckpoints("")
 	if state != store.Finished {
-		err = errors.Join(err, changes.RecordResult(x.State, x.Row, x.Staged, x.log))
+		err = errors.Join(err, changes.RecordResult(x.state, x.row, x.staged, x.log))
 	}
 	return err
 }
@@ -412,19 +507,22 @@ func (x *Run) recordChanges(state store.State) error {
 // abandon undoes a start that failed, and puts the attempt on record.
 func (x *Run) abandon(cause error) (err error) {
 	x.stop()
-	x.Box.Close()
+	x.box.Close()
+	if !x.onRecord() {
+		return nil
+	}
 	if x.resumed {
-		err = x.Staged.Capture()
-	} else if x.Staged != nil {
-		err = x.Staged.Remove()
+		err = x.staged.Capture()
+	} else if x.staged != nil {
+		err = x.staged.Remove()
 	}
 	code := ExitFailure
 	fail := func(r *store.Run) {
 		r.State, r.ExitCode, r.Ended, r.Stage, r.Continues = store.Failed, &code, time.Now(), "", ""
 	}
 	if x.log == nil {
-		fail(&x.Row)
-		log, createErr := x.State.Store.CreateRun(x.Row)
+		fail(&x.row)
+		log, createErr := x.state.Store.CreateRun(x.row)
 		if createErr != nil {
 			return err // the cause matters more, and is probably the same
 		}
@@ -434,16 +532,21 @@ func (x *Run) abandon(cause error) (err error) {
 	return errors.Join(err, x.log.Append(proof.Event{Kind: changes.KindFailure, Message: cause.Error()}), x.log.Close(fail))
 }
 
-func (x *Run) Release() {
-	x.Box.Close()
-	if x.Staged != nil { // its overlays go first, as the next run may mount the same layers
-		_ = x.Staged.Close()
+func (x *Run) release() {
+	x.box.Close()
+	if x.staged != nil && !x.onRecord() {
+		_, _ = x.staged.Remove(), stage.Forget(x.state.Home, x.Place.Workspace)
+		x.staged = nil
 	}
-	x.Project.Close()
+	if x.staged != nil { // its overlays go first, as the next run may mount the same layers
+		_ = x.staged.Close()
+	}
+	x.project.Close()
 	x.caches.Close()
+	x.scratch.Remove()
 	x.claim.Release()
-	if x.Staged != nil {
-		changes.CollectIfDue(x.State, x.Place.Workspace)
+	if x.staged != nil {
+		changes.CollectIfDue(x.state, x.Place.Workspace)
 	}
 }
 
@@ -463,12 +566,12 @@ func (x *Run) fixTerms() (err error) {
 		}
 	}
 	text, err := json.Marshal(t)
-	if name, _ := x.SecretSet.Redactor().Find(bytes.NewReader(text)); name != "" {
+	if name, _ := x.secrets.Redactor().Find(bytes.NewReader(text)); name != "" {
 		// It can be neither stored nor replaced: that would change what is enforced.
 		return &statedir.InputError{Msg: "the value of the secret " + name + " is also written in the contract, which is stored for its verifiers",
 			Hint: "take it out of the contract, or give the secret a value that is no ordinary word"}
 	}
-	x.Row.Terms = string(text)
+	x.row.Terms = string(text)
 	return err
 }
 
@@ -477,14 +580,4 @@ func (x *Run) fixTerms() (err error) {
 var ErrTypedSecret = &statedir.InputError{
 	Msg:  "the command line has a secret's value in it, which the analyzer and its preflight would see",
 	Hint: "quote the variable, so that the shell inside the sandbox expands it",
-}
-
-// handCommands lets the hand itself run under a contract that lists commands.
-func (x *Run) handCommands() *contract.Contract {
-	if x.GuestProgram == "" || x.Contract.Commands == nil {
-		return x.Contract
-	}
-	c := *x.Contract
-	c.Commands = append(slices.Clone(c.Commands), guest.Path)
-	return &c
 }

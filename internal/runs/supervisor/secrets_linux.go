@@ -19,13 +19,19 @@ import (
 
 // openSecrets resolves the sources, and takes their values out of all that will be run or stored.
 func (x *Run) openSecrets() (err error) {
-	x.seed = x.placeholderSeed()
-	x.SecretSet, err = reach.ResolveSecrets(x.Contract, x.ownSecretOptions())
-	if err == nil {
-		err = reach.CheckNoHeldValue(x.Contract, x.SecretSet)
+	if x.Purpose == forJob { // its contract names secrets only to keep their sources out of reach
+		x.secrets = &secret.Set{}
+		return nil
 	}
-	x.SecretsFailed = err != nil
-	conceal := x.SecretSet.Redactor().String
+	x.seed = x.placeholderSeed()
+	x.secrets, err = reach.ResolveSecrets(x.Contract, x.ownSecretOptions())
+	if err == nil {
+		err = reach.CheckNoHeldValue(x.Contract, x.secrets)
+	}
+	if err != nil {
+		err = SecretError{err}
+	}
+	conceal := x.secrets.Redactor().String
 	x.Command = slices.Clone(x.Command)
 	for i, word := range x.Command {
 		x.Command[i] = conceal(word)
@@ -38,8 +44,8 @@ func (x *Run) openSecrets() (err error) {
 	for key, value := range x.Labels {
 		labels[conceal(key)] = conceal(value)
 	}
-	x.Row.Command, x.Labels, x.Row.Labels = x.Command, labels, labels
-	x.Row.ContractName, x.Row.ContractText = conceal(x.Row.ContractName), x.SecretSet.Conceal(x.Row.ContractText)
+	x.row.Command, x.Labels, x.row.Labels = x.Command, labels, labels
+	x.row.ContractName, x.row.ContractText = conceal(x.row.ContractName), x.secrets.Conceal(x.row.ContractText)
 	return err
 }
 
@@ -48,7 +54,7 @@ func (x *Run) placeholderSeed() standin.Key {
 	from, _, _ := strings.Cut(x.From, "@")
 	if ref := cmp.Or(x.Continue, from); ref != "" {
 		earlier, _ := x.earlierRun(ref) // what is wrong with it is said when its stage is opened
-		if seed, found := stage.PeekSeed(x.State.StageDir(earlier.Stage)); found {
+		if seed, found := stage.PeekSeed(x.state.StageDir(earlier.Stage)); found {
 			return seed
 		}
 	}
@@ -56,27 +62,28 @@ func (x *Run) placeholderSeed() standin.Key {
 }
 
 func (x *Run) ownSecretOptions() secret.Options {
-	o := reach.SecretOptions(x.State, x.Contract, x.Place)
+	o := reach.SecretOptions(x.state, x.Contract, x.Place)
 	o.Seed = x.seed
 	return o
 }
 
 // concealLog has every event of the run pass the redactor.
 func (x *Run) concealLog() {
-	if x.SecretSet.Redactor() != nil {
-		x.log.ConcealWith(x.SecretSet.Conceal)
+	if x.secrets.Redactor() != nil {
+		x.log.ConcealWith(x.secrets.Conceal)
 	}
 }
 
+// ConcealRefusals takes the values of the run's secrets out of refusals, in place.
 func (x *Run) ConcealRefusals(refusals []gate.Refused) []gate.Refused {
 	for i := range refusals {
 		r := &refusals[i]
 		texts := []*string{&r.Resource, &r.Decision.Reason, &r.Decision.Fix}
 		for _, text := range texts {
-			*text = x.SecretSet.Conceal(*text)
+			*text = x.secrets.Conceal(*text)
 		}
 		if need := r.Decision.Need; need != nil { // --learn would print it
-			if text := need.Endpoint.String() + " " + need.Method + " " + need.Path; x.SecretSet.Conceal(text) != text {
+			if text := need.Endpoint.String() + " " + need.Method + " " + need.Path; x.secrets.Conceal(text) != text {
 				r.Decision.Need = nil
 			}
 		}
@@ -88,8 +95,8 @@ func (x *Run) ConcealRefusals(refusals []gate.Refused) []gate.Refused {
 // source that spells out a value is left out, and so cannot be.
 func (x *Run) stagedSources() (sources []stage.SecretSource) {
 	for _, s := range secret.Listed(x.Contract) {
-		source := stage.SecretSource{Name: s.Name, Writable: reach.SecretOptions(x.State, x.Contract, x.Place).Writable}
-		if x.SecretSet.Redactor().String(s.From.Value) == s.From.Value {
+		source := stage.SecretSource{Name: s.Name, Writable: reach.SecretOptions(x.state, x.Contract, x.Place).Writable}
+		if x.secrets.Redactor().String(s.From.Value) == s.From.Value {
 			source.Kind, source.Value, source.Dir, source.Variable = string(s.From.Kind), s.From.Value, s.From.Dir, s.From.Variable
 		}
 		sources = append(sources, source)
@@ -115,5 +122,5 @@ func (x *Run) armSearch(staged *stage.Stage) {
 }
 
 func (x *Run) heldValues() []*redact.Redactor {
-	return slices.DeleteFunc([]*redact.Redactor{x.SecretSet.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })
+	return slices.DeleteFunc([]*redact.Redactor{x.secrets.Redactor(), x.inherited}, func(r *redact.Redactor) bool { return r == nil })
 }

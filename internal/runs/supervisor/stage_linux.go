@@ -10,7 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/revise"
 	"github.com/cordon-run/cordon/internal/stage/stored"
@@ -20,18 +20,18 @@ import (
 // openStage gives the run a stage: a new one, a fork of another's, or the one that it continues.
 func (x *Run) openStage(options stage.Options) (err error) {
 	defer changes.InBulk()()
-	x.State.KeepReserve()
+	x.state.KeepReserve()
 	switch {
 	case x.Continue != "":
 		err = x.resume(options)
 	case x.From != "":
 		err = x.fork(options)
 	}
-	if err != nil || x.Staged != nil {
+	if err != nil || x.staged != nil {
 		return err
 	}
-	x.Row.Stage = x.Row.ID
-	if x.Staged, err = stage.Create(x.State.StageDir(x.Row.Stage), options); err != nil {
+	x.row.Stage = x.row.ID
+	if x.staged, err = stage.Create(x.state.StageDir(x.row.Stage), options); err != nil {
 		return fmt.Errorf("stage the workspace: %w", err)
 	}
 	return nil
@@ -42,17 +42,17 @@ func (x *Run) showStage() error {
 	if x.Contract.Files.Workspace == contract.ReadOnly {
 		return x.showStageReadOnly()
 	}
-	for _, tree := range x.Staged.Trees() {
-		m := wire.Mount{Source: tree.Dir, Access: wire.Writable, Ours: true, Staged: true, Used: tree.Used}
-		if tree.Host == x.Staged.Workspace() {
-			m.GitDir = x.Staged.Git().CommonDir()
+	for _, tree := range x.staged.Trees() {
+		m := sandbox.Mount{Source: tree.Dir, Access: sandbox.Writable, Ours: true, Staged: true, Used: tree.Used}
+		if tree.Host == x.staged.Workspace() {
+			m.GitDir = x.staged.Git().CommonDir()
 		}
-		if err := x.Layout.AddWorkspace(tree.Host, m); err != nil {
+		if err := x.layout.AddWorkspace(tree.Host, m); err != nil {
 			return err
 		}
 	}
-	for _, layer := range x.Staged.Layers() {
-		if err := x.Layout.AddWorkspace(layer.Target, wire.Mount{Source: layer.Lower, Access: wire.Layered, Layer: layer.Dir, Parts: layer.Parts}); err != nil {
+	for _, layer := range x.staged.Layers() {
+		if err := x.layout.AddWorkspace(layer.Target, sandbox.Mount{Source: layer.Lower, Access: sandbox.Layered, Layer: layer.Dir, Parts: layer.Parts}); err != nil {
 			return err
 		}
 	}
@@ -61,13 +61,13 @@ func (x *Run) showStage() error {
 
 // showStageReadOnly needs no layer, so each part is the host's own, mounted on its stub.
 func (x *Run) showStageReadOnly() (err error) {
-	for _, tree := range x.Staged.Trees() {
-		err = errors.Join(err, x.Layout.AddWorkspace(tree.Host, wire.Mount{Source: tree.Dir, Access: wire.ReadOnly, Ours: true}))
+	for _, tree := range x.staged.Trees() {
+		err = errors.Join(err, x.layout.AddWorkspace(tree.Host, sandbox.Mount{Source: tree.Dir, Access: sandbox.ReadOnly, Ours: true}))
 	}
-	for _, layer := range x.Staged.Layers() {
+	for _, layer := range x.staged.Layers() {
 		for _, part := range layer.Parts {
-			m := wire.Mount{Source: filepath.Join(layer.Lower, part), Access: wire.ReadOnly, Seal: true, Optional: true}
-			err = errors.Join(err, x.Layout.AddWorkspace(filepath.Join(layer.Target, part), m))
+			m := sandbox.Mount{Source: filepath.Join(layer.Lower, part), Access: sandbox.ReadOnly, Seal: true, Optional: true}
+			err = errors.Join(err, x.layout.AddWorkspace(filepath.Join(layer.Target, part), m))
 		}
 	}
 	return err
@@ -75,14 +75,14 @@ func (x *Run) showStageReadOnly() (err error) {
 
 // earlierRun finds the run that this one goes on from, and checks that it may.
 func (x *Run) earlierRun(ref string) (store.Run, error) {
-	earlier, err := x.State.Store.Resolve(ref, x.Place.Workspace, true)
+	earlier, err := x.state.Store.Resolve(ref, x.Place.Workspace, true)
 	if err != nil {
 		return earlier, err
 	}
 	if earlier.Workspace != x.Place.Workspace {
 		return earlier, &statedir.InputError{Msg: fmt.Sprintf("run %s was in %s", earlier.ID, earlier.Workspace), Hint: "continue it there, or pass --workspace"}
 	}
-	if was := earlier.ContractFile; !x.Named && was != "" && was != x.Row.ContractFile && (earlier.State != store.Running || x.From != "") {
+	if was := earlier.ContractFile; !x.Named && was != "" && was != x.row.ContractFile && (earlier.State != store.Running || x.From != "") {
 		return earlier, &statedir.InputError{
 			Msg:  fmt.Sprintf("run %s was under the contract %s, and this one would not be", earlier.ID, was),
 			Hint: "name the contract to go on under, as in: -c " + was,
@@ -97,8 +97,8 @@ func (x *Run) resume(options stage.Options) error {
 	if err != nil {
 		return err
 	}
-	x.Row.Continues = earlier.ID
-	staged, _, err := changes.OpenEnded(x.State, earlier.ID, stored.Open)
+	x.row.Continues = earlier.ID
+	staged, _, err := changes.OpenEnded(x.state, earlier.ID, stored.Open)
 	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded {
 		return nil
 	} else if err != nil {
@@ -107,19 +107,19 @@ func (x *Run) resume(options stage.Options) error {
 	if err := x.inheritSecrets(staged); err != nil {
 		return errors.Join(err, staged.Close())
 	}
-	x.Staged, x.resumed, x.Row.Stage, x.recorded = staged, true, earlier.Stage, changes.LastCheckpoint(staged)
+	x.staged, x.resumed, x.row.Stage, x.recorded = staged, true, earlier.Stage, changes.LastCheckpoint(staged)
 	synced, notSynced, err := revise.Resume(staged, options)
 	if notSynced != nil {
-		x.State.Notify("the run goes on without your later work, as " + notSynced.Why)
+		x.state.Notify("the run goes on without your later work, as " + notSynced.Why)
 	}
 	if err != nil || synced == nil {
 		return err
 	}
 	for _, c := range synced.Conflicts {
-		x.State.Notify("the run keeps its own version of " + c.Path + ": " + c.Why)
+		x.state.Notify("the run keeps its own version of " + c.Path + ": " + c.Why)
 	}
 	for _, note := range synced.Notes {
-		x.State.Notify(note)
+		x.state.Notify(note)
 	}
 	return nil
 }
@@ -136,7 +136,7 @@ func (x *Run) fork(options stage.Options) error {
 	} else if named && at == "" {
 		return &statedir.InputError{Msg: "--from " + x.From + " names no checkpoint"}
 	}
-	source, _, err := changes.OpenStage(x.State, earlier.ID, stored.Open)
+	source, _, err := changes.OpenStage(x.state, earlier.ID, stored.Open)
 	if errors.Is(err, changes.ErrNoChanges) && earlier.State != store.Discarded && !named {
 		return nil
 	} else if err != nil {
@@ -148,11 +148,11 @@ func (x *Run) fork(options stage.Options) error {
 	} else if err := stored.Capture(source); err != nil {
 		return err
 	}
-	x.Row.Stage = x.Row.ID
-	if x.Staged, err = revise.Fork(source, at, x.State.StageDir(x.Row.Stage), options); err != nil {
+	x.row.Stage = x.row.ID
+	if x.staged, err = revise.Fork(source, at, x.state.StageDir(x.row.Stage), options); err != nil {
 		return changes.CheckpointError(earlier.ID, err)
 	}
-	x.forked = map[string]any{"run": earlier.ID, "digest": x.Staged.Checkpoints()[0].Digest}
+	x.forked = map[string]any{"run": earlier.ID, "digest": x.staged.Checkpoints()[0].Digest}
 	if from, err := source.FindCheckpoint(at); err == nil {
 		x.forked["checkpoint"] = from.Number
 	}

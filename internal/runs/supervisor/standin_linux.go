@@ -9,7 +9,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -20,22 +19,22 @@ import (
 
 // coverCredentials mounts a copy with stand-ins over each file of a live workspace that has credentials.
 func (x *Run) coverCredentials(options stage.Options, git workspace.GitLayout) (err error) {
-	if x.uncopied, err = live.OpenUncopied(x.State.Home, git, options); err != nil {
+	if x.uncopied, err = live.OpenUncopied(x.state.Home, git, options); err != nil {
 		return err
 	}
 	if x.covered, err = x.uncopied.Search(); err != nil {
 		return err
 	}
 	for _, path := range slices.Sorted(maps.Keys(x.covered)) {
-		x.Layout.Root.Files = append(x.Layout.Root.Files, wire.File{Path: path, Data: x.covered[path], Executable: strings.HasPrefix(string(x.covered[path]), "#!")})
+		x.layout.Root.Files = append(x.layout.Root.Files, sandbox.File{Path: path, Data: x.covered[path], Executable: strings.HasPrefix(string(x.covered[path]), "#!")})
 	}
 	return nil
 }
 
 // standIns lists what the run is shown in place of the workspace's credentials. For a live workspace it has only the paths.
 func (x *Run) standIns() (records []standin.Record) {
-	if x.Staged != nil {
-		return x.Staged.StandIns()
+	if x.staged != nil {
+		return x.staged.StandIns()
 	}
 	for _, path := range slices.Sorted(maps.Keys(x.covered)) {
 		relative, _ := filepath.Rel(x.Place.Workspace, path)
@@ -52,8 +51,8 @@ func (x *Run) checkStandIns() error {
 			continue
 		}
 		relative, _ := filepath.Rel(x.Place.Workspace, real)
-		isPlaceholder := func(r standin.Record) bool { return r.Path == relative && r.Text == x.SecretSet.Placeholders()[s.Name] }
-		if reach, _ := x.Layout.Explain(real); reach != layout.Hidden && !slices.ContainsFunc(x.standIns(), isPlaceholder) {
+		isPlaceholder := func(r standin.Record) bool { return r.Path == relative && r.Text == x.secrets.Placeholders()[s.Name] }
+		if reach, _ := x.layout.Explain(real); reach != layout.Hidden && !slices.ContainsFunc(x.standIns(), isPlaceholder) {
 			return &layout.Error{
 				Msg:  fmt.Sprintf("%s, the source of secret %s, is committed or revealed, so the run could read the value", relative, s.Name),
 				Hint: "take the value out of git and the file out of files.reveal, or keep the secret outside the workspace",
@@ -83,12 +82,12 @@ func (x *Run) tellOfStandIns() error {
 	if len(paths) > most {
 		list += fmt.Sprintf(" and %d more", len(paths)-most)
 	}
-	x.State.Notify("the run sees stand-ins for the credentials in " + list)
+	x.state.Notify("the run sees stand-ins for the credentials in " + list)
 	hint := "to let it use one, add to the contract " + bind
 	if i := slices.IndexFunc(paths, filepath.IsLocal); i >= 0 { // a linked worktree's git directory cannot be revealed
 		hint += fmt.Sprintf("; to show a file as it is, files: {reveal: [%q]}", layout.Literal(paths[i]))
 	}
-	x.State.Notify(hint)
+	x.state.Notify(hint)
 	return nil
 }
 

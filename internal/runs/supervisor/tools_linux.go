@@ -21,19 +21,19 @@ func (x *Run) openTools() (err error) {
 	if len(c.Tools)+len(c.SandboxTools) == 0 || !x.WithTools {
 		return nil
 	}
-	if x.gateway, err = NewGateway(x.State, c, false); err != nil {
+	if x.gateway, err = NewGateway(x.state, c, false); err != nil {
 		return err
 	}
-	session := x.gateway.Host(x.Row, x.RunGate)
-	if err := x.gateway.Load(c, x.Row.ContractText, Connector(x.State, c, x.SecretSet), true); err != nil {
+	session := x.gateway.Host(x.row, x.gate)
+	if err := x.gateway.Load(c, x.row.ContractText, Connector(x.state, c, x.secrets), true); err != nil {
 		return AsInput(err)
 	}
 	x.gateway.Start()
-	listener, err := x.proxy.ListenInside(0, x.Box.Socket)
+	listener, err := x.proxy.ListenInside(0, x.box.Socket)
 	if err != nil {
 		return fmt.Errorf("serve the tools: %w", err)
 	}
-	x.Layout.Set("CORDON_URL", "http://"+listener.Addr().String())
+	x.layout.Set("CORDON_URL", "http://"+listener.Addr().String())
 	x.tools = &Tools{listener, session}
 	return nil
 }

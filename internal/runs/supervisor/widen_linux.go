@@ -26,30 +26,30 @@ func (x *Run) allow(spec, by string) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := x.State.Keeper()
+	keeper, err := x.state.Keeper()
 	if err != nil {
 		return err
 	}
 	narrow := cmp.Or(x.widened, &x.Contract.Network)
 	var wide *contract.Network
 	var invalid error
-	err = keeper.DoForSite(context.Background(), toolcall.Identity(x.Row), gate.Action{
-		By: gate.Operator(by), Kind: gate.Allow, Resource: x.SecretSet.Conceal(rule.String()), Detail: map[string]any{"run": x.Row.ID},
+	err = keeper.DoForSite(context.Background(), toolcall.Identity(x.row), gate.Action{
+		By: gate.Operator(by), Kind: gate.Allow, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID},
 		Validate: func(context.Context) error {
 			if wide, invalid = narrow.With(rule); invalid != nil {
 				invalid = &statedir.InputError{Msg: invalid.Error()}
 			} else {
 				c := &contract.Contract{Network: *wide}
-				invalid = errors.Join(changes.WithinCatalog(x.State, x.Class, spec), reach.RefuseOperatorPorts(c, x.State.Store.Occupied), reach.RefuseDatabase(x.State, c))
+				invalid = errors.Join(changes.WithinCatalog(x.state, x.Class, spec), reach.RefuseOperatorPorts(c, x.state.Store.Occupied), reach.RefuseDatabase(x.state, c))
 			}
 			if invalid != nil {
-				return gate.Refuse(policy.PolicyDenied, x.SecretSet.Conceal(invalid.Error()), "")
+				return gate.Refuse(policy.PolicyDenied, x.secrets.Conceal(invalid.Error()), "")
 			}
 			return nil
 		},
 		Act: func(_ context.Context, permit gate.Permit) (string, error) {
 			if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
-				if err := x.proxy.ServeHostPort(rule.Port, x.Box.Socket); err != nil {
+				if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {
 					return "", fmt.Errorf("offer the host's port inside: %w", err)
 				}
 			}
@@ -65,16 +65,16 @@ func (x *Run) allow(spec, by string) error {
 
 // noteWidening writes the event from which a proof lists a run's widenings, to the run's log and the site's.
 func (x *Run) noteWidening(rule contract.Rule, by string) error {
-	e := proof.Event{Kind: proof.KindAllow, Actor: by, Resource: x.SecretSet.Conceal(rule.String()), Detail: map[string]any{"run": x.Row.ID}}
+	e := proof.Event{Kind: proof.KindAllow, Actor: by, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID}}
 	if err := x.log.Flush(); err != nil { // the refusals that led to it come first
 		return err
 	}
-	return x.State.Store.Atomically(func(tx *store.Tx) error { return errors.Join(tx.Append(x.Row.ID, e), tx.Note(e)) })
+	return x.state.Store.Atomically(func(tx *store.Tx) error { return errors.Join(tx.Append(x.row.ID, e), tx.Note(e)) })
 }
 
 // stillRefused leaves out the hosts that the user has allowed since, and needs no advice on.
 func (x *Run) stillRefused() []gate.Refused {
-	return slices.DeleteFunc(x.RunGate.Refusals(), func(r gate.Refused) bool {
+	return slices.DeleteFunc(x.gate.Refusals(), func(r gate.Refused) bool {
 		need := r.Decision.Need
 		return x.widened != nil && need != nil && r.Decision.Code == policy.NetworkDenied && policy.Connect(x.widened, need.Endpoint).Allowed()
 	})

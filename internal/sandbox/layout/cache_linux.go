@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // A cache is a package manager's folder on the host, and where the sandbox has its own.
@@ -52,7 +52,7 @@ func (l *Layout) AddCaches(folders func(name string) (view, layer string, err er
 		if err != nil {
 			return err
 		}
-		l.Add(wire.Mount{Source: view, Target: c.target, Access: wire.Layered, Layer: layer, Owned: true, Optional: true}, "a package cache")
+		l.Add(sandbox.Mount{Source: view, Target: c.target, Access: sandbox.Layered, Layer: layer, Owned: true, Optional: true}, "a package cache")
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // Host is the caller, as far as a layout depends on it.
@@ -66,7 +66,7 @@ func (l *Layout) environment() []string {
 	env := map[string]string{
 		"HOME": host.Home, "USER": host.User, "LOGNAME": host.User,
 		"PATH":            "/usr/local/bin:/usr/bin:/bin",
-		"CORDON_REFUSALS": wire.NoticesPath,
+		"CORDON_REFUSALS": sandbox.NoticesPath,
 	}
 	if host.UID == 0 { // tar would try to restore owners that do not exist inside
 		env["TAR_OPTIONS"] = "--no-same-owner"

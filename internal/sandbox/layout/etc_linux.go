@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // etcFiles are the files of /etc that must differ inside.
-func (l *Layout) etcFiles() []wire.File {
-	files := []wire.File{
+func (l *Layout) etcFiles() []sandbox.File {
+	files := []sandbox.File{
 		{Path: "/etc/resolv.conf", Data: []byte("nameserver 127.0.0.1\n")},
-		{Path: "/etc/hosts", Data: []byte("127.0.0.1 localhost " + wire.Hostname + "\n::1 localhost ip6-localhost ip6-loopback\n")},
+		{Path: "/etc/hosts", Data: []byte("127.0.0.1 localhost " + sandbox.Hostname + "\n::1 localhost ip6-localhost ip6-loopback\n")},
 		{Path: "/etc/nsswitch.conf", Data: []byte("passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n")},
 	}
 	return sshIncludes(append(files, l.in.Host.accountFiles()...), "/etc/ssh/ssh_config")
@@ -26,14 +26,14 @@ func (l *Layout) etcFiles() []wire.File {
 
 // accountFiles make the user known inside, with the home folder that HOME
 // names. A directory service is out of reach there, and ssh and Java ask.
-func (h Host) accountFiles() (files []wire.File) {
+func (h Host) accountFiles() (files []sandbox.File) {
 	if account := h.account(); account[5] != h.Home {
 		entry := fmt.Sprintf("%s:x:%d:%d:%s:%s:%s\n", h.User, h.UID, h.GID, account[4], h.Home, cmp.Or(account[6], "/bin/sh"))
 		others, _ := os.ReadFile("/etc/passwd")
-		files = append(files, wire.File{Path: "/etc/passwd", Data: append([]byte(entry), others...)})
+		files = append(files, sandbox.File{Path: "/etc/passwd", Data: append([]byte(entry), others...)})
 	}
 	if groups, _ := os.ReadFile("/etc/group"); entryWithID(groups, h.GID) == nil {
-		files = append(files, wire.File{Path: "/etc/group", Data: fmt.Appendf(nil, "%s:x:%d:\n%s", h.User, h.GID, groups)})
+		files = append(files, sandbox.File{Path: "/etc/group", Data: fmt.Appendf(nil, "%s:x:%d:\n%s", h.User, h.GID, groups)})
 	}
 	return files
 }
@@ -56,7 +56,7 @@ func entryWithID(table []byte, id int) []string {
 
 // sshIncludes adds a copy of each file that an ssh configuration includes.
 // Inside, root's files appear as nobody's, and ssh refuses to include those.
-func sshIncludes(files []wire.File, path string) []wire.File {
+func sshIncludes(files []sandbox.File, path string) []sandbox.File {
 	text, _ := os.ReadFile(path)
 	for line := range strings.Lines(string(text)) {
 		words := strings.Fields(line)
@@ -70,8 +70,8 @@ func sshIncludes(files []wire.File, path string) []wire.File {
 			}
 			matches, _ := filepath.Glob(pattern)
 			for _, match := range matches {
-				if data, ok := readPublic(match); ok && !slices.ContainsFunc(files, func(f wire.File) bool { return f.Path == match }) {
-					files = sshIncludes(append(files, wire.File{Path: match, Data: data}), match)
+				if data, ok := readPublic(match); ok && !slices.ContainsFunc(files, func(f sandbox.File) bool { return f.Path == match }) {
+					files = sshIncludes(append(files, sandbox.File{Path: match, Data: data}), match)
 				}
 			}
 		}

@@ -10,19 +10,19 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // addGrants adds what the contract names. A path that cannot be granted is an error.
 func (l *Layout) addGrants() error {
 	files := l.in.Contract.Files
 	for _, path := range slices.Sorted(slices.Values(files.Write)) { // outer folders first
-		if err := l.grant("files.write", path, wire.Writable); err != nil {
+		if err := l.grant("files.write", path, sandbox.Writable); err != nil {
 			return err
 		}
 	}
 	for _, path := range slices.Sorted(slices.Values(files.Read)) {
-		if err := l.grant("files.read", path, wire.ReadOnly); err != nil {
+		if err := l.grant("files.read", path, sandbox.ReadOnly); err != nil {
 			return err
 		}
 	}
@@ -34,7 +34,7 @@ func (l *Layout) addGrants() error {
 	return nil
 }
 
-func (l *Layout) grant(key, path string, access wire.Access) error {
+func (l *Layout) grant(key, path string, access sandbox.Access) error {
 	real, links := Follow(path)
 	refuse := func(why, hint string) error { return &Error{Msg: fmt.Sprintf("%s: %s %s", key, path, why), Hint: hint} }
 	info, err := os.Lstat(real)
@@ -45,24 +45,24 @@ func (l *Layout) grant(key, path string, access wire.Access) error {
 		return refuse("cannot be opened: "+unwrapPath(err).Error(), "make it, or take it out of the contract")
 	case !l.writable(real) && l.throughWritable(real, links):
 		return refuse("goes through a link that a run could have made", "name the place it leads to: "+real)
-	case access == wire.Writable && Within(l.in.Workspace, real):
+	case access == sandbox.Writable && Within(l.in.Workspace, real):
 		return refuse("contains the workspace", "to write straight to the workspace, set files.workspace to live")
 	}
 	l.addLinks(links)
 	isSocket := info.Mode()&os.ModeSocket != 0
-	if access == wire.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.covering(real) != nil) {
+	if access == sandbox.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.covering(real) != nil) {
 		return nil
 	}
-	l.Add(wire.Mount{
+	l.Add(sandbox.Mount{
 		Source: real, Target: real, Access: access, Seal: true,
-		Owned: access == wire.Writable || isSocket, Sockets: access == wire.Writable || isSocket,
+		Owned: access == sandbox.Writable || isSocket, Sockets: access == sandbox.Writable || isSocket,
 	}, "listed under "+key)
 	return nil
 }
 
 func (l *Layout) addMasks() {
 	for _, glob := range l.in.Contract.Files.Hide {
-		mask := wire.Mask{Base: l.in.Workspace, Glob: glob}
+		mask := sandbox.Mask{Base: l.in.Workspace, Glob: glob}
 		if filepath.IsAbs(glob) {
 			base, rest := doublestar.SplitPattern(glob)
 			mask.Base, _ = Follow(base)
@@ -72,7 +72,7 @@ func (l *Layout) addMasks() {
 	}
 	for _, guard := range l.in.Guards { // a system folder may hold one
 		if l.covering(guard.Path) != nil {
-			l.Root.Masks = append(l.Root.Masks, wire.Mask{Base: filepath.Dir(guard.Path), Glob: Literal(filepath.Base(guard.Path))})
+			l.Root.Masks = append(l.Root.Masks, sandbox.Mask{Base: filepath.Dir(guard.Path), Glob: Literal(filepath.Base(guard.Path))})
 		}
 	}
 }
@@ -115,7 +115,7 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 	switch inWorkspace := Within(real, l.in.Workspace); {
 	case m != nil && m.Staged:
 		return Staged, "it is in the workspace, which is " + string(contract.Staged)
-	case m != nil && m.Access == wire.Writable && (!inWorkspace || Within(m.Target, l.in.Workspace)):
+	case m != nil && m.Access == sandbox.Writable && (!inWorkspace || Within(m.Target, l.in.Workspace)):
 		return Direct, m.Target + " is " + l.reasons[m.Target]
 	case inWorkspace:
 		mode := l.in.Contract.Files.Workspace
@@ -136,7 +136,7 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 			return Private, "it is listed under files.home, so each run gets a copy"
 		}
 	}
-	if slices.ContainsFunc(l.Root.Mounts, func(m wire.Mount) bool { return Within(real, m.Target) && omits(&m, real) }) {
+	if slices.ContainsFunc(l.Root.Mounts, func(m sandbox.Mount) bool { return Within(real, m.Target) && omits(&m, real) }) {
 		return Absent, "it is in a folder on PATH, which shows only programs and what they load"
 	}
 	if Within(real, l.Home) {

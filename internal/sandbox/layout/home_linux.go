@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // Limits on what files.home copies for each run.
@@ -45,7 +45,7 @@ func (l *Layout) AddHome(dir, gitDir string) error {
 	if err := l.writeGoSettings(home); err != nil {
 		return fmt.Errorf("copy Go's settings: %w", err)
 	}
-	l.Add(wire.Mount{Source: dir, Target: l.Home, Access: wire.Writable, Owned: true, Ours: true, Private: true}, "the private home")
+	l.Add(sandbox.Mount{Source: dir, Target: l.Home, Access: sandbox.Writable, Owned: true, Ours: true, Private: true}, "the private home")
 	return nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 var systemFolders = []struct{ path, why string }{
@@ -56,7 +56,7 @@ type Input struct {
 // A Layout is a root and an environment. The caller adds the workspace and the
 // private home, which only a real run has.
 type Layout struct {
-	Root wire.Root
+	Root sandbox.Root
 	Home string // with no links in it
 	Env  []string
 	// Withheld lists the system's and toolchains' files, and as $NAME the variables, whose credentials are replaced.
@@ -95,13 +95,13 @@ func New(in Input) (*Layout, error) {
 }
 
 // Add puts a mount in the layout.
-func (l *Layout) Add(m wire.Mount, why string) {
+func (l *Layout) Add(m sandbox.Mount, why string) {
 	l.Root.Mounts = append(l.Root.Mounts, m)
 	l.reasons[m.Target] = why
 }
 
 // AddWorkspace shows m at target, the workspace or a git folder that it has elsewhere.
-func (l *Layout) AddWorkspace(target string, m wire.Mount) error {
+func (l *Layout) AddWorkspace(target string, m sandbox.Mount) error {
 	if why := l.forbidden(target); why != "" {
 		return &Error{Msg: fmt.Sprintf("%s, which git needs, %s", target, why)}
 	}
@@ -131,21 +131,21 @@ func (l *Layout) show(path, why string, careful bool) (real string, added bool) 
 	if l.covering(real) != nil {
 		return real, false
 	}
-	l.Add(wire.Mount{Source: real, Target: real, Optional: careful}, why)
+	l.Add(sandbox.Mount{Source: real, Target: real, Optional: careful}, why)
 	return real, true
 }
 
 // throughWritable reports whether a workload could have chosen where a path leads.
-func (l *Layout) throughWritable(real string, links []wire.Link) bool {
-	return l.writable(real) || slices.ContainsFunc(links, func(link wire.Link) bool { return l.writable(link.Path) })
+func (l *Layout) throughWritable(real string, links []sandbox.Link) bool {
+	return l.writable(real) || slices.ContainsFunc(links, func(link sandbox.Link) bool { return l.writable(link.Path) })
 }
 
 func (l *Layout) writable(path string) bool {
 	m := l.covering(path)
-	return Within(path, l.in.Workspace) || m != nil && m.Access != wire.ReadOnly
+	return Within(path, l.in.Workspace) || m != nil && m.Access != sandbox.ReadOnly
 }
 
-func (l *Layout) addLinks(links []wire.Link) {
+func (l *Layout) addLinks(links []sandbox.Link) {
 	for _, link := range links {
 		if l.covering(link.Path) == nil && !Within(link.Path, l.in.Workspace) && !slices.Contains(l.Root.Links, link) {
 			l.Root.Links = append(l.Root.Links, link)
@@ -154,7 +154,7 @@ func (l *Layout) addLinks(links []wire.Link) {
 }
 
 // covering returns the innermost mount that shows a host path. Parts count as the copy that they lie in.
-func (l *Layout) covering(path string) (found *wire.Mount) {
+func (l *Layout) covering(path string) (found *sandbox.Mount) {
 	for i := range l.Root.Mounts {
 		m := &l.Root.Mounts[i]
 		behindHome := Within(path, l.Home) && !Within(m.Target, l.Home)
@@ -166,12 +166,12 @@ func (l *Layout) covering(path string) (found *wire.Mount) {
 }
 
 // omits reports whether a path below a mount's target lies in an entry that the mount leaves out.
-func omits(m *wire.Mount, path string) bool {
+func omits(m *sandbox.Mount, path string) bool {
 	rest := strings.TrimPrefix(path[len(m.Target):], "/")
 	return slices.ContainsFunc(m.Omit, func(omitted string) bool { return Within(rest, omitted) })
 }
 
-func (l *Layout) mountAt(target string) *wire.Mount {
+func (l *Layout) mountAt(target string) *sandbox.Mount {
 	if m := l.covering(target); m != nil && m.Target == target {
 		return m
 	}
@@ -193,7 +193,7 @@ func (l *Layout) forbidden(path string) string {
 	case Within(l.Home, path):
 		return "contains the home folder"
 	case slices.Contains([]string{"/tmp", "/var", "/var/tmp", "/run", "/dev", "/dev/shm", "/dev/pts"}, path),
-		Within(path, "/proc"), Within(path, "/sys"), Within(path, filepath.Dir(wire.NoticesPath)),
+		Within(path, "/proc"), Within(path, "/sys"), Within(path, filepath.Dir(sandbox.NoticesPath)),
 		Within(path, "/dev") && !Within(path, "/dev/shm"):
 		return "is a place of which each sandbox has its own"
 	}

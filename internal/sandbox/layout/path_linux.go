@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // Within reports whether path is dir or lies below it. Both must be clean and absolute.
@@ -18,7 +18,7 @@ func Within(path, dir string) bool {
 
 // Follow resolves an absolute path as far as it exists, and returns the links
 // on the way, which the sandbox needs for the path to work there too.
-func Follow(path string) (real string, links []wire.Link) {
+func Follow(path string) (real string, links []sandbox.Link) {
 	const maxLinks = 40
 	real = "/"
 	for rest := path; rest != ""; {
@@ -34,7 +34,7 @@ func Follow(path string) (real string, links []wire.Link) {
 			real = next
 			continue
 		}
-		links = append(links, wire.Link{Path: next, Target: target})
+		links = append(links, sandbox.Link{Path: next, Target: target})
 		rest = target + "/" + rest
 		if filepath.IsAbs(target) {
 			real = "/"

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // expand replaces ${NAME} for each secret, and leaves all other text.
@@ -58,7 +58,7 @@ func (l *Layout) fillHome(home *privateHome) error {
 		if err := home.reserve(name); err != nil {
 			return fmt.Errorf("make ~/%s in the private home: %w", name, err)
 		}
-		l.Root.Files = append(l.Root.Files, wire.File{Path: path, Data: home.own[name], Create: true, Writable: true, Executable: bytes.HasPrefix(home.own[name], []byte("#!"))})
+		l.Root.Files = append(l.Root.Files, sandbox.File{Path: path, Data: home.own[name], Create: true, Writable: true, Executable: bytes.HasPrefix(home.own[name], []byte("#!"))})
 	}
 	return nil
 }

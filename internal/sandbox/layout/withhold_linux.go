@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
@@ -85,7 +85,7 @@ func (l *Layout) withholdIn(path string) {
 		return
 	}
 	l.Withheld = append(l.Withheld, real)
-	l.Root.Files = append(l.Root.Files, wire.File{Path: real, Data: []byte(withhold(string(data), found)), Executable: info.Mode&0o111 != 0})
+	l.Root.Files = append(l.Root.Files, sandbox.File{Path: real, Data: []byte(withhold(string(data), found)), Executable: info.Mode&0o111 != 0})
 }
 
 // worthSearching spares each start a full search of files as their packages ship them, and passes

@@ -18,20 +18,14 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
-
-// A Workload is the other side of the relay.
-type Workload interface {
-	Take(wire.Role) *os.File
-	Signal(wire.Signal)
-}
 
 // A Relay serves one workload.
 type Relay struct {
-	Streams [3]wire.Stream
+	Streams [3]sandbox.Stream
 
-	workload  Workload
+	workload  sandbox.Process
 	terminal  *terminal                // nil if the caller has none
 	shown     atomic.Pointer[terminal] // the same, for other goroutines
 	input     *feeder
@@ -52,11 +46,11 @@ func New() *Relay {
 		switch {
 		case unix.Fstat(fd, &info[fd]) != nil || isNull(&info[fd]):
 		case term.IsTerminal(fd):
-			r.Streams[fd] = wire.Terminal
+			r.Streams[fd] = sandbox.Terminal
 		case fd == 2 && info[2].Dev == info[1].Dev && info[2].Ino == info[1].Ino:
-			r.Streams[fd] = wire.SameAsStdout // one pipe keeps the order of the two
+			r.Streams[fd] = sandbox.SameAsStdout // one pipe keeps the order of the two
 		default:
-			r.Streams[fd] = wire.Pipe
+			r.Streams[fd] = sandbox.Pipe
 		}
 	}
 	return r
@@ -68,7 +62,7 @@ func isNull(info *unix.Stat_t) bool {
 
 // Connect starts relaying. It reports whether the workload should start in the
 // foreground of its terminal.
-func (r *Relay) Connect(w Workload) (foreground bool, err error) {
+func (r *Relay) Connect(w sandbox.Process) (foreground bool, err error) {
 	r.workload, r.signals = w, make(chan os.Signal, 16)
 	signal.Notify(r.signals, unix.SIGWINCH)
 	// A closed pipe is the workload's trouble. This outlasts Close, so that a
@@ -79,21 +73,22 @@ func (r *Relay) Connect(w Workload) (foreground bool, err error) {
 			signal.Notify(r.signals, s)
 		}
 	}
-	if pipe := w.Take(wire.Stdin); pipe != nil {
-		if r.input, err = feed(pipe); err != nil {
+	files := w.Files()
+	if files.Stdin != nil {
+		if r.input, err = feed(files.Stdin); err != nil {
+			files.Close()
 			return false, err
 		}
 	}
-	for role, to := range map[wire.Role]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
-		if pipe := w.Take(role); pipe != nil {
+	for to, pipe := range map[*os.File]*os.File{os.Stdout: files.Stdout, os.Stderr: files.Stderr} {
+		if pipe != nil {
 			r.output.Go(func() { r.deliver(to, pipe) })
 		}
 	}
-	master := w.Take(wire.Master)
-	if master == nil {
+	if files.Terminal == nil {
 		return false, nil
 	}
-	if r.terminal, err = openTerminal(master, r.Streams, w); err != nil {
+	if r.terminal, err = openTerminal(files.Terminal, r.Streams, w); err != nil {
 		return false, err
 	}
 	r.shown.Store(r.terminal)
@@ -133,7 +128,7 @@ func (r *Relay) Forward() {
 				r.stopAsked.Store(true)
 				fallthrough
 			default:
-				r.workload.Signal(wire.Signal{Signal: s.(syscall.Signal)})
+				r.workload.Signal(s.(syscall.Signal))
 			}
 		}
 	}()
@@ -158,7 +153,7 @@ func (r *Relay) Stopped(by syscall.Signal) {
 	default:
 		return // something inside stopped it, and can resume it
 	}
-	r.workload.Signal(wire.Signal{Signal: unix.SIGCONT, Foreground: t.isAttached()})
+	r.workload.Continue(t.isAttached())
 }
 
 // Close delivers the last output and restores the terminal. The sandbox must have ended.

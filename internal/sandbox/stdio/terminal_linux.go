@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/escapes"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A terminal joins the caller's terminal to the workload's. While attached, the
@@ -25,7 +25,7 @@ type terminal struct {
 	screen   *os.File
 	file     *os.File // keeps master open
 	master   int
-	workload Workload
+	workload sandbox.Process
 	cancel   canceller
 	typing   sync.WaitGroup
 
@@ -39,10 +39,10 @@ type terminal struct {
 	leftOver modes
 }
 
-func openTerminal(master *os.File, streams [3]wire.Stream, w Workload) (t *terminal, err error) {
-	t = &terminal{host: slices.Index(streams[:], wire.Terminal), file: master, master: int(master.Fd()), workload: w}
+func openTerminal(master *os.File, streams [3]sandbox.Stream, w sandbox.Process) (t *terminal, err error) {
+	t = &terminal{host: slices.Index(streams[:], sandbox.Terminal), file: master, master: int(master.Fd()), workload: w}
 	t.filter.EightBit = eightBitLocale()
-	switch wire.Terminal {
+	switch sandbox.Terminal {
 	case streams[1]:
 		t.screen = os.Stdout
 	case streams[2]:
@@ -57,7 +57,7 @@ func openTerminal(master *os.File, streams [3]wire.Stream, w Workload) (t *termi
 		_ = unix.IoctlSetTermios(t.master, unix.TCSETS, settings)
 	}
 	t.resize()
-	if streams[0] == wire.Terminal && streams[1] == wire.Terminal {
+	if streams[0] == sandbox.Terminal && streams[1] == sandbox.Terminal {
 		t.attach()
 	}
 	return t, unix.SetNonblock(t.master, true)
@@ -202,7 +202,7 @@ func (t *terminal) awaitAttachment() bool {
 		t.mu.Unlock()
 		unclaimed = waiting
 		if wanted && t.attach() {
-			t.workload.Signal(wire.Signal{Signal: unix.SIGCONT, Foreground: true})
+			t.workload.Continue(true)
 		}
 	}
 	return true

@@ -24,7 +24,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/sandbox/inside"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -206,7 +206,7 @@ func Enter(dir string) error {
 		return fmt.Errorf("mount /proc: %w", err)
 	} else if err := unix.Mount(resolver, "/etc/resolv.conf", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) { // with none, Go asks loopback
 		return fmt.Errorf("cover resolv.conf: %w", err)
-	} else if err := inside.IsolatedNetwork(); err != nil {
+	} else if err := namespaces.IsolatedNetwork(); err != nil {
 		return err
 	} else if err := os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0); err != nil { // this network's own setting
 		return err

@@ -8,7 +8,7 @@ package early
 import (
 	"os"
 
-	"github.com/cordon-run/cordon/internal/sandbox/spawn"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
 )
 
 var started *spawn.Init

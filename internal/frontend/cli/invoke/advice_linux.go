@@ -5,7 +5,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -13,7 +12,7 @@ func adviseOnSandbox(err error) (hint string, code int) {
 	var (
 		host    *sandbox.HostError
 		path    *layout.Error
-		failure *wire.Failure
+		failure *sandbox.Failure
 	)
 	switch {
 	case errors.As(err, &host):

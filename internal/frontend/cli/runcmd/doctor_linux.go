@@ -8,7 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 )
 
 func doctorCommand(a *invoke.Invocation) *cobra.Command {
@@ -24,7 +24,7 @@ func doctorCommand(a *invoke.Invocation) *cobra.Command {
 			}
 			ready := !slices.ContainsFunc(findings, func(f supervisor.Finding) bool { return f.Status == supervisor.Missing })
 			if a.JSON {
-				err = invoke.PrintJSON(map[string]any{"kernel": sandbox.Kernel(), "state": a.State.Home, "ready": ready, "checks": findings})
+				err = invoke.PrintJSON(map[string]any{"kernel": namespaces.Kernel(), "state": a.State.Home, "ready": ready, "checks": findings})
 			} else {
 				err = printFindings(a, findings)
 			}
@@ -37,7 +37,7 @@ func doctorCommand(a *invoke.Invocation) *cobra.Command {
 }
 
 func printFindings(a *invoke.Invocation, findings []supervisor.Finding) error {
-	fmt.Printf("Linux %s, state in %s\n\n", sandbox.Kernel(), invoke.Escape(a.State.Home))
+	fmt.Printf("Linux %s, state in %s\n\n", namespaces.Kernel(), invoke.Escape(a.State.Home))
 	table := invoke.NewTable()
 	for _, f := range findings {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Name, f.Status, invoke.Escape(f.Mechanism))

@@ -19,7 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -71,8 +71,9 @@ func RunCommand(a *invoke.Invocation) *cobra.Command {
 }
 
 func run(a *invoke.Invocation, f *runFlags) error {
-	box := sandbox.Adopt(early.Init())
-	defer box.Close()
+	backend := namespaces.Ahead(early.Init())
+	defer backend.Close()
+	f.request.Backend = backend
 	defer func() { f.request.Program.Close() }()
 	if err := complete(a, f); err != nil {
 		return err
@@ -83,12 +84,12 @@ func run(a *invoke.Invocation, f *runFlags) error {
 	f.request.WithTools = true
 	f.request.Line = func(text string) string { return "cordon: " + invoke.Escape(text) }
 	f.request.Review = !f.quiet && !f.apply && f.out == ""
-	prepared, err := supervisor.Prepare(a.State, box, f.request)
+	prepared, err := supervisor.Prepare(a.State, f.request)
 	if err != nil {
 		return err
 	}
 	if tools := prepared.Tools(); tools != nil {
-		sandboxes := fleet.Inside(prepared)
+		sandboxes := fleet.Inside(a.State, prepared)
 		prepared.OnStop(server.Inside(tools.Listener, tools.Session, sandboxes))
 	}
 	result, err := prepared.Complete()
@@ -181,8 +182,8 @@ func reportEnd(result *supervisor.Result, c *contract.Contract) {
 	if result.Revoked {
 		invoke.Say("run %s was revoked, and its command was ended", result.Run.ID)
 	}
-	if result.Exceeded != "" {
-		invoke.Say("the command ran into %s", result.Limit)
+	if result.Exit.Exceeded != "" {
+		invoke.Say("the command ran into %s", result.Exit.Explain())
 	}
 	if result.DiskFull {
 		invoke.Say("the disk that the run's changes are staged on has filled up, so the command may not have been able to write all that it meant to")

@@ -1,0 +1,111 @@
+package namespaces
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+)
+
+func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
+	<-s.spawned
+	if s.err != nil {
+		return nil, s.err
+	}
+	if err := s.checkIdentity(); err != nil {
+		return nil, err
+	}
+	setup, fds, err := s.setup(p)
+	defer wire.CloseAll(fds)
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.main.expect(wire.IsReady, wire.Request{Setup: setup}, fds...)
+	if err != nil {
+		return nil, diagnose(err)
+	}
+	files, err := r.files()
+	if err != nil {
+		return nil, err
+	}
+	s.main.setFiles(files)
+	s.limits.proc, s.limits.temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
+	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
+	for _, r := range []sandbox.Redirected{
+		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4]},
+		{Streams: files[wire.Streams6], Datagrams: files[wire.Datagrams6], Raw: files[wire.Raw6]},
+	} {
+		if r.Raw != nil {
+			s.network.Redirected = append(s.network.Redirected, r)
+		} else if r.Streams != nil {
+			s.network.Proxy = r.Streams
+		}
+	}
+	return s.report(p, r.Ready), nil
+}
+
+func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err error) {
+	setup = &wire.Setup{
+		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
+		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Waive: p.Waive, TimeLimit: p.Limits.Time,
+	}
+	if p.Strict {
+		setup.Waive.Seccomp = false
+		self, err := os.Executable()
+		if err != nil {
+			return nil, nil, err
+		}
+		setup.Root.Mounts = append(slices.Clone(p.Root.Mounts), sandbox.Mount{Source: self, Target: wire.StrictPath})
+	}
+	if setup.Shifted {
+		if fds, err = s.shift(setup); err != nil {
+			return nil, nil, diagnose(err)
+		}
+	}
+	s.limits = &limiter{limits: p.Limits}
+	cgroups, err := s.limits.plan(setup, s.size())
+	return setup, append(fds, cgroups...), err
+}
+
+func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
+	r := &sandbox.Report{Transparent: ready.NoRedirect == ""}
+	add := func(name, mechanism string, holds bool) {
+		if holds {
+			r.Protections = append(r.Protections, sandbox.Protection{Name: name, Mechanism: mechanism, Status: sandbox.Enforced})
+		} else {
+			r.Protections = append(r.Protections, sandbox.Protection{Name: name, Mechanism: "none", Status: sandbox.Waived})
+		}
+	}
+	add("namespaces", "user, mount, PID, network, IPC, UTS and cgroup namespaces", true)
+	add("privileges", s.privileges(), true)
+	add("files", "a root built from an allow list", true)
+	add("landlock", fmt.Sprintf("Landlock ABI %d", ready.LandlockABI), ready.LandlockABI > 0)
+	add("seccomp", "seccomp filter", ready.Seccomp)
+	add("unix-sockets", ready.SocketGuard, ready.SocketGuard != "")
+	if r.Transparent {
+		add("network", "no route out; nftables hands connections to the gate", true)
+	} else {
+		add("network", "no route out; proxy variables lead to the gate, because nftables failed: "+ready.NoRedirect, true)
+	}
+	if p.Commands != nil {
+		add("commands", "Landlock execute rules", true)
+	}
+	r.Protections = append(r.Protections, s.limits.protections...)
+	if ready.NoRepair != "" {
+		r.Notes = append(r.Notes, "folders that came from the host cannot be renamed: "+ready.NoRepair)
+	}
+	for _, skipped := range ready.Skipped {
+		r.Notes = append(r.Notes, "left out "+skipped)
+	}
+	return r
+}
+
+func (s *instance) privileges() string {
+	const common = "no capabilities, no new privileges"
+	if s.hostID != 0 {
+		return fmt.Sprintf("%s, host user %d in place of root", common, s.hostID)
+	}
+	return common
+}

@@ -1,0 +1,9 @@
+package namespaces
+
+import (
+	"testing"
+
+	"github.com/cordon-run/cordon/internal/sandbox/sandboxtest"
+)
+
+func TestConformance(t *testing.T) { sandboxtest.Conform(t, &Backend{}) }

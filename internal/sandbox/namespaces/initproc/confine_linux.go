@@ -1,0 +1,117 @@
+package initproc
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+)
+
+// A thread runs functions on one kernel thread that nothing else uses.
+// Capabilities, Landlock and seccomp bind a thread and what it starts, so init
+// confines a thread and starts the workload from it, with no program between.
+type thread chan func()
+
+func newThread() thread {
+	t := make(thread, 1)
+	go func() {
+		runtime.LockOSThread() // never unlocked: Go must not reuse it
+		for work := range t {
+			work()
+		}
+	}()
+	return t
+}
+
+func (t thread) begin(work func() error) <-chan error {
+	done := make(chan error, 1)
+	t <- func() { done <- work() }
+	return done
+}
+
+func (t thread) do(work func() error) error { return <-t.begin(work) }
+
+func (b *box) confine() error {
+	b.confining = b.confined.begin(func() error {
+		if err := b.dropRights(); err != nil {
+			return err
+		}
+		return b.loadFilter() // last, so it need not allow the calls above
+	})
+	return nil
+}
+
+func (b *box) awaitConfinement() error { return <-b.confining }
+
+// From linux/securebits.h: user 0 gains nothing from executing a program.
+const noRootLocked = 1<<0 | 1<<1
+
+// dropRights leaves the calling thread with the workload's rights to files.
+func (b *box) dropRights() error {
+	if err := unix.Prctl(unix.PR_SET_SECUREBITS, noRootLocked, 0, 0, 0); err != nil {
+		return fmt.Errorf("set the secure bits: %w", err)
+	}
+	for capability := uintptr(0); ; capability++ {
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) && capability > unix.CAP_SYS_ADMIN { // past this kernel's last
+			break
+		} else if err != nil {
+			return fmt.Errorf("drop capability %d: %w", capability, err)
+		}
+	}
+	var none [2]unix.CapUserData
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+		return fmt.Errorf("drop the capabilities: %w", err)
+	}
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("forbid new privileges: %w", err)
+	}
+	if b.ruleset < 0 {
+		return nil
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(b.ruleset), 0, 0); errno != 0 {
+		return fmt.Errorf("apply Landlock: %w", errno)
+	}
+	return nil
+}
+
+func (b *box) loadFilter() error {
+	t := &b.tree
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost()}
+	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
+	renames := overlays || len(t.gitDirs()) > 0
+	if renames || traps.SetID {
+		fd, err := loadWithListener(traps.Notifying(filter.Program(renames)))
+		if err == nil {
+			b.ready.Seccomp = true
+			go b.listen(fd)
+			return nil
+		}
+		if len(t.partSets) > 0 || slices.ContainsFunc(t.uppers, func(u upper) bool { return u.needed }) {
+			return &sandbox.Failure{Step: sandbox.StepOverlay, Text: "renaming folders needs a seccomp listener: " + err.Error()}
+		}
+		if overlays {
+			b.ready.NoRepair = err.Error()
+		}
+	}
+	_, err := filter.Load(traps.Refusing(filter.Program(false)), 0)
+	if err != nil && !b.setup.Waive.Seccomp {
+		return fmt.Errorf("load the seccomp filter: %w; to run without it, add seccomp under waive", err)
+	}
+	b.ready.Seccomp = err == nil
+	return nil
+}
+
+func loadWithListener(program []bpf.Instruction) (int, error) {
+	fd, err := filter.Load(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if errors.Is(err, unix.EINVAL) { // before Linux 5.19, a signal can interrupt a repair
+		return filter.Load(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
+	}
+	return fd, err
+}

@@ -1,0 +1,135 @@
+package initproc
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+)
+
+// notification is struct seccomp_notif.
+type notification struct {
+	id         uint64
+	pid, flags uint32
+	call       int32
+	arch       uint32
+	address    uint64
+	args       [6]uint64
+}
+
+// response is struct seccomp_notif_resp.
+type response struct {
+	id    uint64
+	value int64
+	errno int32
+	flags uint32
+}
+
+// errContinue is the answer that has the kernel carry out a call as it was made.
+// The caller can change a path after init has read it, so this answer must never
+// be one that the workload's confinement depends on.
+var errContinue = errors.New("left to the kernel")
+
+// A listener answers the calls that the seccomp filter traps, one at a time.
+//
+// Its own thread reads the caller's arguments, and mounts and unmounts. Files are
+// read and changed only on its workers, which have the workload's rights.
+type listener struct {
+	*box
+	fd      int
+	workers []thread
+	gitDirs []string
+}
+
+// listen serves the filter's descriptor for as long as init lives.
+func (b *box) listen(fd int) {
+	runtime.LockOSThread() // never unlocked: the thread loses capabilities
+	// Without the others, a path leads this thread no further than it leads the workload.
+	const kept = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN
+	capabilities := [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
+		os.Exit(b.fail("watch the workload's calls", err))
+	}
+	// Keeps both sides of the exchange on one processor, from Linux 6.6.
+	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	l := &listener{box: b, fd: fd, gitDirs: b.tree.gitDirs()}
+	for {
+		var n notification
+		_, err := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
+			continue
+		} else if err != nil {
+			os.Exit(b.fail("watch the workload's calls", err))
+		}
+		b.helping.Lock()
+		value, err := l.answer(caller{pid: int(n.pid), id: n.id, listener: fd}, filter.Decode(n.call, n.args))
+		b.helping.Unlock()
+		l.respond(n.id, value, err)
+	}
+}
+
+// answer returns what the call is to return, or errContinue.
+func (l *listener) answer(c caller, call filter.Call) (int, error) {
+	switch call.Operation {
+	case filter.Rename:
+		return 0, l.rename(c, call)
+	case filter.Remove:
+		return 0, l.remove(c, call)
+	case filter.Chmod, filter.Fchmod:
+		return 0, l.chmod(c, call)
+	case filter.Mknod:
+		return 0, l.mknod(c, call)
+	case filter.Open:
+		return l.create(c, call)
+	}
+	return 0, unix.ENOSYS
+}
+
+func (l *listener) respond(id uint64, value int, err error) {
+	r := response{id: id}
+	switch {
+	case err == nil:
+		r.value = int64(value)
+	case errors.Is(err, errContinue):
+		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
+	default:
+		errno := unix.EIO
+		errors.As(err, &errno)
+		r.errno = -int32(errno)
+	}
+	_, _ = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) // fails if the caller has gone
+}
+
+// asWorkload runs work with the workload's rights to files.
+func (l *listener) asWorkload(work func() error) error { return l.startWorkers(1)[0].do(work) }
+
+// startWorkers returns that many workers. Each has a umask of its own, at first zero.
+func (l *listener) startWorkers(count int) []thread {
+	for len(l.workers) < count {
+		worker := newThread()
+		err := worker.do(func() error {
+			if err := unix.Unshare(unix.CLONE_FS); err != nil {
+				return err
+			}
+			unix.Umask(0)
+			return l.dropRights()
+		})
+		if err != nil {
+			os.Exit(l.fail("act for the workload", err))
+		}
+		l.workers = append(l.workers, worker)
+	}
+	return l.workers[:count]
+}
+
+func ioctl(fd int, request uintptr, argument unsafe.Pointer) (int, error) {
+	result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument))
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(result), nil
+}
