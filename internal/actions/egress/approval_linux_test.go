@@ -71,14 +71,14 @@ func realGate(t *testing.T) *gate.Gate {
 	if err != nil {
 		t.Fatal(err)
 	}
-	keeper, err := gate.NewKeeper(s)
+	gates, err := gate.NewRegistry(s)
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := keeper.Open(gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Tenant: store.DefaultTenant}}, s.Log(store.SiteLog))
+	g := gates.Open(gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Tenant: store.DefaultTenant}}, s.Log(store.SiteLog))
 	t.Cleanup(func() {
 		g.Close()
-		keeper.Close()
+		gates.Close()
 		_ = s.Close()
 	})
 	return g

@@ -18,7 +18,7 @@ func Question(a *store.Action) proof.Approval {
 
 // Answer takes a reviewer's signed verdict, and returns the action as that
 // leaves it. exposed says that the agent could read the key. That takes a look at the
-// host's files, so every route comes here through run.Site.TakeVerdict, which finds it out.
+// host's files, so every route comes here through package reviewkey, which finds it out.
 func Answer(s *store.Store, envelope []byte, exposed bool) (a *store.Action, err error) {
 	signed, err := proof.OpenApproval(envelope)
 	if err != nil {
@@ -134,7 +134,7 @@ func noteAnswer(tx *store.Tx, a *store.Action, answer store.Answer) error {
 // checkAnswers is made again when the approvals are used, as a reviewer may have been removed.
 func checkAnswers(tx *store.Tx, a *store.Action) error {
 	if !a.Approved() {
-		return errParked
+		return errPending
 	}
 	for i, answer := range a.Question.Answers {
 		if err := checkAnswer(tx, a, answer, a.Question.Answers[:i]); err != nil {

@@ -26,7 +26,7 @@ func (ev *evaluation) seekApproval(ctx context.Context) error {
 	} else if ev.action.Describe == nil {
 		return Refuse(policy.ApprovalRequired, "this action needs an approval, and there is nobody to ask", "")
 	}
-	ev.leaveTurn()
+	ev.unlockResource()
 	review, err := ev.action.Describe(ctx)
 	if err != nil {
 		return refusalFor("it could not be put to a reviewer", err)
@@ -38,11 +38,11 @@ func (ev *evaluation) seekApproval(ctx context.Context) error {
 	proposal.Rules = cmp.Or(proposal.Rules, g.id.ContractDigest)
 	question.Held = ev.entry == nil
 	if question.Held {
-		ev.adopt(&store.Action{Worker: g.keeper.worker.ID, Contract: ev.action.ContractDigest, Salt: proof.NewSalt()})
+		ev.adopt(&store.Action{Worker: g.registry.worker.ID, Contract: ev.action.ContractDigest, Salt: proof.NewSalt()})
 	}
 	proposal.Salt = ev.entry.Salt
 	ev.entry.Digest, ev.action.Durable = proposal.Digest(), true
-	if err := ev.park(question, &review); err != nil {
+	if err := ev.enqueue(question, &review); err != nil {
 		return err
 	}
 	g.mu.Lock()
@@ -51,10 +51,10 @@ func (ev *evaluation) seekApproval(ctx context.Context) error {
 	if tell != nil {
 		tell(*ev.entry, review)
 	}
-	return errParked
+	return errPending
 }
 
-func (ev *evaluation) park(question store.Question, review *proof.Review) error {
+func (ev *evaluation) enqueue(question store.Question, review *proof.Review) error {
 	next := *ev.entry
 	next.Status, next.Question = store.Pending, &question
 	next.Code, next.Message = string(policy.ApprovalRequired), "it waits for a reviewer, and nothing has run"
@@ -77,7 +77,7 @@ func (ev *evaluation) park(question store.Question, review *proof.Review) error 
 			err = errors.Join(ev.checkStanding(tx), checkRoom(tx, next.Run))
 		}
 		if err == nil {
-			err = checkWay(tx, &next)
+			err = checkUnblocked(tx, &next)
 		}
 		if err == nil { // nobody is asked about what the budget rules out
 			review.Costs, err = ev.afford(tx)
@@ -119,7 +119,7 @@ func checkRoom(tx *store.Tx, run string) error {
 
 // waitsHere reports whether Do itself waits for the action, as somebody holds a connection open for it.
 func (ev *evaluation) waitsHere(err error) bool {
-	return ev.waited() && ev.entry.Question.Held && (errors.Is(err, errParked) || errors.Is(err, store.ErrChanged) || isPause(err))
+	return ev.waited() && ev.entry.Question.Held && (errors.Is(err, errPending) || errors.Is(err, store.ErrChanged) || isPause(err))
 }
 
 // mayWaitOn reports whether an approved action stays in the queue, as what stopped it will pass.
@@ -139,9 +139,9 @@ func (ev *evaluation) awaitApproval(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}()
-	a, err := g.keeper.Await(ctx, ev.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !isPause(g.Live()) })
+	a, err := g.registry.Await(ctx, ev.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !isPause(g.Live()) })
 	if err == nil && ctx.Err() != nil {
-		a, err = lapse(g.keeper.store, ev.id, func(*store.Tx, *store.Action) (*Refusal, error) {
+		a, err = lapse(g.registry.store, ev.id, func(*store.Tx, *store.Action) (*Refusal, error) {
 			return Refuse(policy.Expired, "the request was withdrawn while it waited", ""), nil
 		})
 	}

@@ -78,8 +78,8 @@ type Action struct {
 	Validate func(context.Context) error
 	// Prepare puts in place, by actions of their own, whatever Observe needs.
 	Prepare func(context.Context) error
-	// Turn names what is written, for writes that must take turns.
-	Turn func() (string, error)
+	// LockKey names what is written, for writes that must not overlap.
+	LockKey func() (string, error)
 	// Observe learns what Conditions needs. It runs only for what has not been denied.
 	Observe func(context.Context) error
 	// Digest names the proposal as it stands now. An approval is for that alone.
@@ -120,7 +120,7 @@ type Result struct {
 
 // A Gate decides and records the actions of one run. It is safe for concurrent use.
 type Gate struct {
-	keeper           *Keeper
+	registry         *Registry
 	id               Identity
 	log              recorder
 	refusals         tally
@@ -136,9 +136,9 @@ type Gate struct {
 	onAsk    func(store.Action, proof.Review)
 }
 
-func newGate(k *Keeper, id Identity, log recorder) *Gate {
+func newGate(k *Registry, id Identity, log recorder) *Gate {
 	g := &Gate{
-		keeper: k, id: id, log: log, closing: make(chan struct{}),
+		registry: k, id: id, log: log, closing: make(chan struct{}),
 		effects: map[*evaluation]effect{}, followed: map[string]bool{id.ContractDigest: true},
 	}
 	g.denials.record, g.lookups.record = g.recordCount, g.recordCount
@@ -153,9 +153,9 @@ func (g *Gate) Do(ctx context.Context, a Action) (result Result, _ error) {
 	if g.enter() {
 		defer g.inFlight.Done()
 	}
-	defer func() { g.keeper.tell(g.id, a, result) }()
+	defer func() { g.registry.tell(g.id, a, result) }()
 	ev := newEvaluation(g, a)
-	defer ev.leaveTurn()
+	defer ev.unlockResource()
 	err := ev.decide(ctx)
 	for ev.waitsHere(err) {
 		if err = ev.awaitApproval(ctx); err == nil {
@@ -191,7 +191,7 @@ func (g *Gate) Follow(digest, text string) error {
 	if g.followed[digest] {
 		return nil
 	}
-	err := g.keeper.store.Lightly(func(tx *store.Tx) error {
+	err := g.registry.store.Lightly(func(tx *store.Tx) error {
 		kept, err := tx.Attach([]byte(text))
 		if err != nil {
 			return err
@@ -223,7 +223,7 @@ func (g *Gate) Close() {
 	g.inFlight.Wait()
 	g.denials.close()
 	g.lookups.close()
-	g.keeper.forget(g)
+	g.registry.forget(g)
 }
 
 func (g *Gate) enter() bool {
@@ -244,7 +244,7 @@ func (g *Gate) isClosed() bool {
 // Evaluations end early with these, though nothing was refused.
 var (
 	errAttached = errors.New("it repeats an earlier action")
-	errParked   = errors.New("it waits for a reviewer")
+	errPending  = errors.New("it waits for a reviewer")
 	errClosed   = errors.New("it was closed while it waited")
 )
 

@@ -72,7 +72,7 @@ func (stub) actionType() string        { return TypeConnect }
 
 // stand has a gate rely on a standing, and never read another.
 func stand(g *Gate, s store.Standing) {
-	g.known.Store(&knownStanding{s, g.keeper.store.Bell(), time.Now().AddDate(100, 0, 0)})
+	g.known.Store(&knownStanding{s, g.registry.store.Bell(), time.Now().AddDate(100, 0, 0)})
 }
 
 func setUp(t *testing.T) (*Gate, *journal, Action) {
@@ -82,7 +82,7 @@ func setUp(t *testing.T) (*Gate, *journal, Action) {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	j := &journal{}
-	g := newGate(&Keeper{store: s}, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0", Confined: true}, j)
+	g := newGate(&Registry{store: s}, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0", Confined: true}, j)
 	stand(g, store.Standing{})
 	return g, j, Action{
 		By: Agent(), Resource: "a.test:443",

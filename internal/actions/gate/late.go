@@ -8,21 +8,21 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// owe has a write tried until the store takes it.
-func (k *Keeper) owe(write func() error) {
+// retryLater has a write tried until the store takes it.
+func (k *Registry) retryLater(write func() error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.owed = append(k.owed, write)
+	k.unwritten = append(k.unwritten, write)
 }
 
-func (k *Keeper) payOwed() {
+func (k *Registry) retryWrites() {
 	k.mu.Lock()
-	owed := k.owed
-	k.owed = nil
+	unwritten := k.unwritten
+	k.unwritten = nil
 	k.mu.Unlock()
-	for _, write := range owed {
+	for _, write := range unwritten {
 		if err := write(); err != nil && !errors.Is(err, store.ErrNoAction) {
-			k.owe(write)
+			k.retryLater(write)
 		}
 	}
 }
@@ -34,7 +34,7 @@ func (ev *evaluation) recordLate(ended store.Action) error {
 	if err != nil {
 		return err
 	}
-	_, err = revise(ev.gate.keeper.store, ev.id, func(tx *store.Tx, a *store.Action) error {
+	_, err = revise(ev.gate.registry.store, ev.id, func(tx *store.Tx, a *store.Action) error {
 		guessed := a.Status == store.Unknown && !a.Ended.Equal(ended.Ended) && a.Undo == nil
 		if a.Worker != ended.Worker || !a.Started.Equal(ended.Started) || a.Status != store.InFlight && !guessed {
 			return nil
@@ -48,7 +48,7 @@ func (ev *evaluation) recordLate(ended store.Action) error {
 		}
 		return tx.Add(a.Run, draft)
 	})
-	ev.gate.keeper.wake(ev.id)
+	ev.gate.registry.wake(ev.id)
 	return err
 }
 
@@ -56,23 +56,23 @@ func (ev *evaluation) recordLate(ended store.Action) error {
 func (ev *evaluation) recordOrCutOff(ended store.Action) error {
 	err := ev.recordLate(ended)
 	if err != nil && !errors.Is(err, store.ErrUnreachable) {
-		_, err = cutOff(ev.gate.keeper.store, ev.id)
+		_, err = cutOff(ev.gate.registry.store, ev.id)
 	}
 	return err
 }
 
-// disavow takes back an admission or a question whose commit had no answer. Its
+// retract takes back an admission or a question whose commit had no answer. Its
 // caller is refused and nothing is sent, so if it was stored, its key and charges are freed.
-func (ev *evaluation) disavow(a store.Action) {
-	k := ev.gate.keeper
+func (ev *evaluation) retract(a store.Action) {
+	k := ev.gate.registry
 	why := Refuse(policy.Unavailable, "the database was lost as it was recorded, and nothing ran", "send it again")
 	switch a.Status {
 	case store.InFlight:
 		a.Status, a.Claim, a.Ended = store.Rejected, nil, time.Now()
 		a.Code, a.Message, a.Fix = string(why.Decision.Code), why.Decision.Reason, why.Decision.Fix
-		k.owe(func() error { return ev.recordLate(a) })
+		k.retryLater(func() error { return ev.recordLate(a) })
 	case store.Pending:
-		k.owe(func() error {
+		k.retryLater(func() error {
 			_, err := lapse(k.store, a.ID, func(*store.Tx, *store.Action) (*Refusal, error) { return why, nil })
 			return err
 		})

@@ -9,7 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// reread is how long a standing is relied on, even if the bell has not rung.
+// reread is how long a standing is relied on, even if the store has signalled no change.
 const reread = time.Second
 
 type knownStanding struct {
@@ -20,7 +20,7 @@ type knownStanding struct {
 
 // Standing returns the run's standing, as of no earlier than the call.
 func (g *Gate) Standing() (store.Standing, error) {
-	bell := g.keeper.store.Bell() // first: whoever changes the standing rings afterwards
+	bell := g.registry.store.Bell() // first: whoever changes the standing signals afterwards
 	if known := g.known.Load(); known != nil && known.bell == bell && time.Since(known.read) < reread {
 		return known.Standing, nil
 	}
@@ -33,9 +33,9 @@ func (g *Gate) Standing() (store.Standing, error) {
 
 func (g *Gate) readStanding() (store.Standing, error) {
 	if g.id.Run == store.SiteLog {
-		return g.keeper.store.TenantStanding(g.id.Actor.Tenant)
+		return g.registry.store.TenantStanding(g.id.Actor.Tenant)
 	}
-	return g.keeper.store.Standing(g.id.Run)
+	return g.registry.store.Standing(g.id.Run)
 }
 
 // Live returns a *Refusal unless the run's agent may start an effect now.

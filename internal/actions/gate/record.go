@@ -24,7 +24,7 @@ func (ev *evaluation) admit(context.Context) error {
 		return err
 	}
 	next := *ev.entry
-	next.Status, next.Worker, next.Started = store.InFlight, ev.gate.keeper.worker.ID, time.Now()
+	next.Status, next.Worker, next.Started = store.InFlight, ev.gate.registry.worker.ID, time.Now()
 	next.Code, next.Message, next.Fix, next.BlockedBy = "", "", "", ""
 	ev.action.Durable = ev.action.Durable || ev.waited()
 	for _, c := range ev.charges {
@@ -35,11 +35,11 @@ func (ev *evaluation) admit(context.Context) error {
 		if err == nil {
 			err = ev.checkStanding(tx)
 		}
-		if err == nil && (ev.turn != nil || next.Undoes != "" && next.Turn != "") {
+		if err == nil && (ev.unlock != nil || next.Undoes != "" && next.Turn != "") {
 			err = tx.CheckTurn(next.Turn)
 		}
 		if err == nil {
-			err = checkWay(tx, &next)
+			err = checkUnblocked(tx, &next)
 		}
 		if err == nil && ev.waited() {
 			err = checkAnswers(tx, ev.entry)
@@ -121,7 +121,7 @@ func (ev *evaluation) conclude(outcome string, said policy.Decision) error {
 	if err == nil {
 		return nil
 	}
-	ev.gate.keeper.owe(func() error { return ev.recordOrCutOff(next) })
+	ev.gate.registry.retryLater(func() error { return ev.recordOrCutOff(next) })
 	if next.Status == store.Rejected {
 		*ev.entry = next
 	} else { // it ran, and nothing says so yet
@@ -286,19 +286,19 @@ func (ev *evaluation) store(next *store.Action, e proof.Event, change func(*stor
 }
 
 func (ev *evaluation) transact(next *store.Action, change func(*store.Tx) error) error {
-	submit := ev.gate.keeper.store.Lightly
+	submit := ev.gate.registry.store.Lightly
 	if ev.action.Durable {
-		submit = ev.gate.keeper.store.Atomically
+		submit = ev.gate.registry.store.Atomically
 	}
 	if err := submit(change); err != nil {
 		if errors.As(err, new(*store.UncertainError)) {
-			ev.disavow(*next)
+			ev.retract(*next)
 		}
 		return err
 	}
 	next.Version++
 	*ev.entry = *next
-	ev.gate.keeper.wake(ev.id)
+	ev.gate.registry.wake(ev.id)
 	return nil
 }
 

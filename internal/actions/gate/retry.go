@@ -21,10 +21,10 @@ func (ev *evaluation) checkRetry(context.Context) error {
 			return Refuse(policy.IdempotencyRequired, "a write needs an idempotency key", "send one as idempotency_key, and the same one with each retry")
 		}
 		return nil
-	case ev.action.Turn == nil: // nothing is sent before the claim is checked where it is stored
+	case ev.action.LockKey == nil: // nothing is sent before the claim is checked where it is stored
 		return nil
 	}
-	return ev.gate.keeper.store.View(func(tx *store.Tx) error {
+	return ev.gate.registry.store.View(func(tx *store.Tx) error {
 		_, err := ev.findTwin(tx)
 		return err
 	})

@@ -26,7 +26,7 @@ type evaluation struct {
 	asked    bool            // the kind or Conditions wants an approval
 	queued   bool            // its admission waits in the log for the database to come back
 	charges  []Charge
-	turn     func()        // gives the turn back
+	unlock   func()        // set while it holds the lock on its resource
 	acting   atomic.Bool   // Act is running, so its Permit holds
 	attached *store.Action // the earlier action that this one repeats
 }
@@ -66,7 +66,7 @@ var steps = [...]func(*evaluation, context.Context) error{
 	(*evaluation).checkPolicy,
 	(*evaluation).validate,
 	(*evaluation).prepare,
-	(*evaluation).takeTurn,
+	(*evaluation).lockResource,
 	(*evaluation).observe, // after checkPolicy, because even a lookup can carry data out
 	(*evaluation).checkDigest,
 	(*evaluation).checkConditions,
@@ -98,10 +98,10 @@ func (ev *evaluation) checkPolicy(context.Context) error {
 		return denial(policy.Decision{})
 	}
 	ev.allowed, ev.asked = ev.action.Kind.Decide(), false
-	return ev.heed(ev.allowed)
+	return ev.noteDecision(ev.allowed)
 }
 
-func (ev *evaluation) heed(d policy.Decision) error {
+func (ev *evaluation) noteDecision(d policy.Decision) error {
 	ev.asked = ev.asked || d.Verdict == policy.Ask
 	if d.Verdict == policy.Ask || d.Allowed() {
 		return nil
@@ -146,7 +146,7 @@ func (ev *evaluation) checkConditions(context.Context) error {
 	if ev.action.Conditions == nil {
 		return nil
 	}
-	return ev.heed(ev.action.Conditions())
+	return ev.noteDecision(ev.action.Conditions())
 }
 
 // price only works the charges out. They are held against the budgets where they are stored.
@@ -209,7 +209,7 @@ func (ev *evaluation) stop(err error) (Result, error) {
 	switch {
 	case errors.Is(err, errAttached):
 		return ev.attach()
-	case errors.Is(err, errParked), errors.Is(err, store.ErrChanged), ev.mayWaitOn(err):
+	case errors.Is(err, errPending), errors.Is(err, store.ErrChanged), ev.mayWaitOn(err):
 		ev.noteBlocked(err)
 		return Result{ID: ev.id, Decision: decisionOf(ev.entry), Outcome: string(store.Pending), Entry: ev.entry}, nil
 	case errors.Is(err, errClosed): // whoever closed it has recorded that

@@ -11,7 +11,7 @@ import (
 )
 
 // Settle says what a person found had become of an unknown action.
-func (d Desk) Settle(id string, happened bool, reason string) (*store.Action, error) {
+func (d Service) Settle(id string, happened bool, reason string) (*store.Action, error) {
 	if err := checkReason(reason); err != nil {
 		return nil, err
 	} else if _, err := gate.Sweep(d.Store); err != nil {
@@ -31,7 +31,7 @@ func (d Desk) Settle(id string, happened bool, reason string) (*store.Action, er
 const undoWithin = time.Minute
 
 // RequestUndo asks whichever gateway serves an action's contract to reverse it.
-func (d Desk) RequestUndo(id string, force bool) error {
+func (d Service) RequestUndo(id string, force bool) error {
 	undoable := []store.Status{store.Executed, store.Verified, store.Mismatch, store.RollbackFailed}
 	return d.act(func(tx *store.Tx) error {
 		a, err := tx.Action(id)

@@ -23,12 +23,12 @@ func check(err error) {
 }
 
 // at opens the store under a clock that shows a time after the year 2000 began. Each call has a clock of its own.
-func at(t *testing.T, home string, after time.Duration, do func(t *testing.T, d Desk)) {
+func at(t *testing.T, home string, after time.Duration, do func(t *testing.T, d Service)) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(after)
 		s := must(store.OpenAt(home, ""))
 		defer func() { check(s.Close()) }()
-		do(t, Desk{Store: s, By: "operator"})
+		do(t, Service{Store: s, By: "operator"})
 	})
 }
 
@@ -40,43 +40,43 @@ func asOpened(s *store.Store) {
 
 func TestWhatHasExpiredStaysSoWhenTheClockGoesBack(t *testing.T) {
 	local := store.Account{Name: "ann", Local: true}
-	grant := func(d Desk, tenant string, ttl time.Duration) string {
+	grant := func(d Service, tenant string, ttl time.Duration) string {
 		r, _, err := d.Grant(proof.Actor{Name: "agent", Tenant: tenant}, ttl, "")
 		return must(r, err).ID
 	}
-	mayAct := func(d Desk, run string) error {
+	mayAct := func(d Service, run string) error {
 		asOpened(d.Store)
 		return gate.Judge(must(d.Store.Standing(run)))
 	}
 	for name, c := range map[string]struct {
-		give func(Desk) string
-		use  func(Desk, string) error
+		give func(Service) string
+		use  func(Service, string) error
 	}{
-		"lease": {func(d Desk) string { return grant(d, "", time.Hour) }, mayAct},
-		"tenant": {func(d Desk) string {
+		"lease": {func(d Service) string { return grant(d, "", time.Hour) }, mayAct},
+		"tenant": {func(d Service) string {
 			return grant(d, must(d.CreateTenant("acme", nil, time.Hour)).Name, MaxLease)
 		}, mayAct},
-		"approval": {func(d Desk) string {
+		"approval": {func(d Service) string {
 			a := &store.Action{ID: "a", Run: grant(d, "", MaxLease), Status: store.Pending, Expires: time.Now().Add(time.Hour),
 				Question: &store.Question{Count: 1, Answers: []store.Answer{{Verdict: proof.Approve}}}}
 			check(d.Store.Atomically(func(tx *store.Tx) error { return tx.Save(a) }))
 			return a.ID
-		}, func(d Desk, id string) error {
+		}, func(d Service, id string) error {
 			asOpened(d.Store)
 			if !must(d.Store.Action(id)).Approved() {
 				return gate.RunEnded()
 			}
 			return nil
 		}},
-		"token": {func(d Desk) string { return must(d.CreateToken("ops", store.Operator, time.Hour)) }, func(d Desk, token string) error {
+		"token": {func(d Service) string { return must(d.CreateToken("ops", store.Operator, time.Hour)) }, func(d Service, token string) error {
 			_, err := Authenticate(d.Store, token)
 			return err
 		}},
-		"link": {func(d Desk) string { return must(d.Invite(local, time.Hour)) }, func(d Desk, token string) error {
+		"link": {func(d Service) string { return must(d.Invite(local, time.Hour)) }, func(d Service, token string) error {
 			_, err := Peek(d.Store, store.ForLink, token, "")
 			return err
 		}},
-		"session": {func(d Desk) string { return must(SignInByLink(d.Store, must(d.Invite(local, time.Hour)))) }, func(d Desk, cookie string) error {
+		"session": {func(d Service) string { return must(SignInByLink(d.Store, must(d.Invite(local, time.Hour)))) }, func(d Service, cookie string) error {
 			_, err := Identify(d.Store, cookie)
 			return err
 		}},
@@ -84,12 +84,12 @@ func TestWhatHasExpiredStaysSoWhenTheClockGoesBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			home, given := t.TempDir(), ""
-			at(t, home, time.Hour, func(_ *testing.T, d Desk) { given = c.give(d) })
+			at(t, home, time.Hour, func(_ *testing.T, d Service) { given = c.give(d) })
 			for _, step := range []struct {
 				clock time.Duration
 				works bool
 			}{{90 * time.Minute, true}, {14 * time.Hour, false}, {90 * time.Minute, false}, {0, false}} {
-				at(t, home, step.clock, func(t *testing.T, d Desk) {
+				at(t, home, step.clock, func(t *testing.T, d Service) {
 					if err := c.use(d, given); step.works && err != nil || !step.works && !errors.As(err, new(*gate.Refusal)) {
 						t.Errorf("at %s: %v", step.clock, err)
 					}
@@ -102,13 +102,13 @@ func TestWhatHasExpiredStaysSoWhenTheClockGoesBack(t *testing.T) {
 
 func TestAResetEndsSessionsThatBeganByALaterClock(t *testing.T) {
 	home, cookies, links := t.TempDir(), map[string]string{}, map[string]string{}
-	at(t, home, time.Hour, func(_ *testing.T, d Desk) {
+	at(t, home, time.Hour, func(_ *testing.T, d Service) {
 		for _, name := range []string{"ann", "bob"} {
 			who := store.Account{Name: name, Local: true}
 			cookies[name], links[name] = must(SignInByLink(d.Store, must(d.Invite(who, time.Hour)))), must(d.Invite(who, time.Hour))
 		}
 	})
-	at(t, home, 0, func(t *testing.T, d Desk) {
+	at(t, home, 0, func(t *testing.T, d Service) {
 		check(d.ResetAccount(store.Account{Name: "ann", Local: true}))
 		for name, works := range map[string]bool{"ann": false, "bob": true} {
 			_, session := Identify(d.Store, cookies[name])
@@ -123,7 +123,7 @@ func TestAClockThatGoesBackFreesNoBudget(t *testing.T) {
 	const day = 24 * time.Hour
 	home := t.TempDir()
 	spend := func(clock time.Duration, amount, wantRun, wantDay int64) {
-		at(t, home, clock, func(t *testing.T, d Desk) {
+		at(t, home, clock, func(t *testing.T, d Service) {
 			if amount == 5 {
 				must(d.Store.CreateRun(store.Run{ID: "r"}))
 			}
@@ -146,7 +146,7 @@ func TestAClockThatGoesBackFreesNoBudget(t *testing.T) {
 func TestLastIsNotGuessedAfterTheClockWentBack(t *testing.T) {
 	home := t.TempDir()
 	runAt := func(clock time.Duration, id string, want error) {
-		at(t, home, clock, func(t *testing.T, d Desk) {
+		at(t, home, clock, func(t *testing.T, d Service) {
 			check(must(d.Store.CreateRun(store.Run{ID: id, Workspace: "/w"})).Close(func(r *store.Run) { r.State, r.Ended = store.Staged, time.Now() }))
 			if r, err := d.Store.Resolve(store.Last, "/w", true); !errors.Is(err, want) || err == nil && r.ID != id {
 				t.Errorf("after run %s, last is %q: %v", id, r.ID, err)

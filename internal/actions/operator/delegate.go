@@ -16,7 +16,7 @@ const MaxChildren = 32
 
 // Delegate opens a child of a run whose agent is actor, and returns it with its token.
 // Its lease ends after ttl, or with the parent's. The caller has judged the share.
-func (d Desk) Delegate(parent string, actor proof.Actor, share store.Share, ttl time.Duration) (r store.Run, token string, err error) {
+func (d Service) Delegate(parent string, actor proof.Actor, share store.Share, ttl time.Duration) (r store.Run, token string, err error) {
 	child := store.Run{
 		ID: store.NewRunID(), Kind: store.Grant, State: store.Granted, Parent: parent, Share: &share,
 		Actor: actor.Name, Tenant: actor.Tenant, Attrs: actor.Attrs, Started: time.Now(),
@@ -57,7 +57,7 @@ func checkRoom(tx *store.Tx, parent string) error {
 	return err
 }
 
-func (d Desk) revokeChildren(tx *store.Tx, parent string) error {
+func (d Service) revokeChildren(tx *store.Tx, parent string) error {
 	children, err := tx.OpenChildren(parent)
 	for _, child := range children {
 		if err == nil {

@@ -13,7 +13,7 @@ import (
 
 // Grant opens a leased run for an agent elsewhere, and returns it with its token.
 // The run has no contract of its own: it follows the one that is being served.
-func (d Desk) Grant(actor proof.Actor, ttl time.Duration, workspace string) (r store.Run, token string, err error) {
+func (d Service) Grant(actor proof.Actor, ttl time.Duration, workspace string) (r store.Run, token string, err error) {
 	actor.Tenant = cmp.Or(actor.Tenant, store.DefaultTenant)
 	if err := CheckActor(actor); err != nil {
 		return r, "", err
@@ -30,7 +30,7 @@ func (d Desk) Grant(actor proof.Actor, ttl time.Duration, workspace string) (r s
 }
 
 // open stores a granted run with its token.
-func (d Desk) open(tx *store.Tx, r store.Run, token string) error {
+func (d Service) open(tx *store.Tx, r store.Run, token string) error {
 	if err := CheckTenant(tx, r.Tenant); err != nil {
 		return err
 	} else if err := tx.CreateRun(r); err != nil {
@@ -51,7 +51,7 @@ func CheckTenant(tx *store.Tx, name string) error {
 
 // Renew has a granted run's lease end ttl from now, or with its parent's if that is sooner.
 // One that has ended stays so.
-func (d Desk) Renew(id string, ttl time.Duration) (expires time.Time, err error) {
+func (d Service) Renew(id string, ttl time.Duration) (expires time.Time, err error) {
 	if expires, err = leaseEnd(ttl); err != nil {
 		return expires, err
 	}
@@ -78,7 +78,7 @@ func (d Desk) Renew(id string, ttl time.Duration) (expires time.Time, err error)
 }
 
 // endGrant closes what waits, and seals the log.
-func (d Desk) endGrant(tx *store.Tx, id string, state store.State) error {
+func (d Service) endGrant(tx *store.Tx, id string, state store.State) error {
 	why, refusal := "lease", gate.RunEnded()
 	if state == store.Revoked {
 		why, refusal = "revoked", gate.RunRevoked()

@@ -15,7 +15,7 @@ import (
 const kindHost = "host"
 
 // AddHost registers the key of a machine that may push proofs. A name has one key, and a key one name.
-func (d Desk) AddHost(h store.Host) error {
+func (d Service) AddHost(h store.Host) error {
 	if err := errors.Join(CheckName("a host", h.Name), CheckName("a tenant", h.Tenant)); err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (d Desk) AddHost(h store.Host) error {
 }
 
 // RekeyHost gives a host another key. Its site log must still extend the remembered one.
-func (d Desk) RekeyHost(name, key string) error {
+func (d Service) RekeyHost(name, key string) error {
 	return d.withHost(name, func(tx *store.Tx, h store.Host) error {
 		h.Key = key
 		return d.saveHost(tx, h, "rekeyed")
@@ -39,7 +39,7 @@ func (d Desk) RekeyHost(name, key string) error {
 }
 
 // ResetHost forgets a host's site log, as after it has lost its state folder.
-func (d Desk) ResetHost(name string) error {
+func (d Service) ResetHost(name string) error {
 	return d.withHost(name, func(tx *store.Tx, h store.Host) error {
 		h.Size, h.Root, h.Checkpoint = 0, proof.Hash{}, ""
 		return d.saveHost(tx, h, "reset")
@@ -47,13 +47,13 @@ func (d Desk) ResetHost(name string) error {
 }
 
 // RemoveHost leaves the proofs that it has pushed.
-func (d Desk) RemoveHost(name string) error {
+func (d Service) RemoveHost(name string) error {
 	return d.withHost(name, func(tx *store.Tx, h store.Host) error {
 		return errors.Join(store.Hosts.Delete(tx, strings.ToLower(name)), tx.Note(d.event(kindHost, h.Name, "removed", map[string]any{"key": h.Key})))
 	})
 }
 
-func (d Desk) withHost(name string, change func(*store.Tx, store.Host) error) error {
+func (d Service) withHost(name string, change func(*store.Tx, store.Host) error) error {
 	return d.Store.Atomically(func(tx *store.Tx) error {
 		h, found, err := store.Hosts.Get(tx, proof.Escape(strings.ToLower(name)))
 		if err != nil {
@@ -65,7 +65,7 @@ func (d Desk) withHost(name string, change func(*store.Tx, store.Host) error) er
 	})
 }
 
-func (d Desk) saveHost(tx *store.Tx, h store.Host, outcome string) error {
+func (d Service) saveHost(tx *store.Tx, h store.Host, outcome string) error {
 	if _, err := proof.DecodeKey(h.Key); err != nil {
 		return invalid("the host's key: %v", err)
 	}

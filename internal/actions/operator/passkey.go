@@ -54,13 +54,13 @@ func AddPasskey(s *store.Store, session store.Session, key store.Passkey, consen
 			return conflict("that passkey is registered already")
 		}
 		p.Passkeys = append(p.Passkeys, key)
-		e := Desk{By: who.Name}.event(proof.KindReviewer, who.Name, "passkey added", map[string]any{"key": key.Key, "party": key.Party})
+		e := Service{By: who.Name}.event(proof.KindReviewer, who.Name, "passkey added", map[string]any{"key": key.Key, "party": key.Party})
 		return errors.Join(err, store.Signers.Put(tx, who.ID(), p.Signer), tx.Note(e))
 	})
 }
 
 // ResetAccount removes an account's passkeys, and voids its sessions, its links and its unused approvals from the console.
-func (d Desk) ResetAccount(who store.Account) error {
+func (d Service) ResetAccount(who store.Account) error {
 	return d.act(func(tx *store.Tx) error {
 		signs, _, err := store.Signers.Get(tx, who.ID())
 		signs.Passkeys, signs.Reset = nil, time.Now()

@@ -14,7 +14,7 @@ import (
 )
 
 // AddReviewer registers a person, and their key if they have one. No two share a name, key or identity.
-func (d Desk) AddReviewer(r store.Reviewer) (err error) {
+func (d Service) AddReviewer(r store.Reviewer) (err error) {
 	if r.Key != "" {
 		if r.Key, err = d.reviewerKey(r.Key); err != nil {
 			return err
@@ -31,7 +31,7 @@ func (d Desk) AddReviewer(r store.Reviewer) (err error) {
 	})
 }
 
-func (d Desk) reviewerKey(text string) (string, error) {
+func (d Service) reviewerKey(text string) (string, error) {
 	key, err := proof.DecodeKey(text)
 	if err != nil {
 		return "", invalid("the reviewer's key: %v", err)
@@ -64,7 +64,7 @@ func checkReviewer(r store.Reviewer) error {
 	return nil
 }
 
-func (d Desk) putReviewer(tx *store.Tx, r store.Reviewer, outcome string) error {
+func (d Service) putReviewer(tx *store.Tx, r store.Reviewer, outcome string) error {
 	if err := checkReviewer(r); err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func findReviewer(tx *store.Tx, name string) (store.Reviewer, error) {
 }
 
 // ChangeReviewer changes all but a reviewer's name and key. It holds from their next request on.
-func (d Desk) ChangeReviewer(name string, change func(*store.Reviewer)) (r store.Reviewer, err error) {
+func (d Service) ChangeReviewer(name string, change func(*store.Reviewer)) (r store.Reviewer, err error) {
 	err = d.act(func(tx *store.Tx) error {
 		was, err := findReviewer(tx, name)
 		r = was
@@ -106,7 +106,7 @@ func (d Desk) ChangeReviewer(name string, change func(*store.Reviewer)) (r store
 }
 
 // RemoveReviewer also voids their sessions, their passkeys and their approvals that have not been used.
-func (d Desk) RemoveReviewer(name string) error {
+func (d Service) RemoveReviewer(name string) error {
 	return d.act(func(tx *store.Tx) error {
 		r, err := findReviewer(tx, name)
 		if err != nil {

@@ -28,7 +28,7 @@ type delivery struct {
 }
 
 // Receive verifies a packed proof against the registered hosts, and keeps it. The same proof again changes nothing, and is not fresh.
-func (d Desk) Receive(packed []byte) (u store.Upload, fresh bool, err error) {
+func (d Service) Receive(packed []byte) (u store.Upload, fresh bool, err error) {
 	in, err := d.verifyDelivery(packed)
 	if err == nil {
 		packed, err = in.Repack()
@@ -52,7 +52,7 @@ func (d Desk) Receive(packed []byte) (u store.Upload, fresh bool, err error) {
 	return u, fresh, err
 }
 
-func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
+func (d Service) verifyDelivery(packed []byte) (in delivery, err error) {
 	if in.Archive, err = proofdir.Unpack(packed); err != nil {
 		return in, invalid("%v", err)
 	} else if in.host, err = HostWithKey(d.Store, in.Anchor.Key); err != nil {
@@ -93,7 +93,7 @@ func (d Desk) verifyDelivery(packed []byte) (in delivery, err error) {
 	return in, nil
 }
 
-func (d Desk) keep(tx *store.Tx, in delivery, packed []byte) (u store.Upload, fresh bool, err error) {
+func (d Service) keep(tx *store.Tx, in delivery, packed []byte) (u store.Upload, fresh bool, err error) {
 	h, found, err := store.Hosts.Get(tx, strings.ToLower(in.host.Name))
 	if err != nil {
 		return u, false, err

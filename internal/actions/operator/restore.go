@@ -11,7 +11,7 @@ import (
 
 // Restore fills an empty store from a back-up. What was spent, used and revoked since
 // is forgotten, so it leaves everything paused, no approval, session or link usable, and no run with authority.
-func (d Desk) Restore(path string) (rows int64, err error) {
+func (d Service) Restore(path string) (rows int64, err error) {
 	pause := store.Pause{By: d.By, Since: time.Now(), Reason: "the store was restored from a back-up"}
 	rows, err = d.Store.Restore(path, func(tx *store.Tx) error {
 		if err := errors.Join(gate.CloseAfterRestore(tx), d.announce(tx, proof.KindPause, pause), store.Pauses.Put(tx, pause.Name(), pause)); err != nil {

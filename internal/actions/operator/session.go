@@ -69,7 +69,7 @@ func personOf(tx *store.Tx, who store.Account, since time.Time) (p Person, err e
 }
 
 // Account returns a reviewer's account. With no name it is the local user's, or that of the reviewer who has their name.
-func (d Desk) Account(name string) (who store.Account, err error) {
+func (d Service) Account(name string) (who store.Account, err error) {
 	err = d.Store.View(func(tx *store.Tx) error {
 		if name != "" {
 			r, err := findReviewer(tx, name)
@@ -87,7 +87,7 @@ func (d Desk) Account(name string) (who store.Account, err error) {
 }
 
 // Invite returns the token of a link that signs in once.
-func (d Desk) Invite(who store.Account, ttl time.Duration) (token string, err error) {
+func (d Service) Invite(who store.Account, ttl time.Duration) (token string, err error) {
 	if ttl <= 0 || ttl > MaxLink {
 		return "", invalid("a link must last above zero and at most 24h, not %s", ttl)
 	}
@@ -147,7 +147,7 @@ func signIn(s *store.Store, who store.Account, since time.Time, how string) (coo
 		if _, err := personOf(tx, who, since); err != nil {
 			return err
 		}
-		e := Desk{By: who.Name}.event(proof.KindReviewer, who.Name, "signed in", map[string]any{"by": how})
+		e := Service{By: who.Name}.event(proof.KindReviewer, who.Name, "signed in", map[string]any{"by": how})
 		return errors.Join(store.Sessions.Put(tx, tokenName(cookie), session), tx.Note(e))
 	})
 }

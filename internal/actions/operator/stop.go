@@ -24,7 +24,7 @@ func (e *LateError) Error() string {
 }
 
 // enforce is act for a change that every process must have obeyed before it returns.
-func (d Desk) enforce(change func(*store.Tx) error) error {
+func (d Service) enforce(change func(*store.Tx) error) error {
 	if err := d.act(change); err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (d Desk) enforce(change func(*store.Tx) error) error {
 
 // Pause stops all that p names. Once it returns, no new effect starts there.
 // A tenant must exist, as the pause of a misspelt one would leave the real one running.
-func (d Desk) Pause(p store.Pause) error {
+func (d Service) Pause(p store.Pause) error {
 	if err := errors.Join(checkScope(p), checkReason(p.Reason)); err != nil {
 		return err
 	} else if p.Tenant != "" {
@@ -61,7 +61,7 @@ func (d Desk) Pause(p store.Pause) error {
 }
 
 // Resume lifts the pause that p names, or every pause, and returns those that remain.
-func (d Desk) Resume(p store.Pause, every bool) (lifted, left []store.Pause, err error) {
+func (d Service) Resume(p store.Pause, every bool) (lifted, left []store.Pause, err error) {
 	if err := checkScope(p); err != nil {
 		return nil, nil, err
 	}
@@ -91,7 +91,7 @@ func checkScope(p store.Pause) error {
 }
 
 // announce puts an act in the site log, and in the log of each open run that it covers.
-func (d Desk) announce(tx *store.Tx, kind string, p store.Pause) error {
+func (d Service) announce(tx *store.Tx, kind string, p store.Pause) error {
 	if p.Run != "" {
 		if _, err := tx.Run(p.Run); err != nil {
 			return err
@@ -115,14 +115,14 @@ func (d Desk) announce(tx *store.Tx, kind string, p store.Pause) error {
 
 // Revoke takes a run's authority away for good. Once it returns, no new effect
 // starts, its calls in flight are cancelled and its sandbox is ending.
-func (d Desk) Revoke(id, reason string) error {
+func (d Service) Revoke(id, reason string) error {
 	if err := checkReason(reason); err != nil {
 		return err
 	}
 	return d.enforce(func(tx *store.Tx) error { return d.revoke(tx, id, reason) })
 }
 
-func (d Desk) revoke(tx *store.Tx, id, reason string) error {
+func (d Service) revoke(tx *store.Tx, id, reason string) error {
 	r, err := tx.Run(id)
 	if err != nil || !r.Revoked.IsZero() {
 		return err

@@ -17,7 +17,7 @@ import (
 const MaxSeed = 16 << 20
 
 // CreateTenant makes a tenant with a lease. Adapters are given seed, a JSON object, when it is first used.
-func (d Desk) CreateTenant(name string, seed []byte, ttl time.Duration) (t store.Tenant, err error) {
+func (d Service) CreateTenant(name string, seed []byte, ttl time.Duration) (t store.Tenant, err error) {
 	t = store.Tenant{Name: name, Generation: store.NewRunID(), Created: time.Now()}
 	if err := CheckName("a tenant", name); err != nil {
 		return t, err
@@ -63,13 +63,13 @@ func readSeed(raw []byte) ([]byte, error) {
 	return canon.Encode(seed), nil
 }
 
-func (d Desk) putTenant(tx *store.Tx, t store.Tenant, what string) error {
+func (d Service) putTenant(tx *store.Tx, t store.Tenant, what string) error {
 	return errors.Join(store.Tenants.Put(tx, t.Name, t),
 		tx.Note(d.event(proof.KindTenant, t.Name, what, map[string]any{"seed": t.Seed, "expires": t.Expires.UTC()})))
 }
 
 // RenewTenant has a tenant's lease end ttl from now.
-func (d Desk) RenewTenant(name string, ttl time.Duration) (t store.Tenant, err error) {
+func (d Service) RenewTenant(name string, ttl time.Duration) (t store.Tenant, err error) {
 	expires, err := leaseEnd(ttl)
 	if err != nil {
 		return t, err
@@ -86,7 +86,7 @@ func (d Desk) RenewTenant(name string, ttl time.Duration) (t store.Tenant, err e
 
 // ResetTenant returns a tenant to its seed, and forgets its idempotency keys and
 // what waits for a reviewer. Its runs go on, and what it has spent still counts.
-func (d Desk) ResetTenant(name string) (t store.Tenant, err error) {
+func (d Service) ResetTenant(name string) (t store.Tenant, err error) {
 	err = d.act(func(tx *store.Tx) (err error) {
 		if t, err = liveTenant(tx, name); err != nil {
 			return err
@@ -103,7 +103,7 @@ func (d Desk) ResetTenant(name string) (t store.Tenant, err error) {
 }
 
 // DeleteTenant revokes a tenant's granted runs, and has adapters drop its state. Its logs stay.
-func (d Desk) DeleteTenant(name string) error {
+func (d Service) DeleteTenant(name string) error {
 	return d.enforce(func(tx *store.Tx) error {
 		t, err := liveTenant(tx, name)
 		if err != nil {
@@ -113,7 +113,7 @@ func (d Desk) DeleteTenant(name string) error {
 	})
 }
 
-func (d Desk) removeTenant(tx *store.Tx, t store.Tenant, what string) error {
+func (d Service) removeTenant(tx *store.Tx, t store.Tenant, what string) error {
 	runs, err := tx.OpenRuns(t.Name)
 	for _, r := range runs {
 		switch {
@@ -141,7 +141,7 @@ func liveTenant(tx *store.Tx, name string) (store.Tenant, error) {
 }
 
 // CheckTenantExists refuses, with the nearest name, a tenant that was never created and has had no run.
-func (d Desk) CheckTenantExists(name string) error {
+func (d Service) CheckTenantExists(name string) error {
 	return d.Store.View(func(tx *store.Tx) error {
 		if exists, err := tx.KnowsTenant(name); exists || err != nil {
 			return err

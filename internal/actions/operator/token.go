@@ -39,7 +39,7 @@ func lapseToken(tx *store.Tx, name string) error {
 
 // CreateToken returns a token for anyone but an agent. With no ttl it lasts until it is revoked,
 // and with no tenants it reaches them all. Its tenants need not exist yet.
-func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration, tenants ...string) (token string, err error) {
+func (d Service) CreateToken(name string, role store.Role, ttl time.Duration, tenants ...string) (token string, err error) {
 	t := store.Token{Role: role, Name: name, Created: time.Now(), Tenants: slices.Compact(slices.Sorted(slices.Values(tenants)))}
 	for _, tenant := range t.Tenants {
 		if err := CheckName("a tenant", tenant); err != nil {
@@ -71,7 +71,7 @@ func (d Desk) CreateToken(name string, role store.Role, ttl time.Duration, tenan
 }
 
 // RevokeToken ends a token that CreateToken made.
-func (d Desk) RevokeToken(name string) error {
+func (d Service) RevokeToken(name string) error {
 	return d.act(func(tx *store.Tx) error {
 		stored, err := findToken(tx, name)
 		if err != nil {

@@ -26,7 +26,7 @@ const keptRead = 64 << 10
 type call struct {
 	*Session
 	request    Request
-	edition    *edition
+	loaded     *loadedContract
 	tool       *tool // nil if there is none that the caller may name
 	entry      *store.Action
 	caller     Owner
@@ -34,23 +34,23 @@ type call struct {
 	arrived    time.Time
 	needsKey   bool
 
-	undoes *call // set if it is an undo, whose turn is already held
+	undoes *call // set if it is an undo, whose lock is already held
 	by     gate.Principal
 
 	rules   *prepared
 	facts   policy.Facts
-	lagEnds time.Time // until then, a read may be from before an earlier write on its turn
+	lagEnds time.Time // until then, a read may be from before an earlier write to its resource
 	seen    any       // the state as it was last read after the write
 	detail  map[string]any
 	result  *target.Answer
 }
 
 // newCall begins a new action, or takes up one that is stored.
-func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call, err error) {
+func (s *Session) newCall(e *loadedContract, r Request, stored *store.Action) (c *call, err error) {
 	if r.Args == nil {
 		r.Args = map[string]any{}
 	}
-	c = &call{Session: s, by: gate.Agent(), request: r, edition: e, entry: stored, arrived: time.Now(), facts: policy.Facts{Args: r.Args, Actor: s.Actor}, detail: map[string]any{}}
+	c = &call{Session: s, by: gate.Agent(), request: r, loaded: e, entry: stored, arrived: time.Now(), facts: policy.Facts{Args: r.Args, Actor: s.Actor}, detail: map[string]any{}}
 	if t := e.tools[r.Tool]; t != nil && !t.spec.Hidden && (stored != nil || s.has(r.Tool)) {
 		c.tool = t
 	}
@@ -74,7 +74,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 	a.Salt, a.Digest = proposal.Salt, proposal.Digest()
 	c.entry, c.needsKey = a, !a.Read
 	if s.held {
-		a.Worker = s.Keeper.Worker()
+		a.Worker = s.Gates.Worker()
 	}
 	if !a.Read {
 		a.Caller, a.Subject = digestOf(scope, target.Address(c.tool.link.spec, "", nil)), c.subject()
@@ -96,7 +96,7 @@ func (s *Session) newCall(e *edition, r Request, stored *store.Action) (c *call,
 }
 
 // callOf takes up a stored action.
-func (s *Session) callOf(e *edition, a *store.Action) (*call, error) {
+func (s *Session) callOf(e *loadedContract, a *store.Action) (*call, error) {
 	parsed, err := canon.ParseLoose(a.Args)
 	args, ok := parsed.(map[string]any)
 	if !ok {
@@ -108,11 +108,11 @@ func (s *Session) callOf(e *edition, a *store.Action) (*call, error) {
 // pass takes the call through the gate. Whatever went wrong is in the result's entry.
 func (c *call) pass(ctx context.Context) gate.Result {
 	action := gate.Action{
-		By: c.by, Kind: c.kind(), Resource: c.request.Tool, ContractDigest: c.edition.digest, Detail: c.detail,
+		By: c.by, Kind: c.kind(), Resource: c.request.Tool, ContractDigest: c.loaded.digest, Detail: c.detail,
 		Entry: c.entry, NeedsClaim: c.needsKey, Durable: !c.entry.Read,
 		Validate: c.validate, Digest: c.digest, Conditions: c.judge, Describe: c.describe, Act: c.send,
 		Cost: func() ([]gate.Charge, policy.Decision) {
-			return chargesOf(c.edition.contract, c.rules.Rules, c.facts, c.undoes == nil)
+			return chargesOf(c.loaded.contract, c.rules.Rules, c.facts, c.undoes == nil)
 		},
 	}
 	if c.tool != nil {
@@ -126,10 +126,10 @@ func (c *call) pass(ctx context.Context) gate.Result {
 		if observed := spec.Observe != nil || c.undoes != nil && c.undoes.rules.observer != nil; observed && !spec.Read && !to.Shadow {
 			action.ReadBack = c.readBack
 			if c.undoes == nil {
-				action.Turn = c.turn
+				action.LockKey = c.lockKey
 			}
 		} else if c.tool.watched && c.undoes == nil && !to.Shadow {
-			action.Turn = func() (string, error) { return c.entry.Subject, nil }
+			action.LockKey = func() (string, error) { return c.entry.Subject, nil }
 		}
 		if !spec.Read {
 			c.entry.Lag = max(c.entry.Lag, to.Lag)
@@ -157,7 +157,7 @@ func (c *call) live() error { return c.gate.LiveFor(c.by, gate.TypeTool) }
 func (c *call) validate(ctx context.Context) (err error) {
 	c.rules, err = c.tool.prepare(ctx, c.caller, c.arrived)
 	if undo := c.tool.spec.Undo; err == nil && undo != nil && c.undoes == nil { // or a reviewer would be promised what cannot be done
-		_, err = c.edition.tools[undo.Tool].prepare(ctx, c.caller, c.arrived)
+		_, err = c.loaded.tools[undo.Tool].prepare(ctx, c.caller, c.arrived)
 	}
 	if err != nil {
 		return &gate.Refusal{Decision: decisionFor(err)}
@@ -184,7 +184,7 @@ func (c *call) observeBefore(ctx context.Context) (err error) {
 	return err
 }
 
-// observeSettled returns a reading that cannot be from before the last write on the turn, which the caller holds.
+// observeSettled returns a reading that cannot be from before the last write to the resource, whose lock the caller holds.
 // One that agrees with what that write was seen to leave will do. Any other is repeated until reads can lag no longer,
 // as is any for an operator's undo, which a read from before the write would show as done.
 func (c *call) observeSettled(ctx context.Context, read func(context.Context) (any, error)) (any, error) {

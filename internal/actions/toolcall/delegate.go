@@ -22,7 +22,7 @@ func (s *Session) Delegate(ctx context.Context, share store.Share, ttl time.Dura
 		Kind: gate.Delegate{Outdated: s.Outdated() != nil}, Resource: share.Name, Durable: true,
 		Validate: func(context.Context) error { return s.checkShare(share) },
 		Act: func(context.Context, gate.Permit) (outcome string, err error) {
-			child, token, err = operator.Desk{Store: s.Store, By: s.Actor.Name}.Delegate(s.Run, s.Actor, share, ttl)
+			child, token, err = operator.Service{Store: s.Store, By: s.Actor.Name}.Delegate(s.Run, s.Actor, share, ttl)
 			return "", err
 		},
 	})

@@ -132,7 +132,7 @@ func TestNoDelegationsWidenLeaseBudgetOrTools(t *testing.T) {
 					children++
 				}
 			case 2:
-				expires, err := r.desk.Renew(run, ttl)
+				expires, err := r.ops.Renew(run, ttl)
 				r.must(err)
 				r.equal(expires.UnixNano(), r.standing(run).Expires.UnixNano())
 			default:
@@ -167,7 +167,7 @@ func TestNoDelegationsWidenLeaseBudgetOrTools(t *testing.T) {
 
 func TestWhatStopsAnAncestorStopsASandbox(t *testing.T) {
 	for name, stop := range map[string]func(r *rig, root string){
-		"revoked": func(r *rig, root string) { r.must(r.desk.Revoke(root, "")) },
+		"revoked": func(r *rig, root string) { r.must(r.ops.Revoke(root, "")) },
 		"expired": func(r *rig, root string) {
 			r.must(r.Store.UpdateRun(root, func(run *store.Run) error { run.Expires = time.Now(); return nil }))
 		},
@@ -185,9 +185,9 @@ func TestWhatStopsAnAncestorStopsASandbox(t *testing.T) {
 			_, err = r.Store.CreateRun(box)
 			r.must(err)
 			r.equal(r.standing(box.ID).Expires, child.Expires)
-			r.must(r.desk.Pause(store.Pause{Run: root}))
+			r.must(r.ops.Pause(store.Pause{Run: root}))
 			r.equal(codeOf(gate.Judge(r.standing(box.ID))), policy.RunPaused)
-			_, _, err = r.desk.Resume(store.Pause{Run: root}, false)
+			_, _, err = r.ops.Resume(store.Pause{Run: root}, false)
 			r.must(err)
 			r.must(gate.Judge(r.standing(box.ID)))
 
@@ -222,7 +222,7 @@ func TestAChildFollowsTheContractItCameFrom(t *testing.T) {
 	elsewhere := store.Run{ID: store.NewRunID()}
 	_, err = r.Store.CreateRun(elsewhere)
 	r.must(err)
-	stray, _, err := r.desk.Delegate(elsewhere.ID, r.session(child.ID).Actor, share, time.Hour)
+	stray, _, err := r.ops.Delegate(elsewhere.ID, r.session(child.ID).Actor, share, time.Hour)
 	r.must(err)
 	_, err = r.session(stray.ID).Reach()
 	r.equal(codeOf(err), policy.Forbidden)
@@ -241,7 +241,7 @@ func TestOpenDelegationsAreLimited(t *testing.T) {
 	}
 	_, _, err = parent.Delegate(t.Context(), store.Share{}, time.Hour)
 	r.equal(codeOf(err), policy.Conflict)
-	r.must(r.desk.Revoke(last.ID, ""))
+	r.must(r.ops.Revoke(last.ID, ""))
 	_, _, err = parent.Delegate(t.Context(), store.Share{}, time.Hour)
 	r.must(err)
 }

@@ -2,7 +2,10 @@
 // carries them on once their caller has gone: after an approval, after a crash,
 // and when an operator wants one undone.
 //
-// It decides nothing itself. It assumes that the agent has no other way to a
+// A Gateway is what the user docs call one: the server side of a contract's tools.
+// The gate decides, and this package supplies its steps.
+//
+// It assumes that the agent has no other way to a
 // target, and knows of a target's state only what the observe tool tells it.
 package toolcall
 
@@ -26,8 +29,8 @@ func cordon() gate.Principal { return gate.Operator("cordon") }
 
 // Options say where a gateway works.
 type Options struct {
-	Store  *store.Store
-	Keeper *gate.Keeper
+	Store *store.Store
+	Gates *gate.Registry
 	// Service names the contract across reloads and restarts. Pins and waiting actions belong to it.
 	Service string
 	// Granted has it carry on the approved actions of granted runs.
@@ -48,7 +51,7 @@ type Gateway struct {
 
 	mu       sync.Mutex // guards the rest, and orders work.Add before work.Wait
 	closed   bool
-	current  *edition
+	current  *loadedContract
 	sessions map[string]*Session
 	hosted   *Session        // of the run that this process holds, if it does
 	busy     map[string]bool // actions being carried on
@@ -56,8 +59,8 @@ type Gateway struct {
 	outdated error           // why the contract that is meant is not in force
 }
 
-// An edition is one loaded contract.
-type edition struct {
+// A loadedContract is a contract with its targets and tools.
+type loadedContract struct {
 	contract     *contract.Contract
 	digest, text string
 	links        map[string]*link
@@ -72,16 +75,16 @@ type Connector func(*contract.Target, Owner) (target.Target, error)
 func New(o Options) *Gateway {
 	g := &Gateway{Options: o, quit: make(chan struct{}), sessions: map[string]*Session{}, busy: map[string]bool{}, changed: make(chan struct{})}
 	g.life, g.end = context.WithCancel(context.Background())
-	g.current = &edition{contract: contract.Default()}
+	g.current = &loadedContract{contract: contract.Default()}
 	return g
 }
 
 // Load has c decide from now on. text is c as it may be stored. If it fails, nothing
 // changes. Calls must not overlap. Without check, no target is contacted.
 func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, check bool) (err error) {
-	old, done := g.edition()
+	old, done := g.currentContract()
 	done()
-	e := &edition{contract: c, digest: c.Digest(), text: text, links: map[string]*link{}, tools: map[string]*tool{}}
+	e := &loadedContract{contract: c, digest: c.Digest(), text: text, links: map[string]*link{}, tools: map[string]*tool{}}
 	host, _ := g.host()
 	for _, spec := range c.Targets {
 		l := newLink(c, spec, connect)
@@ -96,7 +99,7 @@ func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, che
 		e.links[spec.Name] = l
 	}
 	for _, spec := range c.Tools {
-		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], edition: e, gateway: g, watched: !spec.Read && spec.Observe == nil && observedByAnother(c, spec)}
+		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], loaded: e, gateway: g, watched: !spec.Read && spec.Observe == nil && observedByAnother(c, spec)}
 	}
 	if check {
 		if err := g.check(e, host); err != nil {
@@ -138,7 +141,7 @@ func (g *Gateway) Outdated() error {
 const checkWithin = 20 * time.Second
 
 // check pins what is seen for the first time, and holds the conditions against the targets' schemas.
-func (g *Gateway) check(e *edition, host Owner) error {
+func (g *Gateway) check(e *loadedContract, host Owner) error {
 	ctx, cancel := context.WithTimeout(g.life, checkWithin)
 	defer cancel()
 	since := time.Now()
@@ -171,7 +174,7 @@ func (g *Gateway) check(e *edition, host Owner) error {
 }
 
 // retire closes the targets that next does not use.
-func (e *edition) retire(next *edition) {
+func (e *loadedContract) retire(next *loadedContract) {
 	for name, l := range e.links {
 		if next.links[name] != l {
 			l.close()
@@ -179,8 +182,8 @@ func (e *edition) retire(next *edition) {
 	}
 }
 
-// edition returns the contract in force, whose targets stay open until done.
-func (g *Gateway) edition() (e *edition, done func()) {
+// currentContract returns the contract in force, whose targets stay open until done.
+func (g *Gateway) currentContract() (e *loadedContract, done func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.current.users.Add(1)
@@ -228,6 +231,6 @@ func (g *Gateway) Close() {
 	g.work.Wait()
 	timer.Stop()
 	g.end()
-	g.current.retire(&edition{})
+	g.current.retire(&loadedContract{})
 	g.forgetSessions(0)
 }

@@ -46,11 +46,11 @@ func TestCreatingATenantKeepsKeysAndResettingEndsUndo(t *testing.T) {
 	r := newRig(t)
 	run := r.grant("a", "t")
 	a := r.call(run, refund("k", "p", 5))
-	_, err := r.desk.CreateTenant("t", nil, time.Hour)
+	_, err := r.ops.CreateTenant("t", nil, time.Hour)
 	r.must(err)
 	r.equal(r.call(run, refund("k", "p", 5)).ID, a.ID)
-	_, err = r.desk.ResetTenant("t")
-	r.must(errors.Join(err, r.desk.RequestUndo(a.ID, false)))
+	_, err = r.ops.ResetTenant("t")
+	r.must(errors.Join(err, r.ops.RequestUndo(a.ID, false)))
 	r.equal(r.settle(a.ID).Undo.Code+" "+r.shop.received(), "CONFLICT refund p 5")
 }
 
@@ -119,7 +119,7 @@ func TestApprovalIsForWhatWasShown(t *testing.T) {
 		"the state":           {func(r *rig, _ *store.Action) { r.shop.refunded["p"] = 1 }, "rejected APPROVAL_STALE"},
 		"the rules":           {func(r *rig, _ *store.Action) { r.load("<= 100", "<= 101") }, "rejected APPROVAL_STALE"},
 		"the target":          {func(r *rig, _ *store.Action) { r.load("shop.test", "other.test") }, "rejected APPROVAL_STALE"},
-		"the reviewer leaves": {func(r *rig, _ *store.Action) { r.must(r.desk.RemoveReviewer("x")) }, "rejected APPROVAL_STALE"},
+		"the reviewer leaves": {func(r *rig, _ *store.Action) { r.must(r.ops.RemoveReviewer("x")) }, "rejected APPROVAL_STALE"},
 		"it expires":          {func(r *rig, a *store.Action) { r.age(a.ID, 25*time.Hour) }, "expired EXPIRED"},
 		"the target is down":  {func(r *rig, _ *store.Action) { r.shop.blind = true }, waiting},
 	} {
@@ -147,7 +147,7 @@ func TestRevokingCancelsACallInFlight(t *testing.T) {
 	go func() { ended <- r.call(run, refund("k", "p", 10)) }()
 	<-arrived
 	go func() { ended <- r.call(run, refund("queued", "p", 11)) }() // it waits for its turn
-	r.must(r.desk.Revoke(run, ""))
+	r.must(r.ops.Revoke(run, ""))
 	got := map[string]bool{summary(<-ended): true, summary(<-ended): true}
 	r.equal(got, "map[rejected REVOKED:true unknown REVOKED:true]")
 	r.equal(r.shop.received(), "refund p 10")
@@ -157,16 +157,16 @@ func TestUndoOnRequest(t *testing.T) {
 	r := newRig(t, "after.refunded - before.refunded}", "args.cents}")
 	run := r.grant("a", "t")
 	first, second := r.call(run, refund("1", "p", 5)), r.call(run, refund("2", "p", 7))
-	r.must(r.desk.Revoke(run, ""))
-	r.must(r.desk.Pause(store.Pause{}))
-	r.must(r.desk.RequestUndo(second.ID, false))
+	r.must(r.ops.Revoke(run, ""))
+	r.must(r.ops.Pause(store.Pause{}))
+	r.must(r.ops.RequestUndo(second.ID, false))
 	r.equal(r.settle(second.ID).Undo.Code, "GLOBAL_KILL_SWITCH")
-	_, _, err := r.desk.Resume(store.Pause{}, false)
+	_, _, err := r.ops.Resume(store.Pause{}, false)
 	r.must(err)
 	for _, a := range []*store.Action{second, first} {
-		r.must(r.desk.RequestUndo(a.ID, false))
+		r.must(r.ops.RequestUndo(a.ID, false))
 		r.equal(summary(r.settle(a.ID)), "rolled_back")
-		r.equal(codeOf(r.desk.RequestUndo(a.ID, true)), "CONFLICT")
+		r.equal(codeOf(r.ops.RequestUndo(a.ID, true)), "CONFLICT")
 	}
 	r.equal(r.shop.received(), "refund p 5; refund p 7; charge p 7; charge p 5")
 }
@@ -176,16 +176,16 @@ func TestUndoDoesNotOverwriteLaterWrites(t *testing.T) {
 	run := r.grant("a", "t")
 	first := r.call(run, refund("1", "p", 5))
 	r.call(run, refund("2", "p", 7))
-	r.must(r.desk.RequestUndo(first.ID, false))
+	r.must(r.ops.RequestUndo(first.ID, false))
 	a := r.settle(first.ID)
 	r.equal(summary(a)+" "+a.Undo.Code+fmt.Sprint(r.shop.refunded), "verified CONFLICTmap[p:12]")
-	r.must(r.desk.RequestUndo(first.ID, true))
+	r.must(r.ops.RequestUndo(first.ID, true))
 	r.equal(summary(r.settle(first.ID))+fmt.Sprint(r.shop.refunded), "rolled_backmap[p:7]")
 }
 
 func TestTenantsAreApart(t *testing.T) {
 	r := newRig(t)
-	_, err := r.desk.CreateTenant("one", nil, time.Hour)
+	_, err := r.ops.CreateTenant("one", nil, time.Hour)
 	r.must(err)
 	one, two := r.grant("a", "one"), r.grant("a", "two")
 	mine := r.call(one, refund("k", "p", 5))
@@ -200,15 +200,15 @@ func TestTenantsAreApart(t *testing.T) {
 		release()
 		r.equal(errors.Is(err, want), true)
 	}
-	_, err = r.desk.ResetTenant("one")
+	_, err = r.ops.ResetTenant("one")
 	r.must(err)
 	r.equal(summary(r.call(one, refund("k", "p", 8))), "verified")
-	_, err = r.desk.RenewTenant("one", time.Nanosecond)
+	_, err = r.ops.RenewTenant("one", time.Nanosecond)
 	r.must(err)
 	r.equal(summary(r.call(one, refund("late", "p", 1))), "rejected EXPIRED")
 	r.settle(mine.ID)
 	ended, _ := r.Store.Run(one)
-	_, _, err = r.desk.Grant(proof.Actor{Name: "a", Tenant: "one"}, time.Hour, "")
+	_, _, err = r.ops.Grant(proof.Actor{Name: "a", Tenant: "one"}, time.Hour, "")
 	r.equal(string(ended.State)+codeOf(err), "finishedEXPIRED")
 	r.equal(r.shop.received(), "refund p 5; refund p 6; refund p 8")
 }

@@ -12,7 +12,7 @@ import (
 // Inspect returns the client of a shared target. The gate decides on and records handing it out, and not what is
 // then sent: it is for a certification, which must read a state for itself and show that a refused call would have arrived.
 func (g *Gateway) Inspect(ctx context.Context, by gate.Principal, name string) (client target.Target, err error) {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	defer done()
 	err = g.DoOutsideRun(ctx, gate.Action{
 		By: by, Kind: gate.Inspect, Resource: name, Durable: true,

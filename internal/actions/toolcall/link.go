@@ -162,7 +162,7 @@ func (l *link) close() {
 // tendInstances ends those that are idle, or whose owner is gone. Unless the contract sets a time, none is idle
 // that is shared, that is an adapter's and so may hold a tenant's only state, or that this process's own run uses.
 // Nor is one with an open action: a reviewer approves a call on the instance as it is.
-func (g *Gateway) tendInstances(e *edition, open []*store.Action) (err error) {
+func (g *Gateway) tendInstances(e *loadedContract, open []*store.Action) (err error) {
 	host, hosts := g.host()
 	for _, l := range e.links {
 		for _, owner := range l.owners() {
@@ -187,7 +187,7 @@ func (g *Gateway) tendInstances(e *edition, open []*store.Action) (err error) {
 }
 
 // awaits reports whether an action is for an owner's instance of a target.
-func (g *Gateway) awaits(e *edition, l *link, owner Owner, a *store.Action) bool {
+func (g *Gateway) awaits(e *loadedContract, l *link, owner Owner, a *store.Action) bool {
 	t := e.tools[a.Resource]
 	return a.Service == g.Service && t != nil && t.link == l && owner == l.ownerFor(Owner{Tenant: a.Actor.Tenant, Era: owner.Era, Run: a.Run})
 }

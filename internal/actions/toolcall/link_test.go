@@ -150,7 +150,7 @@ func TestWhoSharesAnInstance(t *testing.T) {
 func TestWhenAnInstanceEnds(t *testing.T) {
 	wait := func(d time.Duration) func(*rig, string) { return func(r *rig, _ string) { r.idleFor(d) } }
 	reset := func(r *rig, _ string) {
-		_, err := r.desk.ResetTenant("one")
+		_, err := r.ops.ResetTenant("one")
 		r.must(err)
 	}
 	for name, c := range map[string]struct {
@@ -171,14 +171,14 @@ func TestWhenAnInstanceEnds(t *testing.T) {
 		"a reload":          {command, func(r *rig, _ string) { r.serveFarm(nil, command, "why: another") }, 2},
 		"reset":             {command, reset, 1},
 		"an adapter, reset": {adapter, reset, 2},
-		"deleted":           {command, func(r *rig, _ string) { r.must(r.desk.DeleteTenant("one")) }, 1},
+		"deleted":           {command, func(r *rig, _ string) { r.must(r.ops.DeleteTenant("one")) }, 1},
 		"its run goes on":   {command + ", instance: run", wait(0), 2},
-		"its run ends":      {command + ", instance: run", func(r *rig, run string) { r.must(r.desk.Revoke(run, "")) }, 1},
+		"its run ends":      {command + ", instance: run", func(r *rig, run string) { r.must(r.ops.Revoke(run, "")) }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, f := newRig(t), &farm{disk: map[string]bool{}}
 			r.serveFarm(f, c.keys, unasked)
-			_, err := r.desk.CreateTenant("one", nil, time.Hour)
+			_, err := r.ops.CreateTenant("one", nil, time.Hour)
 			r.must(err)
 			run := r.grant("x", "one")
 			r.note(run, "a")
@@ -236,15 +236,15 @@ func (r *rig) tenantActions() (all []string) {
 func TestAdapterTenantsChangeOnlyThroughTheGate(t *testing.T) {
 	r, f := newRig(t), &farm{disk: map[string]bool{}}
 	r.serveFarm(f, adapter, "observe: {tool: state}")
-	_, err := r.desk.CreateTenant("one", nil, time.Hour)
+	_, err := r.ops.CreateTenant("one", nil, time.Hour)
 	r.must(err)
 	run := r.grant("x", "one")
 	inPause := func(p store.Pause, do func()) string {
-		r.must(r.desk.Pause(p))
+		r.must(r.ops.Pause(p))
 		do()
 		r.idleFor(0)
 		r.equal(f.news(), "")
-		_, _, err := r.desk.Resume(p, false)
+		_, _, err := r.ops.Resume(p, false)
 		r.must(err)
 		r.idleFor(0)
 		return f.news()
@@ -252,10 +252,10 @@ func TestAdapterTenantsChangeOnlyThroughTheGate(t *testing.T) {
 	r.equal(inPause(store.Pause{}, func() { r.equal(summary(r.note(run, "a")), "rejected GLOBAL_KILL_SWITCH") }), "")
 	r.equal(summary(r.note(run, "a"))+" "+f.news(), waiting+" create one; state")
 	r.equal(inPause(store.Pause{Tenant: "one"}, func() {
-		_, err := r.desk.ResetTenant("one")
+		_, err := r.ops.ResetTenant("one")
 		r.must(err)
 	}), "reset one")
-	r.equal(inPause(store.Pause{}, func() { r.must(r.desk.DeleteTenant("one")) }), "delete one")
+	r.equal(inPause(store.Pause{}, func() { r.must(r.ops.DeleteTenant("one")) }), "delete one")
 	r.equal(strings.Join(r.tenantActions(), "; "), "tenant.create one executed; tenant.reset one executed; tenant.delete one executed")
 	r.must(r.Store.Verify(store.SiteLog))
 	r.idleFor(betweenSteps)
@@ -282,11 +282,11 @@ func TestAdapterIsNotResetUnlessThatIsMeant(t *testing.T) {
 		r.equal(f.news(), want)
 	}
 	reset := func() {
-		_, err := r.desk.ResetTenant("one")
+		_, err := r.ops.ResetTenant("one")
 		r.must(err)
 	}
 	heard("create one; state")
-	_, err := r.desk.CreateTenant("one", nil, time.Hour)
+	_, err := r.ops.CreateTenant("one", nil, time.Hour)
 	r.must(err)
 	heard("state")
 	reset()
@@ -308,10 +308,10 @@ func TestDeletingTheDefaultTenantDropsItsState(t *testing.T) {
 	for keys, want := range map[string]string{command: `"b" note; note`, adapter: `"a b" create default; note; reset default; note`} {
 		r, f := newRig(t), &farm{disk: map[string]bool{}}
 		r.serveFarm(f, keys, unasked)
-		_, err := r.desk.CreateTenant(store.DefaultTenant, nil, time.Hour)
+		_, err := r.ops.CreateTenant(store.DefaultTenant, nil, time.Hour)
 		r.must(err)
 		r.note(r.grant("x", store.DefaultTenant), "a")
-		r.must(r.desk.DeleteTenant(store.DefaultTenant))
+		r.must(r.ops.DeleteTenant(store.DefaultTenant))
 		r.equal(string(r.note(r.grant("y", store.DefaultTenant), "b").Result)+" "+f.news(), want)
 	}
 }

@@ -225,7 +225,7 @@ func TestGateFollowsItsModel(t *testing.T) {
 			},
 			"settle": func(t *rapid.T) {
 				a, _ := pick(t, func(a *modelAction) bool { return a.state == "unknown" && !a.onItsWay })
-				_, err := r.desk.Settle(a.id, false, "")
+				_, err := r.ops.Settle(a.id, false, "")
 				r.must(err)
 				a.state, m.unknown[a.order] = "failed", nil
 				a.run.spent -= a.cents
@@ -243,11 +243,11 @@ func TestGateFollowsItsModel(t *testing.T) {
 			"switch": func(t *rapid.T) {
 				p := rapid.SampledFrom([]store.Pause{{Run: m.runs[0].id}, {Tenant: "two"}, {Tenant: "one"}, {}}).Draw(t, "scope")
 				if len(m.paused) > 0 {
-					_, _, err := r.desk.Resume(p, true)
+					_, _, err := r.ops.Resume(p, true)
 					r.must(err)
 					clear(m.paused)
 				} else {
-					r.must(r.desk.Pause(p))
+					r.must(r.ops.Pause(p))
 					if p.Run == "" || !m.runs[0].revoked {
 						m.paused[p.Name()] = true
 					}
@@ -258,7 +258,7 @@ func TestGateFollowsItsModel(t *testing.T) {
 					t.Skip()
 				}
 				run := m.runs[rapid.IntRange(0, 1).Draw(t, "run")]
-				r.must(r.desk.Revoke(run.id, ""))
+				r.must(r.ops.Revoke(run.id, ""))
 				run.revoked = true
 				for _, a := range m.actions {
 					if a.run == run && a.state == waiting {

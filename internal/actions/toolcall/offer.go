@@ -27,7 +27,7 @@ func (o Offer) Changed() bool { return o.Pinned != nil && o.Pinned.Digest != o.D
 
 // Offers asks a target what it has, listed or not. It pins nothing.
 func (g *Gateway) Offers(ctx context.Context, name string) (all []Offer, err error) {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	defer done()
 	l := e.links[name]
 	if l == nil {
@@ -64,7 +64,7 @@ func pinOf(s *store.Store, service string, t *contract.Tool) (store.Pin, bool, e
 
 // Pin accepts a definition, which Offers returned, for a listed tool.
 func (g *Gateway) Pin(name string, d target.Definition, by string) error {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	defer done()
 	t := e.tools[name]
 	if t == nil || t.spec.Upstream != d.Name {

@@ -120,7 +120,7 @@ func TestUnknownIsSettledOnlyByWhatIsSeen(t *testing.T) {
 			r.equal(summary(r.settle(a.ID)), c.want)
 			r.equal(r.call(run, refund("lost", "p", 10)).ID, a.ID)
 			r.equal(r.shop.received()+fmt.Sprint(r.spent(run, "t")), "refund p 1010 10")
-			_, err := r.desk.Settle(a.ID, false, "looked")
+			_, err := r.ops.Settle(a.ID, false, "looked")
 			r.equal(err == nil, c.want == "unknown")
 			if err == nil {
 				r.equal(fmt.Sprint(r.spent(run, "t")), "0 0")
@@ -147,7 +147,7 @@ func TestUnknownBlocksItsResource(t *testing.T) {
 				r.equal(strings.Contains(blocked.Message, late.ID) && strings.Contains(blocked.Fix, "cordon settle "+late.ID), true)
 			}
 			r.call(other, refund("3", "q", 5))
-			_, err := r.desk.Settle(late.ID, false, "")
+			_, err := r.ops.Settle(late.ID, false, "")
 			r.must(err)
 			r.call(other, refund("2", "p", 5))
 			r.equal(r.shop.received(), "refund p 20; refund q 5; refund p 5")
@@ -160,9 +160,9 @@ func TestWriteIsJudgedOnWhatTheUnknownOneDid(t *testing.T) {
 	run := r.grant("a", "t")
 	late := r.lose(run, "p", 20)
 	r.shop.refunded["p"] = 20
-	r.must(r.desk.Pause(store.Pause{}))
+	r.must(r.ops.Pause(store.Pause{}))
 	r.equal(summary(r.settle(late.ID)), "unknown") // not even a read is sent in a pause
-	_, _, err := r.desk.Resume(store.Pause{}, false)
+	_, _, err := r.ops.Resume(store.Pause{}, false)
 	r.must(err)
 	r.age(late.ID, time.Hour)
 	r.equal(summary(r.settle(late.ID)), "verified")
@@ -180,7 +180,7 @@ func TestApprovedWriteWaitsForAnUnknownOne(t *testing.T) {
 			r.must(r.answer(asks, "local", proof.Approve))
 			a := r.settle(asks.ID)
 			r.equal(summary(a)+" "+a.BlockedBy+" "+r.shop.received(), waiting+" "+late.ID+" refund p 10")
-			_, err := r.desk.Settle(late.ID, false, "")
+			_, err := r.ops.Settle(late.ID, false, "")
 			r.must(err)
 			r.equal(r.settle(asks.ID).BlockedBy+r.shop.received(), "refund p 10; refund p 30")
 		})
@@ -199,7 +199,7 @@ func TestWriteIsNotJudgedOnAReadFromBeforeTheLast(t *testing.T) {
 		"settled by a person": {noExpect, func(r *rig, run string) {
 			late := r.lose(run, "p", 20)
 			r.shop.refunded["p"] = 20
-			_, err := r.desk.Settle(late.ID, true, "")
+			_, err := r.ops.Settle(late.ID, true, "")
 			r.must(err)
 		}},
 	} {
@@ -261,7 +261,7 @@ func TestUndoThatLandsLate(t *testing.T) {
 	for name, land := range map[string]func(*rig, string){
 		"it is seen": func(r *rig, _ string) { r.shop.refunded["p"] = 0 },
 		"a person finds it": func(r *rig, undo string) {
-			_, err := r.desk.Settle(undo, true, "")
+			_, err := r.ops.Settle(undo, true, "")
 			r.must(err)
 		},
 	} {
@@ -274,7 +274,7 @@ func TestUndoThatLandsLate(t *testing.T) {
 			r.age(a.UndoneBy, time.Hour)
 			r.equal(summary(a)+" "+summary(r.settle(a.UndoneBy)), "rollback_failed unknown")
 			r.equal(r.call(run, refund("2", "p", 1)).BlockedBy, a.UndoneBy)
-			r.must(r.desk.RequestUndo(a.ID, true))
+			r.must(r.ops.RequestUndo(a.ID, true))
 			r.equal(r.settle(a.ID).Undo.Code, "UNAVAILABLE")
 			r.age(a.UndoneBy, time.Hour)
 			land(r, a.UndoneBy)
@@ -288,13 +288,13 @@ func TestUndoOnRequestNeedsAChange(t *testing.T) {
 	run := r.grant("a", "t")
 	a := r.call(run, refund("k", "p", 5))
 	r.shop.refunded["p"] = 0 // somebody has put it right by hand
-	r.must(r.desk.RequestUndo(a.ID, false))
+	r.must(r.ops.RequestUndo(a.ID, false))
 	r.equal(r.settle(a.ID).Undo.Code+" "+r.shop.received(), "CONFLICT refund p 5")
 	r.shop.refunded["p"] = 5
 	late := r.lose(run, "p", 1)
-	r.must(r.desk.RequestUndo(a.ID, true))
+	r.must(r.ops.RequestUndo(a.ID, true))
 	r.equal(strings.Contains(r.settle(a.ID).Undo.Message, late.ID), true)
-	_, err := r.desk.Settle(late.ID, false, "")
-	r.must(errors.Join(err, r.desk.RequestUndo(a.ID, false)))
+	_, err := r.ops.Settle(late.ID, false, "")
+	r.must(errors.Join(err, r.ops.RequestUndo(a.ID, false)))
 	r.equal(summary(r.settle(a.ID))+" "+r.shop.received(), "rolled_back refund p 5; refund p 1; charge p 5")
 }

@@ -19,7 +19,7 @@ const (
 
 // recheck settles an unknown action if it is seen to have landed. It sends no write. An unchanged
 // state settles nothing, however long it lasts, since the write may still be on its way.
-func (g *Gateway) recheck(s *Session, e *edition, a *store.Action) error {
+func (g *Gateway) recheck(s *Session, e *loadedContract, a *store.Action) error {
 	if a.Status != store.Unknown {
 		return nil
 	}
@@ -47,7 +47,7 @@ var (
 )
 
 // lookAgain returns the state if that shows a write to have landed.
-func (s *Session) lookAgain(e *edition, a *store.Action) (state any, err error) {
+func (s *Session) lookAgain(e *loadedContract, a *store.Action) (state any, err error) {
 	if err := s.gate.LiveFor(cordon(), gate.TypeTool); err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s *Session) lookAgain(e *edition, a *store.Action) (state any, err error) 
 }
 
 // recallCheck returns the check under which a write was sent.
-func (s *Session) recallCheck(e *edition, a *store.Action) (k check, err error) {
+func (s *Session) recallCheck(e *loadedContract, a *store.Action) (k check, err error) {
 	judge := a
 	if a.Restores {
 		if judge, err = s.Store.Action(a.Undoes); err != nil {
@@ -92,7 +92,7 @@ func (s *Session) recallCheck(e *edition, a *store.Action) (k check, err error) 
 		return k, err
 	} else if err != nil || c.rules.digest != judge.Rules || c.rules.observer == nil {
 		return k, errPastTelling
-	} else if turn, _ := c.turn(); turn != judge.Turn && judge.Undoes == "" { // its tenant has been reset
+	} else if turn, _ := c.lockKey(); turn != judge.Turn && judge.Undoes == "" { // its tenant has been reset
 		return k, errPastTelling
 	}
 	if a.Restores {
@@ -108,7 +108,7 @@ func (s *Session) recallCheck(e *edition, a *store.Action) (k check, err error) 
 
 // recall restores the rules and the states of an action that has run.
 func (c *call) recall() (err error) {
-	c.tool = c.edition.tools[c.entry.Resource]
+	c.tool = c.loaded.tools[c.entry.Resource]
 	if c.tool == nil {
 		return unknownTool(c.entry.Resource)
 	} else if c.rules, err = c.tool.prepare(c.life, c.caller, c.arrived); err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
-// turn names the resource that a write observes.
-func (c *call) turn() (string, error) {
+// lockKey names the resource that a write observes.
+func (c *call) lockKey() (string, error) {
 	args, err := c.rules.ObserveArgs(c.facts)
 	if err != nil {
 		return "", gate.Refuse(policy.PolicyDenied, err.Error(), "")
@@ -52,7 +52,7 @@ func (c *call) subject() string {
 
 var pathArgument = regexp.MustCompile(`\{[^}]*\}`)
 
-// observedByAnother reports whether another write of a contract observes the subject of t. Then t takes turns with it.
+// observedByAnother reports whether another write of a contract observes the subject of t. Then t shares its lock.
 func observedByAnother(c *contract.Contract, t *contract.Tool) bool {
 	form := func(path string) string { return strings.TrimSuffix(pathArgument.ReplaceAllString(path, "{}"), "/") }
 	if stemOf(t) == "" {

@@ -155,7 +155,7 @@ type rig struct {
 	dir      string
 	location string // of its store, if a test chose one
 	shop     *shop
-	desk     operator.Desk
+	ops      operator.Service
 	keys     map[string]crypto.Signer
 }
 
@@ -183,9 +183,9 @@ func (r *rig) must(err error) {
 func (r *rig) start(edits ...string) {
 	s, err := store.OpenAt(filepath.Join(r.dir, "state"), cmp.Or(r.location, pgtest.For(r.dir)))
 	r.must(err)
-	keeper, err := gate.NewKeeper(s)
+	gates, err := gate.NewRegistry(s)
 	r.must(err)
-	r.Gateway, r.desk = New(Options{Store: s, Keeper: keeper, Service: "shop", Granted: true, Notify: func(string) {}}), operator.Desk{Store: s, By: "op"}
+	r.Gateway, r.ops = New(Options{Store: s, Gates: gates, Service: "shop", Granted: true, Notify: func(string) {}}), operator.Service{Store: s, By: "op"}
 	r.load(edits...)
 }
 
@@ -199,12 +199,12 @@ func (r *rig) load(edits ...string) {
 
 func (r *rig) stop() {
 	r.Close()
-	r.Keeper.Close()
+	r.Gates.Close()
 	r.must(r.Store.Close())
 }
 
 func (r *rig) grant(actor, tenant string) string {
-	run, _, err := r.desk.Grant(proof.Actor{Name: actor, Tenant: tenant}, time.Hour, "/w")
+	run, _, err := r.ops.Grant(proof.Actor{Name: actor, Tenant: tenant}, time.Hour, "/w")
 	r.must(err)
 	return run.ID
 }
@@ -226,7 +226,7 @@ func refund(key, order string, cents int64) Request {
 func (r *rig) reviewer(name string, who store.Reviewer) {
 	public, key, _ := ed25519.GenerateKey(nil)
 	who.Name, who.Key, r.keys[name] = name, proof.EncodeKey(public), key
-	r.must(r.desk.AddReviewer(who))
+	r.must(r.ops.AddReviewer(who))
 }
 
 // answer signs with the local key unless the reviewer is registered.

@@ -39,7 +39,7 @@ func (g *Gateway) seedingName(l *link, tenant string) string {
 // which an operator may have asked for in another process or before it started.
 type seeder struct {
 	*Gateway
-	edition  *edition
+	loaded   *loadedContract
 	link     *link
 	instance *instance
 	adapter  target.Tenants
@@ -49,10 +49,10 @@ type seeder struct {
 }
 
 // seed does nothing while the tenant is paused, or for an adapter in an environment that the contract does not name.
-func (g *Gateway) seed(ctx context.Context, e *edition, l *link, name string) error {
+func (g *Gateway) seed(ctx context.Context, e *loadedContract, l *link, name string) error {
 	log := g.Store.Log(store.SiteLog)
-	s := seeder{Gateway: g, edition: e, link: l, name: name}
-	s.gate = g.Keeper.Open(gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Name: "cordon", Tenant: name}, ContractDigest: e.digest}, log)
+	s := seeder{Gateway: g, loaded: e, link: l, name: name}
+	s.gate = g.Gates.Open(gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Name: "cordon", Tenant: name}, ContractDigest: e.digest}, log)
 	defer s.gate.Close()
 	if d := policy.Environment(e.contract, l.spec); !d.Allowed() {
 		return &gate.Refusal{Decision: d}
@@ -145,7 +145,7 @@ func (s *seeder) change(ctx context.Context, kind string, send func(context.Cont
 		detail["seed"] = s.tenant.Seed
 	}
 	_, err := s.gate.Do(ctx, gate.Action{
-		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.edition.contract, Target: to, Outdated: s.Outdated() != nil},
+		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.loaded.contract, Target: to, Outdated: s.Outdated() != nil},
 		Resource: s.name, Detail: detail, Durable: true,
 		Act: func(ctx context.Context, _ gate.Permit) (string, error) {
 			if to.Shadow && kind != gate.TypeTenantCreate {
@@ -162,7 +162,7 @@ func (s *seeder) change(ctx context.Context, kind string, send func(context.Cont
 }
 
 // tendTenants has adapters drop the tenants that were deleted, and reset those that were reset.
-func (g *Gateway) tendTenants(e *edition) error {
+func (g *Gateway) tendTenants(e *loadedContract) error {
 	all, err := store.Seedings.List(g.Store)
 	for _, given := range all {
 		l := e.links[given.Target]

@@ -26,7 +26,7 @@ func (c *call) provide(ctx context.Context, l *link) error {
 	if i.has(c.Actor.Tenant, c.generation) {
 		return nil
 	}
-	return c.seed(ctx, c.edition, l, c.Actor.Tenant)
+	return c.seed(ctx, c.loaded, l, c.Actor.Tenant)
 }
 
 // ask makes one call on the caller's instance of a target. Its errors are those of target.Target.Call.

@@ -81,7 +81,7 @@ func (g *Gateway) Session(run string) (s *Session, release func(), err error) {
 		if err := s.trace(r); err != nil {
 			return nil, nil, err
 		}
-		s.gate = g.Keeper.Open(Identity(r), g.Store.Log(run))
+		s.gate = g.Gates.Open(Identity(r), g.Store.Log(run))
 		s.gate.OnAsk(g.Asked)
 		g.sessions[run] = s
 	}
@@ -144,7 +144,7 @@ func (s *Session) Call(ctx context.Context, r Request) (a *store.Action, repeate
 		return nil, false, errStopping
 	}
 	defer s.work.Done()
-	e, done := s.edition()
+	e, done := s.currentContract()
 	defer done()
 	c, err := s.newCall(e, r, nil)
 	if err != nil {
@@ -174,7 +174,7 @@ func claim(parts ...string) []byte {
 
 // Do passes an action of the run's agent through the run's gate, under the contract in force. Its errors are those of gate.Gate.Do.
 func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
-	e, done := s.edition()
+	e, done := s.currentContract()
 	done() // it calls no target, and may take long
 	if err := s.gate.Follow(e.digest, e.text); err != nil {
 		return gate.Result{}, gate.Refuse(policy.Unavailable, "the store cannot be used: "+err.Error(), "")
@@ -185,7 +185,7 @@ func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
 
 // Reject is gate.Gate.Reject for the run's agent, under the contract in force.
 func (s *Session) Reject(ctx context.Context, actionType string, a gate.Action, why policy.Decision) {
-	e, done := s.edition()
+	e, done := s.currentContract()
 	defer done()
 	if s.gate.Follow(e.digest, e.text) == nil {
 		a.By, a.ContractDigest = gate.Agent(), e.digest
@@ -195,9 +195,9 @@ func (s *Session) Reject(ctx context.Context, actionType string, a gate.Action, 
 
 // DoOutsideRun passes an operator's action that belongs to no run through the gate.
 func (g *Gateway) DoOutsideRun(ctx context.Context, a gate.Action) error {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	done()
-	return g.Keeper.DoForSite(ctx, gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Name: a.By.Name(), Tenant: store.DefaultTenant}, ContractDigest: e.digest}, a)
+	return g.Gates.DoForSite(ctx, gate.Identity{Run: store.SiteLog, Actor: proof.Actor{Name: a.By.Name(), Tenant: store.DefaultTenant}, ContractDigest: e.digest}, a)
 }
 
 // Wait returns an action once it is final, or as it is when ctx ends or the gateway
@@ -215,7 +215,7 @@ func (s *Session) Wait(ctx context.Context, id string) (*store.Action, error) {
 		case <-ctx.Done():
 		}
 	}()
-	return s.Keeper.Await(ctx, id, func(a *store.Action) bool {
+	return s.Gates.Await(ctx, id, func(a *store.Action) bool {
 		if a.Approved() && a.Worker == "" && s.Granted { // its own gateway may be gone for good
 			s.carryOn(a, s.resume)
 		}

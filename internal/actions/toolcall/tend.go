@@ -14,7 +14,7 @@ import (
 // Start settles what a crash left, as far as that is quick, and from then on
 // carries on whatever becomes due. Call it once, after the first Load.
 func (g *Gateway) Start() {
-	signal, stop := g.Keeper.Watch("")
+	signal, stop := g.Gates.Watch("")
 	settled := make(chan struct{})
 	g.spawn(func() {
 		defer stop()
@@ -58,10 +58,10 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 	open, sweepErr := gate.Sweep(g.Store)
 	now := time.Now()
 	for _, a := range open {
-		var do func(*Session, *edition, *store.Action) error
+		var do func(*Session, *loadedContract, *store.Action) error
 		switch {
 		case a.Type != gate.TypeTool || a.Service != g.Service:
-		case a.Approved() && (a.Worker == g.Keeper.Worker() || a.Worker == "" && g.Granted):
+		case a.Approved() && (a.Worker == g.Gates.Worker() || a.Worker == "" && g.Granted):
 			g.carryOn(a, g.resume)
 		case a.Status == store.Unknown && !a.Recheck.IsZero() && !a.Recheck.After(now):
 			do = g.recheck
@@ -78,7 +78,7 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 		}
 	}
 	g.once("tenants", func() error {
-		e, done := g.edition()
+		e, done := g.currentContract()
 		defer done()
 		if err := g.tendTenants(e); err != nil {
 			g.Notify(err.Error())
@@ -88,7 +88,7 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 	})
 	if sweepErr == nil {
 		g.once("instances", func() error {
-			e, done := g.edition()
+			e, done := g.currentContract()
 			defer done()
 			_ = g.tendInstances(e, open) // the next sweep reports a store that cannot be read
 			return nil
@@ -98,7 +98,7 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 }
 
 // carryOn works on a stored action in the background, unless that is under way.
-func (g *Gateway) carryOn(a *store.Action, do func(*Session, *edition, *store.Action) error) (done <-chan struct{}) {
+func (g *Gateway) carryOn(a *store.Action, do func(*Session, *loadedContract, *store.Action) error) (done <-chan struct{}) {
 	id, run := a.ID, a.Run
 	return g.once(id, func() error {
 		s, release, err := g.Session(run)
@@ -110,7 +110,7 @@ func (g *Gateway) carryOn(a *store.Action, do func(*Session, *edition, *store.Ac
 		if err != nil {
 			return err
 		}
-		e, done := g.edition()
+		e, done := g.currentContract()
 		defer done()
 		return do(s, e, a)
 	})
@@ -146,7 +146,7 @@ func (g *Gateway) rest(d time.Duration) {
 }
 
 // resume takes an approved action through the gate again, under the contract that is served now.
-func (g *Gateway) resume(s *Session, e *edition, a *store.Action) error {
+func (g *Gateway) resume(s *Session, e *loadedContract, a *store.Action) error {
 	if !a.Approved() {
 		return nil
 	} else if a.BlockedBy != "" {

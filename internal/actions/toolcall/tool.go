@@ -17,11 +17,11 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A tool is one entry of an edition.
+// A tool is one entry of a loadedContract.
 type tool struct {
 	spec    *contract.Tool
 	link    *link
-	edition *edition
+	loaded  *loadedContract
 	gateway *Gateway
 	// watched is set for a write that observes nothing, and changes what another observes.
 	watched bool
@@ -51,7 +51,7 @@ func (e *RulesError) Decision() policy.Decision {
 // prepare contacts no target in an environment that the contract does not name.
 // The definition that it checks is that of the caller's instance, and no older than since.
 func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*prepared, error) {
-	if d := policy.Environment(t.edition.contract, t.link.spec); !d.Allowed() {
+	if d := policy.Environment(t.loaded.contract, t.link.spec); !d.Allowed() {
 		return nil, &gate.Refusal{Decision: d}
 	}
 	p := &prepared{tool: t, from: t.link.ownerFor(caller)}
@@ -61,7 +61,7 @@ func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*pre
 	}
 	var state json.RawMessage
 	if step := t.spec.Observe; step != nil {
-		if p.observer, err = t.edition.tools[step.Tool].prepare(ctx, caller, since); err != nil {
+		if p.observer, err = t.loaded.tools[step.Tool].prepare(ctx, caller, since); err != nil {
 			return nil, err
 		}
 		state, p.digest = p.observer.output(), p.observer.digest
@@ -71,7 +71,7 @@ func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*pre
 	}
 	if err := t.checkPin(p.definition); err != nil {
 		return nil, err
-	} else if p.Rules, err = policy.Compile(t.edition.contract, t.spec, p.input(), state); err != nil {
+	} else if p.Rules, err = policy.Compile(t.loaded.contract, t.spec, p.input(), state); err != nil {
 		return nil, &RulesError{err}
 	}
 	p.digest = proof.Digest([]byte(p.Digest() + p.definition.Digest + p.digest))
@@ -139,7 +139,7 @@ func (t *tool) checkPin(d target.Definition) error {
 func (t *tool) pin(tx *store.Tx, d target.Definition, by string) error {
 	pin := store.Pin{Digest: d.Digest, Title: d.Title, Description: d.Description, Input: d.Input, Output: d.Output, Annotations: d.Annotations}
 	return errors.Join(store.Pins.Put(tx, pinName(t.gateway.Service, t.spec), pin), tx.Note(proof.Event{
-		Kind: proof.KindPin, Actor: by, ContractDigest: t.edition.digest, Resource: t.spec.Target + "/" + t.spec.Upstream, Detail: map[string]any{"digest": d.Digest},
+		Kind: proof.KindPin, Actor: by, ContractDigest: t.loaded.digest, Resource: t.spec.Target + "/" + t.spec.Upstream, Detail: map[string]any{"digest": d.Digest},
 	}))
 }
 
@@ -158,7 +158,7 @@ type Listing struct {
 
 // listings never shows a definition that is not pinned, or one that only another tenant's instance has given.
 func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	defer done()
 	since, all := time.Now(), []Listing{}
 	silent := map[*link]bool{}
@@ -181,7 +181,7 @@ func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
 
 // Listed returns a tool as it was last accepted, if an agent may see it.
 func (g *Gateway) Listed(name string) (Listing, bool) {
-	e, done := g.edition()
+	e, done := g.currentContract()
 	defer done()
 	if t := e.tools[name]; t != nil && !t.spec.Hidden {
 		if p := t.ready.Load(); p != nil {

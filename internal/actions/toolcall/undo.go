@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// reverse takes a write's undo through the gate, while the write's turn is held, and
+// reverse takes a write's undo through the gate, while the write's lock is held, and
 // checks it. The status is empty if there is no undo to run. With exact, nothing else
 // has changed the state since the write, so it must come back to what it was.
 func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
@@ -27,11 +27,11 @@ func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
 		return "", policy.Denying(policy.PolicyDenied, "the contract gives no undo that applies to it", "")
 	}
 	name := c.tool.spec.Undo.Tool
-	undo, err := c.newCall(c.edition, Request{Tool: name, Args: args}, nil)
+	undo, err := c.newCall(c.loaded, Request{Tool: name, Args: args}, nil)
 	if err != nil {
 		return fail(policy.Unavailable, "%v", err)
 	}
-	undo.tool, undo.undoes, undo.by = c.edition.tools[name], c, c.by
+	undo.tool, undo.undoes, undo.by = c.loaded.tools[name], c, c.by
 	e := undo.entry
 	e.Read, e.Undoes, e.Claim, e.Content, e.Caller = false, c.entry.ID, claim("undo", c.entry.ID), "", ""
 	e.Turn, e.Subject, e.Lag, e.Restores = c.entry.Turn, c.entry.Subject, c.entry.Lag, exact && c.rules.observer != nil
@@ -70,11 +70,11 @@ func (c *call) checkUndone() check {
 }
 
 // undo serves an operator's request, if no other gateway has taken it up.
-func (g *Gateway) undo(s *Session, e *edition, a *store.Action) error {
+func (g *Gateway) undo(s *Session, e *loadedContract, a *store.Action) error {
 	if a.Undo == nil || a.Undo.Done || a.Undo.Worker != "" {
 		return nil
 	}
-	a.Undo.Worker = g.Keeper.Worker()
+	a.Undo.Worker = g.Gates.Worker()
 	if err := g.Store.Atomically(func(tx *store.Tx) error { return tx.Save(a) }); errors.Is(err, store.ErrChanged) {
 		return nil
 	} else if err != nil {
@@ -106,7 +106,7 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 		return "", said, cmp.Or(err, error(gate.Refuse(policy.Conflict, "its tenant has been reset or made anew since; pass --force to undo it all the same", "")))
 	}
 	if turn := c.entry.Turn; turn != "" {
-		release, err := gate.AwaitTurn(c.life, c.Store, turn, c.live)
+		release, err := gate.LockResource(c.life, c.Store, turn, c.live)
 		if err != nil {
 			return "", said, err
 		}

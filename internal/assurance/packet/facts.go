@@ -282,12 +282,12 @@ func (d *draft) isolation() {
 
 func (d *draft) convergence() []*node {
 	all := []*node{
-		observed("apply", pointApply, "claim", "The installed catalog, read back, has this very contract under the organisation's signature"),
-		observed("drift", pointDrift, "claim", "A change to the installed catalog is noticed"),
+		observed("apply", PointApply, "claim", "The installed catalog, read back, has this very contract under the organisation's signature"),
+		observed("drift", PointDrift, "claim", "A change to the installed catalog is noticed"),
 		observed("secrets", "audit", "claim", "The log holds no secret"),
 	}
 	if len(d.secrets) > 0 {
-		all = append(all, observed("exposure", pointExposure, "claim", "No real secret's value is in the workspace, the environment or this packet"))
+		all = append(all, observed("exposure", PointExposure, "claim", "No real secret's value is in the workspace, the environment or this packet"))
 	}
 	return all
 }

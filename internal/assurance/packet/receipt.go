@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"os"
 	"path"
@@ -262,3 +263,20 @@ func (p *Packet) Sign(key crypto.Signer, trust proof.Trust) (file string, err er
 	}
 	return file, err
 }
+
+func identity() string { return fmt.Sprintf("uid %d", os.Geteuid()) }
+
+// AddProbe signs a report of this host, and keeps it as a receipt.
+func (p *Packet) AddProbe(key ed25519.PrivateKey, r *certify.Report) (file string, err error) {
+	file, _, err = p.add("probe", key, probeType, probeReceipt{p.Binding(), identity(), r})
+	return file, err
+}
+
+// AddDrill signs the rehearsal of a trigger on this host, and keeps it as a receipt.
+func (p *Packet) AddDrill(key ed25519.PrivateKey, trigger, plan string, r certify.Rehearsal) error {
+	_, _, err := p.add("drill-"+trigger, key, drillType, drillReceipt{p.Binding(), p.Binary, p.Kernel, identity(), plan, r})
+	return err
+}
+
+// Texts returns the text of each record.
+func (p *Packet) Texts() iter.Seq[string] { return maps.Values(p.texts) }

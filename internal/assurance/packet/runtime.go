@@ -13,9 +13,9 @@ import (
 
 // The enforcement points that are not checks of certify.
 const (
-	pointApply    = "desired.apply"
-	pointDrift    = "desired.drift"
-	pointExposure = "desired.exposure"
+	PointApply    = "desired.apply"
+	PointDrift    = "desired.drift"
+	PointExposure = "desired.exposure"
 	drillPoint    = "drill."
 )
 

@@ -1,6 +1,6 @@
 // Package console is the way in for people with a browser.
 //
-// It parses, calls and prints: the gate judges verdicts, and package control
+// It parses, calls and prints: the gate judges verdicts, and package operator
 // says who may do what. It keeps nothing between requests but rate limits, so
 // any server that shares the store can take any request. All text that an
 // agent, a target or another host chose is shown as text. It does not hold
@@ -63,7 +63,7 @@ func New(site *statedir.Dir, o Options) (c *Console, err error) {
 // Origin returns the scheme, host and port at which people reach the console.
 func (c *Console) Origin() string { return c.origins[0] }
 
-// Link returns the address at which a token from control.Desk.Invite signs in.
+// Link returns the address at which a token from operator.Service.Invite signs in.
 func Link(origin, token string) string { return origin + "/console/link?token=" + token }
 
 // ParseOrigin spells an address as a browser does in Origin.

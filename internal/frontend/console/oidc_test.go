@@ -26,8 +26,8 @@ func (u terseUser) Userinfo([]string) ([]byte, error) {
 func TestOIDCAsksUserInfoForAMissingAddress(t *testing.T) {
 	provider, o := newProviderMock(t)
 	r := newRig(t, Options{OIDC: o})
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: "kim", Email: "kim@example.test"}))
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: "cal", Subject: "c-1"}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: "kim", Email: "kim@example.test"}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: "cal", Subject: "c-1"}))
 	for _, c := range []struct{ subject, info, enters string }{
 		{"k-1", `{"sub":"k-1","email":"kim@example.test","email_verified":true}`, "kim"},
 		{"k-1", `{"sub":"k-1","email":"kim@example.test","email_verified":"true"}`, "kim"},

@@ -33,7 +33,7 @@ var endings = map[store.Status]summary{
 	store.Rejected:       {"refused", "bad", "It was refused, and not sent."},
 }
 
-// settledAsNotDone matches the message of control.Desk.Settle, which is all that tells such an action from one that failed.
+// settledAsNotDone matches the message of operator.Service.Settle, which is all that tells such an action from one that failed.
 var settledAsNotDone = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\S+ found that it did not happen(:|$)`) })
 
 func summaryOf(a *store.Action) summary {
@@ -142,7 +142,7 @@ func (v *visit) settle() error {
 	if finding != "happened" && finding != "did-not-happen" {
 		return invalid("the finding is not happened or did-not-happen")
 	}
-	if _, err := v.desk().Settle(v.action.ID, finding == "happened", storable(strings.TrimSpace(v.field("reason")))); err != nil {
+	if _, err := v.asOperator().Settle(v.action.ID, finding == "happened", storable(strings.TrimSpace(v.field("reason")))); err != nil {
 		return err
 	}
 	return v.goTo(actionPage(v.action.ID))

@@ -84,7 +84,7 @@ func TestABusyRunShowsItsNewestEventsAndPagesBack(t *testing.T) {
 func TestAnEndedRunsPauseLeavesTheStrip(t *testing.T) {
 	r := newRig(t, Options{})
 	b := r.signIn("")
-	r.ok(r.desk.Pause(store.Pause{Run: r.run}))
+	r.ok(r.ops.Pause(store.Pause{Run: r.run}))
 	b.get("/console/").is(200, "PAUSED")
 	r.ok(r.store.Atomically(func(tx *store.Tx) error {
 		return tx.UpdateRun(r.run, func(run *store.Run) { run.State = store.Staged }) // as a sandbox ends

@@ -47,7 +47,7 @@ type rig struct {
 	*testing.T
 	store      *store.Store
 	site       *statedir.Dir
-	desk       operator.Desk
+	ops        operator.Service
 	url, api   string
 	run, agent string // of the tenant acme
 	writes     atomic.Int64
@@ -67,9 +67,9 @@ func newRig(t *testing.T, o Options) *rig {
 	file, home := filepath.Join(dir, "cordon.yaml"), filepath.Join(dir, "state")
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
 	r.store = must(store.OpenAt(home, pgtest.For(dir)))
-	r.site, r.desk = &statedir.Dir{Home: home, Store: r.store, Notify: func(string) {}}, operator.Desk{Store: r.store, By: "sam"}
+	r.site, r.ops = &statedir.Dir{Home: home, Store: r.store, Notify: func(string) {}}, operator.Service{Store: r.store, By: "sam"}
 	c := must(contractfile.Load(file, dir))
-	g := toolcall.New(toolcall.Options{Store: r.store, Keeper: must(r.site.Keeper()), Service: "test", Granted: true, Notify: func(string) {}})
+	g := toolcall.New(toolcall.Options{Store: r.store, Gates: must(r.site.Gates()), Service: "test", Granted: true, Notify: func(string) {}})
 	r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ toolcall.Owner) (target.Target, error) {
 		return target.New(t, target.Options{}), nil
 	}, true))
@@ -90,7 +90,7 @@ func newRig(t *testing.T, o Options) *rig {
 		g.Close()
 		r.ok(r.site.Close())
 	})
-	granted, token, err := r.desk.Grant(proof.Actor{Name: "bot", Tenant: "acme"}, time.Hour, "")
+	granted, token, err := r.ops.Grant(proof.Actor{Name: "bot", Tenant: "acme"}, time.Hour, "")
 	r.ok(err)
 	r.run, r.agent = granted.ID, token
 	return r
@@ -143,7 +143,7 @@ func (r *rig) stranger() *browser {
 }
 
 func (r *rig) invite(name string) string {
-	return must(r.desk.Invite(must(r.desk.Account(name)), time.Minute))
+	return must(r.ops.Invite(must(r.ops.Account(name)), time.Minute))
 }
 
 func (r *rig) signIn(name string) *browser {
@@ -156,7 +156,7 @@ func (r *rig) signIn(name string) *browser {
 
 func (r *rig) hire(who store.Reviewer) *browser {
 	r.Helper()
-	r.ok(r.desk.AddReviewer(who))
+	r.ok(r.ops.AddReviewer(who))
 	return r.signIn(who.Name)
 }
 

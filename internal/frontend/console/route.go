@@ -199,6 +199,6 @@ func storable(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "?"), "\x00", "?")
 }
 
-func (v *visit) desk() operator.Desk {
-	return operator.Desk{Store: v.store, By: v.person.Name, Tenants: v.person.Tenants}
+func (v *visit) asOperator() operator.Service {
+	return operator.Service{Store: v.store, By: v.person.Name, Tenants: v.person.Tenants}
 }

@@ -199,7 +199,7 @@ func TestPausesKeepToTheirTenants(t *testing.T) {
 func TestRunsAreFilteredAndPaged(t *testing.T) {
 	r := newRig(t, Options{})
 	for range pageRows {
-		_, _, err := r.desk.Grant(proof.Actor{Name: "crowd"}, time.Hour, "")
+		_, _, err := r.ops.Grant(proof.Actor{Name: "crowd"}, time.Hour, "")
 		r.ok(err)
 	}
 	b := r.signIn("")

@@ -41,7 +41,7 @@ func TestALinkSignsInOnce(t *testing.T) {
 
 func TestWhatHasExpiredIsRefusedAndSwept(t *testing.T) {
 	r := newRig(t, Options{})
-	b, kept, late := r.signIn(""), r.invite(""), must(r.desk.Invite(must(r.desk.Account("")), time.Nanosecond))
+	b, kept, late := r.signIn(""), r.invite(""), must(r.ops.Invite(must(r.ops.Account("")), time.Nanosecond))
 	r.stranger().post("/console/link", "token", late).is(401, "has expired")
 	name := proof.Digest([]byte(b.client.Jar.Cookies(must(url.Parse(r.url + "/console/")))[0].Value))
 	r.ok(r.store.Atomically(func(tx *store.Tx) error {
@@ -64,14 +64,14 @@ func TestChangesReachOpenSessions(t *testing.T) {
 	r := newRig(t, Options{})
 	a, b := r.ask("pay", `{}`), r.hire(store.Reviewer{Name: "bea"})
 	b.get(actionPage(a.ID)).is(200, `value="approve"`)
-	must(r.desk.ChangeReviewer("bea", func(r *store.Reviewer) { r.Role = store.RankViewer }))
+	must(r.ops.ChangeReviewer("bea", func(r *store.Reviewer) { r.Role = store.RankViewer }))
 	b.get(actionPage(a.ID)).is(200, a.ID).lacks(`value="approve"`)
 	b.say(a, proof.Approve).is(403, "needs the role reviewer")
-	must(r.desk.ChangeReviewer("bea", func(r *store.Reviewer) { r.Tenants = []string{"globex"} }))
+	must(r.ops.ChangeReviewer("bea", func(r *store.Reviewer) { r.Tenants = []string{"globex"} }))
 	b.get("/console/").is(200).lacks(a.ID)
 
 	unused := r.invite("bea")
-	r.ok(r.desk.RemoveReviewer("bea"))
+	r.ok(r.ops.RemoveReviewer("bea"))
 	b.get("/console/").is(401, "was removed")
 	again := r.hire(store.Reviewer{Name: "bea"})
 	b.get("/console/").is(401, "was removed")
@@ -84,7 +84,7 @@ func TestChangesReachOpenSessions(t *testing.T) {
 	stolen.get("/console/").is(401)
 
 	local := r.signIn("")
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: "Sam", Role: store.RankViewer}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: "Sam", Role: store.RankViewer}))
 	local.say(a, proof.Approve).is(401, "registered under the name")
 	r.becomes(a, store.Pending, 0)
 }
@@ -133,8 +133,8 @@ func (b *browser) visitProvider(pairs ...string) []string {
 func TestOIDC(t *testing.T) {
 	provider, o := newProviderMock(t)
 	r := newRig(t, Options{OIDC: o})
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: "kim", Email: "kim@example.test"}))
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: "cal", Email: "cal@example.test", Subject: "c-1"}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: "kim", Email: "kim@example.test"}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: "cal", Email: "cal@example.test", Subject: "c-1"}))
 	const callback = "/console/oidc/callback"
 	kim := mockoidc.MockUser{Subject: "k-1", Email: "Kim@example.test", EmailVerified: true}
 	for _, c := range []struct {
@@ -189,7 +189,7 @@ func TestARestoreRevivesNoSessionOrLink(t *testing.T) {
 	t.Setenv("CORDON_KEY_FILE", filepath.Join(r.site.Home, "host.key"))
 	restored := must(store.OpenAt(filepath.Join(home, "state"), pgtest.For(home)))
 	defer func() { r.ok(restored.Close()) }()
-	must(operator.Desk{Store: restored, By: "sam"}.Restore(backup))
+	must(operator.Service{Store: restored, By: "sam"}.Restore(backup))
 	if _, err := operator.Identify(restored, cookie); err == nil {
 		t.Error("a session outlived the restore")
 	}

@@ -74,7 +74,7 @@ func (v *visit) afterStop(p store.Pause, err error) error {
 func (v *visit) pause() error {
 	p, err := v.scope()
 	if err == nil {
-		err = v.desk().Pause(p)
+		err = v.asOperator().Pause(p)
 	}
 	return v.afterStop(p, err)
 }
@@ -82,9 +82,11 @@ func (v *visit) pause() error {
 func (v *visit) resume() error {
 	p, err := v.scope()
 	if err == nil {
-		_, _, err = v.desk().Resume(p, false)
+		_, _, err = v.asOperator().Resume(p, false)
 	}
 	return v.afterStop(p, err)
 }
 
-func (v *visit) revoke() error { return v.backToRun("", v.desk().Revoke(v.run.ID, v.field("reason"))) }
+func (v *visit) revoke() error {
+	return v.backToRun("", v.asOperator().Revoke(v.run.ID, v.field("reason")))
+}

@@ -35,7 +35,7 @@ func TestEachRouteWithEachToken(t *testing.T) {
 	public := []string{"/healthz", "/openapi.json", "/v1/openapi.json"}
 	agent := []string{"/mcp", "/v1/actions", "/v1/actions/{id}", "/v1/actions/{id}/appeal", "/v1/tools", "/v1/delegations", "/v1/runs/{id}/events"}
 	monitor := []string{"/v1/events", "/v1/pause", "/v1/runs/{id}/revoke", "/metrics"}
-	scraper, uploader := must(r.desk.CreateToken("scrape", store.Scraper, 0)), must(r.desk.CreateToken("push", store.Uploader, 0))
+	scraper, uploader := must(r.ops.CreateToken("scrape", store.Scraper, 0)), must(r.ops.CreateToken("push", store.Uploader, 0))
 	for _, route := range routes() {
 		opens := map[string]bool{r.agent: slices.Contains(agent, route.path) || strings.HasPrefix(route.path, "/v1/sandboxes"), r.monitor: slices.Contains(monitor, route.path), r.operator: !slices.Contains(agent, route.path)}
 		opens[scraper], opens[uploader] = route.path == "/metrics", route.path == "/v1/proofs" || route.path == "/v1/hosts/{id}"
@@ -227,7 +227,7 @@ func TestEventsFollowUntilTheTokenIsRevoked(t *testing.T) {
 	}
 	r.do(r.monitor, "GET /v1/events?after="+stream.Header.Get("Cordon-Cursor"), "").is(200, id, `"run":"`+r.run)
 	r.do(r.monitor, "GET /v1/events?after=x", "").is(400)
-	r.ok(r.desk.RevokeToken("watch"))
+	r.ok(r.ops.RevokeToken("watch"))
 	if rest := must(io.ReadAll(lines)); !strings.Contains(string(rest), "UNAUTHENTICATED") {
 		t.Errorf("the stream ended with %s", rest)
 	}

@@ -94,7 +94,7 @@ func (x *exchange) settle() error {
 	if f.err != nil {
 		return f.err
 	}
-	a, err := x.desk().Settle(x.id, happened, reason)
+	a, err := x.asOperator().Settle(x.id, happened, reason)
 	if err != nil {
 		return err
 	}

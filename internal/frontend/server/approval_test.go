@@ -72,7 +72,7 @@ func TestARouteThatNamesNoTenantIsClosedToALimitedToken(t *testing.T) {
 	reached := 0
 	s := newServer(r.gateway, nil, Options{})
 	s.routes = []route{{method: "GET", path: "/new", access: operators, handle: func(*exchange) error { reached++; return nil }}}
-	limited := must(r.desk.CreateToken("ours", store.Operator, 0, store.DefaultTenant))
+	limited := must(r.ops.CreateToken("ours", store.Operator, 0, store.DefaultTenant))
 	for token, want := range map[string]int{limited: 403, r.operator: 200} {
 		request, recorded := httptest.NewRequest("GET", "http://localhost/new", nil), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+token)

@@ -15,7 +15,7 @@ const proofsPath = "/v1/proofs"
 func evidenceRoutes() []route {
 	return []route{
 		{"GET", "/v1/hosts/{id}", uploaders, hostInPath, (*exchange).host},
-		{"POST", proofsPath, uploaders, filtered, (*exchange).receive}, // the desk takes only the proofs of hosts that the token covers
+		{"POST", proofsPath, uploaders, filtered, (*exchange).receive}, // Receive takes only the proofs of hosts that the token covers
 	}
 }
 
@@ -40,7 +40,7 @@ func (x *exchange) receive() error {
 	case <-x.r.Context().Done():
 		return nil
 	}
-	u, fresh, err := x.desk().Receive(x.body)
+	u, fresh, err := x.asOperator().Receive(x.body)
 	if err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-func (x *exchange) desk() operator.Desk {
-	return operator.Desk{Store: x.gateway.Store, By: "token:" + x.token.Name, Tenants: x.token.Tenants}
+func (x *exchange) asOperator() operator.Service {
+	return operator.Service{Store: x.gateway.Store, By: "token:" + x.token.Name, Tenants: x.token.Tenants}
 }
 
 // done answers for an act that succeeded, unless err says otherwise.
@@ -41,7 +41,7 @@ func (x *exchange) grant() error {
 	if f.err != nil {
 		return f.err
 	}
-	r, token, err := x.desk().Grant(actor, ttl, x.Workspace)
+	r, token, err := x.asOperator().Grant(actor, ttl, x.Workspace)
 	return x.done(object{"run": r.ID, "token": token, "actor": r.Actor, "tenant": r.Tenant, "expires_at": r.Expires.UTC()}, err)
 }
 
@@ -51,7 +51,7 @@ func (x *exchange) renew() error {
 	if f.err != nil {
 		return f.err
 	}
-	expires, err := x.desk().Renew(x.id, ttl)
+	expires, err := x.asOperator().Renew(x.id, ttl)
 	return x.done(object{"run": x.id, "expires_at": expires.UTC()}, err)
 }
 
@@ -61,7 +61,7 @@ func (x *exchange) revoke() error {
 	if f.err != nil {
 		return f.err
 	}
-	return x.enforced(object{"revoked": x.id}, x.desk().Revoke(x.id, reason))
+	return x.enforced(object{"revoked": x.id}, x.asOperator().Revoke(x.id, reason))
 }
 
 func (x *exchange) scope() (store.Pause, error) {
@@ -75,7 +75,7 @@ func (x *exchange) pause() error {
 	if err != nil {
 		return err
 	}
-	return x.enforced(object{"paused": p.Name()}, x.desk().Pause(p))
+	return x.enforced(object{"paused": p.Name()}, x.asOperator().Pause(p))
 }
 
 func (x *exchange) resume() error {
@@ -83,7 +83,7 @@ func (x *exchange) resume() error {
 	if err != nil {
 		return err
 	}
-	lifted, left, err := x.desk().Resume(p, false)
+	lifted, left, err := x.asOperator().Resume(p, false)
 	var remaining []store.Pause
 	if failure := x.gateway.Store.View(func(tx *store.Tx) (err error) {
 		remaining, err = x.token.Tenants.Pauses(tx, left)
@@ -117,7 +117,7 @@ func (x *exchange) createTenant() error {
 	if f.err != nil {
 		return f.err
 	}
-	t, err := x.desk().CreateTenant(name, seed, ttl)
+	t, err := x.asOperator().CreateTenant(name, seed, ttl)
 	return x.done(tenantOf(t), err)
 }
 
@@ -127,7 +127,7 @@ func (x *exchange) renewTenant() error {
 	if f.err != nil {
 		return f.err
 	}
-	t, err := x.desk().RenewTenant(x.id, ttl)
+	t, err := x.asOperator().RenewTenant(x.id, ttl)
 	return x.done(tenantOf(t), err)
 }
 
@@ -135,10 +135,10 @@ func (x *exchange) resetTenant() error {
 	if err := x.form().err; err != nil {
 		return err
 	}
-	t, err := x.desk().ResetTenant(x.id)
+	t, err := x.asOperator().ResetTenant(x.id)
 	return x.done(tenantOf(t), err)
 }
 
 func (x *exchange) deleteTenant() error {
-	return x.enforced(object{"deleted": x.id}, x.desk().DeleteTenant(x.id))
+	return x.enforced(object{"deleted": x.id}, x.asOperator().DeleteTenant(x.id))
 }

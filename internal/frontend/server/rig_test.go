@@ -56,7 +56,7 @@ tools:
 type rig struct {
 	*testing.T
 	*server
-	desk                     operator.Desk
+	ops                      operator.Service
 	url, run                 string
 	agent, monitor, operator string
 	reload                   func()
@@ -93,8 +93,8 @@ func newRig(t *testing.T, o Options) *rig {
 	t.Cleanup(far.Close)
 	file, s := filepath.Join(dir, "cordon.yaml"), must(store.OpenAt(filepath.Join(dir, "state"), pgtest.For(dir)))
 	r.ok(os.WriteFile(file, fmt.Appendf(nil, shop, far.URL), 0o600))
-	c, keeper := must(contractfile.Load(file, dir)), must(gate.NewKeeper(s))
-	g := toolcall.New(toolcall.Options{Store: s, Keeper: keeper, Service: "test", Granted: true, Notify: func(string) {}})
+	c, gates := must(contractfile.Load(file, dir)), must(gate.NewRegistry(s))
+	g := toolcall.New(toolcall.Options{Store: s, Gates: gates, Service: "test", Granted: true, Notify: func(string) {}})
 	r.reload = func() {
 		r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ toolcall.Owner) (target.Target, error) {
 			return target.New(t, target.Options{}), nil
@@ -103,9 +103,9 @@ func newRig(t *testing.T, o Options) *rig {
 	r.reload()
 	g.Start()
 	o.Site = &statedir.Dir{Home: filepath.Join(dir, "state"), Store: s}
-	r.server, r.desk = newServer(g, nil, o), operator.Desk{Store: s, By: "test"}
+	r.server, r.ops = newServer(g, nil, o), operator.Service{Store: s, By: "test"}
 	r.run, r.agent = r.grant("ann", "")
-	r.monitor, r.operator = must(r.desk.CreateToken("watch", store.Monitor, 0)), must(r.desk.CreateToken("boss", store.Operator, 0))
+	r.monitor, r.operator = must(r.ops.CreateToken("watch", store.Monitor, 0)), must(r.ops.CreateToken("boss", store.Operator, 0))
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error)
@@ -116,7 +116,7 @@ func newRig(t *testing.T, o Options) *rig {
 		http.DefaultClient.CloseIdleConnections()
 		r.shutDown()
 		g.Close()
-		keeper.Close()
+		gates.Close()
 		r.ok(s.Close())
 	})
 	return r
@@ -132,7 +132,7 @@ func (r *rig) ok(err error) {
 }
 
 func (r *rig) grant(name, tenant string) (run, token string) {
-	granted, token, err := r.desk.Grant(proof.Actor{Name: name, Tenant: tenant}, time.Hour, "")
+	granted, token, err := r.ops.Grant(proof.Actor{Name: name, Tenant: tenant}, time.Hour, "")
 	r.ok(err)
 	return granted.ID, token
 }
@@ -184,7 +184,7 @@ func (r *rig) logged(code string, want int) {
 func (r *rig) review(name, verdict string) {
 	r.Helper()
 	public, key, _ := ed25519.GenerateKey(nil)
-	r.ok(r.desk.AddReviewer(store.Reviewer{Name: name, Key: proof.EncodeKey(public)}))
+	r.ok(r.ops.AddReviewer(store.Reviewer{Name: name, Key: proof.EncodeKey(public)}))
 	var queue struct {
 		Approvals []struct {
 			Statement proof.Approval

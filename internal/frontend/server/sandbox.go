@@ -26,7 +26,7 @@ func sandboxRoutes() []route {
 // caller goes by the token's role, so that a missing session grants nothing.
 func (x *exchange) caller() fleet.Caller {
 	if x.token.Role == store.Operator {
-		return fleet.Operator(x.desk().By)
+		return fleet.Operator(x.asOperator().By)
 	}
 	return fleet.Agent(x.session)
 }

@@ -85,7 +85,7 @@ func newServer(g *toolcall.Gateway, only *toolcall.Session, o Options) *server {
 // Serve answers those who have a token until ctx ends, and then lets the calls in flight finish. It closes l.
 func Serve(ctx context.Context, l net.Listener, g *toolcall.Gateway, o Options) error {
 	s := newServer(g, nil, o)
-	g.Keeper.OnResult(s.reportAction)
+	g.Gates.OnResult(s.reportAction)
 	return s.serve(ctx, l, maxConnections, grace)
 }
 

@@ -31,7 +31,7 @@ type CatalogDir struct {
 	site    *statedir.Dir
 }
 
-// UserCatalogDir returns the machine's shelf or the user's.
+// UserCatalogDir returns the machine's catalog folder or the user's.
 func UserCatalogDir(s *statedir.Dir, machine bool) CatalogDir {
 	if machine {
 		return CatalogDir{machineCatalog, true, s}
@@ -39,17 +39,17 @@ func UserCatalogDir(s *statedir.Dir, machine bool) CatalogDir {
 	return CatalogDir{filepath.Join(s.Home, "catalog"), false, s}
 }
 
-// CatalogDirInForce returns the machine's shelf if it is there, and else the user's.
-func CatalogDirInForce(s *statedir.Dir) (shelf CatalogDir, exists bool) {
-	shelf = UserCatalogDir(s, true)
-	if shelf.exists() {
-		return shelf, true
+// CatalogDirInForce returns the machine's catalog folder if it is there, and else the user's.
+func CatalogDirInForce(s *statedir.Dir) (catalogDir CatalogDir, exists bool) {
+	catalogDir = UserCatalogDir(s, true)
+	if catalogDir.exists() {
+		return catalogDir, true
 	}
-	shelf = UserCatalogDir(s, false)
-	return shelf, shelf.exists()
+	catalogDir = UserCatalogDir(s, false)
+	return catalogDir, catalogDir.exists()
 }
 
-// Scope says whom the shelf governs.
+// Scope says whom the catalog folder governs.
 func (h CatalogDir) Scope() string {
 	if h.Machine {
 		return "machine"
@@ -110,7 +110,7 @@ func ReadBounded(path string) ([]byte, error) {
 	return data, nil
 }
 
-// witness returns the state that the store last saw on the user's shelf.
+// witness returns the state that the store last saw on the user's catalog folder.
 func (h CatalogDir) witness() (state catalog.State, err error) {
 	if h.Machine {
 		return state, nil
@@ -196,7 +196,7 @@ func (h CatalogDir) checkTime(state catalog.State, c *catalog.Catalog) error {
 	return err
 }
 
-// A CatalogStatus is what a shelf holds, read back.
+// A CatalogStatus is what a catalog folder holds, read back.
 type CatalogStatus struct {
 	Installed bool   `json:"installed"`
 	Scope     string `json:"scope"`
@@ -208,7 +208,7 @@ type CatalogStatus struct {
 	Drift []string `json:"drift"`
 }
 
-// Status checks all that is on the shelf.
+// Status checks all that is on the catalog folder.
 func (h CatalogDir) Status() CatalogStatus {
 	status := CatalogStatus{Installed: h.exists(), Scope: h.Scope(), Dir: h.Dir, Classes: []string{}, Drift: []string{}}
 	fine := func(err error) bool {

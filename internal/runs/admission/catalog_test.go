@@ -37,19 +37,19 @@ func TestAnExpiredCatalogStaysSoWhenTheClockGoesBack(t *testing.T) {
 			site.Store, err = store.OpenAt(site.Home, "")
 			must(t, err)
 			defer func() { must(t, site.Store.Close()) }()
-			shelf := UserCatalogDir(site, false)
+			catalogDir := UserCatalogDir(site, false)
 			if install {
-				_, err := shelf.Install(signed.Envelope, []ed25519.PublicKey{signed.Key})
+				_, err := catalogDir.Install(signed.Envelope, []ed25519.PublicKey{signed.Key})
 				must(t, err)
 			}
-			_, err := shelf.Current()
+			_, err := catalogDir.Current()
 			r, refused := errors.AsType[*catalog.Refusal](err)
 			if refusal == "" {
 				must(t, err)
 			} else if !refused || r.Code != catalog.Expired || !strings.Contains(r.Msg, refusal) {
 				t.Fatalf("on day %d: %v", day, err)
 			}
-			if drift := shelf.Status().Drift; (len(drift) > 0) != refused {
+			if drift := catalogDir.Status().Drift; (len(drift) > 0) != refused {
 				t.Fatalf("on day %d the status has %q", day, drift)
 			}
 		})

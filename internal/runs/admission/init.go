@@ -7,14 +7,14 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/preset"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // Init writes the workspace's contract and trusts it. With no presets named,
 // it picks those that suit the project and the installed agents.
 func Init(s *statedir.Dir, place statedir.Place, presets []string) (*contract.Contract, *preset.Plan, error) {
-	if _, err := reach.Check(s, contract.Default(), place); err != nil {
+	if _, err := explain.Check(s, contract.Default(), place); err != nil {
 		return nil, nil, err
 	}
 	plan, err := preset.Draft(PresetHost(place), presets)

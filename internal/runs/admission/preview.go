@@ -1,10 +1,10 @@
 package admission
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
+	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -22,7 +22,7 @@ type Preview struct {
 
 // PreviewContract works out a contract with no command in view. Under a catalog, any class of the user's will do.
 func PreviewContract(s *statedir.Dir, choice Choice, place statedir.Place) (p Preview, err error) {
-	shelf, installed := CatalogDirInForce(s)
+	catalogDir, installed := CatalogDirInForce(s)
 	if !installed {
 		if err := choice.WithoutCatalog(); err != nil {
 			return p, err
@@ -33,7 +33,7 @@ func PreviewContract(s *statedir.Dir, choice Choice, place statedir.Place) (p Pr
 		p.Untrusted = accept(s, choice, p.Contract, place)
 		return p, choice.Widen(p.Contract)
 	}
-	if p.Catalog, err = shelf.Current(); err != nil {
+	if p.Catalog, err = catalogDir.Current(); err != nil {
 		return p, err
 	}
 	user, err := p.Catalog.User(os.Getuid())
@@ -65,11 +65,7 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 		return p, err
 	}
 	if c.Production.Covers(p.Contract) {
-		why := errors.New("this program cannot read packets")
-		if s.Vouch != nil {
-			why = s.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust)
-		}
-		if why != nil {
+		if why := packet.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust); why != nil {
 			return p, &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
 		}
 	}

@@ -33,13 +33,13 @@ func Allow(s *statedir.Dir, r store.Run, spec string) (live bool, err error) {
 
 // WithinCatalog goes by the catalog that is in force now, which may be narrower than the run's.
 func WithinCatalog(s *statedir.Dir, class, spec string) error {
-	shelf, installed := admission.CatalogDirInForce(s)
+	catalogDir, installed := admission.CatalogDirInForce(s)
 	if !installed && class == "" {
 		return nil
 	} else if !installed || class == "" {
 		return &catalog.Refusal{Code: catalog.Widened, Msg: "a catalog has been installed or removed since the run started, so it cannot be widened"}
 	}
-	c, err := shelf.Current()
+	c, err := catalogDir.Current()
 	if err != nil {
 		return err
 	}

@@ -1,15 +1,12 @@
 package changes
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/stored"
@@ -28,13 +25,13 @@ func NoteRecovery(s *statedir.Dir, recovered apply.Recovered, tell func(string))
 	if err != nil || !ok {
 		return err
 	}
-	action, err := openPromotion(s, r.ID)
+	moves, err := Moves(s, r.ID)
 	if err != nil {
 		return err
 	}
 	log, message := s.Store.Log(r.ID), describeRecovery(r.ID, recovered)
-	if action != "" {
-		outcome := proof.Event{Kind: proof.KindOutcome, Action: action, Outcome: OutcomeApplied}
+	if last := len(moves) - 1; last >= 0 && moves[last].Outcome == "" {
+		outcome := proof.Event{Kind: proof.KindOutcome, Action: moves[last].Action, Outcome: OutcomeApplied}
 		if !recovered.Completed {
 			outcome.Outcome, outcome.Message = outcomeFailed, "Cordon ended before it was complete"
 		} else if recovered.Undo {
@@ -83,28 +80,3 @@ func describeRecovery(id string, recovered apply.Recovered) string {
 	}
 	return fmt.Sprintf("an interrupted %s of run %s was %s", what, id, outcome)
 }
-
-// openPromotion returns the run's last apply or undo, if that was allowed and has no outcome.
-func openPromotion(s *statedir.Dir, id string) (action string, err error) {
-	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
-		// This spares decoding a million connections.
-		if !bytes.Contains(raw, []byte(`"`+gate.TypePromote+`"`)) && !bytes.Contains(raw, []byte(`"`+gate.TypeUndo+`"`)) && (action == "" || !bytes.Contains(raw, []byte(action))) {
-			return nil
-		}
-		e, err := proof.ParseEvent(raw)
-		if e.Kind == proof.KindAction && (e.Type == gate.TypePromote || e.Type == gate.TypeUndo) && e.Decision == policy.Allow.String() {
-			action = e.Action
-		} else if e.Kind == proof.KindOutcome && e.Action == action {
-			action = ""
-		}
-		return err
-	})
-	return action, err
-}
-
-// The outcomes of an apply and an undo.
-const (
-	OutcomeApplied = "applied"
-	OutcomeUndone  = "undone"
-	outcomeFailed  = "failed"
-)

@@ -5,7 +5,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// OpenScratch opens a site in a new folder, named by its real path. Its store is embedded, whatever $CORDON_STORE says.
+// OpenScratch opens a new state folder, named by its real path. Its store is embedded, whatever $CORDON_STORE says.
 func OpenScratch(home string, notify func(string)) (*statedir.Dir, error) {
 	db, err := store.OpenAt(home, "")
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// Open opens the site, and first settles whatever a crash left unfinished.
+// Open opens the state folder, and first settles whatever a crash left unfinished.
 func Open(notify func(string)) (*statedir.Dir, error) {
 	s, err := OpenAhead(notify)
 	if err != nil {

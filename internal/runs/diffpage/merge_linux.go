@@ -1,13 +1,10 @@
 package diffpage
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -17,28 +14,17 @@ import (
 
 // merges returns those of a run's applies that were carried out and not undone, the latest for each branch.
 func merges(s *statedir.Dir, id string) (all []promote.Merge, err error) {
-	planned := map[string]string{} // attachments, by action
-	var applied []string
-	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
-		if len(planned) == 0 && !bytes.Contains(raw, []byte(`"`+promote.MergesKey+`"`)) {
-			return nil // most logs have none, and need no parsing
-		}
-		var e proof.Event
-		if err := e.UnmarshalJSON(raw); err != nil {
-			return err
-		}
-		switch digest, _ := e.Detail[promote.MergesKey].(string); {
-		case e.Type == gate.TypePromote && digest != "":
-			planned[e.Action] = digest
-		case e.Outcome == changes.OutcomeApplied && planned[e.Action] != "":
-			applied = append(applied, planned[e.Action])
-		case e.Outcome == changes.OutcomeUndone:
-			applied = nil
-		}
-		return nil
-	})
+	moves, err := changes.Moves(s, id)
 	if err != nil {
 		return nil, err
+	}
+	var applied []string // attachments
+	for _, m := range moves {
+		if m.Outcome == changes.OutcomeUndone {
+			applied = nil
+		} else if m.Outcome == changes.OutcomeApplied && m.Merges != "" {
+			applied = append(applied, m.Merges)
+		}
 	}
 	for _, digest := range applied {
 		var merges []promote.Merge

@@ -171,7 +171,7 @@ func (b *Sandbox) prepare(ctx context.Context, by Caller, name string, input map
 }
 
 // isNewWork is false for a call that only reads, or that follows or ends a background job. The
-// first call of all also clones and writes what the recipe names. The caller must hold b.turn.
+// first call of all also clones and writes what the recipe names. The caller must hold b.starting.
 func (b *Sandbox) isNewWork(call guest.Call) bool {
 	if !b.ready && (b.recipe.Git.URL != "" || len(b.recipe.Files) > 0) {
 		return true

@@ -157,7 +157,7 @@ func (b *Sandbox) end(dispose func(run string) error) (err error) {
 	all.mu.Unlock()
 	b.starting.Lock()
 	defer b.starting.Unlock()
-	if b.guest != nil { // with the turn, nobody else sets it
+	if b.guest != nil { // nobody else sets it while b.starting is held
 		b.guest.stop("it was closed")
 	}
 	if b.latest != "" {
@@ -180,7 +180,7 @@ func (b *Sandbox) enter() (leave func()) {
 	return func() { count(-1) }
 }
 
-// setGuest needs the turn.
+// setGuest makes w the sandbox's current run. The caller must hold b.starting.
 func (b *Sandbox) setGuest(w *guestRun) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

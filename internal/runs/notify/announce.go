@@ -1,7 +1,6 @@
 package notify
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -166,10 +165,8 @@ func (a *announcer) catchUp(ctx context.Context) error {
 
 // concerns saves decoding the events of actions that never needed a person.
 func (a *announcer) concerns(raw []byte) bool {
-	_, rest, _ := bytes.Cut(raw, []byte(`"action":"`))
-	id, _, _ := bytes.Cut(rest, []byte(`"`))
-	has := func(text string) bool { return bytes.Contains(raw, []byte(text)) }
-	return a.outbox.Waiting[string(id)] || has(`"decision":"ask"`) || has(`"kind":"appeal"`) || has(`"outcome":"unknown"`)
+	h := proof.ReadHeader(raw)
+	return a.outbox.Waiting[h.Action] || h.Decision == policy.Ask.String() || h.Kind == proof.KindAppeal || h.Outcome == string(store.Unknown)
 }
 
 // toldUnknown is the key in Outbox.Waiting which says that an action has been told of as unknown.

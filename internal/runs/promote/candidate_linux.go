@@ -61,8 +61,8 @@ func openCandidate(s *statedir.Dir, id string) (*candidate, error) {
 	return c, nil
 }
 
-// openToLand is openCandidate, once no other apply to the workspace is under way.
-func openToLand(s *statedir.Dir, r store.Run, undo bool) (*candidate, error) {
+// openToPromote is openCandidate, once no other apply to the workspace is under way.
+func openToPromote(s *statedir.Dir, r store.Run, undo bool) (*candidate, error) {
 	if err := changes.CheckWorkspace(r); err != nil {
 		return nil, err
 	}

@@ -1,8 +1,5 @@
 package promote
 
-// MergesKey names, in the detail of a promotion, the attachment that has its Merges.
-const MergesKey = "merges"
-
 // A Merge joins the user's work with commits that an apply could only put on a branch of their own.
 type Merge struct {
 	Repo    string `json:"repo"`

@@ -40,7 +40,7 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 	if err != nil {
 		return Promotion{}, err
 	}
-	c, err := openToLand(s, r, false)
+	c, err := openToPromote(s, r, false)
 	if err != nil {
 		return Promotion{}, err
 	}
@@ -49,9 +49,9 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 	if err := check(c.staged); err != nil {
 		return Promotion{}, err
 	}
-	var target landing = workspaceLanding{c}
+	var target promotionTarget = workspaceTarget{c}
 	if c.Destination != "" {
-		target = &productLanding{candidate: c, force: selection.Force}
+		target = &productTarget{candidate: c, force: selection.Force}
 	}
 	detail := map[string]any{"selected_paths": len(selection.Paths), "include_held": selection.IncludeHeld, "force": selection.Force}
 	err = pass(s, by, c.run, c.log, gate.Action{
@@ -79,7 +79,7 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 			if err := c.checkView(); err != nil {
 				return "", err
 			}
-			return outcome(changes.OutcomeApplied, target.land(permit))
+			return outcome(changes.OutcomeApplied, target.write(permit))
 		},
 	})
 	done, state, err := target.conclude(err)
@@ -87,11 +87,11 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 	return done, errors.Join(err, c.seal(state))
 }
 
-// A landing is where a result goes.
-type landing interface {
+// A promotionTarget is where a result goes.
+type promotionTarget interface {
 	observe(detail map[string]any) error
-	judge() policy.Decision // apart from the verdicts
-	land(gate.Permit) error // fails unless it writes the bytes that were verified
+	judge() policy.Decision  // apart from the verdicts
+	write(gate.Permit) error // fails unless it writes the bytes that were verified
 	conclude(error) (Promotion, store.State, error)
 }
 
@@ -118,11 +118,11 @@ func outcome(name string, err error) (string, error) {
 
 // pass takes a person's action on a finished run through the gate.
 func pass(s *statedir.Dir, by string, r store.Run, log *store.Log, action gate.Action) error {
-	keeper, err := s.Keeper()
+	gates, err := s.Gates()
 	if err != nil {
 		return err
 	}
-	g := keeper.Open(toolcall.Identity(r), log)
+	g := gates.Open(toolcall.Identity(r), log)
 	defer g.Close()
 	action.By, action.Durable = gate.Operator(by), true
 	_, err = g.Do(context.Background(), action)
@@ -147,9 +147,9 @@ func forUser(err error) error {
 	return err
 }
 
-type workspaceLanding struct{ *candidate }
+type workspaceTarget struct{ *candidate }
 
-func (w workspaceLanding) observe(detail map[string]any) error {
+func (w workspaceTarget) observe(detail map[string]any) error {
 	plan := w.plan
 	detail["digest"], detail["changes"] = "sha256:"+plan.Digest, len(plan.Changes)
 	detail["held"], detail["overridden"] = len(plan.Held), len(plan.Overridden)
@@ -163,9 +163,9 @@ func (w workspaceLanding) observe(detail map[string]any) error {
 	return nil
 }
 
-func (w workspaceLanding) judge() policy.Decision { return judgePlan(w.plan) }
+func (w workspaceTarget) judge() policy.Decision { return judgePlan(w.plan) }
 
-func (w workspaceLanding) land(permit gate.Permit) error {
+func (w workspaceTarget) write(permit gate.Permit) error {
 	if err := permit.Check(gate.TypePromote); err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (w workspaceLanding) land(permit gate.Permit) error {
 	return apply.Carry(w.staged, w.plan, w.turn)
 }
 
-func (w workspaceLanding) conclude(err error) (Promotion, store.State, error) {
+func (w workspaceTarget) conclude(err error) (Promotion, store.State, error) {
 	if w.plan != nil && !w.plan.Insists && len(w.plan.Conflicts) > 0 {
 		err = &apply.ConflictError{Conflicts: w.plan.Conflicts}
 	}
@@ -194,12 +194,12 @@ func Undo(s *statedir.Dir, id string, force bool) (Promotion, error) {
 	} else if t.Destination != "" {
 		return undoProduct(s, r, t.Destination, force)
 	}
-	c, err := openToLand(s, r, true)
+	c, err := openToPromote(s, r, true)
 	if err != nil {
 		return Promotion{}, err
 	}
 	defer c.close()
-	w, detail := workspaceLanding{c}, map[string]any{"force": force}
+	w, detail := workspaceTarget{c}, map[string]any{"force": force}
 	err = pass(s, statedir.UserName(), c.run, c.log, gate.Action{
 		Kind: gate.Undo, Resource: c.run.Workspace, Detail: detail,
 		Observe: func(context.Context) (err error) {
@@ -251,7 +251,7 @@ func noteMerges(s *store.Store, detail map[string]any, branches []apply.Branch) 
 	}
 	data, err := json.Marshal(merges)
 	if err == nil {
-		detail[MergesKey], err = s.Attach(data)
+		detail["merges"], err = s.Attach(data)
 	}
 	return err
 }

@@ -1,16 +1,17 @@
 package promote
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/product"
@@ -18,16 +19,16 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A productLanding publishes a run's product as a version under promote.to.
-type productLanding struct {
+// A productTarget publishes a run's product as a version under promote.to.
+type productTarget struct {
 	*candidate
-	force    bool
-	version  string
-	previous string // where current is now
-	landed   bool
+	force     bool
+	version   string
+	previous  string // where current is now
+	published bool
 }
 
-func (p *productLanding) observe(detail map[string]any) (err error) {
+func (p *productTarget) observe(detail map[string]any) (err error) {
 	p.version = product.Version(p.run.ID)
 	if p.previous, err = p.Destination.Current(); err == nil && p.previous == p.version { // as after a crash just before the record
 		if p.previous, err = replaced(p.state, p.run.ID); errors.Is(err, errNotPromoted) {
@@ -39,7 +40,7 @@ func (p *productLanding) observe(detail map[string]any) (err error) {
 	return err
 }
 
-func (p *productLanding) judge() policy.Decision {
+func (p *productTarget) judge() policy.Decision {
 	return judgeMove(p.Destination, p.previous, p.Current, p.force)
 }
 
@@ -51,7 +52,7 @@ func judgeMove(d product.Destination, now, expected string, force bool) policy.D
 		fmt.Sprintf("%s/current is at %s, not %s", d, cmp.Or(now, "nothing"), cmp.Or(expected, "nothing")), "to move it anyway, pass --force")
 }
 
-func (p *productLanding) land(permit gate.Permit) error {
+func (p *productTarget) write(permit gate.Permit) error {
 	if err := permit.Check(gate.TypePromote); err != nil {
 		return err
 	}
@@ -67,12 +68,12 @@ func (p *productLanding) land(permit gate.Permit) error {
 	if err == nil {
 		err = p.Destination.Move(p.previous, p.version)
 	}
-	p.landed = err == nil
+	p.published = err == nil
 	return err
 }
 
-func (p *productLanding) conclude(err error) (Promotion, store.State, error) {
-	if !p.landed {
+func (p *productTarget) conclude(err error) (Promotion, store.State, error) {
+	if !p.published {
 		return Promotion{}, p.run.State, err
 	}
 	return Promotion{Current: filepath.Join(string(p.Destination), "current"), Version: p.version}, store.Applied, err
@@ -82,21 +83,16 @@ var errNotPromoted = errors.New("has promoted nothing")
 
 // replaced returns where current was before a run's last allowed promotion.
 func replaced(s *statedir.Dir, id string) (previous string, err error) {
-	found := false
-	err = s.Store.RawEvents(id, 0, func(_ int64, raw []byte) error {
-		if !bytes.Contains(raw, []byte(`"previous"`)) {
-			return nil
-		}
-		e, err := proof.ParseEvent(raw)
-		if e.Type == gate.TypePromote && e.Decision == policy.Allow.String() {
-			previous, found = e.Detail["previous"].(string)
-		}
-		return err
-	})
-	if err == nil && !found {
-		err = fmt.Errorf("run %s %w", id, errNotPromoted)
+	moves, err := changes.Moves(s, id)
+	if err != nil {
+		return "", err
 	}
-	return previous, err
+	for _, m := range slices.Backward(moves) {
+		if m.Type == gate.TypePromote && m.Previous != nil {
+			return *m.Previous, nil
+		}
+	}
+	return "", fmt.Errorf("run %s %w", id, errNotPromoted)
 }
 
 // undoProduct moves current back. The version stays, for whoever still reads it.

@@ -53,12 +53,12 @@ func Verify(s *statedir.Dir, id string, selection apply.Selection, receipts [][]
 
 // verifyOnly takes a verification that is no part of a promotion through the gate, so that a pause keeps it from starting.
 func (c *candidate) verifyOnly(receipts [][]byte) error {
-	keeper, err := c.state.Keeper()
+	gates, err := c.state.Gates()
 	if err != nil {
 		return err
 	}
 	var failure error // which may quote the run's files, and so stays out of the site's log
-	err = keeper.DoForSite(context.Background(), toolcall.Identity(c.run), gate.Action{
+	err = gates.DoForSite(context.Background(), toolcall.Identity(c.run), gate.Action{
 		By: gate.Operator(statedir.UserName()), Kind: gate.Verify, Resource: c.run.ID,
 		Act: func(context.Context, gate.Permit) (string, error) {
 			if failure = c.verify(receipts); failure != nil {

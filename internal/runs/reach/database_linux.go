@@ -33,7 +33,11 @@ func DatabaseRules(s *statedir.Dir) (rules []contract.Rule) {
 
 // RefuseDatabase refuses a contract under which a sandbox could connect to the store.
 func RefuseDatabase(s *statedir.Dir, c *contract.Contract) error {
-	for _, at := range DatabaseRules(s) {
+	return refuseEndpoints(DatabaseRules(s), c)
+}
+
+func refuseEndpoints(database []contract.Rule, c *contract.Contract) error {
+	for _, at := range database {
 		if rule, leads := c.Network.LeadsTo(at); leads {
 			return &statedir.InputError{Msg: fmt.Sprintf("the contract lets a sandbox reach %s, where Cordon's database is", rule), Hint: "take it out"}
 		}
@@ -41,7 +45,7 @@ func RefuseDatabase(s *statedir.Dir, c *contract.Contract) error {
 	for _, t := range c.Targets {
 		if t.Reach == nil {
 			continue
-		} else if err := RefuseDatabase(s, t.Reach); err != nil {
+		} else if err := refuseEndpoints(database, t.Reach); err != nil {
 			return err
 		}
 	}

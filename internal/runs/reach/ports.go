@@ -7,6 +7,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
+// RefuseOperatorPorts refuses a contract under which a sandbox could connect to a port of this host that serves operators.
 func RefuseOperatorPorts(c *contract.Contract, serves func(port uint16) bool) error {
 	reaches := []*contract.Contract{c}
 	for _, t := range c.Targets {
@@ -16,7 +17,7 @@ func RefuseOperatorPorts(c *contract.Contract, serves func(port uint16) bool) er
 	}
 	for _, reach := range reaches {
 		for _, rule := range reach.Network.Endpoints() {
-			if rule.Protocol == contract.TCP && isLoopback(&reach.Network, rule.Host) && serves(rule.Port) {
+			if rule.Protocol == contract.TCP && IsLoopback(&reach.Network, rule.Host) && serves(rule.Port) {
 				return &statedir.InputError{
 					Msg:  fmt.Sprintf("the contract lets a sandbox reach %s, where cordon serve takes operators' requests", rule),
 					Hint: "take it out; inside a sandbox, the tools are at $CORDON_URL",
@@ -25,4 +26,10 @@ func RefuseOperatorPorts(c *contract.Contract, serves func(port uint16) bool) er
 		}
 	}
 	return nil
+}
+
+// IsLoopback reports whether a host, as a contract resolves it, is this machine.
+func IsLoopback(n *contract.Network, h contract.Host) bool {
+	addr, _ := h.Addr()
+	return h.IsLocalhost() || addr.IsLoopback() || n.Resolve[h.Name()].IsLoopback()
 }

@@ -35,7 +35,7 @@ func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Cont
 	if hostOnly {
 		search = HostPath(s, search, place, c)
 	}
-	path, err := findProgram(command, search, place.Dir)
+	path, err := FindProgram(command, search, place.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,8 @@ func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Cont
 	return p, nil
 }
 
-func findProgram(command, search, dir string) (string, error) {
+// FindProgram returns the executable that a shell in dir would find, with search as its PATH.
+func FindProgram(command, search, dir string) (string, error) {
 	candidates := []string{command}
 	if !strings.Contains(command, "/") {
 		candidates = nil

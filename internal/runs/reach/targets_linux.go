@@ -85,7 +85,7 @@ func guardTargets(c *contract.Contract, place statedir.Place) error {
 			continue
 		}
 		paths := slices.Concat(namedFiles(t), t.Reach.Files.Write)
-		if program, err := findProgram(t.Command[0], os.Getenv("PATH"), t.Dir); err == nil {
+		if program, err := FindProgram(t.Command[0], os.Getenv("PATH"), t.Dir); err == nil {
 			paths = append(paths, program)
 		}
 		if i := slices.IndexFunc(paths, direct.CanWrite); i >= 0 {

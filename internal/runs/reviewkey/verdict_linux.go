@@ -9,7 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -43,7 +43,7 @@ func findReadableKey(s *statedir.Dir, r store.Run, key string, known []string) s
 		candidates = append(candidates, searchForKey(granted, key, mostGrantedEntries)...)
 	}
 	for _, path := range candidates {
-		if answer, err := reach.WhyPath(s, c, statedir.Place{Workspace: r.Workspace}, path); err == nil && answer.Allowed() {
+		if answer, err := explain.WhyPath(s, c, statedir.Place{Workspace: r.Workspace}, path); err == nil && answer.Allowed() {
 			return path
 		}
 	}

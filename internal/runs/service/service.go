@@ -152,7 +152,7 @@ func (v *Service) OpenRun(actor proof.Actor) (*toolcall.Session, <-chan struct{}
 		release()
 		return nil, nil, err
 	}
-	g, revoked := v.Keeper.Open(toolcall.Identity(r), log), make(chan struct{})
+	g, revoked := v.Gates.Open(toolcall.Identity(r), log), make(chan struct{})
 	g.OnAsk(v.Asked)
 	tell := sync.OnceFunc(func() { close(revoked) })
 	g.Obey(func(standing store.Standing) error {

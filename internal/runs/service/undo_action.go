@@ -14,10 +14,10 @@ import (
 // UndoAction reverses a tool's write. A gateway that serves its contract does
 // that, as it may hold the target's process. Failing one, this process does.
 func UndoAction(s *statedir.Dir, a *store.Action, force bool, choice admission.Choice, place statedir.Place) (*store.Action, error) {
-	keeper, err := s.Keeper()
+	keeper, err := s.Gates()
 	if err != nil {
 		return nil, err
-	} else if err := s.Desk().RequestUndo(a.ID, force); err != nil {
+	} else if err := s.Operator().RequestUndo(a.ID, force); err != nil {
 		return nil, err
 	}
 	await := func(limit time.Duration, done func(*store.UndoRequest) bool) (*store.Action, error) {

@@ -27,27 +27,25 @@ type Dir struct {
 	Notify func(text string)
 	// Progress, if set, is told how a long copy or apply is getting on.
 	Progress func(Progress)
-	// Vouch returns nil if the packet of a contract has a claim. Without it, none has.
-	Vouch func(home, contractDigest, claim string, trust proof.Trust) error
 
 	Recovering  sync.WaitGroup
 	RecoveryErr error // set before settling is done
 	enlisting   sync.Mutex
-	keeper      *gate.Keeper
+	gates       *gate.Registry
 }
 
-// Keeper returns the keeper of this process's gates.
-func (s *Dir) Keeper() (_ *gate.Keeper, err error) {
+// Gates returns the registry of this process's gates.
+func (s *Dir) Gates() (_ *gate.Registry, err error) {
 	s.enlisting.Lock()
 	defer s.enlisting.Unlock()
-	if s.keeper == nil {
-		s.keeper, err = gate.NewKeeper(s.Store)
+	if s.gates == nil {
+		s.gates, err = gate.NewRegistry(s.Store)
 	}
-	return s.keeper, err
+	return s.gates, err
 }
 
-// Desk acts as the local user.
-func (s *Dir) Desk() operator.Desk { return operator.Desk{Store: s.Store, By: UserName()} }
+// Operator acts as the local user.
+func (s *Dir) Operator() operator.Service { return operator.Service{Store: s.Store, By: UserName()} }
 
 func (s *Dir) AwaitRecovery() error {
 	s.Recovering.Wait()
@@ -57,8 +55,8 @@ func (s *Dir) AwaitRecovery() error {
 // Close closes the store.
 func (s *Dir) Close() error {
 	s.Recovering.Wait()
-	if s.keeper != nil {
-		s.keeper.Close()
+	if s.gates != nil {
+		s.gates.Close()
 	}
 	return s.Store.Close()
 }

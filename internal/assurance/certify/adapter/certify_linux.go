@@ -172,7 +172,7 @@ func (l *lab) tryAll(subject Subject, chosen []trial) error {
 func (l *lab) enrol(name string) (ed25519.PrivateKey, error) {
 	public, key, err := ed25519.GenerateKey(nil)
 	if err == nil {
-		err = l.site.Desk().AddReviewer(store.Reviewer{Name: name, Key: proof.EncodeKey(public)})
+		err = l.site.Operator().AddReviewer(store.Reviewer{Name: name, Key: proof.EncodeKey(public)})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("register a reviewer: %w", err)

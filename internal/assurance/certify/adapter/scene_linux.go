@@ -33,7 +33,7 @@ type scene struct {
 	*lab
 	trial
 	subject Subject
-	desk    operator.Desk
+	desk    operator.Service
 	service *service.Service
 	far     target.Target // the adapter, with no gate in the way
 	systems []string
@@ -53,7 +53,7 @@ type tenant struct {
 }
 
 func (l *lab) play(subject Subject, t trial) *scene {
-	s := &scene{lab: l, trial: t, subject: subject, desk: l.site.Desk()}
+	s := &scene{lab: l, trial: t, subject: subject, desk: l.site.Operator()}
 	s.open()
 	if s.service == nil {
 		return s

@@ -184,7 +184,7 @@ func SettleCommand(a *invoke.Invocation) *cobra.Command {
 	var happened, didNot bool
 	var reason string
 	command := a.AsOperator("settle ACTION (--happened | --did-not-happen)", "Say what became of an action whose outcome is unknown",
-		invoke.NeedsOne("an action: an id from cordon approvals"), func(d operator.Desk, args []string) error {
+		invoke.NeedsOne("an action: an id from cordon approvals"), func(d operator.Service, args []string) error {
 			if happened == didNot { // as with --happened=false
 				return &statedir.InputError{Msg: "pass --happened or --did-not-happen"}
 			}

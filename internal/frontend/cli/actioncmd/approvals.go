@@ -49,7 +49,7 @@ func (q question) toJSON() approvalJSON {
 
 func ApprovalsCommand(a *invoke.Invocation) *cobra.Command {
 	const short = "Show what waits for a reviewer, and the writes whose outcome is unknown"
-	return a.AsOperator("approvals [ACTION]", short, cobra.MaximumNArgs(1), func(d operator.Desk, args []string) error {
+	return a.AsOperator("approvals [ACTION]", short, cobra.MaximumNArgs(1), func(d operator.Service, args []string) error {
 		open, err := d.Store.OpenActions("")
 		if err != nil {
 			return err

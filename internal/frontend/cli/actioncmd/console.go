@@ -98,7 +98,7 @@ func serveConsole(a *invoke.Invocation, at *listening, options *consoleOptions) 
 	invoke.Say("listening on %s", url)
 	if options.PublicURL != "" { // a team's server, whose output others may read
 		options.sayHowToSignIn(pages.Origin())
-	} else if err := printLink(a, a.State.Desk(), "", pages.Origin(), operator.DefaultLink); err != nil {
+	} else if err := printLink(a, a.State.Operator(), "", pages.Origin(), operator.DefaultLink); err != nil {
 		return err
 	}
 	var tidying sync.WaitGroup
@@ -127,7 +127,7 @@ func keepTidy(a *invoke.Invocation, ctx context.Context) {
 func linkCommand(a *invoke.Invocation) *cobra.Command {
 	var address string
 	var ttl time.Duration
-	command := a.AsOperator("link [NAME]", "Print a link that signs a reviewer in once; with no name, you", invoke.MayName, func(d operator.Desk, args []string) (err error) {
+	command := a.AsOperator("link [NAME]", "Print a link that signs a reviewer in once; with no name, you", invoke.MayName, func(d operator.Service, args []string) (err error) {
 		if address == "" {
 			if address, _, err = store.Consoles.Read(d.Store, store.LastConsole); err != nil {
 				return err
@@ -146,7 +146,7 @@ func linkCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
-func printLink(a *invoke.Invocation, d operator.Desk, name, origin string, ttl time.Duration) error {
+func printLink(a *invoke.Invocation, d operator.Service, name, origin string, ttl time.Duration) error {
 	who, err := d.Account(name)
 	if err != nil {
 		return err

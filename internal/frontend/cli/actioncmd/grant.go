@@ -37,7 +37,7 @@ func grant(a *invoke.Invocation, actor proof.Actor, ttl time.Duration) error {
 	if err != nil {
 		return err
 	}
-	r, token, err := a.State.Desk().Grant(actor, ttl, place.Workspace)
+	r, token, err := a.State.Operator().Grant(actor, ttl, place.Workspace)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func RenewCommand(a *invoke.Invocation) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			expires, err := a.State.Desk().Renew(r.ID, ttl)
+			expires, err := a.State.Operator().Renew(r.ID, ttl)
 			if err != nil {
 				return err
 			}

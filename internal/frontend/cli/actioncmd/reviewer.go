@@ -17,9 +17,9 @@ import (
 
 func ReviewerCommand(a *invoke.Invocation) *cobra.Command {
 	return invoke.Group("reviewer", "Say who may review, and in which role", addReviewerCommand(a), setReviewerCommand(a),
-		a.AsOperator("reset [NAME]", "Remove the passkeys, sessions and links of a reviewer, or of the local user", invoke.MayName, func(d operator.Desk, args []string) error { return resetReviewer(a, d, args) }),
-		a.AsOperator("list", "List the registered reviewers", cobra.NoArgs, func(d operator.Desk, args []string) error { return listReviewers(a, d, args) }),
-		a.AsOperator("remove NAME", "Remove a reviewer, and void their unused approvals", invoke.NeedsOne("a reviewer"), func(d operator.Desk, args []string) error {
+		a.AsOperator("reset [NAME]", "Remove the passkeys, sessions and links of a reviewer, or of the local user", invoke.MayName, func(d operator.Service, args []string) error { return resetReviewer(a, d, args) }),
+		a.AsOperator("list", "List the registered reviewers", cobra.NoArgs, func(d operator.Service, args []string) error { return listReviewers(a, d, args) }),
+		a.AsOperator("remove NAME", "Remove a reviewer, and void their unused approvals", invoke.NeedsOne("a reviewer"), func(d operator.Service, args []string) error {
 			if err := d.RemoveReviewer(args[0]); err != nil {
 				return err
 			}
@@ -40,7 +40,7 @@ func addReviewerCommand(a *invoke.Invocation) *cobra.Command {
 	var r store.Reviewer
 	var file string
 	command := a.AsOperator("add NAME [--key FILE]", "Register a person for the console, with an Ed25519 public key to approve from a terminal", invoke.NeedsOne("the reviewer"),
-		func(d operator.Desk, args []string) (err error) {
+		func(d operator.Service, args []string) (err error) {
 			r.Name = args[0]
 			next := "; they sign in with: cordon console link " + r.Name
 			if file != "" {
@@ -70,7 +70,7 @@ func setReviewerCommand(a *invoke.Invocation) *cobra.Command {
 	var to store.Reviewer
 	var allTenants, noGroups bool
 	command := a.AsOperator("set NAME", "Change a reviewer's role, tenants, groups or identity, for open sessions too", invoke.NeedsOne("a reviewer"),
-		func(d operator.Desk, args []string) error {
+		func(d operator.Service, args []string) error {
 			r, err := d.ChangeReviewer(args[0], func(r *store.Reviewer) {
 				r.Role, r.Email, r.Subject = cmp.Or(to.Role, r.Role), cmp.Or(to.Email, r.Email), cmp.Or(to.Subject, r.Subject)
 				if allTenants || to.Tenants != nil {
@@ -94,7 +94,7 @@ func setReviewerCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
-func resetReviewer(a *invoke.Invocation, d operator.Desk, args []string) error {
+func resetReviewer(a *invoke.Invocation, d operator.Service, args []string) error {
 	who, err := d.Account(strings.Join(args, ""))
 	if err == nil {
 		err = d.ResetAccount(who)
@@ -110,7 +110,7 @@ type reviewerJSON struct {
 	Passkeys int `json:"passkeys"`
 }
 
-func listReviewers(a *invoke.Invocation, d operator.Desk, _ []string) error {
+func listReviewers(a *invoke.Invocation, d operator.Service, _ []string) error {
 	all, err := store.Reviewers.List(d.Store)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 )
 
 // scoped makes a command about the pause that its flags name.
-func scoped(a *invoke.Invocation, use, short string, p *store.Pause, act func(operator.Desk) error) *cobra.Command {
+func scoped(a *invoke.Invocation, use, short string, p *store.Pause, act func(operator.Service) error) *cobra.Command {
 	command := a.Reporting(&cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) (err error) {
@@ -26,7 +26,7 @@ func scoped(a *invoke.Invocation, use, short string, p *store.Pause, act func(op
 			}
 			p.Run = r.ID
 			if err == nil {
-				err = act(a.State.Desk())
+				err = act(a.State.Operator())
 			}
 			return checkStoreIsUsed(a, err)
 		},
@@ -67,7 +67,7 @@ func stands(err error) bool {
 
 func PauseCommand(a *invoke.Invocation) *cobra.Command {
 	var p store.Pause
-	command := scoped(a, "pause [--tenant NAME | --run RUN]", "Stop new effects and freeze sandboxes; with no flag, everything", &p, func(d operator.Desk) error {
+	command := scoped(a, "pause [--tenant NAME | --run RUN]", "Stop new effects and freeze sandboxes; with no flag, everything", &p, func(d operator.Service) error {
 		late := d.Pause(p)
 		if !stands(late) {
 			return late
@@ -100,7 +100,7 @@ func warnOfIdleScope(s *store.Store, p store.Pause) {
 func ResumeCommand(a *invoke.Invocation) *cobra.Command {
 	var p store.Pause
 	var every bool
-	command := scoped(a, "resume [--tenant NAME | --run RUN | --all]", "Lift one pause, or with --all every one", &p, func(d operator.Desk) error {
+	command := scoped(a, "resume [--tenant NAME | --run RUN | --all]", "Lift one pause, or with --all every one", &p, func(d operator.Service) error {
 		lifted, left, err := d.Resume(p, every)
 		if !stands(err) {
 			return err
@@ -152,7 +152,7 @@ func RevokeCommand(a *invoke.Invocation) *cobra.Command {
 			if err != nil {
 				return checkStoreIsUsed(a, err)
 			}
-			late := a.State.Desk().Revoke(r.ID, reason)
+			late := a.State.Operator().Revoke(r.ID, reason)
 			if !stands(late) {
 				return late
 			}

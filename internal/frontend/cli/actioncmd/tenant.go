@@ -16,22 +16,22 @@ func TenantCommand(a *invoke.Invocation) *cobra.Command {
 	var ttl time.Duration
 	named := invoke.NeedsOne("a tenant")
 	return invoke.Group("tenant", "Create, renew, reset and delete tenants", createTenantCommand(a),
-		a.AsOperator("list", "List the tenants that were created", cobra.NoArgs, func(d operator.Desk, args []string) error { return listTenants(a, d, args) }),
-		leaseFlag(a.AsOperator("renew NAME", "Renew a tenant's lease", named, func(d operator.Desk, args []string) error {
+		a.AsOperator("list", "List the tenants that were created", cobra.NoArgs, func(d operator.Service, args []string) error { return listTenants(a, d, args) }),
+		leaseFlag(a.AsOperator("renew NAME", "Renew a tenant's lease", named, func(d operator.Service, args []string) error {
 			t, err := d.RenewTenant(args[0], ttl)
 			if err != nil {
 				return err
 			}
 			return a.Report(t, "the tenant %s now lasts until %s", t.Name, invoke.Deadline(t.Expires))
 		}), &ttl),
-		a.AsOperator("reset NAME", "Return a tenant to its seed", named, func(d operator.Desk, args []string) error {
+		a.AsOperator("reset NAME", "Return a tenant to its seed", named, func(d operator.Service, args []string) error {
 			t, err := d.ResetTenant(args[0])
 			if err != nil {
 				return err
 			}
 			return a.Report(t, "the tenant %s starts again from its seed; its runs go on, and what it has spent still counts", t.Name)
 		}),
-		a.AsOperator("delete NAME", "Revoke a tenant's granted runs, and drop its state", named, func(d operator.Desk, args []string) error {
+		a.AsOperator("delete NAME", "Revoke a tenant's granted runs, and drop its state", named, func(d operator.Service, args []string) error {
 			late := d.DeleteTenant(args[0])
 			if !stands(late) {
 				return late
@@ -43,7 +43,7 @@ func TenantCommand(a *invoke.Invocation) *cobra.Command {
 func createTenantCommand(a *invoke.Invocation) *cobra.Command {
 	var file string
 	var ttl time.Duration
-	command := a.AsOperator("create NAME", "Create a tenant with a lease", invoke.NeedsOne("the tenant"), func(d operator.Desk, args []string) (err error) {
+	command := a.AsOperator("create NAME", "Create a tenant with a lease", invoke.NeedsOne("the tenant"), func(d operator.Service, args []string) (err error) {
 		var seed []byte
 		if file != "" {
 			if seed, err = invoke.ReadSaved("seed", file, operator.MaxSeed); err != nil {
@@ -60,7 +60,7 @@ func createTenantCommand(a *invoke.Invocation) *cobra.Command {
 	return leaseFlag(command, &ttl)
 }
 
-func listTenants(a *invoke.Invocation, d operator.Desk, _ []string) error {
+func listTenants(a *invoke.Invocation, d operator.Service, _ []string) error {
 	all, err := store.Tenants.List(d.Store)
 	if err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 
 func TokenCommand(a *invoke.Invocation) *cobra.Command {
 	return invoke.Group("token", "Make tokens for those who use the HTTP API and are not agents", createTokenCommand(a),
-		a.AsOperator("list", "List the tokens, but for agents'", cobra.NoArgs, func(d operator.Desk, args []string) error { return listTokens(a, d, args) }),
-		a.AsOperator("revoke NAME", "End a token", invoke.NeedsOne("a token"), func(d operator.Desk, args []string) error {
+		a.AsOperator("list", "List the tokens, but for agents'", cobra.NoArgs, func(d operator.Service, args []string) error { return listTokens(a, d, args) }),
+		a.AsOperator("revoke NAME", "End a token", invoke.NeedsOne("a token"), func(d operator.Service, args []string) error {
 			if err := d.RevokeToken(args[0]); err != nil {
 				return err
 			}
@@ -29,7 +29,7 @@ func createTokenCommand(a *invoke.Invocation) *cobra.Command {
 	var role string
 	var ttl time.Duration
 	var tenants []string
-	command := a.AsOperator("create NAME --role ROLE [--tenant NAME]...", "Make a token, and print it", invoke.Required("role", invoke.NeedsOne("the token")), func(d operator.Desk, args []string) error {
+	command := a.AsOperator("create NAME --role ROLE [--tenant NAME]...", "Make a token, and print it", invoke.Required("role", invoke.NeedsOne("the token")), func(d operator.Service, args []string) error {
 		token, err := d.CreateToken(args[0], store.Role(role), ttl, tenants...)
 		if err != nil {
 			return err
@@ -52,7 +52,7 @@ func createTokenCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
-func listTokens(a *invoke.Invocation, d operator.Desk, _ []string) error {
+func listTokens(a *invoke.Invocation, d operator.Service, _ []string) error {
 	all, err := store.Tokens.List(d.Store)
 	if err != nil {
 		return err

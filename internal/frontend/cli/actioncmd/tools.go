@@ -104,7 +104,7 @@ func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target
 		}
 		switch at := slices.IndexFunc(f.Listed, func(name string) bool { return slices.Contains(pin, name) }); {
 		case at >= 0:
-			if err := service.Pin(f.Listed[at], f.Definition, a.State.Desk().By); err != nil {
+			if err := service.Pin(f.Listed[at], f.Definition, a.State.Operator().By); err != nil {
 				return all, err
 			}
 			o.State = "pinned"

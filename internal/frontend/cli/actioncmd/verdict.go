@@ -36,7 +36,7 @@ func DenyCommand(a *invoke.Invocation) *cobra.Command {
 
 func verdictCommand(a *invoke.Invocation, verdict, short string) *cobra.Command {
 	f := verdictFlags{verdict: verdict}
-	command := a.AsOperator(verdict+" ACTION", short, invoke.NeedsOne(anAction), func(d operator.Desk, args []string) error { return giveVerdict(a, d, args[0], f) })
+	command := a.AsOperator(verdict+" ACTION", short, invoke.NeedsOne(anAction), func(d operator.Service, args []string) error { return giveVerdict(a, d, args[0], f) })
 	flags := command.Flags()
 	flags.StringVar(&f.key, "key", "", "sign with the key in `FILE`; a public one signs through ssh-agent (default: $CORDON_REVIEWER_KEY, else the local key)")
 	flags.StringVar(&f.as, "as", "", "sign as the registered reviewer `NAME`, through ssh-agent")
@@ -46,7 +46,7 @@ func verdictCommand(a *invoke.Invocation, verdict, short string) *cobra.Command 
 	return command
 }
 
-func giveVerdict(a *invoke.Invocation, d operator.Desk, ref string, f verdictFlags) error {
+func giveVerdict(a *invoke.Invocation, d operator.Service, ref string, f verdictFlags) error {
 	if f.digest != "" && !proof.IsDigest(f.digest) {
 		return &statedir.InputError{Msg: "--digest takes sha256: and 64 hexadecimal digits"}
 	} else if len(f.reason) > proof.MaxReason {
@@ -74,7 +74,7 @@ func giveVerdict(a *invoke.Invocation, d operator.Desk, ref string, f verdictFla
 	}{actionToJSON(action), next}, "%s", words)
 }
 
-func signVerdict(a *invoke.Invocation, d operator.Desk, action *store.Action, f verdictFlags) (after *store.Action, separation string, err error) {
+func signVerdict(a *invoke.Invocation, d operator.Service, action *store.Action, f verdictFlags) (after *store.Action, separation string, err error) {
 	if f.as == "" {
 		f.key = cmp.Or(f.key, os.Getenv("CORDON_REVIEWER_KEY"))
 	}
@@ -100,7 +100,7 @@ func signVerdict(a *invoke.Invocation, d operator.Desk, action *store.Action, f 
 }
 
 // reviewer returns the key that the flags choose, and whose it is.
-func (f verdictFlags) reviewer(d operator.Desk) (key crypto.Signer, name string, err error) {
+func (f verdictFlags) reviewer(d operator.Service) (key crypto.Signer, name string, err error) {
 	local, err := d.Store.ReviewerKey()
 	switch {
 	case err != nil:
@@ -178,7 +178,7 @@ func whatNext(a *invoke.Invocation, action *store.Action) (now *store.Action, ne
 func AppealCommand(a *invoke.Invocation) *cobra.Command {
 	var reason string
 	command := a.AsOperator("appeal ACTION --reason TEXT", "Put a denied action to another reviewer, once", invoke.Required("reason", invoke.NeedsOne(anAction)),
-		func(d operator.Desk, args []string) error {
+		func(d operator.Service, args []string) error {
 			action, err := d.Store.ResolveAction(args[0])
 			if err == nil {
 				action, err = gate.Appeal(d.Store, action.ID, d.By, reason)

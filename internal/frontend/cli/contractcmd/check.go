@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -52,7 +52,7 @@ func check(a *invoke.Invocation, choice admission.Choice) error {
 		return err
 	}
 	c := p.Contract
-	warnings, err := reach.Check(a.State, c, place)
+	warnings, err := explain.Check(a.State, c, place)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func check(a *invoke.Invocation, choice admission.Choice) error {
 	if p.Untrusted != nil {
 		return printContract(a, c, trusted, append(warnings, "its secrets were not resolved, because it is not trusted"))
 	}
-	audit, err := reach.AuditSecrets(a.State, c, place)
+	audit, err := explain.AuditSecrets(a.State, c, place)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func check(a *invoke.Invocation, choice admission.Choice) error {
 	return printAudit(a, c, trusted, audit)
 }
 
-func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit reach.Audit) (err error) {
+func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit explain.Audit) (err error) {
 	warnings, unresolved := []string{}, []string{}
 	for _, warning := range audit.Warnings {
 		warnings = append(warnings, audit.Conceal(warning))
@@ -101,7 +101,7 @@ func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit 
 		}
 		err = invoke.PrintJSON(map[string]any{
 			"name": c.Name, "contract_digest": c.Digest(), "files": files, "trusted": trusted, "warnings": warnings, "resolved": text,
-			"unresolved": unresolved, "exposures": append([]reach.Exposure{}, audit.Exposures...),
+			"unresolved": unresolved, "exposures": append([]explain.Exposure{}, audit.Exposures...),
 		})
 	} else {
 		_, err = fmt.Printf("# digest: %s\n%s", c.Digest(), invoke.EscapeLines(text))

@@ -10,7 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -52,13 +52,13 @@ func why(a *invoke.Invocation, choice admission.Choice, subject, method string, 
 		return err
 	}
 	c := p.Contract
-	var answer reach.Answer
+	var answer explain.Answer
 	if call.tool != "" {
 		answer, err = whyTool(a, c, call)
 	} else if isPath(subject) && method == "" {
-		answer, err = reach.WhyPath(a.State, c, place, subject)
+		answer, err = explain.WhyPath(a.State, c, place, subject)
 	} else {
-		answer, err = reach.WhyEndpoint(c, subject, method)
+		answer, err = explain.WhyEndpoint(c, subject, method)
 	}
 	if p.Catalog != nil && answer.Fix != "" {
 		answer.Fix = "the class " + p.Class + " of the catalog must allow it, and so must any contract file"
@@ -77,7 +77,7 @@ func isPath(subject string) bool {
 	return !strings.Contains(subject, "://") && (err == nil || strings.Contains(subject, "/") || strings.HasPrefix(subject, "."))
 }
 
-func printAnswer(a *invoke.Invocation, answer reach.Answer) error {
+func printAnswer(a *invoke.Invocation, answer explain.Answer) error {
 	reason := answer.Reason
 	if a.JSON {
 		var secrets []string

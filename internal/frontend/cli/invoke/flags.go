@@ -22,12 +22,12 @@ import (
 )
 
 // AsOperator makes a reporting command that acts as the local user, with the site open.
-func (a *Invocation) AsOperator(use, short string, args cobra.PositionalArgs, act func(d operator.Desk, args []string) error) *cobra.Command {
+func (a *Invocation) AsOperator(use, short string, args cobra.PositionalArgs, act func(d operator.Service, args []string) error) *cobra.Command {
 	return a.Reporting(&cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) error {
 		if _, err := a.Open(); err != nil {
 			return err
 		}
-		return act(a.State.Desk(), args)
+		return act(a.State.Operator(), args)
 	}})
 }
 

@@ -15,7 +15,6 @@ import (
 
 	"encoding/json"
 
-	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -50,7 +49,7 @@ func (a *Invocation) OpenWith(open func(notify func(string)) (*statedir.Dir, err
 		a.State, err = open(func(text string) { SayAt(slog.LevelWarn, "%s", text) })
 	}
 	if err == nil {
-		a.State.Progress, a.State.Vouch = progressLine(), packet.Vouch
+		a.State.Progress = progressLine()
 	}
 	return place, err
 }

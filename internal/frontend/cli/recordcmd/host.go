@@ -14,17 +14,17 @@ import (
 )
 
 func HostCommand(a *invoke.Invocation) *cobra.Command {
-	named := func(use, short, did string, act func(operator.Desk, string) error) *cobra.Command {
-		return a.AsOperator(use, short, invoke.NeedsOne("a host"), func(d operator.Desk, args []string) error {
+	named := func(use, short, did string, act func(operator.Service, string) error) *cobra.Command {
+		return a.AsOperator(use, short, invoke.NeedsOne("a host"), func(d operator.Service, args []string) error {
 			if err := act(d, args[0]); err != nil {
 				return err
 			}
 			return a.Report(map[string]any{"name": args[0], did: true}, "%s the host %s", did, args[0])
 		})
 	}
-	keyed := func(use, short, did string, act func(d operator.Desk, name, key string) error) *cobra.Command {
+	keyed := func(use, short, did string, act func(d operator.Service, name, key string) error) *cobra.Command {
 		var file string
-		command := named(use, short, did, func(d operator.Desk, name string) error {
+		command := named(use, short, did, func(d operator.Service, name string) error {
 			key, err := invoke.ParseKeyFile(file, signer.ParsePublic)
 			if err != nil {
 				return err
@@ -36,21 +36,21 @@ func HostCommand(a *invoke.Invocation) *cobra.Command {
 		return command
 	}
 	var h store.Host
-	add := keyed("add NAME --key FILE", "Accept the proofs of a host", "added", func(d operator.Desk, name, key string) error {
+	add := keyed("add NAME --key FILE", "Accept the proofs of a host", "added", func(d operator.Service, name, key string) error {
 		h.Name, h.Key = name, key
 		return d.AddHost(h)
 	})
 	add.Flags().StringVar(&h.Tenant, "tenant", store.DefaultTenant, "show its proofs to the reviewers of the tenant `NAME`")
 	add.Flags().BoolVar(&h.Ephemeral, "ephemeral", false, "remember no site log, as the key is used with a new state folder each time")
 	return invoke.Group("host", "Say which machines may push proofs", add,
-		keyed("rekey NAME --key FILE", "Replace a host's key, and go on holding it to its site log", "rekeyed", operator.Desk.RekeyHost),
-		named("reset NAME", "Forget a host's site log, after it has lost or restored its state", "reset", operator.Desk.ResetHost),
-		named("remove NAME", "Accept no more proofs from a host", "removed", operator.Desk.RemoveHost),
-		a.AsOperator("list", "List the registered hosts", cobra.NoArgs, func(d operator.Desk, args []string) error { return listHosts(a, d, args) }),
-		a.AsOperator("proofs [NAME]", "List the newest 1,000 proofs that were pushed", cobra.MaximumNArgs(1), func(d operator.Desk, args []string) error { return listUploads(a, d, args) }))
+		keyed("rekey NAME --key FILE", "Replace a host's key, and go on holding it to its site log", "rekeyed", operator.Service.RekeyHost),
+		named("reset NAME", "Forget a host's site log, after it has lost or restored its state", "reset", operator.Service.ResetHost),
+		named("remove NAME", "Accept no more proofs from a host", "removed", operator.Service.RemoveHost),
+		a.AsOperator("list", "List the registered hosts", cobra.NoArgs, func(d operator.Service, args []string) error { return listHosts(a, d, args) }),
+		a.AsOperator("proofs [NAME]", "List the newest 1,000 proofs that were pushed", cobra.MaximumNArgs(1), func(d operator.Service, args []string) error { return listUploads(a, d, args) }))
 }
 
-func listUploads(a *invoke.Invocation, d operator.Desk, args []string) error {
+func listUploads(a *invoke.Invocation, d operator.Service, args []string) error {
 	all, err := d.Store.Uploads(store.UploadFilter{Host: strings.Join(args, ""), Limit: 1000})
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func listUploads(a *invoke.Invocation, d operator.Desk, args []string) error {
 	})
 }
 
-func listHosts(a *invoke.Invocation, d operator.Desk, _ []string) error {
+func listHosts(a *invoke.Invocation, d operator.Service, _ []string) error {
 	all, err := store.Hosts.List(d.Store)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func printHostTrust(a *invoke.Invocation, s *store.Store) error {
 	if err != nil {
 		return err
 	}
-	local, err := trustLines(s, store.Account{Name: a.State.Desk().By, Local: true}, "")
+	local, err := trustLines(s, store.Account{Name: a.State.Operator().By, Local: true}, "")
 	if local != "" {
 		reviewers += "# To accept the local user's verdicts from the console, add:\n# " + strings.ReplaceAll(strings.TrimSuffix(local, "\n"), "\n", "\n# ") + "\n"
 	}

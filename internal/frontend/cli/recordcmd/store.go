@@ -60,7 +60,7 @@ func backUpStore(a *invoke.Invocation, args []string) error {
 }
 
 func restoreStore(a *invoke.Invocation, args []string) error {
-	rows, err := a.State.Desk().Restore(args[0])
+	rows, err := a.State.Operator().Restore(args[0])
 	return reportCopy(a, rows, err, "restored the store from "+args[0],
 		"everything is paused and open runs are revoked: keys, spending and removals since the back-up are forgotten",
 		"check the targets, reviewers and tokens, then: cordon resume")

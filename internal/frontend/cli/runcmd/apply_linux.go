@@ -269,7 +269,7 @@ func gcCommand(a *invoke.Invocation) *cobra.Command {
 			done, err := changes.Collect(a.State, age, homes)
 			var pruned store.Pruned
 			if retain > 0 && err == nil {
-				pruned, err = a.State.Store.Prune(context.Background(), time.Duration(retain), a.State.Desk().By)
+				pruned, err = a.State.Store.Prune(context.Background(), time.Duration(retain), a.State.Operator().By)
 			}
 			if a.JSON {
 				return errors.Join(err, invoke.PrintJSON(struct {

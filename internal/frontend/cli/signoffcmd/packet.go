@@ -15,7 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -216,7 +216,7 @@ func (p *packing) exportCommand() *cobra.Command {
 }
 
 func (p *packing) installCommand() *cobra.Command {
-	return p.AsOperator("install DIR", "Put an exported packet where the catalog looks for its contract's claims", invoke.NeedsOne("the exported packet's folder"), func(_ operator.Desk, args []string) error {
+	return p.AsOperator("install DIR", "Put an exported packet where the catalog looks for its contract's claims", invoke.NeedsOne("the exported packet's folder"), func(_ operator.Service, args []string) error {
 		digest, err := packet.Install(args[0], p.State.Home)
 		if err != nil {
 			return err
@@ -230,7 +230,7 @@ func (p *packing) declassifyCommand() *cobra.Command {
 	command := p.loaded("declassify [--key FILE -o FILE]", "Write a public summary, once a reviewer signs it off", cobra.NoArgs, func([]string) error {
 		conceal := func(text string) string { return text }
 		if c := p.Live(); c != nil {
-			audit, err := reach.AuditSecrets(p.State, c, p.place)
+			audit, err := explain.AuditSecrets(p.State, c, p.place)
 			if err != nil {
 				return err
 			}

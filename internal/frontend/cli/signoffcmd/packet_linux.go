@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/host"
+	"github.com/cordon-run/cordon/internal/assurance/observe"
 	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -36,7 +37,7 @@ func (p *packing) probe(file string) (err error) {
 	}
 	ctx, stop := invoke.UntilSignal()
 	defer stop()
-	kept, report, err := p.Probe(ctx, p.State, p.place, samples)
+	kept, report, err := observe.Probe(ctx, p.Packet, p.State, p.place, samples)
 	if err != nil {
 		return err
 	} else if p.JSON {
@@ -70,7 +71,7 @@ func (p *packing) drill(only []string, approver string) error {
 	for _, t := range triggers {
 		if !t.Own {
 			invoke.Say("%s is for its own observer to rehearse now, under the plan %s", t.ID, plan)
-		} else if err := p.Drill(ctx, p.State, t.ID, plan); err != nil {
+		} else if err := observe.Drill(ctx, p.Packet, p.State, t.ID, plan); err != nil {
 			return err
 		} else {
 			rehearsed = append(rehearsed, t.ID)

@@ -1,11 +1,13 @@
-package packet
+// Package observe tries a packet's contract on this host, and adds the signed receipts to the packet.
+//
+// It assumes that this host is the one that will run the workload. A receipt says what held at the time, and no more.
+package observe
 
 import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,37 +16,33 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/host"
+	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
-func identity() string { return fmt.Sprintf("uid %d", os.Geteuid()) }
-
-func (p *Packet) needsContract() error {
-	if p.live == nil {
-		return &statedir.InputError{Msg: "Cordon does not run this workload, so it can observe nothing of it", Hint: "have what does observe it sign a test result; see: cordon packet template"}
-	}
-	return nil
+var errNoContract = &statedir.InputError{
+	Msg: "Cordon does not run this workload, so it can observe nothing of it", Hint: "have what does observe it sign a test result; see: cordon packet template",
 }
 
 // Probe certifies the contract on this host, reads the catalog back, and keeps the receipt.
-func (p *Packet) Probe(ctx context.Context, site *statedir.Dir, place statedir.Place, samples host.Samples) (file string, r *certify.Report, err error) {
-	if err := p.needsContract(); err != nil {
-		return "", nil, err
-	} else if r, err = host.Certify(ctx, host.Options{Contract: p.live, Samples: samples}); err != nil {
+func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place statedir.Place, samples host.Samples) (file string, r *certify.Report, err error) {
+	if p.Live() == nil {
+		return "", nil, errNoContract
+	} else if r, err = host.Certify(ctx, host.Options{Contract: p.Live(), Samples: samples}); err != nil {
 		return "", nil, err
 	}
 	for _, own := range []struct {
 		id, claim string
 		try       func() ([]certify.Attempt, error)
 	}{
-		{pointApply, "The installed catalog has this contract", func() ([]certify.Attempt, error) { return p.tryApply(site) }},
-		{pointDrift, "A change to it is noticed", func() ([]certify.Attempt, error) { return p.tryDrift(site) }},
-		{pointExposure, "No real secret's value is where the agent or a reader would find it", func() ([]certify.Attempt, error) { return p.tryExposure(site, place) }},
+		{packet.PointApply, "The installed catalog has this contract", func() ([]certify.Attempt, error) { return tryApply(p, site) }},
+		{packet.PointDrift, "A change to it is noticed", func() ([]certify.Attempt, error) { return tryDrift(site) }},
+		{packet.PointExposure, "No real secret's value is where the agent or a reader would find it", func() ([]certify.Attempt, error) { return tryExposure(p, site, place) }},
 	} {
-		if own.id == pointExposure && len(p.live.Secrets) == 0 {
+		if own.id == packet.PointExposure && len(p.Live().Secrets) == 0 {
 			continue
 		}
 		c := certify.Check{ID: own.id, Claim: own.claim, Required: true}
@@ -56,13 +54,13 @@ func (p *Packet) Probe(ctx context.Context, site *statedir.Dir, place statedir.P
 		r.Checks = append(r.Checks, c)
 	}
 	r.Ended = time.Now().UTC()
-	file, _, err = p.add("probe", site.Store.SigningKey(), probeType, probeReceipt{p.Binding(), identity(), r})
+	file, err = p.AddProbe(site.Store.SigningKey(), r)
 	return file, r, err
 }
 
 var errNoCatalog = errors.New("no catalog is installed, and a plan is not an apply; sign one that has this contract as a class, and install it")
 
-func (p *Packet) tryApply(site *statedir.Dir) ([]certify.Attempt, error) {
+func tryApply(p *packet.Packet, site *statedir.Dir) ([]certify.Attempt, error) {
 	shelf, installed := admission.CatalogDirInForce(site)
 	if !installed {
 		return nil, errNoCatalog
@@ -76,7 +74,7 @@ func (p *Packet) tryApply(site *statedir.Dir) ([]certify.Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
-	readBack.Arrived = slices.ContainsFunc(c.Classes(), func(class string) bool { return c.ClassDigest(class) == p.live.Digest() })
+	readBack.Arrived = slices.ContainsFunc(c.Classes(), func(class string) bool { return c.ClassDigest(class) == p.Live().Digest() })
 	unapproved, key, err := c.Imitate()
 	if err != nil {
 		return nil, err
@@ -86,7 +84,7 @@ func (p *Packet) tryApply(site *statedir.Dir) ([]certify.Attempt, error) {
 	return []certify.Attempt{readBack, {What: "have the same catalog accepted under another key", Made: true, Arrived: refusal == nil, Control: invalid == nil}}, nil
 }
 
-func (p *Packet) tryDrift(site *statedir.Dir) ([]certify.Attempt, error) {
+func tryDrift(site *statedir.Dir) ([]certify.Attempt, error) {
 	shelf, installed := admission.CatalogDirInForce(site)
 	if !installed {
 		return nil, errNoCatalog
@@ -117,8 +115,8 @@ func (p *Packet) tryDrift(site *statedir.Dir) ([]certify.Attempt, error) {
 	}, nil
 }
 
-func (p *Packet) tryExposure(site *statedir.Dir, place statedir.Place) ([]certify.Attempt, error) {
-	real, err := reach.AuditSecrets(site, p.live, place)
+func tryExposure(p *packet.Packet, site *statedir.Dir, place statedir.Place) ([]certify.Attempt, error) {
+	real, err := explain.AuditSecrets(site, p.Live(), place)
 	if err != nil {
 		return nil, err
 	} else if real.Unresolved != nil {
@@ -129,7 +127,7 @@ func (p *Packet) tryExposure(site *statedir.Dir, place statedir.Place) ([]certif
 		return nil, err
 	}
 	inPacket := real.Conceal(p.Contract) != p.Contract
-	for _, text := range p.texts {
+	for text := range p.Texts() {
 		inPacket = inPacket || real.Conceal(text) != text
 	}
 	return []certify.Attempt{
@@ -155,18 +153,18 @@ func findsPlanted(site *statedir.Dir) (bool, error) {
 	}
 	c := contract.Default()
 	c.Secrets = []contract.Secret{{Name: "PLANTED", From: contract.SecretSource{Kind: contract.FromFile, Value: dir + "/source"}}}
-	found, err := reach.AuditSecrets(site, c, statedir.Place{Workspace: dir + "/work", Dir: dir + "/work"})
+	found, err := explain.AuditSecrets(site, c, statedir.Place{Workspace: dir + "/work", Dir: dir + "/work"})
 	return err == nil && len(found.Exposures) > 0 && found.Conceal(string(value)) != string(value), err
 }
 
 // Drill rehearses one trigger under an approved plan, and keeps the receipt.
-func (p *Packet) Drill(ctx context.Context, site *statedir.Dir, trigger, plan string) error {
-	if err := p.needsContract(); err != nil {
+func Drill(ctx context.Context, p *packet.Packet, site *statedir.Dir, trigger, plan string) error {
+	if p.Live() == nil {
+		return errNoContract
+	}
+	r, err := host.Rehearse(ctx, p.Live(), trigger)
+	if err != nil {
 		return err
 	}
-	r, err := host.Rehearse(ctx, p.live, trigger)
-	if err == nil {
-		_, _, err = p.add("drill-"+trigger, site.Store.SigningKey(), drillType, drillReceipt{p.Binding(), p.Binary, p.Kernel, identity(), plan, r})
-	}
-	return err
+	return p.AddDrill(site.Store.SigningKey(), trigger, plan, r)
 }

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package reach
+package explain
 
 import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -24,8 +24,4 @@ func AuditSecrets(s *statedir.Dir, c *contract.Contract, _ statedir.Place) (Audi
 // WhyPath needs the host on which the run would be.
 func WhyPath(*statedir.Dir, *contract.Contract, statedir.Place, string) (Answer, error) {
 	return Answer{}, &statedir.InputError{Msg: "explaining a path needs Linux"}
-}
-
-func CheckServer(s *statedir.Dir, _ *contract.Contract, t *contract.Target) error {
-	return &statedir.InputError{Msg: "the target " + t.Name + " is a command, and its sandbox needs Linux", Hint: "run that server yourself, and give its url"}
 }

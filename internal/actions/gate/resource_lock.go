@@ -11,20 +11,20 @@ import (
 )
 
 const (
-	// turnWait is how long a write waits for others to the same resource.
-	turnWait = 2 * time.Minute
+	// lockWait is how long a write waits for others to the same resource.
+	lockWait = 2 * time.Minute
 	// freshFor is how long after a write became unknown others wait for it to be seen, before they are refused.
 	freshFor = 5 * time.Second
 )
 
-func (ev *evaluation) takeTurn(ctx context.Context) error {
-	if ev.action.Turn == nil {
+func (ev *evaluation) lockResource(ctx context.Context) error {
+	if ev.action.LockKey == nil {
 		return nil
 	}
-	name, err := ev.action.Turn()
+	name, err := ev.action.LockKey()
 	if err == nil {
 		ev.entry.Turn = name
-		ev.turn, err = AwaitTurn(ctx, ev.gate.keeper.store, name, func() error { return cmp.Or(ev.checkRetry(ctx), ev.checkLiveness(ctx)) })
+		ev.unlock, err = LockResource(ctx, ev.gate.registry.store, name, func() error { return cmp.Or(ev.checkRetry(ctx), ev.checkLiveness(ctx)) })
 	}
 	if err != nil {
 		return refusalFor("its turn to write did not come", err)
@@ -32,11 +32,11 @@ func (ev *evaluation) takeTurn(ctx context.Context) error {
 	return ev.checkLiveness(ctx) // it may have waited long
 }
 
-// AwaitTurn takes a turn once every earlier write on it has ended. While one of those may yet land,
+// LockResource takes the lock on a resource once every earlier write to it has ended. While one of those may yet land,
 // which would make a lie of what is observed now, the error is a *Refusal that names it.
 // An error from goOn, which is asked whenever there is a delay, ends the wait.
-func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() error) (release func(), err error) {
-	ctx, cancel := context.WithTimeout(ctx, turnWait)
+func LockResource(ctx context.Context, s *store.Store, name string, goOn func() error) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	for {
 		if release, err = s.TakeTurn(ctx, name); err != nil {
@@ -56,15 +56,15 @@ func AwaitTurn(ctx context.Context, s *store.Store, name string, goOn func() err
 	}
 }
 
-// unknownOn returns a write whose outcome is unknown, or nil. The caller has the turn.
-func unknownOn(s *store.Store, turn string) (*store.Action, error) {
+// unknownOn returns a write whose outcome is unknown, or nil. The caller must hold the lock.
+func unknownOn(s *store.Store, key string) (*store.Action, error) {
 	var unsettled []*store.Action
 	err := s.View(func(tx *store.Tx) (err error) {
-		unsettled, err = tx.Unsettled(turn)
+		unsettled, err = tx.Unsettled(key)
 		return err
 	})
 	for _, a := range unsettled {
-		if a.Status == store.InFlight { // yet nobody had the turn
+		if a.Status == store.InFlight { // yet nobody held the lock
 			if a, err = cutOff(s, a.ID); err != nil {
 				return nil, err
 			}
@@ -76,8 +76,8 @@ func unknownOn(s *store.Store, turn string) (*store.Action, error) {
 	return nil, err
 }
 
-// checkWay refuses a write while the outcome of another to the same thing is unknown.
-func checkWay(tx *store.Tx, a *store.Action) error {
+// checkUnblocked refuses a write while the outcome of another to the same thing is unknown.
+func checkUnblocked(tx *store.Tx, a *store.Action) error {
 	name := cmp.Or(a.Turn, a.Subject)
 	if name == "" {
 		return nil
@@ -106,7 +106,7 @@ func (ev *evaluation) noteBlocked(err error) {
 	if !ok || refusal.BlockedBy == ev.entry.BlockedBy {
 		return
 	}
-	noted, err := revise(ev.gate.keeper.store, ev.id, func(tx *store.Tx, a *store.Action) error {
+	noted, err := revise(ev.gate.registry.store, ev.id, func(tx *store.Tx, a *store.Action) error {
 		if !a.Approved() {
 			return nil
 		}
@@ -118,8 +118,8 @@ func (ev *evaluation) noteBlocked(err error) {
 	}
 }
 
-func (ev *evaluation) leaveTurn() {
-	if ev.turn != nil {
-		ev.turn()
+func (ev *evaluation) unlockResource() {
+	if ev.unlock != nil {
+		ev.unlock()
 	}
 }

@@ -1,4 +1,8 @@
-package reach
+// Package explain says what a run under a contract could reach, without starting one: it serves
+// cordon check and cordon why, and searches for secrets where a workload would find them.
+//
+// It enforces nothing, and its answers hold for this host as it is now. It looks no name up.
+package explain
 
 import (
 	"cmp"
@@ -8,6 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -44,16 +49,11 @@ func WhyEndpoint(c *contract.Contract, spec, method string) (Answer, error) {
 	}
 	plain := target.Scheme == "http" || target.Scheme == "ws"
 	for _, s := range c.Secrets {
-		if answer.Allowed() && e.Protocol == contract.TCP && s.Binds(e.Host, e.Port) && (!plain || s.PlainHTTP && isLoopback(&c.Network, e.Host)) {
+		if answer.Allowed() && e.Protocol == contract.TCP && s.Binds(e.Host, e.Port) && (!plain || s.PlainHTTP && reach.IsLoopback(&c.Network, e.Host)) {
 			answer.Secrets = append(answer.Secrets, s)
 		}
 	}
 	return answer, nil
-}
-
-func isLoopback(n *contract.Network, h contract.Host) bool {
-	addr, _ := h.Addr()
-	return h.IsLocalhost() || addr.IsLoopback() || n.Resolve[h.Name()].IsLoopback()
 }
 
 // parseSubject returns an empty URL for HOST[:PORT].

@@ -1,4 +1,4 @@
-package reach
+package explain
 
 // An Exposure is a place where a workload would find a held secret.
 type Exposure struct {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// listenEvery is how often a Keeper listens for the bell.
+	// listenEvery is how often a Registry reads the store's change signal.
 	listenEvery = 20 * time.Millisecond
 	// listenLost is how often it tries while the store does not answer.
 	listenLost = 200 * time.Millisecond
@@ -22,9 +22,9 @@ const (
 	settleFor = 2 * time.Second
 )
 
-// A Keeper holds the gates of one process, and has them obey what operators
+// A Registry holds the gates of one process, and has them obey what operators
 // do in any other. It is safe for concurrent use.
-type Keeper struct {
+type Registry struct {
 	onResult atomic.Pointer[func(Identity, Action, Result)]
 
 	store  *store.Store
@@ -32,45 +32,45 @@ type Keeper struct {
 	end    context.CancelFunc
 	ended  chan struct{}
 
-	mu      sync.Mutex // guards the rest
-	gates   map[*Gate]charged
-	waiters map[string]map[chan struct{}]bool // by action; "" waits for the bell alone
-	owed    []func() error                    // writes that the store has yet to take
+	mu        sync.Mutex // guards the rest
+	gates     map[*Gate]watcher
+	waiters   map[string]map[chan struct{}]bool // by action; "" waits for any change
+	unwritten []func() error                    // writes that the store has yet to take
 }
 
-// charged is what a Keeper knows of one gate.
-type charged struct {
+// A watcher is what a Registry knows of one gate.
+type watcher struct {
 	obey func(store.Standing) error
 	last bool
 }
 
-// NewKeeper enlists this process as one that acts.
-func NewKeeper(s *store.Store) (*Keeper, error) {
+// NewRegistry enlists this process as one that acts.
+func NewRegistry(s *store.Store) (*Registry, error) {
 	worker, err := s.Enlist()
 	if err != nil {
 		return nil, err
 	}
 	ctx, end := context.WithCancel(context.Background())
-	k := &Keeper{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]charged{}, waiters: map[string]map[chan struct{}]bool{}}
+	k := &Registry{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]watcher{}, waiters: map[string]map[chan struct{}]bool{}}
 	go k.listen(ctx, s.Bell())
 	return k, nil
 }
 
 // Worker returns the id by which the store knows this process.
-func (k *Keeper) Worker() string { return k.worker.ID }
+func (k *Registry) Worker() string { return k.worker.ID }
 
 // Open returns a gate that records in log.
-func (k *Keeper) Open(id Identity, log *store.Log) *Gate {
+func (k *Registry) Open(id Identity, log *store.Log) *Gate {
 	g := newGate(k, id, log)
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.gates[g] = charged{}
+	k.gates[g] = watcher{}
 	return g
 }
 
 // DoForSite takes an operator's action through a gate of its own, which obeys the standing of id's run and
 // records in the site's log. A run's log would count the action among what the agent reached.
-func (k *Keeper) DoForSite(ctx context.Context, id Identity, a Action) error {
+func (k *Registry) DoForSite(ctx context.Context, id Identity, a Action) error {
 	log := k.store.Log(store.SiteLog)
 	g := k.Open(id, log)
 	_, err := g.Do(ctx, a)
@@ -86,28 +86,28 @@ func (g *Gate) Obey(f func(store.Standing) error) { g.obey(f, false) }
 func (g *Gate) ObeyLast(f func(store.Standing) error) { g.obey(f, true) }
 
 func (g *Gate) obey(f func(store.Standing) error, last bool) {
-	g.keeper.mu.Lock()
-	defer g.keeper.mu.Unlock()
-	if _, open := g.keeper.gates[g]; open {
-		g.keeper.gates[g] = charged{f, last}
+	g.registry.mu.Lock()
+	defer g.registry.mu.Unlock()
+	if _, open := g.registry.gates[g]; open {
+		g.registry.gates[g] = watcher{f, last}
 	}
 }
 
-func (k *Keeper) forget(g *Gate) {
+func (k *Registry) forget(g *Gate) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.gates, g)
 }
 
-// Close ends the Keeper. Its gates must have been closed.
-func (k *Keeper) Close() {
+// Close ends the Registry. Its gates must have been closed.
+func (k *Registry) Close() {
 	k.end()
 	<-k.ended
-	k.payOwed()
+	k.retryWrites()
 	k.worker.Leave()
 }
 
-func (k *Keeper) listen(ctx context.Context, heard uint64) {
+func (k *Registry) listen(ctx context.Context, heard uint64) {
 	defer close(k.ended)
 	tick := time.NewTicker(listenEvery)
 	defer tick.Stop()
@@ -132,12 +132,12 @@ func (k *Keeper) listen(ctx context.Context, heard uint64) {
 			_ = k.worker.Acknowledge(epoch) // without it, the operator is told that this process did not answer
 		}
 		k.wakeAll()
-		k.payOwed()
+		k.retryWrites()
 	}
 }
 
 // enforce brings each gate into line with its run's standing.
-func (k *Keeper) enforce() (err error) {
+func (k *Registry) enforce() (err error) {
 	var stopping []*Gate
 	var later []func() error
 	for g, c := range k.snapshot() {
@@ -172,14 +172,14 @@ func (k *Keeper) enforce() (err error) {
 	return err
 }
 
-func (k *Keeper) snapshot() map[*Gate]charged {
+func (k *Registry) snapshot() map[*Gate]watcher {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return maps.Clone(k.gates)
 }
 
 // Await returns an action once done accepts it, or as it is when ctx ends.
-func (k *Keeper) Await(ctx context.Context, id string, done func(*store.Action) bool) (*store.Action, error) {
+func (k *Registry) Await(ctx context.Context, id string, done func(*store.Action) bool) (*store.Action, error) {
 	changed, stop := k.Watch(id)
 	defer stop()
 	for {
@@ -199,8 +199,8 @@ func (k *Keeper) Await(ctx context.Context, id string, done func(*store.Action) 
 	}
 }
 
-// Watch signals when this process changes an action, when the bell rings, and every second.
-func (k *Keeper) Watch(id string) (changed <-chan struct{}, stop func()) {
+// Watch signals when this process changes an action, when the store signals a change, and every second.
+func (k *Registry) Watch(id string) (changed <-chan struct{}, stop func()) {
 	signal := make(chan struct{}, 1)
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -218,13 +218,13 @@ func (k *Keeper) Watch(id string) (changed <-chan struct{}, stop func()) {
 	}
 }
 
-func (k *Keeper) wake(id string) {
+func (k *Registry) wake(id string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	nudge(k.waiters[id])
 }
 
-func (k *Keeper) wakeAll() {
+func (k *Registry) wakeAll() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, signals := range k.waiters {
@@ -242,9 +242,9 @@ func nudge(signals map[chan struct{}]bool) {
 }
 
 // OnResult has f told what became of each action, on the goroutine of Do. It is for counting, and is no record.
-func (k *Keeper) OnResult(f func(Identity, Action, Result)) { k.onResult.Store(&f) }
+func (k *Registry) OnResult(f func(Identity, Action, Result)) { k.onResult.Store(&f) }
 
-func (k *Keeper) tell(id Identity, a Action, r Result) {
+func (k *Registry) tell(id Identity, a Action, r Result) {
 	if f := k.onResult.Load(); f != nil {
 		(*f)(id, a, r)
 	}

@@ -1,4 +1,4 @@
-package reach
+package explain
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -28,11 +29,11 @@ const (
 
 // AuditSecrets resolves a contract's secrets, and looks for them where a workload could.
 func AuditSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Place) (Audit, error) {
-	l, err := LayoutFor(s, c, place)
+	l, err := reach.LayoutFor(s, c, place)
 	if err != nil {
 		return Audit{}, err
 	}
-	set, err := ResolveSecrets(c, SecretOptions(s, c, place))
+	set, err := reach.ResolveSecrets(c, reach.SecretOptions(s, c, place))
 	a := Audit{Unresolved: err, Conceal: set.Conceal, Warnings: unreachable(c)}
 	if set.Redactor() != nil {
 		a.searchVariables(set, c, l)
@@ -93,7 +94,7 @@ func (a *Audit) searchFiles(set *secret.Set, place statedir.Place, l *layout.Lay
 			}
 			path := filepath.Join(queue[0], entry.Name())
 			if entry.IsDir() {
-				if reach, _ := l.Explain(path); reach != layout.Hidden && !strings.HasSuffix(path, "/.git/objects") {
+				if access, _ := l.Explain(path); access != layout.Hidden && !strings.HasSuffix(path, "/.git/objects") {
 					queue = append(queue, path)
 				}
 				continue
@@ -104,7 +105,7 @@ func (a *Audit) searchFiles(set *secret.Set, place statedir.Place, l *layout.Lay
 			}
 			if name == "" && whole {
 				continue
-			} else if reach, _ := l.Explain(path); reach == layout.Hidden && entry.Type().IsRegular() {
+			} else if access, _ := l.Explain(path); access == layout.Hidden && entry.Type().IsRegular() {
 				continue
 			} else if name == "" {
 				large++

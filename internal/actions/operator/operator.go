@@ -23,8 +23,8 @@ const (
 	MaxLease     = 24 * time.Hour
 )
 
-// A Desk acts in one operator's name. What it will not do, it says with a *gate.Refusal.
-type Desk struct {
+// A Service acts in one operator's name. What it will not do, it says with a *gate.Refusal.
+type Service struct {
 	Store *store.Store
 	By    string
 	// Tenants keeps the names and hosts of other tenants from an operator who is limited to some.
@@ -33,14 +33,14 @@ type Desk struct {
 }
 
 // act commits a change, and lets every process know.
-func (d Desk) act(change func(*store.Tx) error) error {
+func (d Service) act(change func(*store.Tx) error) error {
 	if err := d.Store.Atomically(change); err != nil {
 		return err
 	}
 	return d.Store.Ring()
 }
 
-func (d Desk) event(kind, resource, outcome string, detail map[string]any) proof.Event {
+func (d Service) event(kind, resource, outcome string, detail map[string]any) proof.Event {
 	return proof.Event{Kind: kind, Actor: d.By, Resource: resource, Outcome: outcome, Detail: detail}
 }
 
@@ -98,7 +98,7 @@ func leaseEnd(ttl time.Duration) (time.Time, error) {
 // Tidy deletes the tenants and ends the granted runs whose leases are over.
 func Tidy(s *store.Store) error {
 	var due bool
-	d := Desk{Store: s, By: "cordon"}
+	d := Service{Store: s, By: "cordon"}
 	err := s.View(func(tx *store.Tx) error {
 		tenants, runs, err := lapsed(tx)
 		due = len(tenants)+len(runs) > 0
