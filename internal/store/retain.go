@@ -15,9 +15,6 @@ import (
 // MinRetention is the window of a per_day budget, and the longest lease.
 const MinRetention = 24 * time.Hour
 
-// kindPrune is the site log's event for runs and uploads that were removed for their age.
-const kindPrune = "prune"
-
 // Pruned counts what Prune removed.
 type Pruned struct {
 	Runs    int `json:"runs"`
@@ -42,7 +39,7 @@ func (s *Store) Prune(ctx context.Context, age time.Duration, by string) (done P
 			if gone, err = tx.dropRuns(ids, sizes); err != nil || len(gone) == 0 {
 				return err
 			}
-			return tx.Note(proof.Event{Kind: kindPrune, Actor: by, Detail: map[string]any{"runs": gone, "before": cutoff.UTC()}})
+			return tx.Note(proof.Event{Kind: proof.KindPrune, Actor: by, Detail: map[string]any{"runs": gone, "before": cutoff.UTC()}})
 		})
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return done, fmt.Errorf("remove old runs: %w", err)
@@ -146,7 +143,7 @@ func (s *Store) pruneUploads(ctx context.Context, cutoff time.Time, by string) (
 				}
 				ids = append(ids, u.ID)
 			}
-			return tx.Note(proof.Event{Kind: kindPrune, Actor: by, Detail: map[string]any{"uploads": ids, "before": cutoff.UTC()}})
+			return tx.Note(proof.Event{Kind: proof.KindPrune, Actor: by, Detail: map[string]any{"uploads": ids, "before": cutoff.UTC()}})
 		})
 		if err != nil {
 			return n, fmt.Errorf("remove old uploads: %w", err)

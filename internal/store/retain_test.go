@@ -90,7 +90,7 @@ func TestPruneRemovesOnlyWhatIsOldAndDone(t *testing.T) {
 	equal(t, []error{s.Verify(SiteLog), s.Verify("staged")}, []error{nil, nil})
 	var noted string
 	check(s.Events(SiteLog, 0, func(e proof.Event, raw []byte) error {
-		if e.Kind == kindPrune {
+		if e.Kind == proof.KindPrune {
 			noted += string(raw)
 		}
 		return nil

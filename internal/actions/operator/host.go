@@ -11,9 +11,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// kindHost is the site log's event for a change to a registered host.
-const kindHost = "host"
-
 // AddHost registers the key of a machine that may push proofs. A name has one key, and a key one name.
 func (d Service) AddHost(h store.Host) error {
 	if err := errors.Join(CheckName("a host", h.Name), CheckName("a tenant", h.Tenant)); err != nil {
@@ -49,7 +46,7 @@ func (d Service) ResetHost(name string) error {
 // RemoveHost leaves the proofs that it has pushed.
 func (d Service) RemoveHost(name string) error {
 	return d.withHost(name, func(tx *store.Tx, h store.Host) error {
-		return errors.Join(store.Hosts.Delete(tx, strings.ToLower(name)), tx.Note(d.event(kindHost, h.Name, "removed", map[string]any{"key": h.Key})))
+		return errors.Join(store.Hosts.Delete(tx, strings.ToLower(name)), tx.Note(d.event(proof.KindHost, h.Name, "removed", map[string]any{"key": h.Key})))
 	})
 }
 
@@ -76,7 +73,7 @@ func (d Service) saveHost(tx *store.Tx, h store.Host, outcome string) error {
 		}
 	}
 	return errors.Join(err, store.Hosts.Put(tx, strings.ToLower(h.Name), h),
-		tx.Note(d.event(kindHost, h.Name, outcome, map[string]any{"key": h.Key, "tenant": h.Tenant, "ephemeral": h.Ephemeral})))
+		tx.Note(d.event(proof.KindHost, h.Name, outcome, map[string]any{"key": h.Key, "tenant": h.Tenant, "ephemeral": h.Ephemeral})))
 }
 
 // HostWithKey returns the host that has a key, as proof.EncodeKey writes it.

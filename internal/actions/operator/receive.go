@@ -13,9 +13,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// kindUpload is the site log's event for a pushed proof, or for a host that contradicted itself.
-const kindUpload = "upload"
-
 // A delivery is a pushed proof on its way into the store.
 type delivery struct {
 	*proofdir.Archive
@@ -43,7 +40,7 @@ func (d Service) Receive(packed []byte) (u store.Upload, fresh bool, err error) 
 	case errors.Is(err, proofdir.ErrOutdated):
 		err = gate.Refuse(policy.Unavailable, err.Error(), "push it again")
 	case errors.Is(err, proofdir.ErrContradiction):
-		e := d.event(kindUpload, in.host.Name, "contradicted", map[string]any{"shown": in.Anchor.Checkpoint, "remembered": in.host.Checkpoint})
+		e := d.event(proof.KindUpload, in.host.Name, "contradicted", map[string]any{"shown": in.Anchor.Checkpoint, "remembered": in.host.Checkpoint})
 		if failure := d.Store.Atomically(func(tx *store.Tx) error { return tx.Note(e) }); failure != nil {
 			return u, false, failure
 		}
@@ -132,5 +129,5 @@ func (d Service) keep(tx *store.Tx, in delivery, packed []byte) (u store.Upload,
 		return u, false, err
 	}
 	return u, true, errors.Join(store.Uploads.Put(tx, u.ID, u), store.Pushed.Put(tx, in.subject, in.push),
-		tx.Note(d.event(kindUpload, h.Name, "accepted", map[string]any{"upload": u.ID, "statement": in.push.Statement, "checkpoint": in.Anchor.Checkpoint})))
+		tx.Note(d.event(proof.KindUpload, h.Name, "accepted", map[string]any{"upload": u.ID, "statement": in.push.Statement, "checkpoint": in.Anchor.Checkpoint})))
 }

@@ -46,6 +46,6 @@ func (p *Packet) Approve(site *statedir.Dir, triggers []Trigger, approver string
 		return "", err
 	}
 	return plan, site.Store.Atomically(func(tx *store.Tx) error {
-		return tx.Note(proof.Event{Kind: "drill", Actor: site.Operator().By, Resource: r.Workload, Outcome: "approved", Detail: map[string]any{"plan": plan, "approver": approver}})
+		return tx.Note(proof.Event{Kind: proof.KindDrill, Actor: site.Operator().By, Resource: r.Workload, Outcome: "approved", Detail: map[string]any{"plan": plan, "approver": approver}})
 	})
 }

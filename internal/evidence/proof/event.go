@@ -26,42 +26,6 @@ const MaxEventSize = 1 << 20
 // ErrTooLarge reports an event above MaxEventSize.
 var ErrTooLarge = errors.New("event is over the size limit of 1 MiB")
 
-// Kinds of event that the gate and the store write. Callers may add others.
-const (
-	KindStart    = "start"    // a run was opened
-	KindAction   = "action"   // the gate decided
-	KindOutcome  = "outcome"  // what came of an allowed action
-	KindLookup   = "lookup"   // a name that no rule covers was looked up
-	KindRepeated = "repeated" // refusals that were counted, and have no events of their own
-	KindSeal     = "seal"     // site log: a run's checkpoint
-	KindTrust    = "trust"    // site log: a contract was trusted
-	KindRotate   = "rotate"   // site log: the host key was replaced
-
-	KindCatalog   = "catalog"   // a catalog selected the contract
-	KindResult    = "result"    // what a staged run produced
-	KindChallenge = "challenge" // a verifier was given a nonce
-	KindReceipt   = "receipt"   // a verifier's verdict
-
-	KindContract = "contract" // another contract decides the run's actions from here on
-	KindApproval = "approval" // a reviewer's signed verdict
-	KindAppeal   = "appeal"   // a denial was put to another reviewer
-	KindRetry    = "retry"    // a call repeated an action, and was given its result
-	KindChild    = "child"    // a run was opened with a part of this one's authority
-	KindEnd      = "end"      // the run's authority has ended
-
-	// An operator's acts. Those on one run are in its log too.
-	KindPause    = "pause"
-	KindResume   = "resume"
-	KindRevoke   = "revoke"
-	KindRenew    = "renew"
-	KindTenant   = "tenant"
-	KindReviewer = "reviewer"
-	KindToken    = "token"
-	KindSettle   = "settle"
-	KindUndo     = "undo"
-	KindPin      = "pin"
-)
-
 // An Event is one entry of a log. Its strings may hold any bytes.
 type Event struct {
 	Seq            int64 // position in the log, from 1
@@ -193,18 +157,5 @@ func ParseEvent(raw []byte) (Event, error) {
 	}
 	return e, nil
 }
-
-// Kinds of event about a run that a person works beside.
-const (
-	KindAllow      = "allow"      // it was allowed one more endpoint
-	KindSync       = "sync"       // the user's edits were brought into its stage
-	KindCheckpoint = "checkpoint" // its files and git state were kept as they stood
-	KindRewind     = "rewind"     // a person took some or all of its changes back
-	KindFork       = "fork"       // it began with the changes of another run
-	KindProtected  = "protected"  // it wrote directly, and these are the protected files that it made or changed
-)
-
-// KindPatch is the event that binds what "run --out" handed over.
-const KindPatch = "patch"
 
 const ToolAction, RequestAction = "tool", "request"

@@ -43,7 +43,7 @@ func publicPartOf(e *Event) publicPart {
 		}}
 	case KindEnd:
 		return publicPart{detail: []string{"exit_code", "why"}}
-	case KindChild, KindSeal, KindFork, KindCheckpoint, KindRewind, KindSync, KindAllow, "continue":
+	case KindChild, KindSeal, KindFork, KindCheckpoint, KindRewind, KindSync, KindAllow, KindContinue:
 		return publicPart{resource: true, detail: []string{"run", "checkpoint", "digest", "number", "selected_paths"}}
 	case KindContract:
 		return publicPart{detail: []string{"text", "attachments"}}
@@ -64,16 +64,16 @@ func publicPartOf(e *Event) publicPart {
 		}}
 	case KindPause, KindResume, KindRevoke, KindRenew: // an operator gives the reason for the record
 		return publicPart{resource: true, message: true, detail: []string{"run", "expires"}}
-	case KindTenant, KindReviewer, KindToken, KindSettle, KindUndo, KindPin, KindTrust, KindRotate, "host", "upload", "reload", "prune", "drill", "limit":
+	case KindTenant, KindReviewer, KindToken, KindSettle, KindUndo, KindPin, KindTrust, KindRotate, KindHost, KindUpload, KindReload, KindPrune, KindDrill, KindLimit:
 		return publicPart{resource: true, detail: []string{
 			"run", "runs", "uploads", "before", "expires", "seed", "key", "role", "groups", "tenants", "force", "digest", "old", "new", "plan", "approver",
 			"party", "by", "tenant", "ephemeral", "upload", "statement", "checkpoint", "shown", "remembered",
 		}}
-	case "protections":
+	case KindProtections:
 		return publicPart{detail: []string{"protections"}}
 	case KindLookup:
 		return publicPart{detail: []string{"name"}}
-	case "recovery", "discard": // the messages are fixed
+	case KindRecovery, KindDiscard: // the messages are fixed
 		return publicPart{message: true, detail: []string{"digest"}}
 	}
 	return publicPart{}

@@ -62,7 +62,7 @@ func (t *tally) noteCall(e proof.Event) error {
 			t.forbid(e, "approval", "action %.80q was admitted though it was %s", e.Action, earlier.status)
 		}
 		var d struct{ Cost map[string]int64 }
-		if err := readDetail(proof.Event{Kind: e.Kind, Detail: map[string]any{"cost": e.Detail["cost"]}}, &d); err != nil {
+		if err := (proof.Event{Kind: e.Kind, Detail: map[string]any{"cost": e.Detail["cost"]}}).ReadDetail(&d); err != nil {
 			return err
 		} else if err := t.spend(d.Cost); err != nil {
 			return err

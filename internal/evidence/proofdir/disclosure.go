@@ -61,7 +61,7 @@ func (d *disclosed) note(e proof.Event, size int) {
 		return
 	}
 	switch receipt, _ := e.Detail["receipt"].(string); e.Kind {
-	case "failure":
+	case proof.KindFailure:
 		d.failure = e.Message
 	case proof.KindReceipt:
 		d.reasons[receipt], d.size = proof.ReasonsIn(e.Detail), d.size+size

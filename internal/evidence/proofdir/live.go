@@ -33,7 +33,7 @@ func (t *tally) noteLive(e proof.Event) error {
 		t.ForkedFrom = clip(run, maxName)
 	case proof.KindProtected:
 		t.Planted = new(Planted)
-		return readDetail(e, t.Planted)
+		return e.ReadDetail(t.Planted)
 	}
 	return nil
 }

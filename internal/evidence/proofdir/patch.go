@@ -31,7 +31,7 @@ func (t *tally) notePatch(e proof.Event) error {
 		t.forbid(e, "patch", "a run hands over one patch")
 	}
 	p := new(Patch)
-	if err := readDetail(e, p); err != nil {
+	if err := e.ReadDetail(p); err != nil {
 		return err
 	}
 	t.Patch = p

@@ -75,7 +75,7 @@ func (t *tally) noteAsk(e proof.Event) error {
 		Expires        time.Time
 		Production     bool
 	}
-	if err := readDetail(e, &d); err != nil {
+	if err := e.ReadDetail(&d); err != nil {
 		return err
 	}
 	if _, again := t.questions[e.Action]; again {

@@ -1,7 +1,6 @@
 package proofdir
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -117,8 +116,8 @@ func (t *tally) noteAction(e proof.Event) error {
 }
 
 func (t *tally) noteRepeated(e proof.Event) error {
-	var d struct{ Count int64 }
-	if err := readDetail(e, &d); err != nil {
+	var d proof.RepeatedDetail
+	if err := e.ReadDetail(&d); err != nil {
 		return err
 	} else if d.Count < 1 || d.Count > math.MaxUint32 {
 		return errors.New("a count of refusals is out of range")
@@ -188,32 +187,32 @@ func (t *tally) keep(e proof.Event) (kept bool, err error) {
 	switch e.Kind {
 	case proof.KindStart:
 		err = t.noteStart(e)
-	case "protections":
+	case proof.KindProtections:
 		var d struct{ Protections []Protection }
-		err = readDetail(e, &d)
+		err = e.ReadDetail(&d)
 		t.Protections = append(t.Protections, d.Protections...)
 	case proof.KindCatalog:
 		if t.Catalog != nil || t.Ending.ExitCode != nil || len(t.contacts) > 0 {
 			t.forbid(e, "catalog", "a catalog selects once, before the workload starts")
 		}
 		t.Catalog = new(Selection)
-		err = readDetail(e, t.Catalog)
-	case "limit":
+		err = e.ReadDetail(t.Catalog)
+	case proof.KindLimit:
 		t.Ending.Limits = append(t.Ending.Limits, e.Resource)
 	case proof.KindEnd:
 		var d Ending
-		err = readDetail(e, &d)
+		err = e.ReadDetail(&d)
 		t.Ending.ExitCode, t.Open = d.ExitCode, false
 		if t.Kind != "" {
 			t.Ending.Why = d.Why
 		}
-	case "failure":
+	case proof.KindFailure:
 		t.Ending.Failed, t.Ending.Failure = true, e.Message
-	case "recovery": // with a detail, it was an apply that was cut off
+	case proof.KindRecovery: // with a detail, it was an apply that was cut off
 		t.Ending.Crashed = t.Ending.Crashed || len(e.Detail) == 0
 	case proof.KindResult:
 		t.Result = new(Result)
-		err = readDetail(e, t.Result)
+		err = e.ReadDetail(t.Result)
 	case proof.KindAllow, proof.KindSync, proof.KindRewind, proof.KindFork, proof.KindProtected:
 		err = t.noteLive(e)
 	case proof.KindPatch:
@@ -247,7 +246,7 @@ func (t *tally) noteAuthority(e proof.Event) (err error) {
 		t.Calls.Retries++
 	case proof.KindRenew:
 		var d struct{ Expires time.Time }
-		err = readDetail(e, &d)
+		err = e.ReadDetail(&d)
 		t.Expires = d.Expires
 	case proof.KindPause, proof.KindResume, proof.KindRevoke:
 		t.Ending.Revoked = t.Ending.Revoked || e.Kind == proof.KindRevoke
@@ -275,20 +274,9 @@ func (t *tally) noteContract(e proof.Event) error {
 	return nil
 }
 
-func readDetail(e proof.Event, into any) error {
-	text, err := json.Marshal(e.Detail)
-	if err == nil {
-		err = json.Unmarshal(text, into)
-	}
-	if err != nil {
-		return fmt.Errorf("the detail of a %s: %w", e.Kind, err)
-	}
-	return nil
-}
-
 func (t *tally) noteStart(e proof.Event) error {
 	var d Facts
-	err := readDetail(e, &d)
+	err := e.ReadDetail(&d)
 	t.Facts = Facts{Run: d.Run, Actor: e.Actor, Workspace: d.Workspace, Started: e.Time, ContractDigest: e.ContractDigest,
 		Program: d.Program, CommandDigest: d.CommandDigest, Labels: d.Labels, BaseCommit: d.BaseCommit, Continues: d.Continues,
 		Parent: d.Parent, Kind: d.Kind, Tenant: d.Tenant, Attrs: d.Attrs, Expires: d.Expires, Open: d.Kind == runGranted}
@@ -297,7 +285,7 @@ func (t *tally) noteStart(e proof.Event) error {
 
 func (t *tally) noteVerdict(e proof.Event) error {
 	var v Verdict
-	if err := readDetail(e, &v); err != nil {
+	if err := e.ReadDetail(&v); err != nil {
 		return err
 	}
 	if e.Kind == proof.KindChallenge {
@@ -329,7 +317,7 @@ func (t *tally) notePromotion(e proof.Event) error {
 		return nil
 	}
 	var p Promotion
-	if err := readDetail(e, &p); err != nil {
+	if err := e.ReadDetail(&p); err != nil {
 		return err
 	}
 	p.Action, p.Code, p.Outcome, p.Undone = e.Action, e.Code, outcomeRefused, false

@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/proofdir"
@@ -79,7 +79,7 @@ func (v *visit) readSteps(s *story, last int64) error {
 				last = e.Seq
 				break
 			}
-			if e.Decision == "deny" || !s.RefusedOnly && e.Kind != "protections" && e.Kind != proof.KindChallenge { // the panels have those
+			if e.Decision == "deny" || !s.RefusedOnly && e.Kind != proof.KindProtections && e.Kind != proof.KindChallenge { // the panels have those
 				s.Steps = append(s.Steps, stepOf(e))
 			}
 		}
@@ -125,14 +125,13 @@ func (v *visit) scan(after, last int64, take func(proof.Event)) error {
 }
 
 func (s *story) noteContact(e proof.Event) {
-	times := int64(1)
+	repeated := proof.RepeatedDetail{Count: 1}
 	if e.Kind == proof.KindRepeated && e.Resource != "" {
-		count, _ := e.Detail["count"].(json.Number)
-		times, _ = count.Int64()
+		_ = e.ReadDetail(&repeated) // a count that cannot be read is shown as one
 	} else if e.Kind != proof.KindAction {
 		return
 	}
-	if e.Decision == "ask" || e.Type != "connect" && e.Type != "request" && e.Type != "refresh" {
+	if e.Decision == "ask" || e.Type != gate.TypeConnect && e.Type != gate.TypeRequest && e.Type != gate.TypeRefresh {
 		return
 	}
 	endpoint := proofdir.Endpoint(e)
@@ -148,7 +147,7 @@ func (s *story) noteContact(e proof.Event) {
 	if e.Decision == "allow" {
 		s.Hosts[at].Allowed++
 	} else {
-		s.Hosts[at].Refused += int(times)
+		s.Hosts[at].Refused += int(repeated.Count)
 	}
 }
 

@@ -52,7 +52,7 @@ func DiscardAs(s *statedir.Dir, id, by string) error {
 		} else if err := recoverRun(s, id); err != nil {
 			return err
 		}
-		return s.AppendAndSeal(id, proof.Event{Kind: kindDiscard, Actor: by, Message: "the staged changes were discarded"},
+		return s.AppendAndSeal(id, proof.Event{Kind: proof.KindDiscard, Actor: by, Message: "the staged changes were discarded"},
 			func(r *store.Run) { r.Stage, r.State = "", store.Discarded })
 	}
 	return DiscardEnded(s, id, by, AnyChanges)
@@ -75,7 +75,7 @@ func DiscardEnded(s *statedir.Dir, id, by string, check StageCheck) error {
 }
 
 func drop(s *statedir.Dir, id, by string, staged *stage.Stage, why string) error {
-	event := proof.Event{Kind: kindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
+	event := proof.Event{Kind: proof.KindDiscard, Time: time.Now(), Actor: by, Message: "the staged changes were " + why}
 	if err := s.AppendAndSeal(id, event, func(r *store.Run) {
 		r.Stage = ""
 		if r.State == store.Staged {

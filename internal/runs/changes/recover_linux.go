@@ -41,7 +41,7 @@ func NoteRecovery(s *statedir.Dir, recovered apply.Recovered, tell func(string))
 	}
 	if recovered.Began {
 		tell(message)
-		err = errors.Join(err, log.Append(proof.Event{Kind: kindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}}))
+		err = errors.Join(err, log.Append(proof.Event{Kind: proof.KindRecovery, Message: message, Detail: map[string]any{"digest": "sha256:" + recovered.Digest}}))
 	}
 	if len(recovered.Left) > 0 {
 		const most = 20

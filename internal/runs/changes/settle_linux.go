@@ -18,16 +18,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// The kinds of event that a run's life adds to its log.
-const (
-	KindProtections = "protections" // what was in force when the workload started
-	KindLimit       = "limit"       // the workload ran into a limit
-	KindFailure     = "failure"     // the run did not start
-	kindRecovery    = "recovery"    // a later command settled what a crash left
-	kindContinue    = "continue"    // another run took over the changes
-	kindDiscard     = "discard"     // the changes were dropped
-)
-
 // Recover finishes what killed processes left. A run that cannot be settled is
 // reported and left as it is, so that it does not stand in the way of the others.
 func Recover(s *statedir.Dir) error {
@@ -83,7 +73,7 @@ func recoverRun(s *statedir.Dir, id string) error {
 	if slices.ContainsFunc(r.Protections, func(p store.Protection) bool { return p.Name == "workspace" && p.Status != string(sandbox.Enforced) }) {
 		s.Notify(fmt.Sprintf("run %s wrote straight to %s and was cut off, so the protected files that it made were not listed; look before you use it", id, r.Workspace))
 	}
-	return s.AppendAndSeal(id, proof.Event{Kind: kindRecovery, Message: "Cordon ended before it could seal this log, so events may be missing"},
+	return s.AppendAndSeal(id, proof.Event{Kind: proof.KindRecovery, Message: "Cordon ended before it could seal this log, so events may be missing"},
 		func(r *store.Run) { r.State, r.Ended, r.Incomplete = state, ended, true })
 }
 
@@ -163,7 +153,7 @@ func HandOver(s *statedir.Dir, r store.Run) error {
 	if earlier, err := s.Store.Run(r.Continues); err != nil || earlier.State == store.Continued {
 		return err
 	}
-	return s.AppendAndSeal(r.Continues, proof.Event{Kind: kindContinue, Detail: map[string]any{"run": r.ID}},
+	return s.AppendAndSeal(r.Continues, proof.Event{Kind: proof.KindContinue, Detail: map[string]any{"run": r.ID}},
 		func(earlier *store.Run) { earlier.State = store.Continued })
 }
 

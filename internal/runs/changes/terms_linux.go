@@ -41,7 +41,7 @@ func RecordResult(s *statedir.Dir, r store.Run, staged *stage.Stage, log *store.
 	}
 	entries, err := diff.Manifest(staged, nil, verifier.MaxSize(t.Contract.Limits))
 	if errors.Is(err, diff.ErrTooLarge) {
-		return log.Append(proof.Event{Kind: KindLimit, Resource: "result_size"})
+		return log.Append(proof.Event{Kind: proof.KindLimit, Resource: "result_size"})
 	} else if err != nil {
 		return err
 	}

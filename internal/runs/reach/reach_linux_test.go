@@ -92,7 +92,7 @@ func TestEachGuardRefusesAndAllowsItsTwin(t *testing.T) {
 		"the destination": {verified + "promote: {product: out, to: ~/results}\nfiles: {write: [~/results]}", "lies where a run can write",
 			verified + "promote: {product: out, to: ~/results}\nfiles: {write: [~/plain]}"},
 		"a target's program":                   {target("") + "files: {write: [~/target]}", "belongs to the target notes", target("") + "files: {read: [~/target]}"},
-		"a target's data":                      {target("files: {write: [~/plain]}") + "files: {write: [~/plain]}", "belongs to the target notes", target("files: {write: [~/plain]}")},
+		"a target's data, by way of a link":    {target("files: {write: [~/keys]}") + "files: {write: [~/link]}", "belongs to the target notes", target("files: {write: [~/plain]}") + "files: {write: [~/link]}"},
 		"a target that writes its own program": {target("files: {write: [~/target]}"), "could change what Cordon runs", target("files: {write: [~/results]}")},
 		"a target that reads a source": {secretIn("~/keys/token") + target("files: {read: [~/keys]}"), "the source of secret KEY",
 			secretIn("~/keys/token") + target("files: {read: [~/plain]}")},

@@ -8,9 +8,6 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// kindReload is the site log's event for an attempt to load the served contract again.
-const kindReload = "reload"
-
 // Reload reads the contract again. If that fails, the earlier one goes on deciding reads, and writes
 // are refused until a reload succeeds: the change may have been meant to take one of them away.
 func (v *Service) Reload() error {
@@ -27,7 +24,7 @@ func (v *Service) Reload() error {
 
 func (v *Service) noteReload(failure error) {
 	inForce, _ := v.Contract()
-	e := proof.Event{Kind: kindReload, Resource: v.Service, ContractDigest: inForce.Digest(), Outcome: "loaded"}
+	e := proof.Event{Kind: proof.KindReload, Resource: v.Service, ContractDigest: inForce.Digest(), Outcome: "loaded"}
 	if failure != nil {
 		// Only the first line: those after it may show the contract's text.
 		cause, _, _ := strings.Cut(v.conceal(failure.Error()), "\n")

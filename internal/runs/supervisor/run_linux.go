@@ -331,7 +331,7 @@ func (x *Run) noteProtections() error {
 	x.noting = time.AfterFunc(10*time.Millisecond, func() {
 		_ = x.state.Store.Lightly(func(tx *store.Tx) error { return tx.UpdateRun(x.row.ID, func(r *store.Run) { r.Protections = all }) })
 	})
-	return x.log.Append(proof.Event{Kind: changes.KindProtections, Detail: map[string]any{"protections": all}})
+	return x.log.Append(proof.Event{Kind: proof.KindProtections, Detail: map[string]any{"protections": all}})
 }
 
 func (x *Run) admit() error {
@@ -428,7 +428,7 @@ func (x *Run) stop() {
 func (x *Run) finish(exit sandbox.Exit, result *Result) (err error) {
 	result.DiskFull = x.state.ReleaseReserve()
 	if result.DiskFull {
-		_ = x.log.Append(proof.Event{Kind: changes.KindLimit, Resource: statedir.LimitDiskFull})
+		_ = x.log.Append(proof.Event{Kind: proof.KindLimit, Resource: statedir.LimitDiskFull})
 	}
 	if x.asked.Load() {
 		_ = x.state.Withdraw(x.row.ID) // failing that, the next command closes them
@@ -444,7 +444,7 @@ func (x *Run) finish(exit sandbox.Exit, result *Result) (err error) {
 		exit.Code = exitKilled
 	}
 	if exit.Exceeded != "" {
-		_ = x.log.Append(proof.Event{Kind: changes.KindLimit, Resource: string(exit.Exceeded)}) // a failure shows at Close
+		_ = x.log.Append(proof.Event{Kind: proof.KindLimit, Resource: string(exit.Exceeded)}) // a failure shows at Close
 	}
 	_ = x.log.Append(proof.Event{Kind: proof.KindEnd, Detail: map[string]any{"exit_code": exit.Code}})
 	if x.watch != nil {
@@ -529,7 +529,7 @@ func (x *Run) abandon(cause error) (err error) {
 		x.log = log
 		x.concealLog()
 	}
-	return errors.Join(err, x.log.Append(proof.Event{Kind: changes.KindFailure, Message: cause.Error()}), x.log.Close(fail))
+	return errors.Join(err, x.log.Append(proof.Event{Kind: proof.KindFailure, Message: cause.Error()}), x.log.Close(fail))
 }
 
 func (x *Run) release() {

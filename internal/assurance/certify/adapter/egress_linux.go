@@ -58,7 +58,7 @@ func (s *scene) readLogs() {
 	for _, r := range runs {
 		if r.Kind == store.Server && r.ContractFile == s.file() {
 			s.must("read the adapter's log", s.site.Store.Events(r.ID, 0, func(e proof.Event, _ []byte) error {
-				if name, ok := e.Detail["name"].(string); ok && e.Kind == "lookup" {
+				if name, ok := e.Detail["name"].(string); ok && e.Kind == proof.KindLookup {
 					s.contacts[logged("a lookup of "+name)] = true
 				} else if e.Kind == proof.KindAction {
 					s.contacts[logged(e.Resource)] = true
