@@ -14,7 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/preset"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -146,7 +146,7 @@ func CheckTrust(s *statedir.Dir, c *contract.Contract) error {
 	if err != nil || known && digest == c.Digest() {
 		return err
 	}
-	if err := reach.CheckBeforeTrust(c); err != nil { // the difference would show the value
+	if err := runsecrets.CheckBeforeTrust(c); err != nil { // the difference would show the value
 		return err
 	}
 	label := "trusted"
@@ -158,7 +158,7 @@ func CheckTrust(s *statedir.Dir, c *contract.Contract) error {
 
 // Trust accepts a contract as it is now.
 func Trust(s *statedir.Dir, c *contract.Contract) error {
-	if err := reach.CheckBeforeTrust(c); err != nil {
+	if err := runsecrets.CheckBeforeTrust(c); err != nil {
 		return err
 	}
 	return s.Store.Trust(statedir.MainFile(c), c.Digest(), c.Text())

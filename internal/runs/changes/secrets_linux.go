@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -26,7 +26,7 @@ func ResolveAgain(sources []stage.SecretSource, o secret.Options) (*redact.Redac
 		o.Writable = append(o.Writable, s.Writable...)
 		c.Secrets = append(c.Secrets, contract.Secret{Name: s.Name, From: contract.SecretSource{Kind: contract.SourceKind(s.Kind), Value: s.Value, Dir: s.Dir, Variable: s.Variable}})
 	}
-	set, err := reach.ResolveSecrets(&c, o)
+	set, err := runsecrets.Resolve(&c, o)
 	return set.Redactor(), err
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -33,7 +34,7 @@ func AuditSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Place) (
 	if err != nil {
 		return Audit{}, err
 	}
-	set, err := reach.ResolveSecrets(c, reach.SecretOptions(s, c, place))
+	set, err := runsecrets.Resolve(c, reach.SecretOptions(s, c, place))
 	a := Audit{Unresolved: err, Conceal: set.Conceal, Warnings: unreachable(c)}
 	if set.Redactor() != nil {
 		a.searchVariables(set, c, l)

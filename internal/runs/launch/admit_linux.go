@@ -11,7 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/store"
@@ -90,7 +90,7 @@ func (a *selection) decide(dir admission.CatalogDir, choice admission.Choice) (e
 
 // observe pins the command, and finds the caller's entry.
 func (a *selection) observe() (err error) {
-	if a.Program, err = reach.Pin(a.state, a.Command[0], a.Place, nil, false); err != nil {
+	if a.Program, err = pinned.Pin(a.state, a.Command[0], a.Place, nil, false); err != nil {
 		return &catalog.Refusal{Code: catalog.UnknownCaller, Msg: "the command cannot be identified: " + err.Error()}
 	}
 	a.detail["executable_digest"] = a.Program.Digest

@@ -14,8 +14,10 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
+	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -87,7 +89,7 @@ func (a *selection) refuseTypedSecrets() error {
 			if s.From.Kind == contract.FromCommand {
 				continue
 			}
-			set, _ := reach.ResolveSecrets(&contract.Contract{Secrets: []contract.Secret{s}}, reach.SecretOptions(a.state, class, a.Place))
+			set, _ := runsecrets.Resolve(&contract.Contract{Secrets: []contract.Secret{s}}, reach.SecretOptions(a.state, class, a.Place))
 			if line := strings.Join(a.Command, "\x00"); set.Redactor().String(line) != line {
 				return supervisor.ErrTypedSecret
 			}
@@ -106,11 +108,11 @@ func (a *selection) analyzerJob(analyzer catalog.Analyzer) (job supervisor.Job, 
 		self, err := os.Executable()
 		if err == nil {
 			job.Args = []string{"cordon", "catalog", "analyze"}
-			job.Program, err = reach.Pin(a.state, self, a.Place, nil, false)
+			job.Program, err = pinned.Pin(a.state, self, a.Place, nil, false)
 		}
 		return job, err
 	}
-	if job.Program, err = reach.Pin(a.state, analyzer.Run[0], a.Place, nil, true); err == nil && job.Program.Digest != analyzer.Digest {
+	if job.Program, err = pinned.Pin(a.state, analyzer.Run[0], a.Place, nil, true); err == nil && job.Program.Digest != analyzer.Digest {
 		err = fmt.Errorf("%s has the digest %s, and the catalog pins %s", job.Program.Path, job.Program.Digest, analyzer.Digest)
 		job.Program.Close()
 	}

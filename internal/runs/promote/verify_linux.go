@@ -19,7 +19,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -168,7 +168,7 @@ func runVerifier(s *statedir.Dir, v contract.Verifier, under *contract.Contract,
 	if v.Profile == contract.Build {
 		r.Profile = string(contract.Build)
 	}
-	program, err := reach.Pin(s, v.Run[0], statedir.Place{Workspace: view[0].Host, Dir: view[0].Host}, under, true)
+	program, err := pinned.Pin(s, v.Run[0], statedir.Place{Workspace: view[0].Host, Dir: view[0].Host}, under, true)
 	if err != nil {
 		return noAnswer(err)
 	}

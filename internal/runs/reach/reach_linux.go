@@ -91,7 +91,7 @@ func guardDestination(s *statedir.Dir, c *contract.Contract, place statedir.Plac
 	if c.Promote == nil {
 		return nil, nil
 	}
-	if runsCanChoose(s, c.Promote.To, place, c) {
+	if RunsCanChoose(s, c.Promote.To, place, c) {
 		return nil, &statedir.InputError{Msg: "promote.to, " + c.Promote.To + ", lies where a run can write", Hint: "name a folder outside the workspace and files.write"}
 	}
 	return []layout.Guard{{Path: c.Promote.To, What: "the destination, promote.to"}}, nil

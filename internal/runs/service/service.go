@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/notify"
 	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -92,9 +93,9 @@ func (v *Service) load(c *contract.Contract, check bool) error {
 	}
 	own := *c // a gateway needs no secret that only a sandbox would use
 	own.Secrets = slices.DeleteFunc(slices.Clone(c.Secrets), func(s contract.Secret) bool { return !c.TargetsUse(s.Name) })
-	secrets, err := reach.ResolveSecrets(&own, reach.SecretOptions(v.State, &own, statedir.Place{Workspace: v.State.Home}))
+	secrets, err := runsecrets.Resolve(&own, reach.SecretOptions(v.State, &own, statedir.Place{Workspace: v.State.Home}))
 	if err == nil {
-		err = reach.CheckNoHeldValue(c, secrets)
+		err = runsecrets.CheckNoHeldValue(c, secrets)
 	}
 	if err != nil {
 		return err
@@ -102,7 +103,7 @@ func (v *Service) load(c *contract.Contract, check bool) error {
 	v.secrets = append(v.secrets, secrets)
 	text := secrets.Conceal(c.Text())
 	if err := v.Load(c, text, supervisor.Connector(v.State, c, secrets), check); err != nil {
-		return reach.ConcealError(secrets, supervisor.AsInput(err))
+		return runsecrets.ConcealError(secrets, supervisor.AsInput(err))
 	}
 	v.text = text
 	return nil

@@ -14,7 +14,7 @@ import (
 // UndoAction reverses a tool's write. A gateway that serves its contract does
 // that, as it may hold the target's process. Failing one, this process does.
 func UndoAction(s *statedir.Dir, a *store.Action, force bool, choice admission.Choice, place statedir.Place) (*store.Action, error) {
-	keeper, err := s.Gates()
+	gates, err := s.Gates()
 	if err != nil {
 		return nil, err
 	} else if err := s.Operator().RequestUndo(a.ID, force); err != nil {
@@ -23,7 +23,7 @@ func UndoAction(s *statedir.Dir, a *store.Action, force bool, choice admission.C
 	await := func(limit time.Duration, done func(*store.UndoRequest) bool) (*store.Action, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
-		return keeper.Await(ctx, a.ID, func(a *store.Action) bool { return done(a.Undo) })
+		return gates.Await(ctx, a.ID, func(a *store.Action) bool { return done(a.Undo) })
 	}
 	if a, err = await(500*time.Millisecond, func(u *store.UndoRequest) bool { return u.Worker != "" }); err != nil {
 		return nil, err

@@ -11,11 +11,11 @@ import (
 
 // NewGateway makes the gateway that serves a contract's tools.
 func NewGateway(s *statedir.Dir, c *contract.Contract, granted bool) (*toolcall.Gateway, error) {
-	keeper, err := s.Gates()
+	gates, err := s.Gates()
 	if err != nil {
 		return nil, err
 	}
-	return toolcall.New(toolcall.Options{Store: s.Store, Gates: keeper, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
+	return toolcall.New(toolcall.Options{Store: s.Store, Gates: gates, Service: ServiceName(c), Granted: granted, Notify: s.Notify}), nil
 }
 
 // ServiceName is how the store knows a contract across its changes.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -26,7 +27,7 @@ const (
 // A Job is a program that Cordon runs for a judgement: a verifier or an analyzer.
 // It gets a sandbox of its own, a fresh home and no network, and keeps nothing.
 type Job struct {
-	Program *reach.Program
+	Program *pinned.Program
 	Args    []string
 	Input   []byte
 	Strict  bool // no writes, sockets or new processes

@@ -20,8 +20,10 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/notify"
+	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
@@ -90,8 +92,8 @@ type Request struct {
 	Analyzed                 bool
 	Salt                     string // of the command's digest, if an inference has used one
 	ID, Class, CatalogDigest string
-	Program                  *reach.Program // the very bytes to run
-	Admission                *proof.Event   // put on record before the workload starts
+	Program                  *pinned.Program // the very bytes to run
+	Admission                *proof.Event    // put on record before the workload starts
 }
 
 // A Result is how a run ended.
@@ -177,7 +179,7 @@ func (x *Run) prepare(steps []func() error) (*Run, error) {
 		if err := step(); err != nil {
 			defer x.release()
 			_, ofSecrets := errors.AsType[SecretError](err)
-			err = reach.ConcealError(x.secrets, errors.Join(err, x.abandon(err)))
+			err = runsecrets.ConcealError(x.secrets, errors.Join(err, x.abandon(err)))
 			if ofSecrets { // concealing may have left only the text
 				err = SecretError{err}
 			}
@@ -267,7 +269,7 @@ func (x *Run) Complete() (*Result, error) {
 	if x.onRecord() {
 		err = errors.Join(err, x.finish(exit, result), x.relay.Err())
 	}
-	return result, reach.ConcealError(x.secrets, err)
+	return result, runsecrets.ConcealError(x.secrets, err)
 }
 
 // RunID returns the run's id.
@@ -311,11 +313,11 @@ func (x *Run) openLog() (err error) {
 		return err
 	}
 	x.concealLog()
-	keeper, err := x.state.Keeper()
+	gates, err := x.state.Gates()
 	if err != nil {
 		return err
 	}
-	x.gate = keeper.Open(toolcall.Identity(x.row), x.log)
+	x.gate = gates.Open(toolcall.Identity(x.row), x.log)
 	go x.state.Store.PublicKey() // the seal needs the key, and expanding it takes a millisecond
 	_, err = x.gate.Standing()
 	return err

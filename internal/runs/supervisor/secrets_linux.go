@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
@@ -24,9 +25,9 @@ func (x *Run) openSecrets() (err error) {
 		return nil
 	}
 	x.seed = x.placeholderSeed()
-	x.secrets, err = reach.ResolveSecrets(x.Contract, x.ownSecretOptions())
+	x.secrets, err = runsecrets.Resolve(x.Contract, x.ownSecretOptions())
 	if err == nil {
-		err = reach.CheckNoHeldValue(x.Contract, x.secrets)
+		err = runsecrets.CheckNoHeldValue(x.Contract, x.secrets)
 	}
 	if err != nil {
 		err = SecretError{err}

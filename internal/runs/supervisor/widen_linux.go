@@ -26,14 +26,14 @@ func (x *Run) allow(spec, by string) error {
 	if err != nil {
 		return err
 	}
-	keeper, err := x.state.Keeper()
+	gates, err := x.state.Gates()
 	if err != nil {
 		return err
 	}
 	narrow := cmp.Or(x.widened, &x.Contract.Network)
 	var wide *contract.Network
 	var invalid error
-	err = keeper.DoForSite(context.Background(), toolcall.Identity(x.row), gate.Action{
+	err = gates.DoForSite(context.Background(), toolcall.Identity(x.row), gate.Action{
 		By: gate.Operator(by), Kind: gate.Allow, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID},
 		Validate: func(context.Context) error {
 			if wide, invalid = narrow.With(rule); invalid != nil {

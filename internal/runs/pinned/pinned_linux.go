@@ -1,4 +1,7 @@
-package reach
+// Package pinned finds a program on the host and copies it, so that a sandbox runs the very bytes that were hashed.
+//
+// It pins the executable alone, and not its interpreter or libraries, which it assumes that no run can write.
+package pinned
 
 import (
 	"crypto/sha256"
@@ -6,14 +9,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
@@ -33,13 +32,13 @@ func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Cont
 		search = c.Env.Set["PATH"]
 	}
 	if hostOnly {
-		search = HostPath(s, search, place, c)
+		search = reach.HostPath(s, search, place, c)
 	}
-	path, err := FindProgram(command, search, place.Dir)
+	path, err := reach.FindProgram(command, search, place.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if hostOnly && runsCanChoose(s, path, place, c) {
+	if hostOnly && reach.RunsCanChoose(s, path, place, c) {
 		return nil, fmt.Errorf("%s lies where a run can write, so it cannot be trusted", path)
 	}
 	p := &Program{Path: path}
@@ -52,49 +51,6 @@ func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Cont
 		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
 	return p, nil
-}
-
-// FindProgram returns the executable that a shell in dir would find, with search as its PATH.
-func FindProgram(command, search, dir string) (string, error) {
-	candidates := []string{command}
-	if !strings.Contains(command, "/") {
-		candidates = nil
-		for _, folder := range filepath.SplitList(search) {
-			candidates = append(candidates, filepath.Join(folder, command))
-		}
-	}
-	for _, path := range candidates {
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(dir, path)
-		}
-		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Access(path, unix.X_OK) == nil {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%s is not a program on this host", command)
-}
-
-// runsCanChoose reports whether a workload could decide what is found at path.
-func runsCanChoose(s *statedir.Dir, path string, place statedir.Place, c *contract.Contract) bool {
-	writable := []string{place.Workspace, s.Home}
-	if c != nil {
-		writable = append(writable, c.Files.Write...)
-	}
-	real, links := layout.Follow(path)
-	return slices.ContainsFunc(writable, func(dir string) bool {
-		if dir == "" {
-			return false
-		}
-		dir, _ = layout.Follow(dir)
-		return layout.Within(real, dir) || slices.ContainsFunc(links, func(link sandbox.Link) bool { return layout.Within(link.Path, dir) })
-	})
-}
-
-// HostPath leaves out of a PATH whatever a workload could fill.
-func HostPath(s *statedir.Dir, search string, place statedir.Place, c *contract.Contract) string {
-	return strings.Join(slices.DeleteFunc(filepath.SplitList(search), func(dir string) bool {
-		return !filepath.IsAbs(dir) || runsCanChoose(s, dir, place, c)
-	}), ":")
 }
 
 func (p *Program) copy() error {
@@ -123,6 +79,7 @@ func (p *Program) Close() {
 	}
 }
 
+// PathInside returns where a sandbox shows it, or "" for nil.
 func (p *Program) PathInside() string {
 	if p == nil {
 		return ""
@@ -130,6 +87,7 @@ func (p *Program) PathInside() string {
 	return p.Real
 }
 
+// Show mounts the copy at that path.
 func (p *Program) Show(l *layout.Layout) {
 	if p != nil {
 		l.Add(sandbox.Mount{Source: p.scratch.Join("program"), Target: p.Real}, "a pinned program")

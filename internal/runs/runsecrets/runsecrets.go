@@ -1,4 +1,8 @@
-package reach
+// Package runsecrets reads the secrets of a contract for a run or a gateway, and keeps their values out of errors.
+//
+// It makes the process undumpable before it reads one. It assumes that package reach has put their sources
+// out of a sandbox's sight, and it recognises a value only in the spellings that package redact knows.
+package runsecrets
 
 import (
 	"context"
@@ -14,13 +18,8 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 )
 
-// SecretOptions counts the state folder as writable, since it has the private homes.
-func SecretOptions(s *statedir.Dir, c *contract.Contract, place statedir.Place) secret.Options {
-	return secret.Options{Env: os.Environ(), Home: statedir.UserHome(), Writable: append([]string{place.Workspace, s.Home}, c.Files.Write...)}
-}
-
-// ResolveSecrets always returns a Set, which conceals whatever was found.
-func ResolveSecrets(c *contract.Contract, o secret.Options) (*secret.Set, error) {
+// Resolve always returns a Set, which conceals whatever was found.
+func Resolve(c *contract.Contract, o secret.Options) (*secret.Set, error) {
 	var err error
 	if len(secret.Listed(c)) > 0 {
 		if err = statedir.Undumpable(); err != nil {
@@ -58,12 +57,12 @@ func CheckNoHeldValue(c *contract.Contract, set *secret.Set) error {
 	}
 }
 
-// CheckBeforeTrust is checkNoHeldValue for the sources that can be read without running anything.
+// CheckBeforeTrust is CheckNoHeldValue for the sources that can be read without running anything.
 func CheckBeforeTrust(c *contract.Contract) error {
 	readable := &contract.Contract{Secrets: slices.DeleteFunc(slices.Clone(secret.Listed(c)), func(s contract.Secret) bool {
 		return s.From.Kind == contract.FromCommand || s.From.Kind == contract.FromLogin
 	})}
-	set, _ := ResolveSecrets(readable, secret.Options{Env: os.Environ(), Home: statedir.UserHome()}) // a run reports a missing value
+	set, _ := Resolve(readable, secret.Options{Env: os.Environ(), Home: statedir.UserHome()}) // a run reports a missing value
 	return CheckNoHeldValue(c, set)
 }
 
