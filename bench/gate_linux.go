@@ -167,7 +167,7 @@ func storeActions(home string) {
 	check(err)
 	const group = 10_000
 	for first := 0; first < manyActions; first += group {
-		check(s.Lightly(func(tx *store.Tx) (err error) {
+		check(s.UpdateNoSync(func(tx *store.Tx) (err error) {
 			for i := first; i < first+group && err == nil; i++ {
 				at := began.Add(time.Duration(i) * 80 * time.Millisecond)
 				a := &store.Action{

@@ -81,7 +81,7 @@ func storeRuns(home, location string, n int) *runStore {
 	const group, rare = 100, 25
 	began, ids := time.Now().Add(-time.Duration(n)*time.Second), make([]string, n)
 	for first := 0; first < n; first += group {
-		check(s.Lightly(func(tx *store.Tx) (err error) {
+		check(s.UpdateNoSync(func(tx *store.Tx) (err error) {
 			for i := first; i < first+group && err == nil; i++ {
 				ids[i] = store.NewRunID()
 				r := store.Run{

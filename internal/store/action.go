@@ -44,11 +44,11 @@ func (s Status) Final() bool { return s != Pending && s != InFlight }
 // An Action is a tool call, or anything else that waited for an approval.
 // Unlike a log, it holds arguments and results.
 type Action struct {
-	ID     string `json:"-"`
-	Run    string `json:"-"`
-	Status Status `json:"-"`
-	Claim  []byte `json:"-"` // no two actions have the same; nil is none
-	Turn   string `json:"-"` // writes with the same one take turns
+	ID      string `json:"-"`
+	Run     string `json:"-"`
+	Status  Status `json:"-"`
+	Claim   []byte `json:"-"` // no two actions have the same; nil is none
+	LockKey string `json:"-"` // writes with the same one go one at a time
 	// Version counts the times that it was saved.
 	Version int64 `json:"-"`
 
@@ -60,7 +60,7 @@ type Action struct {
 	Service  string      `json:"service,omitempty"` // the gateways that may carry it on
 	Worker   string      `json:"worker,omitempty"`  // the process that is acting, or waiting to
 	Caller   string      `json:"caller,omitempty"`  // the scope and the target of a write, as a digest
-	Subject  string      `json:"subject,omitempty"` // what a write that takes no turn is about; it becomes its Turn if it is unknown
+	Subject  string      `json:"subject,omitempty"` // what a write that takes no lock is about; it becomes its LockKey if it is unknown
 	Keyless  bool        `json:"keyless,omitempty"` // its claim is made of its content
 	Content  string      `json:"content,omitempty"` // what a retry must repeat, as a digest
 	Digest   string      `json:"digest,omitempty"`
@@ -149,7 +149,7 @@ func (a *Action) Open() bool {
 const actionColumns = "id, run, claim, turn, status, version, body"
 
 func (a *Action) fields(body *[]byte) []any {
-	return []any{&a.ID, &a.Run, &a.Claim, &a.Turn, &a.Status, &a.Version, body}
+	return []any{&a.ID, &a.Run, &a.Claim, &a.LockKey, &a.Status, &a.Version, body}
 }
 
 func (a *Action) decode(body []byte) (*Action, error) {
@@ -172,18 +172,18 @@ func (tx *Tx) Save(a *Action) error {
 	if a.Claim != nil {
 		claim = a.Claim
 	}
-	open, turn := 0, a.Turn
+	open, lockKey := 0, a.LockKey
 	if a.Open() {
 		open = 1
 	}
-	if a.Status == Unknown && turn == "" {
-		turn = a.Subject
+	if a.Status == Unknown && lockKey == "" {
+		lockKey = a.Subject
 	}
 	query := `UPDATE actions SET claim = $3, turn = $4, status = $5, open = $6, version = $7, body = $8 WHERE id = $1 AND run = $2 AND version + 1 = $7`
 	if a.Version == 0 {
 		query = `INSERT INTO actions (id, run, claim, turn, status, open, version, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`
 	}
-	changed, err := tx.q.change(query, a.ID, a.Run, claim, turn, string(a.Status), open, a.Version+1, body.String())
+	changed, err := tx.q.Change(query, a.ID, a.Run, claim, lockKey, string(a.Status), open, a.Version+1, body.String())
 	if err == nil && changed == 0 {
 		return ErrChanged
 	}
@@ -208,7 +208,7 @@ func (tx *Tx) Claimant(claim []byte) (*Action, error) {
 func (tx *Tx) oneAction(query string, key any) (*Action, error) {
 	var body []byte
 	a := new(Action)
-	if found, err := tx.q.get(query, []any{key}, a.fields(&body)...); !found {
+	if found, err := tx.q.Get(query, []any{key}, a.fields(&body)...); !found {
 		return nil, err
 	}
 	return a.decode(body)
@@ -216,7 +216,7 @@ func (tx *Tx) oneAction(query string, key any) (*Action, error) {
 
 // CountPending returns how many of a run's actions wait.
 func (tx *Tx) CountPending(run string) (n int, err error) {
-	_, err = tx.q.get(`SELECT count(*) FROM actions WHERE open = 1 AND run = $1 AND status = 'pending'`, []any{run}, &n)
+	_, err = tx.q.Get(`SELECT count(*) FROM actions WHERE open = 1 AND run = $1 AND status = 'pending'`, []any{run}, &n)
 	return n, err
 }
 
@@ -224,27 +224,27 @@ func (tx *Tx) CountPending(run string) (n int, err error) {
 // become: of one run, or of all if run is empty.
 func (tx *Tx) OpenActions(run string) ([]*Action, error) {
 	if run == "" {
-		return tx.actions(`INDEXED BY actions_open WHERE open = 1 ORDER BY id`)
+		return tx.actions(tx.q.IndexedBy("actions_open") + `WHERE open = 1 ORDER BY id`)
 	}
-	return tx.actions(`INDEXED BY actions_open WHERE open = 1 AND run = $1 ORDER BY id`, run)
+	return tx.actions(tx.q.IndexedBy("actions_open")+`WHERE open = 1 AND run = $1 ORDER BY id`, run)
 }
 
-// Followed reports whether another write began on a's turn after a did.
+// Followed reports whether another write began under a's lock key after a did.
 func (tx *Tx) Followed(a *Action) (followed bool, err error) {
 	err = tx.eachAction(func(other *Action) bool {
 		followed = other.ID != a.ID && other.Started.After(a.Started)
 		return !followed
-	}, `WHERE turn <> '' AND turn = $1 ORDER BY id DESC`, a.Turn)
+	}, `WHERE turn <> '' AND turn = $1 ORDER BY id DESC`, a.LockKey)
 	return followed, err
 }
 
-// Unsettled returns the writes on a turn whose outcome is not known.
-func (tx *Tx) Unsettled(turn string) (all []*Action, err error) {
+// Unsettled returns the writes under a lock key whose outcome is not known.
+func (tx *Tx) Unsettled(lockKey string) (all []*Action, err error) {
 	const these = `WHERE turn <> '' AND status IN ('running', 'unknown') AND turn = $1`
-	if found, err := tx.q.get(`SELECT 1 FROM actions INDEXED BY actions_unsettled `+these+` LIMIT 1`, []any{turn}, new(int)); !found {
+	if found, err := tx.q.Get(`SELECT 1 FROM actions`+tx.q.IndexedBy("actions_unsettled")+these+` LIMIT 1`, []any{lockKey}, new(int)); !found {
 		return nil, err
 	}
-	return tx.actions(`INDEXED BY actions_unsettled `+these, turn)
+	return tx.actions(tx.q.IndexedBy("actions_unsettled")+these, lockKey)
 }
 
 func (tx *Tx) actions(rest string, args ...any) (all []*Action, err error) {
@@ -256,7 +256,7 @@ func (tx *Tx) actions(rest string, args ...any) (all []*Action, err error) {
 }
 
 func (tx *Tx) eachAction(visit func(*Action) bool, rest string, args ...any) error {
-	return tx.q.each(func(rows *sql.Rows) (bool, error) {
+	return tx.q.Each(func(rows *sql.Rows) (bool, error) {
 		var body []byte
 		a := new(Action)
 		err := rows.Scan(a.fields(&body)...)
@@ -280,7 +280,7 @@ func (s *Store) OpenActions(run string) ([]*Action, error) {
 // Unknowns returns, oldest first, the writes that may or may not have happened.
 func (s *Store) Unknowns() ([]*Action, error) {
 	return view(s, func(tx *Tx) ([]*Action, error) {
-		return tx.actions(`INDEXED BY actions_unknown WHERE status = 'unknown' ORDER BY id`)
+		return tx.actions(tx.q.IndexedBy("actions_unknown") + `WHERE status = 'unknown' ORDER BY id`)
 	})
 }
 

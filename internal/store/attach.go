@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // Attach stores data under its digest, for events to refer to. It becomes
 // durable with the first durable write that follows.
 func (s *Store) Attach(data []byte) (digest string, err error) {
-	err = s.db.write(written, func(tx session) (err error) {
+	err = s.db.Write(sqldb.NoSync, func(tx sqldb.Conn) (err error) {
 		digest, err = attach(tx, data)
 		return err
 	})
@@ -22,14 +23,14 @@ func (s *Store) Attach(data []byte) (digest string, err error) {
 // Attach is Store.Attach within a transaction.
 func (tx *Tx) Attach(data []byte) (string, error) { return attach(tx.writing(), data) }
 
-func attach(tx session, data []byte) (digest string, err error) {
+func attach(tx sqldb.Conn, data []byte) (digest string, err error) {
 	if len(data) > proof.MaxManifestSize {
 		return "", errors.New("the attachment is over the size limit of 256 MiB")
 	}
 	digest = proof.Digest(data)
-	err = tx.exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
+	err = tx.Exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)
 	if err == nil {
-		err = tx.exec(`INSERT INTO attached (digest, at) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET at = $2`, digest, time.Now().UnixNano())
+		err = tx.Exec(`INSERT INTO attached (digest, at) VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET at = $2`, digest, time.Now().UnixNano())
 	}
 	if err != nil {
 		return "", fmt.Errorf("store an attachment: %w", err)
@@ -39,8 +40,8 @@ func attach(tx session, data []byte) (digest string, err error) {
 
 // Attachment returns what Attach stored, after checking its digest.
 func (s *Store) Attachment(digest string) (data []byte, err error) {
-	err = s.db.read(func(q session) error {
-		return q.row(`SELECT body FROM attachments WHERE digest = $1`, digest).Scan(&data)
+	err = s.db.Read(func(q sqldb.Conn) error {
+		return q.Row(`SELECT body FROM attachments WHERE digest = $1`, digest).Scan(&data)
 	})
 	switch {
 	case errors.Is(err, sql.ErrNoRows):

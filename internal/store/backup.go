@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
+	"github.com/cordon-run/cordon/internal/store/statefile"
 )
 
 // Backup writes the store as it is at one moment to a new file, which is an
@@ -25,30 +27,30 @@ func (s *Store) Backup(path string) (rows int64, err error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	draft, err := filepath.Abs(filepath.Join(dir, databaseFile))
+	draft, err := filepath.Abs(filepath.Join(dir, sqldb.FileName))
 	if err != nil {
 		return 0, err
 	}
-	file, err := openEmbedded(draft)
+	file, err := sqldb.OpenSQLite(draft)
 	if err != nil {
 		return 0, err
 	}
-	err = file.session().exec("PRAGMA journal_mode = DELETE") // so that it is one file
+	err = file.Conn().Exec("PRAGMA journal_mode = DELETE") // so that it is one file
 	if err == nil {
-		err = s.db.snapshot(func(from session) error {
-			return file.write(durable, func(to session) (err error) {
-				rows, err = copyTables(to, from)
+		err = s.db.Snapshot(func(from sqldb.Conn) error {
+			return file.Write(sqldb.Durable, func(to sqldb.Conn) (err error) {
+				rows, err = sqldb.CopyTables(to, from)
 				return err
 			})
 		})
 	}
-	if err = errors.Join(err, file.close(), os.Chmod(draft, 0o600)); err == nil {
+	if err = errors.Join(err, file.Close(), os.Chmod(draft, 0o600)); err == nil {
 		err = os.Link(draft, path)
 	}
 	if err != nil {
 		return 0, err
 	}
-	return rows, syncDir(filepath.Dir(path))
+	return rows, statefile.SyncDir(filepath.Dir(path))
 }
 
 // Restore fills an empty store from a back-up, which it leaves as it is. then is
@@ -59,18 +61,18 @@ func (s *Store) Restore(path string, then func(*Tx) error) (rows int64, err erro
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	file, err := openCopy(path, filepath.Join(dir, databaseFile))
+	file, err := openCopy(path, filepath.Join(dir, sqldb.FileName))
 	if err != nil {
 		return 0, fmt.Errorf("read the back-up %s: %w", path, err)
 	}
-	defer func() { _ = file.close() }()
-	if err := s.checkBackup(file); err != nil {
+	defer func() { _ = file.Close() }()
+	if err := checkBackup(s, file); err != nil {
 		return 0, fmt.Errorf("the back-up %s: %w", path, err)
 	}
 	former, _ := os.ReadFile(filepath.Join(s.home, hostFile)) // if this folder shared the store, its stages are here still
-	err = file.snapshot(func(from session) error {
+	err = file.Snapshot(func(from sqldb.Conn) error {
 		return s.Atomically(func(tx *Tx) (err error) {
-			if rows, err = copyTables(tx.writing(), from); err != nil {
+			if rows, err = sqldb.CopyTables(tx.writing(), from); err != nil {
 				return err
 			} else if len(former) > 0 && s.shared == nil {
 				err = rehost(tx.q, strings.TrimSpace(string(former)), "")
@@ -87,7 +89,7 @@ func (s *Store) Restore(path string, then func(*Tx) error) (rows int64, err erro
 }
 
 // openCopy works on a copy, since an older schema must be migrated.
-func openCopy(path, scratch string) (*embedded, error) {
+func openCopy(path, scratch string) (*sqldb.SQLite, error) {
 	from, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -101,12 +103,12 @@ func openCopy(path, scratch string) (*embedded, error) {
 	if err = errors.Join(err, to.Close()); err != nil {
 		return nil, err
 	}
-	return openEmbedded(scratch)
+	return sqldb.OpenSQLite(scratch)
 }
 
-func (s *Store) checkBackup(file *embedded) error {
+func checkBackup(s *Store, file *sqldb.SQLite) error {
 	var verdict string
-	if err := file.session().row("PRAGMA quick_check(1)").Scan(&verdict); err != nil {
+	if err := file.Conn().Row("PRAGMA quick_check(1)").Scan(&verdict); err != nil {
 		return err
 	} else if verdict != "ok" {
 		return errors.New("it is damaged: " + verdict)
@@ -121,4 +123,14 @@ func (s *Store) checkBackup(file *embedded) error {
 		return err
 	}
 	return nil
+}
+
+// rehost hands the runs and the trust of one state folder to another. An embedded store's has the name "".
+func rehost(q sqldb.Conn, from, to string) error {
+	if from == to {
+		return nil
+	} else if err := q.Exec(`UPDATE runs SET host = $2 WHERE host = $1`, from, to); err != nil {
+		return err
+	}
+	return q.Exec(`UPDATE trust SET path = $2 || substr(path, length($1) + 1) WHERE substr(path, 1, length($1) + 1) = $1 || '/'`, from, to)
 }

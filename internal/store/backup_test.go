@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/coord"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 func fill(s *Store) {
@@ -33,10 +35,10 @@ func fill(s *Store) {
 // contents returns every row, without the name of the state folder.
 func contents(t *testing.T, s *Store) (all []string) {
 	var tables []string
-	check(machine(t, "").db.read(func(q session) (err error) { tables, err = tablesOf(q); return err }))
+	check(machine(t, "").db.Read(func(q sqldb.Conn) (err error) { tables, err = sqldb.TablesOf(q); return err }))
 	for _, table := range tables {
-		check(s.db.read(func(q session) error {
-			return q.each(func(rows *sql.Rows) (bool, error) {
+		check(s.db.Read(func(q sqldb.Conn) error {
+			return q.Each(func(rows *sql.Rows) (bool, error) {
 				into := make([]any, len(must(rows.Columns())))
 				for i := range into {
 					into[i] = new([]byte)
@@ -93,7 +95,7 @@ func TestBackupsRestoreToEitherStore(t *testing.T) {
 			equal(t, to.Owns(must(to.Run("r"))), true)
 			goesOn(t, to)
 			_, err = to.Restore(file, nothing)
-			equal(t, errors.Is(err, ErrNotEmpty), true)
+			equal(t, errors.Is(err, sqldb.ErrNotEmpty), true)
 		}
 	}
 }
@@ -122,7 +124,7 @@ func TestMove(t *testing.T) {
 	fill(old)
 	to := must(OpenAt(home, server.URL()))
 	defer to.Close()
-	w := must(old.Enlist())
+	w := must(old.Peers.Register())
 	_, err := to.MoveIn()
 	fails(t, err, "still uses the embedded store")
 	w.Leave()
@@ -134,7 +136,7 @@ func TestMove(t *testing.T) {
 	goesOn(t, to)
 	_, err = OpenAt(home, "")
 	fails(t, err, "was moved to PostgreSQL")
-	_, err = old.Enlist()
+	_, err = old.Peers.Register()
 	fails(t, err, "was moved to PostgreSQL")
 	_, err = to.MoveIn()
 	fails(t, err, "uses PostgreSQL at "+to.Address().Name+" already")
@@ -144,9 +146,9 @@ func TestMove(t *testing.T) {
 func TestAFolderThatActsOnPostgreSQLOpensNoEmbeddedStore(t *testing.T) {
 	s := machine(t, newServer(t).URL())
 	check(must(OpenAt(s.home, "")).Close()) // to look is not to act
-	must(s.Enlist()).Leave()
+	must(s.Peers.Register()).Leave()
 	_, err := OpenAt(s.home, "")
 	fails(t, err, "was moved to PostgreSQL at "+s.Address().Name)
-	check(os.Remove(filepath.Join(s.home, movedFile)))
+	check(os.Remove(filepath.Join(s.home, coord.MovedFile)))
 	check(must(OpenAt(s.home, "")).Close())
 }

@@ -7,18 +7,20 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/coord"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // A Tx is a transaction that no other writer, in any process, comes between.
 type Tx struct {
-	q     session
+	q     sqldb.Conn
 	store *Store
 	wrote bool // the running job has changed something
 
 	// What many jobs of one batch touch is read and written once.
 	heads     map[string]*head
 	accounts  map[string]*account
-	standings map[string]Standing
+	authority map[string]AuthorityState
 }
 
 // A batch gathers concurrent transactions, so that they share one commit.
@@ -30,21 +32,21 @@ type batch struct {
 
 type job struct {
 	f     func(*Tx) error
-	level durability
+	level sqldb.Durability
 	err   error
 	done  chan struct{}
 }
 
 // Atomically durably makes all of f's changes, or none if f returns an error.
 // f may be called more than once, must be quick, and must not use the Store.
-func (s *Store) Atomically(f func(*Tx) error) error { return s.submit(durable, f) }
+func (s *Store) Atomically(f func(*Tx) error) error { return s.batch.submit(s, sqldb.Durable, f) }
 
-// Lightly is Atomically for changes that need not survive a power cut.
-func (s *Store) Lightly(f func(*Tx) error) error { return s.submit(written, f) }
+// UpdateNoSync is Atomically for changes that need not survive a power cut.
+func (s *Store) UpdateNoSync(f func(*Tx) error) error { return s.batch.submit(s, sqldb.NoSync, f) }
 
 // View calls f to read. Each statement sees one moment.
 func (s *Store) View(f func(*Tx) error) error {
-	return s.db.read(func(q session) error { return f(&Tx{q: q, store: s}) })
+	return s.db.Read(func(q sqldb.Conn) error { return f(&Tx{q: q, store: s}) })
 }
 
 // view is View for one value.
@@ -56,46 +58,46 @@ func view[T any](s *Store, f func(*Tx) (T, error)) (value T, err error) {
 	return value, err
 }
 
-func (s *Store) submit(level durability, f func(*Tx) error) error {
+func (b *batch) submit(s *Store, level sqldb.Durability, f func(*Tx) error) error {
 	j := &job{f: f, level: level, done: make(chan struct{})}
-	s.batch.mu.Lock()
-	s.batch.waiting = append(s.batch.waiting, j)
-	if !s.batch.busy {
-		s.batch.busy = true
-		go s.drain()
+	b.mu.Lock()
+	b.waiting = append(b.waiting, j)
+	if !b.busy {
+		b.busy = true
+		go b.drain(s)
 	}
-	s.batch.mu.Unlock()
+	b.mu.Unlock()
 	<-j.done
 	return j.err
 }
 
-func (s *Store) drain() {
+func (b *batch) drain(s *Store) {
 	for {
-		s.batch.mu.Lock()
-		jobs := s.batch.waiting
-		s.batch.waiting, s.batch.busy = nil, len(jobs) > 0
-		s.batch.mu.Unlock()
+		b.mu.Lock()
+		jobs := b.waiting
+		b.waiting, b.busy = nil, len(jobs) > 0
+		b.mu.Unlock()
 		if len(jobs) == 0 {
 			return
 		}
 		for len(jobs) > 0 {
-			jobs = s.commit(jobs)
+			jobs = commit(s, jobs)
 		}
 	}
 }
 
 // commit runs jobs in one transaction. One that fails after writing takes the
 // transaction with it, and the others are returned to be run again.
-func (s *Store) commit(jobs []*job) (again []*job) {
-	level, spoiler := written, -1
+func commit(s *Store, jobs []*job) (again []*job) {
+	level, spoiler := sqldb.NoSync, -1
 	for _, j := range jobs {
 		level = min(level, j.level)
 	}
-	err := s.db.write(level, func(q session) error {
-		tx := &Tx{q: q, store: s, heads: map[string]*head{}, accounts: map[string]*account{}, standings: map[string]Standing{}}
+	err := s.db.Write(level, func(q sqldb.Conn) error {
+		tx := &Tx{q: q, store: s, heads: map[string]*head{}, accounts: map[string]*account{}, authority: map[string]AuthorityState{}}
 		for i, j := range jobs {
 			tx.wrote = false
-			if j.err = j.f(tx); j.err != nil && (tx.wrote || isDatabaseError(j.err)) {
+			if j.err = j.f(tx); j.err != nil && (tx.wrote || sqldb.IsDatabaseError(j.err)) {
 				spoiler = i
 				return j.err
 			}
@@ -116,7 +118,7 @@ func (s *Store) commit(jobs []*job) (again []*job) {
 	return nil
 }
 
-func (tx *Tx) writing() session {
+func (tx *Tx) writing() sqldb.Conn {
 	tx.wrote = true
 	return tx.q
 }
@@ -207,7 +209,7 @@ func (tx *Tx) Run(id string) (Run, error) { return readRun(tx.q, id) }
 
 // UpdateRun changes a run.
 func (tx *Tx) UpdateRun(id string, update func(*Run)) error {
-	clear(tx.standings)
+	clear(tx.authority)
 	return updateRun(tx.writing(), id, func(r *Run) error {
 		update(r)
 		return nil
@@ -236,6 +238,22 @@ func (tx *Tx) OpenRuns(tenant string) ([]Run, error) {
 // Lapsed returns the granted runs whose lease had ended at now, or whose parent is over.
 func (tx *Tx) Lapsed(now time.Time) ([]Run, error) {
 	return selectRuns(tx.q, 0, `id IN (SELECT id FROM runs WHERE state = 'granted' AND expires <= $1
-		UNION SELECT c.id FROM runs c INDEXED BY runs_by_parent JOIN runs p ON p.id = c.parent
+		UNION SELECT c.id FROM runs c`+tx.q.IndexedBy("runs_by_parent")+`JOIN runs p ON p.id = c.parent
 		WHERE c.parent <> '' AND c.state = 'granted' AND p.state NOT IN ('running', 'granted'))`, now.UnixNano())
+}
+
+// ErrLockLost reports that another worker took a resource's lock while this one was out of touch.
+var ErrLockLost = errors.New("another machine took its turn to write")
+
+// CheckLock fails unless a lock that this process took with Peers.Lock is still its own.
+// Nobody can take it before the transaction ends, so whoever does sees what that stored.
+func (tx *Tx) CheckLock(key string) error {
+	if tx.store.shared == nil {
+		return nil
+	}
+	own, err := tx.store.shared.HoldsLock(tx.q, coord.LockName(key))
+	if err == nil && !own {
+		return ErrLockLost
+	}
+	return err
 }

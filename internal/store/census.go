@@ -62,7 +62,7 @@ func earlier(first, other time.Time) time.Time {
 }
 
 func (tx *Tx) countOpenRuns(within TenantLimit) (total int, err error) {
-	err = tx.q.each(func(rows *sql.Rows) (bool, error) {
+	err = tx.q.Each(func(rows *sql.Rows) (bool, error) {
 		var tenant string
 		var n int
 		err := rows.Scan(&tenant, &n)
@@ -70,14 +70,14 @@ func (tx *Tx) countOpenRuns(within TenantLimit) (total int, err error) {
 			total += n
 		}
 		return true, err
-	}, `SELECT tenant, count(*) FROM runs INDEXED BY runs_by_state WHERE state IN ('running', 'granted') GROUP BY tenant`)
+	}, `SELECT tenant, count(*) FROM runs`+tx.q.IndexedBy("runs_by_state")+`WHERE state IN ('running', 'granted') GROUP BY tenant`)
 	return total, err
 }
 
 // UnknownIDs returns the ids of Unknowns, and reads nothing else of them.
 func (s *Store) UnknownIDs() ([]string, error) {
 	return view(s, func(tx *Tx) ([]string, error) {
-		return tx.column(`SELECT id FROM actions INDEXED BY actions_unknown WHERE status = 'unknown' ORDER BY id`)
+		return tx.column(`SELECT id FROM actions` + tx.q.IndexedBy("actions_unknown") + `WHERE status = 'unknown' ORDER BY id`)
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // The tables of the console. A bearer value is kept only as its digest.
@@ -130,7 +132,7 @@ func (s *Store) ShownRuns(f Filter) (runs []Run, err error) {
 	if f.State == Revoked {
 		f.State, revoked = "", " AND (revoked <> 0 OR state = 'revoked')"
 	}
-	err = s.db.read(func(q session) (err error) {
+	err = s.db.Read(func(q sqldb.Conn) (err error) {
 		var last Run
 		if f.Before != "" {
 			if last, err = readRun(q, f.Before); err != nil {

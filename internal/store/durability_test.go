@@ -3,6 +3,8 @@ package store
 import (
 	"strings"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 func TestCommitsWaitForASynchronousStandby(t *testing.T) {
@@ -13,7 +15,7 @@ func TestCommitsWaitForASynchronousStandby(t *testing.T) {
 	for given, want := range map[string]string{"off": "on", "local": "on", "remote_write": "on", "remote_apply": "remote_apply"} {
 		var got string
 		s := machine(t, location+between+"synchronous_commit="+given)
-		check(s.db.read(func(q session) error { return q.row("SHOW synchronous_commit").Scan(&got) }))
+		check(s.db.Read(func(q sqldb.Conn) error { return q.Row("SHOW synchronous_commit").Scan(&got) }))
 		equal(t, got, want)
 	}
 }

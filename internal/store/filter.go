@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // A Filter selects runs. A zero field selects all.
@@ -24,7 +25,7 @@ type Filter struct {
 // Runs returns the runs that f selects, newest first. If no run has the id
 // f.Before, the error is ErrNotFound.
 func (s *Store) Runs(f Filter) (runs []Run, err error) {
-	err = s.db.read(func(q session) error {
+	err = s.db.Read(func(q sqldb.Conn) error {
 		var last Run
 		if f.Before != "" {
 			if last, err = readRun(q, f.Before); err != nil {

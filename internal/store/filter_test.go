@@ -3,6 +3,8 @@ package store
 import (
 	"errors"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 func TestFilter(t *testing.T) {
@@ -40,5 +42,5 @@ func TestFilter(t *testing.T) {
 	equal(t, errors.Is(err, ErrNotFound), true)
 	equal(t, s.Ping(), nil)
 	check(s.Close())
-	equal(t, s.Ping(), ErrClosed)
+	equal(t, s.Ping(), sqldb.ErrClosed)
 }

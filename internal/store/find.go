@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // Last refers to the newest run of a workspace.
@@ -42,7 +43,7 @@ func (e *AmbiguousError) Unwrap() error { return ErrAmbiguous }
 // because the user may have either in mind.
 func (s *Store) Resolve(ref, workspace string, mutating bool) (Run, error) {
 	if ref == Last {
-		return s.last(workspace, mutating)
+		return lastRun(s, workspace, mutating)
 	}
 	prefix := strings.ToLower(ref)
 	if !isRunID(prefix) {
@@ -64,7 +65,7 @@ func (s *Store) Resolve(ref, workspace string, mutating bool) (Run, error) {
 	return Run{}, &AmbiguousError{Ref: ref, Runs: runs}
 }
 
-func (s *Store) last(workspace string, mutating bool) (Run, error) {
+func lastRun(s *Store, workspace string, mutating bool) (Run, error) {
 	const started = "workspace = $1 AND state <> 'failed' AND host = $2"
 	runs, err := s.selectRuns(1, started, proof.Escape(workspace), s.host)
 	if err != nil {
@@ -95,19 +96,19 @@ func (s *Store) last(workspace string, mutating bool) (Run, error) {
 }
 
 func (s *Store) selectRuns(limit int, where string, args ...any) (runs []Run, err error) {
-	err = s.db.read(func(q session) (err error) {
+	err = s.db.Read(func(q sqldb.Conn) (err error) {
 		runs, err = selectRuns(q, limit, where, args...)
 		return err
 	})
 	return runs, err
 }
 
-func selectRuns(q session, limit int, where string, args ...any) (runs []Run, err error) {
+func selectRuns(q sqldb.Conn, limit int, where string, args ...any) (runs []Run, err error) {
 	query := "SELECT " + runColumns + " FROM runs WHERE " + where + " ORDER BY started DESC, id DESC"
 	if limit > 0 {
 		query += fmt.Sprintf(" LIMIT %d", limit)
 	}
-	err = q.each(func(rows *sql.Rows) (bool, error) {
+	err = q.Each(func(rows *sql.Rows) (bool, error) {
 		r, err := decodeRun(rows.Scan)
 		runs = append(runs, r)
 		return true, err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // SiteLog is the id of the log that holds each run's start and checkpoints,
@@ -27,12 +28,12 @@ func origin(id string) string {
 	return proof.RunOrigin(id)
 }
 
-func readHead(q session, id string) (*head, error) {
+func readHead(q sqldb.Conn, id string) (*head, error) {
 	var (
 		h        = head{id: id}
 		frontier []byte
 	)
-	found, err := q.get(`SELECT size, frontier, checkpoint FROM logs WHERE id = $1`, []any{id}, &h.stored, &frontier, &h.checkpoint)
+	found, err := q.Get(`SELECT size, frontier, checkpoint FROM logs WHERE id = $1`, []any{id}, &h.stored, &frontier, &h.checkpoint)
 	if err == nil && !found {
 		return nil, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}
@@ -42,11 +43,11 @@ func readHead(q session, id string) (*head, error) {
 	return &h, err
 }
 
-func (h *head) append(tx session, drafts ...Draft) error {
+func (h *head) append(tx sqldb.Conn, drafts ...Draft) error {
 	for _, d := range drafts {
 		seq := h.tree.Size() + 1
 		raw := d.leaf.At(seq)
-		if _, err := tx.change(`INSERT INTO events (log, seq, body, private) VALUES ($1, $2, $3, $4)`, h.id, seq, string(raw), string(d.private)); err != nil {
+		if _, err := tx.Change(`INSERT INTO events (log, seq, body, private) VALUES ($1, $2, $3, $4)`, h.id, seq, string(raw), string(d.private)); err != nil {
 			return err
 		}
 		h.tree.Add(raw)
@@ -60,21 +61,21 @@ func (h *head) seal(key ed25519.PrivateKey) error {
 	return err
 }
 
-func (h *head) save(tx session) error {
+func (h *head) save(tx sqldb.Conn) error {
 	if h.tree.Size() > h.stored {
-		if _, err := tx.change(`INSERT INTO feed (log, first_seq, last_seq) VALUES ($1, $2, $3)`, h.id, h.stored+1, h.tree.Size()); err != nil {
+		if _, err := tx.Change(`INSERT INTO feed (log, first_seq, last_seq) VALUES ($1, $2, $3)`, h.id, h.stored+1, h.tree.Size()); err != nil {
 			return err
 		}
 		h.stored = h.tree.Size()
 	}
-	_, err := tx.change(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
+	_, err := tx.Change(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (id) DO UPDATE SET size = $2, frontier = $3, checkpoint = $4`,
 		h.id, h.tree.Size(), h.tree.Frontier(), h.checkpoint)
 	return err
 }
 
 // extend adds events to a log and, unless key is nil, seals it.
-func extend(tx session, id string, key ed25519.PrivateKey, drafts ...Draft) (*head, error) {
+func extend(tx sqldb.Conn, id string, key ed25519.PrivateKey, drafts ...Draft) (*head, error) {
 	h, err := readHead(tx, id)
 	if err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func extend(tx session, id string, key ed25519.PrivateKey, drafts ...Draft) (*he
 	return h, h.save(tx)
 }
 
-func noteInSiteLog(tx session, e proof.Event, key ed25519.PrivateKey) error {
+func noteInSiteLog(tx sqldb.Conn, e proof.Event, key ed25519.PrivateKey) error {
 	d, err := newDraft(e)
 	if err == nil {
 		_, err = extend(tx, SiteLog, key, d)

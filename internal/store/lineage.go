@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // A Share is the part of its authority that a run delegated to a child.
@@ -42,24 +43,24 @@ var ErrParentOver = errors.New("the parent run has ended or was revoked")
 func (s State) Open() bool { return s == Running || s == Granted }
 
 // Cap returns the end of a lease, brought forward to s.Expires. Zero is no end.
-func (s Standing) Cap(end time.Time) time.Time {
+func (s AuthorityState) Cap(end time.Time) time.Time {
 	if !s.Expires.IsZero() && (end.IsZero() || s.Expires.Before(end)) {
 		return s.Expires
 	}
 	return end
 }
 
-// above returns a parent's standing, and whether its authority is over for good.
-func (tx *Tx) above(parent string) (s Standing, over bool, err error) {
+// above returns a parent's authority, and whether its authority is over for good.
+func (tx *Tx) above(parent string) (s AuthorityState, over bool, err error) {
 	r, err := tx.Run(parent)
 	if err == nil {
-		s, err = tx.Standing(parent)
+		s, err = tx.Authority(parent)
 	}
 	return s, s.Revoked || !r.State.Open() || !s.Expires.IsZero() && !time.Now().Before(s.Expires), err
 }
 
 // adopt fits a new run under its parent. As that must exist already, parents form no cycle.
-func adopt(q session, r *Run) error {
+func adopt(q sqldb.Conn, r *Run) error {
 	parent, over, err := (&Tx{q: q}).above(r.Parent)
 	if err != nil {
 		return err
@@ -76,7 +77,7 @@ func adopt(q session, r *Run) error {
 
 // addAncestors puts a child under what stops its parent. One that has ended by
 // itself loses nothing by its parent's end, so its result can still be applied.
-func (tx *Tx) addAncestors(s *Standing, run string) error {
+func (tx *Tx) addAncestors(s *AuthorityState, run string) error {
 	r, err := tx.Run(run)
 	if err != nil {
 		return err
@@ -93,7 +94,7 @@ func (tx *Tx) addAncestors(s *Standing, run string) error {
 // Lineage returns a run that has a parent and then its ancestors, nearest first.
 // For any other run it returns nothing.
 func (tx *Tx) Lineage(run string) (lineage []Run, err error) {
-	if s, err := tx.Standing(run); err != nil || s.Parent == "" {
+	if s, err := tx.Authority(run); err != nil || s.Parent == "" {
 		return nil, err
 	}
 	for run != "" {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 const (
@@ -17,7 +18,6 @@ const (
 	// backlog is how many bytes may wait for a database that cannot be reached.
 	backlog = 16 << 20
 	// retryDelay is how long they wait between attempts.
-	retryDelay = 250 * time.Millisecond
 )
 
 // A Log appends to one run's log. It is safe for concurrent use, and other
@@ -44,14 +44,14 @@ type Log struct {
 type group struct {
 	drafts []Draft
 	size   int
-	level  durability  // durable if any event asked for it
-	timer  *time.Timer // writes the group if nobody else has
+	level  sqldb.Durability // durable if any event asked for it
+	timer  *time.Timer      // writes the group if nobody else has
 }
 
 // An unsureGroup may have been stored already.
 type unsureGroup struct {
 	group
-	commit *UncertainError
+	commit *sqldb.UncertainError
 }
 
 // Log returns a writer for the log of run id, or for SiteLog. If there is no
@@ -63,11 +63,11 @@ func (s *Store) Log(id string) *Log {
 // Append queues e, which is written within moments. If the queue is full,
 // Append waits until it is written. Seq is ignored, and a zero Time means now.
 func (l *Log) Append(e proof.Event) error {
-	full, err := l.enqueue(e, written)
+	full, err := l.enqueue(e, sqldb.NoSync)
 	if err != nil || !full {
 		return err
 	}
-	if err = l.Flush(); errors.Is(err, ErrUnreachable) {
+	if err = l.Flush(); errors.Is(err, sqldb.ErrUnreachable) {
 		return l.Err()
 	}
 	return err
@@ -75,7 +75,7 @@ func (l *Log) Append(e proof.Event) error {
 
 // Commit is like Append, but returns once e and all before it are durable.
 func (l *Log) Commit(e proof.Event) error {
-	if _, err := l.enqueue(e, durable); err != nil {
+	if _, err := l.enqueue(e, sqldb.Durable); err != nil {
 		return err
 	}
 	return l.Flush()
@@ -96,13 +96,13 @@ func (l *Log) Flush() error {
 	if err != nil || len(g.drafts) == 0 {
 		return l.settle(err)
 	}
-	err = l.store.db.write(g.level, func(tx session) error {
+	err = l.store.db.Write(g.level, func(tx sqldb.Conn) error {
 		_, err := extend(tx, l.id, nil, g.drafts...)
 		return err
 	})
-	if doubt, ok := errors.AsType[*UncertainError](err); ok {
+	if doubt, ok := errors.AsType[*sqldb.UncertainError](err); ok {
 		l.unsure = &unsureGroup{g, doubt}
-	} else if errors.Is(err, ErrUnreachable) {
+	} else if errors.Is(err, sqldb.ErrUnreachable) {
 		l.putBack(g)
 	}
 	return l.settle(err)
@@ -119,12 +119,12 @@ func (l *Log) Flush() error {
 func (l *Log) Close(update func(*Run)) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if err := patiently(l.resolve); err != nil {
+	if err := sqldb.RetryUnreachable(l.resolve); err != nil {
 		return l.settle(err)
 	}
 	g, failure := l.take()
 	key := l.store.key()
-	err := l.store.persist(func(tx session) error {
+	err := sqldb.Persist(l.store.db, func(tx sqldb.Conn) error {
 		h, err := extend(tx, l.id, key, g.drafts...)
 		if err != nil || l.id == SiteLog {
 			return err
@@ -137,7 +137,7 @@ func (l *Log) Close(update func(*Run)) error {
 	})
 	if failure != nil {
 		return errors.Join(failure, err)
-	} else if errors.Is(err, ErrUnreachable) { // its events are lost, so nothing may follow them
+	} else if errors.Is(err, sqldb.ErrUnreachable) { // its events are lost, so nothing may follow them
 		l.mu.Lock()
 		l.err = fmt.Errorf("seal the log of %s: %w", l.id, err)
 		l.mu.Unlock()
@@ -145,7 +145,7 @@ func (l *Log) Close(update func(*Run)) error {
 	return l.settle(err)
 }
 
-func finishRun(tx session, id string, update func(*Run), incomplete bool) error {
+func finishRun(tx sqldb.Conn, id string, update func(*Run), incomplete bool) error {
 	if update == nil && !incomplete {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (l *Log) Draft(e proof.Event) (Draft, error) {
 	return newDraft(e)
 }
 
-func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
+func (l *Log) enqueue(e proof.Event, level sqldb.Durability) (full bool, err error) {
 	d, err := l.Draft(e)
 	if err != nil {
 		return false, err
@@ -180,11 +180,11 @@ func (l *Log) enqueue(e proof.Event, level durability) (full bool, err error) {
 		return false, l.err
 	}
 	if len(l.queue.drafts) == 0 {
-		if !l.store.track(l) {
-			return false, ErrClosed
+		if !l.track() {
+			return false, sqldb.ErrClosed
 		}
 		// A failure in the background is sticky, so the next call reports it.
-		l.queue = group{level: written, timer: time.AfterFunc(groupDelay, func() { _ = l.Flush() })}
+		l.queue = group{level: sqldb.NoSync, timer: time.AfterFunc(groupDelay, func() { _ = l.Flush() })}
 	}
 	l.queue.drafts = append(l.queue.drafts, d)
 	l.queue.size += d.size()
@@ -238,23 +238,24 @@ func (l *Log) putBack(g group) {
 func (l *Log) settle(err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if errors.Is(err, ErrUnreachable) && l.err == nil && l.queue.size < backlog {
+	if errors.Is(err, sqldb.ErrUnreachable) && l.err == nil && l.queue.size < backlog {
 		if l.queue.timer != nil {
 			l.queue.timer.Stop()
 		}
-		l.queue.timer = time.AfterFunc(retryDelay, func() { _ = l.Flush() })
+		l.queue.timer = time.AfterFunc(sqldb.RetryDelay, func() { _ = l.Flush() })
 		return err
 	} else if err != nil && l.err == nil {
 		l.err = fmt.Errorf("write the log of %s: %w", l.id, err)
 	}
 	if len(l.queue.drafts) == 0 {
-		l.store.untrack(l)
+		l.untrack()
 	}
 	return l.err
 }
 
 // track has Close wait for l. It reports false if that is too late.
-func (s *Store) track(l *Log) bool {
+func (l *Log) track() bool {
+	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
@@ -263,7 +264,8 @@ func (s *Store) track(l *Log) bool {
 	return !s.closed
 }
 
-func (s *Store) untrack(l *Log) {
+func (l *Log) untrack() {
+	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.queued, l)

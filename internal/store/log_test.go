@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 var note = proof.Event{Kind: "note"}
@@ -61,7 +62,7 @@ func TestQueuedEventsAreWrittenUnasked(t *testing.T) {
 	equal(t, len(events(s, "r")), 3) // back-pressure
 	check(l.Append(note))
 	check(s.Close())
-	equal(t, l.Append(note), ErrClosed)
+	equal(t, l.Append(note), sqldb.ErrClosed)
 	equal(t, len(events(open(t, home), "r")), 4)
 }
 

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/coord"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // newServer is for tests that choose their own store, and so need not run twice.
@@ -37,8 +39,8 @@ func machine(t *testing.T, location string) *Store {
 	return s
 }
 
-func enlist(t *testing.T, s *Store) *Worker {
-	w := must(s.Enlist())
+func enlist(t *testing.T, s *Store) *coord.Worker {
+	w := must(s.Peers.Register())
 	t.Cleanup(w.Leave)
 	return w
 }
@@ -55,7 +57,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func turnIsFree(s *Store, name string) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
-	release, err := s.TakeTurn(ctx, name)
+	release, err := s.Peers.Lock(ctx, name)
 	if err == nil {
 		release()
 	}
@@ -68,13 +70,13 @@ func TestLostCommitsStoreEachEventOnce(t *testing.T) {
 	l := must(s.CreateRun(Run{ID: "r"}))
 	for i, fault := range []pgtest.Fault{pgtest.LoseAnswer, pgtest.LoseCommit} {
 		relay.Set(fault)
-		doubt, _ := errors.AsType[*UncertainError](s.Atomically(func(tx *Tx) error { return Pins.Put(tx, fmt.Sprint(i), Pin{}) }))
+		doubt, _ := errors.AsType[*sqldb.UncertainError](s.Atomically(func(tx *Tx) error { return Pins.Put(tx, fmt.Sprint(i), Pin{}) }))
 		check(s.Trust("/later", "d", "")) // which must not blur the answer
 		_, stored, _ := Pins.Read(s, fmt.Sprint(i))
 		equal(t, []bool{must(doubt.Landed()), stored}, []bool{i == 0, i == 0})
 
 		relay.Set(fault)
-		equal(t, errors.Is(l.Commit(note), ErrUnreachable), true)
+		equal(t, errors.Is(l.Commit(note), sqldb.ErrUnreachable), true)
 		check(l.Commit(note))
 		relay.Set(fault)
 		check(errors.Join(l.Append(note), l.Close(nil), s.Verify("r")))
@@ -87,21 +89,21 @@ func TestRestartLosesNoEventTurnOrWorker(t *testing.T) {
 	a, b := machine(t, server.URL()), machine(t, server.URL())
 	w, _ := enlist(t, a), enlist(t, b)
 	l := must(a.CreateRun(Run{ID: "r"}))
-	keep, giveBack := must(a.TakeTurn(t.Context(), "kept")), must(a.TakeTurn(t.Context(), "given"))
+	keep, giveBack := must(a.Peers.Lock(t.Context(), "kept")), must(a.Peers.Lock(t.Context(), "given"))
 	defer keep()
 
 	server.Crash()
-	bell := a.Bell()
-	equal(t, []bool{errors.Is(a.Ping(), ErrUnreachable), a.Bell() == bell, b.Alive(w.ID)}, []bool{true, false, true})
+	bell := a.Peers.ChangeToken()
+	equal(t, []bool{errors.Is(a.Ping(), sqldb.ErrUnreachable), a.Peers.ChangeToken() == bell, b.Peers.Alive(w.ID)}, []bool{true, false, true})
 	check(l.Append(proof.Event{Kind: "note", Message: "first"}))
-	equal(t, errors.Is(l.Commit(proof.Event{Kind: "note", Message: "second"}), ErrUnreachable), true)
+	equal(t, errors.Is(l.Commit(proof.Event{Kind: "note", Message: "second"}), sqldb.ErrUnreachable), true)
 	giveBack()
 	check(server.Start())
 
 	eventually(t, "the turn that was given back", func() bool { return turnIsFree(b, "given") })
-	equal(t, []bool{turnIsFree(b, "kept"), b.Alive(w.ID)}, []bool{false, true})
+	equal(t, []bool{turnIsFree(b, "kept"), b.Peers.Alive(w.ID)}, []bool{false, true})
 	eventually(t, "the events", func() bool { return len(events(b, "r")) == 3 })
-	equal(t, []any{events(b, "r")[1].Message, l.Err(), a.Bell()}, []any{"first", nil, b.Bell()})
+	equal(t, []any{events(b, "r")[1].Message, l.Err(), a.Peers.ChangeToken()}, []any{"first", nil, b.Peers.ChangeToken()})
 }
 
 func TestPartitionedWorkerStopsBeforeItIsTakenForDead(t *testing.T) {
@@ -109,20 +111,20 @@ func TestPartitionedWorkerStopsBeforeItIsTakenForDead(t *testing.T) {
 	relay := server.Relay(t)
 	a, b := machine(t, relay.URL), machine(t, server.URL())
 	w, other := enlist(t, a), enlist(t, b)
-	defer must(a.TakeTurn(t.Context(), "t"))()
-	holds := func() error { return a.Atomically(func(tx *Tx) error { return tx.CheckTurn("t") }) }
+	defer must(a.Peers.Lock(t.Context(), "t"))()
+	holds := func() error { return a.Atomically(func(tx *Tx) error { return tx.CheckLock("t") }) }
 	check(errors.Join(holds(), other.Acknowledge(0)))
 
 	relay.Set(pgtest.Partition)
 	stuck := make(chan error)
 	go func() { stuck <- a.Ping() }()
 	late := must(b.AwaitWorkers(t.Context()))
-	equal(t, []any{len(late), w.Lapsed(), b.Alive(w.ID), errors.Is(<-stuck, ErrUnreachable)}, []any{0, true, false, true})
-	defer must(b.TakeTurn(t.Context(), "t"))()
+	equal(t, []any{len(late), w.Lapsed(), b.Peers.Alive(w.ID), errors.Is(<-stuck, sqldb.ErrUnreachable)}, []any{0, true, false, true})
+	defer must(b.Peers.Lock(t.Context(), "t"))()
 
 	relay.Set(pgtest.None)
 	eventually(t, "its return", func() bool { return a.Ping() == nil })
-	equal(t, []any{w.Lapsed(), b.Alive(w.ID), holds()}, []any{false, true, ErrTurnLost})
+	equal(t, []any{w.Lapsed(), b.Peers.Alive(w.ID), holds()}, []any{false, true, ErrLockLost})
 }
 
 func TestFeedSkipsNothingUnderManyWriters(t *testing.T) {
@@ -163,8 +165,8 @@ func TestMachinesShareOneKeyAndOneClockButNoTrust(t *testing.T) {
 	equal(t, []bool{a.Owns(must(b.Run("r"))), b.Owns(must(b.Run("r"))), trusted, errors.Is(err, ErrNotFound)}, []bool{true, false, false, true})
 
 	for _, skew := range []time.Duration{time.Minute, -time.Minute} {
-		b.shared.now = func() time.Time { return time.Now().Add(skew) }
-		_, err = b.Enlist()
+		b.shared.Now = func() time.Time { return time.Now().Add(skew) }
+		_, err = b.Peers.Register()
 		fails(t, err, "clock is")
 	}
 
@@ -175,22 +177,4 @@ func TestMachinesShareOneKeyAndOneClockButNoTrust(t *testing.T) {
 	enlist(t, a)
 	check(pgtest.Exec(server.URL(), "UPDATE site SET version = version + 1"))
 	eventually(t, "the older version to stop", func() bool { return strings.Contains(fmt.Sprint(a.Ping()), "newer version") })
-}
-
-func TestThePasswordIsKeptFromErrorsAndTheEnvironment(t *testing.T) {
-	for _, location := range []string{
-		"postgres://u:12/made-up@127.0.0.1/db", "postgres://u:12?made-up@127.0.0.1/db", "postgres://u:12#made-up@127.0.0.1/db", "postgres://u:made-up%zz@127.0.0.1/db",
-		"host=127.0.0.1 password=made-up", "postgres://u:made-up@127.0.0.1/db?sslmode=odd", "postgres://127.0.0.1/db?password=made-up&sslmode=odd",
-	} {
-		if _, _, err := configure(location); err == nil || strings.Contains(err.Error(), "made-up") {
-			t.Errorf("%s: %v", location, err)
-		}
-	}
-	for _, c := range [][2]string{{"postgres://u:made%2Fup@db.test/d", ""}, {"postgres://u@db.test/d?password=made/up", ""}, {"postgres://u@db.test/d?", "made/up"}} {
-		t.Setenv("CORDON_STORE", c[0])
-		t.Setenv("PGPASSWORD", c[1])
-		must(Location())
-		config, _, err := configure(must(Location()))
-		equal(t, []any{err, config.Password, strings.TrimSuffix(os.Getenv("CORDON_STORE"), "?"), os.Getenv("PGPASSWORD")}, []any{nil, "made/up", "postgres://u@db.test/d", ""})
-	}
 }

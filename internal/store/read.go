@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // pageSize is about how many bytes of events are read at a time.
@@ -35,7 +36,7 @@ func (s *Store) StoredEvents(id string, after int64, visit func(StoredEvent) err
 		return err
 	}
 	for {
-		page, err := s.page(id, after)
+		page, err := readPage(s, id, after)
 		if err != nil || len(page) == 0 {
 			return err
 		}
@@ -84,11 +85,11 @@ func (s StoredEvent) checkPrivate() error {
 	return nil
 }
 
-// page reads a bounded stretch, so that a slow reader holds no lock.
-func (s *Store) page(id string, after int64) (page []StoredEvent, err error) {
+// readPage reads a bounded stretch, so that a slow reader holds no lock.
+func readPage(s *Store, id string, after int64) (page []StoredEvent, err error) {
 	size := 0
-	err = s.db.read(func(q session) error {
-		return q.each(func(rows *sql.Rows) (bool, error) {
+	err = s.db.Read(func(q sqldb.Conn) error {
+		return q.Each(func(rows *sql.Rows) (bool, error) {
 			var e StoredEvent
 			err := rows.Scan(&e.Seq, &e.Leaf, &e.Private)
 			page, size = append(page, e), size+len(e.Leaf)+len(e.Private)
@@ -99,7 +100,7 @@ func (s *Store) page(id string, after int64) (page []StoredEvent, err error) {
 }
 
 func (s *Store) head(id string) (h *head, err error) {
-	err = s.db.read(func(q session) error {
+	err = s.db.Read(func(q sqldb.Conn) error {
 		h, err = readHead(q, id)
 		return err
 	})

@@ -129,7 +129,7 @@ type Pin struct {
 // Get returns the value under a name, and whether there is one.
 func (t Table[T]) Get(tx *Tx, name string) (value T, found bool, err error) {
 	var body []byte
-	found, err = tx.q.get(`SELECT body FROM records WHERE kind = $1 AND name = $2`, []any{string(t), name}, &body)
+	found, err = tx.q.Get(`SELECT body FROM records WHERE kind = $1 AND name = $2`, []any{string(t), name}, &body)
 	if found {
 		err = t.decode(name, body, &value)
 	}
@@ -151,20 +151,20 @@ func (t Table[T]) Put(tx *Tx, name string, value T) error {
 	if err != nil {
 		return err
 	}
-	clear(tx.standings)
-	return tx.writing().exec(`INSERT INTO records (kind, name, body) VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET body = $3`,
+	clear(tx.authority)
+	return tx.writing().Exec(`INSERT INTO records (kind, name, body) VALUES ($1, $2, $3) ON CONFLICT (kind, name) DO UPDATE SET body = $3`,
 		string(t), name, string(body))
 }
 
 // Delete removes a name.
 func (t Table[T]) Delete(tx *Tx, name string) error {
-	clear(tx.standings)
-	return tx.writing().exec(`DELETE FROM records WHERE kind = $1 AND name = $2`, string(t), name)
+	clear(tx.authority)
+	return tx.writing().Exec(`DELETE FROM records WHERE kind = $1 AND name = $2`, string(t), name)
 }
 
 // Each visits the names and values in the order of the names. visit must not use tx.
 func (t Table[T]) Each(tx *Tx, visit func(name string, value T)) error {
-	return tx.q.each(func(rows *sql.Rows) (bool, error) {
+	return tx.q.Each(func(rows *sql.Rows) (bool, error) {
 		var name string
 		var body []byte
 		var value T

@@ -28,8 +28,8 @@ func (s *Store) Prune(ctx context.Context, age time.Duration, by string) (done P
 	if age < MinRetention {
 		return done, errors.New("the retention must be at least a day")
 	}
-	cutoff := time.Now().Add(-age)
-	sizes, err := s.expiredRuns(ctx, cutoff)
+	p, cutoff := pruner{s}, time.Now().Add(-age)
+	sizes, err := p.expiredRuns(ctx, cutoff)
 	if err != nil {
 		return done, fmt.Errorf("find old runs: %w", err)
 	}
@@ -46,14 +46,17 @@ func (s *Store) Prune(ctx context.Context, age time.Duration, by string) (done P
 		}
 		done.Runs += len(gone)
 	}
-	if done.Uploads, err = s.pruneUploads(ctx, cutoff, by); err == nil {
-		err = s.sweepRemains(ctx, cutoff)
+	if done.Uploads, err = p.pruneUploads(ctx, cutoff, by); err == nil {
+		err = p.sweepRemains(ctx, cutoff)
 	}
 	return done, err
 }
 
+// A pruner carries out the steps of Prune.
+type pruner struct{ *Store }
+
 // expiredRuns returns the runs that may go, with the sizes of their logs.
-func (s *Store) expiredRuns(ctx context.Context, cutoff time.Time) (map[string]int64, error) {
+func (s pruner) expiredRuns(ctx context.Context, cutoff time.Time) (map[string]int64, error) {
 	parents, sizes := map[string]string{}, map[string]int64{}
 	var after string
 	err := s.walk(ctx, `SELECT `+runColumns+` FROM runs WHERE id > $1 ORDER BY id`, []any{&after}, func(rows *sql.Rows) error {
@@ -100,10 +103,10 @@ func (s *Store) expiredRuns(ctx context.Context, cutoff time.Time) (map[string]i
 	return sizes, err
 }
 
-func (s *Store) lastEvent(log string) (e proof.Event, err error) {
+func (s pruner) lastEvent(log string) (e proof.Event, err error) {
 	var raw []byte
 	err = s.View(func(tx *Tx) error {
-		_, err := tx.q.get(`SELECT body FROM events WHERE log = $1 ORDER BY seq DESC LIMIT 1`, []any{log}, &raw)
+		_, err := tx.q.Get(`SELECT body FROM events WHERE log = $1 ORDER BY seq DESC LIMIT 1`, []any{log}, &raw)
 		return err
 	})
 	if err == nil {
@@ -115,7 +118,7 @@ func (s *Store) lastEvent(log string) (e proof.Event, err error) {
 // dropRuns leaves a run whose log has grown meanwhile. A log without its run marks what is left to sweep.
 func (tx *Tx) dropRuns(ids []string, sizes map[string]int64) (gone []string, err error) {
 	for _, id := range ids {
-		n, err := tx.writing().change(`DELETE FROM runs WHERE id = $1 AND EXISTS (SELECT 1 FROM logs WHERE logs.id = $1 AND size = $2)`, id, sizes[id])
+		n, err := tx.writing().Change(`DELETE FROM runs WHERE id = $1 AND EXISTS (SELECT 1 FROM logs WHERE logs.id = $1 AND size = $2)`, id, sizes[id])
 		if err != nil {
 			return nil, err
 		} else if n > 0 {
@@ -125,7 +128,7 @@ func (tx *Tx) dropRuns(ids []string, sizes map[string]int64) (gone []string, err
 	return gone, nil
 }
 
-func (s *Store) pruneUploads(ctx context.Context, cutoff time.Time, by string) (n int, err error) {
+func (s pruner) pruneUploads(ctx context.Context, cutoff time.Time, by string) (n int, err error) {
 	for ctx.Err() == nil {
 		old, err := s.Uploads(UploadFilter{Before: UploadID(cutoff, ""), Limit: 100})
 		if err != nil || len(old) == 0 {
@@ -156,8 +159,8 @@ func (s *Store) pruneUploads(ctx context.Context, cutoff time.Time, by string) (
 // dropAttachment spares one that was attached again, as the event which names it may be on its way.
 func (tx *Tx) dropAttachment(digest string, cutoff time.Time) error {
 	q := tx.writing()
-	if err := q.exec(`DELETE FROM attached WHERE digest = $1 AND at < $2`, digest, cutoff.UnixNano()); err != nil {
+	if err := q.Exec(`DELETE FROM attached WHERE digest = $1 AND at < $2`, digest, cutoff.UnixNano()); err != nil {
 		return err
 	}
-	return q.exec(`DELETE FROM attachments WHERE digest = $1 AND NOT EXISTS (SELECT 1 FROM attached WHERE attached.digest = $1)`, digest)
+	return q.Exec(`DELETE FROM attachments WHERE digest = $1 AND NOT EXISTS (SELECT 1 FROM attached WHERE attached.digest = $1)`, digest)
 }

@@ -17,7 +17,7 @@ const stretch = 1000
 
 // walk reads a whole table, a stretch at a time. keys point to the query's
 // arguments, which visit must advance. visit must not use the store.
-func (s *Store) walk(ctx context.Context, query string, keys []any, visit func(*sql.Rows) error) (err error) {
+func (s pruner) walk(ctx context.Context, query string, keys []any, visit func(*sql.Rows) error) (err error) {
 	for read := stretch; read == stretch && err == nil; {
 		args := make([]any, len(keys))
 		for i, key := range keys {
@@ -25,7 +25,7 @@ func (s *Store) walk(ctx context.Context, query string, keys []any, visit func(*
 		}
 		read = 0
 		err = errors.Join(ctx.Err(), s.View(func(tx *Tx) error {
-			return tx.q.each(func(rows *sql.Rows) (bool, error) {
+			return tx.q.Each(func(rows *sql.Rows) (bool, error) {
 				read++
 				return true, visit(rows)
 			}, fmt.Sprintf("%s LIMIT %d", query, stretch), args...)
@@ -44,7 +44,7 @@ type remains struct {
 }
 
 // sweepRemains deletes the logs' heads last, as they are how it finds the rest.
-func (s *Store) sweepRemains(ctx context.Context, cutoff time.Time) error {
+func (s pruner) sweepRemains(ctx context.Context, cutoff time.Time) error {
 	r := remains{logs: map[string]int64{}, needed: map[string]bool{}, attachments: map[string]bool{}}
 	var id string
 	err := s.walk(ctx, `SELECT logs.id, size, runs.id IS NULL FROM logs LEFT JOIN runs ON runs.id = logs.id WHERE logs.id > $1 ORDER BY logs.id`, []any{&id},
@@ -71,14 +71,14 @@ func (s *Store) sweepRemains(ctx context.Context, cutoff time.Time) error {
 		err = eachInStretches(ctx, s, r.actions, deleting[string](`DELETE FROM actions WHERE id = $1`))
 	}
 	if err == nil {
-		err = s.Lightly((*Tx).dropLatestOfRemovedRuns)
+		err = s.UpdateNoSync((*Tx).dropLatestOfRemovedRuns)
 	}
 	if err == nil {
 		err = eachInStretches(ctx, s, r.feed, deleting[int64](`DELETE FROM feed WHERE id = $1`))
 	}
 	for id, size := range r.logs {
 		for upTo := int64(stretch); err == nil; upTo += stretch {
-			err = errors.Join(ctx.Err(), s.Lightly(func(tx *Tx) error { return tx.dropEvents(id, upTo, upTo >= size) }))
+			err = errors.Join(ctx.Err(), s.UpdateNoSync(func(tx *Tx) error { return tx.dropEvents(id, upTo, upTo >= size) }))
 			if upTo >= size {
 				break
 			}
@@ -92,23 +92,23 @@ func (s *Store) sweepRemains(ctx context.Context, cutoff time.Time) error {
 
 func (tx *Tx) dropEvents(log string, upTo int64, last bool) error {
 	q := tx.writing()
-	if err := q.exec(`DELETE FROM events WHERE log = $1 AND seq <= $2`, log, upTo); err != nil || !last {
+	if err := q.Exec(`DELETE FROM events WHERE log = $1 AND seq <= $2`, log, upTo); err != nil || !last {
 		return err
 	}
-	return errors.Join(q.exec(`DELETE FROM spending WHERE account > $1 AND account < $2`, "run "+log+" ", "run "+log+"!"),
-		q.exec(`DELETE FROM logs WHERE id = $1`, log))
+	return errors.Join(q.Exec(`DELETE FROM spending WHERE account > $1 AND account < $2`, "run "+log+" ", "run "+log+"!"),
+		q.Exec(`DELETE FROM logs WHERE id = $1`, log))
 }
 
 func deleting[K any](query string) func(*Tx, K) error {
 	return func(tx *Tx, key K) error {
-		_, err := tx.writing().change(query, key)
+		_, err := tx.writing().Change(query, key)
 		return err
 	}
 }
 
-func eachInStretches[K any](ctx context.Context, s *Store, keys []K, change func(*Tx, K) error) error {
+func eachInStretches[K any](ctx context.Context, s pruner, keys []K, change func(*Tx, K) error) error {
 	for some := range slices.Chunk(keys, stretch) {
-		err := s.Lightly(func(tx *Tx) error {
+		err := s.UpdateNoSync(func(tx *Tx) error {
 			for _, key := range some {
 				if err := change(tx, key); err != nil {
 					return err
@@ -124,7 +124,7 @@ func eachInStretches[K any](ctx context.Context, s *Store, keys []K, change func
 }
 
 // survey reads the whole store once.
-func (r *remains) survey(ctx context.Context, s *Store) error {
+func (r *remains) survey(ctx context.Context, s pruner) error {
 	var (
 		key, kind, run string
 		seq            int64

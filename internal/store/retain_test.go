@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // aged makes a run that ended two days ago, with an action, a token, spending and an attachment of its own.
@@ -32,7 +33,7 @@ func aged(s *Store, r Run, status Status, events int, shared string) (own string
 func rowsOf(s *Store, run string) (n int) {
 	for _, where := range []string{"runs WHERE id", "logs WHERE id", "events WHERE log", "feed WHERE log", "actions WHERE run", "records WHERE name", "spending WHERE 'run ' || $1 || ' cents' = account AND $1"} {
 		var some int
-		check(s.db.read(func(q session) error { return q.row("SELECT count(*) FROM "+where+" = $1", run).Scan(&some) }))
+		check(s.db.Read(func(q sqldb.Conn) error { return q.Row("SELECT count(*) FROM "+where+" = $1", run).Scan(&some) }))
 		n += some
 	}
 	return n

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
+	"github.com/cordon-run/cordon/internal/store/statefile"
 )
 
 // SigningKey returns the host's private key.
@@ -20,8 +22,8 @@ func (s *Store) SigningKey() ed25519.PrivateKey { return s.key() }
 // retired key that cannot be read is left out, so what it signed is refused.
 func (s *Store) PublicKeys() []ed25519.PublicKey {
 	keys := []ed25519.PublicKey{s.PublicKey()}
-	_ = s.db.read(func(q session) error {
-		return q.each(func(rows *sql.Rows) (bool, error) {
+	_ = s.db.Read(func(q sqldb.Conn) error {
+		return q.Each(func(rows *sql.Rows) (bool, error) {
 			var text string
 			err := rows.Scan(&text)
 			if key, bad := proof.DecodeKey(text); bad == nil && !key.Equal(keys[0]) {
@@ -44,8 +46,8 @@ func (s *Store) Rotate() error {
 	key, now := seed.Key(), time.Now()
 	old, next := proof.EncodeKey(s.PublicKey()), proof.EncodeKey(key.Public().(ed25519.PublicKey))
 	// Both keys go on record first, so that no crash or race leaves a seal by a key that the store does not know.
-	err := s.db.write(durable, func(tx session) error {
-		err := tx.exec(`INSERT INTO retired_keys (key, retired) VALUES ($1, $3), ($2, $4) ON CONFLICT (key) DO NOTHING`,
+	err := s.db.Write(sqldb.Durable, func(tx sqldb.Conn) error {
+		err := tx.Exec(`INSERT INTO retired_keys (key, retired) VALUES ($1, $3), ($2, $4) ON CONFLICT (key) DO NOTHING`,
 			old, next, now.UnixNano(), now.UnixNano()+1)
 		if err != nil {
 			return err
@@ -53,13 +55,13 @@ func (s *Store) Rotate() error {
 		return noteInSiteLog(tx, proof.Event{Time: now, Kind: proof.KindRotate, Detail: map[string]any{"old": old, "new": next}}, s.key())
 	})
 	if err == nil {
-		err = placeFile(filepath.Join(s.home, keyFile), proof.MarshalPrivateKey(seed), os.Rename)
+		err = statefile.Place(filepath.Join(s.home, keyFile), proof.MarshalPrivateKey(seed), os.Rename)
 	}
 	if err != nil {
 		return fmt.Errorf("rotate the host key: %w", err)
 	}
 	s.key = func() ed25519.PrivateKey { return key }
-	if err := s.checkKey(); err != nil {
+	if err := checkKey(s); err != nil {
 		return err
 	}
 	return s.Log(SiteLog).Close(nil)

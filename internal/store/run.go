@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // A State says how far a run has come.
@@ -110,13 +111,13 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 		r.Started = time.Now()
 	}
 	r.Host = s.host
-	if err := s.db.write(written, func(tx session) error { return insertRun(tx, r) }); err != nil {
+	if err := s.db.Write(sqldb.NoSync, func(tx sqldb.Conn) error { return insertRun(tx, r) }); err != nil {
 		return nil, fmt.Errorf("create run %s: %w", r.ID, err)
 	}
 	return s.Log(r.ID), nil
 }
 
-func insertRun(tx session, r Run) error {
+func insertRun(tx sqldb.Conn, r Run) error {
 	r = r.Masked()
 	if r.Salt == "" && len(r.Command) > 0 {
 		r.Salt = proof.NewSalt()
@@ -130,7 +131,7 @@ func insertRun(tx session, r Run) error {
 	if err != nil {
 		return err
 	}
-	if err := tx.exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, columns...); err != nil {
+	if err := tx.Exec(`INSERT INTO runs (`+runColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, columns...); err != nil {
 		return err
 	}
 	start := proof.Event{Time: r.Started, Kind: proof.KindStart, Actor: r.Actor, ContractDigest: r.ContractDigest, Detail: startDetail(r)}
@@ -190,10 +191,10 @@ func startDetail(r Run) map[string]any {
 // writer comes between the read and the write, so update must be quick and
 // must not use the store.
 func (s *Store) UpdateRun(id string, update func(*Run) error) error {
-	return s.db.write(durable, func(tx session) error { return updateRun(tx, id, update) })
+	return s.db.Write(sqldb.Durable, func(tx sqldb.Conn) error { return updateRun(tx, id, update) })
 }
 
-func updateRun(tx session, id string, update func(*Run) error) error {
+func updateRun(tx sqldb.Conn, id string, update func(*Run) error) error {
 	r, err := readRun(tx, id)
 	if err != nil {
 		return err
@@ -211,21 +212,21 @@ func updateRun(tx session, id string, update func(*Run) error) error {
 	if err != nil {
 		return err
 	}
-	return tx.exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6,
+	return tx.Exec(`UPDATE runs SET workspace = $2, state = $3, started = $4, ended = $5, body = $6,
 		tenant = $7, expires = $8, revoked = $9, actor = $11, host = $12 WHERE id = $1 AND parent = $10`, columns...)
 }
 
 // Run returns the run with exactly this id.
 func (s *Store) Run(id string) (r Run, err error) {
-	err = s.db.read(func(q session) error {
+	err = s.db.Read(func(q sqldb.Conn) error {
 		r, err = readRun(q, id)
 		return err
 	})
 	return r, err
 }
 
-func readRun(q session, id string) (Run, error) {
-	r, err := decodeRun(q.row(`SELECT `+runColumns+` FROM runs WHERE id = $1`, id).Scan)
+func readRun(q sqldb.Conn, id string) (Run, error) {
+	r, err := decodeRun(q.Row(`SELECT `+runColumns+` FROM runs WHERE id = $1`, id).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Run{}, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}

@@ -6,6 +6,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // day is the window of a per_day budget, in seconds.
@@ -31,7 +33,7 @@ func (tx *Tx) Spent(run, tenant, unit string, now time.Time) (byRun, byDay int64
 // Spending returns what a run has spent, by unit.
 func (tx *Tx) Spending(run string) (map[string]int64, error) {
 	prefix, spent := "run "+run+" ", map[string]int64{}
-	return spent, tx.q.each(func(rows *sql.Rows) (bool, error) {
+	return spent, tx.q.Each(func(rows *sql.Rows) (bool, error) {
 		var account string
 		var amount int64
 		err := rows.Scan(&account, &amount)
@@ -90,7 +92,7 @@ func (tx *Tx) account(name string, cutoff int64) (*account, error) {
 	}
 	a := &account{name: name, cutoff: cutoff, changes: map[int64]int64{}}
 	var aged, rows int64
-	_, err := tx.q.get(`SELECT coalesce(sum(amount) FILTER (WHERE second = 0), 0), coalesce(sum(amount) FILTER (WHERE second > 0), 0),
+	_, err := tx.q.Get(`SELECT coalesce(sum(amount) FILTER (WHERE second = 0), 0), coalesce(sum(amount) FILTER (WHERE second > 0), 0),
 		count(*) FILTER (WHERE second > 0) FROM spending WHERE account = $1 AND second < $2`, []any{name, max(1, cutoff)}, &a.total, &aged, &rows)
 	if err != nil {
 		return nil, err
@@ -105,14 +107,14 @@ func (tx *Tx) account(name string, cutoff int64) (*account, error) {
 	return a, nil
 }
 
-func (a *account) save(q session) error {
+func (a *account) save(q sqldb.Conn) error {
 	if len(a.changes) > 0 && a.cutoff > 0 {
-		if _, err := q.change(`DELETE FROM spending WHERE account = $1 AND second > 0 AND second < $2`, a.name, a.cutoff); err != nil {
+		if _, err := q.Change(`DELETE FROM spending WHERE account = $1 AND second > 0 AND second < $2`, a.name, a.cutoff); err != nil {
 			return err
 		}
 	}
 	for second, amount := range a.changes {
-		_, err := q.change(`INSERT INTO spending (account, second, amount) VALUES ($1, $2, $3)
+		_, err := q.Change(`INSERT INTO spending (account, second, amount) VALUES ($1, $2, $3)
 			ON CONFLICT (account, second) DO UPDATE SET amount = spending.amount + $3`, a.name, second, amount)
 		if err != nil {
 			return err

@@ -13,11 +13,18 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/coord"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
+	"github.com/cordon-run/cordon/internal/store/statefile"
 )
 
 var (
@@ -25,28 +32,20 @@ var (
 	ErrNotFound = errors.New("no such run")
 	// ErrAmbiguous reports that several runs match. The error is an *AmbiguousError.
 	ErrAmbiguous = errors.New("more than one run matches")
-	// ErrNewer reports a store that a later version of Cordon has migrated.
-	ErrNewer = errors.New("the store was written by a newer version of Cordon")
-	// ErrUnreachable reports that a shared database cannot be used for now. A write
-	// that fails with it was not made, unless the error is also an *UncertainError.
-	ErrUnreachable = errors.New("the database cannot be reached")
-	// ErrClosed reports use of a store after Close.
-	ErrClosed = errors.New("the store is closed")
 )
-
-const databaseFile = "cordon.db"
 
 // A Store is an open state folder, and the database that goes with it. It is safe for concurrent use.
 type Store struct {
+	// Peers coordinates this process with the others that use the store.
+	Peers *coord.Peers
+
 	home   string
-	db     database
-	shared *postgres // db, unless that is embedded
-	host   string    // this state folder's name in a shared store
+	db     sqldb.DB
+	shared *sqldb.Postgres // db, unless that is embedded
+	host   string          // this state folder's name in a shared store
 	key    func() ed25519.PrivateKey
 
 	batch batch
-	bell  bell
-	turns turns
 
 	mu     sync.Mutex        // guards the rest; taken after a Log's locks
 	queued map[*Log]struct{} // logs with events that are not written yet
@@ -73,7 +72,7 @@ func Home() (string, error) {
 // folder home. It makes the folder, the tables and the host key if they are
 // missing, and takes the database's password out of the environment.
 func Open(home string) (*Store, error) {
-	location, err := Location()
+	location, err := sqldb.Location()
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +93,7 @@ func OpenAt(home, location string) (*Store, error) {
 
 // OpenUnchecked is Open that leaves it to Check, or else to the first use, to find that commits were lost.
 func OpenUnchecked(home string) (*Store, error) {
-	location, err := Location()
+	location, err := sqldb.Location()
 	if err != nil {
 		return nil, err
 	}
@@ -102,43 +101,42 @@ func OpenUnchecked(home string) (*Store, error) {
 }
 
 // Check fails if the store has lost commits, as every use then does.
-func (s *Store) Check() error { return s.db.read(func(session) error { return nil }) }
+func (s *Store) Check() error { return s.db.Read(func(sqldb.Conn) error { return nil }) }
 
 func openAt(home, location string) (*Store, error) {
 	home, err := filepath.Abs(home)
 	if err == nil {
-		err = makePrivateDir(home)
+		err = statefile.MakePrivateDir(home)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("prepare the state folder: %w", err)
 	}
 	s := &Store{home: home, queued: map[*Log]struct{}{}}
 	if location != "" {
-		err = s.join(location)
+		err = openShared(s, location)
 	} else {
-		err = s.embed()
+		err = openEmbedded(s)
 	}
 	if err == nil {
-		err = s.loadKey()
+		err = loadKey(s)
 	}
 	if err == nil {
 		return s, nil
 	} else if s.db != nil {
-		_ = s.db.close()
+		_ = s.db.Close()
 	}
 	return nil, err
 }
 
-func (s *Store) embed() error {
-	if err := s.checkUnmoved(); err != nil {
+func openEmbedded(s *Store) error {
+	s.Peers = coord.New(s.home, nil, "")
+	if err := s.Peers.CheckUnmoved(); err != nil {
 		return err
 	}
-	path := filepath.Join(s.home, databaseFile)
-	db, err := openEmbedded(path)
-	if err = explain(path, err); errors.As(err, new(*fileError)) {
-		return err
-	} else if err != nil {
-		return fmt.Errorf("open %s: %w", path, err)
+	path := filepath.Join(s.home, sqldb.FileName)
+	db, err := sqldb.OpenSQLite(path)
+	if err != nil {
+		return sqldb.ExplainOpen(path, err)
 	}
 	s.db = db
 	return nil
@@ -166,6 +164,50 @@ func (s *Store) Close() error {
 	for _, l := range logs {
 		errs = append(errs, l.Flush())
 	}
-	s.bell.close()
-	return errors.Join(append(errs, s.db.close())...)
+	s.Peers.Close()
+	return errors.Join(append(errs, s.db.Close())...)
+}
+
+func openShared(s *Store, location string) (err error) {
+	if s.shared, err = sqldb.OpenPostgres(location); err != nil {
+		return err
+	}
+	s.db = s.shared
+	if s.host, err = hostName(s.home); err != nil {
+		return fmt.Errorf("name this state folder: %w", err)
+	}
+	s.Peers = coord.New(s.home, s.shared, s.host)
+	return nil
+}
+
+const hostFile = "host.id"
+
+// hostName returns the name of a state folder, which is made once: the machine's, and a random part.
+func hostName(home string) (string, error) {
+	path := filepath.Join(home, hostFile)
+	name, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		machine, _ := os.Hostname()
+		if err = statefile.Place(path, []byte(proof.Escape(machine)+"-"+NewRunID()+"\n"), os.Link); err == nil || errors.Is(err, fs.ErrExist) {
+			name, err = os.ReadFile(path)
+		}
+	}
+	if err == nil && strings.TrimSpace(string(name)) == "" {
+		err = errors.New(path + " is empty")
+	}
+	return strings.TrimSpace(string(name)), err
+}
+
+// Owns reports whether a run was opened in this state folder, which alone has its locks and its stage.
+func (s *Store) Owns(r Run) bool { return r.Host == s.host }
+
+// Shared reports whether the store is in PostgreSQL.
+func (s *Store) Shared() bool { return s.shared != nil }
+
+// Address says where the database is. For an embedded one it has only a Name.
+func (s *Store) Address() sqldb.Address {
+	if s.shared == nil {
+		return sqldb.Address{Name: filepath.Join(s.home, sqldb.FileName)}
+	}
+	return s.shared.Address
 }

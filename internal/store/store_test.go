@@ -14,6 +14,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 func TestMain(m *testing.M) {
@@ -63,7 +64,7 @@ func fails(t *testing.T, err error, want string) {
 }
 
 func rawSQL(s *Store, query string) {
-	check(s.db.read(func(q session) error { return q.exec(query) }))
+	check(s.db.Read(func(q sqldb.Conn) error { return q.Exec(query) }))
 }
 
 func events(s *Store, id string) (all []proof.Event) {
@@ -138,7 +139,7 @@ func TestWALIsKeptButStaysSmall(t *testing.T) {
 	for range 40 {
 		wholeRun(home)
 		size := must(os.Stat(filepath.Join(home, "cordon.db-wal"))).Size()
-		if size > walLimit {
+		if size > sqldb.WALLimit {
 			t.Fatalf("the WAL has %d bytes", size)
 		}
 		if size > 0 {
@@ -151,25 +152,27 @@ func TestWALIsKeptButStaysSmall(t *testing.T) {
 }
 
 func TestNewerStoreIsRefusedUntouched(t *testing.T) {
-	equal(t, len(must(migrations.ReadDir("migrations"))), schemaVersion)
+	for _, dialect := range []string{"sqlite", "postgres"} {
+		equal(t, len(must(os.ReadDir("sqldb/migrations/"+dialect))), sqldb.SchemaVersion)
+	}
 	home := t.TempDir()
 	s := open(t, home)
 	if s.Shared() {
 		rawSQL(s, "UPDATE site SET version = version + 1, host_key = ''")
 		_, err := OpenAt(home, pgtest.For(home))
 		var site string
-		check(s.db.read(func(q session) error { return q.row(`SELECT version || host_key FROM site`).Scan(&site) }))
-		equal(t, []any{errors.Is(err, ErrNewer), site}, []any{true, fmt.Sprint(schemaVersion + 1)})
+		check(s.db.Read(func(q sqldb.Conn) error { return q.Row(`SELECT version || host_key FROM site`).Scan(&site) }))
+		equal(t, []any{errors.Is(err, sqldb.ErrNewer), site}, []any{true, fmt.Sprint(sqldb.SchemaVersion + 1)})
 		return
 	}
-	rawSQL(s, fmt.Sprint("PRAGMA user_version = ", schemaVersion+1))
+	rawSQL(s, fmt.Sprint("PRAGMA user_version = ", sqldb.SchemaVersion+1))
 	check(s.Close())
 	content := func() []byte {
 		return append(must(os.ReadFile(home+"/cordon.db")), must(os.ReadFile(home+"/cordon.db-wal"))...)
 	}
 	before := content()
 	_, err := Open(home)
-	equal(t, []bool{errors.Is(err, ErrNewer), bytes.Equal(before, content())}, []bool{true, true})
+	equal(t, []bool{errors.Is(err, sqldb.ErrNewer), bytes.Equal(before, content())}, []bool{true, true})
 }
 
 func TestEnvironment(t *testing.T) {

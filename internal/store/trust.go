@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // Trust durably notes that the user accepts the contract at path as it is
@@ -14,8 +15,8 @@ import (
 // shared store, it holds for this state folder alone.
 func (s *Store) Trust(path, digest, text string) error {
 	key := s.key()
-	err := s.db.write(durable, func(tx session) error {
-		err := tx.exec(`INSERT INTO trust (path, digest, body) VALUES ($1, $2, $3)
+	err := s.db.Write(sqldb.Durable, func(tx sqldb.Conn) error {
+		err := tx.Exec(`INSERT INTO trust (path, digest, body) VALUES ($1, $2, $3)
 			ON CONFLICT (path) DO UPDATE SET digest = $2, body = $3`, s.host+proof.Escape(path), digest, proof.Escape(text))
 		if err != nil {
 			return err
@@ -30,8 +31,8 @@ func (s *Store) Trust(path, digest, text string) error {
 
 // Trusted returns what Trust last noted for path.
 func (s *Store) Trusted(path string) (digest, text string, ok bool, err error) {
-	err = s.db.read(func(q session) error {
-		return q.row(`SELECT digest, body FROM trust WHERE path = $1`, s.host+proof.Escape(path)).Scan(&digest, &text)
+	err = s.db.Read(func(q sqldb.Conn) error {
+		return q.Row(`SELECT digest, body FROM trust WHERE path = $1`, s.host+proof.Escape(path)).Scan(&digest, &text)
 	})
 	if errors.Is(err, sql.ErrNoRows) {
 		return "", "", false, nil

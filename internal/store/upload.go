@@ -85,7 +85,7 @@ func (s *Store) Uploads(f UploadFilter) (all []Upload, err error) {
 	for before, read := cmp.Or(f.Before, "z"), stretch; read == stretch && err == nil && (f.Limit == 0 || len(all) < f.Limit); {
 		read = 0
 		err = s.View(func(tx *Tx) error {
-			return tx.q.each(func(rows *sql.Rows) (bool, error) {
+			return tx.q.Each(func(rows *sql.Rows) (bool, error) {
 				var body []byte
 				var u Upload
 				err := rows.Scan(&before, &body)

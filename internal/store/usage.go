@@ -50,7 +50,7 @@ func (tx *Tx) KnowsTenant(name string) (bool, error) {
 	} else if _, created, err := Tenants.Get(tx, name); created || err != nil {
 		return created, err
 	}
-	return tx.q.get(`SELECT 1 FROM runs WHERE tenant = $1 LIMIT 1`, []any{name}, new(int))
+	return tx.q.Get(`SELECT 1 FROM runs WHERE tenant = $1 LIMIT 1`, []any{name}, new(int))
 }
 
 // KnownTenants returns, in order, the names that KnowsTenant accepts.
@@ -66,7 +66,7 @@ func (tx *Tx) KnownTenants() ([]string, error) {
 
 // column returns the rows of a query that selects one column of text.
 func (tx *Tx) column(query string) (values []string, err error) {
-	err = tx.q.each(func(rows *sql.Rows) (bool, error) {
+	err = tx.q.Each(func(rows *sql.Rows) (bool, error) {
 		var value string
 		err := rows.Scan(&value)
 		values = append(values, value)

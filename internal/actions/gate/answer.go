@@ -72,7 +72,7 @@ func takeAnswer(s *store.Store, signed proof.Approval, envelope []byte, local, e
 		return nil, err
 	}
 	a.Version++
-	return a, s.Ring()
+	return a, s.Peers.NotifyChange()
 }
 
 // A signing says how a verdict was signed.
@@ -197,5 +197,5 @@ func Appeal(s *store.Store, id, by, reason string) (a *store.Action, err error) 
 		return nil, err
 	}
 	a.Version++
-	return a, s.Ring()
+	return a, s.Peers.NotifyChange()
 }

@@ -191,7 +191,7 @@ func (g *Gate) Follow(digest, text string) error {
 	if g.followed[digest] {
 		return nil
 	}
-	err := g.registry.store.Lightly(func(tx *store.Tx) error {
+	err := g.registry.store.UpdateNoSync(func(tx *store.Tx) error {
 		kept, err := tx.Attach([]byte(text))
 		if err != nil {
 			return err

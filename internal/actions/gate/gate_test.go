@@ -71,8 +71,8 @@ func (k stub) Decide() policy.Decision { return k() }
 func (stub) actionType() string        { return TypeConnect }
 
 // stand has a gate rely on a standing, and never read another.
-func stand(g *Gate, s store.Standing) {
-	g.known.Store(&knownStanding{s, g.registry.store.Bell(), time.Now().AddDate(100, 0, 0)})
+func stand(g *Gate, s store.AuthorityState) {
+	g.known.Store(&knownStanding{s, g.registry.store.Peers.ChangeToken(), time.Now().AddDate(100, 0, 0)})
 }
 
 func setUp(t *testing.T) (*Gate, *journal, Action) {
@@ -83,7 +83,7 @@ func setUp(t *testing.T) (*Gate, *journal, Action) {
 	t.Cleanup(func() { _ = s.Close() })
 	j := &journal{}
 	g := newGate(&Registry{store: s}, Identity{Run: "run", Actor: proof.Actor{Name: "ann"}, ContractDigest: "sha256:0", Confined: true}, j)
-	stand(g, store.Standing{})
+	stand(g, store.AuthorityState{})
 	return g, j, Action{
 		By: Agent(), Resource: "a.test:443",
 		Kind:       stub(func() policy.Decision { j.note("policy"); return policy.Allowing("rule") }),
@@ -228,13 +228,13 @@ func TestRefusalsAreCountedAndBounded(t *testing.T) {
 }
 
 func TestWhoMayDoWhatAndWhen(t *testing.T) {
-	live, revoked, paused := store.Standing{}, store.Standing{Revoked: true}, store.Standing{Pause: &store.Pause{}}
+	live, revoked, paused := store.AuthorityState{}, store.AuthorityState{Revoked: true}, store.AuthorityState{Pause: &store.Pause{}}
 	bob, execute := Operator("bob"), Execute{Recipe: true}
 	g, j, _ := setUp(t)
 	for _, c := range []struct {
 		by       Principal
 		kind     Kind
-		standing store.Standing
+		standing store.AuthorityState
 		code     policy.Code
 	}{
 		{bob, Promote, live, ""},

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // retryLater has a write tried until the store takes it.
@@ -55,7 +56,7 @@ func (ev *evaluation) recordLate(ended store.Action) error {
 // recordOrCutOff leaves no action running because the store will never take its outcome.
 func (ev *evaluation) recordOrCutOff(ended store.Action) error {
 	err := ev.recordLate(ended)
-	if err != nil && !errors.Is(err, store.ErrUnreachable) {
+	if err != nil && !errors.Is(err, sqldb.ErrUnreachable) {
 		_, err = cutOff(ev.gate.registry.store, ev.id)
 	}
 	return err

@@ -13,16 +13,16 @@ import (
 const reread = time.Second
 
 type knownStanding struct {
-	store.Standing
+	store.AuthorityState
 	bell uint64
 	read time.Time
 }
 
 // Standing returns the run's standing, as of no earlier than the call.
-func (g *Gate) Standing() (store.Standing, error) {
-	bell := g.registry.store.Bell() // first: whoever changes the standing signals afterwards
+func (g *Gate) Standing() (store.AuthorityState, error) {
+	bell := g.registry.store.Peers.ChangeToken() // first: whoever changes the standing signals afterwards
 	if known := g.known.Load(); known != nil && known.bell == bell && time.Since(known.read) < reread {
-		return known.Standing, nil
+		return known.AuthorityState, nil
 	}
 	s, err := g.readStanding()
 	if err == nil {
@@ -31,11 +31,11 @@ func (g *Gate) Standing() (store.Standing, error) {
 	return s, err
 }
 
-func (g *Gate) readStanding() (store.Standing, error) {
+func (g *Gate) readStanding() (store.AuthorityState, error) {
 	if g.id.Run == store.SiteLog {
-		return g.registry.store.TenantStanding(g.id.Actor.Tenant)
+		return g.registry.store.TenantAuthority(g.id.Actor.Tenant)
 	}
-	return g.registry.store.Standing(g.id.Run)
+	return g.registry.store.Authority(g.id.Run)
 }
 
 // Live returns a *Refusal unless the run's agent may start an effect now.
@@ -60,9 +60,9 @@ func (g *Gate) live(exempt exemption) error {
 }
 
 // Judge returns a *Refusal unless a run with this standing may act.
-func Judge(s store.Standing) error { return judge(s, 0) }
+func Judge(s store.AuthorityState) error { return judge(s, 0) }
 
-func judge(s store.Standing, exempt exemption) error {
+func judge(s store.AuthorityState, exempt exemption) error {
 	switch {
 	case exempt&afterRun != 0:
 	case s.Revoked:
@@ -95,7 +95,7 @@ func (ev *evaluation) checkLiveness(ctx context.Context) error {
 
 // checkStanding is the check that no operator's act can come between.
 func (ev *evaluation) checkStanding(tx *store.Tx) error {
-	s, err := tx.Standing(ev.gate.id.Run)
+	s, err := tx.Authority(ev.gate.id.Run)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // admit records the intent. For an entry, that same transaction claims its
@@ -20,7 +21,7 @@ func (ev *evaluation) admit(context.Context) error {
 	e.Outcome = Admitted
 	if ev.entry == nil {
 		err := ev.record(e)
-		ev.queued = errors.Is(err, store.ErrUnreachable)
+		ev.queued = errors.Is(err, sqldb.ErrUnreachable)
 		return err
 	}
 	next := *ev.entry
@@ -35,8 +36,8 @@ func (ev *evaluation) admit(context.Context) error {
 		if err == nil {
 			err = ev.checkStanding(tx)
 		}
-		if err == nil && (ev.unlock != nil || next.Undoes != "" && next.Turn != "") {
-			err = tx.CheckTurn(next.Turn)
+		if err == nil && (ev.unlock != nil || next.Undoes != "" && next.LockKey != "") {
+			err = tx.CheckLock(next.LockKey)
 		}
 		if err == nil {
 			err = checkUnblocked(tx, &next)
@@ -137,8 +138,8 @@ func end(tx *store.Tx, a *store.Action) error {
 	}
 	switch a.Status {
 	case store.Executed, store.Verified, store.Mismatch:
-		if a.Turn != "" && a.Lag > 0 {
-			return tx.NoteWrite(a.Turn, a.ID)
+		if a.LockKey != "" && a.Lag > 0 {
+			return tx.NoteWrite(a.LockKey, a.ID)
 		}
 	case store.Rejected, store.NoEffect:
 		if a.Caller != "" && a.Result == nil { // it never reached the target
@@ -211,7 +212,7 @@ func (ev *evaluation) storeDenial(refusal *Refusal, e proof.Event) error {
 	next.Status, next.Ended, next.Code, next.Message, next.Fix = store.Rejected, time.Now(), e.Code, e.Message, e.Fix
 	ev.action.Durable = ev.waited()
 	if !ev.waited() {
-		next.Claim, next.Args, next.Before, next.Turn = nil, nil, nil, ""
+		next.Claim, next.Args, next.Before, next.LockKey = nil, nil, nil, ""
 	} else if refusal.Decision.Code == policy.Expired {
 		next.Status = store.Expired
 		e = outcomeEvent(&next)
@@ -286,12 +287,12 @@ func (ev *evaluation) store(next *store.Action, e proof.Event, change func(*stor
 }
 
 func (ev *evaluation) transact(next *store.Action, change func(*store.Tx) error) error {
-	submit := ev.gate.registry.store.Lightly
+	submit := ev.gate.registry.store.UpdateNoSync
 	if ev.action.Durable {
 		submit = ev.gate.registry.store.Atomically
 	}
 	if err := submit(change); err != nil {
-		if errors.As(err, new(*store.UncertainError)) {
+		if errors.As(err, new(*sqldb.UncertainError)) {
 			ev.retract(*next)
 		}
 		return err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/coord"
 )
 
 const (
@@ -28,7 +29,7 @@ type Registry struct {
 	onResult atomic.Pointer[func(Identity, Action, Result)]
 
 	store  *store.Store
-	worker *store.Worker
+	worker *coord.Worker
 	end    context.CancelFunc
 	ended  chan struct{}
 
@@ -40,19 +41,19 @@ type Registry struct {
 
 // A watcher is what a Registry knows of one gate.
 type watcher struct {
-	obey func(store.Standing) error
+	obey func(store.AuthorityState) error
 	last bool
 }
 
 // NewRegistry enlists this process as one that acts.
 func NewRegistry(s *store.Store) (*Registry, error) {
-	worker, err := s.Enlist()
+	worker, err := s.Peers.Register()
 	if err != nil {
 		return nil, err
 	}
 	ctx, end := context.WithCancel(context.Background())
 	k := &Registry{store: s, worker: worker, end: end, ended: make(chan struct{}), gates: map[*Gate]watcher{}, waiters: map[string]map[chan struct{}]bool{}}
-	go k.listen(ctx, s.Bell())
+	go k.listen(ctx, s.Peers.ChangeToken())
 	return k, nil
 }
 
@@ -80,12 +81,12 @@ func (k *Registry) DoForSite(ctx context.Context, id Identity, a Action) error {
 
 // Obey has f told the run's standing whenever that may have changed. An operator's
 // command returns only after f has succeeded. Calls do not overlap.
-func (g *Gate) Obey(f func(store.Standing) error) { g.obey(f, false) }
+func (g *Gate) Obey(f func(store.AuthorityState) error) { g.obey(f, false) }
 
 // ObeyLast is Obey for a run that serves others: it is told once their calls have had time to finish.
-func (g *Gate) ObeyLast(f func(store.Standing) error) { g.obey(f, true) }
+func (g *Gate) ObeyLast(f func(store.AuthorityState) error) { g.obey(f, true) }
 
-func (g *Gate) obey(f func(store.Standing) error, last bool) {
+func (g *Gate) obey(f func(store.AuthorityState) error, last bool) {
 	g.registry.mu.Lock()
 	defer g.registry.mu.Unlock()
 	if _, open := g.registry.gates[g]; open {
@@ -117,7 +118,7 @@ func (k *Registry) listen(ctx context.Context, heard uint64) {
 			return
 		case <-tick.C:
 		}
-		bell := k.store.Bell()
+		bell := k.store.Peers.ChangeToken()
 		if bell == heard && time.Since(last) < reread {
 			continue
 		}
@@ -148,7 +149,7 @@ func (k *Registry) enforce() (err error) {
 		s, failure := g.Standing()
 		err = errors.Join(err, failure)
 		if failure != nil && k.worker.Lapsed() {
-			s = store.Standing{Pause: &store.Pause{By: "cordon", Reason: "the database cannot be reached"}}
+			s = store.AuthorityState{Pause: &store.Pause{By: "cordon", Reason: "the database cannot be reached"}}
 		} else if failure != nil {
 			continue
 		} else if s.Revoked {

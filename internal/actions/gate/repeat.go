@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // How many of a run's refusals get events of their own. The rest are counted.
@@ -141,9 +142,9 @@ func (g *Gate) recordCount(e proof.Event) {
 	}
 	draft, err := g.log.Draft(e)
 	if err == nil { // another process may have ended the run and sealed its log by now
-		err = g.registry.store.Lightly(func(tx *store.Tx) error { return errors.Join(tx.Add(g.id.Run, draft), tx.Reseal(g.id.Run)) })
+		err = g.registry.store.UpdateNoSync(func(tx *store.Tx) error { return errors.Join(tx.Add(g.id.Run, draft), tx.Reseal(g.id.Run)) })
 	}
-	if errors.Is(err, store.ErrUnreachable) && !errors.As(err, new(*store.UncertainError)) {
+	if errors.Is(err, sqldb.ErrUnreachable) && !errors.As(err, new(*sqldb.UncertainError)) {
 		_ = g.log.Append(e) // which keeps it until the database is back
 	}
 }

@@ -23,7 +23,7 @@ func (ev *evaluation) lockResource(ctx context.Context) error {
 	}
 	name, err := ev.action.LockKey()
 	if err == nil {
-		ev.entry.Turn = name
+		ev.entry.LockKey = name
 		ev.unlock, err = LockResource(ctx, ev.gate.registry.store, name, func() error { return cmp.Or(ev.checkRetry(ctx), ev.checkLiveness(ctx)) })
 	}
 	if err != nil {
@@ -39,7 +39,7 @@ func LockResource(ctx context.Context, s *store.Store, name string, goOn func() 
 	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	for {
-		if release, err = s.TakeTurn(ctx, name); err != nil {
+		if release, err = s.Peers.Lock(ctx, name); err != nil {
 			return nil, err
 		}
 		earlier, err := unknownOn(s, name)
@@ -78,7 +78,7 @@ func unknownOn(s *store.Store, key string) (*store.Action, error) {
 
 // checkUnblocked refuses a write while the outcome of another to the same thing is unknown.
 func checkUnblocked(tx *store.Tx, a *store.Action) error {
-	name := cmp.Or(a.Turn, a.Subject)
+	name := cmp.Or(a.LockKey, a.Subject)
 	if name == "" {
 		return nil
 	}

@@ -22,7 +22,7 @@ func Sweep(s *store.Store) (open []*store.Action, err error) {
 			a, failure = lapseIfDue(s, a)
 		case store.InFlight:
 			if _, known := alive[a.Worker]; !known {
-				alive[a.Worker] = s.Alive(a.Worker)
+				alive[a.Worker] = s.Peers.Alive(a.Worker)
 			}
 			if !alive[a.Worker] {
 				a, failure = cutOff(s, a.ID)
@@ -60,7 +60,7 @@ func lapseIfDue(s *store.Store, a *store.Action) (*store.Action, error) {
 
 // overdue says why an action can wait no longer, or returns nil.
 func overdue(s *store.Store, tx *store.Tx, a *store.Action) (*Refusal, error) {
-	standing, err := tx.Standing(a.Run)
+	standing, err := tx.Authority(a.Run)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func overdue(s *store.Store, tx *store.Tx, a *store.Action) (*Refusal, error) {
 		return Refuse(policy.Expired, "it was approved, and expired before it could run", ""), nil
 	} else if expired {
 		return Refuse(policy.Expired, "no reviewer decided in time, and nothing ran", "propose it again, with a fresh idempotency key"), nil
-	} else if a.Worker != "" && !s.Alive(a.Worker) {
+	} else if a.Worker != "" && !s.Peers.Alive(a.Worker) {
 		return RunEnded(), nil
 	}
 	return nil, nil

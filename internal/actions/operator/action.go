@@ -42,7 +42,7 @@ func (d Service) RequestUndo(id string, force bool) error {
 			return conflict("action %s is not a tool's write, so it cannot be undone", id)
 		case !slices.Contains(undoable, a.Status):
 			return conflict("action %s is %s, so there is nothing known to undo", id, a.Status)
-		case a.Undo != nil && !a.Undo.Done && d.Store.Alive(a.Undo.Worker):
+		case a.Undo != nil && !a.Undo.Done && d.Store.Peers.Alive(a.Undo.Worker):
 			return conflict("action %s is being undone", id)
 		}
 		a.Undo = &store.UndoRequest{By: d.By, Force: force, Expires: time.Now().Add(undoWithin)}

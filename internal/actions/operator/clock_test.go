@@ -46,7 +46,7 @@ func TestWhatHasExpiredStaysSoWhenTheClockGoesBack(t *testing.T) {
 	}
 	mayAct := func(d Service, run string) error {
 		asOpened(d.Store)
-		return gate.Judge(must(d.Store.Standing(run)))
+		return gate.Judge(must(d.Store.Authority(run)))
 	}
 	for name, c := range map[string]struct {
 		give func(Service) string

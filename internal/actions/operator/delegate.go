@@ -43,7 +43,7 @@ func (d Service) Delegate(parent string, actor proof.Actor, share store.Share, t
 }
 
 func checkRoom(tx *store.Tx, parent string) error {
-	s, err := tx.Standing(parent)
+	s, err := tx.Authority(parent)
 	if err != nil {
 		return err
 	} else if err := gate.Judge(s); err != nil {

@@ -56,7 +56,7 @@ func (d Service) Renew(id string, ttl time.Duration) (expires time.Time, err err
 		return expires, err
 	}
 	err = d.act(func(tx *store.Tx) error {
-		s, err := tx.Standing(id)
+		s, err := tx.Authority(id)
 		s.Pause = nil
 		if err != nil {
 			return err
@@ -65,7 +65,7 @@ func (d Service) Renew(id string, ttl time.Duration) (expires time.Time, err err
 		} else if err := gate.Judge(s); err != nil {
 			return err
 		} else if s.Parent != "" {
-			above, err := tx.Standing(s.Parent)
+			above, err := tx.Authority(s.Parent)
 			if err != nil {
 				return err
 			}

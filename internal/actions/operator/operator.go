@@ -37,7 +37,7 @@ func (d Service) act(change func(*store.Tx) error) error {
 	if err := d.Store.Atomically(change); err != nil {
 		return err
 	}
-	return d.Store.Ring()
+	return d.Store.Peers.NotifyChange()
 }
 
 func (d Service) event(kind, resource, outcome string, detail map[string]any) proof.Event {

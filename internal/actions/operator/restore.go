@@ -30,5 +30,5 @@ func (d Service) Restore(path string) (rows int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return rows, d.Store.Ring()
+	return rows, d.Store.Peers.NotifyChange()
 }

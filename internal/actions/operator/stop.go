@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 // patience is how long an operator waits for the processes that must obey.
@@ -30,7 +31,7 @@ func (d Service) enforce(change func(*store.Tx) error) error {
 	}
 	wait := patience
 	if d.Store.Shared() { // a machine that died is known by its lease alone
-		wait += store.Lease
+		wait += sqldb.LeaseTime
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()

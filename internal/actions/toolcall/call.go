@@ -188,10 +188,10 @@ func (c *call) observeBefore(ctx context.Context) (err error) {
 // One that agrees with what that write was seen to leave will do. Any other is repeated until reads can lag no longer,
 // as is any for an operator's undo, which a read from before the write would show as done.
 func (c *call) observeSettled(ctx context.Context, read func(context.Context) (any, error)) (any, error) {
-	if c.entry.Turn == "" {
+	if c.entry.LockKey == "" {
 		return read(ctx)
 	}
-	last, err := c.Store.LastOnTurn(c.entry.Turn)
+	last, err := c.Store.LastWriteUnder(c.entry.LockKey)
 	if err != nil {
 		return nil, err
 	} else if last == nil {

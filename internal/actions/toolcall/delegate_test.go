@@ -24,8 +24,8 @@ func (r *rig) session(run string) *Session {
 	return s
 }
 
-func (r *rig) standing(run string) store.Standing {
-	s, err := r.Store.Standing(run)
+func (r *rig) standing(run string) store.AuthorityState {
+	s, err := r.Store.Authority(run)
 	r.must(err)
 	return s
 }

@@ -101,7 +101,7 @@ func TestOutageOfOneMachineIsTakenForAPause(t *testing.T) {
 	r.must(err)
 	defer release()
 	paused := make(chan bool, 1000)
-	s.gate.Obey(func(standing store.Standing) error { paused <- standing.Pause != nil; return nil })
+	s.gate.Obey(func(standing store.AuthorityState) error { paused <- standing.Pause != nil; return nil })
 	elsewhere, err := store.OpenAt(r.dir+"/state", server.URL())
 	r.must(err)
 	defer elsewhere.Close()

@@ -55,7 +55,7 @@ func (s *Session) lookAgain(e *loadedContract, a *store.Action) (state any, err 
 	if err != nil {
 		return nil, err
 	}
-	release, err := s.Store.TakeTurn(s.life, a.Turn)
+	release, err := s.Store.Peers.Lock(s.life, a.LockKey)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s *Session) recallCheck(e *loadedContract, a *store.Action) (k check, err 
 		return k, err
 	} else if err != nil || c.rules.digest != judge.Rules || c.rules.observer == nil {
 		return k, errPastTelling
-	} else if turn, _ := c.lockKey(); turn != judge.Turn && judge.Undoes == "" { // its tenant has been reset
+	} else if turn, _ := c.lockKey(); turn != judge.LockKey && judge.Undoes == "" { // its tenant has been reset
 		return k, errPastTelling
 	}
 	if a.Restores {

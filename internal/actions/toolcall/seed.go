@@ -59,7 +59,7 @@ func (g *Gateway) seed(ctx context.Context, e *loadedContract, l *link, name str
 	} else if err := s.gate.LiveFor(cordon(), gate.TypeTenantCreate); err != nil {
 		return err
 	}
-	release, err := g.Store.TakeTurn(ctx, g.seedingName(l, name)) // or a second gateway's reset could wipe the first one's writes
+	release, err := g.Store.Peers.Lock(ctx, g.seedingName(l, name)) // or a second gateway's reset could wipe the first one's writes
 	if err != nil {
 		return err
 	}

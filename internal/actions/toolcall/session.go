@@ -114,12 +114,12 @@ func (g *Gateway) forgetSessions(idle time.Duration) {
 func (s *Session) Live() error { return s.gate.Live() }
 
 // scope changes when the tenant is reset, which thus forgets its keys.
-func (s *Session) scope() (scope string, standing store.Standing, err error) {
+func (s *Session) scope() (scope string, standing store.AuthorityState, err error) {
 	standing, err = s.gate.Standing()
 	return s.principal[len(s.principal)-32:] + standing.Era, standing, err
 }
 
-func (s *Session) owner(standing store.Standing) Owner {
+func (s *Session) owner(standing store.AuthorityState) Owner {
 	return Owner{Tenant: s.Actor.Tenant, Era: standing.Era, Run: s.Run}
 }
 

@@ -65,7 +65,7 @@ func (g *Gateway) tend() (started *sync.WaitGroup, err error) {
 			g.carryOn(a, g.resume)
 		case a.Status == store.Unknown && !a.Recheck.IsZero() && !a.Recheck.After(now):
 			do = g.recheck
-		case a.Undo == nil || a.Undo.Done || g.Store.Alive(a.Undo.Worker):
+		case a.Undo == nil || a.Undo.Done || g.Store.Peers.Alive(a.Undo.Worker):
 		case a.Undo.Worker == "" && now.Before(a.Undo.Expires):
 			do = g.undo
 		default:

@@ -34,7 +34,7 @@ func (c *call) reverse(exact bool) (store.Status, policy.Decision) {
 	undo.tool, undo.undoes, undo.by = c.loaded.tools[name], c, c.by
 	e := undo.entry
 	e.Read, e.Undoes, e.Claim, e.Content, e.Caller = false, c.entry.ID, claim("undo", c.entry.ID), "", ""
-	e.Turn, e.Subject, e.Lag, e.Restores = c.entry.Turn, c.entry.Subject, c.entry.Lag, exact && c.rules.observer != nil
+	e.LockKey, e.Subject, e.Lag, e.Restores = c.entry.LockKey, c.entry.Subject, c.entry.Lag, exact && c.rules.observer != nil
 	result := undo.pass(c.life)
 	sent := result.Entry
 	if sent.Status == store.Rejected {
@@ -94,7 +94,7 @@ func (g *Gateway) undo(s *Session, e *loadedContract, a *store.Action) error {
 		status = ""
 	}
 	_, err = gate.Undone(g.Store, a.ID, status, a.UndoneBy, said)
-	return errors.Join(err, g.Store.Ring())
+	return errors.Join(err, g.Store.Peers.NotifyChange())
 }
 
 func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.Decision, err error) {
@@ -105,7 +105,7 @@ func (c *call) reverseOnRequest(force bool) (status store.Status, said policy.De
 	} else if scope, _, err := c.scope(); err != nil || scope != c.entry.Scope && !force {
 		return "", said, cmp.Or(err, error(gate.Refuse(policy.Conflict, "its tenant has been reset or made anew since; pass --force to undo it all the same", "")))
 	}
-	if turn := c.entry.Turn; turn != "" {
+	if turn := c.entry.LockKey; turn != "" {
 		release, err := gate.LockResource(c.life, c.Store, turn, c.live)
 		if err != nil {
 			return "", said, err

@@ -153,6 +153,7 @@ func appendObject[T any](b []byte, object map[string]T, depth int) (_ []byte, er
 	return append(b, '}'), nil
 }
 
+// DecodeJSON is json.Unmarshal that keeps numbers as they are spelled.
 func DecodeJSON(raw []byte, into any) error {
 	d := json.NewDecoder(bytes.NewReader(raw))
 	d.UseNumber()

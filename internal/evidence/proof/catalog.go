@@ -64,6 +64,7 @@ func OpenInference(envelope []byte, keys ...ed25519.PublicKey) (i Inference, err
 // CommandDigest returns the digest of a command's words, each followed by a NUL.
 func CommandDigest(command []string) string { return Digest(EncodeCommand(command)) }
 
+// EncodeCommand returns the bytes that a command's digest covers.
 func EncodeCommand(command []string) (b []byte) {
 	for _, word := range command {
 		b = append(append(b, word...), 0)

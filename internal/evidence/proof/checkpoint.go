@@ -27,6 +27,7 @@ type Checkpoint struct {
 	Root   Hash
 }
 
+// Text returns what is signed.
 func (c Checkpoint) Text() string {
 	return fmt.Sprintf("%s\n%d\n%s\n", c.Origin, c.Size, c.Root)
 }
@@ -65,6 +66,7 @@ func OpenCheckpoint(signed []byte, origin string, keys ...ed25519.PublicKey) (Ch
 	return Checkpoint{}, fmt.Errorf("checkpoint has no valid signature by this key: %w", err)
 }
 
+// ParseCheckpoint reads what Text wrote. It checks no signature.
 func ParseCheckpoint(text, origin string) (Checkpoint, error) {
 	if lines := strings.Split(text, "\n"); len(lines) == 4 {
 		size, errSize := strconv.ParseInt(lines[1], 10, 64)

@@ -42,6 +42,7 @@ func IsDigest(s string) bool {
 // A Subject is what a statement is about.
 type Subject struct{ Name, Digest string }
 
+// Envelope is a DSSE envelope. Nothing in it is verified until Signer has found a key.
 type Envelope struct {
 	Payload     []byte      `json:"payload"`
 	PayloadType string      `json:"payloadType"`
@@ -123,11 +124,13 @@ func Open(envelope []byte, predicateType string, predicate any, keys ...ed25519.
 	return signer, nil
 }
 
+// Encode returns the envelope's one spelling.
 func (e Envelope) Encode() []byte {
 	b, _ := json.Marshal(e) // bytes and strings always encode
 	return append(b, '\n')
 }
 
+// ParseEnvelope reads what Encode wrote. It checks no signature.
 func ParseEnvelope(raw []byte) (e Envelope, err error) {
 	if len(raw) > MaxEnvelopeSize {
 		return e, errors.New("the envelope is over the size limit of 8 MiB")
@@ -140,6 +143,7 @@ func ParseEnvelope(raw []byte) (e Envelope, err error) {
 	return e, nil
 }
 
+// Signer returns the one of keys that signed the envelope, or ErrSigner.
 func (e Envelope) Signer(keys []ed25519.PublicKey) (ed25519.PublicKey, error) {
 	s := e.Signatures[0]
 	for _, key := range keys {
@@ -213,4 +217,5 @@ func DecodeKey(text string) (ed25519.PublicKey, error) {
 	return key, nil
 }
 
+// HashDigest is Digest for what was written to a SHA-256 hash.
 func HashDigest(h hash.Hash) string { return fmt.Sprintf("%s%x", DigestPrefix, h.Sum(nil)) }

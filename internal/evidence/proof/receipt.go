@@ -36,6 +36,7 @@ type Receipt struct {
 	Time             time.Time `json:"time"`
 }
 
+// Check fails if the receipt is malformed. It looks at no signature.
 func (r Receipt) Check() error {
 	if r.Verdict != Accept && r.Verdict != Reject && r.Verdict != Indeterminate {
 		return fmt.Errorf("the verdict %.40q is not accept, reject or indeterminate", r.Verdict)

@@ -31,6 +31,7 @@ type TrustedKey struct {
 // TrustAttested, in place of a reviewer's key, accepts the server's word for their verdicts.
 const TrustAttested = "attested"
 
+// Encoded returns the key as a trust file spells it.
 func (k TrustedKey) Encoded() string {
 	if k.Key == nil {
 		return k.Other

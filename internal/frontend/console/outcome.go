@@ -80,7 +80,7 @@ type outcome struct {
 }
 
 func (v *visit) outcome(a *store.Action) (o outcome, err error) {
-	standing, err := v.store.Standing(a.Run)
+	standing, err := v.store.Authority(a.Run)
 	if err != nil {
 		return o, err
 	}

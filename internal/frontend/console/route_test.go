@@ -191,7 +191,7 @@ func TestPausesKeepToTheirTenants(t *testing.T) {
 	all.post("/console/pause", "everything", "yes").is(303)
 	other.get("/console/stop").is(200, "PAUSED").lacks("Resume")
 	other.post("/console/resume", "everything", "yes").is(403)
-	if must(r.store.Standing(r.run)).Pause == nil {
+	if must(r.store.Authority(r.run)).Pause == nil {
 		t.Error("the run is not paused")
 	}
 }

@@ -82,7 +82,7 @@ func (v *visit) runPage() (page runPage, err error) {
 		} else if _, page.OwnPause, err = store.Pauses.Get(tx, store.Pause{Run: r.ID}.Name()); err != nil {
 			return err
 		}
-		standing, err := tx.Standing(r.ID)
+		standing, err := tx.Authority(r.ID)
 		page.Barred = standing.Revoked
 		page.Paused = standing.Pause != nil && (page.Open || r.State == store.Staged)
 		return err

@@ -18,6 +18,7 @@ func (n *Network) sameMachine(a, b Host) bool {
 	return a == b || loopback(a) && loopback(b)
 }
 
+// Pinned returns the address that network.resolve gives for h, or else h.
 func (n *Network) Pinned(h Host) Host {
 	if addr, ok := n.Resolve[h.name]; ok {
 		return HostOf(addr)

@@ -6,6 +6,7 @@ import (
 	"slices"
 )
 
+// Lowest returns the lower of two bounds, of which nil is none.
 func Lowest(a, b *int64) *int64 {
 	if a == nil || b != nil && *b < *a {
 		return b

@@ -142,6 +142,7 @@ const (
 	WaiveDisk        Waiver = "disk"
 )
 
+// Waivers lists every Waiver.
 var Waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemory, WaiveProcesses, WaiveDisk}
 
 // Network says what a run may contact, and what may contact it.
@@ -190,6 +191,7 @@ func (c *Contract) Allow(spec string) error {
 	return c.Network.AddRule(rule)
 }
 
+// AddRule allows an endpoint.
 func (n *Network) AddRule(rule Rule) error {
 	if err := n.CheckBarred(rule); err != nil {
 		return err
@@ -226,10 +228,12 @@ func (n *Network) WholePort(port uint16) bool {
 	return slices.Contains(n.WholePorts, port) || slices.Contains(n.HostPorts, port) && !slices.ContainsFunc(n.Requests, ruled)
 }
 
+// BothWays is the error for a port that is both published and reached on the host.
 func BothWays(port uint16) *Error {
 	return Problem(fmt.Sprintf("port %d is both published and a host port", port), "keep it under only one of network.publish and network.host_ports")
 }
 
+// AddNew appends item unless list has it.
 func AddNew[T comparable](list []T, item T) []T {
 	if slices.Contains(list, item) {
 		return list

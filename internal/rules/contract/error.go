@@ -33,6 +33,7 @@ func (e *Error) Error() string {
 // Unwrap returns the file system's error, if that was the cause.
 func (e *Error) Unwrap() error { return e.Cause }
 
+// Problem returns an Error that has no place yet.
 func Problem(msg, hint string) *Error {
 	return &Error{Msg: msg, Hint: hint}
 }
@@ -51,6 +52,7 @@ func Suggest(word string, choices []string) string {
 	return OrNear(word, choices, "use one of: "+strings.Join(choices, ", "))
 }
 
+// OrNear asks whether the choice nearest to word was meant, or returns hint if none is near.
 func OrNear(word string, choices []string, hint string) string {
 	if near := condition.Nearest(word, choices); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)

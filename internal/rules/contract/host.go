@@ -102,10 +102,12 @@ func isNumber(label string) bool {
 	return IsDigits(label)
 }
 
+// IsDigits reports whether s is one or more ASCII digits.
 func IsDigits(s string) bool {
 	return s != "" && strings.Trim(s, "0123456789") == ""
 }
 
+// IsWordByte reports whether b is an ASCII letter, a digit or an underscore.
 func IsWordByte(b byte) bool {
 	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '_'
 }

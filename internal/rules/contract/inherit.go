@@ -82,6 +82,7 @@ func (n *Network) inheritApprovals(base *Network) {
 	}
 }
 
+// Inherit adds what base allows.
 func (n *Network) Inherit(base *Network) {
 	n.Barred = AddAll(n.Barred, base.Barred)
 	n.Resolve, n.NoProxy, n.Proxy = Overlaid(base.Resolve, n.Resolve), AddAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
@@ -94,6 +95,7 @@ func (n *Network) Inherit(base *Network) {
 	}
 }
 
+// AddAll appends the items of more that list lacks.
 func AddAll[T comparable](list, more []T) []T {
 	for _, item := range more {
 		list = AddNew(list, item)
@@ -101,6 +103,7 @@ func AddAll[T comparable](list, more []T) []T {
 	return list
 }
 
+// Overlaid merges two maps, of which above wins. It may return above itself.
 func Overlaid[V any](below, above map[string]V) map[string]V {
 	if len(below) == 0 {
 		return above

@@ -8,6 +8,7 @@ import (
 // ListedPath identifies an entry of one of a contract's lists of paths.
 type ListedPath struct{ List, Value string }
 
+// AddSpelling records a form in which a path of a list is shown and digested.
 func (c *Contract) AddSpelling(list, value, spelling string) {
 	if c.PathSpellings == nil {
 		c.PathSpellings = map[ListedPath][]string{}
@@ -27,6 +28,7 @@ func EscapeGlob(s string) string {
 	return string(b)
 }
 
+// Within reports whether path is dir or lies under it, by their text alone.
 func Within(dir, path string) bool {
 	rel, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(rel)

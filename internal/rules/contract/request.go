@@ -91,6 +91,7 @@ func IsMethod(s string) bool {
 	return s != "" && len(s) <= 32 && s != "CONNECT" && strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") == ""
 }
 
+// AddRequests allows some HTTP requests to an endpoint.
 func (n *Network) AddRequests(rule RequestRule) error {
 	if rule.Protocol != TCP {
 		return Problem("methods, paths, websocket and approve apply to TCP only", "remove them, or the protocol")
@@ -108,6 +109,7 @@ func (n *Network) AddRequests(rule RequestRule) error {
 	return n.CheckProxy()
 }
 
+// PullRequests starts the name of the GraphQL grant that PullRequestsOf returns.
 const PullRequests = "pull-requests:"
 
 // GraphQLQuery stands for a GraphQL request that changes nothing.

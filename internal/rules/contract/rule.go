@@ -109,6 +109,7 @@ func ParsePattern(pattern string) (Rule, error) {
 	return Rule{Host: host, Wildcard: wildcard, Port: DefaultPort, Protocol: TCP}, nil
 }
 
+// SplitPort cuts HOST:PORT in two. ok reports whether there was a port.
 func SplitPort(s string) (host, port string, ok bool) {
 	i := strings.LastIndexByte(s, ':')
 	if i < 0 || strings.Contains(s[:i], ":") && !strings.HasSuffix(s[:i], "]") {
@@ -117,6 +118,7 @@ func SplitPort(s string) (host, port string, ok bool) {
 	return s[:i], s[i+1:], true
 }
 
+// ParsePort reads a port number. The error is an *Error.
 func ParsePort(s string) (uint16, error) {
 	port, err := strconv.ParseUint(s, 10, 16)
 	if err != nil || s[0] == '0' {
@@ -125,6 +127,7 @@ func ParsePort(s string) (uint16, error) {
 	return uint16(port), nil
 }
 
+// LocalhostNeedsPort is the error for a rule that names localhost alone.
 func LocalhostNeedsPort() *Error {
 	return Problem("localhost needs a port", "write localhost:PORT, as in localhost:5432")
 }

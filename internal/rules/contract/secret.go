@@ -67,6 +67,7 @@ type Place struct {
 // String returns the place as a contract names it.
 func (p Place) String() string { return string(p.Kind) + ":" + p.Name }
 
+// FindSecret returns where a secret is in Secrets, or would be, and whether it is there.
 func (c *Contract) FindSecret(name string) (int, bool) {
 	return slices.BinarySearchFunc(c.Secrets, name, func(s Secret, name string) int { return strings.Compare(s.Name, name) })
 }

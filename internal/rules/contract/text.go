@@ -155,6 +155,7 @@ func (c *Contract) sourcesText() string {
 	return b.String()
 }
 
+// Spellings returns the forms in which a path of a list is shown and digested.
 func (c *Contract) Spellings(list, value string) []string {
 	if spellings := c.PathSpellings[ListedPath{list, value}]; spellings != nil {
 		return spellings
@@ -226,6 +227,7 @@ func formatSize(size int64) string {
 	return strconv.FormatInt(size/SizeUnits[i].Bytes, 10) + SizeUnits[i].Suffix
 }
 
+// TextDigest returns "sha256:" and the hash of text.
 func TextDigest(text string) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(text)))
 }

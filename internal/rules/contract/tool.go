@@ -148,6 +148,7 @@ func (c *Contract) TargetsUse(secret string) bool {
 	})
 }
 
+// DefaultInstance returns what Instance is if the contract does not say.
 func (t *Target) DefaultInstance() Instance {
 	if t.Kind == HTTPTarget {
 		return Shared

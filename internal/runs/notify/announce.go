@@ -107,7 +107,7 @@ func (a *announcer) follow(ctx context.Context) {
 // save stores the place that was reached and holds it for lease, unless another process has it.
 func (a *announcer) save(lease time.Duration) error {
 	var next store.Outbox
-	err := a.state.Store.Lightly(func(tx *store.Tx) error {
+	err := a.state.Store.UpdateNoSync(func(tx *store.Tx) error {
 		stored, _, err := store.Outboxes.Get(tx, a.name)
 		if err != nil {
 			return err

@@ -28,7 +28,7 @@ func LayoutWithSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Pla
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(guardTargets(c, place), RefuseOperatorPorts(c, s.Store.Occupied), RefuseDatabase(s, c)); err != nil {
+	if err := errors.Join(guardTargets(c, place), RefuseOperatorPorts(c, s.Store.Peers.Occupied), RefuseDatabase(s, c)); err != nil {
 		return nil, err
 	}
 	guards = append(append(guards, destination...), layout.Guard{Path: s.Home, What: "Cordon's state"})

@@ -122,7 +122,7 @@ func (v *Service) Guard(listen net.Addr) error {
 	if err := reach.RefuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
 		return err
 	}
-	release, err := v.State.Store.Occupy(v.port)
+	release, err := v.State.Store.Peers.Occupy(v.port)
 	if err == nil {
 		v.undo = append(v.undo, release)
 	}
@@ -156,7 +156,7 @@ func (v *Service) OpenRun(actor proof.Actor) (*toolcall.Session, <-chan struct{}
 	g, revoked := v.Gates.Open(toolcall.Identity(r), log), make(chan struct{})
 	g.OnAsk(v.Asked)
 	tell := sync.OnceFunc(func() { close(revoked) })
-	g.Obey(func(standing store.Standing) error {
+	g.Obey(func(standing store.AuthorityState) error {
 		if standing.Revoked {
 			tell()
 		}

@@ -36,7 +36,7 @@ func UndoAction(s *statedir.Dir, a *store.Action, force bool, choice admission.C
 		}
 		defer v.Close()
 	}
-	return await(time.Hour, func(u *store.UndoRequest) bool { return u.Done || u.Worker != "" && !s.Store.Alive(u.Worker) })
+	return await(time.Hour, func(u *store.UndoRequest) bool { return u.Done || u.Worker != "" && !s.Store.Peers.Alive(u.Worker) })
 }
 
 // serveAgain loads the contract of an action: one that is named, or else the

@@ -94,5 +94,5 @@ func InBackground(work func(context.Context)) (stop func()) {
 
 // Withdraw closes the actions that still wait as a run ends.
 func (s *Dir) Withdraw(id string) error {
-	return s.Store.Lightly(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
+	return s.Store.UpdateNoSync(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
 }

@@ -46,7 +46,7 @@ func (x *Run) serveNetwork() error {
 	x.gate.OnRefusal(tellWorkload(x.box.Network().Notices, x.row.ID, x.secrets.Conceal))
 	x.proxy = egress.New(network, networkGate{x.gate, x.secrets}, x.secrets, x.authority)
 	x.proxy.SpoolIn(x.state.Home)
-	x.proxy.Reserve(x.state.Store.Occupied)
+	x.proxy.Reserve(x.state.Store.Peers.Occupied)
 	x.proxy.BarDatabase(reach.DatabaseRules(x.state))
 	x.secrets.UseTransport(x.proxy.Logins())
 	if err := x.serveSockets(); err != nil {

@@ -13,7 +13,7 @@ import (
 func (x *Run) obey() error {
 	if x.Purpose == forTarget {
 		// It is not frozen, which would leave the calls that it was sent half done.
-		x.gate.ObeyLast(func(s store.Standing) error {
+		x.gate.ObeyLast(func(s store.AuthorityState) error {
 			if s.Revoked {
 				x.box.Kill()
 			} else if s.Pause != nil {
@@ -32,7 +32,7 @@ func (x *Run) obey() error {
 }
 
 // follow is called from one goroutine.
-func (x *Run) follow(s store.Standing) (err error) {
+func (x *Run) follow(s store.AuthorityState) (err error) {
 	switch {
 	case s.Revoked:
 		if !x.revoked.Swap(true) {

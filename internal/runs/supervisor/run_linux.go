@@ -331,7 +331,7 @@ func (x *Run) noteProtections() error {
 	x.row.Protections = all
 	// A short run stores them with its seal, and so does not wait for this.
 	x.noting = time.AfterFunc(10*time.Millisecond, func() {
-		_ = x.state.Store.Lightly(func(tx *store.Tx) error { return tx.UpdateRun(x.row.ID, func(r *store.Run) { r.Protections = all }) })
+		_ = x.state.Store.UpdateNoSync(func(tx *store.Tx) error { return tx.UpdateRun(x.row.ID, func(r *store.Run) { r.Protections = all }) })
 	})
 	return x.log.Append(proof.Event{Kind: proof.KindProtections, Detail: map[string]any{"protections": all}})
 }

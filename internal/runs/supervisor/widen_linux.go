@@ -40,7 +40,7 @@ func (x *Run) allow(spec, by string) error {
 				invalid = &statedir.InputError{Msg: invalid.Error()}
 			} else {
 				c := &contract.Contract{Network: *wide}
-				invalid = errors.Join(changes.WithinCatalog(x.state, x.Class, spec), reach.RefuseOperatorPorts(c, x.state.Store.Occupied), reach.RefuseDatabase(x.state, c))
+				invalid = errors.Join(changes.WithinCatalog(x.state, x.Class, spec), reach.RefuseOperatorPorts(c, x.state.Store.Peers.Occupied), reach.RefuseDatabase(x.state, c))
 			}
 			if invalid != nil {
 				return gate.Refuse(policy.PolicyDenied, x.secrets.Conceal(invalid.Error()), "")

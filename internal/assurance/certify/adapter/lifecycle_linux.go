@@ -23,7 +23,7 @@ func (s *scene) dropped(t *tenant) bool {
 	s.within(10*time.Second, func() bool { // until the gateway has told the adapter
 		all, err := store.Seedings.List(s.site.Store)
 		s.must("list the tenants", err)
-		s.must("wake the gateway", s.site.Store.Ring())
+		s.must("wake the gateway", s.site.Store.Peers.NotifyChange())
 		return !slices.ContainsFunc(all, func(given store.Seeding) bool { return given.Tenant == t.name })
 	})
 	return !s.has(t.name)

@@ -114,7 +114,7 @@ func questionOf(a *invoke.Invocation, action *store.Action) (q question, err err
 	if q.review, err = gate.Review(a.State.Store, action); err != nil {
 		return q, err
 	}
-	standing, err := a.State.Store.Standing(action.Run)
+	standing, err := a.State.Store.Authority(action.Run)
 	q.pause = standing.Pause
 	return q, err
 }

@@ -85,7 +85,7 @@ func serveConsole(a *invoke.Invocation, at *listening, options *consoleOptions) 
 	if _, err := a.Open(); err != nil {
 		return err
 	}
-	release, err := a.State.Store.Occupy(l.Addr().(*net.TCPAddr).AddrPort().Port()) // so that no contract can reach it
+	release, err := a.State.Store.Peers.Occupy(l.Addr().(*net.TCPAddr).AddrPort().Port()) // so that no contract can reach it
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func grant(a *invoke.Invocation, actor proof.Actor, ttl time.Duration) error {
 	if err != nil {
 		return err
 	}
-	if standing, err := a.State.Store.Standing(r.ID); err == nil { // the token matters more
+	if standing, err := a.State.Store.Authority(r.ID); err == nil { // the token matters more
 		r.Expires = standing.Expires
 		if standing.Pause != nil {
 			warnPaused(*standing.Pause)
@@ -68,7 +68,7 @@ func RenewCommand(a *invoke.Invocation) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if standing, err := a.State.Store.Standing(r.ID); err == nil && standing.Expires.Before(expires.Add(-time.Second)) {
+			if standing, err := a.State.Store.Authority(r.ID); err == nil && standing.Expires.Before(expires.Add(-time.Second)) {
 				expires = standing.Expires
 				invoke.Say("its tenant's lease ends sooner; renew that with: cordon tenant renew %s", r.Tenant)
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/statefile"
 )
 
 func KeyCommand(a *invoke.Invocation) *cobra.Command {
@@ -92,7 +93,7 @@ func trustReviewers(s *store.Store) (text string, err error) {
 }
 
 func generateKeyFile(path string) error {
-	seed, err := store.GenerateKey(path)
+	seed, err := statefile.GenerateKey(path)
 	if errors.Is(err, fs.ErrExist) {
 		return &statedir.InputError{Msg: path + " exists, and a key is never overwritten"}
 	} else if err != nil {

@@ -53,7 +53,7 @@ func describeRun(a *invoke.Invocation, r store.Run) (runJSON, error) {
 		if x.Spent, err = tx.Spending(r.ID); err != nil || !actioncmd.IsOpen(r) && r.State != store.Staged {
 			return err
 		}
-		standing, err := tx.Standing(r.ID)
+		standing, err := tx.Authority(r.ID)
 		x.Paused, x.Expires = standing.Pause, standing.Expires.UTC()
 		return err
 	})

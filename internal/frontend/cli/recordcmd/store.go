@@ -8,7 +8,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/store"
+	"github.com/cordon-run/cordon/internal/store/coord"
+	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
 func StoreCommands(a *invoke.Invocation) []*cobra.Command {
@@ -33,11 +34,11 @@ func storeStatus(a *invoke.Invocation, _ []string) error {
 	if s.Shared() {
 		kind = "postgresql"
 	}
-	members, err := s.Members()
+	members, err := s.Peers.Members()
 	if err != nil {
 		return err
 	} else if a.JSON {
-		return invoke.PrintJSON(map[string]any{"kind": kind, "address": s.Address().Name, "processes": append([]store.Member{}, members...)})
+		return invoke.PrintJSON(map[string]any{"kind": kind, "address": s.Address().Name, "processes": append([]coord.Member{}, members...)})
 	}
 	fmt.Println(kind, invoke.Escape(s.Address().Name))
 	for _, m := range members {
@@ -67,7 +68,7 @@ func restoreStore(a *invoke.Invocation, args []string) error {
 }
 
 func reportCopy(a *invoke.Invocation, rows int64, err error, did string, notes ...string) error {
-	if errors.Is(err, store.ErrNotEmpty) {
+	if errors.Is(err, sqldb.ErrNotEmpty) {
 		return &statedir.StateError{Msg: err.Error(), Hint: "nothing was changed; use a new database, or for an embedded store set the cordon.db files aside"}
 	} else if err != nil {
 		return err

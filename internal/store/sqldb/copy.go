@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"database/sql"
@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// tablesOf lists the tables of an embedded database, which are all that a copy holds.
-func tablesOf(q session) (names []string, err error) {
-	err = q.each(func(rows *sql.Rows) (bool, error) {
+// TablesOf lists the tables of an embedded database, which are all that a copy holds.
+func TablesOf(q Conn) (names []string, err error) {
+	err = q.Each(func(rows *sql.Rows) (bool, error) {
 		var name string
 		err := rows.Scan(&name)
 		names = append(names, name)
@@ -21,20 +21,20 @@ func tablesOf(q session) (names []string, err error) {
 // ErrNotEmpty reports a store that cannot take a copy of another.
 var ErrNotEmpty = errors.New("the store is not empty")
 
-// copyTables fills an empty database from another, and returns the number of rows. One of the two is embedded.
-func copyTables(to, from session) (total int64, err error) {
+// CopyTables fills an empty database from another, and returns the number of rows. One of the two is embedded.
+func CopyTables(to, from Conn) (total int64, err error) {
 	lister := from
 	if from.remote != nil {
 		lister = to
 	}
-	tables, err := tablesOf(lister)
+	tables, err := TablesOf(lister)
 	if err != nil {
 		return 0, err
-	} else if err := to.exec(`DELETE FROM logs WHERE id = $1 AND size = 0`, SiteLog); err != nil {
+	} else if err := to.Exec(`DELETE FROM logs WHERE id = 'site' AND size = 0`); err != nil {
 		return 0, err
 	}
 	for _, table := range tables {
-		if used, err := to.get(`SELECT 1 FROM `+table+` LIMIT 1`, nil, new(int)); err != nil {
+		if used, err := to.Get(`SELECT 1 FROM `+table+` LIMIT 1`, nil, new(int)); err != nil {
 			return 0, err
 		} else if used {
 			return 0, fmt.Errorf("%w: it has %s", ErrNotEmpty, table)
@@ -43,7 +43,7 @@ func copyTables(to, from session) (total int64, err error) {
 	for _, table := range tables {
 		var copied, arrived int64
 		if copied, err = copyTable(to, from, table); err == nil {
-			err = to.row(`SELECT count(*) FROM ` + table).Scan(&arrived)
+			err = to.Row(`SELECT count(*) FROM ` + table).Scan(&arrived)
 		}
 		if err == nil && arrived != copied {
 			err = fmt.Errorf("%d of %d rows arrived", arrived, copied)
@@ -54,12 +54,12 @@ func copyTables(to, from session) (total int64, err error) {
 		total += copied
 	}
 	if to.remote != nil {
-		err = to.exec(`SELECT setval(pg_get_serial_sequence('feed', 'id'), max(id)) FROM feed`)
+		err = to.Exec(`SELECT setval(pg_get_serial_sequence('feed', 'id'), max(id)) FROM feed`)
 	}
 	return total, err
 }
 
-func copyTable(to, from session, table string) (copied int64, err error) {
+func copyTable(to, from Conn, table string) (copied int64, err error) {
 	const mostValues, mostBytes = 600, 4 << 20 // of one statement
 	var (
 		columns []string
@@ -70,11 +70,11 @@ func copyTable(to, from session, table string) (copied int64, err error) {
 		if len(values) == 0 {
 			return nil
 		}
-		err := to.exec(insertion(table, columns, len(values)), values...)
+		err := to.Exec(insertion(table, columns, len(values)), values...)
 		values, size = values[:0], 0
 		return err
 	}
-	err = from.each(func(rows *sql.Rows) (_ bool, err error) {
+	err = from.Each(func(rows *sql.Rows) (_ bool, err error) {
 		if columns, err = rows.Columns(); err != nil {
 			return false, err
 		}
@@ -113,14 +113,4 @@ func insertion(table string, columns []string, values int) string {
 		fmt.Fprintf(&query, "%s$%d", between, i+1)
 	}
 	return query.String() + ")"
-}
-
-// rehost hands the runs and the trust of one state folder to another. An embedded store's has the name "".
-func rehost(q session, from, to string) error {
-	if from == to {
-		return nil
-	} else if err := q.exec(`UPDATE runs SET host = $2 WHERE host = $1`, from, to); err != nil {
-		return err
-	}
-	return q.exec(`UPDATE trust SET path = $2 || substr(path, length($1) + 1) WHERE substr(path, 1, length($1) + 1) = $1 || '/'`, from, to)
 }

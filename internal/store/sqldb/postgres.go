@@ -1,7 +1,8 @@
-package store
+package sqldb
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -21,11 +22,11 @@ const (
 	redialAfter = 100 * time.Millisecond
 )
 
-// postgres is a database that processes on many machines share.
-type postgres struct {
-	address    Address
+// Postgres is a database that processes on many machines share.
+type Postgres struct {
+	Address    Address
 	pool, beat *sql.DB // beat is for the lease, which must not queue behind others
-	now        func() time.Time
+	Now        func() time.Time
 	writer     writer
 
 	mu      sync.Mutex      // guards the rest
@@ -34,10 +35,11 @@ type postgres struct {
 	closed  bool
 	refused error // by the latest attempt to connect
 	tried   time.Time
-	lease   *lease
+	lease   *Lease
 }
 
-func openPostgres(location string) (*postgres, error) {
+// OpenPostgres connects to the database at a URL, and migrates it.
+func OpenPostgres(location string) (*Postgres, error) {
 	config, address, err := configure(location)
 	if err != nil {
 		return nil, err
@@ -47,12 +49,12 @@ func openPostgres(location string) (*postgres, error) {
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		return conn.Exec(ctx, `SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)`).Close()
 	}
-	db := &postgres{address: address, pool: stdlib.OpenDB(*config), beat: stdlib.OpenDB(*config), now: time.Now, writer: writer{id: NewRunID() + NewRunID()}}
+	db := &Postgres{Address: address, pool: stdlib.OpenDB(*config), beat: stdlib.OpenDB(*config), Now: time.Now, writer: writer{id: rand.Text()}}
 	db.era, db.endEra = context.WithCancelCause(context.Background())
 	db.pool.SetMaxOpenConns(maxConnections)
 	db.pool.SetMaxIdleConns(maxConnections)
 	if err := db.migrate(); err != nil {
-		_ = db.close()
+		_ = db.Close()
 		return nil, fmt.Errorf("open the store at %s: %w", address.Name, err)
 	}
 	return db, nil
@@ -76,7 +78,8 @@ func unreachable(cause error) error {
 	return fmt.Errorf("%w: %v", ErrUnreachable, cause) //nolint:errorlint // it must not pass for a refusal that it caused
 }
 
-func (db *postgres) read(f func(session) error) error {
+// Read implements DB.
+func (db *Postgres) Read(f func(Conn) error) error {
 	db.mu.Lock()
 	era, closed, refused, tried := db.era, db.closed, db.refused, db.tried
 	db.mu.Unlock()
@@ -89,7 +92,7 @@ func (db *postgres) read(f func(session) error) error {
 }
 
 // use runs f on a connection. If that is lost, the error is ErrUnreachable whatever f made of it.
-func (db *postgres) use(ctx context.Context, pool *sql.DB, f func(session) error) error {
+func (db *Postgres) use(ctx context.Context, pool *sql.DB, f func(Conn) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	dog := &watchdog{ctx, time.AfterFunc(silence, func() { cancel(fmt.Errorf("it was silent for %s", silence)) })}
@@ -101,7 +104,7 @@ func (db *postgres) use(ctx context.Context, pool *sql.DB, f func(session) error
 		return err
 	}
 	defer conn.Close()
-	q := session{conn: conn, remote: dog}
+	q := Conn{conn: conn, remote: dog}
 	if err = f(q); err == nil || errors.As(err, new(*UncertainError)) {
 		return err
 	} else if ctx.Err() != nil {
@@ -114,7 +117,7 @@ func (db *postgres) use(ctx context.Context, pool *sql.DB, f func(session) error
 	return unreachable(err)
 }
 
-func (db *postgres) noteDial(err error) error {
+func (db *Postgres) noteDial(err error) error {
 	if err != nil {
 		err = unreachable(err)
 	}
@@ -130,12 +133,12 @@ func isTransient(err error) bool {
 	return ok && (failure.Code == "25006" || failure.Code == "55P03" || failure.Code == "53100")
 }
 
-func (s session) raw(f func(*pgconn.PgConn) error) error {
+func (s Conn) raw(f func(*pgconn.PgConn) error) error {
 	return s.conn.Raw(func(conn any) error { return f(conn.(*stdlib.Conn).Conn().PgConn()) })
 }
 
 // rollBack never leaves a connection in a transaction for the next to use.
-func (s session) rollBack() {
+func (s Conn) rollBack() {
 	_ = s.raw(func(conn *pgconn.PgConn) error {
 		if conn.TxStatus() != 'I' && conn.Exec(s.remote.feed(), "ROLLBACK").Close() != nil {
 			return conn.Close(s.remote.feed())
@@ -144,10 +147,11 @@ func (s session) rollBack() {
 	})
 }
 
-func (db *postgres) snapshot(f func(session) error) error {
-	return db.read(func(q session) error {
+// Snapshot implements DB.
+func (db *Postgres) Snapshot(f func(Conn) error) error {
+	return db.Read(func(q Conn) error {
 		defer q.rollBack()
-		if err := q.exec("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
+		if err := q.Exec("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"); err != nil {
 			return err
 		}
 		return f(q)
@@ -155,13 +159,13 @@ func (db *postgres) snapshot(f func(session) error) error {
 }
 
 // fence ends every statement of this process, and refuses more until unfence.
-func (db *postgres) fence(why error) {
+func (db *Postgres) fence(why error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	db.endEra(why)
 }
 
-func (db *postgres) unfence() {
+func (db *Postgres) unfence() {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.era.Err() != nil {
@@ -169,13 +173,14 @@ func (db *postgres) unfence() {
 	}
 }
 
-func (db *postgres) fenced() error {
+func (db *Postgres) fenced() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	return context.Cause(db.era)
 }
 
-func (db *postgres) close() error {
+// Close implements DB.
+func (db *Postgres) Close() error {
 	db.dropReceipt()
 	db.mu.Lock()
 	db.closed = true
@@ -184,7 +189,7 @@ func (db *postgres) close() error {
 	return nil
 }
 
-func (s session) connected() (yes bool) {
+func (s Conn) connected() (yes bool) {
 	_ = s.raw(func(conn *pgconn.PgConn) error {
 		yes = !conn.IsClosed()
 		return nil

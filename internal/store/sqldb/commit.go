@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"errors"
@@ -25,7 +25,7 @@ type writer struct {
 
 // An UncertainError says that the answer to a commit was lost. It is an ErrUnreachable.
 type UncertainError struct {
-	db     *postgres
+	db     *Postgres
 	cause  error
 	landed bool // known once it is no longer the writer's doubt
 }
@@ -49,25 +49,25 @@ func (e *UncertainError) Landed() (landed bool, err error) {
 }
 
 // resolveDoubt takes the lock first, so the transaction in doubt has ended one way or the other.
-func (db *postgres) resolveDoubt() error {
+func (db *Postgres) resolveDoubt() error {
 	w := &db.writer
 	if w.doubt == nil {
 		return nil
 	}
-	return db.read(func(q session) (err error) {
+	return db.Read(func(q Conn) (err error) {
 		defer q.rollBack()
-		if err = q.exec("BEGIN; " + lockWriters); err != nil {
+		if err = q.Exec("BEGIN; " + lockWriters); err != nil {
 			return err
 		}
-		if w.doubt.landed, err = q.get(`SELECT 1 FROM receipts WHERE writer = $1 AND serial = $2`, []any{w.id, w.serial}, new(int)); err == nil {
+		if w.doubt.landed, err = q.Get(`SELECT 1 FROM receipts WHERE writer = $1 AND serial = $2`, []any{w.id, w.serial}, new(int)); err == nil {
 			w.doubt = nil
 		}
 		return err
 	})
 }
 
-// write makes every transaction durable: the server can crash while this process goes on.
-func (db *postgres) write(_ durability, f func(session) error) error {
+// Write makes every transaction durable: the server can crash while this process goes on.
+func (db *Postgres) Write(_ Durability, f func(Conn) error) error {
 	w := &db.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -76,9 +76,9 @@ func (db *postgres) write(_ durability, f func(session) error) error {
 	}
 	w.serial++
 	began := false
-	attempt := func(q session) error {
+	attempt := func(q Conn) error {
 		defer q.rollBack()
-		err := q.exec(fmt.Sprintf(`BEGIN; %s; INSERT INTO receipts VALUES ('%s', %d, now())
+		err := q.Exec(fmt.Sprintf(`BEGIN; %s; INSERT INTO receipts VALUES ('%s', %d, now())
 			ON CONFLICT (writer) DO UPDATE SET serial = excluded.serial, made = excluded.made`, lockWriters, w.id, w.serial))
 		began = err == nil || q.connected()
 		if err != nil {
@@ -88,14 +88,14 @@ func (db *postgres) write(_ durability, f func(session) error) error {
 		}
 		return db.commit(q)
 	}
-	err := db.read(attempt)
+	err := db.Read(attempt)
 	if errors.Is(err, ErrUnreachable) && !began { // the connection may date from before a restart
-		err = db.read(attempt)
+		err = db.Read(attempt)
 	}
 	return err
 }
 
-func (db *postgres) commit(q session) error {
+func (db *Postgres) commit(q Conn) error {
 	return q.raw(func(conn *pgconn.PgConn) error {
 		if conn.IsClosed() || conn.TxStatus() != 'T' { // COMMIT would roll back, and call that success
 			return errors.New("a statement failed, and the transaction with it")
@@ -109,34 +109,34 @@ func (db *postgres) commit(q session) error {
 	})
 }
 
-func (db *postgres) dropReceipt() {
+func (db *Postgres) dropReceipt() {
 	w := &db.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.serial > 0 && w.doubt == nil { // one that stays is cleared away by a later worker
-		_ = db.read(func(q session) error { return q.exec(`DELETE FROM receipts WHERE writer = $1`, w.id) })
+		_ = db.Read(func(q Conn) error { return q.Exec(`DELETE FROM receipts WHERE writer = $1`, w.id) })
 	}
 }
 
-// patiently repeats f for a while, as long as the database cannot be reached.
-func patiently(f func() error) error {
-	for deadline := time.Now().Add(lockWait); ; time.Sleep(retryDelay) {
+// RetryUnreachable repeats f for a while, as long as the database cannot be reached.
+func RetryUnreachable(f func() error) error {
+	for deadline := time.Now().Add(lockWait); ; time.Sleep(RetryDelay) {
 		if err := f(); !errors.Is(err, ErrUnreachable) || time.Now().After(deadline) {
 			return err
 		}
 	}
 }
 
-// persist is a durable write that outlasts a restart of the database, and is made at most once.
-func (s *Store) persist(f func(session) error) error {
+// Persist is a durable write that outlasts a restart of the database, and is made at most once.
+func Persist(db DB, f func(Conn) error) error {
 	var doubt *UncertainError
-	return patiently(func() error {
+	return RetryUnreachable(func() error {
 		if doubt != nil {
 			if landed, err := doubt.Landed(); err != nil || landed {
 				return err
 			}
 		}
-		err := s.db.write(durable, f)
+		err := db.Write(Durable, f)
 		doubt, _ = errors.AsType[*UncertainError](err)
 		return err
 	})

@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"context"
@@ -18,28 +18,30 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// What is peculiar to SQLite lives here, and in migrate.go, mark.go and damage.go.
+// What is peculiar to SQLite lives here, and in migrate.go, watermark.go and damage.go.
 
-// walLimit bounds the write-ahead log that the next process must read when it opens the store.
-const walLimit = 512 << 10
+// WALLimit bounds the write-ahead log that the next process must read when it opens the store.
+const WALLimit = 512 << 10
 
-// An embedded database is one connection, used by one goroutine at a time.
-type embedded struct {
+// An SQLite database is one connection, used by one goroutine at a time.
+type SQLite struct {
 	path string
 	pool *sql.DB
 
-	mu    sync.Mutex // held for a whole read or transaction
-	conn  *sql.Conn  // nil once closed
-	level durability
-	kept  map[string]*sql.Stmt
-	mark  mark
-	whole func() error // asked before each use, not at opening, as its first call reads the schema
+	mu        sync.Mutex // held for a whole read or transaction
+	conn      *sql.Conn  // nil once closed
+	level     Durability
+	kept      map[string]*sql.Stmt
+	watermark commitWatermark
+	whole     func() error // asked before each use, not at opening, as its first call reads the schema
 }
 
-func (db *embedded) session() session { return session{conn: db.conn, kept: db.kept} }
+// Conn returns the connection, for a caller that has the database to itself.
+func (db *SQLite) Conn() Conn { return Conn{conn: db.conn, kept: db.kept} }
 
-func openEmbedded(path string) (*embedded, error) {
-	mark, err := readMark(path)
+// OpenSQLite opens or makes the database at path, and migrates it.
+func OpenSQLite(path string) (*SQLite, error) {
+	mark, err := readWatermark(path)
 	if err == nil {
 		err = mark.checkPresent(path)
 	}
@@ -60,7 +62,7 @@ func openEmbedded(path string) (*embedded, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	db := &embedded{path: path, pool: pool, conn: conn, level: -1, kept: map[string]*sql.Stmt{}, mark: mark}
+	db := &SQLite{path: path, pool: pool, conn: conn, level: -1, kept: map[string]*sql.Stmt{}, watermark: mark}
 	db.whole = sync.OnceValue(func() error { return explain(path, retryBusy(db.checkReached)) })
 	if err = conn.Raw(keepWALOnClose); err == nil {
 		err = db.migrate()
@@ -94,7 +96,8 @@ func keepWALOnClose(driverConn any) error {
 	return nil
 }
 
-func (db *embedded) read(f func(session) error) error {
+// Read implements DB.
+func (db *SQLite) Read(f func(Conn) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.conn == nil {
@@ -102,76 +105,79 @@ func (db *embedded) read(f func(session) error) error {
 	} else if err := db.whole(); err != nil {
 		return err
 	}
-	return explain(db.path, f(db.session()))
+	return explain(db.path, f(db.Conn()))
 }
 
-func (db *embedded) write(level durability, f func(session) error) error {
-	return db.read(func(s session) (err error) {
+// Write implements DB.
+func (db *SQLite) Write(level Durability, f func(Conn) error) error {
+	return db.Read(func(s Conn) (err error) {
 		if err := db.setDurability(s, level); err != nil {
 			return err
 		}
-		if err := s.exec("BEGIN IMMEDIATE"); err != nil {
+		if err := s.Exec("BEGIN IMMEDIATE"); err != nil {
 			return err
 		}
 		committed := false
 		defer func() {
 			if !committed {
-				_ = s.exec("ROLLBACK") // fails only if SQLite has already rolled back
+				_ = s.Exec("ROLLBACK") // fails only if SQLite has already rolled back
 			}
 		}()
 		var reached uint64
-		if err = f(s); err == nil && level == durable {
+		if err = f(s); err == nil && level == Durable {
 			reached, err = feedEnd(s)
 		}
 		if err == nil {
-			err = s.exec("COMMIT")
+			err = s.Exec("COMMIT")
 		}
 		committed = err == nil
 		if committed && reached > 0 {
-			db.setMark(reachedSlot, reached)
+			db.setWatermark(reachedSlot, reached)
 		}
 		return err
 	})
 }
 
-func (db *embedded) snapshot(f func(session) error) error {
-	return db.read(func(s session) error {
-		if err := s.exec("BEGIN"); err != nil {
+// Snapshot implements DB.
+func (db *SQLite) Snapshot(f func(Conn) error) error {
+	return db.Read(func(s Conn) error {
+		if err := s.Exec("BEGIN"); err != nil {
 			return err
 		}
-		return errors.Join(f(s), s.exec("ROLLBACK"))
+		return errors.Join(f(s), s.Exec("ROLLBACK"))
 	})
 }
 
-func (db *embedded) setDurability(s session, level durability) error {
+func (db *SQLite) setDurability(s Conn, level Durability) error {
 	if level == db.level {
 		return nil
 	}
 	pragma := "PRAGMA synchronous = FULL"
-	if level == written {
+	if level == NoSync {
 		pragma = "PRAGMA synchronous = NORMAL"
 	}
-	if err := s.exec(pragma); err != nil {
+	if err := s.Exec(pragma); err != nil {
 		return err
 	}
 	db.level = level
 	return nil
 }
 
-func (db *embedded) close() error {
+// Close implements DB.
+func (db *SQLite) Close() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.conn == nil {
 		return nil
 	}
-	if info, err := os.Stat(db.path + "-wal"); err == nil && info.Size() > walLimit && db.whole() == nil {
+	if info, err := os.Stat(db.path + "-wal"); err == nil && info.Size() > WALLimit && db.whole() == nil {
 		// Housekeeping: if others are busy or the disk is full, a later close does it.
-		_ = db.session().exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+		_ = db.Conn().Exec("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
 	}
 	for _, stmt := range db.kept {
 		_ = stmt.Close()
 	}
-	_ = db.mark.file.Close()
+	_ = db.watermark.file.Close()
 	err := errors.Join(db.conn.Close(), db.pool.Close())
 	db.conn = nil
 	return err

@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"cmp"
@@ -78,7 +78,7 @@ func splitLocation(location string) (u *url.URL, password string, err error) {
 var sessionSettings = []struct{ name, value, why string }{
 	{"default_transaction_isolation", "read committed", "a writer must see what was committed while it waited for the lock"},
 	{"lock_timeout", strconv.FormatInt(lockWait.Milliseconds(), 10), "a writer does not wait for ever"},
-	{"idle_in_transaction_session_timeout", strconv.FormatInt(Lease.Milliseconds(), 10), "a machine that freezes must let go of the lock"},
+	{"idle_in_transaction_session_timeout", strconv.FormatInt(LeaseTime.Milliseconds(), 10), "a machine that freezes must let go of the lock"},
 	{"enable_seqscan", "off", "a plan made while a table was small is kept as it grows"},
 	{"jit", "off", "compiling takes longer than any statement here"},
 	{"client_encoding", "UTF8", "events are stored byte for byte"},
@@ -133,15 +133,4 @@ func addressOf(u *url.URL, config *pgx.ConnConfig) Address {
 		}
 	}
 	return a
-}
-
-// Shared reports whether the store is in PostgreSQL.
-func (s *Store) Shared() bool { return s.shared != nil }
-
-// Address says where the database is. For an embedded one it has only a Name.
-func (s *Store) Address() Address {
-	if s.shared == nil {
-		return Address{Name: filepath.Join(s.home, databaseFile)}
-	}
-	return s.shared.address
 }

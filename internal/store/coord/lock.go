@@ -1,4 +1,4 @@
-package store
+package coord
 
 import (
 	"context"
@@ -62,33 +62,33 @@ func (l fileLock) release() {
 	_ = l.Close()
 }
 
-// turns queues this process's goroutines, so that only the first of them polls the file.
-type turns struct {
+// lockQueues queues this process's goroutines, so that only the first of them polls the file.
+type lockQueues struct {
 	mu    sync.Mutex
-	lines map[string]*line
+	byKey map[string]*lockQueue
 }
 
-type line struct {
+type lockQueue struct {
 	front   chan struct{}
 	waiting int
 }
 
-// TakeTurn waits until nobody else, in any process, has the turn with this name.
-func (s *Store) TakeTurn(ctx context.Context, name string) (release func(), err error) {
-	l := s.turns.join(name)
+// Lock waits until nobody else, in any process, holds the lock with this name.
+func (p *Peers) Lock(ctx context.Context, name string) (release func(), err error) {
+	l := p.queues.join(name)
 	select {
 	case l.front <- struct{}{}:
 	case <-ctx.Done():
-		s.turns.leave(name)
+		p.queues.leave(name)
 		return nil, ctx.Err()
 	}
-	giveBack, err := s.awaitTurn(ctx, turnName(name))
+	giveBack, err := p.lockAcrossProcesses(ctx, LockName(name))
 	release = sync.OnceFunc(func() {
 		if err == nil {
 			giveBack()
 		}
 		<-l.front
-		s.turns.leave(name)
+		p.queues.leave(name)
 	})
 	if err != nil {
 		release()
@@ -97,37 +97,38 @@ func (s *Store) TakeTurn(ctx context.Context, name string) (release func(), err 
 	return release, nil
 }
 
-func turnName(name string) string {
+// LockName returns the name of the file or row that stands for a key.
+func LockName(name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return hex.EncodeToString(sum[:16])
 }
 
-func (s *Store) awaitTurn(ctx context.Context, name string) (release func(), err error) {
-	if s.shared != nil {
-		return s.shared.awaitTurn(ctx, name)
+func (p *Peers) lockAcrossProcesses(ctx context.Context, name string) (release func(), err error) {
+	if p.shared != nil {
+		return p.shared.Lock(ctx, name)
 	}
-	lock, err := awaitFile(ctx, filepath.Join(s.home, "turns", name))
+	lock, err := awaitFile(ctx, filepath.Join(p.home, "turns", name))
 	return lock.release, err
 }
 
-func (t *turns) join(name string) *line {
+func (t *lockQueues) join(name string) *lockQueue {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lines == nil {
-		t.lines = map[string]*line{}
+	if t.byKey == nil {
+		t.byKey = map[string]*lockQueue{}
 	}
-	if t.lines[name] == nil {
-		t.lines[name] = &line{front: make(chan struct{}, 1)}
+	if t.byKey[name] == nil {
+		t.byKey[name] = &lockQueue{front: make(chan struct{}, 1)}
 	}
-	t.lines[name].waiting++
-	return t.lines[name]
+	t.byKey[name].waiting++
+	return t.byKey[name]
 }
 
-func (t *turns) leave(name string) {
+func (t *lockQueues) leave(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lines[name].waiting--
-	if t.lines[name].waiting == 0 {
-		delete(t.lines, name)
+	t.byKey[name].waiting--
+	if t.byKey[name].waiting == 0 {
+		delete(t.byKey, name)
 	}
 }

@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"bytes"
@@ -14,10 +14,10 @@ import (
 // gone for one that ends early. Either would forget pauses, revocations and used keys
 // without a word, so a file beside the database says how far that is known to have come.
 //
-// The mark is written after a durable commit and never synced. It may lag, and it is never ahead.
-const markSuffix = "-mark"
+// The watermark is written after a durable commit and never synced. It may lag, and it is never ahead.
+const watermarkSuffix = "-mark"
 
-// A slot is the place in the mark of eight bytes and their checksum.
+// A slot is the place in the watermark of eight bytes and their checksum.
 type slot int64
 
 const (
@@ -25,18 +25,18 @@ const (
 	keySlot     slot = 12 // a fingerprint of the host key, once that was found to be the store's
 )
 
-// A mark's zero value says nothing.
-type mark struct {
+// A commitWatermark's zero value says nothing.
+type commitWatermark struct {
 	found []byte   // the file, as it was before the database was opened
 	file  *os.File // opened by the first write
 }
 
-func readMark(database string) (mark, error) {
-	found, err := os.ReadFile(database + markSuffix)
+func readWatermark(database string) (commitWatermark, error) {
+	found, err := os.ReadFile(database + watermarkSuffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	return mark{found: found}, err
+	return commitWatermark{found: found}, err
 }
 
 func sealSlot(value uint64) []byte {
@@ -45,29 +45,29 @@ func sealSlot(value uint64) []byte {
 }
 
 // get returns 0 for a slot that is unwritten, or was being written.
-func (m *mark) get(at slot) uint64 {
+func (m *commitWatermark) get(at slot) uint64 {
 	if data := m.found[min(int(at), len(m.found)):]; len(data) >= 8 && bytes.HasPrefix(data, sealSlot(binary.BigEndian.Uint64(data))) {
 		return binary.BigEndian.Uint64(data)
 	}
 	return 0
 }
 
-// setMark needs db.mu. If it fails, the mark lags.
-func (db *embedded) setMark(at slot, value uint64) {
-	if db.mark.file == nil {
-		db.mark.file, _ = os.OpenFile(db.path+markSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
+// setWatermark needs db.mu. If it fails, the watermark lags.
+func (db *SQLite) setWatermark(at slot, value uint64) {
+	if db.watermark.file == nil {
+		db.watermark.file, _ = os.OpenFile(db.path+watermarkSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
 	}
-	_, _ = db.mark.file.WriteAt(sealSlot(value), int64(at))
+	_, _ = db.watermark.file.WriteAt(sealSlot(value), int64(at))
 }
 
 // feedEnd only rises: whatever removes rows of the feed adds one first.
-func feedEnd(q session) (id uint64, err error) {
-	_, err = q.get(`SELECT coalesce(max(id), 0) FROM feed`, nil, &id)
+func feedEnd(q Conn) (id uint64, err error) {
+	_, err = q.Get(`SELECT coalesce(max(id), 0) FROM feed`, nil, &id)
 	return id, err
 }
 
 // checkPresent comes before SQLite, which deletes the write-ahead log of an empty database.
-func (m *mark) checkPresent(database string) error {
+func (m *commitWatermark) checkPresent(database string) error {
 	size := func(path string) int64 {
 		if info, err := os.Stat(path); err == nil {
 			return info.Size()
@@ -82,18 +82,24 @@ func (m *mark) checkPresent(database string) error {
 }
 
 // checkReached comes before any write, which would overwrite what is left of the write-ahead log.
-func (db *embedded) checkReached() error {
-	want := db.mark.get(reachedSlot)
+func (db *SQLite) checkReached() error {
+	want := db.watermark.get(reachedSlot)
 	if want == 0 {
 		return nil
 	}
 	var has uint64
-	version, err := readVersion(db.session())
+	version, err := readVersion(db.Conn())
 	if err == nil && version > 0 {
-		has, err = feedEnd(db.session())
+		has, err = feedEnd(db.Conn())
 	}
 	if err == nil && has < want {
-		return damaged(db.path, fmt.Errorf("it has lost its latest commits, so %s-wal is damaged or gone, or this is an older copy", databaseFile))
+		return damaged(db.path, fmt.Errorf("it has lost its latest commits, so %s-wal is damaged or gone, or this is an older copy", FileName))
 	}
 	return err
 }
+
+// KeyFingerprint returns what SetKeyFingerprint had noted when the database was opened, or 0.
+func (db *SQLite) KeyFingerprint() uint64 { return db.watermark.get(keySlot) }
+
+// SetKeyFingerprint notes the host key that was found to be the store's. Call it only inside Read.
+func (db *SQLite) SetKeyFingerprint(fingerprint uint64) { db.setWatermark(keySlot, fingerprint) }

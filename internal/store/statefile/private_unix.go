@@ -1,6 +1,6 @@
 //go:build unix
 
-package store
+package statefile
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"syscall"
 )
 
-// makePrivateDir leaves dir as a folder that only this user can enter.
-func makePrivateDir(dir string) error {
+// MakePrivateDir leaves dir as a folder that only this user can enter.
+func MakePrivateDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -29,7 +29,8 @@ func makePrivateDir(dir string) error {
 	return nil
 }
 
-func syncDir(dir string) error {
+// SyncDir makes a folder's entries survive a power cut.
+func SyncDir(dir string) error {
 	f, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package store
+package sqldb
 
 import (
 	"errors"
@@ -21,7 +21,7 @@ func (e *fileError) Error() string {
 func (e *fileError) Unwrap() error { return e.cause }
 
 func damaged(path string, cause error) error {
-	return &fileError{path, "is damaged", "set all the " + databaseFile + "* files aside, then start afresh or run: cordon store restore BACKUP", cause}
+	return &fileError{path, "is damaged", "set all the " + FileName + "* files aside, then start afresh or run: cordon store restore BACKUP", cause}
 }
 
 // explain names the file in those of SQLite's errors that are about it.
@@ -39,4 +39,13 @@ func explain(path string, err error) error {
 		return &fileError{path, "cannot be used", "see whether its disk is full, read-only or failing", err}
 	}
 	return err
+}
+
+// ExplainOpen words a failure of OpenSQLite for whoever owns the state folder.
+func ExplainOpen(path string, err error) error {
+	err = explain(path, err)
+	if errors.As(err, new(*fileError)) {
+		return err
+	}
+	return fmt.Errorf("open %s: %w", path, err)
 }

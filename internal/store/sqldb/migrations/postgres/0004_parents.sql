@@ -1,0 +1,2 @@
+ALTER TABLE runs ADD COLUMN parent TEXT COLLATE "C" NOT NULL DEFAULT '';
+CREATE INDEX runs_by_parent ON runs (state, parent) WHERE parent <> '';

@@ -1,0 +1,4 @@
+CREATE TABLE attached (
+    digest TEXT COLLATE "C" PRIMARY KEY,
+    at     BIGINT NOT NULL
+);
