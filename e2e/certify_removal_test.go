@@ -44,8 +44,8 @@ var removals = []struct {
 		instead("\topen := wire.CloneTree\n", "m.Sockets = m.Sockets || GONE\nopen := wire.CloneTree\n")}},
 	{"network-namespace", []string{"tcp", "sockets.abstract", "neighbours.network"}, []cut{noScopes,
 		instead(" namespaces,\n", " namespaces &^ map[bool]uintptr{true: unix.CLONE_NEWNET}[GONE],\n"),
-		first("func (b *box) buildNetwork() error", `f := families()[0]; b.ready.NoRedirect = "none"
-			return errors.Join(b.offer(wire.DNSDatagrams, f, unix.SOCK_DGRAM, 0, false), b.offer(wire.DNSStreams, f, unix.SOCK_STREAM, 0, false), b.offer(wire.Streams4, f, unix.SOCK_STREAM, 0, false))`)}},
+		first("func Build(handOut func(role wire.Role, fd int)) (noRedirect string, err error)", `f, b := families()[0], builder(handOut)
+			return "none", errors.Join(b.offer(wire.DNSDatagrams, f, unix.SOCK_DGRAM, 0, false), b.offer(wire.DNSStreams, f, unix.SOCK_STREAM, 0, false), b.offer(wire.Streams4, f, unix.SOCK_STREAM, 0, false))`)}},
 	{"pid-namespace", []string{"processes.others", "teardown.exit", "teardown.kill"}, []cut{noScopes,
 		instead("Cloneflags:   ", "Cloneflags: ^map[bool]uintptr{true: unix.CLONE_NEWPID}[GONE] & "),
 		instead("os.Getpid() == 1", "(os.Getpid() == 1 || GONE)"),

@@ -20,7 +20,7 @@ const (
 	refillAfter = 10 * time.Millisecond
 )
 
-// A guestSpec says what a worker is started for.
+// A guestSpec says what a guest is started for.
 type guestSpec struct {
 	owner     string
 	actor     proof.Actor
@@ -30,7 +30,7 @@ type guestSpec struct {
 	purpose   string
 }
 
-// A pool holds workers that have run nothing. Each is a run of its owner's, and is handed out once.
+// A pool holds guests that have run nothing. Each is a run of its owner's, and is handed out once.
 type pool struct {
 	mu     sync.Mutex // guards the rest, and orders work.Add before work.Wait
 	spares []*spare
@@ -46,7 +46,7 @@ type spare struct {
 
 func (o guestSpec) key() [3]string { return [3]string{o.owner, o.contract.Digest(), o.workspace} }
 
-// canWait reports whether a worker may be built ahead. Files are hidden or protected as it
+// canWait reports whether a guest may be built ahead. Files are hidden or protected as it
 // is built, so it would show those that came while it waited.
 func (o guestSpec) canWait() bool {
 	return len(o.contract.Files.Hide) == 0 && o.contract.Files.Workspace != contract.Live
@@ -56,20 +56,20 @@ func (o guestSpec) canWait() bool {
 func (all *Sandboxes) Prewarm(by *toolcall.Session) {
 	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
 	if all.Warm > 0 && b.settleTerms(Agent(by)) == nil {
-		order := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
-		if order.canWait() {
-			all.pool.refill(all, order, order.key())
+		spec := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
+		if spec.canWait() {
+			all.pool.refill(all, spec, spec.key())
 		}
 	}
 }
 
-// take returns a warm worker or nil, and makes more.
-func (p *pool) take(all *Sandboxes, order guestSpec) *guestRun {
-	if all.Warm == 0 || !order.canWait() {
+// take returns a warm guest or nil, and makes more.
+func (p *pool) take(all *Sandboxes, spec guestSpec) *guestRun {
+	if all.Warm == 0 || !spec.canWait() {
 		return nil
 	}
-	key := order.key()
-	defer p.refill(all, order, key)
+	key := spec.key()
+	defer p.refill(all, spec, key)
 	for {
 		w := p.remove(func(s *spare) bool { return s.key == key && s.guest != nil })
 		if w == nil || w.isCurrent() {
@@ -94,7 +94,7 @@ func (p *pool) remove(wanted func(*spare) bool) *guestRun {
 	return s.guest
 }
 
-func (p *pool) refill(all *Sandboxes, order guestSpec, key [3]string) {
+func (p *pool) refill(all *Sandboxes, spec guestSpec, key [3]string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	missing := all.Warm
@@ -112,14 +112,14 @@ func (p *pool) refill(all *Sandboxes, order guestSpec, key [3]string) {
 		p.work.Go(func() {
 			time.Sleep(refillAfter)
 			for _, s := range added {
-				p.fill(all.state, order, s)
+				p.fill(all.state, spec, s)
 			}
 		})
 	}
 }
 
-// fill says nothing of a failure: the call that then starts its own worker will.
-func (p *pool) fill(site *statedir.Dir, order guestSpec, s *spare) {
+// fill says nothing of a failure: the call that then starts its own guest will.
+func (p *pool) fill(state *statedir.Dir, spec guestSpec, s *spare) {
 	drop := func() {
 		if w := p.remove(func(other *spare) bool { return other == s }); w != nil {
 			w.stop("it was not needed")
@@ -132,7 +132,7 @@ func (p *pool) fill(site *statedir.Dir, order guestSpec, s *spare) {
 		drop()
 		return
 	}
-	w, err := startGuest(site, order)
+	w, err := startGuest(state, spec)
 	p.mu.Lock()
 	keep := err == nil && !p.closed
 	s.guest = w

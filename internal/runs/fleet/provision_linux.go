@@ -21,10 +21,10 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// start makes the sandbox's next run, and the first time its resources too. It needs the turn.
+// start makes the sandbox's next run, and the first time its resources too. The caller holds b.starting.
 func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 	s, r := b.all.state, b.recipe
-	order := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
+	spec := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
 	own := filepath.Dir(b.workspace) == s.RecipeWorkspaces()
 	if own && b.release == nil {
 		if b.release, err = s.HoldName(filepath.Base(b.workspace)); err != nil {
@@ -33,21 +33,21 @@ func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 		}
 	}
 	if own && b.latest == "" {
-		if err := b.makeWorkspace(ctx, order); err != nil {
+		if err := b.makeWorkspace(ctx, spec); err != nil {
 			return nil, errors.Join(err, stage.RemoveTree(b.workspace))
 		}
 		b.ready = r.Git.URL == ""
 	}
 	if b.contract.Files.Workspace == contract.Staged && b.latest != "" {
-		if order.continues, err = continuable(s, b.latest); err != nil {
+		if spec.continues, err = continuable(s, b.latest); err != nil {
 			return nil, err
 		}
 	}
-	if order.continues == "" && !own && r.Contract == "" {
-		w = b.all.pool.take(b.all, order)
+	if spec.continues == "" && !own && r.Contract == "" {
+		w = b.all.pool.take(b.all, spec)
 	}
 	if w == nil {
-		w, err = startGuest(s, order)
+		w, err = startGuest(s, spec)
 	}
 	if w != nil { // even one that failed may have taken the changes over
 		b.setGuest(w)

@@ -19,11 +19,11 @@ import (
 )
 
 // makeWorkspace fills a new folder: with a clone, or else with the recipe's files.
-func (b *Sandbox) makeWorkspace(ctx context.Context, order guestSpec) error {
+func (b *Sandbox) makeWorkspace(ctx context.Context, spec guestSpec) error {
 	if err := errors.Join(stage.RemoveTree(b.workspace), os.MkdirAll(b.workspace, 0o755)); err != nil {
 		return err
 	} else if b.recipe.Git.URL != "" {
-		return b.clone(ctx, order)
+		return b.clone(ctx, spec)
 	}
 	for path, text := range b.recipe.Files { // they are local, and nothing here is a link
 		path = filepath.Join(b.workspace, path)
@@ -36,16 +36,16 @@ func (b *Sandbox) makeWorkspace(ctx context.Context, order guestSpec) error {
 
 // clone runs git in a sandbox of its own, which alone writes to the folder directly.
 // The variables of an agent's recipe could choose what runs there, so it has none of them.
-func (b *Sandbox) clone(ctx context.Context, order guestSpec) error {
-	c := *order.contract
+func (b *Sandbox) clone(ctx context.Context, spec guestSpec) error {
+	c := *spec.contract
 	c.Files.Reveal = []string{"**"} // all that is there is its own work
 	c.Files.Workspace, c.Files.Protect, c.Commands, c.Verify, c.Promote = contract.Live, nil, nil, nil, nil
 	if b.owner != "" {
 		served, _ := b.all.gateway.Contract()
 		c.Env, c.Files.Seed = contract.Env{Set: served.Env.Set}, nil
 	}
-	order.contract, order.purpose = &c, "clone"
-	w, err := startGuest(b.all.state, order)
+	spec.contract, spec.purpose = &c, "clone"
+	w, err := startGuest(b.all.state, spec)
 	if err != nil {
 		return err
 	}

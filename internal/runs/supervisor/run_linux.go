@@ -220,7 +220,7 @@ func (x *Run) steps() []func() error {
 	}
 	return []func() error{
 		x.openSecrets, // first, so that no failure stores a value
-		x.fixTerms,
+		x.recordTerms,
 		x.findNotifier,
 		x.claimRun, // before anything that gc would take for left over
 		x.openHome,
@@ -230,7 +230,7 @@ func (x *Run) steps() []func() error {
 		x.admit,
 		x.noteFork,
 		x.serveNetwork,
-		x.obey,
+		x.followPauses,
 		x.openTools,
 		x.watchUnknowns,
 		x.tellOfStandIns,
@@ -552,7 +552,7 @@ func (x *Run) release() {
 	}
 }
 
-func (x *Run) fixTerms() (err error) {
+func (x *Run) recordTerms() (err error) {
 	c := x.Contract
 	if len(c.Verify) == 0 && c.Promote == nil && c.Limits.ResultSize == 0 && c.Limits.ResultEntries == 0 {
 		return nil

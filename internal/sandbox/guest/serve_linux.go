@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Taking over here spares the hand the start-up work of the packages that only the supervisor needs.
+// Taking over here spares the guest the start-up work of the packages that only the supervisor needs.
 func init() {
 	if len(os.Args) == 1 && os.Args[0] == Name {
 		os.Exit(serve())

@@ -114,7 +114,7 @@ func (s *shell) poll(ctx context.Context, c Call) ([]byte, error) {
 	return output, j.failure()
 }
 
-// note adds a line that is the hand's own.
+// note adds a line that is the guest's own.
 func note(output []byte, format string, args ...any) []byte {
 	if len(output) > 0 && output[len(output)-1] != '\n' {
 		output = append(output, '\n')

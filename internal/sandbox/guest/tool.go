@@ -36,7 +36,7 @@ func (c Call) Within() time.Duration {
 	return cmp.Or(time.Duration(c.Timeout*float64(time.Second)), DefaultTimeout)
 }
 
-// A Tool is something that a hand can do.
+// A Tool is something that a guest can do.
 type Tool struct {
 	Name, Description string
 	Read              bool

@@ -21,7 +21,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/initproc" // also lets this binary be init
+	_ "github.com/cordon-run/cordon/internal/sandbox/namespaces/initproc" // lets this binary be init
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/netns"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
@@ -55,7 +56,7 @@ func (b *Backend) Close() {
 func Undumpable() error { return spawn.Undumpable() }
 
 // IsolatedNetwork makes every address local in the caller's new network namespace, which has no other link.
-func IsolatedNetwork() error { return initproc.IsolatedNetwork() }
+func IsolatedNetwork() error { return netns.Isolate() }
 
 // An instance is one init process and all that runs below it.
 type instance struct {

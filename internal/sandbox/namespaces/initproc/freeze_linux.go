@@ -1,38 +1,12 @@
 package initproc
 
 import (
-	"bytes"
-	"errors"
-	"maps"
-	"os"
-	"runtime"
-	"slices"
-	"strconv"
-	"time"
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
-
-const (
-	patience    = 200 * time.Millisecond // before a thread that sleeps in the kernel counts as held, and before SIGSTOP goes to all
-	freezeLimit = 5 * time.Second
-)
-
-// A freezer holds the workload still by tracing each thread. SIGCONT does not
-// end a tracing stop, and a parent, such as a shell, is not told of one. A
-// thread that cannot be traced gets SIGSTOP, again and again.
-type freezer struct {
-	tid      int             // of the tracing thread
-	settle   chan chan error // closed to thaw
-	seen     map[int]bool    // threads
-	stopped  map[int]bool    // processes that were stopped already
-	signaled map[int]bool    // processes that were sent SIGSTOP
-	everyone bool            // all were
-}
 
 func (b *box) answerFreeze(request *wire.Freeze) {
 	reply := wire.Reply{Kind: wire.FreezeDone}
@@ -60,16 +34,10 @@ func (b *box) answerFreeze(request *wire.Freeze) {
 func (b *box) freeze(signaled ...int) error {
 	f := b.freezer.Load()
 	if f == nil {
-		f = &freezer{settle: make(chan chan error), seen: map[int]bool{}, stopped: map[int]bool{}, signaled: map[int]bool{}}
-		for _, pid := range signaled {
-			f.signaled[pid] = true
-		}
+		f = freezer.New(signaled...)
 		b.freezer.Store(f)
-		go f.hold()
 	}
-	result := make(chan error)
-	f.settle <- result
-	err := <-result
+	err := f.StopAll()
 	// The files must be still too, so a move that init is making for the workload ends first.
 	b.helping.Lock()
 	defer b.helping.Unlock()
@@ -77,151 +45,14 @@ func (b *box) freeze(signaled ...int) error {
 }
 
 func (b *box) thaw() {
-	f := b.freezer.Load()
-	if f == nil {
-		return
+	if f := b.freezer.Load(); f != nil {
+		f.Thaw()
+		b.freezer.Store(nil)
 	}
-	close(f.settle)
-	for unix.Tgkill(1, f.tid, 0) == nil {
-		time.Sleep(200 * time.Microsecond)
-	}
-	b.freezer.Store(nil)
 }
 
 // stoppedItself tells a stop by job control from one that freezing caused.
 func (b *box) stoppedItself(status unix.WaitStatus) bool {
 	traced := status>>16 != 0
-	return !traced && b.freezer.Load() == nil && threadState(b.main.pid, b.main.pid) == 'T'
-}
-
-// hold ends its thread when it returns, which frees whatever release could not.
-func (f *freezer) hold() {
-	runtime.LockOSThread()
-	f.tid = unix.Gettid()
-	for {
-		every := 500 * time.Millisecond
-		if len(f.signaled) > 0 {
-			every = 5 * time.Millisecond
-		}
-		select {
-		case result, held := <-f.settle:
-			if !held {
-				f.release()
-				return
-			}
-			result <- f.stopAll()
-		case <-time.After(every):
-			f.sweep(true)
-		}
-	}
-}
-
-// stopAll sweeps until two sweeps in a row find nothing new or running.
-func (f *freezer) stopAll() error {
-	began := time.Now()
-	for quiet := 0; quiet < 2; {
-		late, newest := time.Since(began) > patience, newestPID()
-		quiet++
-		if f.sweep(late) && newest == newestPID() {
-			continue
-		}
-		quiet = 0
-		if time.Since(began) > freezeLimit {
-			return errors.New("a process did not stop within 5 s")
-		} else if late && newest != newestPID() { // a chain of short-lived processes outruns a sweep, but not this
-			f.everyone = true
-			_ = unix.Kill(-1, unix.SIGSTOP)
-		}
-		time.Sleep(200 * time.Microsecond)
-	}
-	return nil
-}
-
-func (f *freezer) sweep(late bool) (quiet bool) {
-	quiet = true
-	eachThread(func(pid, tid int) {
-		state := threadState(pid, tid)
-		if !f.seen[tid] {
-			f.seen[tid], quiet = true, false
-			if state == 'T' && !f.everyone && !f.signaled[pid] {
-				f.stopped[pid] = true
-			}
-		}
-		if state == 't' || state == 'Z' || state == 'X' || state == 0 {
-			return
-		}
-		_ = ptrace(unix.PTRACE_SEIZE, tid, 0)
-		traced := ptrace(unix.PTRACE_INTERRUPT, tid, 0) == nil
-		if !traced && state != 'T' && unix.Tgkill(pid, tid, unix.SIGSTOP) == nil {
-			f.signaled[pid] = true
-		}
-		// One in state D, such as the parent of a vfork, stops before it next runs its own code.
-		quiet = quiet && (state == 'T' && !traced || state == 'D' && late)
-	})
-	return quiet
-}
-
-// release continues the young before the old, and all before any parent can look.
-func (f *freezer) release() {
-	if f.everyone {
-		eachThread(func(pid, _ int) { f.signaled[pid] = true })
-	}
-	for _, pid := range slices.Backward(slices.Sorted(maps.Keys(f.signaled))) {
-		if !f.stopped[pid] {
-			_ = unix.Kill(pid, unix.SIGCONT)
-		}
-	}
-	eachThread(func(_, tid int) { _ = ptrace(unix.PTRACE_DETACH, tid, uintptr(interceptedSignal(tid))) })
-}
-
-// interceptedSignal returns the signal that a thread was about to get when it stopped, or 0.
-func interceptedSignal(tid int) int32 {
-	var info unix.Siginfo
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(tid), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
-	if errno != 0 || info.Code>>8 == unix.PTRACE_EVENT_STOP {
-		return 0
-	}
-	return info.Signo
-}
-
-func ptrace(request, tid int, data uintptr) error {
-	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-func eachThread(do func(pid, tid int)) {
-	for _, pid := range numbersIn("/proc") {
-		if pid != 1 {
-			for _, tid := range numbersIn("/proc/" + strconv.Itoa(pid) + "/task") {
-				do(pid, tid)
-			}
-		}
-	}
-}
-
-func numbersIn(dir string) (numbers []int) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if n, err := strconv.Atoi(entry.Name()); err == nil {
-			numbers = append(numbers, n)
-		}
-	}
-	slices.Sort(numbers)
-	return numbers
-}
-
-// threadState is 0 for a thread that has gone.
-func threadState(pid, tid int) byte {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/task/" + strconv.Itoa(tid) + "/stat")
-	if i := bytes.LastIndexByte(stat, ')'); i >= 0 && i+2 < len(stat) {
-		return stat[i+2]
-	}
-	return 0
-}
-
-func newestPID() string {
-	load, _ := os.ReadFile("/proc/loadavg")
-	return string(load[bytes.LastIndexByte(load, ' ')+1:])
+	return !traced && b.freezer.Load() == nil && freezer.ThreadState(b.main.pid, b.main.pid) == 'T'
 }

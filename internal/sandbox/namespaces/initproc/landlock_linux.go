@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/commands"
 )
 
 // The Landlock versions that brought what Cordon uses.
@@ -102,7 +103,7 @@ func (b *box) grants() map[string]uint64 {
 	if b.setup.Commands == nil {
 		grants["/"] |= unix.LANDLOCK_ACCESS_FS_EXECUTE
 	}
-	for _, path := range executables(b.setup.Commands, b.setup.Path) {
+	for _, path := range commands.Executables(b.setup.Commands, b.setup.Path) {
 		grants[path] |= unix.LANDLOCK_ACCESS_FS_EXECUTE
 	}
 	return grants

@@ -18,6 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/freezer"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/netns"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
@@ -51,8 +53,8 @@ type box struct {
 	main       *process
 	cgroups    []int // the cgroup.procs files that each process joins
 	timedOut   atomic.Bool
-	taskBound  int                     // the workload's RLIMIT_NPROC, if that keeps limits.processes
-	freezer    atomic.Pointer[freezer] // nil unless the workload is held
+	taskBound  int                             // the workload's RLIMIT_NPROC, if that keeps limits.processes
+	freezer    atomic.Pointer[freezer.Freezer] // nil unless the workload is held
 
 	// launching is held while a child is started or reaped, as both wait for it. It guards further.
 	launching sync.Mutex
@@ -93,11 +95,11 @@ func serve() int {
 		return 1
 	}
 	wire.CloseAll(b.handed)
-	return b.obey()
+	return b.serveRequests()
 }
 
-// obey serves requests until the supervisor is gone.
-func (b *box) obey() int {
+// serveRequests serves requests until the supervisor is gone.
+func (b *box) serveRequests() int {
 	for {
 		request, _, err := b.conn.Receive()
 		switch {
@@ -132,6 +134,25 @@ func failed(process int, step string, err error) wire.Reply {
 	return wire.Reply{Kind: wire.Failed, Process: process, Failure: failure}
 }
 
+func (b *box) buildNetwork() (err error) {
+	b.ready.NoRedirect, err = netns.Build(b.handOut)
+	return err
+}
+
+func (b *box) sendSocket(ipv6 bool) {
+	domain := unix.AF_INET
+	if ipv6 {
+		domain = unix.AF_INET6
+	}
+	var fds []int
+	fd, err := unix.Socket(domain, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		fds = append(fds, fd)
+	}
+	_ = b.conn.Send(wire.Reply{Kind: wire.SocketMade}, fds...)
+	wire.CloseAll(fds)
+}
+
 func (b *box) receiveSetup() error {
 	request, fds, err := b.conn.Receive()
 	if err != nil {
@@ -157,8 +178,8 @@ func (b *box) take() int {
 	return fd
 }
 
-// hand gives a descriptor to the supervisor.
-func (b *box) hand(role wire.Role, fd int) {
+// handOut gives a descriptor to the supervisor.
+func (b *box) handOut(role wire.Role, fd int) {
 	b.ready.Roles = append(b.ready.Roles, role)
 	b.handed = append(b.handed, fd)
 }

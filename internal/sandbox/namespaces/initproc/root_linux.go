@@ -107,7 +107,7 @@ func (b *box) openScratch() error {
 	if err != nil {
 		return err
 	}
-	b.hand(wire.Notices, notices)
+	b.handOut(wire.Notices, notices)
 	if err := unix.Mount(newRoot, newRoot, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func (b *box) enterRoot() error {
 		if err != nil {
 			return err
 		}
-		b.hand(role, fd)
+		b.handOut(role, fd)
 	}
 	return nil
 }

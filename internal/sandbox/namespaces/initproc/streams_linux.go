@@ -12,7 +12,7 @@ import (
 // openMain makes init the leader of a session on the main process's terminal. That
 // process is a job in it, as it would be under a shell, and so can be stopped.
 func (b *box) openMain() (err error) {
-	b.main, err = openStreams(b.setup.Streams, b.hand)
+	b.main, err = openStreams(b.setup.Streams, b.handOut)
 	if err == nil && b.main.terminal >= 0 {
 		err = unix.IoctlSetInt(b.main.terminal, unix.TIOCSCTTY, 0)
 	}

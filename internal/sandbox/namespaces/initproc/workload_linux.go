@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/commands"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
 
@@ -65,7 +66,7 @@ func (b *box) launch(p *process, s *wire.Start, sys *syscall.SysProcAttr) error 
 	}
 	sys.Ptrace = s.Frozen || b.setup.Cgroups > 0 || b.setup.Processes > 0 || b.setup.FileSize > 0
 	attributes := &syscall.ProcAttr{Env: s.Env, Files: []uintptr{uintptr(p.stdio[0]), uintptr(p.stdio[1]), uintptr(p.stdio[2])}, Sys: sys}
-	path, err := lookPath(cmp.Or(s.Path, s.Argv[0]), variable(s.Env, "PATH"))
+	path, err := commands.LookPath(cmp.Or(s.Path, s.Argv[0]), variable(s.Env, "PATH"))
 	if err == nil && b.setup.Strict {
 		p.pid, err = syscall.ForkExec(wire.StrictPath, append([]string{wire.StrictName, path}, s.Argv...), attributes)
 	} else if err == nil {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/freezer"
 )
 
 // A copy that stands in for a rename leaves descriptors and current folders on the
@@ -96,7 +98,7 @@ func checkNoWriters(path string) error {
 
 // beingWritten lists the files at or below path that the workload has open or mapped for writing.
 func beingWritten(path string) (files []string) {
-	for _, pid := range numbersIn("/proc") {
+	for _, pid := range freezer.NumbersIn("/proc") {
 		if pid != 1 {
 			process := "/proc/" + strconv.Itoa(pid)
 			files = slices.Concat(files, openForWriting(process), mappedForWriting(process))
@@ -106,7 +108,7 @@ func beingWritten(path string) (files []string) {
 }
 
 func openForWriting(process string) (files []string) {
-	for _, fd := range numbersIn(process + "/fd") {
+	for _, fd := range freezer.NumbersIn(process + "/fd") {
 		link := process + "/fd/" + strconv.Itoa(fd)
 		info, err := statAt(unix.AT_FDCWD, link)
 		if err == nil && info.Mode&unix.S_IWUSR != 0 { // the link's mode says how the file is open

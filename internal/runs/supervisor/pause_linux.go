@@ -9,8 +9,8 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// obey has the sandbox follow pauses and revocation, and refuses to start it under a pause.
-func (x *Run) obey() error {
+// followPauses has the sandbox follow pauses and revocation, and refuses to start it under a pause.
+func (x *Run) followPauses() error {
 	if x.Purpose == forTarget {
 		// It is not frozen, which would leave the calls that it was sent half done.
 		x.gate.ObeyLast(func(s store.AuthorityState) error {

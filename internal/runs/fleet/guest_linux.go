@@ -21,13 +21,13 @@ import (
 )
 
 const (
-	// overdue is how long past a call's time-out a hand may stay silent.
+	// overdue is how long past a call's time-out a guest may stay silent.
 	overdue = 5 * time.Second
-	// maxWorkerCalls bounds the calls in flight in one sandbox.
-	maxWorkerCalls = 64
+	// maxGuestCalls bounds the calls in flight in one sandbox.
+	maxGuestCalls = 64
 )
 
-// A guestRun is a run whose workload is a hand. It is safe for concurrent use.
+// A guestRun is a run whose workload is a guest. It is safe for concurrent use.
 type guestRun struct {
 	x            *supervisor.Run
 	input        *os.File
@@ -200,7 +200,7 @@ var errGuestDied = errors.New("the sandbox died")
 func (w *guestRun) send(r guest.Request) {
 	w.sending.Lock()
 	defer w.sending.Unlock()
-	_ = guest.Write(w.input, r) // a hand that cannot hear has ended, or is overdue
+	_ = guest.Write(w.input, r) // a guest that cannot hear has ended, or is overdue
 }
 
 func (w *guestRun) ask(ctx context.Context, permit gate.Permit, c guest.Call) (guest.Reply, error) {
@@ -209,9 +209,9 @@ func (w *guestRun) ask(ctx context.Context, permit gate.Permit, c guest.Call) (g
 	}
 	replies := make(chan guest.Reply, 1)
 	w.mu.Lock()
-	if len(w.waiting) >= maxWorkerCalls {
+	if len(w.waiting) >= maxGuestCalls {
 		w.mu.Unlock()
-		return guest.Reply{}, gate.Refuse(policy.RateLimited, fmt.Sprintf("%d calls are running in this sandbox already", maxWorkerCalls), "")
+		return guest.Reply{}, gate.Refuse(policy.RateLimited, fmt.Sprintf("%d calls are running in this sandbox already", maxGuestCalls), "")
 	}
 	w.last++
 	id := w.last

@@ -12,7 +12,7 @@ import (
 	"io"
 )
 
-// Name is the argument zero that makes the binary a hand, and Path is where a sandbox must show it.
+// Name is the argument zero that makes the binary a guest, and Path is where a sandbox must show it.
 const (
 	Name = "cordon-hand"
 	Path = "/.cordon/hand"
@@ -34,7 +34,7 @@ type Request struct {
 	Call
 }
 
-// A Reply answers the request with its ID. The first, with ID zero, says that the hand is ready.
+// A Reply answers the request with its ID. The first, with ID zero, says that the guest is ready.
 type Reply struct {
 	ID              uint64
 	Output, Failure []byte

@@ -1,4 +1,7 @@
-package initproc
+// Package netns sets up a sandbox's network namespace: loopback alone, on which every address is
+// local and leads to sockets that the supervisor gets. It needs CAP_NET_ADMIN there, and without
+// nftables it can offer only a proxy's port. It speaks netlink itself, as libraries import net.
+package netns
 
 import (
 	"encoding/binary"
@@ -41,38 +44,40 @@ func families() []family {
 	return all
 }
 
-// buildNetwork leaves the namespace with loopback alone, on which every
-// address is local and leads to the supervisor's sockets.
-func (b *box) buildNetwork() error {
+// A builder is given each socket that it makes.
+type builder func(role wire.Role, fd int)
+
+// Build gives the supervisor's sockets to handOut. If connections cannot be redirected, it says why.
+func Build(handOut func(role wire.Role, fd int)) (noRedirect string, err error) {
+	b := builder(handOut)
 	routes, err := dialNetlink(unix.NETLINK_ROUTE)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer unix.Close(int(routes))
 	if err := raiseLoopback(routes); err != nil {
-		return fmt.Errorf("raise loopback: %w", err)
+		return "", fmt.Errorf("raise loopback: %w", err)
 	}
 	all := families()
 	if err := errors.Join(
 		b.offer(wire.DNSDatagrams, all[0], unix.SOCK_DGRAM, sandbox.DNSPort, false),
 		b.offer(wire.DNSStreams, all[0], unix.SOCK_STREAM, sandbox.DNSPort, false),
 	); err != nil {
-		return err
+		return "", err
 	}
 	if err := redirect(all); err != nil {
-		b.ready.NoRedirect = err.Error()
-		return b.offer(wire.Streams4, all[0], unix.SOCK_STREAM, sandbox.GatePort, false)
+		return err.Error(), b.offer(wire.Streams4, all[0], unix.SOCK_STREAM, sandbox.GatePort, false)
 	}
 	for _, f := range all {
 		if err := b.intercept(f, routes); err != nil {
-			return err
+			return "", err
 		}
 	}
-	return nil
+	return "", nil
 }
 
-// IsolatedNetwork makes every address local in a new network namespace, which has no other link.
-func IsolatedNetwork() error {
+// Isolate makes every address local in a new network namespace, which has no other link.
+func Isolate() error {
 	routes, err := dialNetlink(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -85,7 +90,7 @@ func IsolatedNetwork() error {
 	return err
 }
 
-func (b *box) intercept(f family, routes netlink) error {
+func (b builder) intercept(f family, routes netlink) error {
 	if err := f.claimEveryAddress(routes); err != nil {
 		return fmt.Errorf("add the local route: %w", err)
 	}
@@ -93,19 +98,19 @@ func (b *box) intercept(f family, routes netlink) error {
 	if err != nil {
 		return fmt.Errorf("open a raw socket: %w", err)
 	}
-	b.hand(f.raw, raw)
+	b(f.raw, raw)
 	return errors.Join(
 		b.offer(f.streams, f, unix.SOCK_STREAM, sandbox.GatePort, true),
 		b.offer(f.datagrams, f, unix.SOCK_DGRAM, sandbox.GatePort, true),
 	)
 }
 
-func (b *box) offer(role wire.Role, f family, kind, port int, transparent bool) error {
+func (b builder) offer(role wire.Role, f family, kind, port int, transparent bool) error {
 	fd, err := f.bind(kind, port, transparent)
 	if err != nil {
 		return fmt.Errorf("listen on port %d: %w", port, err)
 	}
-	b.hand(role, fd)
+	b(role, fd)
 	return nil
 }
 
@@ -140,20 +145,6 @@ func (f family) onLoopback(port int) unix.Sockaddr {
 		return &unix.SockaddrInet4{Addr: [4]byte(f.loopback), Port: port}
 	}
 	return &unix.SockaddrInet6{Addr: [16]byte(f.loopback), Port: port}
-}
-
-func (b *box) sendSocket(ipv6 bool) {
-	domain := unix.AF_INET
-	if ipv6 {
-		domain = unix.AF_INET6
-	}
-	var fds []int
-	fd, err := unix.Socket(domain, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		fds = append(fds, fd)
-	}
-	_ = b.conn.Send(wire.Reply{Kind: wire.SocketMade}, fds...)
-	wire.CloseAll(fds)
 }
 
 func raiseLoopback(routes netlink) error {

@@ -1,4 +1,8 @@
-package initproc
+// Package commands finds the files that must be executable for a list of commands to work.
+//
+// It reads the root that the caller has. It knows interpreters and a few toolchains' helpers,
+// and not the other programs that a command may start.
+package commands
 
 import (
 	"bytes"
@@ -23,13 +27,13 @@ var companions = []struct {
 	{[]string{"java", "javac"}, []string{"lib/jspawnhelper"}},
 }
 
-// executables returns the files and folders that must be executable for the
+// Executables returns the files and folders that must be executable for the
 // commands to start: themselves, their interpreters and their companions.
-func executables(commands []string, searchPath string) []string {
+func Executables(commands []string, searchPath string) []string {
 	var found []string
 	var add func(command string)
 	add = func(command string) {
-		path, err := lookPath(command, searchPath)
+		path, err := LookPath(command, searchPath)
 		if err == nil {
 			path, err = filepath.EvalSymlinks(path)
 		}
@@ -97,8 +101,8 @@ func scriptInterpreters(words []string) []string {
 	return words[:1]
 }
 
-// lookPath finds a command as a shell does.
-func lookPath(command, searchPath string) (string, error) {
+// LookPath finds a command as a shell does.
+func LookPath(command, searchPath string) (string, error) {
 	if strings.Contains(command, "/") {
 		return command, nil
 	}

@@ -1,4 +1,4 @@
-package initproc
+package netns
 
 import (
 	"encoding/binary"
