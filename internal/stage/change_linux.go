@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
+// Node is the state of one path.
 type Node = manifest.Node
 
 // A Version is a run's files and git state at one moment: a snapshot, and what differs from it.
@@ -47,6 +48,7 @@ type Entry struct {
 	Judgement
 }
 
+// ChangeList is the stored form of a list of entries.
 var ChangeList = manifest.List[*Entry]{
 	Key: func(c **Entry) string { return (*c).Path },
 	Code: func(codec *manifest.Codec, at **Entry) {
@@ -100,15 +102,19 @@ func (c *Entry) Sides() (from, to Node) {
 	return c.Done.From, c.Done.Run
 }
 
+// FactPath returns the path under which one fact of a git directory is listed.
 func FactPath(gitDir, key string) string { return gitDir + "\x00" + key }
 
+// IsFactPath reports whether a path is that of a fact, and not of a file.
 func IsFactPath(path string) bool { return strings.LastIndexByte(path, 0) > 0 }
 
+// SplitFact undoes FactPath.
 func SplitFact(path string) (gitDir, key string) {
 	i := strings.IndexByte(path[1:], 0) + 1 // a graft's name begins with a zero byte too
 	return path[:i], path[i+1:]
 }
 
+// Key names the fact within its git directory.
 func (c *Entry) Key() string {
 	_, key := SplitFact(c.Path)
 	return key
@@ -141,6 +147,7 @@ type AppliedPath struct {
 	Watched  bool // it must still be now for the rest to be undone
 }
 
+// AppliedList is the stored form of what has been applied.
 var AppliedList = manifest.List[*AppliedPath]{
 	Key: func(a **AppliedPath) string { return (*a).Path },
 	Code: func(c *manifest.Codec, at **AppliedPath) {
@@ -188,6 +195,7 @@ func codeAttrs(c *manifest.Codec, at **fstree.Attrs) {
 	}
 }
 
+// Undoable reports whether an apply wrote something there.
 func (a *AppliedPath) Undoable() bool { return a.Was != a.Now }
 
 // MovesBase reports whether the unapplied change at a path begins from a.run, in a version of

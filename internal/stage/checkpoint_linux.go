@@ -23,6 +23,7 @@ type StoredCheckpoint struct {
 	Version Version
 }
 
+// Public returns what a caller may see of it.
 func (c StoredCheckpoint) Public() Checkpoint {
 	sum := sha256.Sum256(slices.Concat(c.Version.Snapshot[:], c.Version.Changes[:], c.Version.Facts[:]))
 	return Checkpoint{Number: c.Number, Name: c.Name, Time: c.Time, Why: c.Why, Digest: fmt.Sprintf("sha256:%x", sum)}

@@ -85,6 +85,7 @@ func (d ManifestDir) Walk(folder string) (names []string, _ error) {
 	return names, nil
 }
 
+// StartDir reads a git directory as the snapshot has it.
 func (w *Changeset) StartDir(gitDir string) gitdata.Dir { return ManifestDir{w, w.Files, gitDir} }
 
 // StartRefs returns HEAD, the refs and the stash of a known git directory, as the snapshot has them.
@@ -97,6 +98,7 @@ func (w *Changeset) StartRefs(r *Repo) gitdata.Facts {
 	return r.startRefs
 }
 
+// StartIndex returns the entries of a repository's index in the snapshot.
 func (w *Changeset) StartIndex(r *Repo) gitdata.Facts {
 	if r.startIndex == nil {
 		r.startIndex, _ = gitdata.ReadIndex(w.StartDir(r.GitDir), r.Format)
@@ -121,9 +123,13 @@ func (w *Changeset) startFact(gitDir, key string) string {
 // A factSide picks the value of a fact before the run's unapplied change, or after it.
 type factSide func(*Entry) string
 
+// BaseValue is the value of a fact that the unapplied change begins from.
 func BaseValue(f *Entry) string { return f.Base.Target }
-func RunValue(f *Entry) string  { return f.New.Target }
 
+// RunValue is the value of a fact in the run.
+func RunValue(f *Entry) string { return f.New.Target }
+
+// Fact returns one side's value of a fact, which is the snapshot's if the run left it alone.
 func (w *Changeset) Fact(gitDir, key string, side factSide) string {
 	if f := w.ByPath[FactPath(gitDir, key)]; f != nil {
 		return side(f)
@@ -131,6 +137,7 @@ func (w *Changeset) Fact(gitDir, key string, side factSide) string {
 	return w.startFact(gitDir, key)
 }
 
+// Head returns what one side has checked out.
 func (w *Changeset) Head(r *Repo, side factSide) HeadState {
 	return HeadOf(w.Fact(r.GitDir, KeyHead, side), func(name string) string { return w.Fact(r.Common, name, side) })
 }
@@ -253,4 +260,5 @@ func usesReftable(d gitdata.Dir) bool {
 	return err == nil
 }
 
+// ShortName returns a branch's name as people write it.
 func ShortName(ref string) string { return strings.TrimPrefix(ref, Branches) }

@@ -117,6 +117,7 @@ func isObject(name string) bool {
 		(kind == "pack" || kind == "idx" || kind == "rev" || kind == "mtimes" || kind == "promisor")
 }
 
+// IsDotGit reports whether a path's last element is one that git would take for .git.
 func IsDotGit(path string) bool {
 	_, name := fstree.Split(path)
 	return len(name) < 8 && protected.Fold(name) == ".git"

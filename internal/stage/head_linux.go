@@ -44,6 +44,7 @@ func (h HeadState) String() string {
 	return "the commit " + h.Commit[:min(len(h.Commit), 10)]
 }
 
+// Branches starts the full name of each branch.
 const Branches = "refs/heads/"
 
 // Head returns the commit that a workspace has checked out now, or "".

@@ -63,6 +63,7 @@ func (w *Changeset) HistoryOf(common *Repo) *History {
 	return h
 }
 
+// HistoryFor returns the history of the repository that a checkout belongs to.
 func (w *Changeset) HistoryFor(r *Repo) *History { return w.HistoryOf(w.ReposByDir[r.Common]) }
 
 // Close releases the packs that reading history has opened.
@@ -154,6 +155,7 @@ func (w *Changeset) storedObjects(packs []string, find func(name string) Node) g
 	}}
 }
 
+// SnapshotObjects opens an objects directory as the run first saw it.
 func (w *Changeset) SnapshotObjects(dir string) (folder gitdata.Folder, done func()) {
 	switch {
 	case w.PartOf(dir) == "":
@@ -164,6 +166,7 @@ func (w *Changeset) SnapshotObjects(dir string) (folder gitdata.Folder, done fun
 	return gitdata.DiskFolder(w.Of.Project.Host.Abs(dir))
 }
 
+// RunObjects opens the objects that the run added to a directory.
 func (w *Changeset) RunObjects(dir string) gitdata.Folder {
 	var packs []string
 	for _, c := range Below(w.Paths, dir+"/pack") {
@@ -206,6 +209,7 @@ func (h *History) IsAsCommitted(n Node, want gitdata.File) bool {
 	return err == nil && BlobID(h.Repo.Format, pointer) == want.ID
 }
 
+// BlobID returns git's id for a file's content.
 func BlobID(format gitdata.Format, data []byte) string {
 	id := format.NewHash("blob", int64(len(data)))
 	id.Write(data)

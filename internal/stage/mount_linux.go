@@ -42,6 +42,7 @@ func (s *Stage) TakeSnapshot(o Options, mounted *Changeset) (*snapshot.Snapshot,
 	return taken, err
 }
 
+// SnapshotOptions says how to read the workspace for this stage, leaving the files in hide unread.
 func (s *Stage) SnapshotOptions(hide []string) (snapshot.Options, error) {
 	o, err := ReadOptions(HomeOf(s.Dir), Options{Workspace: s.Rec.Workspace, Hide: hide, Reveal: s.Rec.Reveal, Held: s.HeldValues})
 	o.Copy, o.Progress = s.Rec.WhyCopy != "", s.ReportProgress

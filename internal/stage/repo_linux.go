@@ -30,6 +30,7 @@ type Repo struct {
 	startRefs, startIndex gitdata.Facts // read when first needed
 }
 
+// Linked reports whether it is the git directory of a linked worktree.
 func (r *Repo) Linked() bool { return r.Common != r.GitDir }
 
 // Classify gives each change its git directory and its role there.
@@ -72,6 +73,7 @@ func (w *Changeset) classifyFacts() {
 	}
 }
 
+// FindKnown lists the snapshot's repositories that the run still has.
 func (w *Changeset) FindKnown() {
 	earlier := w.Known
 	w.Known = nil
@@ -94,6 +96,7 @@ func (w *Changeset) formatOf(common string) gitdata.Format {
 	return gitdata.FormatOf(w.Small(w.Files.Node(fstree.Join(common, "config"))))
 }
 
+// CommonOf returns the git directory that has the objects and refs for gitDir.
 func (w *Changeset) CommonOf(gitDir string) string {
 	if above, name := fstree.Split(fstree.Parent(gitDir)); name == "worktrees" && w.Files.Find(gitDir+"/commondir") != nil {
 		return above

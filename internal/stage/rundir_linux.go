@@ -16,6 +16,7 @@ type runDir struct {
 	dir  string
 }
 
+// RunDir reads a git directory as the run left it.
 func (w *Changeset) RunDir(dir string) gitdata.Dir { return runDir{w, dir} }
 
 func (d runDir) onHost(read func(DiskDir) error) error {

@@ -110,6 +110,7 @@ func (w *Changeset) Search(earlier *Changeset) error {
 
 func contentOf(n Node) Node { return Node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
 
+// IsStored reports whether an entry is a file of git's objects.
 func IsStored(c *Entry) bool {
 	return c.Repo != nil && fstree.Within(c.Path, c.Repo.GitDir) && isObject(fstree.Below(c.Path, c.Repo.GitDir))
 }

@@ -76,6 +76,7 @@ type Record struct {
 	Rewriting bool  // Cordon is writing in the view, which meanwhile says nothing of the run's work
 }
 
+// Host returns the folders that the stage is a copy of.
 func (st *Record) Host() fstree.Forest {
 	host := fstree.Forest{Main: st.Workspace}
 	if len(st.Git.Dirs) > 0 {
@@ -84,12 +85,15 @@ func (st *Record) Host() fstree.Forest {
 	return host
 }
 
+// HomeOf returns the state folder that a stage is in.
 func HomeOf(stageDir string) string { return filepath.Dir(filepath.Dir(stageDir)) }
 
+// ProjectDir returns the folder of the snapshots and contents that a workspace's stages share.
 func ProjectDir(home, workspace string) string {
 	return filepath.Join(home, snapshotsDir, snapshot.Key(workspace))
 }
 
+// OpenProject must be called once the record names the workspace.
 func (s *Stage) OpenProject() {
 	s.Project = snapshot.Open(ProjectDir(HomeOf(s.Dir), s.Rec.Workspace), s.Rec.Host())
 }
@@ -99,7 +103,7 @@ func Create(dir string, o Options) (*Stage, error) {
 	return CreateWith(dir, o, func(s *Stage) error {
 		taken, err := s.TakeSnapshot(o, nil)
 		if err == nil {
-			s.Latest = s.NewWork(taken, 0)
+			s.Latest = s.NewChangeset(taken, 0)
 		}
 		return err
 	})
@@ -158,6 +162,7 @@ func (s *Stage) begin(o Options, start func(*Stage) error) (err error) {
 	})
 }
 
+// SetRules checks the globs in o, and adds them to the stage's own.
 func (s *Stage) SetRules(o Options) error {
 	if err := protected.Validate(slices.Concat(o.Protect, o.Hide, o.Reveal)); err != nil {
 		return err
@@ -180,12 +185,14 @@ func (s *Stage) SetRules(o Options) error {
 	return nil
 }
 
+// Union returns what is in either list, sorted and without repeats.
 func Union(a, b []string) []string {
 	all := slices.Concat(a, b)
 	slices.Sort(all)
 	return slices.Compact(all)
 }
 
+// ChooseMethod works out whether large folders can show through an overlay, or must be copied.
 func (s *Stage) ChooseMethod(o Options) (err error) {
 	for _, host := range s.Project.Host.Dirs() {
 		if workspace.Inside(s.Dir, host) {
@@ -237,6 +244,7 @@ func (s *Stage) Save(durable bool) (err error) {
 	return err
 }
 
+// Reload reads the record again, and forgets what was worked out from it.
 func (s *Stage) Reload() error {
 	var stored Record
 	if err := record.Read(s.PathOf(StateFile), &stored); err != nil {
@@ -250,6 +258,7 @@ func (s *Stage) Reload() error {
 	return nil
 }
 
+// Lock locks a stage's folder without reading its record. It fails with ErrBusy if another process has it.
 func Lock(dir string, how int) (*Stage, error) {
 	abs, err := filepath.Abs(dir)
 	if err == nil {
@@ -332,6 +341,7 @@ func (s *Stage) Writable() error {
 	return s.Unconverted
 }
 
+// Exclusive fails unless the stage is open, and locked against readers too.
 func (s *Stage) Exclusive() error {
 	if s.Folder == nil {
 		return fs.ErrClosed
@@ -342,6 +352,7 @@ func (s *Stage) Exclusive() error {
 	return nil
 }
 
+// PathOf returns the path of a file in the stage's folder.
 func (s *Stage) PathOf(name string) string { return filepath.Join(s.Dir, name) }
 
 // Show returns a path as a person would type it at the top of the workspace.
@@ -357,6 +368,7 @@ func (s *Stage) IsHidden(path string) bool {
 	return s.hide.Hidden(path)
 }
 
+// OpenOnHost opens a file of the workspace, following no link.
 func (s *Stage) OpenOnHost(path string) (*os.File, error) {
 	root, err := s.Project.Host.Open(fstree.Read)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 // Every version that a stage has is one with stand-ins, and so are its diffs, and what its verifiers
 // see. Only a plan has the user's credentials, which it takes from the workspace as that is then.
 
+// Concealer returns what gives a workspace's credentials their stand-ins.
 func Concealer(home, workspace string, held []*redact.Redactor) standin.Concealer {
 	return standin.Concealer{Held: held, Key: sync.OnceValues(func() (standin.Key, error) { return standin.KeyFor(home, workspace) })}
 }
@@ -36,7 +37,7 @@ func (s *Stage) noteStandIns(records []standin.Record) {
 func (s *Stage) StandIns() []standin.Record {
 	records := s.lastStandIns
 	if records == nil && s.Latest != nil { // it goes on from an earlier snapshot
-		records = slices.DeleteFunc(slices.Clone(s.Rec.StandIns), func(r standin.Record) bool { return !Has(s.Latest.TextOf(s.Latest.NodeAt(r.Path)), r) })
+		records = slices.DeleteFunc(slices.Clone(s.Rec.StandIns), func(r standin.Record) bool { return !HasStandIn(s.Latest.TextOf(s.Latest.NodeAt(r.Path)), r) })
 	}
 	records = slices.Clone(records)
 	for i := range records {
@@ -45,6 +46,7 @@ func (s *Stage) StandIns() []standin.Record {
 	return records
 }
 
+// StandInsOf lists the stand-ins that a file has had in any snapshot.
 func (s *Stage) StandInsOf(path string) (records []standin.Record) {
 	for _, r := range s.Rec.StandIns {
 		if r.Path == path {
@@ -54,7 +56,8 @@ func (s *Stage) StandInsOf(path string) (records []standin.Record) {
 	return records
 }
 
-func Has(text []byte, r standin.Record) bool { return bytes.Contains(text, []byte(r.Text)) }
+// HasStandIn reports whether a stand-in is in text.
+func HasStandIn(text []byte, r standin.Record) bool { return bytes.Contains(text, []byte(r.Text)) }
 
 // TextOf returns the content of a file that could have stand-ins, or nil.
 func (w *Changeset) TextOf(n Node) []byte {

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 )
 
+// KeysOf lists a map's keys, in no order.
 func KeysOf[V any](m map[string]V) (keys []string) {
 	for key := range m {
 		keys = append(keys, key)
@@ -17,6 +18,7 @@ func KeysOf[V any](m map[string]V) (keys []string) {
 	return keys
 }
 
+// Count spells a number of things, as in "2 files".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -24,6 +26,7 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+// ShellWord quotes a word for a shell, if it needs that.
 func ShellWord(word string) string {
 	plain := func(r rune) bool {
 		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./", r)
@@ -34,8 +37,10 @@ func ShellWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
+// IsText reports whether data can be shown and merged by lines.
 func IsText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
 
+// IsIndexKey reports whether a fact is an entry of git's index.
 func IsIndexKey(key string) bool { return strings.HasPrefix(key, KeyIndex) }
 
 // SeenFrom joins without cleaning, since ".." after a link is not the folder before it.
@@ -46,6 +51,7 @@ func SeenFrom(dir, path string) string {
 	return dir + "/" + path
 }
 
+// RemoveIfThere removes a file, which need not exist.
 func RemoveIfThere(path string) error {
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
 		return err

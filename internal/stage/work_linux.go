@@ -43,20 +43,22 @@ type Changeset struct {
 	Displaced []standin.Record // set by displacedStandIns
 }
 
-func (s *Stage) NewWork(taken *snapshot.Snapshot, epoch int) *Changeset {
+// NewChangeset returns a snapshot with no changes yet.
+func (s *Stage) NewChangeset(taken *snapshot.Snapshot, epoch int) *Changeset {
 	return &Changeset{
 		Version: Version{Snapshot: taken.ID, Objects: taken.Objects, Taken: taken.Time, Clock: readClock(), Epoch: epoch},
 		Of:      s, Store: s.Project.Store, Files: taken.Files, Parts: taken.Files.Parts(),
 	}
 }
 
-// With returns a work on the same snapshot that has these changes and facts.
+// With returns a changeset on the same snapshot that has these changes and facts.
 func (w *Changeset) With(changes, facts []*Entry) *Changeset {
 	next := &Changeset{Version: w.Version, Of: w.Of, Store: w.Store, Files: w.Files, Parts: w.Parts, Known: w.Known, Paths: changes, GitFacts: facts}
 	next.Index()
 	return next
 }
 
+// Index sorts the entries, and makes them findable by path.
 func (w *Changeset) Index() {
 	w.ByPath = make(map[string]*Entry, len(w.Paths)+len(w.GitFacts))
 	for _, list := range [...][]*Entry{w.Paths, w.GitFacts} {
@@ -112,7 +114,7 @@ func (s *Stage) CapturedChanges() (*Changeset, error) {
 	return s.load()
 }
 
-// LoadVersion gives a work with what is stored, and nothing that is worked out.
+// LoadVersion gives a changeset with what is stored, and nothing that is worked out.
 func (s *Stage) LoadVersion(v Version) (*Changeset, error) {
 	w := &Changeset{Version: v, Of: s, Store: s.Project.Store}
 	var errs [3]error
@@ -131,7 +133,7 @@ func (s *Stage) LoadVersion(v Version) (*Changeset, error) {
 	return w, nil
 }
 
-// Complete works out what has been applied of each change. The work must be classified.
+// Complete works out what has been applied of each change. The changeset must be classified.
 func (w *Changeset) Complete() error {
 	records, err := AppliedList.Load(w.Store, w.Of.Rec.Applied)
 	if err != nil {
@@ -189,7 +191,7 @@ func (s *Stage) Adopt(w *Changeset) error {
 	return s.adoptOwn(w)
 }
 
-// adoptOwn is adopt for a classified work whose changes no other has, and are all worth storing.
+// adoptOwn is adopt for a classified changeset whose changes no other has, and are all worth storing.
 func (s *Stage) adoptOwn(w *Changeset) error {
 	var errs [2]error
 	var saving sync.WaitGroup
@@ -236,6 +238,7 @@ func (w *Changeset) Read(n Node, limit int64) ([]byte, error) {
 	return w.Store.Read(n.Digest, limit)
 }
 
+// ErrUnread means that a file is known only by its size and time.
 var ErrUnread = errors.New("its content was not kept")
 
 // Small returns the content of a small file, or nil.
@@ -290,6 +293,7 @@ func (s *Stage) Pending() (bool, error) {
 	return slices.ContainsFunc(w.Paths, (*Entry).Pending) || slices.ContainsFunc(w.GitFacts, (*Entry).Pending), nil
 }
 
+// SaveRecords stores a list of what has been applied, and returns its digest.
 func (w *Changeset) SaveRecords(records map[string]*AppliedPath) (content.Digest, error) {
 	return AppliedList.Save(w.Store, slices.SortedFunc(maps.Values(records), func(a, b *AppliedPath) int { return fstree.Compare(a.Path, b.Path) }))
 }
@@ -337,7 +341,7 @@ func (w *Changeset) Format() gitdata.Format {
 	return gitdata.SHA1
 }
 
-// Between returns a work whose changes lead from one version to another.
+// Between returns a changeset whose changes lead from one version to another.
 func Between(from, to *Changeset) *Changeset {
 	paths := slices.Concat(KeysOf(from.ByPath), KeysOf(to.ByPath))
 	if from.Snapshot != to.Snapshot {

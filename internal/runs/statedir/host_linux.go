@@ -9,8 +9,10 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
+// UserName returns the name of the user who runs Cordon.
 func UserName() string { return layout.CurrentHost().User }
 
+// UserHome returns that user's home folder.
 func UserHome() string { return layout.CurrentHost().Home }
 
 func findWorkspace(dir string) (string, error) { return workspace.Find(dir) }

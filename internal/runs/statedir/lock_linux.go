@@ -44,16 +44,19 @@ func LockFile(path string, how int) (*os.File, error) {
 // A Claim shows that a run's supervisor lives. It holds the identity of the sandbox.
 type Claim struct{ *os.File }
 
+// ClaimRun locks a run's name, and fails with ErrLocked while its supervisor lives.
 func (s *Dir) ClaimRun(id string) (Claim, error) {
 	file, err := LockFile(filepath.Join(s.Home, "live", id), unix.LOCK_EX)
 	return Claim{file}, err
 }
 
+// SandboxID returns what the run's supervisor wrote in the claim.
 func (c Claim) SandboxID() string {
 	text, _ := io.ReadAll(io.NewSectionReader(c, 0, 16<<10))
 	return string(text)
 }
 
+// Release removes the claim's files, and unlocks it.
 func (c Claim) Release() {
 	if c.File != nil {
 		_ = os.Remove(c.Name() + ".socket")

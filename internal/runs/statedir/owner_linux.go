@@ -16,6 +16,7 @@ func (s *Dir) RequireOwn(id string) error {
 	return err
 }
 
+// Elsewhere is the error for a run whose stage is on another machine.
 func Elsewhere(r store.Run) error {
 	return &StateError{Msg: "run " + r.ID + " belongs to the state folder " + r.Host, Hint: "give the command on that machine"}
 }

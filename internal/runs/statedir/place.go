@@ -34,6 +34,7 @@ func Locate(named string) (Place, error) {
 	return Place{Workspace: workspace, Dir: current}, nil
 }
 
+// RealPath returns an absolute path with no link in it.
 func RealPath(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -42,6 +43,7 @@ func RealPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
+// Within reports whether path is dir, or lies below it.
 func Within(path, dir string) bool {
 	relative, err := filepath.Rel(dir, path)
 	return err == nil && filepath.IsLocal(relative)
@@ -58,6 +60,7 @@ func LeadsThrough(path, dir string) bool {
 	return false
 }
 
+// Exists reports whether a path leads to anything.
 func Exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

@@ -18,6 +18,7 @@ const (
 // LimitDiskFull is what the log calls it.
 const LimitDiskFull = "free_space"
 
+// FreeSpace returns the bytes that this user may still write in the folder.
 func (s *Dir) FreeSpace() int64 {
 	var fs unix.Statfs_t
 	if unix.Statfs(s.Home, &fs) != nil || fs.Blocks == 0 {
@@ -29,6 +30,7 @@ func (s *Dir) FreeSpace() int64 {
 	return int64(fs.Bavail) * fs.Bsize
 }
 
+// KeepReserve sets space aside, unless that was done or the disk is nearly full.
 func (s *Dir) KeepReserve() {
 	path := filepath.Join(s.Home, reserveFile)
 	if unix.Access(path, unix.F_OK) == nil || s.FreeSpace() < 4*reserveSize {

@@ -14,6 +14,7 @@ type Scratch struct {
 	Claim Claim
 }
 
+// NewScratch makes an empty folder, which the caller removes.
 func (s *Dir) NewScratch() (*Scratch, error) {
 	name := store.NewRunID()
 	claim, err := s.ClaimRun(name)
@@ -28,8 +29,10 @@ func (s *Dir) NewScratch() (*Scratch, error) {
 	return t, nil
 }
 
+// Join returns the path of a name in the folder.
 func (t *Scratch) Join(name string) string { return filepath.Join(t.Dir, name) }
 
+// Remove deletes the folder. It does nothing to a nil one.
 func (t *Scratch) Remove() {
 	if t != nil {
 		_ = stage.RemoveTree(t.Dir)

@@ -47,6 +47,7 @@ func (s *Dir) Gates() (_ *gate.Registry, err error) {
 // Operator acts as the local user.
 func (s *Dir) Operator() operator.Service { return operator.Service{Store: s.Store, By: UserName()} }
 
+// AwaitRecovery returns once what a crash left has been dealt with, and says whether that failed.
 func (s *Dir) AwaitRecovery() error {
 	s.Recovering.Wait()
 	return s.RecoveryErr
@@ -70,6 +71,7 @@ func (s *Dir) RecipeWorkspaces() string {
 	return filepath.Join(cmp.Or(home, s.Home), "workspaces")
 }
 
+// StageDir returns the folder of a stage.
 func (s *Dir) StageDir(name string) string { return filepath.Join(s.Home, "stages", name) }
 
 // AppendAndSeal adds one event to a run's log, and seals it again.

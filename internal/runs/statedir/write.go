@@ -21,6 +21,7 @@ func WriteAtOnce(path string, data []byte) error {
 	return RenameDurably(file.Name(), path)
 }
 
+// RenameDurably returns once the new name is on disk.
 func RenameDurably(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -81,4 +82,5 @@ func vacant(dir string) (string, error) {
 // A SyncedFile is on disk once it is closed.
 type SyncedFile struct{ *os.File }
 
+// Close returns once the content is on disk.
 func (f SyncedFile) Close() error { return errors.Join(f.Sync(), f.File.Close()) }

@@ -43,6 +43,7 @@ type factSet struct {
 	fact          *stage.Entry // nil for a branch that Cordon makes
 }
 
+// NewGitPlan returns a plan that sets nothing.
 func NewGitPlan() GitPlan {
 	return GitPlan{
 		withGit: map[string]bool{}, HostRefs: map[string]gitdata.Facts{}, hostIndex: map[string]gitdata.Facts{}, Advanced: map[*stage.Entry]bool{},
@@ -50,6 +51,7 @@ func NewGitPlan() GitPlan {
 	}
 }
 
+// SetsInOrder lists the facts that the plan sets, by their paths.
 func (p *GitPlan) SetsInOrder() []*factSet {
 	sets := make([]*factSet, 0, len(p.Sets))
 	for _, path := range slices.Sorted(maps.Keys(p.Sets)) {
@@ -73,6 +75,7 @@ type Checkout struct {
 // Moved reports whether the run is at another commit than it began from.
 func (co *Checkout) Moved() bool { return co.Run.Commit != co.Base.Commit }
 
+// RefsOnHost returns a repository's refs as the plan first found them.
 func (p *Planner) RefsOnHost(r *stage.Repo) (gitdata.Facts, error) {
 	if refs := p.HostRefs[r.GitDir]; refs != nil {
 		return refs, nil
@@ -86,6 +89,7 @@ func (p *Planner) RefsOnHost(r *stage.Repo) (gitdata.Facts, error) {
 	return p.HostRefs[r.GitDir], nil
 }
 
+// OnHost returns the value of one fact in the user's repository.
 func (p *Planner) OnHost(r *stage.Repo, key string) (string, error) {
 	if !stage.IsIndexKey(key) {
 		refs, err := p.RefsOnHost(r)
@@ -381,6 +385,7 @@ func (p *Planner) NewWorktreeOf(path string) string {
 	return NoWorktree
 }
 
+// NoWorktree is what stands for a path that is in no worktree of the run's making.
 const NoWorktree = "\x00" // a path that cannot exist
 
 // CheckoutOf returns the innermost checkout whose files a path is among.

@@ -40,6 +40,7 @@ func (p *Planner) writeGit() error {
 	return nil
 }
 
+// SetsByDir groups by repository the facts that the plan sets.
 func (p *Planner) SetsByDir() map[*stage.Repo]gitdata.Facts {
 	byDir := map[*stage.Repo]gitdata.Facts{}
 	for _, s := range p.Sets {
@@ -174,6 +175,7 @@ func (p *Planner) describeSets() {
 	}
 }
 
+// Note adds an entry of the index to the held ones, if it is held.
 func (u *IndexUpdate) Note(key string, f *stage.Entry) {
 	if f != nil && f.Held != "" {
 		u.Held = append(u.Held, strings.TrimPrefix(key, stage.KeyIndex))
@@ -224,6 +226,7 @@ func (p *Planner) WriteObjects(root *fstree.Root) error {
 	return nil
 }
 
+// WriteObject adds a file to git's objects, unless it is there already.
 func WriteObject(root *fstree.Root, path string, content io.Reader) error {
 	dir, name := fstree.Split(path)
 	if st, _ := root.Lstat(path); st.Size > 0 {

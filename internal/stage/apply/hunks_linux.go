@@ -42,6 +42,7 @@ func Hunks(s *stage.Stage, paths []string) (files []FileHunks, err error) {
 	return files, err
 }
 
+// HunksVersion identifies the two versions between which a file's hunks lie.
 func HunksVersion(c *stage.Entry) string {
 	return c.Base.Digest.String() + c.New.Digest.String() + c.New.Target + string(rune('a'+c.New.Type)) + string(rune(c.New.Mode+'a'))
 }

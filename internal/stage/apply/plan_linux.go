@@ -59,6 +59,7 @@ type Planner struct {
 	GitPlan
 }
 
+// NewPlanner returns a planner with no moves yet. The caller closes it.
 func NewPlanner(s *stage.Stage, sel Selection) (*Planner, error) {
 	current, err := s.CapturedChanges()
 	if err != nil {
@@ -78,6 +79,7 @@ func NewPlanner(s *stage.Stage, sel Selection) (*Planner, error) {
 	return p, nil
 }
 
+// Close releases the workspace and git's objects.
 func (p *Planner) Close() {
 	p.Changeset.Close()
 	p.Host.Root.Close()
@@ -115,6 +117,7 @@ func NewPlan(s *stage.Stage, sel Selection) (*Plan, error) {
 	return p.plan, nil
 }
 
+// Sorted lists the moves, each folder before its contents.
 func (p *Planner) Sorted() []*Move {
 	return slices.SortedFunc(maps.Values(p.Moves), func(a, b *Move) int { return fstree.Compare(a.Path, b.Path) })
 }
@@ -136,6 +139,7 @@ func (p *Planner) listed(path string) (*stage.Entry, error) {
 	return p.ChangeAt(path, false, there), nil
 }
 
+// AddChosen compares the three versions of each selected path.
 func (p *Planner) AddChosen() error {
 	for _, c := range p.Paths {
 		if p.Chosen[c] {
@@ -368,4 +372,5 @@ func (p *Planner) digest() string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
+// JudgeChanges marks the changes that are held.
 func (p *Planner) JudgeChanges() error { return hold.Judge(p.Changeset) }

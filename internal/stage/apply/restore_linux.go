@@ -31,7 +31,7 @@ func (p *Planner) restoreCredentials(m *Move) (err error) {
 	host, base, run := p.TextOf(m.From), p.TextOf(m.base), p.TextOf(m.To)
 	realBase, realRun := base, run
 	for _, r := range slices.Concat(own, foreign) {
-		if !stage.Has(realBase, r) && !stage.Has(realRun, r) {
+		if !stage.HasStandIn(realBase, r) && !stage.HasStandIn(realRun, r) {
 			continue
 		}
 		value := r.ValueIn(host)
@@ -40,7 +40,7 @@ func (p *Planner) restoreCredentials(m *Move) (err error) {
 			value = r.Locate(source)
 		}
 		// The user has changed the value. If the run has replaced it too, the two are left to conflict.
-		if value == nil && stage.Has(run, r) {
+		if value == nil && stage.HasStandIn(run, r) {
 			value = r.SuccessorIn(host)
 		}
 		if value != nil {
@@ -86,7 +86,7 @@ func (p *Planner) checkCredentials() error {
 // checkStandIns stops a stand-in from being written where the user would take it for the real value. No force overrides that.
 func (p *Planner) checkStandIns(m *Move, restorable []standin.Record, host, result []byte) {
 	for _, r := range p.Of.Rec.StandIns {
-		if !stage.Has(result, r) || stage.Has(host, r) {
+		if !stage.HasStandIn(result, r) || stage.HasStandIn(host, r) {
 			continue
 		}
 		path := p.Of.Show(m.Path)
@@ -133,7 +133,7 @@ func (p *Planner) noteCommittedStandIns() error {
 			continue
 		}
 		if sides, committed := co.committed[fstree.Below(r.Path, co.WorkTree)]; committed {
-			if text, _ := p.HistoryFor(co.Repo).Content(sides[1].ID); stage.Has(text, r) {
+			if text, _ := p.HistoryFor(co.Repo).Content(sides[1].ID); stage.HasStandIn(text, r) {
 				paths = append(paths, p.Of.Show(r.Path))
 			}
 		}

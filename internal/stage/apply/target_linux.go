@@ -47,6 +47,7 @@ func (t Target) holds(path string, found, want stage.Node) bool {
 	return e.Read(t.Root, nil) == nil && e.Same(want)
 }
 
+// Exists reports whether the user has anything at a path.
 func (t Target) Exists(path string) bool {
 	if t.inSnapshot(path) {
 		return t.Later.Files.Find(path) != nil
@@ -54,6 +55,7 @@ func (t Target) Exists(path string) bool {
 	return t.Root.Exists(path)
 }
 
+// Names lists what the user has in a folder.
 func (t Target) Names(dir string) ([]string, error) {
 	if t.inSnapshot(dir) {
 		return t.Later.Files.Names(dir), nil

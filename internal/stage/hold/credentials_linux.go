@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
+// NameOfCredential names a credential in a sentence.
 func NameOfCredential(r standin.Record) string {
 	if r.Name == "" {
 		return "a credential"
@@ -34,7 +35,7 @@ func Restorable(w *stage.Changeset, c *stage.Entry) (own, foreign []standin.Reco
 	}
 	text := w.TextOf(c.New)
 	for _, r := range candidates {
-		if stage.Has(text, r) && !slices.ContainsFunc(own, func(o standin.Record) bool { return o.Text == r.Text }) {
+		if stage.HasStandIn(text, r) && !slices.ContainsFunc(own, func(o standin.Record) bool { return o.Text == r.Text }) {
 			foreign = append(foreign, r)
 		}
 	}
@@ -46,7 +47,7 @@ func displacedStandIns(w *stage.Changeset) []standin.Record {
 	if w.Displaced == nil {
 		w.Displaced = []standin.Record{}
 		for _, r := range w.Of.Rec.StandIns {
-			if c := w.ByPath[r.Path]; c != nil && stage.Has(w.TextOf(c.Origin), r) && !stage.Has(w.TextOf(c.New), r) {
+			if c := w.ByPath[r.Path]; c != nil && stage.HasStandIn(w.TextOf(c.Origin), r) && !stage.HasStandIn(w.TextOf(c.New), r) {
 				w.Displaced = append(w.Displaced, r)
 			}
 		}
@@ -63,12 +64,12 @@ func holdCredentials(w *stage.Changeset) {
 		}
 		before, after := w.TextOf(c.Base), w.TextOf(c.New)
 		for _, r := range own {
-			if stage.Has(before, r) && !stage.Has(after, r) {
+			if stage.HasStandIn(before, r) && !stage.HasStandIn(after, r) {
 				c.Held = cmp.Or(c.Held, fmt.Sprintf("it removes %s, which the run saw only as a stand-in", NameOfCredential(r)))
 			}
 		}
 		for _, r := range foreign {
-			if !stage.Has(before, r) {
+			if !stage.HasStandIn(before, r) {
 				c.Held = cmp.Or(c.Held, fmt.Sprintf("it gets %s from %s", NameOfCredential(r), w.Of.Show(r.Path)))
 			}
 		}

@@ -249,6 +249,7 @@ func excuse(w *stage.Changeset, r *stage.Repo, from, to string) {
 	}
 }
 
+// WhyUnfinished says what git operation the run left half done in a repository, or returns "".
 func WhyUnfinished(w *stage.Changeset, r *stage.Repo) string {
 	for _, c := range stage.Below(w.Paths, r.GitDir) {
 		if c.Repo == r && c.Role == stage.RoleProgress && c.Differs() && c.Held != "" {

@@ -16,8 +16,8 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/obeyed"
-	"github.com/cordon-run/cordon/internal/stage/workspace"
 	"github.com/cordon-run/cordon/internal/stage/protected"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 const maxLinkHops = 40
@@ -32,6 +32,7 @@ func Latest(s *stage.Stage) (*stage.Changeset, error) {
 	return w, Judge(w)
 }
 
+// Judge gives each change of w its reason to be held, if it has one.
 func Judge(w *stage.Changeset) (err error) {
 	if w.Rules != nil || len(w.ByPath) == 0 {
 		return nil
@@ -64,6 +65,7 @@ func Judge(w *stage.Changeset) (err error) {
 	return nil
 }
 
+// WhyHeld returns the reason that a file's name or content gives to hold a change, or "".
 func WhyHeld(w *stage.Changeset, c *stage.Entry) string {
 	if !c.Base.IsLeaf() && !c.New.IsLeaf() {
 		return w.Rules.FolderReason(c.Path)

@@ -149,7 +149,7 @@ func rebase(s *stage.Stage, o stage.Options) (*stage.Changeset, *Synced, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	y := &syncer{Planner: p, later: s.NewWork(taken, s.Rec.Epochs+1).With(nil, nil), next: map[string]*stage.Entry{}}
+	y := &syncer{Planner: p, later: s.NewChangeset(taken, s.Rec.Epochs+1).With(nil, nil), next: map[string]*stage.Entry{}}
 	y.later.Classify()
 	for _, r := range taken.StandIns {
 		if !r.Held && s.IsLive && !slices.ContainsFunc(known, func(k standin.Record) bool { return k.Path == r.Path }) {

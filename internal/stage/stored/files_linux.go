@@ -87,7 +87,7 @@ func (m *migration) begin(taken *snapshot.Snapshot) (err error) {
 	if taken.ID, err = manifest.Entries.Save(m.stage.Project.Store, taken.Files); err != nil {
 		return err
 	}
-	m.Changeset = m.stage.NewWork(taken, 0).With(nil, nil)
+	m.Changeset = m.stage.NewChangeset(taken, 0).With(nil, nil)
 	return nil
 }
 

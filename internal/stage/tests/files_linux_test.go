@@ -212,7 +212,7 @@ func randomScript(r *rand.Rand) string {
 }
 
 // Rounds of random work, with partial applies and undos between them, must add up to the native result.
-// The work is in the copy or in a part, and each round is a further run or a pause in a live one.
+// The changeset is in the copy or in a part, and each round is a further run or a pause in a live one.
 func TestRandomRounds(t *testing.T) {
 	t.Parallel()
 	seeds := []uint64{22, 24, 130, 138, 242, 354, 378, 402} // each of these has found a fault

@@ -27,6 +27,7 @@ type copier struct {
 // Copy copies a folder to dir, which must not exist.
 func Copy(from, dir string) error { return Folder(from, dir, nil, nil) }
 
+// Folder copies a folder to dir, which must not exist. A file for which blank is true is copied empty.
 func Folder(from, dir string, blank func(string) bool, progress func(manifest.Progress)) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err

@@ -53,6 +53,7 @@ func Find(dir string) (string, error) {
 	}
 }
 
+// RealDir returns the absolute path of a folder, with no link in it.
 func RealDir(dir string) (string, error) {
 	abs, err := filepath.Abs(dir)
 	if err == nil {
@@ -101,6 +102,7 @@ func FindGit(workspace string) (GitLayout, error) {
 	return layout, nil
 }
 
+// CommonDir returns the git directory that has the objects and refs for gitDir.
 func CommonDir(gitDir string) string {
 	if common := readLine(filepath.Join(gitDir, "commondir")); common != "" {
 		return resolve(gitDir, common)
@@ -144,6 +146,7 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// Inside reports whether path is dir, or lies below it.
 func Inside(path, dir string) bool {
 	return fstree.Within(filepath.ToSlash(path), filepath.ToSlash(dir))
 }

@@ -31,6 +31,7 @@ func (a *Invocation) AsOperator(use, short string, args cobra.PositionalArgs, ac
 	}})
 }
 
+// Group returns a command that only has others below it.
 func Group(use, short string, members ...*cobra.Command) *cobra.Command {
 	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: NeedsCommand}
 	command.AddCommand(members...)
@@ -65,10 +66,12 @@ func Required(flag string, args cobra.PositionalArgs) cobra.PositionalArgs {
 	}
 }
 
+// ReadSigner reads a private key from a file.
 func ReadSigner(file string) (crypto.Signer, error) {
 	return ParseKeyFile(file, func(text []byte) (crypto.Signer, error) { return signer.Parse(text, askPassphrase(file)) })
 }
 
+// ActorAttrs parses NAME=VALUE pairs.
 func ActorAttrs(pairs []string) (map[string]string, error) {
 	if len(pairs) == 0 {
 		return nil, nil

@@ -43,6 +43,7 @@ func (a *Invocation) Reporting(command *cobra.Command) *cobra.Command {
 // Open opens the site and finds the workspace.
 func (a *Invocation) Open() (statedir.Place, error) { return a.OpenWith(changes.Open) }
 
+// OpenWith is Open with another way to open the state folder.
 func (a *Invocation) OpenWith(open func(notify func(string)) (*statedir.Dir, error)) (statedir.Place, error) {
 	place, err := statedir.Locate(a.Workspace)
 	if err == nil {
@@ -78,6 +79,7 @@ func NeedsRun(more int) cobra.PositionalArgs {
 	}
 }
 
+// PrintJSON prints a value on standard output, in a form that is safe for a terminal.
 func PrintJSON(value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err == nil {

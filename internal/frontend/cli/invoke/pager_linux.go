@@ -16,6 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
+// Buffered has show write through a buffer.
 func Buffered(to io.Writer, show func(io.Writer) error) error {
 	out := bufio.NewWriter(to)
 	if err := show(out); err != nil {

@@ -22,10 +22,12 @@ const (
 	cyan  = "36"
 )
 
+// UseColour goes by the value of --color.
 func UseColour(when string) Palette {
 	return when == "always" || Palette(when != "never" && IsTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }
 
+// Paint returns text in a colour, or as it is if colours are off.
 func (p Palette) Paint(colour, text string) string {
 	if !p || colour == "" || text == "" {
 		return text
@@ -64,6 +66,7 @@ func PrintPatch(out io.Writer, patch io.Reader, colours Palette) error {
 	}
 }
 
+// StatJSON is one file's line counts, as --json prints them.
 type StatJSON struct {
 	PathJSON
 	Added   int   `json:"added"`
@@ -73,6 +76,7 @@ type StatJSON struct {
 	NewSize int64 `json:"new_size"`
 }
 
+// PrintStats prints a line for each changed file, and the totals.
 func PrintStats(out io.Writer, review changes.Review, colours Palette) {
 	const widestName, widestBar = 50, 20
 	if len(review.Stats) == 0 {

@@ -29,6 +29,7 @@ import (
 // Say tells the person one line.
 func Say(format string, args ...any) { SayAt(slog.LevelInfo, format, args...) }
 
+// IsTerminal reports whether a person is at the other end of a file.
 func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // Escape makes any bytes one line of plain text.
@@ -58,6 +59,7 @@ func EscapeJSON(text []byte) []byte {
 	return out
 }
 
+// Count spells a number of things, as in "2 files".
 func Count(n int, noun string) string { return safetext.Count(n, noun) }
 
 // CommandLine spells a command as it would be typed.
@@ -96,6 +98,7 @@ func PrintList[T any](a *Invocation, key string, items []T, none, heading string
 	return table.Flush()
 }
 
+// LocalTime spells a time for a person.
 func LocalTime(t time.Time) string { return t.Local().Format(time.DateTime) }
 
 // Deadline spells a time with how far off it is.
@@ -132,6 +135,7 @@ type PathJSON struct {
 	Base64 string `json:"path_base64,omitempty"`
 }
 
+// Amounts spells what was spent, by unit.
 func Amounts(byUnit map[string]int64) string {
 	var parts []string
 	for _, unit := range slices.Sorted(maps.Keys(byUnit)) {
@@ -140,4 +144,5 @@ func Amounts(byUnit map[string]int64) string {
 	return strings.Join(parts, ", ")
 }
 
+// NewTable returns a writer that aligns columns on standard output.
 func NewTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
