@@ -34,10 +34,18 @@ type user struct {
 	credential    *syscall.Credential // nil: whoever runs the tests
 }
 
-// eachUser runs a test as an ordinary user and, if the tests run as root, as root too.
+// long marks a test that waits or works for seconds. Those run with -tags long, as they do in CI.
+func long(t *testing.T) {
+	t.Helper()
+	if !withLong {
+		t.Skip("needs -tags long")
+	}
+}
+
+// eachUser runs a test as an ordinary user and, if the long tests run as root, as root too.
 func eachUser(t *testing.T, test func(u *user)) {
 	t.Run("user", func(t *testing.T) { test(newUser(t)) })
-	if os.Geteuid() == 0 {
+	if os.Geteuid() == 0 && withLong {
 		t.Run("root", func(t *testing.T) { test(newUserWith(t, nil)) })
 	}
 }
