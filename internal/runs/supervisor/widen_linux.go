@@ -36,7 +36,8 @@ func (x *Run) allow(spec, by string) error {
 	err = gates.DoForSite(context.Background(), toolcall.Identity(x.row), gate.Action{
 		By: gate.Operator(by), Kind: gate.Allow, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID},
 		Validate: func(context.Context) error {
-			if wide, invalid = narrow.With(rule); invalid != nil {
+			wide, invalid = narrow.With(rule)
+			if invalid != nil {
 				invalid = &statedir.InputError{Msg: invalid.Error()}
 			} else {
 				c := &contract.Contract{Network: *wide}
