@@ -323,6 +323,28 @@ func TestSandboxRecipes(t *testing.T) {
 	b.ask(429, "POST", "", nil)
 }
 
+func TestAnOperatorsUseOfSandboxesPassesTheGateInItsOwnName(t *testing.T) {
+	u := newUser(t)
+	b := newBuilder(u, allHands)
+	operator := *b
+	operator.token = u.ok("cordon token create boss --role operator")
+	agents, dropped := b.provision(nil), b.provision(nil)
+	run := agents.do("shell", "touch file", "").Run
+	box{&operator, agents.id}.do("shell", "test -e file", "")
+	dropped.close("?discard=true")
+
+	u.cordon("pause").exits(0)
+	operator.ask(423, "POST", "", fields{})
+	b.ask(423, "DELETE", "/"+agents.id+"?discard=true", nil)
+	operator.ask(200, "DELETE", "/"+agents.id+"?discard=true", nil)
+	u.cordon("resume").exits(0)
+	operator.provision(nil)
+
+	u.cordon("log", run, "--json").says(`"type":"execute","actor":"ann"`, `"type":"execute","actor":"token:boss"`)
+	u.cordon("log", b.grant, "--json").says(`"type":"discard","actor":"ann"`)
+	u.cordon("log", "site", "--json").says(`"type":"provision","actor":"token:boss"`, `"type":"discard","actor":"token:boss"`)
+}
+
 func TestRecipeStaysWithinTheContract(t *testing.T) {
 	files := fields{"files": fields{"check.sh": "true"}}
 	beside := fields{"folder": ".", "files": files["files"]}

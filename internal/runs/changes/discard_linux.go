@@ -41,10 +41,10 @@ func HasApplied(s *statedir.Dir, id string) bool {
 }
 
 // Discard drops what a run has staged. What it has applied stays, and can no longer be undone.
-func Discard(s *statedir.Dir, id string) error { return DiscardAs(s, id, layout.CurrentHost().User) }
+func Discard(s *statedir.Dir, id string) error { return discardAs(s, id, layout.CurrentHost().User) }
 
-// DiscardAs is Discard in another's name.
-func DiscardAs(s *statedir.Dir, id, by string) error {
+// discardAs is Discard in another's name.
+func discardAs(s *statedir.Dir, id, by string) error {
 	if r, err := s.Store.Run(id); err == nil && r.State == store.Running && r.Stage != "" && cutOff(s, r) && recoverRun(s, id) != nil {
 		// Its own files may be what fills the disk, so they go before it is settled.
 		if err := stored.Drop(s.StageDir(r.Stage)); err != nil {
@@ -58,6 +58,7 @@ func DiscardAs(s *statedir.Dir, id, by string) error {
 	return DiscardEnded(s, id, by, AnyChanges)
 }
 
+// DiscardEnded drops the changes of a run that has ended, in the name of by, if check accepts its stage.
 func DiscardEnded(s *statedir.Dir, id, by string, check StageCheck) error {
 	staged, _, err := OpenEnded(s, id, stored.Open)
 	if err != nil {
@@ -91,10 +92,12 @@ func drop(s *statedir.Dir, id, by string, staged *stage.Stage, why string) error
 // A StageCheck may refuse an apply or a discard. It is called under the lock that is then held to the end.
 type StageCheck func(*stage.Stage) error
 
+// AnyChanges is the StageCheck that refuses nothing.
 func AnyChanges(*stage.Stage) error { return nil }
 
+// DiscardAny is Discard in another's name, for a run that may have no changes.
 func DiscardAny(s *statedir.Dir, id, by string) error {
-	if err := DiscardAs(s, id, by); !errors.Is(err, ErrNoChanges) {
+	if err := discardAs(s, id, by); !errors.Is(err, ErrNoChanges) {
 		return err
 	}
 	return nil

@@ -20,11 +20,11 @@ const (
 type Move struct {
 	Action, Type string
 	Outcome      string // "" if none is on record
-	MoveDetail
+	moveDetail
 }
 
-// A MoveDetail is the part of such an action's detail that is read back.
-type MoveDetail struct {
+// A moveDetail is the part of such an action's detail that is read back.
+type moveDetail struct {
 	Previous *string `json:"previous"` // for a product, where current pointed before
 	Merges   string  `json:"merges"`   // the digest of the merge commands that it left to run
 }
@@ -37,7 +37,7 @@ func Moves(s *statedir.Dir, id string) (moves []Move, err error) {
 			m := Move{Action: h.Action, Type: h.Type}
 			e, err := proof.ParseEvent(raw)
 			if err == nil {
-				err = e.ReadDetail(&m.MoveDetail)
+				err = e.ReadDetail(&m.moveDetail)
 			}
 			moves = append(moves, m)
 			return err

@@ -226,6 +226,7 @@ func judgePlan(plan *apply.Plan) policy.Decision {
 		"name the other paths, or take the secret out with: cordon run --continue RUN")
 }
 
+// JudgeConflicts denies an apply that has conflicts, and says how to get past them.
 func JudgeConflicts(conflicts []apply.Conflict) policy.Decision {
 	if len(conflicts) == 0 {
 		return policy.Allowing("files.workspace: staged")

@@ -61,7 +61,8 @@ func (c *candidate) verifyOnly(receipts [][]byte) error {
 	err = gates.DoForSite(context.Background(), toolcall.Identity(c.run), gate.Action{
 		By: gate.Operator(statedir.UserName()), Kind: gate.Verify, Resource: c.run.ID,
 		Act: func(context.Context, gate.Permit) (string, error) {
-			if failure = c.verify(receipts); failure != nil {
+			failure = c.verify(receipts)
+			if failure != nil {
 				return "", errors.New("the verifiers could not all be asked")
 			}
 			return "", nil

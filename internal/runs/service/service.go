@@ -51,7 +51,7 @@ func Start(s *statedir.Dir, choice admission.Choice, place statedir.Place, grant
 	return v, nil
 }
 
-// Survey is Serve for looking at the targets: it checks, pins and carries on nothing.
+// Survey is Start for looking at the targets: it checks, pins and carries on nothing.
 func Survey(s *statedir.Dir, choice admission.Choice, place statedir.Place) (*Service, error) {
 	return openService(s, choice, place, false, false)
 }
@@ -188,7 +188,7 @@ func (v *Service) Close() {
 	v.undo, v.secrets = nil, nil
 }
 
-// WatchUnknowns tells the site's Notify of writes whose outcome is unknown, until Close. A service for
+// WatchUnknowns tells State.Notify of writes whose outcome is unknown, until Close. A service for
 // granted runs tells of all in the store, and any other of those under its own contract.
 func (v *Service) WatchUnknowns() {
 	w := &notify.UnknownWatch{
