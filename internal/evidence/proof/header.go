@@ -52,7 +52,7 @@ func cutString(text []byte) (inside, rest []byte) {
 	return nil, nil
 }
 
-// ReadDetail decodes an event's detail into a struct, as encoding/json would.
+// ReadDetail decodes an event's detail into a struct, as encoding/json would: bytes that are not UTF-8 become U+FFFD.
 func (e Event) ReadDetail(into any) error {
 	text, err := json.Marshal(e.Detail)
 	if err == nil {

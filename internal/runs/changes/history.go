@@ -19,14 +19,9 @@ const (
 // A Move is an apply or an undo that the gate allowed.
 type Move struct {
 	Action, Type string
-	Outcome      string // "" if none is on record
-	moveDetail
-}
-
-// A moveDetail is the part of such an action's detail that is read back.
-type moveDetail struct {
-	Previous *string `json:"previous"` // for a product, where current pointed before
-	Merges   string  `json:"merges"`   // the digest of the merge commands that it left to run
+	Outcome      string  // "" if none is on record
+	Previous     *string // for a product, where current pointed before
+	Merges       string  // the digest of the merge commands that it left to run
 }
 
 // Moves returns a run's applies and undos, in order. It decodes no other event, as a log may have a million connections.
@@ -36,9 +31,10 @@ func Moves(s *statedir.Dir, id string) (moves []Move, err error) {
 		case h.Kind == proof.KindAction && (h.Type == gate.TypePromote || h.Type == gate.TypeUndo) && h.Decision == policy.Allow.String():
 			m := Move{Action: h.Action, Type: h.Type}
 			e, err := proof.ParseEvent(raw)
-			if err == nil {
-				err = e.ReadDetail(&m.moveDetail)
+			if previous, ok := e.Detail["previous"].(string); ok { // not ReadDetail: a path need not be UTF-8
+				m.Previous = &previous
 			}
+			m.Merges, _ = e.Detail["merges"].(string)
 			moves = append(moves, m)
 			return err
 		case h.Kind == proof.KindOutcome:

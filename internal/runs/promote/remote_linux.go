@@ -1,7 +1,7 @@
 package promote
 
 import (
-	"bytes"
+	"cmp"
 	"crypto/ed25519"
 	"encoding/json"
 	"errors"
@@ -80,12 +80,9 @@ func (c *candidate) takeReceipts(envelopes [][]byte) error {
 			return &statedir.StateError{Msg: "the receipt is refused: " + err.Error()}
 		}
 		asked, answer := false, ""
-		if err := c.eachDetail(func(kind string, detail map[string]any) {
-			if detail["nonce"] == r.Nonce && detail["verifier"] == r.Verifier && detail["result"] == r.Result {
-				asked = true
-				if kind == proof.KindReceipt {
-					answer, _ = detail["receipt"].(string)
-				}
+		if err := c.eachVerifierEvent(func(e verifierEvent) {
+			if e.Nonce == r.Nonce && e.Verifier == r.Verifier && e.Result == r.Result {
+				asked, answer = true, cmp.Or(e.Receipt, answer)
 			}
 		}); err != nil {
 			return err
@@ -123,33 +120,46 @@ func (c *candidate) openRemote(envelope []byte) (proof.Receipt, contract.Verifie
 	return proof.Receipt{}, contract.Verifier{}, errors.New("it is not signed by the key of any verifier in the contract")
 }
 
-func (c *candidate) eachDetail(visit func(kind string, detail map[string]any)) error {
+// A verifierEvent is a challenge or a receipt, as the log has it.
+type verifierEvent struct {
+	Verifier, Nonce, Result string
+	Receipt                 string // its digest; "" for a challenge
+	reasons                 []string
+}
+
+// eachVerifierEvent decodes no other event, as a log may have a million connections.
+func (c *candidate) eachVerifierEvent(visit func(verifierEvent)) error {
 	if err := c.log.Flush(); err != nil {
 		return err
 	}
 	return c.state.Store.StoredEvents(c.run.ID, 0, func(stored store.StoredEvent) error {
-		if !bytes.Contains(stored.Leaf, []byte(`"nonce"`)) { // spares decoding a million connections
+		if kind := proof.ReadHeader(stored.Leaf).Kind; kind != proof.KindChallenge && kind != proof.KindReceipt {
 			return nil
 		}
 		e, err := stored.Decode()
-		if err == nil && (e.Kind == proof.KindChallenge || e.Kind == proof.KindReceipt) {
-			visit(e.Kind, e.Detail)
+		if err != nil {
+			return err
 		}
-		return err
+		found := verifierEvent{reasons: proof.ReasonsIn(e.Detail)}
+		if err := e.ReadDetail(&found); err != nil {
+			return err
+		}
+		visit(found)
+		return nil
 	})
 }
 
 // recall finds the latest word on this result from a verifier elsewhere.
 func (c *candidate) recall(v contract.Verifier) error {
 	verdict := Verdict{Receipt: proof.Receipt{Verifier: v.Name, Verdict: proof.Indeterminate, Reasons: []string{"it has given no receipt for this result"}}}
-	err := c.eachDetail(func(kind string, detail map[string]any) {
-		if digest, _ := detail["receipt"].(string); kind == proof.KindReceipt && detail["verifier"] == v.Name {
-			envelope, _ := c.state.Store.Attachment(digest)
+	err := c.eachVerifierEvent(func(e verifierEvent) {
+		if e.Receipt != "" && e.Verifier == v.Name {
+			envelope, _ := c.state.Store.Attachment(e.Receipt)
 			if r, _, err := c.openRemote(envelope); err == nil {
 				if len(r.Reasons) == 0 {
-					r.Reasons = proof.ReasonsIn(detail)
+					r.Reasons = e.reasons
 				}
-				verdict = Verdict{r, digest}
+				verdict = Verdict{r, e.Receipt}
 			}
 		}
 	})

@@ -70,7 +70,7 @@ func (f fixture) check(text string) error {
 
 func TestEachGuardRefusesAndAllowsItsTwin(t *testing.T) {
 	f := newFixture(t)
-	release, err := f.state.Store.Occupy(4100)
+	release, err := f.state.Store.Peers.Occupy(4100)
 	f.must(err)
 	defer release()
 	secretIn := func(path string) string { return `secrets: {KEY: {from: "file:` + path + `", hosts: [a.test]}}` + "\n" }
