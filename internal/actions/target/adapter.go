@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 )
 
 // stateTool is the read that every adapter offers.
@@ -14,12 +15,12 @@ const stateTool = "state"
 // An adapter is a program that speaks the protocol in docs/adapters.md.
 type adapter struct {
 	lister
-	ids ids
+	ids atomic.Int64 // of requests
 }
 
 func newAdapter(b base) *adapter {
 	a := &adapter{lister: lister{base: b, parse: parseDescription}}
-	a.keeper = newKeeper(true, a.open)
+	a.reconnector = newReconnector(true, a.open)
 	a.fetch = func(ctx context.Context, l link) ([]json.RawMessage, error) {
 		page, err := a.describe(ctx, l)
 		return []json.RawMessage{page}, err
@@ -47,7 +48,7 @@ func (a *adapter) open(ctx context.Context) (link, error) {
 }
 
 func (a *adapter) describe(ctx context.Context, l link) (json.RawMessage, error) {
-	return result(ctx, l, request{id: a.ids.next(), method: "describe", params: []byte("{}")})
+	return result(ctx, l, request{id: a.ids.Add(1), method: "describe", params: []byte("{}")})
 }
 
 func parseDescription(page json.RawMessage) ([]Definition, error) {
@@ -71,11 +72,11 @@ func parseDescription(page json.RawMessage) ([]Definition, error) {
 func (a *adapter) Call(ctx context.Context, c Call) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, a.spec.Timeout)
 	defer cancel()
-	l, err := a.keeper.get(ctx)
+	l, err := a.reconnector.get(ctx)
 	if err != nil {
 		return Answer{}, a.conceal(err)
 	}
-	r := request{id: a.ids.next(), method: "state", proceed: c.Proceed, params: fmt.Appendf(nil, `{"tenant":%s`, quote(c.Tenant))}
+	r := request{id: a.ids.Add(1), method: "state", proceed: c.Proceed, params: fmt.Appendf(nil, `{"tenant":%s`, quote(c.Tenant))}
 	if c.Tool.Upstream != stateTool {
 		r.method, r.params = "call", fmt.Appendf(r.params, `,"tool":%s,"args":%s`, quote(c.Tool.Upstream), c.args())
 		if c.key() != "" {
@@ -113,11 +114,11 @@ func (a *adapter) tenant(ctx context.Context, verb, id string, seed json.RawMess
 	if err != nil {
 		return nil, &NotSent{errors.New("the seed is not JSON")}
 	}
-	l, err := a.keeper.get(ctx)
+	l, err := a.reconnector.get(ctx)
 	if err != nil {
 		return nil, a.conceal(err)
 	}
-	value, err := result(ctx, l, request{id: a.ids.next(), method: "tenant." + verb, params: params})
+	value, err := result(ctx, l, request{id: a.ids.Add(1), method: "tenant." + verb, params: params})
 	return value, a.conceal(err)
 }
 
@@ -151,5 +152,5 @@ func orEmpty(seed json.RawMessage) json.RawMessage {
 	return seed
 }
 
-func (a *adapter) Life() int { return a.keeper.Life() }
-func (a *adapter) Close()    { a.keeper.close() }
+func (a *adapter) LinkNumber() int { return a.reconnector.LinkNumber() }
+func (a *adapter) Close()          { a.reconnector.close() }

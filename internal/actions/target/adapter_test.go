@@ -74,12 +74,12 @@ func TestTheDocumentedAdapter(t *testing.T) {
 	same(t, has(), false)
 
 	same(t, tenants.Create(ctx, "acme", []byte(`{"a":{"cents":1}}`)), nil)
-	same(t, tenants.Life(), 1)
+	same(t, tenants.LinkNumber(), 1)
 	crash := failure(t, target, call("credit", `{"cents":"x","id":"a"}`), false)
 	same(t, strings.Contains(crash.Error(), "TypeError"), true)
-	same(t, tenants.Life(), 2)
+	same(t, tenants.LinkNumber(), 2)
 	same(t, has(), false)
-	same(t, tenants.Life(), 2)
+	same(t, tenants.LinkNumber(), 2)
 }
 
 func TestCrashLoopBacksOff(t *testing.T) {

@@ -17,23 +17,23 @@ import (
 // A lister shares a target's listings among its callers. One is made at a time.
 type lister struct {
 	base
-	keeper  *keeper
-	fetch   func(context.Context, link) ([]json.RawMessage, error) // the pages
-	parse   func(page json.RawMessage) ([]Definition, error)
-	changes atomic.Int64 // that the target has announced
+	reconnector *reconnector
+	fetch       func(context.Context, link) ([]json.RawMessage, error) // the pages
+	parse       func(page json.RawMessage) ([]Definition, error)
+	changes     atomic.Int64 // that the target has announced
 
 	mu           sync.Mutex
 	kept, making *listing
 }
 
 type listing struct {
-	began   time.Time
-	life    int
-	changes int64
-	done    chan struct{} // closed once the rest is set
-	pages   []json.RawMessage
-	tools   map[string]Definition
-	err     error
+	began      time.Time
+	linkNumber int
+	changes    int64
+	done       chan struct{} // closed once the rest is set
+	pages      []json.RawMessage
+	tools      map[string]Definition
+	err        error
 }
 
 // Tools implements Target.
@@ -41,16 +41,16 @@ func (l *lister) Tools(ctx context.Context, since time.Time) (map[string]Definit
 	if now := time.Now(); since.After(now) {
 		since = now
 	}
-	life, changes := l.keeper.Life(), l.changes.Load()
+	linkNumber, changes := l.reconnector.LinkNumber(), l.changes.Load()
 	serves := func(s *listing) bool {
-		return s != nil && !s.began.Before(since) && s.life >= life && s.changes >= changes
+		return s != nil && !s.began.Before(since) && s.linkNumber >= linkNumber && s.changes >= changes
 	}
 	for {
 		l.mu.Lock()
 		s := l.kept
 		if !serves(s) {
 			if l.making == nil {
-				l.making = &listing{began: time.Now(), life: l.keeper.Life(), changes: l.changes.Load(), done: make(chan struct{})}
+				l.making = &listing{began: time.Now(), linkNumber: l.reconnector.LinkNumber(), changes: l.changes.Load(), done: make(chan struct{})}
 				go l.make(l.making, l.kept)
 			}
 			s = l.making
@@ -68,11 +68,11 @@ func (l *lister) Tools(ctx context.Context, since time.Time) (map[string]Definit
 }
 
 func (l *lister) make(s, last *listing) {
-	ctx, cancel := context.WithTimeout(l.keeper.ctx, l.spec.Timeout)
+	ctx, cancel := context.WithTimeout(l.reconnector.ctx, l.spec.Timeout)
 	defer cancel()
 	for range 2 { // the first try may only discover that the link has ended
 		var k link
-		if k, s.err = l.keeper.get(ctx); s.err != nil {
+		if k, s.err = l.reconnector.get(ctx); s.err != nil {
 			break
 		}
 		if s.pages, s.err = l.fetch(ctx, k); s.err == nil || k.ended() == nil {

@@ -8,18 +8,18 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
-// An mcpTarget has the MCP library make and keep the session. Listings and
-// calls go beside the library, which would cache the one, could repeat the
-// other, and reads every number as a float.
+// An mcpTarget is a client of an MCP server. The MCP SDK is not used, as it caches
+// listings, can repeat a call, and reads every number as a float.
 type mcpTarget struct {
 	lister
-	web *web // nil for a command
-	ids ids
-	// revision is what the next session asks for; empty: the newest. One session is opened at a time.
-	revision string
+	web *web         // nil for a command
+	ids atomic.Int64 // of requests
+	// skipDiscovery has the next session start with a handshake. One session is opened at a time.
+	skipDiscovery bool
 }
 
 func newMCP(b base) *mcpTarget {
@@ -27,12 +27,12 @@ func newMCP(b base) *mcpTarget {
 	if len(b.spec.Command) == 0 {
 		t.web = newWeb(b)
 	}
-	t.keeper, t.fetch = newKeeper(t.web == nil, t.open), t.pages
+	t.reconnector, t.fetch = newReconnector(t.web == nil, t.open), t.pages
 	return t
 }
 
 func (t *mcpTarget) Close() {
-	t.keeper.close()
+	t.reconnector.close()
 	if t.web != nil {
 		t.web.close()
 	}
@@ -55,7 +55,7 @@ const maxPages = 1000
 func (t *mcpTarget) pages(ctx context.Context, l link) (pages []json.RawMessage, err error) {
 	var cursor []string
 	for size := 0; size <= maxAnswer && len(pages) < maxPages; {
-		page, err := result(ctx, l, request{id: t.ids.next(), method: "tools/list", params: l.(*session).params(cursor, nil)})
+		page, err := result(ctx, l, request{id: t.ids.Add(1), method: "tools/list", params: l.(*session).params(cursor, nil)})
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func beforeTool(code int64) bool {
 func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.spec.Timeout)
 	defer cancel()
-	l, err := t.keeper.get(ctx)
+	l, err := t.reconnector.get(ctx)
 	if err != nil {
 		return Answer{}, t.conceal(err)
 	}
@@ -119,7 +119,7 @@ func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 }
 
 func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
-	r := request{id: t.ids.next(), method: "tools/call", write: !c.Tool.Read, proceed: c.Proceed, progress: c.Progress, header: http.Header{}}
+	r := request{id: t.ids.Add(1), method: "tools/call", write: !c.Tool.Read, proceed: c.Proceed, progress: c.Progress, header: http.Header{}}
 	var meta []string
 	if c.key() != "" {
 		meta = append(meta, `"cordon.run/idempotency_key":`+string(quote(c.key())))

@@ -2,7 +2,6 @@ package target
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,8 +14,8 @@ import (
 type pipe struct {
 	base
 	process Process
-	other   func(m *message, line []byte) // gets what answers no request of ours
-	turn    chan struct{}                 // held while a line is written
+	other   func(*message) (reply []byte) // gets what answers no request of ours
+	writing chan struct{}                 // held while a line is written
 	waiting sync.Map                      // *waiter by id
 
 	closing sync.Once
@@ -30,7 +29,7 @@ type waiter struct {
 	progress chan progress
 }
 
-func (b base) startPipe(ctx context.Context, other func(*message, []byte)) (*pipe, error) {
+func (b base) startPipe(ctx context.Context, other func(*message) []byte) (*pipe, error) {
 	if b.Start == nil {
 		return nil, errors.New("its command cannot be started here")
 	}
@@ -40,7 +39,7 @@ func (b base) startPipe(ctx context.Context, other func(*message, []byte)) (*pip
 	}
 	p := &pipe{
 		base: b, process: process, other: other,
-		turn: make(chan struct{}, 1), gone: make(chan struct{}), told: make(chan struct{}),
+		writing: make(chan struct{}, 1), gone: make(chan struct{}), told: make(chan struct{}),
 	}
 	go p.read()
 	return p, nil
@@ -73,19 +72,19 @@ func (p *pipe) take(line []byte) {
 			default:
 			}
 		}
-	} else if id, _ := strconv.ParseInt(string(m.ID), 10, 64); m.Method == "" && id > firstID {
+	} else if id, _ := strconv.ParseInt(string(m.ID), 10, 64); m.Method == "" {
 		if w, ok := p.waiting.LoadAndDelete(id); ok {
 			w.(*waiter).reply <- m
 		}
 	} else if p.other != nil {
-		p.other(m, bytes.Clone(line))
+		notice(p, p.other(m)) // here, so that a change counts before any answer that follows it
 	}
 }
 
 // send does not wait for the write, which a process can block for ever.
 func (p *pipe) send(ctx context.Context, line []byte, proceed func() error) error {
 	select {
-	case p.turn <- struct{}{}:
+	case p.writing <- struct{}{}:
 	case <-p.gone:
 		return p.ended()
 	case <-ctx.Done():
@@ -96,16 +95,25 @@ func (p *pipe) send(ctx context.Context, line []byte, proceed func() error) erro
 		err = proceed()
 	}
 	if err != nil {
-		<-p.turn
+		<-p.writing
 		return err
 	}
 	go func() {
 		if _, err := p.process.Write(line); err != nil {
 			p.close()
 		}
-		<-p.turn
+		<-p.writing
 	}()
 	return nil
+}
+
+func (p *pipe) tell(ctx context.Context, line []byte) error { return p.send(ctx, line, nil) }
+
+func (p *pipe) listen(ctx context.Context, subscription *request) error {
+	if subscription == nil {
+		return nil
+	}
+	return p.tell(ctx, subscription.encode())
 }
 
 func (p *pipe) ask(ctx context.Context, r request) (*message, error) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 )
 
 // A link carries JSON-RPC to one process or one session.
@@ -26,13 +25,6 @@ type request struct {
 	proceed  func() error
 	progress func(progress, total float64, message string)
 }
-
-// firstID is far above the ids that the MCP library uses on the same link.
-const firstID = 1_000_000_000
-
-type ids struct{ last atomic.Int64 }
-
-func (i *ids) next() int64 { return firstID + i.last.Add(1) }
 
 func (r request) encode() []byte {
 	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%d,"method":"%s","params":%s}`+"\n", r.id, r.method, r.params)

@@ -2,158 +2,131 @@ package target
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
-
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"slices"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/base/version"
 )
 
-const listChanged = "notifications/tools/list_changed"
+const (
+	listChanged = "notifications/tools/list_changed"
+	// statelessRevision is the revision of MCP that has no handshake.
+	statelessRevision = "2026-07-28"
+	// noticeTimeout bounds the sending of a message that has no answer.
+	noticeTimeout = 5 * time.Second
+)
+
+// handshakeRevisions are the earlier revisions, newest first.
+var handshakeRevisions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
+
+// An mcpLink is a link with what a session needs beyond requests.
+type mcpLink interface {
+	link
+	// tell sends a message that has no answer.
+	tell(ctx context.Context, line []byte) error
+	// listen starts to receive what the server says unasked. r subscribes to that; it is nil after a handshake.
+	listen(ctx context.Context, r *request) error
+}
 
 // A session is a link on which an MCP revision has been agreed.
 type session struct {
-	link
-	library *mcp.ClientSession
+	mcpLink
 	version string
 }
 
 // stateless reports whether each request must say what a handshake once did.
-func (s *session) stateless() bool { return s.version >= "2026-07-28" }
-
-func (s *session) close() {
-	s.link.close()
-	_ = s.library.Close()
-}
+func (s *session) stateless() bool { return s.version >= statelessRevision }
 
 func (t *mcpTarget) open(ctx context.Context) (link, error) {
-	if t.web != nil {
-		return t.openURL(ctx)
+	s := new(session)
+	if t.web == nil {
+		p, err := t.startPipe(ctx, t.hear)
+		if err != nil {
+			return nil, err
+		}
+		s.mcpLink = p
+	} else if t.web.err != nil {
+		return nil, t.web.err
+	} else {
+		s.mcpLink = newHTTPLink(ctx, t, s)
 	}
-	side := &sideline{inbox: make(chan jsonrpc.Message, 64), changed: func() { t.changes.Add(1) }}
-	side.ctx, side.stop = context.WithCancel(ctx)
-	p, err := t.startPipe(ctx, side.take)
-	if err != nil {
-		side.stop()
-		return nil, err
+	err := t.greet(ctx, s)
+	if err == nil {
+		return s, nil
 	}
-	side.pipe = p
-	s, err := t.greet(ctx, side)
-	if err != nil {
-		if why := p.ended(); why != nil {
+	err = fmt.Errorf("open an MCP session: %w", err)
+	if t.web == nil {
+		if why := s.ended(); why != nil {
 			err = why
 		}
-		p.close()
-		side.stop()
-		if t.revision == "" { // an older server may exit, or say nothing, at the newest greeting
-			t.revision = "2025-11-25"
-		} else {
-			t.revision = ""
-		}
-		return nil, err
+		t.skipDiscovery = !t.skipDiscovery // an older server may exit, or say nothing, at the newest greeting
 	}
-	s.link = p
-	return s, nil
+	s.close()
+	return nil, err
 }
 
-func (t *mcpTarget) openURL(ctx context.Context) (link, error) {
-	if t.web.err != nil {
-		return nil, t.web.err
-	}
-	s, err := t.greet(ctx, &mcp.StreamableClientTransport{
-		Endpoint: t.spec.URL, MaxEventSize: maxAnswer,
-		HTTPClient: &http.Client{Transport: t.web, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
-	})
-	if err != nil {
-		return nil, err
-	}
-	p := &poster{web: t.web, session: s, id: s.library.ID(), changed: func() { t.changes.Add(1) }}
-	s.link = p
-	go func() {
-		_ = s.library.Wait()
-		p.lost.Store(true)
-	}()
-	return s, nil
-}
-
-// greet returns by its deadline, which the library does not while it opens a stream.
-func (t *mcpTarget) greet(ctx context.Context, transport mcp.Transport) (*session, error) {
+// greet agrees on the stateless revision if the server offers it, and otherwise on one with a handshake.
+func (t *mcpTarget) greet(ctx context.Context, s *session) error {
 	ctx, cancel := context.WithTimeout(ctx, max(t.spec.Timeout, dialTimeout))
 	defer cancel()
-	client := mcp.NewClient(&mcp.Implementation{Name: "cordon", Version: version.Name()}, &mcp.ClientOptions{
-		Capabilities:           &mcp.ClientCapabilities{},
-		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { t.changes.Add(1) },
-	})
-	options := &mcp.ClientSessionOptions{ProtocolVersion: t.revision}
-	made, failed := make(chan *mcp.ClientSession), make(chan error, 1)
-	go func() {
-		library, err := client.Connect(ctx, transport, options)
+	var server struct {
+		SupportedVersions []string
+		ProtocolVersion   string
+		Capabilities      struct{ Tools struct{ ListChanged bool } }
+	}
+	ask := func(method string, members ...string) error {
+		raw, err := result(ctx, s, request{id: t.ids.Add(1), method: method, params: s.params(members, nil)})
 		if err != nil {
-			failed <- err
-			return
+			return err
 		}
-		select {
-		case made <- library:
-		case <-ctx.Done():
-			_ = library.Close()
+		return json.Unmarshal(raw, &server)
+	}
+	s.version = statelessRevision
+	if !t.skipDiscovery && ask("server/discover") == nil && slices.Contains(server.SupportedVersions, s.version) {
+		if !server.Capabilities.Tools.ListChanged {
+			return nil
 		}
-	}()
-	select {
-	case library := <-made:
-		return &session{library: library, version: library.InitializeResult().ProtocolVersion}, nil
-	case err := <-failed:
-		return nil, fmt.Errorf("open an MCP session: %w", err)
-	case <-ctx.Done():
-		return nil, fmt.Errorf("open an MCP session: %w", ctx.Err())
+		return s.listen(ctx, &request{id: t.ids.Add(1), method: "subscriptions/listen", params: s.params([]string{`"notifications":{"toolsListChanged":true}`}, nil)})
 	}
-}
-
-// A sideline is the library's share of a pipe.
-type sideline struct {
-	pipe    *pipe
-	inbox   chan jsonrpc.Message
-	changed func()
-	ctx     context.Context
-	stop    context.CancelFunc
-}
-
-func (s *sideline) take(m *message, line []byte) {
-	if m.Method == listChanged { // here, so that it counts before any answer that follows it
-		s.changed()
-	} else if decoded, err := jsonrpc.DecodeMessage(line); err == nil && len(m.ID) > 0 {
-		select {
-		case s.inbox <- decoded:
-		case <-s.ctx.Done():
-		}
-	}
-}
-
-func (s *sideline) Connect(context.Context) (mcp.Connection, error) { return s, nil }
-func (s *sideline) SessionID() string                               { return "" }
-
-func (s *sideline) Read(context.Context) (jsonrpc.Message, error) {
-	select {
-	case m := <-s.inbox:
-		return m, nil
-	case <-s.pipe.gone:
-	case <-s.ctx.Done():
-	}
-	return nil, io.EOF
-}
-
-func (s *sideline) Write(ctx context.Context, m jsonrpc.Message) error {
-	line, err := jsonrpc.EncodeMessage(m)
+	s.version = ""
+	err := ask("initialize", fmt.Sprintf(`"protocolVersion":%q,"capabilities":{},"clientInfo":{"name":"cordon","version":%s}`, handshakeRevisions[0], quote(version.Name())))
 	if err != nil {
-		return errors.New("a message cannot be encoded")
+		return err
 	}
-	return s.pipe.send(ctx, append(line, '\n'), nil)
+	if server.ProtocolVersion != statelessRevision && !slices.Contains(handshakeRevisions, server.ProtocolVersion) {
+		return fmt.Errorf("unsupported protocol version: %.40q", server.ProtocolVersion)
+	}
+	s.version = server.ProtocolVersion
+	if err := s.tell(ctx, []byte(`{"jsonrpc":"2.0","method":"notifications/initialized","params":{}}`+"\n")); err != nil {
+		return err
+	}
+	return s.listen(ctx, nil)
 }
 
-func (s *sideline) Close() error {
-	s.stop()
-	return nil
+// hear takes a message that answers no request. If the server asks something, it
+// returns the reply, which declines all but a ping.
+func (t *mcpTarget) hear(m *message) (reply []byte) {
+	if m.Method == listChanged {
+		t.changes.Add(1)
+		return nil
+	} else if m.Method == "" || absent(m.ID) {
+		return nil
+	}
+	outcome := `"error":{"code":-32601,"message":"Cordon does not offer this"}`
+	if m.Method == "ping" {
+		outcome = `"result":{}`
+	}
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,%s}`+"\n", []byte(m.ID), outcome)
+}
+
+// notice sends a message that has no answer, if line is one. Whether it arrives is the server's concern.
+func notice(l mcpLink, line []byte) {
+	if line == nil {
+		return
+	}
+	ctx, stop := context.WithTimeout(context.Background(), noticeTimeout)
+	defer stop()
+	_ = l.tell(ctx, line)
 }

@@ -63,8 +63,8 @@ type Tenants interface {
 	Create(ctx context.Context, id string, seed json.RawMessage) error
 	Reset(ctx context.Context, id string, seed json.RawMessage) error
 	Delete(ctx context.Context, id string) error
-	// Life numbers the process that the next call will reach, so it rises as soon as one has ended.
-	Life() int
+	// LinkNumber numbers the process that the next call will reach, so it rises as soon as one has ended.
+	LinkNumber() int
 }
 
 // A Definition is a tool as its target describes it.

@@ -203,10 +203,4 @@ func (w *web) send(r *http.Request, repeatable bool, proceed func() error) (*htt
 	return response, redactor, nil
 }
 
-// RoundTrip serves the MCP library, which makes no tool calls.
-func (w *web) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, _, err := w.send(r.Clone(r.Context()), true, nil)
-	return response, err
-}
-
 func (w *web) close() { w.transport().CloseIdleConnections() }

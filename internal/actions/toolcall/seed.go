@@ -28,7 +28,7 @@ func (i *instance) has(tenant, generation string) bool {
 		return true
 	}
 	has, _ := i.seeded.Load(tenant)
-	return has == seeded{generation, adapter.Life()}
+	return has == seeded{generation, adapter.LinkNumber()}
 }
 
 func (g *Gateway) seedingName(l *link, tenant string) string {
@@ -84,7 +84,7 @@ func (g *Gateway) seed(ctx context.Context, e *loadedContract, l *link, name str
 }
 
 func (s *seeder) give(ctx context.Context) (err error) {
-	want, data := seeded{s.tenant.Generation, s.adapter.Life()}, []byte("{}")
+	want, data := seeded{s.tenant.Generation, s.adapter.LinkNumber()}, []byte("{}")
 	if s.tenant.Seed != "" {
 		data, err = s.Store.Attachment(s.tenant.Seed)
 	}

@@ -6,15 +6,9 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 )
-
-// sessionless is the first revision of MCP that has no handshake.
-const sessionless = "2026-07-28"
 
 // A message is one JSON-RPC message from an agent, as it was parsed.
 type message struct {
@@ -32,10 +26,10 @@ type message struct {
 
 // A response answers a message.
 type response struct {
-	Version string         `json:"jsonrpc"`
-	ID      any            `json:"id"`
-	Result  any            `json:"result,omitempty"`
-	Error   *jsonrpc.Error `json:"error,omitempty"`
+	Version string    `json:"jsonrpc"`
+	ID      any       `json:"id"`
+	Result  any       `json:"result,omitempty"`
+	Error   *rpcError `json:"error,omitempty"`
 
 	status int // over HTTP
 }
@@ -50,13 +44,13 @@ func (m *message) parse(ctx context.Context) *response {
 	if err != nil {
 		var envelope struct{ ID json.RawMessage } // only so that the client is not left waiting
 		if json.Unmarshal(m.raw, &envelope) != nil && !json.Valid(m.raw) {
-			return m.refuse(ctx, jsonrpc.CodeParseError, invalid("%v", err))
+			return m.refuse(ctx, codeParseError, invalid("%v", err))
 		} else if id, _ := canon.ParseLoose(envelope.ID); isID(id) {
 			m.id = id
 		}
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("%v", err))
+		return m.refuse(ctx, codeInvalidRequest, invalid("%v", err))
 	} else if _, batch := value.([]any); batch {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("a batch is not accepted; send each message alone"))
+		return m.refuse(ctx, codeInvalidRequest, invalid("a batch is not accepted; send each message alone"))
 	}
 	f := formOf(value, "the message", "jsonrpc", "id", "method", "params")
 	if id, has := f.fields["id"]; isID(id) {
@@ -71,9 +65,9 @@ func (m *message) parse(ctx context.Context) *response {
 		f.fail("a call needs an id")
 	}
 	m.meta, _ = m.params["_meta"].(object)
-	m.revision, _ = m.meta[mcp.MetaKeyProtocolVersion].(string)
+	m.revision, _ = m.meta[metaProtocolVersion].(string)
 	if f.err != nil {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, f.err)
+		return m.refuse(ctx, codeInvalidRequest, f.err)
 	}
 	return nil
 }
@@ -89,35 +83,27 @@ func isID(value any) bool {
 func (m *message) refuse(ctx context.Context, code int64, err error) *response {
 	record(ctx, m.session, err)
 	status, r := refusalOf(err)
-	return &response{Version: "2.0", ID: m.id, Error: &jsonrpc.Error{Code: code, Message: r.text(), Data: encode(r)}, status: status}
+	return &response{Version: "2.0", ID: m.id, Error: &rpcError{Code: code, Message: r.text(), Data: encode(r)}, status: status}
 }
 
-// answer serves a request on either transport. The SDK, which is given
-// no tools, has the methods that are only about the protocol.
+// answer serves a request on either transport.
 func (m *message) answer(ctx context.Context) *response {
-	var handle func(context.Context) (object, error)
-	switch m.method {
-	case "tools/call":
-		handle = m.call
-	case "tools/list":
-		handle = m.list
-	case "subscriptions/listen":
-		handle = m.listen
-	default:
-		return m.delegate(ctx)
-	}
 	if refused := m.checkRevision(ctx); refused != nil {
 		return refused
 	}
+	handle := m.handler()
+	if handle == nil {
+		return m.refuseMethod(ctx)
+	}
 	result, err := handle(ctx)
 	if err != nil {
-		return m.refuse(ctx, jsonrpc.CodeInvalidParams, err)
+		return m.refuse(ctx, codeInvalidParams, err)
 	} else if m.revision >= sessionless {
 		meta, _ := result["_meta"].(object)
 		if meta == nil {
 			meta = object{}
 		}
-		meta[mcp.MetaKeyServerInfo], result["_meta"], result["resultType"] = implementation(), meta, "complete"
+		meta[metaServerInfo], result["_meta"], result["resultType"] = implementation(), meta, "complete"
 	}
 	return &response{Version: "2.0", ID: m.id, Result: result, status: http.StatusOK}
 }
@@ -125,12 +111,12 @@ func (m *message) answer(ctx context.Context) *response {
 func (m *message) checkRevision(ctx context.Context) *response {
 	if m.revision == "" {
 		return nil
-	} else if known := mcp.SupportedProtocolVersions(); !slices.Contains(known, m.revision) {
-		r := m.refuse(ctx, mcp.CodeUnsupportedProtocolVersion, invalid("this revision of MCP is not supported"))
-		r.Error.Data = encode(mcp.UnsupportedProtocolVersionData{Supported: known, Requested: m.revision})
+	} else if !slices.Contains(revisions, m.revision) {
+		r := m.refuse(ctx, codeUnsupportedProtocolVersion, invalid("this revision of MCP is not supported"))
+		r.Error.Data = encode(object{"supported": revisions, "requested": m.revision})
 		return r
-	} else if _, ok := m.meta[mcp.MetaKeyClientCapabilities].(object); !ok && m.revision >= sessionless {
-		return m.refuse(ctx, jsonrpc.CodeInvalidParams, invalid("_meta lacks %s", mcp.MetaKeyClientCapabilities))
+	} else if _, ok := m.meta[metaClientCapabilities].(object); !ok && m.revision >= sessionless {
+		return m.refuse(ctx, codeInvalidParams, invalid("_meta lacks %s", metaClientCapabilities))
 	}
 	return nil
 }
@@ -143,7 +129,7 @@ func (m *message) listen(ctx context.Context) (object, error) {
 	} else if err := over(m.session); err != nil {
 		return nil, err
 	}
-	meta, granted := object{mcp.MetaKeySubscriptionID: m.id}, object{}
+	meta, granted := object{metaSubscriptionID: m.id}, object{}
 	if wanted["toolsListChanged"] == true {
 		granted["toolsListChanged"] = true
 	}

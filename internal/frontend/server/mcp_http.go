@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 )
 
@@ -55,16 +52,16 @@ func (x *exchange) mcp() error {
 // checkHeaders refuses headers that would tell a proxy something other than the body does. Nothing is taken from them.
 func (m *message) checkHeaders(ctx context.Context, h http.Header) *response {
 	differs := func(name string) *response {
-		return m.refuse(ctx, mcp.CodeHeaderMismatch, invalid("the header %s is missing, or differs from the body", name))
+		return m.refuse(ctx, codeHeaderMismatch, invalid("the header %s is missing, or differs from the body", name))
 	}
 	switch revision := h.Get(revisionHeader); {
 	case m.revision == "" && revision >= sessionless:
-		return m.refuse(ctx, jsonrpc.CodeInvalidParams, invalid("_meta lacks %s", mcp.MetaKeyProtocolVersion))
+		return m.refuse(ctx, codeInvalidParams, invalid("_meta lacks %s", metaProtocolVersion))
 	case m.revision != "" && revision != m.revision:
 		return differs(revisionHeader)
 	case revision == "":
-	case revision < sessionless && !slices.Contains(mcp.SupportedProtocolVersions(), revision):
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("this revision of MCP is not supported"))
+	case revision < sessionless && !slices.Contains(revisions, revision):
+		return m.refuse(ctx, codeInvalidRequest, invalid("this revision of MCP is not supported"))
 	case revision < sessionless:
 	case h.Get(methodHeader) != m.method:
 		return differs(methodHeader)

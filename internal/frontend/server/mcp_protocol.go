@@ -1,71 +1,87 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"net/http"
-	"strings"
-
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/base/version"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
-func implementation() *mcp.Implementation {
-	return &mcp.Implementation{Name: "cordon", Version: version.Name()}
+// sessionless is the first revision of MCP that has no handshake.
+const sessionless = "2026-07-28"
+
+// revisions are those of MCP that are served, newest first.
+var revisions = []string{sessionless, "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"}
+
+// The error codes of JSON-RPC and of MCP.
+const (
+	codeParseError                 = -32700
+	codeInvalidRequest             = -32600
+	codeMethodNotFound             = -32601
+	codeInvalidParams              = -32602
+	codeHeaderMismatch             = -32020
+	codeUnsupportedProtocolVersion = -32022
+)
+
+// The members of _meta that MCP defines.
+const (
+	metaProtocolVersion    = "io.modelcontextprotocol/protocolVersion"
+	metaClientCapabilities = "io.modelcontextprotocol/clientCapabilities"
+	metaServerInfo         = "io.modelcontextprotocol/serverInfo"
+	metaSubscriptionID     = "io.modelcontextprotocol/subscriptionId"
+)
+
+type rpcError struct {
+	Code    int64           `json:"code"`
+	Message string          `json:"message"`
+	Data    json.RawMessage `json:"data,omitempty"`
 }
 
-func newProtocol() http.Handler {
-	sdk := mcp.NewServer(implementation(), &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}}})
-	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return sdk },
-		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true, DisableLocalhostProtection: true}) // screen has done that
-}
+func implementation() object { return object{"name": "cordon", "version": version.Name()} }
 
-// delegate has the SDK's stateless handler answer, whichever way the message came.
-func (m *message) delegate(ctx context.Context) *response {
-	switch m.method {
-	case "initialize", "ping", "server/discover":
-	default:
-		r := m.refuse(ctx, jsonrpc.CodeMethodNotFound, noMethod())
-		if m.revision < sessionless { // there, 404 means that the session is lost
-			r.status = http.StatusOK
+func capabilities() object { return object{"tools": object{"listChanged": true}} }
+
+// handler returns nil for a method that the message's revision does not have.
+func (m *message) handler() func(context.Context) (object, error) {
+	switch handshake := m.revision < sessionless; {
+	case m.method == "tools/call":
+		return m.call
+	case m.method == "tools/list":
+		return m.list
+	case m.method == "subscriptions/listen":
+		return m.listen
+	case m.method == "initialize" && handshake:
+		return m.initialize
+	case m.method == "ping" && handshake:
+		return func(context.Context) (object, error) { return object{}, nil }
+	case m.method == "server/discover" && !handshake:
+		return func(context.Context) (object, error) {
+			return object{"supportedVersions": revisions, "capabilities": capabilities(), "ttlMs": 0, "cacheScope": "public"}, nil
 		}
-		return r
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "/mcp", bytes.NewReader(m.raw))
-	if err != nil {
-		return m.refuse(ctx, jsonrpc.CodeInternalError, err)
-	}
-	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, methodHeader: {m.method}, revisionHeader: {m.revision},
-	}
-	got := &capture{header: http.Header{}, status: http.StatusOK}
-	m.protocol().ServeHTTP(got, request)
-	var answer struct {
-		Result json.RawMessage
-		Error  *jsonrpc.Error
-	}
-	if json.Unmarshal(got.Bytes(), &answer) != nil {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, invalid("%.200s", strings.TrimSpace(got.String())))
-	} else if answer.Error != nil {
-		return &response{Version: "2.0", ID: m.id, Error: answer.Error, status: got.status}
-	}
-	return &response{Version: "2.0", ID: m.id, Result: answer.Result, status: got.status}
+	return nil
 }
 
-func noMethod() error {
-	return gate.Refuse(policy.NotFound, "there is no such method: Cordon serves only tools", "")
+// initialize agrees to the client's revision, or offers the newest that has a handshake. It keeps no state.
+func (m *message) initialize(context.Context) (object, error) {
+	if m.params == nil {
+		return nil, invalid("initialize needs params")
+	}
+	revision, _ := m.params["protocolVersion"].(string)
+	if !slices.Contains(revisions[1:], revision) {
+		revision = revisions[1]
+	}
+	return object{"protocolVersion": revision, "capabilities": capabilities(), "serverInfo": implementation()}, nil
 }
 
-type capture struct {
-	bytes.Buffer
-	header http.Header
-	status int
+func (m *message) refuseMethod(ctx context.Context) *response {
+	r := m.refuse(ctx, codeMethodNotFound, gate.Refuse(policy.NotFound, "there is no such method: Cordon serves only tools", ""))
+	if m.revision < sessionless { // there, 404 means that the session is lost
+		r.status = http.StatusOK
+	}
+	return r
 }
-
-func (c *capture) Header() http.Header    { return c.header }
-func (c *capture) WriteHeader(status int) { c.status = status }

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -111,7 +109,7 @@ func (p *pipe) receive(line []byte) bool {
 // take returns the answer to a message, unless there is none or it comes later.
 func (p *pipe) take(ctx context.Context, m *message) *response {
 	if len(m.raw) > maxBody {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, tooLarge(maxBody))
+		return m.refuse(ctx, codeInvalidRequest, tooLarge(maxBody))
 	} else if refused := m.parse(ctx); refused != nil {
 		return refused
 	}
@@ -133,7 +131,7 @@ func (p *pipe) take(ctx context.Context, m *message) *response {
 		return m.answer(ctx)
 	}
 	if err := p.start(ctx, m); err != nil {
-		return m.refuse(ctx, jsonrpc.CodeInvalidRequest, err)
+		return m.refuse(ctx, codeInvalidRequest, err)
 	}
 	return nil
 }

@@ -49,12 +49,11 @@ const (
 
 type server struct {
 	Options
-	gateway  *toolcall.Gateway
-	only     *toolcall.Session // if set, every request is this run's, and needs no token
-	routes   []route
-	meter    meter
-	tokens   tokens
-	protocol func() http.Handler
+	gateway *toolcall.Gateway
+	only    *toolcall.Session // if set, every request is this run's, and needs no token
+	routes  []route
+	meter   meter
+	tokens  tokens
 
 	verifying chan struct{} // holds the one proof that is being verified
 	draining  atomic.Bool
@@ -67,7 +66,7 @@ type server struct {
 
 func newServer(g *toolcall.Gateway, only *toolcall.Session, o Options) *server {
 	o.Rate, o.Hold = cmp.Or(o.Rate, DefaultRate), cmp.Or(o.Hold, DefaultHold)
-	s := &server{Options: o, gateway: g, only: only, protocol: sync.OnceValue(newProtocol), verifying: make(chan struct{}, 1)}
+	s := &server{Options: o, gateway: g, only: only, verifying: make(chan struct{}, 1)}
 	if o.Metrics == nil && only == nil {
 		s.Metrics = NewMetrics(g.Store)
 	}

@@ -14,34 +14,34 @@ const (
 	maxPause   = 10 * time.Second
 )
 
-// A keeper makes a link when one is needed, and again when it has ended.
-type keeper struct {
+// A reconnector makes a link when one is needed, and again when it has ended.
+type reconnector struct {
 	open    func(context.Context) (link, error)
 	backOff bool
 	ctx     context.Context
 	stop    context.CancelFunc
 
-	mu      sync.Mutex
-	current *life
-	lives   int
-	pause   time.Duration // between the start of the current life and of the next
+	mu       sync.Mutex
+	current  *connAttempt
+	attempts int
+	pause    time.Duration // between the start of the current attempt and of the next
 }
 
-// A life is one attempt at a link.
-type life struct {
+// A connAttempt is one attempt to make a link, and the link if it succeeded.
+type connAttempt struct {
 	began time.Time
 	ready chan struct{} // closed once link or err is set
 	link  link
 	err   error
 }
 
-func newKeeper(backOff bool, open func(context.Context) (link, error)) *keeper {
-	k := &keeper{open: open, backOff: backOff}
+func newReconnector(backOff bool, open func(context.Context) (link, error)) *reconnector {
+	k := &reconnector{open: open, backOff: backOff}
 	k.ctx, k.stop = context.WithCancel(context.Background())
 	return k
 }
 
-func (l *life) ended() error {
+func (l *connAttempt) ended() error {
 	select {
 	case <-l.ready:
 		if l.err != nil {
@@ -54,8 +54,8 @@ func (l *life) ended() error {
 }
 
 // get fails only with *NotSent.
-func (k *keeper) get(ctx context.Context) (link, error) {
-	l, err := k.living()
+func (k *reconnector) get(ctx context.Context) (link, error) {
+	l, err := k.attempt()
 	if err != nil {
 		return nil, &NotSent{err}
 	}
@@ -70,7 +70,7 @@ func (k *keeper) get(ctx context.Context) (link, error) {
 	return l.link, nil
 }
 
-func (k *keeper) living() (*life, error) {
+func (k *reconnector) attempt() (*connAttempt, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.ctx.Err() != nil {
@@ -95,8 +95,8 @@ func (k *keeper) living() (*life, error) {
 			go last.link.close()
 		}
 	}
-	l := &life{began: time.Now().Add(wait), ready: make(chan struct{})}
-	k.current, k.lives = l, k.lives+1
+	l := &connAttempt{began: time.Now().Add(wait), ready: make(chan struct{})}
+	k.current, k.attempts = l, k.attempts+1
 	go func() {
 		defer close(l.ready)
 		select {
@@ -109,17 +109,17 @@ func (k *keeper) living() (*life, error) {
 	return l, nil
 }
 
-// Life numbers the link that the next call will use.
-func (k *keeper) Life() int {
+// LinkNumber numbers the link that the next call will use.
+func (k *reconnector) LinkNumber() int {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.current == nil || k.current.ended() != nil {
-		return k.lives + 1
+		return k.attempts + 1
 	}
-	return k.lives
+	return k.attempts
 }
 
-func (k *keeper) close() {
+func (k *reconnector) close() {
 	k.mu.Lock()
 	k.stop()
 	l := k.current

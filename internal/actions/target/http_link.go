@@ -19,34 +19,57 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
-// A poster is a link over MCP's streamable HTTP. It resumes no broken stream.
-type poster struct {
-	web     *web
+// An httpLink is a link over MCP's streamable HTTP. It resumes no broken answer.
+type httpLink struct {
+	target  *mcpTarget
 	session *session
-	id      string // the session's, if the server keeps one
-	changed func()
+	id      string // the session's, if the server keeps one; set during the handshake
 	lost    atomic.Bool
+
+	listening     context.Context
+	stopListening context.CancelFunc
+}
+
+func newHTTPLink(ctx context.Context, t *mcpTarget, s *session) *httpLink {
+	p := &httpLink{target: t, session: s}
+	p.listening, p.stopListening = context.WithCancel(ctx)
+	return p
 }
 
 var errSessionLost = errors.New("its MCP session has ended")
 
-func (p *poster) ended() error {
+func (p *httpLink) ended() error {
 	if p.lost.Load() {
 		return errSessionLost
 	}
 	return nil
 }
 
-func (p *poster) close() { p.lost.Store(true) }
+// close tells a server that keeps the session that it is over.
+func (p *httpLink) close() {
+	p.stopListening()
+	wasLost := p.lost.Swap(true)
+	if wasLost || p.id == "" {
+		return
+	}
+	ctx, stop := context.WithTimeout(context.Background(), noticeTimeout)
+	defer stop()
+	if response, _, err := p.send(ctx, http.MethodDelete, request{}, nil); err == nil {
+		_ = response.Body.Close()
+	}
+}
 
-func (p *poster) post(ctx context.Context, r request, body []byte) (*http.Response, *redact.Redactor, error) {
-	out, err := http.NewRequestWithContext(ctx, http.MethodPost, p.web.spec.URL, bytes.NewReader(body))
+func (p *httpLink) send(ctx context.Context, method string, r request, body []byte) (*http.Response, *redact.Redactor, error) {
+	out, err := http.NewRequestWithContext(ctx, method, p.target.spec.URL, bytes.NewReader(body))
 	if err != nil {
 		return nil, nil, &NotSent{err}
 	}
-	out.Header = http.Header{
-		"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
-		"Mcp-Protocol-Version": {p.session.version},
+	out.Header = http.Header{"Accept": {"text/event-stream"}}
+	if method == http.MethodPost {
+		out.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+	}
+	if p.session.version != "" {
+		out.Header.Set("Mcp-Protocol-Version", p.session.version)
 	}
 	if p.id != "" {
 		out.Header.Set("Mcp-Session-Id", p.id)
@@ -55,17 +78,17 @@ func (p *poster) post(ctx context.Context, r request, body []byte) (*http.Respon
 		out.Header.Set("Mcp-Method", r.method)
 	}
 	maps.Copy(out.Header, r.header)
-	return p.web.send(out, !r.write, r.proceed)
+	return p.target.web.send(out, !r.write, r.proceed)
 }
 
-func (p *poster) ask(ctx context.Context, r request) (*message, error) {
+func (p *httpLink) ask(ctx context.Context, r request) (*message, error) {
 	// The stream outlives the call for a moment: read to its end, its connection is used again.
 	streaming, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	if ctx.Err() != nil {
 		hangUp()
 	}
 	defer context.AfterFunc(ctx, hangUp)()
-	response, redactor, err := p.post(streaming, r, r.encode()) //nolint:bodyclose // closed below, once drained
+	response, redactor, err := p.send(streaming, http.MethodPost, r, r.encode()) //nolint:bodyclose // closed below, once drained
 	var m *message
 	if err == nil {
 		m, err = p.read(response, redactor, r)
@@ -80,28 +103,71 @@ func (p *poster) ask(ctx context.Context, r request) (*message, error) {
 	}
 	if unsent := (*NotSent)(nil); err != nil && ctx.Err() != nil && !errors.As(err, &unsent) {
 		if !p.session.stateless() { // where hanging up is not enough
-			go p.cancel(context.WithoutCancel(ctx), r.id)
+			go notice(p, cancellation(r.id))
 		}
 		return nil, ctx.Err()
 	}
 	return m, err
 }
 
-func (p *poster) cancel(ctx context.Context, id int64) {
-	ctx, stop := context.WithTimeout(ctx, 5*time.Second)
-	defer stop()
-	if response, _, err := p.post(ctx, request{}, cancellation(id)); err == nil {
-		_ = response.Body.Close()
+func (p *httpLink) tell(ctx context.Context, line []byte) error {
+	response, _, err := p.send(ctx, http.MethodPost, request{}, line)
+	if err != nil {
+		return err
 	}
+	_ = response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("it answered a notification with status %d", response.StatusCode)
+	}
+	return nil
 }
 
-func (p *poster) read(response *http.Response, redactor *redact.Redactor, r request) (*message, error) {
+// listen keeps a stream open, if the server offers one. It waits briefly for the stream
+// to start, so that no change is missed, but some servers send nothing before an event.
+func (p *httpLink) listen(_ context.Context, subscription *request) error {
+	method, r, body := http.MethodGet, request{}, []byte(nil)
+	if subscription != nil {
+		method, r, body = http.MethodPost, *subscription, subscription.encode()
+	}
+	starting, started := context.WithTimeout(p.listening, time.Second)
+	go func() {
+		for again := false; ; again = true {
+			response, redactor, err := p.send(p.listening, method, r, body)
+			started()
+			if again && p.id != "" && p.listening.Err() == nil && (err != nil || response.StatusCode == http.StatusNotFound) {
+				p.lost.Store(true)
+			}
+			if err != nil {
+				return
+			}
+			if isStream(response) {
+				_, err = p.readEvents(response.Body, redactor, r)
+			}
+			_ = response.Body.Close()
+			if err == nil { // there is no stream, or the server has ended the subscription
+				return
+			}
+			time.Sleep(time.Second)
+		}
+	}()
+	<-starting.Done()
+	return nil
+}
+
+func isStream(response *http.Response) bool {
+	return response.StatusCode == http.StatusOK && strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
+}
+
+func (p *httpLink) read(response *http.Response, redactor *redact.Redactor, r request) (*message, error) {
 	status := response.StatusCode
 	if status == http.StatusNotFound && p.id != "" {
 		p.lost.Store(true)
 		return nil, &NotSent{errSessionLost}
 	}
-	if status == http.StatusOK && strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream") {
+	if r.method == "initialize" {
+		p.id = response.Header.Get("Mcp-Session-Id")
+	}
+	if isStream(response) {
 		return p.readEvents(response.Body, redactor, r)
 	}
 	body, err := readAnswer(response.Body)
@@ -126,7 +192,7 @@ func (m *message) answers(r request) bool {
 	return m.Method == "" && string(m.ID) == strconv.FormatInt(r.id, 10)
 }
 
-func (p *poster) readEvents(body io.Reader, redactor *redact.Redactor, r request) (*message, error) {
+func (p *httpLink) readEvents(body io.Reader, redactor *redact.Redactor, r request) (*message, error) {
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, maxAnswer)
 	var data []byte
@@ -144,8 +210,10 @@ func (p *poster) readEvents(body io.Reader, redactor *redact.Redactor, r request
 		if m := new(message); json.Unmarshal(redactor.Bytes(data), m) == nil {
 			if m.answers(r) {
 				return m, nil
+			} else if step, ok := m.asProgress(); ok && r.progress != nil {
+				r.progress(step.Progress, step.Total, step.Message)
 			}
-			p.hear(m, r)
+			notice(p, p.target.hear(m))
 		}
 		data = data[:0]
 	}
@@ -153,26 +221,6 @@ func (p *poster) readEvents(body io.Reader, redactor *redact.Redactor, r request
 		return nil, errTooLarge
 	}
 	return nil, errors.New("the stream ended before the answer")
-}
-
-// hear takes what a server says while it works, and declines what it asks.
-func (p *poster) hear(m *message, r request) {
-	switch step, isProgress := m.asProgress(); {
-	case isProgress && r.progress != nil:
-		r.progress(step.Progress, step.Total, step.Message)
-	case m.Method == listChanged:
-		p.changed()
-	case m.Method != "" && !absent(m.ID):
-		outcome := `"error":{"code":-32601,"message":"Cordon does not offer this"}`
-		if m.Method == "ping" {
-			outcome = `"result":{}`
-		}
-		ctx, stop := context.WithTimeout(context.Background(), 5*time.Second)
-		defer stop()
-		if response, _, err := p.post(ctx, request{}, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,%s}`, []byte(m.ID), outcome)); err == nil {
-			_ = response.Body.Close()
-		}
-	}
 }
 
 // callHeader repeats the tool's name, and the arguments that its schema marks, as revision 2026-07-28 asks.
