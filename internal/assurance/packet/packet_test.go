@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goccy/go-yaml"
 	"github.com/google/jsonschema-go/jsonschema"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -282,7 +282,8 @@ func TestRecordsFitTheirSchemas(t *testing.T) {
 			var schema jsonschema.Schema
 			var record map[string]any
 			must(0, json.Unmarshal(must(os.ReadFile(filepath.Join(r.dir, k.schemaFile()))), &schema))
-			must(0, json.Unmarshal(must(yaml.YAMLToJSON(must(os.ReadFile(filepath.Join(dir, k.file()))))), &record))
+			must(0, yaml.Unmarshal(must(os.ReadFile(filepath.Join(dir, k.file()))), &record))
+			must(0, json.Unmarshal(must(json.Marshal(record)), &record)) // for its types
 			resolved := must(schema.Resolve(nil))
 			if err := resolved.Validate(record); err != nil {
 				t.Error(k.name, err)

@@ -6,7 +6,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )

@@ -3,7 +3,6 @@ package contractfile
 // Bounds on the work that contract files can cause. docs/contract.md lists them.
 const (
 	maxFileSize = 256 << 10 // bytes of one file, as UTF-8
-	maxTokens   = 20_000    // keys, values and punctuation in one file
 	maxNesting  = 32        // levels of lists and mappings
 	maxKeySize  = 256       // bytes of one key
 	maxValues   = 20_000    // values in one file, with aliases expanded

@@ -120,7 +120,7 @@ func TestEmptyFormsAllowNothing(t *testing.T) {
 }
 
 func TestColonsBetweenBraces(t *testing.T) {
-	c := mustLoadText(t, v1+`network: {allow: [a.test:80, udp://b.test:53], resolve: {a.test: ::1, b.test: 2001:db8::1}}
+	c := mustLoadText(t, v1+`network: {allow: [a.test:80, udp://b.test:53], resolve: {a.test: '::1', b.test: 2001:db8::1}}
 env: {"set":{A: /a:/b, "B":'x:y', C: 1:30, D: "\":z"}}`)
 	equal(t, fmt.Sprint(c.Network.Allow, c.Network.Resolve), "[a.test:80 udp://b.test:53] map[a.test:::1 b.test:2001:db8::1]")
 	equal(t, c.Env.Set, map[string]string{"A": "/a:/b", "B": "x:y", "C": "1:30", "D": `":z`})

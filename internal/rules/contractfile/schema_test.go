@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml"
 	"github.com/google/jsonschema-go/jsonschema"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
@@ -39,7 +39,8 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 	}
 	agree := func(text string) {
 		var value any
-		asJSON, err := yaml.YAMLToJSON([]byte(text))
+		err := yaml.Unmarshal([]byte(text), &value)
+		asJSON, _ := json.Marshal(value) // for its types
 		if err != nil || json.Unmarshal(asJSON, &value) != nil {
 			t.Fatalf("%q: %v", text, err)
 		}

@@ -3,232 +3,178 @@ package contractfile
 import (
 	"errors"
 	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
 	"strings"
+	"unicode/utf8"
 
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 const (
-	quoteHint   = `check the indentation and brackets, and put quotes around a value that starts with a symbol or contains ": "`
+	quoteHint   = `check the indentation and brackets, and put quotes around a value that starts with a symbol or contains ": " or ?`
 	versionHint = `start the file with "version: 1"`
 )
 
 // parseYAML reads one strict YAML document. The library only finds the
-// syntax: types, duplicate keys and aliases are dealt with here.
-func parseYAML(text string) (root *node, err error) {
-	defer func() {
-		if recover() != nil { // the library panics on some malformed input
-			root, err = nil, problem("invalid YAML", quoteHint)
-		}
-	}()
-	tokens := lexer.Tokenize(shield(text))
-	if err := checkTokens(tokens); err != nil {
-		return nil, err
-	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		return nil, syntaxError(err)
-	}
-	var body ast.Node
-	for _, doc := range file.Docs {
-		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
-			continue
-		}
-		if body != nil {
-			return nil, secondDocument(doc.Body.GetToken())
-		}
-		body = doc.Body
-	}
-	if body == nil {
-		return nil, position{1, 1}.problem("the contract is empty", versionHint)
-	}
+// syntax: duplicate keys, aliases and the limits are dealt with here.
+func parseYAML(text string) (*node, error) {
+	lines := slices.Collect(strings.Lines(text))
 	b := builder{anchors: map[string]*node{}}
-	return b.build(body)
-}
-
-// colonMask stands in for a colon that is part of a value. checkLines keeps it out of files.
-const colonMask = "\uFFFD"
-
-// shield hides from the lexer two valid things that it misreads: a colon
-// inside a plain value between braces, as in {allow: [a.test:80]}, and a tab
-// before a comment or on a blank line. Other positions do not move.
-func shield(text string) string {
-	var b strings.Builder
-	for line := range strings.Lines(text) {
+	for i, line := range lines {
+		// The library reads YAML 1.1, which has neither of these.
 		if rest := strings.TrimLeft(line, " \t"); line[0] == '\t' && (rest == "\n" || rest[0] == '#') {
-			line = rest
+			lines[i] = rest
+		} else if rest, ok := strings.CutPrefix(line, "%YAML 1.2"); ok {
+			lines[i] = "%YAML 1.1" + rest
 		}
-		for i := range len(line) { // a line ends in a newline, so a colon has a successor
-			afterQuote := i > 0 && (line[i-1] == '"' || line[i-1] == '\'')
-			if line[i] == ':' && !afterQuote && strings.IndexByte(" \t\n,[]{}", line[i+1]) < 0 {
-				b.WriteString(colonMask)
-			} else {
-				b.WriteByte(line[i])
-			}
-		}
+		b.lines = append(b.lines, []rune(lines[i]))
 	}
-	return b.String()
+	root, err := decode(lines)
+	if _, located := errors.AsType[*contract.Error](err); located {
+		return nil, err
+	} else if err != nil {
+		return nil, syntaxError(lines, err)
+	}
+	return b.build(root)
 }
 
-func unshield(s string) string { return strings.ReplaceAll(s, colonMask, ":") }
-
-func syntaxError(err error) error {
-	var located interface {
-		GetToken() *token.Token
-		GetMessage() string
-	}
-	if !errors.As(err, &located) {
-		return problem("invalid YAML", quoteHint)
-	}
-	return positionOf(located.GetToken()).problem(fmt.Sprintf("invalid YAML: %.200s", unshield(located.GetMessage())), quoteHint)
-}
-
-func secondDocument(t *token.Token) error {
-	return positionOf(t).problem("the file holds more than one YAML document", "remove the --- or ... line, or move the rest to a file named under extends")
-}
-
-func positionOf(t *token.Token) position {
-	if t == nil || t.Position == nil {
-		return position{1, 1}
-	}
-	return position{t.Position.Line, max(t.Position.Column, 1)}
-}
-
-// checkTokens applies the limits before the parser runs, because its cost
-// grows with the square of nesting and of key length.
-func checkTokens(tokens token.Tokens) error {
-	var (
-		depth   nesting
-		content bool
-		count   int
-	)
-	for _, t := range tokens {
-		if t.Type == token.CommentType {
-			continue
+// decode returns the content of the only document that has any.
+func decode(lines []string) (root *yaml.Node, err error) {
+	decoder := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "")))
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, position{1, 1}.problem("the contract is empty", versionHint)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, err
+		case root != nil:
+			return nil, secondDocument(positionOf(&document))
 		}
-		at := positionOf(t)
-		count++
-		switch {
-		case count > maxTokens:
-			return at.problem(fmt.Sprintf("the file is over the size limit of %d YAML tokens", maxTokens), "shorten its lists")
-		case depth.after(t) > maxNesting:
-			return tooDeep(at)
-		case t.Type == token.DoubleQuoteType && strings.Count(t.Value, colonMask) > strings.Count(t.Origin, colonMask):
-			return at.problem("an escape stands for U+FFFD, or for no character", "delete it")
-		case t.Type == token.TagType:
-			return at.problem("the YAML tag "+quote(unshield(t.Value))+" is not allowed", "remove it, or put quotes around a value that starts with !")
-		case t.Type == token.MappingKeyType:
-			return at.problem("a key introduced by ? is not allowed", `write "key: value", or put quotes around a value that starts with ?`)
-		case t.Type == token.DocumentHeaderType && content:
-			return secondDocument(t)
-		case t.NextType() == token.MappingValueType && len(t.Value) > maxKeySize:
-			return at.problem(fmt.Sprintf("a key is over the size limit of %d bytes", maxKeySize), "shorten it")
+		if content := document.Content[0]; content.Tag != "!!null" || content.Value != "" {
+			root = content
 		}
-		if err := checkScalar(t); err != nil {
-			return err
-		}
-		content = content || t.Type == token.MappingValueType || t.Type == token.SequenceEntryType
 	}
-	return nil
 }
 
-// checkScalar refuses values that are valid YAML but would not be read as they look.
-func checkScalar(t *token.Token) error {
-	before := t.Prev
-	for before != nil && before.Type == token.CommentType {
-		before = before.Prev
-	}
-	inBlock := before != nil && (before.Type == token.LiteralType || before.Type == token.FoldedType)
-	plain := t.Type == token.StringType && !inBlock
-	source := strings.TrimSpace(t.Origin)
+// syntaxError locates err at the first line with which the text fails in that way. The
+// library's message has no column, and its line is often that of the enclosing collection.
+func syntaxError(lines []string, err error) error {
+	i := sort.Search(len(lines)-1, func(i int) bool {
+		_, again := decode(lines[:i+1])
+		return again != nil && again.Error() == err.Error()
+	})
+	at := position{i + 1, 1 + len(lines[i]) - len(strings.TrimLeft(lines[i], " "))}
+	msg := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(err.Error(), "")
+	alias := regexp.MustCompile(`(?:^|[\s,[{])(\*[^\s,\]}]*)`).FindStringSubmatchIndex(lines[i])
 	switch {
-	case plain && strings.Contains(source, "\n"): // two entries would silently become one
-		return positionOf(t).problem("this value runs on over several lines", "start each list entry with - in the same column, or end it with a comma; write longer text after |")
-	case (plain || t.Type == token.DoubleQuoteType) && strings.Contains(source, "\t"): // the lexer loses it
-		return positionOf(t).problem("this value contains a tab", `write it as \t between double quotes`)
+	case strings.Contains(msg, "max depth"):
+		return tooDeep(at)
+	case strings.Contains(msg, "<document start>"):
+		return secondDocument(at)
+	case alias != nil && (strings.Contains(msg, "unknown anchor") || strings.Contains(msg, "alphabetic or numeric")):
+		at.column = 1 + utf8.RuneCountInString(lines[i][:alias[2]])
+		return unknownAlias(at, lines[i][alias[2]:alias[3]])
 	}
-	return nil
+	return at.problem(fmt.Sprintf("invalid YAML: %.200s", msg), quoteHint)
+}
+
+func positionOf(n *yaml.Node) position { return position{n.Line, n.Column} }
+
+func secondDocument(at position) error {
+	return at.problem("the file holds more than one YAML document", "remove the --- or ... line, or move the rest to a file named under extends")
 }
 
 func tooDeep(at position) error {
 	return at.problem(fmt.Sprintf("the file is nested deeper than the limit of %d levels", maxNesting), "check its indentation and brackets")
 }
 
-// nesting estimates from tokens how many collections are open.
-type nesting struct {
-	flow    int   // open brackets
-	columns []int // where the open block collections start
-	props   int   // anchors in a row, each of which the parser nests
-}
-
-func (n *nesting) after(t *token.Token) int {
-	switch {
-	case t.Type == token.AnchorType:
-		n.props++
-	case t.PreviousType() != token.AnchorType:
-		n.props = 0
-	}
-	switch {
-	case t.Type == token.SequenceStartType || t.Type == token.MappingStartType:
-		n.flow++
-	case t.Type == token.SequenceEndType || t.Type == token.MappingEndType:
-		n.flow = max(n.flow-1, 0)
-	case t.Type == token.SequenceEntryType || n.flow == 0 && t.NextType() == token.MappingValueType:
-		column := positionOf(t).column
-		for len(n.columns) > 0 && n.columns[len(n.columns)-1] >= column {
-			n.columns = n.columns[:len(n.columns)-1]
-		}
-		n.columns = append(n.columns, column)
-	}
-	return n.flow + len(n.columns) + n.props
+func unknownAlias(at position, alias string) error {
+	return at.problem(quote(alias)+" is read as a YAML alias, and no anchor has that name", "put quotes around it: "+quote(alias))
 }
 
 // A builder turns the library's tree into nodes. An alias shares its anchor's
 // node, so expansion is counted without being carried out.
 type builder struct {
+	lines   [][]rune
 	anchors map[string]*node
 }
 
-func (b *builder) build(source ast.Node) (*node, error) {
-	n := &node{position: positionOf(source.GetToken()), values: 1}
-	switch s := source.(type) {
-	case *ast.AnchorNode:
-		target, err := b.build(s.Value)
-		b.anchors[unshield(s.Name.GetToken().Value)] = target
-		return target, err
-	case *ast.AliasNode:
-		name := unshield(s.Value.GetToken().Value)
-		if target := b.anchors[name]; target != nil {
-			return target, nil
+// start returns where a value begins, past its anchor, and the rest of that line.
+func (b *builder) start(source *yaml.Node) (position, []rune) {
+	at := positionOf(source)
+	for ; at.line <= len(b.lines); at = (position{at.line + 1, 1}) {
+		line := b.lines[at.line-1]
+		i := min(at.column-1, len(line)-1)
+		if source.Anchor != "" && line[i] == '&' && at.line == source.Line {
+			i += 1 + len(source.Anchor)
 		}
-		return nil, n.problem(quote("*"+name)+" is read as a YAML alias, and no anchor has that name", "put quotes around it: "+quote("*"+name))
-	case *ast.SequenceNode:
-		return n, b.fillList(n, s.Values)
-	case *ast.MappingNode:
-		return n, b.fillMapping(n, s.Values)
-	case *ast.MergeKeyNode:
-		return nil, n.problem("the YAML merge key << is not allowed", "share settings through extends")
-	case *ast.NullNode:
-		n.kind = nothing
-	case *ast.StringNode:
-		n.kind, n.text = text, unshield(s.Value)
-	case *ast.LiteralNode:
-		n.kind, n.text = text, unshield(s.Value.Value)
-	case *ast.IntegerNode, *ast.FloatNode, *ast.InfinityNode, *ast.NanNode:
-		n.kind, n.text = number, s.GetToken().Value
-	case *ast.BoolNode:
-		n.kind, n.text = boolean, s.GetToken().Value
-	default:
-		return nil, n.problem("this YAML construct is not allowed: "+strings.ToLower(source.Type().String()), quoteHint)
+		for line[i] == ' ' || line[i] == '\t' { // a line ends in a newline
+			i++
+		}
+		if source.Anchor == "" || line[i] != '\n' && line[i] != '#' {
+			return position{at.line, i + 1}, line[i:]
+		}
 	}
-	n.bytes = len(n.text)
-	return n, nil
+	return positionOf(source), []rune{'\n'}
 }
 
-func (b *builder) fillList(n *node, items []ast.Node) error {
+func (b *builder) build(source *yaml.Node) (n *node, err error) {
+	at, rest := b.start(source)
+	n = &node{position: at, values: 1}
+	switch {
+	case source.Style&yaml.TaggedStyle != 0 || rest[0] == '!':
+		tag, _, _ := strings.Cut(strings.TrimSpace(string(rest)), " ")
+		err = n.problem("the YAML tag "+quote(tag)+" is not allowed", "remove it, or put quotes around a value that starts with !")
+	case source.Kind == yaml.AliasNode:
+		if b.anchors[source.Value] == nil { // it is inside its own anchor
+			return nil, unknownAlias(at, "*"+source.Value)
+		}
+		n = b.anchors[source.Value]
+	case source.Kind == yaml.SequenceNode:
+		err = b.fillList(n, source.Content)
+	case source.Kind == yaml.MappingNode:
+		err = b.fillMapping(n, source.Content)
+	default:
+		err = fillScalar(n, source, rest)
+	}
+	if source.Anchor != "" {
+		b.anchors[source.Anchor] = n
+	}
+	return n, err
+}
+
+// fillScalar refuses values that are valid YAML but would not be read as they look.
+func fillScalar(n *node, source *yaml.Node, rest []rune) error {
+	n.kind, n.text, n.bytes = text, source.Value, len(source.Value)
+	switch {
+	case source.Style == 0 && !strings.HasPrefix(string(rest[:min(len(rest), len(n.text))]), n.text): // two entries would silently become one
+		if strings.HasPrefix(n.text, strings.TrimSpace(string(rest))+" - ") { // the next entry is the one out of line
+			n.line++
+		}
+		return n.problem("this value runs on over several lines", "start each list entry with - in the same column, or end it with a comma; write longer text after |")
+	case strings.ContainsRune(n.text, utf8.RuneError): // checkLines would refuse the contract's resolved text
+		return n.problem("an escape stands for U+FFFD, or for no character", "delete it")
+	case source.Tag == "!!merge":
+		return n.problem("the YAML merge key << is not allowed", "share settings through extends")
+	case source.Tag == "!!null":
+		n.kind, n.text = nothing, ""
+	case source.Tag == "!!bool":
+		n.kind = boolean
+	case source.Tag == "!!int", source.Tag == "!!float" && strings.Contains(n.text, "."): // 1e3 is text
+		n.kind = number
+	}
+	return nil
+}
+
+func (b *builder) fillList(n *node, items []*yaml.Node) error {
 	n.kind = list
 	for _, source := range items {
 		item, err := b.child(n, source)
@@ -240,22 +186,25 @@ func (b *builder) fillList(n *node, items []ast.Node) error {
 	return nil
 }
 
-func (b *builder) fillMapping(n *node, pairs []*ast.MappingValueNode) error {
+func (b *builder) fillMapping(n *node, content []*yaml.Node) error {
 	n.kind = mapping
-	seen := make(map[string]*node, len(pairs))
-	for i, pair := range pairs {
-		key, err := b.child(n, pair.Key)
+	seen := make(map[string]*node, len(content)/2)
+	for i := 0; i < len(content); i += 2 {
+		key, err := b.child(n, content[i])
 		if err != nil {
 			return err
 		}
 		if !key.isScalar() {
 			return key.problem("a key must be text, not "+key.describe(), quoteHint)
 		}
+		if len(key.text) > maxKeySize {
+			return key.problem(fmt.Sprintf("a key is over the size limit of %d bytes", maxKeySize), "shorten it")
+		}
 		if first := seen[key.text]; first != nil {
 			return key.problem(fmt.Sprintf("duplicate key %s, first given on line %d", quote(key.text), first.line), "merge the two into one")
 		}
 		seen[key.text] = key
-		value, err := b.child(n, pair.Value)
+		value, err := b.child(n, content[i+1])
 		if err != nil {
 			return err
 		}
@@ -271,7 +220,7 @@ func (b *builder) fillMapping(n *node, pairs []*ast.MappingValueNode) error {
 }
 
 // child builds source and charges its expanded size to parent.
-func (b *builder) child(parent *node, source ast.Node) (*node, error) {
+func (b *builder) child(parent *node, source *yaml.Node) (*node, error) {
 	n, err := b.build(source)
 	if err != nil {
 		return nil, err
@@ -279,9 +228,9 @@ func (b *builder) child(parent *node, source ast.Node) (*node, error) {
 	parent.values += n.values
 	parent.bytes += n.bytes
 	parent.height = max(parent.height, n.height+1)
-	at := positionOf(source.GetToken())
+	at := positionOf(source)
 	if parent.values > maxValues || parent.bytes > maxExpanded {
-		return nil, at.problem(fmt.Sprintf("aliases expand the file beyond the limit of %d values or %d MiB", maxValues, maxExpanded>>20), "use fewer aliases")
+		return nil, at.problem(fmt.Sprintf("the file is beyond the limit of %d values or %d MiB once its aliases expand", maxValues, maxExpanded>>20), "shorten its lists, or use fewer aliases")
 	}
 	if parent.height > maxNesting {
 		return nil, tooDeep(at)

@@ -3,71 +3,61 @@ package obeyed
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
+	"go.yaml.in/yaml/v3"
 )
 
-const (
-	maxYAMLNodes    = 50_000 // aliases can make a small file stand for a huge one
-	maxYAMLBrackets = 2000   // the parser's cost grows with the square of the nesting
-)
+// maxYAMLNodes bounds a walk, as aliases can make a small file stand for a huge one.
+const maxYAMLNodes = 50_000
 
-// parseYAML returns the strings of a YAML file, or nothing if it is malformed.
+// parseYAML returns the strings of a YAML file, up to a document that is malformed.
 func parseYAML(data []byte) []setting {
-	if bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("- - ")) > maxYAMLBrackets {
-		return nil
+	var w yamlWalker
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return w.settings
+		} else if err != nil { // JSON has escapes that YAML 1.1 lacks
+			return append(w.settings, parseJSON(data)...)
+		}
+		w.walk(document.Content[0], "", 0)
 	}
-	file, err := parser.ParseBytes(bytes.TrimPrefix(data, []byte("\ufeff")), 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		return nil
-	}
-	w := yamlWalker{anchors: map[string]ast.Node{}}
-	for _, document := range file.Docs {
-		w.walk(document.Body, "", 0)
-	}
-	return w.settings
 }
 
 type yamlWalker struct {
-	anchors  map[string]ast.Node
 	nodes    int
 	settings []setting
 }
 
-func (w *yamlWalker) walk(node ast.Node, key string, depth int) {
+func (w *yamlWalker) walk(node *yaml.Node, key string, depth int) {
 	w.nodes++
 	if depth > maxTreeDepth || len(key) > maxKeySize || w.nodes > maxYAMLNodes {
 		return
 	}
-	switch n := node.(type) {
-	case *ast.MappingNode:
-		for _, pair := range n.Values {
-			w.walk(pair, key, depth)
+	switch node.Kind {
+	case yaml.MappingNode:
+		for pair := range slices.Chunk(node.Content, 2) {
+			inner := key
+			if pair[0].Tag != "!!merge" {
+				inner = joinKey(key, pair[0].Value)
+			}
+			w.walk(pair[1], inner, depth+1)
 		}
-	case *ast.MappingValueNode:
-		if !n.Key.IsMergeKey() {
-			key = joinKey(key, n.Key.GetToken().Value)
-		}
-		w.walk(n.Value, key, depth+1)
-	case *ast.SequenceNode:
-		for _, item := range n.Values {
+	case yaml.SequenceNode:
+		for _, item := range node.Content {
 			w.walk(item, key, depth+1)
 		}
-	case *ast.AnchorNode:
-		w.anchors[n.Name.GetToken().Value] = n.Value
-		w.walk(n.Value, key, depth+1)
-	case *ast.AliasNode:
-		w.walk(w.anchors[n.Value.GetToken().Value], key, depth+1)
-	case *ast.TagNode:
-		w.walk(n.Value, key, depth+1)
-	case *ast.LiteralNode:
-		w.walk(n.Value, key, depth)
-	case *ast.StringNode:
-		w.settings = append(w.settings, setting{key, strings.TrimSuffix(n.Value, "\n")})
+	case yaml.AliasNode:
+		w.walk(node.Alias, key, depth+1)
+	default:
+		if node.Style != 0 || !slices.Contains([]string{"!!null", "!!bool", "!!int", "!!float"}, node.Tag) {
+			w.settings = append(w.settings, setting{key, strings.TrimSuffix(node.Value, "\n")})
+		}
 	}
 }
 
