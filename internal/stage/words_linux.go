@@ -1,13 +1,11 @@
 package stage
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
 )
 
 // KeysOf lists a map's keys, in no order.
@@ -36,9 +34,6 @@ func ShellWord(word string) string {
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
-
-// IsText reports whether data can be shown and merged by lines.
-func IsText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
 
 // IsIndexKey reports whether a fact is an entry of git's index.
 func IsIndexKey(key string) bool { return strings.HasPrefix(key, KeyIndex) }

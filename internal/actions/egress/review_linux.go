@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
@@ -74,8 +75,8 @@ func (s *spool) describe() []string {
 		return nil
 	}
 	start, _ := io.ReadAll(io.LimitReader(s.reader(), maxShown))
-	if text := string(start); s.size <= maxShown && utf8.ValidString(text) && !strings.Contains(text, "\x00") {
-		return []string{"body: " + text}
+	if s.size <= maxShown && safetext.IsText(start) {
+		return []string{"body: " + string(start)}
 	}
 	return []string{fmt.Sprintf("body: %d bytes, too long to show or not text", s.size)}
 }

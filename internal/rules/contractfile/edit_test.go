@@ -39,7 +39,7 @@ func TestAddAllowKeepsTheRest(t *testing.T) {
 			func(s string) string { return strings.TrimSuffix(s, "\n") },
 			func(s string) string { return "\uFEFF" + strings.ReplaceAll(s, "\n", "\r\n") },
 			func(s string) string { return encodeUTF16("\uFEFF"+s, binary.BigEndian) },
-			func(s string) string { return encodeUTF16(s, binary.LittleEndian) },
+			func(s string) string { return encodeUTF16("\uFEFF"+s, binary.LittleEndian) },
 		} {
 			before, want := form(without("«", "»")), form(without("‹", "›"))
 			got, err := AddAllow([]byte(before), "b.test")

@@ -149,7 +149,7 @@ func TestEncodingAndLocationLeaveTheDigest(t *testing.T) {
 	crlf := strings.ReplaceAll(sample, "\n", "\r\n")
 	for i, text := range []string{
 		crlf, "\uFEFF" + sample, strings.ReplaceAll(sample, "\n", "\r"), strings.TrimSuffix(sample, "\n"),
-		encodeUTF16("\uFEFF"+crlf, binary.LittleEndian), encodeUTF16("\uFEFF"+sample, binary.BigEndian), encodeUTF16(sample, binary.LittleEndian),
+		encodeUTF16("\uFEFF"+crlf, binary.LittleEndian), encodeUTF16("\uFEFF"+sample, binary.BigEndian),
 	} {
 		home := t.TempDir()
 		if got := mustLoad(t, write(t, home, "copy.yaml", text), home).Digest(); got != want {

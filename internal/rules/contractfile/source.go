@@ -100,6 +100,8 @@ func checkRune(r rune, indent, separator bool) *contract.Error {
 		return problem("the text is not valid UTF-8", saveAsUTF8)
 	case unicode.IsSpace(r) && r != ' ' && (indent || separator):
 		return problem(fmt.Sprintf("the unusual space %U stands where YAML needs an ordinary one", r), "type the space again")
+	case r == 0:
+		return problem("the file has a zero byte, as UTF-32 has, and UTF-16 without a byte order mark", saveAsUTF8)
 	case unicode.IsControl(r), 0x2028 <= r && r <= 0x202e, 0x2066 <= r && r <= 0x2069, r == 0x200b, r == 0xfeff:
 		return problem(fmt.Sprintf("the invisible character %U is not allowed", r), "delete it")
 	}

@@ -83,5 +83,5 @@ func read(path string) string {
 	defer file.Close()
 	data, _ := io.ReadAll(io.LimitReader(file, maxRead))
 	text, _ := textenc.Text(data) // what is no text says nothing
-	return strings.TrimPrefix(text, "\uFEFF")
+	return text
 }

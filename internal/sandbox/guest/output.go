@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/cordon-run/cordon/internal/base/safetext"
 )
 
 // maxOutput is how many bytes one call returns, apart from notes.
@@ -48,21 +48,12 @@ func Cut(output []byte) []byte {
 	return c.take()
 }
 
-// Text makes bytes from a sandbox safe to show: what is not UTF-8, and
-// control characters other than tabs and line ends, become \xNN.
+// Text makes bytes from a sandbox safe to show. It keeps tabs and line ends, and the
+// invisible characters that ordinary files have: in emoji, in words and as a byte order mark.
 func Text(raw []byte) string {
-	var text strings.Builder
-	for len(raw) > 0 {
-		r, size := utf8.DecodeRune(raw)
-		plain := r == '\n' || r == '\t' || r == '\r' && len(raw) > 1 && raw[1] == '\n'
-		if r == utf8.RuneError && size == 1 || unicode.IsControl(r) && !plain {
-			for _, b := range raw[:size] {
-				fmt.Fprintf(&text, `\x%02x`, b)
-			}
-		} else {
-			text.Write(raw[:size])
-		}
-		raw = raw[size:]
+	lines := strings.Split(string(raw), "\r\n")
+	for i, line := range lines {
+		lines[i] = safetext.Text(line, "\n\t\u200c\u200d\ufe0e\ufe0f\ufeff")
 	}
-	return text.String()
+	return strings.Join(lines, "\r\n")
 }

@@ -1,12 +1,11 @@
 package layout
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
@@ -17,7 +16,7 @@ const removed = "cordon-removed"
 // the secret that has the setting's name if there is one. It reports false for what is not text,
 // in which it could find none.
 func withoutCredentials(name string, data []byte, placeholders map[string]string) ([]byte, bool) {
-	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	if !safetext.IsText(data) {
 		return nil, false
 	}
 	held := slices.Collect(maps.Values(placeholders))

@@ -89,7 +89,7 @@ func needShell(t *testing.T) {
 
 func TestValues(t *testing.T) {
 	for raw, want := range map[string]string{
-		"\ufeff abcdef\r\n": "abcdef", "\xff\xfea\x00b\x00c\x00d\x00e\x00f\x00\r\x00\n\x00": "abcdef", "\x00a\x00b\x00c\x00d\x00e\x00f": "abcdef",
+		"\ufeff abcdef\r\n": "abcdef", "\xff\xfea\x00b\x00c\x00d\x00e\x00f\x00\r\x00\n\x00": "abcdef", "\x00a\x00b\x00c\x00d\x00e\x00f": "",
 		"abcde": "", " \n": "", "abcdef\nghi": "", "abc\x1bdef": "",
 		strings.Repeat("a", maxLength): strings.Repeat("a", maxLength), strings.Repeat("a", maxLength+1): "",
 	} {

@@ -38,7 +38,7 @@ func (o Options) readSetting(from contract.SecretSource) ([]byte, *stamp, error)
 		return nil, nil, err
 	}
 	var value any
-	if text, err := textenc.Text(raw); err != nil || json.Unmarshal([]byte(strings.TrimPrefix(text, "\uFEFF")), &value) != nil { // its error may quote the file
+	if text, err := textenc.Text(raw); err != nil || json.Unmarshal([]byte(text), &value) != nil { // its error may quote the file
 		return nil, nil, errors.New("the file is not JSON")
 	}
 	for name := range strings.SplitSeq(key, ".") {

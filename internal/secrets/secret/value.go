@@ -37,7 +37,7 @@ func companion(text string) value { return value{&text, newPlaceholder(len(text)
 // parseValue takes off what editors and shells put around a value.
 func parseValue(raw []byte) (string, error) {
 	text, err := textenc.Text(raw)
-	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	text = strings.TrimSpace(text)
 	switch {
 	case len(raw) > maxRaw || len(text) > maxLength:
 		return "", errTooLong

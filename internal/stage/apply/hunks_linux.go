@@ -6,6 +6,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 )
@@ -52,7 +53,7 @@ func HunksOf(w *stage.Changeset, c *stage.Entry) (base string, hunks []*udiff.Hu
 	var texts [2]string
 	for i, n := range []stage.Node{c.Base, c.New} {
 		data, err := w.Read(n, stage.MaxTextSize)
-		if n.Exists() && (err != nil || !stage.IsText(data)) || c.Conceal || w.Of.IsHidden(c.Path) {
+		if n.Exists() && (err != nil || !safetext.IsText(data)) || c.Conceal || w.Of.IsHidden(c.Path) {
 			return "", nil
 		}
 		texts[i] = string(data)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/content"
@@ -290,7 +291,7 @@ func (p patcher) blobSide(r *stage.Repo, file gitdata.File) gitdata.Side {
 		side.Text = "Subproject commit " + file.ID + "\n"
 	} else if file.ID != "" {
 		data, err := p.HistoryFor(r).Content(file.ID)
-		side.Size, side.Text, side.IsText = int64(len(data)), string(data), err == nil && len(data) <= stage.MaxTextSize && stage.IsText(data)
+		side.Size, side.Text, side.IsText = int64(len(data)), string(data), err == nil && len(data) <= stage.MaxTextSize && safetext.IsText(data)
 	}
 	return side
 }

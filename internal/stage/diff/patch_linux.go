@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
@@ -97,7 +98,7 @@ func (p patcher) side(path string, n stage.Node) (side gitdata.Side, done func()
 	}
 	_, err = io.Copy(to, io.NewSectionReader(content, 0, n.Size))
 	side.ID, side.Content = hex.EncodeToString(id.Sum(nil)), io.NewSectionReader(content, 0, n.Size)
-	side.Text, side.IsText = text.String(), n.Size <= stage.MaxTextSize && stage.IsText(text.Bytes())
+	side.Text, side.IsText = text.String(), n.Size <= stage.MaxTextSize && safetext.IsText(text.Bytes())
 	return side, done, err
 }
 

@@ -43,7 +43,7 @@ func savedToUTF8(raw []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("it is %w; save it as UTF-8", err)
 	}
-	return []byte(strings.TrimPrefix(text, "\uFEFF")), nil
+	return []byte(text), nil
 }
 
 // ParseKeyFile reads a reviewer's key.

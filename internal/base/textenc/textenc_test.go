@@ -4,9 +4,9 @@ import "testing"
 
 func TestTextAndBack(t *testing.T) {
 	for raw, want := range map[string]string{
-		"": "", "a": "a", "aé": "aé", "\xef\xbb\xbfa": "\uFEFFa",
-		"a\x00\xe9\x00": "aé", "\x00a\x00\xe9": "aé",
-		"\xff\xfea\x00=\xd8\x00\xde": "\uFEFFa😀", "\xfe\xff\x00a\xd8=\xde\x00": "\uFEFFa😀",
+		"": "", "a": "a", "aé": "aé", "\xef\xbb\xbfa": "a",
+		"a\x00b\x00": "a\x00b\x00", "\x00a\xe9": "\x00a\xe9",
+		"\xff\xfea\x00=\xd8\x00\xde": "a😀", "\xfe\xff\x00a\xd8=\xde\x00": "a😀",
 	} {
 		if got, err := Text([]byte(raw)); got != want || err != nil {
 			t.Errorf("%q reads as %q, %v", raw, got, err)
@@ -19,8 +19,7 @@ func TestTextAndBack(t *testing.T) {
 
 func TestWhatIsNotText(t *testing.T) {
 	for raw, want := range map[string]string{
-		"\xff\xfe\x00\x00a\x00\x00\x00": "UTF-32 or not text", "\x00\x00\x00a": "UTF-32 or not text",
-		"a\x00b": "damaged UTF-16", "a\x00=\xd8": "damaged UTF-16",
+		"\xff\xfea\x00b": "damaged UTF-16", "\xff\xfea\x00=\xd8": "damaged UTF-16",
 	} {
 		if _, err := Text([]byte(raw)); err == nil || err.Error() != want {
 			t.Errorf("%q gives %v", raw, err)

@@ -5,6 +5,7 @@
 package safetext
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 	"strings"
@@ -20,7 +21,7 @@ func Hides(r rune) bool {
 }
 
 // Pieces yields any bytes as stretches of text and as escapes, with true for
-// an escape. The ASCII control characters in kept stay as they are.
+// an escape. The characters in kept stay as they are.
 func Pieces(text, kept string) iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
 		from := 0
@@ -28,15 +29,15 @@ func Pieces(text, kept string) iter.Seq2[string, bool] {
 			r, size := utf8.DecodeRuneInString(text[at:])
 			var escape string
 			switch {
-			case r == utf8.RuneError && size == 1, r < utf8.RuneSelf && Hides(r) && !strings.ContainsRune(kept, r):
-				escape = fmt.Sprintf(`\x%02x`, text[at])
-			case r > 0xffff && Hides(r):
-				escape = fmt.Sprintf(`\U%08x`, r)
-			case r >= utf8.RuneSelf && Hides(r):
-				escape = fmt.Sprintf(`\u%04x`, r)
-			default:
+			case (r != utf8.RuneError || size > 1) && (!Hides(r) || strings.ContainsRune(kept, r)):
 				at += size
 				continue
+			case size == 1:
+				escape = fmt.Sprintf(`\x%02x`, text[at])
+			case r > 0xffff:
+				escape = fmt.Sprintf(`\U%08x`, r)
+			default:
+				escape = fmt.Sprintf(`\u%04x`, r)
 			}
 			if !yield(text[from:at], false) || !yield(escape, true) {
 				return
@@ -56,6 +57,9 @@ func Text(text, kept string) string {
 	}
 	return out.String()
 }
+
+// IsText reports whether data is UTF-8 with no zero byte.
+func IsText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
 
 // Count spells a number with its noun.
 func Count(n int, noun string) string {
