@@ -283,7 +283,8 @@ func TestRecordsFitTheirSchemas(t *testing.T) {
 			var record map[string]any
 			must(0, json.Unmarshal(must(os.ReadFile(filepath.Join(r.dir, k.schemaFile()))), &schema))
 			must(0, yaml.Unmarshal(must(os.ReadFile(filepath.Join(dir, k.file()))), &record))
-			must(0, json.Unmarshal(must(json.Marshal(record)), &record)) // for its types
+			asJSON := strings.ReplaceAll(string(must(json.Marshal(record))), `T00:00:00Z"`, `"`) // the YAML library reads a date as a time
+			must(0, json.Unmarshal([]byte(asJSON), &record))
 			resolved := must(schema.Resolve(nil))
 			if err := resolved.Validate(record); err != nil {
 				t.Error(k.name, err)

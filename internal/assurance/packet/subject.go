@@ -42,7 +42,8 @@ type Binding struct {
 // terms is a resolved contract.
 type terms object
 
-func parseTerms(resolved string) (t terms, err error) {
+func parseTerms(resolved string) (terms, error) {
+	var t object // decoded as terms, the inner mappings would be terms too
 	if err := yaml.Unmarshal([]byte(resolved), &t); err != nil {
 		return nil, fmt.Errorf("read the resolved contract: %w", err)
 	}
