@@ -163,7 +163,8 @@ analyzers:
 	s := u.catalogStore()
 	signed, err := s.Attachment(detail["inference"].(string))
 	must(t, err)
-	inference, err := proof.OpenInference(signed, s.PublicKey())
+	var inference proof.Inference
+	_, err = proof.Open(signed, proof.InferenceType, &inference, s.PublicKey())
 	must(t, err)
 	if detail["class"] != "work" || detail["executable_digest"] != u.catalogDigestOf("sh") || inference.Run != u.shown("last").ID ||
 		inference.CatalogDigest != detail["catalog"] || u.shown(inference.Preflight).State != "discarded" {

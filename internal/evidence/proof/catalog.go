@@ -53,14 +53,6 @@ func SignInference(key ed25519.PrivateKey, i Inference) ([]byte, error) {
 	return Sign(key, InferenceType, []Subject{{"command", i.CommandDigest}}, i)
 }
 
-// OpenInference returns the inference if one of keys signed it.
-func OpenInference(envelope []byte, keys ...ed25519.PublicKey) (i Inference, err error) {
-	if _, err := Open(envelope, InferenceType, &i, keys...); err != nil {
-		return Inference{}, err
-	}
-	return i, nil
-}
-
 // CommandDigest returns the digest of a command's words, each followed by a NUL.
 func CommandDigest(command []string) string { return Digest(EncodeCommand(command)) }
 

@@ -24,9 +24,6 @@ type Draft struct {
 // A DraftRule is an entry of network.allow with a comment, or the comment alone.
 type DraftRule struct{ Spec, Comment string }
 
-// Starter returns a commented contract that allows no more than Default.
-func Starter(name string) []byte { return Draft{}.Text(name) }
-
 // Text returns the draft as a commented contract. A name that a contract cannot have is replaced.
 func (d Draft) Text(name string) []byte {
 	if !IsName(name) {

@@ -52,7 +52,7 @@ func TestAddAllowKeepsTheRest(t *testing.T) {
 }
 
 func TestAddAllowToTheStarter(t *testing.T) {
-	for _, file := range [][]byte{contract.Starter("x"), []byte(v1 + "network: {allow: []}")} {
+	for _, file := range [][]byte{contract.Draft{}.Text("x"), []byte(v1 + "network: {allow: []}")} {
 		var err error
 		for _, spec := range []string{"*.a.test", "[2001:db8::1]:80", "udp://b.test:53"} {
 			if file, err = AddAllow(file, spec); err != nil {

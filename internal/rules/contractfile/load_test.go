@@ -113,7 +113,7 @@ func TestLoadReadsEveryKey(t *testing.T) {
 }
 
 func TestEmptyFormsAllowNothing(t *testing.T) {
-	for _, text := range []string{v1, v1 + "network:\n", v1 + "network:\n  allow:\n", v1 + "network: {allow: []}", string(contract.Starter("x"))} {
+	for _, text := range []string{v1, v1 + "network:\n", v1 + "network:\n  allow:\n", v1 + "network: {allow: []}", string(contract.Draft{}.Text("x"))} {
 		c := mustLoadText(t, text)
 		equal(t, []any{c.Network, c.Files, c.Commands}, []any{contract.Network{}, contract.Default().Files, []string(nil)})
 	}
@@ -128,9 +128,9 @@ env: {"set":{A: /a:/b, "B":'x:y', C: 1:30, D: "\":z"}}`)
 
 func TestStarter(t *testing.T) {
 	for name, want := range map[string]string{"app": "app", "true": "true", "a: #b": "a: #b", "x\ncommands: [sh]": "project", "": "project"} {
-		equal(t, mustLoadText(t, string(contract.Starter(name))).Name, want)
+		equal(t, mustLoadText(t, string(contract.Draft{}.Text(name))).Name, want)
 	}
-	header, body, _ := strings.Cut(string(contract.Starter("app")), v1)
+	header, body, _ := strings.Cut(string(contract.Draft{}.Text("app")), v1)
 	uncommented := strings.NewReplacer("\n# ", "\n", "\n  # ", "\n  ", "\n    # ", "\n    ").Replace(body)
 	c := mustLoadText(t, header+v1+uncommented)
 	equal(t, []int{len(c.Network.Allow), len(c.Files.Hide), c.Limits.Processes}, []int{2, 1, 1024})

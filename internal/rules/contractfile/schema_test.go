@@ -49,7 +49,7 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 			t.Errorf("%q\nparser: %v\nschema: %v", text, byParser, bySchema)
 		}
 	}
-	for _, text := range []string{sample, shop, gated, verified, mustLoadText(t, gated).Text(), string(contract.Starter("app")), mustLoadText(t, sample).Text(), "name: a", "version: 2"} {
+	for _, text := range []string{sample, shop, gated, verified, mustLoadText(t, gated).Text(), string(contract.Draft{}.Text("app")), mustLoadText(t, sample).Text(), "name: a", "version: 2"} {
 		agree(text)
 	}
 	for _, m := range formMistakes {
