@@ -30,7 +30,7 @@ func (s *Store) MoveIn() (rows int64, err error) {
 		return 0, err
 	}
 	defer func() { _ = old.Close() }()
-	if err := statefile.Place(mark, []byte(s.Address().Name), os.Link); err != nil { // first, so that no worker enlists after the look for them
+	if err := statefile.Place(mark, []byte(s.Address().Name), os.Link); err != nil { // first, so that no worker registers after the look for them
 		return 0, err
 	}
 	err = checkIdle(old.Peers)

@@ -39,7 +39,7 @@ func machine(t *testing.T, location string) *Store {
 	return s
 }
 
-func enlist(t *testing.T, s *Store) *coord.Worker {
+func register(t *testing.T, s *Store) *coord.Worker {
 	w := must(s.Peers.Register())
 	t.Cleanup(w.Leave)
 	return w
@@ -54,7 +54,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func turnIsFree(s *Store, name string) bool {
+func lockIsFree(s *Store, name string) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
 	release, err := s.Peers.Lock(ctx, name)
@@ -84,10 +84,10 @@ func TestLostCommitsStoreEachEventOnce(t *testing.T) {
 	}
 }
 
-func TestRestartLosesNoEventTurnOrWorker(t *testing.T) {
+func TestRestartLosesNoEventLockOrWorker(t *testing.T) {
 	server := newServer(t)
 	a, b := machine(t, server.URL()), machine(t, server.URL())
-	w, _ := enlist(t, a), enlist(t, b)
+	w, _ := register(t, a), register(t, b)
 	l := must(a.CreateRun(Run{ID: "r"}))
 	keep, giveBack := must(a.Peers.Lock(t.Context(), "kept")), must(a.Peers.Lock(t.Context(), "given"))
 	defer keep()
@@ -100,8 +100,8 @@ func TestRestartLosesNoEventTurnOrWorker(t *testing.T) {
 	giveBack()
 	check(server.Start())
 
-	eventually(t, "the turn that was given back", func() bool { return turnIsFree(b, "given") })
-	equal(t, []bool{turnIsFree(b, "kept"), b.Peers.Alive(w.ID)}, []bool{false, true})
+	eventually(t, "the lock that was released", func() bool { return lockIsFree(b, "given") })
+	equal(t, []bool{lockIsFree(b, "kept"), b.Peers.Alive(w.ID)}, []bool{false, true})
 	eventually(t, "the events", func() bool { return len(events(b, "r")) == 3 })
 	equal(t, []any{events(b, "r")[1].Message, l.Err(), a.Peers.ChangeToken()}, []any{"first", nil, b.Peers.ChangeToken()})
 }
@@ -110,7 +110,7 @@ func TestPartitionedWorkerStopsBeforeItIsTakenForDead(t *testing.T) {
 	server := newServer(t)
 	relay := server.Relay(t)
 	a, b := machine(t, relay.URL), machine(t, server.URL())
-	w, other := enlist(t, a), enlist(t, b)
+	w, other := register(t, a), register(t, b)
 	defer must(a.Peers.Lock(t.Context(), "t"))()
 	holds := func() error { return a.Atomically(func(tx *Tx) error { return tx.CheckLock("t") }) }
 	check(errors.Join(holds(), other.Acknowledge(0)))
@@ -174,7 +174,7 @@ func TestMachinesShareOneKeyAndOneClockButNoTrust(t *testing.T) {
 	_, err = OpenAt(b.home, server.URL())
 	equal(t, errors.Is(err, ErrOtherKey), true)
 
-	enlist(t, a)
+	register(t, a)
 	check(pgtest.Exec(server.URL(), "UPDATE site SET version = version + 1"))
 	eventually(t, "the older version to stop", func() bool { return strings.Contains(fmt.Sprint(a.Ping()), "newer version") })
 }

@@ -73,5 +73,5 @@ func (t Tree) add(ctx context.Context, watcher *fsnotify.Watcher, dir string) er
 			return err
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // to stop watching early is no failure
 }

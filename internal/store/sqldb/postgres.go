@@ -60,7 +60,7 @@ func OpenPostgres(location string) (*Postgres, error) {
 	return db, nil
 }
 
-// A watchdog ends a session whose database has gone silent.
+// A watchdog ends the use of a connection whose database has gone silent.
 type watchdog struct {
 	ctx   context.Context
 	timer *time.Timer
