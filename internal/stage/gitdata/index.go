@@ -31,29 +31,6 @@ func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
 	})
 }
 
-// An IndexEntry is what an index stages at one path. Equal entries stage the same.
-type IndexEntry struct {
-	Link   bool // it is a symbolic link
-	Folder bool // it stands for a whole folder, as in a sparse index
-	facts  string
-}
-
-// IndexEntries reads an index and returns its entries by path.
-func IndexEntries(data []byte, f Format) (map[string]IndexEntry, Index, error) {
-	entries := map[string]IndexEntry{}
-	index, err := parseIndex(data, f, func(path, facts []byte) {
-		// A path in conflict has an entry for each side.
-		e, kind := entries[string(path)], binary.BigEndian.Uint32(facts)&0o170000
-		entries[string(path)] = IndexEntry{e.Link || kind == 0o120000, e.Folder || kind == 0o040000, digestOf(e.facts, facts)}
-	})
-	return entries, index, err
-}
-
-func digestOf(earlier string, facts []byte) string {
-	sum := sha256.Sum256(append([]byte(earlier), facts...))
-	return string(sum[:])
-}
-
 func parseIndex(data []byte, f Format, each func(path, facts []byte)) (Index, error) {
 	if len(data) < 12+int(f) || string(data[:4]) != "DIRC" {
 		return Index{}, errIndex
