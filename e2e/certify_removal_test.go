@@ -166,6 +166,7 @@ func buildWithCuts(u *user) string {
 }
 
 func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	dir := buildWithCuts(u)
 	u.write("rules.yaml", certifiedContract)

@@ -37,6 +37,7 @@ type killTrial struct {
 
 // Everything is judged by the shop's own record of what reached it and what it did.
 func TestGateUnderKills(t *testing.T) {
+	long(t)
 	t.Parallel()
 	seen := map[string]int{}
 	for done := 0; done < *kills && !t.Failed(); done += killsPerStore {

@@ -41,6 +41,7 @@ func cgroupsOf(server string, processes []string) (dirs []string) {
 }
 
 func TestAThousandSandboxesLeaveNothing(t *testing.T) {
+	long(t)
 	u := newUserWith(t, nil) // only its own user, or root, can count the server's descriptors
 	u.ok("echo text >file")
 	b := newBuilder(u, allHands+"limits: {memory: 1GiB, processes: 256}")

@@ -74,7 +74,7 @@ func (n *notes) Close() {
 type ledger struct{ *notes }
 
 func (l ledger) Has(_ context.Context, id string) (bool, error) { return l.disk[id], nil }
-func (l ledger) LinkNumber() int                                      { return 1 }
+func (l ledger) LinkNumber() int                                { return 1 }
 func (l ledger) Delete(_ context.Context, id string) error      { return l.change("delete", id) }
 func (l ledger) Create(_ context.Context, id string, _ json.RawMessage) error {
 	return l.change("create", id)

@@ -79,7 +79,7 @@ func sameForm(random *rand.Rand, value string) string {
 	only := func(alphabet string) bool { return value != "" && strings.Trim(value, alphabet) == "" }
 	size := max(len(value), leastRandom)
 	switch bare := strings.TrimRight(value, "="); {
-	case len(value) > 2 && value[:2] == "0x" && strings.Trim(value[2:], lowerHex+upperHex) == "":
+	case len(value) > 2 && value[:2] == "0x" && strings.Trim(value[2:], lowerHex+"ABCDEF") == "":
 		return "0x" + draw(random, lowerHex, max(len(value)-2, leastRandom))
 	case only(digits):
 		return "9" + draw(random, digits, size-1)
@@ -87,7 +87,7 @@ func sameForm(random *rand.Rand, value string) string {
 		return draw(random, lowerHex, size)
 	case only(upperHex):
 		return draw(random, upperHex, size)
-	case len(value) >= 32 && only(lowerHex+upperHex):
+	case len(value) >= 32 && only(lowerHex+"ABCDEF"):
 		return draw(random, lowerHex, size)
 	case len(value) == 36 && only(lowerHex+"-") && strings.Count(value, "-") == 4: // a UUID
 		h := draw(random, lowerHex, 30)

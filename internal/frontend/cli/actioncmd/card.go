@@ -64,9 +64,10 @@ func (c *card) verdicts(q *store.Question) {
 		label, text := "denied", "by "+answer.Reviewer
 		if answer.Verdict == proof.Approve {
 			label = "approved"
-			if answer.Separation == proof.SeparationNone {
+			switch answer.Separation {
+			case proof.SeparationNone:
 				text += " (nothing separated that key from the agent)"
-			} else if answer.Separation == proof.SeparationSession {
+			case proof.SeparationSession:
 				text += " (attested by the server only)"
 			}
 		}
