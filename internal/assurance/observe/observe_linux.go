@@ -156,15 +156,3 @@ func findsPlanted(site *statedir.Dir) (bool, error) {
 	found, err := explain.AuditSecrets(site, c, statedir.Place{Workspace: dir + "/work", Dir: dir + "/work"})
 	return err == nil && len(found.Exposures) > 0 && found.Conceal(string(value)) != string(value), err
 }
-
-// Drill rehearses one trigger under an approved plan, and keeps the receipt.
-func Drill(ctx context.Context, p *packet.Packet, site *statedir.Dir, trigger, plan string) error {
-	if p.Live() == nil {
-		return errNoContract
-	}
-	r, err := host.Rehearse(ctx, p.Live(), trigger)
-	if err != nil {
-		return err
-	}
-	return p.AddDrill(site.Store.SigningKey(), trigger, plan, r)
-}
