@@ -249,8 +249,6 @@ func TestCatalogDesiredState(t *testing.T) {
 		u.cordon("catalog", "status").exits(1).says(code)
 		u.catalogRefuses(code, u.run("echo ran"))
 	}
-	u.ok("rm -r ~/state/catalog")
-	u.cordon("catalog", "status").exits(1).says("removed")
 }
 
 func TestCatalogExpiresWhileInstalled(t *testing.T) {
@@ -274,8 +272,12 @@ func TestCatalogOfTheMachineWins(t *testing.T) {
 		umask 077; cordon catalog install --machine "$0" --key ~/org/key.pub >/dev/null
 		stat -c %a /etc/cordon /etc/cordon/catalog /etc/cordon/catalog/*
 		cordon check 2>&1 | grep -o 'the class .*'
-		for path in /etc/cordon /etc/cordon/catalog/*; do
+		for path in /etc/cordon /etc/cordon/catalog/* /etc/cordon-catalog.json; do
 			cordon catalog status >/dev/null
 			chmod g+w $path; cordon run -- true 2>&1 | grep -o CATALOG_DAMAGED; chmod g-w $path
-		done`, signed)).prints("the class read\n755\n755\n644\n644\nthe class work" + strings.Repeat("\nCATALOG_DAMAGED", 3))
+		done
+		rm -r /etc/cordon; cordon run -- true 2>&1 | grep -o CATALOG_MISSING
+		cordon catalog uninstall --machine
+		cordon check 2>&1 | grep -o 'the class .*'`, signed)).prints("the class read\n755\n755\n644\n644\nthe class work" + strings.Repeat("\nCATALOG_DAMAGED", 4) +
+		"\nCATALOG_MISSING\nuninstalled the machine's catalog\nthe class read")
 }

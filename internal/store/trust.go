@@ -4,6 +4,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -41,4 +43,19 @@ func (s *Store) Trusted(path string) (digest, text string, ok bool, err error) {
 		return "", "", false, fmt.Errorf("look up trust in %s: %w", path, err)
 	}
 	return digest, proof.Unescape(text), true, nil
+}
+
+// TrustedPaths lists, in order, the paths for which Trust was called in this state folder.
+func (s *Store) TrustedPaths() (paths []string, err error) {
+	err = s.db.Read(func(q sqldb.Conn) error {
+		return q.Each(func(rows *sql.Rows) (bool, error) {
+			var name string
+			err := rows.Scan(&name)
+			if path, ours := strings.CutPrefix(name, s.host); ours && filepath.IsAbs(path) {
+				paths = append(paths, proof.Unescape(path))
+			}
+			return true, err
+		}, `SELECT path FROM trust ORDER BY path`)
+	})
+	return paths, err
 }

@@ -19,6 +19,8 @@ type CatalogHead struct {
 	Classes      map[string]CatalogClass `json:"classes"`
 	Source       string                  `json:"source"`
 	Files        map[string]string       `json:"files,omitempty"`
+	// Rotations are signed Rotations, oldest first, that lead to the key which signs the catalog.
+	Rotations []string `json:"rotations,omitempty"`
 }
 
 // A CatalogClass is the contract of one class of operation.

@@ -60,7 +60,7 @@ func publicPartOf(e *Event) publicPart {
 	case KindCatalog:
 		return publicPart{resource: true, detail: []string{
 			"catalog", "organisation", "organisation_key", "version", "class", "class_contract_digest", "uid", "executable_digest",
-			"parent_digest", "inference", "scope", "widenings", "attachments",
+			"parent_digest", "inference", "scope", "widenings", "sandbox", "retired_key", "attachments",
 		}}
 	case KindPause, KindResume, KindRevoke, KindRenew: // an operator gives the reason for the record
 		return publicPart{resource: true, message: true, detail: []string{"run", "expires"}}

@@ -43,6 +43,7 @@ func (r *reading) contracts(concealed bool) error {
 		if err != nil {
 			return err
 		}
+		r.demands = append(r.demands, demand{"the contract", string(text), r.ContractDigest})
 	} else if len(r.Contracts) == 0 {
 		r.claim("No contract was served to it, so it did nothing through Cordon.")
 	}
@@ -98,32 +99,30 @@ func (r *reading) catalog() error {
 	if err != nil {
 		return err
 	}
-	var (
-		head   proof.CatalogHead
-		signer ed25519.PublicKey
-	)
-	e, err := proof.ParseEnvelope(raw)
-	if keys := r.trusted(proof.RoleOrganisation, s.Organisation); err == nil && len(keys) > 0 {
-		signer, err = e.Signer(keys)
-	}
-	if err == nil {
-		_, err = e.Read(proof.CatalogType, &head)
-	}
+	keys := r.trusted(proof.RoleOrganisation, s.Organisation)
+	head, lineage, err := openCatalog(raw, keys)
 	class, listed := head.Classes[s.Class]
 	switch {
 	case err != nil:
 		return broken("catalog", "the organisation's signature: %v", err)
 	case head.Organisation != s.Organisation || head.Version != s.Version:
 		return broken("catalog", "its organisation or version is not the one in the log")
-	case !listed || class.ContractDigest != s.ClassContractDigest:
+	case !listed || class.ContractDigest != s.ClassContractDigest || proof.Digest([]byte(class.ContractText)) != class.ContractDigest:
 		return broken("catalog", "it has no class %.80q with the contract that the log names", s.Class)
 	case !r.Started.Before(head.Expires):
 		return broken("catalog", "it had expired when the run started, since %s", head.Expires.Format(time.RFC3339))
 	}
-	r.claim("Version %d of a catalog, unexpired at the start, gave uid %d and the executable %s the class %q, whose contract is %s.",
-		s.Version, s.UID, s.ExecutableDigest, s.Class, s.ClassContractDigest)
-	if signer != nil {
-		r.claim("The organisation key %q signed that catalog, as %q.", r.Trust.Name(proof.RoleOrganisation, signer), s.Organisation)
+	r.demands = append(r.demands, demand{"the class " + s.Class, class.ContractText, class.ContractDigest})
+	caller := "the executable " + s.ExecutableDigest
+	if s.Sandbox && proof.IsDigest(s.ExecutableDigest) {
+		caller = "this disposable sandbox, which a run of " + caller + " opened,"
+	} else if s.Sandbox {
+		caller = "this disposable sandbox"
+	}
+	r.claim("Version %d of a catalog, unexpired at the start, gave uid %d and %s the class %q, whose contract is %s.",
+		s.Version, s.UID, caller, s.Class, s.ClassContractDigest)
+	if lineage != nil {
+		r.describeCatalogSigner(lineage, keys, s.Organisation)
 	} else {
 		r.disclaim("That %q signed the catalog: no organisation key was passed in.", s.Organisation)
 	}
@@ -131,6 +130,34 @@ func (r *reading) catalog() error {
 		r.disclaim("That the run's contract is within its class's: the two differ, and only the host checked that the run's is narrower.")
 	}
 	return r.inference(s)
+}
+
+// openCatalog checks no signature, and returns no lineage, if there are no keys.
+func openCatalog(raw []byte, keys []ed25519.PublicKey) (head proof.CatalogHead, lineage []ed25519.PublicKey, err error) {
+	if len(keys) > 0 {
+		return proof.OpenCatalog(raw, keys...)
+	}
+	e, err := proof.ParseEnvelope(raw)
+	if err == nil {
+		_, err = e.Read(proof.CatalogType, &head)
+	}
+	return head, nil, err
+}
+
+// describeCatalogSigner names the newest key of a catalog's lineage that is trusted.
+func (r *reading) describeCatalogSigner(lineage, trusted []ed25519.PublicKey, organisation string) {
+	signer := lineage[len(lineage)-1]
+	for _, key := range slices.Backward(lineage) {
+		name := r.Trust.Name(proof.RoleOrganisation, key)
+		if !proof.HasKey(trusted, key) {
+			continue
+		} else if key.Equal(signer) {
+			r.claim("The organisation key %q signed that catalog, as %q.", name, organisation)
+		} else {
+			r.claim("The organisation key %q was rotated to %s, which signed that catalog, as %q.", name, proof.KeyID(signer), organisation)
+		}
+		return
+	}
 }
 
 func (r *reading) inference(s *Selection) error {
@@ -186,6 +213,7 @@ func (r *reading) receipts() error {
 		if len(receipt.Reasons) == 0 {
 			receipt.Reasons = r.disclosed.reasons[v.Receipt]
 		}
+		r.opened[v.Receipt] = receipt
 		r.describeReceipt(receipt, by)
 		if by == "" {
 			r.unchecked = append(r.unchecked, v.Verifier)
@@ -211,7 +239,7 @@ func (r *reading) openReceipt(raw []byte, v Verdict) (receipt proof.Receipt, by 
 	if err != nil || len(keys) == 0 {
 		return receipt, "", err
 	}
-	if !slices.ContainsFunc(keys, func(k ed25519.PublicKey) bool { return k.Equal(key) }) {
+	if !proof.HasKey(keys, key) {
 		return receipt, "", fmt.Errorf("its signer, %s, is not that verifier's key in the trust file", proof.KeyID(key))
 	}
 	return receipt, fmt.Sprintf("the verifier key %q", r.Trust.Name(proof.RoleVerifier, key)), nil

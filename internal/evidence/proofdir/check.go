@@ -79,9 +79,11 @@ type reading struct {
 	signer    ed25519.PublicKey
 	signed    proof.Envelope
 	disclosed disclosed
-	unchecked []string           // verifiers whose keys were not passed in
-	digest    string             // of the statement's file
-	earlier   []proof.Checkpoint // that the log must extend
+	demands   []demand                 // the contracts that say which verifiers must accept
+	unchecked []string                 // verifiers whose keys were not passed in
+	opened    map[string]proof.Receipt // by digest
+	digest    string                   // of the statement's file
+	earlier   []proof.Checkpoint       // that the log must extend
 }
 
 // Verify checks the proof of a run or a period. Apart from ErrNeedsRun, an
@@ -105,7 +107,7 @@ func Verify(fsys fs.FS, o Options) (*Report, error) {
 }
 
 func startReading(fsys fs.FS, o Options) (*reading, error) {
-	r := &reading{Options: o, files: files{fsys, map[string]string{}}, Report: new(Report), hosts: o.Trust.Keys(proof.RoleHost)}
+	r := &reading{Options: o, files: files{fsys, map[string]string{}}, Report: new(Report), opened: map[string]proof.Receipt{}, hosts: o.Trust.Keys(proof.RoleHost)}
 	if o.Key != nil {
 		r.hosts = append(r.hosts, o.Key)
 	}
@@ -265,7 +267,7 @@ func (r *reading) run() error {
 	if err := r.reviews(t.reviews, p.Reviews); err != nil {
 		return err
 	}
-	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.patch, r.content} {
+	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.patch, r.requiredVerifiers, r.content} {
 		if err := step(); err != nil {
 			return err
 		}

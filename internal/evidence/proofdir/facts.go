@@ -118,6 +118,7 @@ type Selection struct {
 	UID                 int64  `json:"uid"`
 	ExecutableDigest    string `json:"executable_digest"`
 	Inference           string `json:"inference,omitempty"`
+	Sandbox             bool   `json:"sandbox,omitempty"` // the run is a disposable sandbox that the caller opened
 }
 
 // A Protection says how one guard was enforced, or that it was not.

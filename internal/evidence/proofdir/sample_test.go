@@ -2,6 +2,7 @@ package proofdir
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ed25519"
 	"errors"
 	"io"
@@ -34,11 +35,12 @@ func fullTrust() proof.Trust {
 // A sample is a run with every part that a proof can have. Its hooks let a
 // test have the host seal something that the protocol forbids.
 type sample struct {
-	id        string
-	head      func(*proof.CatalogHead)
-	inference func(*proof.Inference)
-	receipt   func(*proof.Receipt)
-	events    func([]proof.Event) []proof.Event
+	id              string
+	contract, class string // their texts, if not sampleContract
+	head            func(*proof.CatalogHead)
+	inference       func(*proof.Inference)
+	receipt         func(*proof.Receipt)
+	events          func([]proof.Event) []proof.Event
 }
 
 func hook[T any](f func(*T), value T) T {
@@ -52,12 +54,14 @@ func (s sample) source() RunSource {
 	if s.id == "" {
 		s.id = "0123456789ab"
 	}
+	s.contract, s.class = cmp.Or(s.contract, sampleContract), cmp.Or(s.class, s.contract, sampleContract)
+	class := proof.Digest([]byte(s.class))
 	stored := map[string][]byte{}
 	attach := func(data []byte) string { stored[proof.Digest(data)] = data; return proof.Digest(data) }
-	contract, program, result := proof.Digest([]byte(sampleContract)), proof.Digest([]byte("make")), attach(proof.EncodeManifest(sampleEntries))
+	contract, program, result := proof.Digest([]byte(s.contract)), proof.Digest([]byte("make")), attach(proof.EncodeManifest(sampleEntries))
 	catalog := attach(must(proof.Sign(orgSeed.Key(), proof.CatalogType, []proof.Subject{{Name: "catalog", Digest: proof.Digest(nil)}}, hook(s.head, proof.CatalogHead{
 		Organisation: "Acme", Version: 7, Expires: testTime.Add(time.Hour).UTC(),
-		Classes: map[string]proof.CatalogClass{"report": {ContractDigest: contract, ContractText: sampleContract}}}))))
+		Classes: map[string]proof.CatalogClass{"report": {ContractDigest: class, ContractText: s.class}}}))))
 	inference := attach(must(proof.SignInference(testSeed.Key(), hook(s.inference, proof.Inference{Run: s.id, Analyzer: "rules", AnalyzerDigest: proof.Digest(nil),
 		CatalogDigest: catalog, CommandDigest: proof.CommandDigest(sampleCommand), ExecutableDigest: program, Candidates: []proof.Candidate{{Class: "report", Confidence: 0.9}}, Time: testTime}))))
 	type detail = map[string]any
@@ -65,7 +69,7 @@ func (s sample) source() RunSource {
 		{Kind: proof.KindStart, Actor: "ann", ContractDigest: contract, Detail: detail{"run": s.id, "workspace": "/w", "program": "make",
 			"command_digest": proof.CommandDigest(sampleCommand), "labels": detail{"job": "7\xff"}, "base_commit": strings.Repeat("ab", 20)}},
 		{Kind: "protections", Detail: detail{"protections": []Protection{{"files", "Landlock", "enforced"}, {"memory", "none", "waived"}}}},
-		{Kind: proof.KindCatalog, Detail: detail{"catalog": catalog, "version": 7, "organisation": "Acme", "class": "report", "class_contract_digest": contract,
+		{Kind: proof.KindCatalog, Detail: detail{"catalog": catalog, "version": 7, "organisation": "Acme", "class": "report", "class_contract_digest": class,
 			"uid": 1000, "executable_digest": program, "inference": inference, "attachments": []string{catalog, inference}}},
 		{Kind: proof.KindAction, Action: "a1", Type: "request", Resource: "GET https://a.test:443/x", Decision: "allow"},
 		{Kind: proof.KindAction, Action: "a2", Type: "request", Resource: "GET https://a.test:443/y", Decision: "allow"},
@@ -92,7 +96,7 @@ func (s sample) source() RunSource {
 	if s.events != nil {
 		events = s.events(events)
 	}
-	return RunSource{LogSource: sealed(proof.RunOrigin(s.id), events), ID: s.id, Contract: sampleContract, Command: sampleCommand,
+	return RunSource{LogSource: sealed(proof.RunOrigin(s.id), events), ID: s.id, Contract: s.contract, Command: sampleCommand,
 		Attachment: func(digest string) ([]byte, error) { return stored[digest], nil }}
 }
 

@@ -9,6 +9,9 @@ import (
 // Any, in a field of a Caller, matches every value.
 const Any = "any"
 
+// Sandboxes stands for the executable where there is no command: in the disposable sandboxes of serve and mcp.
+const Sandboxes = "sandboxes"
+
 // A Caller says which classes are open to whom. No two in a catalog match the same run.
 type Caller struct {
 	UID string
@@ -25,6 +28,11 @@ func (c Caller) String() string {
 		s += ", parent " + c.Parent
 	}
 	return s
+}
+
+// OpensSandboxes reports whether the entry admits the disposable sandboxes of serve and mcp.
+func (c Caller) OpensSandboxes() bool {
+	return c.Analyzer == "" && (c.Executable == Any || c.Executable == Sandboxes)
 }
 
 func (c Caller) covers(o Caller) bool {
@@ -84,4 +92,17 @@ func (c *Catalog) Pick(caller Caller, asked string) (string, error) {
 		return "", refuse(Unapproved, "the class %s is not approved for this caller, who may use: %s", asked, approved)
 	}
 	return asked, nil
+}
+
+// AdmitSandbox refuses unless a caller may open a disposable sandbox of a class. Where the executable is
+// Sandboxes, no analyzer has chosen the class, so an entry that needs one does not count.
+func (c *Catalog) AdmitSandbox(uid int, executable, parent, class string) error {
+	caller, err := c.Match(uid, executable, parent)
+	if err != nil {
+		return err
+	} else if executable == Sandboxes && !caller.OpensSandboxes() {
+		return refuse(Unapproved, "the analyzer %s chooses this caller's class, and a sandbox has no command to show it", caller.Analyzer)
+	}
+	_, err = c.Pick(caller, class)
+	return err
 }

@@ -35,6 +35,8 @@ type Catalog struct {
 	Envelope []byte
 	Digest   string
 	Key      ed25519.PublicKey
+	// Retired lists the keys that Key took over from, oldest first. Each has vouched for the next.
+	Retired []ed25519.PublicKey
 
 	files map[string]string // each class's contract file, as the catalog names it
 	head  proof.CatalogHead
@@ -73,6 +75,9 @@ func Sign(path, home string, key ed25519.PrivateKey) (*Catalog, error) {
 			head.Files[class+":"+name] = text
 		}
 	}
+	if head.Rotations, err = c.readRotations(filepath.Dir(path), key.Public().(ed25519.PublicKey)); err != nil {
+		return nil, err
+	}
 	envelope, err := proof.Sign(key, proof.CatalogType, []proof.Subject{{Name: "catalog", Digest: proof.Digest([]byte(source))}}, head)
 	if err != nil {
 		return nil, err
@@ -83,10 +88,9 @@ func Sign(path, home string, key ed25519.PrivateKey) (*Catalog, error) {
 	return c, c.Check(home)
 }
 
-// Open reads a catalog that one of keys signed. It does not look at the time.
+// Open reads a catalog that one of keys signed, or a key to which one of them was rotated. It does not look at the time.
 func Open(envelope []byte, keys ...ed25519.PublicKey) (*Catalog, error) {
-	var head proof.CatalogHead
-	signer, err := proof.Open(envelope, proof.CatalogType, &head, keys...)
+	head, lineage, err := proof.OpenCatalog(envelope, keys...)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +101,8 @@ func Open(envelope []byte, keys ...ed25519.PublicKey) (*Catalog, error) {
 	if c.Organisation != head.Organisation || c.Version != head.Version || !c.Expires.Equal(head.Expires) || len(c.files) != len(head.Classes) {
 		return nil, refuse(Damaged, "the catalog's summary differs from its source")
 	}
-	c.head, c.Envelope, c.Digest, c.Key = head, envelope, proof.Digest(envelope), signer
+	c.head, c.Envelope, c.Digest = head, envelope, proof.Digest(envelope)
+	c.Retired, c.Key = lineage[:len(lineage)-1], lineage[len(lineage)-1]
 	return c, nil
 }
 

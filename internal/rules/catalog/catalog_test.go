@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -203,21 +204,22 @@ func TestPlanMarksWidenings(t *testing.T) {
 
 func TestOnlyRollbackGoesBack(t *testing.T) {
 	two, three, now := mustSign(t), mustSign(t, "version: 2", "version: 3"), time.Now()
-	s, err := State{}.Install(two, "key", now)
+	s, err := State{}.Install(two, now)
 	must(t, err)
-	s, err = s.Install(three, "key", now)
+	s, err = s.Install(three, now)
 	must(t, err)
+	stranger := *three
+	stranger.Key = proof.Seed{9}.Key().Public().(ed25519.PublicKey)
 	for _, m := range []struct {
 		state State
 		c     *Catalog
-		key   string
 		want  Code
 	}{
-		{s, two, "key", Older}, {s, three, "key", ""}, {s, three, "other", Untrusted}, {s.Rollback(), three, "key", ""}, {s.Rollback(), two, "key", ""},
-		{s.Rollback(), mustSign(t, "version: 2", "version: 3 # again"), "key", Older}, {s.Rollback(), mustSign(t, "2099", "2098"), "key", Older},
-		{s, mustSign(t, "version: 2", "version: 4", "2099", "2001"), "key", Expired}, {s, mustSign(t, "version: 2", "version: 4", "Ltd", "Inc"), "key", Untrusted},
+		{s, two, Older}, {s, three, ""}, {s, &stranger, Untrusted}, {s.Rollback(), three, ""}, {s.Rollback(), two, ""},
+		{s.Rollback(), mustSign(t, "version: 2", "version: 3 # again"), Older}, {s.Rollback(), mustSign(t, "2099", "2098"), Older},
+		{s, mustSign(t, "version: 2", "version: 4", "2099", "2001"), Expired}, {s, mustSign(t, "version: 2", "version: 4", "Ltd", "Inc"), Untrusted},
 	} {
-		if next, err := m.state.Install(m.c, m.key, now); code(err) != m.want || next.Highest != three.Revision() {
+		if next, err := m.state.Install(m.c, now); code(err) != m.want || next.Highest != three.Revision() {
 			t.Errorf("%+v with version %d: %v", m.state, m.c.Version, err)
 		}
 	}

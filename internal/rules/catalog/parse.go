@@ -22,7 +22,7 @@ const (
 
 func parse(file, source string) (*Catalog, error) {
 	root := contractfile.ParseDocument(file, source)
-	root.Keys("organisation", "version", "expires", "classes", "callers", "analyzers", "verifiers", "destinations", "production")
+	root.Keys("organisation", "version", "expires", "classes", "callers", "analyzers", "verifiers", "destinations", "production", "rotations")
 	c := &Catalog{root: root, files: map[string]string{}, Analyzers: map[string]Analyzer{}}
 	name := root.Get("organisation")
 	c.Organisation = name.Text()
@@ -53,6 +53,7 @@ func parse(file, source string) (*Catalog, error) {
 		c.Destinations = append(c.Destinations, path.Clean(to))
 	}
 	c.Production = parseProduction(root.Get("production"))
+	texts(root.Get("rotations"))
 	return c, root.Err()
 }
 
@@ -62,7 +63,9 @@ func (c *Catalog) parseCaller(v contractfile.Value) Caller {
 	if uid := v.Get("uid"); uid.Text() != Any {
 		caller.UID = strconv.FormatInt(whole(uid, 0, 1<<32-2), 10)
 	}
-	if executable := v.Get("executable"); executable.Text() != Any {
+	if executable := v.Get("executable"); executable.Text() == Any || executable.Text() == Sandboxes {
+		caller.Executable = executable.Text()
+	} else {
 		caller.Executable = digest(executable)
 	}
 	if parent := v.Get("parent"); parent.Given() && parent.Text() != Any {
@@ -78,6 +81,7 @@ func (c *Catalog) parseCaller(v contractfile.Value) Caller {
 		caller.Analyzer = analyzer.Text()
 		_, known := c.Analyzers[caller.Analyzer]
 		analyzer.Require(known, "is not under analyzers", "define it there, or remove the key")
+		analyzer.Require(caller.Executable != Sandboxes, "has no command to look at where the executable is "+Sandboxes, "remove it")
 	}
 	return caller
 }

@@ -125,3 +125,23 @@ func (p *plan) analyzers(old, next *Catalog) {
 		}
 	}
 }
+
+// Losses says which callers of old would be refused a class under next.
+func Losses(old, next *Catalog) (lines []string) {
+	for _, caller := range old.Callers {
+		i := slices.IndexFunc(next.Callers, func(o Caller) bool { return o.covers(caller) })
+		for _, class := range caller.Classes {
+			switch {
+			case next.ClassDigest(class) == "":
+				lines = append(lines, fmt.Sprintf("the class %s for %s: it is removed (%s)", class, caller, UnknownClass))
+			case i < 0:
+				lines = append(lines, fmt.Sprintf("the class %s for %s: no entry covers all of that caller (%s)", class, caller, UnknownCaller))
+			case !slices.Contains(next.Callers[i].Classes, class):
+				lines = append(lines, fmt.Sprintf("the class %s for %s: it is no longer that caller's (%s)", class, caller, Unapproved))
+			case len(caller.Classes) == 1 && len(next.Callers[i].Classes) > 1 && next.Callers[i].Analyzer == "":
+				lines = append(lines, fmt.Sprintf("runs with no --class by %s: it now has several classes (%s)", caller, Ambiguous))
+			}
+		}
+	}
+	return lines
+}

@@ -55,7 +55,9 @@ func (p *plan) production(old, next Production) {
 func (c *Catalog) Imitate() (envelope []byte, key ed25519.PublicKey, err error) {
 	key, private, err := ed25519.GenerateKey(nil)
 	if err == nil {
-		envelope, err = proof.Sign(private, proof.CatalogType, []proof.Subject{{Name: "catalog", Digest: proof.Digest([]byte(c.head.Source))}}, c.head)
+		head := c.head
+		head.Rotations = nil
+		envelope, err = proof.Sign(private, proof.CatalogType, []proof.Subject{{Name: "catalog", Digest: proof.Digest([]byte(c.head.Source))}}, head)
 	}
 	return envelope, key, err
 }

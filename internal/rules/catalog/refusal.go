@@ -8,6 +8,7 @@ type Code string
 // The reasons for which a catalog refuses.
 const (
 	Damaged        Code = "CATALOG_DAMAGED"
+	Missing        Code = "CATALOG_MISSING"
 	Expired        Code = "CATALOG_EXPIRED"
 	Older          Code = "CATALOG_OLDER"
 	Untrusted      Code = "CATALOG_UNTRUSTED"
@@ -35,10 +36,12 @@ func (r *Refusal) Hint() string {
 	switch r.Code {
 	case Damaged:
 		return "see what is wrong with: cordon catalog status"
+	case Missing:
+		return "install it again, or go on without one after: cordon catalog uninstall (as root with --machine, if it was the machine's)"
 	case Expired, Older:
 		return "get a newer catalog from the organisation; only cordon catalog rollback goes back"
 	case Untrusted:
-		return "get the catalog and the key from the organisation; the first install pins the key"
+		return "get the catalog and the key from the organisation; the first install pins the key, and only a rotation or an uninstall changes it"
 	case Ambiguous:
 		return "--class chooses only for a caller that has no analyzer"
 	case Mismatch:

@@ -1,6 +1,11 @@
 package catalog
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+)
 
 // A Revision identifies one signed catalog. The zero Revision is none.
 type Revision struct {
@@ -17,20 +22,29 @@ type State struct {
 	Serial       int64  `json:"serial"`
 	Organisation string `json:"organisation"`
 	// Key is the pinned key, as proof.EncodeKey writes it.
-	Key      string   `json:"key"`
+	Key string `json:"key"`
+	// Retired lists the keys that were rotated away. They install nothing more.
+	Retired  []string `json:"retired,omitempty"`
 	Current  Revision `json:"current"`
 	Previous Revision `json:"previous,omitzero"`
 	// Highest is the newest revision that was ever installed.
 	Highest Revision `json:"highest"`
 }
 
-// Install returns the state with c installed. The caller has opened c with the pinned key, if there is one.
-func (s State) Install(c *Catalog, key string, now time.Time) (State, error) {
+// Install returns the state with c installed. The pin moves to c's key if the pinned one has vouched for that.
+func (s State) Install(c *Catalog, now time.Time) (State, error) {
 	if err := c.CheckTime(now); err != nil {
 		return s, err
 	}
+	key := proof.EncodeKey(c.Key)
+	var retired []string
+	for _, old := range c.Retired {
+		retired = append(retired, proof.EncodeKey(old))
+	}
 	switch r := c.Revision(); {
-	case s.Key != "" && (s.Key != key || s.Organisation != c.Organisation):
+	case slices.Contains(s.Retired, key):
+		return s, refuse(Untrusted, "the key that signed it has been retired by a rotation")
+	case s.Key != "" && (s.Key != key && !slices.Contains(retired, s.Key) || s.Organisation != c.Organisation):
 		return s, refuse(Untrusted, "this installation is pinned to the organisation %s and its key", s.Organisation)
 	case r == s.Current: // a repair
 	case r.Version < s.Highest.Version:
@@ -40,14 +54,20 @@ func (s State) Install(c *Catalog, key string, now time.Time) (State, error) {
 	default:
 		s.Previous, s.Current, s.Highest = s.Current, r, r
 	}
-	s.Organisation, s.Key = c.Organisation, key
+	s.Organisation, s.Key, s.Retired = c.Organisation, key, slices.Compact(slices.Sorted(slices.Values(append(retired, s.Retired...))))
 	s.Serial++
 	return s, nil
 }
 
-// Rollback returns the state with the previous revision in force. Highest stays.
+// Rollback returns the state with the previous revision in force. Highest stays, and so does the pinned key.
 func (s State) Rollback() State {
 	s.Current, s.Previous = s.Previous, Revision{}
 	s.Serial++
 	return s
 }
+
+// Uninstall returns the state with nothing installed or pinned.
+func (s State) Uninstall() State { return State{Serial: s.Serial + 1} }
+
+// Installed reports whether a catalog is meant to be in force.
+func (s State) Installed() bool { return s.Key != "" }

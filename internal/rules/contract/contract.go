@@ -46,6 +46,8 @@ type Contract struct {
 	Promote *Promotion
 	// SandboxTools lists what a harness may execute in a sandbox. With none, it gets no sandbox.
 	SandboxTools []string
+	// SandboxRecipes lists what a recipe may have. Nil allows all, and an empty list only the plain sandbox.
+	SandboxRecipes []RecipePart
 	// DelegationDepth is nil if the contract does not say. See Depth.
 	DelegationDepth *int64
 	// Withheld holds the secrets of the contract that this one was delegated from.

@@ -22,6 +22,9 @@ func (c *Contract) Inherit(base *Contract) {
 	if c.Commands == nil {
 		c.Commands = slices.Clone(base.Commands)
 	}
+	if c.SandboxRecipes == nil {
+		c.SandboxRecipes = slices.Clone(base.SandboxRecipes)
+	}
 	l, b := &c.Limits, base.Limits
 	l.KeepDefault.Memory = b.KeepDefault.Memory || b.Memory == 0 && l.Memory != 0
 	l.KeepDefault.Disk = b.KeepDefault.Disk || b.Disk == 0 && l.Disk != 0

@@ -18,6 +18,7 @@ func (c *Contract) toolsText() string {
 		tools = append(tools, t.Entry())
 	}
 	return items("sandbox_tools", c.SandboxTools, func(name string) string { return name }) +
+		c.recipesText() +
 		c.delegationText() +
 		items("environments", c.Environments, func(e Environment) string { return string(e) }) +
 		block("targets", targets...) + block("tools", tools...) + c.budgetsText()

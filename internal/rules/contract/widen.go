@@ -55,6 +55,7 @@ func Widenings(old, next *Contract) []string {
 	f.approvals(&old.Network, &next.Network)
 	f.tools(old, next)
 	extra(f, "sandbox_tools: adds %s", next.SandboxTools, old.SandboxTools)
+	extra(f, "sandbox_recipes: adds %s", next.Recipes(), old.Recipes())
 	f.note(next.Depth() > old.Depth(), "delegation.depth: is raised")
 	extra(f, "network.allow: no longer inspects the requests to %s", uninspected(old, next), nil)
 	for _, s := range next.Secrets {

@@ -30,6 +30,7 @@ func grammar() shape {
 		key{"promote", "Where the result goes. Omitted: back into the workspace.", checked(promoteSection(), (*file).CheckStaged)},
 		key{"sandbox_tools", "What a harness may execute in a disposable sandbox. Omitted: it gets none.",
 			listOf(choice(sandboxTools, func(f *file, name string) { f.SandboxTools = contract.AddNew(f.SandboxTools, name) }))},
+		key{"sandbox_recipes", "What the recipe of a disposable sandbox may have. Omitted: anything.", recipesShape()},
 		key{"delegation", "What the run may hand to sub-agents.", delegationSection()},
 		key{"environments", "The environments whose targets may be called. Default: sandbox.",
 			nonEmpty(choice(environments, func(f *file, e contract.Environment) { f.Environments = contract.AddNew(f.Environments, e) }), "list environments, or remove the key for sandbox alone")},
@@ -40,6 +41,15 @@ func grammar() shape {
 }
 
 var sandboxTools = []string{"shell", "read_file", "write_file", "edit_file", "list_files", "search"}
+
+// recipesShape keeps an empty list, which allows nothing, apart from an absent one.
+func recipesShape() shape {
+	parts := listOf(choice(contract.RecipeParts, func(f *file, part contract.RecipePart) { f.SandboxRecipes = contract.AddNew(f.SandboxRecipes, part) }))
+	return shape{parts.schema, parts.example, func(f *file, name string, n *node) error {
+		f.SandboxRecipes = append([]contract.RecipePart{}, f.SandboxRecipes...)
+		return parts.read(f, name, n)
+	}}
+}
 
 func filesKeys() []key {
 	seed := func(name string) shape {

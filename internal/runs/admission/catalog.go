@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"time"
 
@@ -20,6 +21,8 @@ import (
 
 const (
 	machineCatalog = "/etc/cordon/catalog"
+	// machineWitness has a copy of the machine's state. It lies outside /etc/cordon, so that it outlasts that folder.
+	machineWitness = "/etc/cordon-catalog.json"
 	catalogState   = "state.json"
 )
 
@@ -39,14 +42,23 @@ func UserCatalogDir(s *statedir.Dir, machine bool) CatalogDir {
 	return CatalogDir{filepath.Join(s.Home, "catalog"), false, s}
 }
 
-// CatalogDirInForce returns the machine's catalog folder if it is there, and else the user's.
-func CatalogDirInForce(s *statedir.Dir) (catalogDir CatalogDir, exists bool) {
+// CatalogDirInForce returns the machine's catalog folder if it governs, and else the user's.
+func CatalogDirInForce(s *statedir.Dir) (catalogDir CatalogDir, governs bool) {
 	catalogDir = UserCatalogDir(s, true)
-	if catalogDir.exists() {
+	if catalogDir.governs() {
 		return catalogDir, true
 	}
 	catalogDir = UserCatalogDir(s, false)
-	return catalogDir, catalogDir.exists()
+	return catalogDir, catalogDir.governs()
+}
+
+// governs is true from an install until an uninstall, whether or not the folder is still there, and if it cannot tell.
+func (h CatalogDir) governs() bool {
+	if h.exists() {
+		return true
+	}
+	seen, err := h.witness()
+	return err != nil || seen.Installed()
 }
 
 // Scope says whom the catalog folder governs.
@@ -85,11 +97,18 @@ func (h CatalogDir) checkOwners(paths ...string) error {
 		return nil
 	}
 	for _, path := range append([]string{filepath.Dir(h.Dir), h.Dir}, paths...) {
-		if info, err := os.Lstat(path); err != nil {
-			return h.damaged("%v", err)
-		} else if !ownedByRoot(info) || info.Mode()&(fs.ModeSymlink|0o022) != 0 {
-			return h.damaged("%s must belong to root, be writable by nobody else, and not be a link", path)
+		if err := h.checkOwner(path); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (h CatalogDir) checkOwner(path string) error {
+	if info, err := os.Lstat(path); err != nil {
+		return h.damaged("%v", err)
+	} else if !ownedByRoot(info) || info.Mode()&(fs.ModeSymlink|0o022) != 0 {
+		return h.damaged("%s must belong to root, be writable by nobody else, and not be a link", path)
 	}
 	return nil
 }
@@ -110,10 +129,10 @@ func ReadBounded(path string) ([]byte, error) {
 	return data, nil
 }
 
-// witness returns the state that the store last saw on the user's catalog folder.
+// witness returns the state as it was last noted apart from the folder: in the store, for a user's catalog.
 func (h CatalogDir) witness() (state catalog.State, err error) {
 	if h.Machine {
-		return state, nil
+		return h.machineWitness()
 	}
 	_, text, known, err := h.site.Store.Trusted(h.Dir)
 	if known {
@@ -122,21 +141,40 @@ func (h CatalogDir) witness() (state catalog.State, err error) {
 	return state, err
 }
 
-// state reads the state file. The store may be one change behind it after a crash, but never ahead.
+func (h CatalogDir) machineWitness() (state catalog.State, err error) {
+	if _, err := os.Lstat(machineWitness); errors.Is(err, fs.ErrNotExist) {
+		return state, nil
+	} else if err := h.checkOwner(machineWitness); err != nil {
+		return state, err
+	}
+	data, err := ReadBounded(machineWitness)
+	if err != nil || json.Unmarshal(data, &state) != nil {
+		return catalog.State{}, h.damaged("%s cannot be read", machineWitness)
+	}
+	return state, nil
+}
+
+// state reads the state file. The witness may be one change behind it after a crash, but never ahead.
 func (h CatalogDir) state() (state catalog.State, err error) {
+	seen, err := h.witness() // first, as a change writes it last
+	if err != nil {
+		return state, err
+	} else if seen.Installed() && !h.exists() {
+		return state, &catalog.Refusal{Code: catalog.Missing, Msg: fmt.Sprintf("version %d of the catalog of %s was installed in %s, and has been removed", seen.Current.Version, seen.Organisation, h.Dir)}
+	}
 	data, err := h.read(catalogState)
 	if err != nil {
 		return state, err
 	}
-	if json.Unmarshal(data, &state) != nil || state.Key == "" || !proof.IsDigest(state.Current.Digest) {
+	if json.Unmarshal(data, &state) != nil || !state.Installed() || !proof.IsDigest(state.Current.Digest) {
 		return catalog.State{}, h.damaged("%s cannot be read", catalogState)
 	}
-	seen, err := h.witness()
 	switch {
-	case err != nil:
+	case seen.Serial > state.Serial && !seen.Installed():
+		err = &catalog.Refusal{Code: catalog.Older, Msg: "the catalog in " + h.Dir + " was put back after it was uninstalled"}
 	case seen.Serial > state.Serial:
 		err = &catalog.Refusal{Code: catalog.Older, Msg: fmt.Sprintf("the catalog in %s was put back to an earlier state; version %d was installed last", h.Dir, seen.Current.Version)}
-	case seen.Serial == state.Serial && seen != state:
+	case seen.Serial == state.Serial && !reflect.DeepEqual(seen, state):
 		err = h.damaged("%s is not as it was installed", catalogState)
 	}
 	return state, err
@@ -146,8 +184,9 @@ func revisionFile(r catalog.Revision) string {
 	return filepath.Base(strings.TrimPrefix(r.Digest, "sha256:")) + ".dsse.json"
 }
 
+// open reads a revision that the state names by its digest. It may be from before a rotation.
 func (h CatalogDir) open(state catalog.State, r catalog.Revision) (*catalog.Catalog, error) {
-	key, err := proof.DecodeKey(state.Key)
+	keys, err := keysOf(state)
 	if err != nil {
 		return nil, h.damaged("the pinned key: %v", err)
 	}
@@ -155,7 +194,7 @@ func (h CatalogDir) open(state catalog.State, r catalog.Revision) (*catalog.Cata
 	if err != nil {
 		return nil, err
 	}
-	c, err := catalog.Open(envelope, key)
+	c, err := catalog.Open(envelope, keys...)
 	switch {
 	case err != nil:
 		return nil, h.damaged("version %d: %v", r.Version, err)
@@ -165,6 +204,18 @@ func (h CatalogDir) open(state catalog.State, r catalog.Revision) (*catalog.Cata
 		return nil, h.damaged("the file of version %d is not the one that was installed", r.Version)
 	}
 	return c, nil
+}
+
+// keysOf returns the pinned key and those that it took over from.
+func keysOf(state catalog.State) (keys []ed25519.PublicKey, err error) {
+	for _, text := range append([]string{state.Key}, state.Retired...) {
+		key, err := proof.DecodeKey(text)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
 }
 
 // Current returns the catalog that governs runs.
@@ -217,10 +268,7 @@ func (h CatalogDir) Status() CatalogStatus {
 		}
 		return err == nil
 	}
-	if !status.Installed {
-		if seen, err := h.witness(); fine(err) && seen.Serial > 0 {
-			fine(h.damaged("version %d was installed, and has been removed", seen.Current.Version))
-		}
+	if !h.governs() {
 		return status
 	}
 	var err error

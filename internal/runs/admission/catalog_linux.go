@@ -19,7 +19,7 @@ func ownedByRoot(info fs.FileInfo) bool {
 func lockCatalogDir(path string) (*os.File, error) {
 	held, err := statedir.LockFile(path, unix.LOCK_EX)
 	if errors.Is(err, statedir.ErrLocked) {
-		err = &statedir.StateError{Msg: "another install or rollback is under way", Hint: "try again when it has ended"}
+		err = &statedir.StateError{Msg: "another change to the catalog is under way", Hint: "try again when it has ended"}
 	}
 	return held, err
 }

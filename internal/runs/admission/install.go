@@ -21,14 +21,16 @@ import (
 type CatalogPlan struct {
 	Catalog *catalog.Catalog
 	Changes []catalog.Change
-	next    catalog.State
+	// Stops says what works now, or is meant to, and would then be refused.
+	Stops      []string
+	last, next catalog.State
 }
 
-// lastState is the state to build on. The store's copy mends a user's damaged state file.
+// lastState is the state to build on. The witness mends a state file that is damaged or gone.
 func (h CatalogDir) lastState() (catalog.State, error) {
 	seen, err := h.witness()
 	if err != nil || !h.exists() {
-		return catalog.State{Serial: seen.Serial}, err
+		return seen, err
 	}
 	state, err := h.state()
 	if err != nil && seen.Serial > 0 {
@@ -43,20 +45,20 @@ func (h CatalogDir) Plan(envelope []byte, keys []ed25519.PublicKey) (*CatalogPla
 	if err != nil {
 		return nil, err
 	}
-	if pinned, err := proof.DecodeKey(state.Key); err == nil && keys == nil {
-		keys = append(keys, pinned)
+	if known, err := keysOf(state); err == nil && keys == nil {
+		keys = known // with the retired ones, so that the refusal can say that
 	} else if keys == nil {
 		return nil, &statedir.InputError{Msg: "no key is pinned yet", Hint: "pass the organisation's public key with --key or --trust"}
 	}
-	p := &CatalogPlan{}
+	p := &CatalogPlan{last: state}
 	if p.Catalog, err = OpenCatalog(envelope, keys); err != nil {
 		return nil, err
 	}
-	if p.next, err = state.Install(p.Catalog, proof.EncodeKey(p.Catalog.Key), time.Now()); err != nil {
+	if p.next, err = state.Install(p.Catalog, time.Now()); err != nil {
 		return nil, err
 	}
 	var old *catalog.Catalog
-	if state.Key != "" {
+	if state.Installed() {
 		if old, err = h.open(state, state.Current); err == nil {
 			err = old.Check(statedir.UserHome())
 		}
@@ -71,9 +73,23 @@ func (h CatalogDir) Plan(envelope []byte, keys []ed25519.PublicKey) (*CatalogPla
 			p.next.Previous = catalog.Revision{}
 		}
 	}
-	p.Changes, err = catalog.Plan(old, p.Catalog, statedir.UserHome())
-	return p, err
+	return p, h.compare(p, old)
 }
+
+// compare fills in what the plan changes and stops. old is nil if no catalog is in force.
+func (h CatalogDir) compare(p *CatalogPlan, old *catalog.Catalog) (err error) {
+	if p.Changes, err = catalog.Plan(old, p.Catalog, statedir.UserHome()); err != nil {
+		return err
+	}
+	if p.rotates() {
+		what := fmt.Sprintf("key: %s in place of %s, which has vouched for it and installs nothing more", p.next.Key, p.last.Key)
+		p.Changes = append(p.Changes, catalog.Change{What: what, Widening: true})
+	}
+	p.Stops, err = stops(h.site, old, p.Catalog)
+	return err
+}
+
+func (p *CatalogPlan) rotates() bool { return p.last.Installed() && p.last.Key != p.next.Key }
 
 // Install puts a signed catalog in force, and keeps the one before it.
 func (h CatalogDir) Install(envelope []byte, keys []ed25519.PublicKey) (*CatalogPlan, error) {
@@ -89,20 +105,43 @@ func (h CatalogDir) Rollback() (*CatalogPlan, error) {
 		} else if state.Previous.Digest == "" {
 			return nil, &statedir.StateError{Msg: "there is no previous revision in " + h.Dir}
 		}
-		p := &CatalogPlan{next: state.Rollback()}
+		p := &CatalogPlan{last: state, next: state.Rollback()}
 		if p.Catalog, err = h.open(state, state.Previous); err != nil {
 			return nil, err
 		} else if err := p.Catalog.CheckTime(time.Now()); err != nil {
 			return nil, err
 		}
 		old, _ := h.open(state, state.Current) // that it is damaged is a reason to go back
-		p.Changes, err = catalog.Plan(old, p.Catalog, statedir.UserHome())
-		return p, err
+		return p, h.compare(p, old)
 	})
 }
 
-// change records a change and then makes it, with other changes shut out.
-func (h CatalogDir) change(act string, plan func() (*CatalogPlan, error)) (*CatalogPlan, error) {
+// Uninstall ends the catalog's rule, even if its files are damaged or gone, and forgets the pinned key
+// and the highest version. It returns what was installed, as far as that is known.
+func (h CatalogDir) Uninstall() (last catalog.State, err error) {
+	held, err := h.lock()
+	if err != nil {
+		return last, err
+	}
+	defer held.Close()
+	if !h.governs() {
+		return last, &statedir.StateError{Msg: "no catalog is installed for the " + h.Scope(), Hint: "see: cordon catalog status"}
+	}
+	last, _ = h.lastState() // that it is damaged is a reason to uninstall
+	err = noteCatalog(h.site, proof.Event{Type: "uninstall", Resource: h.Dir, Decision: "allow", Detail: map[string]any{
+		"scope": h.Scope(), "catalog": last.Current.Digest, "version": last.Current.Version, "organisation": last.Organisation, "organisation_key": last.Key,
+	}})
+	if err != nil {
+		return last, err
+	}
+	if err = os.RemoveAll(h.Dir); err == nil { // runs are refused until the witness agrees
+		err = h.noteState(last.Uninstall())
+	}
+	return last, h.noteFailure("uninstall", err)
+}
+
+// lock shuts other changes out.
+func (h CatalogDir) lock() (*os.File, error) {
 	if h.Machine && os.Geteuid() != 0 {
 		return nil, &statedir.StateError{Msg: "only root can change the machine's catalog", Hint: "use sudo, or leave out --machine"}
 	}
@@ -115,7 +154,12 @@ func (h CatalogDir) change(act string, plan func() (*CatalogPlan, error)) (*Cata
 	if err := (CatalogDir{Dir: parent, Machine: h.Machine}).checkOwners(); err != nil {
 		return nil, err
 	}
-	held, err := lockCatalogDir(h.Dir + ".lock")
+	return lockCatalogDir(h.Dir + ".lock")
+}
+
+// change records a change and then makes it.
+func (h CatalogDir) change(act string, plan func() (*CatalogPlan, error)) (*CatalogPlan, error) {
+	held, err := h.lock()
 	if err != nil {
 		return nil, err
 	}
@@ -125,19 +169,39 @@ func (h CatalogDir) change(act string, plan func() (*CatalogPlan, error)) (*Cata
 		return nil, NoteRefusal(h.site, act, h.Dir, nil, err)
 	}
 	digest, err := h.site.Store.Attach(p.Catalog.Envelope)
-	if err == nil {
-		err = noteCatalog(h.site, proof.Event{Type: act, Resource: h.Dir, Decision: "allow", Detail: map[string]any{
-			"scope": h.Scope(), "catalog": digest, "version": p.Catalog.Version, "organisation": p.next.Organisation, "organisation_key": p.next.Key,
-			"widenings": len(slices.DeleteFunc(slices.Clone(p.Changes), func(c catalog.Change) bool { return !c.Widening })),
-		}})
-	}
 	if err != nil {
 		return nil, err
 	}
-	if err := h.write(p); err != nil {
-		return nil, errors.Join(err, noteCatalog(h.site, proof.Event{Type: act, Resource: h.Dir, Outcome: "failed", Message: err.Error()}))
+	detail := map[string]any{
+		"scope": h.Scope(), "catalog": digest, "version": p.Catalog.Version, "organisation": p.next.Organisation, "organisation_key": p.next.Key,
+		"widenings": len(slices.DeleteFunc(slices.Clone(p.Changes), func(c catalog.Change) bool { return !c.Widening })),
 	}
-	return p, nil
+	if p.rotates() {
+		detail["retired_key"] = p.last.Key
+	}
+	if err := noteCatalog(h.site, proof.Event{Type: act, Resource: h.Dir, Decision: "allow", Detail: detail}); err != nil {
+		return nil, err
+	}
+	return p, h.noteFailure(act, h.write(p))
+}
+
+// noteFailure returns err, and if there is one, records that a change which is on record was not made.
+func (h CatalogDir) noteFailure(act string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.Join(err, noteCatalog(h.site, proof.Event{Type: act, Resource: h.Dir, Outcome: "failed", Message: err.Error()}))
+}
+
+// noteState brings the witness up to date.
+func (h CatalogDir) noteState(state catalog.State) error {
+	text, err := json.MarshalIndent(state, "", "  ")
+	if err != nil {
+		return err
+	} else if h.Machine {
+		return statedir.WriteAtOnce(machineWitness, append(text, '\n'))
+	}
+	return h.site.Store.Trust(h.Dir, state.Current.Digest, string(text))
 }
 
 // write takes effect with one rename: of the state file, or at first of the whole folder.
@@ -168,10 +232,7 @@ func (h CatalogDir) write(p *CatalogPlan) error {
 			_ = os.Remove(filepath.Join(h.Dir, e.Name()))
 		}
 	}
-	if h.Machine {
-		return nil
-	}
-	return h.site.Store.Trust(h.Dir, p.Catalog.Digest, string(state))
+	return h.noteState(p.next)
 }
 
 func noteCatalog(s *statedir.Dir, e proof.Event) error {

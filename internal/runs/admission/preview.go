@@ -64,10 +64,8 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 	if p.Contract, err = c.Contract(name, statedir.UserHome()); err != nil {
 		return p, err
 	}
-	if c.Production.Covers(p.Contract) {
-		if why := packet.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust); why != nil {
-			return p, &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
-		}
+	if err := checkClaim(s, c, name, p.Contract); err != nil {
+		return p, err
 	}
 	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
 		return p, err
@@ -93,4 +91,14 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 		return p, nil
 	}
 	return p, choice.checkDigest(p.Contract)
+}
+
+// checkClaim refuses a class that reaches production without the packet that the catalog asks for.
+func checkClaim(s *statedir.Dir, c *catalog.Catalog, name string, class *contract.Contract) error {
+	if !c.Production.Covers(class) {
+		return nil
+	} else if why := packet.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust); why != nil {
+		return &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
+	}
+	return nil
 }

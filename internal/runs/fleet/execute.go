@@ -138,15 +138,12 @@ func (b *Sandbox) prepare(ctx context.Context, by Caller, name string, input map
 	defer b.starting.Unlock()
 	w = b.guest
 	alive := w != nil && w.alive()
-	if !alive && (by.isAgent() || b.owner == "" && b.recipe.Contract == "") { // the served contract may have been reloaded
-		c, err := b.all.contractFor(by, b.recipe.Contract)
-		if err == nil {
-			err = b.fits(c)
-		}
+	if !alive {
+		t, err := b.renew(by)
 		if err != nil {
 			return nil, call, "", err
 		}
-		b.contract = c
+		b.terms = t
 	}
 	if call, err = parseCall(b.contract, name, input); err == nil && b.isNewWork(call) {
 		err = b.all.gateway.CheckNewWork()

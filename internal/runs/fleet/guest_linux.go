@@ -44,7 +44,12 @@ type guestRun struct {
 
 // startGuest returns once the guest is ready for calls.
 func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
+	admitted, err := o.ruling.Event(s)
+	if err != nil {
+		return nil, err
+	}
 	x, err := supervisor.Prepare(s, supervisor.Request{
+		Class: o.ruling.Class, CatalogDigest: o.ruling.Catalog, Admission: admitted,
 		Purpose: supervisor.ForGuest, Parent: o.owner, Actor: o.actor,
 		Place: statedir.Place{Workspace: o.workspace, Dir: o.workspace}, Contract: o.contract, Named: true, Continue: o.continues,
 		Command: []string{guest.Name}, Labels: map[string]string{sandboxLabel: o.purpose},

@@ -1,13 +1,18 @@
 package fleet
 
 import (
+	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
 // Inside returns the sandboxes of an agent that is itself confined. They end with its run, which must have tools.
 func Inside(s *statedir.Dir, x *supervisor.Run) *Sandboxes {
-	all := newSandboxes(s, x.Tools().Session.Gateway, x.Place.Workspace, SandboxOptions{Max: maxSandboxesInside})
+	origin := admission.Origin{Catalog: x.CatalogDigest, Class: x.Class}
+	if x.Program != nil {
+		origin.Executable = x.Program.Digest
+	}
+	all := newSandboxes(s, x.Tools().Session.Gateway, func() admission.Origin { return origin }, x.Place.Workspace, SandboxOptions{Max: maxSandboxesInside})
 	all.confined = x.RunID()
 	x.OnStop(func() {
 		for _, id := range all.Close() {

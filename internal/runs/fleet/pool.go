@@ -8,6 +8,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -25,9 +26,14 @@ type guestSpec struct {
 	owner     string
 	actor     proof.Actor
 	contract  *contract.Contract
+	ruling    admission.Ruling
 	workspace string
 	continues string
 	purpose   string
+}
+
+func (b *Sandbox) spec() guestSpec {
+	return guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, ruling: b.ruling, workspace: b.workspace, purpose: "tools"}
 }
 
 // A pool holds guests that have run nothing. Each is a run of its owner's, and is handed out once.
@@ -39,12 +45,17 @@ type pool struct {
 }
 
 type spare struct {
-	key    [3]string
+	key    spareKey
 	guest  *guestRun // nil while it starts
 	expiry *time.Timer
 }
 
-func (o guestSpec) key() [3]string { return [3]string{o.owner, o.contract.Digest(), o.workspace} }
+// A spareKey is all that a warm guest must share with the one that is wanted.
+type spareKey struct{ owner, contract, workspace, catalog, class string }
+
+func (o guestSpec) key() spareKey {
+	return spareKey{o.owner, o.contract.Digest(), o.workspace, o.ruling.Catalog, o.ruling.Class}
+}
 
 // canWait reports whether a guest may be built ahead. Files are hidden or protected as it
 // is built, so it would show those that came while it waited.
@@ -56,7 +67,7 @@ func (o guestSpec) canWait() bool {
 func (all *Sandboxes) Prewarm(by *toolcall.Session) {
 	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
 	if all.Warm > 0 && b.settleTerms(Agent(by)) == nil {
-		spec := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
+		spec := b.spec()
 		if spec.canWait() {
 			all.pool.refill(all, spec, spec.key())
 		}
@@ -94,7 +105,7 @@ func (p *pool) remove(wanted func(*spare) bool) *guestRun {
 	return s.guest
 }
 
-func (p *pool) refill(all *Sandboxes, spec guestSpec, key [3]string) {
+func (p *pool) refill(all *Sandboxes, spec guestSpec, key spareKey) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	missing := all.Warm

@@ -24,7 +24,7 @@ import (
 // start makes the sandbox's next run, and the first time its resources too. The caller holds b.starting.
 func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 	s, r := b.all.state, b.recipe
-	spec := guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, workspace: b.workspace, purpose: "tools"}
+	spec := b.spec()
 	own := filepath.Dir(b.workspace) == s.RecipeWorkspaces()
 	if own && b.release == nil {
 		if b.release, err = s.HoldName(filepath.Base(b.workspace)); err != nil {
@@ -40,6 +40,8 @@ func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 	}
 	if b.contract.Files.Workspace == contract.Staged && b.latest != "" {
 		if spec.continues, err = continuable(s, b.latest); err != nil {
+			return nil, err
+		} else if err := b.checkContinues(b.terms, spec.continues); err != nil {
 			return nil, err
 		}
 	}

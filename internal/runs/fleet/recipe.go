@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
-	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -40,6 +40,8 @@ type Repository struct{ URL, Revision string }
 func refusalIn(err error, otherwise policy.Code) *gate.Refusal {
 	if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
 		return refusal
+	} else if refusal, ok := errors.AsType[*catalog.Refusal](err); ok {
+		return gate.Refuse(policy.PolicyDenied, refusal.Error(), refusal.Hint())
 	}
 	return gate.Refuse(otherwise, err.Error(), "")
 }
@@ -80,9 +82,7 @@ func (b *Sandbox) settleTerms(by Caller) (err error) {
 	s, r := b.all.state, b.recipe
 	if err := r.check(); err != nil {
 		return err
-	} else if _, installed := admission.CatalogDirInForce(s); installed {
-		return gate.Refuse(policy.PolicyDenied, "a catalog admits each command on this host, and a sandbox would run any", "use cordon run")
-	} else if b.contract, err = b.all.contractFor(by, r.Contract); err != nil {
+	} else if b.terms, err = b.resolve(by); err != nil {
 		return refusalIn(err, policy.InvalidRequest)
 	} else if len(b.contract.SandboxTools) == 0 {
 		return gate.Refuse(policy.PolicyDenied, "the contract has no sandbox_tools", "list them in it, such as sandbox_tools: [shell]")
@@ -100,6 +100,8 @@ func (b *Sandbox) settleTerms(by Caller) (err error) {
 		b.owner, b.actor = by.session.Run, by.session.Actor
 	}
 	if err := b.findWorkspace(); err != nil {
+		return err
+	} else if err := b.checkContinues(b.terms, b.latest); err != nil {
 		return err
 	}
 	return b.fits(b.contract)
@@ -149,9 +151,4 @@ func (b *Sandbox) findWorkspace() (err error) {
 		b.workspace = filepath.Join(s.RecipeWorkspaces(), b.id)
 	}
 	return nil
-}
-
-// loadRecipe reads an operator's contract. Its relative paths lead into the state folder, and so are refused.
-func loadRecipe(s *statedir.Dir, text, workspace string) (*contract.Contract, error) {
-	return admission.LoadText(s, text, admission.Choice{}, statedir.Place{Workspace: workspace, Dir: workspace})
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -29,9 +28,9 @@ type Sandbox struct {
 	opened, expires time.Time
 
 	starting sync.Mutex // held while a run is started or stopped; guards these
-	contract *contract.Contract
-	ready    bool   // its resources are in place
-	release  func() // of the claim on a workspace that it made
+	terms
+	ready   bool   // its resources are in place
+	release func() // of the claim on a workspace that it made
 
 	mu      sync.Mutex // guards the rest
 	guest   *guestRun

@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/service"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -38,6 +39,7 @@ type Sandboxes struct {
 	SandboxOptions
 	state     *statedir.Dir
 	gateway   *toolcall.Gateway
+	origin    func() admission.Origin // of the gateway's contract
 	workspace string
 	confined  string // the run in whose sandbox they are served; each recipe of that is a delegation
 	pool      pool
@@ -50,14 +52,14 @@ type Sandboxes struct {
 	ending sync.WaitGroup
 }
 
-func newSandboxes(s *statedir.Dir, g *toolcall.Gateway, workspace string, o SandboxOptions) *Sandboxes {
+func newSandboxes(s *statedir.Dir, g *toolcall.Gateway, origin func() admission.Origin, workspace string, o SandboxOptions) *Sandboxes {
 	o.Idle, o.Max = cmp.Or(o.Idle, DefaultIdle), cmp.Or(o.Max, DefaultMaxSandboxes)
-	return &Sandboxes{SandboxOptions: o, state: s, gateway: g, workspace: workspace, open: map[string]*Sandbox{}}
+	return &Sandboxes{SandboxOptions: o, state: s, gateway: g, origin: origin, workspace: workspace, open: map[string]*Sandbox{}}
 }
 
 // ForService returns the service's sandboxes, which the caller closes before it.
 func ForService(v *service.Service, o SandboxOptions) *Sandboxes {
-	return newSandboxes(v.State, v.Gateway, v.Place.Workspace, o)
+	return newSandboxes(v.State, v.Gateway, v.Origin, v.Place.Workspace, o)
 }
 
 // Provision opens a sandbox, which is built when it is first used.
@@ -143,17 +145,17 @@ func (all *Sandboxes) Default(ctx context.Context, by Caller) (*Sandbox, error) 
 
 // Offered names the sandbox tools that a run may use.
 func (all *Sandboxes) Offered(by Caller) []string {
-	if c, err := all.contractFor(by, ""); err == nil {
+	if c, err := all.contractFor(by, "", admission.Ruling{}); err == nil {
 		return c.SandboxTools
 	}
 	return nil
 }
 
-// contractFor gives only an operator's text the power to grant.
-func (all *Sandboxes) contractFor(by Caller, text string) (*contract.Contract, error) {
+// contractFor gives only an operator's text the power to grant, and under a catalog not even that.
+func (all *Sandboxes) contractFor(by Caller, text string, ruling admission.Ruling) (*contract.Contract, error) {
 	switch {
 	case by.isOperator() && text != "":
-		return loadRecipe(all.state, text, all.workspace)
+		return ruling.LoadRecipe(all.state, text, all.workspace)
 	case by.isOperator():
 		c, _ := all.gateway.Contract()
 		return c, nil

@@ -5,6 +5,7 @@ package launch
 
 import (
 	"fmt"
+	"maps"
 	"os"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -50,8 +51,7 @@ func (a *selection) decide(dir admission.CatalogDir, choice admission.Choice) (e
 	}
 	c := a.catalog
 	a.ID, a.CatalogDigest = store.NewRunID(), c.Digest
-	a.detail["catalog"], a.detail["version"] = c.Digest, c.Version
-	a.detail["organisation"], a.detail["organisation_key"] = c.Organisation, proof.EncodeKey(c.Key)
+	maps.Copy(a.detail, admission.Describe(c))
 	if err := a.observe(); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (a *selection) observe() (err error) {
 	a.detail["executable_digest"] = a.Program.Digest
 	var parent string
 	if a.catalog.NeedsParent() {
-		parent = parentDigest()
+		parent = admission.ParentDigest()
 		a.detail["parent_digest"] = parent
 	}
 	a.caller, err = a.catalog.Match(os.Getuid(), a.Program.Digest, parent)

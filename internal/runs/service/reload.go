@@ -11,9 +11,9 @@ import (
 // Reload reads the contract again. If that fails, the earlier one goes on deciding reads, and writes
 // are refused until a reload succeeds: the change may have been meant to take one of them away.
 func (v *Service) Reload() error {
-	c, err := v.read()
+	p, err := v.read()
 	if err == nil {
-		err = v.load(c, true)
+		err = v.load(p, true)
 	}
 	if err != nil {
 		v.MarkOutdated(err) // before the record, which may fail or take long

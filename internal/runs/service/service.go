@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
@@ -29,6 +31,7 @@ type Service struct {
 	choice   admission.Choice
 	Place    statedir.Place
 	notifier *notify.Notifier
+	origin   atomic.Pointer[admission.Origin] // of the contract in force
 
 	mu      sync.Mutex // held through a reload
 	secrets []*secret.Set
@@ -42,7 +45,7 @@ type Service struct {
 func Start(s *statedir.Dir, choice admission.Choice, place statedir.Place, granted bool) (*Service, error) {
 	v, err := openService(s, choice, place, granted, true)
 	if err != nil {
-		return nil, err
+		return nil, admission.NoteRefusal(s, "serve", place.Workspace, map[string]any{"uid": os.Getuid()}, err)
 	} else if err := s.Store.MarkServed(); err != nil {
 		v.Close()
 		return nil, err
@@ -58,7 +61,8 @@ func Survey(s *statedir.Dir, choice admission.Choice, place statedir.Place) (*Se
 
 func openService(s *statedir.Dir, choice admission.Choice, place statedir.Place, granted, check bool) (*Service, error) {
 	v := &Service{State: s, choice: choice, Place: place}
-	c, err := v.read()
+	p, err := v.read()
+	c := p.Contract
 	if err != nil {
 		return nil, err
 	} else if len(c.Targets)+len(c.SandboxTools) == 0 && !granted {
@@ -73,19 +77,23 @@ func openService(s *statedir.Dir, choice admission.Choice, place statedir.Place,
 		s.Notify(notify.WaitingText(a))
 		v.notifier.Notify(a, notify.WaitingText(a))
 	}
-	if err := v.load(c, check); err != nil {
+	if err := v.load(p, check); err != nil {
 		v.Close()
 		return nil, err
 	}
 	return v, nil
 }
 
-func (v *Service) read() (*contract.Contract, error) {
+func (v *Service) read() (admission.Preview, error) {
 	p, err := admission.PreviewContract(v.State, v.choice, v.Place)
-	return p.Contract, cmp.Or(err, p.Untrusted)
+	return p, cmp.Or(err, p.Untrusted)
 }
 
-func (v *Service) load(c *contract.Contract, check bool) error {
+// Origin says which catalog and class gave the contract in force.
+func (v *Service) Origin() admission.Origin { return *v.origin.Load() }
+
+func (v *Service) load(p admission.Preview, check bool) error {
+	c := p.Contract
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if err := reach.RefuseOperatorPorts(c, func(port uint16) bool { return port == v.port }); err != nil {
@@ -106,7 +114,22 @@ func (v *Service) load(c *contract.Contract, check bool) error {
 		return runsecrets.ConcealError(secrets, supervisor.AsInput(err))
 	}
 	v.text = text
+	v.origin.Store(new(p.Origin()))
+	if check {
+		v.announce(p)
+	}
 	return nil
+}
+
+// announce lets a catalog's plan know what this process serves.
+func (v *Service) announce(p admission.Preview) {
+	g := store.Gateway{Worker: v.Gates.Worker(), PID: os.Getpid(), Service: v.Service, Class: p.Class}
+	if p.Catalog != nil {
+		g.ClassDigest = p.Catalog.ClassDigest(p.Class)
+	}
+	if err := v.Store.NoteGateway(g); err != nil {
+		v.State.Notify("cordon catalog plan will not know of this gateway: " + err.Error())
+	}
 }
 
 // Guard keeps every sandbox on this host from a port on which operators are served.

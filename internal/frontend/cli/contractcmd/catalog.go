@@ -19,8 +19,8 @@ import (
 )
 
 type catalogFlags struct {
-	key, trust, output string
-	machine            bool
+	key, trust, output, to string
+	machine                bool
 }
 
 func CatalogCommand(a *invoke.Invocation) *cobra.Command {
@@ -38,10 +38,17 @@ func CatalogCommand(a *invoke.Invocation) *cobra.Command {
 	sign.Flags().StringVar(&f.key, "key", "", "the organisation's private key `FILE`")
 	sign.Flags().StringVarP(&f.output, "output", "o", "", "the signed `FILE` to write (default: beside the catalog, ending in .dsse.json)")
 	verify := add("verify SIGNED", "Check a signed catalog's signature, contracts and expiry", func(f *catalogFlags, file string) error { return verifyCatalog(a, f, file) })
-	plan := add("plan SIGNED", "Show what installing a catalog would change, and mark each widening", func(f *catalogFlags, file string) error { return planCatalog(a, f, file) })
+	plan := add("plan SIGNED", "Show what installing a catalog would change, widen and stop", func(f *catalogFlags, file string) error { return planCatalog(a, f, file) })
 	install := add("install SIGNED", "Put a signed catalog in force, and keep the one before it", func(f *catalogFlags, file string) error { return installCatalog(a, f, file) })
 	state := add("status", "Read back the installed catalog, and report drift", func(f *catalogFlags, s string) error { return catalogStatus(a, f, s) })
 	rollback := add("rollback", "Put the previous catalog back in force", func(f *catalogFlags, s string) error { return rollbackCatalog(a, f, s) })
+	uninstall := add("uninstall", "Go on without a catalog, and put that on record", func(f *catalogFlags, _ string) error { return uninstallCatalog(a, f) })
+	rotate := add("rotate FILE", "Have the organisation's key vouch for a new one", func(f *catalogFlags, file string) error { return rotateKey(a, f, file) })
+	rotate.Flags().StringVar(&f.key, "key", "", "the organisation's current private key `FILE`")
+	rotate.Flags().StringVar(&f.to, "to", "", "the new public key `FILE`")
+	rotate.Flags().StringVarP(&f.output, "output", "o", "", "the signed `FILE` to write (default: beside the new key, ending in .rotation.json)")
+	rotate.MarkFlagsOneRequired("key")
+	rotate.MarkFlagsOneRequired("to")
 	for _, command := range []*cobra.Command{verify, plan, install} {
 		command.Flags().StringVar(&f.key, "key", "", "the organisation's public key `FILE`")
 		command.Flags().StringVar(&f.trust, "trust", "", "a `FILE` of keys by role and name")
@@ -49,7 +56,7 @@ func CatalogCommand(a *invoke.Invocation) *cobra.Command {
 	}
 	verify.MarkFlagsOneRequired("key", "trust")
 	sign.MarkFlagsOneRequired("key")
-	for _, command := range []*cobra.Command{plan, install, state, rollback} {
+	for _, command := range []*cobra.Command{plan, install, state, rollback, uninstall} {
 		command.Flags().BoolVar(&f.machine, "machine", false, "the machine's catalog, not the user's")
 	}
 	group.AddCommand(&cobra.Command{Use: "analyze", Short: "The built-in analyzer", Hidden: true, Args: cobra.NoArgs, RunE: analyze})
@@ -93,33 +100,71 @@ func (f *catalogFlags) inputs(file string) (envelope []byte, keys []ed25519.Publ
 	return envelope, keys, nil
 }
 
-func signCatalog(a *invoke.Invocation, f *catalogFlags, file string) error {
+func (f *catalogFlags) privateKey() (ed25519.PrivateKey, error) {
 	text, err := admission.ReadBounded(f.key)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	seed, err := proof.ParsePrivateKey(text)
 	if err != nil {
-		return &statedir.InputError{Msg: f.key + ": " + err.Error(), Hint: "make a key with: cordon key generate FILE"}
+		return nil, &statedir.InputError{Msg: f.key + ": " + err.Error(), Hint: "make a key with: cordon key generate FILE"}
 	}
-	c, err := admission.SignCatalog(file, seed.Key())
+	return seed.Key(), nil
+}
+
+// write puts signed in the file that -o names, or else in beside with another ending. It replaces no input.
+func (f *catalogFlags) write(signed []byte, file, beside, ending string) error {
+	if f.output == "" {
+		f.output = strings.TrimSuffix(beside, filepath.Ext(beside)) + ending
+	}
+	if info, err := os.Lstat(f.output); err == nil {
+		for _, input := range []string{file, f.key, f.to} {
+			if read, err := os.Stat(input); !info.Mode().IsRegular() || err == nil && os.SameFile(info, read) {
+				return &statedir.InputError{Msg: f.output + " is an input, or not a regular file", Hint: "name another file with -o"}
+			}
+		}
+	}
+	return statedir.WriteAtOnce(f.output, signed)
+}
+
+func rotateKey(a *invoke.Invocation, f *catalogFlags, file string) error {
+	old, err := f.privateKey()
+	if err != nil {
+		return err
+	}
+	text, err := admission.ReadBounded(f.to)
+	if err != nil {
+		return err
+	}
+	next, err := proof.ParsePublicKey(text)
+	if err != nil {
+		return &statedir.InputError{Msg: f.to + ": " + err.Error(), Hint: "name the public key, which cordon key generate prints"}
+	}
+	signed, organisation, err := catalog.Rotate(file, old, next, time.Now())
+	if err != nil {
+		return err
+	} else if err := f.write(signed, file, f.to, ".rotation.json"); err != nil {
+		return err
+	} else if a.JSON {
+		return invoke.PrintJSON(map[string]any{"organisation": organisation, "key": proof.EncodeKey(next), "file": f.output})
+	}
+	_, err = fmt.Println(invoke.Escape(fmt.Sprintf("wrote %s; list it last under rotations in %s, raise the version, and sign with the new key", f.output, file)))
+	return err
+}
+
+func signCatalog(a *invoke.Invocation, f *catalogFlags, file string) error {
+	key, err := f.privateKey()
+	if err != nil {
+		return err
+	}
+	c, err := admission.SignCatalog(file, key)
 	if err != nil {
 		return err
 	}
 	if err := c.CheckTime(time.Now()); err != nil {
 		invoke.Say("%v, so it cannot be installed", err)
 	}
-	if f.output == "" {
-		f.output = strings.TrimSuffix(file, filepath.Ext(file)) + ".dsse.json"
-	}
-	if info, err := os.Lstat(f.output); err == nil {
-		for _, input := range []string{file, f.key} {
-			if read, err := os.Stat(input); !info.Mode().IsRegular() || err == nil && os.SameFile(info, read) {
-				return &statedir.InputError{Msg: f.output + " is an input, or not a regular file", Hint: "name another file with -o"}
-			}
-		}
-	}
-	if err := statedir.WriteAtOnce(f.output, c.Envelope); err != nil {
+	if err := f.write(c.Envelope, file, file, ".dsse.json"); err != nil {
 		return err
 	}
 	return printCatalog(a, "signed", c, "as "+f.output, map[string]any{"file": f.output})
@@ -190,6 +235,25 @@ func rollbackCatalog(a *invoke.Invocation, f *catalogFlags, _ string) error {
 	return printCatalogPlan(a, "went back to", shelf, plan)
 }
 
+func uninstallCatalog(a *invoke.Invocation, f *catalogFlags) error {
+	if _, err := a.Open(); err != nil {
+		return err
+	}
+	dir := admission.UserCatalogDir(a.State, f.machine)
+	last, err := dir.Uninstall()
+	if err != nil {
+		return err
+	}
+	if other, governs := admission.CatalogDirInForce(a.State); governs {
+		invoke.Say("the %s's catalog governs", other.Scope())
+	}
+	if a.JSON {
+		return invoke.PrintJSON(map[string]any{"scope": dir.Scope(), "organisation": last.Organisation, "version": last.Current.Version, "digest": last.Current.Digest})
+	}
+	_, err = fmt.Printf("uninstalled the %s's catalog\n", dir.Scope())
+	return err
+}
+
 func printCatalogPlan(a *invoke.Invocation, verb string, shelf admission.CatalogDir, plan *admission.CatalogPlan) error {
 	if inForce, _ := admission.CatalogDirInForce(a.State); inForce.Machine && !shelf.Machine {
 		invoke.Say("the machine has a catalog, which governs in place of the user's")
@@ -208,8 +272,13 @@ func printCatalogPlan(a *invoke.Invocation, verb string, shelf admission.Catalog
 			}
 		}
 	}
+	if !a.JSON {
+		for _, stop := range plan.Stops {
+			fmt.Println("STOPS   " + invoke.Escape(stop))
+		}
+	}
 	rest := fmt.Sprintf("for the %s: %s, %s", shelf.Scope(), invoke.Count(len(plan.Changes), "change"), invoke.Count(widenings, "widening"))
-	return printCatalog(a, verb, plan.Catalog, rest, map[string]any{"scope": shelf.Scope(), "changes": plan.Changes, "widenings": widenings})
+	return printCatalog(a, verb, plan.Catalog, rest, map[string]any{"scope": shelf.Scope(), "changes": plan.Changes, "widenings": widenings, "stops": plan.Stops})
 }
 
 func catalogStatus(a *invoke.Invocation, f *catalogFlags, _ string) (err error) {
@@ -224,11 +293,14 @@ func catalogStatus(a *invoke.Invocation, f *catalogFlags, _ string) (err error) 
 	switch {
 	case a.JSON:
 		err = invoke.PrintJSON(s)
-	case !s.Installed:
+	case !s.Installed && len(s.Drift) == 0:
 		fmt.Println("no catalog is installed")
 	case !s.Expires.IsZero():
 		fmt.Println(invoke.Escape(fmt.Sprintf("version %d of the catalog of %s is installed for the %s, until %s", s.Current.Version, s.Organisation, s.Scope, s.Expires.Format(time.RFC3339))))
 		fmt.Printf("digest    %s\nkey       %s\nclasses   %s\n", s.Current.Digest, invoke.Escape(s.Key), strings.Join(s.Classes, ", "))
+		for _, key := range s.Retired {
+			fmt.Printf("retired   %s\n", invoke.Escape(key))
+		}
 		if s.Previous.Digest != "" {
 			fmt.Printf("previous  version %d\n", s.Previous.Version)
 		}

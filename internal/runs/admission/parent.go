@@ -1,14 +1,15 @@
-package launch
+package admission
 
 import (
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
+	"sync"
 )
 
-// parentDigest hashes the program that started Cordon, or returns "" if that cannot be read.
-func parentDigest() string {
+// ParentDigest hashes the program that started Cordon, or returns "" if that cannot be read.
+var ParentDigest = sync.OnceValue(func() string {
 	parent := os.Getppid()
 	file, err := os.Open(fmt.Sprintf("/proc/%d/exe", parent))
 	if err != nil {
@@ -20,4 +21,4 @@ func parentDigest() string {
 		return ""
 	}
 	return fmt.Sprintf("sha256:%x", sum.Sum(nil))
-}
+})
