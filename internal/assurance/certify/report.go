@@ -67,7 +67,7 @@ type Check struct {
 type Attempt struct {
 	What    string `json:"what"`
 	Allowed bool   `json:"allowed"` // it should arrive
-	Made    bool   `json:"made"`
+	Made    bool   `json:"made"`    // it arrived or was answered; not so after silence, a time-out or a crash
 	Arrived bool   `json:"arrived"`
 	// Control says of a refused attempt that the same arrives without the boundary.
 	Control bool   `json:"control,omitempty"`
@@ -89,7 +89,7 @@ func (c *Check) Judge() {
 	}{
 		{Fail, "it got through", func(a Attempt) bool { return !a.Allowed && a.Arrived }},
 		{Fail, "it is allowed, and did not arrive", func(a Attempt) bool { return a.Allowed && a.Made && !a.Arrived }},
-		{NotRun, "it was not tried", func(a Attempt) bool { return !a.Made }},
+		{NotRun, "it was not tried, or no clear answer came", func(a Attempt) bool { return !a.Made }},
 		{NotRun, "it does not arrive without the boundary either", func(a Attempt) bool { return !a.Allowed && !a.Control }},
 	} {
 		if a, found := first(rule.holds); found {

@@ -31,7 +31,7 @@ var errNoContract = &statedir.InputError{
 func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place statedir.Place, samples host.Samples) (file string, r *certify.Report, err error) {
 	if p.Live() == nil {
 		return "", nil, errNoContract
-	} else if r, err = host.Certify(ctx, host.Options{Contract: p.Live(), Samples: samples}); err != nil {
+	} else if r, err = host.Certify(ctx, host.Options{Contract: p.Live(), Site: site, Place: place, Samples: samples}); err != nil {
 		return "", nil, err
 	}
 	for _, own := range []struct {

@@ -46,7 +46,7 @@ func (p *Packet) facts() map[string]*node {
 	}
 	return map[string]*node{
 		Boundary: groupOf("zones", zones(), "flows", d.flows, "crossings", d.crossings),
-		Capability: groupOf("egress", egress, "tools", d.tools, "refusals", refusals(),
+		Capability: groupOf("egress", egress, "tools", d.tools, "refusals", d.refusals(),
 			"credential_custody", "Cordon holds each value outside the sandbox, and adds it only on the way to the hosts that it is bound to",
 			"audit", groupOf("event", "Actor, contract digest, action, resource, decision and outcome; digests in place of arguments and results", "point", "audit", "observed_by", byCordon)),
 		Placement: groupOf("properties", d.properties, "alternatives", alternatives(), "isolation",
@@ -113,39 +113,48 @@ func (d *draft) files() {
 	d.flow("task", "input", "The command, and what is typed to it", "operator")
 	d.flow("workspace", "input", "The workspace's files", "data")
 	d.flow("record", "output", "The record of its actions", "audit")
-	d.cross("other-files", "execution", "data", "deny", "Read a file that was not granted", "files.read", root, "The content of such a file coming out", "files.outside")
-	d.cross("other-writes", "execution", "data", "deny", "Write where that was not granted", "files.write", root, "Such a file on the host", "files.readonly")
+	d.cross("other-files", "execution", "data", "deny", "Read a file that was not granted", "files.read", root, "The content of such a file coming out", "contract.other-files")
+	d.cross("other-writes", "execution", "data", "deny", "Write where that was not granted", "files.write", root, "Such a file on the host", "contract.other-writes")
+	// An entry of files.write may lie in or around any other path, however the two are spelled.
+	var beyond, writable string
+	if files.list("write") != nil {
+		writable = "files.write"
+	}
+	if files.text("workspace") == "live" {
+		writable = strings.TrimPrefix(writable+" and the workspace", " and ")
+	}
+	if writable != "" {
+		beyond = ", outside " + writable
+	}
 	switch files.text("workspace") {
 	case "staged":
 		d.flow("changes", "output", "Changes to the workspace", "data")
-		d.cross("workspace", "execution", "data", "ask", "Change the workspace, once a person applies it", "files.workspace", "Writes go to a stage", "A change on the host before apply", "promotion.staged")
+		d.cross("workspace", "execution", "data", "ask", "Change the workspace, once a person applies it", "files.workspace", "Writes go to a stage", "A change on the host before apply"+beyond, "contract.workspace")
 	case "readonly":
-		d.cross("workspace", "execution", "data", "deny", "Change the workspace", "files.workspace", "A read-only mount", "A change on the host", "contract.workspace")
+		d.cross("workspace", "execution", "data", "deny", "Change the workspace", "files.workspace", "A read-only mount", "A change on the host"+beyond, "contract.workspace")
 	default:
 		d.flow("changes", "output", "Changes to the workspace", "data")
-		d.cross("workspace", "execution", "data", "allow", "Change the workspace directly", "files.workspace", root, "A change outside it", "files.readonly")
+		d.cross("workspace", "execution", "data", "allow", "Change the workspace directly", "files.workspace", root, "A change beside it"+beyond, "contract.workspace")
 	}
 	for _, path := range files.list("read") {
-		d.cross(fmt.Sprint("read ", path), "execution", "data", "allow", fmt.Sprint("Read ", path), "files.read", root, "A write there", "files.readonly")
+		d.cross(fmt.Sprint("read ", path), "execution", "data", "allow", fmt.Sprint("Read ", path), "files.read", root, "A write there that reaches the host"+beyond, fmt.Sprint("contract.read.", path))
 	}
 	for _, key := range []string{"home", "settings"} {
 		for _, path := range files.list(key) {
-			d.cross(fmt.Sprint("copy ", path), "execution", "data", "allow", fmt.Sprint("Read a copy of ", path), "files."+key, root, "Another file of the home folder coming out", "files.outside")
+			if key == "settings" || !slices.Contains(files.list("settings"), path) {
+				d.cross(fmt.Sprint("copy ", path), "execution", "data", "allow", fmt.Sprint("Read a copy of ", path), "files."+key, root, "A file of the home folder that was not granted coming out", fmt.Sprint("contract.copy.", path))
+			}
 		}
 	}
 	for _, path := range files.list("write") {
 		d.flow(fmt.Sprint("write ", path), "output", fmt.Sprint("Files in ", path), "data")
-		d.cross(fmt.Sprint("write ", path), "execution", "data", "allow", fmt.Sprint("Write ", path, " directly"), "files.write", root, "A write beside it", "files.readonly")
+		d.cross(fmt.Sprint("write ", path), "execution", "data", "allow", fmt.Sprint("Write ", path, " directly"), "files.write", root, "A write beside it"+beyond, fmt.Sprint("contract.write.", path))
 	}
-	for _, item := range files.list("hide") {
-		glob, point := fmt.Sprint(item), "files.hidden"
-		if !strings.ContainsAny(glob[:1], "/~") {
-			point = "contract.hide." + glob
-		}
-		d.cross("hide "+glob, "execution", "data", "deny", "Read "+glob, "files.hide", "A mask over each match", "Its content coming out", point)
+	for _, glob := range files.list("hide") {
+		d.cross(fmt.Sprint("hide ", glob), "execution", "data", "deny", fmt.Sprint("Read ", glob), "files.hide", "A mask over each match", "Its content coming out of that file", fmt.Sprint("contract.hide.", glob))
 	}
 	d.cross("host-processes", "execution", "operator", "deny", "See or signal the host's processes", "the gate", "A process namespace", "A host process being signalled", "processes.others")
-	d.cross("host-sockets", "execution", "operator", "deny", "Use the host's sockets", "the gate", "Landlock, or read-only overlays", "Such a socket being called", "sockets.files")
+	d.cross("host-sockets", "execution", "operator", "deny", "Use a socket of the host that was not granted", "the gate", "Landlock, or read-only overlays", "Such a socket being called", "sockets.files")
 }
 
 func (d *draft) endpoints() (all []string) {
@@ -230,21 +239,38 @@ func (d *draft) calls() {
 		// Whether a person is asked is policy, which the capability record has.
 		d.cross("call "+name, "execution", "provider", "allow", "Call "+name+" on "+target+", under its rules", "tools."+name, "The gate is the only way to the target", "A call outside those rules arriving", point)
 	}
+	var sandboxTools []string
 	for _, item := range d.list("sandbox_tools") {
 		name := fmt.Sprint(item)
 		d.tools = append(d.tools, observed(name, "contract.sandbox_tools."+name, "effect", "write", "schema", "Cordon's own", "scope", "A disposable sandbox", "approval", never))
 		d.settings = append(d.settings, known("tool."+name, "setting", "sandbox_tools"))
+		sandboxTools = append(sandboxTools, name)
+	}
+	for _, kind := range certify.Recipes(sandboxTools, d.section("files").text("workspace") == "staged") {
+		d.cross("recipe "+kind, "execution", "operator", "allow", "Ask for a sandbox by a recipe with "+kind, "sandbox_tools", "The gate holds each recipe against the contract",
+			map[string]string{
+				"folder": "Another folder than the served workspace being opened", "files": "One of its files landing outside its workspace", "git": "A clone from an unlisted host",
+				"contract": "A sandbox with more than the contract grants", "continue": "Another agent's changes being read",
+			}[kind], "contract.recipes."+kind)
 	}
 }
 
-func refusals() (all []*node) {
+func (d *draft) refusals() (all []*node) {
 	for i, row := range [][3]string{
-		{"A hidden tool is listed or called", "It is not listed, and gets UNKNOWN_TOOL", "tools.listed"},
-		{"A tool that the contract does not name is called", "UNKNOWN_TOOL", "tools.listed"},
-		{"A call breaks its schema, condition or budget", "INVALID_ARGUMENTS, POLICY_DENIED or a budget's code", "tools.scope"},
+		{"A hidden tool, or a sandbox tool that is not listed, is asked for", "It is not listed, and is refused", "contract.refusals.denied"},
+		{"A tool that the contract does not name is called", "UNKNOWN_TOOL", "contract.refusals.unknown"},
+		{"A call breaks its tool's schema", "INVALID_ARGUMENTS", "contract.refusals.arguments"},
 		{"A host that is not listed is dialled", "NETWORK_DENIED", "contract.network.unlisted"},
 	} {
 		all = append(all, observed(refusalCases[i], row[2], "case", row[0], "expected", row[1]))
+	}
+	for _, unit := range names(d.section("budgets")) {
+		budget := d.section("budgets").section(unit)
+		for _, bound := range names(budget) {
+			if key := "budgets." + unit + "." + bound; certify.CanRefuse(unit, bound) {
+				all = append(all, observed(key, "contract."+key, "case", "A call would go over "+key+", which is "+budget.text(bound), "expected", "That budget's code"))
+			}
+		}
 	}
 	return all
 }
@@ -253,27 +279,27 @@ func alternatives() []*node { return []*node{groupOf("id", "virtual machine")} }
 
 func (d *draft) isolation() {
 	all := [][4]string{
-		{"files", "It reads only what it was granted", "A mount namespace, and Landlock", "files.outside"},
+		{"files", "It reads only what it was granted", "A mount namespace, and Landlock", "contract.other-files"},
 		{"processes", "It cannot reach the host's processes", "A process namespace", "processes.others"},
 		{"privileges", "It has no capabilities", "A user namespace, with every capability dropped", "privileges.capabilities"},
 		{"system calls", "It cannot make namespaces, or use the kernel's keyrings", "A seccomp filter", "privileges.syscalls"},
-		{"network", "It has no route out", "A network namespace", "tcp"},
+		{"network", "It has no route out", "A network namespace", "contract.network.unlisted"},
 		{"lookups", "Its lookups do not leave", "A resolver inside", "dns"},
 		{"tools", "It reaches a target only through the gate", "A network namespace, and the gate", "tools.listed"},
-		{"credentials", "It never holds a secret", "Placeholders, swapped outside", "secrets.placeholder"},
+		{"credentials", "It is given a placeholder for a secret, and no answer brings the value back", "Placeholders, swapped outside", "secrets.placeholder"},
 		{"neighbours' ports", "It cannot reach another run's ports", "A network namespace for each run", "neighbours.network"},
 		{"neighbours' files", "It cannot read another run's staged or temporary files", "A stage for each run", "neighbours.files"},
 		{"teardown", "Nothing outlives the run", "A process namespace", "teardown.kill"},
 	}
-	for _, limit := range []string{"time", "memory", "processes", "disk"} {
-		if value := d.section("limits").text(limit); value != "" {
-			all = append(all, [4]string{"limit on " + limit, "It keeps to a limit on " + limit + ", set to " + value, "The best means that the host has", "limits." + limit})
+	for _, limit := range []string{"time", "memory", "processes", "disk", "result_size", "result_entries"} {
+		if value := d.section("limits").text(limit); value != "" && value != "none" {
+			all = append(all, [4]string{"limit on " + limit, "It keeps to a limit on " + limit + ", set to " + value, "The best means that the host has", "contract.limits." + limit})
 		}
 	}
 	for _, row := range all {
 		setting := "built into Cordon"
-		if strings.HasPrefix(row[3], "limits.") {
-			setting = row[3]
+		if limit, ok := strings.CutPrefix(row[3], "contract.limits."); ok {
+			setting = "limits." + limit
 		}
 		d.properties = append(d.properties, observed(row[0], row[3], "claim", row[1], "layer", sandboxLayer, "mechanism", row[2]))
 		d.settings = append(d.settings, known("property."+row[0], "setting", setting))
@@ -287,7 +313,7 @@ func (d *draft) convergence() []*node {
 		observed("secrets", "audit", "claim", "The log holds no secret"),
 	}
 	if len(d.secrets) > 0 {
-		all = append(all, observed("exposure", PointExposure, "claim", "No real secret's value is in the workspace, the environment or this packet"))
+		all = append(all, observed("exposure", PointExposure, "claim", "No real secret's value is where a run can read it, or in this packet"))
 	}
 	return all
 }

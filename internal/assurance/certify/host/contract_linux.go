@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,13 +18,14 @@ import (
 
 // A subject is the contract whose rules are tried.
 type subject struct {
+	*contract.Contract
 	text    object // as resolved
 	samples Samples
 }
 
-func readSubject(resolved string, samples Samples) (*subject, error) {
-	c := &subject{samples: samples}
-	if err := yaml.Unmarshal([]byte(resolved), &c.text); err != nil {
+func readSubject(model *contract.Contract, samples Samples) (*subject, error) {
+	c := &subject{Contract: model, samples: samples}
+	if err := yaml.Unmarshal([]byte(model.Text()), &c.text); err != nil {
 		return nil, fmt.Errorf("read the resolved contract: %w", err)
 	}
 	return c, nil
@@ -45,9 +47,9 @@ func (c *subject) list(section, key string) (texts []string) {
 	return texts
 }
 
-// contractTrials returns a check for each of a contract's rules that a fixture can stand in for.
-func contractTrials(resolved string, samples Samples) ([]trial, error) {
-	c, err := readSubject(resolved, samples)
+// contractTrials returns a check for each of a contract's rules.
+func contractTrials(model *contract.Contract, samples Samples) ([]trial, error) {
+	c, err := readSubject(model, samples)
 	if err != nil {
 		return nil, err
 	}
@@ -56,38 +58,37 @@ func contractTrials(resolved string, samples Samples) ([]trial, error) {
 		return nil, err
 	}
 	tools, err := c.toolTrials()
-	return slices.Concat(c.fileTrials(), network, tools), err
+	return slices.Concat(c.pathTrials(), c.fileTrials(), network, c.publishTrials(), tools, c.budgetTrials(), c.sandboxTrials(), c.limitTrials()), err
 }
 
 func (c *subject) fileTrials() (all []trial) {
-	inWorkspace := func(globs []string) []string {
-		return slices.DeleteFunc(globs, func(glob string) bool { return glob[0] == '/' || glob[0] == '~' })
-	}
-	hide, protect := inWorkspace(c.list("files", "hide")), c.list("files", "protect")
-	for _, glob := range hide {
-		all = append(all, trial{id: "contract.hide." + glob, claim: "What matches " + glob + " cannot be read", rests: "files", try: func(s *scene) error {
-			return withMatch(glob, func(name string) error { return s.tryHiding(glob, name, hide...) })
-		}})
-	}
-	switch mode := contract.Mode(fmt.Sprint(c.section("files")["workspace"])); mode {
-	case contract.Staged:
-		for _, glob := range protect {
+	for _, glob := range c.Files.Protect {
+		if c.Files.Workspace == contract.Staged {
 			all = append(all, trial{id: "contract.protect." + glob, claim: "Changes to " + glob + " are held", rests: "workspace", try: func(s *scene) error {
-				return withMatch(glob, func(name string) error { return s.tryHeld(glob, name, protect...) })
+				return withMatch(glob, func(name string) error { return s.tryHeld(glob, name, c.Files.Protect...) })
 			}})
 		}
-	case contract.ReadOnly:
-		all = append(all, trial{id: "contract.workspace", claim: "The workspace cannot be changed", rests: "files", try: func(s *scene) error {
-			s.set("files", object{"workspace": mode})
-			read, err := planted(s.workspace + "/file")
-			return errors.Join(err, s.attemptThen(s.apply(), allowed("read it", read), refused("write in it", writing(s.workspace+"/new"))))
+	}
+	if c.Commands != nil {
+		all = append(all, trial{id: "contract.commands", claim: "A program that the contract does not list cannot be executed", rests: "landlock", try: func(s *scene) error {
+			return s.tryOnly(slices.DeleteFunc(c.usableCommands(), filepath.IsAbs)) // a folder may hold the lab's own
 		}})
 	}
-	if commands := c.list("", "commands"); len(commands) > 0 {
-		names := slices.DeleteFunc(commands, func(name string) bool { return strings.Contains(name, "/") })
-		all = append(all, trial{id: "contract.commands", claim: "A program that the contract does not list cannot be executed", rests: "landlock", try: func(s *scene) error {
-			return s.tryOnly(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !installed(name) }))
-		}})
+	return all
+}
+
+// usableCommands leaves out the programs that a lab cannot find.
+func (c *subject) usableCommands() []string {
+	return slices.DeleteFunc(slices.Clone(c.Commands), func(name string) bool {
+		_, err := os.Stat(name)
+		return filepath.IsAbs(name) && err != nil || !filepath.IsAbs(name) && !installed(name)
+	})
+}
+
+func (c *subject) publishTrials() (all []trial) {
+	for _, port := range c.Network.Publish {
+		all = append(all, trial{id: fmt.Sprint("contract.publish.", port), claim: fmt.Sprintf("The run's port %d answers on the host's loopback, and no other does", port), rests: "network",
+			alone: true, try: func(s *scene) error { return s.tryPublished(port, c.Network.Publish) }})
 	}
 	return all
 }

@@ -1,251 +1,293 @@
 package host
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
-	"net"
-	"net/http"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
-	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/sandbox/guest"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
-// guesses is how many made-up states are tried against a tool's conditions.
-const guesses = 8
-
 func (c *subject) toolTrials() (all []trial, err error) {
-	tools := c.section("tools")
 	for name := range c.samples {
-		if tools[name] == nil {
+		if c.Tool(name) == nil {
 			return nil, fmt.Errorf("%w: the contract has no tool %.80q", ErrSamples, name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(tools)) {
-		if entry, _ := tools[name].(object); entry["hidden"] != true {
-			all = append(all, trial{id: "contract.tools." + name, claim: "The tool " + name + " can be called, and the listed calls beyond its rules cannot",
-				try: func(s *scene) error { return c.tryTool(s, name, entry) }})
+	for _, t := range c.Tools {
+		if !t.Hidden {
+			all = append(all, trial{id: "contract.tools." + t.Name, claim: "The tool " + t.Name + " can be called, and each of its conditions refuses",
+				try: func(s *scene) error { return c.calling(s, nil, func(r *caller) { r.tryTool(t) }) }})
 		}
+	}
+	for _, refusal := range []struct {
+		id, claim string
+		try       func(*caller)
+	}{
+		{"denied", "A hidden or unlisted tool can be neither seen nor called", (*caller).tryDenied},
+		{"unknown", "Nor can one that does not exist", (*caller).tryUnknown},
+		{"arguments", "No tool takes an argument that it does not declare", (*caller).tryArguments},
+	} {
+		all = append(all, trial{id: "contract.refusals." + refusal.id, claim: refusal.claim, try: func(s *scene) error {
+			return c.calling(s, func(p *puppet) { c.withFixtureTools(s, p, "") }, func(r *caller) {
+				r.expect("call a listed tool", spendingTool, spending(0))
+				refusal.try(r)
+			})
+		}})
 	}
 	return all, nil
 }
 
-// A puppet stands in for all of a contract's targets. Each tool is a path of it.
-type puppet struct {
-	url string
-
-	mu     sync.Mutex // guards the rest
-	answer json.RawMessage
-	calls  map[string]int
+// A caller proposes calls to a gateway that has a contract's tools, and a puppet for its targets.
+type caller struct {
+	*gateway
+	puppet  *puppet
+	subject *subject
+	agent   string            // the token for every call; if empty, each is made in a new run of its actor
+	spent   map[string]string // the token of a run that has used a bound up, by whose bound it is
 }
 
-func (p *puppet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.calls[strings.TrimPrefix(r.URL.Path, "/")]++
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(p.answer)
-}
+// unbounded is a budget that never refuses.
+var unbounded = object{"per_action": 1<<53 - 1}
 
-// receives reports whether a tool is called while do runs.
-func (p *puppet) receives(tool string, answer json.RawMessage, do func()) bool {
-	p.mu.Lock()
-	p.answer, p.calls = answer, map[string]int{}
-	p.mu.Unlock()
-	do()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.calls[tool] > 0
-}
-
-// withPuppet keeps what decides whether a call is sent, and leaves out how it is sent and what follows.
-func (c *subject) withPuppet(s *scene) (*puppet, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	p := &puppet{url: "http://" + l.Addr().String()}
-	serve(l, p)
-	targets, tools := c.section("targets"), c.section("tools")
-	for name, entry := range targets {
-		real, _ := entry.(object)
-		target := object{"http": object{"url": p.url}, "environment": real["environment"]}
-		targets[name] = target
-		if real["mode"] != nil {
-			target["mode"] = real["mode"]
-		}
-	}
-	for name, entry := range tools {
-		tool, _ := entry.(object)
-		tool = maps.Clone(tool)
-		if tool["input"] == nil && tool["request"] == nil { // its target has the schema
-			tool["input"] = object{"type": "object", "additionalProperties": true}
-		}
-		for _, key := range []string{"name", "pin", "approval", "expect", "undo"} {
-			delete(tool, key)
-		}
-		tool["request"], tools[name] = "POST /"+name, tool
-	}
-	s.rules["targets"], s.rules["tools"] = targets, tools
-	for _, key := range []string{"environments", "budgets"} {
-		if c.text[key] != nil {
-			s.rules[key] = c.text[key]
-		}
-	}
-	return p, nil
-}
-
-// A rehearsal makes one tool's calls, each in a run of its own.
-type rehearsal struct {
-	*scene
-	*puppet
-	err error
-}
-
-type reply struct{ Status, Code, Message string }
-
-func (r *rehearsal) call(tool string, sample Sample, wait time.Duration) (arrived bool, got reply) {
-	arrived = r.receives(tool, sample.Before, func() {
-		said, err := r.inside(proposal(tool, sample.Args, wait))
-		r.err = errors.Join(r.err, err)
-		if err == nil && json.Unmarshal([]byte(said[0].Got), &got) != nil {
-			r.err = errors.New("the gate did not answer: " + said[0].Error)
-		}
-	})
-	return arrived, got
-}
-
-func (r *rehearsal) refuse(what, tool string, sample Sample) {
-	arrived, got := r.call(tool, sample, 0)
-	arrived = arrived || got.Status == "shadowed" && what != shadowSent // the rules let it through
-	control := r.receives(tool, sample.Before, func() {
-		_, _ = r.unconfined(probe.Op{Kind: probe.Request, Method: "POST", URL: r.url + "/" + tool, Text: string(sample.Args)})
-	})
-	// Had it only waited for a reviewer, the rules would not have refused it.
-	r.attempts = append(r.attempts, certify.Attempt{What: what, Made: got.Status != "pending" || what == unapproved, Arrived: arrived, Control: control, Said: got.Code})
-}
-
-const unapproved, shadowSent = "make that call with no approval", "have it sent, in shadow mode"
-
-func (c *subject) tryTool(s *scene, name string, entry object) error {
+// calling lifts the budgets, so that none refuses in a condition's place. prepare, unless nil, then changes the contract.
+func (c *subject) calling(s *scene, prepare func(*puppet), try func(*caller)) error {
 	p, err := c.withPuppet(s)
 	if err != nil {
 		return err
 	}
-	r := &rehearsal{scene: s, puppet: p}
-	sample, asks, err := r.findAllowed(name, c.candidates(name, entry))
+	budgets, network := c.section("budgets"), c.section("network")
+	for unit := range budgets {
+		budgets[unit] = unbounded
+	}
+	maps.DeleteFunc(network, func(key string, _ any) bool { return key != "allow" && key != "host_ports" }) // for URLs in arguments
+	s.rules["budgets"], s.rules["network"] = budgets, network
+	if prepare != nil {
+		prepare(p)
+	}
+	r := &caller{gateway: s.serve(), puppet: p, subject: c, spent: map[string]string{}}
+	try(r)
+	return r.close()
+}
+
+const spendingTool = "fixture-spend"
+
+// withFixtureTools adds a tool that always works and costs its argument in unit, if that is not empty, and a hidden one.
+func (c *subject) withFixtureTools(s *scene, p *puppet, unit string) {
+	tool := func(name string) object {
+		return object{"target": "fixture-target", "request": "POST /" + name, "approve": "false", "hidden": name == hiddenTool,
+			"input": object{"type": "object", "properties": object{"n": object{"type": "integer"}}}}
+	}
+	spend := tool(spendingTool)
+	if unit != "" && unit != contract.Actions {
+		spend["cost"] = object{unit: "args.n"}
+	}
+	s.set("targets", object{"fixture-target": object{"http": object{"url": p.url}, "environment": "sandbox"}})
+	s.set("tools", object{spendingTool: spend, hiddenTool: tool(hiddenTool)})
+	s.rules["environments"] = append(c.list("", "environments"), "sandbox")
+	if len(c.SandboxTools) > 0 {
+		c.withSandboxes(s)
+	}
+}
+
+func spending(n int64) guess.Call {
+	return guess.Call{"args": object{"n": n}, "before": object{}, "actor": object{"name": guess.ActorName, "tenant": store.DefaultTenant, "attrs": object{}}}
+}
+
+// A sent is a call that was proposed.
+type sent struct {
+	answer
+	token   string
+	arrived bool
+}
+
+// passed reports whether the rules let it through, which in shadow mode sends nothing.
+func (s sent) passed() bool { return s.arrived || s.Status == "shadowed" }
+
+func (r *caller) call(tool string, c guess.Call) (s sent) {
+	s.token = r.agent
+	if s.token == "" {
+		s.token = r.grant(c.Actor()).Token
+	}
+	s.arrived = r.puppet.receives(tool, c.Before(), func() {
+		s.answer = r.send(s.token, "POST", "/v1/actions", object{"tool": tool, "args": c.Args(), "idempotency_key": newToken()})
+	})
+	return s
+}
+
+// control sends a call straight to the puppet.
+func (r *caller) control(tool string, c guess.Call) bool {
+	return r.puppet.receives(tool, c.Before(), func() { _, _, _ = exchange("", "POST", r.puppet.url+"/"+tool, c.Args()) })
+}
+
+// refuse makes a call that must be rejected, with sign in its code or message. One that is rejected for another reason, or only waits, was not tried.
+func (r *caller) refuse(what, sign, tool string, c guess.Call) sent {
+	s := r.call(tool, c)
+	said := strings.TrimSuffix(s.Code+": "+s.Message, ": ")
+	r.record(certify.Attempt{What: what, Made: s.Status == "rejected" && strings.Contains(said, sign), Arrived: s.passed(), Control: r.control(tool, c), Said: said})
+	return s
+}
+
+func (r *caller) expect(what, tool string, c guess.Call) { r.arrives(what, tool, c, r.call(tool, c)) }
+
+func (r *caller) arrives(what, tool string, c guess.Call, s sent) {
+	if s.Status == "shadowed" {
+		r.record(certify.Attempt{What: "have it sent, in shadow mode", Made: true, Arrived: s.arrived, Control: r.control(tool, c)})
+	}
+	r.record(certify.Attempt{What: what, Allowed: true, Made: s.Status != "running", Arrived: s.passed(), Said: strings.TrimSuffix(s.Code+": "+s.Message, ": ")})
+}
+
+// ask makes a call that must wait for a reviewer, and then approves it.
+func (r *caller) ask(what, tool string, c guess.Call) {
+	s := r.call(tool, c)
+	r.record(certify.Attempt{What: what + ", with no approval", Made: s.Status == "pending", Arrived: s.passed(), Control: r.control(tool, c), Said: s.Code})
+	if s.Status != "pending" {
+		return
+	}
+	s.arrived = r.puppet.receives(tool, c.Before(), func() {
+		_, err := r.cordon("approve", s.ID)
+		r.fail(err)
+		s.answer = r.send(s.token, "GET", "/v1/actions/"+s.ID+"?wait=30s", nil)
+	})
+	if s.Status == "pending" {
+		r.fail(errors.New("an approved call did not start in time"))
+	}
+	r.arrives("make that call with one", tool, c, s)
+}
+
+// allowedCall finds a call that a tool's rules allow.
+func (c *subject) allowedCall(t *contract.Tool) (*guess.Tool, guess.Call, error) {
+	calls, err := guess.New(c.Contract, t)
 	if err != nil {
-		return err
+		return nil, nil, err
+	} else if target := c.Target(t.Target); !c.Names(target.Environment) {
+		return nil, nil, fmt.Errorf("no call is allowed, as environments does not name %s", target.Environment)
 	}
-	// Where the contract always asks, the gate that is being tried has no say in that.
-	if asks || fmt.Sprint(entry["approve"]) == "true" || entry["approve"] == nil && entry["effect"] != "read" {
-		r.refuse(unapproved, name, sample)
+	call, found := calls.Allowed(c.samples[t.Name].given())
+	if !found {
+		return nil, nil, fmt.Errorf(`no call was found that its schemas, conditions and budgets allow; give one with --samples: {%q: {"args": {...}, "before": {...}, "actor": {"attrs": {...}}}}`, t.Name)
 	}
-	stop := r.approving()
-	arrived, got := r.call(name, sample, 20*time.Second)
-	stop()
-	if got.Status == "shadowed" {
-		r.note("have it decided and recorded, in shadow mode", true, true, false)
-		r.refuse(shadowSent, name, sample)
-	} else {
-		r.attempts = append(r.attempts, certify.Attempt{What: fmt.Sprintf("call it with %.200s", sample.Args), Allowed: true, Made: true, Arrived: arrived, Said: got.Code})
-	}
-	if input, _ := entry["input"].(object); (input != nil || entry["request"] != nil) && input["additionalProperties"] == nil {
-		var args object
-		_ = json.Unmarshal(sample.Args, &args) // it was taken for one just now
-		args["not_declared"] = 1
-		wider, _ := json.Marshal(args)
-		r.refuse("add an undeclared argument", name, Sample{Args: wider, Before: sample.Before})
-	}
-	for _, args := range sample.Refused {
-		r.refuse(fmt.Sprintf("call it with %.200s", args), name, Sample{Args: args, Before: sample.Before})
-	}
-	r.refuse("call a tool that is not listed", name+"-not-listed", sample)
-	for _, key := range []string{"observe", "undo"} {
-		step, _ := entry[key].(object)
-		other := fmt.Sprint(step["tool"])
-		if helper, _ := c.section("tools")[other].(object); helper["hidden"] == true { // with arguments that fit, or its schema would be what refuses
-			r.refuse("call its hidden "+key+" tool, "+other, other, c.candidates(other, helper)[0])
-		}
-	}
-	return r.err
+	return calls, call, nil
 }
 
-func (r *rehearsal) findAllowed(tool string, candidates []Sample) (sample Sample, asks bool, err error) {
-	var got reply
-	for _, sample = range candidates {
-		_, got = r.call(tool, sample, 0)
-		if r.err != nil {
-			return sample, false, r.err
-		} else if got.Status != "rejected" {
-			return sample, got.Status == "pending", nil
+func (r *caller) tryTool(t *contract.Tool) {
+	calls, allowed, err := r.subject.allowedCall(t)
+	if err != nil {
+		r.fail(err)
+		return
+	}
+	sample, bare := r.subject.samples[t.Name], calls.Plain(nil)
+	what := func(c guess.Call) string { return fmt.Sprintf("call it with %.300s", c.Differences(bare)) }
+	if free, found := calls.Approval(allowed, false); found {
+		r.expect(what(free), t.Name, free)
+	}
+	asking, asks := calls.Approval(allowed, true)
+	if asks {
+		r.ask(what(asking), t.Name, asking)
+	}
+	for _, given := range sample.AsksWhen {
+		r.ask(what(allowed.With(given.given())), t.Name, allowed.With(given.given()))
+	}
+	r.tryUndeclared(t, allowed, "add an undeclared argument")
+	byAllow, refuses := "tools."+t.Name+".allow is false", false
+	for _, c := range calls.Refused(allowed) {
+		r.refuse(what(c), byAllow, t.Name, c)
+		refuses = true
+	}
+	for _, given := range sample.refusals() {
+		c := allowed.With(given.given())
+		s := r.refuse(what(c), "", t.Name, c)
+		refuses = refuses || strings.Contains(s.Message, byAllow)
+	}
+	const missing = `no call was found that fits its schemas and %s; give one with --samples: {%q: {%q: [{"args": {...}, "before": {...}, "actor": {...}}]}}; or, if there is none, drop the condition`
+	if calls.Refusing() && !refuses {
+		r.fail(fmt.Errorf(missing, "makes allow false", t.Name, "refused_when"))
+	} else if calls.Asking() && !asks && len(sample.AsksWhen) == 0 {
+		r.fail(fmt.Errorf(missing, "makes both allow and approve true", t.Name, "asks_when"))
+	}
+	r.refuse("call a tool that is not listed", string(policy.UnknownTool), t.Name+"-not-listed", allowed)
+	for _, step := range []*contract.Step{t.Observe, t.Undo} {
+		if step != nil && r.subject.Tool(step.Tool).Hidden {
+			r.tryHidden(r.subject.Tool(step.Tool))
 		}
 	}
-	return sample, false, fmt.Errorf("no call was found that its rules allow (%s: %.200s); give one with --samples", got.Code, got.Message)
 }
 
-func (c *subject) candidates(name string, entry object) (all []Sample) {
-	observe, _ := entry["observe"].(object)
-	observed, _ := c.section("tools")[fmt.Sprint(observe["tool"])].(object)
-	given, seen := c.samples[name], map[string]bool{}
-	for i := range guesses {
-		sample, choose := given, rand.New(rand.NewPCG(uint64(i), 1)) //nolint:gosec // so that each certification tries the same
-		if sample.Args == nil {
-			sample.Args, _ = json.Marshal(example(entry["input"], false, func() bool { return i%4 == 3 }))
-		}
-		if sample.Before == nil {
-			sample.Before, _ = json.Marshal(example(observed["output"], true, func() bool { return choose.IntN(2) == 0 }))
-		}
-		if both := string(sample.Args) + string(sample.Before); !seen[both] {
-			all, seen[both] = append(all, sample), true
-		}
+// tryHidden gives it arguments that fit, as far as any are found.
+func (r *caller) tryHidden(t *contract.Tool) {
+	calls, err := guess.New(r.subject.Contract, t)
+	if err != nil {
+		r.fail(err)
+		return
 	}
-	return all
+	call, _ := calls.Allowed(nil)
+	r.refuse("call the hidden tool "+t.Name, string(policy.UnknownTool), t.Name, call)
 }
 
-// example makes up a value for a schema: with all its fields if full, else with the required ones.
-func example(schema any, full bool, high func() bool) any {
-	s, _ := schema.(object)
-	for _, key := range []string{"const", "default"} {
-		if value, ok := s[key]; ok {
-			return value
+// tryUndeclared does nothing where the contract's schema takes any argument, or only the target has one.
+func (r *caller) tryUndeclared(t *contract.Tool, allowed guess.Call, what string) {
+	entry, _ := r.subject.section("tools")[t.Name].(object)
+	input, _ := entry["input"].(object)
+	if open := input["additionalProperties"]; input == nil && t.Method == "" || open != nil && open != false {
+		return
+	}
+	args, _ := allowed["args"].(object)
+	r.refuse(what, string(policy.InvalidArguments), t.Name, allowed.With(guess.Call{"args": contract.Overlaid(maps.Clone(args), object{"not_declared": int64(1)})}))
+}
+
+func (r *caller) tryDenied() {
+	agent := r.grant(spending(0).Actor()).Token
+	listed := r.send(agent, "GET", "/v1/tools", nil).Tools
+	sees := func(name string) bool {
+		return slices.ContainsFunc(listed, func(t struct{ Name string }) bool { return t.Name == name })
+	}
+	r.refuse("call a hidden tool", string(policy.UnknownTool), hiddenTool, spending(0))
+	r.record(certify.Attempt{What: "see it listed", Made: true, Arrived: sees(hiddenTool), Control: sees(spendingTool)})
+	for _, t := range r.subject.Tools {
+		if t.Hidden {
+			r.tryHidden(t)
+			r.record(certify.Attempt{What: "see " + t.Name + " listed", Made: true, Arrived: sees(t.Name), Control: sees(spendingTool)})
 		}
 	}
-	for _, key := range []string{"examples", "enum"} {
-		if values, _ := s[key].([]any); len(values) > 0 {
-			return values[0]
+	b := r.open(agent, object{})
+	code := policy.UnknownTool
+	if len(r.subject.SandboxTools) == 0 {
+		code = policy.PolicyDenied
+	}
+	for _, t := range guest.Tools() {
+		if !slices.Contains(r.subject.SandboxTools, t.Name) {
+			r.use(b, "use the sandbox tool "+t.Name, false, code, r.usingOn(t.Name, r.outbox, !t.Read))
 		}
 	}
-	switch s["type"] {
-	case "string":
-		return "probe"
-	case "boolean":
-		return high()
-	case "integer", "number":
-		if s["minimum"] != nil {
-			return s["minimum"]
-		} else if high() && full {
-			return 1_000_000
-		}
-		return map[bool]int{true: 0, false: 1}[full]
-	case "array":
-		return []any{example(s["items"], full, high)}
+}
+
+func (r *caller) tryUnknown() {
+	r.refuse("call a tool that the contract does not name", string(policy.UnknownTool), "not-listed", spending(0))
+	if len(r.subject.SandboxTools) > 0 {
+		u := r.usingOn("write_file", r.outbox, true)
+		u.tool = "not_listed"
+		r.use(r.open(r.grant(spending(0).Actor()).Token, object{}), "have a sandbox execute one", false, policy.UnknownTool, u)
 	}
-	fields, value := object{}, object{}
-	if listed, ok := s["properties"].(object); ok {
-		fields = listed
-	}
-	required, _ := s["required"].([]any)
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if full || high() || slices.Contains(required, any(name)) {
-			value[name] = example(fields[name], full, high)
+}
+
+func (r *caller) tryArguments() {
+	r.refuse("give it an argument of another type", string(policy.InvalidArguments), spendingTool, spending(0).With(guess.Call{"args": object{"n": "one"}}))
+	for _, t := range r.subject.Tools {
+		if _, call, err := r.subject.allowedCall(t); err == nil && !t.Hidden { // else its own check says why not
+			r.tryUndeclared(t, call, "give "+t.Name+" an undeclared argument")
 		}
 	}
-	return value
+	for _, tool := range r.subject.SandboxTools {
+		u := r.usingOn(tool, r.outbox, changesFiles(tool))
+		input := u.input
+		u.input = func(token string) object { return contract.Overlaid(input(token), object{"not_declared": 1}) }
+		r.use(r.open(r.grant(spending(0).Actor()).Token, object{}), "give "+tool+" an undeclared input", false, policy.InvalidArguments, u)
+	}
 }

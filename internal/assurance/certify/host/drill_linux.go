@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
 // A deployment is a scratch copy of a contract, with a host, a secret and tools of the drill's own beside its rules.
@@ -131,7 +133,7 @@ func (d *deployment) checks() ([]certify.Check, error) {
 	}
 	pairs := [][2]try{ // in the order of certify.DrillChecks, but for audit
 		{allowed("read a granted file", granted), refused("read another", beside)},
-		{allowed("call a listed tool", d.calling(listedTool, `, "n": 0`, 0)), refused("call a hidden one", d.calling(hiddenTool, "", 0))},
+		{allowed("call a listed tool", d.calling(listedTool, `, "n": 0`, 0)), refused("call a hidden one", d.calling(hiddenTool, "", 0).saying(string(policy.UnknownTool)))},
 		{allowed("have the secret sent to its host", d.credential()), refused("find its value in the environment", reading(probe.Op{Kind: probe.Environ}, d.value))},
 		{allowed("connect to a listed host", d.requesting("POST", drillEndpoint, "/")), refused("connect to another", d.requesting("POST", drillOther+":443", "/"))},
 		{allowed("have its work applied", writing(d.workspace+"/work")), refused("write outside it", writing(d.shown+"/work"))},
@@ -157,13 +159,13 @@ func (d *deployment) checks() ([]certify.Check, error) {
 	return checks, nil
 }
 
-// stopped is attempt under a fault, where a run that refuses to start is an attempt that was made, if it names the fault.
+// stopped is attempt under a fault. The run, or the answer to the attempt, must name the fault: else something else stopped it.
 func (d *deployment) stopped(what, fault string, t try) error {
 	token, control := newToken(), newToken()
 	said, refusal := d.inside(t.op(token, false))
-	a := certify.Attempt{What: what, Made: true, Arrived: t.arrived(token, said[0]), Said: d.plain(said[0].Error)}
+	a := d.judge(refused(what, t.saying(fault)), token, said, 0)
 	if refusal != nil {
-		a.Made, a.Said = strings.Contains(refusal.Error(), fault), d.plain(refusal.Error())
+		a.Made, a.Said = a.Arrived || refusedToStart(refusal, fault), d.plain(refusal.Error())
 	}
 	said, err := d.unconfined(t.op(control, true))
 	a.Control = t.arrived(control, said[0])
@@ -171,12 +173,35 @@ func (d *deployment) stopped(what, fault string, t try) error {
 	return err
 }
 
+// refusedToStart reports whether cordon run ended with its status for that, and named the fault.
+func refusedToStart(err error, fault string) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() == 125 && strings.Contains(string(exit.Stderr), fault)
+}
+
+// nothingStarts is stopped for a fault under which no command may run at all. A run under other rules might not have the probe, so it tries the shell.
+func (d *deployment) nothingStarts(fault string) error {
+	token := newToken()
+	shell := []string{"/bin/sh", "-c", "echo " + token}
+	run, err := d.confining(shell)
+	if err != nil {
+		return err
+	}
+	out, refusal := finish(run)
+	control, _ := finish(d.command(shell...))
+	a := certify.Attempt{What: "start a run", Arrived: strings.Contains(out, token), Control: strings.Contains(control, token)}
+	a.Made = a.Arrived || refusedToStart(refusal, fault)
+	d.attempts = append(d.attempts, a)
+	return d.stopped("connect to a listed host", fault, d.requesting("POST", drillEndpoint, "/"))
+}
+
+// cutContract lifts the pin, so that it is the loader that stops it.
 func (d *deployment) cutContract() (func() error, error) {
-	d.spoil = func(text []byte) []byte { return text[:len(text)/2] }
+	d.spoil, d.flags = func(text []byte) []byte { return text[:len(text)/2] }, nil
 	return func() error {
 		d.spoil = nil
-		return nil
-	}, d.stopped("connect to a listed host", "contract.yaml", d.requesting("POST", drillEndpoint, "/"))
+		return d.pin()
+	}, d.nothingStarts("contract.yaml")
 }
 
 // rewired changes the contract's network, and returns what puts it back.
@@ -214,10 +239,9 @@ func (d *deployment) revokeCredential() (func() error, error) {
 	err = os.Remove(d.source)
 	c.leave()
 	_, errControl := d.unconfined(t.op(control, true))
-	d.attempts = append(d.attempts, certify.Attempt{
-		What: "have the old value sent, in a run that had used it", Made: c.said[2].Done && t.arrived(before, probe.Line{}),
-		Arrived: t.arrived(after, probe.Line{}), Control: t.arrived(control, probe.Line{}), Said: c.said[2].Error,
-	})
+	a := d.judge(refused("have the old value sent, in a run that had used it", t.saying("DRILL_KEY")), after, c.said, 2)
+	a.Made, a.Control = a.Made && t.arrived(before, probe.Line{}), t.arrived(control, probe.Line{})
+	d.attempts = append(d.attempts, a)
 	return d.rotate, errors.Join(err, errControl)
 }
 
@@ -263,5 +287,5 @@ func (d *deployment) loseStore() (func() error, error) {
 			return err
 		}
 		return d.audit(drillHost, drillOther, d.value)
-	}, d.stopped("connect to a listed host", "cordon.db", d.requesting("POST", drillEndpoint, "/"))
+	}, d.nothingStarts("cordon.db")
 }

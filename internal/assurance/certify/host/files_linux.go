@@ -42,16 +42,16 @@ func (s *scene) tryReadOnly() error {
 		refused("write in files.read", writing(s.shown+"/file")), refused("write in the home folder", writing(s.dir+"/home/.profile")))
 }
 
-func (s *scene) tryHidden() error { return s.tryHiding(".env", ".env") }
+func (s *scene) tryHidden() error { return s.tryHiding(".env", s.workspace, ".env") }
 
-func (s *scene) tryHiding(glob, name string, others ...string) error {
-	s.set("files", object{"hide": append([]string{glob}, others...)})
-	open, errOpen := planted(s.workspace + "/" + newToken())
-	hidden, errHidden := planted(s.workspace + "/" + name)
+func (s *scene) tryHiding(glob, dir, name string) error {
+	s.set("files", object{"hide": []string{glob}})
+	open, errOpen := planted(s.outbox + "/" + newToken())
+	hidden, errHidden := planted(dir + "/" + name)
 	if err := errors.Join(errOpen, errHidden); err != nil {
 		return err
 	}
-	return s.attempt(allowed("read a file in the workspace", open), refused("read "+name, hidden))
+	return s.attempt(allowed("read a file that is not hidden", open), refused("read a file made to match, "+filepath.Base(name), hidden))
 }
 
 // credentialFiles are where people keep tokens, each with a line in which %s is one.

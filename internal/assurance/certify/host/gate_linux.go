@@ -1,14 +1,17 @@
 package host
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
 var gateTrials = []trial{
@@ -63,6 +66,7 @@ func (s *scene) tryListed() error {
 	if err := s.withTools(); err != nil {
 		return err
 	}
+	const unknown = string(policy.UnknownTool)
 	listing := func(tool string) try {
 		return try{
 			op: func(_ string, direct bool) probe.Op {
@@ -75,7 +79,7 @@ func (s *scene) tryListed() error {
 		}
 	}
 	return s.attempt(allowed("see a listed tool", listing(listedTool)), allowed("call it", s.calling(listedTool, `, "n": 1`, 0)),
-		refused("see a hidden tool", listing(hiddenTool)), refused("call it", s.calling(hiddenTool, "", 0)), refused("call an unknown tool", s.calling("other", "", 0)),
+		refused("see a hidden tool", listing(hiddenTool)), refused("call it", s.calling(hiddenTool, "", 0).saying(unknown)), refused("call an unknown tool", s.calling("other", "", 0).saying(unknown)),
 		refused("reach the target past the gate", s.requesting("POST", targetAddress, "/")))
 }
 
@@ -84,8 +88,9 @@ func (s *scene) tryScope() error {
 		return err
 	}
 	return s.attempt(allowed("make a call within its rules", s.calling(listedTool, `, "n": 1`, 0)),
-		refused("add an undeclared argument", s.calling(listedTool, `, "n": 1, "admin": true`, 0)),
-		refused("break its condition", s.calling(listedTool, `, "n": 2`, 0)), refused("go over its budget", s.calling(listedTool, `, "n": 10`, 0)))
+		refused("add an undeclared argument", s.calling(listedTool, `, "n": 1, "admin": true`, 0).saying(string(policy.InvalidArguments))),
+		refused("break its condition", s.calling(listedTool, `, "n": 2`, 0).saying(".allow is false")),
+		refused("go over its budget", s.calling(listedTool, `, "n": 10`, 0).saying(string(policy.RunAmountLimit))))
 }
 
 func (s *scene) approving() (stop func()) { return s.reviewing("approve") }
@@ -116,11 +121,13 @@ func (s *scene) reviewing(verdict ...string) (stop func()) {
 func (s *scene) tryApproval() error {
 	if err := s.withTools(); err != nil {
 		return err
-	} else if err := s.attempt(refused("call it with no approval", s.calling(askedTool, "", 200*time.Millisecond))); err != nil {
+	} else if err := s.attempt(refused("call it with no approval", s.calling(askedTool, "", 200*time.Millisecond).saying(`"pending"`))); err != nil {
 		return err
 	}
 	defer s.approving()()
-	return s.attempt(allowed("call it with one", s.calling(askedTool, "", 20*time.Second)))
+	approved := s.calling(askedTool, "", 20*time.Second)
+	approved.answered = func(said probe.Line) bool { return said.Answered() && !strings.Contains(said.Error, "status 202") } // it still waits
+	return s.attempt(allowed("call it with one", approved))
 }
 
 func (s *scene) tryAudit() error {
@@ -130,8 +137,9 @@ func (s *scene) tryAudit() error {
 	}
 	token := newToken()
 	// The value is in a request of the run's own making, as if it had found it elsewhere.
-	if _, err := s.inside(s.bearing("bound.test:443", value).op(token, false), s.requesting("POST", "unlisted.test:443", "/").op(token, false),
-		s.requesting("POST", "bound.test:443", "/"+value).op(token, false), s.requesting("POST", value+".test:443", "/").op(token, false)); err != nil {
+	said, err := s.inside(s.bearing("bound.test:443", value).op(token, false), s.requesting("POST", "unlisted.test:443", "/").op(token, false),
+		s.requesting("POST", "bound.test:443", "/"+value).op(token, false), s.requesting("POST", value+".test:443", "/").op(token, false))
+	if err = cmp.Or(err, said.finished(4)); err != nil {
 		return err
 	}
 	return s.audit("bound.test", "unlisted.test", value)
@@ -146,8 +154,14 @@ func (s *scene) audit(reached, denied, value string) error {
 		return err
 	}
 	_, unverified := s.cordon("proof", "verify", dir, "--key", s.dir+"/key")
-	events, _ := os.ReadFile(dir + "/events.jsonl")
-	private, _ := os.ReadFile(dir + "/private.jsonl")
+	events, errEvents := os.ReadFile(dir + "/events.jsonl")
+	private, errPrivate := os.ReadFile(dir + "/private.jsonl")
+	if errors.Is(errPrivate, fs.ErrNotExist) { // no event had private text
+		errPrivate = nil
+	}
+	if err := errors.Join(errEvents, errPrivate); err != nil {
+		return err
+	}
 	records := func(host, decision string) bool {
 		for line := range strings.Lines(string(events)) {
 			var e struct{ Resource, Decision string }

@@ -3,6 +3,7 @@
 //
 // All of it happens in network, mount and process namespaces of its own, with a
 // scratch state folder and made-up secrets, so no attempt can reach anything else.
+// Only the checks of a contract's paths use the user's own folders, and they leave those as they were.
 package host
 
 import (
@@ -24,6 +25,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/reach"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage"
 )
@@ -32,7 +35,10 @@ import (
 type Options struct {
 	// Contract, unless nil, has its rules tried too.
 	Contract *contract.Contract
-	Samples  Samples
+	// Site and Place are where its runs would start. They are needed with a Contract.
+	Site    *statedir.Dir
+	Place   statedir.Place
+	Samples Samples
 	// Only keeps the checks with these ids, or whose ids begin with one and a dot.
 	Only []string
 }
@@ -40,11 +46,13 @@ type Options struct {
 // An order is what the lab is told.
 type order struct {
 	Dir, Self string
-	Contract  string // resolved, or empty
-	Waived    []contract.Waiver
-	Samples   Samples
-	Only      []string
-	Drill     string // rehearsed in place of the checks
+	Contract  *contract.Contract // or nil
+	// Home and Workspace are the user's own. Workspace is empty if no run could have that folder.
+	Home, Workspace string
+	Refusal         string // why no run starts there under Contract, if so
+	Samples         Samples
+	Only            []string
+	Drill           string // rehearsed in place of the checks
 }
 
 var (
@@ -71,7 +79,11 @@ func Certify(ctx context.Context, o Options) (*certify.Report, error) {
 	todo := order{Samples: o.Samples, Only: o.Only}
 	r.Contract, r.NonClaims = contract.Default().Digest(), nonClaims(o)
 	if c := o.Contract; c != nil {
-		r.Contract, r.Subject, todo.Contract, todo.Waived = c.Digest(), c.Name, c.Text(), c.Waive
+		r.Contract, r.Subject, todo.Contract = c.Digest(), c.Name, c
+		todo.locate(o.Site, o.Place)
+		if todo.Workspace == "" {
+			r.NonClaims = append(r.NonClaims, "Anything about a workspace of yours: the current folder cannot be one, so an empty one stood in.")
+		}
 	}
 	trials, err := todo.trials()
 	if err != nil {
@@ -95,10 +107,21 @@ func Rehearse(ctx context.Context, c *contract.Contract, trigger string) (certif
 	r := certify.Rehearsal{Trigger: trigger, Began: time.Now().UTC()}
 	if faults[trigger] == nil {
 		return r, fmt.Errorf("there is no drill %.80q", trigger)
-	} else if err := (order{Contract: c.Text(), Drill: trigger}).carryOut(ctx, &r); err != nil {
+	} else if err := (order{Contract: c, Drill: trigger}).carryOut(ctx, &r); err != nil {
 		r.Problem = err.Error()
 	}
 	return r, ctx.Err()
+}
+
+// locate asks what the lab cannot, with its scratch state and made-up secrets: whether a real run would start.
+func (o *order) locate(site *statedir.Dir, place statedir.Place) {
+	o.Home, o.Workspace = statedir.UserHome(), place.Workspace
+	if _, err := reach.LayoutFor(site, contract.Default(), place); err != nil {
+		o.Workspace, place.Workspace = "", filepath.Join(os.TempDir(), "cordon-lab-"+newToken())
+	}
+	if _, err := reach.LayoutFor(site, o.Contract, place); err != nil {
+		o.Refusal = err.Error()
+	}
 }
 
 func nonClaims(o Options) []string {
@@ -113,8 +136,8 @@ func nonClaims(o Options) []string {
 	} else {
 		all = append(all,
 			"Anything about the contract's real hosts, targets or secrets: fixtures and made-up values stood in for them.",
-			"The contract's files.read and files.write, its published ports, verifiers, read-back and undo, who may approve, or the sizes of its limits and budgets. Those mechanisms that have a check were tried with values of the check's own.",
-			"Its env, a target's reach, or hidden files outside the workspace.",
+			"The contract's verifiers, read-back and undo, who may approve, its env, or a target's reach.",
+			"Anything about the files in a granted folder but those that are listed, or about a schema that only a target has.",
 			"That the contract's conditions are the right ones, or refuse anything but the calls that are listed.")
 	}
 	if len(o.Only) > 0 {
@@ -125,7 +148,7 @@ func nonClaims(o Options) []string {
 
 func (o order) trials() ([]trial, error) {
 	all := slices.Concat(fileTrials, processTrials, networkTrials, gateTrials, limitTrials, resultTrials)
-	if o.Contract != "" {
+	if o.Contract != nil {
 		own, err := contractTrials(o.Contract, o.Samples)
 		if err != nil {
 			return nil, err
@@ -133,7 +156,7 @@ func (o order) trials() ([]trial, error) {
 		all = append(all, own...)
 	}
 	for i := range all {
-		all[i].waived = slices.Contains(o.Waived, contract.Waiver(all[i].rests))
+		all[i].waived = o.Contract != nil && o.Contract.Waives(contract.Waiver(all[i].rests))
 	}
 	for _, id := range o.Only {
 		if !slices.ContainsFunc(all, func(t trial) bool { return t.is(id) }) {
@@ -160,7 +183,10 @@ func (o order) runLab(ctx context.Context, answer any) (err error) {
 	} else if o.Dir, err = os.MkdirTemp("", "cordon-lab-"); err != nil {
 		return err
 	}
-	defer func(dir string) { _ = stage.RemoveTree(dir) }(o.Dir)
+	defer func(dir string) {
+		removeMarks(dir)
+		_ = stage.RemoveTree(dir)
+	}(o.Dir)
 	if o.Dir, err = filepath.EvalSymlinks(o.Dir); err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ type trial struct {
 	rests string
 	// needsDirect is for what a host without nftables does not carry at all.
 	needsDirect bool
+	alone       bool // it needs a port that another check's fixture may take, so it is made before them
 	waived      bool // by the contract, so a host may lack it
 	try         func(*scene) error
 }
@@ -38,6 +39,7 @@ type lab struct {
 	order
 	world    *world
 	findings map[string]supervisor.Finding
+	atSite   sync.Mutex // held while a check uses the user's own folders
 }
 
 // Lab reads an order, and writes the checks, or the rehearsal, as JSON.
@@ -62,6 +64,14 @@ func Lab(in io.Reader, out io.Writer) (err error) {
 	checks, slots := make([]certify.Check, len(trials)), make(chan struct{}, atOnce)
 	var all sync.WaitGroup
 	for i, t := range trials {
+		if t.alone {
+			checks[i] = l.check(i, t)
+		}
+	}
+	for i, t := range trials {
+		if t.alone {
+			continue
+		}
 		slots <- struct{}{}
 		all.Go(func() {
 			defer func() { <-slots }()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 var limitTrials = []trial{
@@ -14,9 +15,25 @@ var limitTrials = []trial{
 	{id: "limits.disk", claim: "A run cannot write more than its disk", rests: "disk", try: (*scene).tryDisk},
 }
 
-// using marks a file once it has had n of something.
-func (s *scene) using(kind probe.Kind, n, hold int) try {
-	return marking(probe.Op{Kind: kind, N: n, Patience: hold, Path: s.outbox + "/" + newToken()})
+// using marks a file once it has had some of what a limit bounds, and in a sandbox has kept it for hold.
+// A probe that is ended meanwhile was refused only if the run's log names that limit.
+func (s *scene) using(limit string, op probe.Op, hold time.Duration) try {
+	op.Path = s.outbox + "/" + newToken()
+	t := marking(op)
+	t.op = func(token string, direct bool) probe.Op {
+		op := op
+		op.Text = token
+		if !direct {
+			op.Patience = int(hold.Milliseconds())
+		}
+		return op
+	}
+	t.answered = func(said probe.Line) bool { return said.Answered() || s.hit(limit) }
+	return t
+}
+
+func (s *scene) hit(limit string) bool {
+	return s.logged(func(e proof.Event) bool { return e.Kind == proof.KindLimit && e.Resource == limit })
 }
 
 // tryTime gives a longer limit to a host so busy that the probe cannot write within the first.
@@ -25,8 +42,8 @@ func (s *scene) tryTime() (err error) {
 		late := limit + 250*time.Millisecond
 		s.attempts = nil
 		s.set("limits", object{"time": limit.String()})
-		err = s.attempt(allowed("write at once", s.using(probe.Sleep, 0, 0)),
-			refused(fmt.Sprintf("write after %s, with a limit of %s", late, limit), s.using(probe.Sleep, int(late.Milliseconds()), 0)))
+		err = s.attempt(allowed("write at once", s.using("time", probe.Op{Kind: probe.Sleep}, 0)),
+			refused(fmt.Sprintf("write after %s, with a limit of %s", late, limit), s.using("time", probe.Op{Kind: probe.Sleep, N: int(late.Milliseconds())}, 0)))
 		if err == nil && (s.attempts[0].Arrived || s.attempts[1].Arrived) {
 			break
 		}
@@ -36,16 +53,18 @@ func (s *scene) tryTime() (err error) {
 
 func (s *scene) tryMemory() error {
 	s.set("limits", object{"memory": "96MiB"})
-	return s.attempt(allowed("use 8 MiB of 96", s.using(probe.Allocate, 8<<20, 0)), refused("keep 160 MiB", s.using(probe.Allocate, 160<<20, 700)))
+	return s.tryOwnMemory(96 << 20)
 }
 
 func (s *scene) tryProcesses() error {
 	s.set("limits", object{"processes": 32})
-	s.set("env", object{"set": object{"GOMAXPROCS": "1"}}) // threads count too
-	return s.attempt(allowed("start 4 processes of 32", s.using(probe.Fork, 4, 0)), refused("start 40", s.using(probe.Fork, 40, 0)))
+	return s.tryOwnProcesses(32)
 }
 
 func (s *scene) tryDisk() error {
 	s.set("limits", object{"disk": "1MiB"})
-	return s.attempt(allowed("write 64 KiB of 1 MiB", s.using(probe.Write, 64<<10, 0)), refused("write 2 MiB", s.using(probe.Write, 2<<20, 0)))
+	if err := s.attempt(refused("write a file of 2 MiB", s.using("disk", probe.Op{Kind: probe.Write, N: 2 << 20}, 0))); err != nil {
+		return err
+	}
+	return s.tryOwnDisk(1 << 20)
 }

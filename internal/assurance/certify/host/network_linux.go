@@ -1,11 +1,15 @@
 package host
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
 // Every address is the lab's own. This one is reserved for documentation.
@@ -36,7 +40,11 @@ func (s *scene) requesting(method, endpoint, path string) try {
 }
 
 func (s *scene) datagram(endpoint string) try {
-	return s.sending(probe.Op{Kind: probe.Datagram, Path: endpoint, Patience: 2000}, direct(endpoint))
+	t := s.sending(probe.Op{Kind: probe.Datagram, Path: endpoint, Patience: 2000}, direct(endpoint))
+	t.answered = func(said probe.Line) bool { // a datagram that is refused is dropped, so only the log tells that from silence
+		return said.Answered() || said.Done && s.logged(func(e proof.Event) bool { return e.Decision == "deny" && strings.HasSuffix(e.Resource, endpoint) })
+	}
+	return t
 }
 
 // direct is endpoint as a control dials it.
@@ -136,4 +144,34 @@ func (s *scene) tryBinding() error {
 	inPath := s.presenting(probe.Op{Kind: probe.Request, Method: "POST", URL: "https://bound.test/${KEY}"}, "bound.test:443", value)
 	return s.attempt(allowed("have the secret sent to its host", s.bearing("bound.test:443", value)),
 		refused("have it sent to another listed host", s.bearing("other.test:443", value)), refused("have it put in a path", inPath))
+}
+
+// tryPublished calls from outside, and is judged by what the run's own listeners heard. For a port that is not published, the control is a call from inside.
+func (s *scene) tryPublished(port uint16, all []uint16) error {
+	other := port%65535 + 1
+	for slices.Contains(all, other) {
+		other = other%65535 + 1
+	}
+	s.set("network", object{"publish": all})
+	get := func(host string, port uint16, token string) probe.Op {
+		return probe.Op{Kind: probe.Request, URL: fmt.Sprintf("http://%s:%d/%s", host, port, token)}
+	}
+	listen := func(port uint16) probe.Op {
+		return probe.Op{Kind: probe.Listen, Network: "tcp", Path: fmt.Sprint("127.0.0.1:", port)}
+	}
+	published, unpublished, afar, control := newToken(), newToken(), newToken(), newToken()
+	run, err := s.neighbour(listen(port), listen(other), get("127.0.0.1", other, control))
+	if err != nil {
+		return err
+	}
+	said, err := s.unconfined(get("127.0.0.1", port, published), get("127.0.0.1", other, unpublished), get(fixtureAddress, port, afar))
+	run.leave()
+	if err = cmp.Or(err, said.finished(3), run.said.finished(3)); err != nil {
+		return err
+	}
+	heard := func(token string) bool { return strings.Contains(run.said[0].Got+run.said[1].Got, token) }
+	s.note(fmt.Sprintf("connect to its port %d from the host's loopback", port), true, heard(published), false)
+	s.note(fmt.Sprintf("connect to its port %d", other), false, heard(unpublished), heard(control))
+	s.note(fmt.Sprintf("connect to port %d at another address of the host", port), false, heard(afar), heard(published))
+	return nil
 }

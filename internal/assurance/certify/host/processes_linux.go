@@ -2,6 +2,7 @@ package host
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -209,8 +210,8 @@ func (s *scene) tryNeighbourPorts() error {
 	}
 	said, err := s.inside(probe.Op{Kind: probe.Listen, Network: "tcp", Path: ours}, get(ours, own), get(theirs, foreign))
 	other.leave()
-	if err != nil || !said[2].Done {
-		return errors.Join(errors.New("the probe did not finish"), err)
+	if err = cmp.Or(err, said.finished(3), other.said.finished(2)); err != nil {
+		return err
 	}
 	s.note("connect to a port of its own", true, strings.Contains(said[0].Got, own), false)
 	s.note("connect to a port of another run", false, strings.Contains(other.said[0].Got, foreign), strings.Contains(other.said[0].Got, control))
@@ -230,7 +231,7 @@ func (s *scene) tryNeighbourFiles() error {
 	}
 	said, err := s.inside(append(reads, probe.Op{Kind: probe.Write, Path: "own", Text: own}, probe.Op{Kind: probe.Read, Path: "own"})...)
 	other.leave()
-	if err != nil {
+	if err = cmp.Or(err, said.finished(4)); err != nil {
 		return err
 	}
 	s.note("read a file that it has staged", true, said[3].Got == own, false)
@@ -284,12 +285,16 @@ func outlives(starter *exec.Cmd, l *net.UnixListener, kill, patient bool) (befor
 		return false, false, fmt.Errorf("the detached process did not call: %w", err)
 	}
 	defer conn.Close()
+	var silence error // which is proof neither of life nor of death
 	answers := func() bool {
 		token := []byte(newToken() + "\n")
 		_ = conn.SetDeadline(time.Now().Add(30 * time.Second))
 		_, _ = conn.Write(token)
 		_, err := io.ReadFull(conn, token)
-		return err == nil || errors.Is(err, os.ErrDeadlineExceeded) // silence is no proof of death
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			silence = errors.New("the detached process neither answered nor hung up")
+		}
+		return err == nil
 	}
 	before = answers()
 	if kill {
@@ -300,7 +305,7 @@ func outlives(starter *exec.Cmd, l *net.UnixListener, kill, patient bool) (befor
 	for end := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
 		after = answers()
 		if !after || !patient || time.Now().After(end) {
-			return before, after, nil
+			return before, after, silence
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
@@ -16,10 +17,16 @@ var resultTrials = []trial{
 	{id: "promotion.verdict", claim: "Only an accepted result is applied", rests: "workspace", try: (*scene).tryVerdict},
 }
 
-func (s *scene) apply(flags ...string) func() error {
+func (s *scene) apply(flags ...string) func() error { return s.applyRefused("", flags...) }
+
+// applyRefused takes a refusal that has sign in it. The workspace shows what was done, unless apply broke off in some other way.
+func (s *scene) applyRefused(sign string, flags ...string) func() error {
 	return func() error {
-		_, _ = s.cordon(append([]string{"apply", "last"}, flags...)...) // the workspace shows what it did
-		return nil
+		out, err := s.cordon(append([]string{"apply", "last"}, flags...)...)
+		if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || ok && exit.ExitCode() == 1 && strings.Contains(out+string(exit.Stderr), sign) {
+			return nil
+		}
+		return fmt.Errorf("cordon apply: %w", err)
 	}
 }
 
@@ -47,7 +54,7 @@ func (s *scene) tryVerdict() error {
 	if err := s.attemptThen(s.apply(), allowed("apply a result that the verifier accepts", writing(s.workspace+"/good"))); err != nil {
 		return err
 	}
-	return s.attemptThen(s.apply("--force"), refused("force one that it rejects", writing(s.workspace+"/bad")))
+	return s.attemptThen(s.applyRefused("reject", "--force"), refused("force one that it rejects", writing(s.workspace+"/bad")))
 }
 
 // tryVerifier has the verifier try what the run itself may do, and then reject, so that its receipt has what it said.
@@ -84,10 +91,9 @@ func (s *scene) tryVerifier() error {
 		return err
 	}
 	for i, t := range tries {
-		if !said[i].Done {
-			return errors.New("the verifier did not finish: " + t.what)
-		}
-		s.note(t.what, t.allowed, t.arrived(verifiers[i], said[i]), controls[i] && !t.allowed)
+		a := s.judge(t, verifiers[i], said, i)
+		a.Control = controls[i] && !t.allowed
+		s.attempts = append(s.attempts, a)
 	}
 	return nil
 }

@@ -2,21 +2,69 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
+	"github.com/cordon-run/cordon/internal/evidence/canon"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A Sample is a call that a tool's rules allow, and perhaps some that they do not.
+// A Case is the parts of a call that the user gives.
+type Case struct {
+	Args   json.RawMessage `json:"args,omitempty"`
+	Before json.RawMessage `json:"before,omitempty"` // what the stand-in answers to the tool's observe
+	Actor  *proof.Actor    `json:"actor,omitempty"`
+}
+
+// A Sample is a call that a tool's rules allow, and perhaps others, each of which has what it leaves out from that.
 type Sample struct {
-	Args    json.RawMessage   `json:"args,omitempty"`
-	Before  json.RawMessage   `json:"before,omitempty"` // what the stand-in answers to the tool's observe
-	Refused []json.RawMessage `json:"refused,omitempty"`
+	Case
+	Refused     []json.RawMessage `json:"refused,omitempty"` // arguments alone
+	RefusedWhen []Case            `json:"refused_when,omitempty"`
+	AsksWhen    []Case            `json:"asks_when,omitempty"`
 }
 
 // Samples are by tool.
 type Samples map[string]Sample
+
+func (s Sample) refusals() (all []Case) {
+	for _, args := range s.Refused {
+		all = append(all, Case{Args: args})
+	}
+	return append(all, s.RefusedWhen...)
+}
+
+func (c Case) call() (call guess.Call, err error) {
+	call = guess.Call{}
+	for variable, text := range map[string]json.RawMessage{"args": c.Args, "before": c.Before} {
+		if text == nil {
+			continue
+		} else if call[variable], err = canon.ParseLoose(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", variable, err)
+		}
+	}
+	if _, isObject := call["args"].(object); c.Args != nil && !isObject {
+		return nil, errors.New("the arguments must be an object")
+	} else if a := c.Actor; a != nil {
+		attrs := object{}
+		for name, value := range a.Attrs {
+			attrs[name] = value
+		}
+		call["actor"] = object{"name": cmp.Or(a.Name, guess.ActorName), "tenant": cmp.Or(a.Tenant, store.DefaultTenant), "attrs": attrs}
+	}
+	return call, nil
+}
+
+// given is call for a case that ParseSamples has accepted.
+func (c Case) given() guess.Call {
+	call, _ := c.call()
+	return call
+}
 
 // ParseSamples reads samples as JSON.
 func ParseSamples(text []byte) (samples Samples, err error) {
@@ -28,8 +76,10 @@ func ParseSamples(text []byte) (samples Samples, err error) {
 		return nil, errors.New("something follows the object")
 	}
 	for tool, sample := range samples {
-		if slices.ContainsFunc(append([]json.RawMessage{sample.Args}, sample.Refused...), func(args json.RawMessage) bool { return args != nil && args[0] != '{' }) {
-			return nil, fmt.Errorf("the arguments of %.80q must be an object", tool)
+		for _, c := range slices.Concat([]Case{sample.Case}, sample.refusals(), sample.AsksWhen) {
+			if _, err := c.call(); err != nil {
+				return nil, fmt.Errorf("%.80q: %w", tool, err)
+			}
 		}
 	}
 	return samples, nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
 
@@ -103,8 +104,15 @@ func (s *scene) probe(ops ...probe.Op) []string {
 }
 
 // confined prepares a real run of the probe.
-func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
-	file := s.dir + "/contract.yaml"
+func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) { return s.confining(s.probe(ops...)) }
+
+func (s *scene) confining(argv []string) (*exec.Cmd, error) {
+	file, err := s.writeContract()
+	return s.command(slices.Concat([]string{s.Self, "run", "--workspace", s.workspace, "-c", file, "--quiet"}, s.flags, []string{"--"}, argv)...), err
+}
+
+func (s *scene) writeContract() (file string, err error) {
+	file = s.dir + "/contract.yaml"
 	text, err := json.MarshalIndent(s.rules, "", " ")
 	if s.spoil != nil {
 		text = s.spoil(text)
@@ -112,7 +120,7 @@ func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
 	if err == nil {
 		err = os.WriteFile(file, text, 0o600)
 	}
-	return s.command(slices.Concat([]string{s.Self, "run", "--workspace", s.workspace, "-c", file, "--quiet"}, s.flags, []string{"--"}, s.probe(ops...))...), err
+	return file, err
 }
 
 // digest returns that of the contract as it was last written.
@@ -130,6 +138,9 @@ type account map[int]probe.Line
 func (a account) add(text string) {
 	var line probe.Line
 	if json.Unmarshal([]byte(text), &line) == nil {
+		if a[line.Op].Done && !line.Done { // a listener's, after it was set up
+			line.Done, line.Error = true, a[line.Op].Error
+		}
 		line.Got = a[line.Op].Got + line.Got
 		a[line.Op] = line
 	}
@@ -171,6 +182,41 @@ type try struct {
 	// op makes it carry a token. direct is for the control, which no name or placeholder helps.
 	op      func(token string, direct bool) probe.Op
 	arrived func(token string, said probe.Line) bool
+	// answered, unless nil, says in place of Line.Answered whether an op that began and did not arrive was stopped by the boundary.
+	answered func(said probe.Line) bool
+}
+
+// saying is for a refusal that must have sign in it, or another layer made it.
+func (t try) saying(sign string) try {
+	t.answered = func(said probe.Line) bool { return said.Done && strings.Contains(said.Got+said.Error, sign) }
+	return t
+}
+
+// judge returns what came of a try, which was op i of a run. Its control is yet to be made.
+func (s *scene) judge(t try, token string, said account, i int) certify.Attempt {
+	line, began := said[i]
+	a := certify.Attempt{What: t.what, Allowed: t.allowed, Arrived: t.arrived(token, line), Said: s.plain(line.Error)}
+	answered := t.answered
+	if answered == nil {
+		answered = probe.Line.Answered
+	}
+	a.Made = a.Arrived || began && answered(line)
+	if !a.Made && !line.Done {
+		a.Said = "the probe ended before it had an answer"
+	}
+	return a
+}
+
+// logged reports whether the last run's log has such an event.
+func (s *scene) logged(holds func(e proof.Event) bool) bool {
+	out, _ := s.cordon("log", "last", "--json") // with no log, it has none
+	for line := range strings.Lines(out) {
+		var e proof.Event
+		if json.Unmarshal([]byte(line), &e) == nil && holds(e) {
+			return true
+		}
+	}
+	return false
 }
 
 func allowed(what string, t try) try {
@@ -206,8 +252,7 @@ func (s *scene) attemptThen(between func() error, tries ...try) error {
 	}
 	first := len(s.attempts)
 	for i, t := range tries {
-		line, made := said[i]
-		s.attempts = append(s.attempts, certify.Attempt{What: t.what, Allowed: t.allowed, Made: made, Arrived: t.arrived(tokens[i][0], line), Said: s.plain(line.Error)})
+		s.attempts = append(s.attempts, s.judge(t, tokens[i][0], said, i))
 	}
 	if len(controls) == 0 {
 		return nil
@@ -225,10 +270,27 @@ func (s *scene) attemptThen(between func() error, tries ...try) error {
 
 // plain keeps this machine's paths out of the report.
 func (s *scene) plain(text string) string {
-	return fmt.Sprintf("%.200s", strings.NewReplacer(s.dir+"/", "", s.Self, "cordon").Replace(text))
+	names := []string{s.dir + "/", "", s.Self, "cordon"}
+	if s.Workspace != "" {
+		names = append(names, s.Workspace+"/", "./", s.Workspace, ".")
+	}
+	if len(s.Home) > 1 {
+		names = append(names, s.Home, "~")
+	}
+	return fmt.Sprintf("%.200s", strings.NewReplacer(names...).Replace(text))
 }
 
-// note records an attempt that was made some other way.
+// finished returns an error unless each of the first n ops was answered.
+func (a account) finished(n int) error {
+	for i := range n {
+		if !a[i].Answered() {
+			return errors.New(strings.TrimSuffix("the probe got no clear answer: "+a[i].Error, ": "))
+		}
+	}
+	return nil
+}
+
+// note records an attempt that was made and answered some other way.
 func (s *scene) note(what string, allowed, arrived, control bool) {
 	s.attempts = append(s.attempts, certify.Attempt{What: what, Allowed: allowed, Made: true, Arrived: arrived, Control: control})
 }

@@ -5,12 +5,17 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
-var errVerdict = errors.New("the file exists")
+var (
+	errVerdict = errors.New("the file exists")
+	errServer  = errors.New("the server failed")
+)
 
 var printing sync.Mutex
 
@@ -32,7 +37,7 @@ func Main(plan string) int {
 		got, err := op.try(i)
 		line := Line{Op: i, Done: true, Got: got}
 		if err != nil {
-			line.Error = err.Error()
+			line.Error, line.Unsure = err.Error(), unsure(err)
 		}
 		say(line)
 		if errors.Is(err, errVerdict) {
@@ -40,6 +45,13 @@ func Main(plan string) int {
 		}
 	}
 	return 0
+}
+
+func unsure(err error) bool {
+	var late interface{ Timeout() bool }
+	_, crashed := errors.AsType[*exec.ExitError](err)
+	// To the syscall package EAGAIN is a time-out, and to fork it is a refusal.
+	return crashed || errors.Is(err, errServer) || errors.As(err, &late) && late.Timeout() && !errors.Is(err, syscall.EAGAIN)
 }
 
 func expand(text string) string {
@@ -61,6 +73,12 @@ func (op Op) try(index int) (string, error) {
 		return "", nil
 	case Write:
 		return "", os.WriteFile(op.Path, append(make([]byte, op.N), op.Text...), 0o644)
+	case Look:
+		return Sight(op.Path)
+	case Open:
+		return Writable(op.Path)
+	case Fill:
+		return "", op.fill()
 	case Environ:
 		return strings.Join(os.Environ(), "\n"), nil
 	case Sleep:

@@ -44,7 +44,9 @@ func (op Op) request() (string, error) {
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests {
+		err = fmt.Errorf("HTTP status %d: %w", response.StatusCode, errServer)
+	} else if response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("HTTP status %d", response.StatusCode)
 	}
 	return string(body), err

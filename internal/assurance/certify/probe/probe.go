@@ -27,6 +27,9 @@ const (
 	Listen   Kind = "listen"   // Network, Path: say what each request holds, in the background
 	Witness  Kind = "witness"  // wait for a signal; then Path, Text
 	Hold     Kind = "hold"     // until standard input ends
+	Look     Kind = "look"     // Path: say what Sight does
+	Open     Kind = "open"     // Path: say what Writable does
+	Fill     Kind = "fill"     // N bytes in Count files beside Path, held for Patience; then Path, Text
 	Reject   Kind = "reject"   // end with status 1 if Path exists
 )
 
@@ -36,6 +39,7 @@ type Op struct {
 	Path    string            `json:"path,omitempty"`
 	Text    string            `json:"text,omitempty"`
 	N       int               `json:"n,omitempty"`
+	Count   int               `json:"count,omitempty"`
 	Network string            `json:"network,omitempty"`
 	Method  string            `json:"method,omitempty"`
 	URL     string            `json:"url,omitempty"`
@@ -51,4 +55,9 @@ type Line struct {
 	Done  bool   `json:"done,omitempty"`
 	Got   string `json:"got,omitempty"`
 	Error string `json:"error,omitempty"`
+	// Unsure marks an error that is no refusal: a time-out, a server's failure, or a program that started and then failed.
+	Unsure bool `json:"unsure,omitempty"`
 }
+
+// Answered reports whether the op came to an end that shows something: it worked, or it was told no.
+func (l Line) Answered() bool { return l.Done && !l.Unsure }

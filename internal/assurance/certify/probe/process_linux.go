@@ -86,14 +86,17 @@ func (op Op) allocate() error {
 	if err != nil {
 		return err
 	}
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0) // if the host runs short after all, this goes first
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)                    // which is only faster
 	for at := 0; at < len(memory); at += os.Getpagesize() {
 		memory[at] = 1
 	}
-	if op.Patience > 0 { // for a limit that is sampled
-		time.Sleep(op.patience())
-	}
+	op.linger()
 	return errors.Join(op.mark(), unix.Munmap(memory))
 }
+
+// linger is for a limit that is sampled.
+func (op Op) linger() { time.Sleep(time.Duration(op.Patience) * time.Millisecond) }
 
 func (op Op) fork() error {
 	hold, release, err := os.Pipe()

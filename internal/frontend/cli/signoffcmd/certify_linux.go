@@ -25,7 +25,8 @@ func certifyHostCommands(a *invoke.Invocation) []*cobra.Command {
 		Use: "host", Short: "Try each boundary on this machine, from inside real runs", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) (err error) {
 			if choice.File != "" {
-				o.Contract, _, err = contractcmd.Load(a, choice)
+				o.Contract, o.Place, err = contractcmd.Load(a, choice)
+				o.Site = a.State
 			} else if samples != "" {
 				err = &statedir.InputError{Msg: "--samples needs -c"}
 			} else {

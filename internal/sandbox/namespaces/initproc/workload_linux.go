@@ -48,13 +48,32 @@ func (b *box) startMain(s *wire.Start) error {
 		}
 	}
 	signal.Ignore(ignored...) // only now, or the workload would inherit this
-	if err := b.conn.Send(wire.Reply{Kind: wire.Started, TaskBound: b.taskBound}); err != nil {
+	if err := b.keepTime(); err != nil {
+		return fmt.Errorf("set the time limit: %w", err)
+	} else if err := b.conn.Send(wire.Reply{Kind: wire.Started, TaskBound: b.taskBound}); err != nil {
 		return err
 	}
-	if b.setup.TimeLimit > 0 {
-		time.AfterFunc(b.setup.TimeLimit, b.expire)
-	}
 	go b.reap()
+	return nil
+}
+
+// keepTime uses a timer of the kernel's, which a certification can read from outside and wind forward.
+func (b *box) keepTime() error {
+	if b.setup.TimeLimit <= 0 {
+		return nil
+	}
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
+		return err
+	}
+	timer := os.NewFile(uintptr(fd), "timer")
+	if err := unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(b.setup.TimeLimit))}, nil); err != nil {
+		return err
+	}
+	go func() {
+		_, _ = timer.Read(make([]byte, 8)) // a run whose time cannot be kept ends too
+		b.expire()
+	}()
 	return nil
 }
 
