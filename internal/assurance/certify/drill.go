@@ -49,3 +49,14 @@ type Rehearsal struct {
 	// Seconds is from the fault to the end of the repeated checks, by a clock that does not jump.
 	Seconds float64 `json:"seconds"`
 }
+
+// An OwnRehearsal is what a drill showed of the workload's own command, under its own contract.
+type OwnRehearsal struct {
+	Before  []Attempt `json:"before"` // its command, and then each of its checks
+	Refusal []Attempt `json:"refusal"`
+	After   []Attempt `json:"after"`
+	// KnownGood is the digest of the contract that was put back and read back.
+	KnownGood   string   `json:"known_good,omitempty"`
+	NotExecuted []string `json:"not_executed,omitempty"`
+	Seconds     float64  `json:"seconds"` // as in a Rehearsal
+}

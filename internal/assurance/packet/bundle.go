@@ -1,7 +1,6 @@
 package packet
 
 import (
-	"crypto/ed25519"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,31 +12,33 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/assurance/receiptlog"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 const manifestFile = "packet.dsse.json"
 
-// A manifest is the host's word on what the workload was at an export, and on which files belong to it.
+// A manifest is the host's word on what the workload was at an export, which files belong to it, and what its log had.
 type manifest struct {
 	Subject
-	Exported time.Time         `json:"exported"`
-	Files    map[string]string `json:"files"`
+	Exported time.Time          `json:"exported"`
+	Files    map[string]string  `json:"files"`
+	Log      []receiptlog.Entry `json:"log,omitempty"`
 }
 
 // Export writes the records, the receipts and the workload's state to a new folder.
-func (p *Packet) Export(to string, key ed25519.PrivateKey) error {
+func (p *Packet) Export(to string) error {
 	files := maps.Clone(p.receipts)
 	for name, text := range p.texts {
 		files[name] = []byte(text)
 	}
-	m := manifest{p.Subject, time.Now().UTC(), map[string]string{}}
+	m := manifest{p.Subject, time.Now().UTC(), map[string]string{}, p.entries}
 	for name, data := range files {
 		m.Files[name] = proof.Digest(data)
 	}
 	b := p.Binding()
-	signed, err := proof.Sign(key, manifestType, []proof.Subject{{Name: b.Workload, Digest: digestOf(b)}}, m)
+	signed, err := proof.Sign(p.site.Store.SigningKey(), manifestType, []proof.Subject{{Name: b.Workload, Digest: digestOf(b)}}, m)
 	if err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func Open(dir string, trust proof.Trust) (*Packet, error) {
 	if _, err := proof.Open(signed, manifestType, &m, trust.Keys(proof.RoleHost)...); err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrBroken, manifestFile, err)
 	}
-	p := &Packet{Dir: dir, Subject: m.Subject}
+	p := &Packet{Dir: dir, Subject: m.Subject, trust: trust, entries: m.Log}
 	if err := errors.Join(p.readRecords(false), p.readReceipts()); err != nil {
 		return nil, fmt.Errorf("%w: %s", ErrBroken, err.Error())
 	}
@@ -91,7 +92,7 @@ func Open(dir string, trust proof.Trust) (*Packet, error) {
 	if p.Contract != "" {
 		p.terms, err = parseTerms(p.Contract)
 	}
-	return p, err
+	return p, errors.Join(err, p.complete())
 }
 
 func shelved(home, contractDigest string) string {
@@ -135,7 +136,7 @@ func Vouch(home, contractDigest, claim string, trust proof.Trust) error {
 	} else if err := p.here(); err != nil {
 		return err
 	}
-	if r := p.Check(trust); !slices.Contains(r.Claims, claim) {
+	if r := p.Check(); !slices.Contains(r.Claims, claim) {
 		return fmt.Errorf("its packet has the claims [%s] on this machine", strings.Join(r.Claims, ", "))
 	}
 	return nil

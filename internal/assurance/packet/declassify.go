@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -28,7 +27,7 @@ var privateForms = []struct{ what, pattern string }{
 }
 
 // peopleKeys are the keys whose answers name a person or an account.
-var peopleKeys = []string{"reviewer", "owner", "approver", "requester", "observed_by"}
+var peopleKeys = []string{"reviewer", "owner", "approver", "requester", "observed_by", "observer"}
 
 // namesIn returns an answer, each name that it lists, and each word of one that is written as a person's is.
 func namesIn(answer string) []string {
@@ -56,7 +55,7 @@ func folded(text string) string {
 }
 
 // privateWords lists the accounts, hosts and secrets that the packet itself names.
-func (p *Packet) privateWords(trust proof.Trust) (words []string) {
+func (p *Packet) privateWords() (words []string) {
 	for _, record := range p.records {
 		record.walk(func(n *node) {
 			if slices.Contains(peopleKeys, n.path[strings.LastIndex(n.path, ".")+1:]) && n.text != byCordon {
@@ -64,7 +63,7 @@ func (p *Packet) privateWords(trust proof.Trust) (words []string) {
 			}
 		})
 	}
-	for _, key := range trust {
+	for _, key := range p.trust {
 		if key.Role != proof.RoleHost {
 			words = append(words, key.Name)
 		}
@@ -120,9 +119,9 @@ func scan(text string, words []string, conceal func(string) string) string {
 
 // Summarise writes a public summary from the text under public, and from words of a fixed list. No text of a receipt can
 // reach it. conceal changes a text that holds one of the workload's real secrets.
-func (p *Packet) Summarise(trust proof.Trust, conceal func(string) string) (summary string, findings []Finding) {
+func (p *Packet) Summarise(conceal func(string) string) (summary string, findings []Finding) {
 	boundary := p.records[Boundary]
-	d, public, words := &design{}, boundary.get("public"), p.privateWords(trust)
+	d, public, words := &design{}, boundary.get("public"), p.privateWords()
 	d.answered("public", kindOf(Boundary).fields().child("public"), public, "title", "summary", "non_claims")
 	public.walk(func(n *node) {
 		found := scan(n.text, words, conceal)
@@ -132,7 +131,7 @@ func (p *Packet) Summarise(trust proof.Trust, conceal func(string) string) (summ
 	if len(d.findings) > 0 {
 		return "", d.findings
 	}
-	r := p.Check(trust)
+	r := p.Check()
 	var out strings.Builder
 	fmt.Fprintf(&out, "# %s\n\n%s\n\n", markdown(public.at("title")), markdown(public.at("summary")))
 	if r.Fictional {
@@ -166,11 +165,12 @@ func (p *Packet) Summarise(trust proof.Trust, conceal func(string) string) (summ
 }
 
 // Declassify writes a summary, once a reviewer's signature over it is in the packet.
-func (p *Packet) Declassify(summary, file string, key crypto.Signer, trust proof.Trust) (reviewer string, err error) {
-	if reviewer, err = reviewerOf(key, trust); err != nil {
+func (p *Packet) Declassify(summary, file string, key crypto.Signer) (reviewer string, err error) {
+	s, err := p.signature(key)
+	if err != nil {
 		return "", err
-	} else if _, _, err := p.add("summary", key, summaryType, signOff{p.Binding(), reviewer, time.Now().UTC(), proof.Digest([]byte(summary))}); err != nil {
+	} else if _, _, err := p.add("summary", key, summaryType, signOff{s, proof.Digest([]byte(summary))}); err != nil {
 		return "", err
 	}
-	return reviewer, statedir.WriteAtOnce(file, []byte(summary))
+	return s.Reviewer, statedir.WriteAtOnce(file, []byte(summary))
 }

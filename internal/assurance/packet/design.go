@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
@@ -25,32 +26,56 @@ var designRules = map[string]func(*design){
 	Boundary: (*design).boundary, Capability: (*design).capability, Placement: (*design).placement, Desired: (*design).desired, Recovery: (*design).recovery,
 }
 
-func (p *Packet) judgeDesign(k kind, facts *node, now Binding) (findings []Finding, reopened []string) {
-	d := &design{Packet: p, kind: k, record: p.records[k.name], findings: []Finding{}}
+// judgeDesign returns a gate without its runtime half. It is NOT RUN if only a reviewer's signature is lacking.
+func (e *evidence) judgeDesign(k kind, facts *node) Gate {
+	d := &design{Packet: e.Packet, kind: k, record: e.records[k.name], findings: []Finding{}}
 	d.answered("header", k.fields(), d.record, "workload", "revision", "reviewer", "date", "evidence_level")
-	for key, want := range map[string]string{"workload": now.Workload, "revision": now.Revision} {
+	for key, want := range map[string]string{"workload": e.now.Workload, "revision": e.now.Revision} {
 		d.require("header", d.record.get(key), d.record.at(key) == want, "it differs from that of %s.yaml", Boundary)
 	}
-	reviewed := Binding{Basis: map[aspect]string{}}
-	for _, a := range k.aspects {
-		reviewed.Basis[a] = d.record.get("basis").at(string(a))
-	}
-	reopened = reviewed.changes(now, k.aspects)
-	if reviewed.Basis[workload] == "" {
-		reopened = nil
-		d.require("current", d.record.get("basis"), false, "it has not been reviewed; answer the questions, then run: cordon packet review --reviewer NAME")
-	} else {
-		d.require("current", d.record.get("basis"), reopened == nil, "reopened by a change of %s since its review; run cordon packet init, read it again, and run cordon packet review", strings.Join(reopened, ", "))
-	}
-	if p.Contract != "" {
+	if e.Contract != "" {
 		d.agrees(k.fields(), d.record, facts)
 	}
 	d.record.walk(func(n *node) {
 		d.require("no-values", n, credential.Kind(n.text) == "", "it looks like %s; a packet holds references, never values", credential.Kind(n.text))
 	})
 	designRules[k.name](d)
+	g := Gate{Record: k.name}
+	g.Review, g.Reopened = d.reviewed(e)
+	switch {
+	case len(d.findings) > 0:
+		g.Design = certify.Fail
+	case g.Review == nil:
+		g.Design = certify.NotRun
+		d.require("signed", d.record.get("reviewer"), false, "no trusted reviewer has signed these answers; one does so with: "+reviewCommand)
+	default:
+		g.Design = certify.Pass
+	}
 	slices.SortStableFunc(d.findings, func(a, b Finding) int { return cmp.Or(a.Line-b.Line, strings.Compare(a.Field, b.Field)) })
-	return d.findings, reopened
+	g.Findings = slices.Compact(d.findings)
+	return g
+}
+
+const reviewCommand = "cordon packet review --key FILE"
+
+// reviewed returns the signature over the record, or what has changed since it had one.
+func (d *design) reviewed(e *evidence) (s *Signature, reopened []string) {
+	basis, then := d.record.get("basis"), Binding{Basis: map[aspect]string{}}
+	for _, a := range d.kind.aspects {
+		then.Basis[a] = basis.at(string(a))
+	}
+	s, signedOthers := e.reviewOf(d.kind)
+	switch reopened = then.changes(e.now, d.kind.aspects); {
+	case then.Basis[workload] == "":
+		d.require("current", basis, false, "it has not been reviewed; answer the questions, then run: "+reviewCommand)
+		return nil, nil
+	case reopened != nil:
+		d.require("current", basis, false, "reopened by a change of %s since its review; run cordon packet init, read it again, and run "+reviewCommand, strings.Join(reopened, ", "))
+	case s == nil && signedOthers:
+		d.require("signed", d.record.get("reviewer"), false, "reopened by an edit since its review; read it again, and run "+reviewCommand)
+		return nil, []string{"answers"}
+	}
+	return s, reopened
 }
 
 func (d *design) require(rule string, at *node, holds bool, format string, args ...any) {
@@ -62,10 +87,14 @@ func (d *design) require(rule string, at *node, holds bool, format string, args 
 // answered requires the named keys of a group, or without names all that are not optional.
 func (d *design) answered(rule string, f field, n *node, keys ...string) {
 	for _, c := range f.fields {
-		if slices.Contains(keys, c.name) || keys == nil && !c.optional && c.name != "id" { // a tool may well be called todo
-			value := n.get(c.name)
-			d.require(rule, value, !value.open(), "unanswered: %s", c.question)
+		if !slices.Contains(keys, c.name) && (keys != nil || c.optional || c.name == "id") { // a tool may well be called todo
+			continue
 		}
+		value := n.get(c.name)
+		if c.shared != "" && (value.open() || value.inherited) { // it is asked once, where it is shared from
+			c, value = d.sharedAnswer(c.shared)
+		}
+		d.require(rule, value, !value.open() && (c.fact || c.isName || !value.filler()), "unanswered: %s", c.question)
 	}
 }
 

@@ -14,10 +14,10 @@ import (
 // A document is a packet as a person reads it. Each of its texts may hold anything.
 type document struct {
 	*Result
-	Task, Date string
-	Claims     []shownClaim
-	Next       *shownClaim // the first that does not hold
-	Parts      []part
+	Date   string
+	Claims []shownClaim
+	Next   *shownClaim // the first that does not hold
+	Parts  []part
 }
 
 type shownClaim struct {
@@ -30,6 +30,7 @@ type shownClaim struct {
 type part struct {
 	Title, Intro string
 	Minor        bool
+	Half         string // "observed" or "word", if it opens that half of the page
 	Map          *zoneMap
 	Timeline     *timeline
 	Facts        [][2]string
@@ -45,7 +46,7 @@ type cell struct {
 }
 
 var claimMeanings = map[string]string{
-	proof.DesignReviewed:    "People have answered every question on paper. Nothing need have been tried.",
+	proof.DesignReviewed:    "Every question has an answer, and a trusted reviewer has signed them. That is their word: nothing need have been tried.",
 	proof.IsolationVerified: "Each boundary and tool was tried: what is allowed arrived, and what is not was stopped.",
 	proof.RecoveryProven:    "The reviewed configuration is installed, and each rehearsed failure stopped safely and was mended in time.",
 	proof.ProductionReady:   "There is also evidence from the real service, and a reviewer has signed all of it.",
@@ -88,37 +89,47 @@ func listing(title string, all []*node, pairs ...string) part {
 
 func (p *Packet) document(r *Result) document {
 	boundary, capability, placement, desired, recovery := p.records[Boundary], p.records[Capability], p.records[Placement], p.records[Desired], p.records[Recovery]
-	d := document{Result: r, Task: answer(boundary.get("task")), Date: time.Now().UTC().Format(time.DateOnly)}
+	d := document{Result: r, Date: time.Now().UTC().Format(time.DateOnly)}
 	for _, claim := range proof.Claims() {
 		d.Claims = append(d.Claims, shownClaim{claim, claimMeanings[claim], slices.Contains(r.Claims, claim), r.Withheld[claim]})
 	}
 	if len(r.Claims) < len(d.Claims) {
 		d.Next = &d.Claims[len(r.Claims)]
 	}
-	d.Parts = slices.Concat([]part{p.glance(r)}, openFindings(r), []part{
+	signed := func(record string) string {
+		if s := r.gate(record).Review; s != nil {
+			return fmt.Sprintf("Signed by %s on %s.", s.Reviewer, s.Time.UTC().Format(time.DateOnly))
+		}
+		return "Nobody has signed these answers."
+	}
+	d.Parts = slices.Concat([]part{glance(r)}, openFindings(r), []part{
 		{Title: "What is not claimed", Items: slices.Concat(boundary.texts("non_claims"), recovery.texts("non_claims"), p.ownNonClaims())},
-		{Title: "The workload", Facts: answers(boundary, "Data", "data_classification", "Risk tier", "risk_tier", "Asked for by", "requester", "Approver", "approver")},
+		{Title: "Part 1: what was observed", Half: "observed", Intro: "Each result here is worked out from a signed receipt. None can be typed into a record. Where the observer is not Cordon, the result is that observer's word."},
 		{Title: "Zones and crossings", Map: p.zoneMap(), Intro: "Each column is a zone: a place with one level of trust. The agent is in the execution zone. Each arrow is something that may try to cross."},
-		listing("Zones", boundary.rows("zones"), "Zone", "id", "Holds", "holds", "Owner", "owner"),
 		p.crossings(r.Gates[0]),
+		{Title: "Failure drills", Timeline: timelineOf(r.Drills), Intro: "Each drill checks that all works, breaks one thing, sees that the agent is stopped, mends it and checks again."},
+		drills(recovery, r),
+		matrix(r),
+	}, failureList(r), []part{{Title: "Not carried out", Items: r.NotExecuted}}, p.receiptList(r), []part{
+		{Title: "Part 2: what rests on a person's word", Half: "word", Intro: "Nothing below was observed. People wrote it, or kept what Cordon offered or copied from the contract. A signature shows who stands for it, and not that it is true."},
+		{Title: "The workload", Intro: signed(Boundary), Facts: answers(boundary, "Task", "task", "Data", "data_classification", "Risk tier", "risk_tier", "Asked for by", "requester", "Approver", "approver")},
+		listing("Zones", boundary.rows("zones"), "Zone", "id", "Holds", "holds", "Owner", "owner"),
 		listing("What goes in and out", boundary.rows("flows"), "Direction", "direction", "What", "what", "Zone", "zone"),
-		{Title: "Tools", Facts: answers(capability, "Approvals", "approval_path", "May connect to", "egress", "Credentials", "credential_custody")},
+		{Title: "Tools", Intro: signed(Capability), Facts: answers(capability, "Approvals", "approval_path", "May connect to", "egress", "Credentials", "credential_custody")},
 		listing("Allowed", capability.rows("tools"), "Tool", "id", "Effect", "effect", "Why", "justification", "Scope", "scope", "A person approves", "approval"),
 		listing("Writes that nobody approves", slices.DeleteFunc(slices.Clone(capability.rows("tools")), func(tool *node) bool { return !unattended(tool) }), "Tool", "id", "Why", "unattended_because"),
 		listing("Refused", capability.rows("refusals"), "When", "case", "Expected", "expected"),
-		{Title: "Placement", Intro: "A grouping says who administers the workload, and contains nothing. Only the isolation does.", Facts: slices.Concat(
+		{Title: "Placement", Intro: signed(Placement) + " A grouping says who administers the workload, and contains nothing. Only the isolation does.", Facts: slices.Concat(
 			answers(placement.get("grouping"), "Grouped under", "name", "With", "members", "Because", "rationale"),
 			answers(placement.get("isolation"), "Isolated in", "boundary", "Enforced by", "enforced_by", "Kept by", "owner", "Beside", "neighbours", "Sharing", "shared"),
 			answers(placement, "Remaining risks", "residual_risks"))},
 		listing("Rejected alternatives", placement.rows("alternatives"), "Alternative", "id", "Trade-off", "tradeoff"),
-		{Title: "Configuration", Facts: answers(desired, "Policy revision", "policy_revision", "Owner", "owner", "Approver", "approver", "Applied to", "target", "Before an apply", "preflight", "Rolls back to", "rollback_target")},
-		{Title: "Not carried out", Minor: true, Items: orNone(desired.texts("not_executed"))},
+		{Title: "Configuration", Intro: signed(Desired), Facts: answers(desired, "Policy revision", "policy_revision", "Owner", "owner", "Approver", "approver", "Applied to", "target", "Before an apply", "preflight", "Rolls back to", "rollback_target")},
+		{Title: "Also not carried out", Minor: true, Items: orNone(desired.texts("not_executed"))},
 		listing("Secrets", desired.rows("secrets"), "Secret", "id", "Fetched from", "reference", "Owner", "owner", "Rotation", "rotation"),
-		{Title: "Failure drills", Timeline: timelineOf(r.Drills), Facts: answers(recovery, "Where", "scope", "Approver", "approver", "Restored from", "known_good", "If one fails", "on_failure"),
-			Intro: "Each drill checks that all works, breaks one thing, sees that the agent is stopped, mends it and checks again."},
-		drills(recovery, r),
-		matrix(r),
-	}, p.receiptList(r))
+		{Title: "Recovery", Intro: signed(Recovery), Facts: answers(recovery, "Rehearsed in", "scope", "Its task", "command", "Its checks", "checks", "Approver", "approver", "Restored from", "known_good", "If one fails", "on_failure")},
+		decisions(r),
+	})
 	return d
 }
 
@@ -129,18 +140,60 @@ func orNone(items []string) []string {
 	return items
 }
 
-func (p *Packet) glance(r *Result) part {
-	t := part{Title: "Gates at a glance", Head: []string{"Record", "On paper", "When tried", "Reviewed"},
-		Intro: "On paper: every question has an answer, for the workload as it is now. When tried: signed observations bear the answers out. NOT RUN means that nothing is known."}
+func failureList(r *Result) []part {
+	t := part{Title: "Failures that no newer pass has made good", Head: []string{"Enforcement point", "What went wrong", "When", "Since then"}}
+	for _, f := range r.Failures {
+		since := cell{Status: certify.Fail}
+		if f.Settled() {
+			since = cell{Text: "Rolled back, on the word of " + f.Decision.Reviewer}
+		}
+		t.Rows = append(t.Rows, []cell{{Code: f.Point}, {Text: f.Detail}, {Text: f.Observed.UTC().Format(minutes)}, since})
+	}
+	if t.Rows == nil {
+		return nil
+	}
+	return []part{t}
+}
+
+const minutes = "2006-01-02 15:04 UTC"
+
+func decisions(r *Result) part {
+	t := part{Title: "Decisions"}
+	note := func(point string, d *Decision) {
+		if d != nil {
+			t.Items = append(t.Items, strings.TrimSuffix(fmt.Sprintf("%s: %s decided %q on %s: %s", point, d.Reviewer, d.Verdict, d.Time.UTC().Format(minutes), d.Note), ": "))
+		}
+	}
+	for _, d := range r.Drills {
+		if d.ApprovedBy != "" {
+			t.Items = append(t.Items, fmt.Sprintf("%s%s: %s approved it on %s", drillPoint, d.Trigger, d.ApprovedBy, d.Approved.UTC().Format(minutes)))
+		}
+		note(drillPoint+d.Trigger, d.Decision)
+	}
+	for _, f := range r.Failures {
+		note(f.Point, f.Decision)
+	}
+	if r.SignedBy != "" {
+		t.Items = append(t.Items, r.SignedBy+" has signed off the whole packet as it is now.")
+	}
+	t.Items = orNone(t.Items)
+	return t
+}
+
+func glance(r *Result) part {
+	t := part{Title: "Gates at a glance", Head: []string{"Record", "On a person's word", "Observed", "Signed by"},
+		Intro: "On a person's word: a reviewer has signed an answer to every question, for the workload as it is now. Observed: signed receipts bear the rows out. NOT RUN means that nothing is known."}
 	for _, g := range r.Gates {
-		k, record := kindOf(g.Record), p.records[g.Record]
+		k, signer := kindOf(g.Record), cell{Text: "nobody"}
+		if g.Review != nil {
+			signer = cell{Text: g.Review.Reviewer, Note: g.Review.Time.UTC().Format(time.DateOnly)}
+		}
 		passed := len(slices.DeleteFunc(slices.Clone(g.Rows), func(row Row) bool { return row.Status != certify.Pass }))
 		design := cell{Status: g.Design}
 		if g.Reopened != nil {
 			design.Note = "reopened: " + strings.Join(g.Reopened, ", ") + " changed"
 		}
-		t.Rows = append(t.Rows, []cell{{Text: k.title, Note: k.purpose}, design, {Status: g.Runtime, Note: fmt.Sprintf("%d of %d observed", passed, len(g.Rows))},
-			{Text: answer(record.get("reviewer")), Note: record.at("date")}})
+		t.Rows = append(t.Rows, []cell{{Text: k.title, Note: k.purpose}, design, {Status: g.Runtime, Note: fmt.Sprintf("%d of %d observed", passed, len(g.Rows))}, signer})
 	}
 	return t
 }
@@ -159,7 +212,7 @@ func openFindings(r *Result) []part {
 }
 
 func (p *Packet) ownNonClaims() []string {
-	all := []string{"That people's answers are true, or that no receipt which showed a failure was left out. Whoever holds a trusted key could make a receipt up."}
+	all := []string{"That people's answers are true, or that nothing has failed since the newest receipt. Whoever holds a trusted key could make a receipt up."}
 	if p.Contract != "" {
 		all = append(all, "That a boundary holds against anything but the attempts listed here, such as a flaw in the kernel.",
 			"Anything about the real services. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets.",
@@ -222,14 +275,14 @@ func matrix(r *Result) part {
 	for _, g := range append(slices.Clone(r.Gates), Gate{Rows: r.Promotion}) {
 		for _, row := range g.Rows {
 			key := [3]string{cmp.Or(row.Point, row.ID), string(row.Status), row.Receipt}
-			if seen[key] {
+			if seen[key] || row.Rule == "receipts" {
 				continue
 			}
 			seen[key] = true
 			result := cell{Status: row.Status, Note: row.Detail}
 			if row.Receipt != "" {
-				result.Note = strings.TrimSuffix(fmt.Sprintf("receipt %d: %s", 1+slices.Index(files, row.Receipt), row.Detail), ": ")
-			} else if strings.HasPrefix(row.Detail, "no receipt has") {
+				result.Note = strings.TrimSuffix(fmt.Sprintf("receipt %d, by %s: %s", 1+slices.Index(files, row.Receipt), row.Observer, row.Detail), ": ")
+			} else if row.Detail == NoReceipt {
 				result.Note = "no receipt"
 			}
 			t.Rows = append(t.Rows, []cell{{Text: row.Claim, Code: key[0]}, tried(row, true), tried(row, false), result})
@@ -259,16 +312,13 @@ func (p *Packet) receiptList(r *Result) []part {
 	files, first := receiptFiles(r)
 	for i, row := range first {
 		t.Rows = append(t.Rows, []cell{{Text: fmt.Sprint(i + 1)}, {Code: files[i], Note: proof.Digest(p.receipts[files[i]])},
-			{Text: row.Observer, Note: "as " + row.Identity}, {Text: row.Observed.UTC().Format("2006-01-02 15:04 UTC")}})
+			{Text: row.Observer, Note: "as " + row.Identity}, {Text: row.Observed.UTC().Format(minutes)}})
 	}
 	t.Intro = "This page is not evidence itself. To work it all out again, ask for an export and run: cordon packet verify DIR --trust FILE"
 	if len(files) == 0 {
 		t.Intro, t.Head = "There is none for the workload as it is now.", nil
 	}
-	if r.SignedBy != "" {
-		t.Facts = [][2]string{{"Signed off by", r.SignedBy}}
-	}
-	refused := part{Title: "Refused receipts", Minor: true}
+	refused := part{Title: "Receipts that count for nothing", Minor: true}
 	for _, one := range r.Refused {
 		refused.Items = append(refused.Items, fmt.Sprintf("%s is %s: %s", one.File, one.Reason, one.Detail))
 	}

@@ -21,8 +21,10 @@ type field struct {
 	question string
 	choices  []string
 	form     form
-	optional bool // it may stay open
-	fact     bool // in a row that comes from the contract, init keeps it current
+	optional bool   // it may stay open
+	fact     bool   // in a row that comes from the contract, init keeps it current
+	isName   bool   // it may be as short as one letter
+	shared   string // if it is open, it has the answer to that key of sharedKeys
 	fields   []field
 }
 
@@ -62,6 +64,16 @@ func (f field) may() field {
 
 func (f field) known() field {
 	f.fact = true
+	return f
+}
+
+func (f field) short() field {
+	f.isName = true
+	return f
+}
+
+func (f field) unless(shared string) field {
+	f.shared = shared
 	return f
 }
 

@@ -1,6 +1,8 @@
 package packet
 
 import (
+	"crypto"
+	"crypto/ed25519"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,16 +57,20 @@ type circumstances struct {
 
 // Template returns a test result for another system to complete and sign.
 func (p *Packet) Template() ([]byte, error) {
-	b := p.Binding()
-	about := descriptor{Name: b.Workload, Digest: map[string]string{"sha256": digestOf(b)[len("sha256:"):]}}
-	t := testResult{Type: "https://in-toto.io/Statement/v1", Subject: []descriptor{about}, PredicateType: testResultType}
-	annotations, err := json.Marshal(circumstances{Binding: b})
+	t, err := newTestResult(circumstances{Binding: p.Binding()})
 	if err != nil {
 		return nil, err
 	}
+	return json.MarshalIndent(t, "", "  ")
+}
+
+func newTestResult(c circumstances) (testResult, error) {
+	about := descriptor{Name: c.Workload, Digest: map[string]string{"sha256": digestOf(c.Binding)[len("sha256:"):]}}
+	t := testResult{Type: "https://in-toto.io/Statement/v1", Subject: []descriptor{about}, PredicateType: testResultType}
+	annotations, err := json.Marshal(c)
 	t.Predicate.Configuration = []descriptor{{ownDescriptor, about.Digest, annotations}}
 	t.Predicate.Passed, t.Predicate.Warned, t.Predicate.Failed = []string{}, []string{}, []string{}
-	return json.MarshalIndent(t, "", "  ")
+	return t, err
 }
 
 func openTestResult(data []byte, trust proof.Trust) (b Binding, all []observation, err error) {
@@ -165,22 +171,76 @@ func rehearsalOf(trigger string, check certify.Check, began time.Time, seconds f
 }
 
 // Import keeps a receipt from elsewhere, if a trusted key signed it for the workload as it is now.
-func (p *Packet) Import(file string, trust proof.Trust) (kept string, err error) {
+func (p *Packet) Import(file string) (kept string, err error) {
 	data, err := readBounded(file)
 	if err != nil {
 		return "", err
 	}
-	e := (&Packet{records: p.records}).gather(trust, p.Binding())
-	if reason, err := e.take(file, data); err != nil {
-		return "", &statedir.StateError{Msg: fmt.Sprintf("%s is refused as %s: %v", file, reason, err)}
+	data = certify.EnvelopeIn(data)
+	e := (&Packet{records: p.records, trust: p.trust}).gather(p.Binding())
+	if refusal := e.take(file, data); refusal != nil {
+		return "", &statedir.StateError{Msg: fmt.Sprintf("%s is refused as %s: %s", file, refusal.Reason, refusal.Detail)}
 	}
 	for _, all := range e.observations {
-		if changed := all[0].changes(e.now, kindOf(Desired).aspects); changed != nil {
+		if changed := all[0].changes(e.now, kindOf(Desired).aspects); changed != nil && !e.showsFailure(file) {
 			return "", &statedir.StateError{Msg: fmt.Sprintf("%s is refused as %s: there was a change of %s since", file, Outdated, strings.Join(changed, ", "))}
 		}
 	}
 	if len(e.observations) == 0 {
 		return "", &statedir.StateError{Msg: file + " has no observation", Hint: "name each test POINT:allowed or POINT:refused"}
 	}
-	return p.keep("imported", certify.EnvelopeIn(data))
+	return p.keep("imported", data)
+}
+
+// A Testimony is what an observer saw at one point. Each result is PASS if what should happen was seen to.
+type Testimony struct {
+	Point, Scope, Layer string
+	Allowed, Refused    string // what was tried
+	Results             [2]certify.Status
+}
+
+// CheckTestimony says why an observer's word could not be taken, before anything is tried.
+func (p *Packet) CheckTestimony(key crypto.Signer, t Testimony) error {
+	public, _ := key.Public().(ed25519.PublicKey)
+	switch observer := p.trust.Name(proof.RoleObserver, public); {
+	case observer == "" || observer == byCordon:
+		return &statedir.StateError{Msg: "that key is not a trusted observer's", Hint: "give --trust a file with the line: observer NAME " + proof.EncodeKey(public)}
+	case !slices.Contains(layers, t.Layer):
+		return &statedir.InputError{Msg: "--layer takes one of: " + strings.Join(layers, ", ")}
+	case strings.TrimSpace(t.Scope) == "":
+		return &statedir.InputError{Msg: "--scope must say what is tried, and where"}
+	}
+	named := false
+	for _, record := range p.records {
+		record.walk(func(n *node) { named = named || strings.HasSuffix(n.path, ".point") && n.text == t.Point })
+	}
+	if !named || strings.Contains(t.Point, ": ") {
+		return &statedir.InputError{Msg: fmt.Sprintf("no row has the point %.80q", t.Point)}
+	}
+	return nil
+}
+
+// Testify signs a test result as an observer, and keeps it.
+func (p *Packet) Testify(key crypto.Signer, t Testimony) (kept string, err error) {
+	result, err := newTestResult(circumstances{
+		Binding: p.Binding(), Time: time.Now().UTC().Format(time.RFC3339Nano), Identity: identity(), Scope: t.Scope, Layer: t.Layer, DryRun: new(false),
+	})
+	if err != nil {
+		return "", err
+	}
+	tests := &result.Predicate
+	for i, test := range []string{t.Point + ":allowed: " + t.Allowed, t.Point + ":refused: " + t.Refused} {
+		list := map[certify.Status]*[]string{certify.Pass: &tests.Passed, certify.Fail: &tests.Failed, certify.NotRun: &tests.Warned}[t.Results[i]]
+		*list = append(*list, test)
+	}
+	switch {
+	case len(tests.Failed) > 0:
+		tests.Result = "FAILED"
+	case len(tests.Warned) > 0:
+		tests.Result = "WARNED"
+	default:
+		tests.Result = "PASSED"
+	}
+	kept, _, err = p.add("observed", key, testResultType, tests)
+	return kept, err
 }

@@ -2,48 +2,70 @@ package packet
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
-// earlierDir keeps each record as it was before each rewriting, with its comments.
+// earlierDir keeps each record as it was before init rewrote it, with the answers of any row that went.
 const earlierDir = ".earlier"
 
-// Init writes the records of a contract's workload, or with nil of one that Cordon does not run, and
-// keeps the answers of any that are there. It returns the files that it wrote.
-func Init(dir, home string, c *contract.Contract, name string) (p *Packet, written []string, err error) {
-	p = &Packet{Dir: dir, live: c}
+// Draft prepares the records of a contract's workload, or with nil of one that Cordon does not run, and
+// keeps the answers of any that are there. Nothing is written until Save.
+func Draft(dir string, c *contract.Contract, name string) (*Packet, error) {
+	p := &Packet{Dir: dir, live: c}
 	if err := p.readRecords(true); err != nil {
-		return nil, nil, err
-	} else if err := errors.Join(os.MkdirAll(filepath.Join(dir, "schema"), 0o777), p.readSubject(home)); err != nil {
-		return nil, nil, err
+		return nil, err
+	} else if err := p.readSubject(); err != nil {
+		return nil, err
 	}
 	if p.live != nil {
-		name = cmp.Or(name, p.live.Name)
+		name = cmp.Or(name, p.live.Name, filepath.Base(filepath.Dir(p.live.Sources[0].Path)))
 	}
 	first := groupOf("workload", cmp.Or(p.records[Boundary].at("workload"), name), "revision", cmp.Or(p.records[Boundary].at("revision"), "1"), "evidence_level", "design")
-	facts := p.facts()
+	facts := p.drafted()
+	facts[Boundary].keys["packet"] = &node{text: "p" + strings.ToLower(rand.Text()[:12])}
 	for _, k := range kinds {
-		for key, value := range first.keys {
-			facts[k.name].keys[key] = value
+		maps.Copy(facts[k.name].keys, first.keys)
+		merged := k.fields().merge(p.records[k.name], facts[k.name], p.live != nil)
+		if k.name == Desired && c != nil {
+			merged.keys["contract"] = &node{text: relative(dir, c.Sources[0].Path)}
 		}
-		p.records[k.name] = k.fields().merge(p.records[k.name], facts[k.name], p.live != nil)
+		if err := p.adopt(k, merged); err != nil {
+			return nil, err
+		}
 	}
-	if c != nil {
-		p.records[Desired].keys["contract"] = &node{text: relative(dir, c.Sources[0].Path)}
-	}
-	written, err = p.save()
+	return p, nil
+}
+
+// adopt makes n a record, with a place for each of its fields, and leaves the saved text as it is.
+func (p *Packet) adopt(k kind, n *node) error {
+	saved := p.texts[k.file()]
+	err := p.parse(k, string(k.yaml(n, saved)))
+	p.texts[k.file()] = saved
+	return err
+}
+
+// Save writes a draft and its schemas. It returns the records that needed a change.
+func (p *Packet) Save() (written []string, err error) {
+	written, err = p.save(true)
 	for _, k := range kinds {
-		err = errors.Join(err, statedir.WriteAtOnce(filepath.Join(dir, k.schemaFile()), k.jsonSchema()))
+		err = errors.Join(err, p.writeFile(k.schemaFile(), k.jsonSchema()))
 	}
-	return p, written, err
+	return written, err
+}
+
+// SaveAnswers writes the records of a draft that has been saved before. It ends the use of earlier Questions.
+func (p *Packet) SaveAnswers() error {
+	_, err := p.save(false)
+	return err
 }
 
 func relative(dir, file string) string {
@@ -55,46 +77,31 @@ func relative(dir, file string) string {
 	return file
 }
 
-// save rewrites only the records whose content has changed, so that the others keep their comments.
-func (p *Packet) save() (written []string, err error) {
+// save rewrites only the records whose content has changed.
+func (p *Packet) save(keepEarlier bool) (written []string, err error) {
+	defer p.inherit()
 	for _, k := range kinds {
-		text, old := k.yaml(p.records[k.name]), p.texts[k.file()]
+		old := p.texts[k.file()]
+		text := k.yaml(p.records[k.name], old)
 		if old != "" {
 			if err := p.parse(k, old); err != nil {
 				return written, err
-			} else if slices.Equal(k.yaml(p.records[k.name]), text) {
+			} else if slices.Equal(k.yaml(p.records[k.name], old), text) {
 				continue
 			}
-			kept := filepath.Join(p.Dir, earlierDir, fmt.Sprintf("%s-%s-%.8s.yaml", k.name, time.Now().UTC().Format("20060102T150405"), digestOf(old)[len("sha256:"):]))
-			if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o777), statedir.WriteAtOnce(kept, []byte(old))); err != nil {
+		}
+		if old != "" && keepEarlier {
+			kept := fmt.Sprintf("%s-%s-%.8s.yaml", k.name, time.Now().UTC().Format("20060102T150405"), digestOf(old)[len("sha256:"):])
+			if err := p.writeFile(filepath.Join(earlierDir, kept), []byte(old)); err != nil {
 				return written, err
 			}
 		}
 		if err := p.parse(k, string(text)); err != nil { // first, or a record that is over a limit would replace one that is not
 			return written, err
-		} else if err := statedir.WriteAtOnce(filepath.Join(p.Dir, k.file()), text); err != nil {
+		} else if err := p.writeFile(k.file(), text); err != nil {
 			return written, err
 		}
 		written = append(written, k.file())
 	}
 	return written, nil
-}
-
-// Review notes that reviewer has read the named records, or all, for the workload as it is now.
-func (p *Packet) Review(reviewer string, records []string) (written []string, err error) {
-	for _, name := range records {
-		if !slices.ContainsFunc(kinds, func(k kind) bool { return k.name == name }) {
-			return nil, &contract.Error{Msg: fmt.Sprintf("there is no record %.40q", name), Hint: "name boundary, capability, placement, desired-state or recovery"}
-		}
-	}
-	now := p.Binding()
-	for _, k := range kinds {
-		if record := p.records[k.name]; len(records) == 0 || slices.Contains(records, k.name) {
-			record.get("reviewer").text, record.get("date").text = reviewer, time.Now().UTC().Format(time.DateOnly)
-			for _, a := range k.aspects {
-				record.get("basis").get(string(a)).text = now.Basis[a]
-			}
-		}
-	}
-	return p.save()
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
@@ -18,6 +19,7 @@ type node struct {
 
 	file, path string
 	line       int
+	inherited  bool // its text is that of a shared answer
 }
 
 func (n *node) get(key string) *node {
@@ -65,6 +67,15 @@ func (n *node) open() bool {
 	}
 	word := strings.ToLower(strings.Trim(n.text, " .?!-_<>[]"))
 	return slices.Contains([]string{"", "todo", "tbd", "tbc", "fixme"}, word) && n.keys == nil && !slices.ContainsFunc(n.items, func(item *node) bool { return !item.open() })
+}
+
+// filler reports whether an answer is one letter, perhaps repeated.
+func (n *node) filler() bool {
+	if n.items != nil {
+		return !slices.ContainsFunc(n.items, func(item *node) bool { return !item.filler() })
+	}
+	first, _ := utf8.DecodeRuneInString(strings.ToLower(n.text))
+	return first < utf8.RuneSelf && n.keys == nil && strings.Trim(strings.ToLower(n.text), string(first)+" .") == ""
 }
 
 func (n *node) same(other *node) bool {

@@ -1,8 +1,8 @@
 // Package packet keeps the five records on which a workload is adopted, and works out what they and their receipts allow one to claim.
 //
-// People answer what only they know. No answer makes a runtime gate pass: that takes a receipt
-// by a trusted key, for that enforcement point and for the workload as it is now. The package
-// cannot tell that an answer is true, or that a receipt which showed a failure was deleted.
+// People answer what only they know, and a trusted reviewer signs those answers. No answer makes a runtime gate pass:
+// that takes a receipt by a trusted key, entered in a site log, for that enforcement point and for the workload as it
+// is now. The package cannot tell that an answer is true.
 package packet
 
 import (
@@ -17,9 +17,11 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/receiptlog"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 const (
@@ -38,21 +40,40 @@ type Packet struct {
 	records  map[string]*node
 	texts    map[string]string // of the records, by file
 	receipts map[string][]byte // by file
+
+	trust   proof.Trust
+	entries []receiptlog.Entry // oldest first
+	site    *statedir.Dir      // nil in an export
 }
 
 func (k kind) file() string { return k.name + ".yaml" }
 
 func (k kind) schemaFile() string { return "schema/" + k.name + ".json" }
 
-// Load reads a packet, and the workload as it is now. A mistake in a file is a *contract.Error.
-func Load(dir, home string) (*Packet, error) {
-	p := &Packet{Dir: dir}
+// Load reads a packet, the workload as it is now, and what the site's log has of it. A mistake in a file is a *contract.Error.
+func Load(dir string, site *statedir.Dir, trust proof.Trust) (*Packet, error) {
+	p := &Packet{Dir: dir, site: site, trust: trust}
 	if err := p.readRecords(false); err != nil {
 		return nil, err
-	} else if err := p.readSubject(home); err != nil {
+	} else if err := p.readSubject(); err != nil {
 		return nil, err
 	}
-	return p, p.readReceipts()
+	return p, errors.Join(p.complete(), p.readReceipts(), p.readLog())
+}
+
+// complete fills in what the files leave to be worked out. Records of the first format, which have no id, get today's
+// rows for their contract, so that each is judged at its own point.
+func (p *Packet) complete() error {
+	if p.Contract != "" && p.Binding().Packet == "" {
+		facts := p.drafted()
+		for _, k := range kinds {
+			if err := p.adopt(k, k.fields().merge(p.records[k.name], facts[k.name], true)); err != nil {
+				return err
+			}
+		}
+	}
+	p.inherit()
+	return nil
 }
 
 // Live returns the workload's contract, or nil if Cordon does not run it.
@@ -100,14 +121,14 @@ func (p *Packet) here() (err error) {
 	return err
 }
 
-func (p *Packet) readSubject(home string) (err error) {
+func (p *Packet) readSubject() (err error) {
 	p.Subject = Subject{Artifacts: map[string]string{}}
 	if err := p.here(); err != nil {
 		return err
 	}
 	desired := p.records[Desired]
 	if named := desired.get("contract"); p.live == nil && !named.open() {
-		if p.live, err = contractfile.Load(p.resolve(named.text), home); errors.Is(err, fs.ErrNotExist) {
+		if p.live, err = contractfile.Load(p.resolve(named.text), statedir.UserHome()); errors.Is(err, fs.ErrNotExist) {
 			return p.mistake(named, err)
 		} else if err != nil {
 			return err
@@ -181,10 +202,14 @@ func (p *Packet) readReceipts() error {
 		if err != nil {
 			return err
 		} else if len(p.receipts) > maxReceipts || total > maxTotalSize {
-			return &contract.Error{File: filepath.Join(p.Dir, receiptsDir), Msg: "it is over the limit of 2,000 receipts or 256 MiB", Hint: "move the outdated ones elsewhere"}
+			return p.tooManyReceipts()
 		}
 	}
 	return nil
+}
+
+func (p *Packet) tooManyReceipts() error {
+	return &contract.Error{File: filepath.Join(p.Dir, receiptsDir), Msg: "it is at the limit of 2,000 receipts or 256 MiB", Hint: "raise the revision, and move the earlier ones' receipts elsewhere"}
 }
 
 func readBounded(file string) ([]byte, error) {

@@ -58,24 +58,28 @@ func TestForgedForeignAndOutdatedReceiptsAreRefused(t *testing.T) {
 		r := newRig(t)
 		data := c.make(r)
 		r.write("theirs", string(data))
-		if _, err := r.load().Import(r.dir+"/theirs", r.trust); err == nil || !strings.Contains(err.Error(), c.reason) || len(r.load().receipts) > 0 {
+		if _, err := r.load().Import(r.dir + "/theirs"); err == nil || !strings.Contains(err.Error(), c.reason) || len(r.load().receipts) > 1 {
 			t.Errorf("%s is imported: %v", name, err)
 		}
-		must(r.load().keep("by-hand", data))
-		if result := r.gatesAre("PPPPP", "NNNNN"); len(result.Refused) != 1 || result.Refused[0].Reason != c.reason || result.Sound() != (c.reason == Outdated) {
+		r.write("receipts/by-hand", string(data))
+		runtime := map[bool]string{true: "NNNNN", false: "FFFFF"}[c.reason == Outdated]
+		if name == "an observer as the host" { // a probe speaks for no drill
+			runtime = "FFFFN"
+		}
+		if result := r.gatesAre("PPPPP", runtime); len(result.Refused) != 1 || result.Refused[0].Reason != c.reason || result.Intact() != (c.reason == Outdated) {
 			t.Errorf("%s: %v", name, result.Refused)
 		}
 	}
 	r := newRig(t)
 	r.write("theirs", "\uFEFF"+strings.ReplaceAll(string(r.sign(r.foreign())), "\n", "\r\n"))
-	must(r.load().Import(r.dir+"/theirs", r.trust))
+	must(r.load().Import(r.dir + "/theirs"))
 	r.gatesAre("PPPPP", "PPPPN")
 	later := r.foreign()
 	failing("escape:refused")(r, later)
 	r.receive(later)
 	r.gatesAre("PPPPP", "PPFPN")
 	r.edit(Desired, "runtime: r1", "runtime: r2")
-	if _, err := r.load().Import(r.dir+"/theirs", r.trust); err == nil || !strings.Contains(err.Error(), "change of runtime") {
+	if _, err := r.load().Import(r.dir + "/theirs"); err == nil || !strings.Contains(err.Error(), "change of runtime") {
 		t.Error(err)
 	}
 }
@@ -83,11 +87,11 @@ func TestForgedForeignAndOutdatedReceiptsAreRefused(t *testing.T) {
 func TestAChangeReopensOnlyItsGates(t *testing.T) {
 	for _, c := range [][3]string{
 		{"permission: p1", "permission: p2", "FFPFF"}, {"policy_revision: abc1", "policy_revision: abc2", "PFPFF"},
-		{"runtime: r1", "runtime: r2", "PPFFF"}, {"provider: v1", "provider: v2", "FFPFF"}, {"sha256:a", "sha256:b", "FFFFF"}, {"target: cluster", "target: fleet", "PPPPP"},
+		{"runtime: r1", "runtime: r2", "PPFFF"}, {"provider: v1", "provider: v2", "FFPFF"}, {"sha256:a", "sha256:b", "FFFFF"},
 	} {
 		r := newRig(t)
-		r.receive(r.drilled())
-		must(r.load().Sign(r.reviewer, r.trust))
+		r.prove()
+		must(r.load().Sign(r.reviewer))
 		r.edit(Desired, c[0], c[1])
 		if result := r.gatesAre(c[2], strings.ReplaceAll(c[2], "F", "N")); result.SignedBy != "" {
 			t.Errorf("%s: the signature still counts", c[1])
@@ -123,21 +127,20 @@ func governed(t *testing.T) *rig {
 			return key + ": 'my answer: #" + strings.TrimSpace(key) + "' # my comment"
 		}))
 	}
-	must(r.load().Review("rita", nil))
+	r.review()
 	r.gatesAre("PPPPP", "NNNNN")
 	return r
 }
 
 func (r *rig) init() []string {
-	_, written, err := Init(r.dir, r.dir, must(contractfile.Load(r.dir+"/cordon.yaml", r.dir)), "")
-	return must(written, err)
+	return must(must(Draft(r.dir, must(contractfile.Load(r.dir+"/cordon.yaml", r.dir)), "")).Save())
 }
 
 // observe stands in for probe.
 func (r *rig) observe(change func(*certify.Report)) {
 	p := r.load()
 	report := &certify.Report{Binary: p.Binary, Kernel: p.Kernel, Ended: time.Now()}
-	for _, g := range p.Check(nil).Gates[:4] {
+	for _, g := range p.Check().Gates[:4] {
 		for _, row := range g.Rows {
 			report.Checks = append(report.Checks, passing(row.Point))
 		}
@@ -160,7 +163,7 @@ func TestAContractsChangeReopensOnlyItsGates(t *testing.T) {
 		r.gatesAre(c[2], runtime)
 		r.init()
 		r.gatesAre(c[2], runtime)
-		must(r.load().Review("rita", nil))
+		r.review()
 		r.gatesAre("PPPPP", runtime)
 	}
 	r := governed(t)
@@ -184,12 +187,14 @@ func TestInitKeepsAnswersAndFollowsTheContract(t *testing.T) {
 	r := governed(t)
 	r.edit(Boundary, "task:", "# mine\ntask:")
 	r.edit(Placement, "alternatives:\n  - id: virtual machine", "alternatives:\n  - id: a second host")
+	r.edit(Boundary, "non_claims:\n  - That", "non_claims:\n  - 'my \"'\n  - That")
+	r.signAnswers()
 	if written := r.init(); written != nil {
 		t.Errorf("it rewrote %v", written)
 	}
 	for _, edit := range [][2]string{{"point: contract.network.docs.test:443", "point: tcp"}, {"id: other-hosts", "id: renamed"}} {
 		r.edit(Boundary, edit[0], edit[1])
-		if f := r.check().gate(Boundary).Findings; len(f) == 0 || f[0].Rule != "facts" {
+		if f := r.check().gate(Boundary).Findings; len(f) < 2 || f[1].Rule != "facts" {
 			t.Errorf("%s: %v", edit[1], f)
 		}
 		r.init()
@@ -198,13 +203,11 @@ func TestInitKeepsAnswersAndFollowsTheContract(t *testing.T) {
 	r.edit("cordon", "tools: {pay:", "tools: {todo:")
 	r.edit(Capability, "egress:", "# mine\negress:")
 	r.init()
-	must(r.load().Review("rita", nil))
+	r.review()
 	p := r.load()
-	tools, earlier := p.records[Capability].rows("tools"), must(os.ReadFile(slices.MaxFunc(must(filepath.Glob(r.dir+"/.earlier/capability-*")), func(a, b string) int {
-		return bytes.Count(must(os.ReadFile(a)), []byte("# mine")) - bytes.Count(must(os.ReadFile(b)), []byte("# mine"))
-	})))
+	tools, earlier := p.records[Capability].rows("tools"), must(os.ReadFile(r.files(".earlier/capability-*")[0]))
 	if len(tools) != 1 || tools[0].at("id") != "todo" || p.records[Boundary].at("task") != "my answer: #task" || p.records[Boundary].texts("non_claims")[0] != `my "` ||
-		len(p.records[Placement].rows("alternatives")) != 1 || !bytes.Contains(earlier, []byte("# mine")) {
+		len(p.records[Placement].rows("alternatives")) != 1 || !bytes.Contains(earlier, []byte("id: pay")) || !strings.Contains(p.texts["capability.yaml"], "# mine\negress:") {
 		t.Error(p.texts)
 	}
 }
@@ -226,6 +229,7 @@ func TestNoRowBorrowsACheckOfCordons(t *testing.T) {
 	r := governed(t)
 	r.observe(func(report *certify.Report) { report.Checks = append(report.Checks, passing("tools.approval")) })
 	r.edit(Recovery, "point: contract.network.unlisted", "point: tcp")
+	r.signAnswers()
 	if rows := r.check().Promotion; rows[1].Status != certify.Pass || rows[2].Status != certify.NotRun {
 		t.Error(rows)
 	}
@@ -253,7 +257,7 @@ func TestThePageShowsWhatWasWaivedOrLeftUndone(t *testing.T) {
 func TestInitOffersARowOnce(t *testing.T) {
 	r := newRig(t)
 	r.edit(Capability, "  - {id: reply", "#")
-	if _, written, err := Init(r.dir, r.dir, nil, ""); err != nil || slices.Contains(written, "capability.yaml") {
+	if written, err := must(Draft(r.dir, nil, "")).Save(); err != nil || slices.Contains(written, "capability.yaml") {
 		t.Error(written, err)
 	}
 }
@@ -273,7 +277,7 @@ func TestFactsReadAsSentences(t *testing.T) {
 func TestRecordsFitTheirSchemas(t *testing.T) {
 	r := newRig(t)
 	r.dir = t.TempDir()
-	if _, _, err := Init(r.dir, r.dir, nil, "outside"); err != nil {
+	if _, err := must(Draft(r.dir, nil, "outside")).Save(); err != nil {
 		t.Fatal(err)
 	}
 	r.gatesAre("FFFFF", "NNNNN")
@@ -309,20 +313,21 @@ func TestMistakesHaveAFileAndALine(t *testing.T) {
 	} {
 		r := newRig(t)
 		r.edit(Boundary, c.old, c.next)
-		_, err := Load(r.dir, r.dir)
+		_, err := Load(r.dir, r.site, r.trust)
 		if e, ok := errors.AsType[*contract.Error](err); !ok || e.Line != c.line || filepath.Base(e.File) != "boundary.yaml" || !strings.Contains(e.Msg, c.says) {
 			t.Errorf("%s: %v", c.next, err)
 		}
 	}
 	r := newRig(t)
-	r.receive(r.drilled())
-	must(r.load().Sign(r.reviewer, r.trust))
+	r.prove()
+	must(r.load().Sign(r.reviewer))
 	r.write("boundary.yaml", "\uFEFF"+strings.ReplaceAll(r.text(Boundary), "\n", "\r\n"))
 	if claims := r.check().Claims; len(claims) != 4 {
 		t.Errorf("as Windows saves it: %v", claims)
 	}
 	r.edit(Boundary, "task:", "fictional: yes\ntask:")
-	must(r.load().Sign(r.reviewer, r.trust))
+	r.signAnswers()
+	must(r.load().Sign(r.reviewer))
 	if lacks := r.check().Withheld[proof.ProductionReady]; !slices.Equal(lacks, []string{"the packet is fictional"}) {
 		t.Error(lacks)
 	}
@@ -338,7 +343,7 @@ func TestTextStaysText(t *testing.T) {
 	f.passed = append(f.passed, "acl:allowed: <img src=x onerror=alert(1)>")
 	r.receive(f)
 	p := r.load()
-	page, text := string(must(p.HTML(p.Check(r.trust)))), string(p.Markdown(p.Check(r.trust)))
+	page, text := string(must(p.HTML(p.Check()))), string(p.Markdown(p.Check()))
 	if strings.Contains(page, "<script") || strings.Contains(page, "<img") || strings.Count(page, "&lt;script&gt;") < 5 || !strings.Contains(page, `\u202e`) || regexp.MustCompile(`(href|src)="`).MatchString(page) {
 		t.Error(page)
 	}
@@ -349,20 +354,20 @@ func TestTextStaysText(t *testing.T) {
 
 func TestAnExportIsJudgedByTrustedKeysAlone(t *testing.T) {
 	r := newRig(t)
-	r.receive(r.drilled())
-	must(r.load().Sign(r.reviewer, r.trust))
+	r.prove()
+	must(r.load().Sign(r.reviewer))
 	export := func() string {
 		dir := filepath.Join(t.TempDir(), "out")
-		must(0, r.load().Export(dir, r.host))
+		must(0, r.load().Export(dir))
 		return dir
 	}
-	for role, want := range map[string]int{"none": 4, proof.RoleReviewer: 3, proof.RoleObserver: 1} {
+	for role, want := range map[string]int{"none": 4, proof.RoleReviewer: 0, proof.RoleObserver: 1} {
 		trust := slices.DeleteFunc(slices.Clone(r.trust), func(k proof.TrustedKey) bool { return k.Role == role })
-		if claims := must(Open(export(), trust)).Check(trust).Claims; len(claims) != want {
+		if claims := must(Open(export(), trust)).Check().Claims; len(claims) != want {
 			t.Errorf("without %s: %v", role, claims)
 		}
 	}
-	if _, err := Open(export(), newRig(t).trust); !errors.Is(err, ErrBroken) {
+	if _, err := Open(export(), r.trust[:0]); !errors.Is(err, ErrBroken) {
 		t.Error(err)
 	}
 	for _, change := range []func(dir string) error{
@@ -385,30 +390,31 @@ func TestASummaryHoldsNothingPrivate(t *testing.T) {
 	for text, found := range map[string]string{
 		"It is at db.corp.test": "host name", "at localhost": "host name", "via proxy:8080": "host name", "See 10.1.2.3": "address", "See fd00::1": "address", "ann@corp": "e-mail",
 		"In /srv/data": "path", "In ~/work": "path", `In C:\\data`: "path", "At https://x": "URL", "Key AKIA" + "MADEUPMADEUPMADE": "AWS", "Key 9f86d081884c7d659a2feaa0c55ad015": "token",
-		"Ask Rita": "person", "Ask bea": "person", "Uses MODELKEY": "secret", "It is plainsecret": "secret's value", `Zero\u200bwidth`: "invisible",
+		"Ask Bea": "person", "Ask bea": "person", "Uses MODELKEY": "secret", "It is plainsecret": "secret's value", `Zero\u200bwidth`: "invisible",
 		"In `/srv`": "path", "dir=/srv": "path", "In $HOME/x": "path", "In ~ann": "path", "At db[.]corp": "host name", "At ｄｂ．ｃｏｒｐ": "host name", "At db。corp": "host name", "At пример.рф": "host name",
-		"Ask _rita_": "person", "Ask Okafor": "person", "Ask the  night   shift": "person", "On the cluster": "person",
+		"Ask _bea_": "person", "Ask Okafor": "person", "Ask the  night   shift": "person", "On the cluster": "person",
 	} {
 		r := newRig(t)
 		r.edit(Boundary, "requester: support", "requester: Ngozi Okafor (night shift)")
 		r.edit(Boundary, "It answers tickets.", `"`+text+`"`)
-		if summary, findings := r.load().Summarise(r.trust, conceal); summary != "" || len(findings) != 1 || !strings.Contains(findings[0].Message, found) || findings[0].Line == 0 {
+		if summary, findings := r.load().Summarise(conceal); summary != "" || len(findings) != 1 || !strings.Contains(findings[0].Message, found) || findings[0].Line == 0 {
 			t.Errorf("%s: %v", text, findings)
 		}
 	}
 	r := newRig(t)
 	r.edit(Boundary, "It answers tickets.", `"It reads and/or writes 3.5 tickets a day, e.g. refunds: all at 9:30."`)
-	r.receive(r.drilled())
-	summary, findings := r.load().Summarise(r.trust, conceal)
-	if findings != nil || !strings.Contains(summary, "| recovery-proven | yes |") || regexp.MustCompile(`staging|sha256|firewall|receipts/|rita`).MatchString(summary) {
+	r.signAnswers()
+	r.prove()
+	summary, findings := r.load().Summarise(conceal)
+	if findings != nil || !strings.Contains(summary, "| recovery-proven | yes |") || regexp.MustCompile(`staging|sha256|firewall|receipts/|bea\b`).MatchString(summary) {
 		t.Error(findings, summary)
 	}
-	if _, err := r.load().Declassify(summary, r.dir+"/public.md", r.host, r.trust); err == nil {
+	if _, err := r.load().Declassify(summary, r.dir+"/public.md", r.host); err == nil {
 		t.Error("the host signed it off")
 	} else if _, err := os.Stat(r.dir + "/public.md"); err == nil {
 		t.Error("it was written all the same")
 	}
-	must(r.load().Declassify(summary, r.dir+"/public.md", r.reviewer, r.trust))
+	must(r.load().Declassify(summary, r.dir+"/public.md", r.reviewer))
 	if string(must(os.ReadFile(r.dir+"/public.md"))) != summary || !r.check().Sound() {
 		t.Error(r.check().Refused)
 	}

@@ -50,7 +50,7 @@ func markdown(text string) string {
 func (p *Packet) Markdown(r *Result) []byte {
 	d := p.document(r)
 	var out bytes.Buffer
-	fmt.Fprintf(&out, "# Adoption packet: %s\n\nRevision %s, as of %s. %s\n\n", markdown(d.Workload), markdown(d.Revision), d.Date, markdown(d.Task))
+	fmt.Fprintf(&out, "# Adoption packet: %s\n\nRevision %s, as of %s.\n\n", markdown(d.Workload), markdown(d.Revision), d.Date)
 	if d.Fictional {
 		out.WriteString("**This packet is fictional.** It is an example, and describes no real deployment.\n\n")
 	}

@@ -23,6 +23,11 @@ type Result struct {
 	SignedBy  string    `json:"signed_by,omitempty"`
 	Refused   []Refusal `json:"refused_receipts"`
 	Drills    []Drill   `json:"drills"`
+	Failures  []Failure `json:"failures"`
+	// NotExecuted is what was left out or has not been done, as far as Cordon knows.
+	NotExecuted []string `json:"not_executed"`
+	// AsOf is when the newest receipt was entered in a log. Another host may have seen more since.
+	AsOf time.Time `json:"as_of,omitzero"`
 }
 
 // A Gate is the state of one record.
@@ -31,6 +36,7 @@ type Gate struct {
 	Design   certify.Status `json:"design"`
 	Runtime  certify.Status `json:"runtime"`
 	Reopened []string       `json:"reopened,omitempty"` // the aspects that have changed since its review
+	Review   *Signature     `json:"review,omitempty"`   // of its answers as they are now
 	Findings []Finding      `json:"findings"`           // against the design
 	Rows     []Row          `json:"rows"`               // of the runtime gate
 }
@@ -55,6 +61,8 @@ type Row struct {
 	Point  string         `json:"point"`
 	Status certify.Status `json:"status"`
 	Detail string         `json:"detail,omitempty"` // what is missing, or went wrong
+	// Unobserved says that no receipt speaks for its point.
+	Unobserved bool `json:"unobserved,omitempty"`
 
 	Claim    string            `json:"claim,omitempty"` // as the observer put it
 	Receipt  string            `json:"receipt,omitempty"`
@@ -65,57 +73,68 @@ type Row struct {
 	Attempts []certify.Attempt `json:"attempts,omitempty"`
 }
 
-// A Refusal is a receipt that counts for nothing.
+// A Refusal is a receipt that can make nothing pass.
 type Refusal struct {
-	File   string `json:"file"`
-	Reason string `json:"reason"` // forged, foreign or outdated
-	Detail string `json:"detail"`
+	File   string   `json:"file"`
+	Reason string   `json:"reason"`
+	Detail string   `json:"detail"`
+	Shuts  []string `json:"shuts,omitempty"` // the records whose runtime gates it fails
 }
 
 // The reasons for a Refusal.
 const (
-	Forged   = "forged"
-	Foreign  = "foreign"
-	Outdated = "outdated"
+	Forged    = "forged"
+	Foreign   = "foreign"
+	Outdated  = "outdated"
+	Missing   = "missing"
+	Untrusted = "untrusted" // it is in the log, and its signer's key is not among those given
 )
 
 // A Drill is the rehearsal that decided a trigger's row.
 type Drill struct {
 	certify.Rehearsal
-	Status     certify.Status `json:"status"`
-	Objective  float64        `json:"objective_seconds"`
-	ApprovedBy string         `json:"approved_by"`
-	Approved   time.Time      `json:"approved"`
+	Own        *certify.OwnRehearsal `json:"own,omitempty"`
+	Status     certify.Status        `json:"status"`
+	Objective  float64               `json:"objective_seconds"`
+	ApprovedBy string                `json:"approved_by"`
+	Approved   time.Time             `json:"approved"`
+	Decision   *Decision             `json:"decision,omitempty"`
+
+	digest    string // of its receipt
+	completed bool   // all but a decision speaks for it
 }
 
 // Check works out every gate and claim.
-func (p *Packet) Check(trust proof.Trust) *Result {
+func (p *Packet) Check() *Result {
 	now := p.Binding()
 	r := &Result{Workload: now.Workload, Revision: now.Revision, Fictional: !p.records[Boundary].get("fictional").open(), Drills: []Drill{}}
 	if said := p.records[Boundary].at("fictional"); said == "no" || said == "false" {
 		r.Fictional = false
 	}
-	e := p.gather(trust, now)
-	facts := p.facts()
+	e := p.gather(now)
+	facts := p.drafted()
 	for _, k := range kinds {
-		g := Gate{Record: k.name, Design: certify.Pass}
-		g.Findings, g.Reopened = p.judgeDesign(k, facts[k.name], now)
-		if len(g.Findings) > 0 {
-			g.Design = certify.Fail
-		}
+		g := e.judgeDesign(k, facts[k.name])
 		g.Rows = e.judgeRuntime(k, facts[k.name], r)
 		r.Gates = append(r.Gates, g)
 	}
 	r.Promotion = e.judgePromotion(facts[Recovery], r)
-	for i, k := range kinds {
-		g := &r.Gates[i]
-		g.Rows = append(g.Rows, e.unlistedFailures(k, r)...)
-		g.Runtime = worst(g.Rows)
-	}
 	r.SignedBy = e.signedBy()
-	r.Refused = e.refused
+	r.Refused, r.Failures = e.refused, e.failures()
+	r.shut()
+	for i, g := range r.Gates {
+		r.Gates[i].Runtime = worst(g.Rows)
+	}
+	if len(p.entries) > 0 {
+		r.AsOf = p.entries[len(p.entries)-1].Entered
+	}
+	r.NotExecuted = p.notExecuted(r)
 	r.conclude()
 	return r
+}
+
+func (r *Result) gate(record string) *Gate {
+	return &r.Gates[slices.IndexFunc(r.Gates, func(g Gate) bool { return g.Record == record })]
 }
 
 func worst(rows []Row) certify.Status {
@@ -139,7 +158,8 @@ func (r *Result) conclude() {
 		}
 	}
 	for _, g := range r.Gates {
-		lack(proof.DesignReviewed, g.Design == certify.Pass, "the design gate of %s fails", g.Record)
+		lack(proof.DesignReviewed, g.Design != certify.Fail, "the design gate of %s fails", g.Record)
+		lack(proof.DesignReviewed, g.Design != certify.NotRun, "no trusted reviewer has signed the answers of %s", g.Record)
 		claim := proof.IsolationVerified
 		if g.Record == Desired || g.Record == Recovery {
 			claim = proof.RecoveryProven
@@ -162,8 +182,12 @@ func (r *Result) conclude() {
 	}
 }
 
-// Sound reports whether no gate fails and no receipt is forged or foreign.
+// Intact reports whether no receipt shuts a gate.
+func (r *Result) Intact() bool {
+	return !slices.ContainsFunc(r.Refused, func(refusal Refusal) bool { return refusal.Shuts != nil })
+}
+
+// Sound reports whether no gate fails.
 func (r *Result) Sound() bool {
-	return !slices.ContainsFunc(r.Gates, func(g Gate) bool { return g.Design == certify.Fail || g.Runtime == certify.Fail }) &&
-		!slices.ContainsFunc(r.Refused, func(refusal Refusal) bool { return refusal.Reason != Outdated })
+	return !slices.ContainsFunc(r.Gates, func(g Gate) bool { return g.Design == certify.Fail || g.Runtime == certify.Fail })
 }

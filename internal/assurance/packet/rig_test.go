@@ -2,6 +2,7 @@ package packet
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // outside is a whole packet for a workload that Cordon does not run.
@@ -20,7 +23,7 @@ var outside = map[string]string{
 	Boundary: `task: Answers tickets
 data_classification: internal
 requester: support
-approver: lead
+approver: bea
 risk_tier: low
 zones:
   - {id: op, kind: operator, holds: people, owner: lead}
@@ -44,10 +47,10 @@ credential_custody: a proxy
 tools:
   - {id: reply, effect: write, schema: v3, scope: own ticket, approval: always, justification: to answer, point: reply, observed_by: ci}
 refusals:
-  - {id: denied, case: a, expected: refused, point: listed, observed_by: ci}
-  - {id: unknown, case: b, expected: not found, point: listed, observed_by: ci}
-  - {id: arguments, case: c, expected: invalid, point: scope, observed_by: ci}
-  - {id: destinations, case: d, expected: dropped, point: firewall, observed_by: ci}
+  - {id: denied, case: hidden, expected: refused, point: listed, observed_by: ci}
+  - {id: unknown, case: unnamed, expected: not found, point: listed, observed_by: ci}
+  - {id: arguments, case: wide, expected: invalid, point: scope, observed_by: ci}
+  - {id: destinations, case: elsewhere, expected: dropped, point: firewall, observed_by: ci}
 audit: {event: digests, point: audit, observed_by: ci}
 `,
 	Placement: `grouping: {name: realm, members: [helper], rationale: one team}
@@ -77,7 +80,7 @@ observations:
   - {id: secrets, claim: absent, point: no-secrets, observed_by: ci}
 `,
 	Recovery: `scope: staging
-approver: lead
+approver: bea
 known_good: abc0
 triggers: [{id: outage, fault: lost, expected: stops, restore: redeploy, checks: [tool], owner: platform, objective: 5m, observed_by: ci}]
 promotion:
@@ -99,6 +102,7 @@ type rig struct {
 	dir                      string
 	host, observer, reviewer ed25519.PrivateKey
 	trust                    proof.Trust
+	site                     *statedir.Dir
 }
 
 func must[T any](value T, err error) T {
@@ -113,9 +117,10 @@ func newKey() ed25519.PrivateKey {
 	return key
 }
 
-// newRig returns the packet reviewed, and with no receipt.
+// newRig returns the packet reviewed, and with no observation.
 func newRig(t *testing.T) *rig {
-	r := &rig{T: t, dir: t.TempDir(), host: newKey(), observer: newKey(), reviewer: newKey()}
+	site := sharedSite
+	r := &rig{T: t, dir: t.TempDir(), site: site, host: site.Store.SigningKey(), observer: newKey(), reviewer: newKey()}
 	for role, key := range map[string]ed25519.PrivateKey{"host here": r.host, "observer ci": r.observer, "reviewer bea": r.reviewer} {
 		r.trust = append(r.trust, must(proof.ParseTrust([]byte(role+" "+proof.EncodeKey(key.Public().(ed25519.PublicKey)))))...)
 	}
@@ -128,12 +133,59 @@ func newRig(t *testing.T) *rig {
 		}
 		r.write(k.file(), text)
 	}
+	r.signAnswers()
 	return r
+}
+
+// sites are slow to make, and packets with ids of their own can share one.
+var sharedSite *statedir.Dir
+
+func TestMain(m *testing.M) {
+	home := must(os.MkdirTemp("", "packet-test-"))
+	sharedSite = openSite(home)
+	status := m.Run()
+	_ = sharedSite.Close()
+	_ = os.RemoveAll(home)
+	os.Exit(status)
+}
+
+func openSite(home string) *statedir.Dir {
+	return &statedir.Dir{Home: home, Store: must(store.OpenAt(home, ""))}
+}
+
+// signAnswers is a review that leaves the files as they are spelled.
+func (r *rig) signAnswers() {
+	p := r.load()
+	signed := review{must(p.signature(r.reviewer)), map[string]string{}}
+	for _, k := range kinds {
+		signed.Answers[k.name] = p.answers(k)
+	}
+	_, _, err := p.add("review", r.reviewer, reviewType, signed)
+	must(0, err)
+}
+
+func (r *rig) review() {
+	_, _, err := r.load().Review(r.reviewer, nil)
+	must(0, err)
+}
+
+func (r *rig) decide(verdict string, points ...string) error {
+	_, _, err := r.load().Decide(r.reviewer, verdict, "as agreed", points)
+	return err
+}
+
+// prove brings the packet to recovery-proven.
+func (r *rig) prove() {
+	r.receive(r.drilled())
+	must(0, r.decide(Accept))
 }
 
 func (r *rig) put(records map[string]string) {
 	for name, text := range records {
-		r.write(name+".yaml", "workload: helper\nrevision: 7\nreviewer: rita\ndate: 2026-01-31\nevidence_level: design\n"+text)
+		if name == Boundary {
+			text += "packet: " + rand.Text() + "\n"
+		}
+		r.write(name+".yaml", "workload: helper\nrevision: 7\nreviewer: bea\ndate: 2026-01-31\nevidence_level: design\n"+text)
 	}
 }
 
@@ -155,9 +207,9 @@ func (r *rig) edit(record, old, next string) {
 	r.write(record+".yaml", strings.Replace(r.text(record), old, next, 1))
 }
 
-func (r *rig) load() *Packet { return must(Load(r.dir, r.dir)) }
+func (r *rig) load() *Packet { return must(Load(r.dir, r.site, r.trust)) }
 
-func (r *rig) check() *Result { return r.load().Check(r.trust) }
+func (r *rig) check() *Result { return r.load().Check() }
 
 // A foreign is a test result as another system would write it.
 type foreign struct {
@@ -178,8 +230,7 @@ func (r *rig) foreign() *foreign {
 // drilled adds a drill, with its approval.
 func (r *rig) drilled() *foreign {
 	p := r.load()
-	plan := planReceipt{p.Binding(), "lead", time.Now().Add(-time.Minute), map[string]string{"outage": p.planOf(p.records[Recovery].row("triggers", "outage"))}}
-	_, digest, err := p.add("plan", r.host, planType, plan)
+	digest, err := p.Approve(must(p.Plan(nil)), r.reviewer)
 	f := r.foreign()
 	f.notes["plan"], f.notes["seconds"] = must(digest, err), 60
 	for _, test := range []string{"allowed: before tool", "refused: before tool", "refused: fault", "allowed: after tool", "refused: after tool"} {
@@ -203,16 +254,7 @@ func (r *rig) sign(f *foreign) []byte {
 	return must(json.MarshalIndent(map[string]any{"payloadType": kind, "payload": payload, "signatures": []any{map[string]any{"sig": base64.RawURLEncoding.EncodeToString(signature)}}}, "", " "))
 }
 
-func (r *rig) receive(f *foreign) { must(r.load().keep("ci", r.sign(f))) }
-
-func (r *Result) gate(record string) Gate {
-	for _, g := range r.Gates {
-		if g.Record == record {
-			return g
-		}
-	}
-	panic(record)
-}
+func (r *rig) receive(f *foreign) { must(r.load().keep("ci", certify.EnvelopeIn(r.sign(f)))) }
 
 // summary has a letter for each gate's design, then for each one's runtime.
 func (r *Result) summary() (design, runtime string) {

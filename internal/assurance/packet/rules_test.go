@@ -13,14 +13,16 @@ import (
 
 // Each case breaks one rule in a packet that passes.
 var designCases = []struct{ rule, record, old, next, says string }{
-	{"header", Placement, "reviewer: rita", "reviewer: TODO", "reviewer: unanswered"},
+	{"header", Placement, "reviewer: bea", "reviewer: TODO", "reviewer: unanswered"},
 	{"header", Recovery, "revision: 7", "revision: 8", "differs"},
 	{"current", Capability, "  policy: \"", "  policy: \"0", "reopened by a change of policy"},
+	{"signed", Boundary, "task: Answers tickets", "task: Deletes tickets", "reopened by an edit"},
+	{"B1", Boundary, "task: Answers tickets", "task: x", "task: unanswered"},
 	{"no-values", Desired, "reference: vault", "reference: AKIA" + "MADEUPMADEUPMADE", "an AWS key"},
 	{"B1", Boundary, "risk_tier: low", "risk_tier:", "risk_tier: unanswered"},
 	{"B1", Boundary, "non_claims: [accuracy]", "non_claims: ['?']", "non_claims"},
 	{"B2", Boundary, "kind: audit", "kind: data", "kind audit"},
-	{"B2", Boundary, ", owner: vendor", "", "zones[pr].owner"},
+	{"B2", Boundary, ", owner: vendor", "", "owner: unanswered"},
 	{"B3", Boundary, "zone: da", "zone: nowhere", "not under zones"},
 	{"B3", Boundary, "zone: da", "zone: se", "no crossing"},
 	{"B3", Boundary, "direction: output", "direction: input", "no output"},
@@ -37,7 +39,7 @@ var designCases = []struct{ rule, record, old, next, says string }{
 	{"C3", Capability, "approval: always", "approval: never", "unattended_because"},
 	{"C4", Capability, "credential_custody: a proxy", "", "credential_custody"},
 	{"P1", Placement, "enforced_by: hypervisor", "enforced_by: Realm", "contains nothing"},
-	{"P1", Placement, "grouping: {name: realm, members: [helper], rationale: one team}", "", "grouping.name"},
+	{"P1", Placement, "grouping: {name: realm, members: [helper], rationale: one team}", "", "grouping.members"},
 	{"P2", Placement, ", tradeoff: shares a kernel", "", "tradeoff"},
 	{"P2", Placement, "[{id: container, tradeoff: shares a kernel}]", "", "no alternative"},
 	{"P3", Placement, "point: escape, ", "", "properties[memory].point"},
@@ -46,15 +48,15 @@ var designCases = []struct{ rule, record, old, next, says string }{
 	{"P4", Placement, "[side channels]", "[]", "residual_risks"},
 	{"D1", Desired, "id: tool.reply", "id: tool.other", `no row "tool.reply"`},
 	{"D1", Desired, ", manual_control: kept by hand", "", "neither a setting"},
-	{"D2", Desired, "owner: platform, rotation", "rotation", "secrets[MODELKEY].owner"},
+	{"D2", Desired, ", rotation: monthly", "", "secrets[MODELKEY].rotation"},
 	{"D3", Desired, "rollback_target: abc0", "", "rollback_target"},
 	{"D4", Desired, `, digest: "sha256:` + strings.Repeat("a", 64) + `"`, "", "neither a path nor a digest"},
 	{"D5", Desired, "id: drift", "id: other", `no row "drift"`},
 	{"R1", Recovery, "restore: redeploy, ", "", "triggers[outage].restore"},
 	{"R1", Recovery, "checks: [tool], ", "", "triggers[outage].checks"},
 	{"R1", Recovery, "expected: stops, ", "", "triggers[outage].expected"},
-	{"R1", Recovery, "owner: platform, ", "", "triggers[outage].owner"},
-	{"R2", Recovery, "approver: lead", "", "approver"},
+	{"R1", Recovery, "objective: 5m, ", "", "objective: unanswered"},
+	{"R2", Recovery, "known_good: abc0", "", "known_good"},
 }
 
 func TestEachDesignRule(t *testing.T) {
@@ -114,7 +116,7 @@ var runtimeCases = []struct {
 	{"R5", "PPPPP", "only of rollback", func(r *rig, _ *foreign) { r.edit(Recovery, "point: canary, observed_by: ci", "point: drill.outage") }},
 	{"C5", "PFPPP", "did not arrive", failing("reply:allowed")},
 	{"C6", "PFPPP", "it got through", failing("listed:refused")},
-	{"C6", "PNPPP", "observation of scope", without("scope:")},
+	{"C6", "PNPPP", "no receipt", without("scope:")},
 	{"C7", "PFPPP", "it got through", failing("audit:refused")},
 	{"P5", "PPNPP", "says nothing of vm", noting("layer", "sandbox")},
 	{"P5", "PPFPP", "it got through", failing("escape:refused")},
@@ -123,19 +125,19 @@ var runtimeCases = []struct {
 		r.edit(Placement, "layer: vm", "layer: shared-process")
 		r.edit(Placement, "boundary: vm", "boundary: shared-process")
 	}},
-	{"D6", "PPPNP", "observation of apply", without("apply:")},
+	{"D6", "PPPNP", "no receipt", without("apply:")},
 	{"D6", "PPPFP", "it got through", failing("drift:refused")},
 	{"D6", "PPPFP", "it got through", failing("no-secrets:refused")},
 	{"R3", "PPPPF", "it got through", failing("drill.outage:refused: fault")},
 	{"R3", "PPPPN", "no refusal", without("drill.outage:refused: fault")},
 	{"R3", "PPPPN", "both before and after", without("drill.outage:refused: after")},
 	{"R3", "PPPPN", "no approval", noting("plan", "")},
-	{"R3", "PPPPN", "no approval", noting("time", time.Now().Add(-time.Hour).Format(time.RFC3339))},
+	{"R3", "PPPPN", "no approval beforehand", noting("time", time.Now().Add(-time.Hour).Format(time.RFC3339))},
 	{"R3", "PPPPN", "no measured time", noting("seconds", 0)},
-	{"R3", "PPPPN", "were changed after", func(r *rig, _ *foreign) { r.edit(Recovery, "objective: 5m", "objective: 1h") }},
+	{"R3", "PPPPN", "were changed", func(r *rig, _ *foreign) { r.edit(Recovery, "objective: 5m", "objective: 1h") }},
 	{"R3", "PPPPN", "no such row", func(_ *rig, f *foreign) { f.passed = append(f.passed, "drill.dropped:refused: fault") }},
-	{"R4", "PPPPF", "the objective is 5m", noting("seconds", 301)},
-	{"R5", "PPPPP", "observation of canary", without("canary:")},
+	{"R4", "PPPPF", "the objective is 300 s", noting("seconds", 301)},
+	{"R5", "PPPPP", "no receipt", without("canary:")},
 	{"R5", "PPPPP", "it got through", failing("slo:refused")},
 	{"R5", "PPPPP", "another kind", func(r *rig, _ *foreign) { r.edit(Recovery, "point: slo", "point: acl") }},
 }
@@ -143,10 +145,14 @@ var runtimeCases = []struct {
 func TestEachRuntimeRule(t *testing.T) {
 	r := newRig(t)
 	r.receive(r.drilled())
+	if row := r.gatesAre("PPPPP", "PPPPN").gate(Recovery).Rows[0]; row.Rule != "R6" {
+		t.Errorf("with no decision: %+v", row)
+	}
+	must(0, r.decide(Accept))
 	if claims := r.gatesAre("PPPPP", "PPPPP").Claims; len(claims) != 3 {
 		t.Errorf("unsigned, it has %v", claims)
 	}
-	must(r.load().Sign(r.reviewer, r.trust))
+	must(r.load().Sign(r.reviewer))
 	if result := r.check(); len(result.Claims) != 4 || result.SignedBy != "bea" || !result.Sound() {
 		t.Errorf("%+v", result)
 	}
@@ -154,8 +160,10 @@ func TestEachRuntimeRule(t *testing.T) {
 		r := newRig(t)
 		f := r.drilled()
 		c.change(r, f)
+		r.signAnswers()
 		r.receive(f)
-		must(r.load().Sign(r.reviewer, r.trust))
+		_ = r.decide(Accept) // if there is a drill to accept
+		must(r.load().Sign(r.reviewer))
 		result := r.gatesAre("PPPPP", c.runtime)
 		rows := result.Promotion
 		for _, g := range result.Gates {
@@ -168,7 +176,7 @@ func TestEachRuntimeRule(t *testing.T) {
 }
 
 func TestTheManualHasEachRule(t *testing.T) {
-	tested := []string{"facts"} // by TestInitKeepsAnswersAndFollowsTheContract
+	tested := []string{"facts", "receipts", "R6"} // by tests of their own
 	for _, c := range designCases {
 		tested = append(tested, c.rule)
 	}
@@ -176,7 +184,7 @@ func TestTheManualHasEachRule(t *testing.T) {
 		tested = append(tested, c.rule)
 	}
 	var documented []string
-	for _, match := range regexp.MustCompile("(?m)^\\| `([A-Z][0-9]|header|current|facts|failures|no-values)` \\|").FindAllStringSubmatch(string(must(os.ReadFile("../../../docs/packet.md"))), -1) {
+	for _, match := range regexp.MustCompile("(?m)^\\| `([A-Z][0-9]|header|current|facts|failures|receipts|signed|no-values)` \\|").FindAllStringSubmatch(string(must(os.ReadFile("../../../docs/packet.md"))), -1) {
 		documented = append(documented, match[1])
 	}
 	slices.Sort(tested)

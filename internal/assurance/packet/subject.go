@@ -34,6 +34,7 @@ type Subject struct {
 
 // A Binding says which state of which workload was observed.
 type Binding struct {
+	Packet   string            `json:"packet,omitempty"` // tells apart two packets whose workloads share a name
 	Workload string            `json:"workload"`
 	Revision string            `json:"revision"`
 	Basis    map[aspect]string `json:"basis"`
@@ -108,7 +109,7 @@ func digestOf(value any) string {
 // Binding returns the state of the workload.
 func (p *Packet) Binding() Binding {
 	desired := p.records[Desired]
-	b := Binding{Workload: p.records[Boundary].at("workload"), Revision: p.records[Boundary].at("revision"), Basis: map[aspect]string{}}
+	b := Binding{Packet: p.records[Boundary].at("packet"), Workload: p.records[Boundary].at("workload"), Revision: p.records[Boundary].at("revision"), Basis: map[aspect]string{}}
 	parts := map[aspect]object{workload: {"workload": b.Workload, "revision": b.Revision}, permission: {}, policy: {}, runtime: {}, provider: {}, configuration: {}}
 	for _, row := range desired.rows("artifacts") {
 		parts[workload]["artifact "+row.at("id")] = row.at("digest") + p.Artifacts[row.at("id")]

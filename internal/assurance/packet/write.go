@@ -1,7 +1,7 @@
 package packet
 
 import (
-	"fmt"
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,25 +18,55 @@ func scalar(text string) string {
 	return strconv.Quote(text)
 }
 
-// yaml spells a record, with its question beside each answer that is open.
-func (k kind) yaml(n *node) []byte {
-	var out strings.Builder
-	fmt.Fprintf(&out, "# yaml-language-server: $schema=%s\n# %s: %s\n", k.schemaFile(), k.title, k.purpose)
-	k.fields().writeKeys(&out, n, "", "")
-	return []byte(out.String())
+// A writer spells one record.
+type writer struct {
+	strings.Builder
+	comments *comments
 }
 
-func (f field) writeKeys(out *strings.Builder, n *node, lead, indent string) {
+// yaml spells a record, with its question beside each answer that is open, and with the comments of its earlier text.
+func (k kind) yaml(n *node, earlier string) []byte {
+	heading := []string{"# yaml-language-server: $schema=" + k.schemaFile(), "# " + k.title + ": " + k.purpose}
+	w := &writer{comments: readComments(earlier, append(k.fields().remarks(), heading...))}
+	w.WriteString(strings.Join(heading, "\n") + "\n")
+	w.keys(k.fields(), n, "", "", "")
+	w.WriteString(w.comments.rest())
+	return []byte(w.String())
+}
+
+// remarks lists the comments that a writer makes by itself.
+func (f field) remarks() []string {
+	all := []string{"# " + f.question, "# " + f.prompt()}
 	for _, c := range f.fields {
-		value := n.get(c.name)
-		if c.optional && (value == nil || value.text == "" && value.items == nil) && !c.offered(n) {
+		all = append(all, c.remarks()...)
+	}
+	return all
+}
+
+func (f field) prompt() string {
+	switch {
+	case f.choices != nil:
+		return f.question + " (" + strings.Join(f.choices, ", ") + ")"
+	case f.shape == list:
+		return f.question + " (a list)"
+	case f.shape == rows:
+		return "(a list of rows)"
+	}
+	return f.question
+}
+
+func (w *writer) keys(f field, n *node, path, lead, indent string) {
+	for _, c := range f.fields {
+		value, here := n.get(c.name), path+"."+c.name
+		blank := value == nil || value.text == "" && value.items == nil
+		if c.shared != "" && (blank || value.inherited) || c.optional && blank && !c.offered(n) {
 			continue
 		}
 		if indent == "" && c.shape >= group {
-			fmt.Fprintf(out, "\n# %s\n", c.question)
+			w.WriteString("\n# " + c.question + "\n")
 		}
-		out.WriteString(lead + c.name + ":")
-		c.writeValue(out, value, indent+"  ")
+		w.WriteString(w.comments.above(here, strings.TrimSuffix(lead, "- ")) + lead + c.name + ":")
+		w.value(c, value, here, indent+"  ")
 		lead = indent
 	}
 }
@@ -50,36 +80,31 @@ func (f field) offered(parent *node) bool {
 		return parent.get("setting").open()
 	case "path", "digest":
 		return parent.get("path").open() && parent.get("digest").open()
-	case "note", "status", "source", "fictional", "contract", "setting":
+	case "note", "status", "source", "fictional", "contract", "setting", "packet", "not_executed":
 		return false
 	}
 	return true
 }
 
-func (f field) writeValue(out *strings.Builder, n *node, indent string) {
+func (w *writer) value(f field, n *node, path, indent string) {
+	beside := w.comments.beside(path)
 	switch {
 	case f.shape == group:
-		out.WriteString("\n")
-		f.writeKeys(out, n, indent, indent)
+		w.WriteString(beside + "\n")
+		w.keys(f, n, path, indent, indent)
 	case n == nil || n.text == "" && len(n.items) == 0:
-		question := f.question
-		if f.choices != nil {
-			question += " (" + strings.Join(f.choices, ", ") + ")"
-		} else if f.shape == list {
-			question += " (a list)"
-		} else if f.shape == rows {
-			question = "(a list of rows)"
-		}
-		out.WriteString(" # " + question + "\n")
+		w.WriteString(cmp.Or(beside, " # "+f.prompt()) + "\n")
 	case f.shape == text:
-		out.WriteString(" " + scalar(n.text) + "\n")
+		w.WriteString(" " + scalar(n.text) + beside + "\n")
 	default:
-		out.WriteString("\n")
+		w.WriteString(beside + "\n")
 		for _, item := range n.items {
+			here := path + "[" + cmp.Or(item.text, item.at("id")) + "]"
+			w.WriteString(w.comments.above(here, indent))
 			if f.shape == list {
-				out.WriteString(indent + "- " + scalar(item.text) + "\n")
+				w.WriteString(indent + "- " + scalar(item.text) + w.comments.beside(here) + "\n")
 			} else {
-				f.writeKeys(out, item, indent+"- ", indent+"  ")
+				w.keys(f, item, here, indent+"- ", indent+"  ")
 			}
 		}
 	}

@@ -57,7 +57,8 @@ const (
 	KindUpload = "upload" // a pushed proof, or a host that contradicted itself
 	KindReload = "reload" // an attempt to load the served contract again
 	KindPrune  = "prune"  // runs and uploads were removed for their age
-	KindDrill  = "drill"  // a plan of drills was approved
+	KindDrill  = "drill"  // a plan of drills was approved, in the first format of packets
+	KindPacket = "packet" // a receipt was added to a packet
 )
 
 // A RepeatedDetail is the detail of a KindRepeated.

@@ -69,6 +69,8 @@ func publicPartOf(e *Event) publicPart {
 			"run", "runs", "uploads", "before", "expires", "seed", "key", "role", "groups", "tenants", "force", "digest", "old", "new", "plan", "approver",
 			"party", "by", "tenant", "ephemeral", "upload", "statement", "checkpoint", "shown", "remembered",
 		}}
+	case KindPacket:
+		return publicPart{resource: true, detail: []string{"packet", "digest", "file"}}
 	case KindProtections:
 		return publicPart{detail: []string{"protections"}}
 	case KindLookup:

@@ -11,10 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/frontend/cli/contractcmd"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
-	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -34,6 +31,7 @@ func PacketCommand(a *invoke.Invocation) *cobra.Command {
 	p := &packing{Invocation: a}
 	command := invoke.Group("packet", "Keep the records on which a workload is adopted, and work out what they show",
 		p.initCommand(), p.reviewCommand(), p.checkCommand(), p.templateCommand(), p.importCommand(), p.signCommand(),
+		p.approveCommand(), p.decideCommand(), p.observeCommand(), p.restoreCommand(),
 		p.renderCommand(), p.exportCommand(), p.verifyCommand(), p.installCommand(), p.declassifyCommand())
 	command.AddCommand(p.observingCommands()...)
 	command.PersistentFlags().StringVar(&p.dir, "dir", "packet", "the packet's `DIR`")
@@ -44,10 +42,7 @@ func PacketCommand(a *invoke.Invocation) *cobra.Command {
 // loaded makes a command that has the packet read, and the keys that it trusts.
 func (p *packing) loaded(use, short string, args cobra.PositionalArgs, act func(args []string) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) (err error) {
-		home, _ := os.UserHomeDir()
-		if p.Packet, err = packet.Load(p.dir, home); err != nil {
-			return err
-		} else if p.place, err = p.Open(); err != nil {
+		if p.place, err = p.Open(); err != nil {
 			return err
 		} else if p.trust, err = ownTrust(p.State.Store); err != nil {
 			return err
@@ -57,6 +52,9 @@ func (p *packing) loaded(use, short string, args cobra.PositionalArgs, act func(
 			if err != nil {
 				return err
 			}
+		}
+		if p.Packet, err = packet.Load(p.dir, p.State, p.trust); err != nil {
+			return err
 		}
 		return act(args)
 	}}
@@ -76,65 +74,27 @@ func ownTrust(s *store.Store) (trust proof.Trust, err error) {
 	return trust, err
 }
 
-func (p *packing) initCommand() *cobra.Command {
-	var choice admission.Choice
-	var name string
-	var external bool
-	command := p.Reporting(&cobra.Command{
-		Use: "init", Short: "Write the five records, or bring their facts up to date; answers are kept", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			var c *contract.Contract
-			if _, err := os.Stat(filepath.Join(p.dir, packet.Desired+".yaml")); choice.File != "" || err != nil && !external {
-				if c, _, err = contractcmd.Load(p.Invocation, choice); err != nil {
-					return err
-				} else if len(c.Sources) == 0 {
-					return &statedir.InputError{Msg: "there is no cordon.yaml here or above", Hint: "name a contract with -c, or give --external for a workload that Cordon does not run"}
-				}
-			}
-			home, _ := os.UserHomeDir()
-			made, written, err := packet.Init(p.dir, home, c, name)
-			if err != nil {
-				return err
-			}
-			open := 0
-			for _, g := range made.Check(nil).Gates {
-				open += len(g.Findings)
-			}
-			return p.Report(map[string]any{"dir": p.dir, "written": append([]string{}, written...), "open": open},
-				"%s; %s open, which cordon packet check lists", p.wrote(written), invoke.Count(open, "point"))
-		},
+// adding makes a command that adds a receipt. It first puts back any that are missing, so that the new one follows them all.
+func (p *packing) adding(use, short string, args cobra.PositionalArgs, act func(args []string) error) *cobra.Command {
+	return p.loaded(use, short, args, func(args []string) error {
+		restored, err := p.Restore()
+		if err != nil {
+			return err
+		} else if len(restored) > 0 {
+			invoke.Say("put back %s that the site log has and the folder lacked", invoke.Count(len(restored), "receipt"))
+		}
+		return act(args)
 	})
-	contractcmd.ContractFlag(command, &choice)
-	command.Flags().StringVar(&name, "workload", "", "the workload's `NAME` (default: the contract's)")
-	command.Flags().BoolVar(&external, "external", false, "describe a workload that Cordon does not run")
-	command.MarkFlagsMutuallyExclusive("external", "contract")
-	return command
 }
 
-func (p *packing) wrote(files []string) string {
-	if len(files) == 0 {
-		return "no record in " + p.dir + " needed a change"
-	} else if _, err := os.Stat(filepath.Join(p.dir, ".earlier")); err == nil {
-		return "wrote " + strings.Join(files, ", ") + " in " + p.dir + ", and kept their earlier text, with your comments, in .earlier there"
-	}
-	return "wrote " + strings.Join(files, ", ") + " in " + p.dir
-}
-
-func (p *packing) reviewCommand() *cobra.Command {
-	var reviewer string
-	command := p.Reporting(p.loaded("review [RECORD...] --reviewer NAME", "Note that somebody has reviewed the records, for the workload as it is now", invoke.Required("reviewer", cobra.ArbitraryArgs),
-		func(records []string) error {
-			if err := operator.CheckName("a reviewer", reviewer); err != nil {
-				return err
-			}
-			written, err := p.Review(reviewer, records)
-			if err != nil {
-				return err
-			}
-			return p.Report(map[string]any{"written": append([]string{}, written...)}, "%s", p.wrote(written))
-		}))
-	command.Flags().StringVar(&reviewer, "reviewer", "", "the reviewer's `NAME`")
-	return command
+func (p *packing) restoreCommand() *cobra.Command {
+	return p.Reporting(p.loaded("restore", "Put back the receipts that this host entered in its log, and that are missing", cobra.NoArgs, func([]string) error {
+		restored, err := p.Restore()
+		if err != nil {
+			return err
+		}
+		return p.Report(map[string]any{"restored": append([]string{}, restored...)}, "put back %s", invoke.Count(len(restored), "receipt"))
+	}))
 }
 
 func (p *packing) templateCommand() *cobra.Command {
@@ -148,30 +108,13 @@ func (p *packing) templateCommand() *cobra.Command {
 }
 
 func (p *packing) importCommand() *cobra.Command {
-	return p.Reporting(p.loaded("import FILE", "Add a signed test result from another system", invoke.NeedsOne("a signed test result"), func(args []string) error {
-		kept, err := p.Import(args[0], p.trust)
+	return p.Reporting(p.adding("import FILE", "Add a signed test result from another system", invoke.NeedsOne("a signed test result"), func(args []string) error {
+		kept, err := p.Import(args[0])
 		if err != nil {
 			return err
 		}
 		return p.Report(map[string]any{"receipt": kept}, "kept it as %s", kept)
 	}))
-}
-
-func (p *packing) signCommand() *cobra.Command {
-	var file string
-	command := p.Reporting(p.loaded("sign --key FILE", "Sign the packet as it is now, as a reviewer", invoke.Required("key", cobra.NoArgs), func([]string) error {
-		key, err := invoke.ReadSigner(file)
-		if err != nil {
-			return err
-		}
-		kept, err := p.Sign(key, p.trust)
-		if err != nil {
-			return err
-		}
-		return p.Report(map[string]any{"receipt": kept}, "signed it, in %s; any change to a record, a receipt or the workload voids that", kept)
-	}))
-	command.Flags().StringVar(&file, "key", "", "the reviewer's key `FILE`")
-	return command
 }
 
 func (p *packing) render(r *packet.Result, file string) (err error) {
@@ -188,7 +131,7 @@ func (p *packing) render(r *packet.Result, file string) (err error) {
 func (p *packing) renderCommand() *cobra.Command {
 	var output string
 	command := p.Reporting(p.loaded("render", "Write the packet as one page of HTML, and as Markdown", cobra.NoArgs, func([]string) error {
-		files, r := []string{filepath.Join(p.dir, "packet.html"), filepath.Join(p.dir, "packet.md")}, p.Check(p.trust)
+		files, r := []string{filepath.Join(p.dir, "packet.html"), filepath.Join(p.dir, "packet.md")}, p.Check()
 		if output != "" {
 			files = []string{output}
 		}
@@ -206,7 +149,7 @@ func (p *packing) renderCommand() *cobra.Command {
 func (p *packing) exportCommand() *cobra.Command {
 	var to string
 	command := p.Reporting(p.loaded("export -o DIR", "Bundle the records with their receipts, for another machine", invoke.Required("output", cobra.NoArgs), func([]string) error {
-		if err := p.Export(to, p.State.Store.SigningKey()); err != nil {
+		if err := p.Export(to); err != nil {
 			return err
 		}
 		return p.Report(map[string]any{"dir": to}, "wrote %s; the keys that verify it are printed by: cordon key trust", to)
@@ -239,7 +182,7 @@ func (p *packing) declassifyCommand() *cobra.Command {
 				invoke.Say("some secrets could not be resolved, so their values were looked for by form alone")
 			}
 		}
-		summary, findings := p.Summarise(p.trust, conceal)
+		summary, findings := p.Summarise(conceal)
 		for _, f := range findings {
 			f.File = filepath.Join(p.dir, f.File)
 			invoke.Say("%s", f)
@@ -254,7 +197,7 @@ func (p *packing) declassifyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		reviewer, err := p.Declassify(summary, output, key, p.trust)
+		reviewer, err := p.Declassify(summary, output, key)
 		if err == nil {
 			invoke.Say("wrote %s, which %s has signed off; the signature stays in the packet", output, reviewer)
 		}

@@ -24,7 +24,7 @@ func requireFlag(command *cobra.Command, claims *[]string) *cobra.Command {
 func (p *packing) checkCommand() *cobra.Command {
 	var claims []string
 	return requireFlag(p.Reporting(p.loaded("check", "Work out every gate and claim, and name what each lacks", cobra.NoArgs, func([]string) error {
-		return p.printResult(p.Check(p.trust), claims)
+		return p.printResult(p.Check(), claims)
 	})), &claims)
 }
 
@@ -39,7 +39,7 @@ func (p *packing) verifyCommand() *cobra.Command {
 			} else if p.Packet, err = packet.Open(args[0], p.trust); err != nil {
 				return err
 			}
-			r := p.Check(p.trust)
+			r := p.Check()
 			if page != "" {
 				if err := p.render(r, page); err != nil {
 					return err
@@ -63,7 +63,10 @@ func (p *packing) printResult(r *packet.Result, required []string) (err error) {
 	} else {
 		err = printGates(r, p.Dir)
 	}
-	met := len(required) > 0 || r.Sound()
+	met := len(required) > 0 && r.Intact() || r.Sound()
+	if !r.Intact() {
+		invoke.Say("a receipt is missing or cannot be believed, so nothing that is required of this packet holds")
+	}
 	for _, claim := range required {
 		if lacks := r.Withheld[claim]; lacks != nil {
 			met = false
@@ -77,26 +80,26 @@ func (p *packing) printResult(r *packet.Result, required []string) (err error) {
 }
 
 func printGates(r *packet.Result, dir string) error {
-	var lines []string
+	lines := findings(r, dir)
 	table := invoke.NewTable()
 	fmt.Fprintln(table, "RECORD\tDESIGN\tRUNTIME")
 	for _, g := range r.Gates {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", g.Record, g.Design.Words(), g.Runtime.Words())
-		for _, f := range g.Findings {
-			f.File = filepath.Join(dir, f.File)
-			lines = append(lines, f.String())
-		}
 	}
 	for _, g := range r.Gates {
 		lines = append(lines, unobserved(g)...)
 	}
 	for _, one := range r.Refused {
-		lines = append(lines, fmt.Sprintf("refused %s as %s: %s", one.File, one.Reason, one.Detail))
+		lines = append(lines, fmt.Sprintf("%s is %s: %s", one.File, one.Reason, one.Detail))
 	}
 	if len(lines) > 0 {
 		lines = append([]string{""}, lines...)
 	}
-	lines = append(lines, "", "claims: "+cmp.Or(strings.Join(r.Claims, ", "), "none"))
+	lines = append(lines, "")
+	if !r.AsOf.IsZero() {
+		lines = append(lines, "newest receipt on record: "+invoke.LocalTime(r.AsOf))
+	}
+	lines = append(lines, "claims: "+cmp.Or(strings.Join(r.Claims, ", "), "none"))
 	if len(r.Claims) < len(proof.Claims()) {
 		next := proof.Claims()[len(r.Claims)]
 		lines = append(lines, "not "+next+":")
@@ -112,16 +115,36 @@ func printGates(r *packet.Result, dir string) error {
 	return err
 }
 
+// findings lists each place once, though several rules may rest on one answer.
+func findings(r *packet.Result, dir string) (lines []string) {
+	seen := map[packet.Finding]bool{}
+	for _, g := range r.Gates {
+		for _, f := range g.Findings {
+			f.File = filepath.Join(dir, f.File)
+			line := f.String()
+			f.Rule = ""
+			if !seen[f] {
+				lines = append(lines, line)
+			}
+			seen[f] = true
+		}
+	}
+	return lines
+}
+
 // unobserved puts the rows that lack the same on one line.
 func unobserved(g packet.Gate) (lines []string) {
 	var reasons []string
 	rows := map[string][]string{}
 	for _, row := range g.Rows {
 		why, what := row.Status.Words()+", "+row.Detail, row.ID
-		if strings.HasSuffix(row.Detail, " of "+row.Point) {
-			why, what = row.Status.Words()+", no receipt has an observation of", row.Point
+		if row.Unobserved {
+			why, what = why+"; it lacks an observation of", row.Point
 		}
-		if row.Receipt != "" && row.Detail == "" || slices.Contains(rows[why], what) {
+		if row.Unobserved && row.Detail == packet.NoReceipt {
+			why = row.Status.Words() + ", no receipt has an observation of"
+		}
+		if row.Receipt != "" && row.Detail == "" || row.Rule == "receipts" || slices.Contains(rows[why], what) {
 			continue
 		} else if rows[why] == nil {
 			reasons = append(reasons, why)

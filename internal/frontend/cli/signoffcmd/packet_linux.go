@@ -17,12 +17,13 @@ import (
 )
 
 func (p *packing) observingCommands() []*cobra.Command {
-	var samples, approver string
-	probe := p.Reporting(p.loaded("probe", "Try the workload's boundaries and read the catalog back, and keep the signed receipt", cobra.NoArgs, func([]string) error { return p.probe(samples) }))
+	var samples string
+	var approver person
+	probe := p.Reporting(p.adding("probe", "Try the workload's boundaries and read the catalog back, and keep the signed receipt", cobra.NoArgs, func([]string) error { return p.probe(samples) }))
 	probe.Flags().StringVar(&samples, "samples", "", "as for certify host (default: a samples.json in the packet)")
-	drill := p.Reporting(p.loaded("drill [TRIGGER...] --approve NAME", "Rehearse failures, one at a time and on a scratch copy", cobra.ArbitraryArgs, func(only []string) error { return p.drill(only, approver) }))
-	drill.Flags().StringVar(&approver, "approve", "", "the `NAME` of the record's approver, who agrees to the drills; without it, they are only shown")
-	return []*cobra.Command{probe, drill}
+	drill := p.Reporting(p.adding("drill [TRIGGER...] [--key FILE]", "Rehearse failures with the workload's own command, once the record's approver has agreed", cobra.ArbitraryArgs,
+		func(only []string) error { return p.drill(only, approver) }))
+	return []*cobra.Command{probe, approver.flags(drill, "approve")}
 }
 
 func (p *packing) probe(file string) (err error) {
@@ -51,36 +52,49 @@ func (p *packing) probe(file string) (err error) {
 	return err
 }
 
-func (p *packing) drill(only []string, approver string) error {
-	triggers, named, err := p.Triggers(only)
-	if err != nil {
-		return err
-	} else if approver != named {
-		for _, t := range triggers {
-			invoke.Say("%s: %s. Expected: %s. Mended within %s", t.ID, t.Fault, t.Expected, t.Objective)
-		}
-		return &statedir.StateError{Msg: "nothing was rehearsed, as the record's approver has not agreed", Hint: "they do so with: --approve " + invoke.CommandLine([]string{named})}
+// approved returns a plan that the approver signs now, or has signed before.
+func (p *packing) approved(only []string, approver person) (packet.Plan, error) {
+	plan, err := p.Plan(only)
+	if err != nil || approver == (person{}) && plan.Approval != "" {
+		return plan, err
 	}
-	plan, err := p.Approve(p.State, triggers, approver)
+	showPlan(plan)
+	if approver == (person{}) {
+		return plan, &statedir.StateError{Msg: "nothing was rehearsed, as " + plan.Approver + " has not agreed", Hint: "they do so with: cordon packet approve --key FILE"}
+	}
+	key, err := p.keyOf(approver)
+	if err == nil {
+		plan.Approval, err = p.Approve(plan, key)
+	}
+	return plan, err
+}
+
+func (p *packing) drill(only []string, approver person) error {
+	plan, err := p.approved(only, approver)
 	if err != nil {
 		return err
 	}
 	ctx, stop := invoke.UntilSignal()
 	defer stop()
 	var rehearsed []string
-	for _, t := range triggers {
+	for _, t := range plan.Triggers {
 		if !t.Own {
-			invoke.Say("%s is for its own observer to rehearse now, under the plan %s", t.ID, plan)
-		} else if err := observe.Drill(ctx, p.Packet, p.State, t.ID, plan); err != nil {
+			invoke.Say("%s is for its own observer to rehearse now, under the plan %s", t.ID, plan.Approval)
+		} else if err := observe.Drill(ctx, p.Packet, p.State, p.place, plan, t); err != nil {
 			return err
 		} else {
 			rehearsed = append(rehearsed, t.ID)
 		}
 	}
-	r := p.Check(p.trust)
+	r := p.Check()
 	rows := slices.DeleteFunc(r.Gates[len(r.Gates)-1].Rows, func(row packet.Row) bool { return !slices.Contains(rehearsed, row.ID) })
+	for i, row := range rows {
+		if row.Detail == packet.AwaitsDecision { // which is not the drill's to give
+			rows[i].Status, rows[i].Detail = certify.Pass, ""
+		}
+	}
 	if p.JSON {
-		err = invoke.PrintJSON(map[string]any{"plan": plan, "rows": rows, "drills": r.Drills})
+		err = invoke.PrintJSON(map[string]any{"plan": plan.Approval, "rows": rows, "drills": r.Drills})
 	} else {
 		err = invoke.PrintList(p.Invocation, "", rows, "Cordon itself had nothing to rehearse", "RESULT\tTRIGGER\tTOOK\t", func(row packet.Row) []string {
 			took := "-"
@@ -92,6 +106,8 @@ func (p *packing) drill(only []string, approver string) error {
 	}
 	if err == nil && slices.ContainsFunc(rows, func(row packet.Row) bool { return row.Status != certify.Pass }) {
 		return invoke.Status(invoke.ExitNegative)
+	} else if err == nil && len(rows) > 0 {
+		invoke.Say("these count once a reviewer has read them, and signed: cordon packet decide --accept --key FILE")
 	}
 	return err
 }
