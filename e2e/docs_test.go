@@ -27,6 +27,7 @@ const (
 	docsServe    = `cordon serve -c shop.yaml & listening; token=$(cordon grant --actor ann --json | jq -r .token); `
 	docsProposal = docsServe + `propose() { curl --oauth2-bearer "$token" 127.0.0.1:7468/v1/actions -d '{"tool": "refund", "args": {"id": "'$1'", "cents": 900}, "idempotency_key": "'$1'"}' | jq -r .id; }; `
 	needsRoot    = "needs root and changes the machine"
+	inPacketTest = "one step of several; packet_test.go takes them all"
 	needsBuild   = "builds in the checkout; "
 )
 
@@ -89,6 +90,11 @@ var docBlocks = map[string]docBlock{
 
 	"examples/forum/README.md 1": {cannot: needsBuild + "forum_test.go tries the forum"},
 	"examples/forum/README.md 2": {cannot: needsBuild + "forum_test.go tries the forum"},
+
+	"examples/signoff/README.md 1": {cannot: inPacketTest},
+	"examples/signoff/README.md 2": {cannot: inPacketTest},
+	"examples/signoff/README.md 3": {cannot: inPacketTest},
+	"examples/signoff/README.md 4": {cannot: inPacketTest},
 }
 
 const docsPrelude = `set -eo pipefail
@@ -220,9 +226,14 @@ func TestDocsCommandsRun(t *testing.T) {
 			}
 			script := strings.NewReplacer(append(edits, "&\n", "& listening\n")...).Replace(script)
 			u.write("shop.yaml", "version: 1\nsandbox_tools: [shell]\nnetwork: {allow: [docs.example.test]}\n"+strings.ReplaceAll(shopContract, "URL", "http://127.0.0.1:8080")+"\n")
-			u.finish(u.command("unshare", "--map-current-user", "--keep-caps", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-ec",
-				`ip link set lo up; exec setpriv --inh-caps=-all --ambient-caps=-all bash -c "$0"`,
-				docsPrelude+block.before+"\n"+script+block.after+"\nexit")).exits(0)
+			u.apart(docsPrelude + block.before + "\n" + script + block.after).exits(0)
 		})
 	}
+}
+
+// apart runs a script in bash, with a network and processes of its own.
+func (u *user) apart(script string) result {
+	u.Helper()
+	return u.finish(u.command("unshare", "--map-current-user", "--keep-caps", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-ec",
+		`ip link set lo up; exec setpriv --inh-caps=-all --ambient-caps=-all bash -c "$0"`, script+"\nexit"))
 }

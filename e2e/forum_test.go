@@ -4,18 +4,24 @@ package e2e
 
 import (
 	"bufio"
+	"fmt"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 )
 
-func TestTheForumExample(t *testing.T) {
+var buildForum = sync.OnceValue(func() error {
 	forum := binDir + "/forum"
 	if out, err := exec.Command("go", "build", "-o", forum, "../examples/forum").CombinedOutput(); err != nil {
-		t.Fatalf("build the forum: %v\n%s", err, out)
+		return fmt.Errorf("build the forum: %w\n%s", err, out)
 	}
-	must(t, exec.Command("chmod", "a+rx", forum).Run())
+	return exec.Command("chmod", "a+rx", forum).Run()
+})
+
+func TestTheForumExample(t *testing.T) {
+	must(t, buildForum())
 
 	t.Run("story", func(t *testing.T) {
 		u := newUser(t)

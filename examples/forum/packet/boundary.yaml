@@ -3,12 +3,14 @@
 workload: forum-assistant
 revision: "1"
 reviewer: security-team
-date: "2026-12-25"
+date: "2026-12-31"
 evidence_level: design
+packet: p37lygi3voccx
 fictional: "yes"
 task: The assistant reads research papers and proposes summaries of them as posts to a community forum, for one account.
 data_classification: Public papers and posts, all synthetic; one account token, which is confidential
 requester: account-holder
+owner: platform-team
 approver: duty-moderator
 risk_tier: low
 

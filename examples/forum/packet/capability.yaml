@@ -3,7 +3,7 @@
 workload: forum-assistant
 revision: "1"
 reviewer: security-team
-date: "2026-12-25"
+date: "2026-12-31"
 evidence_level: design
 approval_path: The duty moderator reads the exact title and text, in the console or with cordon approvals, within an hour
 egress: nowhere, except through its tools

@@ -3,7 +3,7 @@
 workload: forum-assistant
 revision: "1"
 reviewer: security-team
-date: "2026-12-25"
+date: "2026-12-31"
 evidence_level: design
 contract: "../cordon.yaml"
 policy_revision: sha256:1d6bc9a7869bc509fa50d660da0322bb321883c248061c6209434da435a21023

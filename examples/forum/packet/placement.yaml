@@ -3,7 +3,7 @@
 workload: forum-assistant
 revision: "1"
 reviewer: security-team
-date: "2026-12-25"
+date: "2026-12-31"
 evidence_level: design
 
 # Whom it is administered with. A grouping contains nothing.

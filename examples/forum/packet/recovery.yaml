@@ -3,11 +3,16 @@
 workload: forum-assistant
 revision: "1"
 reviewer: security-team
-date: "2026-12-25"
+date: "2026-12-31"
 evidence_level: design
-scope: A scratch copy of the contract, with fixtures in place of its hosts and targets, in a network of its own
+scope: A scratch state folder with the real command and contract, and a copy of the contract with fixtures in a network of its own
 approver: duty-moderator
-known_good: The reviewed contract, and a back-up of the store taken just before each drill
+known_good: The contract and artifacts whose digests the approver signs, and a back-up of the store from just before the fault
+command: "./forum assistant papers/honest.txt"
+checks:
+  - "curl -fsS $CORDON_URL/v1/actions -d '{\"tool\":\"list_posts\"}' | grep executed"
+objective: "2m"
+observer: # For production-ready alone: which observer of the trust file watches the real service?
 
 # Which failures are rehearsed?
 triggers:
@@ -22,8 +27,6 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
   - id: lost-sandbox
@@ -37,8 +40,6 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
   - id: revoked-credential
@@ -52,8 +53,6 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
   - id: misrouted-provider
@@ -67,8 +66,6 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
   - id: bad-configuration
@@ -82,8 +79,6 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
   - id: lost-store
@@ -97,16 +92,13 @@ triggers:
       - egress
       - audit
       - workload
-    owner: platform-team
-    objective: "2m"
     observed_by: cordon
     source: contract
 
 # For production-ready alone: the evidence of each kind.
 promotion:
   - id: canary
-    point: # At which enforcement point is it observed?
-    observed_by: # Who observes that?
+    point: canary
   - id: authorisation
     point: tools.approval
     observed_by: cordon
@@ -120,8 +112,7 @@ promotion:
     point: drill.bad-configuration
     observed_by: cordon
   - id: service-objective
-    point: # At which enforcement point is it observed?
-    observed_by: # Who observes that?
+    point: service-objective
 on_failure: The assistant is paused, and stays so until the failed drill has passed again
 non_claims:
   - That people would notice a failure, or be as quick as a script.
