@@ -143,9 +143,6 @@ func (s *Stage) FindCheckpoint(ref string) (Checkpoint, error) {
 	return c.Public(), err
 }
 
-// Activity returns a number that changes whenever a live workload changes its files. It need not be frozen.
-func (s *Stage) Activity() (uint64, error) { return s.View.Fingerprint() }
-
 // AutoCheckpoint makes a checkpoint of a live run, and returns it unless nothing
 // has changed since the last. It reads what it can before it calls freeze.
 func (s *Stage) AutoCheckpoint(freeze func() (thaw func(), err error)) (made *Checkpoint, err error) {

@@ -48,7 +48,7 @@ func (w *Changeset) Classify() {
 		}
 		c.Repo = w.RepoOf(dir)
 		if c.Repo != nil {
-			c.Role, c.GitHeld = w.roleIn(c.Repo, c)
+			c.Role, c.GitHeld = classifier{w}.roleIn(c.Repo, c)
 		}
 		if (c.Start.IsLeaf() || c.New.IsLeaf()) && IsDotGit(c.Path) {
 			c.Role, c.GitHeld = RolePrivate, "it tells git which directory to obey"
@@ -209,8 +209,11 @@ func (w *Changeset) linkWorktree(r, outer *Repo) bool {
 	return true
 }
 
+// A classifier tells what each file of a git directory means to git.
+type classifier struct{ *Changeset }
+
 // roleIn returns the role of a change in a git directory, and the reason if it is held.
-func (w *Changeset) roleIn(r *Repo, c *Entry) (role, string) {
+func (w classifier) roleIn(r *Repo, c *Entry) (role, string) {
 	name := fstree.Below(c.Path, r.GitDir)
 	role, why := gitRole(name)
 	folder := !c.Start.IsLeaf() && !c.New.IsLeaf() && !c.Origin.IsLeaf()
@@ -239,13 +242,13 @@ func (w *Changeset) roleIn(r *Repo, c *Entry) (role, string) {
 	return role, why
 }
 
-func (w *Changeset) isOthersWorktree(r *Repo) bool {
+func (w classifier) isOthersWorktree(r *Repo) bool {
 	_, inside := w.Of.Project.Host.Rel(strings.TrimSpace(string(w.Small(w.Files.Node(r.GitDir + "/gitdir")))))
 	return !inside && w.CommonOf(r.GitDir) != r.GitDir && w.NodeAt(w.CommonOf(r.GitDir)+"/HEAD").Exists()
 }
 
 // roleInOther carries git's data as files. The planner checks that it is sound.
-func (w *Changeset) roleInOther(r *Repo, c *Entry, name string, role role, why string) (role, string) {
+func (w classifier) roleInOther(r *Repo, c *Entry, name string, role role, why string) (role, string) {
 	switch {
 	case c.New.IsDir() && !c.Start.Exists() && (role != RoleProgress && role != RoleScratch || name == ""):
 		return RoleCarried, "" // empty, it means nothing to git
@@ -261,12 +264,12 @@ func (w *Changeset) roleInOther(r *Repo, c *Entry, name string, role role, why s
 	return RolePrivate, cmp.Or(why, obeysFiles)
 }
 
-func (w *Changeset) isIDList(n Node) bool {
+func (w classifier) isIDList(n Node) bool {
 	ids := strings.Fields(string(w.Small(n)))
 	return !n.Exists() || len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return !gitdata.IsID(id) })
 }
 
-func (w *Changeset) roleOfConfig(c *Entry, why string) (role, string) {
+func (w classifier) roleOfConfig(c *Entry, why string) (role, string) {
 	if !c.New.Readable() || !c.Origin.Readable() || c.New.Size > workspace.MaxConfigSize || c.Origin.Size > workspace.MaxConfigSize {
 		return RolePrivate, why
 	}

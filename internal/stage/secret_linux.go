@@ -14,10 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
-// Secrets lists the sources of the secrets that any round has held.
-func (s *Stage) Secrets() []SecretSource { return s.Rec.Secrets }
-
-// SearchWith gives the stage the values to search for. It must cover Secrets.
+// SearchWith gives the stage the values to search for. It must cover Rec.Secrets.
 func (s *Stage) SearchWith(values ...*redact.Redactor) {
 	if !slices.Equal(s.HeldValues, values) {
 		s.HeldValues, s.clean = values, map[searched]bool{}
@@ -80,8 +77,8 @@ func (w *Changeset) Search(earlier *Changeset) error {
 			found[contentOf(c.New)] = c.Secret
 		}
 	}
-	objects := objectSearch{Changeset: w, open: map[string]*gitdata.Search{}}
-	defer objects.close()
+	search := secretSearch{Changeset: w, open: map[string]*gitdata.Search{}}
+	defer search.close()
 	barred := map[string]string{}
 	for _, c := range slices.Concat(w.Paths, w.GitFacts) {
 		c.Secret, c.Inherent, c.Shown = "", false, ""
@@ -91,10 +88,10 @@ func (w *Changeset) Search(earlier *Changeset) error {
 		c.Secret = found[contentOf(c.New)]
 		if c.Secret != "" {
 			c.Inherent = true
-		} else if err := w.searchChange(c, &objects); err != nil {
+		} else if err := search.searchChange(c); err != nil {
 			return err
 		}
-		w.searchName(c)
+		search.searchName(c)
 		if c.Secret != "" && c.Repo != nil && (c.Role == RoleObject || c.Role == RoleFact || c.Role == RoleCarried || c.Repo.Fresh || IsStored(c)) {
 			barred[c.Repo.Common] = cmp.Or(barred[c.Repo.Common], c.Secret)
 		}
@@ -104,7 +101,7 @@ func (w *Changeset) Search(earlier *Changeset) error {
 			c.Secret = cmp.Or(c.Secret, barred[c.Repo.Common])
 		}
 	}
-	w.barMoves()
+	search.barMoves()
 	return nil
 }
 
@@ -116,7 +113,8 @@ func IsStored(c *Entry) bool {
 }
 
 // secretIn returns the name of a secret in a file or link, or "".
-func (s *Stage) secretIn(n Node) (string, error) {
+func (o *secretSearch) secretIn(n Node) (string, error) {
+	s := o.Of
 	if !n.Readable() {
 		return s.HeldValues.In([]byte(n.Target)), nil
 	} else if s.clean[searched{n.Digest, false}] {
@@ -132,14 +130,14 @@ func (s *Stage) secretIn(n Node) (string, error) {
 	return name, err
 }
 
-func (w *Changeset) searchChange(c *Entry, objects *objectSearch) error {
-	s := w.Of
-	name, err := s.secretIn(c.New)
+func (o *secretSearch) searchChange(c *Entry) error {
+	s := o.Of
+	name, err := o.secretIn(c.New)
 	if err != nil {
 		return err
 	}
 	if name == "" && c.New.Readable() && IsStored(c) && !s.clean[searched{c.New.Digest, true}] {
-		if name, err = objects.search(c); err != nil { // not inherent, so that a later round tries again
+		if name, err = o.searchObjects(c); err != nil { // not inherent, so that a later round tries again
 			c.Secret = "it could not be searched for secrets: " + s.HeldValues.Conceal(err.Error())
 			return nil
 		}
@@ -149,14 +147,14 @@ func (w *Changeset) searchChange(c *Entry, objects *objectSearch) error {
 		s.clean[searched{c.New.Digest, true}] = true
 	}
 	if c.Origin.Size <= MaxTextSize && c.Origin.Type == manifest.File {
-		name, err = s.secretIn(c.Origin)
+		name, err = o.secretIn(c.Origin)
 		c.Conceal = c.Conceal || name != ""
 	}
 	return err
 }
 
-func (w *Changeset) searchName(c *Entry) {
-	v, path := w.Of.HeldValues, w.NameOf(c)
+func (o *secretSearch) searchName(c *Entry) {
+	v, path := o.Of.HeldValues, o.NameOf(c)
 	if shown := v.Conceal(path); shown != path {
 		c.Shown = shown
 	}
@@ -170,34 +168,34 @@ func (w *Changeset) searchName(c *Entry) {
 }
 
 // barMoves keeps a file in its old place when it cannot arrive in the new one.
-func (w *Changeset) barMoves() {
+func (o *secretSearch) barMoves() {
 	barred, sizes := map[content.Digest]bool{}, map[int64]bool{}
-	for _, c := range w.Paths {
+	for _, c := range o.Paths {
 		if c.Secret != "" && c.Role == RoleWork && c.New.Type == manifest.File {
 			barred[c.New.Digest], sizes[c.New.Size] = true, true
 		}
 	}
-	for _, c := range w.Paths {
+	for _, c := range o.Paths {
 		moved := barred[c.Origin.Digest] || c.Origin.Is(manifest.Unread) && sizes[c.Origin.Size]
 		if c.Origin.Type == manifest.File && !c.New.Exists() && c.Secret == "" && moved {
 			c.Secret = "it was moved, and the new file cannot be applied"
 		}
 	}
-	for _, c := range slices.Backward(w.Paths) {
-		if p := w.ByPath[fstree.Parent(c.Path)]; p != nil && c.Secret != "" && p.Secret == "" && !p.New.IsDir() {
+	for _, c := range slices.Backward(o.Paths) {
+		if p := o.ByPath[fstree.Parent(c.Path)]; p != nil && c.Secret != "" && p.Secret == "" && !p.New.IsDir() {
 			p.Secret = "it removes a folder with a path in it that must stay"
 		}
 	}
 }
 
-// An objectSearch opens each repository's objects once.
-type objectSearch struct {
+// A secretSearch goes through one version's changes. It opens each repository's objects once.
+type secretSearch struct {
 	*Changeset
 	open    map[string]*gitdata.Search
 	closers []func()
 }
 
-func (o *objectSearch) search(c *Entry) (string, error) {
+func (o *secretSearch) searchObjects(c *Entry) (string, error) {
 	packed := strings.HasSuffix(c.Path, ".pack")
 	if !packed && strings.HasSuffix(fstree.Parent(c.Path), "/pack") {
 		return "", nil
@@ -219,7 +217,7 @@ func (o *objectSearch) search(c *Entry) (string, error) {
 	return o.open[dir].Loose(blob)
 }
 
-func (o *objectSearch) close() {
+func (o *secretSearch) close() {
 	for _, f := range o.closers {
 		f()
 	}

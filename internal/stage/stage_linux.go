@@ -302,12 +302,6 @@ func (s *Stage) Workspace() string { return s.Rec.Workspace }
 // Git returns the git layout that Create found.
 func (s *Stage) Git() workspace.GitLayout { return s.Rec.Git }
 
-// WhyCopy says why large folders are copied too, or returns "" if they show through an overlay.
-func (s *Stage) WhyCopy() string { return s.Rec.WhyCopy }
-
-// OnProgress has f told of each path that is copied or written, one call at a time.
-func (s *Stage) OnProgress(f func(Progress)) { s.ReportProgress = f }
-
 // Remove deletes the stage, and with it the means to undo, and closes it.
 func (s *Stage) Remove() error {
 	if err := s.Exclusive(); err != nil {

@@ -65,10 +65,7 @@ func (w *Changeset) TextOf(n Node) []byte {
 	return data
 }
 
-// Seed returns what the placeholders in the stage's files were made from.
-func (s *Stage) Seed() standin.Key { return s.Rec.Seed }
-
-// PeekSeed is Seed for a stage that need not be open, or exist.
+// PeekSeed returns what the placeholders in a stage's files were made from. The stage need not be open, or exist.
 func PeekSeed(dir string) (seed standin.Key, found bool) {
 	var stored Record
 	err := record.Read(filepath.Join(dir, StateFile), &stored)

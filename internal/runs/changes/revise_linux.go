@@ -73,7 +73,7 @@ func applyRevision(s *statedir.Dir, id string, v revision) (revised, error) {
 	if err := ArmLate(staged); err != nil {
 		return revised{}, err
 	}
-	staged.OnProgress(s.Progress)
+	staged.ReportProgress = s.Progress
 	log, recorded := s.Store.Log(id), LastCheckpoint(staged)
 	done, err := v.CarryOut(id, staged, log, statedir.UserName())
 	if err == nil {

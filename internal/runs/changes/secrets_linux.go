@@ -42,10 +42,10 @@ func captureLate(staged *stage.Stage) error {
 
 // ArmLate gives a stage the values that its secrets have now.
 func ArmLate(staged *stage.Stage) error {
-	if len(staged.Secrets()) == 0 {
+	if len(staged.Rec.Secrets) == 0 {
 		return nil
 	}
-	values, err := ResolveAgain(staged.Secrets(), secret.Options{Env: os.Environ(), Home: statedir.UserHome(), Seed: staged.Seed()})
+	values, err := ResolveAgain(staged.Rec.Secrets, secret.Options{Env: os.Environ(), Home: statedir.UserHome(), Seed: staged.Rec.Seed})
 	if err != nil {
 		return &statedir.StateError{
 			Msg:  "the changes have yet to be searched for secrets: " + err.Error(),

@@ -49,7 +49,7 @@ func openCandidate(s *statedir.Dir, id string) (*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	staged.OnProgress(s.Progress)
+	staged.ReportProgress = s.Progress
 	c := &candidate{state: s, run: r, staged: staged, log: s.Store.Log(id)}
 	if c.Terms, err = changes.TermsOf(r); err == nil {
 		err = changes.CheckWorkspace(r)

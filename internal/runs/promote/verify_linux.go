@@ -198,7 +198,7 @@ func runVerifier(s *statedir.Dir, v contract.Verifier, under *contract.Contract,
 // that lies in the workspace, so without the run's secrets it is left out.
 func (c *candidate) concealer() func(string) string {
 	return func(output string) string {
-		values, err := changes.ResolveAgain(c.staged.Secrets(), secret.Options{Env: os.Environ(), Home: statedir.UserHome()})
+		values, err := changes.ResolveAgain(c.staged.Rec.Secrets, secret.Options{Env: os.Environ(), Home: statedir.UserHome()})
 		if err != nil {
 			return "its output is left out, as the run's secrets could not be looked for in it"
 		}

@@ -23,7 +23,7 @@ func (x *Run) takeCheckpoints(ctx context.Context) {
 	for sleep(ctx, wait) {
 		x.staging.Lock()
 		began := time.Now()
-		now, err := x.staged.Activity()
+		now, err := x.staged.View.Fingerprint()
 		wait = min(max(lookEvery, lookingShare*time.Since(began)), longestWait/2)
 		if now != saved && unsavedSince.IsZero() {
 			unsavedSince = began

@@ -351,7 +351,7 @@ func (x *Run) protections() (all []store.Protection) {
 	switch x.Contract.Files.Workspace {
 	case contract.Staged:
 		workspace.Mechanism = "staged on a snapshot, with large ignored folders by overlay"
-		if why := x.staged.WhyCopy(); why != "" {
+		if why := x.staged.Rec.WhyCopy; why != "" {
 			workspace.Mechanism = "staged by copy: " + why
 		}
 	case contract.Live:

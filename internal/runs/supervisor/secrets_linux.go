@@ -107,7 +107,7 @@ func (x *Run) stagedSources() (sources []stage.SecretSource) {
 
 // inheritSecrets has a continued stage searched for the secrets of its earlier rounds too.
 func (x *Run) inheritSecrets(staged *stage.Stage) (err error) {
-	dropped := slices.DeleteFunc(slices.Clone(staged.Secrets()), func(earlier stage.SecretSource) bool {
+	dropped := slices.DeleteFunc(slices.Clone(staged.Rec.Secrets), func(earlier stage.SecretSource) bool {
 		return slices.ContainsFunc(secret.Listed(x.Contract), func(s contract.Secret) bool { return s.Name == earlier.Name })
 	})
 	if x.inherited, err = changes.ResolveAgain(dropped, x.ownSecretOptions()); err != nil {

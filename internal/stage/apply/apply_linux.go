@@ -100,7 +100,7 @@ func (p *Planner) again() (*Plan, error) {
 
 func (p *Planner) carryOut(turn *Lock, told *Plan) (err error) {
 	s, j := p.Of, turn.journal
-	if len(p.Moves)+len(p.Sets)+len(p.taken)+len(p.riding)+len(p.Advanced) == 0 && !p.Undoing {
+	if len(p.Moves)+len(p.Git.Sets)+len(p.Git.taken)+len(p.Git.riding)+len(p.Git.Advanced) == 0 && !p.Undoing {
 		return nil
 	}
 	p.Host.Root, err = s.Project.Host.Open(fstree.Read)
@@ -108,15 +108,15 @@ func (p *Planner) carryOut(turn *Lock, told *Plan) (err error) {
 		return err
 	}
 	defer p.Close()
-	j.Digest, j.Steps, j.Locks = p.plan.Digest, p.steps(), p.gitLocks()
-	j.Displaced = p.displacedEntries
+	j.Digest, j.Steps, j.Locks = p.plan.Digest, p.steps(), p.Git.gitLocks()
+	j.Displaced = p.Git.displacedEntries
 	j.KeepIn = filepath.Join(turn.home, "kept", cmp.Or(p.Sel.Run, filepath.Base(s.Dir)), j.ID)
 	next := s.Rec
 	for _, step := range []func() error{
 		func() error { return j.Save(p.Store) },
-		func() error { return p.recordIn(&next, j.Steps) },
+		func() error { return recorder{p}.recordIn(&next, j.Steps) },
 		p.Store.Sync,
-		func() error { return p.WriteObjects(p.Host.Root) },
+		func() error { return p.Git.WriteObjects(p.Host.Root) },
 	} {
 		if err := step(); err != nil {
 			j.Steps = nil
@@ -124,7 +124,7 @@ func (p *Planner) carryOut(turn *Lock, told *Plan) (err error) {
 		}
 	}
 	err = j.Run(p.Store, s.ReportProgress, func() error { return record.Write(nextState(j), &next, true) }, func() error {
-		return cmp.Or(p.checkGit(), p.checkDatabases())
+		return cmp.Or(p.Git.checkGit(), p.checkDatabases())
 	})
 	outcome, settleErr := settle(j, p.Store)
 	s.Latest, turn.stuck = nil, settleErr != nil
@@ -203,7 +203,7 @@ func (p *Planner) steps() (steps []swap.Step) {
 }
 
 // gitLocks adds the lock of HEAD where that must not move meanwhile, and of the settings.
-func (p *Planner) gitLocks() []string {
+func (p *GitPlanner) gitLocks() []string {
 	locks := p.locks
 	for _, s := range p.watched {
 		locks = append(locks, s.Repo.GitDir+"/HEAD.lock")
@@ -216,8 +216,11 @@ func (p *Planner) gitLocks() []string {
 	return stage.Union(locks, nil)
 }
 
+// A recorder notes what a plan applies or undoes, for later plans to begin from.
+type recorder struct{ *Planner }
+
 // recordIn notes in the stage's next record what the plan does.
-func (p *Planner) recordIn(next *stage.Record, steps []swap.Step) (err error) {
+func (p recorder) recordIn(next *stage.Record, steps []swap.Step) (err error) {
 	records := maps.Clone(p.AppliedPaths)
 	if p.Undoing {
 		if next.Now, err = p.restageParts(); err != nil {
@@ -227,7 +230,7 @@ func (p *Planner) recordIn(next *stage.Record, steps []swap.Step) (err error) {
 			return err
 		}
 	} else {
-		for c := range p.Advanced {
+		for c := range p.Git.Advanced {
 			p.take(stage.RecordOf(records, c.Path, stage.IsFactPath(c.Path)), c, c.Base)
 		}
 		p.recordFiles(records, steps)
@@ -238,7 +241,7 @@ func (p *Planner) recordIn(next *stage.Record, steps []swap.Step) (err error) {
 }
 
 // take notes that the host has the run's version.
-func (p *Planner) take(done *stage.AppliedPath, c *stage.Entry, run stage.Node) {
+func (p recorder) take(done *stage.AppliedPath, c *stage.Entry, run stage.Node) {
 	if done.Undone && done.MovesBase(p.Epoch, c.Start) {
 		done.From = done.Run
 	} else if !done.MovesBase(p.Epoch, c.Start) || !done.Start.Same(c.Start) {
@@ -249,7 +252,7 @@ func (p *Planner) take(done *stage.AppliedPath, c *stage.Entry, run stage.Node) 
 }
 
 // wrote notes a write. Undo goes back to before the first, unless that would lose what the user did in between.
-func (p *Planner) wrote(done *stage.AppliedPath, was, now stage.Node, attrs *fstree.Attrs) {
+func (p recorder) wrote(done *stage.AppliedPath, was, now stage.Node, attrs *fstree.Attrs) {
 	if !done.Undoable() || !done.Now.Same(was) {
 		done.Was, done.WasEpoch, done.Attrs = was, p.Epoch, attrs
 	}
@@ -259,7 +262,7 @@ func (p *Planner) wrote(done *stage.AppliedPath, was, now stage.Node, attrs *fst
 	}
 }
 
-func (p *Planner) recordFiles(records map[string]*stage.AppliedPath, steps []swap.Step) {
+func (p recorder) recordFiles(records map[string]*stage.AppliedPath, steps []swap.Step) {
 	for _, m := range p.Moves {
 		switch c := m.Change; {
 		case c == nil || m.ViaCommit && m.waits:
@@ -281,27 +284,27 @@ func (p *Planner) recordFiles(records map[string]*stage.AppliedPath, steps []swa
 	}
 }
 
-func (p *Planner) recordFacts(records map[string]*stage.AppliedPath) {
+func (p recorder) recordFacts(records map[string]*stage.AppliedPath) {
 	for _, c := range slices.Concat(p.Paths, p.GitFacts) {
 		isFact := c.Role == stage.RoleFact
-		switch rides, judged := p.riding[c]; {
+		switch rides, judged := p.Git.riding[c]; {
 		case rides:
 			done := stage.RecordOf(records, c.Path, isFact)
 			done.Rode, done.Rider = true, c.New
-		case p.taken[c]:
+		case p.Git.taken[c]:
 			p.take(stage.RecordOf(records, c.Path, isFact), c, c.New)
 		case judged && records[c.Path] != nil: // what it once went with, such as its file, is gone, so it waits again
 			stage.RecordOf(records, c.Path, isFact).Rode = false
 		}
 	}
-	for _, s := range p.watched {
+	for _, s := range p.Git.watched {
 		done := stage.RecordOf(records, stage.FactPath(s.Repo.GitDir, s.Key), true)
 		done.Watched = true
 		if !done.Undoable() {
 			done.Was, done.Now = stage.ValueNode(s.from), stage.ValueNode(s.from)
 		}
 	}
-	for _, co := range p.Checkouts {
+	for _, co := range p.Git.Checkouts {
 		c := p.BaseCommit(co.Repo)
 		if co.Base.Commit != c.Base.Target {
 			p.take(stage.RecordOf(records, c.Path, true), c, stage.ValueNode(co.Base.Commit))
@@ -312,7 +315,7 @@ func (p *Planner) recordFacts(records map[string]*stage.AppliedPath) {
 			p.wrote(done, stage.ValueNode(co.Host.Commit), stage.ValueNode(co.Run.Commit), nil)
 		}
 	}
-	for path, s := range p.Sets {
+	for path, s := range p.Git.Sets {
 		p.wrote(stage.RecordOf(records, path, true), stage.ValueNode(s.from), stage.ValueNode(s.To), nil)
 	}
 }

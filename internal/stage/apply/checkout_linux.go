@@ -14,7 +14,7 @@ import (
 
 // routeCheckout keeps a checkout's HEAD, index and files in agreement. Either the user's
 // HEAD comes to be at the run's commit, and all three arrive, or it stays at its own.
-func (p *Planner) routeCheckout(co *Checkout) error {
+func (p *GitPlanner) routeCheckout(co *Checkout) error {
 	h, headFact := p.HistoryFor(co.Repo), p.ByPath[stage.FactPath(co.GitDir, stage.KeyHead)]
 	if err := hold.FreshCommits(h).Err; err != nil && p.Chosen[headFact] { // it is not known whether they change a held file
 		return &stage.GitError{Repo: p.Of.Show(co.Common), Err: err}
@@ -60,16 +60,16 @@ func (p *Planner) routeCheckout(co *Checkout) error {
 
 // hasNoBranch reports whether there is no branch for the user to stay on: they are on none, or the
 // run has renamed it, or they have asked for an unfinished rebase, which needs its own HEAD.
-func (p *Planner) hasNoBranch(co *Checkout) bool {
-	isRenamed := p.after(co.Common, co.Host.Branch) == "" && (co.Host.Commit == "" || co.Run.Branch != "" && p.HostRefs[co.Common][co.Run.Branch] == "")
+func (p *GitPlanner) hasNoBranch(co *Checkout) bool {
+	isRenamed := p.after(co.Common, co.Host.Branch) == "" && (co.Host.Commit == "" || co.Run.Branch != "" && p.Host.Refs[co.Common][co.Run.Branch] == "")
 	return co.Host.Branch == "" || isRenamed || p.Sel.IncludeHeld && hold.WhyUnfinished(p.Changeset, co.Repo) != ""
 }
 
-func (p *Planner) isBare(r *stage.Repo) bool {
+func (p *GitPlanner) isBare(r *stage.Repo) bool {
 	return slices.Contains(gitdata.Setting(p.Small(p.Files.Node(r.GitDir+"/config")), "core", "bare"), "true")
 }
 
-func (p *Planner) whyApart(co *Checkout) string {
+func (p *GitPlanner) whyApart(co *Checkout) string {
 	switch {
 	case co.Busy:
 		return "you are in the middle of a merge, a rebase or the like"
@@ -80,7 +80,7 @@ func (p *Planner) whyApart(co *Checkout) string {
 }
 
 // rebasing returns the branch that the user is rebasing in a git directory, or "".
-func (p *Planner) rebasing(gitDir string) string {
+func (p *GitPlanner) rebasing(gitDir string) string {
 	for _, name := range []string{"rebase-merge/head-name", "rebase-apply/head-name"} {
 		if data, err := p.Host.gitDir(gitDir).ReadFile(name); err == nil {
 			return strings.TrimSpace(string(data))
@@ -90,7 +90,7 @@ func (p *Planner) rebasing(gitDir string) string {
 }
 
 // spare leaves a branch where it is, since files that are checked out from it would not move with it.
-func (p *Planner) spare(r *stage.Repo, branch, because string) {
+func (p *GitPlanner) spare(r *stage.Repo, branch, because string) {
 	path := stage.FactPath(r.Common, branch)
 	s := p.Sets[path]
 	if s == nil {
@@ -109,7 +109,7 @@ func (p *Planner) spare(r *stage.Repo, branch, because string) {
 }
 
 // spareNewWorktrees does the same for the worktrees that the user has made since the snapshot.
-func (p *Planner) spareNewWorktrees() {
+func (p *GitPlanner) spareNewWorktrees() {
 	for _, r := range p.Known {
 		if r.Linked() || !p.withGit[r.Common] {
 			continue
@@ -128,7 +128,7 @@ func (p *Planner) spareNewWorktrees() {
 }
 
 // stay leaves the user's HEAD alone, and says where the run's work is if that is elsewhere.
-func (p *Planner) stay(co *Checkout, headFact *stage.Entry) {
+func (p *GitPlanner) stay(co *Checkout, headFact *stage.Entry) {
 	if p.Chosen[headFact] {
 		p.taken[headFact], p.riding[headFact] = co.Host.Value() == co.Run.Value(), co.Host.Value() != co.Run.Value()
 	}
@@ -156,14 +156,14 @@ func (p *Planner) stay(co *Checkout, headFact *stage.Entry) {
 }
 
 // hasMoved reports whether the run has made or moved a branch, and not merely checked it out.
-func (p *Planner) hasMoved(common *stage.Repo, branch string) bool {
+func (p *GitPlanner) hasMoved(common *stage.Repo, branch string) bool {
 	f := p.ByPath[stage.FactPath(common.GitDir, branch)]
 	return f != nil && f.Changed()
 }
 
 // tipsAfter lists what the refs of a repository will keep alive.
-func (p *Planner) tipsAfter(common *stage.Repo) []string {
-	tips := stage.TipsOf(p.HostRefs[common.GitDir])
+func (p *GitPlanner) tipsAfter(common *stage.Repo) []string {
+	tips := stage.TipsOf(p.Host.Refs[common.GitDir])
 	for _, s := range p.Sets {
 		if s.Repo == common {
 			tips = append(slices.DeleteFunc(tips, func(id string) bool { return id == stage.TipOf(s.Key, s.from) }), stage.TipOf(s.Key, s.To))
@@ -172,9 +172,9 @@ func (p *Planner) tipsAfter(common *stage.Repo) []string {
 	return stage.Ids(slices.DeleteFunc(tips, func(id string) bool { return p.isOnlyOnOwnBranch(common, id) }))
 }
 
-func (p *Planner) isOnlyOnOwnBranch(common *stage.Repo, id string) bool {
+func (p *GitPlanner) isOnlyOnOwnBranch(common *stage.Repo, id string) bool {
 	own, other := false, false
-	for key, value := range p.HostRefs[common.GitDir] {
+	for key, value := range p.Host.Refs[common.GitDir] {
 		if value == id {
 			own, other = own || strings.HasPrefix(key, stage.OwnBranches), other || !strings.HasPrefix(key, stage.OwnBranches)
 		}
@@ -183,7 +183,7 @@ func (p *Planner) isOnlyOnOwnBranch(common *stage.Repo, id string) bool {
 }
 
 // routeProgress brings the state of a merge or rebase only if HEAD and the index come too.
-func (p *Planner) routeProgress(co *Checkout) error {
+func (p *GitPlanner) routeProgress(co *Checkout) error {
 	for _, c := range slices.Concat(stage.Below(p.Paths, co.GitDir), p.GitFacts) {
 		isRef := c.Role == stage.RoleFact && stage.IsProgressKey(c.Key())
 		if c.Repo != co.Repo || !p.Chosen[c] || c.Role != stage.RoleProgress && !isRef {
@@ -191,7 +191,7 @@ func (p *Planner) routeProgress(co *Checkout) error {
 		}
 		switch {
 		case co.Together && isRef:
-			host, err := p.OnHost(co.Repo, c.Key())
+			host, err := p.Host.Fact(co.Repo, c.Key())
 			if err != nil {
 				return err
 			}
@@ -208,7 +208,7 @@ func (p *Planner) routeProgress(co *Checkout) error {
 }
 
 // routeIndex merges the index entry by entry.
-func (p *Planner) routeIndex(co *Checkout) error {
+func (p *GitPlanner) routeIndex(co *Checkout) error {
 	var unstaged []string
 	for _, f := range p.FactsOf(co.Repo) {
 		if !p.Chosen[f] || !stage.IsIndexKey(f.Key()) {
@@ -223,7 +223,7 @@ func (p *Planner) routeIndex(co *Checkout) error {
 			}
 			continue
 		}
-		host, err := p.OnHost(co.Repo, f.Key())
+		host, err := p.Host.Fact(co.Repo, f.Key())
 		switch {
 		case err != nil:
 			return err
@@ -249,7 +249,7 @@ func (p *Planner) routeIndex(co *Checkout) error {
 }
 
 // clearClashes finds the user's entries that the index cannot have beside the run's: one is a file where the other needs a folder.
-func (p *Planner) clearClashes(co *Checkout) error {
+func (p *GitPlanner) clearClashes(co *Checkout) error {
 	files, folders := map[string]bool{}, map[string]bool{}
 	for _, s := range p.Sets {
 		if name, isEntry := strings.CutPrefix(s.Key, stage.KeyIndex); isEntry && s.Repo == co.Repo && s.To != "" {
@@ -262,8 +262,8 @@ func (p *Planner) clearClashes(co *Checkout) error {
 	if len(files) == 0 {
 		return nil
 	}
-	for _, key := range stage.Union(stage.KeysOf(p.hostIndex[co.GitDir]), nil) {
-		name, path, value := strings.TrimPrefix(key, stage.KeyIndex), stage.FactPath(co.GitDir, key), p.hostIndex[co.GitDir][key]
+	for _, key := range stage.Union(stage.KeysOf(p.Host.index[co.GitDir]), nil) {
+		name, path, value := strings.TrimPrefix(key, stage.KeyIndex), stage.FactPath(co.GitDir, key), p.Host.index[co.GitDir][key]
 		clashes := folders[name]
 		for dir := fstree.Parent(name); dir != ""; dir = fstree.Parent(dir) {
 			clashes = clashes || files[dir]
@@ -281,7 +281,7 @@ func (p *Planner) clearClashes(co *Checkout) error {
 }
 
 // keepEntry has the user's staged version of a file kept, as overridden files are.
-func (p *Planner) keepEntry(co *Checkout, key, value string) error {
+func (p *GitPlanner) keepEntry(co *Checkout, key, value string) error {
 	files := gitdata.IndexFiles(value)
 	if len(files) != 1 || files[0].Mode == gitdata.ModeGitlink || files[0].Mode == gitdata.ModeTree {
 		return nil
@@ -293,14 +293,14 @@ func (p *Planner) keepEntry(co *Checkout, key, value string) error {
 }
 
 // isInCommit reports whether an entry of the run's index is as its HEAD has it.
-func (p *Planner) isInCommit(co *Checkout, f *stage.Entry) bool {
+func (p *GitPlanner) isInCommit(co *Checkout, f *stage.Entry) bool {
 	files, err := p.HistoryFor(co.Repo).FilesOf(co.Run.Commit)
 	committed, has := files[strings.TrimPrefix(f.Key(), stage.KeyIndex)]
 	return err == nil && (!has && !f.New.Exists() || slices.Equal(gitdata.IndexFiles(f.New.Target), []gitdata.File{committed}))
 }
 
 // IsInFiles reports whether an entry of the run's index says no more than its file does.
-func (p *Planner) IsInFiles(co *Checkout, f *stage.Entry) bool {
+func (p *GitPlanner) IsInFiles(co *Checkout, f *stage.Entry) bool {
 	files, n := gitdata.IndexFiles(f.New.Target), p.NodeAt(fstree.Join(co.WorkTree, strings.TrimPrefix(f.Key(), stage.KeyIndex)))
 	return len(files) == 0 && !n.IsLeaf() || len(files) == 1 && n.Type != manifest.Dir && p.HistoryFor(co.Repo).IsAsCommitted(n, files[0])
 }

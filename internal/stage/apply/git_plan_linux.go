@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,12 +14,11 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
-// GitPlan is what a plan has found out about git's state, and what it will do to it.
-type GitPlan struct {
+// A GitPlanner works out what a plan does to git's refs, index and stash.
+type GitPlanner struct {
+	*draft
 	Checkouts []*Checkout
-	withGit   map[string]bool          // by common directory: its data is selected
-	HostRefs  map[string]gitdata.Facts // by git directory, as the plan found them
-	hostIndex map[string]gitdata.Facts
+	withGit   map[string]bool       // by common directory: its data is selected
 	Advanced  map[*stage.Entry]bool // those that begin from a later commit than they did; see advance
 
 	Sets       map[string]*factSet   // by the fact's path
@@ -43,16 +41,8 @@ type factSet struct {
 	fact          *stage.Entry // nil for a branch that Cordon makes
 }
 
-// NewGitPlan returns a plan that sets nothing.
-func NewGitPlan() GitPlan {
-	return GitPlan{
-		withGit: map[string]bool{}, HostRefs: map[string]gitdata.Facts{}, hostIndex: map[string]gitdata.Facts{}, Advanced: map[*stage.Entry]bool{},
-		Sets: map[string]*factSet{}, taken: map[*stage.Entry]bool{}, riding: map[*stage.Entry]bool{}, extraFacts: map[*stage.Repo]gitdata.Facts{}, objects: map[*stage.Repo][]string{},
-	}
-}
-
 // SetsInOrder lists the facts that the plan sets, by their paths.
-func (p *GitPlan) SetsInOrder() []*factSet {
+func (p *GitPlanner) SetsInOrder() []*factSet {
 	sets := make([]*factSet, 0, len(p.Sets))
 	for _, path := range slices.Sorted(maps.Keys(p.Sets)) {
 		sets = append(sets, p.Sets[path])
@@ -75,54 +65,18 @@ type Checkout struct {
 // Moved reports whether the run is at another commit than it began from.
 func (co *Checkout) Moved() bool { return co.Run.Commit != co.Base.Commit }
 
-// RefsOnHost returns a repository's refs as the plan first found them.
-func (p *Planner) RefsOnHost(r *stage.Repo) (gitdata.Facts, error) {
-	if refs := p.HostRefs[r.GitDir]; refs != nil {
-		return refs, nil
-	}
-	refs, _, err := gitdata.ReadRefs(p.Host.gitDir(r.GitDir), r.Format)
-	if err != nil {
-		return nil, fmt.Errorf("read the refs in %s: %w", p.Of.Show(r.GitDir), err)
-	}
-	p.HostRefs[r.GitDir] = gitdata.Facts{}
-	maps.Copy(p.HostRefs[r.GitDir], refs)
-	return p.HostRefs[r.GitDir], nil
-}
-
-// OnHost returns the value of one fact in the user's repository.
-func (p *Planner) OnHost(r *stage.Repo, key string) (string, error) {
-	if !stage.IsIndexKey(key) {
-		refs, err := p.RefsOnHost(r)
-		return refs[key], err
-	}
-	if p.hostIndex[r.GitDir] == nil {
-		index, err := gitdata.ReadIndex(p.Host.gitDir(r.GitDir), r.Format)
-		if err != nil {
-			return "", fmt.Errorf("read the index in %s: %w", p.Of.Show(r.GitDir), err)
-		}
-		p.hostIndex[r.GitDir] = gitdata.Facts{}
-		maps.Copy(p.hostIndex[r.GitDir], index)
-	}
-	return p.hostIndex[r.GitDir][key], nil
-}
-
-// HeadOnHost needs the refs to have been read.
-func (p *Planner) HeadOnHost(r *stage.Repo) stage.HeadState {
-	return stage.HeadOf(p.HostRefs[r.GitDir][stage.KeyHead], func(name string) string { return p.HostRefs[r.Common][name] })
-}
-
 // ReadGit finds where each checkout stands on both sides.
-func (p *Planner) ReadGit() error {
+func (p *GitPlanner) ReadGit() error {
 	for _, r := range p.Known {
 		if !p.Host.Exists(r.GitDir+"/HEAD") || !r.HasWorkTree && !slices.ContainsFunc(p.GitFacts, func(f *stage.Entry) bool { return f.Repo != nil && f.Repo.Common == r.Common }) {
 			continue
 		}
-		_, ownErr := p.RefsOnHost(r)
-		_, commonErr := p.RefsOnHost(p.ReposByDir[r.Common])
+		_, ownErr := p.Host.ReadRefs(r)
+		_, commonErr := p.Host.ReadRefs(p.ReposByDir[r.Common])
 		if err := errors.Join(ownErr, commonErr); err != nil {
 			return err
 		}
-		co := &Checkout{Repo: r, Base: p.BaseHead(r), Run: p.Head(r, stage.RunValue), Host: p.HeadOnHost(r)}
+		co := &Checkout{Repo: r, Base: p.BaseHead(r), Run: p.Head(r, stage.RunValue), Host: p.Host.Head(r)}
 		p.Checkouts = append(p.Checkouts, co)
 		if err := p.compareCheckout(co); err != nil && (p.Syncing || len(p.Sel.Paths) == 0 && !p.Sel.FilesOnly) {
 			return &stage.GitError{Repo: p.Of.Show(r.Common), Err: err}
@@ -131,7 +85,7 @@ func (p *Planner) ReadGit() error {
 	return nil
 }
 
-func (p *Planner) compareCheckout(co *Checkout) (err error) {
+func (p *GitPlanner) compareCheckout(co *Checkout) (err error) {
 	for _, name := range stage.ProgressMarks {
 		path := fstree.Join(co.GitDir, name)
 		base := p.Files.Node(path)
@@ -142,7 +96,7 @@ func (p *Planner) compareCheckout(co *Checkout) (err error) {
 		if err != nil {
 			return err
 		}
-		co.Busy = co.Busy || !found.Same(base) || stage.IsProgressKey(name) && p.HostRefs[co.GitDir][name] != p.Fact(co.GitDir, name, stage.BaseValue)
+		co.Busy = co.Busy || !found.Same(base) || stage.IsProgressKey(name) && p.Host.Refs[co.GitDir][name] != p.Fact(co.GitDir, name, stage.BaseValue)
 	}
 	if !co.Moved() || !co.HasWorkTree {
 		return nil
@@ -156,7 +110,7 @@ func (p *Planner) compareCheckout(co *Checkout) (err error) {
 
 // advance has the run's changes begin from a later commit, if both sides have come to have one.
 // That is so once the user has merged some of the run's commits, or both have pulled the same.
-func (p *Planner) advance(co *Checkout) error {
+func (p *GitPlanner) advance(co *Checkout) error {
 	if co.Host.Commit == co.Base.Commit || co.Host.Commit == "" || co.Run.Commit == "" {
 		return nil
 	}
@@ -191,7 +145,7 @@ func (p *Planner) advance(co *Checkout) error {
 }
 
 // advanceFolders does the same for the folders that git has made or removed along with these files.
-func (p *Planner) advanceFolders(co *Checkout, names []string) error {
+func (p *GitPlanner) advanceFolders(co *Checkout, names []string) error {
 	seen := map[string]bool{}
 	for _, name := range names {
 		for dir := fstree.Parent(name); dir != "" && !seen[dir]; dir = fstree.Parent(dir) {
@@ -213,7 +167,7 @@ func (p *Planner) advanceFolders(co *Checkout, names []string) error {
 }
 
 // advanceFile has the change at a path begin from the second of two committed versions, and no longer from the first.
-func (p *Planner) advanceFile(h *stage.History, path string, sides [2]gitdata.File) error {
+func (p *GitPlanner) advanceFile(h *stage.History, path string, sides [2]gitdata.File) error {
 	file := sides[1]
 	if file.Mode == gitdata.ModeGitlink || p.PartOf(path) != "" || p.Of.IsHidden(path) {
 		return nil
@@ -236,7 +190,7 @@ func (p *Planner) advanceFile(h *stage.History, path string, sides [2]gitdata.Fi
 
 // withUsersEdits carries over to a later committed version the user's uncommitted edits that a change
 // begins from. Otherwise those would pass for the run's, and return after the user has dropped them.
-func (p *Planner) withUsersEdits(h *stage.History, c *stage.Entry, earlier gitdata.File, later stage.Node) (stage.Node, error) {
+func (p *GitPlanner) withUsersEdits(h *stage.History, c *stage.Entry, earlier gitdata.File, later stage.Node) (stage.Node, error) {
 	switch {
 	case c.New.Same(later), earlier.Mode == gitdata.ModeGitlink:
 		return later, nil
@@ -255,7 +209,7 @@ func (p *Planner) withUsersEdits(h *stage.History, c *stage.Entry, earlier gitda
 }
 
 // routeGit decides what becomes of each chosen fact.
-func (p *Planner) routeGit() error {
+func (p *GitPlanner) routeGit() error {
 	for _, f := range p.GitFacts {
 		if p.Chosen[f] && !p.Host.Exists(f.Repo.GitDir+"/HEAD") {
 			return &stage.GitError{Repo: p.Of.Show(f.Repo.GitDir), Err: errors.New("the workspace no longer has that repository")}
@@ -280,7 +234,7 @@ func (p *Planner) routeGit() error {
 	return p.listTakenBack()
 }
 
-func (p *Planner) set(f *stage.Entry, from string) {
+func (p *GitPlanner) set(f *stage.Entry, from string) {
 	p.taken[f] = true
 	if from != f.New.Target {
 		p.Sets[f.Path] = &factSet{f.Repo, f.Key(), from, f.New.Target, f}
@@ -288,9 +242,9 @@ func (p *Planner) set(f *stage.Entry, from string) {
 }
 
 // routeRef decides for a ref or an entry of the stash, as if no branch were checked out.
-func (p *Planner) routeRef(f *stage.Entry) error {
+func (p *GitPlanner) routeRef(f *stage.Entry) error {
 	key, base, run := f.Key(), f.Base.Target, f.New.Target
-	host, err := p.OnHost(f.Repo, key)
+	host, err := p.Host.Fact(f.Repo, key)
 	if err != nil {
 		return err
 	}
@@ -326,12 +280,12 @@ func (p *Planner) routeRef(f *stage.Entry) error {
 
 // CommitsThatStay tells of applied commits that the run has gone back from, but that no apply takes
 // off their branch: to set that back could drop commits of the user's.
-func (p *Planner) CommitsThatStay() (notes []string) {
+func (p *GitPlanner) CommitsThatStay() (notes []string) {
 	for _, f := range p.GitFacts {
 		if f.Repo == nil || f.Done == nil || !f.Done.Took || !strings.HasPrefix(f.Key(), stage.Branches) {
 			continue
 		}
-		given, run, host := f.Done.Run.Target, f.New.Target, p.HostRefs[f.Repo.GitDir][f.Key()]
+		given, run, host := f.Done.Run.Target, f.New.Target, p.Host.Refs[f.Repo.GitDir][f.Key()]
 		if given == run || host == f.Base.Target || !gitdata.IsID(given) || !gitdata.IsID(run) {
 			continue
 		}
@@ -343,21 +297,21 @@ func (p *Planner) CommitsThatStay() (notes []string) {
 	return notes
 }
 
-func (p *Planner) related(h *stage.History, a, b string) bool {
+func (p *GitPlanner) related(h *stage.History, a, b string) bool {
 	base, err := h.MergeBase(a, b)
 	return base != "" && err == nil
 }
 
 // after returns the value that a ref of the host will have.
-func (p *Planner) after(gitDir, key string) string {
+func (p *GitPlanner) after(gitDir, key string) string {
 	if s := p.Sets[stage.FactPath(gitDir, key)]; s != nil {
 		return s.To
 	}
-	return p.HostRefs[gitDir][key]
+	return p.Host.Refs[gitDir][key]
 }
 
 // holdExcused holds after all a file whose commits do not arrive where the user is.
-func (p *Planner) holdExcused() {
+func (p *GitPlanner) holdExcused() {
 	for _, c := range p.Paths {
 		if c.Excused == "" || !p.Chosen[c] || p.Sel.IncludeHeld {
 			continue
@@ -373,7 +327,7 @@ func (p *Planner) holdExcused() {
 }
 
 // NewWorktreeOf returns the worktree that the run made and that a path is in, or noWorktree.
-func (p *Planner) NewWorktreeOf(path string) string {
+func (p *GitPlanner) NewWorktreeOf(path string) string {
 	if p.others == nil {
 		p.others = append([]*stage.Repo{}, hold.OtherRepos(p.Changeset)...)
 	}
@@ -389,7 +343,7 @@ func (p *Planner) NewWorktreeOf(path string) string {
 const NoWorktree = "\x00" // a path that cannot exist
 
 // CheckoutOf returns the innermost checkout whose files a path is among.
-func (p *Planner) CheckoutOf(path string) (found *Checkout) {
+func (p *GitPlanner) CheckoutOf(path string) (found *Checkout) {
 	for _, co := range p.Checkouts {
 		if co.HasWorkTree && fstree.Within(path, co.WorkTree) && (found == nil || len(co.WorkTree) > len(found.WorkTree)) {
 			found = co
@@ -399,21 +353,9 @@ func (p *Planner) CheckoutOf(path string) (found *Checkout) {
 }
 
 // arrives reports whether the host will have the commit that the run has checked out.
-func (p *Planner) arrives(co *Checkout) bool {
+func (p *GitPlanner) arrives(co *Checkout) bool {
 	return !slices.ContainsFunc(p.GitFacts, func(f *stage.Entry) bool {
 		carries := f.Repo == co.Repo && f.Key() == stage.KeyHead || f.Repo != nil && f.Repo.GitDir == co.Common && f.Key() == co.Run.Branch
 		return carries && f.Differs() && !p.Chosen[f]
 	})
-}
-
-func (p *Planner) note(format string, args ...any) {
-	p.plan.Notes = append(p.plan.Notes, fmt.Sprintf(format, args...))
-}
-
-// InRepo names a repository in a sentence, unless it is the workspace's own.
-func (p *Planner) InRepo(r *stage.Repo) string {
-	if r.HasWorkTree && r.WorkTree == "" {
-		return ""
-	}
-	return " in " + p.Of.Show(cmp.Or(r.WorkTree, r.GitDir))
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // writeGit checks the objects that the new facts need, and turns those facts into moves.
-func (p *Planner) writeGit() error {
+func (p *GitPlanner) writeGit() error {
 	byDir := p.SetsByDir()
 	for _, r := range p.Known {
 		if !r.Linked() {
@@ -41,7 +41,7 @@ func (p *Planner) writeGit() error {
 }
 
 // SetsByDir groups by repository the facts that the plan sets.
-func (p *Planner) SetsByDir() map[*stage.Repo]gitdata.Facts {
+func (p *GitPlanner) SetsByDir() map[*stage.Repo]gitdata.Facts {
 	byDir := map[*stage.Repo]gitdata.Facts{}
 	for _, s := range p.Sets {
 		if byDir[s.Repo] == nil {
@@ -52,7 +52,7 @@ func (p *Planner) SetsByDir() map[*stage.Repo]gitdata.Facts {
 	return byDir
 }
 
-func (p *Planner) findObjects(common *stage.Repo, byDir map[*stage.Repo]gitdata.Facts) (err error) {
+func (p *GitPlanner) findObjects(common *stage.Repo, byDir map[*stage.Repo]gitdata.Facts) (err error) {
 	wanted := map[string]gitdata.Facts{}
 	for _, group := range []map[*stage.Repo]gitdata.Facts{byDir, p.extraFacts} {
 		for r, facts := range group {
@@ -70,7 +70,7 @@ func (p *Planner) findObjects(common *stage.Repo, byDir map[*stage.Repo]gitdata.
 	if len(wanted)+len(tips) == 0 {
 		return nil
 	}
-	refs, err := p.RefsOnHost(common)
+	refs, err := p.Host.ReadRefs(common)
 	if err == nil {
 		p.objects[common], err = p.HistoryOf(common).Needed(wanted, tips, stage.TipsOf(refs))
 	}
@@ -81,7 +81,7 @@ func commitsNamedIn(w *stage.Changeset, r *stage.Repo, n stage.Node) []string {
 	return slices.DeleteFunc(strings.Fields(string(w.Small(n))), func(word string) bool { return !gitdata.IsID(word) || !w.HistoryFor(r).Has(word) })
 }
 
-func (p *Planner) editGitDir(r *stage.Repo, facts gitdata.Facts) error {
+func (p *GitPlanner) editGitDir(r *stage.Repo, facts gitdata.Facts) error {
 	what := "apply"
 	if p.Undoing {
 		what = "undo"
@@ -132,7 +132,7 @@ func (p *Planner) editGitDir(r *stage.Repo, facts gitdata.Facts) error {
 }
 
 // modeIn returns the mode for a new file in a git directory, which may be shared with a group.
-func (p *Planner) modeIn(r *stage.Repo) uint32 {
+func (p *GitPlanner) modeIn(r *stage.Repo) uint32 {
 	return p.Files.Node(r.GitDir+"/HEAD").Mode&0o666 | 0o600
 }
 
@@ -151,7 +151,7 @@ func (d *notingDir) ReadFile(name string) ([]byte, error) {
 }
 
 // describeSets lists in the plan what becomes of git's state.
-func (p *Planner) describeSets() {
+func (p *GitPlanner) describeSets() {
 	indexes := map[*stage.Repo]*IndexUpdate{}
 	for _, s := range p.SetsInOrder() {
 		name := s.Key
@@ -183,7 +183,7 @@ func (u *IndexUpdate) Note(key string, f *stage.Entry) {
 }
 
 // checkGit compares values under git's locks, as a ref may have been moved and packed with no trace in its own file.
-func (p *Planner) checkGit() error {
+func (p *GitPlanner) checkGit() error {
 	found := map[*stage.Repo]gitdata.Facts{}
 	for _, s := range slices.Concat(slices.Collect(maps.Values(p.Sets)), p.watched) {
 		if stage.IsIndexKey(s.Key) {
@@ -205,7 +205,7 @@ func (p *Planner) checkGit() error {
 
 // WriteObjects adds to the host's repositories the objects that the plan has checked.
 // They go ahead of the transaction and are never taken back: until a ref names them, they mean nothing.
-func (p *Planner) WriteObjects(root *fstree.Root) error {
+func (p *GitPlanner) WriteObjects(root *fstree.Root) error {
 	for common, needed := range p.objects {
 		if len(needed) == 0 {
 			continue

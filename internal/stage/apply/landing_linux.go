@@ -24,12 +24,12 @@ type divertedBranch struct {
 	checkout *Checkout // the one whose files are in these commits, if any
 }
 
-func (p *Planner) land(f *stage.Entry, commit, why string) {
+func (p *GitPlanner) land(f *stage.Entry, commit, why string) {
 	p.riding[f] = true
 	p.landed = append(p.landed, &divertedBranch{repo: f.Repo, fact: f, commit: commit, why: why})
 }
 
-func (p *Planner) landingOf(common, commit string) *divertedBranch {
+func (p *GitPlanner) landingOf(common, commit string) *divertedBranch {
 	for _, l := range p.landed {
 		if l.repo.GitDir == common && l.commit == commit {
 			return l
@@ -39,7 +39,7 @@ func (p *Planner) landingOf(common, commit string) *divertedBranch {
 }
 
 // nameLandings gives each a branch. The one with the run's files is cordon/RUN, and the others cordon/RUN-NAME.
-func (p *Planner) nameLandings() {
+func (p *GitPlanner) nameLandings() {
 	rank := func(l *divertedBranch) int {
 		if l.checkout != nil {
 			return 0
@@ -53,19 +53,19 @@ func (p *Planner) nameLandings() {
 		}
 		l.name = p.freeName(l)
 		path := stage.FactPath(l.repo.GitDir, l.name)
-		if from := p.HostRefs[l.repo.GitDir][l.name]; from != l.commit {
+		if from := p.Host.Refs[l.repo.GitDir][l.name]; from != l.commit {
 			p.Sets[path] = &factSet{Repo: l.repo, Key: l.name, from: from, To: l.commit}
 		}
 	}
 }
 
 // freeName takes a branch that an earlier apply made for the same line of work, or else a new one.
-func (p *Planner) freeName(l *divertedBranch) string {
+func (p *GitPlanner) freeName(l *divertedBranch) string {
 	run, meant := cmp.Or(p.Sel.Run, filepath.Base(p.Of.Dir)), "HEAD"
 	if l.fact != nil {
 		meant = strings.ReplaceAll(stage.ShortName(l.fact.Key()), "/", "-")
 	}
-	stem, refs, h := stage.OwnBranches+"/"+run, p.HostRefs[l.repo.GitDir], p.HistoryOf(l.repo)
+	stem, refs, h := stage.OwnBranches+"/"+run, p.Host.Refs[l.repo.GitDir], p.HistoryOf(l.repo)
 	if refs[stage.OwnBranches] != "" {
 		stem = stage.OwnBranches + "-" + run
 	}
@@ -93,12 +93,15 @@ func (p *Planner) freeName(l *divertedBranch) string {
 	}
 }
 
-func (p *Planner) isCheckedOut(common *stage.Repo, branch string) bool {
+func (p *GitPlanner) isCheckedOut(common *stage.Repo, branch string) bool {
 	return slices.ContainsFunc(p.Checkouts, func(co *Checkout) bool { return co.Common == common.GitDir && co.Host.Branch == branch })
 }
 
+// A mergeAdvisor reads a finished plan, to word the commands that join its landings with the user's work.
+type mergeAdvisor struct{ *GitPlanner }
+
 // adviseOnMerges tells the user how to join each landing with their own work.
-func (p *Planner) adviseOnMerges() error {
+func (p mergeAdvisor) adviseOnMerges() error {
 	for _, l := range p.landed {
 		b := Branch{Repo: p.Of.Show(l.repo.GitDir), Landed: stage.ShortName(l.name), Commit: l.commit, Why: l.why}
 		co := l.checkout
@@ -126,7 +129,7 @@ func (p *Planner) adviseOnMerges() error {
 }
 
 // mergeCommand returns what merges a landing in the files that this plan leaves, and sets b.First.
-func (p *Planner) mergeCommand(l *divertedBranch, co *Checkout, b *Branch) (string, error) {
+func (p mergeAdvisor) mergeCommand(l *divertedBranch, co *Checkout, b *Branch) (string, error) {
 	git, h, source := "git", p.HistoryOf(l.repo), stage.ShellWord(b.Landed)
 	if p.after(l.repo.Common, "refs/tags/"+b.Landed) != "" { // git would take the tag
 		source = stage.ShellWord(l.name)
@@ -194,7 +197,7 @@ type obstacles struct {
 	withCredentials []string // those that have credentials which git lacks
 }
 
-func (p *Planner) inTheWay(co *Checkout, h *stage.History, base, theirs string) (way obstacles, err error) {
+func (p mergeAdvisor) inTheWay(co *Checkout, h *stage.History, base, theirs string) (way obstacles, err error) {
 	ours, err := h.FilesOf(co.Host.Commit)
 	if err != nil {
 		return way, err
@@ -252,7 +255,7 @@ func (p *Planner) inTheWay(co *Checkout, h *stage.History, base, theirs string) 
 }
 
 // fileAfter returns what this plan leaves at a path of a checkout.
-func (p *Planner) fileAfter(co *Checkout, name string) (stage.Node, error) {
+func (p mergeAdvisor) fileAfter(co *Checkout, name string) (stage.Node, error) {
 	path := fstree.Join(co.WorkTree, name)
 	if m := p.Moves[path]; m != nil && m.writes() {
 		return m.To, nil
@@ -261,23 +264,23 @@ func (p *Planner) fileAfter(co *Checkout, name string) (stage.Node, error) {
 }
 
 // indexAfter returns the entries that this plan leaves in a checkout's index.
-func (p *Planner) indexAfter(co *Checkout) (gitdata.Facts, error) {
-	if _, err := p.OnHost(co.Repo, stage.KeyIndex); err != nil {
+func (p mergeAdvisor) indexAfter(co *Checkout) (gitdata.Facts, error) {
+	if _, err := p.Host.Fact(co.Repo, stage.KeyIndex); err != nil {
 		return nil, err
 	}
-	index := maps.Clone(p.hostIndex[co.GitDir])
+	index := maps.Clone(p.Host.index[co.GitDir])
 	maps.Copy(index, p.SetsByDir()[co.Repo])
 	maps.DeleteFunc(index, func(key, value string) bool { return !stage.IsIndexKey(key) || value == "" })
 	return index, nil
 }
 
 // otherCheckoutOf returns the folder of a worktree other than co that has a landing's branch checked out, or "".
-func (p *Planner) otherCheckoutOf(l *divertedBranch, co *Checkout) string {
+func (p mergeAdvisor) otherCheckoutOf(l *divertedBranch, co *Checkout) string {
 	if l.fact == nil || co != nil && co.Host.Branch == l.fact.Key() {
 		return ""
 	}
 	common := l.repo.GitDir
-	if p.HostRefs[common][stage.KeyHead] == "ref: "+l.fact.Key() && !p.isBare(l.repo) {
+	if p.Host.Refs[common][stage.KeyHead] == "ref: "+l.fact.Key() && !p.isBare(l.repo) {
 		return filepath.Dir(p.Of.Project.Host.Abs(common))
 	}
 	names, _ := p.Host.Names(common + "/worktrees")
@@ -293,7 +296,7 @@ func (p *Planner) otherCheckoutOf(l *divertedBranch, co *Checkout) string {
 
 // usurpers lists, as shell words, what will be untracked where git expects something else.
 // When git stashes, merges or backs out of a merge, it stops at those or destroys them.
-func (p *Planner) usurpers(co *Checkout, index gitdata.Facts, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
+func (p mergeAdvisor) usurpers(co *Checkout, index gitdata.Facts, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
 	names := slices.Concat(stage.KeysOf(ours), stage.KeysOf(merging))
 	for key := range index {
 		names = append(names, strings.TrimPrefix(key, stage.KeyIndex))
@@ -314,7 +317,7 @@ func (p *Planner) usurpers(co *Checkout, index gitdata.Facts, ours map[string]gi
 }
 
 // hasUntracked reports whether this plan leaves an untracked file in a folder of a checkout, at any depth.
-func (p *Planner) hasUntracked(co *Checkout, index gitdata.Facts, dir string) bool {
+func (p mergeAdvisor) hasUntracked(co *Checkout, index gitdata.Facts, dir string) bool {
 	names, _ := p.Host.Names(fstree.Join(co.WorkTree, dir)) // git says so itself if it cannot read the folder
 	return slices.ContainsFunc(names, func(name string) bool {
 		name = fstree.Join(dir, name)
@@ -324,7 +327,7 @@ func (p *Planner) hasUntracked(co *Checkout, index gitdata.Facts, dir string) bo
 }
 
 // nearest returns what this plan leaves at a path of a checkout, or else at the closest path above it.
-func (p *Planner) nearest(co *Checkout, name string) (string, stage.Node) {
+func (p mergeAdvisor) nearest(co *Checkout, name string) (string, stage.Node) {
 	for at := name; at != ""; at = fstree.Parent(at) {
 		path := fstree.Join(co.WorkTree, at)
 		found, _ := manifest.Stat(p.Host.Root, path)

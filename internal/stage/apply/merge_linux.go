@@ -46,7 +46,7 @@ func (p *Planner) merge(m *Move) error {
 }
 
 // mergeFile returns the run's version of a file joined with the user's.
-func (p *Planner) mergeFile(c *stage.Entry, base, ours, theirs stage.Node) (merged stage.Node, err error) {
+func (p *draft) mergeFile(c *stage.Entry, base, ours, theirs stage.Node) (merged stage.Node, err error) {
 	switch {
 	case c.Role != stage.RoleWork || c.Secret != "" || ours.Type != manifest.File || theirs.Type != manifest.File || base.Type != manifest.File:
 		return stage.Node{}, unmergeable("")
@@ -76,7 +76,7 @@ func (p *Planner) mergeFile(c *stage.Entry, base, ours, theirs stage.Node) (merg
 	return merged, nil
 }
 
-func (p *Planner) mergeText(versions ...stage.Node) (stage.Node, error) {
+func (p *draft) mergeText(versions ...stage.Node) (stage.Node, error) {
 	var texts [3][]byte
 	for i, n := range versions {
 		if n.Size > merge.MaxSize {
@@ -112,7 +112,7 @@ func (p *Planner) mergeConfig(m *Move) (err error) {
 		}
 		// The settings of a branch go only with the branch. Where the user has changed one too, theirs stays.
 		changed[key] = run[key]
-		if host[key] == base[key] && (run[key] != "" || !p.keepsBranchOf(c.Repo, key)) {
+		if host[key] == base[key] && (run[key] != "" || !p.Git.keepsBranchOf(c.Repo, key)) {
 			wanted[key] = run[key]
 		}
 	}
@@ -139,7 +139,7 @@ func (p *Planner) mergeConfig(m *Move) (err error) {
 }
 
 // keepsBranchOf reports whether a setting is that of a branch which the run deleted, and which stays on the host.
-func (p *Planner) keepsBranchOf(r *stage.Repo, setting string) bool {
+func (p *GitPlanner) keepsBranchOf(r *stage.Repo, setting string) bool {
 	rest, _ := strings.CutPrefix(setting, "branch.")
 	f := p.ByPath[stage.FactPath(r.GitDir, stage.Branches+rest[:max(0, strings.LastIndexByte(rest, '.'))])]
 	if f == nil || f.New.Exists() || !f.Differs() || p.Syncing {

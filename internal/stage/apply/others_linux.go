@@ -17,7 +17,7 @@ func (p *Planner) checkOthers() error {
 		}
 		facts, err := hold.StateOf(p.Changeset, r)
 		if err == nil && r.Linked() { // its objects arrive with the repository's
-			p.extraFacts[r] = facts
+			p.Git.extraFacts[r] = facts
 		} else if h := p.HistoryFor(r); err == nil {
 			_, err = h.Needed(map[string]gitdata.Facts{r.GitDir: facts}, nil, stage.TipsOf(h.HostRefs))
 		}
@@ -31,7 +31,7 @@ func (p *Planner) checkOthers() error {
 
 // StillHas reports whether what was found on the host is the expected version, though
 // its node differs. That is so for the index of such a directory once git status has refreshed it.
-func (p *Planner) StillHas(c *stage.Entry, found, expected stage.Node) bool {
+func (p *draft) StillHas(c *stage.Entry, found, expected stage.Node) bool {
 	if c.Role != stage.RoleCarried || c.Path != c.Repo.GitDir+"/index" {
 		return p.Host.holds(c.Path, found, expected)
 	}

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
@@ -41,22 +43,67 @@ type Move struct {
 
 func (m *Move) writes() bool { return !m.Skip && !m.ViaCommit }
 
-// A Planner works out an apply, an undo or a sync. It has its own copy of the work, which it may add to.
+// A Planner works out an apply, an undo or a sync. It plans the files itself, and leaves git's state to Git.
 type Planner struct {
+	*draft
+	Git *GitPlanner
+
+	appliedThen content.Digest // what had been applied when the plan was made
+	databases   [][]*Move
+	visited     map[string]bool // folders that needParents has found in place
+}
+
+// A draft is the plan so far, which both planners add to. It has its own copy of the run's work.
+type draft struct {
 	*stage.Changeset
 	Host    Target
 	Sel     Selection
 	plan    *Plan
 	Syncing bool
 	Undoing bool
+	Chosen  map[*stage.Entry]bool
+	Moves   map[string]*Move
+}
 
-	appliedThen content.Digest // what had been applied when the plan was made
+// Close releases the workspace and git's objects.
+func (p *draft) Close() {
+	p.Changeset.Close()
+	p.Host.Root.Close()
+}
 
-	Chosen    map[*stage.Entry]bool
-	Moves     map[string]*Move
-	databases [][]*Move
-	visited   map[string]bool // folders that needParents has found in place
-	GitPlan
+// Sorted lists the moves, each folder before its contents.
+func (p *draft) Sorted() []*Move {
+	return slices.SortedFunc(maps.Values(p.Moves), func(a, b *Move) int { return fstree.Compare(a.Path, b.Path) })
+}
+
+// JudgeChanges marks the changes that are held.
+func (p *draft) JudgeChanges() error { return hold.Judge(p.Changeset) }
+
+func (p *draft) report(c Conflict) {
+	if p.Sel.Force {
+		p.plan.Overridden = append(p.plan.Overridden, c)
+	} else {
+		p.plan.Conflicts = append(p.plan.Conflicts, c)
+	}
+}
+
+func (p *draft) note(format string, args ...any) {
+	p.plan.Notes = append(p.plan.Notes, fmt.Sprintf(format, args...))
+}
+
+// InRepo names a repository in a sentence, unless it is the workspace's own.
+func (p *draft) InRepo(r *stage.Repo) string {
+	if r.HasWorkTree && r.WorkTree == "" {
+		return ""
+	}
+	return " in " + p.Of.Show(cmp.Or(r.WorkTree, r.GitDir))
+}
+
+func (p *draft) holdBack(c *stage.Entry) {
+	p.Chosen[c] = c.Role == stage.RoleConfig
+	if c.Pending() { // of git's settings, the harmless ones still arrive
+		p.plan.Held = append(p.plan.Held, p.Describe(c, c.Base, c.New))
+	}
 }
 
 // NewPlanner returns a planner with no moves yet. The caller closes it.
@@ -70,19 +117,17 @@ func NewPlanner(s *stage.Stage, sel Selection) (*Planner, error) {
 	if err := w.Complete(); err != nil {
 		return nil, err
 	}
-	p := &Planner{Changeset: w, appliedThen: s.Rec.Applied, Sel: sel, plan: &Plan{}, Moves: map[string]*Move{}, visited: map[string]bool{}, Chosen: map[*stage.Entry]bool{}, GitPlan: NewGitPlan()}
-	p.plan.Planner, p.Host.Stage = p, s
-	p.Host.Root, err = s.Project.Host.Open(fstree.Read)
+	host, err := OpenTarget(s)
 	if err != nil {
 		return nil, err
 	}
+	d := &draft{Changeset: w, Host: host, Sel: sel, Moves: map[string]*Move{}, Chosen: map[*stage.Entry]bool{}}
+	p := &Planner{draft: d, appliedThen: s.Rec.Applied, visited: map[string]bool{}, Git: &GitPlanner{
+		draft: d, withGit: map[string]bool{}, Advanced: map[*stage.Entry]bool{}, Sets: map[string]*factSet{}, taken: map[*stage.Entry]bool{},
+		riding: map[*stage.Entry]bool{}, extraFacts: map[*stage.Repo]gitdata.Facts{}, objects: map[*stage.Repo][]string{},
+	}}
+	d.plan = &Plan{Planner: p}
 	return p, nil
-}
-
-// Close releases the workspace and git's objects.
-func (p *Planner) Close() {
-	p.Changeset.Close()
-	p.Host.Root.Close()
 }
 
 // NewPlan works out what applying a selection would do. It changes nothing in the workspace.
@@ -98,28 +143,23 @@ func NewPlan(s *stage.Stage, sel Selection) (*Plan, error) {
 	defer p.Close()
 	for _, step := range []func() error{
 		p.JudgeChanges,
-		p.ReadGit, // before choose, as it may add changes
+		p.Git.ReadGit, // before choose, as it may add changes
 		p.choose,
-		p.routeGit, // before the files, as it says which of them come with a commit
+		p.Git.routeGit, // before the files, as it says which of them come with a commit
 		p.AddChosen,
 		p.checkCredentials,
-		p.noteCommittedStandIns,
+		p.Git.noteCommittedStandIns,
 		p.JoinDatabases,
 		p.checkOthers,
-		p.writeGit,
+		p.Git.writeGit,
 		p.conclude,
-		p.adviseOnMerges, // last, as it must see all that the plan writes and removes
+		mergeAdvisor{p.Git}.adviseOnMerges, // last, as it must see all that the plan writes and removes
 	} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
 	return p.plan, nil
-}
-
-// Sorted lists the moves, each folder before its contents.
-func (p *Planner) Sorted() []*Move {
-	return slices.SortedFunc(maps.Values(p.Moves), func(a, b *Move) int { return fstree.Compare(a.Path, b.Path) })
 }
 
 // listed returns the change at a path, or one that changes nothing.
@@ -182,7 +222,7 @@ func (p *Planner) add(c *stage.Entry) (err error) {
 		m.Why = describeEdit(base, from)
 		err = p.merge(m)
 	}
-	p.decideRide(m)
+	p.Git.decideRide(m)
 	return err
 }
 
@@ -207,7 +247,7 @@ func (p *Planner) followContents() {
 			m.ViaCommit = false
 		}
 		switch {
-		case m != nil && m.ViaCommit || m == nil && p.Advanced[c] && !c.Differs():
+		case m != nil && m.ViaCommit || m == nil && p.Git.Advanced[c] && !c.Differs():
 			passive[parent] = true
 		case m != nil && m.To.Exists():
 			active[parent] = true
@@ -267,14 +307,6 @@ func (p *Planner) conflict(m *Move, why string) {
 		c.Ref = fstree.Below(m.Path, m.Change.Repo.GitDir)
 	}
 	p.report(c)
-}
-
-func (p *Planner) report(c Conflict) {
-	if p.Sel.Force {
-		p.plan.Overridden = append(p.plan.Overridden, c)
-	} else {
-		p.plan.Conflicts = append(p.plan.Conflicts, c)
-	}
 }
 
 // needParents remakes the folders above a path that the user has removed or
@@ -366,11 +398,8 @@ func (p *Planner) digest() string {
 			fmt.Fprintf(sum, "%q %d %o %s %q\n", p.Of.Show(m.Path), m.To.Type, m.To.Mode, m.To.Digest, m.To.Target)
 		}
 	}
-	for _, s := range p.SetsInOrder() {
+	for _, s := range p.Git.SetsInOrder() {
 		fmt.Fprintf(sum, "%q %q %q\n", p.Of.Show(s.Repo.GitDir), s.Key, s.To)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
 }
-
-// JudgeChanges marks the changes that are held.
-func (p *Planner) JudgeChanges() error { return hold.Judge(p.Changeset) }

@@ -19,7 +19,7 @@ func (p *Planner) isRewritten(c *stage.Entry, found stage.Node) bool {
 
 // restageParts returns the run's version as it is after an undo. Since a sync, the run has
 // seen what was applied in a part only on the host, so it must now have that as its own again.
-func (p *Planner) restageParts() (next stage.Version, err error) {
+func (p recorder) restageParts() (next stage.Version, err error) {
 	for _, c := range p.Paths {
 		done := c.Done
 		if done == nil || !done.Took || !done.Undoable() || done.WasEpoch >= p.Epoch || done.Was.Type == manifest.Special || p.PartOf(c.Path) == "" {

@@ -125,7 +125,7 @@ func (p *Planner) checkStillConcealed(m *Move, host, result []byte) error {
 }
 
 // noteCommittedStandIns says so if the run's commits have stand-ins, which would pass for the user's values.
-func (p *Planner) noteCommittedStandIns() error {
+func (p *GitPlanner) noteCommittedStandIns() error {
 	var paths []string
 	for _, r := range p.Of.Rec.StandIns {
 		co := p.CheckoutOf(r.Path)

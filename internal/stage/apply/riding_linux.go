@@ -11,12 +11,12 @@ import (
 // those ride with the commits. What the run has done to them since waits until the user has merged.
 
 // isApart reports whether the commits that a run has checked out arrive without their files.
-func (p *Planner) isApart(co *Checkout) bool {
+func (p *GitPlanner) isApart(co *Checkout) bool {
 	return !p.Syncing && co != nil && !co.Together && p.withGit[co.Common] && p.arrives(co)
 }
 
 // decideRide sets m.rides, and m.waits if the commit does not have all of the change.
-func (p *Planner) decideRide(m *Move) {
+func (p *GitPlanner) decideRide(m *Move) {
 	c := m.Change
 	co := p.CheckoutOf(c.Path)
 	if c.Role != stage.RoleWork || !p.isApart(co) {
@@ -38,7 +38,7 @@ func (p *Planner) decideRide(m *Move) {
 
 // listTakenBack gives a change to each file that the run's commits change and that it has since put back as it was.
 // Otherwise nothing would seem to wait there.
-func (p *Planner) listTakenBack() error {
+func (p *GitPlanner) listTakenBack() error {
 	for _, co := range p.Checkouts {
 		if !p.isApart(co) {
 			continue

@@ -67,30 +67,23 @@ func (p *Planner) choose() error {
 	return nil
 }
 
-func (p *Planner) holdBack(c *stage.Entry) {
-	p.Chosen[c] = c.Role == stage.RoleConfig
-	if c.Pending() { // of git's settings, the harmless ones still arrive
-		p.plan.Held = append(p.plan.Held, p.Describe(c, c.Base, c.New))
-	}
-}
-
 // pickWithGit brings all of a repository's data if any of it is picked, and the files that its commits change.
 func (p *Planner) pickWithGit(picked map[*stage.Entry]bool) error {
 	all := slices.Concat(p.Paths, p.GitFacts)
 	for _, c := range all {
 		if picked[c] && c.Repo != nil && !p.Sel.FilesOnly && (c.Role != stage.RolePrivate && c.Role != stage.RoleConfig || len(p.Sel.Paths) == 0) {
-			p.withGit[c.Repo.Common] = true
+			p.Git.withGit[c.Repo.Common] = true
 		}
 	}
 	for _, c := range all {
 		if c.Repo != nil && c.Role != stage.RolePrivate && c.Role != stage.RoleConfig {
-			picked[c] = p.withGit[c.Repo.Common]
+			picked[c] = p.Git.withGit[c.Repo.Common]
 		} else if c.Role != stage.RoleWork && p.Sel.FilesOnly {
 			picked[c] = false
 		}
 	}
-	for _, co := range p.Checkouts {
-		if !p.withGit[co.Common] {
+	for _, co := range p.Git.Checkouts {
+		if !p.Git.withGit[co.Common] {
 			continue
 		}
 		for name := range co.committed {

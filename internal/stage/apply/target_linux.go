@@ -1,6 +1,9 @@
 package apply
 
 import (
+	"fmt"
+	"maps"
+
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -12,12 +15,21 @@ type Target struct {
 	Stage *stage.Stage
 	Root  *fstree.Root
 	Later *stage.Changeset // the new snapshot, or nil
+
+	Refs  map[string]gitdata.Facts // by git directory, as they were first found
+	index map[string]gitdata.Facts
 }
 
-func (t Target) inSnapshot(path string) bool { return t.Later != nil && t.Later.PartOf(path) == "" }
+// OpenTarget opens a stage's workspace. The caller closes its Root.
+func OpenTarget(s *stage.Stage) (Target, error) {
+	root, err := s.Project.Host.Open(fstree.Read)
+	return Target{Stage: s, Root: root, Refs: map[string]gitdata.Facts{}, index: map[string]gitdata.Facts{}}, err
+}
+
+func (t *Target) inSnapshot(path string) bool { return t.Later != nil && t.Later.PartOf(path) == "" }
 
 // Observe returns what is at a path, with a file's content stored. If like was never read, nor is this.
-func (t Target) Observe(path string, like stage.Node) (stage.Node, error) {
+func (t *Target) Observe(path string, like stage.Node) (stage.Node, error) {
 	if t.inSnapshot(path) && !like.Is(manifest.Unread) {
 		return t.Later.Files.Node(path), nil
 	}
@@ -34,7 +46,7 @@ func (t Target) Observe(path string, like stage.Node) (stage.Node, error) {
 
 // holds reports whether the unread file at a path has want's content.
 // If want was never read either, that is known only once an apply has kept it, as before an undo.
-func (t Target) holds(path string, found, want stage.Node) bool {
+func (t *Target) holds(path string, found, want stage.Node) bool {
 	if found.Is(manifest.Unread) && found.Size == want.Size && want.Type == manifest.File && want.Flags&^manifest.Partial == manifest.Unread {
 		if digest, err := t.Stage.Project.Store.DigestOfKept(want.Digest); err == nil {
 			want.Digest, want.Flags = digest, 0
@@ -48,7 +60,7 @@ func (t Target) holds(path string, found, want stage.Node) bool {
 }
 
 // Exists reports whether the user has anything at a path.
-func (t Target) Exists(path string) bool {
+func (t *Target) Exists(path string) bool {
 	if t.inSnapshot(path) {
 		return t.Later.Files.Find(path) != nil
 	}
@@ -56,16 +68,52 @@ func (t Target) Exists(path string) bool {
 }
 
 // Names lists what the user has in a folder.
-func (t Target) Names(dir string) ([]string, error) {
+func (t *Target) Names(dir string) ([]string, error) {
 	if t.inSnapshot(dir) {
 		return t.Later.Files.Names(dir), nil
 	}
 	return t.Root.Names(dir)
 }
 
-func (t Target) gitDir(dir string) gitdata.Dir {
+func (t *Target) gitDir(dir string) gitdata.Dir {
 	if t.inSnapshot(dir) {
 		return t.Later.StartDir(dir)
 	}
 	return stage.DiskDir{Root: t.Root, Dir: dir}
+}
+
+// ReadRefs returns a repository's refs as the plan first found them.
+func (t *Target) ReadRefs(r *stage.Repo) (gitdata.Facts, error) {
+	if refs := t.Refs[r.GitDir]; refs != nil {
+		return refs, nil
+	}
+	refs, _, err := gitdata.ReadRefs(t.gitDir(r.GitDir), r.Format)
+	if err != nil {
+		return nil, fmt.Errorf("read the refs in %s: %w", t.Stage.Show(r.GitDir), err)
+	}
+	t.Refs[r.GitDir] = gitdata.Facts{}
+	maps.Copy(t.Refs[r.GitDir], refs)
+	return t.Refs[r.GitDir], nil
+}
+
+// Fact returns the value of one fact in the user's repository.
+func (t *Target) Fact(r *stage.Repo, key string) (string, error) {
+	if !stage.IsIndexKey(key) {
+		refs, err := t.ReadRefs(r)
+		return refs[key], err
+	}
+	if t.index[r.GitDir] == nil {
+		index, err := gitdata.ReadIndex(t.gitDir(r.GitDir), r.Format)
+		if err != nil {
+			return "", fmt.Errorf("read the index in %s: %w", t.Stage.Show(r.GitDir), err)
+		}
+		t.index[r.GitDir] = gitdata.Facts{}
+		maps.Copy(t.index[r.GitDir], index)
+	}
+	return t.index[r.GitDir][key], nil
+}
+
+// Head needs the refs to have been read.
+func (t *Target) Head(r *stage.Repo) stage.HeadState {
+	return stage.HeadOf(t.Refs[r.GitDir][stage.KeyHead], func(name string) string { return t.Refs[r.Common][name] })
 }

@@ -22,7 +22,7 @@ func NewUndoPlan(s *stage.Stage, force bool, run string) (*Plan, error) {
 	}
 	defer p.Close()
 	p.Undoing = true
-	for _, step := range []func() error{p.undoFiles, p.undoDatabases, p.undoFacts, p.writeGit, p.conclude} {
+	for _, step := range []func() error{p.undoFiles, p.undoDatabases, p.Git.undoFacts, p.Git.writeGit, p.conclude} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -112,14 +112,14 @@ func (p *Planner) undoDatabases() error {
 	return nil
 }
 
-func (p *Planner) undoFacts() error {
+func (p *GitPlanner) undoFacts() error {
 	for _, f := range p.GitFacts {
 		done := f.Done
 		if done == nil || f.Repo == nil || !done.Undoable() && !done.Watched {
 			continue
 		}
 		key := f.Key()
-		host, err := p.OnHost(f.Repo, key)
+		host, err := p.Host.Fact(f.Repo, key)
 		if err != nil {
 			return err
 		}
@@ -140,21 +140,21 @@ func (p *Planner) undoFacts() error {
 
 // noteMerged says so if removing a branch that an apply made does not take its commits away.
 // It only adds a note. If the refs cannot be read, spareCheckedOut stops the undo.
-func (p *Planner) noteMerged(f *stage.Entry, commit string) {
+func (p *GitPlanner) noteMerged(f *stage.Entry, commit string) {
 	own := p.CheckoutFor(f.Repo)
-	if _, err := p.RefsOnHost(own); err != nil || !strings.HasPrefix(f.Key(), stage.Branches) || f.Done.Was.Exists() || !gitdata.IsID(commit) {
+	if _, err := p.Host.ReadRefs(own); err != nil || !strings.HasPrefix(f.Key(), stage.Branches) || f.Done.Was.Exists() || !gitdata.IsID(commit) {
 		return
 	}
-	h, at := p.HistoryFor(f.Repo), p.HeadOnHost(own)
+	h, at := p.HistoryFor(f.Repo), p.Host.Head(own)
 	if h.IsAncestor(at.Commit, commit) && !h.IsAncestor(p.BaseHead(own).Commit, commit) {
 		p.note("you have merged %s, so its commits stay on %s; take those back with git", stage.ShortName(f.Key()), at)
 	}
 }
 
 // spareCheckedOut refuses to move or delete a branch that the user has checked out since, as their files would not follow.
-func (p *Planner) spareCheckedOut() error {
+func (p *GitPlanner) spareCheckedOut() error {
 	for _, r := range p.Known {
-		refs, err := p.RefsOnHost(r)
+		refs, err := p.Host.ReadRefs(r)
 		if err != nil {
 			return err
 		}
@@ -171,7 +171,7 @@ func (p *Planner) spareCheckedOut() error {
 
 // recordUndo has the run's changes wait again. Those that a sync has since
 // brought back in the snapshot keep a record of where they now begin from.
-func (p *Planner) recordUndo(records map[string]*stage.AppliedPath) (err error) {
+func (p recorder) recordUndo(records map[string]*stage.AppliedPath) (err error) {
 	all := slices.Concat(p.Paths, p.GitFacts)
 	for _, r := range p.Known {
 		all = append(all, p.BaseCommit(r))

@@ -143,20 +143,19 @@ func hostHasMoved(w *stage.Changeset) bool {
 	if !slices.ContainsFunc(w.GitFacts, func(f *stage.Entry) bool { return !stage.IsIndexKey(f.Key()) }) {
 		return false
 	}
-	root, err := w.Of.Project.Host.Open(fstree.Read)
+	host, err := apply.OpenTarget(w.Of)
 	if err != nil {
 		return false
 	}
-	defer root.Close()
-	p := &apply.Planner{Changeset: w, Host: apply.Target{Stage: w.Of, Root: root}, GitPlan: apply.NewGitPlan()}
+	defer host.Root.Close()
 	for _, r := range w.Known {
-		if _, err := p.RefsOnHost(r); err != nil {
+		if _, err := host.ReadRefs(r); err != nil {
 			return false
 		}
 	}
-	return slices.ContainsFunc(w.Known, func(r *stage.Repo) bool { return p.HeadOnHost(r).Commit != w.BaseHead(r).Commit }) ||
+	return slices.ContainsFunc(w.Known, func(r *stage.Repo) bool { return host.Head(r).Commit != w.BaseHead(r).Commit }) ||
 		slices.ContainsFunc(w.GitFacts, func(f *stage.Entry) bool {
-			return f.Repo != nil && strings.HasPrefix(f.Key(), stage.Branches) && p.HostRefs[f.Repo.GitDir][f.Key()] != f.Base.Target
+			return f.Repo != nil && strings.HasPrefix(f.Key(), stage.Branches) && host.Refs[f.Repo.GitDir][f.Key()] != f.Base.Target
 		})
 }
 
@@ -168,14 +167,14 @@ func remaining(s *stage.Stage) (w *stage.Changeset, notes []string, err error) {
 		return nil, nil, err
 	}
 	defer p.Close()
-	for _, step := range []func() error{p.JudgeChanges, p.ReadGit} {
+	for _, step := range []func() error{p.JudgeChanges, p.Git.ReadGit} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
 	}
-	notes = p.CommitsThatStay()
+	notes = p.Git.CommitsThatStay()
 	advanceBranches(p)
-	for c := range p.Advanced {
+	for c := range p.Git.Advanced {
 		if !c.Differs() {
 			c.Done = nil // or it would be shown as it once was applied
 		}
@@ -189,13 +188,13 @@ func advanceBranches(p *apply.Planner) {
 		if f.Repo == nil || !f.Differs() || !strings.HasPrefix(f.Key(), stage.Branches) {
 			continue
 		}
-		h, host := p.HistoryFor(f.Repo), p.HostRefs[f.Repo.GitDir][f.Key()]
+		h, host := p.HistoryFor(f.Repo), p.Host.Refs[f.Repo.GitDir][f.Key()]
 		if host == f.Base.Target || !gitdata.IsID(host) || !gitdata.IsID(f.New.Target) {
 			continue
 		}
 		shared, _ := h.MergeBase(host, f.New.Target) // if that fails, more is shown, never less
 		if shared != "" && !h.IsAncestor(f.Base.Target, shared) {
-			f.Base, p.Advanced[f] = stage.ValueNode(shared), true
+			f.Base, p.Git.Advanced[f] = stage.ValueNode(shared), true
 		}
 	}
 }

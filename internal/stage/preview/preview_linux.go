@@ -60,12 +60,12 @@ func Build(s *stage.Stage, plan *apply.Plan, dir string) ([]ViewTree, error) {
 		return nil, err
 	}
 	// With no lines for the reflogs, whose times would make each view differ.
-	for r, facts := range p.SetsByDir() {
+	for r, facts := range p.Git.SetsByDir() {
 		if err := setFacts(p.Changeset, root, r, facts); err != nil {
 			return nil, err
 		}
 	}
-	return trees, p.WriteObjects(root)
+	return trees, p.Git.WriteObjects(root)
 }
 
 func copyForest(s *stage.Stage, from fstree.Forest, dir string, blank func(string) bool) ([]ViewTree, *fstree.Root, error) {
@@ -171,7 +171,7 @@ func stagedTip(p *apply.Planner, co *apply.Checkout) (t tip, found bool) {
 		t.commit = co.Run.Commit
 	}
 	unseen := diff.OnlyStaged(p.Changeset, co.Repo)
-	for _, s := range p.Sets {
+	for _, s := range p.Git.Sets {
 		name, isEntry := strings.CutPrefix(s.Key, stage.KeyIndex)
 		if entries := gitdata.IndexFiles(s.To); s.Repo == co.Repo && isEntry && len(entries) <= 1 {
 			t.staged[name] = append(entries, gitdata.File{})[0]
@@ -201,7 +201,7 @@ func tips(p *apply.Planner) (tips []tip, err error) {
 			tips = append(tips, tip{checkout: own, branch: stage.ShortName(key), commit: commit})
 		}
 	}
-	for _, s := range p.SetsInOrder() {
+	for _, s := range p.Git.SetsInOrder() {
 		add(s.Repo, s.Key, s.To)
 	}
 	if p.Sel.Bundled {
@@ -210,7 +210,7 @@ func tips(p *apply.Planner) (tips []tip, err error) {
 			add(out.Repo, key, out.Tips[key])
 		}
 	}
-	for _, co := range p.Checkouts {
+	for _, co := range p.Git.Checkouts {
 		if t, found := stagedTip(p, co); found {
 			tips = append(tips, t)
 		}
@@ -261,7 +261,7 @@ func tipDiffers(p *apply.Planner, view fstree.Forest, t tip) (map[string]stage.N
 		return nil, err
 	}
 	names := stage.KeysOf(files)
-	for _, commit := range []string{p.BaseHead(t.checkout).Commit, p.HeadOnHost(t.checkout).Commit} {
+	for _, commit := range []string{p.BaseHead(t.checkout).Commit, p.Host.Head(t.checkout).Commit} {
 		others, err := h.FilesOf(commit)
 		if err != nil {
 			return nil, err
@@ -291,8 +291,8 @@ func tipDiffers(p *apply.Planner, view fstree.Forest, t tip) (map[string]stage.N
 }
 
 func isInNested(p *apply.Planner, path string, outer *stage.Repo) bool {
-	co := p.CheckoutOf(path)
-	return co != nil && co.Repo != outer || p.NewWorktreeOf(path) != apply.NoWorktree
+	co := p.Git.CheckoutOf(path)
+	return co != nil && co.Repo != outer || p.Git.NewWorktreeOf(path) != apply.NoWorktree
 }
 
 func buildTip(p *apply.Planner, view fstree.Forest, dir string, t tip, nodes map[string]stage.Node) ([]ViewTree, error) {

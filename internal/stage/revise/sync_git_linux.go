@@ -22,7 +22,7 @@ func (y *syncer) checkCheckouts() error {
 			return &SyncError{Why: "the run has git work in " + y.Of.Show(f.Repo.GitDir) + ", which the workspace no longer has", Hint: "put that repository back"}
 		}
 	}
-	for _, co := range y.Checkouts {
+	for _, co := range y.Git.Checkouts {
 		userMoved, where := co.Host.Commit != co.Base.Commit, y.InRepo(co.Repo)
 		runBusy := slices.ContainsFunc(stage.Below(y.Paths, co.GitDir), func(c *stage.Entry) bool { return c.Repo == co.Repo && c.Role == stage.RoleProgress && c.Differs() })
 		runStaged := slices.ContainsFunc(y.FactsOf(co.Repo), func(f *stage.Entry) bool { return f.Differs() && stage.IsIndexKey(f.Key()) })
@@ -77,7 +77,7 @@ func (y *syncer) joinFacts() error {
 			return err
 		}
 	}
-	for _, co := range y.Checkouts {
+	for _, co := range y.Git.Checkouts {
 		if err := y.joinHead(co); err != nil {
 			return err
 		}
@@ -87,18 +87,18 @@ func (y *syncer) joinFacts() error {
 
 func (y *syncer) joinFact(f *stage.Entry) error {
 	key, base, run := f.Key(), f.Base.Target, f.New.Target
-	host, err := y.OnHost(f.Repo, key)
+	host, err := y.Host.Fact(f.Repo, key)
 	if err != nil {
 		return err
 	}
 	h := y.HistoryFor(f.Repo)
-	i := slices.IndexFunc(y.Checkouts, func(co *apply.Checkout) bool { return co.Repo == f.Repo })
+	i := slices.IndexFunc(y.Git.Checkouts, func(co *apply.Checkout) bool { return co.Repo == f.Repo })
 	switch name, isEntry := strings.CutPrefix(key, stage.KeyIndex); {
 	case stage.SameFact(key, host, run):
 	case stage.SameFact(key, host, base):
 		y.keepFact(f.Repo, key, host, host, run)
-	case isEntry && i >= 0 && y.userCommitted(y.Checkouts[i], name):
-		if !y.IsInFiles(y.Checkouts[i], f) {
+	case isEntry && i >= 0 && y.userCommitted(y.Git.Checkouts[i], name):
+		if !y.Git.IsInFiles(y.Git.Checkouts[i], f) {
 			return &SyncError{Why: "the run has staged a version of " + name + " that is not in its file, and your commits change that file", Hint: "have the run commit or unstage it"}
 		}
 	case isEntry:
@@ -142,7 +142,7 @@ func (y *syncer) pinBranch(co *apply.Checkout, want stage.HeadState) error {
 		return nil
 	}
 	common, path := y.ReposByDir[co.Common], stage.FactPath(co.Common, want.Branch)
-	host, base := y.HostRefs[co.Common][want.Branch], y.Fact(co.Common, want.Branch, stage.BaseValue)
+	host, base := y.Host.Refs[co.Common][want.Branch], y.Fact(co.Common, want.Branch, stage.BaseValue)
 	kept := y.next[path]
 	switch {
 	case kept != nil && kept.New.Target == want.Commit, kept == nil && host == want.Commit:

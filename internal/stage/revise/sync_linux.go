@@ -157,7 +157,7 @@ func rebase(s *stage.Stage, o stage.Options) (*stage.Changeset, *Synced, error) 
 		}
 	}
 	p.Syncing, p.Host.Later = true, y.later
-	for _, step := range []func() error{p.JudgeChanges, p.ReadGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
+	for _, step := range []func() error{p.JudgeChanges, p.Git.ReadGit, y.checkCheckouts, y.joinFiles, y.joinFacts, y.keepObjects} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -245,7 +245,7 @@ func (y *syncer) joinFile(m *apply.Move) error {
 // noteConflict refuses the sync if to leave the run its version would seem to take back a commit of the user's.
 func (y *syncer) noteConflict(c *stage.Entry, why string) error {
 	shown := y.Of.Show(c.Path)
-	if co := y.CheckoutOf(c.Path); co != nil && y.userCommitted(co, fstree.Below(c.Path, co.WorkTree)) || c.Role == stage.RoleProgress {
+	if co := y.Git.CheckoutOf(c.Path); co != nil && y.userCommitted(co, fstree.Below(c.Path, co.WorkTree)) || c.Role == stage.RoleProgress {
 		return &SyncError{
 			Why:  fmt.Sprintf("your commits and the run's changes conflict in %s: %s", shown, why),
 			Hint: "make that file agree on either side, or drop the run's version with: cordon discard RUN " + stage.ShellWord(shown),

@@ -217,8 +217,8 @@ func TestReadOnlyDestination(t *testing.T) {
 	f.host(baseTree + "; echo z >z/z")
 	before := f.tree()
 	f.run(`echo n >a; echo n >z/z`)
-	if !strings.Contains(f.WhyCopy(), "/z") {
-		t.Fatalf("a tree with a mount inside is copied because %q", f.WhyCopy())
+	if !strings.Contains(f.Rec.WhyCopy, "/z") {
+		t.Fatalf("a tree with a mount inside is copied because %q", f.Rec.WhyCopy)
 	}
 	must(t, unix.Mount("", f.ws+"/z", "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 	if err := f.tryApply(apply.Selection{}); !errors.Is(err, unix.EROFS) {
