@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
@@ -112,7 +112,7 @@ func (w *Changeset) unstored(path string) bool {
 	for _, r := range w.Known {
 		if path != r.GitDir && fstree.Within(path, r.GitDir) {
 			name := fstree.Below(path, r.GitDir)
-			if gitdata.IsStateFile(name) || isObject(name) && w.HadObject(path) {
+			if gitstate.IsStateFile(name) || isObject(name) && w.HadObject(path) {
 				return true
 			}
 		}
@@ -239,7 +239,7 @@ func (w *Changeset) IsImplied(c *Entry) bool {
 	switch {
 	case c.New.Type == manifest.Link:
 		return false
-	case gitdata.IsStateFile(name) || fstree.Within(name, "refs") || fstree.Within(name, "reftable"):
+	case gitstate.IsStateFile(name) || fstree.Within(name, "refs") || fstree.Within(name, "reftable"):
 		return true
 	case c.Role == RoleObject && c.New.Type == manifest.File && !w.HadObject(c.Path):
 		c.Start, c.Origin = Node{}, Node{} // the host's own git may have made the same object since

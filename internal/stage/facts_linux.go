@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
 )
@@ -38,7 +38,7 @@ type DiskDir struct {
 }
 
 func (d DiskDir) ReadFile(name string) ([]byte, error) {
-	return snapshot.ReadRegular(d.Root, fstree.Join(d.Dir, name), gitdata.MaxIndexSize)
+	return snapshot.ReadRegular(d.Root, fstree.Join(d.Dir, name), gitstate.MaxIndexSize)
 }
 
 func (d DiskDir) Walk(folder string) (names []string, err error) {
@@ -73,7 +73,7 @@ func (d ManifestDir) ReadFile(name string) ([]byte, error) {
 	if !n.Readable() {
 		return nil, fs.ErrNotExist
 	}
-	return d.Work.Read(n, gitdata.MaxIndexSize)
+	return d.Work.Read(n, gitstate.MaxIndexSize)
 }
 
 func (d ManifestDir) Walk(folder string) (names []string, _ error) {
@@ -86,24 +86,24 @@ func (d ManifestDir) Walk(folder string) (names []string, _ error) {
 }
 
 // StartDir reads a git directory as the snapshot has it.
-func (w *Changeset) StartDir(gitDir string) gitdata.Dir { return ManifestDir{w, w.Files, gitDir} }
+func (w *Changeset) StartDir(gitDir string) gitstate.Dir { return ManifestDir{w, w.Files, gitDir} }
 
 // StartRefs returns HEAD, the refs and the stash of a known git directory, as the snapshot has them.
-func (w *Changeset) StartRefs(r *Repo) gitdata.Facts {
+func (w *Changeset) StartRefs(r *Repo) gitstate.Facts {
 	if r.startRefs == nil {
-		r.startRefs = gitdata.Facts{}
-		refs, _, _ := gitdata.ReadRefs(w.StartDir(r.GitDir), r.Format) // what the user's git cannot read, it does not have
+		r.startRefs = gitstate.Facts{}
+		refs, _, _ := gitstate.ReadRefs(w.StartDir(r.GitDir), r.Format) // what the user's git cannot read, it does not have
 		maps.Copy(r.startRefs, refs)
 	}
 	return r.startRefs
 }
 
 // StartIndex returns the entries of a repository's index in the snapshot.
-func (w *Changeset) StartIndex(r *Repo) gitdata.Facts {
+func (w *Changeset) StartIndex(r *Repo) gitstate.Facts {
 	if r.startIndex == nil {
-		r.startIndex, _ = gitdata.ReadIndex(w.StartDir(r.GitDir), r.Format)
+		r.startIndex, _ = gitstate.ReadIndex(w.StartDir(r.GitDir), r.Format)
 		if r.startIndex == nil {
-			r.startIndex = gitdata.Facts{}
+			r.startIndex = gitstate.Facts{}
 		}
 	}
 	return r.startIndex
@@ -186,7 +186,7 @@ func (w *Changeset) touchedRepos() (all []touchedRepo) {
 		t := touchedRepo{Repo: r}
 		for _, ch := range Below(w.Paths, r.GitDir) {
 			name := fstree.Below(ch.Path, r.GitDir)
-			if ch.Repo == r && gitdata.IsStateFile(name) && !ch.Start.Same(ch.New) {
+			if ch.Repo == r && gitstate.IsStateFile(name) && !ch.Start.Same(ch.New) {
 				isIndex := name == "index" || strings.HasPrefix(name, "sharedindex.")
 				t.refs, t.index = t.refs || !isIndex, t.index || isIndex
 			}
@@ -206,7 +206,7 @@ func (c *capture) appendFacts(all []*Entry, t touchedRepo) []*Entry {
 	note := func(key, start, now string) { facts[key] = fact(key, start, now) }
 	if t.refs {
 		start := was.StartRefs(r)
-		now, malformed, err := gitdata.ReadRefs(dir, r.Format)
+		now, malformed, err := gitstate.ReadRefs(dir, r.Format)
 		if err != nil || now[KeyHead] == "" || usesReftable(dir) != usesReftable(was.StartDir(r.GitDir)) {
 			note(KeyBroken, "", "its refs cannot be read")
 			now = start
@@ -238,7 +238,7 @@ func (c *capture) appendFacts(all []*Entry, t touchedRepo) []*Entry {
 		all = append(all, f)
 	}
 	if t.index {
-		err := gitdata.DiffIndexes(was.StartDir(r.GitDir), dir, r.Format, func(key, start, now string) { keep(key, fact(key, start, now)) })
+		err := gitstate.DiffIndexes(was.StartDir(r.GitDir), dir, r.Format, func(key, start, now string) { keep(key, fact(key, start, now)) })
 		if err != nil {
 			note(KeyBroken, "", "its index cannot be read")
 		}
@@ -255,7 +255,7 @@ func (c *capture) appendFacts(all []*Entry, t touchedRepo) []*Entry {
 	return all
 }
 
-func usesReftable(d gitdata.Dir) bool {
+func usesReftable(d gitstate.Dir) bool {
 	_, err := d.ReadFile("reftable/tables.list")
 	return err == nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
@@ -60,7 +61,7 @@ func Head(git workspace.GitLayout) string {
 		return ""
 	}
 	defer root.Close()
-	return headIn(func(dir string) gitdata.Dir { return DiskDir{root, dir} }, own, "", gitdata.FormatOf(workspace.ReadSmall(common+"/config")))
+	return headIn(func(dir string) gitstate.Dir { return DiskDir{root, dir} }, own, "", gitdata.FormatOf(workspace.ReadSmall(common+"/config")))
 }
 
 // BaseCommit returns the commit that the run's snapshot has checked out, or "".
@@ -75,13 +76,13 @@ func (s *Stage) BaseCommit() string {
 }
 
 // headIn reads no more than it must, as a repository may have many thousands of refs.
-func headIn(open func(string) gitdata.Dir, gitDir, common string, format gitdata.Format) string {
+func headIn(open func(string) gitstate.Dir, gitDir, common string, format gitdata.Format) string {
 	lookUp := func(dir, name string) string {
 		data, _ := open(dir).ReadFile(name)
 		if value, ok := gitdata.ParseRef(data); ok && value != "ref: refs/heads/.invalid" { // which is what a reftable leaves in HEAD
 			return value
 		}
-		refs, _, _ := gitdata.ReadRefs(open(dir), format)
+		refs, _, _ := gitstate.ReadRefs(open(dir), format)
 		return refs[name]
 	}
 	return HeadOf(lookUp(gitDir, "HEAD"), func(name string) string { return lookUp(common, name) }).Commit
@@ -93,9 +94,9 @@ func (w *Changeset) RunHead(r *Repo) HeadState {
 	case r.Known:
 		return w.Head(r, RunValue)
 	case r.Linked():
-		own, _, _ := gitdata.ReadRefs(w.RunDir(r.GitDir), r.Format)
+		own, _, _ := gitstate.ReadRefs(w.RunDir(r.GitDir), r.Format)
 		return HeadOf(own[KeyHead], func(name string) string { return w.Fact(r.Common, name, RunValue) })
 	}
-	refs, _, _ := gitdata.ReadRefs(w.RunDir(r.GitDir), r.Format)
+	refs, _, _ := gitstate.ReadRefs(w.RunDir(r.GitDir), r.Format)
 	return HeadOf(refs[KeyHead], func(name string) string { return refs[name] })
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
@@ -31,8 +32,8 @@ type History struct {
 	Repo    *Repo
 	closers []func()
 
-	HostRefs gitdata.Facts // empty if the workspace has gone
-	Accepted []string      // the tips of all that the user has, or had at the snapshot
+	HostRefs gitstate.Facts // empty if the workspace has gone
+	Accepted []string       // the tips of all that the user has, or had at the snapshot
 	trees    map[string]map[string]gitdata.File
 	Fresh    *FreshCommits
 }
@@ -82,10 +83,10 @@ func (w *Changeset) Close() {
 func (h *History) readAccepted() {
 	w := h.Work
 	if root, err := w.Of.Project.Host.Open(fstree.Read); err == nil {
-		h.HostRefs, _, _ = gitdata.ReadRefs(DiskDir{root, h.Repo.GitDir}, h.Repo.Format)
+		h.HostRefs, _, _ = gitstate.ReadRefs(DiskDir{root, h.Repo.GitDir}, h.Repo.Format)
 		root.Close()
 	}
-	all := []gitdata.Facts{h.HostRefs}
+	all := []gitstate.Facts{h.HostRefs}
 	for _, r := range w.Known {
 		if r.Common == h.Repo.GitDir {
 			all = append(all, w.StartRefs(r))
@@ -112,7 +113,7 @@ func TipOf(key, value string) string {
 }
 
 // TipsOf lists what facts keep alive.
-func TipsOf(facts gitdata.Facts) (tips []string) {
+func TipsOf(facts gitstate.Facts) (tips []string) {
 	for key, value := range facts {
 		tips = append(tips, TipOf(key, value))
 	}
@@ -241,7 +242,7 @@ func (h *History) NodeOf(file gitdata.File, likely ...Node) (Node, error) {
 }
 
 // Needed checks the objects that facts name, and returns those that the tips in have do not provide.
-func (h *History) Needed(facts map[string]gitdata.Facts, moreTips, have []string) ([]string, error) {
+func (h *History) Needed(facts map[string]gitstate.Facts, moreTips, have []string) ([]string, error) {
 	tips := slices.Clone(moreTips)
 	var blobs []string
 	for _, of := range facts {
@@ -254,7 +255,7 @@ func (h *History) Needed(facts map[string]gitdata.Facts, moreTips, have []string
 			if strings.Contains(value, " intent-to-add") && h.Has(BlobID(h.Repo.Format, nil)) {
 				blobs = append(blobs, BlobID(h.Repo.Format, nil))
 			}
-			for _, file := range gitdata.IndexFiles(value) {
+			for _, file := range gitstate.IndexFiles(value) {
 				if file.Mode&0o170000 == 0o100000 || file.Mode == gitdata.ModeLink {
 					blobs = append(blobs, file.ID)
 				}

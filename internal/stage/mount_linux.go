@@ -10,7 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/record"
@@ -141,7 +141,7 @@ func (w *Changeset) Tree(mounted []string) (sources, above manifest.Manifest, er
 	sources = Overlaid(w.Files, changed)
 	clear(changed)
 	for gitDir, facts := range w.FactsByDir() {
-		edit, err := gitdata.Change(ManifestDir{w, sources, gitDir}, w.formatOf(w.CommonOf(gitDir)), facts, nil)
+		edit, err := gitstate.Change(ManifestDir{w, sources, gitDir}, w.formatOf(w.CommonOf(gitDir)), facts, nil)
 		if err != nil {
 			return nil, nil, fmt.Errorf("write git's state in %s: %w", w.Of.Show(gitDir), err)
 		}
@@ -159,15 +159,15 @@ func (w *Changeset) Tree(mounted []string) (sources, above manifest.Manifest, er
 }
 
 // FactsByDir returns the run's values, where they are not the snapshot's.
-func (w *Changeset) FactsByDir() map[string]gitdata.Facts {
-	all := map[string]gitdata.Facts{}
+func (w *Changeset) FactsByDir() map[string]gitstate.Facts {
+	all := map[string]gitstate.Facts{}
 	for _, f := range w.GitFacts {
 		gitDir, key := SplitFact(f.Path)
 		if f.Start.Same(f.New) || key == KeyBroken {
 			continue
 		}
 		if all[gitDir] == nil {
-			all[gitDir] = gitdata.Facts{}
+			all[gitDir] = gitstate.Facts{}
 		}
 		all[gitDir][key] = f.New.Target
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/base/gitconfig"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/protected"
 	"github.com/cordon-run/cordon/internal/stage/snapshot"
@@ -27,7 +28,7 @@ type Repo struct {
 	Held   string // why all of it is held
 	Format gitdata.Format
 
-	startRefs, startIndex gitdata.Facts // read when first needed
+	startRefs, startIndex gitstate.Facts // read when first needed
 }
 
 // Linked reports whether it is the git directory of a linked worktree.

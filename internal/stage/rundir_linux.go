@@ -2,11 +2,10 @@ package stage
 
 import (
 	"io/fs"
-
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -17,7 +16,7 @@ type runDir struct {
 }
 
 // RunDir reads a git directory as the run left it.
-func (w *Changeset) RunDir(dir string) gitdata.Dir { return runDir{w, dir} }
+func (w *Changeset) RunDir(dir string) gitstate.Dir { return runDir{w, dir} }
 
 func (d runDir) onHost(read func(DiskDir) error) error {
 	root, err := d.work.Of.Project.Host.Open(fstree.Read)
@@ -31,7 +30,7 @@ func (d runDir) onHost(read func(DiskDir) error) error {
 func (d runDir) ReadFile(name string) (data []byte, err error) {
 	path := fstree.Join(d.dir, name)
 	if d.work.ByPath[path] != nil || d.work.PartOf(path) == "" {
-		return d.work.Read(d.work.NodeAt(path), gitdata.MaxIndexSize)
+		return d.work.Read(d.work.NodeAt(path), gitstate.MaxIndexSize)
 	}
 	err = d.onHost(func(host DiskDir) error {
 		data, err = host.ReadFile(name)

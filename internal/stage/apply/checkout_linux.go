@@ -7,6 +7,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/swap"
@@ -120,7 +121,7 @@ func (p *GitPlanner) spareNewWorktrees() {
 			if own := p.ReposByDir[dir]; own != nil && own.GitDir == dir {
 				continue
 			}
-			refs, _, _ := gitdata.ReadRefs(p.Host.gitDir(dir), r.Format)
+			refs, _, _ := gitstate.ReadRefs(p.Host.gitDir(dir), r.Format)
 			p.spare(r, strings.TrimPrefix(refs[stage.KeyHead], "ref: "), "it is checked out elsewhere")
 			p.spare(r, p.rebasing(dir), "it is being rebased elsewhere")
 		}
@@ -215,8 +216,8 @@ func (p *GitPlanner) routeIndex(co *Checkout) error {
 			continue
 		}
 		// Against another commit, the entries would undo that commit's changes, or stage the run's.
-		if !co.Together && (co.Moved() || len(gitdata.IndexFiles(f.New.Target)) > 1) {
-			p.riding[f] = p.IsInFiles(co, f) || len(gitdata.IndexFiles(f.New.Target)) > 1 || p.isInCommit(co, f)
+		if !co.Together && (co.Moved() || len(gitstate.IndexFiles(f.New.Target)) > 1) {
+			p.riding[f] = p.IsInFiles(co, f) || len(gitstate.IndexFiles(f.New.Target)) > 1 || p.isInCommit(co, f)
 			if !p.riding[f] {
 				p.note("the run has staged a version of %s%s that is in neither its file nor its commits; apply again once you have those commits",
 					strings.TrimPrefix(f.Key(), stage.KeyIndex), p.InRepo(co.Repo))
@@ -282,7 +283,7 @@ func (p *GitPlanner) clearClashes(co *Checkout) error {
 
 // keepEntry has the user's staged version of a file kept, as overridden files are.
 func (p *GitPlanner) keepEntry(co *Checkout, key, value string) error {
-	files := gitdata.IndexFiles(value)
+	files := gitstate.IndexFiles(value)
 	if len(files) != 1 || files[0].Mode == gitdata.ModeGitlink || files[0].Mode == gitdata.ModeTree {
 		return nil
 	}
@@ -296,11 +297,11 @@ func (p *GitPlanner) keepEntry(co *Checkout, key, value string) error {
 func (p *GitPlanner) isInCommit(co *Checkout, f *stage.Entry) bool {
 	files, err := p.HistoryFor(co.Repo).FilesOf(co.Run.Commit)
 	committed, has := files[strings.TrimPrefix(f.Key(), stage.KeyIndex)]
-	return err == nil && (!has && !f.New.Exists() || slices.Equal(gitdata.IndexFiles(f.New.Target), []gitdata.File{committed}))
+	return err == nil && (!has && !f.New.Exists() || slices.Equal(gitstate.IndexFiles(f.New.Target), []gitdata.File{committed}))
 }
 
 // IsInFiles reports whether an entry of the run's index says no more than its file does.
 func (p *GitPlanner) IsInFiles(co *Checkout, f *stage.Entry) bool {
-	files, n := gitdata.IndexFiles(f.New.Target), p.NodeAt(fstree.Join(co.WorkTree, strings.TrimPrefix(f.Key(), stage.KeyIndex)))
+	files, n := gitstate.IndexFiles(f.New.Target), p.NodeAt(fstree.Join(co.WorkTree, strings.TrimPrefix(f.Key(), stage.KeyIndex)))
 	return len(files) == 0 && !n.IsLeaf() || len(files) == 1 && n.Type != manifest.Dir && p.HistoryFor(co.Repo).IsAsCommitted(n, files[0])
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/swap"
 )
@@ -25,7 +26,7 @@ type GitPlanner struct {
 	taken      map[*stage.Entry]bool // facts that the host gets, or has already
 	riding     map[*stage.Entry]bool // facts that are dealt with in another way, such as by a branch of another name
 	watched    []*factSet            // facts that are not set, but must still be as found
-	extraFacts map[*stage.Repo]gitdata.Facts
+	extraFacts map[*stage.Repo]gitstate.Facts
 	landed     []*divertedBranch
 	objects    map[*stage.Repo][]string // by common directory, those that the host needs
 	locks      []string
@@ -125,7 +126,7 @@ func (p *GitPlanner) advance(co *Checkout) error {
 	}
 	for name, sides := range changed {
 		entry := p.ChangeAt(stage.FactPath(co.GitDir, stage.KeyIndex+name), true, stage.Node{})
-		entry.Base, p.Advanced[entry] = stage.ValueNode(gitdata.IndexValue(sides[1])), true
+		entry.Base, p.Advanced[entry] = stage.ValueNode(gitstate.IndexValue(sides[1])), true
 		if err := p.advanceFile(h, fstree.Join(co.WorkTree, name), sides); err != nil {
 			return err
 		}

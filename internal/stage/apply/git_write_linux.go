@@ -18,6 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 )
 
@@ -41,20 +42,20 @@ func (p *GitPlanner) writeGit() error {
 }
 
 // SetsByDir groups by repository the facts that the plan sets.
-func (p *GitPlanner) SetsByDir() map[*stage.Repo]gitdata.Facts {
-	byDir := map[*stage.Repo]gitdata.Facts{}
+func (p *GitPlanner) SetsByDir() map[*stage.Repo]gitstate.Facts {
+	byDir := map[*stage.Repo]gitstate.Facts{}
 	for _, s := range p.Sets {
 		if byDir[s.Repo] == nil {
-			byDir[s.Repo] = gitdata.Facts{}
+			byDir[s.Repo] = gitstate.Facts{}
 		}
 		byDir[s.Repo][s.Key] = s.To
 	}
 	return byDir
 }
 
-func (p *GitPlanner) findObjects(common *stage.Repo, byDir map[*stage.Repo]gitdata.Facts) (err error) {
-	wanted := map[string]gitdata.Facts{}
-	for _, group := range []map[*stage.Repo]gitdata.Facts{byDir, p.extraFacts} {
+func (p *GitPlanner) findObjects(common *stage.Repo, byDir map[*stage.Repo]gitstate.Facts) (err error) {
+	wanted := map[string]gitstate.Facts{}
+	for _, group := range []map[*stage.Repo]gitstate.Facts{byDir, p.extraFacts} {
 		for r, facts := range group {
 			if r.Common == common.GitDir {
 				wanted[r.GitDir] = facts
@@ -81,15 +82,15 @@ func commitsNamedIn(w *stage.Changeset, r *stage.Repo, n stage.Node) []string {
 	return slices.DeleteFunc(strings.Fields(string(w.Small(n))), func(word string) bool { return !gitdata.IsID(word) || !w.HistoryFor(r).Has(word) })
 }
 
-func (p *GitPlanner) editGitDir(r *stage.Repo, facts gitdata.Facts) error {
+func (p *GitPlanner) editGitDir(r *stage.Repo, facts gitstate.Facts) error {
 	what := "apply"
 	if p.Undoing {
 		what = "undo"
 	}
-	stamp := &gitdata.Stamp{Name: "Cordon", Email: "cordon@localhost", Time: time.Now(), Message: "cordon " + what + " " + cmp.Or(p.Sel.Run, filepath.Base(p.Of.Dir))}
+	stamp := &gitstate.Stamp{Name: "Cordon", Email: "cordon@localhost", Time: time.Now(), Message: "cordon " + what + " " + cmp.Or(p.Sel.Run, filepath.Base(p.Of.Dir))}
 	read := &notingDir{Dir: p.Host.gitDir(r.GitDir), read: map[string][]byte{}}
-	edit, err := gitdata.Change(read, r.Format, facts, stamp)
-	if clash, ok := errors.AsType[*gitdata.ClashError](err); ok { // which no flag can override
+	edit, err := gitstate.Change(read, r.Format, facts, stamp)
+	if clash, ok := errors.AsType[*gitstate.ClashError](err); ok { // which no flag can override
 		p.plan.Conflicts = append(p.plan.Conflicts, Conflict{Path: p.Of.Show(fstree.Join(r.GitDir, clash.Key)), Why: "git cannot have both it and " + clash.With})
 		return nil
 	} else if err != nil {
@@ -138,7 +139,7 @@ func (p *GitPlanner) modeIn(r *stage.Repo) uint32 {
 
 // A notingDir remembers what was read from it.
 type notingDir struct {
-	gitdata.Dir
+	gitstate.Dir
 	read map[string][]byte
 }
 
@@ -184,13 +185,13 @@ func (u *IndexUpdate) Note(key string, f *stage.Entry) {
 
 // checkGit compares values under git's locks, as a ref may have been moved and packed with no trace in its own file.
 func (p *GitPlanner) checkGit() error {
-	found := map[*stage.Repo]gitdata.Facts{}
+	found := map[*stage.Repo]gitstate.Facts{}
 	for _, s := range slices.Concat(slices.Collect(maps.Values(p.Sets)), p.watched) {
 		if stage.IsIndexKey(s.Key) {
 			continue
 		}
 		if found[s.Repo] == nil {
-			refs, _, err := gitdata.ReadRefs(p.Host.gitDir(s.Repo.GitDir), s.Repo.Format)
+			refs, _, err := gitstate.ReadRefs(p.Host.gitDir(s.Repo.GitDir), s.Repo.Format)
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -240,7 +241,7 @@ func (p mergeAdvisor) inTheWay(co *Checkout, h *stage.History, base, theirs stri
 	})
 	way.dirty = way.dirty || len(way.usurpers) > 0
 	for key, value := range index {
-		name, staged := strings.TrimPrefix(key, stage.KeyIndex), gitdata.IndexFiles(value)
+		name, staged := strings.TrimPrefix(key, stage.KeyIndex), gitstate.IndexFiles(value)
 		if slices.Equal(staged, []gitdata.File{ours[name]}) {
 			continue
 		}
@@ -264,7 +265,7 @@ func (p mergeAdvisor) fileAfter(co *Checkout, name string) (stage.Node, error) {
 }
 
 // indexAfter returns the entries that this plan leaves in a checkout's index.
-func (p mergeAdvisor) indexAfter(co *Checkout) (gitdata.Facts, error) {
+func (p mergeAdvisor) indexAfter(co *Checkout) (gitstate.Facts, error) {
 	if _, err := p.Host.Fact(co.Repo, stage.KeyIndex); err != nil {
 		return nil, err
 	}
@@ -286,7 +287,7 @@ func (p mergeAdvisor) otherCheckoutOf(l *divertedBranch, co *Checkout) string {
 	names, _ := p.Host.Names(common + "/worktrees")
 	for _, name := range names {
 		dir := p.Host.gitDir(common + "/worktrees/" + name)
-		refs, _, _ := gitdata.ReadRefs(dir, l.repo.Format)
+		refs, _, _ := gitstate.ReadRefs(dir, l.repo.Format)
 		if pointer, err := dir.ReadFile("gitdir"); err == nil && refs[stage.KeyHead] == "ref: "+l.fact.Key() {
 			return filepath.Dir(stage.SeenFrom(p.Of.Project.Host.Abs(common+"/worktrees/"+name), strings.TrimSpace(string(pointer))))
 		}
@@ -296,7 +297,7 @@ func (p mergeAdvisor) otherCheckoutOf(l *divertedBranch, co *Checkout) string {
 
 // usurpers lists, as shell words, what will be untracked where git expects something else.
 // When git stashes, merges or backs out of a merge, it stops at those or destroys them.
-func (p mergeAdvisor) usurpers(co *Checkout, index gitdata.Facts, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
+func (p mergeAdvisor) usurpers(co *Checkout, index gitstate.Facts, ours map[string]gitdata.File, merging map[string][2]gitdata.File) (words []string) {
 	names := slices.Concat(stage.KeysOf(ours), stage.KeysOf(merging))
 	for key := range index {
 		names = append(names, strings.TrimPrefix(key, stage.KeyIndex))
@@ -317,7 +318,7 @@ func (p mergeAdvisor) usurpers(co *Checkout, index gitdata.Facts, ours map[strin
 }
 
 // hasUntracked reports whether this plan leaves an untracked file in a folder of a checkout, at any depth.
-func (p mergeAdvisor) hasUntracked(co *Checkout, index gitdata.Facts, dir string) bool {
+func (p mergeAdvisor) hasUntracked(co *Checkout, index gitstate.Facts, dir string) bool {
 	names, _ := p.Host.Names(fstree.Join(co.WorkTree, dir)) // git says so itself if it cannot read the folder
 	return slices.ContainsFunc(names, func(name string) bool {
 		name = fstree.Join(dir, name)
@@ -343,7 +344,7 @@ func (p mergeAdvisor) nearest(co *Checkout, name string) (string, stage.Node) {
 
 // isFolderEntry reports whether git expects a folder at a tracked path: a submodule, or a sparse folder.
 func isFolderEntry(committed gitdata.File, entry string) bool {
-	return slices.ContainsFunc(append(gitdata.IndexFiles(entry), committed), func(file gitdata.File) bool {
+	return slices.ContainsFunc(append(gitstate.IndexFiles(entry), committed), func(file gitdata.File) bool {
 		return file.Mode == gitdata.ModeGitlink || file.Mode == gitdata.ModeTree
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 )
 
@@ -19,7 +20,7 @@ func (p *Planner) checkOthers() error {
 		if err == nil && r.Linked() { // its objects arrive with the repository's
 			p.Git.extraFacts[r] = facts
 		} else if h := p.HistoryFor(r); err == nil {
-			_, err = h.Needed(map[string]gitdata.Facts{r.GitDir: facts}, nil, stage.TipsOf(h.HostRefs))
+			_, err = h.Needed(map[string]gitstate.Facts{r.GitDir: facts}, nil, stage.TipsOf(h.HostRefs))
 		}
 		if err != nil {
 			return &stage.GitError{Repo: p.Of.Show(r.GitDir), Err: err}
@@ -36,8 +37,8 @@ func (p *draft) StillHas(c *stage.Entry, found, expected stage.Node) bool {
 		return p.Host.holds(c.Path, found, expected)
 	}
 	meaning := func(n stage.Node) string {
-		data, _ := p.Read(n, gitdata.MaxIndexSize)
-		index, _ := gitdata.ParseIndex(data, c.Repo.Format, nil)
+		data, _ := p.Read(n, gitstate.MaxIndexSize)
+		index, _ := gitstate.ParseIndex(data, c.Repo.Format, nil)
 		return index.Meaning
 	}
 	was := meaning(expected)

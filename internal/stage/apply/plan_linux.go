@@ -11,7 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
@@ -124,7 +124,7 @@ func NewPlanner(s *stage.Stage, sel Selection) (*Planner, error) {
 	d := &draft{Changeset: w, Host: host, Sel: sel, Moves: map[string]*Move{}, Chosen: map[*stage.Entry]bool{}}
 	p := &Planner{draft: d, appliedThen: s.Rec.Applied, visited: map[string]bool{}, Git: &GitPlanner{
 		draft: d, withGit: map[string]bool{}, Advanced: map[*stage.Entry]bool{}, Sets: map[string]*factSet{}, taken: map[*stage.Entry]bool{},
-		riding: map[*stage.Entry]bool{}, extraFacts: map[*stage.Repo]gitdata.Facts{}, objects: map[*stage.Repo][]string{},
+		riding: map[*stage.Entry]bool{}, extraFacts: map[*stage.Repo]gitstate.Facts{}, objects: map[*stage.Repo][]string{},
 	}}
 	d.plan = &Plan{Planner: p}
 	return p, nil

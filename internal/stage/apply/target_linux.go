@@ -6,7 +6,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -16,14 +16,14 @@ type Target struct {
 	Root  *fstree.Root
 	Later *stage.Changeset // the new snapshot, or nil
 
-	Refs  map[string]gitdata.Facts // by git directory, as they were first found
-	index map[string]gitdata.Facts
+	Refs  map[string]gitstate.Facts // by git directory, as they were first found
+	index map[string]gitstate.Facts
 }
 
 // OpenTarget opens a stage's workspace. The caller closes its Root.
 func OpenTarget(s *stage.Stage) (Target, error) {
 	root, err := s.Project.Host.Open(fstree.Read)
-	return Target{Stage: s, Root: root, Refs: map[string]gitdata.Facts{}, index: map[string]gitdata.Facts{}}, err
+	return Target{Stage: s, Root: root, Refs: map[string]gitstate.Facts{}, index: map[string]gitstate.Facts{}}, err
 }
 
 func (t *Target) inSnapshot(path string) bool { return t.Later != nil && t.Later.PartOf(path) == "" }
@@ -75,7 +75,7 @@ func (t *Target) Names(dir string) ([]string, error) {
 	return t.Root.Names(dir)
 }
 
-func (t *Target) gitDir(dir string) gitdata.Dir {
+func (t *Target) gitDir(dir string) gitstate.Dir {
 	if t.inSnapshot(dir) {
 		return t.Later.StartDir(dir)
 	}
@@ -83,15 +83,15 @@ func (t *Target) gitDir(dir string) gitdata.Dir {
 }
 
 // ReadRefs returns a repository's refs as the plan first found them.
-func (t *Target) ReadRefs(r *stage.Repo) (gitdata.Facts, error) {
+func (t *Target) ReadRefs(r *stage.Repo) (gitstate.Facts, error) {
 	if refs := t.Refs[r.GitDir]; refs != nil {
 		return refs, nil
 	}
-	refs, _, err := gitdata.ReadRefs(t.gitDir(r.GitDir), r.Format)
+	refs, _, err := gitstate.ReadRefs(t.gitDir(r.GitDir), r.Format)
 	if err != nil {
 		return nil, fmt.Errorf("read the refs in %s: %w", t.Stage.Show(r.GitDir), err)
 	}
-	t.Refs[r.GitDir] = gitdata.Facts{}
+	t.Refs[r.GitDir] = gitstate.Facts{}
 	maps.Copy(t.Refs[r.GitDir], refs)
 	return t.Refs[r.GitDir], nil
 }
@@ -103,11 +103,11 @@ func (t *Target) Fact(r *stage.Repo, key string) (string, error) {
 		return refs[key], err
 	}
 	if t.index[r.GitDir] == nil {
-		index, err := gitdata.ReadIndex(t.gitDir(r.GitDir), r.Format)
+		index, err := gitstate.ReadIndex(t.gitDir(r.GitDir), r.Format)
 		if err != nil {
 			return "", fmt.Errorf("read the index in %s: %w", t.Stage.Show(r.GitDir), err)
 		}
-		t.index[r.GitDir] = gitdata.Facts{}
+		t.index[r.GitDir] = gitstate.Facts{}
 		maps.Copy(t.index[r.GitDir], index)
 	}
 	return t.index[r.GitDir][key], nil

@@ -16,6 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 // commented puts "# " before each line, so that git apply passes over it.
@@ -189,7 +190,7 @@ func OnlyStaged(w *stage.Changeset, r *stage.Repo) map[string][2]gitdata.File {
 		}
 		h := w.HistoryFor(r)
 		committed, _ := h.FilesOf(w.Head(r, stage.RunValue).Commit) // if that fails, more is listed, never less
-		staged := gitdata.IndexFiles(f.New.Target)
+		staged := gitstate.IndexFiles(f.New.Target)
 		if !f.New.Exists() {
 			staged = []gitdata.File{{}}
 		}

@@ -86,7 +86,7 @@ func TestAncestryWhateverTheDates(t *testing.T) {
 				equal(t, slices.ContainsFunc(commit.Parents, func(id string) bool { return slices.Contains(listed, id) }), false)
 				listed = append(listed, commit.ID)
 			}
-			equal(t, sorted(listed), slices.DeleteFunc(sortedKeys(history[a]), func(id string) bool { return history[b][id] || history[c][id] }))
+			equal(t, sorted(listed), slices.DeleteFunc(slices.Sorted(maps.Keys(history[a])), func(id string) bool { return history[b][id] || history[c][id] }))
 		}
 	}
 }
@@ -128,7 +128,7 @@ func TestChangesAreThoseThatGitShows(t *testing.T) {
 			must(t, err)
 			shown := strings.Split(r.git("show", "-c", "--no-renames", "--name-only", "--format=%an <%ae>%n%s", c.ID), "\n")
 			equal(t, []string{c.Author, c.Subject}, shown[:2])
-			equal(t, sortedKeys(files), sorted(strings.Fields(strings.Join(shown[2:], " "))))
+			equal(t, slices.Sorted(maps.Keys(files)), sorted(strings.Fields(strings.Join(shown[2:], " "))))
 
 			other, want := ids[rng.IntN(len(ids))], map[string][2]File{}
 			for line := range strings.Lines(r.git("diff-tree", "-r", other, c.ID)) {

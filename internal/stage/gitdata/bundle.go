@@ -18,7 +18,7 @@ func (s *Store) WriteBundle(w io.Writer, refs map[string]string, known []string)
 	names := slices.Sorted(maps.Keys(refs))
 	var tips []string
 	for _, name := range names {
-		if name != "HEAD" && !isRefName(name) {
+		if name != "HEAD" && !IsRefName(name) {
 			return fmt.Errorf("%.200q is not a valid ref name", name)
 		}
 		tips = append(tips, refs[name])

@@ -94,8 +94,8 @@ func TestClosureRefusesWhatFsckDoes(t *testing.T) {
 	forEach(t, bothHashes, func(t *testing.T, r *repo) {
 		const who = "A <a> 1 +0000\n"
 		blob, tree := r.object("blob", "x"), r.object("tree", "")
-		file := func(name string) string { return "100644 " + name + "\x00" + string(appendID(nil, blob)) }
-		folder := func(name string) string { return "40000 " + name + "\x00" + string(appendID(nil, tree)) }
+		file := func(name string) string { return "100644 " + name + "\x00" + string(AppendID(nil, blob)) }
+		folder := func(name string) string { return "40000 " + name + "\x00" + string(AppendID(nil, tree)) }
 		head, tag := "tree "+tree+"\n", "object "+blob+"\ntype blob\ntag v\n"
 		by := func(author string) string { return head + "author " + author + "\ncommitter " + who + "\n" }
 		const sound, broken, forbidden = 0, 1, 2 // git only warns of what is forbidden
@@ -109,7 +109,7 @@ func TestClosureRefusesWhatFsckDoes(t *testing.T) {
 			{"tree", file("a") + file("a.c") + folder("a"), broken},
 			{"tree", file("a")[:12], broken},
 			{"tree", file(""), broken},
-			{"tree", "40000 a\x00" + string(appendID(nil, blob)), broken},
+			{"tree", "40000 a\x00" + string(AppendID(nil, blob)), broken},
 			{"tree", "120000" + file(".gitmodules")[6:], broken},
 			{"tree", folder(".."), forbidden},
 			{"tree", folder("."), forbidden},
@@ -245,7 +245,7 @@ func TestTreeBombIsCutShort(t *testing.T) {
 	r := newRepo(t, systemGit)
 	mode, id := "100644", r.object("blob", "x")
 	for range 60 {
-		raw := string(appendID(nil, id))
+		raw := string(AppendID(nil, id))
 		mode, id = "40000", r.object("tree", mode+" a\x00"+raw+mode+" b\x00"+raw)
 	}
 	commit := r.git("commit-tree", "-m", "bomb", id)

@@ -164,5 +164,5 @@ func (h *headerLines) next(key string) (string, bool) {
 func (h *headerLines) nextID(key string, f Format) (string, bool) {
 	value, _ := h.next(key)
 	value = strings.ToLower(value)
-	return value, f.isID(value)
+	return value, f.IsID(value)
 }

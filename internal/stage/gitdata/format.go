@@ -1,6 +1,5 @@
-// Package gitdata reads and writes git's files without running git: refs and
-// the stash (as files or reftables), the index, a few settings, loose and
-// packed objects, and bundles.
+// Package gitdata reads and writes git's objects without running git: loose and
+// packed ones, bundles and patches. It also reads a few settings.
 //
 // It assumes that every byte may be hostile, so each reader is bounded and each
 // object is checked against its name. It changes no repository itself: it
@@ -61,7 +60,7 @@ func (f Format) newChecksum() hash.Hash {
 	return sha1.New()
 }
 
-func (f Format) appendChecksum(data []byte) []byte {
+func (f Format) AppendChecksum(data []byte) []byte {
 	sum := f.newChecksum()
 	sum.Write(data)
 	return sum.Sum(data)
@@ -73,16 +72,48 @@ func (f Format) idOf(o object) string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
-func (f Format) isID(s string) bool { return len(s) == 2*int(f) && IsHex(s) }
+func (f Format) IsID(s string) bool { return len(s) == 2*int(f) && IsHex(s) }
 
-// zeroID stands for no object in a reflog.
-func (f Format) zeroID() string { return strings.Repeat("0", 2*int(f)) }
-
-// namesObject reports whether s is an id other than the zero one.
-func (f Format) namesObject(s string) bool { return f.isID(s) && strings.Trim(s, "0") != "" }
-
-// appendID appends the bytes of an id that is known to be well formed.
-func appendID(out []byte, id string) []byte {
+// AppendID appends the bytes of an id that is known to be well formed.
+func AppendID(out []byte, id string) []byte {
 	out, _ = hex.AppendDecode(out, []byte(id))
 	return out
+}
+
+// Setting returns the values of a key in a section of a config file, in any
+// subsection. An empty key matches every key. Included files are not read.
+func Setting(config []byte, section, key string) []string {
+	var values []string
+	current := ""
+	for line := range strings.Lines(string(config)) {
+		line = strings.TrimSpace(line)
+		if header, ok := strings.CutPrefix(line, "["); ok {
+			header, line, _ = strings.Cut(header, "]")
+			current, _, _ = strings.Cut(header, " ")
+		}
+		name, value, ok := strings.Cut(line, "=")
+		if ok && strings.EqualFold(current, section) && (key == "" || strings.EqualFold(strings.TrimSpace(name), key)) {
+			values = append(values, unquote(value))
+		}
+	}
+	return values
+}
+
+func unquote(value string) string {
+	var out []byte
+	quoted := false
+	for i := 0; i < len(value); i++ {
+		switch c := value[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\' && i+1 < len(value):
+			i++
+			out = append(out, value[i])
+		case (c == '#' || c == ';') && !quoted:
+			i = len(value)
+		default:
+			out = append(out, c)
+		}
+	}
+	return strings.TrimSpace(string(out))
 }

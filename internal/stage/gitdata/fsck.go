@@ -83,7 +83,7 @@ func checkTree(entries []treeEntry) string {
 			return "duplicate tree entry"
 		case key < previous:
 			return "tree is not sorted"
-		case isForbiddenName(e.name):
+		case IsForbiddenName(e.name):
 			return "tree entry named " + strconv.Quote(e.name[:min(len(e.name), 16)])
 		case strings.EqualFold(e.name, ".gitmodules") && e.Mode != ModeFile && e.Mode != ModeExecutable:
 			return ".gitmodules is not a file"
@@ -93,9 +93,9 @@ func checkTree(entries []treeEntry) string {
 	return ""
 }
 
-// isForbiddenName reports whether git refuses to check out a path with this
+// IsForbiddenName reports whether git refuses to check out a path with this
 // part. That includes the names that Windows takes for .git, on every system.
-func isForbiddenName(name string) bool {
+func IsForbiddenName(name string) bool {
 	if name == "" || name == "." || name == ".." {
 		return true
 	}

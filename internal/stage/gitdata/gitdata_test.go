@@ -36,17 +36,6 @@ func TestForgedObjectIsRefused(t *testing.T) {
 	}
 }
 
-func FuzzParseIndex(f *testing.F) {
-	entry := strings.Repeat("\x00", 61) + "\x01a\x00"
-	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + entry + "TREE\x00\x00\x00\x01\n" + strings.Repeat("x", 20)))
-	f.Add([]byte("DIRC\x00\x00\x00\x04\xff\xff\xff\xff" + entry + entry))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if index, err := ParseIndex(data, SHA1, nil); (err == nil) == (index.Meaning == "") {
-			t.Fatalf("got %+v, %v", index, err)
-		}
-	})
-}
-
 func FuzzDelta(f *testing.F) {
 	f.Add([]byte("base"), []byte("\x04\x03\x91\x01\x02\x01x"))
 	f.Add([]byte("base"), []byte("\x04\x03\xff\xff\xff\xff\xff\xff\xff\xff"))

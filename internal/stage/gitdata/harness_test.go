@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -151,75 +149,7 @@ func (r *repo) save(name string, content io.Reader, size int64) error {
 	return err
 }
 
-// dir returns a copy of the git directory, without its objects.
-func (r *repo) dir() memoryDir {
-	d := memoryDir{}
-	must(r.t, fs.WalkDir(os.DirFS(r.path), ".", func(name string, e fs.DirEntry, err error) error {
-		if name == "objects" {
-			return fs.SkipDir
-		}
-		if err == nil && e.Type().IsRegular() {
-			d[name], err = os.ReadFile(filepath.Join(r.path, name))
-		}
-		return err
-	}))
-	return d
-}
-
-// change carries out Change, and has git check the result.
-func (r *repo) change(facts Facts, log *Stamp) Edit {
-	r.t.Helper()
-	edit := r.apply(facts, log)
-	r.fsck()
-	return edit
-}
-
-func (r *repo) apply(facts Facts, log *Stamp) Edit {
-	r.t.Helper()
-	edit, err := Change(r.dir(), r.format, facts, log)
-	must(r.t, err)
-	again, _ := Change(r.dir(), r.format, facts, log)
-	equal(r.t, again, edit)
-	for _, name := range edit.Remove {
-		must(r.t, os.Remove(filepath.Join(r.path, name)))
-	}
-	for name, data := range edit.Write {
-		r.write(".git/"+name, string(data))
-	}
-	return edit
-}
-
 type memoryDir map[string][]byte
-
-func (d memoryDir) ReadFile(name string) ([]byte, error) {
-	data, ok := d[name]
-	if !ok {
-		return nil, fs.ErrNotExist
-	}
-	return data, nil
-}
-
-func (d memoryDir) Walk(folder string) ([]string, error) {
-	return slices.DeleteFunc(sortedKeys(d), func(name string) bool { return !strings.HasPrefix(name, folder+"/") }), nil
-}
-
-// after returns d as an edit leaves it.
-func (d memoryDir) after(edit Edit) memoryDir {
-	d = maps.Clone(d)
-	for _, name := range edit.Remove {
-		delete(d, name)
-	}
-	maps.Copy(d, edit.Write)
-	return d
-}
-
-// changed returns facts with changes made.
-func changed(facts, changes Facts) Facts {
-	facts = maps.Clone(facts)
-	maps.Copy(facts, changes)
-	maps.DeleteFunc(facts, func(_, value string) bool { return value == "" })
-	return facts
-}
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -96,7 +96,7 @@ func (s *Store) take(r io.Reader, size, limit int64) ([]byte, error) {
 	if err != nil {
 		return nil, ErrCorrupt
 	}
-	return data, expectEnd(r)
+	return data, ExpectEnd(r)
 }
 
 // stream copies an object's content to w, and then checks it against its id.
@@ -117,10 +117,10 @@ func (s *Store) copyExactly(w io.Writer, r io.Reader, size int64) error {
 	if n < size {
 		return ErrCorrupt
 	}
-	return expectEnd(r)
+	return ExpectEnd(r)
 }
 
-func expectEnd(r io.Reader) error {
+func ExpectEnd(r io.Reader) error {
 	var extra [1]byte
 	_, err := io.ReadFull(r, extra[:])
 	if err != io.EOF {

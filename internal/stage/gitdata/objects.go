@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"strings"
 )
 
 const (
 	maxObjectSize = 16 << 20 // of an object that is read whole; a larger blob is streamed
-	readCost      = 4 << 10  // charged for each read, so that tiny objects are not free
+	ReadCost      = 4 << 10  // charged for each read, so that tiny objects are not free
 )
 
 var (
@@ -117,7 +118,7 @@ type location struct {
 // copies yields each copy of an object. A loose file is open only until the loop moves on.
 func (s *Store) copies(id string) iter.Seq[location] {
 	return func(yield func(location) bool) {
-		if !s.format.isID(id) {
+		if !s.format.IsID(id) {
 			return
 		}
 		raw, _ := hex.DecodeString(id)
@@ -238,7 +239,7 @@ func (s *Store) copyObject(w io.Writer, id string, o object) error {
 // open starts to read a copy. It returns either a reader of the content, or nil
 // and an object that holds it. depth counts the deltas that wait for this object.
 func (s *Store) open(at location, depth int) (object, io.Reader, error) {
-	err := s.charge(readCost)
+	err := s.charge(ReadCost)
 	if err != nil {
 		return object{}, nil, err
 	}
@@ -286,3 +287,19 @@ func malformed(id, why string) error {
 func wrongKind(id, kind, want string) error {
 	return malformed(id, "it is a "+kind+", not a "+want)
 }
+
+// FileBlob makes a Blob of an open file, which closing the Blob closes.
+func FileBlob(f *os.File) Blob {
+	info, err := f.Stat()
+	if err != nil {
+		return fileBlob{f, 0} // reads as a damaged file
+	}
+	return fileBlob{f, info.Size()}
+}
+
+type fileBlob struct {
+	*os.File
+	size int64
+}
+
+func (b fileBlob) Size() int64 { return b.size }

@@ -125,7 +125,7 @@ func (p *pack) parseEntry(head *[headSize]byte) (packEntry, error) {
 	}
 	switch e.kind {
 	case offsetDelta:
-		back, n := offsetVarint(head[e.length:])
+		back, n := OffsetVarint(head[e.length:])
 		if back == 0 {
 			return e, ErrCorrupt
 		}
@@ -174,4 +174,29 @@ func (s *Store) startEntry(at location, e packEntry) error {
 	err := s.inflater.start(at.pack.data, at.offset+int64(e.length))
 	s.inflater.expect(e.size)
 	return err
+}
+
+// OffsetVarint decodes git's big-endian variable-length number. n is 0 if it is malformed.
+func OffsetVarint(b []byte) (value int64, n int) {
+	for i, c := range b[:min(len(b), 8)] {
+		value = value<<7 | int64(c&0x7f)
+		if c&0x80 == 0 {
+			return value, i + 1
+		}
+		value++
+	}
+	return 0, 0
+}
+
+// AppendOffsetVarint is the reverse of OffsetVarint.
+func AppendOffsetVarint(out []byte, value uint64) []byte {
+	var buf [10]byte
+	at := len(buf) - 1
+	buf[at] = byte(value & 0x7f)
+	for value >>= 7; value > 0; value >>= 7 {
+		value--
+		at--
+		buf[at] = 0x80 | byte(value&0x7f)
+	}
+	return append(out, buf[at:]...)
 }

@@ -16,7 +16,7 @@ func TestIndexOfAVeryLargePack(t *testing.T) {
 	read, err := openPack(memoryFolder(memoryDir{"p.idx": p.index(), "p.pack": {}}), "p", SHA1)
 	must(t, err)
 	for i := range 1001 {
-		offset, ok := read.find(appendID(nil, id(i)))
+		offset, ok := read.find(AppendID(nil, id(i)))
 		if ok != (p.objects[id(i)] != nil) || ok && offset != int64(i)<<24 {
 			t.Fatalf("object %d: got %d, %v", i, offset, ok)
 		}
@@ -45,7 +45,7 @@ func TestDeltaOfALargeBlob(t *testing.T) {
 	base := strings.Repeat(numbers(1000), maxObjectSize/len(numbers(1000))+1)
 	r.feed(fmt.Sprintf("blob\ndata %d\n%s\nblob\ndata %d\n%sx\n", len(base), base, len(base)+1, base), "-c", "fastimport.unpackLimit=0", "-c", "core.compression=1", "fast-import", "--quiet")
 	id := SHA1.idOf(object{kind: "blob", size: int64(len(base) + 1), data: []byte(base + "x")})
-	equal(t, r.feed(id, "cat-file", "--batch-check=%(deltabase)") != SHA1.zeroID(), true)
+	equal(t, r.feed(id, "cat-file", "--batch-check=%(deltabase)") != strings.Repeat("0", 40), true)
 	var got strings.Builder
 	must(t, r.store().WriteContent(&got, id))
 	equal(t, got.String() == base+"x", true)

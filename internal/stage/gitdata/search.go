@@ -87,7 +87,7 @@ func (s *Search) next(p *pack, in *bufio.Reader, offset int64) (string, error) {
 		}
 		return s.stream(p.data, offset+int64(e.length))
 	}
-	err = s.all.charge(readCost)
+	err = s.all.charge(ReadCost)
 	if err != nil {
 		return "", err
 	}

@@ -39,8 +39,8 @@ func (f File) leaf() File {
 	return f
 }
 
-// canonicalMode returns the mode that git takes a stored one for.
-func canonicalMode(mode uint32) uint32 {
+// CanonicalMode returns the mode that git takes a stored one for.
+func CanonicalMode(mode uint32) uint32 {
 	switch kind := mode & 0o170000; {
 	case kind == 0o100000 && mode&0o100 != 0:
 		return ModeExecutable
@@ -66,7 +66,7 @@ func (f Format) parseTree(data []byte) (entries []treeEntry, ok bool) {
 		if err != nil || len(rest) < int(f) || name == "" || strings.Contains(name, "/") {
 			return nil, false
 		}
-		entries = append(entries, treeEntry{File{canonicalMode(uint32(mode)), hex.EncodeToString(rest[:f])}, name})
+		entries = append(entries, treeEntry{File{CanonicalMode(uint32(mode)), hex.EncodeToString(rest[:f])}, name})
 		data = rest[f:]
 	}
 	return entries, true
@@ -173,7 +173,7 @@ func (d *treeDiff) compare(from, to, prefix string) error {
 
 func (d *treeDiff) entry(path string, before, after File) error {
 	d.paths++
-	if d.paths > maxDiffPaths || len(path) > maxIndexPath {
+	if d.paths > maxDiffPaths || len(path) > MaxPath {
 		return ErrBudget
 	}
 	err := d.store.charge(int64(len(path)))
@@ -185,3 +185,6 @@ func (d *treeDiff) entry(path string, before, after File) error {
 	}
 	return d.compare(before.subtree(), after.subtree(), path+"/")
 }
+
+// MaxPath bounds a path in a tree or an index.
+const MaxPath = 1 << 13

@@ -114,7 +114,7 @@ func (p *packWriter) writeObject(o *packedObject, waiting int) error {
 		return p.writeWhole(o)
 	}
 	o.depth = base.depth + 1
-	header := appendOffsetVarint(entryHeader(offsetDelta, int64(len(delta))), uint64(p.out.size-base.offset))
+	header := AppendOffsetVarint(entryHeader(offsetDelta, int64(len(delta))), uint64(p.out.size-base.offset))
 	return p.writeEntry(o, header, object{size: int64(len(delta)), data: delta})
 }
 
@@ -187,7 +187,7 @@ func (p *packWriter) index() []byte {
 	var ids, crcs, offsets, large []byte
 	for _, id := range slices.Sorted(maps.Keys(p.objects)) {
 		o := p.objects[id]
-		ids = appendID(ids, id)
+		ids = AppendID(ids, id)
 		counts[ids[len(ids)-int(p.store.format)]]++
 		crcs = binary.BigEndian.AppendUint32(crcs, o.crc)
 		if o.offset < largeOffset {
@@ -202,5 +202,5 @@ func (p *packWriter) index() []byte {
 		total += count
 		head = binary.BigEndian.AppendUint32(head, total)
 	}
-	return p.store.format.appendChecksum(slices.Concat(head, ids, crcs, offsets, large, p.checksum))
+	return p.store.format.AppendChecksum(slices.Concat(head, ids, crcs, offsets, large, p.checksum))
 }

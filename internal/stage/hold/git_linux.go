@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 // maxHeldPaths bounds the held paths listed for one commit.
@@ -190,14 +191,14 @@ func judgeCheckout(w *stage.Changeset, r *stage.Repo) {
 	workTrees := workTrees(w, r.Common)
 	isCommitted := func(name, value string) bool {
 		files, err := h.FilesOf(to.Commit)
-		return err == nil && (value == "" && files[name].ID == "" || files[name].ID != "" && value == gitdata.IndexValue(files[name]))
+		return err == nil && (value == "" && files[name].ID == "" || files[name].ID != "" && value == gitstate.IndexValue(files[name]))
 	}
 	for _, f := range w.FactsOf(r) {
 		name, isEntry := strings.CutPrefix(f.Key(), stage.KeyIndex)
 		if !isEntry || !f.Differs() || f.Held != "" {
 			continue
 		}
-		why, link := whyStagedHooksHold(h, name, f), gitdata.IndexHasLink(f.New.Target)
+		why, link := whyStagedHooksHold(h, name, f), gitstate.IndexHasLink(f.New.Target)
 		if link || len(workTrees) > 1 || !isFreeFile(w, fstree.Join(workTrees[0], name)) {
 			why = cmp.Or(HeldIn(w, workTrees, name, link), why)
 		}

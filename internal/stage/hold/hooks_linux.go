@@ -7,6 +7,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/obeyed"
 )
@@ -84,10 +85,10 @@ func whyStagedHooksHold(h *stage.History, name string, entry *stage.Entry) (why 
 		return ""
 	}
 	var before gitdata.File
-	if files := gitdata.IndexFiles(entry.Base.Target); len(files) > 0 {
+	if files := gitstate.IndexFiles(entry.Base.Target); len(files) > 0 {
 		before = files[0]
 	}
-	after := gitdata.IndexFiles(entry.New.Target)
+	after := gitstate.IndexFiles(entry.New.Target)
 	if len(after) == 0 {
 		return hooksBetween(h, name, before, gitdata.File{})
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/ignore"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/protected"
@@ -20,7 +20,7 @@ func IgnoreRules(w *stage.Changeset) (folder func(dir string) *ignore.Folder) {
 		Forest: w.Of.Project.Host,
 		ReadFile: func(path string) ([]byte, error) {
 			if n := w.Files.Node(path); n.Type == manifest.File {
-				return w.Read(n, gitdata.MaxIndexSize)
+				return w.Read(n, gitstate.MaxIndexSize)
 			}
 			return nil, fs.ErrNotExist
 		},

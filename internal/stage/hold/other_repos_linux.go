@@ -9,6 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 // The git directories here are those that the snapshot does not have: ones that
@@ -25,14 +26,14 @@ func OtherRepos(w *stage.Changeset) (repos []*stage.Repo) {
 }
 
 // StateOf returns the refs and the index of such a directory.
-func StateOf(w *stage.Changeset, r *stage.Repo) (gitdata.Facts, error) {
-	facts, malformed, err := gitdata.ReadRefs(w.RunDir(r.GitDir), r.Format)
+func StateOf(w *stage.Changeset, r *stage.Repo) (gitstate.Facts, error) {
+	facts, malformed, err := gitstate.ReadRefs(w.RunDir(r.GitDir), r.Format)
 	if err != nil {
 		return nil, err
 	} else if len(malformed) > 0 {
 		return nil, fmt.Errorf("%q is not a valid ref", malformed[0])
 	}
-	index, err := gitdata.ReadIndex(w.RunDir(r.GitDir), r.Format)
+	index, err := gitstate.ReadIndex(w.RunDir(r.GitDir), r.Format)
 	for key, value := range index {
 		facts[key] = value
 	}
@@ -82,7 +83,7 @@ func whyOtherIsHeld(w *stage.Changeset, r *stage.Repo) string {
 	}
 	for key, value := range facts {
 		name, isEntry := strings.CutPrefix(key, stage.KeyIndex)
-		if isEntry && slices.ContainsFunc(gitdata.IndexFiles(value), func(file gitdata.File) bool { return isHeld(name, file) }) {
+		if isEntry && slices.ContainsFunc(gitstate.IndexFiles(value), func(file gitdata.File) bool { return isHeld(name, file) }) {
 			held = append(held, name)
 		}
 	}

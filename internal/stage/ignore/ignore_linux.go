@@ -17,6 +17,7 @@ import (
 	"github.com/cordon-run/cordon/internal/base/gitconfig"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 // A Source is the workspace whose rules count. It must be safe for concurrent use if the Folders are so used.
@@ -45,8 +46,8 @@ type workTree struct {
 	rules   func() []gitdata.Ignore
 	indexed string // the git directory whose index covers it, if any
 	tracked func() (sorted []string, known bool)
-	cached  func() map[string]gitdata.Stat
-	entries func() gitdata.Facts
+	cached  func() map[string]gitstate.Stat
+	entries func() gitstate.Facts
 }
 
 // Top returns the workspace's own folder.
@@ -133,7 +134,7 @@ func (s *Source) read(path string) ([]byte, error) {
 	if rel, inside := s.Forest.Rel(real); inside {
 		return s.ReadFile(rel)
 	}
-	if info, err := os.Stat(real); err != nil || !info.Mode().IsRegular() || info.Size() > gitdata.MaxIndexSize {
+	if info, err := os.Stat(real); err != nil || !info.Mode().IsRegular() || info.Size() > gitstate.MaxIndexSize {
 		return nil, fs.ErrNotExist
 	}
 	return os.ReadFile(real)
@@ -176,8 +177,8 @@ func (s *Source) workTree(top, gitDir string) *workTree {
 		}
 	}
 	t.tracked = sync.OnceValues(func() ([]string, bool) { return s.trackedIn(indexed) })
-	t.cached = sync.OnceValue(func() map[string]gitdata.Stat { return s.cachedIn(indexed) })
-	t.entries = sync.OnceValue(func() gitdata.Facts { return s.entriesIn(indexed) })
+	t.cached = sync.OnceValue(func() map[string]gitstate.Stat { return s.cachedIn(indexed) })
+	t.entries = sync.OnceValue(func() gitstate.Facts { return s.entriesIn(indexed) })
 	t.indexed = indexed
 	return t
 }
@@ -217,10 +218,10 @@ func (s *Source) trackedIn(gitDir string) (paths []string, known bool) {
 		return nil, errors.Is(err, fs.ErrNotExist)
 	}
 	format := s.formatOf(gitDir)
-	index, err := gitdata.ParseIndex(data, format, func(path []byte) { paths = append(paths, strings.TrimSuffix(string(path), "/")) })
+	index, err := gitstate.ParseIndex(data, format, func(path []byte) { paths = append(paths, strings.TrimSuffix(string(path), "/")) })
 	if err == nil && index.Split {
-		var entries gitdata.Facts
-		entries, err = gitdata.ReadIndex(indexDir{s, gitDir}, format)
+		var entries gitstate.Facts
+		entries, err = gitstate.ReadIndex(indexDir{s, gitDir}, format)
 		for key := range entries {
 			paths = append(paths, strings.TrimPrefix(key, "index/"))
 		}

@@ -3,6 +3,7 @@ package ignore
 import (
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 func (f *Folder) inTree(path string) string {
@@ -10,11 +11,11 @@ func (f *Folder) inTree(path string) string {
 }
 
 // Cached returns the stat data that git's index has for a path in f, or the zero value.
-func (f *Folder) Cached(path string) gitdata.Stat { return f.tree.cached()[f.inTree(path)] }
+func (f *Folder) Cached(path string) gitstate.Stat { return f.tree.cached()[f.inTree(path)] }
 
 // Staged returns the content that git's index has for a path in f, or nil.
 func (f *Folder) Staged(path string) []byte {
-	files := gitdata.IndexFiles(f.tree.entries()["index/"+f.inTree(path)])
+	files := gitstate.IndexFiles(f.tree.entries()["index/"+f.inTree(path)])
 	if len(files) == 0 {
 		return nil
 	}
@@ -33,23 +34,23 @@ func (s *Source) formatOf(gitDir string) gitdata.Format {
 	return gitdata.FormatOf(config)
 }
 
-func (s *Source) cachedIn(gitDir string) map[string]gitdata.Stat {
+func (s *Source) cachedIn(gitDir string) map[string]gitstate.Stat {
 	if gitDir == "" {
 		return nil
 	}
-	stats := map[string]gitdata.Stat{}
+	stats := map[string]gitstate.Stat{}
 	data, _ := s.read(gitDir + "/index")
-	gitdata.RefreshIndex(data, s.formatOf(gitDir), func(path []byte, cached gitdata.Stat) (gitdata.Stat, bool) {
+	gitstate.RefreshIndex(data, s.formatOf(gitDir), func(path []byte, cached gitstate.Stat) (gitstate.Stat, bool) {
 		stats[string(path)] = cached
 		return cached, false
 	})
 	return stats
 }
 
-func (s *Source) entriesIn(gitDir string) gitdata.Facts {
+func (s *Source) entriesIn(gitDir string) gitstate.Facts {
 	if gitDir == "" {
 		return nil
 	}
-	entries, _ := gitdata.ReadIndex(indexDir{s, gitDir}, s.formatOf(gitDir))
+	entries, _ := gitstate.ReadIndex(indexDir{s, gitDir}, s.formatOf(gitDir))
 	return entries
 }

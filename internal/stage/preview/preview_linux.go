@@ -16,6 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/treecopy"
@@ -127,9 +128,9 @@ func writeNode(w *stage.Changeset, root *fstree.Root, path string, n stage.Node)
 	return manifest.Create(root, path, n, w.Store, true)
 }
 
-func setFacts(w *stage.Changeset, root *fstree.Root, r *stage.Repo, facts gitdata.Facts) error {
-	edit, err := gitdata.Change(stage.DiskDir{Root: root, Dir: r.GitDir}, r.Format, facts, nil)
-	if _, clash := errors.AsType[*gitdata.ClashError](err); clash { // the plan has that as a conflict
+func setFacts(w *stage.Changeset, root *fstree.Root, r *stage.Repo, facts gitstate.Facts) error {
+	edit, err := gitstate.Change(stage.DiskDir{Root: root, Dir: r.GitDir}, r.Format, facts, nil)
+	if _, clash := errors.AsType[*gitstate.ClashError](err); clash { // the plan has that as a conflict
 		return nil
 	}
 	nodes := map[string]stage.Node{}
@@ -173,7 +174,7 @@ func stagedTip(p *apply.Planner, co *apply.Checkout) (t tip, found bool) {
 	unseen := diff.OnlyStaged(p.Changeset, co.Repo)
 	for _, s := range p.Git.Sets {
 		name, isEntry := strings.CutPrefix(s.Key, stage.KeyIndex)
-		if entries := gitdata.IndexFiles(s.To); s.Repo == co.Repo && isEntry && len(entries) <= 1 {
+		if entries := gitstate.IndexFiles(s.To); s.Repo == co.Repo && isEntry && len(entries) <= 1 {
 			t.staged[name] = append(entries, gitdata.File{})[0]
 			_, isUnseen := unseen[name]
 			found = found || isUnseen
@@ -302,7 +303,7 @@ func buildTip(p *apply.Planner, view fstree.Forest, dir string, t tip, nodes map
 	}
 	defer root.Close()
 	h := p.HistoryFor(t.checkout)
-	facts, err := gitdata.ReadIndex(stage.DiskDir{Root: root, Dir: t.checkout.GitDir}, t.checkout.Format)
+	facts, err := gitstate.ReadIndex(stage.DiskDir{Root: root, Dir: t.checkout.GitDir}, t.checkout.Format)
 	if err != nil {
 		return nil, err
 	}
@@ -310,7 +311,7 @@ func buildTip(p *apply.Planner, view fstree.Forest, dir string, t tip, nodes map
 	if err != nil {
 		return nil, err
 	}
-	wanted := gitdata.Facts{}
+	wanted := gitstate.Facts{}
 	if t.commit != "" {
 		wanted[stage.KeyHead] = t.commit
 	}
@@ -318,7 +319,7 @@ func buildTip(p *apply.Planner, view fstree.Forest, dir string, t tip, nodes map
 		wanted[key] = ""
 	}
 	for name, file := range files {
-		wanted[stage.KeyIndex+name] = gitdata.IndexValue(file)
+		wanted[stage.KeyIndex+name] = gitstate.IndexValue(file)
 	}
 	needed, err := h.Closure(stage.Ids([]string{t.commit}), nil, stage.TipsOf(h.HostRefs))
 	if err == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -182,7 +183,7 @@ func (y *syncer) keepObjects() error {
 func missingObjects(w *stage.Changeset, source *stage.Changeset) (added []*stage.Entry, err error) {
 	wanted := w.FactsByDir()
 	for _, common := range w.Known {
-		own := map[string]gitdata.Facts{}
+		own := map[string]gitstate.Facts{}
 		for gitDir, facts := range wanted {
 			if w.CommonOf(gitDir) == common.GitDir {
 				own[gitDir] = facts
@@ -220,7 +221,7 @@ func namedInFiles(w *stage.Changeset, common *stage.Repo) (named []string) {
 }
 
 // lacking returns what w does not have of the objects that facts need, and of those that named ones need if h has them whole.
-func lacking(w *stage.Changeset, common *stage.Repo, h *stage.History, facts map[string]gitdata.Facts, named []string) ([]string, error) {
+func lacking(w *stage.Changeset, common *stage.Repo, h *stage.History, facts map[string]gitstate.Facts, named []string) ([]string, error) {
 	dir, have := common.GitDir+"/objects", stage.TipsOf(w.StartRefs(common))
 	had, done := w.SnapshotObjects(dir)
 	defer done()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/ignore"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
@@ -177,7 +177,7 @@ func hostRules(host fstree.Forest) *ignore.Source {
 				return nil, err
 			}
 			defer root.Close()
-			return ReadRegular(root, path, gitdata.MaxIndexSize)
+			return ReadRegular(root, path, gitstate.MaxIndexSize)
 		},
 		IsDir: func(path string) bool {
 			var st unix.Stat_t

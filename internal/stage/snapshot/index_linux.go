@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -71,7 +72,7 @@ func (c *checkout) refreshIndexes(want manifest.Manifest) error {
 	read := func(path string) []byte {
 		var data []byte
 		if n := want.Node(path); n.Readable() {
-			data, _ = c.view.project.Store.Read(n.Digest, gitdata.MaxIndexSize)
+			data, _ = c.view.project.Store.Read(n.Digest, gitstate.MaxIndexSize)
 		}
 		return data
 	}
@@ -82,7 +83,7 @@ func (c *checkout) refreshIndexes(want manifest.Manifest) error {
 			continue
 		}
 		refresh := c.refresher(want, repo.WorkTree, index.Mtime)
-		if err := c.replace(path, gitdata.RefreshIndex(read(path), gitdata.FormatOf(read(repo.Common+"/config")), refresh)); err != nil {
+		if err := c.replace(path, gitstate.RefreshIndex(read(path), gitdata.FormatOf(read(repo.Common+"/config")), refresh)); err != nil {
 			return err
 		}
 	}
@@ -91,10 +92,10 @@ func (c *checkout) refreshIndexes(want manifest.Manifest) error {
 
 // refresher vouches for a file only if git, on the host, would have trusted its entry without reading it. Any other
 // entry loses its time: git may compare only seconds and sizes, and would take the newer index to settle the matter.
-func (c *checkout) refresher(want manifest.Manifest, workTree string, written int64) func([]byte, gitdata.Stat) (gitdata.Stat, bool) {
+func (c *checkout) refresher(want manifest.Manifest, workTree string, written int64) func([]byte, gitstate.Stat) (gitstate.Stat, bool) {
 	uid, gid := uint32(unix.Geteuid()), uint32(unix.Getegid())
 	next := 0
-	return func(name []byte, cached gitdata.Stat) (gitdata.Stat, bool) {
+	return func(name []byte, cached gitstate.Stat) (gitstate.Stat, bool) {
 		// The two orders are much alike, so the file is usually one of the next few.
 		i, path := next, fstree.Join(workTree, string(name))
 		for i < len(want) && i < next+3 && want[i].Path != path {
@@ -115,7 +116,7 @@ func (c *checkout) refresher(want manifest.Manifest, workTree string, written in
 			cached.Mtime = 0
 			return cached, !want[i].Is(manifest.Unread) // git cannot read a hidden file
 		}
-		return gitdata.Stat{Ctime: own.Ctime, Mtime: own.Mtime, Dev: cached.Dev, Inode: uint32(own.Inode), UID: uid, GID: gid, Size: cached.Size}, true
+		return gitstate.Stat{Ctime: own.Ctime, Mtime: own.Mtime, Dev: cached.Dev, Inode: uint32(own.Inode), UID: uid, GID: gid, Size: cached.Size}, true
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 )
 
@@ -18,16 +18,16 @@ import (
 
 // factVersions are the facts of one such kind at each moment that matters.
 type factVersions struct {
-	origin, run gitdata.Facts
-	applied     gitdata.Facts // the run's, as an apply took them; nil if none has
-	was         gitdata.Facts // the host's before that; nil if there is nothing to undo
-	rode        bool          // the run's went with a commit to another branch
+	origin, run gitstate.Facts
+	applied     gitstate.Facts // the run's, as an apply took them; nil if none has
+	was         gitstate.Facts // the host's before that; nil if there is nothing to undo
+	rode        bool           // the run's went with a commit to another branch
 }
 
 // readVersions reads the facts that are in the files of changes. The first of those decides what has been applied.
 // An origin that cannot be read is nil.
-func (m *migration) readVersions(r *stage.Repo, changes []*stage.Entry, read func(gitdata.Dir) (gitdata.Facts, error)) (v factVersions, err error) {
-	side := func(pick func(*stage.Entry, *stage.AppliedPath) stage.Node) (gitdata.Facts, error) {
+func (m *migration) readVersions(r *stage.Repo, changes []*stage.Entry, read func(gitstate.Dir) (gitstate.Facts, error)) (v factVersions, err error) {
+	side := func(pick func(*stage.Entry, *stage.AppliedPath) stage.Node) (gitstate.Facts, error) {
 		files := map[string]stage.Node{}
 		for _, c := range changes {
 			done := m.records[c.Path]
@@ -44,7 +44,7 @@ func (m *migration) readVersions(r *stage.Repo, changes []*stage.Entry, read fun
 		if err != nil {
 			return nil, err
 		}
-		all := gitdata.Facts{}
+		all := gitstate.Facts{}
 		maps.Copy(all, facts)
 		return all, nil
 	}
@@ -114,7 +114,7 @@ func (m *migration) addIndex(r *stage.Repo) error {
 	if err := m.findStartIndex(r, changes[0]); err != nil {
 		return err
 	}
-	v, err := m.readVersions(r, changes, func(d gitdata.Dir) (gitdata.Facts, error) { return gitdata.ReadIndex(d, r.Format) })
+	v, err := m.readVersions(r, changes, func(d gitstate.Dir) (gitstate.Facts, error) { return gitstate.ReadIndex(d, r.Format) })
 	if err == nil {
 		m.addIndexEntries(r, v)
 	} else {
@@ -127,10 +127,10 @@ func (m *migration) addIndex(r *stage.Repo) error {
 
 func (m *migration) addIndexEntries(r *stage.Repo, v factVersions) {
 	if v.origin == nil { // it is taken to have had nothing staged
-		v.origin = gitdata.Facts{}
+		v.origin = gitstate.Facts{}
 		files, _ := m.HistoryFor(r).Files(m.Head(r, originValue).Commit)
 		for name, file := range files {
-			v.origin[stage.KeyIndex+name] = gitdata.IndexValue(file)
+			v.origin[stage.KeyIndex+name] = gitstate.IndexValue(file)
 		}
 	}
 	m.addVersions(r, v)
@@ -163,8 +163,8 @@ func (m *migration) addStash(r *stage.Repo) {
 	if changes == nil {
 		return
 	}
-	v, err := m.readVersions(r, changes, func(d gitdata.Dir) (gitdata.Facts, error) {
-		facts, _, err := gitdata.ReadRefs(stashDir{d}, r.Format)
+	v, err := m.readVersions(r, changes, func(d gitstate.Dir) (gitstate.Facts, error) {
+		facts, _, err := gitstate.ReadRefs(stashDir{d}, r.Format)
 		return facts, err
 	})
 	if err != nil {
@@ -182,7 +182,7 @@ func (m *migration) addStash(r *stage.Repo) {
 }
 
 // A stashDir shows only the stash of a git directory, and takes its ref from its reflog.
-type stashDir struct{ dir gitdata.Dir }
+type stashDir struct{ dir gitstate.Dir }
 
 func (d stashDir) ReadFile(name string) ([]byte, error) {
 	log, err := d.dir.ReadFile("logs/refs/stash")
@@ -209,8 +209,8 @@ func (m *migration) addReftable(r *stage.Repo) error {
 		return nil
 	}
 	changes = slices.DeleteFunc(changes, func(c *stage.Entry) bool { return strings.HasSuffix(c.Path, ".lock") })
-	v, err := m.readVersions(r, changes, func(d gitdata.Dir) (gitdata.Facts, error) {
-		facts, _, err := gitdata.ReadRefs(d, r.Format)
+	v, err := m.readVersions(r, changes, func(d gitstate.Dir) (gitstate.Facts, error) {
+		facts, _, err := gitstate.ReadRefs(d, r.Format)
 		return facts, err
 	})
 	if err == nil && v.origin == nil {

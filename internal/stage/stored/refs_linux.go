@@ -9,6 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/format1"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
+	"github.com/cordon-run/cordon/internal/stage/gitstate"
 )
 
 // addFacts restates by their meaning the changes to the files that hold git's state.
@@ -54,7 +55,7 @@ func (m *migration) tookFact(f *stage.Entry, was, now string) {
 }
 
 func (m *migration) gitText(n stage.Node) []byte {
-	data, _ := m.Read(n, gitdata.MaxIndexSize)
+	data, _ := m.Read(n, gitstate.MaxIndexSize)
 	return data
 }
 

@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 const (
@@ -19,13 +21,13 @@ var scratchRefs = []string{"ORIG_HEAD", "REBASE_HEAD", "AUTO_MERGE"}
 
 // reftableStack is the backend of reftables, in which a later table overrides an earlier one.
 type reftableStack struct {
-	format Format
+	format gitdata.Format
 	names  []string
 	tables []*reftable
 	budget int
 }
 
-func readReftables(d Dir, f Format, list []byte) (*refState, error) {
+func readReftables(d Dir, f gitdata.Format, list []byte) (*refState, error) {
 	stack := &reftableStack{format: f, budget: maxStackBytes}
 	values := map[string]string{}
 	for line := range strings.Lines(string(list)) {
@@ -56,7 +58,7 @@ func (s *reftableStack) add(d Dir, name string, values map[string]string) error 
 	if err != nil {
 		return err
 	}
-	s.budget -= len(data) + readCost
+	s.budget -= len(data) + gitdata.ReadCost
 	if s.budget < 0 {
 		return errReftable
 	}
@@ -69,7 +71,7 @@ func (s *reftableStack) add(d Dir, name string, values map[string]string) error 
 }
 
 func (s *reftableStack) holds(name string) bool {
-	return isRefName(name) || isRootRef(name) && !slices.Contains(scratchRefs, name)
+	return gitdata.IsRefName(name) || isRootRef(name) && !slices.Contains(scratchRefs, name)
 }
 
 // logsOf returns the log entries of some refs, by name and update.
@@ -101,7 +103,7 @@ func (s *reftableStack) reflog(name string) (entries []logEntry, sound bool, err
 	sound = true
 	for _, update := range slices.Sorted(maps.Keys(logs[name])) {
 		e := logs[name][update]
-		if e.to == s.format.zeroID() { // marks a reflog that exists but is empty
+		if e.to == zeroID(s.format) { // marks a reflog that exists but is empty
 			continue
 		}
 		if _, ok := parseDescription(e.describe()); ok {

@@ -1,4 +1,9 @@
-package gitdata
+// Package gitstate reads and changes what a git directory says, without running git:
+// its refs and stash, as files or reftables, and its index.
+//
+// It assumes that every byte may be hostile, so each reader is bounded. It changes no
+// repository itself: it returns the files to write, and locking and ordering are the caller's.
+package gitstate
 
 import (
 	"errors"
@@ -8,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // Dir reads one git directory; for a linked worktree, its own worktrees/NAME.
@@ -70,7 +77,7 @@ func (e *ClashError) Error() string {
 // If log is not nil, each branch that moves gets a reflog entry, and so does
 // HEAD if it or its branch moves to a commit that d can name. An added stash
 // entry goes above all that are older than it.
-func Change(d Dir, f Format, facts Facts, log *Stamp) (Edit, error) {
+func Change(d Dir, f gitdata.Format, facts Facts, log *Stamp) (Edit, error) {
 	refs, stash, paths := map[string]string{}, map[string]string{}, map[string]string{}
 	for key, value := range facts {
 		if path, ok := strings.CutPrefix(key, indexPrefix); ok {

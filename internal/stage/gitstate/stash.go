@@ -1,9 +1,11 @@
-package gitdata
+package gitstate
 
 import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // The stash is the reflog of this ref, which itself names the top entry.
@@ -46,7 +48,7 @@ func stashValues(entries []logEntry) map[string]string {
 }
 
 // changeStash adds to update what gives the stash these values.
-func (r *refState) changeStash(update *refUpdate, f Format, values map[string]string) error {
+func (r *refState) changeStash(update *refUpdate, f gitdata.Format, values map[string]string) error {
 	if len(values) == 0 {
 		return nil
 	}
@@ -59,7 +61,7 @@ func (r *refState) changeStash(update *refUpdate, f Format, values map[string]st
 	for _, id := range sortedKeys(values) {
 		description := strings.TrimRight(values[id], "\n")
 		e, ok := parseDescription(description)
-		if !f.namesObject(id) || !ok && values[id] != "" {
+		if !namesObject(f, id) || !ok && values[id] != "" {
 			return badFact(stashPrefix + id)
 		}
 		if values[id] == present[id] {
@@ -76,7 +78,7 @@ func (r *refState) changeStash(update *refUpdate, f Format, values map[string]st
 	update.stash = insertByTime(slices.DeleteFunc(entries, func(e logEntry) bool { return changed[e.to] }), added)
 	top := ""
 	for i := range update.stash {
-		update.stash[i].from = cmp.Or(top, f.zeroID())
+		update.stash[i].from = cmp.Or(top, zeroID(f))
 		top = update.stash[i].to
 	}
 	update.values[stashRef] = top

@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
@@ -8,6 +8,8 @@ import (
 	"hash/crc32"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 const (
@@ -36,7 +38,7 @@ func refRecord(name, value string) tableRecord {
 	if value == "" {
 		return tableRecord{name, recordDeleted, firstUpdate}
 	}
-	return tableRecord{name, recordPlain, appendID(firstUpdate, value)}
+	return tableRecord{name, recordPlain, gitdata.AppendID(firstUpdate, value)}
 }
 
 // logKey sorts a ref's newer entries first.
@@ -45,24 +47,24 @@ func logKey(name string, update uint64) string {
 }
 
 func logRecord(name string, update uint64, e logEntry) tableRecord {
-	value := appendID(appendID(nil, e.from), e.to)
+	value := gitdata.AppendID(gitdata.AppendID(nil, e.from), e.to)
 	value = appendText(appendText(value, e.name), e.email)
-	value = binary.BigEndian.AppendUint16(appendOffsetVarint(value, uint64(e.time)), uint16(e.zone))
+	value = binary.BigEndian.AppendUint16(gitdata.AppendOffsetVarint(value, uint64(e.time)), uint16(e.zone))
 	return tableRecord{logKey(name, update), recordPlain, appendText(value, e.message+"\n")}
 }
 
 func appendText(out []byte, text string) []byte {
-	return append(appendOffsetVarint(out, uint64(len(text))), text...)
+	return append(gitdata.AppendOffsetVarint(out, uint64(len(text))), text...)
 }
 
 func appendUint24(out []byte, n int) []byte { return append(out, byte(n>>16), byte(n>>8), byte(n)) }
 
 // encodeReftable returns a table for the updates first to last. refs must not be
 // empty. Each section is one block, as large as it takes, so neither needs an index.
-func encodeReftable(f Format, first, last uint64, refs, logs []tableRecord) ([]byte, error) {
+func encodeReftable(f gitdata.Format, first, last uint64, refs, logs []tableRecord) ([]byte, error) {
 	version, hashID := byte(1), ""
-	if f == SHA256 {
-		version, hashID = 2, f.reftableID()
+	if f == gitdata.SHA256 {
+		version, hashID = 2, reftableID(f)
 	}
 	refBlock := encodeBlock('r', 24+len(hashID), refs)
 	logsAt := 24 + len(hashID) + len(refBlock)
@@ -99,8 +101,8 @@ func encodeBlock(kind byte, skip int, records []tableRecord) []byte {
 		} else {
 			shared = sharedPrefix(records[i-1].key, r.key)
 		}
-		body = appendOffsetVarint(body, uint64(shared))
-		body = appendOffsetVarint(body, uint64(len(r.key)-shared)<<3|r.kind)
+		body = gitdata.AppendOffsetVarint(body, uint64(shared))
+		body = gitdata.AppendOffsetVarint(body, uint64(len(r.key)-shared)<<3|r.kind)
 		body = append(append(body, r.key[shared:]...), r.value...)
 	}
 	body = binary.BigEndian.AppendUint16(append(body, restarts...), uint16(len(restarts)/3))

@@ -1,14 +1,16 @@
-package gitdata
+package gitstate
 
 import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // changeIndex adds to edit an index in which paths have these values.
-func changeIndex(edit *Edit, d Dir, f Format, values map[string]string) error {
+func changeIndex(edit *Edit, d Dir, f gitdata.Format, values map[string]string) error {
 	index, err := loadIndex(d, f)
 	if err != nil {
 		return err
@@ -27,7 +29,7 @@ func changeIndex(edit *Edit, d Dir, f Format, values map[string]string) error {
 			continue
 		}
 		stages, ok := parseIndexValue(path, values[path])
-		if !ok || !f.canStage(stages) {
+		if !ok || !canStage(f, stages) {
 			return badFact(indexPrefix + path)
 		}
 		entries, rest, changed = append(entries, stages...), rest[len(old):], append(changed, path)
@@ -45,9 +47,9 @@ func changeIndex(edit *Edit, d Dir, f Format, values map[string]string) error {
 	return nil
 }
 
-func (f Format) canStage(stages []stagedEntry) bool {
+func canStage(f gitdata.Format, stages []stagedEntry) bool {
 	for _, e := range stages {
-		if !f.namesObject(hex.EncodeToString(e.head[statSize:])) || strings.Contains(e.path, "\x00") {
+		if !namesObject(f, hex.EncodeToString(e.head[statSize:])) || strings.Contains(e.path, "\x00") {
 			return false
 		}
 	}
@@ -75,7 +77,7 @@ func (index *indexFile) checkClashes(changed []string) error {
 
 // encode writes a whole index. Of the extensions it keeps those that are not
 // caches: the record of resolved conflicts, and the mark of a sparse index.
-func (index *indexFile) encode(f Format) []byte {
+func (index *indexFile) encode(f gitdata.Format) []byte {
 	version, previous := byte(2), ""
 	if index.version == 4 {
 		version = 4
@@ -88,7 +90,7 @@ func (index *indexFile) encode(f Format) []byte {
 			version = max(version, 3) // the first with extended flags
 		}
 		out = e.appendTo(out, version, previous)
-		sparse, previous = sparse || e.mode == ModeTree, e.path
+		sparse, previous = sparse || e.mode == gitdata.ModeTree, e.path
 	}
 	out[7] = version
 	if resolved, ok := index.extensions["REUC"]; ok {
@@ -97,7 +99,7 @@ func (index *indexFile) encode(f Format) []byte {
 	if sparse {
 		out = append(out, "sdir\x00\x00\x00\x00"...)
 	}
-	return f.appendChecksum(out)
+	return f.AppendChecksum(out)
 }
 
 func (e stagedEntry) appendTo(out []byte, version byte, previous string) []byte {
@@ -112,7 +114,7 @@ func (e stagedEntry) appendTo(out []byte, version byte, previous string) []byte 
 	}
 	if version == 4 {
 		shared := sharedPrefix(previous, e.path)
-		out = appendOffsetVarint(out, uint64(len(previous)-shared))
+		out = gitdata.AppendOffsetVarint(out, uint64(len(previous)-shared))
 		return append(append(out, e.path[shared:]...), 0)
 	}
 	out = append(out, e.path...)

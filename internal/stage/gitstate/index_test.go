@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"errors"
@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // index returns the facts about the index, having checked them against what git says.
@@ -55,13 +57,13 @@ func TestIndexOfEveryLayout(t *testing.T) {
 				r.git("update-index", "--skip-worktree", "f")
 				r.feed("100644 "+a+" 1\tboth\n100755 "+e+" 3\tboth\n", "update-index", "--index-info")
 				before, cached := r.index(), r.git("ls-files", "--debug", "a.c", "b/c")
-				equal(t, IndexFiles(before["index/both"]), []File{{ModeFile, a}, {ModeExecutable, e}})
+				equal(t, IndexFiles(before["index/both"]), []gitdata.File{{gitdata.ModeFile, a}, {gitdata.ModeExecutable, e}})
 				equal(t, IndexFiles(before["index/intended"]), nil)
-				equal(t, before["index/a"], IndexValue(File{ModeFile, a}))
+				equal(t, before["index/a"], IndexValue(gitdata.File{Mode: gitdata.ModeFile, ID: a}))
 
 				changes := Facts{
 					"index/a": "", "index/a/b": before["index/f"], "index/b/d": before["index/a"], "index/a.c": before["index/a.c"],
-					"index/b": before["index/both"], "index/both": before["index/e"], "index/z": IndexValue(File{ModeGitlink, a}),
+					"index/b": before["index/both"], "index/both": before["index/e"], "index/z": IndexValue(gitdata.File{Mode: gitdata.ModeGitlink, ID: a}),
 				}
 				equal(t, r.change(changes, nil).Locks, []string{"index.lock"})
 				equal(t, r.index(), changed(before, changes))
@@ -78,7 +80,7 @@ func TestSparseIndex(t *testing.T) {
 		r.commit("in/a", "out/b", "top")
 		r.git("sparse-checkout", "set", "--cone", "--sparse-index", "in")
 		before := r.index()
-		equal(t, IndexFiles(before["index/out/"]), []File{{ModeTree, r.id("HEAD:out")}})
+		equal(t, IndexFiles(before["index/out/"]), []gitdata.File{{gitdata.ModeTree, r.id("HEAD:out")}})
 		changes := Facts{"index/in/new": before["index/top"]}
 		r.apply(changes, nil)
 		equal(t, r.index(), changed(before, changes))
@@ -97,12 +99,12 @@ func TestSparseIndex(t *testing.T) {
 func TestIndexPathsThatGitRefuses(t *testing.T) {
 	t.Parallel()
 	r := newRepo(t, systemGit)
-	id := r.object("blob", "")
+	id := r.git("hash-object", "-w", "--stdin")
 	for _, path := range []string{"a", ".gitx", "a/...", "git~2", "/a", "a/", "a//b", "../a", "a/./b", ".git", "a/.GIT/config", ".git./a", "GIT~1/a"} {
 		_, gitErr := r.try("", "update-index", "--add", "--replace", "--cacheinfo", "100644", id, path)
-		_, changeErr := Change(memoryDir{}, SHA1, Facts{indexPrefix + path: IndexValue(File{ModeFile, id})}, nil)
-		entries, _ := parseIndexValue(path, IndexValue(File{ModeFile, id}))
-		_, readErr := ReadIndex(memoryDir{"index": (&indexFile{entries: entries}).encode(SHA1)}, SHA1)
+		_, changeErr := Change(memoryDir{}, gitdata.SHA1, Facts{indexPrefix + path: IndexValue(gitdata.File{Mode: gitdata.ModeFile, ID: id})}, nil)
+		entries, _ := parseIndexValue(path, IndexValue(gitdata.File{Mode: gitdata.ModeFile, ID: id}))
+		_, readErr := ReadIndex(memoryDir{"index": (&indexFile{entries: entries}).encode(gitdata.SHA1)}, gitdata.SHA1)
 		if (changeErr == nil) != (gitErr == nil) || (readErr == nil) != (gitErr == nil) {
 			t.Errorf("%q: got %v and %v, and from git %v", path, changeErr, readErr, gitErr)
 		}
@@ -137,9 +139,9 @@ func TestRefreshedIndexIsCleanToGit(t *testing.T) {
 func largeIndex(b *testing.B) memoryDir {
 	facts := Facts{}
 	for i := range 15000 {
-		facts[fmt.Sprintf("index/src/package%d/some_file_%d.go", i/20, i)] = IndexValue(File{ModeFile, fmt.Sprintf("%040x", i+1)})
+		facts[fmt.Sprintf("index/src/package%d/some_file_%d.go", i/20, i)] = IndexValue(gitdata.File{Mode: gitdata.ModeFile, ID: fmt.Sprintf("%040x", i+1)})
 	}
-	edit, err := Change(memoryDir{}, SHA1, facts, nil)
+	edit, err := Change(memoryDir{}, gitdata.SHA1, facts, nil)
 	must(b, err)
 	return edit.Write
 }
@@ -147,7 +149,7 @@ func largeIndex(b *testing.B) memoryDir {
 func BenchmarkReadIndex(b *testing.B) {
 	d := largeIndex(b)
 	for b.Loop() {
-		_, err := ReadIndex(d, SHA1)
+		_, err := ReadIndex(d, gitdata.SHA1)
 		must(b, err)
 	}
 }
@@ -155,6 +157,6 @@ func BenchmarkReadIndex(b *testing.B) {
 func BenchmarkRefreshIndex(b *testing.B) {
 	d := largeIndex(b)
 	for b.Loop() {
-		RefreshIndex(d["index"], SHA1, func([]byte, Stat) (Stat, bool) { return Stat{Size: 1}, true })
+		RefreshIndex(d["index"], gitdata.SHA1, func([]byte, Stat) (Stat, bool) { return Stat{Size: 1}, true })
 	}
 }

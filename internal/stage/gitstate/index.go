@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
@@ -6,12 +6,12 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // MaxIndexSize is the largest index that callers should read.
 const MaxIndexSize = 512 << 20
-
-const maxIndexPath = 1 << 13
 
 var errIndex = errors.New("not a git index of version 2, 3 or 4")
 
@@ -23,7 +23,7 @@ type Index struct {
 }
 
 // ParseIndex reads an index. If each is not nil it is called with every path.
-func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
+func ParseIndex(data []byte, f gitdata.Format, each func(path []byte)) (Index, error) {
 	return parseIndex(data, f, func(path, _ []byte) {
 		if each != nil {
 			each(path)
@@ -31,7 +31,7 @@ func ParseIndex(data []byte, f Format, each func(path []byte)) (Index, error) {
 	})
 }
 
-func parseIndex(data []byte, f Format, each func(path, facts []byte)) (Index, error) {
+func parseIndex(data []byte, f gitdata.Format, each func(path, facts []byte)) (Index, error) {
 	if len(data) < 12+int(f) || string(data[:4]) != "DIRC" {
 		return Index{}, errIndex
 	}
@@ -91,7 +91,7 @@ func (r *indexReader) entry() ([]byte, bool) {
 	}
 	keep := 0
 	if r.version == 4 {
-		strip, n := offsetVarint(e[at:])
+		strip, n := gitdata.OffsetVarint(e[at:])
 		if n == 0 || strip > int64(len(r.path)) {
 			return nil, false
 		}
@@ -102,35 +102,10 @@ func (r *indexReader) entry() ([]byte, bool) {
 	if r.version < 4 {
 		end = (end + 7) &^ 7
 	}
-	if !ok || end > len(e) || keep+len(name) > maxIndexPath {
+	if !ok || end > len(e) || keep+len(name) > gitdata.MaxPath {
 		return nil, false
 	}
 	r.path, r.rest = append(r.path[:keep], name...), e[end:]
 	r.facts = append(append(r.facts, r.path...), 0)
 	return r.facts, true
-}
-
-// offsetVarint decodes git's big-endian variable-length number. n is 0 if it is malformed.
-func offsetVarint(b []byte) (value int64, n int) {
-	for i, c := range b[:min(len(b), 8)] {
-		value = value<<7 | int64(c&0x7f)
-		if c&0x80 == 0 {
-			return value, i + 1
-		}
-		value++
-	}
-	return 0, 0
-}
-
-// appendOffsetVarint is the reverse of offsetVarint.
-func appendOffsetVarint(out []byte, value uint64) []byte {
-	var buf [10]byte
-	at := len(buf) - 1
-	buf[at] = byte(value & 0x7f)
-	for value >>= 7; value > 0; value >>= 7 {
-		value--
-		at--
-		buf[at] = 0x80 | byte(value&0x7f)
-	}
-	return append(out, buf[at:]...)
 }

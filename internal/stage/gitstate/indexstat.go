@@ -1,8 +1,10 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // Stat is what git caches of a file, to tell that it is unchanged without reading it.
@@ -14,7 +16,7 @@ type Stat struct {
 // RefreshIndex returns a copy of index with new stat data. It calls now for each
 // stage 0 entry, which gets the returned data if now reports true. The path is
 // valid only during the call. A split or malformed index comes back unchanged.
-func RefreshIndex(index []byte, f Format, now func(path []byte, cached Stat) (Stat, bool)) []byte {
+func RefreshIndex(index []byte, f gitdata.Format, now func(path []byte, cached Stat) (Stat, bool)) []byte {
 	out, changed := bytes.Clone(index), false
 	extensions, err := scanIndex(out, f, func(head []byte, flags uint32, path []byte) {
 		if flags&flagStage != 0 || len(path) == 0 { // a split index has entries without a path
@@ -35,7 +37,7 @@ func RefreshIndex(index []byte, f Format, now func(path []byte, cached Stat) (St
 	if len(bytes.Trim(out[end:], "\x00")) == 0 { // index.skipHash
 		return out
 	}
-	return f.appendChecksum(out[:end])
+	return f.AppendChecksum(out[:end])
 }
 
 func parseStat(head []byte) Stat {

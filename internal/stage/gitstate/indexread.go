@@ -1,10 +1,12 @@
-package gitdata
+package gitstate
 
 import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // The layout of an index entry, from git's gitformat-index(5).
@@ -46,7 +48,7 @@ type indexFile struct {
 }
 
 // scanIndex calls each with every entry's bytes, flags and path, and returns the extensions that Cordon uses.
-func scanIndex(data []byte, f Format, each func(head []byte, flags uint32, path []byte)) (map[string][]byte, error) {
+func scanIndex(data []byte, f gitdata.Format, each func(head []byte, flags uint32, path []byte)) (map[string][]byte, error) {
 	if len(data) < 12+int(f) || string(data[:4]) != "DIRC" {
 		return nil, errIndex
 	}
@@ -91,7 +93,7 @@ func parseExtensions(rest []byte) (map[string][]byte, error) {
 	return extensions, nil
 }
 
-func parseIndexFile(data []byte, f Format) (*indexFile, error) {
+func parseIndexFile(data []byte, f gitdata.Format) (*indexFile, error) {
 	index := &indexFile{}
 	if len(data) >= 12 {
 		index.version = binary.BigEndian.Uint32(data[4:])
@@ -106,7 +108,7 @@ func parseIndexFile(data []byte, f Format) (*indexFile, error) {
 }
 
 // loadIndex returns all the entries of d's index, checked and in order. Without an index there are none.
-func loadIndex(d Dir, f Format) (*indexFile, error) {
+func loadIndex(d Dir, f gitdata.Format) (*indexFile, error) {
 	data, present, err := readIfPresent(d, "index")
 	if !present {
 		return &indexFile{}, err
@@ -143,15 +145,15 @@ func checkEntries(entries []stagedEntry) error {
 func (e stagedEntry) valid() bool {
 	path, isFolder := strings.CutSuffix(e.path, "/")
 	switch {
-	case len(e.path) > maxIndexPath || isFolder != (e.mode == ModeTree):
+	case len(e.path) > gitdata.MaxPath || isFolder != (e.mode == gitdata.ModeTree):
 		return false
 	case isFolder && e.flags&(flagSkipWorktree|flagStage) != flagSkipWorktree:
 		return false
-	case e.mode != canonicalMode(e.mode) && e.mode != 0o100664: // early versions of git kept the group's bit
+	case e.mode != gitdata.CanonicalMode(e.mode) && e.mode != 0o100664: // early versions of git kept the group's bit
 		return false
 	}
 	for name := range strings.SplitSeq(path, "/") {
-		if isForbiddenName(name) || e.mode == ModeLink && strings.EqualFold(name, ".gitmodules") {
+		if gitdata.IsForbiddenName(name) || e.mode == gitdata.ModeLink && strings.EqualFold(name, ".gitmodules") {
 			return false
 		}
 	}

@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"encoding/binary"
@@ -6,18 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 var errSplitIndex = errors.New("malformed split index")
 
 // joinSplitIndex returns the entries of the shared index that the link extension
 // names, with some deleted, some replaced by the first of own, and the rest of own added.
-func joinSplitIndex(d Dir, f Format, link []byte, own []stagedEntry) ([]stagedEntry, error) {
+func joinSplitIndex(d Dir, f gitdata.Format, link []byte, own []stagedEntry) ([]stagedEntry, error) {
 	if len(link) < int(f) {
 		return nil, errSplitIndex
 	}
 	id := hex.EncodeToString(link[:f])
-	if id == f.zeroID() {
+	if id == zeroID(f) {
 		return own, nil
 	}
 	shared, err := readSharedIndex(d, f, id)
@@ -51,7 +53,7 @@ func joinSplitIndex(d Dir, f Format, link []byte, own []stagedEntry) ([]stagedEn
 	return slices.CompactFunc(all, func(a, b stagedEntry) bool { return compareEntries(a, b) == 0 }), nil
 }
 
-func readSharedIndex(d Dir, f Format, id string) ([]stagedEntry, error) {
+func readSharedIndex(d Dir, f gitdata.Format, id string) ([]stagedEntry, error) {
 	data, err := d.ReadFile("sharedindex." + id)
 	if err != nil {
 		return nil, fmt.Errorf("read the shared index: %w", err)

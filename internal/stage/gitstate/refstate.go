@@ -1,9 +1,11 @@
-package gitdata
+package gitstate
 
 import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // A refBackend is one of git's two ways to store refs.
@@ -28,7 +30,7 @@ type refUpdate struct {
 	stash  []logEntry          // replaces the reflog of refs/stash, if that is in values
 }
 
-func readRefState(d Dir, f Format) (*refState, error) {
+func readRefState(d Dir, f gitdata.Format) (*refState, error) {
 	list, isReftable, err := readIfPresent(d, tablesList)
 	if err != nil {
 		return nil, err
@@ -40,8 +42,8 @@ func readRefState(d Dir, f Format) (*refState, error) {
 }
 
 // set records a ref as it was read. Like git, it lets a broken ref hide an earlier value.
-func (r *refState) set(f Format, name, value string) {
-	if r.backend.holds(name) && f.isRefValue(name, value) {
+func (r *refState) set(f gitdata.Format, name, value string) {
+	if r.backend.holds(name) && isRefValue(f, name, value) {
 		r.values[name] = value
 		return
 	}
@@ -51,7 +53,7 @@ func (r *refState) set(f Format, name, value string) {
 
 // ReadRefs returns the facts about HEAD, the refs and the stash. A ref with a bad
 // name or value is left out and named in malformed, as is a stash reflog with a bad line.
-func ReadRefs(d Dir, f Format) (facts Facts, malformed []string, err error) {
+func ReadRefs(d Dir, f gitdata.Format) (facts Facts, malformed []string, err error) {
 	state, err := readRefState(d, f)
 	if err != nil {
 		return nil, nil, err
@@ -72,7 +74,7 @@ func ReadRefs(d Dir, f Format) (facts Facts, malformed []string, err error) {
 	return facts, state.malformed, nil
 }
 
-func changeRefs(edit *Edit, d Dir, f Format, refs, stash map[string]string, log *Stamp) error {
+func changeRefs(edit *Edit, d Dir, f gitdata.Format, refs, stash map[string]string, log *Stamp) error {
 	state, err := readRefState(d, f)
 	if err != nil {
 		return err
@@ -80,7 +82,7 @@ func changeRefs(edit *Edit, d Dir, f Format, refs, stash map[string]string, log 
 	update := refUpdate{values: map[string]string{}}
 	for _, name := range sortedKeys(refs) {
 		value := refs[name]
-		if name == stashRef || !state.backend.holds(name) || value != "" && !f.isRefValue(name, value) {
+		if name == stashRef || !state.backend.holds(name) || value != "" && !isRefValue(f, name, value) {
 			return badFact(name)
 		}
 		if value != state.values[name] {
@@ -120,7 +122,7 @@ func (r *refState) checkClashes(after map[string]string) error {
 }
 
 // logMoves returns the reflog entries for the branches and the HEAD that move.
-func logMoves(f Format, before, after map[string]string, stamp Stamp) map[string]logEntry {
+func logMoves(f gitdata.Format, before, after map[string]string, stamp Stamp) map[string]logEntry {
 	logs := map[string]logEntry{}
 	for name, value := range after {
 		if name != "HEAD" && !strings.HasPrefix(name, "refs/heads/") {

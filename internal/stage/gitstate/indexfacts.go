@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // The value of an index/ fact lists its stages, with commas between them. Each is
@@ -21,7 +23,7 @@ var indexMarks = []struct {
 
 // ReadIndex returns the facts about the index, and none if there is no index.
 // Like git, it does not verify the index's checksum.
-func ReadIndex(d Dir, f Format) (Facts, error) {
+func ReadIndex(d Dir, f gitdata.Format) (Facts, error) {
 	index, err := loadIndex(d, f)
 	if err != nil {
 		return nil, err
@@ -40,7 +42,7 @@ func ReadIndex(d Dir, f Format) (Facts, error) {
 
 // DiffIndexes calls each, in git's order, with every index/ fact that differs between two indexes.
 // An earlier index that cannot be read counts as empty, as git has nothing in it either.
-func DiffIndexes(earlier, later Dir, f Format, each func(key, from, to string)) error {
+func DiffIndexes(earlier, later Dir, f gitdata.Format, each func(key, from, to string)) error {
 	var before []stagedEntry
 	var reading sync.WaitGroup
 	reading.Go(func() {
@@ -91,7 +93,7 @@ func appendIndexValue(out []byte, stages []stagedEntry) []byte {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(strconv.AppendUint(out, uint64(canonicalMode(e.mode)), 8), ' ')
+		out = append(strconv.AppendUint(out, uint64(gitdata.CanonicalMode(e.mode)), 8), ' ')
 		out = append(hex.AppendEncode(out, e.head[statSize:]), ' ', byte('0'+e.stage()))
 		for _, mark := range indexMarks {
 			if e.flags&mark.flag != 0 {
@@ -109,12 +111,12 @@ func parseIndexValue(path, value string) (stages []stagedEntry, ok bool) {
 	}
 	for text := range strings.SplitSeq(value, ",") {
 		fields := strings.SplitN(text, " ", 4)
-		if len(fields) < 3 || !IsID(fields[1]) {
+		if len(fields) < 3 || !gitdata.IsID(fields[1]) {
 			return nil, false
 		}
 		mode, _ := strconv.ParseUint(fields[0], 8, 32)
 		stage, _ := strconv.ParseUint(fields[2], 10, 2)
-		e := stagedEntry{path, appendID(make([]byte, statSize), fields[1]), uint32(mode), uint32(stage) << 12}
+		e := stagedEntry{path, gitdata.AppendID(make([]byte, statSize), fields[1]), uint32(mode), uint32(stage) << 12}
 		for _, mark := range indexMarks {
 			if strings.Contains(text, mark.text) {
 				e.flags |= mark.flag
@@ -131,12 +133,12 @@ func parseIndexValue(path, value string) (stages []stagedEntry, ok bool) {
 
 // IndexFiles returns the stages in the value of an index/ fact, and none for a
 // path that is only intended to be added. They may have ModeGitlink or ModeTree.
-func IndexFiles(value string) []File {
+func IndexFiles(value string) []gitdata.File {
 	stages, _ := parseIndexValue("", value)
-	var files []File
+	var files []gitdata.File
 	for _, e := range stages {
 		if e.flags&flagIntentToAdd == 0 {
-			files = append(files, File{e.mode, hex.EncodeToString(e.head[statSize:])})
+			files = append(files, gitdata.File{Mode: e.mode, ID: hex.EncodeToString(e.head[statSize:])})
 		}
 	}
 	return files
@@ -148,8 +150,8 @@ func IndexHasLink(value string) bool {
 }
 
 // IndexValue returns the value of a plain stage 0 entry, and "" for the zero File.
-func IndexValue(file File) string {
-	if file == (File{}) {
+func IndexValue(file gitdata.File) string {
+	if file == (gitdata.File{}) {
 		return ""
 	}
 	return strconv.FormatUint(uint64(file.Mode), 8) + " " + file.ID + " 0"

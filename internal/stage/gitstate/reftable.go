@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"hash/crc32"
 	"io"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 // The format is described in git's Documentation/technical/reftable.adoc.
@@ -25,7 +27,7 @@ var errReftable = errors.New("malformed reftable")
 
 // A reftable is one file of a stack. Its blocks are read in order; their indexes are not used.
 type reftable struct {
-	format     Format
+	format     gitdata.Format
 	data       []byte // without the footer
 	headerSize int
 	blockSize  int // 0 if blocks are not aligned
@@ -34,13 +36,13 @@ type reftable struct {
 	budget     *int // how many more bytes the stack may expand to
 }
 
-func parseReftable(data []byte, f Format, budget *int) (*reftable, error) {
+func parseReftable(data []byte, f gitdata.Format, budget *int) (*reftable, error) {
 	t := &reftable{format: f, headerSize: 24, budget: budget}
 	hashID := "sha1"
 	if len(data) >= 28 && data[4] == 2 {
 		t.headerSize, hashID = 28, string(data[24:28])
 	}
-	if len(data) < 2*t.headerSize+footerTail || string(data[:4]) != "REFT" || data[4] < 1 || data[4] > 2 || hashID != f.reftableID() {
+	if len(data) < 2*t.headerSize+footerTail || string(data[:4]) != "REFT" || data[4] < 1 || data[4] > 2 || hashID != reftableID(f) {
 		return nil, errReftable
 	}
 	t.data = data[:len(data)-t.headerSize-footerTail]
@@ -56,8 +58,8 @@ func parseReftable(data []byte, f Format, budget *int) (*reftable, error) {
 	return t, nil
 }
 
-func (f Format) reftableID() string {
-	if f == SHA256 {
+func reftableID(f gitdata.Format) string {
+	if f == gitdata.SHA256 {
 		return "s256"
 	}
 	return "sha1"
@@ -138,7 +140,7 @@ func (t *reftable) logs(each func(name string, update uint64, entry *logEntry)) 
 }
 
 func (t *reftable) inflateBlock(start, size int) (block []byte, used int, err error) {
-	*t.budget -= max(size, readCost)
+	*t.budget -= max(size, gitdata.ReadCost)
 	if size < 0 || *t.budget < 0 {
 		return nil, 0, errReftable
 	}
@@ -149,7 +151,7 @@ func (t *reftable) inflateBlock(start, size int) (block []byte, used int, err er
 	}
 	block = make([]byte, size)
 	_, err = io.ReadFull(z, block)
-	if err != nil || expectEnd(z) != nil {
+	if err != nil || gitdata.ExpectEnd(z) != nil {
 		return nil, 0, errReftable
 	}
 	return block, len(t.data) - start - source.Len(), nil
@@ -186,14 +188,14 @@ func (r *recordReader) take(n int64) []byte {
 }
 
 func (r *recordReader) number() int64 {
-	value, n := offsetVarint(r.rest)
+	value, n := gitdata.OffsetVarint(r.rest)
 	r.rest, r.failed = r.rest[n:], r.failed || n == 0
 	return value
 }
 
 func (r *recordReader) text() string { return string(r.take(r.number())) }
 
-func (r *recordReader) id(f Format) string { return hex.EncodeToString(r.take(int64(f))) }
+func (r *recordReader) id(f gitdata.Format) string { return hex.EncodeToString(r.take(int64(f))) }
 
 // nextKey reads a key, which shares its start with the one before, and returns the record's type.
 func (r *recordReader) nextKey() (kind int64) {
@@ -209,7 +211,7 @@ func (r *recordReader) nextKey() (kind int64) {
 	return sizeAndKind & 7
 }
 
-func (r *recordReader) refValue(kind int64, f Format) (value string) {
+func (r *recordReader) refValue(kind int64, f gitdata.Format) (value string) {
 	r.number() // the update that set it
 	switch kind {
 	case recordDeleted:
@@ -226,7 +228,7 @@ func (r *recordReader) refValue(kind int64, f Format) (value string) {
 	return value
 }
 
-func (r *recordReader) logValue(kind int64, f Format) *logEntry {
+func (r *recordReader) logValue(kind int64, f gitdata.Format) *logEntry {
 	if kind != recordPlain {
 		r.failed = r.failed || kind != recordDeleted
 		return nil

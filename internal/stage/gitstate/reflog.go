@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"cmp"
@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 const maxStampText = 1000 // keeps an entry well within a reftable block of git's default size
@@ -46,14 +48,14 @@ func parseDescription(text string) (logEntry, bool) {
 }
 
 // parseReflog returns the entries of a reflog file. Like git it passes over bad lines, and then sound is false.
-func parseReflog(data []byte, f Format) (entries []logEntry, sound bool) {
+func parseReflog(data []byte, f gitdata.Format) (entries []logEntry, sound bool) {
 	sound = true
 	for line := range strings.Lines(string(data)) {
 		line, whole := strings.CutSuffix(line, "\n")
 		from, line, _ := strings.Cut(line, " ")
 		to, line, _ := strings.Cut(line, " ")
 		e, ok := parseDescription(line)
-		if !whole || !ok || !f.isID(from) || !f.isID(to) {
+		if !whole || !ok || !f.IsID(from) || !f.IsID(to) {
 			sound = false
 			continue
 		}
@@ -63,11 +65,11 @@ func parseReflog(data []byte, f Format) (entries []logEntry, sound bool) {
 	return entries, sound
 }
 
-func (s Stamp) entry(f Format, from, to string) logEntry {
+func (s Stamp) entry(f gitdata.Format, from, to string) logEntry {
 	_, seconds := s.Time.Zone()
 	minutes := seconds / 60
 	return logEntry{
-		from: cmp.Or(from, f.zeroID()), to: to,
+		from: cmp.Or(from, zeroID(f)), to: to,
 		name: oneLine(s.Name, "<>"), email: oneLine(s.Email, "<>"), message: oneLine(s.Message, ""),
 		time: max(s.Time.Unix(), 1), // git takes a line with the time 0 for a damaged one
 		zone: int16(minutes/60*100 + minutes%60),
@@ -80,3 +82,9 @@ func oneLine(text, forbidden string) string {
 	text = strings.Join(words, " ")
 	return strings.ToValidUTF8(text[:min(len(text), maxStampText)], "")
 }
+
+// zeroID stands for no object in a reflog.
+func zeroID(f gitdata.Format) string { return strings.Repeat("0", 2*int(f)) }
+
+// namesObject reports whether s is an id other than the zero one.
+func namesObject(f gitdata.Format, s string) bool { return f.IsID(s) && strings.Trim(s, "0") != "" }

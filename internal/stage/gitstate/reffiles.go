@@ -1,10 +1,12 @@
-package gitdata
+package gitstate
 
 import (
 	"bytes"
 	"errors"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 const packedRefsFile = "packed-refs"
@@ -14,12 +16,12 @@ var errPackedRefs = errors.New("packed-refs is malformed")
 // refFiles is the backend of loose files and packed-refs.
 type refFiles struct {
 	dir    Dir
-	format Format
+	format gitdata.Format
 	loose  map[string]bool
 	packed packedRefs
 }
 
-func readRefFiles(d Dir, f Format) (*refState, error) {
+func readRefFiles(d Dir, f gitdata.Format) (*refState, error) {
 	// Loose refs come first: git pack-refs removes one only after it is in packed-refs.
 	loose, err := readLooseRefs(d)
 	if err != nil {
@@ -59,7 +61,7 @@ func readLooseRefs(d Dir) (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(data) > 2*maxRefName {
+		if len(data) > 2*gitdata.MaxRefName {
 			data = nil // malformed, and not worth keeping
 		}
 		if present {
@@ -79,7 +81,7 @@ type packedRef struct {
 	text     string // its line, and that of its peeled id
 }
 
-func parsePacked(text string, f Format) (packed packedRefs, err error) {
+func parsePacked(text string, f gitdata.Format) (packed packedRefs, err error) {
 	if strings.HasPrefix(text, "# pack-refs with:") {
 		packed.header = text[:strings.IndexByte(text, '\n')+1]
 	}
@@ -91,10 +93,10 @@ func parsePacked(text string, f Format) (packed packedRefs, err error) {
 		id, name, _ := strings.Cut(content, " ")
 		id = strings.ToLower(id)
 		switch {
-		case whole && peelable && line[0] == '^' && f.isID(content[1:]):
+		case whole && peelable && line[0] == '^' && f.IsID(content[1:]):
 			packed.refs[len(packed.refs)-1].text += line
 			peelable = false
-		case whole && f.namesObject(id) && isRefName(name) && !seen[name] && (!sorted || previous < name):
+		case whole && namesObject(f, id) && gitdata.IsRefName(name) && !seen[name] && (!sorted || previous < name):
 			packed.refs = append(packed.refs, packedRef{name, id, line})
 			seen[name], previous, peelable = true, name, true
 		default:
@@ -104,7 +106,7 @@ func parsePacked(text string, f Format) (packed packedRefs, err error) {
 	return packed, nil
 }
 
-func (r *refFiles) holds(name string) bool { return name == "HEAD" || isRefName(name) }
+func (r *refFiles) holds(name string) bool { return name == "HEAD" || gitdata.IsRefName(name) }
 
 func (r *refFiles) reflog(name string) ([]logEntry, bool, error) {
 	data, _, err := readIfPresent(r.dir, "logs/"+name)

@@ -1,4 +1,4 @@
-package gitdata
+package gitstate
 
 import (
 	"errors"
@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
 var stamp = &Stamp{Name: "Cor<don", Email: "c@example.test", Time: time.Unix(1_800_000_000, 0).In(time.FixedZone("", -9000)), Message: "apply\na run"}
@@ -141,7 +143,7 @@ func TestRefsThatGitCannotHold(t *testing.T) {
 		}
 		for key, value := range map[string]string{
 			"config": id, "refs/../config": id, "refs/stash": id, "HEAD": "ref: ../x", "refs/heads/x": id[1:],
-			"refs/heads/y": r.format.zeroID(), "stash/" + id: "A <a> 1 +0000\tx\ny", "stash/x": "A <a> 1 +0000\tx",
+			"refs/heads/y": zeroID(r.format), "stash/" + id: "A <a> 1 +0000\tx\ny", "stash/x": "A <a> 1 +0000\tx",
 		} {
 			_, err := Change(r.dir(), r.format, Facts{key: value}, nil)
 			equal(t, err, badFact(key))
@@ -156,7 +158,7 @@ func TestRefNamesAndMalformedFiles(t *testing.T) {
 	r := newRepo(t, systemGit)
 	for _, name := range strings.Split("a|é|a.b|@|-a|a./b|a.|.a|a/.b|a..b|a.lock|a.lock/b|a b|a~|a^|a:|a?|a*|a[|a\\|a@{|a/|a//b|a\x7f", "|") {
 		_, err := r.try("", "check-ref-format", "refs/"+name)
-		if isRefName("refs/"+name) != (err == nil) {
+		if gitdata.IsRefName("refs/"+name) != (err == nil) {
 			t.Errorf("%q: git says %v", name, err)
 		}
 	}
@@ -165,12 +167,12 @@ func TestRefNamesAndMalformedFiles(t *testing.T) {
 		"HEAD": []byte("ref:refs/heads/a \n"), "refs/heads/a": []byte(strings.ToUpper(id) + "\r\n"), "refs/heads/a.lock": nil,
 		"refs/heads/b c": []byte(id), "refs/heads/empty": nil, "refs/heads/long": []byte(id + id[:24]), "packed-refs": []byte(id + " refs/heads/empty\n"),
 	}
-	facts, malformed, err := ReadRefs(d, SHA1)
+	facts, malformed, err := ReadRefs(d, gitdata.SHA1)
 	must(t, err)
 	equal(t, facts, Facts{"HEAD": "ref: refs/heads/a", "refs/heads/a": id})
 	equal(t, malformed, []string{"refs/heads/b c", "refs/heads/empty", "refs/heads/long"})
 	for _, packed := range []string{id + " refs/a", "^" + id + "\n", id + " refs/a~\n", "# pack-refs with: sorted \n" + id + " refs/b\n" + id + " refs/a\n"} {
-		_, _, err := ReadRefs(memoryDir{"packed-refs": []byte(packed)}, SHA1)
+		_, _, err := ReadRefs(memoryDir{"packed-refs": []byte(packed)}, gitdata.SHA1)
 		equal(t, err, errPackedRefs)
 	}
 }
