@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 const allTools = "version: 1\nsandbox_tools: [shell, read_file, write_file, edit_file, list_files, search]\n"
@@ -54,7 +54,7 @@ type host struct {
 
 func newHost(t *testing.T, contract string) *host {
 	home := must(os.MkdirTemp("", "cordon-test-"))
-	t.Cleanup(func() { check(stage.RemoveTree(home)) })
+	t.Cleanup(func() { check(fstree.RemoveTree(home)) })
 	h := &host{t, cordon.Options{
 		Contract: home + "/cordon.yaml", Workspace: home + "/project", Binary: binDir + "/cordon",
 		Env: []string{"HOME=" + home, "PATH=" + binDir + ":/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8"},

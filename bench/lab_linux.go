@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // ordinaryID is who root becomes for the benchmark.
@@ -46,7 +46,7 @@ func enterLab(chartTo string) *lab {
 func prepare(chartTo string) int {
 	top, err := os.MkdirTemp("", "cordon-bench-")
 	check(err)
-	defer func() { _ = stage.RemoveTree(top) }()
+	defer func() { _ = fstree.RemoveTree(top) }()
 	compile := exec.Command("go", "build", "-o", top+"/tools/", "github.com/cordon-run/cordon/cmd/cordon", "github.com/cordon-run/cordon/bench")
 	compile.Env, compile.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	check(compile.Run())

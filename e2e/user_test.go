@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // ordinaryID is who root's tests become. It needs no account.
@@ -61,7 +61,7 @@ func newUser(t *testing.T) *user {
 func newUserWith(t *testing.T, credential *syscall.Credential) *user {
 	top, err := os.MkdirTemp("", "cordon-test-")
 	must(t, err)
-	t.Cleanup(func() { must(t, stage.RemoveTree(top)) })
+	t.Cleanup(func() { must(t, fstree.RemoveTree(top)) })
 	must(t, os.Chmod(top, 0o755))
 	if credential != nil {
 		must(t, os.Chown(top, int(credential.Uid), int(credential.Gid)))

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/format1"
@@ -238,7 +239,7 @@ func (s *Stage) Save(durable bool) (err error) {
 		err = record.Write(s.PathOf(StateFile), &s.Rec, durable)
 	}
 	if err == nil && durable && !s.IsSaved {
-		err = record.Sync(filepath.Dir(s.Dir))
+		err = hostfs.Sync(filepath.Dir(s.Dir))
 		s.IsSaved = err == nil
 	}
 	return err
@@ -318,14 +319,11 @@ func (s *Stage) Remove() error {
 	if s.Rec.Mounted && s.Unconverted == nil && s.openView() == nil { // what it has may be what fills the disk
 		_ = s.View.Empty()
 	}
-	return errors.Join(RemoveTree(s.Dir), s.Close())
+	return errors.Join(fstree.RemoveTree(s.Dir), s.Close())
 }
 
 // Captured reports whether the run has ended, and its view been read.
 func (s *Stage) Captured() bool { return !s.Rec.Mounted }
-
-// RemoveTree removes path and all below it, whatever the depth and the modes.
-func RemoveTree(path string) error { return fstree.RemoveTree(path) }
 
 // Writable must be called before the stage is changed.
 func (s *Stage) Writable() error {

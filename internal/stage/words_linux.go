@@ -2,27 +2,15 @@ package stage
 
 import (
 	"errors"
-	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // KeysOf lists a map's keys, in no order.
-func KeysOf[V any](m map[string]V) (keys []string) {
-	for key := range m {
-		keys = append(keys, key)
-	}
-	return keys
-}
-
-// Count spells a number of things, as in "2 files".
-func Count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func KeysOf[V any](m map[string]V) []string { return slices.Collect(maps.Keys(m)) }
 
 // ShellWord quotes a word for a shell, if it needs that.
 func ShellWord(word string) string {

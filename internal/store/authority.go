@@ -75,13 +75,7 @@ func (s *Store) Authority(run string) (AuthorityState, error) {
 }
 
 // Epoch returns a number that rises with each act of an operator.
-func (s *Store) Epoch() (int64, error) {
-	h, err := s.head(SiteLog)
-	if err != nil {
-		return 0, err
-	}
-	return h.tree.Size(), nil
-}
+func (s *Store) Epoch() (int64, error) { return s.LogSize(SiteLog) }
 
 // AwaitWorkers waits until every living worker has obeyed all that operators
 // have done so far. It names the processes that had not when ctx ended.

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/sqldb"
-	"github.com/cordon-run/cordon/internal/store/statefile"
 )
 
 // Backup writes the store as it is at one moment to a new file, which is an
@@ -50,7 +50,7 @@ func (s *Store) Backup(path string) (rows int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return rows, statefile.SyncDir(filepath.Dir(path))
+	return rows, hostfs.Sync(filepath.Dir(path))
 }
 
 // Restore fills an empty store from a back-up, which it leaves as it is. then is

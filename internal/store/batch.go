@@ -198,7 +198,7 @@ func (tx *Tx) Reseal(id string) error {
 		return nil
 	}
 	r, err := tx.Run(id)
-	if err != nil || r.State == Running || r.State == Granted {
+	if err != nil || r.State.Open() {
 		return err
 	}
 	return tx.Seal(id)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
@@ -35,12 +36,7 @@ func (f concealer) touches(v any) bool {
 	case string:
 		return f(v) != v
 	case []string:
-		for _, text := range v {
-			if f(text) != text {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(v, func(text string) bool { return f(text) != text })
 	case map[string]any:
 		for key, inner := range v {
 			if f(key) != key || f.touches(inner) {

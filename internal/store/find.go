@@ -95,12 +95,8 @@ func lastRun(s *Store, workspace string, mutating bool) (Run, error) {
 	return newest, nil
 }
 
-func (s *Store) selectRuns(limit int, where string, args ...any) (runs []Run, err error) {
-	err = s.db.Read(func(q sqldb.Conn) (err error) {
-		runs, err = selectRuns(q, limit, where, args...)
-		return err
-	})
-	return runs, err
+func (s *Store) selectRuns(limit int, where string, args ...any) ([]Run, error) {
+	return view(s, func(tx *Tx) ([]Run, error) { return selectRuns(tx.q, limit, where, args...) })
 }
 
 func selectRuns(q sqldb.Conn, limit int, where string, args ...any) (runs []Run, err error) {

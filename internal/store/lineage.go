@@ -107,11 +107,6 @@ func (tx *Tx) Lineage(run string) (lineage []Run, err error) {
 	return lineage, nil
 }
 
-// Lineage is Tx.Lineage.
-func (s *Store) Lineage(run string) ([]Run, error) {
-	return view(s, func(tx *Tx) ([]Run, error) { return tx.Lineage(run) })
-}
-
 // Descends reports whether ancestor is above run.
 func (tx *Tx) Descends(run, ancestor string) (bool, error) {
 	lineage, err := tx.Lineage(run)

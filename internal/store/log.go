@@ -17,7 +17,6 @@ const (
 	groupSize = 256 << 10
 	// backlog is how many bytes may wait for a database that cannot be reached.
 	backlog = 16 << 20
-	// retryDelay is how long they wait between attempts.
 )
 
 // A Log appends to one run's log. It is safe for concurrent use, and other

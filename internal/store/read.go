@@ -99,12 +99,8 @@ func readPage(s *Store, id string, after int64) (page []StoredEvent, err error) 
 	return page, err
 }
 
-func (s *Store) head(id string) (h *head, err error) {
-	err = s.db.Read(func(q sqldb.Conn) error {
-		h, err = readHead(q, id)
-		return err
-	})
-	return h, err
+func (s *Store) head(id string) (*head, error) {
+	return view(s, func(tx *Tx) (*head, error) { return readHead(tx.q, id) })
 }
 
 // Checkpoint returns a log's latest signed checkpoint, or an error that wraps

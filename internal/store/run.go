@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"crypto/rand"
 	"database/sql"
 	"encoding/hex"
@@ -101,12 +102,8 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 	if !isRunID(r.ID) || r.ID == SiteLog || r.ID == Last {
 		return nil, fmt.Errorf("%q cannot be the id of a run", r.ID)
 	}
-	if r.State == "" {
-		r.State = Running
-	}
-	if r.Tenant == "" {
-		r.Tenant = DefaultTenant
-	}
+	r.State = cmp.Or(r.State, Running)
+	r.Tenant = cmp.Or(r.Tenant, DefaultTenant)
 	if r.Started.IsZero() {
 		r.Started = time.Now()
 	}
@@ -217,12 +214,8 @@ func updateRun(tx sqldb.Conn, id string, update func(*Run) error) error {
 }
 
 // Run returns the run with exactly this id.
-func (s *Store) Run(id string) (r Run, err error) {
-	err = s.db.Read(func(q sqldb.Conn) error {
-		r, err = readRun(q, id)
-		return err
-	})
-	return r, err
+func (s *Store) Run(id string) (Run, error) {
+	return view(s, func(tx *Tx) (Run, error) { return tx.Run(id) })
 }
 
 func readRun(q sqldb.Conn, id string) (Run, error) {

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -96,10 +97,7 @@ func empty(sink syscall.RawConn, pipe, held int) (err error) {
 		}
 		return !errors.Is(err, unix.EAGAIN)
 	})
-	if waitErr != nil {
-		return waitErr
-	}
-	return err
+	return cmp.Or(waitErr, err)
 }
 
 func splice(from, to, size int) (int, error) {

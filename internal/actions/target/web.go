@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -151,9 +152,7 @@ func (w *web) attach(r *http.Request) (names []string, redactor *redact.Redactor
 			return nil, nil, err
 		}
 	}
-	for name, values := range own {
-		r.Header[name] = values
-	}
+	maps.Copy(r.Header, own)
 	if w.chained && w.url.Scheme == "http" {
 		err = w.authorizeProxy(r.Context(), r.Header)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // holds evaluates the condition of an includeIf section in file. As in git, an unknown one is false.
@@ -37,15 +39,15 @@ func MatchesGitDir(condition, file, home, gitDir string) bool {
 	}
 	switch {
 	case strings.HasPrefix(pattern, "~/"):
-		pattern = realPath(home) + pattern[1:]
+		pattern = hostfs.Resolved(home) + pattern[1:]
 	case strings.HasPrefix(pattern, "./"):
-		pattern = quoteGlob.Replace(filepath.Dir(realPath(file))) + pattern[1:]
+		pattern = quoteGlob.Replace(filepath.Dir(hostfs.Resolved(file))) + pattern[1:]
 	case strings.HasPrefix(pattern, "~"):
 		pattern, _ = ExpandPath(pattern, "")
 	case !filepath.IsAbs(pattern):
 		pattern = "**/" + pattern
 	}
-	return slices.ContainsFunc([]string{gitDir, realPath(gitDir)}, func(dir string) bool {
+	return slices.ContainsFunc([]string{gitDir, hostfs.Resolved(gitDir)}, func(dir string) bool {
 		if kind == "gitdir/i" {
 			return match(strings.ToLower(withAllBelow(pattern)), strings.ToLower(dir))
 		}
@@ -72,13 +74,4 @@ func withAllBelow(pattern string) string {
 		return pattern + "**"
 	}
 	return pattern
-}
-
-// realPath resolves links, or returns the path as it is if that fails.
-func realPath(path string) string {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return path
-	}
-	return resolved
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 const (
@@ -100,3 +102,9 @@ func remoteURLs(settings []Setting) (urls []string) {
 	}
 	return urls
 }
+
+const maxFileSize = 4 << 20
+
+// ReadFile returns up to 4 MiB of a regular file, and nil for anything else.
+// It follows links, and never waits for the writer of a FIFO.
+func ReadFile(path string) []byte { return hostfs.Head(path, maxFileSize) }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // newHome clears the environment but for PATH, and returns an empty home.
@@ -16,7 +18,7 @@ func newHome(t *testing.T) string {
 	if _, err := exec.LookPath("git"); err != nil {
 		t.Skip("git is not installed")
 	}
-	home := realPath(t.TempDir())
+	home := hostfs.Resolved(t.TempDir())
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
 		if name != "" && name != "PATH" {

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // agents are named alike as programs and as presets.
@@ -37,9 +39,9 @@ func (h Host) has(c signIn) bool {
 	case c.variable != "":
 		return h.get(c.variable) != ""
 	case c.agent == "claude":
-		return exists(filepath.Join(cmp.Or(h.get("CLAUDE_CONFIG_DIR"), filepath.Join(h.Home, ".claude")), ".credentials.json"))
+		return hostfs.Exists(filepath.Join(cmp.Or(h.get("CLAUDE_CONFIG_DIR"), filepath.Join(h.Home, ".claude")), ".credentials.json"))
 	default:
-		return exists(filepath.Join(cmp.Or(h.get("CODEX_HOME"), filepath.Join(h.Home, ".codex")), "auth.json"))
+		return hostfs.Exists(filepath.Join(cmp.Or(h.get("CODEX_HOME"), filepath.Join(h.Home, ".codex")), "auth.json"))
 	}
 }
 

@@ -9,11 +9,11 @@ package preset
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 )
@@ -76,7 +76,7 @@ func Draft(host Host, names []string) (*Plan, error) {
 
 func (p *Plan) detectToolchains() (names []string) {
 	for _, t := range toolchains {
-		if slices.ContainsFunc(strings.Fields(t.markers), func(name string) bool { return exists(filepath.Join(p.host.Workspace, name)) }) {
+		if slices.ContainsFunc(strings.Fields(t.markers), func(name string) bool { return hostfs.Exists(filepath.Join(p.host.Workspace, name)) }) {
 			names = append(names, t.name)
 		}
 	}
@@ -109,9 +109,4 @@ func (p *Plan) note(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, note) {
 		p.Notes = append(p.Notes, note)
 	}
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

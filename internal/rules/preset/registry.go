@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
@@ -228,7 +229,7 @@ func (p *Plan) allowCargoIndexes(home string, configured []string, replaced bool
 		host, dir := entry.Name()[:max(strings.LastIndexByte(entry.Name(), '-'), 0)], filepath.Join(top, entry.Name())
 		var index struct{ DL string }
 		known := slices.Contains(configured, host)
-		if !known && (replaced || exists(filepath.Join(dir, ".git"))) || json.Unmarshal([]byte(read(filepath.Join(dir, "config.json"))), &index) != nil {
+		if !known && (replaced || hostfs.Exists(filepath.Join(dir, ".git"))) || json.Unmarshal([]byte(read(filepath.Join(dir, "config.json"))), &index) != nil {
 			continue
 		}
 		if !known {

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // decode reads a settings file into v, if there is one. A file that cannot be read may name a
@@ -219,7 +221,7 @@ func (a *adapter) codexLoginRoutes() []route {
 // geminiRoutes reads the .env file of the home that Gemini CLI loads, over which the shell wins.
 func (a *adapter) geminiRoutes() []route {
 	path := filepath.Join(cmp.Or(a.get("GEMINI_CLI_HOME"), a.Home), ".gemini", ".env")
-	if !exists(path) {
+	if !hostfs.Exists(path) {
 		path = filepath.Join(a.Home, ".env")
 	}
 	set := map[string]string{}

@@ -2,14 +2,13 @@ package preset
 
 import (
 	"context"
-	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/base/textenc"
 )
 
@@ -73,15 +72,6 @@ func (h Host) ask(name string, args ...string) string {
 
 // read returns the start of a regular file, or "".
 func read(path string) string {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, maxRead))
-	text, _ := textenc.Text(data) // what is no text says nothing
+	text, _ := textenc.Text(hostfs.Head(path, maxRead)) // what is no text says nothing
 	return text
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/catalog"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
@@ -54,7 +55,7 @@ func WithinCatalog(s *statedir.Dir, class, spec string) error {
 // workspace. A file that was trusted as it stood is trusted as it is afterwards.
 func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err error) {
 	path = r.ContractFile
-	if r.Class != "" && (path == "" || statedir.Within(path, s.Home) || !statedir.Exists(path)) {
+	if r.Class != "" && (path == "" || hostfs.Within(path, s.Home) || !hostfs.Exists(path)) {
 		return "", &statedir.InputError{Msg: "the run's contract comes from the catalog, and there is no file of yours to save it in"}
 	}
 	text, trusted, flags := []byte("version: 1\n"), true, os.O_WRONLY

@@ -3,16 +3,15 @@ package changes
 import (
 	"errors"
 	"os"
-
-	"time"
-
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
@@ -119,7 +118,7 @@ func CollectWorkspace(s *statedir.Dir, dir string) error {
 	if err != nil || slices.ContainsFunc(runs, isWanted) {
 		return err
 	}
-	return errors.Join(stage.RemoveTree(dir), stage.Forget(s.Home, dir))
+	return errors.Join(fstree.RemoveTree(dir), stage.Forget(s.Home, dir))
 }
 
 // isWanted reports whether a run needs a workspace that a recipe made, or has left its result there.

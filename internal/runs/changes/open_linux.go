@@ -7,7 +7,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
-	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -33,7 +32,7 @@ func OpenStage(s *statedir.Dir, id string, open func(string) (*stage.Stage, erro
 		_ = conn.Close()
 		return nil, r, fmt.Errorf("run %s: %w", id, err)
 	}
-	apply.Borrow(staged, conn)
+	staged.Loan = conn
 	return staged, r, nil
 }
 

@@ -132,7 +132,7 @@ func Capture(staged *stage.Stage) (store.State, error) {
 
 // StateOf counts a run as applied once only held changes are left.
 func StateOf(staged *stage.Stage) (store.State, error) {
-	if apply.Borrowed(staged) {
+	if staged.Loan != nil {
 		return store.Running, nil
 	}
 	st, err := hold.StandingOf(staged)

@@ -121,7 +121,7 @@ func gitNotes(review changes.Review) (notes []string) {
 		}
 	}
 	for _, index := range review.Indexes {
-		warn("the index in "+index.Repo, index.Held, index.Incomplete)
+		warn("the index in "+index.Repo, index.Held, "")
 	}
 	for _, ref := range review.Refs {
 		notes = append(notes, diff.Summary(ref))

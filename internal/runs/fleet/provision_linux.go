@@ -16,8 +16,8 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
-	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -34,7 +34,7 @@ func (b *Sandbox) start(ctx context.Context) (w *guestRun, err error) {
 	}
 	if own && b.latest == "" {
 		if err := b.makeWorkspace(ctx, spec); err != nil {
-			return nil, errors.Join(err, stage.RemoveTree(b.workspace))
+			return nil, errors.Join(err, fstree.RemoveTree(b.workspace))
 		}
 		b.ready = r.Git.URL == ""
 	}

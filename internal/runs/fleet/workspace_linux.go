@@ -14,13 +14,13 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
 // makeWorkspace fills a new folder: with a clone, or else with the recipe's files.
 func (b *Sandbox) makeWorkspace(ctx context.Context, spec guestSpec) error {
-	if err := errors.Join(stage.RemoveTree(b.workspace), os.MkdirAll(b.workspace, 0o755)); err != nil {
+	if err := errors.Join(fstree.RemoveTree(b.workspace), os.MkdirAll(b.workspace, 0o755)); err != nil {
 		return err
 	} else if b.recipe.Git.URL != "" {
 		return b.clone(ctx, spec)

@@ -21,7 +21,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -137,7 +137,7 @@ func (a *selection) preflight(id string) (seen *catalog.Preflight, err error) {
 		return nil, err
 	}
 	defer func() {
-		err = errors.Join(err, stage.RemoveTree(home.Path))
+		err = errors.Join(err, fstree.RemoveTree(home.Path))
 		home.Close()
 	}()
 	run, err := supervisor.Prepare(a.state, supervisor.Request{

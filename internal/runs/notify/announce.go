@@ -9,6 +9,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -93,9 +94,7 @@ func (a *announcer) follow(ctx context.Context) {
 				a.state.Notify("the webhook failed, and is tried again: " + lastFault)
 			}
 		}
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
+		if !wait.For(ctx, rest) {
 			if a.outbox.Sender == a.self {
 				_ = a.save(0) // or the next sender waits for the lease, and repeats a little
 			}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -29,13 +30,8 @@ type UnknownWatch struct {
 
 func (w *UnknownWatch) Start() (stop func()) {
 	return statedir.InBackground(func(ctx context.Context) {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(lookForUnknownsEvery):
-				w.Look()
-			}
+		for wait.For(ctx, lookForUnknownsEvery) {
+			w.Look()
 		}
 	})
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/homes"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // A Project is what runs with one workspace and contract name keep between them:
@@ -130,7 +130,7 @@ func (p *Project) Layer(cache string) (string, error) {
 	used, aside := filepath.Join(dir, "work", "work"), filepath.Join(dir, "work", "used")
 	err := unix.Rename(used, aside)
 	if errors.Is(err, unix.ENOTEMPTY) { // a killed run had not swept it
-		err = stage.RemoveTree(used)
+		err = fstree.RemoveTree(used)
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return "", err
@@ -145,7 +145,7 @@ func (p *Project) Sweep() {
 	p.aside = nil
 	p.sweeping.Go(func() {
 		for _, dir := range aside {
-			_ = stage.RemoveTree(dir)
+			_ = fstree.RemoveTree(dir)
 		}
 	})
 }
@@ -174,7 +174,7 @@ func CollectProject(dir string, always bool, waiting map[string]bool) (string, e
 		return "", err
 	}
 	for _, name := range []string{"home", "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
-		if err := stage.RemoveTree(filepath.Join(dir, name)); err != nil {
+		if err := fstree.RemoveTree(filepath.Join(dir, name)); err != nil {
 			return "", err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -33,7 +34,7 @@ const rejectedPatch = "rejected.diff"
 // Reaches reports whether path, or any link on the way to it, is in dir.
 func Reaches(path, dir string) bool {
 	real, _ := layout.Follow(path)
-	return statedir.Within(real, dir) || statedir.LeadsThrough(path, dir)
+	return hostfs.Within(real, dir) || statedir.LeadsThrough(path, dir)
 }
 
 // CheckOut returns the real path of the folder for a run's patch and proof, if that will do. It makes nothing.
@@ -54,13 +55,13 @@ func CheckOut(dir string, request supervisor.Request) (string, error) {
 	real, _ := layout.Follow(path)
 	for _, written := range c.Files.Write {
 		written, _ = layout.Follow(written)
-		if Reaches(path, written) || statedir.Within(written, real) {
+		if Reaches(path, written) || hostfs.Within(written, real) {
 			return refuse("the run writes directly to " + written)
 		}
 	}
 	if real == request.Place.Workspace {
 		return refuse("it is the workspace")
-	} else if statedir.LeadsThrough(path, request.Place.Workspace) && !statedir.Within(real, request.Place.Workspace) {
+	} else if statedir.LeadsThrough(path, request.Place.Workspace) && !hostfs.Within(real, request.Place.Workspace) {
 		return refuse("a link in the workspace leads out of it, to " + real)
 	}
 	if entries, err := os.ReadDir(real); len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -214,7 +215,7 @@ func (c *candidate) choosePatch(dir string, out *Output) (err error) {
 	without := map[string]bool{}
 	for _, change := range review.Changes {
 		path := filepath.Join(c.run.Workspace, change.Path)
-		without[change.Path] = review.Ignored[change.Path] != "" || statedir.Within(path, dir) || !change.Dir && statedir.Within(dir, path)
+		without[change.Path] = review.Ignored[change.Path] != "" || hostfs.Within(path, dir) || !change.Dir && hostfs.Within(dir, path)
 	}
 	if err := diff.Unpatchable(c.staged, without); err != nil {
 		return err

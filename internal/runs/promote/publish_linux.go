@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/stage/treecopy"
 	"github.com/cordon-run/cordon/internal/store"
@@ -64,7 +64,7 @@ func (p *productTarget) write(permit gate.Permit) error {
 		}
 		return err
 	}
-	err := p.Destination.Add(p.version, fill, check, stage.RemoveTree)
+	err := p.Destination.Add(p.version, fill, check, fstree.RemoveTree)
 	if err == nil {
 		err = p.Destination.Move(p.previous, p.version)
 	}

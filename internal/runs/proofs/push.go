@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/proofdir"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -72,10 +73,8 @@ func Push(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) (don
 		if refused == nil || attempt == pushAttempts || refused.Decision.Code != policy.Unavailable && refused.Decision.Code != policy.RateLimited {
 			return done, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, rand.N(time.Duration(attempt)*250*time.Millisecond)) {
 			return done, err
-		case <-time.After(rand.N(time.Duration(attempt) * 250 * time.Millisecond)):
 		}
 	}
 }

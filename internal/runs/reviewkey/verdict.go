@@ -2,14 +2,13 @@ package reviewkey
 
 import (
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/signer"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -102,15 +101,7 @@ func NoteKeyFile(s *statedir.Dir, key, path string) error {
 // holdsKey reports whether a file is the private half of a key. It never waits on a pipe.
 func holdsKey(open func(string, int, fs.FileMode) (*os.File, error), path, key string) bool {
 	const longest = 64 << 10
-	file, err := open(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	text, _ := io.ReadAll(io.LimitReader(file, longest)) // what was read may be the whole key
+	text, _ := hostfs.HeadIn(open, path, longest) // what was read may be the whole key
 	public := signer.PublicHalf(text)
 	return public != nil && proof.EncodeKey(public) == key
 }

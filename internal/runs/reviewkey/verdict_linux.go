@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/explain"
@@ -27,7 +28,7 @@ const (
 func findReadableKey(s *statedir.Dir, r store.Run, key string, known []string) string {
 	known = slices.DeleteFunc(slices.Clone(known), func(path string) bool { return !holdsKey(os.OpenFile, path, key) })
 	for _, path := range known {
-		if statedir.Within(path, r.Workspace) {
+		if hostfs.Within(path, r.Workspace) {
 			return path
 		}
 	}

@@ -1,9 +1,6 @@
 package statedir
 
 import (
-	"errors"
-	"os"
-
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
@@ -16,14 +13,6 @@ func UserName() string { return layout.CurrentHost().User }
 func UserHome() string { return layout.CurrentHost().Home }
 
 func findWorkspace(dir string) (string, error) { return workspace.Find(dir) }
-
-func syncFolder(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
 
 func Undumpable() error { return namespaces.Undumpable() }
 

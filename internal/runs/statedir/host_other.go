@@ -15,9 +15,6 @@ func UserHome() string {
 
 func findWorkspace(dir string) (string, error) { return dir, nil }
 
-// syncFolder has nothing to secure, as nothing is installed on this system.
-func syncFolder(string) error { return nil }
-
 func Undumpable() error { return nil }
 
 func (s *Dir) HoldName(string) (release func(), err error) { return func() {}, nil }

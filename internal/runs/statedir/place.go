@@ -1,9 +1,9 @@
 package statedir
 
 import (
-	"os"
 	"path/filepath"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -25,10 +25,10 @@ func Locate(named string) (Place, error) {
 	if err != nil {
 		return Place{}, &InputError{Msg: "find the workspace: " + err.Error()}
 	}
-	if info, err := os.Stat(workspace); err != nil || !info.IsDir() {
+	if !hostfs.IsDir(workspace) {
 		return Place{}, &InputError{Msg: "the workspace " + workspace + " is not a folder"}
 	}
-	if currentErr != nil || !Within(current, workspace) {
+	if currentErr != nil || !hostfs.Within(current, workspace) {
 		current = workspace
 	}
 	return Place{Workspace: workspace, Dir: current}, nil
@@ -43,27 +43,15 @@ func RealPath(path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// Within reports whether path is dir, or lies below it.
-func Within(path, dir string) bool {
-	relative, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(relative)
-}
-
 // LeadsThrough reports whether path or any folder on the way to it is in dir,
 // where a link could send it elsewhere.
 func LeadsThrough(path, dir string) bool {
 	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
-		if real, err := RealPath(path); err == nil && Within(real, dir) {
+		if real, err := RealPath(path); err == nil && hostfs.Within(real, dir) {
 			return true
 		}
 	}
 	return false
-}
-
-// Exists reports whether a path leads to anything.
-func Exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // MainFile is the path by which a contract is known, or "" for the default.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/base/wait"
 )
 
 // Retain removes what is older than age, now and then daily, until stop returns.
@@ -17,10 +19,8 @@ func (s *Dir) Retain(age time.Duration) (stop func()) {
 			} else if done.Runs+done.Uploads > 0 {
 				s.Notify(fmt.Sprintf("retention removed old records: runs %d, uploads %d", done.Runs, done.Uploads))
 			}
-			select {
-			case <-ctx.Done():
+			if !wait.For(ctx, rest) {
 				return
-			case <-time.After(rest):
 			}
 		}
 	})

@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -35,7 +35,7 @@ func (t *Scratch) Join(name string) string { return filepath.Join(t.Dir, name) }
 // Remove deletes the folder. It does nothing to a nil one.
 func (t *Scratch) Remove() {
 	if t != nil {
-		_ = stage.RemoveTree(t.Dir)
+		_ = fstree.RemoveTree(t.Dir)
 		t.Claim.Release()
 	}
 }

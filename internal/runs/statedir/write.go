@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // WriteAtOnce durably replaces a file with one that all may read.
@@ -26,7 +28,7 @@ func RenameDurably(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(to))
+	return hostfs.Sync(filepath.Dir(to))
 }
 
 // WriteFolder has fill make a folder beside dir, which must be absent or empty, and then renames it there.

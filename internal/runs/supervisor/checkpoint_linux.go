@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 )
 
@@ -19,16 +20,16 @@ const (
 func (x *Run) takeCheckpoints(ctx context.Context) {
 	var seen, saved uint64
 	var unsavedSince time.Time
-	wait, patience, told := lookEvery, longestWait, false
-	for sleep(ctx, wait) {
+	rest, patience, told := lookEvery, longestWait, false
+	for wait.For(ctx, rest) {
 		x.staging.Lock()
 		began := time.Now()
 		now, err := x.staged.View.Fingerprint()
-		wait = min(max(lookEvery, lookingShare*time.Since(began)), longestWait/2)
+		rest = min(max(lookEvery, lookingShare*time.Since(began)), longestWait/2)
 		if now != saved && unsavedSince.IsZero() {
 			unsavedSince = began
 		}
-		if err == nil && now != saved && (now == seen || time.Since(unsavedSince)+wait >= patience) {
+		if err == nil && now != saved && (now == seen || time.Since(unsavedSince)+rest >= patience) {
 			err = x.checkpoint()
 			saved, unsavedSince, patience = now, time.Time{}, max(longestWait, savingShare*time.Since(began))
 			if err != nil && !told && ctx.Err() == nil {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage/apply"
@@ -31,7 +32,7 @@ func (x *Run) listen(ctx context.Context) {
 		if conn, err := listener.AcceptUnix(); err == nil {
 			x.services.Go(func() { x.serveControl(ctx, conn) })
 		} else {
-			sleep(ctx, 10*time.Millisecond)
+			wait.For(ctx, 10*time.Millisecond)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // What a host has to offer for one protection.
@@ -46,7 +46,7 @@ var fixes = map[string]string{
 func Examine(s *statedir.Dir) ([]Finding, error) {
 	dir, err := os.MkdirTemp("", "cordon-doctor-")
 	if err == nil {
-		defer func() { _ = stage.RemoveTree(dir) }()
+		defer func() { _ = fstree.RemoveTree(dir) }()
 		dir, err = statedir.RealPath(dir)
 	}
 	if err == nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/sandboxtest"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/preview"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -60,7 +60,7 @@ func newFixture(t *testing.T) fixture {
 		},
 	}}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // this, and a first run, start what lasts as long as the process
-	_, err = f.run(t, f.requests["command"], &sandboxtest.Fake{At: failAt("")}, -1)
+	_, err = f.run(t, f.requests["command"], &Fake{At: failAt("")}, -1)
 	must(t, err)
 	return f
 }
@@ -75,7 +75,7 @@ func failAt(failing string) func(string, sandbox.Spec) error {
 }
 
 // run takes a request as far as it goes, with a failure after so many steps of the start.
-func (f fixture) run(t *testing.T, r Request, backend *sandboxtest.Fake, failAfter int) (*Run, error) {
+func (f fixture) run(t *testing.T, r Request, backend *Fake, failAfter int) (*Run, error) {
 	r.Backend = backend
 	x := newRun(f.state, r)
 	steps := x.steps()
@@ -134,7 +134,7 @@ func TestAFailureAfterEachStepOfTheStartLeavesNothing(t *testing.T) {
 		for step := 1; step <= len((&Run{Request: r}).steps()); step++ {
 			t.Run(fmt.Sprint(name, " ", step), func(t *testing.T) {
 				sandboxtest.NoLeaks(t)
-				x, err := f.run(t, r, &sandboxtest.Fake{At: failAt("")}, step)
+				x, err := f.run(t, r, &Fake{At: failAt("")}, step)
 				if !errors.Is(err, errInjected) {
 					t.Fatal(err)
 				}
@@ -150,7 +150,7 @@ func TestAFailureOfTheBackEndLeavesNothing(t *testing.T) {
 		for method, state := range map[string]store.State{"Build": store.Failed, "Network": store.Failed, "Start": store.Finished, "Wait": store.Finished} {
 			t.Run(name+" "+method, func(t *testing.T) {
 				sandboxtest.NoLeaks(t)
-				x, err := f.run(t, r, &sandboxtest.Fake{At: failAt(method)}, -1)
+				x, err := f.run(t, r, &Fake{At: failAt(method)}, -1)
 				if served := method != "Network" || x.onRecord(); served != (err != nil) {
 					t.Fatal(err)
 				}
@@ -166,7 +166,7 @@ func TestARefusedOverlayIsTriedOnceMoreAsACopy(t *testing.T) {
 	for _, name := range []string{"command", "job"} {
 		t.Run(name, func(t *testing.T) {
 			sandboxtest.NoLeaks(t)
-			backend := &sandboxtest.Fake{At: func(method string, spec sandbox.Spec) error {
+			backend := &Fake{At: func(method string, spec sandbox.Spec) error {
 				if method == "Build" && slices.ContainsFunc(spec.Root.Mounts, func(m sandbox.Mount) bool { return m.Access == sandbox.Layered && !m.Optional }) {
 					return &sandbox.Failure{Step: sandbox.StepOverlay, Text: "refused"}
 				}
@@ -185,7 +185,7 @@ func TestAFailureInTheTeardownStillReleasesAll(t *testing.T) {
 	f := newFixture(t)
 	breaking := func(t *testing.T, r Request, damage func() error) *Run {
 		sandboxtest.NoLeaks(t)
-		x, err := f.run(t, r, &sandboxtest.Fake{At: func(method string, _ sandbox.Spec) error {
+		x, err := f.run(t, r, &Fake{At: func(method string, _ sandbox.Spec) error {
 			if method == "Wait" {
 				must(t, damage())
 			}
@@ -200,7 +200,7 @@ func TestAFailureInTheTeardownStillReleasesAll(t *testing.T) {
 	t.Run("the changes cannot be captured", func(t *testing.T) {
 		r := r
 		r.ID = store.NewRunID()
-		f.expectSealed(t, breaking(t, r, func() error { return stage.RemoveTree(f.state.StageDir(r.ID)) }))
+		f.expectSealed(t, breaking(t, r, func() error { return fstree.RemoveTree(f.state.StageDir(r.ID)) }))
 	})
 	t.Run("a live workspace cannot be searched", func(t *testing.T) {
 		r, dir := r, t.TempDir()

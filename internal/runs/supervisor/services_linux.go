@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
@@ -18,7 +19,7 @@ func (x *Run) startServices() {
 	ctx, end := context.WithCancel(context.Background())
 	x.endServices = end
 	x.services.Go(func() {
-		if !sleep(ctx, serveAfter) {
+		if !wait.For(ctx, serveAfter) {
 			return
 		}
 		x.services.Go(func() { x.listen(ctx) })
@@ -29,15 +30,6 @@ func (x *Run) startServices() {
 			x.takeCheckpoints(ctx)
 		}
 	})
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // stopServices returns once nothing else uses the stage.

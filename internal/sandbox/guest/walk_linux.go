@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // maxMatch is how much of a matching line is shown.
@@ -19,7 +20,7 @@ const maxMatch = 300
 // walk gathers what visit returns for each entry, down to a depth, or with zero all the way.
 func walk(ctx context.Context, top string, depth int, visit func(path string, e fs.DirEntry) ([]byte, error)) (text []byte, err error) {
 	top = filepath.Clean(cmp.Or(top, "."))
-	if isFolder(top) {
+	if hostfs.IsDir(top) {
 		top = strings.TrimSuffix(top, "/") + "/" // so that a link to it is followed
 	}
 	missed := 0
@@ -47,11 +48,6 @@ func walk(ctx context.Context, top string, depth int, visit func(path string, e 
 		text = note(text, "%d left out, being unreadable or over %d MiB", missed, maxFile>>20)
 	}
 	return text, err
-}
-
-func isFolder(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 func listFiles(ctx context.Context, c Call) ([]byte, error) {

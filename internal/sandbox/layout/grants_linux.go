@@ -9,6 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
@@ -42,7 +43,7 @@ func (l *Layout) grant(key, path string, access sandbox.Access) error {
 	case l.forbidden(real) != "":
 		return refuse(l.forbidden(real), "name the folders in it that are needed")
 	case err != nil:
-		return refuse("cannot be opened: "+unwrapPath(err).Error(), "make it, or take it out of the contract")
+		return refuse("cannot be opened: "+hostfs.Cause(err).Error(), "make it, or take it out of the contract")
 	case !l.writable(real) && l.throughWritable(real, links):
 		return refuse("goes through a link that a run could have made", "name the place it leads to: "+real)
 	case access == sandbox.Writable && Within(l.in.Workspace, real):

@@ -5,13 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -93,17 +91,7 @@ func (l *Layout) copyIn(home *privateHome, path, name string) error {
 
 // read returns a regular file's first limit bytes.
 func (h *privateHome) read(name string, limit int64) ([]byte, fs.FileMode) {
-	file, err := h.root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return nil, 0
-	}
-	data, _ := io.ReadAll(io.LimitReader(file, limit))
-	return data, info.Mode().Perm()
+	return hostfs.HeadIn(h.root.OpenFile, name, limit)
 }
 
 // write replaces a file whole, unless it is already right.

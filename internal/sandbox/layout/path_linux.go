@@ -1,8 +1,6 @@
 package layout
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,17 +39,4 @@ func Follow(path string) (real string, links []sandbox.Link) {
 		}
 	}
 	return real, links
-}
-
-func exists(elements ...string) bool {
-	_, err := os.Stat(filepath.Join(elements...))
-	return err == nil
-}
-
-func unwrapPath(err error) error {
-	var pathError *fs.PathError
-	if errors.As(err, &pathError) {
-		return pathError.Err
-	}
-	return err
 }

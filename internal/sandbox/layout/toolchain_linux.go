@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 const toolWhy = "part of a toolchain on PATH"
@@ -45,7 +47,7 @@ func (l *Layout) addToolchains() {
 		}
 		seen[dir] = true
 		real, links := Follow(dir)
-		if l.throughWritable(real, links) || l.forbidden(real) != "" || !exists(real) {
+		if l.throughWritable(real, links) || l.forbidden(real) != "" || !hostfs.Exists(real) {
 			continue
 		}
 		l.addLinks(links)
@@ -60,7 +62,7 @@ func (l *Layout) addToolchains() {
 		}
 	}
 	for _, name := range []string{"GOROOT", "JAVA_HOME", "RUSTUP_HOME"} {
-		if dir := l.in.Host.Get(name); filepath.IsAbs(dir) && (exists(dir, "bin") || exists(dir, "toolchains")) {
+		if dir := l.in.Host.Get(name); filepath.IsAbs(dir) && (hostfs.Exists(dir, "bin") || hostfs.Exists(dir, "toolchains")) {
 			l.show(dir, toolWhy, true)
 			l.withholdInPrefix(dir)
 		}
@@ -73,12 +75,12 @@ func (l *Layout) addInstallation(bin string) {
 	parts, managed := l.managerParts(prefix)
 	switch {
 	case managed:
-	case exists(prefix, "pkg", "tool") && exists(prefix, "VERSION"): // Go
+	case hostfs.Exists(prefix, "pkg", "tool") && hostfs.Exists(prefix, "VERSION"): // Go
 		parts = []string{"."}
-	case exists(prefix, "shims") && exists(prefix, "versions"): // a manager in a folder of another name
+	case hostfs.Exists(prefix, "shims") && hostfs.Exists(prefix, "versions"): // a manager in a folder of another name
 		parts = []string{"."}
 	case prefix != l.Home && slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(bin)) &&
-		(exists(prefix, "lib") || exists(prefix, "libexec") || exists(prefix, "lib64")):
+		(hostfs.Exists(prefix, "lib") || hostfs.Exists(prefix, "libexec") || hostfs.Exists(prefix, "lib64")):
 		parts = prefixParts
 	}
 	for _, part := range parts {
@@ -86,7 +88,7 @@ func (l *Layout) addInstallation(bin string) {
 		if rest, ok := strings.CutPrefix(part, "~/"); ok {
 			path = filepath.Join(l.Home, rest)
 		}
-		if exists(path) {
+		if hostfs.Exists(path) {
 			l.show(path, toolWhy, true)
 		}
 	}
@@ -114,7 +116,7 @@ func virtualEnvHome(prefix string) string {
 		key, value, _ := strings.Cut(line, "=")
 		value = strings.TrimSpace(value)
 		if strings.TrimSpace(key) == "home" && filepath.IsAbs(value) {
-			if real, _ := Follow(value); exists(real) {
+			if real, _ := Follow(value); hostfs.Exists(real) {
 				return real
 			}
 		}

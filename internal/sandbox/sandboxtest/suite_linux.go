@@ -1,4 +1,4 @@
-// Package sandboxtest has, for tests, the conformance suite that every back end must pass, and a fake back end.
+// Package sandboxtest has, for tests, the conformance suite that every back end must pass.
 //
 // The suite checks the promises of package sandbox's interfaces, with the host's /usr as the
 // root. Whether a back end withstands a hostile workload is for "cordon certify host" to say.

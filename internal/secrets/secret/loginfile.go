@@ -10,6 +10,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/base/wait"
 )
 
 // A lock is a folder whose holder keeps its time fresh, as Claude Code's are.
@@ -43,7 +46,7 @@ func lockAll(ctx context.Context, paths []string) (unlock func(), err error) {
 	for _, path := range paths {
 		if err := acquire(ctx, path); err != nil {
 			unlock()
-			return nil, fmt.Errorf("lock %s: %w", path, withoutPath(err))
+			return nil, fmt.Errorf("lock %s: %w", path, hostfs.Cause(err))
 		}
 		held = append(held, keepFresh(path))
 	}
@@ -58,10 +61,8 @@ func acquire(ctx context.Context, path string) error {
 		if info, err := os.Stat(path); err == nil && time.Since(info.ModTime()) > lockStale && os.Remove(path) == nil {
 			continue
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, 50*time.Millisecond) {
 			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
@@ -122,9 +123,7 @@ func (r *replacement) commit(text []byte) error {
 	if os.Rename(r.file.Name(), r.target) != nil { // a file mounted into a container cannot be replaced
 		return os.WriteFile(r.target, text, 0o600)
 	}
-	if dir, err := os.Open(filepath.Dir(r.target)); err == nil {
-		_, _ = dir.Sync(), dir.Close()
-	}
+	_ = hostfs.Sync(filepath.Dir(r.target))
 	return nil
 }
 

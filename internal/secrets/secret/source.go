@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -180,26 +181,18 @@ func (src *source) failure(cause error) *Error {
 func readFile(path string, limit int64) ([]byte, *stamp, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, nil, withoutPath(err)
+		return nil, nil, hostfs.Cause(err)
 	} else if !info.Mode().IsRegular() { // opening a pipe could wait for ever
 		return nil, nil, &Error{Msg: "it is not a regular file", Hint: "read a pipe or a device with a command: source"}
 	}
 	s := &stamp{path, info, time.Since(info.ModTime()).Abs() > timeGrain}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, nil, withoutPath(err)
+		return nil, nil, hostfs.Cause(err)
 	}
 	defer file.Close()
 	raw, err := io.ReadAll(io.LimitReader(file, limit+1))
-	return raw, s, withoutPath(err)
-}
-
-func withoutPath(err error) error {
-	var failed *fs.PathError
-	if errors.As(err, &failed) {
-		return failed.Err
-	}
-	return err
+	return raw, s, hostfs.Cause(err)
 }
 
 // A File is where a secret is kept on the host.

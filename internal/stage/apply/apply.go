@@ -102,7 +102,7 @@ type HunkChoice struct {
 
 // IndexUpdate is a git index whose entries for held paths change.
 type IndexUpdate struct {
-	Repo       string   // the git directory, relative to the workspace
-	Held       []string // held paths whose entries are added, changed or removed
-	Incomplete string   // if not empty, why Held may be missing some
+	Repo string   // the git directory, relative to the workspace
+	Held []string // held paths whose entries are added, changed or removed
+
 }

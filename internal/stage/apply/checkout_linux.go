@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -244,7 +245,7 @@ func (p *GitPlanner) routeIndex(co *Checkout) error {
 	}
 	if len(unstaged) > 0 {
 		p.note("you and the run have staged different versions of %s%s, such as %s; your index keeps yours, and the run's change is in the file, unstaged",
-			stage.Count(len(unstaged), "path"), p.InRepo(co.Repo), unstaged[0])
+			safetext.Count(len(unstaged), "path"), p.InRepo(co.Repo), unstaged[0])
 	}
 	return p.clearClashes(co)
 }

@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"io"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -51,9 +50,3 @@ func Reclaim(s *stage.Stage, report func(Recovered) error) error {
 	s.IsSaved = true // the borrower may have made it so
 	return err
 }
-
-// Borrow says that the stage was opened on loan from a live run, which takes no further checkpoint until loan is closed.
-func Borrow(s *stage.Stage, loan io.Closer) { s.Loan = loan }
-
-// Borrowed reports whether the stage's run goes on.
-func Borrowed(s *stage.Stage) bool { return s.Loan != nil }

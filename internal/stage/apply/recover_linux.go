@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
@@ -107,7 +108,7 @@ func settle(j *swap.Journal, store *content.Store) (swap.Outcome, error) {
 	if j.Phase() != swap.Committed {
 		err = errors.Join(stage.RemoveIfThere(nextState(j)), stage.RemoveIfThere(nextState(j)+".tmp"))
 	} else if err = os.Rename(nextState(j), filepath.Join(j.Stage, stage.StateFile)); err == nil {
-		err = record.Sync(j.Stage)
+		err = hostfs.Sync(j.Stage)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return swap.Outcome{}, err

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -73,6 +74,6 @@ func (p *Planner) noteWaiting() {
 		}
 	}
 	if len(paths) > 0 {
-		p.note("the run has changed %s again since its last commit, such as %s; that waits, so apply again once you have merged", stage.Count(len(paths), "committed file"), paths[0])
+		p.note("the run has changed %s again since its last commit, such as %s; that waits, so apply again once you have merged", safetext.Count(len(paths), "committed file"), paths[0])
 	}
 }

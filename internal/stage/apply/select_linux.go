@@ -47,9 +47,7 @@ func (p *Planner) choose() error {
 	if err != nil {
 		return err
 	}
-	if err := p.pickWithGit(picked); err != nil {
-		return err
-	}
+	p.pickWithGit(picked)
 	p.pickDependencies(picked)
 	left := p.leftBehind()
 	for _, c := range slices.Concat(p.Paths, p.GitFacts) {
@@ -68,7 +66,7 @@ func (p *Planner) choose() error {
 }
 
 // pickWithGit brings all of a repository's data if any of it is picked, and the files that its commits change.
-func (p *Planner) pickWithGit(picked map[*stage.Entry]bool) error {
+func (p *Planner) pickWithGit(picked map[*stage.Entry]bool) {
 	all := slices.Concat(p.Paths, p.GitFacts)
 	for _, c := range all {
 		if picked[c] && c.Repo != nil && !p.Sel.FilesOnly && (c.Role != stage.RolePrivate && c.Role != stage.RoleConfig || len(p.Sel.Paths) == 0) {
@@ -92,7 +90,6 @@ func (p *Planner) pickWithGit(picked map[*stage.Entry]bool) error {
 			}
 		}
 	}
-	return nil
 }
 
 // pickDependencies adds the folders that picked paths need, and the rest of a database.

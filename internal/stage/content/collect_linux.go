@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
-	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
 // Files returns how many packs the store has, and how many large contents.
@@ -87,7 +87,7 @@ func (s *Store) collectPacks(live map[Digest]bool) error {
 			return err
 		}
 		s.packs[name] = p
-		if err := record.Sync(s.synced); err != nil {
+		if err := hostfs.Sync(s.synced); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
@@ -53,9 +54,6 @@ type copyOf struct {
 func Open(dir string) *Store {
 	return &Store{dir: dir, fresh: filepath.Join(dir, freshPrefix+record.Boot()), synced: filepath.Join(dir, syncedDir)}
 }
-
-// Dir returns the store's folder.
-func (s *Store) Dir() string { return s.dir }
 
 // Close drops what was added since the last Flush. The store can be used again.
 func (s *Store) Close() {
@@ -281,7 +279,7 @@ func (s *Store) syncFolder(from, to string) error {
 	for _, name := range names {
 		var err error
 		if len(names) <= syncEach {
-			err = record.Sync(filepath.Join(from, name))
+			err = hostfs.Sync(filepath.Join(from, name))
 		}
 		if err == nil {
 			err = os.Rename(filepath.Join(from, name), filepath.Join(to, name))
@@ -290,7 +288,7 @@ func (s *Store) syncFolder(from, to string) error {
 			return err
 		}
 	}
-	return record.Sync(to)
+	return hostfs.Sync(to)
 }
 
 // makeDurably makes a folder of the store, if it is missing, so that it outlasts a power cut.
@@ -302,7 +300,7 @@ func (s *Store) makeDurably(dir string) error {
 		return err
 	}
 	project := filepath.Dir(s.dir)
-	return record.Sync(s.synced, s.dir, project, filepath.Dir(project), filepath.Dir(filepath.Dir(project)))
+	return hostfs.Sync(s.synced, s.dir, project, filepath.Dir(project), filepath.Dir(filepath.Dir(project)))
 }
 
 func syncFilesystem(dir string) error {

@@ -88,7 +88,7 @@ func Summary(u stage.RefUpdate) string {
 	case u.New == "":
 		return fmt.Sprintf("%s is deleted; it was at %s", name, short(u.Old))
 	case u.Lost > 0:
-		return fmt.Sprintf("%s moves from %s to %s, and no longer has %s", name, short(u.Old), short(u.New), stage.Count(u.Lost, "commit"))
+		return fmt.Sprintf("%s moves from %s to %s, and no longer has %s", name, short(u.Old), short(u.New), safetext.Count(u.Lost, "commit"))
 	}
 	return fmt.Sprintf("%s moves from %s to %s", name, short(u.Old), short(u.New))
 }
@@ -131,7 +131,7 @@ func (p patcher) writeRef(out io.Writer, r *stage.Repo, u stage.RefUpdate) {
 
 func writeMore(out io.Writer, n int, noun string) {
 	if n > 0 {
-		fmt.Fprintf(out, "  and %s more\n", stage.Count(n, noun))
+		fmt.Fprintf(out, "  and %s more\n", safetext.Count(n, noun))
 	}
 }
 
@@ -242,7 +242,7 @@ func indexRemarks(w *stage.Changeset, r *stage.Repo) (remarks []string) {
 	}
 	remark := func(names []string, what string) {
 		if len(names) > 0 {
-			remarks = append(remarks, fmt.Sprintf("%s %s, such as %s", stage.Count(len(names), "path"), what, fstree.Join(r.WorkTree, names[0])))
+			remarks = append(remarks, fmt.Sprintf("%s %s, such as %s", safetext.Count(len(names), "path"), what, fstree.Join(r.WorkTree, names[0])))
 		}
 	}
 	remark(versions, "staged in a version that is not in the files")

@@ -67,7 +67,7 @@ func (w *world) open() (s *stage.Stage, done func()) {
 	s, err := stored.Open(w.stageDir)
 	w.must(err)
 	if w.live != nil {
-		apply.Borrow(s, io.NopCloser(nil))
+		s.Loan = io.NopCloser(nil)
 	}
 	w.must(s.Capture())
 	return s, func() { w.must(s.Close()) }

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 var (
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 	if *keep {
 		log.Print("kept ", scratch)
 	} else {
-		_ = stage.RemoveTree(scratch)
+		_ = fstree.RemoveTree(scratch)
 	}
 }
 

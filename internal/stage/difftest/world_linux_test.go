@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // A world is one workspace, one run in it, and what the checks must remember about them.
@@ -66,7 +67,7 @@ func (w *world) cleanUp(top string) {
 		clear(w.git.answers)
 	}
 	if !*keep {
-		_ = stage.RemoveTree(top)
+		_ = fstree.RemoveTree(top)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
 )
@@ -65,7 +66,7 @@ func (j *Journal) Committed() bool { return j.phase == committed }
 
 // Remove ends a journal that is settled.
 func (j *Journal) Remove() error {
-	return errors.Join(os.Remove(j.file()), record.Sync(j.dir))
+	return errors.Join(os.Remove(j.file()), hostfs.Sync(j.dir))
 }
 
 func (j *Journal) file() string         { return filepath.Join(j.dir, j.ID+j.phase) }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/record"
@@ -82,7 +83,7 @@ func (s *settler) rollBack() error {
 		return err
 	}
 	s.phase = preparing
-	return record.Sync(s.dir)
+	return hostfs.Sync(s.dir)
 }
 
 func (s *settler) swapBack(sw Swap) error {
@@ -182,7 +183,7 @@ func (s *settler) settleStage() error {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
-		return errors.Join(err, record.Sync(s.StageDir))
+		return errors.Join(err, hostfs.Sync(s.StageDir))
 	}
 	if exists(s.saved()) && len(s.Left) > 0 { // it may have the only copies
 		run := filepath.Dir(s.keepIn)
@@ -191,7 +192,7 @@ func (s *settler) settleStage() error {
 		}
 		// A forced apply has made keepIn already.
 		target := s.keepIn + ".replaced"
-		if err := errors.Join(os.Rename(s.saved(), target), record.Sync(run, filepath.Dir(run))); err != nil {
+		if err := errors.Join(os.Rename(s.saved(), target), hostfs.Sync(run, filepath.Dir(run))); err != nil {
 			return err
 		}
 	}

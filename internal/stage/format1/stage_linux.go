@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/record"
 )
@@ -124,7 +125,7 @@ func Retire(dir string) error {
 	} else if err != nil {
 		return err
 	}
-	return record.Sync(dir)
+	return hostfs.Sync(dir)
 }
 
 // Remove deletes this format's files from dir. If it is interrupted, another call finishes the job.

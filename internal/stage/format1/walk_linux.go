@@ -1,7 +1,6 @@
 package format1
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -102,7 +101,7 @@ func (w *walker) folder(rel string, opaque bool, depth int) error {
 		return nil
 	}
 	if !w.setup().isCopy() && !opaque && rel != "" {
-		if opaque, err = w.isOpaque(rel); err != nil {
+		if opaque, err = w.staged.IsOpaque(rel); err != nil {
 			return err
 		}
 	}
@@ -124,30 +123,6 @@ func (w *walker) folder(rel string, opaque bool, depth int) error {
 		at := Place{w.tree, fstree.Join(rel, name)}
 		return present[name] || opaque && w.prior[at] == nil && (unseen || w.gained(at.Rel))
 	}), depth)
-}
-
-func (w *walker) isOpaque(rel string) (bool, error) {
-	fd, err := w.staged.OpenDir(rel)
-	if err != nil {
-		return false, err
-	}
-	defer unix.Close(fd)
-	var value [8]byte
-	n, err := unix.Fgetxattr(fd, "user.overlay.opaque", value[:])
-	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) {
-		return false, nil
-	}
-	return n == 1 && value[0] == 'y', w.staged.Fail("read attributes of", rel, err)
-}
-
-func (w *walker) isWhiteoutFile(rel string) bool {
-	f, err := w.staged.Open(rel)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	_, err = unix.Fgetxattr(int(f.Fd()), "user.overlay.whiteout", nil)
-	return err == nil
 }
 
 // gained reports whether the host has come by a path since the start, so that the workload need never have seen it.
@@ -178,7 +153,7 @@ func (w *walker) visit(rel string, opaque bool, depth int) error {
 			w.skip(rel, "FIFOs, sockets and devices are not applied")
 		}
 		now = Node{}
-	case !w.setup().isCopy() && now.Type == manifest.File && now.Size == 0 && w.isWhiteoutFile(rel):
+	case !w.setup().isCopy() && now.Type == manifest.File && now.Size == 0 && w.staged.IsWhiteoutFile(rel):
 		now = Node{}
 	}
 	if !w.untouched(rel, now) {

@@ -116,3 +116,29 @@ func (r *Root) Chown(rel string, uid, gid uint32) error {
 	}
 	return err
 }
+
+// IsOpaque reports whether a folder of an overlay's upper layer hides what lies beneath it.
+func (r *Root) IsOpaque(path string) (bool, error) {
+	fd, err := r.OpenDir(path)
+	if err != nil {
+		return false, err
+	}
+	defer unix.Close(fd)
+	var value [8]byte
+	n, err := unix.Fgetxattr(fd, "user.overlay.opaque", value[:])
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) {
+		return false, nil
+	}
+	return n == 1 && value[0] == 'y', r.Fail("read attributes of", path, err)
+}
+
+// IsWhiteoutFile reports whether an empty file of an overlay's upper layer stands for a deletion.
+func (r *Root) IsWhiteoutFile(rel string) bool {
+	f, err := r.Open(rel)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = unix.Fgetxattr(int(f.Fd()), "user.overlay.whiteout", nil)
+	return err == nil
+}

@@ -1,6 +1,7 @@
 package fstree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -150,9 +151,7 @@ func (r *Root) Do(op, rel string, f func(dir int, name string) error) error {
 	if err != nil {
 		return err
 	}
-	if name == "" {
-		name = "."
-	}
+	name = cmp.Or(name, ".")
 	return r.Fail(op, rel, f(dir, name))
 }
 
@@ -178,11 +177,6 @@ func (r *Root) Lstat(rel string) (unix.Stat_t, error) {
 func (r *Root) Exists(rel string) bool {
 	st, err := r.Lstat(rel)
 	return err == nil && st.Mode != 0
-}
-
-// CanEnter reports whether the folder at rel can be listed without widening its mode.
-func (r *Root) CanEnter(rel string) bool {
-	return r.uid == 0 || r.Can(rel, unix.R_OK|unix.X_OK)
 }
 
 // Can reports whether the caller has the given access(2) rights to rel.

@@ -57,7 +57,7 @@ func TestIndexOfEveryLayout(t *testing.T) {
 				r.git("update-index", "--skip-worktree", "f")
 				r.feed("100644 "+a+" 1\tboth\n100755 "+e+" 3\tboth\n", "update-index", "--index-info")
 				before, cached := r.index(), r.git("ls-files", "--debug", "a.c", "b/c")
-				equal(t, IndexFiles(before["index/both"]), []gitdata.File{{gitdata.ModeFile, a}, {gitdata.ModeExecutable, e}})
+				equal(t, IndexFiles(before["index/both"]), []gitdata.File{{Mode: gitdata.ModeFile, ID: a}, {Mode: gitdata.ModeExecutable, ID: e}})
 				equal(t, IndexFiles(before["index/intended"]), nil)
 				equal(t, before["index/a"], IndexValue(gitdata.File{Mode: gitdata.ModeFile, ID: a}))
 
@@ -80,7 +80,7 @@ func TestSparseIndex(t *testing.T) {
 		r.commit("in/a", "out/b", "top")
 		r.git("sparse-checkout", "set", "--cone", "--sparse-index", "in")
 		before := r.index()
-		equal(t, IndexFiles(before["index/out/"]), []gitdata.File{{gitdata.ModeTree, r.id("HEAD:out")}})
+		equal(t, IndexFiles(before["index/out/"]), []gitdata.File{{Mode: gitdata.ModeTree, ID: r.id("HEAD:out")}})
 		changes := Facts{"index/in/new": before["index/top"]}
 		r.apply(changes, nil)
 		equal(t, r.index(), changed(before, changes))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
@@ -170,7 +171,7 @@ func holdOrphaning(w *stage.Changeset, r *stage.Repo) {
 		case err != nil:
 			f.Held = "it may leave commits on no branch or tag"
 		default:
-			f.Held = fmt.Sprintf("it leaves %s on no branch or tag", stage.Count(len(lost), "commit"))
+			f.Held = fmt.Sprintf("it leaves %s on no branch or tag", safetext.Count(len(lost), "commit"))
 		}
 	}
 }

@@ -3,6 +3,7 @@ package hold
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,9 +35,7 @@ func StateOf(w *stage.Changeset, r *stage.Repo) (gitstate.Facts, error) {
 		return nil, fmt.Errorf("%q is not a valid ref", malformed[0])
 	}
 	index, err := gitstate.ReadIndex(w.RunDir(r.GitDir), r.Format)
-	for key, value := range index {
-		facts[key] = value
-	}
+	maps.Copy(facts, index)
 	return facts, err
 }
 

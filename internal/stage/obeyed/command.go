@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // leadingWords can stand before the program of a command.
@@ -67,7 +69,7 @@ func (f *finder) addProgram(program, dir, why string) {
 		return
 	}
 	for _, entry := range filepath.SplitList(os.Getenv("PATH")) {
-		if entry != "" && (!filepath.IsAbs(entry) || within(entry, f.workspace)) {
+		if entry != "" && (!filepath.IsAbs(entry) || hostfs.Within(entry, f.workspace)) {
 			f.addFile(resolve(entry+"/"+program, dir), why)
 		}
 	}

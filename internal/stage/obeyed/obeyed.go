@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // A Path is a file, or a folder with all below it. It may lie outside the workspace or not exist.
@@ -89,24 +91,10 @@ func (f *finder) addFile(path, why string) {
 func contains(dir, inner string) bool {
 	info, err := os.Stat(dir)
 	if err != nil {
-		return within(inner, filepath.Clean(dir))
+		return hostfs.Within(inner, filepath.Clean(dir))
 	}
 	if !info.IsDir() {
 		return false
 	}
-	return within(realPath(inner), realPath(dir))
-}
-
-// within compares two clean paths by name.
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
-}
-
-func realPath(path string) string {
-	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return path
-	}
-	return resolved
+	return hostfs.Within(hostfs.Resolved(inner), hostfs.Resolved(dir))
 }

@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // project makes a home with a repository in "ws", and an environment that knows nothing else.
 // The names of the files start at the workspace, and "$WS" in their text stands for it.
 func project(t testing.TB, files map[string]string, env ...string) (workspace string, settings []string) {
-	home := realPath(t.TempDir())
+	home := hostfs.Resolved(t.TempDir())
 	workspace = home + "/ws"
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")

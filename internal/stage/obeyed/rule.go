@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/base/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // A setting is one value in a tool's settings. A list gives one for each item, all with the same key.
@@ -109,7 +110,7 @@ func withMatches(path string) []string {
 	}
 	paths := []string{path}
 	dir, pattern := filepath.Split(path)
-	if !strings.ContainsAny(pattern, "*?[") || !isFolder(dir) {
+	if !strings.ContainsAny(pattern, "*?[") || !hostfs.IsDir(dir) {
 		return paths
 	}
 	entries, _ := os.ReadDir(dir)
@@ -120,11 +121,6 @@ func withMatches(path string) []string {
 		}
 	}
 	return paths
-}
-
-func isFolder(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 func isFile(path string) bool {

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/base/gitconfig"
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 const (
@@ -63,7 +64,7 @@ func (f *finder) readFile(t *tool, file, base string, depth int) {
 	f.visited[from.visit] = true
 	if depth > 0 {
 		f.includes++
-		if t == direnv && isFolder(file) { // source_env takes a folder for the .envrc in it
+		if t == direnv && hostfs.IsDir(file) { // source_env takes a folder for the .envrc in it
 			f.readFile(t, file+"/.envrc", file, depth+1)
 		}
 	}
@@ -101,7 +102,7 @@ func (f *finder) readAbove(t *tool) {
 func (f *finder) readUser(t *tool) {
 	for _, name := range t.userFiles {
 		file := resolve(expand(name, f.workspace), f.workspace)
-		if within(file, f.workspace) {
+		if hostfs.Within(file, f.workspace) {
 			f.addFile(file, moreSettings)
 		}
 		base := f.workspace

@@ -14,6 +14,9 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 const (
@@ -66,7 +69,7 @@ func (d Destination) Add(version string, fill, check func(dir string) error, rem
 		if err != nil {
 			return errors.Join(err, remove(building))
 		}
-		return syncOne(filepath.Dir(final))
+		return hostfs.Sync(filepath.Dir(final))
 	})
 }
 
@@ -88,22 +91,16 @@ func (d Destination) Move(from, to string) error {
 		if err != nil {
 			return err
 		}
-		return syncOne(string(d))
+		return hostfs.Sync(string(d))
 	})
 }
 
 func (d Destination) locked(do func() error) error {
-	dir, err := os.Open(string(d))
+	dir, err := fstree.Lock(string(d), unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
-		return fmt.Errorf("lock %s: %w", d, err)
-	}
+	defer fstree.Unlock(dir)
 	return do()
 }
 
@@ -127,14 +124,6 @@ func readOnly(top string) error {
 		return os.Chmod(path, fs.FileMode(Mode(uint32(info.Mode().Perm()), entry.IsDir())))
 	})
 	return errors.Join(err, os.Chmod(top, 0o555))
-}
-
-func syncOne(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }
 
 // syncAll flushes a folder's whole file system, which for many files is far quicker than each.

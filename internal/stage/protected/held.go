@@ -9,6 +9,7 @@ package protected
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -146,12 +147,7 @@ func (r *Rules) ownFromTop(rel string, link bool) string {
 
 // Hidden reports whether rel's content on the host must not be shown.
 func (r *Rules) Hidden(rel string) bool {
-	for _, g := range r.globs {
-		if g.hide && g.covers(rel) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(r.globs, func(g glob) bool { return g.hide && g.covers(rel) })
 }
 
 func (g glob) covers(rel string) bool {

@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // Format is the version of what this Cordon writes.
@@ -71,7 +73,7 @@ func WriteBytes(path string, body []byte, durable bool) error {
 		return err
 	}
 	if durable {
-		return Sync(filepath.Dir(path))
+		return hostfs.Sync(filepath.Dir(path))
 	}
 	return nil
 }
@@ -116,20 +118,6 @@ func readBody(path string, want int) ([]byte, error) {
 		return body, nil
 	}
 	return nil, fmt.Errorf("read %q: %w", path, err)
-}
-
-// Sync makes files and folders durable.
-func Sync(paths ...string) error {
-	for _, path := range paths {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Boot names this start of the machine. What was written without a sync can be trusted only during the same one.

@@ -159,15 +159,7 @@ func (y *syncer) pinBranch(co *apply.Checkout, want stage.HeadState) error {
 
 // keepObjects copies into the run the objects that its refs need and that only the earlier snapshot has.
 func (y *syncer) keepObjects() error {
-	var changes, facts []*stage.Entry
-	for _, c := range y.next {
-		if stage.IsFactPath(c.Path) {
-			facts = append(facts, c)
-		} else {
-			changes = append(changes, c)
-		}
-	}
-	next := y.later.With(changes, facts)
+	next := y.later.With(y.kept())
 	next.Classify()
 	added, err := missingObjects(next, y.Changeset)
 	if err != nil {

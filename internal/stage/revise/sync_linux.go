@@ -271,8 +271,8 @@ func (y *syncer) keepInConflict(m *apply.Move, start stage.Node) error {
 	return nil
 }
 
-func (y *syncer) result() (*stage.Changeset, error) {
-	var changes, facts []*stage.Entry
+// kept lists the changes and the facts that the run will have.
+func (y *syncer) kept() (changes, facts []*stage.Entry) {
 	for _, c := range y.next {
 		if stage.IsFactPath(c.Path) {
 			facts = append(facts, c)
@@ -280,6 +280,11 @@ func (y *syncer) result() (*stage.Changeset, error) {
 			changes = append(changes, c)
 		}
 	}
+	return changes, facts
+}
+
+func (y *syncer) result() (*stage.Changeset, error) {
+	changes, facts := y.kept()
 	next := y.later.With(stage.WorthKeeping(changes), stage.WorthKeeping(facts))
 	next.AddParents(y.Changeset)
 	for _, c := range slices.Backward(next.Paths) {

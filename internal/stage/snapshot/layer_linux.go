@@ -179,7 +179,7 @@ func (w *partWriter) showsThrough(path string) bool {
 		return false
 	}
 	for dir := fstree.Parent(path); dir != ""; dir = fstree.Parent(dir) {
-		if opaque, _ := isOpaque(w.root, dir); opaque {
+		if opaque, _ := w.root.IsOpaque(dir); opaque {
 			return false
 		}
 	}

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"errors"
 	"fmt"
 	"hash/maphash"
 	"strings"
@@ -59,7 +58,7 @@ func (r *viewReader) visit(root *fstree.Root, in merged, e, previous *manifest.E
 	case r.layer && isWhiteout(root, e, st):
 		e.Node = manifest.Node{}
 	case r.layer && e.IsDir() && bool(in):
-		opaque, err := isOpaque(root, e.Path)
+		opaque, err := root.IsOpaque(e.Path)
 		if !opaque {
 			e.Flags |= manifest.Partial
 		}
@@ -113,36 +112,11 @@ func (r *viewReader) read(root *fstree.Root, e, previous *manifest.Entry, st *un
 	return e.Read(root, r.store)
 }
 
-const (
-	opaqueAttr   = "user.overlay.opaque"
-	whiteoutAttr = "user.overlay.whiteout"
-)
-
-func isOpaque(root *fstree.Root, path string) (bool, error) {
-	fd, err := root.OpenDir(path)
-	if err != nil {
-		return false, err
-	}
-	defer unix.Close(fd)
-	var value [8]byte
-	n, err := unix.Fgetxattr(fd, opaqueAttr, value[:])
-	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) {
-		return false, nil
-	}
-	return n == 1 && value[0] == 'y', root.Fail("read attributes of", path, err)
-}
-
 func isWhiteout(root *fstree.Root, e *manifest.Entry, st *unix.Stat_t) bool {
 	if e.Type != manifest.File || e.Size > 0 {
 		return st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev == 0
 	}
-	f, err := root.Open(e.Path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	_, err = unix.Fgetxattr(int(f.Fd()), whiteoutAttr, nil)
-	return err == nil
+	return root.IsWhiteoutFile(e.Path)
 }
 
 // Read brings Files and Above up to date, and stores the contents that are new,

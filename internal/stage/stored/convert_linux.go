@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -114,9 +115,7 @@ func stateFrom(old *format1.Stage) stage.Record {
 		Git: workspace.GitLayout{Dirs: old.Git.Dirs, Alternates: old.Git.Alternates, GitDir: old.Git.GitDir, Refused: old.Git.Refused},
 	}
 	for _, tree := range old.Trees {
-		if st.WhyCopy == "" {
-			st.WhyCopy = tree.Why
-		}
+		st.WhyCopy = cmp.Or(st.WhyCopy, tree.Why)
 	}
 	for _, source := range old.Secrets {
 		st.Secrets = append(st.Secrets, stage.SecretSource{Name: source.Name, Kind: source.Kind, Value: source.Value, Dir: source.Dir, Writable: source.Writable})

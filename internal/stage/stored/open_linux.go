@@ -2,14 +2,14 @@
 package stored
 
 import (
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
 
-	"errors"
-
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/format1"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // Open opens a stage and locks it against every other user of it.
@@ -46,5 +46,5 @@ func Drop(dir string) error {
 	} else if errors.Is(err, errStillLive) || errors.Is(err, stage.ErrBusy) && format1.Exists(dir) {
 		return err
 	}
-	return stage.RemoveTree(dir)
+	return fstree.RemoveTree(dir)
 }

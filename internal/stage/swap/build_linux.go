@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
-	"github.com/cordon-run/cordon/internal/stage/record"
 )
 
 // A builder makes the new versions under temporary names beside their places.
@@ -170,5 +170,5 @@ func (j *Journal) keep(path, suffix string, write func(kept *fstree.Root, to str
 	}
 	j.result.Kept = append(j.result.Kept, path)
 	run := filepath.Dir(j.KeepIn)
-	return record.Sync(run, filepath.Dir(run), filepath.Dir(filepath.Dir(run)))
+	return hostfs.Sync(run, filepath.Dir(run), filepath.Dir(filepath.Dir(run)))
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/content"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
@@ -89,7 +90,7 @@ func reached() {
 func (j *Journal) Begin(dir string) error {
 	j.ID, j.dir, j.phase = strings.ToLower(rand.Text()[:12]), dir, Preparing
 	if _, err := os.Stat(dir); err != nil {
-		if err := errors.Join(os.MkdirAll(dir, 0o700), record.Sync(filepath.Dir(dir))); err != nil {
+		if err := errors.Join(os.MkdirAll(dir, 0o700), hostfs.Sync(filepath.Dir(dir))); err != nil {
 			return err
 		}
 	}
@@ -112,7 +113,7 @@ func (j *Journal) mark(p Phase) error {
 		return err
 	}
 	j.phase = p
-	return record.Sync(j.dir)
+	return hostfs.Sync(j.dir)
 }
 
 // Remove ends a journal that is settled.
@@ -122,7 +123,7 @@ func (j *Journal) Remove() error {
 	if err := os.Remove(j.file(j.phase)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return record.Sync(j.dir)
+	return hostfs.Sync(j.dir)
 }
 
 // open readies the journal for work on the workspace. The caller closes j.root.

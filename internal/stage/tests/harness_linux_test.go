@@ -57,7 +57,7 @@ func newFixture(t testing.TB) *fixture {
 	f := &fixture{TB: t, root: root, ws: root + "/ws", home: root + "/home", stageDir: root + "/home/stages/R"}
 	t.Cleanup(func() {
 		f.close()
-		must(t, stage.RemoveTree(root))
+		must(t, fstree.RemoveTree(root))
 	})
 	must(t, os.Mkdir(f.ws, 0o755))
 	must(t, os.WriteFile(root+"/.gitconfig", []byte("[user]\nname=Test\nemail=test@example.test\n[init]\ndefaultBranch=main\n"+

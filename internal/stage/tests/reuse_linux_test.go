@@ -9,6 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/preview"
 	"github.com/cordon-run/cordon/internal/stage/record"
 	"github.com/cordon-run/cordon/internal/stage/revise"
@@ -47,7 +48,7 @@ func TestNothingOfOneRunReachesTheNext(t *testing.T) {
 					f.capture()
 				} else {
 					f.close()
-					must(t, stage.RemoveTree(f.stageDir))
+					must(t, fstree.RemoveTree(f.stageDir))
 				}
 				next := f.another()
 				next.wantInside(everything, want)

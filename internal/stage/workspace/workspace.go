@@ -5,12 +5,11 @@ package workspace
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
@@ -62,7 +61,7 @@ func RealDir(dir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("find the workspace: %w", err)
 	}
-	if !isDir(abs) {
+	if !hostfs.IsDir(abs) {
 		return "", fmt.Errorf("find the workspace: %q is not a folder", dir)
 	}
 	return abs, nil
@@ -138,12 +137,7 @@ func Alternates(objects string) []string {
 
 func isGitDir(dir string) bool {
 	return dir != "" && readLine(filepath.Join(dir, "HEAD")) != "" &&
-		isDir(filepath.Join(dir, "objects")) && isDir(filepath.Join(dir, "refs"))
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
+		hostfs.IsDir(filepath.Join(dir, "objects")) && hostfs.IsDir(filepath.Join(dir, "refs"))
 }
 
 // Inside reports whether path is dir, or lies below it.
@@ -164,18 +158,7 @@ func resolve(dir, target string) string {
 }
 
 // ReadSmall returns the start of a regular file, or nothing.
-func ReadSmall(path string) []byte {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, MaxConfigSize))
-	return data
-}
+func ReadSmall(path string) []byte { return hostfs.Head(path, MaxConfigSize) }
 
 func readLine(path string) string {
 	return strings.TrimRight(string(ReadSmall(path)), "\r\n")

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/base/wait"
 )
 
 // A fileLock ends with the process that holds it.
@@ -49,10 +51,8 @@ func awaitFile(ctx context.Context, path string) (fileLock, error) {
 		if lock, err := lockFile(path); err != nil || lock.File != nil {
 			return lock, err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, 2*time.Millisecond) {
 			return fileLock{}, ctx.Err()
-		case <-time.After(2 * time.Millisecond):
 		}
 	}
 }

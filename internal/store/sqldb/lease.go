@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/base/wait"
 )
 
 const (
@@ -69,16 +71,11 @@ func (db *Postgres) TakeLease(id, host string) (*Lease, error) {
 
 func (l *Lease) keep(ctx context.Context) {
 	defer close(l.ended)
-	for wait := renewEvery; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for rest := renewEvery; wait.For(ctx, rest); {
 		err := l.renew(ctx)
-		wait = renewEvery
+		rest = renewEvery
 		if err != nil {
-			wait = RetryDelay
+			rest = RetryDelay
 		} else {
 			l.clearLocks()
 		}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
@@ -51,7 +52,7 @@ func makeKey(path string) error {
 	if _, err := GenerateKey(path); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	return hostfs.Sync(filepath.Dir(path))
 }
 
 // GenerateKey writes a new private key to path, which must not exist.
@@ -74,5 +75,5 @@ func Place(path string, content []byte, place func(from, to string) error) error
 	if err := place(f.Name(), path); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(path))
+	return hostfs.Sync(filepath.Dir(path))
 }

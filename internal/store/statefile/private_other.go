@@ -6,6 +6,3 @@ import "os"
 
 // MakePrivateDir relies on the access list that dir inherits.
 func MakePrivateDir(dir string) error { return os.MkdirAll(dir, 0o700) }
-
-// SyncDir does nothing, because Windows cannot flush a folder.
-func SyncDir(string) error { return nil }

@@ -28,13 +28,3 @@ func MakePrivateDir(dir string) error {
 	}
 	return nil
 }
-
-// SyncDir makes a folder's entries survive a power cut.
-func SyncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return f.Sync()
-}

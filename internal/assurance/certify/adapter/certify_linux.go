@@ -16,7 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -99,7 +99,7 @@ func Certify(ctx context.Context, subject Subject, only []string) (_ Result, err
 	if err != nil {
 		return Result{}, err
 	}
-	defer func() { err = errors.Join(err, stage.RemoveTree(dir)) }()
+	defer func() { err = errors.Join(err, fstree.RemoveTree(dir)) }()
 	if l.dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return Result{}, err
 	} else if l.site, err = changes.OpenScratch(filepath.Join(l.dir, "state"), l.notify); err != nil {

@@ -28,7 +28,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
 // Options say what to certify.
@@ -185,7 +185,7 @@ func (o order) runLab(ctx context.Context, answer any) (err error) {
 	}
 	defer func(dir string) {
 		removeMarks(dir)
-		_ = stage.RemoveTree(dir)
+		_ = fstree.RemoveTree(dir)
 	}(o.Dir)
 	if o.Dir, err = filepath.EvalSymlinks(o.Dir); err != nil {
 		return err

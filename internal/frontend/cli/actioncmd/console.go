@@ -14,6 +14,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/frontend/console"
 	"github.com/cordon-run/cordon/internal/runs/changes"
@@ -110,12 +111,7 @@ func serveConsole(a *invoke.Invocation, at *listening, options *consoleOptions) 
 
 // keepTidy does what each command does as it starts, or pages would show dead runs and ended leases as live.
 func keepTidy(a *invoke.Invocation, ctx context.Context) {
-	for failing := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(5 * time.Second):
-		}
+	for failing := false; wait.For(ctx, 5*time.Second); {
 		_, err := gate.Sweep(a.State.Store)
 		if err = cmp.Or(err, operator.Tidy(a.State.Store), changes.Recover(a.State)); err != nil && !failing {
 			invoke.Say("what has ended could not be cleared away: %v", err)

@@ -162,9 +162,7 @@ func warnGit(review changes.Review) {
 		if len(index.Held) > 0 {
 			invoke.Say("the index in %s stages held files, which a checkout would write: %s", index.Repo, invoke.Shorten(strings.Join(index.Held, ", "), 400))
 		}
-		if index.Incomplete != "" {
-			invoke.Say("the index in %s could not all be searched for held files: %s", index.Repo, index.Incomplete)
-		}
+
 	}
 	for _, ref := range review.Refs {
 		if len(ref.Held) > 0 {
@@ -279,7 +277,6 @@ func commitsToJSON(commits []stage.Commit) (list []commitJSON) {
 type indexJSON struct {
 	Repository string   `json:"repository"`
 	Held       []string `json:"held,omitempty"`
-	Incomplete string   `json:"incomplete,omitempty"`
 }
 
 type reviewJSON struct {
@@ -297,7 +294,7 @@ func reviewToJSON(review changes.Review) reviewJSON {
 		out.Refs = append(out.Refs, refJSON{ref.Repo, ref.Name, ref.Old, ref.New, ref.Held, ref.Incomplete, ref.Waits, commitsToJSON(ref.Commits), commitsToJSON(ref.Dropped)})
 	}
 	for _, index := range review.Indexes {
-		out.Indexes = append(out.Indexes, indexJSON{index.Repo, index.Held, index.Incomplete})
+		out.Indexes = append(out.Indexes, indexJSON{index.Repo, index.Held})
 	}
 	for _, s := range review.Stats {
 		out.Stats = append(out.Stats, invoke.StatJSON{PathJSON: pathToJSON(s.Path), Added: s.Added, Removed: s.Removed, Binary: s.Binary, OldSize: s.OldSize, NewSize: s.NewSize})

@@ -6,6 +6,8 @@
 package filter
 
 import (
+	"slices"
+
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
@@ -70,13 +72,13 @@ func Program(notify bool) []bpf.Instruction {
 	p = append(p, anyOf([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE},
 		argument(0), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: namespaceFlags, SkipFalse: 1}, fail(unix.EPERM), allow)...)
 	// These two type into a terminal.
-	p = append(p, anyOf([]uint32{unix.SYS_IOCTL}, join(
+	p = append(p, anyOf([]uint32{unix.SYS_IOCTL}, slices.Concat(
 		program{argument(1)}, anyOf([]uint32{unix.TIOCSTI, unix.TIOCLINUX}, fail(unix.EPERM)), program{allow})...)...)
 	// Other families, vsock above all, are not bound by a network namespace.
-	p = append(p, anyOf([]uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, join(
+	p = append(p, anyOf([]uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, slices.Concat(
 		program{argument(0)},
 		anyOf([]uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6}, allow),
-		anyOf([]uint32{unix.AF_NETLINK}, join(
+		anyOf([]uint32{unix.AF_NETLINK}, slices.Concat(
 			program{argument(2)},
 			anyOf([]uint32{unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG}, allow),
 			program{fail(unix.EPROTONOSUPPORT)})...),
@@ -88,7 +90,7 @@ func Program(notify bool) []bpf.Instruction {
 // new processes. Threads and executing another program in place stay possible.
 func Strict() []bpf.Instruction {
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
-	return join(
+	return slices.Concat(
 		program{bpf.LoadAbsolute{Off: callOffset, Size: 4}},
 		anyOf(append([]uint32{unix.SYS_SOCKET}, forks...), fail(unix.EPERM)),
 		anyOf([]uint32{unix.SYS_CLONE}, argument(0), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: unix.CLONE_THREAD, SkipTrue: 1}, fail(unix.EPERM), allow),
@@ -107,13 +109,6 @@ func anyOf(values []uint32, body ...bpf.Instruction) program {
 		p = append(p, jump)
 	}
 	return append(p, body...)
-}
-
-func join(parts ...program) (p program) {
-	for _, part := range parts {
-		p = append(p, part...)
-	}
-	return p
 }
 
 func argument(index uint32) bpf.Instruction {

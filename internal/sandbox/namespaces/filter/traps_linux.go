@@ -1,6 +1,8 @@
 package filter
 
 import (
+	"slices"
+
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
@@ -33,7 +35,7 @@ var modeCalls = []struct {
 // Notifying extends a result of Program, so that the trapped calls wait for a listener.
 func (t Traps) Notifying(p []bpf.Instruction) []bpf.Instruction {
 	notify := bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}
-	return extend(p, join(t.removals(notify), t.modes(notify)))
+	return extend(p, slices.Concat(t.removals(notify), t.modes(notify)))
 }
 
 // Refusing is Notifying for a host that gives no listener. Removals go to the
@@ -45,7 +47,7 @@ func (t Traps) Refusing(p []bpf.Instruction) []bpf.Instruction {
 // extend puts rules before the last instruction of p, which allows what is left.
 func extend(p, rules program) program {
 	last := len(p) - 1
-	return join(p[:last], program{bpf.LoadAbsolute{Off: callOffset, Size: 4}}, rules, p[last:])
+	return slices.Concat(p[:last], program{bpf.LoadAbsolute{Off: callOffset, Size: 4}}, rules, p[last:])
 }
 
 func (t Traps) removals(action bpf.Instruction) program {
@@ -53,7 +55,7 @@ func (t Traps) removals(action bpf.Instruction) program {
 	case t.Unlink:
 		return anyOf([]uint32{sysRmdir, sysUnlink, unix.SYS_UNLINKAT}, action)
 	case t.Rmdir:
-		return join(anyOf([]uint32{sysRmdir}, action), anyOf([]uint32{unix.SYS_UNLINKAT}, ifBits(2, unix.AT_REMOVEDIR, action)...))
+		return slices.Concat(anyOf([]uint32{sysRmdir}, action), anyOf([]uint32{unix.SYS_UNLINKAT}, ifBits(2, unix.AT_REMOVEDIR, action)...))
 	}
 	return nil
 }
@@ -77,5 +79,5 @@ func (t Traps) modes(action bpf.Instruction) program {
 // ifBits runs body, which must return, if an argument has any of the bits. Otherwise it allows the call.
 func ifBits(index, bits uint32, body ...bpf.Instruction) program {
 	test := program{argument(index), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: bits, SkipFalse: uint8(len(body))}}
-	return join(test, body, program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}})
+	return slices.Concat(test, body, program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}})
 }
