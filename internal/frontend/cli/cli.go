@@ -65,14 +65,10 @@ func bareRoot(a *invoke.Invocation) *cobra.Command {
 func root(a *invoke.Invocation) *cobra.Command {
 	root := bareRoot(a)
 	root.AddCommand(contractcmd.InitCommand(a), contractcmd.CheckCommand(a), contractcmd.TrustCommand(a), contractcmd.WhyCommand(a), recordcmd.RunsCommand(a), recordcmd.LogCommand(a), recordcmd.KeyCommand(a))
-	proofs := recordcmd.ProofCommand(a)
-	proofs.AddCommand(recordcmd.ProofPushCommand(a))
-	root.AddCommand(proofs)
+
 	root.AddCommand(contractcmd.CatalogCommand(a), actioncmd.ToolsCommand(a), runcmd.UndoCommand(a), signoffcmd.CertifyCommand(a), signoffcmd.AdapterCommand())
-	root.AddCommand(signoffcmd.PacketCommand(a), recordcmd.VersionCommand(a))
-	root.AddCommand(actioncmd.ServeCommands(a)...)
-	root.AddCommand(actioncmd.ConsoleCommands(a)...)
-	root.AddCommand(recordcmd.StoreCommands(a)...)
+	root.AddCommand(signoffcmd.PacketCommand(a), recordcmd.VersionCommand(a), recordcmd.ProofCommand(a), recordcmd.StoreCommand(a))
+	root.AddCommand(actioncmd.ServeCommand(a), actioncmd.MCPCommand(a), actioncmd.ConsoleCommand(a))
 	root.AddCommand(operatorCommands(a)...)
 	root.AddCommand(runcmd.SandboxCommands(a)...)
 	root.InitDefaultHelpCmd()

@@ -84,25 +84,22 @@ func answersToJSON(answers []store.Answer) []answerJSON {
 func ActionsCommand(a *invoke.Invocation) *cobra.Command {
 	var only string
 	var limit int
-	command := a.Reporting(&cobra.Command{
-		Use: "actions [RUN]", Short: "List tool calls and whatever else was put to a reviewer, newest first", Args: cobra.MaximumNArgs(1),
-		RunE: func(_ *cobra.Command, args []string) (err error) {
-			var r store.Run
-			if err := checkStatus(only); err != nil {
-				return err
-			} else if limit < 1 {
-				return &statedir.InputError{Msg: "--limit must be at least 1"}
-			}
-			if len(args) == 0 {
-				_, err = a.Open()
-			} else {
-				r, err = a.Resolve(args[0], false)
-			}
-			if err != nil {
-				return err
-			}
-			return listActions(a, r.ID, store.Status(only), limit)
-		},
+	command := a.Command("actions [RUN]", "List tool calls and whatever else was put to a reviewer, newest first", cobra.MaximumNArgs(1), func(args []string) (err error) {
+		var r store.Run
+		if err := checkStatus(only); err != nil {
+			return err
+		} else if limit < 1 {
+			return &statedir.InputError{Msg: "--limit must be at least 1"}
+		}
+		if len(args) == 0 {
+			_, err = a.Open()
+		} else {
+			r, err = a.Resolve(args[0], false)
+		}
+		if err != nil {
+			return err
+		}
+		return listActions(a, r.ID, store.Status(only), limit)
 	})
 	command.Flags().StringVar(&only, "status", "", "list only those with this `STATUS`, such as unknown")
 	command.Flags().IntVarP(&limit, "limit", "n", 50, "list at most `N`")

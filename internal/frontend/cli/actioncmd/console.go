@@ -61,7 +61,7 @@ func (c *consoleOptions) sayHowToSignIn(origin string) {
 	invoke.Say("the console is at %s/console/; %s open the link from: cordon console link (for a registered reviewer: cordon console link NAME)", origin, how)
 }
 
-func ConsoleCommands(a *invoke.Invocation) []*cobra.Command {
+func ConsoleCommand(a *invoke.Invocation) *cobra.Command {
 	var at listening
 	var options consoleOptions
 	command := &cobra.Command{
@@ -72,7 +72,7 @@ func ConsoleCommands(a *invoke.Invocation) []*cobra.Command {
 	at.flags(command, fmt.Sprint("127.0.0.1:", reach.ConsolePort))
 	options.flags(command)
 	command.AddCommand(linkCommand(a))
-	return []*cobra.Command{command}
+	return command
 }
 
 func serveConsole(a *invoke.Invocation, at *listening, options *consoleOptions) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func GrantCommand(a *invoke.Invocation) *cobra.Command {
@@ -16,14 +17,11 @@ func GrantCommand(a *invoke.Invocation) *cobra.Command {
 		attrs []string
 		ttl   time.Duration
 	)
-	command := a.Reporting(&cobra.Command{
-		Use: "grant --actor NAME", Short: "Open a leased run for an agent elsewhere, and print its token", Args: invoke.Required("actor", cobra.NoArgs),
-		RunE: func(*cobra.Command, []string) (err error) {
-			if actor.Attrs, err = invoke.ActorAttrs(attrs); err != nil {
-				return err
-			}
-			return grant(a, actor, ttl)
-		},
+	command := a.Command("grant --actor NAME", "Open a leased run for an agent elsewhere, and print its token", invoke.Required("actor", cobra.NoArgs), func([]string) (err error) {
+		if actor.Attrs, err = invoke.ActorAttrs(attrs); err != nil {
+			return err
+		}
+		return grant(a, actor, ttl)
 	})
 	flags := command.Flags()
 	flags.StringVar(&actor.Name, "actor", "", "the agent's `NAME`, as conditions and the log see it")
@@ -57,22 +55,15 @@ func grant(a *invoke.Invocation, actor proof.Actor, ttl time.Duration) error {
 
 func RenewCommand(a *invoke.Invocation) *cobra.Command {
 	var ttl time.Duration
-	return leaseFlag(a.Reporting(&cobra.Command{
-		Use: "renew RUN", Short: "Renew a granted run's lease", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
-				return err
-			}
-			expires, err := a.State.Operator().Renew(r.ID, ttl)
-			if err != nil {
-				return err
-			}
-			if standing, err := a.State.Store.Authority(r.ID); err == nil && standing.Expires.Before(expires.Add(-time.Second)) {
-				expires = standing.Expires
-				invoke.Say("its tenant's lease ends sooner; renew that with: cordon tenant renew %s", r.Tenant)
-			}
-			return a.Report(map[string]any{"run": r.ID, "expires": expires.UTC()}, "run %s now lasts until %s", r.ID, invoke.Deadline(expires))
-		},
+	return leaseFlag(a.OnRun("renew RUN", "Renew a granted run's lease", invoke.NeedsRun(0), func(r store.Run, _ []string) error {
+		expires, err := a.State.Operator().Renew(r.ID, ttl)
+		if err != nil {
+			return err
+		}
+		if standing, err := a.State.Store.Authority(r.ID); err == nil && standing.Expires.Before(expires.Add(-time.Second)) {
+			expires = standing.Expires
+			invoke.Say("its tenant's lease ends sooner; renew that with: cordon tenant renew %s", r.Tenant)
+		}
+		return a.Report(map[string]any{"run": r.ID, "expires": expires.UTC()}, "run %s now lasts until %s", r.ID, invoke.Deadline(expires))
 	}), &ttl)
 }

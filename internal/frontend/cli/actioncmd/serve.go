@@ -35,10 +35,6 @@ type serving struct {
 	boxes   fleet.SandboxOptions
 }
 
-func ServeCommands(a *invoke.Invocation) []*cobra.Command {
-	return []*cobra.Command{serveCommand(a), mcpCommand(a)}
-}
-
 func (s *serving) flags(command *cobra.Command) *cobra.Command {
 	contractcmd.ContractFlag(command, &s.choice)
 	contractcmd.ClassFlag(command, &s.choice)
@@ -118,7 +114,7 @@ type listening struct {
 	certificate                atomic.Pointer[tls.Certificate]
 }
 
-func serveCommand(a *invoke.Invocation) *cobra.Command {
+func ServeCommand(a *invoke.Invocation) *cobra.Command {
 	var s serving
 	var at listening
 	var pages consoleOptions
@@ -233,7 +229,7 @@ func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOption
 	return server.Serve(ctx, l, v.Gateway, s.options)
 }
 
-func mcpCommand(a *invoke.Invocation) *cobra.Command {
+func MCPCommand(a *invoke.Invocation) *cobra.Command {
 	var s serving
 	var actor proof.Actor
 	var attrs []string

@@ -15,21 +15,18 @@ import (
 
 // scoped makes a command about the pause that its flags name.
 func scoped(a *invoke.Invocation, use, short string, p *store.Pause, act func(operator.Service) error) *cobra.Command {
-	command := a.Reporting(&cobra.Command{
-		Use: use, Short: short, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) (err error) {
-			var r store.Run
-			if p.Run == "" {
-				_, err = a.Open()
-			} else {
-				r, err = a.Resolve(p.Run, true)
-			}
-			p.Run = r.ID
-			if err == nil {
-				err = act(a.State.Operator())
-			}
-			return checkStoreIsUsed(a, err)
-		},
+	command := a.Command(use, short, cobra.NoArgs, func([]string) (err error) {
+		var r store.Run
+		if p.Run == "" {
+			_, err = a.Open()
+		} else {
+			r, err = a.Resolve(p.Run, true)
+		}
+		p.Run = r.ID
+		if err == nil {
+			err = act(a.State.Operator())
+		}
+		return checkStoreIsUsed(a, err)
 	})
 	command.Flags().StringVar(&p.Tenant, "tenant", "", "only the tenant `NAME`")
 	command.Flags().StringVar(&p.Run, "run", "", "only this `RUN`")
@@ -87,7 +84,7 @@ func PauseCommand(a *invoke.Invocation) *cobra.Command {
 func warnOfIdleScope(s *store.Store, p store.Pause) {
 	_ = s.View(func(tx *store.Tx) error { // the pause stands whatever this finds
 		if p.Run != "" {
-			if r, err := tx.Run(p.Run); err == nil && !IsOpen(r) {
+			if r, err := tx.Run(p.Run); err == nil && !r.State.Open() {
 				invoke.Say("warning: run %s has already ended", r.ID)
 			}
 		} else if runs, err := tx.OpenRuns(p.Tenant); err == nil && p.Tenant != "" && len(runs) == 0 {
@@ -145,26 +142,21 @@ func warnPaused(p store.Pause) { invoke.Say("PAUSED: %s", DescribePause(p)) }
 
 func RevokeCommand(a *invoke.Invocation) *cobra.Command {
 	var reason string
-	command := a.Reporting(&cobra.Command{
-		Use: "revoke RUN", Short: "Take a run's authority away for good, and end its sandbox", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
-				return checkStoreIsUsed(a, err)
-			}
-			late := a.State.Operator().Revoke(r.ID, reason)
-			if !stands(late) {
-				return late
-			}
-			return errors.Join(a.Report(map[string]any{"run": r.ID, "revoked": true, "confirmed": late == nil, "store": storeName(a)},
-				"run %s is revoked in the store %s, and no new effect starts; see what it did with: cordon log %[1]s", r.ID, storeName(a)), late)
-		},
+	command := a.Command("revoke RUN", "Take a run's authority away for good, and end its sandbox", invoke.NeedsRun(0), func(args []string) error {
+		r, err := a.Resolve(args[0], true)
+		if err != nil {
+			return checkStoreIsUsed(a, err)
+		}
+		late := a.State.Operator().Revoke(r.ID, reason)
+		if !stands(late) {
+			return late
+		}
+		return errors.Join(a.Report(map[string]any{"run": r.ID, "revoked": true, "confirmed": late == nil, "store": storeName(a)},
+			"run %s is revoked in the store %s, and no new effect starts; see what it did with: cordon log %[1]s", r.ID, storeName(a)), late)
 	})
 	command.Flags().StringVar(&reason, "reason", "", "the `TEXT` of the reason, which goes on record")
 	return command
 }
-
-func IsOpen(r store.Run) bool { return r.State == store.Running || r.State == store.Granted }
 
 func WarnOfPauses(a *invoke.Invocation) error {
 	pauses, err := store.Pauses.List(a.State.Store)

@@ -25,25 +25,22 @@ type catalogFlags struct {
 
 func CatalogCommand(a *invoke.Invocation) *cobra.Command {
 	var f catalogFlags
-	group := &cobra.Command{Use: "catalog", Short: "Sign and install an organisation's catalog of contracts", Args: cobra.NoArgs, RunE: invoke.NeedsCommand}
-	add := func(use, short string, do func(f *catalogFlags, file string) error) *cobra.Command {
-		command := a.Reporting(&cobra.Command{
-			Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " ")),
-			RunE: func(_ *cobra.Command, args []string) error { return do(&f, strings.Join(args, "")) },
-		})
+	group := invoke.Group("catalog", "Sign and install an organisation's catalog of contracts")
+	add := func(use, short string, do func(a *invoke.Invocation, f *catalogFlags, file string) error) *cobra.Command {
+		command := a.Command(use, short, cobra.ExactArgs(strings.Count(use, " ")), func(args []string) error { return do(a, &f, strings.Join(args, "")) })
 		group.AddCommand(command)
 		return command
 	}
-	sign := add("sign FILE", "Check a catalog, embed its contracts, and sign it", func(f *catalogFlags, file string) error { return signCatalog(a, f, file) })
+	sign := add("sign FILE", "Check a catalog, embed its contracts, and sign it", signCatalog)
 	sign.Flags().StringVar(&f.key, "key", "", "the organisation's private key `FILE`")
 	sign.Flags().StringVarP(&f.output, "output", "o", "", "the signed `FILE` to write (default: beside the catalog, ending in .dsse.json)")
-	verify := add("verify SIGNED", "Check a signed catalog's signature, contracts and expiry", func(f *catalogFlags, file string) error { return verifyCatalog(a, f, file) })
-	plan := add("plan SIGNED", "Show what installing a catalog would change, widen and stop", func(f *catalogFlags, file string) error { return planCatalog(a, f, file) })
-	install := add("install SIGNED", "Put a signed catalog in force, and keep the one before it", func(f *catalogFlags, file string) error { return installCatalog(a, f, file) })
-	state := add("status", "Read back the installed catalog, and report drift", func(f *catalogFlags, s string) error { return catalogStatus(a, f, s) })
-	rollback := add("rollback", "Put the previous catalog back in force", func(f *catalogFlags, s string) error { return rollbackCatalog(a, f, s) })
-	uninstall := add("uninstall", "Go on without a catalog, and put that on record", func(f *catalogFlags, _ string) error { return uninstallCatalog(a, f) })
-	rotate := add("rotate FILE", "Have the organisation's key vouch for a new one", func(f *catalogFlags, file string) error { return rotateKey(a, f, file) })
+	verify := add("verify SIGNED", "Check a signed catalog's signature, contracts and expiry", verifyCatalog)
+	plan := add("plan SIGNED", "Show what installing a catalog would change, widen and stop", planCatalog)
+	install := add("install SIGNED", "Put a signed catalog in force, and keep the one before it", installCatalog)
+	state := add("status", "Read back the installed catalog, and report drift", catalogStatus)
+	rollback := add("rollback", "Put the previous catalog back in force", rollbackCatalog)
+	uninstall := add("uninstall", "Go on without a catalog, and put that on record", uninstallCatalog)
+	rotate := add("rotate FILE", "Have the organisation's key vouch for a new one", rotateKey)
 	rotate.Flags().StringVar(&f.key, "key", "", "the organisation's current private key `FILE`")
 	rotate.Flags().StringVar(&f.to, "to", "", "the new public key `FILE`")
 	rotate.Flags().StringVarP(&f.output, "output", "o", "", "the signed `FILE` to write (default: beside the new key, ending in .rotation.json)")
@@ -235,7 +232,7 @@ func rollbackCatalog(a *invoke.Invocation, f *catalogFlags, _ string) error {
 	return printCatalogPlan(a, "went back to", shelf, plan)
 }
 
-func uninstallCatalog(a *invoke.Invocation, f *catalogFlags) error {
+func uninstallCatalog(a *invoke.Invocation, f *catalogFlags, _ string) error {
 	if _, err := a.Open(); err != nil {
 		return err
 	}
@@ -305,9 +302,7 @@ func catalogStatus(a *invoke.Invocation, f *catalogFlags, _ string) (err error) 
 			fmt.Printf("previous  version %d\n", s.Previous.Version)
 		}
 	}
-	for _, drift := range s.Drift {
-		invoke.Say("%s", drift)
-	}
+	invoke.SayEach(s.Drift)
 	if err == nil && len(s.Drift) > 0 {
 		return invoke.Status(invoke.ExitNegative)
 	}

@@ -20,15 +20,12 @@ import (
 func CheckCommand(a *invoke.Invocation) *cobra.Command {
 	var choice admission.Choice
 	var schema bool
-	command := a.Reporting(&cobra.Command{
-		Use: "check", Short: "Check a contract, and print it resolved, with its digest", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if schema {
-				_, err := os.Stdout.Write(contractfile.Schema())
-				return err
-			}
-			return check(a, choice)
-		},
+	command := a.Command("check", "Check a contract, and print it resolved, with its digest", cobra.NoArgs, func([]string) error {
+		if schema {
+			_, err := os.Stdout.Write(contractfile.Schema())
+			return err
+		}
+		return check(a, choice)
 	})
 	ContractFlag(command, &choice)
 	ClassFlag(command, &choice)
@@ -105,9 +102,7 @@ func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit 
 		})
 	} else {
 		_, err = fmt.Printf("# digest: %s\n%s", c.Digest(), invoke.EscapeLines(text))
-		for _, warning := range warnings {
-			invoke.Say("%s", warning)
-		}
+		invoke.SayEach(warnings)
 	}
 	for _, e := range audit.Exposures {
 		invoke.Say("%s contains the secret %s; %s", cmp.Or(e.Path, "the variable "+e.Variable), e.Secret, e.Fix)

@@ -44,18 +44,13 @@ func printContract(a *invoke.Invocation, c *contract.Contract, trusted bool, war
 		}{c.Name, c.Digest(), files, trusted, append([]string{}, warnings...), c.Text()})
 	}
 	_, err := fmt.Printf("# digest: %s\n%s", c.Digest(), invoke.EscapeLines(c.Text()))
-	for _, warning := range warnings {
-		invoke.Say("%s", warning)
-	}
+	invoke.SayEach(warnings)
 	return err
 }
 
 func TrustCommand(a *invoke.Invocation) *cobra.Command {
 	var choice admission.Choice
-	command := a.Reporting(&cobra.Command{
-		Use: "trust", Short: "Accept the cordon.yaml here or above as it is now", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return trust(a, choice) },
-	})
+	command := a.Command("trust", "Accept the cordon.yaml here or above as it is now", cobra.NoArgs, func([]string) error { return trust(a, choice) })
 	ContractFlag(command, &choice)
 	command.Flags().StringVar(&choice.Digest, "contract-digest", "", "accept it only if it has this `DIGEST`")
 	return command

@@ -38,9 +38,7 @@ func initialise(a *invoke.Invocation, presets []string) error {
 	} else {
 		invoke.Say("no preset suits this project; cordon init --help lists them")
 	}
-	for _, note := range plan.Notes {
-		invoke.Say("%s", note)
-	}
+	invoke.SayEach(plan.Notes)
 	if len(c.Secrets) > 0 {
 		invoke.Say("to see whether a file in the workspace has a copy of a secret, run: cordon check")
 	}

@@ -64,8 +64,7 @@ func Complain(err error) int {
 			SayAt(slog.LevelError, "%s", line)
 		}
 	}
-	var untrusted *admission.UntrustedError
-	if errors.As(err, &untrusted) {
+	if untrusted, ok := errors.AsType[*admission.UntrustedError](err); ok {
 		fmt.Fprint(os.Stderr, EscapeLines(untrusted.Difference))
 	}
 	if first, rest, more := strings.Cut(hint, "\n"); more {
@@ -127,8 +126,7 @@ func advise(err error) (hint string, code int) {
 
 // Succeeded reports an error that must not replace the command's exit status.
 func Succeeded(err error) bool {
-	var reported Status
-	if err != nil && !errors.As(err, &reported) {
+	if _, reported := errors.AsType[Status](err); err != nil && !reported {
 		Complain(err)
 	}
 	return err == nil

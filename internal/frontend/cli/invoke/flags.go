@@ -1,34 +1,48 @@
 package invoke
 
 import (
-	"github.com/spf13/cobra"
-
-	"errors"
-
-	"crypto"
-
-	"fmt"
-	"strings"
-
 	"context"
+	"crypto"
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/signer"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
-// AsOperator makes a reporting command that acts as the local user, with the site open.
+// Command makes a command that has the --json flag.
+func (a *Invocation) Command(use, short string, args cobra.PositionalArgs, act func(args []string) error) *cobra.Command {
+	return a.Reporting(&cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) error { return act(args) }})
+}
+
+// AsOperator is Command for one that acts as the local user, with the state folder open.
 func (a *Invocation) AsOperator(use, short string, args cobra.PositionalArgs, act func(d operator.Service, args []string) error) *cobra.Command {
-	return a.Reporting(&cobra.Command{Use: use, Short: short, Args: args, RunE: func(_ *cobra.Command, args []string) error {
+	return a.Command(use, short, args, func(args []string) error {
 		if _, err := a.Open(); err != nil {
 			return err
 		}
 		return act(a.State.Operator(), args)
-	}})
+	})
+}
+
+// OnRun is Command for one that acts on the run which its first argument names.
+func (a *Invocation) OnRun(use, short string, args cobra.PositionalArgs, act func(r store.Run, args []string) error) *cobra.Command {
+	return a.Command(use, short, args, func(args []string) error {
+		r, err := a.Resolve(args[0], true)
+		if err != nil {
+			return err
+		}
+		return act(r, args)
+	})
 }
 
 // Group returns a command that only has others below it.

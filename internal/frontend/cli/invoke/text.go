@@ -33,12 +33,10 @@ func Say(format string, args ...any) { SayAt(slog.LevelInfo, format, args...) }
 func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // Escape makes any bytes one line of plain text.
-func Escape(text string) string { return EscapeExcept(text, "") }
+func Escape(text string) string { return safetext.Text(text, "") }
 
 // EscapeLines is escape for text whose lines and tabs are its own.
-func EscapeLines(text string) string { return EscapeExcept(text, "\n\t") }
-
-func EscapeExcept(text, kept string) string { return safetext.Text(text, kept) }
+func EscapeLines(text string) string { return safetext.Text(text, "\n\t") }
 
 // EscapeJSON respells the unsafe characters that JSON allows as they are.
 func EscapeJSON(text []byte) []byte {
@@ -87,13 +85,11 @@ func PrintList[T any](a *Invocation, key string, items []T, none, heading string
 	table := NewTable()
 	fmt.Fprintln(table, heading)
 	for _, item := range items {
-		for i, cell := range row(item) {
-			if i > 0 {
-				fmt.Fprint(table, "\t")
-			}
-			fmt.Fprint(table, Escape(cell))
+		cells := row(item)
+		for i, cell := range cells {
+			cells[i] = Escape(cell)
 		}
-		fmt.Fprintln(table)
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
 }
@@ -146,3 +142,13 @@ func Amounts(byUnit map[string]int64) string {
 
 // NewTable returns a writer that aligns columns on standard output.
 func NewTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }
+
+// Names spells a list of names, cut short if it is long.
+func Names(names []string) string { return Shorten(strings.Join(names, ", "), 400) }
+
+// SayEach says each of some lines.
+func SayEach(lines []string) {
+	for _, line := range lines {
+		Say("%s", line)
+	}
+}

@@ -17,7 +17,6 @@ import (
 )
 
 func KeyCommand(a *invoke.Invocation) *cobra.Command {
-	key := &cobra.Command{Use: "key", Short: "Show, make and rotate signing keys", Args: cobra.NoArgs, RunE: invoke.NeedsCommand}
 	ofHost := func(use, short string, act func(*store.Store) error) *cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
 			if _, err := a.Open(); err != nil {
@@ -26,7 +25,7 @@ func KeyCommand(a *invoke.Invocation) *cobra.Command {
 			return act(a.State.Store)
 		}}
 	}
-	key.AddCommand(
+	return invoke.Group("key", "Show, make and rotate signing keys",
 		ofHost("public", "Print the host's Ed25519 public key, as PEM", printHostKey),
 		ofHost("trust", "Print a trust file with the host's current and retired keys, and the reviewers'", func(s *store.Store) error { return printHostTrust(a, s) }),
 		ofHost("rotate", "Replace the host's key, and print the new public key", func(s *store.Store) error {
@@ -40,7 +39,6 @@ func KeyCommand(a *invoke.Invocation) *cobra.Command {
 			Use: "generate FILE", Short: "Write a new private key to FILE, and print its public key as PEM", Args: cobra.ExactArgs(1),
 			RunE: func(_ *cobra.Command, args []string) error { return generateKeyFile(args[0]) },
 		})
-	return key
 }
 
 func printHostKey(s *store.Store) error {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/frontend/cli/actioncmd"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -25,18 +24,15 @@ import (
 
 func LogCommand(a *invoke.Invocation) *cobra.Command {
 	var follow, verify, sealed bool
-	command := a.Reporting(&cobra.Command{
-		Use: "log (RUN | site)", Short: "Print what a run did and was refused, or what operators did", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := resolveLog(a, args[0])
-			switch {
-			case err != nil:
-				return err
-			case verify:
-				return verifyLog(a, r)
-			}
-			return printLog(a, r, follow, sealed)
-		},
+	command := a.Command("log (RUN | site)", "Print what a run did and was refused, or what operators did", invoke.NeedsRun(0), func(args []string) error {
+		r, err := resolveLog(a, args[0])
+		switch {
+		case err != nil:
+			return err
+		case verify:
+			return verifyLog(a, r)
+		}
+		return printLog(a, r, follow, sealed)
 	})
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends")
 	command.Flags().BoolVar(&verify, "verify", false, "check the log against its signed checkpoint, and print that")
@@ -100,7 +96,7 @@ func printLog(a *invoke.Invocation, r store.Run, follow, sealed bool) (err error
 		if err == nil {
 			err = out.Flush()
 		}
-		if err != nil || !follow || !actioncmd.IsOpen(r) {
+		if err != nil || !follow || !r.State.Open() {
 			return err
 		}
 		if err := errors.Join(changes.Recover(a.State), operator.Tidy(a.State.Store)); err != nil { // its supervisor or its lease may end while we wait
@@ -118,10 +114,7 @@ func printEvent(a *invoke.Invocation, out io.Writer, raw []byte, layout string) 
 	if err != nil {
 		return err
 	}
-	kind := e.Kind
-	if e.Decision != "" {
-		kind = e.Decision
-	}
+	kind := cmp.Or(e.Decision, e.Kind)
 	text := strings.Join(slices.DeleteFunc(eventWords(e), func(word string) bool { return word == "" }), "  ")
 	_, err = fmt.Fprintf(out, "%5d  %s  %-11s %s\n", e.Seq, e.Time.Local().Format(layout), invoke.Escape(kind), invoke.Escape(text))
 	return err

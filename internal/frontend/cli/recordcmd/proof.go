@@ -21,9 +21,7 @@ import (
 )
 
 func ProofCommand(a *invoke.Invocation) *cobra.Command {
-	command := &cobra.Command{Use: "proof", Short: "Export a run's signed evidence, or check it offline", Args: cobra.NoArgs, RunE: invoke.NeedsCommand}
-	command.AddCommand(proofExportCommand(a), proofVerifyCommand(a))
-	return command
+	return invoke.Group("proof", "Export a run's signed evidence, or check it offline", proofExportCommand(a), proofVerifyCommand(a), proofPushCommand(a))
 }
 
 func proofExportCommand(a *invoke.Invocation) *cobra.Command {
@@ -101,11 +99,7 @@ func exportPeriod(a *invoke.Invocation, from, upTo string, to proofs.Export) err
 
 func exported(a *invoke.Invocation, dir, what string, fields map[string]any) error {
 	fields["dir"] = dir
-	if a.JSON {
-		return invoke.PrintJSON(fields)
-	}
-	invoke.Say("wrote the proof of %s to %s; the key that verifies it is printed by: cordon key public", what, dir)
-	return nil
+	return a.Report(fields, "wrote the proof of %s to %s; the key that verifies it is printed by: cordon key public", what, dir)
 }
 
 // parseMoment takes a time with no zone as local.
@@ -132,12 +126,9 @@ type ProofFlags struct {
 
 func proofVerifyCommand(a *invoke.Invocation) *cobra.Command {
 	var f ProofFlags
-	command := a.Reporting(&cobra.Command{
-		Use: "verify (DIR | ZIP) (--key FILE | --trust FILE)", Short: "Check a proof offline, and print what it does and does not show", Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			report, err := f.verify(args[0])
-			return printProof(a, report, err)
-		},
+	command := a.Command("verify (DIR | ZIP) (--key FILE | --trust FILE)", "Check a proof offline, and print what it does and does not show", cobra.ExactArgs(1), func(args []string) error {
+		report, err := f.verify(args[0])
+		return printProof(a, report, err)
 	})
 	flags := command.Flags()
 	flags.StringVar(&f.Key, "key", "", "the host's public key, as PEM, in `FILE`")

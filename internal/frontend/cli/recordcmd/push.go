@@ -22,7 +22,7 @@ type pushing struct {
 	insecure, disclose    bool
 }
 
-func ProofPushCommand(a *invoke.Invocation) *cobra.Command {
+func proofPushCommand(a *invoke.Invocation) *cobra.Command {
 	var p pushing
 	command := a.Reporting(&cobra.Command{
 		Use: "push (RUN | DIR) --to URL", Short: "Send a proof to a team's server", Args: invoke.Required("to", invoke.NeedsOne("a run, or a proof's folder")),

@@ -50,7 +50,7 @@ func describeRun(a *invoke.Invocation, r store.Run) (runJSON, error) {
 		Kind: cmp.Or(string(r.Kind), "command"), Tenant: r.Tenant, Attrs: r.Attrs, Expires: r.Expires.UTC(), Revoked: r.Revoked.UTC(),
 	}
 	err := a.State.Store.View(func(tx *store.Tx) (err error) {
-		if x.Spent, err = tx.Spending(r.ID); err != nil || !actioncmd.IsOpen(r) && r.State != store.Staged {
+		if x.Spent, err = tx.Spending(r.ID); err != nil || !r.State.Open() && r.State != store.Staged {
 			return err
 		}
 		standing, err := tx.Authority(r.ID)
@@ -92,25 +92,22 @@ func (x runJSON) what() string {
 func RunsCommand(a *invoke.Invocation) *cobra.Command {
 	var all bool
 	var filter store.Filter
-	command := a.Reporting(&cobra.Command{
-		Use: "runs", Short: "List this workspace's runs, newest first", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if filter.Limit < 0 {
-				return &statedir.InputError{Msg: "--limit cannot be negative"}
-			}
-			place, err := a.Open()
-			if err != nil {
-				return err
-			}
-			if !all {
-				filter.Workspace = place.Workspace
-			}
-			runs, err := a.State.Store.Runs(filter)
-			if err != nil {
-				return err
-			}
-			return printRuns(a, runs, all)
-		},
+	command := a.Command("runs", "List this workspace's runs, newest first", cobra.NoArgs, func([]string) error {
+		if filter.Limit < 0 {
+			return &statedir.InputError{Msg: "--limit cannot be negative"}
+		}
+		place, err := a.Open()
+		if err != nil {
+			return err
+		}
+		if !all {
+			filter.Workspace = place.Workspace
+		}
+		runs, err := a.State.Store.Runs(filter)
+		if err != nil {
+			return err
+		}
+		return printRuns(a, runs, all)
 	})
 	command.Flags().BoolVar(&all, "all", false, "list those of every workspace")
 	command.Flags().IntVarP(&filter.Limit, "limit", "n", 0, "list at most `N`")

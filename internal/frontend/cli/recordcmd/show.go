@@ -18,23 +18,20 @@ import (
 )
 
 func ShowCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "show (RUN | ACTION)", Short: "Show a run's state, protections and changes, or an action", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], false)
-			if err == nil {
-				return showRun(a, r)
-			} else if !errors.Is(err, store.ErrNotFound) || a.State == nil {
-				return err
-			}
-			action, actionErr := a.State.Store.ResolveAction(args[0])
-			if actionErr == nil {
-				return actioncmd.ShowAction(a, action)
-			} else if len(args[0]) > len(store.NewRunID()) && len(args[0]) <= gate.IDLength {
-				return actionErr
-			}
+	return a.Command("show (RUN | ACTION)", "Show a run's state, protections and changes, or an action", invoke.NeedsRun(0), func(args []string) error {
+		r, err := a.Resolve(args[0], false)
+		if err == nil {
+			return showRun(a, r)
+		} else if !errors.Is(err, store.ErrNotFound) || a.State == nil {
 			return err
-		},
+		}
+		action, actionErr := a.State.Store.ResolveAction(args[0])
+		if actionErr == nil {
+			return actioncmd.ShowAction(a, action)
+		} else if len(args[0]) > len(store.NewRunID()) && len(args[0]) <= gate.IDLength {
+			return actionErr
+		}
+		return err
 	})
 }
 
@@ -95,7 +92,7 @@ func printRun(r store.Run, x runJSON, children []store.Run) error {
 	if r.Kind != store.Command || r.Tenant != store.DefaultTenant {
 		row("tenant", r.Tenant)
 	}
-	if !x.Expires.IsZero() && actioncmd.IsOpen(r) {
+	if !x.Expires.IsZero() && r.State.Open() {
 		row("lease", "until "+invoke.Deadline(x.Expires))
 	}
 	row("spent", invoke.Amounts(x.Spent))

@@ -6,27 +6,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store/coord"
 	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
-func StoreCommands(a *invoke.Invocation) []*cobra.Command {
-	group := &cobra.Command{Use: "store", Short: "Back up and restore the store, or move it to PostgreSQL", Args: cobra.NoArgs, RunE: invoke.NeedsCommand}
-	add := func(use, short string, args int, act func(args []string) error) {
-		group.AddCommand(a.Reporting(&cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args), RunE: func(_ *cobra.Command, args []string) error {
-			if _, err := a.Open(); err != nil {
-				return err
-			}
-			return act(args)
-		}}))
+func StoreCommand(a *invoke.Invocation) *cobra.Command {
+	command := func(use, short string, args int, act func(a *invoke.Invocation, args []string) error) *cobra.Command {
+		return a.AsOperator(use, short, cobra.ExactArgs(args), func(_ operator.Service, args []string) error { return act(a, args) })
 	}
-	add("status", "Show where the store is, and the processes that share it", 0, func(args []string) error { return storeStatus(a, args) })
-	add("move", "Copy the embedded store to the empty PostgreSQL database in $CORDON_STORE", 0, func(args []string) error { return moveStore(a, args) })
-	add("backup FILE", "Write the store, as it is at one moment, to a new file", 1, func(args []string) error { return backUpStore(a, args) })
-	add("restore FILE", "Fill an empty store from a back-up, and leave it paused", 1, func(args []string) error { return restoreStore(a, args) })
-	return []*cobra.Command{group}
+	return invoke.Group("store", "Back up and restore the store, or move it to PostgreSQL",
+		command("status", "Show where the store is, and the processes that share it", 0, storeStatus),
+		command("move", "Copy the embedded store to the empty PostgreSQL database in $CORDON_STORE", 0, moveStore),
+		command("backup FILE", "Write the store, as it is at one moment, to a new file", 1, backUpStore),
+		command("restore FILE", "Fill an empty store from a back-up, and leave it paused", 1, restoreStore))
 }
 
 func storeStatus(a *invoke.Invocation, _ []string) error {
@@ -74,9 +69,7 @@ func reportCopy(a *invoke.Invocation, rows int64, err error, did string, notes .
 		return err
 	}
 	invoke.Say("%s (%d rows)", did, rows)
-	for _, note := range notes {
-		invoke.Say("%s", note)
-	}
+	invoke.SayEach(notes)
 	if a.JSON {
 		return invoke.PrintJSON(map[string]any{"rows": rows})
 	}

@@ -11,15 +11,12 @@ import (
 )
 
 func VersionCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "version", Short: "Print this program's version", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			built, platform := version.Name(), runtime.GOOS+"/"+runtime.GOARCH
-			if a.JSON {
-				return invoke.PrintJSON(map[string]string{"version": built, "go": runtime.Version(), "platform": platform})
-			}
-			_, err := fmt.Printf("cordon %s, built with %s for %s\n", built, runtime.Version(), platform)
-			return err
-		},
+	return a.Command("version", "Print this program's version", cobra.NoArgs, func([]string) error {
+		built, platform := version.Name(), runtime.GOOS+"/"+runtime.GOARCH
+		if a.JSON {
+			return invoke.PrintJSON(map[string]string{"version": built, "go": runtime.Version(), "platform": platform})
+		}
+		_, err := fmt.Printf("cordon %s, built with %s for %s\n", built, runtime.Version(), platform)
+		return err
 	})
 }

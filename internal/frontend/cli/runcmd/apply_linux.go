@@ -24,29 +24,22 @@ import (
 func applyCommand(a *invoke.Invocation) *cobra.Command {
 	var chosen choice
 	var byHunk bool
-	command := a.Reporting(&cobra.Command{
-		Use: "apply RUN [PATH...]", Short: "Verify a run's result and promote it, all or nothing", Args: invoke.NeedsRun(-1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
+	command := a.OnRun("apply RUN [PATH...]", "Verify a run's result and promote it, all or nothing", invoke.NeedsRun(-1), func(r store.Run, args []string) error {
+		if r.State == store.Finished && len(args) == 1 {
+			if err := reportPlan(a, r.ID, "applied", promote.Promotion{Plan: &apply.Plan{}}, nil, false); err != nil || args[0] != store.Last {
 				return err
 			}
-			if r.State == store.Finished && len(args) == 1 {
-				if err := reportPlan(a, r.ID, "applied", promote.Promotion{Plan: &apply.Plan{}}, nil, false); err != nil || args[0] != store.Last {
-					return err
-				}
-				return suggestStaged(a, r)
-			}
-			if err := chosen.complete(r, args[1:]); err != nil {
+			return suggestStaged(a, r)
+		}
+		if err := chosen.complete(r, args[1:]); err != nil {
+			return err
+		}
+		if byHunk {
+			if some, err := chooseHunks(a, r, &chosen.Selection); !some {
 				return err
 			}
-			if byHunk {
-				if some, err := chooseHunks(a, r, &chosen.Selection); !some {
-					return err
-				}
-			}
-			return applyRun(a, r.ID, chosen.Selection, false, chosen.receipts...)
-		},
+		}
+		return applyRun(a, r.ID, chosen.Selection, false, chosen.receipts...)
 	})
 	chosen.flags(command)
 	command.Flags().BoolVar(&chosen.Force, "force", false, "replace your own edits where they conflict; undo brings them back")
@@ -144,7 +137,7 @@ func reportPlan(a *invoke.Invocation, id, verb string, promotion promote.Promoti
 		done := reviewToJSON(changes.Review{Changes: plan.Changes, Refs: plan.Refs, Indexes: plan.Indexes})
 		out := map[string]any{"run": id, "changes": done.Changes, "held": changesToJSON(slices.Concat(plan.Held, plan.Barred)), "conflicts": conflicts, "refs": done.Refs, "indexes": done.Indexes,
 			"verdicts": verdictsToJSON(promotion.Verdicts)}
-		out["merged"], out["branches"] = mergesToJSON(plan)
+		out["merged"], out["branches"] = pathsToJSON(plan.Merged), branchesToJSON(plan)
 		out["notes"] = append([]string{}, plan.Notes...)
 		if plan.KeptIn != "" {
 			out["kept_in"] = plan.KeptIn
@@ -162,7 +155,7 @@ func reportPlan(a *invoke.Invocation, id, verb string, promotion promote.Promoti
 		invoke.Say("%s %s of run %s", verb, tallyIn(promotion.Notes, diff.Listed(plan.Changes)), id)
 	}
 	if stopped != nil && len(stopped.Left) > 0 {
-		invoke.Say("these were written to just after they were replaced, and stay as they are now, with the run's changes in them: %s", invoke.Shorten(strings.Join(stopped.Left, ", "), 400))
+		invoke.Say("these were written to just after they were replaced, and stay as they are now, with the run's changes in them: %s", invoke.Names(stopped.Left))
 		invoke.Say("nothing else was changed")
 		return invoke.Status(invoke.ExitNegative)
 	} else if stopped != nil {
@@ -183,11 +176,9 @@ func reportPlan(a *invoke.Invocation, id, verb string, promotion promote.Promoti
 // reportMerges names a branch even when quiet, since the work is not in the files until that is merged.
 func reportMerges(plan *apply.Plan, quiet bool) {
 	if len(plan.Merged) > 0 && !quiet {
-		invoke.Say("merged with your edits: %s", invoke.Shorten(strings.Join(plan.Merged, ", "), 400))
+		invoke.Say("merged with your edits: %s", invoke.Names(plan.Merged))
 	}
-	for _, note := range plan.Notes {
-		invoke.Say("%s", note)
-	}
+	invoke.SayEach(plan.Notes)
 	for _, b := range plan.Branches {
 		invoke.Say("%s, so the run's commits are on the branch %s, and their files come when you merge it", b.Why, b.Landed)
 		if b.First != "" {
@@ -207,30 +198,20 @@ type branchJSON struct {
 	Command string `json:"command"`
 }
 
-func mergesToJSON(plan *apply.Plan) (merged []invoke.PathJSON, branches []branchJSON) {
-	merged, branches = []invoke.PathJSON{}, []branchJSON{}
-	for _, path := range plan.Merged {
-		merged = append(merged, pathToJSON(path))
-	}
+func branchesToJSON(plan *apply.Plan) []branchJSON {
+	branches := []branchJSON{}
 	for _, b := range plan.Branches {
 		branches = append(branches, branchJSON(b))
 	}
-	return merged, branches
+	return branches
 }
 
 func discardCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "discard RUN [PATH...]", Short: "Drop a run's staged changes, or some of them; its log stays", Args: invoke.NeedsRun(-1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
-				return err
-			}
-			if len(args) > 1 {
-				return discardPaths(a, r, args[1:])
-			}
-			return discard(a, r.ID)
-		},
+	return a.OnRun("discard RUN [PATH...]", "Drop a run's staged changes, or some of them; its log stays", invoke.NeedsRun(-1), func(r store.Run, args []string) error {
+		if len(args) > 1 {
+			return discardPaths(a, r, args[1:])
+		}
+		return discard(a, r.ID)
 	})
 }
 
@@ -257,37 +238,34 @@ func gcCommand(a *invoke.Invocation) *cobra.Command {
 	var age time.Duration
 	var homes bool
 	var retain actioncmd.Retention
-	command := a.Reporting(&cobra.Command{
-		Use: "gc", Short: "Free space; unapplied work always stays, and without --retain so do logs", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if age < 0 {
-				return &statedir.InputError{Msg: "--older-than cannot be negative"}
-			}
-			if _, err := a.Open(); err != nil {
-				return err
-			}
-			done, err := changes.Collect(a.State, age, homes)
-			var pruned store.Pruned
-			if retain > 0 && err == nil {
-				pruned, err = a.State.Store.Prune(context.Background(), time.Duration(retain), a.State.Operator().By)
-			}
-			if a.JSON {
-				return errors.Join(err, invoke.PrintJSON(struct {
-					changes.Collected
-					store.Pruned
-				}{done, pruned}))
-			} else if retain > 0 {
-				invoke.Say("removed %s with their logs, and %s", invoke.Count(pruned.Runs, "old run"), invoke.Count(pruned.Uploads, "pushed proof"))
-			}
-			invoke.Say("removed the undo data of %s, and %s", invoke.Count(len(done.Stages), "applied run"), invoke.Count(len(done.Homes), "private home"))
-			if len(done.Unapplied) > 0 {
-				invoke.Say("kept %s with unapplied changes; cordon runs --all lists them, and cordon discard drops one", invoke.Count(len(done.Unapplied), "run"))
-			}
-			for _, id := range done.OnlyHeld {
-				invoke.Say("only held changes keep run %s; read them with: cordon diff %s --held", id, id)
-			}
+	command := a.Command("gc", "Free space; unapplied work always stays, and without --retain so do logs", cobra.NoArgs, func([]string) error {
+		if age < 0 {
+			return &statedir.InputError{Msg: "--older-than cannot be negative"}
+		}
+		if _, err := a.Open(); err != nil {
 			return err
-		},
+		}
+		done, err := changes.Collect(a.State, age, homes)
+		var pruned store.Pruned
+		if retain > 0 && err == nil {
+			pruned, err = a.State.Store.Prune(context.Background(), time.Duration(retain), a.State.Operator().By)
+		}
+		if a.JSON {
+			return errors.Join(err, invoke.PrintJSON(struct {
+				changes.Collected
+				store.Pruned
+			}{done, pruned}))
+		} else if retain > 0 {
+			invoke.Say("removed %s with their logs, and %s", invoke.Count(pruned.Runs, "old run"), invoke.Count(pruned.Uploads, "pushed proof"))
+		}
+		invoke.Say("removed the undo data of %s, and %s", invoke.Count(len(done.Stages), "applied run"), invoke.Count(len(done.Homes), "private home"))
+		if len(done.Unapplied) > 0 {
+			invoke.Say("kept %s with unapplied changes; cordon runs --all lists them, and cordon discard drops one", invoke.Count(len(done.Unapplied), "run"))
+		}
+		for _, id := range done.OnlyHeld {
+			invoke.Say("only held changes keep run %s; read them with: cordon diff %s --held", id, id)
+		}
+		return err
 	})
 	command.Flags().DurationVar(&age, "older-than", changes.KeepApplied, "keep the means to undo what was applied within this `TIME`")
 	command.Flags().Var(&retain, "retain", actioncmd.RetainUsage)

@@ -121,9 +121,7 @@ func warnSecrets(changes []stage.Change, most int) {
 			lines, said[line] = append(lines, line), true
 		}
 	}
-	for _, line := range lines[:min(len(lines), most)] {
-		invoke.Say("%s", line)
-	}
+	invoke.SayEach(lines[:min(len(lines), most)])
 	if len(lines) > most {
 		invoke.Say("and %d more are kept back for a secret", len(lines)-most)
 	}
@@ -160,13 +158,13 @@ func warnGit(review changes.Review) {
 	sayRemarks(review.Notes)
 	for _, index := range review.Indexes {
 		if len(index.Held) > 0 {
-			invoke.Say("the index in %s stages held files, which a checkout would write: %s", index.Repo, invoke.Shorten(strings.Join(index.Held, ", "), 400))
+			invoke.Say("the index in %s stages held files, which a checkout would write: %s", index.Repo, invoke.Names(index.Held))
 		}
 
 	}
 	for _, ref := range review.Refs {
 		if len(ref.Held) > 0 {
-			invoke.Say("the new commits on %s change held files, so they do not reach your branches without --include-held: %s", ref.Name, invoke.Shorten(strings.Join(ref.Held, ", "), 400))
+			invoke.Say("the new commits on %s change held files, so they do not reach your branches without --include-held: %s", ref.Name, invoke.Names(ref.Held))
 		}
 		if ref.Incomplete != "" {
 			invoke.Say("the commits on %s could not all be searched for held files: %s", ref.Name, ref.Incomplete)
@@ -214,6 +212,14 @@ func pathToJSON(path string) invoke.PathJSON {
 		return invoke.PathJSON{Path: path}
 	}
 	return invoke.PathJSON{Path: path, Base64: base64.StdEncoding.EncodeToString([]byte(path))}
+}
+
+func pathsToJSON(paths []string) []invoke.PathJSON {
+	list := []invoke.PathJSON{}
+	for _, path := range paths {
+		list = append(list, pathToJSON(path))
+	}
+	return list
 }
 
 type changeJSON struct {

@@ -3,9 +3,7 @@ package runcmd
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,30 +46,23 @@ func resolveRange(a *invoke.Invocation, args []string, o *diff.DiffOptions) (r s
 func leftOut(parts []string) []string {
 	out := []string{"running processes", "the private home and temporary files", "what the run has done outside the workspace"}
 	if len(parts) > 0 {
-		out = append(out, "your own later edits in "+invoke.Shorten(strings.Join(parts, ", "), 400))
+		out = append(out, "your own later edits in "+invoke.Names(parts))
 	}
 	return out
 }
 
 func checkpointCommand(a *invoke.Invocation) *cobra.Command {
 	var name string
-	command := a.Reporting(&cobra.Command{
-		Use: "checkpoint RUN", Short: "Keep a run's files and git state as they are now", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
-				return err
-			}
-			made, parts, err := changes.TakeCheckpoint(a.State, r.ID, name)
-			if err != nil {
-				return err
-			} else if a.JSON {
-				return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoint": made.Number, "name": made.Name, "left_out": leftOut(parts)})
-			}
-			invoke.Say("made checkpoint %d; go back to it with: cordon rewind %s@%[1]d", made.Number, r.ID)
-			invoke.Say("it leaves out: %s", strings.Join(leftOut(parts), "; "))
-			return nil
-		},
+	command := a.OnRun("checkpoint RUN", "Keep a run's files and git state as they are now", invoke.NeedsRun(0), func(r store.Run, _ []string) error {
+		made, parts, err := changes.TakeCheckpoint(a.State, r.ID, name)
+		if err != nil {
+			return err
+		} else if a.JSON {
+			return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoint": made.Number, "name": made.Name, "left_out": leftOut(parts)})
+		}
+		invoke.Say("made checkpoint %d; go back to it with: cordon rewind %s@%[1]d", made.Number, r.ID)
+		invoke.Say("it leaves out: %s", strings.Join(leftOut(parts), "; "))
+		return nil
 	})
 	command.Flags().StringVar(&name, "name", "", "a `NAME` to use in place of its number")
 	return command
@@ -86,35 +77,32 @@ type checkpointJSON struct {
 }
 
 func checkpointsCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "checkpoints RUN", Short: "List the moments that a run can be taken back to", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], false)
-			if err != nil {
-				return err
-			}
-			found, err := changes.ListCheckpoints(a.State, r.ID)
-			if err != nil {
-				return err
-			} else if !a.JSON {
-				return printCheckpoints(found)
-			}
-			var list []checkpointJSON
-			for _, c := range found.All {
-				c.Time = c.Time.UTC()
-				list = append(list, checkpointJSON(c))
-			}
-			return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoints": list, "left_out": leftOut(found.Parts)})
-		},
+	return a.Command("checkpoints RUN", "List the moments that a run can be taken back to", invoke.NeedsRun(0), func(args []string) error {
+		r, err := a.Resolve(args[0], false)
+		if err != nil {
+			return err
+		}
+		found, err := changes.ListCheckpoints(a.State, r.ID)
+		if err != nil {
+			return err
+		} else if !a.JSON {
+			return printCheckpoints(found)
+		}
+		var list []checkpointJSON
+		for _, c := range found.All {
+			c.Time = c.Time.UTC()
+			list = append(list, checkpointJSON(c))
+		}
+		return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoints": list, "left_out": leftOut(found.Parts)})
 	})
 }
 
 func printCheckpoints(found changes.Checkpoints) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := invoke.NewTable()
 	fmt.Fprintln(table, "NUMBER\tTIME\tAGO\tNAME")
 	for _, c := range found.All {
 		label := cmp.Or(c.Name, "("+cmp.Or(c.Why, "asked for")+")")
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", c.Number, c.Time.Local().Format(time.DateTime), time.Since(c.Time).Round(time.Second), invoke.Escape(label))
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\n", c.Number, invoke.LocalTime(c.Time), time.Since(c.Time).Round(time.Second), invoke.Escape(label))
 	}
 	err := table.Flush()
 	invoke.Say("they leave out: %s", strings.Join(leftOut(found.Parts), "; "))
@@ -122,31 +110,28 @@ func printCheckpoints(found changes.Checkpoints) error {
 }
 
 func rewindCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "rewind RUN@CHECKPOINT [PATH...]", Short: "Take a run's files and git state back to a checkpoint, live or staged", Args: invoke.NeedsRun(-1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, checkpoint, err := resolveAt(a, args[0], true)
-			if err != nil {
-				return err
-			} else if checkpoint == "" {
-				return &statedir.InputError{Msg: "name a checkpoint, as in " + args[0] + "@0", Hint: "list them with: cordon checkpoints " + args[0]}
-			}
-			var chosen choice
-			if err := chosen.complete(r, args[1:]); err != nil {
-				return err
-			}
-			replaced, err := changes.Rewind(a.State, r.ID, checkpoint, chosen.Paths)
-			if err != nil {
-				return err
-			} else if a.JSON {
-				return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoint": checkpoint, "replaced": replaced.Number})
-			}
-			invoke.Say("took run %s back to checkpoint %s; what it had is in checkpoint %d", r.ID, checkpoint, replaced.Number)
-			if r.State == store.Running {
-				invoke.Say("its programs go on as they were, and have not been told")
-			}
-			return nil
-		},
+	return a.Command("rewind RUN@CHECKPOINT [PATH...]", "Take a run's files and git state back to a checkpoint, live or staged", invoke.NeedsRun(-1), func(args []string) error {
+		r, checkpoint, err := resolveAt(a, args[0], true)
+		if err != nil {
+			return err
+		} else if checkpoint == "" {
+			return &statedir.InputError{Msg: "name a checkpoint, as in " + args[0] + "@0", Hint: "list them with: cordon checkpoints " + args[0]}
+		}
+		var chosen choice
+		if err := chosen.complete(r, args[1:]); err != nil {
+			return err
+		}
+		replaced, err := changes.Rewind(a.State, r.ID, checkpoint, chosen.Paths)
+		if err != nil {
+			return err
+		} else if a.JSON {
+			return invoke.PrintJSON(map[string]any{"run": r.ID, "checkpoint": checkpoint, "replaced": replaced.Number})
+		}
+		invoke.Say("took run %s back to checkpoint %s; what it had is in checkpoint %d", r.ID, checkpoint, replaced.Number)
+		if r.State == store.Running {
+			invoke.Say("its programs go on as they were, and have not been told")
+		}
+		return nil
 	})
 }
 
@@ -167,7 +152,7 @@ func discardPaths(a *invoke.Invocation, r store.Run, paths []string) error {
 	}
 	invoke.Say("discarded %s of run %s; get them back with: cordon rewind %[2]s@%d", what, r.ID, done.Replaced.Number)
 	if len(done.Committed) > 0 {
-		invoke.Say("the run's commits still change %s; to drop those too, discard .git", invoke.Shorten(strings.Join(done.Committed, ", "), 400))
+		invoke.Say("the run's commits still change %s; to drop those too, discard .git", invoke.Names(done.Committed))
 	}
 	return nil
 }

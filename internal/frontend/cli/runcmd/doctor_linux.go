@@ -6,33 +6,28 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 )
 
 func doctorCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "doctor", Short: "Say what this host can enforce, and how to mend what it cannot", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if _, err := a.Open(); err != nil {
-				return err
-			}
-			findings, err := supervisor.Examine(a.State)
-			if err != nil {
-				return err
-			}
-			ready := !slices.ContainsFunc(findings, func(f supervisor.Finding) bool { return f.Status == supervisor.Missing })
-			if a.JSON {
-				err = invoke.PrintJSON(map[string]any{"kernel": namespaces.Kernel(), "state": a.State.Home, "ready": ready, "checks": findings})
-			} else {
-				err = printFindings(a, findings)
-			}
-			if err == nil && !ready {
-				return invoke.Status(invoke.ExitNegative)
-			}
+	return a.AsOperator("doctor", "Say what this host can enforce, and how to mend what it cannot", cobra.NoArgs, func(operator.Service, []string) error {
+		findings, err := supervisor.Examine(a.State)
+		if err != nil {
 			return err
-		},
+		}
+		ready := !slices.ContainsFunc(findings, func(f supervisor.Finding) bool { return f.Status == supervisor.Missing })
+		if a.JSON {
+			err = invoke.PrintJSON(map[string]any{"kernel": namespaces.Kernel(), "state": a.State.Home, "ready": ready, "checks": findings})
+		} else {
+			err = printFindings(a, findings)
+		}
+		if err == nil && !ready {
+			return invoke.Status(invoke.ExitNegative)
+		}
+		return err
 	})
 }
 

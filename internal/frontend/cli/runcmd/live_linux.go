@@ -2,7 +2,6 @@ package runcmd
 
 import (
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -10,79 +9,60 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage/revise"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 func allowCommand(a *invoke.Invocation) *cobra.Command {
 	var save bool
-	command := a.Reporting(&cobra.Command{
-		Use: "allow RUN HOST[:PORT]", Short: "Let a live run reach one more host", Args: cobra.ExactArgs(2),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
+	command := a.OnRun("allow RUN HOST[:PORT]", "Let a live run reach one more host", cobra.ExactArgs(2), func(r store.Run, args []string) (err error) {
+		done := struct {
+			Run      string `json:"run"`
+			Endpoint string `json:"endpoint"`
+			Live     bool   `json:"live"`
+			Saved    string `json:"saved,omitempty"`
+		}{Run: r.ID, Endpoint: args[1]}
+		if done.Live, err = changes.Allow(a.State, r, args[1]); err != nil {
+			return err
+		} else if done.Live {
+			invoke.Say("run %s may now reach %s", r.ID, args[1])
+		} else if !save {
+			return &statedir.StateError{Msg: "run " + r.ID + " has ended", Hint: "pass --save to put the host in its contract for later runs"}
+		}
+		if save {
+			if done.Saved, err = changes.SaveAllow(a.State, r, args[1]); err != nil {
 				return err
 			}
-			done := struct {
-				Run      string `json:"run"`
-				Endpoint string `json:"endpoint"`
-				Live     bool   `json:"live"`
-				Saved    string `json:"saved,omitempty"`
-			}{Run: r.ID, Endpoint: args[1]}
-			if done.Live, err = changes.Allow(a.State, r, args[1]); err != nil {
-				return err
-			} else if done.Live {
-				invoke.Say("run %s may now reach %s", r.ID, args[1])
-			} else if !save {
-				return &statedir.StateError{Msg: "run " + r.ID + " has ended", Hint: "pass --save to put the host in its contract for later runs"}
-			}
-			if save {
-				if done.Saved, err = changes.SaveAllow(a.State, r, args[1]); err != nil {
-					return err
-				}
-				invoke.Say("it is under network.allow in %s, for later runs", done.Saved)
-			}
-			if a.JSON {
-				return invoke.PrintJSON(done)
-			}
-			return nil
-		},
+			invoke.Say("it is under network.allow in %s, for later runs", done.Saved)
+		}
+		if a.JSON {
+			return invoke.PrintJSON(done)
+		}
+		return nil
 	})
 	command.Flags().BoolVar(&save, "save", false, "also add it to the run's contract file")
 	return command
 }
 
 func syncCommand(a *invoke.Invocation) *cobra.Command {
-	return a.Reporting(&cobra.Command{
-		Use: "sync RUN", Short: "Bring your own edits and commits into a run, live or staged", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
-			if err != nil {
-				return err
-			}
-			done, err := changes.Sync(a.State, r.ID)
-			if err == nil {
-				err = reportSync(a, r.ID, done)
-			}
-			if err == nil && len(done.Conflicts) > 0 {
-				return invoke.Status(invoke.ExitNegative)
-			}
-			return err
-		},
+	return a.OnRun("sync RUN", "Bring your own edits and commits into a run, live or staged", invoke.NeedsRun(0), func(r store.Run, _ []string) error {
+		done, err := changes.Sync(a.State, r.ID)
+		if err == nil {
+			err = reportSync(a, r.ID, done)
+		}
+		if err == nil && len(done.Conflicts) > 0 {
+			return invoke.Status(invoke.ExitNegative)
+		}
+		return err
 	})
 }
 
 func reportSync(a *invoke.Invocation, id string, done *revise.Synced) error {
 	if a.JSON {
-		merged, final, conflicts := []invoke.PathJSON{}, []invoke.PathJSON{}, []reasonJSON{}
-		for _, path := range done.Final {
-			final = append(final, pathToJSON(path))
-		}
-		for _, path := range done.Merged {
-			merged = append(merged, pathToJSON(path))
-		}
+		conflicts := []reasonJSON{}
 		for _, c := range done.Conflicts {
 			conflicts = append(conflicts, reasonJSON{pathToJSON(c.Path), c.Why})
 		}
-		return invoke.PrintJSON(map[string]any{"run": id, "merged": merged, "final": final, "conflicts": conflicts, "notes": append([]string{}, done.Notes...)})
+		return invoke.PrintJSON(map[string]any{"run": id, "merged": pathsToJSON(done.Merged), "final": pathsToJSON(done.Final), "conflicts": conflicts, "notes": append([]string{}, done.Notes...)})
 	}
 	invoke.Say("run %s now sees your edits", id)
 	for _, path := range done.Merged {
@@ -92,11 +72,9 @@ func reportSync(a *invoke.Invocation, id string, done *revise.Synced) error {
 		_, _ = os.Stderr.WriteString("  conflict  " + invoke.Escape(c.Path+": "+c.Why) + "\n")
 	}
 	if len(done.Final) > 0 {
-		invoke.Say("you have changed these since they were applied, so undo will leave them as they are: %s", invoke.Shorten(strings.Join(done.Final, ", "), 400))
+		invoke.Say("you have changed these since they were applied, so undo will leave them as they are: %s", invoke.Names(done.Final))
 	}
-	for _, note := range done.Notes {
-		invoke.Say("%s", note)
-	}
+	invoke.SayEach(done.Notes)
 	if len(done.Conflicts) > 0 {
 		invoke.Say("for each conflict the run keeps its version and you keep yours; make them agree on either side, then sync or apply again")
 	}

@@ -19,27 +19,24 @@ import (
 func UndoCommand(a *invoke.Invocation) *cobra.Command {
 	var force bool
 	var choice admission.Choice
-	command := a.Reporting(&cobra.Command{
-		Use: "undo (RUN | ACTION)", Short: "Take back what a run applied, or reverse a tool's write", Args: invoke.NeedsRun(0),
-		RunE: func(_ *cobra.Command, args []string) error {
-			place, err := a.Open()
-			if err != nil {
-				return err
-			}
-			r, err := a.State.Store.Resolve(args[0], place.Workspace, true)
-			if err == nil {
-				return undoRun(a, r, force)
-			} else if !errors.Is(err, store.ErrNotFound) {
-				return err
-			}
-			action, actionErr := a.State.Store.ResolveAction(args[0])
-			if actionErr == nil {
-				return undoAction(a, action, force, choice, place)
-			} else if len(args[0]) == gate.IDLength {
-				return actionErr
-			}
+	command := a.Command("undo (RUN | ACTION)", "Take back what a run applied, or reverse a tool's write", invoke.NeedsRun(0), func(args []string) error {
+		place, err := a.Open()
+		if err != nil {
 			return err
-		},
+		}
+		r, err := a.State.Store.Resolve(args[0], place.Workspace, true)
+		if err == nil {
+			return undoRun(a, r, force)
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		action, actionErr := a.State.Store.ResolveAction(args[0])
+		if actionErr == nil {
+			return undoAction(a, action, force, choice, place)
+		} else if len(args[0]) == gate.IDLength {
+			return actionErr
+		}
+		return err
 	})
 	command.Flags().BoolVar(&force, "force", false, "go on at a conflict; your own edits to files are set aside")
 	command.Flags().StringVarP(&choice.File, "contract", "c", "", "the contract `FILE` for an action that no gateway serves")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/verifier"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
@@ -82,10 +83,10 @@ func verifyCommand(a *invoke.Invocation) *cobra.Command {
 		Use: "verify RUN [PATH...]", Short: "Run the contract's verifiers on a run's result, and promote nothing", Args: invoke.NeedsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			r, err := a.Resolve(args[0], true)
-			if err == nil {
-				err = chosen.complete(r, args[1:])
-			}
 			if err != nil {
+				return err
+			}
+			if err := chosen.complete(r, args[1:]); err != nil {
 				return err
 			}
 			verdicts, err := promote.Verify(a.State, r.ID, chosen.Selection, chosen.receipts, request)
@@ -125,7 +126,7 @@ func printVerdicts(out io.Writer, verdicts []promote.Verdict) {
 		fmt.Fprintln(out, invoke.Escape(line))
 		if v.Verdict != proof.Accept || v.Verifier == verifier.StructureName {
 			for _, reason := range v.Reasons {
-				fmt.Fprintln(out, "  "+invoke.EscapeExcept(reason, "\t"))
+				fmt.Fprintln(out, "  "+safetext.Text(reason, "\t"))
 			}
 		}
 	}
@@ -157,16 +158,12 @@ func receiptCommand(a *invoke.Invocation) *cobra.Command {
 	var v contract.Verifier
 	var keyFile, output string
 	var build bool
-	command := a.Reporting(&cobra.Command{
-		Use: "receipt DIR --key FILE -o FILE -- COMMAND...", Short: "Judge another host's request with a verifier here, and sign the receipt",
-		Args: cobra.MinimumNArgs(2),
-		RunE: func(_ *cobra.Command, args []string) error {
-			v.Run = args[1:]
-			if build {
-				v.Profile = contract.Build
-			}
-			return answer(a, args[0], keyFile, output, v)
-		},
+	command := a.Command("receipt DIR --key FILE -o FILE -- COMMAND...", "Judge another host's request with a verifier here, and sign the receipt", cobra.MinimumNArgs(2), func(args []string) error {
+		v.Run = args[1:]
+		if build {
+			v.Profile = contract.Build
+		}
+		return answer(a, args[0], keyFile, output, v)
 	})
 	command.Flags().StringVar(&keyFile, "key", "", "the verifier's private key `FILE`, from cordon key generate")
 	command.Flags().StringVarP(&output, "output", "o", "", "write the receipt to `FILE`")
