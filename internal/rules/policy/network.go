@@ -110,3 +110,11 @@ func ServerName(n *contract.Network, e Endpoint, sni string) Decision {
 	}
 	return Denying(NameMismatch, fmt.Sprintf("the connection to %s asked for the TLS server name %s", e, named), fix)
 }
+
+// Inbound decides whether the host may connect to a port of the sandbox.
+func Inbound(n *contract.Network, port uint16) Decision {
+	if slices.Contains(n.Publish, port) {
+		return Allowing(fmt.Sprintf("network.publish: %d", port))
+	}
+	return Denying(NetworkDenied, fmt.Sprintf("port %d is not published", port), fmt.Sprintf("add %d under network.publish", port))
+}

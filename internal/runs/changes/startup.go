@@ -1,10 +1,9 @@
 package changes
 
 import (
-	"path/filepath"
-
 	"errors"
 	"os"
+	"path/filepath"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
@@ -69,4 +68,13 @@ func recoverAll(s *statedir.Dir) error {
 		s.Notify("ended leases could not be cleared away: " + err.Error())
 	}
 	return Recover(s)
+}
+
+// OpenScratch opens a new state folder, named by its real path. Its store is embedded, whatever $CORDON_STORE says.
+func OpenScratch(home string, notify func(string)) (*statedir.Dir, error) {
+	db, err := store.OpenAt(home, "")
+	if err != nil {
+		return nil, err
+	}
+	return &statedir.Dir{Home: home, Store: db, Notify: notify}, nil
 }

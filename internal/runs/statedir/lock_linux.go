@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // ErrLocked means that a living process has the lock.
@@ -62,5 +65,54 @@ func (c Claim) Release() {
 		_ = os.Remove(c.Name() + ".socket")
 		_ = os.Remove(c.Name())
 		_ = c.Close()
+	}
+}
+
+// RequireOwn refuses a run whose locks and stage are on another machine.
+func (s *Dir) RequireOwn(id string) error {
+	if !s.Store.Shared() {
+		return nil
+	}
+	r, err := s.Store.Run(id)
+	if err == nil && !s.Store.Owns(r) {
+		return Elsewhere(r)
+	}
+	return err
+}
+
+// Elsewhere is the error for a run whose stage is on another machine.
+func Elsewhere(r store.Run) error {
+	return &StateError{Msg: "run " + r.ID + " belongs to the state folder " + r.Host, Hint: "give the command on that machine"}
+}
+
+// A Scratch is a folder for the length of one command. If that is killed, gc removes it.
+type Scratch struct {
+	Dir   string
+	Claim Claim
+}
+
+// NewScratch makes an empty folder, which the caller removes.
+func (s *Dir) NewScratch() (*Scratch, error) {
+	name := store.NewRunID()
+	claim, err := s.ClaimRun(name)
+	if err != nil {
+		return nil, err
+	}
+	t := &Scratch{Dir: filepath.Join(s.Home, "scratch", name), Claim: claim}
+	if err := os.MkdirAll(t.Dir, 0o700); err != nil {
+		claim.Release()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Join returns the path of a name in the folder.
+func (t *Scratch) Join(name string) string { return filepath.Join(t.Dir, name) }
+
+// Remove deletes the folder. It does nothing to a nil one.
+func (t *Scratch) Remove() {
+	if t != nil {
+		_ = fstree.RemoveTree(t.Dir)
+		t.Claim.Release()
 	}
 }

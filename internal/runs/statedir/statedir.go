@@ -4,16 +4,17 @@
 package statedir
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"sync"
-
-	"cmp"
-
-	"context"
+	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/store"
@@ -97,4 +98,32 @@ func InBackground(work func(context.Context)) (stop func()) {
 // Withdraw closes the actions that still wait as a run ends.
 func (s *Dir) Withdraw(id string) error {
 	return s.Store.UpdateNoSync(func(tx *store.Tx) error { return gate.Withdraw(tx, id, gate.RunEnded()) })
+}
+
+// An InputError is a mistake in what a person asked for.
+type InputError struct{ Msg, Hint string }
+
+func (e *InputError) Error() string { return e.Msg }
+
+// A StateError says that a run is in no state for what was asked.
+type StateError struct{ Msg, Hint string }
+
+func (e *StateError) Error() string { return e.Msg }
+
+// Retain removes what is older than age, now and then daily, until stop returns.
+func (s *Dir) Retain(age time.Duration) (stop func()) {
+	return InBackground(func(ctx context.Context) {
+		for {
+			rest := 24 * time.Hour
+			if done, err := s.Store.Prune(ctx, age, "cordon"); err != nil && ctx.Err() == nil {
+				rest = 10 * time.Minute
+				s.Notify("retention failed, and is tried again: " + err.Error())
+			} else if done.Runs+done.Uploads > 0 {
+				s.Notify(fmt.Sprintf("retention removed old records: runs %d, uploads %d", done.Runs, done.Uploads))
+			}
+			if !wait.For(ctx, rest) {
+				return
+			}
+		}
+	})
 }

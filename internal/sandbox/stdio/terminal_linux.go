@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -226,4 +229,55 @@ func (t *terminal) close() {
 	t.closed = true
 	t.cancel.close()
 	_ = t.file.Close()
+}
+
+// Tell rings the terminal and shows a line of plain text among the workload's
+// output. Unless it must be seen, a program that draws its own screen is left
+// undisturbed, and the line goes to the terminal as a notification.
+func (r *Relay) Tell(line string, mustBeSeen bool) {
+	t := r.shown.Load()
+	if t == nil {
+		_, _ = os.Stderr.WriteString(line + "\n")
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := "\a\r\n" + line + "\r\n"
+	if !t.closed && !mustBeSeen && t.drawsItself() {
+		text = "\x1b]9;" + line + "\x1b\\\a"
+	}
+	_, _ = patient{t.screen}.Write([]byte(text)) // the filter leaves the terminal between two sequences
+}
+
+// drawsItself needs the lock.
+func (t *terminal) drawsItself() bool {
+	settings, err := unix.IoctlGetTermios(t.master, unix.TCGETS)
+	set := t.leftOver.set
+	return err == nil && settings.Lflag&unix.ICANON == 0 || set[1049] || set[1047] || set[47]
+}
+
+// action is the kernel's struct sigaction; the handler comes first.
+type action [4]uintptr
+
+// suspend stops this process, and with group the rest of its job, until the
+// shell continues it. The kernel discards the signal if no shell could. Go keeps
+// a handler once it has one, so the default action is put back by hand.
+func suspend(signal syscall.Signal, group bool) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	const byDefault, ignore = 0, 1
+	var saved action
+	setAction(signal, &action{ignore}, &saved)
+	if group {
+		_ = unix.Kill(0, signal)
+	}
+	setAction(signal, &action{byDefault}, nil)
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), signal)
+	setAction(signal, &saved, nil)
+}
+
+func setAction(signal syscall.Signal, next, previous *action) {
+	const maskSize = 8
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal),
+		uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(previous)), maskSize, 0, 0)
 }

@@ -2,6 +2,7 @@ package credential
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 )
 
@@ -190,4 +191,11 @@ func (a *assignment) isCredential(line string) bool {
 		return !strings.Contains(value, " ") && (a.role == passwordRole || some(value, isDigit))
 	}
 	return len(value) >= 6 && some(value, isDigit) && !strings.Contains(value, ".")
+}
+
+// Certain searches a file of any kind, in which a random string may be data. It finds only
+// what can be nothing else: an issuer's token, a private key, and the password in a URL.
+func Certain(text string) []Finding {
+	passwords := slices.DeleteFunc(inURLs(text), func(f Finding) bool { return f.End == len(text) || text[f.End] != '@' })
+	return merge(slices.Concat(inPrivateKeys(text), issuedTokens(text), passwords))
 }

@@ -2,16 +2,21 @@ package secret
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/joho/godotenv"
+
 	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/base/textenc"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -219,4 +224,71 @@ func Listed(c *contract.Contract) []contract.Secret {
 		return append([]contract.Secret{{Name: ProxyName, From: *from}}, c.Secrets...)
 	}
 	return c.Secrets
+}
+
+const maxDotenvSize = 1 << 20
+
+// readVariable returns one value of an environment file.
+func readVariable(path, name string) ([]byte, *stamp, error) {
+	raw, read, err := readFile(path, maxDotenvSize)
+	if err != nil {
+		return nil, nil, err
+	} else if len(raw) > maxDotenvSize {
+		return nil, nil, errors.New("the file is larger than 1 MiB")
+	}
+	text, err := textenc.Text(raw)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the file is %w", err)
+	}
+	variables, err := godotenv.Unmarshal(text)
+	if err != nil { // whose text quotes the file
+		return nil, nil, errors.New("the file has a line that is not NAME=VALUE, or a quote that does not end")
+	}
+	value, isSet := variables[name]
+	if !isSet {
+		return nil, nil, errors.New("the file does not set " + name)
+	}
+	return []byte(value), read, nil
+}
+
+const maxSettings = 4 << 20
+
+func (o Options) settingsFile(from contract.SecretSource) string {
+	path, _ := from.Setting()
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return filepath.Join(o.Home, rest)
+	}
+	return path
+}
+
+// SettingsFiles lists the files of a contract's setting: sources. A run may have a copy of one, which gets the placeholder.
+func SettingsFiles(c *contract.Contract, o Options) (files []File) {
+	for _, secret := range Listed(c) {
+		if secret.From.Kind == contract.FromSetting {
+			files = append(files, File{Name: secret.Name, Path: o.settingsFile(secret.From)})
+		}
+	}
+	return files
+}
+
+// readSetting returns the string under a dotted key of a JSON file.
+func (o Options) readSetting(from contract.SecretSource) ([]byte, *stamp, error) {
+	_, key := from.Setting()
+	raw, file, err := readFile(o.settingsFile(from), maxSettings)
+	if err != nil {
+		return nil, nil, err
+	}
+	var value any
+	if text, err := textenc.Text(raw); err != nil || json.Unmarshal([]byte(text), &value) != nil { // its error may quote the file
+		return nil, nil, errors.New("the file is not JSON")
+	}
+	for name := range strings.SplitSeq(key, ".") {
+		object, _ := value.(map[string]any)
+		value = object[name]
+	}
+	text, ok := value.(string)
+	if !ok {
+		return nil, nil, errors.New("the file has no text under that key")
+	}
+	return []byte(text), file, nil
 }

@@ -403,3 +403,15 @@ func (p *Planner) digest() string {
 	}
 	return hex.EncodeToString(sum.Sum(nil))
 }
+
+// isRewritten reports whether an unread file in a part may have been written since it was
+// first seen, though its inode, size and mtime are the same. No program can put back a ctime.
+func (p *Planner) isRewritten(c *stage.Entry, found stage.Node) bool {
+	if c.Base.Seen == 0 || c.Base.Seen == found.Seen || p.PartOf(c.Path) == "" || p.IsObjectFile(c.Path) {
+		return false
+	}
+	// Each link that is made or removed moves the ctime too, and pnpm and uv link one file into many projects.
+	st, _ := p.Host.Root.Lstat(c.Path)
+	isShared := c.Base.Group != 0 || st.Nlink > 1
+	return !isShared || c.Ignored == "" || c.Held != ""
+}

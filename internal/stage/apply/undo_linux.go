@@ -201,3 +201,21 @@ func (p recorder) recordUndo(records map[string]*stage.AppliedPath) (err error) 
 	}
 	return nil
 }
+
+// restageParts returns the run's version as it is after an undo. Since a sync, the run has
+// seen what was applied in a part only on the host, so it must now have that as its own again.
+func (p recorder) restageParts() (next stage.Version, err error) {
+	for _, c := range p.Paths {
+		done := c.Done
+		if done == nil || !done.Took || !done.Undoable() || done.WasEpoch >= p.Epoch || done.Was.Type == manifest.Special || p.PartOf(c.Path) == "" {
+			continue
+		}
+		c.Start, c.Origin = done.Was, done.Was
+		if c.OnlyApplied {
+			c.New, c.OnlyApplied = done.Now, false
+		}
+	}
+	next = p.Version
+	next.Changes, err = stage.ChangeList.Save(p.Store, stage.WorthKeeping(p.Paths))
+	return next, err
+}

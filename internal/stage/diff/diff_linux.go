@@ -5,6 +5,8 @@ package diff
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -310,4 +312,45 @@ func (p patcher) measure(parts []rename) (stats []Stat, err error) {
 		stats = append(stats, stat)
 	}
 	return stats, nil
+}
+
+// Digest covers the content of all files and commits, and which paths and refs the review lists as
+// waiting or held. Those can change while the stage does not, since they depend on the workspace too.
+func (r Review) Digest() string {
+	lines := []string{r.Version}
+	for _, c := range r.Changes {
+		lines = append(lines, fmt.Sprintf("path %q %s %t %t %t", c.Path, c.Kind, c.Held, c.Secret, c.Applied))
+	}
+	for _, ref := range r.Refs {
+		lines = append(lines, fmt.Sprintf("ref %q %q %q %q %t", ref.Repo, ref.Name, ref.Old, ref.New, ref.Waits != ""))
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
+}
+
+// Unmerged returns the files that an apply has put on a branch of Cordon's, and that the user has not merged.
+// Diff lists them as applied, though they are not in the workspace.
+func Unmerged(s *stage.Stage) (map[string]bool, error) {
+	w, err := hold.Latest(s)
+	if err != nil {
+		return nil, err
+	}
+	if hostHasMoved(w) {
+		release, err := s.Project.Hold()
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		if later, _, err := remaining(s); err == nil { // or else no merge is known to have happened
+			defer later.Close()
+			w = later
+		}
+	}
+	paths := map[string]bool{}
+	for _, c := range w.Paths {
+		if c.Role == stage.RoleWork && c.Differs() && !c.Pending() {
+			paths[w.Describe(c, c.Base, c.New).Path] = true
+		}
+	}
+	return paths, nil
 }

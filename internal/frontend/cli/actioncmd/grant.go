@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/store"
@@ -66,4 +67,9 @@ func RenewCommand(a *invoke.Invocation) *cobra.Command {
 		}
 		return a.Report(map[string]any{"run": r.ID, "expires": expires.UTC()}, "run %s now lasts until %s", r.ID, invoke.Deadline(expires))
 	}), &ttl)
+}
+
+func leaseFlag(command *cobra.Command, ttl *time.Duration) *cobra.Command {
+	command.Flags().DurationVar(ttl, "ttl", operator.DefaultLease, "the lease ends this long from now; at most 24h")
+	return command
 }

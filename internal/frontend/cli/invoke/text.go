@@ -2,28 +2,24 @@ package invoke
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
 
-	"time"
-
-	"sync/atomic"
-
-	"context"
-
-	"maps"
-	"slices"
-	"strings"
-
-	"text/tabwriter"
-
 	"github.com/cordon-run/cordon/internal/base/safetext"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // Say tells the person one line.
@@ -150,5 +146,38 @@ func Names(names []string) string { return Shorten(strings.Join(names, ", "), 40
 func SayEach(lines []string) {
 	for _, line := range lines {
 		Say("%s", line)
+	}
+}
+
+const (
+	progressAfter = 200 * time.Millisecond // a quicker step shows nothing
+	progressEvery = 100 * time.Millisecond
+)
+
+// progressLine returns what keeps one line of a terminal up to date, or nil if there is no terminal.
+func progressLine() func(statedir.Progress) {
+	if !IsTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	var next time.Time
+	var shown bool
+	return func(p statedir.Progress) {
+		switch now := time.Now(); {
+		case p.Over:
+			if shown {
+				fmt.Fprint(os.Stderr, "\r\x1b[K")
+			}
+			next, shown = time.Time{}, false
+		case next.IsZero():
+			next = now.Add(progressAfter)
+		case now.After(next):
+			bar, of := "", ""
+			if p.Total > 0 {
+				const width = 20
+				bar, of = fmt.Sprintf("[%-*s] ", width, strings.Repeat("#", min(p.Done, p.Total)*width/p.Total)), fmt.Sprint(" of ", p.Total)
+			}
+			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %s%d%s paths, %d MB", p.Step, bar, p.Done, of, p.Bytes/1e6)
+			next, shown = now.Add(progressEvery), true
+		}
 	}
 }

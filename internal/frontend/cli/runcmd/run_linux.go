@@ -193,3 +193,11 @@ func reportEnd(result *supervisor.Result, c *contract.Contract) {
 		invoke.Say("if that is why the command failed, run it again with --copy")
 	}
 }
+
+func SandboxCommands(a *invoke.Invocation) []*cobra.Command {
+	return []*cobra.Command{
+		RunCommand(a), diffCommand(a), verifyCommand(a), receiptCommand(a), applyCommand(a),
+		checkpointCommand(a), checkpointsCommand(a), rewindCommand(a),
+		syncCommand(a), allowCommand(a), discardCommand(a), gcCommand(a), doctorCommand(a),
+	}
+}

@@ -19,3 +19,5 @@ func RunCommand(a *invoke.Invocation) *cobra.Command { return invoke.NeedLinux("
 func undoRun(*invoke.Invocation, store.Run, bool) error {
 	return &statedir.InputError{Msg: "taking back a run's files needs Linux"}
 }
+
+func ShowChanges(*invoke.Invocation, string) error { return nil }

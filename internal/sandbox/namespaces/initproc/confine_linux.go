@@ -3,8 +3,10 @@ package initproc
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -114,4 +116,16 @@ func loadWithListener(program []bpf.Instruction) (int, error) {
 		return filter.Load(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
 	}
 	return fd, err
+}
+
+// becomeStrict loads the filter that forbids forking. Init cannot put it on the
+// thread that forks the workload, so the child does, before any other code runs.
+// Packages are initialised on a locked thread, so this one also executes.
+func becomeStrict(path string, argv []string) int {
+	_, err := filter.Load(filter.Strict(), 0)
+	if err == nil {
+		err = syscall.Exec(path, argv, os.Environ())
+	}
+	fmt.Fprintf(os.Stderr, "%s: %v\n", path, err)
+	return 126
 }
