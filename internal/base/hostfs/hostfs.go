@@ -11,9 +11,9 @@ import (
 	"syscall"
 )
 
-// Exists reports whether the joined path leads to anything.
-func Exists(elements ...string) bool {
-	_, err := os.Stat(filepath.Join(elements...))
+// Exists reports whether a path leads to anything.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
 	return err == nil
 }
 

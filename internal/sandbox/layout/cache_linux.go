@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -25,7 +24,7 @@ func (l *Layout) findCaches() {
 		{"npm", cmp.Or(host.Get("npm_config_cache"), host.Get("NPM_CONFIG_CACHE"), inHome(".npm")) + "/_cacache", inHome(".npm/_cacache")},
 		{"cargo", cargo, inHome(".cargo/registry")},
 	} {
-		if !filepath.IsAbs(c.source) || !hostfs.Exists(c.source) {
+		if !filepath.IsAbs(c.source) || !exists(c.source) {
 			continue
 		}
 		real, links := Follow(c.source)

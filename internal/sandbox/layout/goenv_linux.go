@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
@@ -102,7 +101,7 @@ func (l *Layout) namesMissing(word string) bool {
 
 func (l *Layout) shows(path string) bool {
 	real, _ := Follow(path)
-	return hostfs.Exists(real) && (l.covering(real) != nil || Within(real, l.in.Workspace))
+	return exists(real) && (l.covering(real) != nil || Within(real, l.in.Workspace))
 }
 
 func (l *Layout) showsProgram(name string) bool {

@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // libraryFolders are found by compiled programs, which cannot be searched for what they need.
@@ -40,15 +38,15 @@ func (f *programFolder) isInstalled(path string) bool {
 	parent := filepath.Base(filepath.Dir(path))
 	switch {
 	case slices.Contains(dotnetFolders, path):
-		return hostfs.Exists(f.dir, "dotnet")
+		return exists(f.dir, "dotnet")
 	case parent == "node_modules":
 		name := filepath.Base(path)
-		return name[0] == '@' || name == ".pnpm" || name == ".bin" || hostfs.Exists(f.dir, path, "package.json")
+		return name[0] == '@' || name == ".pnpm" || name == ".bin" || exists(f.dir, path, "package.json")
 	case strings.HasSuffix(path, ".dist-info") || strings.HasSuffix(path, ".egg-info") || parent == "site-packages":
 		return true
 	}
-	return slices.Contains(libraryFolders, path) && hostfs.Exists(f.dir, path, "std", "std.zig") ||
-		(path == "jre" || path == "lib") && (hostfs.Exists(f.dir, path, "lib", "tzdb.dat") || hostfs.Exists(f.dir, path, "tzdb.dat"))
+	return slices.Contains(libraryFolders, path) && exists(f.dir, path, "std", "std.zig") ||
+		(path == "jre" || path == "lib") && (exists(f.dir, path, "lib", "tzdb.dat") || exists(f.dir, path, "tzdb.dat"))
 }
 
 // sortLibrary keeps the code in a folder, at any depth, and reports whether there was any. In a package,

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -40,3 +41,5 @@ func Follow(path string) (real string, links []sandbox.Link) {
 	}
 	return real, links
 }
+
+func exists(elements ...string) bool { return hostfs.Exists(filepath.Join(elements...)) }

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // People keep all sorts of things in a folder on PATH. It shows its programs,
@@ -213,7 +211,7 @@ func (f *programFolder) needs(s caller, entry fs.DirEntry) bool {
 }
 
 func (f *programFolder) isPackage(name string) bool {
-	return hostfs.Exists(f.dir, name, "__init__.py") || hostfs.Exists(f.dir, name, "index.js")
+	return exists(f.dir, name, "__init__.py") || exists(f.dir, name, "index.js")
 }
 
 // endsAtFolder reports whether text ends with a way to write this folder: its name, a variable or a command's output.

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -41,7 +40,7 @@ func (l *Layout) fillHome(home *privateHome) error {
 			return fmt.Errorf("copy %s into the private home: %w", path, err)
 		}
 	}
-	if l.isSetting(claudeState) && !hostfs.Exists(filepath.Join(l.in.Host.Home, claudeState)) && l.in.Placeholders[claudeKey] != "" {
+	if l.isSetting(claudeState) && !exists(filepath.Join(l.in.Host.Home, claudeState)) && l.in.Placeholders[claudeKey] != "" {
 		home.own[claudeState] = l.trimClaudeState([]byte(`{"hasCompletedOnboarding": true}`))
 	}
 	for name, text := range files.Seed {

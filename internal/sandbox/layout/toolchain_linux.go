@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 const toolWhy = "part of a toolchain on PATH"
@@ -47,7 +45,7 @@ func (l *Layout) addToolchains() {
 		}
 		seen[dir] = true
 		real, links := Follow(dir)
-		if l.throughWritable(real, links) || l.forbidden(real) != "" || !hostfs.Exists(real) {
+		if l.throughWritable(real, links) || l.forbidden(real) != "" || !exists(real) {
 			continue
 		}
 		l.addLinks(links)
@@ -62,7 +60,7 @@ func (l *Layout) addToolchains() {
 		}
 	}
 	for _, name := range []string{"GOROOT", "JAVA_HOME", "RUSTUP_HOME"} {
-		if dir := l.in.Host.Get(name); filepath.IsAbs(dir) && (hostfs.Exists(dir, "bin") || hostfs.Exists(dir, "toolchains")) {
+		if dir := l.in.Host.Get(name); filepath.IsAbs(dir) && (exists(dir, "bin") || exists(dir, "toolchains")) {
 			l.show(dir, toolWhy, true)
 			l.withholdInPrefix(dir)
 		}
@@ -75,12 +73,12 @@ func (l *Layout) addInstallation(bin string) {
 	parts, managed := l.managerParts(prefix)
 	switch {
 	case managed:
-	case hostfs.Exists(prefix, "pkg", "tool") && hostfs.Exists(prefix, "VERSION"): // Go
+	case exists(prefix, "pkg", "tool") && exists(prefix, "VERSION"): // Go
 		parts = []string{"."}
-	case hostfs.Exists(prefix, "shims") && hostfs.Exists(prefix, "versions"): // a manager in a folder of another name
+	case exists(prefix, "shims") && exists(prefix, "versions"): // a manager in a folder of another name
 		parts = []string{"."}
 	case prefix != l.Home && slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(bin)) &&
-		(hostfs.Exists(prefix, "lib") || hostfs.Exists(prefix, "libexec") || hostfs.Exists(prefix, "lib64")):
+		(exists(prefix, "lib") || exists(prefix, "libexec") || exists(prefix, "lib64")):
 		parts = prefixParts
 	}
 	for _, part := range parts {
@@ -88,7 +86,7 @@ func (l *Layout) addInstallation(bin string) {
 		if rest, ok := strings.CutPrefix(part, "~/"); ok {
 			path = filepath.Join(l.Home, rest)
 		}
-		if hostfs.Exists(path) {
+		if exists(path) {
 			l.show(path, toolWhy, true)
 		}
 	}
@@ -116,7 +114,7 @@ func virtualEnvHome(prefix string) string {
 		key, value, _ := strings.Cut(line, "=")
 		value = strings.TrimSpace(value)
 		if strings.TrimSpace(key) == "home" && filepath.IsAbs(value) {
-			if real, _ := Follow(value); hostfs.Exists(real) {
+			if real, _ := Follow(value); exists(real) {
 				return real
 			}
 		}
