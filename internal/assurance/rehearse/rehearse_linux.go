@@ -16,7 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -110,13 +110,13 @@ func scratchFolder(site *statedir.Dir) (dir string, release func(), err error) {
 	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
 		err = &statedir.StateError{Msg: "another drill is going on", Hint: "one failure is rehearsed at a time; wait for it"}
 	} else {
-		err = errors.Join(stage.RemoveTree(dir), os.Mkdir(dir, 0o700))
+		err = errors.Join(fstree.RemoveTree(dir), os.Mkdir(dir, 0o700))
 	}
 	if err != nil {
 		return "", nil, errors.Join(err, lock.Close())
 	}
 	return dir, func() {
-		_ = stage.RemoveTree(dir) // the next drill tries again
+		_ = fstree.RemoveTree(dir) // the next drill tries again
 		_ = lock.Close()
 	}, nil
 }

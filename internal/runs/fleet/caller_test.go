@@ -1,6 +1,10 @@
 package fleet
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/cordon-run/cordon/internal/runs/admission"
+)
 
 func TestACallerThatNobodySetHasNoSandbox(t *testing.T) {
 	all := &Sandboxes{open: map[string]*Sandbox{"operators": {}, "agents": {owner: "run"}}}
@@ -8,7 +12,7 @@ func TestACallerThatNobodySetHasNoSandbox(t *testing.T) {
 		if found := all.List(by); len(found) > 0 {
 			t.Errorf("%+v finds %d", by, len(found))
 		}
-		if _, err := all.contractFor(by, "version: 1"); err == nil {
+		if _, err := all.contractFor(by, "version: 1", admission.Ruling{}); err == nil {
 			t.Errorf("%+v may give a contract", by)
 		}
 	}
