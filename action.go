@@ -14,8 +14,12 @@ type Proposal struct {
 	Tool string `json:"tool"`
 	Args any    `json:"args,omitempty"` // anything that encodes as a JSON object
 	// Key is required for a write. Proposing again with the same one returns the same action.
-	Key     string    `json:"idempotency_key,omitempty"`
+	Key string `json:"idempotency_key,omitempty"`
+	// Expires is when it may no longer start. The default is in 15 minutes or, if it is put
+	// to a reviewer, after the tool's approval.expires.
 	Expires time.Time `json:"expires_at,omitzero"`
+	// Budget is the most that it may cost, by unit. The contract's budgets hold as well.
+	Budget map[string]int64 `json:"budget,omitempty"`
 }
 
 // An Action is a proposal that the gate has recorded.

@@ -89,3 +89,16 @@ func TestAChildHasOnlyItsShare(t *testing.T) {
 		t.Errorf("an empty delegation gave %+v", tools)
 	}
 }
+
+func TestAProposalHasABudgetAndAnExpiry(t *testing.T) {
+	h, paid := newShop(t)
+	client, p := h.connect(), pay(50)
+	p.Budget = map[string]int64{"cents": 49}
+	if a := must(client.Propose(t.Context(), p)); a.Code != "PROPOSAL_BUDGET_EXCEEDED" || paid.Load() != 0 {
+		t.Errorf("over its budget: %+v", a)
+	}
+	p.Budget["cents"] = 50
+	if a := must(client.Propose(t.Context(), p)); !a.Status.Succeeded() || a.Expires.IsZero() || paid.Load() != 1 {
+		t.Errorf("within it: %+v", a)
+	}
+}

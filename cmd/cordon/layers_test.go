@@ -15,7 +15,7 @@ const internal = "github.com/cordon-run/cordon/internal/"
 // layers run from the top down. A package may import only from its own folder, and from the layers below that.
 var layers = [][]string{
 	{"frontend/cli"},
-	{"frontend/server", "frontend/console"},
+	{"frontend/server", "frontend/console", "frontend/monitor"},
 	{"assurance/observe"},
 	{"assurance/certify/host", "assurance/certify/adapter", "assurance/rehearse"},
 	{"runs/launch", "runs/fleet", "runs/diffpage"},

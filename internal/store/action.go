@@ -85,6 +85,7 @@ type Action struct {
 	Accepted bool          `json:"accepted,omitempty"` // the target said that it would carry it out later
 
 	Charges map[string]int64 `json:"charges,omitempty"` // what is reserved, by unit
+	Budget  map[string]int64 `json:"budget,omitempty"`  // the most that its proposer lets it cost, by unit
 
 	Args    json.RawMessage `json:"args,omitempty"`
 	Before  json.RawMessage `json:"before,omitempty"`

@@ -19,7 +19,7 @@ const (
 	Pushed  Table[Push]   = "pushed" // by host and run
 )
 
-// Uploader is the role of a token that can only push proofs.
+// Uploader is the role of a token that can only push proofs and reports.
 const Uploader Role = "uploader"
 
 // ErrNoUpload reports that no upload has an id.
@@ -39,14 +39,14 @@ type Host struct {
 	Checkpoint string     `json:"checkpoint,omitempty"` // the same, as it signed it
 }
 
-// An Upload is a proof that a host pushed, and that verified when it came.
+// An Upload is a proof or a conformance report that a host pushed, and that verified when it came.
 type Upload struct {
 	ID       string    `json:"id"` // begins with the time
 	Host     string    `json:"host"`
 	Tenant   string    `json:"tenant"`
 	Received time.Time `json:"received"`
 	By       string    `json:"by"`
-	Archive  string    `json:"archive"` // the attachment: a zip of the proof's folder
+	Archive  string    `json:"archive"` // the attachment: a zip of the proof's folder, or the report's envelope
 	Subject  string    `json:"subject"` // its name in Pushed
 	// Anchored says that the proof is in a site log which extends all that the host has shown before.
 	Anchored bool `json:"anchored"`
@@ -58,6 +58,21 @@ type Upload struct {
 	Incomplete bool     `json:"incomplete"`
 	Claims     []string `json:"claims"`
 	NonClaims  []string `json:"non_claims"`
+
+	Report *UploadedReport `json:"report,omitempty"` // set if it is a report, and no proof
+}
+
+// An UploadedReport sums up a conformance report. It may hold any text.
+type UploadedReport struct {
+	Kind     string    `json:"kind"` // host or adapter
+	Subject  string    `json:"subject,omitempty"`
+	Binary   string    `json:"binary"`
+	Kernel   string    `json:"kernel"`
+	Contract string    `json:"contract_digest"`
+	Ended    time.Time `json:"ended"`
+	Passed   bool      `json:"passed"`
+	// Unmet has a line for each check that failed or was not run.
+	Unmet []string `json:"unmet"`
 }
 
 // A Push is the latest upload of one run, or of one period.

@@ -73,7 +73,10 @@ func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMake
 	var server *net.TCPConn
 	_, err := p.attempt(p.ended, gate.Action{
 		Kind: gate.Inbound{Network: p.network.Load(), Port: at.Port()}, Resource: fmt.Sprintf("localhost:%d", at.Port()),
-		Act: func(context.Context, gate.Permit) (_ string, err error) {
+		Act: func(_ context.Context, permit gate.Permit) (_ string, err error) {
+			if err := permit.Check(gate.TypeInbound); err != nil {
+				return "", err
+			}
 			addresses := loopbacks() // a server inside often listens on one family only
 			if at.Addr().Is6() {
 				slices.Reverse(addresses)

@@ -30,7 +30,10 @@ func (l logins) RoundTrip(request *http.Request) (response *http.Response, err e
 		Kind: gate.Refresh, Resource: request.Method + " https://" + r.endpoint.String() + request.URL.EscapedPath(),
 		Durable: true, Detail: r.detail, // it spends the refresh token
 		Observe: r.observe, Conditions: r.judge,
-		Act: func(context.Context, gate.Permit) (_ string, err error) {
+		Act: func(_ context.Context, permit gate.Permit) (_ string, err error) {
+			if err := permit.Check(gate.TypeRefresh); err != nil {
+				return "", err
+			}
 			response, err = l.proxy.singleUse(false).RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the caller's
 			return "", err
 		},

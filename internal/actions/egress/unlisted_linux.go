@@ -131,7 +131,12 @@ func (p *Proxy) askToList(e policy.Endpoint) policy.Decision {
 				Denial:   "This connection is refused, and so is every later one to " + e.String() + " in this run.",
 			}, nil
 		},
-		Act: func(context.Context, gate.Permit) (string, error) { return "", p.allow(rule) },
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeConnect); err != nil {
+				return "", err
+			}
+			return "", p.allow(rule)
+		},
 	})
 	if err != nil && (decision.Allowed() || decision.Verdict == policy.Ask) {
 		return policy.Denying(policy.Unavailable, e.String()+" could not be allowed: "+err.Error(), "")

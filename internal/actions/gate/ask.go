@@ -58,7 +58,7 @@ func (ev *evaluation) enqueue(question store.Question, review *proof.Review) err
 	next := *ev.entry
 	next.Status, next.Question = store.Pending, &question
 	next.Code, next.Message = string(policy.ApprovalRequired), "it waits for a reviewer, and nothing has run"
-	if limit := time.Now().Add(cmp.Or(ev.action.Terms.Expires, heldFor)); next.Expires.IsZero() || limit.Before(next.Expires) {
+	if limit := time.Now().Add(cmp.Or(ev.action.Terms.Expires, heldFor)); ev.openEnded || next.Expires.IsZero() || limit.Before(next.Expires) {
 		next.Expires = limit
 	}
 	e := ev.actionEvent(policy.Ask)

@@ -251,16 +251,26 @@ func (ev *evaluation) actionEvent(verdict policy.Verdict) proof.Event {
 	e.Detail = map[string]any{"digest": a.Digest}
 	maps.Copy(e.Detail, ev.action.Detail)
 	if len(a.Charges) > 0 {
-		cost := make(map[string]any, len(a.Charges))
-		for unit, amount := range a.Charges {
-			cost[unit] = int(amount)
-		}
-		e.Detail["cost"] = cost
+		e.Detail["cost"] = amountsDetail(a.Charges)
+	}
+	if len(a.Budget) > 0 {
+		e.Detail["budget"] = amountsDetail(a.Budget)
+	}
+	if !a.Expires.IsZero() {
+		e.Detail["expires"] = a.Expires.UTC()
 	}
 	if a.Undoes != "" {
 		e.Detail["undoes"] = a.Undoes
 	}
 	return e
+}
+
+func amountsDetail(amounts map[string]int64) map[string]any {
+	detail := make(map[string]any, len(amounts))
+	for unit, amount := range amounts {
+		detail[unit] = int(amount)
+	}
+	return detail
 }
 
 func (ev *evaluation) record(e proof.Event) error {

@@ -49,7 +49,9 @@ func (ev *evaluation) findTwin(tx *store.Tx) (lapsed *store.Action, err error) {
 			return nil, err
 		}
 	}
-	if other.Content != ev.entry.Content {
+	if other.Content != ev.entry.Content && ev.entry.Keyless {
+		return nil, Refuse(policy.IdempotencyConflict, "this repeats action "+other.ID+" with another budget", "repeat it as it was, or pass a fresh idempotency key for a new call")
+	} else if other.Content != ev.entry.Content {
 		return nil, Refuse(policy.IdempotencyConflict, "this idempotency key was used for another call, action "+other.ID, "use a fresh key for each new call")
 	}
 	ev.attached = other

@@ -13,6 +13,9 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
+// startWithin is the expiry of a request that gives none, unless it is put to a reviewer.
+const startWithin = 15 * time.Minute
+
 // An evaluation is one action on its way through the gate.
 type evaluation struct {
 	gate   *Gate
@@ -22,13 +25,14 @@ type evaluation struct {
 	id     string
 	entry  *store.Action // nil unless the action is kept in the store
 
-	allowed  policy.Decision // what the kind said, unless it denied
-	asked    bool            // the kind or Conditions wants an approval
-	queued   bool            // its admission waits in the log for the database to come back
-	charges  []Charge
-	unlock   func()        // set while it holds the lock on its resource
-	acting   atomic.Bool   // Act is running, so its Permit holds
-	attached *store.Action // the earlier action that this one repeats
+	allowed   policy.Decision // what the kind said, unless it denied
+	asked     bool            // the kind or Conditions wants an approval
+	queued    bool            // its admission waits in the log for the database to come back
+	openEnded bool            // its proposer gave no expiry, so the gate chooses one
+	charges   []Charge
+	unlock    func()        // set while it holds the lock on its resource
+	acting    atomic.Bool   // Act is running, so its Permit holds
+	attached  *store.Action // the earlier action that this one repeats
 }
 
 func newEvaluation(g *Gate, a Action) *evaluation {
@@ -40,6 +44,8 @@ func newEvaluation(g *Gate, a Action) *evaluation {
 		ev.id = newActionID()
 		if ev.entry != nil {
 			ev.adopt(ev.entry)
+			ev.openEnded = ev.entry.Expires.IsZero()
+			ev.entry.Expires = cmp.Or(ev.entry.Expires, ev.entry.Created.Add(startWithin))
 		}
 	}
 	ev.action.ContractDigest = cmp.Or(a.ContractDigest, g.id.ContractDigest)
@@ -149,7 +155,7 @@ func (ev *evaluation) checkConditions(context.Context) error {
 	return ev.noteDecision(ev.action.Conditions())
 }
 
-// price only works the charges out. They are held against the budgets where they are stored.
+// price holds the charges against the proposal's own budget. They are held against the contract's where they are stored.
 func (ev *evaluation) price(context.Context) error {
 	if ev.action.Cost == nil {
 		return nil
@@ -163,6 +169,8 @@ func (ev *evaluation) price(context.Context) error {
 		amounts[c.Unit] = c.Amount
 		if c.Amount < 0 {
 			return Refuse(policy.InvalidAmount, "the cost in "+c.Unit+" is negative", "")
+		} else if d := policy.WithinOwnBudget(ev.entry.Budget, c.Unit, c.Amount); !d.Allowed() {
+			return denial(d)
 		}
 	}
 	if ev.waited() && !maps.Equal(amounts, ev.entry.Charges) {

@@ -98,7 +98,10 @@ const MaxChildren = 32
 
 // Delegate opens a child of a run whose agent is actor, and returns it with its token.
 // Its lease ends after ttl, or with the parent's. The caller has judged the share.
-func (d Service) Delegate(parent string, actor proof.Actor, share store.Share, ttl time.Duration) (r store.Run, token string, err error) {
+func (d Service) Delegate(permit gate.Permit, parent string, actor proof.Actor, share store.Share, ttl time.Duration) (r store.Run, token string, err error) {
+	if err := permit.Check(gate.TypeDelegate); err != nil {
+		return r, "", err
+	}
 	child := store.Run{
 		ID: store.NewRunID(), Kind: store.Grant, State: store.Granted, Parent: parent, Share: &share,
 		Actor: actor.Name, Tenant: actor.Tenant, Attrs: actor.Attrs, Started: time.Now(),

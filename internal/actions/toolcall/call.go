@@ -64,13 +64,17 @@ func (s *Session) newCall(e *loadedContract, r Request, stored *store.Action) (c
 	} else if stored != nil {
 		return c, nil
 	}
-	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Read: c.tool == nil || c.tool.spec.Read}
+	a := &store.Action{Scope: scope, Service: s.Service, Args: canon.Encode(r.Args), Expires: r.Expires, Budget: r.Budget, Read: c.tool == nil || c.tool.spec.Read}
 	proposal := proof.Proposal{Type: gate.TypeTool, Actor: s.Actor, Resource: r.Tool, Args: a.Args}
 	a.Content = proposal.Digest()
 	if c.tool != nil { // the same call on another target is no retry
 		a.Content = digestOf(a.Content, c.tool.link.spec.URL, strings.Join(c.tool.link.spec.Command, " "))
 	}
-	proposal.Salt = proof.NewSalt() // only now, as a retry has another
+	write := a.Content // without a key, another budget must not make a second write of it
+	if len(r.Budget) > 0 {
+		a.Content = digestOf(a.Content, string(proof.CompactJSON(r.Budget)))
+	}
+	proposal.Budget, proposal.Salt = r.Budget, proof.NewSalt() // only now, as a retry has another salt
 	a.Salt, a.Digest = proposal.Salt, proposal.Digest()
 	c.entry, c.needsKey = a, !a.Read
 	if s.held {
@@ -78,6 +82,7 @@ func (s *Session) newCall(e *loadedContract, r Request, stored *store.Action) (c
 	}
 	if !a.Read {
 		a.Caller, a.Subject = digestOf(scope, target.Address(c.tool.link.spec, "", nil)), c.subject()
+		r.Keyless = r.Keyless && !e.contract.NeedsKey(c.tool.spec)
 	}
 	switch {
 	case r.Tenant != "" && r.Tenant != s.Actor.Tenant: // it is refused, and shares no result
@@ -88,9 +93,9 @@ func (s *Session) newCall(e *loadedContract, r Request, stored *store.Action) (c
 	case c.tool.spec.Repeats:
 		a.Claim = claim(scope, "key", rand.Text())
 	case c.tool.link.spec.Instance == contract.PerRun: // another run's instance never had it
-		a.Claim, a.Keyless = claim(scope, "content", a.Content, s.Run), true
+		a.Claim, a.Keyless = claim(scope, "content", write, s.Run), true
 	default:
-		a.Claim, a.Keyless = claim(scope, "content", a.Content), true
+		a.Claim, a.Keyless = claim(scope, "content", write), true
 	}
 	return c, nil
 }
@@ -240,7 +245,7 @@ func (c *call) observe(ctx context.Context) (any, error) {
 }
 
 func (c *call) proposal() (proof.Proposal, error) {
-	p := proof.Proposal{Type: gate.TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest, Salt: c.entry.Salt}
+	p := proof.Proposal{Type: gate.TypeTool, Actor: c.Actor, Resource: c.request.Tool, Args: c.entry.Args, Rules: c.rules.digest, Budget: c.entry.Budget, Salt: c.entry.Salt}
 	if c.rules.observer == nil {
 		return p, nil
 	} else if c.facts.Before == nil { // nothing is there yet, and that is what is bound

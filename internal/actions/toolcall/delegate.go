@@ -21,8 +21,8 @@ func (s *Session) Delegate(ctx context.Context, share store.Share, ttl time.Dura
 	_, err = s.Do(ctx, gate.Action{
 		Kind: gate.Delegate{Outdated: s.Outdated() != nil}, Resource: share.Name, Durable: true,
 		Validate: func(context.Context) error { return s.checkShare(share) },
-		Act: func(context.Context, gate.Permit) (outcome string, err error) {
-			child, token, err = operator.Service{Store: s.Store, By: s.Actor.Name}.Delegate(s.Run, s.Actor, share, ttl)
+		Act: func(_ context.Context, permit gate.Permit) (outcome string, err error) {
+			child, token, err = operator.Service{Store: s.Store, By: s.Actor.Name}.Delegate(permit, s.Run, s.Actor, share, ttl)
 			return "", err
 		},
 	})

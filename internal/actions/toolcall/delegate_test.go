@@ -1,6 +1,7 @@
 package toolcall
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -222,7 +223,15 @@ func TestAChildFollowsTheContractItCameFrom(t *testing.T) {
 	elsewhere := store.Run{ID: store.NewRunID()}
 	_, err = r.Store.CreateRun(elsewhere)
 	r.must(err)
-	stray, _, err := r.ops.Delegate(elsewhere.ID, r.session(child.ID).Actor, share, time.Hour)
+	_, _, err = r.ops.Delegate(gate.Permit{}, elsewhere.ID, r.session(child.ID).Actor, share, time.Hour)
+	if err == nil {
+		t.Error("a run was delegated with no permit")
+	}
+	var stray store.Run
+	_, err = r.session(child.ID).Do(t.Context(), gate.Action{Kind: gate.Delegate{}, Act: func(_ context.Context, permit gate.Permit) (_ string, err error) {
+		stray, _, err = r.ops.Delegate(permit, elsewhere.ID, r.session(child.ID).Actor, share, time.Hour)
+		return "", err
+	}})
 	r.must(err)
 	_, err = r.session(stray.ID).Reach()
 	r.equal(codeOf(err), policy.Forbidden)

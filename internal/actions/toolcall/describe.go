@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/evidence/canon"
@@ -25,8 +27,13 @@ func (c *call) describe(context.Context) (proof.Review, error) {
 	if about, _, _ := strings.Cut(cmp.Or(spec.Description, c.rules.definition.Description), "\n"); about != "" {
 		r.Details = append(r.Details, fmt.Sprintf("The tool: %.300s", about))
 	}
-	if spec.Approve != "" && spec.Approve != "true" {
+	if c.loaded.contract.NeedsApproval(spec) {
+		r.Details = append(r.Details, "It needs approval because the contract requires that of every write.")
+	} else if spec.Approve != "" && spec.Approve != "true" {
 		r.Details = append(r.Details, "It needs approval because: "+strings.Join(strings.Fields(spec.Approve), " "))
+	}
+	for _, unit := range slices.Sorted(maps.Keys(proposal.Budget)) { // each is one of the contract's
+		r.Details = append(r.Details, fmt.Sprintf("Its own budget is %d %s, and it is held to that.", proposal.Budget[unit], unit))
 	}
 	if spec.Expect != "" {
 		r.Details = append(r.Details, "Afterwards Cordon checks: "+strings.Join(strings.Fields(spec.Expect), " "))

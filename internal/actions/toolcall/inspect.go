@@ -16,7 +16,10 @@ func (g *Gateway) Inspect(ctx context.Context, by gate.Principal, name string) (
 	defer done()
 	err = g.DoOutsideRun(ctx, gate.Action{
 		By: by, Kind: gate.Inspect, Resource: name, Durable: true,
-		Act: func(context.Context, gate.Permit) (string, error) {
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeInspect); err != nil {
+				return "", err
+			}
 			l := e.links[name]
 			if l == nil || l.spec.Instance != contract.Shared {
 				return "", gate.Refuse(policy.NotFound, "the contract has no shared target "+name, "")

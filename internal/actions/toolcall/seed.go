@@ -147,8 +147,10 @@ func (s *seeder) change(ctx context.Context, kind string, send func(context.Cont
 	_, err := s.gate.Do(ctx, gate.Action{
 		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.loaded.contract, Target: to, Outdated: s.Outdated() != nil},
 		Resource: s.name, Detail: detail, Durable: true,
-		Act: func(ctx context.Context, _ gate.Permit) (string, error) {
-			if to.Shadow && kind != gate.TypeTenantCreate {
+		Act: func(ctx context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(kind); err != nil {
+				return "", err
+			} else if to.Shadow && kind != gate.TypeTenantCreate {
 				return string(store.Shadowed), nil
 			}
 			err := send(ctx)

@@ -51,10 +51,11 @@ func (c *call) ask(ctx context.Context, l *link, request target.Call) (target.An
 
 // send gives the target the very bytes that were digested.
 func (c *call) send(ctx context.Context, permit gate.Permit) (string, error) {
-	spec, l := c.tool.spec, c.tool.link
 	if err := permit.Check(gate.TypeTool); err != nil {
 		return "", err
-	} else if l.spec.Shadow && !spec.Read {
+	}
+	spec, l := c.tool.spec, c.tool.link
+	if l.spec.Shadow && !spec.Read {
 		c.entry.Message = "the target " + l.spec.Name + " is in shadow mode, so nothing was sent"
 		return string(store.Shadowed), nil
 	} else if err := c.provide(ctx, l); err != nil {

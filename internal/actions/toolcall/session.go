@@ -128,10 +128,12 @@ type Request struct {
 	Tool string
 	Args map[string]any // as canon.Parse gave them; nil is none
 	Key  string
-	// Keyless is for a protocol that has no key: without one, a write is told from its repeats by its content.
+	// Keyless is for a protocol that has no key: without one, a write is told from its repeats by its content,
+	// unless the contract requires a key.
 	Keyless bool
-	Tenant  string    // if set, it must be the actor's
-	Expires time.Time // if set, it does not start after this
+	Tenant  string           // if set, it must be the actor's
+	Expires time.Time        // it does not start after this; if zero, the gate chooses
+	Budget  map[string]int64 // the most that it may cost, in the units that are named
 	// Progress, if set, is told how the target is getting on. It must not block.
 	Progress func(progress, total float64, message string)
 }
@@ -146,6 +148,9 @@ func (s *Session) Call(ctx context.Context, r Request) (a *store.Action, repeate
 	defer s.work.Done()
 	e, done := s.currentContract()
 	defer done()
+	if d := policy.CheckOwnBudget(e.contract, r.Budget); !d.Allowed() {
+		return nil, false, &gate.Refusal{Decision: d}
+	}
 	c, err := s.newCall(e, r, nil)
 	if err != nil {
 		return nil, false, err

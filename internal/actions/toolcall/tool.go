@@ -154,6 +154,7 @@ type Listing struct {
 	Output      json.RawMessage `json:"output,omitempty"`
 	Annotations json.RawMessage `json:"-"`
 	Repeats     bool            `json:"-"`
+	NeedsKey    bool            `json:"-"` // over MCP too
 }
 
 // listings never shows a definition that is not pinned, or one that only another tenant's instance has given.
@@ -194,6 +195,7 @@ func (g *Gateway) Listed(name string) (Listing, bool) {
 func (p *prepared) listing() Listing {
 	return Listing{
 		Name: p.spec.Name, Title: p.definition.Title, Description: cmp.Or(p.spec.Description, p.definition.Description, p.spec.Why),
-		Read: p.spec.Read, Repeats: p.spec.Repeats, MayAsk: p.MayAsk(), Input: either(p.input(), json.RawMessage(contract.NoArguments)), Output: p.output(), Annotations: p.definition.Annotations,
+		Read: p.spec.Read, Repeats: p.spec.Repeats, NeedsKey: p.loaded.contract.NeedsKey(p.spec), MayAsk: p.MayAsk(),
+		Input: either(p.input(), json.RawMessage(contract.NoArguments)), Output: p.output(), Annotations: p.definition.Annotations,
 	}
 }

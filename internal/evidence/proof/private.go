@@ -23,7 +23,7 @@ type publicPart struct {
 }
 
 var publicInEveryAction = []string{
-	"digest", "review", "approvals", "reviewers", "expires", "production", "blocked_by", "undoes", "cost", "count", "attachments",
+	"digest", "review", "approvals", "reviewers", "expires", "production", "blocked_by", "undoes", "cost", "budget", "count", "attachments",
 }
 
 // publicPartOf is the one list of what a proof shows without disclosure: names,

@@ -15,13 +15,14 @@ type Actor struct {
 
 // A Proposal is all that an approval is bound to.
 type Proposal struct {
-	Type     string          `json:"type"`
-	Actor    Actor           `json:"actor"`
-	Resource string          `json:"resource"`         // the tool, the request or the endpoint
-	Args     json.RawMessage `json:"args,omitempty"`   // in canonical form
-	Rules    string          `json:"rules,omitempty"`  // the digest of the rules that apply
-	Before   json.RawMessage `json:"before,omitempty"` // the bound part of the observed state, in canonical form
-	Salt     string          `json:"salt,omitempty"`   // so that nobody can guess the rest from the digest
+	Type     string           `json:"type"`
+	Actor    Actor            `json:"actor"`
+	Resource string           `json:"resource"`         // the tool, the request or the endpoint
+	Args     json.RawMessage  `json:"args,omitempty"`   // in canonical form
+	Rules    string           `json:"rules,omitempty"`  // the digest of the rules that apply
+	Before   json.RawMessage  `json:"before,omitempty"` // the bound part of the observed state, in canonical form
+	Budget   map[string]int64 `json:"budget,omitempty"` // the most that it may cost, by unit, if the actor said
+	Salt     string           `json:"salt,omitempty"`   // so that nobody can guess the rest from the digest
 }
 
 // Digest names the proposal.

@@ -95,7 +95,7 @@ func operatorCommands(a *invoke.Invocation) []*cobra.Command {
 	return []*cobra.Command{
 		actioncmd.GrantCommand(a), actioncmd.RenewCommand(a), actioncmd.ApprovalsCommand(a), actioncmd.ApproveCommand(a), actioncmd.DenyCommand(a), actioncmd.AppealCommand(a),
 		actioncmd.ReviewerCommand(a), actioncmd.PauseCommand(a), actioncmd.ResumeCommand(a), actioncmd.RevokeCommand(a), actioncmd.ActionsCommand(a), actioncmd.SettleCommand(a),
-		actioncmd.TenantCommand(a), actioncmd.TokenCommand(a), recordcmd.HostCommand(a), recordcmd.ShowCommand(a),
+		actioncmd.TenantCommand(a), actioncmd.TokenCommand(a), actioncmd.MonitorCommand(), recordcmd.HostCommand(a), recordcmd.ShowCommand(a),
 	}
 }
 

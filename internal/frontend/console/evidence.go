@@ -1,6 +1,11 @@
 package console
 
-import "github.com/cordon-run/cordon/internal/store"
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/cordon-run/cordon/internal/store"
+)
 
 func (v *visit) listUploads() error {
 	all, err := v.store.Uploads(store.UploadFilter{Tenants: v.person.Tenants, Before: storable(v.query("before")), Limit: pageRows + 1})
@@ -22,7 +27,12 @@ func (v *visit) downloadUpload() error {
 	if err != nil {
 		return err
 	}
-	v.beginDownload(v.upload.ID)
+	if v.upload.Report == nil {
+		v.beginDownload(v.upload.ID)
+	} else {
+		v.w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="report-%s.json"`, v.upload.ID))
+		v.begin(http.StatusOK, "application/json")
+	}
 	_, _ = v.w.Write(archive) // a reader that has left needs no answer
 	return nil
 }

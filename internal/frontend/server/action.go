@@ -71,10 +71,10 @@ func (s *server) await(ctx context.Context, session *toolcall.Session, a *store.
 }
 
 func (x *exchange) propose() error {
-	f := x.form("tool", "args", "idempotency_key", "tenant", "expires_at")
+	f := x.form("tool", "args", "idempotency_key", "tenant", "expires_at", "budget")
 	r := toolcall.Request{
 		Tool: f.name("tool", maxToolName), Args: f.object("args"), Key: f.key(f.fields["idempotency_key"]),
-		Tenant: f.text("tenant"), Expires: f.time("expires_at"),
+		Tenant: f.text("tenant"), Expires: f.time("expires_at"), Budget: f.amounts("budget"),
 	}
 	wait, err := x.wait()
 	if f.err != nil {

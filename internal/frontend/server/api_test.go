@@ -38,7 +38,7 @@ func TestEachRouteWithEachToken(t *testing.T) {
 	scraper, uploader := must(r.ops.CreateToken("scrape", store.Scraper, 0)), must(r.ops.CreateToken("push", store.Uploader, 0))
 	for _, route := range routes() {
 		opens := map[string]bool{r.agent: slices.Contains(agent, route.path) || strings.HasPrefix(route.path, "/v1/sandboxes"), r.monitor: slices.Contains(monitor, route.path), r.operator: !slices.Contains(agent, route.path)}
-		opens[scraper], opens[uploader] = route.path == "/metrics", route.path == "/v1/proofs" || route.path == "/v1/hosts/{id}"
+		opens[scraper], opens[uploader] = route.path == "/metrics", route.path == "/v1/proofs" || route.path == "/v1/reports" || route.path == "/v1/hosts/{id}"
 		for _, token := range []string{"", "wrong", r.agent, r.monitor, scraper, uploader, r.operator} {
 			if route.path == "/metrics" && opens[token] { // the answer is not JSON
 				got := r.open(token, "GET /metrics", "")

@@ -15,19 +15,12 @@ func delegationRoutes() []route {
 
 func (x *exchange) delegate() error {
 	f := x.form("name", "contract", "tools", "budgets", "ttl")
-	share, ttl := store.Share{Name: f.filled("name"), Contract: f.text("contract"), Budgets: map[string]int64{}}, f.ttl()
+	share, ttl := store.Share{Name: f.filled("name"), Contract: f.text("contract"), Budgets: f.amounts("budgets")}, f.ttl()
 	for _, item := range field[[]any](f, "tools", "a list of names") {
 		name, ok := item.(string)
 		share.Tools = append(share.Tools, name)
 		if !ok {
 			f.fail("tools must be a list of names")
-		}
-	}
-	for unit, value := range f.object("budgets") {
-		amount, ok := value.(int64)
-		share.Budgets[unit] = amount
-		if !ok {
-			f.fail("budgets must hold only whole numbers")
 		}
 	}
 	if f.err != nil {

@@ -8,11 +8,19 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
 // pollEvery is how often a stream looks for events, which any process may have stored.
 const pollEvery = 50 * time.Millisecond
+
+// A feedHead is what the feed adds to an event.
+type feedHead struct {
+	Cursor string `json:"cursor"`
+	Run    string `json:"run"`
+	runOwner
+}
 
 func (x *exchange) events() error {
 	query, from := x.r.URL.Query(), x.gateway.Store
@@ -61,7 +69,12 @@ func (x *exchange) feed(after store.Cursor, follow bool) error {
 				if err != nil {
 					return err
 				}
-				lines = fmt.Appendf(lines, "{\"cursor\":%q,\"run\":%q,%s\n", e.Cursor, e.Log, whole[1:])
+				owner, err := filter.ownerOf(e.Log)
+				if err != nil {
+					return err
+				}
+				head := proof.CompactJSON(feedHead{e.Cursor.String(), e.Log, owner})
+				lines = fmt.Appendf(lines, "%s,%s\n", head[:len(head)-1], whole[1:])
 			}
 			after = e.Cursor
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/runs/proofs"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -15,7 +16,8 @@ const proofsPath = "/v1/proofs"
 func evidenceRoutes() []route {
 	return []route{
 		{"GET", "/v1/hosts/{id}", uploaders, hostInPath, (*exchange).host},
-		{"POST", proofsPath, uploaders, filtered, (*exchange).receive}, // Receive takes only the proofs of hosts that the token covers
+		{"POST", proofsPath, uploaders, filtered, (*exchange).receive},          // Receive takes only the proofs of hosts that the token covers
+		{"POST", "/v1/reports", uploaders, filtered, (*exchange).receiveReport}, // likewise
 	}
 }
 
@@ -49,4 +51,12 @@ func (x *exchange) receive() error {
 		status = http.StatusCreated
 	}
 	return x.reply(status, object{"id": u.ID, "host": u.Host, "tenant": u.Tenant, "run": u.Run, "events": u.Events, "anchored": u.Anchored, "replayed": !fresh})
+}
+
+func (x *exchange) receiveReport() error {
+	kept, err := proofs.ReceiveReport(x.asOperator(), x.body)
+	if err != nil || kept.Replayed {
+		return x.done(kept, err)
+	}
+	return x.reply(http.StatusCreated, kept)
 }

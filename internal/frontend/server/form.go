@@ -120,3 +120,16 @@ func (f *form) strings(name string) (all map[string]string) {
 	}
 	return all
 }
+
+// amounts reads whole numbers by unit.
+func (f *form) amounts(name string) map[string]int64 {
+	all := map[string]int64{}
+	for unit, value := range f.object(name) {
+		amount, ok := value.(int64)
+		all[unit] = amount
+		if !ok {
+			f.fail("%s must hold only whole numbers", name)
+		}
+	}
+	return all
+}

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"strconv"
 	"sync"
 	"time"
 
@@ -9,14 +11,23 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-const keyMeta = "cordon.run/idempotency_key"
+// What a call's _meta may say of it.
+const (
+	keyMeta    = "cordon.run/idempotency_key"
+	budgetMeta = "cordon.run/budget"
+	expiryMeta = "cordon.run/expires_at"
+)
 
 // call takes any name to the gate, so that an unknown tool and a hidden one are refused alike.
 func (m *message) call(ctx context.Context) (object, error) {
 	f := formOf(m.params, "params", "name", "arguments", "_meta", "task", "inputResponses", "requestState") // the last three are ignored
-	r := toolcall.Request{Tool: f.name("name", maxToolName), Args: f.object("arguments"), Key: f.key(f.object("_meta")[keyMeta]), Keyless: true}
-	if f.err != nil {
-		return nil, f.err
+	meta := &form{fields: f.object("_meta")}
+	r := toolcall.Request{
+		Tool: f.name("name", maxToolName), Args: f.object("arguments"), Keyless: true,
+		Key: meta.key(meta.fields[keyMeta]), Budget: meta.amounts(budgetMeta), Expires: meta.time(expiryMeta),
+	}
+	if err := cmp.Or(f.err, meta.err); err != nil {
+		return nil, err
 	} else if m.isSandboxTool(r.Tool) {
 		return m.callSandbox(ctx, r.Tool, r.Args), nil
 	} else if m.isOwn(r.Tool) {
@@ -58,6 +69,9 @@ func (m *message) takeKey(ctx context.Context, f *form, r *toolcall.Request) {
 		l, ok = m.session.Listed(r.Tool)
 	}
 	if ok && (l.Read || declaresKey(l)) {
+		if l.NeedsKey && r.Key == "" { // a model cannot set _meta, so the tool's own argument serves for both
+			r.Key = f.key(keyText(given))
+		}
 		return
 	}
 	delete(r.Args, keyArgument)
@@ -66,6 +80,14 @@ func (m *message) takeKey(ctx context.Context, f *form, r *toolcall.Request) {
 	} else if key != "" && key != r.Key {
 		f.fail("the idempotency keys in _meta and in the arguments differ")
 	}
+}
+
+// keyText spells a key that a tool's own schema has as a number.
+func keyText(given any) any {
+	if n, whole := given.(int64); whole {
+		return strconv.FormatInt(n, 10)
+	}
+	return given
 }
 
 func (m *message) callOwn(ctx context.Context, r toolcall.Request) (*store.Action, error) {

@@ -69,10 +69,15 @@ func inputOf(l toolcall.Listing) object {
 	}
 	if _, declared := properties[keyArgument]; !declared {
 		about := "Optional. An identical call within ten minutes, with no other write between, is taken for a retry and is not sent again. To repeat one on purpose, pass a fresh key."
-		if l.Repeats {
+		if l.NeedsKey {
+			about = "Required. Make up a new unique string, such as a UUID, for each write. Send the same one only to retry that very call, which is then not sent twice."
+		} else if l.Repeats {
 			about = "Optional. Every call is sent, unless it has the key of an earlier one."
 		}
 		schema["properties"], properties[keyArgument] = properties, object{"type": "string", "maxLength": maxKey, "description": about}
+	}
+	if required, _ := schema["required"].([]any); l.NeedsKey && !slices.Contains(required, any(keyArgument)) {
+		schema["required"] = append(required, keyArgument)
 	}
 	return schema
 }

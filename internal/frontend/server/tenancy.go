@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -114,9 +115,9 @@ func (x *exchange) actionSubject(id string) (subject, error) {
 
 // An eventFilter picks the events that one token may read.
 type eventFilter struct {
-	store   *store.Store
-	limit   store.TenantLimit
-	tenants map[string]string // by run
+	store  *store.Store
+	limit  store.TenantLimit
+	owners map[string]runOwner // by run
 }
 
 func (f *eventFilter) passes(e store.FeedEvent) (bool, error) {
@@ -125,15 +126,36 @@ func (f *eventFilter) passes(e store.FeedEvent) (bool, error) {
 	} else if e.Log == store.SiteLog {
 		return f.limit.Covers(tenantOfSiteEvent(e.Raw)), nil
 	}
-	tenant, known := f.tenants[e.Log]
-	if !known {
-		var err error
-		if tenant, err = f.store.TenantOfRun(e.Log); err != nil {
-			return false, err
-		}
-		remember(&f.tenants, e.Log, tenant)
+	owner, err := f.ownerOf(e.Log)
+	return err == nil && f.limit.Covers(owner.Tenant), err
+}
+
+// A runOwner says on whose account a run acts.
+type runOwner struct {
+	Tenant string `json:"tenant,omitempty"`
+	Root   string `json:"root,omitempty"` // the topmost run above it
+}
+
+func (f *eventFilter) ownerOf(run string) (owner runOwner, err error) {
+	owner, known := f.owners[run]
+	if known || run == store.SiteLog {
+		return owner, nil
 	}
-	return f.limit.Covers(tenant), nil
+	err = f.store.View(func(tx *store.Tx) (err error) {
+		if owner.Tenant, err = tx.TenantOfRun(run); err != nil {
+			return err
+		}
+		lineage, err := tx.Lineage(run)
+		if len(lineage) > 0 {
+			owner.Root = lineage[len(lineage)-1].ID
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, store.ErrNotFound) { // retention may just have removed it
+		return owner, err
+	}
+	remember(&f.owners, run, owner)
+	return owner, nil
 }
 
 // tenantOfSiteEvent returns "" unless the event is an act on one tenant as a whole.

@@ -55,6 +55,8 @@ type Contract struct {
 	Withheld []Secret
 	// Environments lists those whose targets may be called. Nil means sandbox alone.
 	Environments []Environment
+	// WritesRequire lists what every call of a tool that writes must have, whatever the tool's entry says.
+	WritesRequire []Requirement
 	// Targets and Tools are sorted by name.
 	Targets []*Target
 	Tools   []*Tool

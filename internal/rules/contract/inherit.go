@@ -63,6 +63,7 @@ func (c *Contract) ReadOnlyUnder(writable []string) []string {
 }
 
 func (c *Contract) inheritTools(base *Contract) {
+	c.WritesRequire = AddAll(c.WritesRequire, base.WritesRequire)
 	for i, t := range c.Targets {
 		if same := base.Target(t.Name); same != nil && base.TargetEntry(same) == c.TargetEntry(t) {
 			c.Targets[i] = same // so that relative words do not start at c's folder

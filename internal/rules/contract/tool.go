@@ -24,6 +24,15 @@ const (
 	Production Environment = "production"
 )
 
+// A Requirement is something that a contract can ask of every write.
+type Requirement string
+
+// The requirements.
+const (
+	RequireKey      Requirement = "idempotency_key" // also over MCP, which has none of its own
+	RequireApproval Requirement = "approval"
+)
+
 // A TargetKind says which protocol a target speaks.
 type TargetKind string
 
@@ -128,6 +137,17 @@ func (c *Contract) Target(name string) *Target {
 		return c.Targets[i]
 	}
 	return nil
+}
+
+// NeedsKey reports whether a call of t must have an idempotency key over every protocol.
+func (c *Contract) NeedsKey(t *Tool) bool {
+	target := c.Target(t.Target)
+	return !t.Read && (slices.Contains(c.WritesRequire, RequireKey) || target != nil && target.Environment == Production)
+}
+
+// NeedsApproval reports whether each call of t waits for a reviewer, whatever its approve says.
+func (c *Contract) NeedsApproval(t *Tool) bool {
+	return !t.Read && slices.Contains(c.WritesRequire, RequireApproval)
 }
 
 // Private reports whether no other instance of the target can see what one has been sent.

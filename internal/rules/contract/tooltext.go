@@ -21,6 +21,7 @@ func (c *Contract) toolsText() string {
 		c.recipesText() +
 		c.delegationText() +
 		items("environments", c.Environments, func(e Environment) string { return string(e) }) +
+		items("writes_require", c.WritesRequire, func(r Requirement) string { return string(r) }) +
 		block("targets", targets...) + block("tools", tools...) + c.budgetsText()
 }
 

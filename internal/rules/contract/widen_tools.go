@@ -11,6 +11,7 @@ func (f *findings) tools(old, next *Contract) {
 		f.note(!old.Names(e), "environments: adds %s", e)
 	}
 	f.note(next.Environments == nil && len(next.Targets) > 0 && !old.Names(Sandbox), "environments: adds %s", Sandbox)
+	extra(f, "writes_require: removes %s", old.WritesRequire, next.WritesRequire)
 	for _, t := range next.Targets {
 		before := old.Target(t.Name)
 		f.note(before == nil, "targets: adds %s", t.Name)

@@ -34,6 +34,8 @@ func grammar() shape {
 		key{"delegation", "What the run may hand to sub-agents.", delegationSection()},
 		key{"environments", "The environments whose targets may be called. Default: sandbox.",
 			nonEmpty(choice(environments, func(f *file, e contract.Environment) { f.Environments = contract.AddNew(f.Environments, e) }), "list environments, or remove the key for sandbox alone")},
+		key{"writes_require", "What every write by a tool must have, whatever its entry says.",
+			listOf(choice([]contract.Requirement{contract.RequireKey, contract.RequireApproval}, func(f *file, r contract.Requirement) { f.WritesRequire = contract.AddNew(f.WritesRequire, r) }))},
 		key{"targets", "Systems on which Cordon acts for the agent.", targetsTable()},
 		key{"tools", "What the agent may ask of the targets.", toolsTable()},
 		key{"budgets", "Bounds on spending, by unit. The unit actions counts calls.", budgetsTable()},

@@ -52,3 +52,24 @@ func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) De
 	}
 	return Allowing("budgets." + unit)
 }
+
+// WithinOwnBudget decides whether a proposal may cost amount. Its budget bounds only the units that it names.
+func WithinOwnBudget(budget map[string]int64, unit string, amount int64) Decision {
+	if most, named := budget[unit]; named && amount > most {
+		// The amount is left out, as it may come from observed state, which an agent is not shown.
+		return Denying(ProposalLimit, fmt.Sprintf("this would go over the proposal's own budget, which is %d %s", most, unit), "propose it again with a higher budget, or spend less")
+	}
+	return Allowing("budget")
+}
+
+// CheckOwnBudget refuses a proposal's budget that would bound nothing, as with a misspelt unit.
+func CheckOwnBudget(c *contract.Contract, budget map[string]int64) Decision {
+	for _, unit := range slices.Sorted(maps.Keys(budget)) {
+		if _, known := c.Budgets[unit]; !known && unit != contract.Actions {
+			return Denying(InvalidRequest, fmt.Sprintf("budget: the contract has no unit %.80q", unit), "name a unit under its budgets, or actions")
+		} else if budget[unit] < 0 {
+			return Denying(InvalidRequest, "budget."+unit+" is negative", "send a whole amount of zero or more")
+		}
+	}
+	return Allowing("budget")
+}

@@ -72,8 +72,9 @@ const (
 	AmountLimit         Code = "AMOUNT_LIMIT_EXCEEDED"
 	RunAmountLimit      Code = "RUN_AMOUNT_LIMIT_EXCEEDED"
 	DayAmountLimit      Code = "DAY_AMOUNT_LIMIT_EXCEEDED"
-	ApprovalRejected    Code = "APPROVAL_REJECTED" // a reviewer said no
-	ApprovalStale       Code = "APPROVAL_STALE"    // what was approved is no longer what would happen
+	ProposalLimit       Code = "PROPOSAL_BUDGET_EXCEEDED" // it would cost more than its own budget
+	ApprovalRejected    Code = "APPROVAL_REJECTED"        // a reviewer said no
+	ApprovalStale       Code = "APPROVAL_STALE"           // what was approved is no longer what would happen
 )
 
 // A Decision is a verdict with its grounds. The zero value denies.

@@ -40,7 +40,7 @@ type Rules struct {
 	urls, pathArgs     []string
 	conditions         map[string]*condition.Expr // by key; absent if not given
 	watched, consulted fields                     // of the state: those that show whether the write had an effect, and all that matter to it
-	mayAsk             bool
+	mayAsk, alwaysAsks bool
 	digest             string
 }
 
@@ -68,7 +68,8 @@ func Compile(c *contract.Contract, t *contract.Tool, input, state json.RawMessag
 	}
 	// With no variables, only a constant has a value.
 	asks, err := r.holds("approve", condition.Vars{}, !t.Read)
-	r.mayAsk = asks || err != nil
+	r.alwaysAsks = c.NeedsApproval(t)
+	r.mayAsk = asks || err != nil || r.alwaysAsks
 	r.findFields()
 	return r, nil
 }
@@ -183,7 +184,7 @@ func unevaluated(err error) Decision {
 	return Denying(PolicyDenied, err.Error(), "supply what the condition reads, or guard it with has()")
 }
 
-// Judge decides by allow, and then by approve. By default a write asks and a read does not.
+// Judge decides by allow, and then by approve and writes_require. By default a write asks and a read does not.
 func (r *Rules) Judge(f Facts) Decision {
 	vars := f.vars()
 	d := r.permit(vars)
@@ -195,6 +196,8 @@ func (r *Rules) Judge(f Facts) Decision {
 		return unevaluated(err)
 	case asks:
 		return Asking(r.key("approve") + ": " + strings.Join(strings.Fields(cmp.Or(r.tool.Approve, "true")), " "))
+	case r.alwaysAsks:
+		return Asking("writes_require: approval")
 	}
 	return d
 }

@@ -131,7 +131,10 @@ func (b *Sandbox) Discard(ctx context.Context, by Caller) error {
 	}
 	return b.all.do(ctx, by, gate.Action{
 		Kind: gate.Discard, Resource: b.id,
-		Act: func(context.Context, gate.Permit) (string, error) {
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeDiscard); err != nil {
+				return "", err
+			}
 			return "", b.end(func(run string) error { return changes.DiscardAny(b.all.state, run, by.name()) })
 		},
 	})

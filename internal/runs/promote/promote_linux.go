@@ -76,7 +76,9 @@ func ApplyAs(s *statedir.Dir, id, by string, selection apply.Selection, receipts
 			return c.judgeVerdicts()
 		},
 		Act: func(_ context.Context, permit gate.Permit) (string, error) {
-			if err := c.checkView(); err != nil {
+			if err := permit.Check(gate.TypePromote); err != nil {
+				return "", err
+			} else if err := c.checkView(); err != nil {
 				return "", err
 			}
 			return outcome(changes.OutcomeApplied, target.write(permit))
@@ -209,7 +211,10 @@ func Undo(s *statedir.Dir, id string, force bool) (Promotion, error) {
 			return w.observe(detail)
 		},
 		Conditions: w.judge,
-		Act: func(context.Context, gate.Permit) (string, error) {
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeUndo); err != nil {
+				return "", err
+			}
 			return outcome(changes.OutcomeUndone, apply.Carry(c.staged, c.plan, c.turn))
 		},
 	})

@@ -112,7 +112,12 @@ func undoProduct(s *statedir.Dir, r store.Run, d product.Destination, force bool
 			return err
 		},
 		Conditions: func() policy.Decision { return judgeMove(d, now, version, force) },
-		Act:        func(context.Context, gate.Permit) (string, error) { return outcome("undone", d.Move(now, previous)) },
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeUndo); err != nil {
+				return "", err
+			}
+			return outcome("undone", d.Move(now, previous))
+		},
 	})
 	if err != nil {
 		return Promotion{}, errors.Join(err, log.Close(nil))

@@ -60,7 +60,10 @@ func (c *candidate) verifyOnly(receipts [][]byte) error {
 	var failure error // which may quote the run's files, and so stays out of the site's log
 	err = gates.DoForSite(context.Background(), toolcall.Identity(c.run), gate.Action{
 		By: gate.Operator(statedir.UserName()), Kind: gate.Verify, Resource: c.run.ID,
-		Act: func(context.Context, gate.Permit) (string, error) {
+		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeVerify); err != nil {
+				return "", err
+			}
 			failure = c.verify(receipts)
 			if failure != nil {
 				return "", errors.New("the verifiers could not all be asked")

@@ -29,7 +29,7 @@ import (
 // pushAttempts allows for other pushes from this host, each of which outdates an anchor.
 const pushAttempts = 8
 
-// A Collector is a server that takes proofs.
+// A Collector is a server that takes proofs and conformance reports.
 type Collector struct {
 	URL    *url.URL
 	Token  string
@@ -84,7 +84,7 @@ func pushOnce(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) 
 		Size      int64
 		Ephemeral bool
 	}
-	if err := to.call(ctx, http.MethodGet, "v1/hosts/"+hex.EncodeToString(s.Store.PublicKey()), nil, &known); err != nil {
+	if err := to.call(ctx, http.MethodGet, "v1/hosts/"+hex.EncodeToString(s.Store.PublicKey()), "", nil, &known); err != nil {
 		return done, err
 	}
 	anchor := proofdir.Anchor{Key: proof.EncodeKey(s.Store.PublicKey())}
@@ -99,7 +99,7 @@ func pushOnce(s *statedir.Dir, ctx context.Context, folder fs.FS, to Collector) 
 	if err != nil {
 		return done, &statedir.InputError{Msg: err.Error(), Hint: "push a shorter period, or one run at a time"}
 	}
-	if err = to.call(ctx, http.MethodPost, "v1/proofs", packed, &done); err == nil && done.ID == "" {
+	if err = to.call(ctx, http.MethodPost, "v1/proofs", "application/zip", packed, &done); err == nil && done.ID == "" {
 		err = errors.New("the server did not say that it kept the proof")
 	}
 	return done, err
@@ -119,14 +119,14 @@ func makeAnchor(s *statedir.Dir, folder fs.FS, from int64) (proofdir.Anchor, err
 	return proofdir.Exporter{Key: s.Store.SigningKey(), Earlier: s.Store.PublicKeys()[1:]}.Anchor(site, sealed, from)
 }
 
-func (c Collector) call(ctx context.Context, method, path string, body []byte, into any) error {
+func (c Collector) call(ctx context.Context, method, path, mediaType string, body []byte, into any) error {
 	request, err := http.NewRequestWithContext(ctx, method, c.URL.JoinPath(path).String(), bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.Token)
 	if body != nil {
-		request.Header.Set("Content-Type", "application/zip")
+		request.Header.Set("Content-Type", mediaType)
 	}
 	response, err := c.Client.Do(request)
 	if err != nil {

@@ -49,6 +49,9 @@ func (x *Run) allow(spec, by string) error {
 			return nil
 		},
 		Act: func(_ context.Context, permit gate.Permit) (string, error) {
+			if err := permit.Check(gate.TypeAllow); err != nil {
+				return "", err
+			}
 			if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
 				if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {
 					return "", fmt.Errorf("offer the host's port inside: %w", err)

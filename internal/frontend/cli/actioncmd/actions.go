@@ -38,6 +38,7 @@ type actionJSON struct {
 	Expires        time.Time        `json:"expires,omitzero"`
 	Ended          time.Time        `json:"ended,omitzero"`
 	Charges        map[string]int64 `json:"charges,omitempty"`
+	Budget         map[string]int64 `json:"budget,omitempty"`
 	Args           json.RawMessage  `json:"args,omitempty"`
 	Before         json.RawMessage  `json:"before,omitempty"`
 	After          json.RawMessage  `json:"after,omitempty"`
@@ -61,7 +62,7 @@ func actionToJSON(a *store.Action) actionJSON {
 	out := actionJSON{
 		ID: a.ID, Digest: a.Digest, Status: a.Status, Code: a.Code, Message: a.Message, Fix: a.Fix, BlockedBy: a.BlockedBy,
 		Run: a.Run, Actor: a.Actor.Name, Tenant: a.Actor.Tenant, Type: a.Type, Resource: a.Resource, ContractDigest: a.Contract,
-		Created: a.Created.UTC(), Expires: a.Expires.UTC(), Ended: a.Ended.UTC(), Charges: a.Charges,
+		Created: a.Created.UTC(), Expires: a.Expires.UTC(), Ended: a.Ended.UTC(), Charges: a.Charges, Budget: a.Budget,
 		Args: a.Args, Before: a.Before, After: a.After, Result: a.Result, Approvals: []answerJSON{}, Undoes: a.Undoes, UndoneBy: a.UndoneBy,
 	}
 	if a.Type == "tool" {
@@ -162,6 +163,7 @@ func ShowAction(a *invoke.Invocation, action *store.Action) error {
 		c.row("expires", invoke.Deadline(x.Expires))
 	}
 	c.row("cost", invoke.Amounts(x.Charges))
+	c.row("budget", invoke.Amounts(x.Budget))
 	if action.Question != nil {
 		c.verdicts(action.Question)
 	}

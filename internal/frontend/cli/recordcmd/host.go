@@ -2,6 +2,7 @@ package recordcmd
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -47,7 +48,7 @@ func HostCommand(a *invoke.Invocation) *cobra.Command {
 		named("reset NAME", "Forget a host's site log, after it has lost or restored its state", "reset", operator.Service.ResetHost),
 		named("remove NAME", "Accept no more proofs from a host", "removed", operator.Service.RemoveHost),
 		a.AsOperator("list", "List the registered hosts", cobra.NoArgs, func(d operator.Service, args []string) error { return listHosts(a, d, args) }),
-		a.AsOperator("proofs [NAME]", "List the newest 1,000 proofs that were pushed", cobra.MaximumNArgs(1), func(d operator.Service, args []string) error { return listUploads(a, d, args) }))
+		a.AsOperator("proofs [NAME]", "List the newest 1,000 proofs and reports that were pushed", cobra.MaximumNArgs(1), func(d operator.Service, args []string) error { return listUploads(a, d, args) }))
 }
 
 func listUploads(a *invoke.Invocation, d operator.Service, args []string) error {
@@ -56,8 +57,19 @@ func listUploads(a *invoke.Invocation, d operator.Service, args []string) error 
 		return err
 	}
 	return invoke.PrintList(a, "proofs", all, "no such proof was pushed; a host sends one with: cordon proof push RUN --to URL", "ID\tHOST\tRECEIVED\tOF", func(u store.Upload) []string {
-		return []string{u.ID, u.Host, invoke.LocalTime(u.Received), cmp.Or(u.Run, "a period, with "+invoke.Count(u.Runs, "run"))}
+		return []string{u.ID, u.Host, invoke.LocalTime(u.Received), describeUpload(u)}
 	})
+}
+
+func describeUpload(u store.Upload) string {
+	switch r := u.Report; {
+	case r == nil:
+		return cmp.Or(u.Run, "a period, with "+invoke.Count(u.Runs, "run"))
+	case r.Passed:
+		return fmt.Sprintf("certify %.20s: passed", r.Kind)
+	default:
+		return fmt.Sprintf("certify %.20s: NOT PASSED", r.Kind)
+	}
 }
 
 func listHosts(a *invoke.Invocation, d operator.Service, _ []string) error {

@@ -1,7 +1,6 @@
 package recordcmd
 
 import (
-	"crypto/x509"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,24 +9,26 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
-	"github.com/cordon-run/cordon/internal/runs/notify"
 	"github.com/cordon-run/cordon/internal/runs/proofs"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// pushing is what "proof push" is told about the server.
+// pushing is what a push is told besides what to send.
 type pushing struct {
-	to, tokenFile, caFile string
-	insecure, disclose    bool
+	invoke.Remote
+	disclose bool
 }
 
 func proofPushCommand(a *invoke.Invocation) *cobra.Command {
 	var p pushing
-	command := a.Reporting(&cobra.Command{
-		Use: "push (RUN | DIR) --to URL", Short: "Send a proof to a team's server", Args: invoke.Required("to", invoke.NeedsOne("a run, or a proof's folder")),
-		Long: "Send a run's proof, or one that was exported here, to a server that has this host's key.\n\nThe token comes from --token-file, else $CORDON_UPLOAD_TOKEN.",
+	command := p.flags(a.Reporting(&cobra.Command{
+		Use: "push (RUN | DIR | REPORT) --to URL", Short: "Send a proof or a conformance report to a team's server", Args: invoke.Required("to", invoke.NeedsOne("a run, a proof's folder or a report's file")),
+		Long: "Send a run's proof, one that was exported here, or a report from cordon certify, to a server that has this host's key.\n\nThe token comes from --token-file, else $CORDON_UPLOAD_TOKEN.",
 		RunE: func(_ *cobra.Command, args []string) error {
+			if info, err := os.Stat(args[0]); err == nil && info.Mode().IsRegular() && strings.ContainsAny(args[0], `/\.`) {
+				return pushReport(a, args[0], p)
+			}
 			done, err := push(a, args[0], p)
 			if err != nil {
 				return err
@@ -36,13 +37,45 @@ func proofPushCommand(a *invoke.Invocation) *cobra.Command {
 			}
 			return a.Report(done, "the server verified the proof as that of the host %s, and keeps it as %s", done.Host, done.ID)
 		},
-	})
-	flags := command.Flags()
-	flags.StringVar(&p.to, "to", "", "the `URL` of a cordon serve")
-	flags.StringVar(&p.tokenFile, "token-file", "", "the `FILE` with an uploader's token")
-	flags.StringVar(&p.caFile, "ca-file", "", "trust the certificates in `FILE`, in place of the system's")
-	flags.BoolVar(&p.insecure, "insecure-http", false, "allow plain HTTP off loopback, where the token can be read in transit")
-	flags.BoolVar(&p.disclose, "disclose", false, "for a run: include the private text, as proof export --disclose does")
+	}))
+	command.Flags().BoolVar(&p.disclose, "disclose", false, "for a run: include the private text, as proof export --disclose does")
+	return command
+}
+
+// ReportPushCommand is "certify push".
+func ReportPushCommand(a *invoke.Invocation) *cobra.Command {
+	var p pushing
+	return p.flags(a.Reporting(&cobra.Command{
+		Use: "push FILE --to URL", Short: "Send a signed report to a team's server", Args: invoke.Required("to", invoke.NeedsOne("a report's file")),
+		Long: "Send a signed report to a server that has the key of the host which made it.\n\nThe token comes from --token-file, else $CORDON_UPLOAD_TOKEN.",
+		RunE: func(_ *cobra.Command, args []string) error { return pushReport(a, args[0], p) },
+	}))
+}
+
+func pushReport(a *invoke.Invocation, file string, p pushing) error {
+	to, err := p.collector()
+	if err != nil {
+		return err
+	} else if p.disclose {
+		return &statedir.InputError{Msg: "--disclose is for a run; a report is sent as it was signed"}
+	}
+	text, err := invoke.ReadSaved("report", file, 16<<20)
+	if err != nil {
+		return &statedir.InputError{Msg: strings.TrimPrefix(err.Error(), "--")}
+	}
+	ctx, stop := invoke.UntilSignal()
+	defer stop()
+	done, err := proofs.PushReport(ctx, text, to)
+	if err != nil {
+		return err
+	} else if done.Replayed {
+		return a.Report(done, "the server has that report already, as %s", done.ID)
+	}
+	return a.Report(done, "the server verified the report as that of the host %s, and keeps it as %s", done.Host, done.ID)
+}
+
+func (p *pushing) flags(command *cobra.Command) *cobra.Command {
+	p.Flags(command, "to", "an uploader's")
 	return command
 }
 
@@ -74,21 +107,6 @@ func push(a *invoke.Invocation, what string, p pushing) (done proofs.Pushed, err
 }
 
 func (p pushing) collector() (c proofs.Collector, err error) {
-	if c.URL, err = notify.ParseOutbound(p.to, p.insecure); err != nil {
-		return c, &statedir.InputError{Msg: "--to: " + err.Error()}
-	} else if c.Token, err = invoke.ReadCredential("token-file", p.tokenFile, "CORDON_UPLOAD_TOKEN"); err != nil {
-		return c, err
-	}
-	var roots *x509.CertPool
-	if p.caFile != "" {
-		text, err := invoke.ReadSaved("ca-file", p.caFile, 4<<20)
-		roots = x509.NewCertPool()
-		if err != nil {
-			return c, err
-		} else if !roots.AppendCertsFromPEM(text) {
-			return c, &statedir.InputError{Msg: "--ca-file " + p.caFile + " holds no PEM certificate"}
-		}
-	}
-	c.Client = notify.OutboundClient(roots, 10*time.Minute)
-	return c, nil
+	c.URL, c.Token, c.Client, err = p.Open("CORDON_UPLOAD_TOKEN", 10*time.Minute)
+	return c, err
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func CertifyCommand(a *invoke.Invocation) *cobra.Command {
-	command := invoke.Group("certify", "Try a host or an adapter, and sign what was seen", certifyVerifyCommand(a), certifyAdapterCommand(a))
+	command := invoke.Group("certify", "Try a host or an adapter, and sign what was seen", certifyVerifyCommand(a), certifyAdapterCommand(a), recordcmd.ReportPushCommand(a))
 	command.AddCommand(certifyHostCommands(a)...)
 	return command
 }
