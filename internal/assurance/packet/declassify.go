@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/assurance/packet/page"
 	"github.com/cordon-run/cordon/internal/base/safetext"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -133,7 +134,7 @@ func (p *Packet) Summarise(conceal func(string) string) (summary string, finding
 	}
 	r := p.Check()
 	var out strings.Builder
-	fmt.Fprintf(&out, "# %s\n\n%s\n\n", markdown(public.at("title")), markdown(public.at("summary")))
+	fmt.Fprintf(&out, "# %s\n\n%s\n\n", page.Escape(public.at("title")), page.Escape(public.at("summary")))
 	if r.Fictional {
 		out.WriteString("**This is a fictional example.**\n\n")
 	}
@@ -156,7 +157,7 @@ func (p *Packet) Summarise(conceal func(string) string) (summary string, finding
 		if items := public.texts(part[0]); len(items) > 0 {
 			fmt.Fprintf(&out, "\n## %s\n\n", part[1])
 			for _, item := range items {
-				fmt.Fprintf(&out, "- %s\n", markdown(item))
+				fmt.Fprintf(&out, "- %s\n", page.Escape(item))
 			}
 		}
 	}

@@ -8,42 +8,14 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/packet/page"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
 
-// A document is a packet as a person reads it. Each of its texts may hold anything.
-type document struct {
-	*Result
-	Date   string
-	Claims []shownClaim
-	Next   *shownClaim // the first that does not hold
-	Parts  []part
-}
-
-type shownClaim struct {
-	Name, Meaning string
-	Holds         bool
-	Lacks         []string
-}
-
-// A part is a heading, and whichever of the rest it has, in this order.
-type part struct {
-	Title, Intro string
-	Minor        bool
-	Half         string // "observed" or "word", if it opens that half of the page
-	Map          *zoneMap
-	Timeline     *timeline
-	Facts        [][2]string
-	Head         []string
-	Rows         [][]cell
-	Items        []string
-}
-
-// A cell has a status, a text or both. Note is smaller, and Code is a name to search for.
-type cell struct {
-	Status           certify.Status
-	Text, Note, Code string
-}
+type (
+	part = page.Part
+	cell = page.Cell
+)
 
 var claimMeanings = map[string]string{
 	proof.DesignReviewed:    "Every question has an answer, and a trusted reviewer has signed them. That is their word: nothing need have been tried.",
@@ -87,11 +59,12 @@ func listing(title string, all []*node, pairs ...string) part {
 	return t
 }
 
-func (p *Packet) document(r *Result) document {
+// Page returns the packet as a person reads it.
+func (p *Packet) Page(r *Result) page.Document {
 	boundary, capability, placement, desired, recovery := p.records[Boundary], p.records[Capability], p.records[Placement], p.records[Desired], p.records[Recovery]
-	d := document{Result: r, Date: time.Now().UTC().Format(time.DateOnly)}
+	d := page.Document{Workload: r.Workload, Revision: r.Revision, Fictional: r.Fictional, Date: time.Now().UTC().Format(time.DateOnly)}
 	for _, claim := range proof.Claims() {
-		d.Claims = append(d.Claims, shownClaim{claim, claimMeanings[claim], slices.Contains(r.Claims, claim), r.Withheld[claim]})
+		d.Claims = append(d.Claims, page.Claim{Name: claim, Meaning: claimMeanings[claim], Holds: slices.Contains(r.Claims, claim), Lacks: r.Withheld[claim]})
 	}
 	if len(r.Claims) < len(d.Claims) {
 		d.Next = &d.Claims[len(r.Claims)]
@@ -228,6 +201,26 @@ func (p *Packet) crossings(g Gate) part {
 			{Text: decisionWords[p.decisionOf(n)], Note: n.at("authority")}, {Text: answer(n.get("mechanism")), Note: "Disproved by: " + answer(n.get("observation"))}, {Status: g.Rows[i].Status}})
 	}
 	return t
+}
+
+func (p *Packet) zoneMap() *page.ZoneMap {
+	var zones []page.Zone
+	var crossings []page.Crossing
+	for _, n := range p.records[Boundary].rows("zones") {
+		zones = append(zones, page.Zone{ID: n.at("id"), Agent: n.at("kind") == "execution"})
+	}
+	for _, n := range p.records[Boundary].rows("crossings") {
+		crossings = append(crossings, page.Crossing{From: n.at("from"), To: n.at("to"), Operation: n.at("operation"), Decision: p.decisionOf(n)})
+	}
+	return page.DrawZones(zones, crossings)
+}
+
+func timelineOf(drills []Drill) *page.Timeline {
+	var all []page.Drill
+	for _, d := range drills {
+		all = append(all, page.Drill{Rehearsal: d.Rehearsal, Status: d.Status, Objective: d.Objective})
+	}
+	return page.DrawDrills(all)
 }
 
 // decisionOf adds what the capability record knows: that a person may be asked about a tool.

@@ -92,7 +92,7 @@ func TestAFailureOutlivesAChangeUntilAReviewerDecides(t *testing.T) {
 	}
 	must(0, r.decide(Rollback, "other"))
 	result := r.gatesAre("PPPPP", "PPPPP")
-	if page := string(r.load().Markdown(result)); strings.Count(page, "Rolled back, on the word of bea") != 2 {
+	if page := string(r.load().Page(result).Markdown()); strings.Count(page, "Rolled back, on the word of bea") != 2 {
 		t.Error(page)
 	}
 }

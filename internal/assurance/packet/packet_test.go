@@ -249,7 +249,7 @@ func TestThePageShowsWhatWasWaivedOrLeftUndone(t *testing.T) {
 	r := newRig(t)
 	r.edit(Capability, "approval: always", "approval: never, unattended_because: it is harmless")
 	r.edit(Desired, "target:", "not_executed: [the failover]\ntarget:")
-	if text := string(r.load().Markdown(r.check())); !strings.Contains(text, "it is harmless") || !strings.Contains(text, "the failover") {
+	if text := string(r.load().Page(r.check()).Markdown()); !strings.Contains(text, "it is harmless") || !strings.Contains(text, "the failover") {
 		t.Error(text)
 	}
 }
@@ -343,7 +343,7 @@ func TestTextStaysText(t *testing.T) {
 	f.passed = append(f.passed, "acl:allowed: <img src=x onerror=alert(1)>")
 	r.receive(f)
 	p := r.load()
-	page, text := string(must(p.HTML(p.Check()))), string(p.Markdown(p.Check()))
+	page, text := string(must(p.Page(p.Check()).HTML())), string(p.Page(p.Check()).Markdown())
 	if strings.Contains(page, "<script") || strings.Contains(page, "<img") || strings.Count(page, "&lt;script&gt;") < 5 || !strings.Contains(page, `\u202e`) || regexp.MustCompile(`(href|src)="`).MatchString(page) {
 		t.Error(page)
 	}

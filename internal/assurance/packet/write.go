@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/cordon-run/cordon/internal/assurance/packet/yamlnotes"
 )
 
 var bare = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z]([\w ./,;'()=<>-]|:\w)*$`) })
@@ -21,16 +23,16 @@ func scalar(text string) string {
 // A writer spells one record.
 type writer struct {
 	strings.Builder
-	comments *comments
+	comments *yamlnotes.Comments
 }
 
 // yaml spells a record, with its question beside each answer that is open, and with the comments of its earlier text.
 func (k kind) yaml(n *node, earlier string) []byte {
 	heading := []string{"# yaml-language-server: $schema=" + k.schemaFile(), "# " + k.title + ": " + k.purpose}
-	w := &writer{comments: readComments(earlier, append(k.fields().remarks(), heading...))}
+	w := &writer{comments: yamlnotes.Read(earlier, append(k.fields().remarks(), heading...))}
 	w.WriteString(strings.Join(heading, "\n") + "\n")
 	w.keys(k.fields(), n, "", "", "")
-	w.WriteString(w.comments.rest())
+	w.WriteString(w.comments.Rest())
 	return []byte(w.String())
 }
 
@@ -65,7 +67,7 @@ func (w *writer) keys(f field, n *node, path, lead, indent string) {
 		if indent == "" && c.shape >= group {
 			w.WriteString("\n# " + c.question + "\n")
 		}
-		w.WriteString(w.comments.above(here, strings.TrimSuffix(lead, "- ")) + lead + c.name + ":")
+		w.WriteString(w.comments.Above(here, strings.TrimSuffix(lead, "- ")) + lead + c.name + ":")
 		w.value(c, value, here, indent+"  ")
 		lead = indent
 	}
@@ -87,7 +89,7 @@ func (f field) offered(parent *node) bool {
 }
 
 func (w *writer) value(f field, n *node, path, indent string) {
-	beside := w.comments.beside(path)
+	beside := w.comments.Beside(path)
 	switch {
 	case f.shape == group:
 		w.WriteString(beside + "\n")
@@ -100,9 +102,9 @@ func (w *writer) value(f field, n *node, path, indent string) {
 		w.WriteString(beside + "\n")
 		for _, item := range n.items {
 			here := path + "[" + cmp.Or(item.text, item.at("id")) + "]"
-			w.WriteString(w.comments.above(here, indent))
+			w.WriteString(w.comments.Above(here, indent))
 			if f.shape == list {
-				w.WriteString(indent + "- " + scalar(item.text) + w.comments.beside(here) + "\n")
+				w.WriteString(indent + "- " + scalar(item.text) + w.comments.Beside(here) + "\n")
 			} else {
 				w.keys(f, item, here, indent+"- ", indent+"  ")
 			}

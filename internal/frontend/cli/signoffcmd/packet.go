@@ -118,9 +118,9 @@ func (p *packing) importCommand() *cobra.Command {
 }
 
 func (p *packing) render(r *packet.Result, file string) (err error) {
-	text := p.Markdown(r)
+	text := p.Packet.Page(r).Markdown()
 	if !strings.EqualFold(filepath.Ext(file), ".md") {
-		text, err = p.HTML(r)
+		text, err = p.Packet.Page(r).HTML()
 	}
 	if err == nil {
 		err = statedir.WriteAtOnce(file, text)

@@ -1,4 +1,7 @@
-package packet
+// Package yamlnotes carries the comments of a YAML text over to the one that replaces it.
+//
+// A path is each key after a dot, and each item of a list in brackets: by its id if it is a mapping, else by its text.
+package yamlnotes
 
 import (
 	"maps"
@@ -8,16 +11,16 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// comments are a person's own, by the path of what they stand above or beside. Each is handed out once.
-type comments struct {
+// Comments are a person's own, by the path of what they stand above or beside. Each is handed out once.
+type Comments struct {
 	over, after map[string][]string
 	generated   []string
 	pending     []string // stood below something, and so above whatever comes next
 }
 
-// readComments takes a text that has been read as a record already, or none.
-func readComments(text string, generated []string) *comments {
-	c := &comments{over: map[string][]string{}, after: map[string][]string{}, generated: generated}
+// Read takes a text that is known to be sound, or none. It leaves out the generated comments.
+func Read(text string, generated []string) *Comments {
+	c := &Comments{over: map[string][]string{}, after: map[string][]string{}, generated: generated}
 	var root yaml.Node
 	if yaml.Unmarshal([]byte(text), &root) == nil {
 		c.visit(&root, "")
@@ -25,7 +28,7 @@ func readComments(text string, generated []string) *comments {
 	return c
 }
 
-func (c *comments) own(comment string) (lines []string) {
+func (c *Comments) own(comment string) (lines []string) {
 	for line := range strings.Lines(comment) {
 		line = strings.TrimSpace(line)
 		if line != "" && !slices.Contains(c.generated, line) {
@@ -35,7 +38,7 @@ func (c *comments) own(comment string) (lines []string) {
 	return lines
 }
 
-func (c *comments) note(n *yaml.Node, path string) {
+func (c *Comments) note(n *yaml.Node, path string) {
 	c.pending = append(c.pending, c.own(n.HeadComment)...)
 	if path != "" {
 		c.over[path], c.pending = append(c.over[path], c.pending...), nil
@@ -43,7 +46,7 @@ func (c *comments) note(n *yaml.Node, path string) {
 	c.after[path] = append(c.after[path], c.own(n.LineComment)...)
 }
 
-func (c *comments) visit(n *yaml.Node, path string) {
+func (c *Comments) visit(n *yaml.Node, path string) {
 	c.note(n, path)
 	switch n.Kind {
 	case yaml.MappingNode:
@@ -66,8 +69,8 @@ func (c *comments) visit(n *yaml.Node, path string) {
 	c.pending = append(c.pending, c.own(n.FootComment)...)
 }
 
-// above returns whole lines. For a row, they include what stood beside the whole of it.
-func (c *comments) above(path, indent string) (text string) {
+// Above returns whole lines. For a row, they include what stood beside the whole of it.
+func (c *Comments) Above(path, indent string) (text string) {
 	lines := c.over[path]
 	delete(c.over, path)
 	if _, isRow := c.over[path+".id"]; isRow {
@@ -80,15 +83,15 @@ func (c *comments) above(path, indent string) (text string) {
 	return text
 }
 
-// beside returns the end of a line.
-func (c *comments) beside(path string) string {
+// Beside returns the end of a line.
+func (c *Comments) Beside(path string) string {
 	text := strings.Join(append([]string{""}, c.after[path]...), " ")
 	delete(c.after, path)
 	return text
 }
 
-// rest returns those that stood at the end, or by something that is gone.
-func (c *comments) rest() (text string) {
+// Rest returns those that stood at the end, or by something that is gone.
+func (c *Comments) Rest() (text string) {
 	for _, left := range []map[string][]string{c.over, c.after, {"": c.pending}} {
 		for _, path := range slices.Sorted(maps.Keys(left)) {
 			for _, line := range left[path] {

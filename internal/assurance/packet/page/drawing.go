@@ -1,9 +1,11 @@
-package packet
+package page
 
 import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/assurance/certify"
 )
 
 // The drawings' measures, in their own units.
@@ -16,8 +18,8 @@ const (
 	barsWidth    = 520
 )
 
-// A zoneMap has a lane for each zone and a line for each crossing, so that no two ever overlap.
-type zoneMap struct {
+// A ZoneMap has a lane for each zone and a line for each crossing, so that no two ever overlap.
+type ZoneMap struct {
 	Height int
 	Lanes  []lane
 	Arrows []arrow
@@ -44,23 +46,32 @@ func clip(text string, most int) string {
 	return text
 }
 
-func (p *Packet) zoneMap() *zoneMap {
-	zones, crossings := p.records[Boundary].rows("zones"), p.records[Boundary].rows("crossings")
-	m := &zoneMap{Height: laneHead + 14}
+// A Zone is a place with one level of trust.
+type Zone struct {
+	ID    string
+	Agent bool // runs in it
+}
+
+// A Crossing leads from one zone to another.
+type Crossing struct{ From, To, Operation, Decision string }
+
+// DrawZones leaves out a crossing whose zones are not among them.
+func DrawZones(zones []Zone, crossings []Crossing) *ZoneMap {
+	m := &ZoneMap{Height: laneHead + 14}
 	for i, zone := range zones {
 		width := drawingWidth / len(zones)
-		m.Lanes = append(m.Lanes, lane{clip(zone.at("id"), max(2, width/9)), i*width + 3, width - 6, i*width + width/2, zone.at("kind") == "execution"})
+		m.Lanes = append(m.Lanes, lane{clip(zone.ID, max(2, width/9)), i*width + 3, width - 6, i*width + width/2, zone.Agent})
 	}
 	find := func(id string) int {
-		return slices.IndexFunc(zones, func(zone *node) bool { return zone.at("id") == id })
+		return slices.IndexFunc(zones, func(zone Zone) bool { return zone.ID == id })
 	}
 	for i, n := range crossings {
-		from, to := find(n.at("from")), find(n.at("to"))
+		from, to := find(n.From), find(n.To)
 		if from < 0 || to < 0 {
 			continue
 		}
 		m.Height += arrowPitch
-		a := arrow{From: m.Lanes[from].Middle, To: m.Lanes[to].Middle, Y: m.Height - 20, Decision: p.decisionOf(n), Anchor: "start"}
+		a := arrow{From: m.Lanes[from].Middle, To: m.Lanes[to].Middle, Y: m.Height - 20, Decision: n.Decision, Anchor: "start"}
 		if from == to {
 			a.To += 40
 		}
@@ -72,14 +83,14 @@ func (p *Packet) zoneMap() *zoneMap {
 		if a.LabelX > drawingWidth/2 {
 			a.LabelX, a.Anchor, room = max(a.From, a.To)-6, "end", max(a.From, a.To)
 		}
-		a.Label = clip(fmt.Sprintf("%d. %s", i+1, n.at("operation")), room/7)
+		a.Label = clip(fmt.Sprintf("%d. %s", i+1, n.Operation), room/7)
 		m.Arrows = append(m.Arrows, a)
 	}
 	return m
 }
 
-// A timeline has a bar for each drill, all to one scale.
-type timeline struct {
+// A Timeline has a bar for each drill, all to one scale.
+type Timeline struct {
 	Height int
 	Bars   []bar
 }
@@ -95,12 +106,20 @@ type phase struct {
 	X, Width float64
 }
 
-func timelineOf(drills []Drill) *timeline {
+// A Drill is a rehearsal, and the seconds that it was allowed.
+type Drill struct {
+	certify.Rehearsal
+	Status    certify.Status
+	Objective float64
+}
+
+// DrawDrills returns nil if none has a time.
+func DrawDrills(drills []Drill) *Timeline {
 	drills = slices.DeleteFunc(slices.Clone(drills), func(d Drill) bool { return d.Ended.IsZero() })
 	if len(drills) == 0 {
 		return nil
 	}
-	longest, t := time.Millisecond, &timeline{Height: 4 + barPitch*len(drills)}
+	longest, t := time.Millisecond, &Timeline{Height: 4 + barPitch*len(drills)}
 	for _, d := range drills {
 		longest = max(longest, d.Ended.Sub(d.Began))
 	}
