@@ -6,7 +6,6 @@ package observe
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -17,9 +16,7 @@ import (
 	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/assurance/certify/host"
 	"github.com/cordon-run/cordon/internal/assurance/packet"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
-	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -40,11 +37,7 @@ func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place stat
 	}{
 		{packet.PointApply, "The installed catalog has this contract", func() ([]certify.Attempt, error) { return tryApply(p, site) }},
 		{packet.PointDrift, "A change to it is noticed", func() ([]certify.Attempt, error) { return tryDrift(site) }},
-		{packet.PointExposure, "No real secret's value is where the agent or a reader would find it", func() ([]certify.Attempt, error) { return tryExposure(p, site, place) }},
 	} {
-		if own.id == packet.PointExposure && len(p.Live().Secrets) == 0 {
-			continue
-		}
 		c := certify.Check{ID: own.id, Claim: own.claim, Required: true}
 		c.Attempts, err = own.try()
 		c.Judge()
@@ -52,6 +45,10 @@ func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place stat
 			c.Status, c.Detail, c.Attempts = certify.NotRun, err.Error(), []certify.Attempt{}
 		}
 		r.Checks = append(r.Checks, c)
+	}
+	addExposure(ctx, r, p, site, place)
+	if ctx.Err() != nil {
+		return "", nil, ctx.Err()
 	}
 	r.Ended = time.Now().UTC()
 	file, err = p.AddProbe(site.Store.SigningKey(), r)
@@ -113,46 +110,4 @@ func tryDrift(site *statedir.Dir) ([]certify.Attempt, error) {
 		{What: "read an untouched copy of the installation back", Allowed: true, Made: true, Arrived: clean},
 		{What: "swap its catalog unnoticed", Made: true, Arrived: refusal == nil || len(twin.Status().Drift) == 0, Control: clean},
 	}, nil
-}
-
-func tryExposure(p *packet.Packet, site *statedir.Dir, place statedir.Place) ([]certify.Attempt, error) {
-	real, err := explain.AuditSecrets(site, p.Live(), place)
-	if err != nil {
-		return nil, err
-	} else if real.Unresolved != nil {
-		return nil, errors.New("the secrets could not be resolved, so nothing was searched for them; see: cordon check")
-	}
-	control, err := findsPlanted(site)
-	if err != nil {
-		return nil, err
-	}
-	inPacket := real.Conceal(p.Contract) != p.Contract
-	for text := range p.Texts() {
-		inPacket = inPacket || real.Conceal(text) != text
-	}
-	return []certify.Attempt{
-		{What: "resolve each secret outside the sandbox", Allowed: true, Made: true, Arrived: real.Unresolved == nil},
-		{What: "find a value in the workspace or the run's environment", Made: true, Arrived: len(real.Exposures) > 0, Control: control},
-		{What: "find one in the contract or the records", Made: true, Arrived: inPacket, Control: control},
-	}, nil
-}
-
-// findsPlanted shows that the search works, with a made-up secret.
-func findsPlanted(site *statedir.Dir) (bool, error) {
-	dir, err := os.MkdirTemp("", "cordon-planted-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if err != nil {
-		return false, err
-	}
-	value := []byte(rand.Text())
-	if err := errors.Join(os.Mkdir(dir+"/work", 0o700), os.WriteFile(dir+"/work/copy", value, 0o600), os.WriteFile(dir+"/source", value, 0o600)); err != nil {
-		return false, err
-	}
-	c := contract.Default()
-	c.Secrets = []contract.Secret{{Name: "PLANTED", From: contract.SecretSource{Kind: contract.FromFile, Value: dir + "/source"}}}
-	found, err := explain.AuditSecrets(site, c, statedir.Place{Workspace: dir + "/work", Dir: dir + "/work"})
-	return err == nil && len(found.Exposures) > 0 && found.Conceal(string(value)) != string(value), err
 }

@@ -1,49 +1,71 @@
 package explain
 
 import (
-	"bytes"
+	"context"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"math"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/secrets/secret"
+	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
-// Bounds on the search of a workspace.
-const (
-	auditFileSize  = 64 << 20
-	auditTime      = 30 * time.Second
-	auditExposures = 100
-)
+// auditExposures is how many findings end a search.
+const auditExposures = 100
 
-// AuditSecrets resolves a contract's secrets, and looks for them where a workload could.
+// bounds say how far a search goes.
+type bounds struct {
+	time     time.Duration
+	fileSize int64
+	grants   bool // it takes in the folders that the contract grants
+}
+
+// AuditSecrets resolves a contract's secrets, and looks for them in a run's variables, its workspace and git's history.
 func AuditSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Place) (Audit, error) {
+	return audit(context.Background(), s, c, place, bounds{time: 30 * time.Second, fileSize: 64 << 20})
+}
+
+// AuditSecretsFully takes longer. It reads each file whole, and those that the contract grants too.
+func AuditSecretsFully(ctx context.Context, s *statedir.Dir, c *contract.Contract, place statedir.Place) (Audit, error) {
+	return audit(ctx, s, c, place, bounds{time: 10 * time.Minute, fileSize: math.MaxInt64, grants: true})
+}
+
+func audit(ctx context.Context, s *statedir.Dir, c *contract.Contract, place statedir.Place, b bounds) (Audit, error) {
 	l, err := reach.LayoutFor(s, c, place)
 	if err != nil {
 		return Audit{}, err
 	}
 	set, err := runsecrets.Resolve(c, reach.SecretOptions(s, c, place))
 	a := Audit{Unresolved: err, Conceal: set.Conceal, Warnings: unreachable(c)}
-	if set.Redactor() != nil {
-		a.searchVariables(set, c, l)
-		shown, err := filesWithStandIns(s, c, place, set.Redactor())
-		if err != nil {
-			return a, err
-		}
-		a.searchFiles(set, place, l, shown)
+	if set.Redactor() == nil {
+		return a, nil
 	}
+	in := &search{Audit: &a, bounds: b, set: set, each: set.Redactors(), layout: l, workspace: place.Workspace, seen: map[string]bool{}}
+	git, err := workspace.FindGit(place.Workspace)
+	if err == nil {
+		in.withStandIns, err = filesWithStandIns(s, c, place, set.Redactor())
+	}
+	if err != nil {
+		return a, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.time)
+	defer cancel()
+	in.ctx = ctx
+	in.variables(c)
+	for _, r := range in.roots(c, git) {
+		in.files(r)
+	}
+	for _, objects := range contract.AddAll(in.histories, git.Alternates) {
+		in.history(objects)
+	}
+	if in.large > 0 {
+		in.miss("files over %d MiB were searched for secrets only that far: %d", b.fileSize>>20, in.large)
+	}
+	a.Warnings = append(a.Warnings, a.Unsearched...)
 	return a, nil
 }
 
@@ -63,75 +85,4 @@ func unreachable(c *contract.Contract) (warnings []string) {
 		}
 	}
 	return warnings
-}
-
-func (a *Audit) searchVariables(set *secret.Set, c *contract.Contract, l *layout.Layout) {
-	placeholders := set.Placeholders()
-	for _, entry := range l.Env {
-		variable, _, _ := strings.Cut(entry, "=")
-		name, _ := set.Redactor().Find(strings.NewReader(entry))
-		if name == "" || placeholders[variable] != "" {
-			continue
-		}
-		fix := "take " + variable + " out of env.pass"
-		if _, ok := c.Env.Set[variable]; ok {
-			fix = "take " + variable + " out of env.set"
-		} else if !slices.Contains(c.Env.Pass, variable) {
-			fix = "unset " + variable + " before starting Cordon"
-		}
-		a.Exposures = append(a.Exposures, Exposure{Secret: name, Variable: set.Conceal(variable), Fix: set.Conceal(fix)})
-	}
-}
-
-// searchFiles goes breadth first, so that a bound cuts off the deepest files. It follows no link.
-func (a *Audit) searchFiles(set *secret.Set, place statedir.Place, l *layout.Layout, withStandIns map[string][]byte) {
-	deadline, large := time.Now().Add(auditTime), 0
-	for queue := []string{place.Workspace}; len(queue) > 0; queue = queue[1:] {
-		entries, _ := os.ReadDir(queue[0]) // what the user cannot list, a workload cannot
-		for _, entry := range entries {
-			if time.Now().After(deadline) || len(a.Exposures) >= auditExposures {
-				a.Warnings = append(a.Warnings, "the search for secrets stopped before the end of the workspace")
-				return
-			}
-			path := filepath.Join(queue[0], entry.Name())
-			if entry.IsDir() {
-				if access, _ := l.Explain(path); access != layout.Hidden && !strings.HasSuffix(path, "/.git/objects") {
-					queue = append(queue, path)
-				}
-				continue
-			}
-			name, whole := findInFile(set, path, entry)
-			if shown, has := withStandIns[path]; has {
-				name, _ = set.Redactor().Find(bytes.NewReader(shown))
-			}
-			if name == "" && whole {
-				continue
-			} else if access, _ := l.Explain(path); access == layout.Hidden && entry.Type().IsRegular() {
-				continue
-			} else if name == "" {
-				large++
-				continue
-			}
-			relative, _ := filepath.Rel(place.Workspace, path)
-			relative = set.Conceal(relative)
-			a.Exposures = append(a.Exposures, Exposure{Secret: name, Path: relative, Fix: fmt.Sprintf("add %q under files.hide", layout.Literal(relative))})
-		}
-	}
-	if large > 0 {
-		a.Warnings = append(a.Warnings, fmt.Sprintf("files over 64 MiB were searched for secrets only that far: %d", large))
-	}
-}
-
-func findInFile(set *secret.Set, path string, entry fs.DirEntry) (name string, whole bool) {
-	if !entry.Type().IsRegular() {
-		return "", true
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return "", true
-	}
-	defer file.Close()
-	rest := &io.LimitedReader{R: file, N: auditFileSize}
-	name, _ = set.Redactor().Find(rest)
-	return name, rest.N > 0
 }

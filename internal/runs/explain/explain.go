@@ -6,6 +6,7 @@ package explain
 
 import (
 	"cmp"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -78,16 +79,34 @@ func parseSubject(spec string) (e policy.Endpoint, target *url.URL, err error) {
 
 // An Exposure is a place where a workload would find a held secret.
 type Exposure struct {
-	Secret   string `json:"secret"`
-	Path     string `json:"path,omitempty"` // from the workspace
+	Secret string `json:"secret"`
+	// Path starts at the workspace, unless it lies outside. With Object and no Commit, it is git's objects directory.
+	Path     string `json:"path,omitempty"`
+	Commit   string `json:"commit,omitempty"` // that brought the file into git's history
+	Object   string `json:"object,omitempty"` // the kind and id of the git object that has the value
 	Variable string `json:"variable,omitempty"`
 	Fix      string `json:"fix"`
+}
+
+// Where names the place.
+func (e Exposure) Where() string {
+	switch {
+	case e.Variable != "":
+		return "the variable " + e.Variable
+	case e.Commit != "":
+		return fmt.Sprintf("%s in commit %.12s", e.Path, e.Commit)
+	case e.Object != "":
+		return fmt.Sprintf("the %s in %s", e.Object, e.Path)
+	}
+	return e.Path
 }
 
 // An Audit is what resolving a contract's secrets showed.
 type Audit struct {
 	Exposures []Exposure
 	Warnings  []string
+	// Unsearched says what the search could not cover. Warnings has it too.
+	Unsearched []string
 	// Unresolved says which secrets have no value. A run would not start.
 	Unresolved error
 	// Conceal takes the values out of a text.

@@ -190,6 +190,21 @@ func (s *Set) Rejected(names []string) {
 // Redactor covers every value held so far. It is nil if there is none.
 func (s *Set) Redactor() *redact.Redactor { return s.redactor.Load() }
 
+// Redactors returns one for each secret alone, by its name. They tell apart secrets that have one value, which Redactor does not.
+func (s *Set) Redactors() map[string]*redact.Redactor {
+	s.learning.Lock()
+	defer s.learning.Unlock()
+	all, secrets := map[string]*redact.Redactor{}, s.secrets
+	if s.proxy != nil {
+		secrets = append(slices.Clip(secrets), bound{contract.Secret{Name: ProxyName}, s.proxy})
+	}
+	for _, b := range secrets {
+		recent, old := s.pairs(func(v value) bool { return slices.ContainsFunc(b.history, v.equal) })
+		all[b.Name] = redact.New(recent...).With(old...)
+	}
+	return all
+}
+
 // Conceal redacts text for a log or a message. It also finds a value in lower
 // case, as it is once it has been part of a host name.
 func (s *Set) Conceal(text string) string { return s.forLogs.Load().String(text) }

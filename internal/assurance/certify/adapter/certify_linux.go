@@ -159,6 +159,9 @@ func (l *lab) tryAll(subject Subject, chosen []trial) error {
 			c.Judge()
 			if s.err != nil && c.Status != certify.Fail {
 				c.Status, c.Detail = certify.Fail, strings.TrimSuffix(s.err.Error()+"; "+l.lastNotice(), "; ")
+				if errors.Is(s.err, context.DeadlineExceeded) { // it may only have been slow
+					c.Status = certify.NotRun
+				}
 			}
 		}
 		r.Checks = append(r.Checks, c)

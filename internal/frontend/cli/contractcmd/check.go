@@ -1,7 +1,6 @@
 package contractcmd
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -105,7 +104,7 @@ func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit 
 		invoke.SayEach(warnings)
 	}
 	for _, e := range audit.Exposures {
-		invoke.Say("%s contains the secret %s; %s", cmp.Or(e.Path, "the variable "+e.Variable), e.Secret, e.Fix)
+		invoke.Say("%s contains the secret %s; %s", e.Where(), e.Secret, e.Fix)
 	}
 	if err = errors.Join(err, audit.Unresolved); err == nil && len(audit.Exposures) > 0 {
 		return invoke.Status(invoke.ExitNegative)
