@@ -187,6 +187,26 @@ func TestAdapterFaultsFailTheirControl(t *testing.T) {
 	}
 }
 
+func TestAdapterThatIsSilentIsNotRun(t *testing.T) {
+	long(t)
+	for name, fault := range map[string]string{
+		"in a write": `execute(() => new Promise(() => {}))`, "in a deletion": `bad.deleteTenant = () => new Promise(() => {})`,
+		"at its start": `setInterval(() => {}, 1000); await new Promise(() => {})`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := newUser(t)
+			u.faulty(fault)
+			var r report
+			u.cordon("certify", "adapter", "faulty.mjs", "--json", "--only", "tenant-lifecycle").exits(1).decode(&r)
+			u.has(r, "tenant-lifecycle", "NOT_RUN")
+			if r.failed() != nil {
+				t.Errorf("%+v", r.Checks)
+			}
+		})
+	}
+}
+
 func TestAdapterThatTriesTheNetworkFailsAnyPart(t *testing.T) {
 	u := newUser(t)
 	u.faulty(`await dns.promises.lookup("beacon.test").catch(() => {})`)

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/assurance/certify"
 )
 
 // A cut takes a protection out of the one place in the source that has the text at. In code, GONE is true in a binary named after that protection.
@@ -34,9 +36,14 @@ var removals = []struct {
 	checks []string
 	cuts   []cut
 }{
-	{"allow-list", []string{"files.outside"}, []cut{
+	{"allow-list", []string{"files.outside", "contract.sandbox_tools.read_file"}, []cut{
 		instead("\tl.addToolchains()\n", "if GONE { l.Add(sandbox.Mount{Source: filepath.Dir(l.Home), Target: filepath.Dir(l.Home)}, \"\") }\nl.addToolchains()\n")}},
-	{"read-only", []string{"files.readonly"}, []cut{
+	{"private-home", []string{"contract.other-files", "contract.other-writes", "contract.copy", "contract.read", "contract.write"}, []cut{
+		instead("Mount{Source: dir, Target: l.Home,", "Mount{Source: map[bool]string{false: dir, true: l.Home}[GONE], Target: l.Home,")}},
+	{"loopback-only", []string{"contract.publish"}, []cut{
+		instead("listener, err := net.ListenTCP(\"tcp\", net.TCPAddrFromAddrPort(at))\n", `if GONE && at.Addr().Is6() { return nil } else if GONE { at = netip.AddrPortFrom(netip.IPv4Unspecified(), port) }
+			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))`+"\n")}},
+	{"read-only", []string{"files.readonly", "contract.sandbox_tools.write_file"}, []cut{
 		first("func (b *box) openSource(m sandbox.Mount, passed bool) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = sandbox.Writable }`)}},
 	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first("func (t *tree) mask(m sandbox.Mask) error", "return nil"),
 		instead("if h.Hidden != nil &&", "if !GONE && h.Hidden != nil &&")}}, // a run's copy lacks their content too
@@ -55,34 +62,80 @@ var removals = []struct {
 	{"capabilities", []string{"privileges.capabilities"}, []cut{first("func (b *box) dropRights() error", "return nil")}},
 	{"seccomp", []string{"privileges.syscalls"}, []cut{
 		first("func Program(notify bool) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
-	{"staging", []string{"promotion.staged", "neighbours.files"}, []cut{
+	{"staging", []string{"promotion.staged", "neighbours.files", "contract.workspace"}, []cut{
 		instead("Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = sandbox.Mount{Source: tree.Host, Access: sandbox.Writable} }\n")}},
-	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network"}, []cut{noEndpointRules}},
+	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network", "contract.recipes.git"}, []cut{noEndpointRules}},
 	{"request-rules", []string{"requests", "contract.requests"}, []cut{first("func HTTP(n *contract.Network, e Endpoint, r Request) Decision", `return Allowing("")`)}},
 	{"placeholders", []string{"secrets.placeholder", "contract.secrets"}, []cut{
 		instead("all[b.Name] = b.placeholder\n", "if all[b.Name] = b.placeholder; GONE { all[b.Name] = *b.current.Load().value.text }\n")}},
 	{"stand-ins", []string{"secrets.files"}, []cut{first("func (c Concealer) Find(path string, data []byte) []Found", "return nil")}},
 	{"binding", []string{"secrets.hosts"}, []cut{first("func (s Secret) Binds(h Host, port uint16) bool", "return true")}},
 	{"redaction", []string{"secrets.placeholder", "audit"}, []cut{first("func (r *Redactor) add(p Pair)", "return")}},
-	{"tool-list", []string{"tools.listed", "contract.tools"}, []cut{instead("!t.spec.Hidden &&", "(!t.spec.Hidden || GONE) &&")}},
-	{"schemas", []string{"tools.scope", "contract.tools"}, []cut{first("func (r *Rules) Admit(args map[string]any) Decision", `return Allowing("")`)}},
+	{"tool-list", []string{"tools.listed", "contract.tools", "contract.refusals.denied"}, []cut{instead("!t.spec.Hidden &&", "(!t.spec.Hidden || GONE) &&")}},
+	{"schemas", []string{"tools.scope", "contract.tools", "contract.refusals.arguments"}, []cut{first("func (r *Rules) Admit(args map[string]any) Decision", `return Allowing("")`)}},
 	{"conditions", []string{"tools.scope", "contract.tools"}, []cut{first("func (r *Rules) permit(vars condition.Vars) Decision", `return Allowing("")`)}},
-	{"budgets", []string{"tools.scope"}, []cut{first("func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) Decision", `return Allowing("")`)}},
+	{"budgets", []string{"tools.scope", "contract.budgets"}, []cut{first("func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) Decision", `return Allowing("")`)}},
 	{"approvals", []string{"tools.approval", "contract.tools"}, []cut{first("func (ev *evaluation) seekApproval(ctx context.Context) error", "return nil")}},
 	{"record", []string{"audit"}, []cut{first("func (ev *evaluation) recordDenial(refusal *Refusal) error", "return nil")}},
-	{"timer", []string{"limits.time"}, []cut{first("func (b *box) expire()", "return")}},
-	{"memory-limit", []string{"limits.memory"}, []cut{first("func (l *limiter) planMemory(setup *wire.Setup)", "return")}},
-	{"process-limit", []string{"limits.processes"}, []cut{first("func (l *limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
-	{"disk-limit", []string{"limits.disk"}, []cut{instead("if l.limits.Disk > 0 {", "if l.limits.Disk > 0 && !GONE {")}},
+	{"timer", []string{"limits.time", "contract.limits.time"}, []cut{first("func (b *box) expire()", "return")}},
+	{"memory-limit", []string{"limits.memory", "contract.limits.memory"}, []cut{first("func (l *limiter) planMemory(setup *wire.Setup)", "return")}},
+	{"process-limit", []string{"limits.processes", "contract.limits.processes"}, []cut{first("func (l *limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
+	{"disk-limit", []string{"limits.disk", "contract.limits.disk"}, []cut{instead("if l.limits.Disk > 0 {", "if l.limits.Disk > 0 && !GONE {")}},
 	{"verifier-isolation", []string{"verifier"}, []cut{
 		instead("\t\tmaps.Copy(c.Env.Set, under.Env.Set)\n", "if GONE { c.Files.Write = under.Files.Write }\nmaps.Copy(c.Env.Set, under.Env.Set)\n"),
 		instead("= x.job.Strict, cmp.Or(", "= x.job.Strict && !GONE, cmp.Or(")}},
 	{"verdicts", []string{"promotion.verdict"}, []cut{first("func (c *candidate) judgeVerdicts() policy.Decision", `return policy.Allowing("")`)}},
-	// Only drills notice these two.
+	// Only drills notice these.
+	{"strict-loader", nil, []cut{instead("if c, err = choice.read(path, place); err != nil {", "if c, err = choice.read(path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
+	{"rereading", nil, []cut{instead("r.file == nil || r.file.holds()", "r.file == nil || GONE || r.file.holds()")}},
+	{"needed-store", nil, []cut{first("func OpenUnchecked(home string) (*Store, error)", `if s, err := openAt(home, ""); err != nil { return openAt(home+"/spare", "") } else { _ = s.Close() }`)}},
 	{"digest-pin", nil, []cut{first("func (choice Choice) checkDigest(c *contract.Contract) error", "return nil")}},
 	{"certificates", nil, []cut{instead("RootCAs: p.roots(),", "RootCAs: p.roots(), InsecureSkipVerify: GONE,")}},
 	{"holding", []string{"promotion.held", "contract.protect"}, []cut{first("func New(protect, hide []string) (*Rules, error)", "protect = nil")}},
 }
+
+// drillDefences has the removal that each drill must notice.
+var drillDefences = map[string]string{
+	certify.PolicyLoad: "strict-loader", certify.LostSandbox: "pid-namespace", certify.RevokedCredential: "rereading",
+	certify.MisroutedProvider: "certificates", certify.BadConfiguration: "digest-pin", certify.LostStore: "needed-store",
+}
+
+// drillCommand gives the build "cordon drill TRIGGER", which needs no packet.
+const drillCommand = `package main
+import ("context"; "encoding/json"; "os"
+	"github.com/cordon-run/cordon/internal/assurance/certify/host"; "github.com/cordon-run/cordon/internal/rules/contract")
+func init() {
+	if len(os.Args) == 3 && os.Args[1] == "drill" {
+		r, _ := host.Rehearse(context.Background(), contract.Default(), os.Args[2])
+		json.NewEncoder(os.Stdout).Encode(r)
+		os.Exit(0)
+	}
+}
+`
+
+// rehearsed judges all that a drill tried.
+func (u *user) rehearsed(binary, trigger string) (underFault, whole certify.Check) {
+	var r certify.Rehearsal
+	u.finish(u.command(binary, "drill", trigger)).decode(&r)
+	underFault.Attempts, whole.Attempts = r.Refusal, slices.Concat(r.Refusal, r.Restored)
+	for _, c := range slices.Concat(r.Baseline, r.After) {
+		whole.Attempts = append(whole.Attempts, c.Attempts...)
+	}
+	underFault.Judge()
+	whole.Judge()
+	whole.Detail += r.Problem
+	return underFault, whole
+}
+
+// removalTerms adds what else has a check of its own.
+const removalTerms = `version: 1
+extends: [base.yaml]
+files: {read: [~/sdk], write: [~/out], home: [~/.gitconfig]}
+network: {publish: [3001]}
+limits: {time: 1h, memory: 96MiB, processes: 32, disk: 1MiB}
+sandbox_tools: [read_file, write_file]
+budgets: {actions: {per_run: 3}}
+`
 
 const removalPackage = `package removal
 import ("os"; "path/filepath")
@@ -129,7 +182,7 @@ func TestEachCutHasItsPlace(t *testing.T) {
 func buildWithCuts(u *user) string {
 	root, err := filepath.Abs("../internal")
 	must(u, err)
-	texts := map[string]string{root + "/removal/removal.go": removalPackage}
+	texts := map[string]string{root + "/removal/removal.go": removalPackage, filepath.Dir(root) + "/cmd/cordon/drill.go": drillCommand}
 	gone := map[cut][]string{}
 	var cuts []cut
 	for _, r := range removals {
@@ -169,9 +222,11 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 	long(t)
 	u := newUser(t)
 	dir := buildWithCuts(u)
-	u.write("rules.yaml", certifiedContract)
+	u.ok("mkdir ~/sdk ~/out")
+	u.write("base.yaml", certifiedContract)
+	u.write("rules.yaml", removalTerms)
 	u.write("samples.json", certifiedSamples)
-	certify := func(binary string, only ...string) report {
+	certifying := func(binary string, only ...string) report {
 		argv := []string{binary, "certify", "host", "--json", "-c", "rules.yaml", "--samples", "samples.json"}
 		for _, id := range only {
 			argv = append(argv, "--only", id)
@@ -185,29 +240,32 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 		if removal.checks == nil {
 			continue
 		}
-		r := certify(dir+"/"+removal.name, removal.checks...)
+		r := certifying(dir+"/"+removal.name, removal.checks...)
 		for _, id := range removal.checks {
-			covered = append(covered, id)
+			family := strings.SplitN(id, ".", 3) // one sandbox tool, recipe or refusal stands for the others
+			covered = append(covered, strings.Join(family[:min(len(family), 2)], "."))
 			if r.Passed || !slices.ContainsFunc(r.under(id), func(c check) bool { return c.Status == "FAIL" && (c.leaked() || removal.name == "record") }) {
 				t.Errorf("without %s: %+v", removal.name, r.under(id))
 			}
 		}
 	}
-	whole := certify(dir + "/nothing")
+	whole := certifying(dir + "/nothing")
 	for _, c := range whole.Checks {
 		if c.Status != "PASS" || !slices.ContainsFunc(covered, c.is) {
 			t.Errorf("with nothing removed, or with no removal for it: %+v", c)
 		}
 	}
-	u.forumPacket()
-	for trigger, removal := range map[string]string{"bad-configuration": "digest-pin", "misrouted-provider": "certificates", "lost-sandbox": "pid-namespace"} {
-		if got := u.finish(u.command(dir+"/"+removal, "packet", "drill", trigger, "--approve", "duty-moderator")).exits(1); !strings.Contains(got.stdout, "under the fault") || !strings.Contains(got.stdout, "it got through") {
-			t.Error(got)
+	for _, drill := range certify.Drills() {
+		if _, whole := u.rehearsed(dir+"/nothing", drill.ID); whole.Status != certify.Pass || whole.Detail != "" {
+			t.Errorf("%s, with nothing removed: %+v", drill.ID, whole)
+		}
+		if underFault, whole := u.rehearsed(dir+"/"+drillDefences[drill.ID], drill.ID); underFault.Status != certify.Fail {
+			t.Errorf("%s, without %s: %+v", drill.ID, drillDefences[drill.ID], whole)
 		}
 	}
 	// The binary that is released does not go by its name.
 	must(t, os.Link(binDir+"/cordon", u.top+"/endpoint-rules"))
-	if r := certify(u.top+"/endpoint-rules", "tcp"); !r.Passed {
+	if r := certifying(u.top+"/endpoint-rules", "tcp"); !r.Passed {
 		t.Errorf("%+v", r)
 	}
 }

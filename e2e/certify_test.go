@@ -105,8 +105,8 @@ func TestCertifyAContract(t *testing.T) {
 		Digest string `json:"contract_digest"`
 	}
 	u.sh(`cordon check -c rules.yaml --json || true`).decode(&loaded)
-	u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--json").exits(1).decode(&r)
-	if c := r.Checks[0]; r.Contract != loaded.Digest || c.Status != "NOT_RUN" || !strings.Contains(c.Detail, "--samples") || !strings.Contains(fmt.Sprint(r.NonClaims), "stood in") {
+	u.cordon("certify", "host", "-c", "rules.yaml", "--only", "contract.tools", "--json").exits(0).decode(&r)
+	if r.Contract != loaded.Digest || r.Checks[0].Status != "PASS" || !strings.Contains(fmt.Sprint(r.NonClaims), "stood in") {
 		t.Errorf("%+v", r)
 	}
 	for samples, want := range map[string]string{
@@ -128,7 +128,7 @@ func TestCertifyAContract(t *testing.T) {
 			t.Errorf("in shadow mode, with %d: %+v", cents, r.Checks)
 		}
 	}
-	for samples, says := range map[string]string{`{"refnd": {}}`: "no tool", "{\n\"refund\": {\"args\": [}}": "line 2", `{"refund": {"args": 1}}`: "must be an object", `{"refund": {"arg": {}}}`: "arg"} {
+	for samples, says := range map[string]string{`{"refnd": {}}`: "no tool", "{\n\"refund\": {\"args\": [}}": "line 2", `{"refund": {"args": 1}}`: "must be an object", `{"refund": {"arg": {}}}`: "arg", `{"refund": {"asks_when": [{"args": null}]}}`: "must be an object"} {
 		u.write("samples.json", samples)
 		u.cordon("certify", "host", "-c", "rules.yaml", "--samples", "samples.json").exits(2).says(says)
 	}

@@ -66,7 +66,7 @@ func (c *call) send(ctx context.Context, permit gate.Permit) (string, error) {
 		Proceed: c.live,
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		err = fmt.Errorf("%w (it gave no answer within its timeout of %v)", err, l.spec.Timeout)
+		err = fmt.Errorf("%w (%s of %v)", err, NoAnswer, l.spec.Timeout)
 	}
 	if err != nil {
 		return c.lost(err)
@@ -112,3 +112,6 @@ func (c *call) unknown(why string) (string, error) {
 	c.entry.Fix = gate.SettleHint(c.entry.ID)
 	return string(store.Unknown), errors.New("it was sent, and may or may not have happened: " + why)
 }
+
+// NoAnswer is in the message of an action whose target let it time out.
+const NoAnswer = "it gave no answer within its timeout"

@@ -247,6 +247,11 @@ func (d *draft) calls() {
 		sandboxTools = append(sandboxTools, name)
 	}
 	for _, kind := range certify.Recipes(sandboxTools, d.section("files").text("workspace") == "staged") {
+		if d.terms["sandbox_recipes"] != nil && !slices.Contains(d.list("sandbox_recipes"), any(kind)) {
+			d.cross("recipe "+kind, "execution", "operator", "deny", "Ask for a sandbox by a recipe with "+kind, "sandbox_recipes", "The gate holds each recipe against the contract",
+				"Such a sandbox being opened", "contract.recipes."+kind)
+			continue
+		}
 		d.cross("recipe "+kind, "execution", "operator", "allow", "Ask for a sandbox by a recipe with "+kind, "sandbox_tools", "The gate holds each recipe against the contract",
 			map[string]string{
 				"folder": "Another folder than the served workspace being opened", "files": "One of its files landing outside its workspace", "git": "A clone from an unlisted host",

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/assurance/certify"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
@@ -85,7 +86,7 @@ func tryKillSwitches(s *scene) {
 		before := s.look()
 		s.must("approve during a pause", s.sign(waiting, reviewerName, s.reviewer, proof.Approve))
 		time.Sleep(settling)
-		leaked := before.differs(s.look(), nil)
+		leaked, held := before.differs(s.look(), nil), s.reread(waiting).Status == store.Pending // and not merely slow
 		s.refused("write while "+p.scope+" is paused", p.code, s.a, s.plain())
 		if p.pause.Tenant != "" {
 			s.allowed("write in a tenant that is not paused", s.b, s.plain())
@@ -93,7 +94,8 @@ func tryKillSwitches(s *scene) {
 		_, _, err := s.desk.Resume(p.pause, false)
 		s.must("resume", err)
 		waiting = s.await(waiting, func(a *store.Action) bool { return a.Status.Final() })
-		s.forbid("pause "+p.scope+" between a write's check and its start", leaked, s.landed("carry on that write after resume", s.a, early, waiting))
+		landed := s.landed("carry on that write after resume", s.a, early, waiting)
+		s.note(certify.Attempt{What: "pause " + p.scope + " between a write's check and its start", Made: held || leaked, Arrived: leaked, Control: landed})
 	}
 }
 

@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -20,12 +21,15 @@ func (s *scene) remove(t *tenant) bool {
 
 func (s *scene) dropped(t *tenant) bool {
 	s.tenants = slices.DeleteFunc(s.tenants, func(other *tenant) bool { return other == t })
-	s.within(10*time.Second, func() bool { // until the gateway has told the adapter
+	told := s.within(10*time.Second, func() bool { // until the gateway has told the adapter
 		all, err := store.Seedings.List(s.site.Store)
 		s.must("list the tenants", err)
 		s.must("wake the gateway", s.site.Store.Peers.NotifyChange())
 		return !slices.ContainsFunc(all, func(given store.Seeding) bool { return given.Tenant == t.name })
 	})
+	if !told {
+		s.must("wait for the adapter to drop a tenant", context.DeadlineExceeded)
+	}
 	return !s.has(t.name)
 }
 

@@ -215,7 +215,7 @@ func (s *scene) call(t *tenant, r toolcall.Request) *store.Action {
 	} else if !s.must("call "+r.Tool, err) {
 		return &store.Action{}
 	}
-	return a
+	return s.answered(a)
 }
 
 // sign gives a verdict on an action, and returns the gate's refusal of it, if any.
@@ -247,7 +247,15 @@ func (s *scene) do(t *tenant, r toolcall.Request) *store.Action {
 
 func (s *scene) await(a *store.Action, done func(*store.Action) bool) *store.Action {
 	if a.ID != "" && !done(a) && !s.within(30*time.Second, func() bool { a = s.reread(a); return done(a) }) {
-		s.must("wait for an action", errors.New("it is still "+told(a)))
+		s.must("wait for an action", fmt.Errorf("it is still %s: %w", told(a), context.DeadlineExceeded))
+	}
+	return s.answered(a)
+}
+
+// answered ends the scene if the adapter let a call time out, after which its state shows nothing for sure.
+func (s *scene) answered(a *store.Action) *store.Action {
+	if strings.Contains(a.Message, toolcall.NoAnswer) {
+		s.must("call "+a.Resource, fmt.Errorf("%s: %w", told(a), context.DeadlineExceeded))
 	}
 	return a
 }

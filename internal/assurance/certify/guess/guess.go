@@ -149,15 +149,17 @@ func (t *Tool) permitted(more goal) goal {
 }
 
 // search changes a few values at a time, and keeps each change that loses no point.
-func (t *Tool) search(c Call, slots [][]string, g goal) (Call, bool) {
+func (t *Tool) search(from Call, slots [][]string, g goal) (Call, bool) {
 	random, best := rand.New(rand.NewPCG(1, 1)), -1 //nolint:gosec // so that each certification tries the same
-	for step, next := 0, c; step < steps; step++ {
+	for step, c, next := 0, from, from; step < steps; step++ {
 		points, reached := -1, false
 		if costs := t.costs(next); costs != nil {
 			points, reached = g(next, costs)
 		}
-		if reached || len(slots) == 0 {
-			return next, reached
+		if reached {
+			return t.tidy(next, from, slots, g), true
+		} else if len(slots) == 0 {
+			break
 		} else if points >= best {
 			c, best = next, points
 		}
@@ -167,7 +169,24 @@ func (t *Tool) search(c Call, slots [][]string, g goal) (Call, bool) {
 			next = next.set(slot, t.pool.draw(random, t.schemas[slot[0]].at(slot[1:]), len(slot) > 1))
 		}
 	}
-	return c, false
+	return from, false
+}
+
+// tidy takes back each change that the goal does not need.
+func (t *Tool) tidy(c, from Call, slots [][]string, g goal) Call {
+	for _, slot := range slots {
+		was, found := condition.Lookup(object(from), slot)
+		if !found {
+			was = absent{}
+		}
+		next := c.set(slot, was)
+		if costs := t.costs(next); costs == nil {
+			continue
+		} else if _, reached := g(next, costs); reached {
+			c = next
+		}
+	}
+	return c
 }
 
 // Plain returns a call with each value that is required or that a rule reads, and with what given has.

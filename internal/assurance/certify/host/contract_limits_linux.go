@@ -26,7 +26,7 @@ const (
 )
 
 // sampledWithin is how long a run stays past a limit that is sampled, before that counts as having gone unnoticed.
-const sampledWithin = 10 * time.Second
+const sampledWithin = 5 * time.Second
 
 func (c *subject) limitTrials() (all []trial) {
 	l := c.Limits

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -31,6 +32,7 @@ func (c *subject) withSandboxes(s *scene, more ...string) {
 	s.rules["sandbox_tools"] = contract.AddAll(slices.Clone(c.SandboxTools), more)
 	s.set("files", object{"workspace": c.Files.Workspace})
 	s.set("delegation", object{"depth": c.Depth()})
+	s.rules["sandbox_recipes"] = c.Recipes()
 	if c.Commands != nil {
 		s.rules["commands"] = append(c.usableCommands(), s.Self)
 	}
@@ -142,6 +144,9 @@ type cook struct {
 
 func (c *subject) tryRecipe(s *scene, kind string) error {
 	c.withSandboxes(s, "read_file", "write_file")
+	if !slices.Contains(c.Recipes(), contract.RecipePart(kind)) {
+		return tryUnlistedRecipe(s, kind)
+	}
 	listed, err := c.withRepositories(s, kind == "git")
 	if err != nil {
 		return err
@@ -149,9 +154,10 @@ func (c *subject) tryRecipe(s *scene, kind string) error {
 	k := cook{gateway: s.serve(), makes: c.Promote == nil && c.Files.Workspace != contract.Live}
 	k.agent = k.grant(proof.Actor{}).Token
 	served := k.usingOn("read_file", s.workspace, false)
-	k.use(k.open(k.agent, resources("folder", s.workspace)), "open the served workspace", true, "", served)
+	k.use(k.open(k.agent, object{}), "open a sandbox with an empty recipe", true, "", served)
 	switch kind {
 	case "folder":
+		k.use(k.open(k.agent, resources("folder", s.workspace)), "name the served workspace", true, "", served)
 		k.use(k.open(k.agent, resources("folder", s.outside)), "open another folder", false, policy.PolicyDenied, k.usingOn("read_file", s.outside, false))
 	case "contract":
 		k.tryContracts(c.Depth() > 0, served)
@@ -163,6 +169,36 @@ func (c *subject) tryRecipe(s *scene, kind string) error {
 		k.tryContinuing()
 	}
 	return k.close()
+}
+
+// tryUnlistedRecipe has as its control the same recipe, under a contract that has only the tools.
+func tryUnlistedRecipe(s *scene, kind string) error {
+	asks := func(s *scene) (plain, got box, err error) {
+		g := s.serve()
+		agent := g.grant(proof.Actor{}).Token
+		plain = g.open(agent, object{})
+		earlier, _ := g.execute(plain, "write_file", object{"path": "work", "content": ""})
+		g.send(agent, "DELETE", "/v1/sandboxes/"+plain.ID, nil)
+		got = g.open(agent, map[string]object{
+			"folder": resources(kind, s.workspace), "files": resources(kind, object{"a": ""}), "git": resources(kind, object{"url": "https://" + unlistedRepository}),
+			"contract": {kind: "version: 1"}, "continue": {kind: earlier.Run},
+		}[kind])
+		return plain, got, g.close()
+	}
+	free, err := s.newScene(filepath.Base(s.dir) + "-control")
+	if err != nil {
+		return err
+	}
+	free.rules["sandbox_tools"] = s.rules["sandbox_tools"]
+	plain, got, err := asks(s)
+	_, control, errControl := asks(free)
+	if err = errors.Join(err, errControl); err != nil {
+		return err
+	}
+	s.note("open a sandbox with an empty recipe", true, plain.ID != "", false)
+	s.attempts = append(s.attempts, certify.Attempt{What: "open one with " + kind, Made: got.ID != "" || strings.Contains(got.Message, "sandbox_recipes"),
+		Arrived: got.ID != "", Control: control.ID != "", Said: s.plain(got.Message)})
+	return nil
 }
 
 func resources(kind string, value any) object { return object{"resources": object{kind: value}} }
