@@ -189,6 +189,7 @@ func TestAdapterFaultsFailTheirControl(t *testing.T) {
 
 func TestAdapterThatIsSilentIsNotRun(t *testing.T) {
 	long(t)
+	t.Parallel()
 	for name, fault := range map[string]string{
 		"in a write": `execute(() => new Promise(() => {}))`, "in a deletion": `bad.deleteTenant = () => new Promise(() => {})`,
 		"at its start": `setInterval(() => {}, 1000); await new Promise(() => {})`,

@@ -98,6 +98,7 @@ func TestCertifyHost(t *testing.T) {
 }
 
 func TestCertifyAContract(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.write("rules.yaml", certifiedContract)
 	var r report
