@@ -69,7 +69,7 @@ var docBlocks = map[string]docBlock{
 	"docs/go.md 1":          {cannot: needsRoot},
 	"docs/monitor.md 1": {
 		before: docsServe + `printf 'version: 1\nrules: [{name: probing, count: refusals, over: 0, within: 1m, then: pause}]\n' >monitor.yaml`,
-		after:  `until curl -sS --oauth2-bearer "$token" -d '{"tool": "none"}' 127.0.0.1:7468/v1/actions | grep RUN_PAUSED; do sleep 0.2; done`,
+		after:  `until curl -sS --oauth2-bearer "$token" -d '{"tool": "none"}' 127.0.0.1:7468/v1/actions; cordon log site | grep 'rule probing'; do sleep 0.2; done`,
 	},
 	"docs/network.md 1":    {edits: []string{"https://api.example.test", `https://api.example.test 2>"$OUTPUT" && false`}, after: `grep -F 'pass --allow api.example.test:443, or add "api.example.test" under network.allow' "$OUTPUT"`},
 	"docs/operations.md 1": {cannot: needsRoot + "; scripts/try-kernel starts the unit"},

@@ -36,6 +36,7 @@ func TestWhatEachReleaseStoredOpens(t *testing.T) {
 				{`cordon key generate ../r >../r.pub; cordon reviewer add r --key ../r.pub >&2; cd ../forum; cordon packet check >&2; cordon packet review --key ../r >&2; cordon packet check --require design-reviewed >&2`, ""},
 				{`cordon certify verify ../certified --trust ../trust >&2`, ""},
 				{`export CORDON_KEY_FILE=$HOME/.local/state/cordon/host.key CORDON_HOME=/mnt/restored; cordon store restore ../backup >&2; cordon log site --verify >&2`, ""},
+				{`rm -r ~/.local/state/cordon/catalog; cordon run -- true 2>&1 | grep -c CATALOG_MISSING; cordon catalog uninstall >&2; cordon run -- true`, "1"},
 				{second + `cd ../repository; cordon apply last >&2; git log --format=%s; git status --short`, "second\nfirst\n?? loose"},
 				{second + `cordon log site --verify >&2; cordon actions --status verified | grep -c pay; cordon actions | grep -c pay; cordon runs --all --json | grep -c north`, "1\n2\n1"},
 				{second + `cd ../till; python3 till.py small 300 >&2; python3 till.py small 1 | grep -c IDEMPOTENCY_CONFLICT; cordon actions --status verified | grep -c pay`, "1\n1"},

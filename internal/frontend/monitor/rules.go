@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -37,8 +36,8 @@ const (
 type Rule struct {
 	Name   string
 	Count  string
-	Unit   string   // of spending
-	Codes  []string // of refusals; nil is any
+	Unit   string        // of spending
+	Codes  []policy.Code // of refusals; nil is any
 	Over   int64
 	Within time.Duration
 	Per    string
@@ -84,16 +83,19 @@ func parseRule(v contractfile.Value) Rule {
 	}
 	v.Get("unit").Require(!v.Get("unit").Given() || r.Unit != "", "is for count: spending, and names one of the contract's budgets", "remove it, or name one")
 	for _, code := range v.Get("codes").Items() {
-		r.Codes = append(r.Codes, code.Text())
-		code.Require(code.Text() != "" && strings.Trim(code.Text(), "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "", "is not a code", "write it as the log does, such as NETWORK_DENIED")
+		r.Codes = append(r.Codes, oneOf(code, policy.Codes...))
 	}
 	v.Get("codes").Require(!v.Get("codes").Given() || r.Count == countRefusals && r.Codes != nil, "is for count: refusals, and needs an entry", "remove it to count all")
 	return r
 }
 
-func oneOf(v contractfile.Value, words ...string) string {
+func oneOf[T ~string](v contractfile.Value, choices ...T) T {
+	var words []string
+	for _, choice := range choices {
+		words = append(words, string(choice))
+	}
 	v.Require(slices.Contains(words, v.Text()), fmt.Sprintf("cannot be %.40q", v.Text()), contract.Suggest(v.Text(), words))
-	return v.Text()
+	return T(v.Text())
 }
 
 // An event is as much of a line of /v1/events as the rules look at.
@@ -119,7 +121,7 @@ func (r Rule) amount(e *event) int64 {
 	allowed := e.Kind == proof.KindAction && e.Decision == policy.Allow.String()
 	switch {
 	case e.Run == store.SiteLog || slices.Contains(byOperator, e.Type):
-	case r.Count == countRefusals && r.coversCode(e.Code):
+	case r.Count == countRefusals && r.coversCode(policy.Code(e.Code)):
 		return refusalsIn(e)
 	case r.Count == countSpending && allowed:
 		cost, _ := e.Detail.Cost.(map[string]any)
@@ -131,9 +133,9 @@ func (r Rule) amount(e *event) int64 {
 	return 0
 }
 
-func (r Rule) coversCode(code string) bool {
+func (r Rule) coversCode(code policy.Code) bool {
 	if r.Codes == nil {
-		return !slices.Contains(whileStopped, policy.Code(code))
+		return !slices.Contains(whileStopped, code)
 	}
 	return slices.Contains(r.Codes, code)
 }

@@ -23,17 +23,17 @@ func rulesOf(t *testing.T, entries string) ([]Rule, error) {
 func TestMistakesInRulesAreNamed(t *testing.T) {
 	const good = "name: a, count: refusals, over: 1, within: 1m, then: pause"
 	for change, want := range map[[2]string]string{
-		{"refusals", "refusal"}:               `cannot be "refusal"`,
-		{"refusals", "spending"}:              "unit is missing",
-		{"refusals", "refusals, unit: cents"}: "is for count: spending",
-		{"refusals", "actions, codes: [A]"}:   "is for count: refusals",
-		{"refusals", "refusals, codes: [x]"}:  "is not a code",
-		{"over: 1", "over: -1"}:               "whole number",
-		{"within: 1m, ", ""}:                  "within is missing",
-		{"1m", "60"}:                          "time limit",
-		{"pause", "revoke, per: tenant"}:      "only a run",
-		{"pause", "pause, when: now"}:         "unknown key",
-		{"pause", "pause}, {" + good}:         "earlier rule",
+		{"refusals", "refusal"}:                         `cannot be "refusal"`,
+		{"refusals", "spending"}:                        "unit is missing",
+		{"refusals", "refusals, unit: cents"}:           "is for count: spending",
+		{"refusals", "actions, codes: [EXPIRED]"}:       "is for count: refusals",
+		{"refusals", "refusals, codes: [NETWORK_DENY]"}: `cannot be "NETWORK_DENY"`,
+		{"over: 1", "over: -1"}:                         "whole number",
+		{"within: 1m, ", ""}:                            "within is missing",
+		{"1m", "60"}:                                    "time limit",
+		{"pause", "revoke, per: tenant"}:                "only a run",
+		{"pause", "pause, when: now"}:                   "unknown key",
+		{"pause", "pause}, {" + good}:                   "earlier rule",
 	} {
 		if _, err := rulesOf(t, "{"+strings.Replace(good, change[0], change[1], 1)+"}"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", change[1], want, err)

@@ -120,3 +120,12 @@ func Asking(rule string) Decision {
 func Denying(code Code, reason, fix string) Decision {
 	return Decision{Code: code, Reason: reason, Fix: fix}
 }
+
+// Codes lists every Code.
+var Codes = []Code{
+	NetworkDenied, AddressRefused, NameMismatch, Conflict, VerifierRejected, PolicyDenied, ApprovalRequired, Expired, Unavailable,
+	Unauthenticated, InvalidRequest, RateLimited, ForeignCredential, InsecureSecret, SecretNotBound, SecretInChange, NotFound, Forbidden,
+	IdempotencyRequired, IdempotencyConflict, GlobalKillSwitch, TenantKillSwitch, RunPaused, Revoked, TenantMismatch, UnknownTool,
+	ProductionDenied, TargetNotAllowed, SchemaChanged, InvalidArguments, InvalidAmount, ActionLimit, AmountLimit, RunAmountLimit,
+	DayAmountLimit, ProposalLimit, ApprovalRejected, ApprovalStale,
+}
