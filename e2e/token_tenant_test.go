@@ -131,7 +131,7 @@ func TestEveryRouteKeepsATokenToItsTenants(t *testing.T) {
 	u.cordon("token", "list").exits(0).says("acme,zenit", "all")
 	u.cordon("pause", "--run", other.run).exits(0)
 
-	tried := []string{"POST /v1/proofs"}
+	tried := []string{"POST /v1/proofs", "POST /v1/reports"} // each has a test of its own
 	ask := func(route, line, body string, statuses ...int) string {
 		t.Helper()
 		tried = append(tried, route)

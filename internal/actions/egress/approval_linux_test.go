@@ -60,8 +60,9 @@ func (b *bench) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
 	if request, ok := a.Kind.(gate.Request); ok { // the bench was its reviewer, and a real gate need only give the permit
 		request.Probe = true
 		a.Kind = request
-	} else if _, ok := a.Kind.(gate.Unlisted); ok {
-		a.Kind = gate.Refresh
+	} else if unlisted, ok := a.Kind.(gate.Unlisted); ok {
+		e := unlisted.Endpoint
+		a.Kind = gate.Connect{Network: &contract.Network{Allow: []contract.Rule{{Host: e.Host, Port: e.Port, Protocol: e.Protocol}}}, Endpoint: e}
 	}
 	return b.permits.Do(ctx, gate.Action{By: a.By, Kind: a.Kind, Act: a.Act})
 }
