@@ -23,9 +23,7 @@ type flavor struct {
 var (
 	systemGit  = flavor{"system", false, SHA1, false}
 	newestGit  = flavor{"newest-sha256", true, SHA256, false}
-	reftables  = []flavor{{"reftable", true, SHA1, true}, {"reftable-sha256", true, SHA256, true}}
 	bothHashes = []flavor{systemGit, newestGit}
-	allFlavors = slices.Concat(bothHashes, reftables)
 )
 
 // A repo is a repository that real git works on.

@@ -199,5 +199,3 @@ func equal[T any](t testing.TB, got, want T) {
 		t.Fatalf("got  %.3000s\nwant %.3000s", fmt.Sprint(got), fmt.Sprint(want))
 	}
 }
-
-func sorted(list []string) []string { return slices.Sorted(slices.Values(list)) }
