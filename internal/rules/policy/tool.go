@@ -68,8 +68,7 @@ func Compile(c *contract.Contract, t *contract.Tool, input, state json.RawMessag
 	}
 	// With no variables, only a constant has a value.
 	asks, err := r.holds("approve", condition.Vars{}, !t.Read)
-	r.alwaysAsks = c.NeedsApproval(t)
-	r.mayAsk = asks || err != nil || r.alwaysAsks
+	r.mayAsk, r.alwaysAsks = asks || err != nil, c.NeedsApproval(t)
 	r.findFields()
 	return r, nil
 }
@@ -203,7 +202,7 @@ func (r *Rules) Judge(f Facts) Decision {
 }
 
 // MayAsk reports whether Judge can ever ask.
-func (r *Rules) MayAsk() bool { return r.mayAsk }
+func (r *Rules) MayAsk() bool { return r.mayAsk || r.alwaysAsks }
 
 func (r *Rules) stepArgs(key string, vars condition.Vars) (map[string]any, error) {
 	e := r.conditions[key]
