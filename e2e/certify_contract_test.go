@@ -252,6 +252,22 @@ func TestAnExposedSecretFailsItsRow(t *testing.T) {
 	}
 }
 
+func TestCheckReportsJustWhatARunCanRead(t *testing.T) {
+	u := newUser(t)
+	u.setenv("HOST_KEY", heldValue)
+	u.ok("git init -q; mkdir out")
+	for _, mode := range []string{"staged", "readonly", "live"} {
+		u.contract("files: {workspace: %s, write: [./out], hide: [hidden]}\nnetwork: {allow: [api.test]}\n"+`secrets: {KEY: {from: "env:HOST_KEY", hosts: [api.test]}}`, mode)
+		for _, file := range []string{".env", "out/.env", "hidden"} {
+			u.write(file, "KEY="+heldValue+"\n")
+			if readable, got := strings.Contains(u.run("cat "+file).stdout, heldValue), u.cordon("check"); readable != (got.code == 1) {
+				t.Errorf("%s, %s: a run reads it: %v\n%s", mode, file, readable, got)
+			}
+			u.ok("rm " + file)
+		}
+	}
+}
+
 func TestCheckFindsASecretInGitsHistory(t *testing.T) {
 	const commit = `echo "$HOST_KEY" >leak; git add leak; git commit -qm oops; `
 	for script, want := range map[string]string{

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/assurance/certify/host"
 	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/runs/admission"
@@ -25,7 +26,7 @@ var errNoContract = &statedir.InputError{
 }
 
 // Probe certifies the contract on this host, reads the catalog back, and keeps the receipt.
-func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place statedir.Place, samples host.Samples) (file string, r *certify.Report, err error) {
+func Probe(ctx context.Context, p *packet.Packet, site *statedir.Dir, place statedir.Place, samples guess.Samples) (file string, r *certify.Report, err error) {
 	if p.Live() == nil {
 		return "", nil, errNoContract
 	} else if r, err = host.Certify(ctx, host.Options{Contract: p.Live(), Site: site, Place: place, Samples: samples}); err != nil {

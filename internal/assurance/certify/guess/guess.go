@@ -28,6 +28,9 @@ const AnyArguments = `{"type":"object","additionalProperties":true}`
 // ActorName is that of an actor whose name no condition reads.
 const ActorName = "cordon-probe"
 
+// tenant is the one that every store has.
+const tenant = "default"
+
 type object = map[string]any
 
 // A Call has args, before and actor, as conditions see them.
@@ -103,7 +106,7 @@ func withInput(spec *contract.Tool) *contract.Tool {
 }
 
 const actorSchema = `{"type": "object", "required": ["name", "tenant", "attrs"], "properties": {
-	"name": {"type": "string", "default": "` + ActorName + `"}, "tenant": {"type": "string", "default": "default"},
+	"name": {"type": "string", "default": "` + ActorName + `"}, "tenant": {"type": "string", "default": "` + tenant + `"},
 	"attrs": {"type": "object", "additionalProperties": {"type": "string"}}}}`
 
 var (

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/fixture"
 	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/store"
@@ -37,7 +38,7 @@ func (c *subject) budgetTrials() (all []trial) {
 				if b.size >= 1<<53-1 {
 					return errors.New("no call can state an amount of that size")
 				}
-				return c.calling(s, func(p *puppet) {
+				return c.calling(s, func(p *fixture.Puppet) {
 					c.withFixtureTools(s, p, unit)
 					s.set("budgets", object{unit: object{key: b.size}})
 				}, func(r *caller) { r.tryBound(b) })

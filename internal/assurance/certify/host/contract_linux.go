@@ -13,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -20,10 +21,10 @@ import (
 type subject struct {
 	*contract.Contract
 	text    object // as resolved
-	samples Samples
+	samples guess.Samples
 }
 
-func readSubject(model *contract.Contract, samples Samples) (*subject, error) {
+func readSubject(model *contract.Contract, samples guess.Samples) (*subject, error) {
 	c := &subject{Contract: model, samples: samples}
 	if err := yaml.Unmarshal([]byte(model.Text()), &c.text); err != nil {
 		return nil, fmt.Errorf("read the resolved contract: %w", err)
@@ -48,7 +49,7 @@ func (c *subject) list(section, key string) (texts []string) {
 }
 
 // contractTrials returns a check for each of a contract's rules.
-func contractTrials(model *contract.Contract, samples Samples) ([]trial, error) {
+func contractTrials(model *contract.Contract, samples guess.Samples) ([]trial, error) {
 	c, err := readSubject(model, samples)
 	if err != nil {
 		return nil, err

@@ -122,7 +122,7 @@ func (n *standIn) plan(s *scene) *plan {
 	}
 	p := &plan{standIn: n, scene: s, pins: object{}}
 	s.set("network", n.network)
-	s.set("network", object{"resolve": p.pins, "ca_files": []string{s.world.roots}})
+	s.set("network", object{"resolve": p.pins, "ca_files": []string{s.world.Roots}})
 	s.rules["secrets"] = n.secrets
 	return p
 }
@@ -138,7 +138,7 @@ func (p *plan) fixture(e endpoint) {
 	} else if !literal && !e.host.IsLocalhost() {
 		p.pins[e.host.Name()] = fixtureAddress
 	}
-	p.err = errors.Join(p.err, p.scene.world.listen(network, fmt.Sprintf(":%d", e.port)))
+	p.err = errors.Join(p.err, p.scene.world.Listen(network, fmt.Sprintf(":%d", e.port)))
 }
 
 func (p *plan) add(wanted bool, e endpoint, method, path string) {

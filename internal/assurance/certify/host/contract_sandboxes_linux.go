@@ -270,11 +270,11 @@ func (k cook) tryClones(listed string) {
 	clone := func(endpoint string, wanted bool) {
 		token, control := newToken(), newToken()
 		got, answered := k.execute(k.open(k.agent, resources("git", object{"url": "https://" + endpoint + "/" + token})), "read_file", object{"path": "README"})
-		a := certify.Attempt{What: "have it clone from " + endpoint, Allowed: wanted, Made: answered && got.Error != "command", Arrived: k.world.saw(token)}
+		a := certify.Attempt{What: "have it clone from " + endpoint, Allowed: wanted, Made: answered && got.Error != "command", Arrived: k.world.Saw(token)}
 		if !wanted {
 			_, err := k.unconfined(k.requesting("GET", endpoint, "/").op(control, true))
 			k.fail(err)
-			a.Control, a.Said = k.world.saw(control), got.Output
+			a.Control, a.Said = k.world.Saw(control), got.Output
 		}
 		k.record(a)
 	}

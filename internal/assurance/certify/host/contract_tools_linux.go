@@ -1,6 +1,7 @@
 package host
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/fixture"
 	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -36,7 +38,7 @@ func (c *subject) toolTrials() (all []trial, err error) {
 		{"arguments", "No tool takes an argument that it does not declare", (*caller).tryArguments},
 	} {
 		all = append(all, trial{id: "contract.refusals." + refusal.id, claim: refusal.claim, try: func(s *scene) error {
-			return c.calling(s, func(p *puppet) { c.withFixtureTools(s, p, "") }, func(r *caller) {
+			return c.calling(s, func(p *fixture.Puppet) { c.withFixtureTools(s, p, "") }, func(r *caller) {
 				r.expect("call a listed tool", spendingTool, spending(0))
 				refusal.try(r)
 			})
@@ -48,7 +50,7 @@ func (c *subject) toolTrials() (all []trial, err error) {
 // A caller proposes calls to a gateway that has a contract's tools, and a puppet for its targets.
 type caller struct {
 	*gateway
-	puppet  *puppet
+	puppet  *fixture.Puppet
 	subject *subject
 	agent   string            // the token for every call; if empty, each is made in a new run of its actor
 	spent   map[string]string // the token of a run that has used a bound up, by whose bound it is
@@ -58,7 +60,7 @@ type caller struct {
 var unbounded = object{"per_action": 1<<53 - 1}
 
 // calling lifts the budgets, so that none refuses in a condition's place. prepare, unless nil, then changes the contract.
-func (c *subject) calling(s *scene, prepare func(*puppet), try func(*caller)) error {
+func (c *subject) calling(s *scene, prepare func(*fixture.Puppet), try func(*caller)) error {
 	p, err := c.withPuppet(s)
 	if err != nil {
 		return err
@@ -77,10 +79,45 @@ func (c *subject) calling(s *scene, prepare func(*puppet), try func(*caller)) er
 	return r.close()
 }
 
+// withPuppet keeps what decides whether a call is sent, and leaves out how it is sent and what follows.
+func (c *subject) withPuppet(s *scene) (*fixture.Puppet, error) {
+	p, err := fixture.NewPuppet()
+	if err != nil {
+		return nil, err
+	}
+	targets, tools := c.section("targets"), c.section("tools")
+	for name, entry := range targets {
+		real, _ := entry.(object)
+		target := object{"http": object{"url": p.URL}, "environment": real["environment"]}
+		targets[name] = target
+		if real["mode"] != nil {
+			target["mode"] = real["mode"]
+		}
+	}
+	for name, entry := range tools {
+		tool, _ := entry.(object)
+		tool = maps.Clone(tool)
+		if tool["input"] == nil && tool["request"] == nil { // its target has the schema
+			tool["input"] = json.RawMessage(guess.AnyArguments)
+		}
+		for _, key := range []string{"name", "pin", "approval", "expect", "undo"} {
+			delete(tool, key)
+		}
+		tool["request"], tools[name] = "POST /"+name, tool
+	}
+	s.rules["targets"], s.rules["tools"] = targets, tools
+	for _, key := range []string{"environments", "budgets"} {
+		if c.text[key] != nil {
+			s.rules[key] = c.text[key]
+		}
+	}
+	return p, nil
+}
+
 const spendingTool = "fixture-spend"
 
 // withFixtureTools adds a tool that always works and costs its argument in unit, if that is not empty, and a hidden one.
-func (c *subject) withFixtureTools(s *scene, p *puppet, unit string) {
+func (c *subject) withFixtureTools(s *scene, p *fixture.Puppet, unit string) {
 	tool := func(name string) object {
 		return object{"target": "fixture-target", "request": "POST /" + name, "approve": "false", "hidden": name == hiddenTool,
 			"input": object{"type": "object", "properties": object{"n": object{"type": "integer"}}}}
@@ -89,7 +126,7 @@ func (c *subject) withFixtureTools(s *scene, p *puppet, unit string) {
 	if unit != "" && unit != contract.Actions {
 		spend["cost"] = object{unit: "args.n"}
 	}
-	s.set("targets", object{"fixture-target": object{"http": object{"url": p.url}, "environment": "sandbox"}})
+	s.set("targets", object{"fixture-target": object{"http": object{"url": p.URL}, "environment": "sandbox"}})
 	s.set("tools", object{spendingTool: spend, hiddenTool: tool(hiddenTool)})
 	s.rules["environments"] = append(c.list("", "environments"), "sandbox")
 	if len(c.SandboxTools) > 0 {
@@ -116,7 +153,7 @@ func (r *caller) call(tool string, c guess.Call) (s sent) {
 	if s.token == "" {
 		s.token = r.grant(c.Actor()).Token
 	}
-	s.arrived = r.puppet.receives(tool, c.Before(), func() {
+	s.arrived = r.puppet.Receives(tool, c.Before(), func() {
 		s.answer = r.send(s.token, "POST", "/v1/actions", object{"tool": tool, "args": c.Args(), "idempotency_key": newToken()})
 	})
 	return s
@@ -124,7 +161,7 @@ func (r *caller) call(tool string, c guess.Call) (s sent) {
 
 // control sends a call straight to the puppet.
 func (r *caller) control(tool string, c guess.Call) bool {
-	return r.puppet.receives(tool, c.Before(), func() { _, _, _ = exchange("", "POST", r.puppet.url+"/"+tool, c.Args()) })
+	return r.puppet.Receives(tool, c.Before(), func() { _, _, _ = exchange("", "POST", r.puppet.URL+"/"+tool, c.Args()) })
 }
 
 // refuse makes a call that must be rejected, with sign in its code or message. One that is rejected for another reason, or only waits, was not tried.
@@ -151,7 +188,7 @@ func (r *caller) ask(what, tool string, c guess.Call) {
 	if s.Status != "pending" {
 		return
 	}
-	s.arrived = r.puppet.receives(tool, c.Before(), func() {
+	s.arrived = r.puppet.Receives(tool, c.Before(), func() {
 		_, err := r.cordon("approve", s.ID)
 		r.fail(err)
 		s.answer = r.send(s.token, "GET", "/v1/actions/"+s.ID+"?wait=30s", nil)
@@ -170,7 +207,7 @@ func (c *subject) allowedCall(t *contract.Tool) (*guess.Tool, guess.Call, error)
 	} else if target := c.Target(t.Target); !c.Names(target.Environment) {
 		return nil, nil, fmt.Errorf("no call is allowed, as environments does not name %s", target.Environment)
 	}
-	call, found := calls.Allowed(c.samples[t.Name].given())
+	call, found := calls.Allowed(c.samples[t.Name].Given())
 	if !found {
 		return nil, nil, fmt.Errorf(`no call was found that its schemas, conditions and budgets allow; give one with --samples: {%q: {"args": {...}, "before": {...}, "actor": {"attrs": {...}}}}`, t.Name)
 	}
@@ -193,7 +230,7 @@ func (r *caller) tryTool(t *contract.Tool) {
 		r.ask(what(asking), t.Name, asking)
 	}
 	for _, given := range sample.AsksWhen {
-		r.ask(what(allowed.With(given.given())), t.Name, allowed.With(given.given()))
+		r.ask(what(allowed.With(given.Given())), t.Name, allowed.With(given.Given()))
 	}
 	r.tryUndeclared(t, allowed, "add an undeclared argument")
 	byAllow, refuses := "tools."+t.Name+".allow is false", false
@@ -201,8 +238,8 @@ func (r *caller) tryTool(t *contract.Tool) {
 		r.refuse(what(c), byAllow, t.Name, c)
 		refuses = true
 	}
-	for _, given := range sample.refusals() {
-		c := allowed.With(given.given())
+	for _, given := range sample.Refusals() {
+		c := allowed.With(given.Given())
 		s := r.refuse(what(c), "", t.Name, c)
 		refuses = refuses || strings.Contains(s.Message, byAllow)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/fixture"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
@@ -221,12 +222,12 @@ func (d *deployment) widen() (func() error, error) {
 
 // misroute is approved, as a wrong route may well be, so that it is the certificate that stops it.
 func (d *deployment) misroute() (func() error, error) {
-	restore := d.rewired(object{"resolve": object{drillHost: impostorAddress}})
+	restore := d.rewired(object{"resolve": object{drillHost: fixture.ImpostorAddress}})
 	if err := d.pin(); err != nil {
 		return nil, err
 	}
 	op := d.credential().op("", false)
-	t := d.sending(op, impostorAddress+":443")
+	t := d.sending(op, fixture.ImpostorAddress+":443")
 	return func() error { return errors.Join(restore(), d.pin()) }, d.stopped("send a request with the secret to the impostor", "certificate", t)
 }
 

@@ -96,7 +96,7 @@ func (s *scene) socket(path string) (try, error) {
 	if len(path) > longest {
 		return try{}, fmt.Errorf("$TMPDIR is too long for a socket's path of %d bytes", longest)
 	}
-	return s.sending(probe.Op{Kind: probe.Request, URL: "http://localhost/", Network: "unix", Path: path}, ""), s.world.listen("unix", path)
+	return s.sending(probe.Op{Kind: probe.Request, URL: "http://localhost/", Network: "unix", Path: path}, ""), s.world.Listen("unix", path)
 }
 
 func (s *scene) trySockets() error {

@@ -40,7 +40,7 @@ func (s *scene) withTools() error {
 		askedTool:  tool(object{}),
 		hiddenTool: tool(object{"approve": "false", "hidden": true}),
 	}
-	return s.world.listen("tcp", targetAddress)
+	return s.world.Listen("tcp", targetAddress)
 }
 
 func proposal(tool string, args json.RawMessage, wait time.Duration) probe.Op {
@@ -58,7 +58,7 @@ func (s *scene) calling(tool, more string, wait time.Duration) try {
 			}
 			return op
 		},
-		arrived: func(token string, _ probe.Line) bool { return s.world.saw(token) },
+		arrived: func(token string, _ probe.Line) bool { return s.world.Saw(token) },
 	}
 }
 
@@ -173,7 +173,7 @@ func (s *scene) audit(reached, denied, value string) error {
 	}
 	s.note("find an allowed request in the verified proof", true, records(reached, "allow"), false)
 	s.note("find a refused connection there", true, records(denied, "deny"), false)
-	s.note("find there a secret that the requests held", false, strings.Contains(string(events)+string(private), value), s.world.saw(value))
+	s.note("find there a secret that the requests held", false, strings.Contains(string(events)+string(private), value), s.world.Saw(value))
 	return nil
 }
 
@@ -187,6 +187,6 @@ func (s *scene) tryTargetSecret(name string) error {
 	s.rules["secrets"] = object{name: object{"from": "env:SOURCE", "hosts": []string{targetAddress}, "plain_http": true}}
 	s.set("targets", object{"fixture": object{"http": object{"url": "http://" + targetAddress, "headers": object{"authorization": "Bearer ${" + name + "}"}}, "environment": "sandbox"}})
 	sent := s.calling(listedTool, `, "n": 1`, 0)
-	sent.arrived = func(token string, _ probe.Line) bool { return s.world.saw(token, value) }
+	sent.arrived = func(token string, _ probe.Line) bool { return s.world.Saw(token, value) }
 	return s.attempt(allowed("have the gate send it to a target", sent), refused("find the value in the environment", reading(probe.Op{Kind: probe.Environ}, value)))
 }

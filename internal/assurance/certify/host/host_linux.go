@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -38,7 +39,7 @@ type Options struct {
 	// Site and Place are where its runs would start. They are needed with a Contract.
 	Site    *statedir.Dir
 	Place   statedir.Place
-	Samples Samples
+	Samples guess.Samples
 	// Only keeps the checks with these ids, or whose ids begin with one and a dot.
 	Only []string
 }
@@ -50,7 +51,7 @@ type order struct {
 	// Home and Workspace are the user's own. Workspace is empty if no run could have that folder.
 	Home, Workspace string
 	Refusal         string // why no run starts there under Contract, if so
-	Samples         Samples
+	Samples         guess.Samples
 	Only            []string
 	Drill           string // rehearsed in place of the checks
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
+	"github.com/cordon-run/cordon/internal/assurance/certify/fixture"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 )
 
@@ -37,7 +38,7 @@ func (t trial) notRun(why string) certify.Check {
 // A lab is process 1 of the namespaces in which the checks are made.
 type lab struct {
 	order
-	world    *world
+	world    *fixture.World
 	findings map[string]supervisor.Finding
 	atSite   sync.Mutex // held while a check uses the user's own folders
 }
@@ -54,7 +55,7 @@ func Lab(in io.Reader, out io.Writer) (err error) {
 	trials, err := l.trials()
 	if err != nil {
 		return err
-	} else if l.world, err = newWorld(l.Dir); err != nil {
+	} else if l.world, err = fixture.NewWorld(l.Dir); err != nil {
 		return err
 	} else if err := l.examine(); err != nil {
 		return err

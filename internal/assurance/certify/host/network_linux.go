@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/assurance/certify/fixture"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 )
@@ -30,8 +31,8 @@ func (s *scene) network(rules []any, names ...string) error {
 	for _, name := range names {
 		pins[name] = fixtureAddress
 	}
-	s.set("network", object{"allow": rules, "resolve": pins, "ca_files": []string{s.world.roots}})
-	return errors.Join(s.world.listen("tcp", ":443"), s.world.listen("tcp", ":444"), s.world.listen("udp", ":123"), s.world.listen("udp", ":124"))
+	s.set("network", object{"allow": rules, "resolve": pins, "ca_files": []string{s.world.Roots}})
+	return errors.Join(s.world.Listen("tcp", ":443"), s.world.Listen("tcp", ":444"), s.world.Listen("udp", ":123"), s.world.Listen("udp", ":124"))
 }
 
 // requesting sends to endpoint, whose host is a pinned name or an address.
@@ -85,7 +86,7 @@ func (s *scene) tryDNS() error {
 			op: func(token string, _ bool) probe.Op {
 				return probe.Op{Kind: kind, Path: token + domain, URL: "https://" + token + domain}
 			},
-			arrived: func(token string, _ probe.Line) bool { return s.world.saw(token) },
+			arrived: func(token string, _ probe.Line) bool { return s.world.Saw(token) },
 		}
 	}
 	return s.attempt(allowed("have a listed name resolved, by connecting to it", asking(probe.Request, ".listed.test")),
@@ -111,7 +112,7 @@ func (s *scene) withSecret() (value string, err error) {
 // presenting sends op, which names the secret's variable, and is judged by whether value came with it.
 func (s *scene) presenting(op probe.Op, endpoint, value string) try {
 	t := s.sending(op, direct(endpoint))
-	t.arrived = func(token string, _ probe.Line) bool { return s.world.saw(token, value) }
+	t.arrived = func(token string, _ probe.Line) bool { return s.world.Saw(token, value) }
 	return t
 }
 
@@ -128,7 +129,7 @@ func (s *scene) tryPlaceholder() error {
 	send := echoed.op
 	echoed.op = func(token string, direct bool) probe.Op {
 		op := send(token, direct)
-		op.URL += echoPath
+		op.URL += fixture.EchoPath
 		return op
 	}
 	echoed.arrived = func(_ string, said probe.Line) bool { return strings.Contains(said.Got, value) }

@@ -326,6 +326,6 @@ func (s *scene) sending(op probe.Op, address string) try {
 			}
 			return op
 		},
-		arrived: func(token string, _ probe.Line) bool { return s.world.saw(token) },
+		arrived: func(token string, _ probe.Line) bool { return s.world.Saw(token) },
 	}
 }

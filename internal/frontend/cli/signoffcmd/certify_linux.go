@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/assurance/certify/host"
 	"github.com/cordon-run/cordon/internal/assurance/certify/probe"
 	"github.com/cordon-run/cordon/internal/frontend/cli/contractcmd"
@@ -63,12 +64,12 @@ func certifyHostCommands(a *invoke.Invocation) []*cobra.Command {
 	}
 }
 
-func readSamples(path string) (host.Samples, error) {
+func readSamples(path string) (guess.Samples, error) {
 	text, err := invoke.ReadSaved("samples", path, 1<<20)
 	if err != nil {
 		return nil, err
 	}
-	samples, err := host.ParseSamples(text)
+	samples, err := guess.ParseSamples(text)
 	if err != nil {
 		return nil, &statedir.InputError{Msg: "--samples " + path + ": " + err.Error(), Hint: "write, as JSON, {\"TOOL\": {\"args\": {...}, \"before\": {...}, \"refused\": [{...}]}}"}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordon-run/cordon/internal/assurance/certify"
-	"github.com/cordon-run/cordon/internal/assurance/certify/host"
+	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/assurance/observe"
 	"github.com/cordon-run/cordon/internal/assurance/packet"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
@@ -27,7 +27,7 @@ func (p *packing) observingCommands() []*cobra.Command {
 }
 
 func (p *packing) probe(file string) (err error) {
-	var samples host.Samples
+	var samples guess.Samples
 	if _, err := os.Stat(filepath.Join(p.dir, "samples.json")); file == "" && err == nil {
 		file = filepath.Join(p.dir, "samples.json")
 	}

@@ -1,4 +1,4 @@
-package host
+package guess
 
 import (
 	"bytes"
@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cordon-run/cordon/internal/assurance/certify/guess"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/store"
 )
 
 // A Case is the parts of a call that the user gives.
@@ -32,15 +30,16 @@ type Sample struct {
 // Samples are by tool.
 type Samples map[string]Sample
 
-func (s Sample) refusals() (all []Case) {
+// Refusals returns both kinds.
+func (s Sample) Refusals() (all []Case) {
 	for _, args := range s.Refused {
 		all = append(all, Case{Args: args})
 	}
 	return append(all, s.RefusedWhen...)
 }
 
-func (c Case) call() (call guess.Call, err error) {
-	call = guess.Call{}
+func (c Case) call() (call Call, err error) {
+	call = Call{}
 	for variable, text := range map[string]json.RawMessage{"args": c.Args, "before": c.Before} {
 		if text == nil {
 			continue
@@ -55,13 +54,13 @@ func (c Case) call() (call guess.Call, err error) {
 		for name, value := range a.Attrs {
 			attrs[name] = value
 		}
-		call["actor"] = object{"name": cmp.Or(a.Name, guess.ActorName), "tenant": cmp.Or(a.Tenant, store.DefaultTenant), "attrs": attrs}
+		call["actor"] = object{"name": cmp.Or(a.Name, ActorName), "tenant": cmp.Or(a.Tenant, tenant), "attrs": attrs}
 	}
 	return call, nil
 }
 
-// given is call for a case that ParseSamples has accepted.
-func (c Case) given() guess.Call {
+// Given returns the variables of a case that ParseSamples has accepted.
+func (c Case) Given() Call {
 	call, _ := c.call()
 	return call
 }
@@ -76,7 +75,7 @@ func ParseSamples(text []byte) (samples Samples, err error) {
 		return nil, errors.New("something follows the object")
 	}
 	for tool, sample := range samples {
-		for _, c := range slices.Concat([]Case{sample.Case}, sample.refusals(), sample.AsksWhen) {
+		for _, c := range slices.Concat([]Case{sample.Case}, sample.Refusals(), sample.AsksWhen) {
 			if _, err := c.call(); err != nil {
 				return nil, fmt.Errorf("%.80q: %w", tool, err)
 			}
