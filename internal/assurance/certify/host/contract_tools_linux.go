@@ -88,7 +88,7 @@ func (c *subject) withPuppet(s *scene) (*fixture.Puppet, error) {
 	targets, tools := c.section("targets"), c.section("tools")
 	for name, entry := range targets {
 		real, _ := entry.(object)
-		target := object{"http": object{"url": p.URL}, "environment": real["environment"]}
+		target := object{"http": object{"url": p.URL}, "environment": real["environment"], "lag": "0s"}
 		targets[name] = target
 		if real["mode"] != nil {
 			target["mode"] = real["mode"]
