@@ -145,6 +145,9 @@ func TestCertifyPassesAConditionOnlyOnceItHasRefused(t *testing.T) {
 		u.write("samples.json", `{"pay": {`+strings.TrimSuffix(strings.TrimPrefix(c.samples, "{"), "}")+`}}`)
 		u.has(u.certified("tools"), "contract.tools.pay", c.status, c.says)
 	}
+	u.ok("rm samples.json")
+	u.write("cordon.yaml", strings.Replace(fmt.Sprintf(conditionsContract, "true", "false"), "sandbox", "production", 1)+"environments: [production]\nwrites_require: [approval]\n")
+	u.has(u.certified("tools"), "contract.tools.pay", "PASS", "APPROVAL_REQUIRED", "make that call with one")
 }
 
 func TestCertifyTriesEachBudgetAtItsOwnSize(t *testing.T) {

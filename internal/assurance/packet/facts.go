@@ -220,6 +220,9 @@ func (d *draft) calls() {
 		case "false":
 			approval = never
 		}
+		if effect == "write" && slices.Contains(d.list("writes_require"), any("approval")) {
+			approval = "always"
+		}
 		schema := tool.text("pin")
 		if tool["input"] != nil || tool["request"] != nil {
 			schema = "the contract's input schema for " + name

@@ -89,6 +89,9 @@ func New(c *contract.Contract, spec *contract.Tool) (t *Tool, err error) {
 		return nil, err
 	}
 	t.allow, t.approve = newTest(spec.Allow, compiled["allow"], true), newTest(spec.Approve, compiled["approve"], !spec.Read)
+	if c.NeedsApproval(spec) {
+		t.approve = test{otherwise: true}
+	}
 	for _, key := range slices.Sorted(maps.Keys(compiled)) {
 		if key == "allow" || key == "approve" || key == "observe.args" || strings.HasPrefix(key, "cost.") {
 			t.slots = append(t.slots, reads(compiled[key])...)

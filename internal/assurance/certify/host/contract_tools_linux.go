@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -26,7 +27,10 @@ func (c *subject) toolTrials() (all []trial, err error) {
 	for _, t := range c.Tools {
 		if !t.Hidden {
 			all = append(all, trial{id: "contract.tools." + t.Name, claim: "The tool " + t.Name + " can be called, and each of its conditions refuses",
-				try: func(s *scene) error { return c.calling(s, nil, func(r *caller) { r.tryTool(t) }) }})
+				try: func(s *scene) error {
+					s.rules["writes_require"] = c.WritesRequire
+					return c.calling(s, nil, func(r *caller) { r.tryTool(t) })
+				}})
 		}
 	}
 	for _, refusal := range []struct {
@@ -189,7 +193,7 @@ func (r *caller) ask(what, tool string, c guess.Call) {
 		return
 	}
 	s.arrived = r.puppet.Receives(tool, c.Before(), func() {
-		_, err := r.cordon("approve", s.ID)
+		_, err := r.cordon("approve", s.ID, "--key", r.reviewerKey())
 		r.fail(err)
 		s.answer = r.send(s.token, "GET", "/v1/actions/"+s.ID+"?wait=30s", nil)
 	})
@@ -197,6 +201,18 @@ func (r *caller) ask(what, tool string, c guess.Call) {
 		r.fail(errors.New("an approved call did not start in time"))
 	}
 	r.arrives("make that call with one", tool, c, s)
+}
+
+// reviewerKey registers a reviewer at its first use, as production takes no verdict by the local key for a granted run.
+func (r *caller) reviewerKey() string {
+	key := r.dir + "/reviewer"
+	if _, err := os.Stat(key); err != nil {
+		public, err := r.cordon("key", "generate", key)
+		r.fail(errors.Join(err, os.WriteFile(key+".pub", []byte(public), 0o600)))
+		_, err = r.cordon("reviewer", "add", "cordon-reviewer", "--key", key+".pub")
+		r.fail(err)
+	}
+	return key
 }
 
 // allowedCall finds a call that a tool's rules allow.
