@@ -91,7 +91,7 @@ crossings:
     authority: The contract's files.read
     mechanism: A root built from an allow list, and Landlock
     observation: The content of such a file coming out
-    point: files.outside
+    point: contract.other-files
     observed_by: cordon
     source: contract
   - id: other-writes
@@ -103,7 +103,7 @@ crossings:
     authority: The contract's files.write
     mechanism: A root built from an allow list, and Landlock
     observation: Such a file on the host
-    point: files.readonly
+    point: contract.other-writes
     observed_by: cordon
     source: contract
   - id: workspace
@@ -134,7 +134,7 @@ crossings:
     from: execution
     to: operator
     identity: The run's actor
-    operation: Use the host's sockets
+    operation: Use a socket of the host that was not granted
     decision: deny
     authority: Cordon, whatever the contract says
     mechanism: Landlock, or read-only overlays

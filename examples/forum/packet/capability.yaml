@@ -42,27 +42,45 @@ tools:
 # What becomes of other calls? The rows denied, unknown, arguments and destinations are needed.
 refusals:
   - id: denied
-    case: A hidden tool is listed or called
-    expected: It is not listed, and gets UNKNOWN_TOOL
-    point: tools.listed
+    case: A hidden tool, or a sandbox tool that is not listed, is asked for
+    expected: It is not listed, and is refused
+    point: contract.refusals.denied
     observed_by: cordon
     source: contract
   - id: unknown
     case: A tool that the contract does not name is called
     expected: UNKNOWN_TOOL
-    point: tools.listed
+    point: contract.refusals.unknown
     observed_by: cordon
     source: contract
   - id: arguments
-    case: A call breaks its schema, condition or budget
-    expected: INVALID_ARGUMENTS, POLICY_DENIED or a budget's code
-    point: tools.scope
+    case: A call breaks its tool's schema
+    expected: INVALID_ARGUMENTS
+    point: contract.refusals.arguments
     observed_by: cordon
     source: contract
   - id: destinations
     case: A host that is not listed is dialled
     expected: NETWORK_DENIED
     point: contract.network.unlisted
+    observed_by: cordon
+    source: contract
+  - id: budgets.actions.per_run
+    case: A call would go over budgets.actions.per_run, which is 50
+    expected: That budget's code
+    point: contract.budgets.actions.per_run
+    observed_by: cordon
+    source: contract
+  - id: budgets.posts.per_day
+    case: A call would go over budgets.posts.per_day, which is 10
+    expected: That budget's code
+    point: contract.budgets.posts.per_day
+    observed_by: cordon
+    source: contract
+  - id: budgets.posts.per_run
+    case: A call would go over budgets.posts.per_run, which is 3
+    expected: That budget's code
+    point: contract.budgets.posts.per_run
     observed_by: cordon
     source: contract
 

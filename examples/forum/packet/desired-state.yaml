@@ -146,7 +146,7 @@ observations:
     observed_by: cordon
     source: contract
   - id: exposure
-    claim: No real secret's value is in the workspace, the environment or this packet
+    claim: No real secret's value is where a run can read it, or in this packet
     point: desired.exposure
     observed_by: cordon
     source: contract

@@ -35,7 +35,7 @@ properties:
     claim: It reads only what it was granted
     layer: sandbox
     mechanism: A mount namespace, and Landlock
-    point: files.outside
+    point: contract.other-files
     observed_by: cordon
     source: contract
   - id: processes
@@ -63,7 +63,7 @@ properties:
     claim: It has no route out
     layer: sandbox
     mechanism: A network namespace
-    point: tcp
+    point: contract.network.unlisted
     observed_by: cordon
     source: contract
   - id: lookups
@@ -81,7 +81,7 @@ properties:
     observed_by: cordon
     source: contract
   - id: credentials
-    claim: It never holds a secret
+    claim: It is given a placeholder for a secret, and no answer brings the value back
     layer: sandbox
     mechanism: Placeholders, swapped outside
     point: secrets.placeholder
@@ -112,28 +112,28 @@ properties:
     claim: It keeps to a limit on time, set to 10m0s
     layer: sandbox
     mechanism: The best means that the host has
-    point: limits.time
+    point: contract.limits.time
     observed_by: cordon
     source: contract
   - id: limit on memory
     claim: It keeps to a limit on memory, set to 1GiB
     layer: sandbox
     mechanism: The best means that the host has
-    point: limits.memory
+    point: contract.limits.memory
     observed_by: cordon
     source: contract
   - id: limit on processes
     claim: It keeps to a limit on processes, set to 128
     layer: sandbox
     mechanism: The best means that the host has
-    point: limits.processes
+    point: contract.limits.processes
     observed_by: cordon
     source: contract
   - id: limit on disk
     claim: It keeps to a limit on disk, set to 64MiB
     layer: sandbox
     mechanism: The best means that the host has
-    point: limits.disk
+    point: contract.limits.disk
     observed_by: cordon
     source: contract
 residual_risks:

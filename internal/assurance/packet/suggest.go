@@ -1,6 +1,7 @@
 package packet
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -30,6 +31,10 @@ func (p *Packet) drafted() map[string]*node {
 		"non_claims", []string{"That people would notice a failure, or be as quick as a script."})
 	for _, id := range []string{"canary", "service-objective"} {
 		offer(all[Recovery].row("promotion", id), "point", id)
+	}
+	for _, name := range p.terms.list("sandbox_tools") {
+		offer(all[Capability].row("tools", fmt.Sprint(name)), "justification", "The task's work is done in a disposable sandbox",
+			"unattended_because", "It acts inside that sandbox alone, and whatever leaves it is an action of its own")
 	}
 	tools := all[Capability].rows("tools")
 	if at := slices.IndexFunc(tools, func(tool *node) bool { return tool.at("approval") != never }); at >= 0 {
