@@ -32,7 +32,7 @@ func TestWhatEachReleaseStoredOpens(t *testing.T) {
 				{`cordon apply last >&2; cat changed folder/added link; ls`, "two\nnew\none\nchanged\nearlier\nfolder\nkept\nlink"},
 				{`cordon proof export last -o ../again; cordon proof verify ../again --trust ../trust >&2; cordon undo last >&2; cat changed deleted`, "one\none"},
 				{`cordon catalog status >&2; cordon catalog verify ../forum/catalog.dsse.json --key ../org.pub >&2`, ""},
-				{`cordon packet verify ../sent --trust ../trust --render ../page.md >../said; grep -c 'no trusted reviewer has signed these' ../said; grep -c 'observation of: .*drill.lost-store' ../said; grep -c duty-moderator ../page.md`, "5\n1\n1"},
+				{`cordon packet verify ../sent --trust ../trust --render ../page.md >../said; grep -c 'no trusted reviewer has signed these' ../said; grep -c 'observation of: .*drill.lost-store' ../said; grep -c "Approver:.* duty-moderator" ../page.md`, "5\n1\n2"},
 				{`cordon key generate ../r >../r.pub; cordon reviewer add r --key ../r.pub >&2; cd ../forum; cordon packet check >&2; cordon packet review --key ../r >&2; cordon packet check --require design-reviewed >&2`, ""},
 				{`cordon certify verify ../certified --trust ../trust >&2`, ""},
 				{`export CORDON_KEY_FILE=$HOME/.local/state/cordon/host.key CORDON_HOME=/mnt/restored; cordon store restore ../backup >&2; cordon log site --verify >&2`, ""},
