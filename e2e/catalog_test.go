@@ -272,6 +272,7 @@ func TestCatalogOfTheMachineWins(t *testing.T) {
 		umask 077; cordon catalog install --machine "$0" --key ~/org/key.pub >/dev/null
 		stat -c %a /etc/cordon /etc/cordon/catalog /etc/cordon/catalog/*
 		cordon check 2>&1 | grep -o 'the class .*'
+		cordon certify host --only tools.approval >&2
 		for path in /etc/cordon /etc/cordon/catalog/* /etc/cordon-catalog.json; do
 			cordon catalog status >/dev/null
 			chmod g+w $path; cordon run -- true 2>&1 | grep -o CATALOG_DAMAGED; chmod g-w $path

@@ -188,8 +188,8 @@ func (p *Packet) ownNonClaims() []string {
 	all := []string{"That people's answers are true, or that nothing has failed since the newest receipt. Whoever holds a trusted key could make a receipt up."}
 	if p.Contract != "" {
 		all = append(all, "That a boundary holds against anything but the attempts listed here, such as a flaw in the kernel.",
-			"Anything about the real services. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets.",
-			"That each granted folder, and the size of each limit and budget, was tried as written. Their mechanisms were, with values of the check's own.")
+			"That the real services keep to any rule. Cordon, the program that confines the agent, tried its rules against stand-ins with made-up secrets; only the drills used the real ones.",
+			"Anything about the files in a granted folder but those listed, or about a secret in the system folders, the private home or an archive.")
 	}
 	return all
 }

@@ -26,6 +26,9 @@ const (
 	catalogState   = "state.json"
 )
 
+// MachineCatalogPaths returns what a lab covers, with an empty folder and the null device, to try contracts of its own.
+func MachineCatalogPaths() (folder, file string) { return filepath.Dir(machineCatalog), machineWitness }
+
 // A CatalogDir is a place where a catalog can be installed. It holds a state file,
 // which is replaced at once, and the revisions that it names.
 type CatalogDir struct {
@@ -142,7 +145,7 @@ func (h CatalogDir) witness() (state catalog.State, err error) {
 }
 
 func (h CatalogDir) machineWitness() (state catalog.State, err error) {
-	if _, err := os.Lstat(machineWitness); errors.Is(err, fs.ErrNotExist) {
+	if info, err := os.Lstat(machineWitness); errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode()&fs.ModeCharDevice != 0 { // see MachineCatalogPaths
 		return state, nil
 	} else if err := h.checkOwner(machineWitness); err != nil {
 		return state, err

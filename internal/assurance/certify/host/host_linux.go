@@ -28,6 +28,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
@@ -233,6 +234,8 @@ func Enter(dir string) error {
 		return fmt.Errorf("mount /proc: %w", err)
 	} else if err := unix.Mount(resolver, "/etc/resolv.conf", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) { // with none, Go asks loopback
 		return fmt.Errorf("cover resolv.conf: %w", err)
+	} else if err := coverMachineCatalog(); err != nil {
+		return fmt.Errorf("cover the machine's catalog: %w", err)
 	} else if err := namespaces.IsolatedNetwork(); err != nil {
 		return err
 	} else if err := os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0); err != nil { // this network's own setting
@@ -241,4 +244,11 @@ func Enter(dir string) error {
 		return err
 	}
 	return syscall.Exec("/proc/self/exe", []string{"cordon", "certify", labCommand}, []string{})
+}
+
+// coverMachineCatalog lets the lab run its own contracts. It runs only Cordon's probe, and nothing can leave it.
+func coverMachineCatalog() error {
+	folder, file := admission.MachineCatalogPaths()
+	errs := []error{unix.Mount("tmpfs", folder, "tmpfs", unix.MS_RDONLY, ""), unix.Mount(os.DevNull, file, "", unix.MS_BIND, "")}
+	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, unix.ENOENT) })...)
 }

@@ -160,7 +160,10 @@ func (p *packing) observeCommand() *cobra.Command {
 			}
 			ctx, stop := invoke.UntilSignal()
 			defer stop()
-			t.Results = [2]certify.Status{runTest(ctx, t.Allowed), runTest(ctx, t.Refused)}
+			t.Results = [2]certify.Status{runTest(ctx, t.Allowed), certify.NotRun}
+			if t.Results[0] != certify.NotRun { // or the set-up is broken, and the second would blame the boundary
+				t.Results[1] = runTest(ctx, t.Refused)
+			}
 			kept, err := p.Testify(key, t)
 			if err == nil {
 				err = p.Report(map[string]any{"receipt": kept, "allowed": t.Results[0], "refused": t.Results[1]},
