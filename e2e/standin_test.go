@@ -73,6 +73,21 @@ func TestFilesThatAppearInMidRunAreCovered(t *testing.T) {
 	}
 }
 
+func TestAWorkspacesFolderThatIsWrittenDirectlyHasStandInsToo(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.write("out/.env", "API_KEY="+plantedKey+"\n")
+	u.write("out/kept/note", "mine\n")
+	u.contract("files: {write: [out], read: [out/kept]}")
+	l := u.live()
+	l.sees("grep -c "+plantedKey+" out/.env; grep -c API_KEY out/.env; echo new >out/new", "0\n1")
+	l.sees("{ echo x >out/kept/note || mv out/kept out/moved || echo refused; } 2>/dev/null", "refused")
+	u.ok("cp out/.env out/.env.local")
+	u.eventually("the cover", func() bool { return l.does("grep -rs "+plantedKey+" .; grep -c API_KEY out/.env.local") == "1" })
+	l.exits()
+	u.sh("cat out/.env out/new out/kept/note; cordon why out/kept/note | grep -c 'kept read-only'").prints("API_KEY=" + plantedKey + "\nnew\nmine\n1")
+}
+
 func TestNewMatchIsHiddenInTheHostsOwnFolders(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

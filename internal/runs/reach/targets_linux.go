@@ -43,7 +43,8 @@ func namedFiles(t *contract.Target) (files []string) {
 // and with every secret's source out of sight.
 func ServerContract(s *statedir.Dir, c *contract.Contract, t *contract.Target) (*contract.Contract, error) {
 	reach := *t.Reach
-	reach.Files.Read, reach.Promote = slices.Concat(reach.Files.Read, namedFiles(t)), nil
+	writable := secret.Options{Writable: reach.Files.Write}.CanWrite // such as its data, which files.read would make read-only
+	reach.Files.Read, reach.Promote = slices.Concat(reach.Files.Read, slices.DeleteFunc(namedFiles(t), writable)), nil
 	reach.Files.Hide = slices.Clone(reach.Files.Hide)
 	for _, file := range secret.Files(c, SecretOptions(s, c, statedir.Place{Workspace: s.Home})) {
 		real, _ := layout.Follow(file.Path)
@@ -58,7 +59,7 @@ func ServerContract(s *statedir.Dir, c *contract.Contract, t *contract.Target) (
 		own = append(own, source.Path)
 	}
 	for _, path := range own {
-		if (secret.Options{Writable: reach.Files.Write}).CanWrite(path) {
+		if writable(path) {
 			return nil, &statedir.InputError{Msg: "reach.files.write covers " + path + ", so a tool call could change what Cordon runs", Hint: "keep the target's data in a folder of its own"}
 		}
 	}

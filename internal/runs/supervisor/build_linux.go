@@ -170,7 +170,7 @@ func (x *Run) showWorkspace(options stage.Options) (workspace.GitLayout, error) 
 		if err := x.openStage(options); err != nil {
 			return workspace.GitLayout{}, err
 		}
-		return x.staged.Git(), x.showStage()
+		return x.staged.Git(), errors.Join(x.showStage(), x.coverCredentials(options, x.staged.Git()))
 	}
 	git, err := workspace.FindGit(x.Place.Workspace)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -68,8 +69,13 @@ func (x *Run) planCovers() {
 			}
 		}
 	}
-	if x.uncopied != nil {
+	if x.uncopied != nil && x.staged == nil {
 		x.watched = append(x.watched, x.Place.Workspace)
+	} else if x.uncopied != nil {
+		x.watched = append(x.watched, slices.DeleteFunc(x.writtenDirectly(), func(path string) bool {
+			info, err := os.Stat(path)
+			return err != nil || !info.IsDir()
+		})...)
 	}
 	x.watched = slices.Compact(slices.Sorted(slices.Values(x.watched)))
 	x.layout.Root.LateCovers = len(x.watched) > 0
@@ -88,7 +94,7 @@ func (x *Run) keepCovered(ctx context.Context) {
 	tree := dirwatch.Tree{
 		Tops: x.watched,
 		Enter: func(dir string) bool {
-			inLive := x.uncopied != nil && layout.Within(dir, x.Place.Workspace) && !standin.IsInstalled(filepath.Base(dir))
+			inLive := x.uncopied != nil && layout.Within(dir, x.Place.Workspace) && x.seesDirectly(dir) && !standin.IsInstalled(filepath.Base(dir))
 			return !hides(masks, dir, false) && (inLive || hides(masks, dir, true))
 		},
 		Found: func(path string) {
@@ -109,7 +115,7 @@ func (x *Run) coverLate(path string, hidden bool) error {
 	}
 	_, known := x.covered[path]
 	isUsers := known || standin.IsWellKnown(path) || standin.IsSettings(path) && filepath.Dir(path) == x.Place.Workspace
-	if x.uncopied == nil || !isUsers {
+	if x.uncopied == nil || !isUsers || !x.seesDirectly(path) {
 		return nil
 	}
 	copied := false

@@ -139,7 +139,7 @@ type Run struct {
 
 	watch    *live.Watch // of a live workspace
 	uncopied *live.Uncopied
-	covered  map[string][]byte // by path, what is shown for the files of a live workspace that have credentials
+	covered  map[string][]byte // by path, what is shown for the files with credentials that the run sees directly
 	watched  []string          // the host's folders in which new files may need a cover
 
 	log       *store.Log

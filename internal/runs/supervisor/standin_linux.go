@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -17,14 +18,34 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// coverCredentials mounts a copy with stand-ins over each file of a live workspace that has credentials.
+// seesDirectly reports whether the run has the host's own file at a path of the workspace: all are so in a live one,
+// and in any other those under files.write.
+func (x *Run) seesDirectly(path string) bool {
+	return x.Contract.Files.Workspace == contract.Live || slices.ContainsFunc(x.writtenDirectly(), func(dir string) bool { return layout.Within(path, dir) })
+}
+
+// writtenDirectly lists the paths of files.write that lie in the workspace.
+func (x *Run) writtenDirectly() (paths []string) {
+	for _, path := range x.Contract.Files.Write {
+		if real, _ := layout.Follow(path); layout.Within(real, x.Place.Workspace) {
+			paths = append(paths, real)
+		}
+	}
+	return paths
+}
+
+// coverCredentials mounts a copy with stand-ins over each file that has credentials, and that the run sees directly.
 func (x *Run) coverCredentials(options stage.Options, git workspace.GitLayout) (err error) {
+	if x.Contract.Files.Workspace != contract.Live && len(x.writtenDirectly()) == 0 {
+		return nil
+	}
 	if x.uncopied, err = live.OpenUncopied(x.state.Home, git, options); err != nil {
 		return err
 	}
 	if x.covered, err = x.uncopied.Search(); err != nil {
 		return err
 	}
+	maps.DeleteFunc(x.covered, func(path string, _ []byte) bool { return !x.seesDirectly(path) })
 	for _, path := range slices.Sorted(maps.Keys(x.covered)) {
 		x.layout.Root.Files = append(x.layout.Root.Files, sandbox.File{Path: path, Data: x.covered[path], Executable: strings.HasPrefix(string(x.covered[path]), "#!")})
 	}
@@ -94,7 +115,11 @@ func (x *Run) tellOfStandIns() error {
 func (x *Run) standInProtection() store.Protection {
 	p := store.Protection{Name: "credentials", Mechanism: "stand-ins in the run's copy of the workspace", Status: string(sandbox.Enforced)}
 	if x.uncopied != nil {
-		p.Mechanism, p.Status = "stand-ins mounted over a live workspace's files, and over later ones a moment after they appear", string(sandbox.BestEffort)
+		p.Status = string(sandbox.BestEffort)
+		p.Mechanism += ", and mounted over its files under files.write a moment after they appear"
+	}
+	if x.Contract.Files.Workspace == contract.Live {
+		p.Mechanism = "stand-ins mounted over a live workspace's files, and over later ones a moment after they appear"
 	}
 	if len(x.Contract.Files.Reveal) > 0 {
 		p.Mechanism += ", apart from files.reveal"

@@ -51,6 +51,11 @@ func (l *Layout) grant(key, path string, access sandbox.Access) error {
 	}
 	l.addLinks(links)
 	isSocket := info.Mode()&os.ModeSocket != 0
+	if outer := l.covering(real); access == sandbox.ReadOnly && !isSocket && outer != nil && outer.Access == sandbox.Writable && outer.Target != real {
+		relative, _ := filepath.Rel(outer.Target, real)
+		l.Root.Masks = append(l.Root.Masks, sandbox.Mask{Base: outer.Target, Glob: Literal(relative), Readable: true})
+		return nil
+	}
 	if access == sandbox.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.covering(real) != nil) {
 		return nil
 	}
@@ -105,15 +110,21 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 			return Barred, "it is " + guard.What + ", which no contract can grant"
 		}
 	}
+	keptReadOnly := false
 	for _, mask := range l.Root.Masks {
-		for at := real; Within(at, mask.Base) && at != mask.Base && !mask.Readable; at = filepath.Dir(at) {
-			if relative, _ := filepath.Rel(mask.Base, at); doublestar.MatchUnvalidated(strings.TrimSuffix(mask.Glob, "/"), relative) {
+		for at := real; Within(at, mask.Base) && at != mask.Base; at = filepath.Dir(at) {
+			if relative, _ := filepath.Rel(mask.Base, at); !doublestar.MatchUnvalidated(strings.TrimSuffix(mask.Glob, "/"), relative) {
+				continue
+			} else if !mask.Readable {
 				return Hidden, fmt.Sprintf("it matches %q under files.hide", mask.Glob)
 			}
+			keptReadOnly = keptReadOnly || mask.Base != l.in.Workspace
 		}
 	}
 	m := l.covering(real)
 	switch inWorkspace := Within(real, l.in.Workspace); {
+	case keptReadOnly && m != nil:
+		return Readable, "it is kept read-only inside " + m.Target
 	case m != nil && m.Staged:
 		return Staged, "it is in the workspace, which is " + string(contract.Staged)
 	case m != nil && m.Access == sandbox.Writable && (!inWorkspace || Within(m.Target, l.in.Workspace)):
