@@ -7,7 +7,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 // A demand is a contract whose verifiers must accept whatever the run promotes: its own, or its class's.
@@ -15,6 +14,13 @@ type demand struct {
 	name, text string
 	digest     string // that the log or the catalog gives it
 }
+
+// A requirement is what a contract says of one verifier. Package contract is not used for it, as every program with
+// the Go client would then link the language of conditions.
+type requirement struct{ Name, Key, Digest string }
+
+// structure is the built-in verifier.
+const structure = "structure"
 
 // An acceptance is a result that left the run, and the receipts on which it did.
 type acceptance struct {
@@ -61,7 +67,7 @@ func (r *reading) requiredVerifiers() error {
 	return nil
 }
 
-func (r *reading) checkAcceptance(a acceptance, d demand, required []contract.Verifier) error {
+func (r *reading) checkAcceptance(a acceptance, d demand, required []requirement) error {
 	cited := map[string]bool{}
 	for _, digest := range a.receipts {
 		cited[digest] = true
@@ -83,7 +89,7 @@ func (r *reading) checkAcceptance(a acceptance, d demand, required []contract.Ve
 }
 
 // verifiersOf returns the built-in check, and the name, key and digest of each verifier in a resolved contract.
-func verifiersOf(text string) ([]contract.Verifier, error) {
+func verifiersOf(text string) ([]requirement, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
 		return nil, err
@@ -94,7 +100,7 @@ func verifiersOf(text string) ([]contract.Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	required := []contract.Verifier{{Name: contract.Structure}}
+	required := []requirement{{Name: structure}}
 	if list := root["verify"]; list.Kind != 0 && list.Kind != yaml.SequenceNode {
 		return nil, errNotResolved
 	}
@@ -103,7 +109,7 @@ func verifiersOf(text string) ([]contract.Verifier, error) {
 		if err != nil {
 			return nil, err
 		}
-		required = append(required, contract.Verifier{Name: v["name"].Value, Key: v["key"].Value, Digest: v["digest"].Value})
+		required = append(required, requirement{Name: v["name"].Value, Key: v["key"].Value, Digest: v["digest"].Value})
 	}
 	return required, nil
 }

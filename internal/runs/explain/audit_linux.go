@@ -3,7 +3,6 @@ package explain
 import (
 	"context"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
-	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
@@ -53,12 +51,6 @@ func audit(ctx context.Context, s *statedir.Dir, c *contract.Contract, place sta
 	}
 	if err != nil {
 		return a, err
-	}
-	if c.Files.Workspace != contract.Live { // a folder of files.write in it is the host's own, and no copy
-		maps.DeleteFunc(in.withStandIns, func(path string, _ []byte) bool {
-			access, _ := l.Explain(path)
-			return access == layout.Direct
-		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, b.time)
 	defer cancel()
