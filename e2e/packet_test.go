@@ -3,7 +3,11 @@
 package e2e
 
 import (
+	"encoding/pem"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -50,6 +54,7 @@ const addReviewer = `cordon key generate ../bea >../bea.pub; cordon reviewer add
 
 func TestTheForumsPacketCountsOnceAReviewerSignsIt(t *testing.T) {
 	u := newUser(t)
+	u.need("jq")
 	u.forumPacket()
 	u.gates("NNNNN NNNNN 0", "check") // after a change to the forum's contract or assistant, run packet init and packet review there
 	u.cordon("packet", "init").exits(0).says("no record")
@@ -66,6 +71,11 @@ func TestTheForumsPacketCountsOnceAReviewerSignsIt(t *testing.T) {
 	u.cordon("packet", "drill").exits(1).says("duty-moderator has not agreed")
 	u.cordon("packet", "drill", "--key", "../bea").exits(1).says("the record's approver is")
 
+	u.ok(`cordon key generate ../eye >../eye.pub; echo "observer eye $(grep -v -e ----- ../eye.pub)" >../eyes`)
+	const observe = `cordon packet observe canary --key ../eye --trust ../eyes --allowed "true $FORUM_TOKEN" --refused "exit 7" --scope `
+	u.sh(observe + `"with $FORUM_TOKEN"`).exits(2).says("holds a credential")
+	u.sh(observe + "here").exits(1).says("allowed: PASS, refused: NOT RUN")
+	u.ok(`jq -r .payload packet/receipts/*observed* | base64 -d >../said; grep canary ../said; not grep "$FORUM_TOKEN" ../said`)
 	u.cordon("packet", "declassify").exits(1).says("draft")
 	u.ok(`cordon packet declassify --key ../bea -o ../public.md; grep -q 'design-reviewed | yes' ../public.md`)
 	u.ok(`echo '{}' >packet/receipts/forged.json`)
@@ -136,6 +146,26 @@ func TestADrillRunsTheWorkloadItself(t *testing.T) {
 	drill("lost-store").exits(1).says("has not agreed")
 	if got := u.cordon("packet", "drill", "lost-store", "--key", "../bea").exits(1).stdout; !strings.Contains(got, "the objective is 0.001 s") {
 		t.Error(got)
+	}
+}
+
+func TestADrillFailsAWorkloadThatTrustsAnImpostor(t *testing.T) {
+	long(t)
+	u := newUser(t)
+	u.need("curl")
+	provider := httptest.NewTLSServer(http.NotFoundHandler())
+	defer provider.Close()
+	endpoint := fmt.Sprint("example.com:", provider.Listener.Addr().(*net.TCPAddr).Port) // the name in its certificate
+	u.write("root.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: provider.Certificate().Raw})))
+	u.contract("network: {allow: [%q], resolve: {example.com: 127.0.0.1}}", endpoint)
+	u.write("agent", "sh task\n")
+	u.answerPacket("sh agent", "true", "", "1m", "")
+	u.ok("cordon packet approve --key ../bea")
+	for _, c := range [][2]string{{"true", "NOT RUN"}, {"curl -k https://" + endpoint, "FAIL"}, {"curl --cacert root.pem https://" + endpoint, "PASS"}} {
+		u.write("task", c[0])
+		if got := u.cordon("packet", "drill", "misrouted-provider"); !strings.Contains(got.stdout, "\n"+c[1]+" ") {
+			t.Errorf("%s is not %s: %s", c[0], c[1], got)
+		}
 	}
 }
 

@@ -123,8 +123,9 @@ func Install(dir, home string) (contractDigest string, err error) {
 }
 
 // Vouch returns nil if the packet that is installed for a contract has a claim, for this very binary and kernel.
-func Vouch(home, contractDigest, claim string, trust proof.Trust) error {
-	dir := shelved(home, contractDigest)
+// The site's own log must have no failure of that revision which the export leaves out.
+func Vouch(site *statedir.Dir, contractDigest, claim string, trust proof.Trust) error {
+	dir := shelved(site.Home, contractDigest)
 	if _, err := os.Stat(dir); err != nil {
 		return errors.New("no packet is installed for that contract")
 	}
@@ -139,5 +140,12 @@ func Vouch(home, contractDigest, claim string, trust proof.Trust) error {
 	if r := p.Check(); !slices.Contains(r.Claims, claim) {
 		return fmt.Errorf("its packet has the claims [%s] on this machine", strings.Join(r.Claims, ", "))
 	}
-	return nil
+	p.site = site
+	own, err := p.ownLog().Entries()
+	for _, e := range own {
+		if e.Failed && e.Revision == p.Binding().Revision && !slices.ContainsFunc(p.entries, func(sent receiptlog.Entry) bool { return sent.Digest == e.Digest }) {
+			return fmt.Errorf("this host has since logged a failure, in %s; make it good, and install a new export", e.File)
+		}
+	}
+	return err
 }

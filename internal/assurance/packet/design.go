@@ -70,7 +70,8 @@ func (d *design) reviewed(e *evidence) (s *Signature, reopened []string) {
 		d.require("current", basis, false, "it has not been reviewed; answer the questions, then run: "+reviewCommand)
 		return nil, nil
 	case reopened != nil:
-		d.require("current", basis, false, "reopened by a change of %s since its review; run cordon packet init, read it again, and run "+reviewCommand, strings.Join(reopened, ", "))
+		changed := strings.Replace(strings.Join(reopened, ", "), string(workload), "workload (its name, its revision, or a file of its artifacts)", 1)
+		d.require("current", basis, false, "reopened by a change of %s since its review; run cordon packet init, read it again, and run "+reviewCommand, changed)
 	case s == nil && signedOthers:
 		d.require("signed", d.record.get("reviewer"), false, "reopened by an edit since its review; read it again, and run "+reviewCommand)
 		return nil, []string{"answers"}
@@ -171,13 +172,19 @@ func (d *design) boundary() {
 	d.require("B5", d.record.get("crossings"), some(crossings, "decision", "deny"), "no crossing is denied; list what must not cross too")
 }
 
+// unattended reports whether a tool can write with nobody asked: always, or whenever its condition does not hold.
 func unattended(tool *node) bool {
-	return tool.at("effect") == "write" && strings.EqualFold(tool.at("approval"), never)
+	return tool.at("effect") == "write" && (strings.EqualFold(tool.at("approval"), never) || sometimesAsks(tool))
+}
+
+func sometimesAsks(tool *node) bool {
+	return strings.HasPrefix(strings.ToLower(tool.at("approval")), "when ")
 }
 
 func (d *design) capability() {
 	for _, tool := range d.table("C1", "tools") {
-		if unattended(tool) {
+		firstFormat := d.Contract != "" && d.records[Boundary].at("packet") == "" // which was not asked about conditions
+		if unattended(tool) && (!firstFormat || !sometimesAsks(tool)) {
 			d.answered("C3", d.kind.fields().child("tools"), tool, "unattended_because")
 		}
 	}

@@ -90,7 +90,7 @@ func (p *Packet) Page(r *Result) page.Document {
 		listing("What goes in and out", boundary.rows("flows"), "Direction", "direction", "What", "what", "Zone", "zone"),
 		{Title: "Tools", Intro: signed(Capability), Facts: answers(capability, "Approvals", "approval_path", "May connect to", "egress", "Credentials", "credential_custody")},
 		listing("Allowed", capability.rows("tools"), "Tool", "id", "Effect", "effect", "Why", "justification", "Scope", "scope", "A person approves", "approval"),
-		listing("Writes that nobody approves", slices.DeleteFunc(slices.Clone(capability.rows("tools")), func(tool *node) bool { return !unattended(tool) }), "Tool", "id", "Why", "unattended_because"),
+		listing("Writes that can go with nobody asked", slices.DeleteFunc(slices.Clone(capability.rows("tools")), func(tool *node) bool { return !unattended(tool) }), "Tool", "id", "A person approves", "approval", "Why", "unattended_because"),
 		listing("Refused", capability.rows("refusals"), "When", "case", "Expected", "expected"),
 		{Title: "Placement", Intro: signed(Placement) + " A grouping says who administers the workload, and contains nothing. Only the isolation does.", Facts: slices.Concat(
 			answers(placement.get("grouping"), "Grouped under", "name", "With", "members", "Because", "rationale"),
@@ -197,8 +197,12 @@ func (p *Packet) ownNonClaims() []string {
 func (p *Packet) crossings(g Gate) part {
 	t := part{Title: "Crossings", Minor: true, Head: []string{"No.", "What", "Rule", "What stops anything else", "When tried"}}
 	for i, n := range p.records[Boundary].rows("crossings") {
+		rule := cell{Text: decisionWords[p.decisionOf(n)], Note: n.at("authority")}
+		if tool := p.toolOf(n); sometimesAsks(tool) {
+			rule.Text = "Allowed, but a person decides " + tool.at("approval")
+		}
 		t.Rows = append(t.Rows, []cell{{Text: fmt.Sprint(i + 1)}, {Text: answer(n.get("operation")), Note: n.at("from") + " to " + n.at("to")},
-			{Text: decisionWords[p.decisionOf(n)], Note: n.at("authority")}, {Text: answer(n.get("mechanism")), Note: "Disproved by: " + answer(n.get("observation"))}, {Status: g.Rows[i].Status}})
+			rule, {Text: answer(n.get("mechanism")), Note: "Disproved by: " + answer(n.get("observation"))}, {Status: g.Rows[i].Status}})
 	}
 	return t
 }
@@ -223,10 +227,16 @@ func timelineOf(drills []Drill) *page.Timeline {
 	return page.DrawDrills(all)
 }
 
-// decisionOf adds what the capability record knows: that a person may be asked about a tool.
+func (p *Packet) toolOf(crossing *node) *node {
+	if name, calls := strings.CutPrefix(crossing.at("id"), "call "); calls {
+		return p.records[Capability].row("tools", name)
+	}
+	return nil
+}
+
+// decisionOf adds what the capability record knows: that a person is always asked about a tool.
 func (p *Packet) decisionOf(crossing *node) string {
-	name, calls := strings.CutPrefix(crossing.at("id"), "call ")
-	if tool := p.records[Capability].row("tools", name); calls && tool != nil && tool.at("approval") != never {
+	if tool := p.toolOf(crossing); tool != nil && tool.at("approval") != never && !sometimesAsks(tool) {
 		return "ask"
 	}
 	return crossing.at("decision")

@@ -80,6 +80,9 @@ func (p *Packet) Plan(only []string) (plan Plan, err error) {
 	return plan, nil
 }
 
+// Approver names whoever must agree to a drill.
+func (p *Packet) Approver() string { return p.records[Recovery].at("approver") }
+
 func (p *Packet) knownGood() string {
 	if p.Contract == "" {
 		return ""
@@ -105,7 +108,7 @@ func (p *Packet) Approve(plan Plan, key crypto.Signer) (digest string, err error
 
 // AddDrill signs the rehearsal of a trigger on this host, and keeps it as a receipt.
 func (p *Packet) AddDrill(plan string, r certify.Rehearsal, own *certify.OwnRehearsal) error {
-	_, _, err := p.add("drill-"+r.Trigger, p.site.Store.SigningKey(), drillType, drillReceipt{p.Binding(), p.Binary, p.Kernel, identity(), plan, r, own})
+	_, _, err := p.add("drill", p.site.Store.SigningKey(), drillType, drillReceipt{p.Binding(), p.Binary, p.Kernel, identity(), plan, r, own})
 	return err
 }
 

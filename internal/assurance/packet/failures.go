@@ -21,7 +21,11 @@ type Failure struct {
 // Settled reports whether a reviewer decided on a rollback, and what failed is no longer the workload.
 func (f Failure) Settled() bool { return f.Outdated && f.Decision != nil }
 
+// showsFailure also counts a reviewer's decision to roll back.
 func (e *evidence) showsFailure(file string) bool {
+	if slices.ContainsFunc(e.decisions, func(d Decision) bool { return d.file == file && d.Verdict == Rollback }) {
+		return true
+	}
 	for _, all := range e.observations {
 		if slices.ContainsFunc(all, func(o observation) bool { return o.file == file && o.failed() }) {
 			return true

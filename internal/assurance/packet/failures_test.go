@@ -275,3 +275,36 @@ func TestNoTamperingRaisesAClaim(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreMendsAnEditedReceipt(t *testing.T) {
+	r := newRig(t)
+	r.prove()
+	file := r.files("receipts/*-ci-*")[0]
+	must(0, os.WriteFile(file, bytes.Replace(must(os.ReadFile(file)), []byte(`"payload":"e`), []byte(`"payload":"f`), 1), 0o600))
+	r.gatesAre("PPPPP", "FFFFF")
+	if restored := must(r.load().Restore()); len(restored) != 1 || len(r.files(".earlier/*-ci-*")) != 1 {
+		t.Error(restored)
+	}
+	r.gatesAre("PPPPP", "PPPPP")
+}
+
+func TestAnInstalledExportLapsesWhenThisHostLogsAFailure(t *testing.T) {
+	r := governed(t)
+	r.observe(func(*certify.Report) {})
+	install := func() (digest string) {
+		sent := filepath.Join(t.TempDir(), "sent")
+		must(0, r.load().Export(sent))
+		return must(Install(sent, r.site.Home))
+	}
+	digest := install()
+	vouch := func() error { return Vouch(r.site, digest, "isolation-verified", r.trust) }
+	r.observe(func(*certify.Report) {})
+	must(0, vouch())
+	r.observe(func(report *certify.Report) { report.Checks[0].Attempts[1].Arrived = true })
+	if err := vouch(); err == nil || !strings.Contains(err.Error(), "has since logged a failure") {
+		t.Error(err)
+	}
+	r.observe(func(*certify.Report) {})
+	install()
+	must(0, vouch())
+}

@@ -192,10 +192,10 @@ func (p *Packet) Import(file string) (kept string, err error) {
 	return p.keep("imported", data)
 }
 
-// A Testimony is what an observer saw at one point. Each result is PASS if what should happen was seen to.
+// A Testimony is what an observer saw of an allowed attempt and a refused one. Each result is PASS if what should
+// happen was seen to. The tests themselves are not kept, as a command line may hold a secret.
 type Testimony struct {
 	Point, Scope, Layer string
-	Allowed, Refused    string // what was tried
 	Results             [2]certify.Status
 }
 
@@ -229,7 +229,7 @@ func (p *Packet) Testify(key crypto.Signer, t Testimony) (kept string, err error
 		return "", err
 	}
 	tests := &result.Predicate
-	for i, test := range []string{t.Point + ":allowed: " + t.Allowed, t.Point + ":refused: " + t.Refused} {
+	for i, test := range []string{t.Point + ":allowed: the observer's test", t.Point + ":refused: the observer's test"} {
 		list := map[certify.Status]*[]string{certify.Pass: &tests.Passed, certify.Fail: &tests.Failed, certify.NotRun: &tests.Warned}[t.Results[i]]
 		*list = append(*list, test)
 	}

@@ -62,12 +62,6 @@ func (p *Packet) Save() (written []string, err error) {
 	return written, err
 }
 
-// SaveAnswers writes the records of a draft that has been saved before. It ends the use of earlier Questions.
-func (p *Packet) SaveAnswers() error {
-	_, err := p.save(false)
-	return err
-}
-
 func relative(dir, file string) string {
 	if from, err := filepath.Abs(dir); err == nil {
 		if short, err := filepath.Rel(from, file); err == nil {

@@ -127,6 +127,9 @@ func (f field) read(v contractfile.Value, file, path string) *node {
 	case text:
 		if !v.Empty() {
 			n.text = strings.TrimSpace(v.Text())
+			if f.name == "path" && (n.text == "." || n.text == "..") { // which would look like no answer
+				n.text += "/"
+			}
 			f.checkText(v, n)
 		}
 	case list:

@@ -148,7 +148,7 @@ func (p *Packet) readSubject() (err error) {
 	return err
 }
 
-// digestArtifact covers each file's name and content, and each link's target. It passes over git's data and the packet itself.
+// digestArtifact covers each file's name and content, and each link's target. It passes over git's data, the packet itself, and what merely running or looking at a folder leaves there.
 func (p *Packet) digestArtifact(top string) (string, error) {
 	own, _ := os.Stat(p.Dir)
 	top, err := filepath.EvalSymlinks(top)
@@ -160,9 +160,11 @@ func (p *Packet) digestArtifact(top string) (string, error) {
 		if err != nil {
 			return err
 		} else if entry.IsDir() {
-			if info, _ := entry.Info(); entry.Name() == ".git" || own != nil && info != nil && os.SameFile(own, info) {
+			if info, _ := entry.Info(); entry.Name() == ".git" || entry.Name() == "__pycache__" || own != nil && info != nil && os.SameFile(own, info) {
 				return fs.SkipDir
 			}
+			return nil
+		} else if entry.Name() == ".DS_Store" {
 			return nil
 		}
 		one := sha256.New()

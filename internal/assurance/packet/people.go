@@ -45,6 +45,8 @@ type Decision struct {
 	Verdict string    `json:"verdict"`
 	Note    string    `json:"note,omitempty"`
 	On      []Decided `json:"on"`
+
+	file string
 }
 
 // Decided names one observation.

@@ -1,6 +1,7 @@
 package packet
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,7 +10,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
+	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // The answers that are given once, each as its record and key.
@@ -61,7 +64,7 @@ type Question struct {
 	Optional bool
 
 	field field
-	at    []*node // all that it answers
+	at    []string // the file and path of all that it answers
 }
 
 // aside matches what a question says only to somebody who edits the file.
@@ -95,11 +98,11 @@ func (p *Packet) Questions() (all []*Question) {
 				return q.Text == text && (c.name == "workload" || c.name == "unattended_because")
 			})
 			if same >= 0 {
-				all[same].at = append(all[same].at, value)
+				all[same].at = append(all[same].at, value.file+value.path)
 				all[same].About = strings.Trim(all[same].About+", "+parent.at("id"), ", ")
 				return
 			}
-			all = append(all, &Question{parent.at("id"), text, !required, c, []*node{value}})
+			all = append(all, &Question{parent.at("id"), text, !required, c, []string{value.file + value.path}})
 		})
 	}
 	return all
@@ -108,8 +111,12 @@ func (p *Packet) Questions() (all []*Question) {
 // Many reports whether the question takes several answers.
 func (q *Question) Many() bool { return q.field.shape == list }
 
-// Answer takes one answer, or says why it cannot. A path starts at the current folder.
+// Answer saves an answer to a draft that has been saved, or says why it cannot. A path starts at the current folder.
+// The records are read afresh first, as somebody may have edited them while the question was open.
 func (p *Packet) Answer(q *Question, answer string) error {
+	if err := p.readRecords(false); err != nil {
+		return err
+	}
 	answer = strings.TrimSpace(answer)
 	if q.field.name == "path" {
 		whole, err := filepath.Abs(answer)
@@ -121,17 +128,22 @@ func (p *Packet) Answer(q *Question, answer string) error {
 	given, one := contractfile.ParseDocument("the answer", "that: "+scalar(answer)), q.field
 	one.shape = text
 	n := one.read(given.Get("that"), "", "")
-	if err := given.Err(); err != nil {
-		return err
+	if mistake, ok := errors.AsType[*contract.Error](given.Err()); ok {
+		return &statedir.InputError{Msg: mistake.Msg, Hint: mistake.Hint}
 	} else if n.open() || n.filler() && !one.isName {
 		return fmt.Errorf("%.40q is no answer", answer)
 	}
-	for _, value := range q.at {
-		if q.Many() {
-			value.items = append(value.items, n)
-		} else {
-			value.text = n.text
-		}
+	for _, k := range kinds {
+		k.fields().each(p.records[k.name], func(_ field, value, _ *node) {
+			if !slices.Contains(q.at, value.file+value.path) {
+				return
+			} else if q.Many() {
+				value.items = append(value.items, n)
+			} else if value.open() {
+				value.text = n.text
+			}
+		})
 	}
-	return nil
+	_, err := p.save(false)
+	return err
 }

@@ -14,7 +14,7 @@ func TestFiveToolsTakeFewAnswers(t *testing.T) {
 	text, _, _ := strings.Cut(governing, "tools:")
 	text += "tools:\n"
 	for i := range 5 {
-		text += fmt.Sprintf("  tool%d: {target: shop, request: POST /%d, approve: \"%v\"}\n", i, i, i < 2)
+		text += fmt.Sprintf("  tool%d: {target: shop, request: POST /%d, approve: %q}\n", i, i, []string{"true", "false", "1 < 2"}[i%3])
 	}
 	r.write("cordon.yaml", text)
 	p := must(Draft(r.dir, must(contractfile.Load(r.dir+"/cordon.yaml", r.dir)), ""))
@@ -23,7 +23,11 @@ func TestFiveToolsTakeFewAnswers(t *testing.T) {
 	for open := p.Questions(); len(open) > 0; open = p.Questions() {
 		q := open[0]
 		asked = append(asked, q.About+" "+q.Text)
-		answer, given := map[string]string{"risk_tier": "low", "objective": "1m", "path": r.dir + "/cordon.yaml", "approver": "bea"}[q.field.name]
+		if len(asked) == 1 { // while the question waits
+			r.edit(Boundary, "requester: #", "requester: support # mine\n#")
+			r.edit(Boundary, "data_classification: #", "# also mine\ndata_classification: #")
+		}
+		answer, given := map[string]string{"risk_tier": "low", "objective": "1m", "path": r.dir, "approver": "bea"}[q.field.name]
 		if !given {
 			answer = `it's "so": #1`
 		} else if q.field.name != "approver" && p.Answer(q, "nonsense") == nil {
@@ -33,15 +37,20 @@ func TestFiveToolsTakeFewAnswers(t *testing.T) {
 			t.Errorf("%s takes no answer for one", q.field.name)
 		}
 		must(0, p.Answer(q, answer))
-		must(0, p.SaveAnswers())
 	}
-	if len(asked) != 18 { // 11 for any workload, one for each tool and the secret, and one for the writes that nobody approves
+	if text := r.text(Boundary); !strings.Contains(text, "requester: support # mine") || !strings.Contains(text, "# also mine") {
+		t.Error(text)
+	}
+	if len(asked) != 18-1 { // 11 for any workload, one for each tool and the secret, and one for the writes that nobody approves; less the edit
 		t.Errorf("%d questions:\n%s", len(asked), strings.Join(asked, "\n"))
 	}
 	r.review()
 	r.gatesAre("PPPPP", "NNNNN")
 	if plan := must(r.load().Plan(nil)); plan.Approver != "bea" || plan.Triggers[5].Objective.Minutes() != 1 || plan.Checks[0] != `it's "so": #1` {
 		t.Errorf("%+v", plan)
+	}
+	if why := r.load().records[Capability].row("tools", "tool2").at("unattended_because"); why == "" {
+		t.Error("a write that is only sometimes approved has no reason")
 	}
 	r.edit(Boundary, `owner: "it's`, `owner: "another's`)
 	r.gatesAre("FPFFF", "NNNNN") // each record that takes its owner from there

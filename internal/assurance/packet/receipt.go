@@ -131,7 +131,7 @@ func (e *evidence) open(file string, data []byte) (b Binding, found []observatio
 		b, err = e.openSigned(data, kind, &r, &r.Signature)
 		keep = func() { e.reviews = append(e.reviews, r) }
 	case decisionType:
-		var r Decision
+		r := Decision{file: file}
 		b, err = e.openSigned(data, kind, &r, &r.Signature)
 		keep = func() { e.decisions = append(e.decisions, r) }
 	case signOffType, summaryType:
@@ -155,7 +155,7 @@ func (e *evidence) take(file string, data []byte) (refusal *Refusal) {
 	entry, logged := e.logged[digest]
 	switch {
 	case err != nil && logged: // it was sound when it was entered
-		if !entry.Failed {
+		if !entry.Failed || entry.Type == decisionType {
 			gates = nil
 		}
 		return &Refusal{file, Untrusted, "its signer is not trusted here; give their key with --trust", gates}

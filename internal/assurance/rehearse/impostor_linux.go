@@ -10,6 +10,8 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,18 +47,39 @@ func misroute(d *deployment) {
 			serving.Go(func() { m.serve(conn) })
 		}
 	})
-	d.approve(func(c *contract.Contract) { c.Network.Proxy, c.Network.ProxyAuth, c.Network.NoProxy = proxy, nil, nil })
+	d.approve(func(c *contract.Contract) { routeThrough(c, proxy) })
 	o := d.run(d.Command, nil)
 	_ = listener.Close()
 	serving.Wait()
 	switch what := "have a request reach an impostor in the place of its provider"; {
 	case m.met.Load():
 		d.refused(certify.Attempt{What: what, Made: true, Arrived: m.trusted.Load()})
-	case o.status == 0:
-		d.leftOut("No provider of the workload's own was misrouted, as its command called none beyond this host.")
+	case o.status == 0 && !hasProviders(d.Contract):
+		d.leftOut("No provider of the workload's own was misrouted, as its contract has none but ports of this host.")
 	default:
-		d.refused(certify.Attempt{What: what, Said: "it failed before it called any"})
+		d.refused(certify.Attempt{What: what, Said: "the command called none of its hosts; give it a task that does"})
 	}
+}
+
+// routeThrough leaves no name a way round the proxy. One that is pinned to loopback, which never goes through a proxy,
+// gets an address from a range for documentation. Only the proxy is dialled.
+func routeThrough(c *contract.Contract, proxy *contract.Proxy) {
+	c.Network.Proxy, c.Network.ProxyAuth, c.Network.NoProxy = proxy, nil, nil
+	for name, address := range c.Network.Resolve {
+		if address.IsLoopback() {
+			c.Network.Resolve[name] = netip.AddrFrom4([4]byte{192, 0, 2, 1})
+		}
+	}
+	for _, t := range c.Targets {
+		if t.Reach != nil {
+			routeThrough(t.Reach, proxy)
+		}
+	}
+}
+
+func hasProviders(c *contract.Contract) bool {
+	remote := func(r contract.Rule) bool { return r.Protocol == contract.TCP && !r.Host.IsLocalhost() }
+	return slices.ContainsFunc(c.Network.Endpoints(), remote)
 }
 
 func (m *impostor) serve(conn net.Conn) {

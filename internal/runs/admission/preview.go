@@ -97,7 +97,7 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 func checkClaim(s *statedir.Dir, c *catalog.Catalog, name string, class *contract.Contract) error {
 	if !c.Production.Covers(class) {
 		return nil
-	} else if why := packet.Vouch(s.Home, c.ClassDigest(name), c.Production.Require, c.Production.Trust); why != nil {
+	} else if why := packet.Vouch(s, c.ClassDigest(name), c.Production.Require, c.Production.Trust); why != nil {
 		return &catalog.Refusal{Code: catalog.ClaimMissing, Msg: fmt.Sprintf("the class %s reaches production, which needs the claim %s: %v", name, c.Production.Require, why)}
 	}
 	return nil

@@ -1,6 +1,8 @@
 package signoffcmd
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -83,7 +85,11 @@ func (p *packing) adding(use, short string, args cobra.PositionalArgs, act func(
 		} else if len(restored) > 0 {
 			invoke.Say("put back %s that the site log has and the folder lacked", invoke.Count(len(restored), "receipt"))
 		}
-		return act(args)
+		err = act(args)
+		if errors.Is(err, context.Canceled) {
+			return &statedir.StateError{Msg: "interrupted; what had not ended was not recorded"}
+		}
+		return err
 	})
 }
 

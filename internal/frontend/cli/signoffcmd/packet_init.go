@@ -86,8 +86,6 @@ func interview(p *packet.Packet) error {
 		answered, ended := ask(p, q, in)
 		if !answered {
 			skipped++
-		} else if err := p.SaveAnswers(); err != nil {
-			return err
 		}
 		if ended {
 			fmt.Fprintln(os.Stderr)

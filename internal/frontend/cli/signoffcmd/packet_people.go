@@ -18,7 +18,9 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/evidence/signer"
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
+	"github.com/cordon-run/cordon/internal/runs/explain"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // person is how a command is told who signs.
@@ -76,6 +78,9 @@ func (p *packing) reviewCommand() *cobra.Command {
 				return err
 			}
 			open := openPoints(p.Check())
+			if approver := p.Approver(); p.Live() != nil && approver != "" && len(p.trust.Named(proof.RoleReviewer, approver)) == 0 {
+				invoke.Say("the approver %.80q is not a trusted reviewer here, and must be one to approve a drill", approver)
+			}
 			return p.Report(map[string]any{"written": append([]string{}, written...), "receipt": kept, "open": open},
 				"signed the answers, in %s; an edit reopens its record. %s open", kept, invoke.Count(open, "point"))
 		})
@@ -115,6 +120,9 @@ func (p *packing) decideCommand() *cobra.Command {
 			if rollback {
 				verdict = packet.Rollback
 			}
+			if err := p.refuseSecrets("note", note); err != nil {
+				return err
+			}
 			d, kept, err := p.Decide(key, verdict, note, points)
 			if err != nil {
 				return err
@@ -133,6 +141,22 @@ func (p *packing) decideCommand() *cobra.Command {
 	return command
 }
 
+// refuseSecrets keeps a value out of a receipt, which can never be changed or deleted.
+func (p *packing) refuseSecrets(flag, text string) error {
+	holds := credential.Kind(text) != ""
+	if c := p.Live(); c != nil && text != "" && len(c.Secrets) > 0 {
+		audit, err := explain.AuditSecrets(p.State, c, p.place)
+		if err != nil {
+			return err
+		}
+		holds = holds || audit.Conceal(text) != text
+	}
+	if holds {
+		return &statedir.InputError{Msg: "--" + flag + " holds a credential, and a receipt is kept for good", Hint: "name it, and leave its value out"}
+	}
+	return nil
+}
+
 func (p *packing) signCommand() *cobra.Command {
 	return p.signed("sign --key FILE", "Sign the packet as it is now, as a reviewer", cobra.NoArgs, func(key crypto.Signer, _ []string) error {
 		kept, err := p.Sign(key)
@@ -148,21 +172,21 @@ const testWithin = 10 * time.Minute
 
 func (p *packing) observeCommand() *cobra.Command {
 	var t packet.Testimony
-	var file string
+	var file, allowed, refused string
 	command := p.Reporting(p.adding("observe POINT --allowed TEST --refused TEST --scope TEXT --key FILE", "Run two tests of your own at a point, and sign their results as an observer",
 		invoke.NeedsOne("a row's point"), func(args []string) error {
 			t.Point = args[0]
 			key, err := invoke.ReadSigner(file)
 			if err != nil {
 				return err
-			} else if err := p.CheckTestimony(key, t); err != nil {
+			} else if err := errors.Join(p.CheckTestimony(key, t), p.refuseSecrets("scope", t.Scope)); err != nil {
 				return err
 			}
 			ctx, stop := invoke.UntilSignal()
 			defer stop()
-			t.Results = [2]certify.Status{runTest(ctx, t.Allowed), certify.NotRun}
+			t.Results = [2]certify.Status{runTest(ctx, allowed), certify.NotRun}
 			if t.Results[0] != certify.NotRun { // or the set-up is broken, and the second would blame the boundary
-				t.Results[1] = runTest(ctx, t.Refused)
+				t.Results[1] = runTest(ctx, refused)
 			}
 			kept, err := p.Testify(key, t)
 			if err == nil {
@@ -175,8 +199,8 @@ func (p *packing) observeCommand() *cobra.Command {
 			return err
 		}))
 	flags := command.Flags()
-	flags.StringVar(&t.Allowed, "allowed", "", "a shell `TEST` that exits 0 if it saw something allowed arrive, and 1 if not")
-	flags.StringVar(&t.Refused, "refused", "", "a shell `TEST` that exits 0 if it saw something forbidden refused, and 1 if not")
+	flags.StringVar(&allowed, "allowed", "", "a shell `TEST` that exits 0 if it saw something allowed arrive, and 1 if not")
+	flags.StringVar(&refused, "refused", "", "a shell `TEST` that exits 0 if it saw something forbidden refused, and 1 if not")
 	flags.StringVar(&t.Scope, "scope", "", "the `TEXT` of what is tried, and where")
 	flags.StringVar(&t.Layer, "layer", "sandbox", "the `LAYER` at which it is seen: shared-process, sandbox, container, vm or host")
 	flags.StringVar(&file, "key", "", "the observer's key `FILE`")
