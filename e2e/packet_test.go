@@ -98,10 +98,11 @@ func TestAFailureStaysOnRecordWhenItsReceiptIsDeleted(t *testing.T) {
 	long(t)
 	u := newUser(t)
 	u.write("cordon.yaml", "version: 1\nnetwork: {allow: [a.test]}\nsecrets: {KEY: {from: 'env:KEY', hosts: [a.test]}}\n")
+	u.need("git")
 	u.write("agent", "code")
 	u.setenv("KEY", "made-up-for-this-test")
 	u.answerPacket("monthly", "", "", "1m", "")
-	u.ok(`cordon packet probe; cp -r packet ../good; echo "$KEY" >notes`)
+	u.ok(`cordon packet probe; cp -r packet ../good; echo "$KEY" >notes; git init -q; git add notes`)
 	u.gates("PPPPP PPPNN 2", "check")
 	u.cordon("packet", "probe").exits(1)
 	u.ok(`rm -r packet; cp -r ../good packet; cordon packet export -o ../sent; cordon key trust >../trust`)
@@ -109,7 +110,7 @@ func TestAFailureStaysOnRecordWhenItsReceiptIsDeleted(t *testing.T) {
 	newUser(t).gates("PPPPP FFFFN 1", "verify", u.home+"/sent", "--trust", u.home+"/trust")
 	u.cordon("packet", "restore").exits(0).says("1 receipt")
 	u.gates("PPPPP FPPFN 1", "check")
-	u.ok(`rm notes; cordon packet probe`)
+	u.ok(`rm -rf notes .git; cordon packet probe`)
 	u.gates("PPPPP PPPNN 2", "check")
 	u.cordon("packet", "drill", "--key", "../bea").exits(1).says("lacks its command")
 }
@@ -182,8 +183,8 @@ func TestTheExampleProductBecomesReadyForProduction(t *testing.T) {
 	blocks, step := shellBlocks(t), "examples/signoff/README.md "
 	got := u.apart(`set -eo pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR; chmod +x product/agent.sh
 		sed -n '/^| It asks/,/^$/p' README.md | sed '1,2d; $d' | cut -d'|' -f3 | tr -d '\140' >answers
-		` + blocks[step+"1"] + `cordon run -- ./agent.sh 2>&1 | grep CLAIM_MISSING || test "${PIPESTATUS[1]}" = 0
-		script -qec '` + strings.TrimSpace(blocks[step+"2"]) + `' /dev/null <../answers
+		{ ` + blocks[step+"1"] + `} >/dev/null; cordon run -- ./agent.sh 2>&1 | grep CLAIM_MISSING || test "${PIPESTATUS[1]}" = 0
+		script -qec '` + strings.TrimSpace(blocks[step+"2"]) + `' /dev/null <../answers >/dev/null
 		` + blocks[step+"3"] + blocks[step+"4"] + `grep -c 'class="phase restore"' ../page.html; grep 'No drill called propose_post' ../page.html`).exits(0)
 	if !strings.Contains(got.stdout, "claims: design-reviewed, isolation-verified, recovery-proven, production-ready") {
 		t.Error(got)

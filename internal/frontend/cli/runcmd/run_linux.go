@@ -19,7 +19,6 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/promote"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -71,8 +70,8 @@ func RunCommand(a *invoke.Invocation) *cobra.Command {
 }
 
 func run(a *invoke.Invocation, f *runFlags) error {
-	backend := namespaces.Ahead(early.Init())
-	defer backend.Close()
+	backend, release := supervisor.ChooseBackend(early.Init())
+	defer release()
 	f.request.Backend = backend
 	defer func() { f.request.Program.Close() }()
 	if err := complete(a, f); err != nil {
