@@ -62,6 +62,7 @@ func (u *user) exported(file string) (e exported) {
 }
 
 func TestAdapterReferencePassesAndTriggersEveryCode(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.setenv("CI", "true")
 	u.ok("touch adapter simulator") // as go build leaves them
@@ -88,6 +89,7 @@ func TestAdapterReferencePassesAndTriggersEveryCode(t *testing.T) {
 }
 
 func TestAdapterStartersPass(t *testing.T) {
+	long(t)
 	for program, args := range map[string][]string{"node": {"own.mjs"}, "python3": {"--", "python3", "own.py"}} {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()
@@ -122,6 +124,7 @@ const claim = (a) => ({ observedState: a.proposedAfterState, previousState: a.be
 }
 
 func TestAdapterFaultsFailTheirControl(t *testing.T) {
+	long(t)
 	const (
 		isolation = "tenant-isolation"
 		egress    = "deny-network-egress"

@@ -113,6 +113,7 @@ const dumpAll = `env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null 
 	find / \( -path /usr -o -path /opt -o -path /proc -o -path /sys -o -path /dev -o -path /etc/ssl \) -prune -o -type f -size -1024k -exec cat {} + 2>/dev/null || true`
 
 func TestNoCanaryIsInReachOrOnRecord(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	u.need("git")

@@ -68,6 +68,7 @@ func TestGitStatusStaysClean(t *testing.T) {
 }
 
 func TestCommitsFromElsewhere(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.seedRepo()
 		u.ok(`git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add ../origin sub; git commit -qm sub; git worktree add -q ../linked`)

@@ -252,6 +252,7 @@ func TestCatalogDesiredState(t *testing.T) {
 }
 
 func TestCatalogExpiresWhileInstalled(t *testing.T) {
+	long(t)
 	u := newCatalogUser(t)
 	expires := time.Now().Add(8 * time.Second).Truncate(time.Second)
 	u.cordon("catalog", "install", u.catalogSign(1, expires.Format(time.RFC3339), catalogAnyone), "--key", "../org/key.pub").exits(0)

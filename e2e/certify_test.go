@@ -73,6 +73,7 @@ tools:
 const certifiedSamples = `{"refund": {"args": {"id": "o1", "cents": 500}, "before": {"paid": 500}, "refused": [{"id": "o1", "cents": 501}]}}`
 
 func TestCertifyHost(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		var r report
 		u.cordon("certify", "host", "--json", "-o", "signed").exits(0).decode(&r)

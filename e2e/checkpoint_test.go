@@ -47,6 +47,7 @@ func (u *user) eventKinds(run string) (kinds []string) {
 }
 
 func TestRewindALiveRun(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		u.ok(largeIgnored + "; " + liveRepo)
@@ -73,6 +74,7 @@ func TestRewindALiveRun(t *testing.T) {
 }
 
 func TestCheckpointsAreTakenUnasked(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	l := u.live()

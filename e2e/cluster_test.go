@@ -64,6 +64,7 @@ func (u *user) remoteReviewer() (operator grantee, key ed25519.PrivateKey) {
 }
 
 func TestAPauseOnOneGatewayStopsAll(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	server, s := u.onPostgres(), u.shop()
@@ -138,6 +139,7 @@ func TestAPauseOnOneGatewayStopsAll(t *testing.T) {
 
 // Each call is sent by two clients at once, and each repeats it at any gateway until it has an answer.
 func TestThreeGatewaysUnderFaults(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const rounds, callers = 9, 8
 	u := newUser(t)

@@ -44,6 +44,7 @@ func (u *user) socketAt(path string) (knocked func() bool) {
 }
 
 func TestSocketsInReadableFolders(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.ok("mkdir ~/sdk ~/bin")
 		u.setenv("PATH", u.getenv("PATH")+":"+u.home+"/bin")

@@ -97,6 +97,7 @@ func (d *narrowDesk) approvesWhenMeant() {
 }
 
 func TestConsoleClickingARowAgainApprovesNothing(t *testing.T) {
+	long(t)
 	d := newNarrowDesk(t)
 	for _, c := range []struct {
 		gapMs int
@@ -116,6 +117,7 @@ func TestConsoleClickingARowAgainApprovesNothing(t *testing.T) {
 }
 
 func TestConsoleApprovesNothingBeforeItsScriptsRun(t *testing.T) {
+	long(t)
 	d := newNarrowDesk(t)
 	call(d.tab, network.SetCacheDisabled, network.SetCacheDisabledParams{CacheDisabled: true})
 	openWithSlowScripts := func() point {
@@ -150,6 +152,7 @@ func TestConsoleApprovesNothingBeforeItsScriptsRun(t *testing.T) {
 }
 
 func TestConsoleApprovesNothingOnAPageThatJustCameBack(t *testing.T) {
+	long(t)
 	d := newNarrowDesk(t)
 	d.click(".heading a")
 	d.shows("h1", "Approvals")

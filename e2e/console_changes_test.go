@@ -17,6 +17,7 @@ func (u *user) lastRun() string {
 }
 
 func TestConsoleSaysWhereEachFileIs(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.need("git")
 	b := u.browser()
@@ -94,6 +95,7 @@ func TestConsoleSaysWhereEachFileIs(t *testing.T) {
 }
 
 func TestConsoleAppliesAndDiscardsOnlyWhatItShowed(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	b := u.browser()
 	link := u.hears(u.background("cordon", "console", "--listen", "127.0.0.1:0"), `(http://localhost\S+)\n`)

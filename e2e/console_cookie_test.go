@@ -28,6 +28,7 @@ print("ready", flush=True)
 plain.serve_forever()`
 
 func TestAPublishedPageIsNotSentTheSession(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.need("python3", "openssl")
 	b, console, plain, secure := u.browser(), u.netFreePort(), u.netFreePort(), u.netFreePort()

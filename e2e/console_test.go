@@ -30,6 +30,7 @@ func (b *tab) download(selector, id string) {
 }
 
 func TestConsoleReviewerApprovesDeniesAndPauses(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	b, s := u.browser(), u.shop()
 	g, agent := u.gateway(s.contract()), u.grantee("--tenant", "acme")
@@ -140,6 +141,7 @@ CORDON_UPLOAD_TOKEN=$(cordon token create push --role uploader) cordon proof pus
 }
 
 func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	b := u.browser()
 	u.cordon("console", "link").exits(2).says("no console has been started")
@@ -164,6 +166,7 @@ func TestConsoleAloneApprovesForTheLocalUser(t *testing.T) {
 }
 
 func TestConsoleAloneReadsAppliesAndDiscards(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.need("git", "curl")
 	b := u.browser()

@@ -84,6 +84,7 @@ func (d *reviewDesk) undecided(actions ...answer) {
 }
 
 func TestConsoleASecondClickDecidesNothing(t *testing.T) {
+	long(t)
 	d := newReviewDesk(t)
 	// A system counts a second click as such only if it comes soon and the pointer has kept still.
 	gaps := []struct{ ms, count int64 }{{0, 2}, {30, 1}, {150, 2}, {400, 2}, {900, 1}}
@@ -150,6 +151,7 @@ func (d *reviewDesk) typeThrough(update func(), selector, text string) {
 }
 
 func TestConsoleTypingThroughUpdatesDecidesNothing(t *testing.T) {
+	long(t)
 	d := newReviewDesk(t)
 	first, second := d.askRefund("A-1"), d.askRefund("A-2")
 	var third answer
@@ -194,6 +196,7 @@ func TestConsoleTypingThroughUpdatesDecidesNothing(t *testing.T) {
 }
 
 func TestConsoleQueueKeepsItsRowsInPlace(t *testing.T) {
+	long(t)
 	d := newReviewDesk(t)
 	first, second := d.askRefund("A-1"), d.askRefund("A-2")
 	link := "#action-" + second.ID + " a"
@@ -240,6 +243,7 @@ func TestConsoleQueueKeepsItsRowsInPlace(t *testing.T) {
 }
 
 func TestConsoleFollowsAnActionToAnyEnd(t *testing.T) {
+	long(t)
 	d := newReviewDesk(t)
 	approve := func(a answer, tone, sentence string) {
 		t.Helper()
@@ -290,6 +294,7 @@ func TestConsoleFollowsAnActionToAnyEnd(t *testing.T) {
 }
 
 func TestConsoleKeepsAReviewersPlace(t *testing.T) {
+	long(t)
 	d := newReviewDesk(t)
 	d.shop.then(func(*http.Request) { panic(http.ErrAbortHandler) })
 	lost := d.askRefund("B-1")

@@ -11,6 +11,7 @@ const inState = "cd ~/.local/state/cordon; "
 
 // Each store is paused, so a damaged one that passed for new or for an earlier one would let the command run.
 func TestADamagedStoreOrKeyAllowsNothing(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	apply := "cordon apply " + u.run("echo staged >file; echo $CORDON_RUN").exits(0).out()

@@ -21,6 +21,7 @@ var buildForum = sync.OnceValue(func() error {
 })
 
 func TestTheForumExample(t *testing.T) {
+	long(t)
 	must(t, buildForum())
 
 	t.Run("story", func(t *testing.T) {

@@ -43,6 +43,7 @@ func (u *user) notes(g *gateway, who grantee, text, want string) {
 }
 
 func TestEachTenantHasItsOwnServerAndHome(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	u.need("python3")

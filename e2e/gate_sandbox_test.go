@@ -50,6 +50,7 @@ func TestToolsInsideARun(t *testing.T) {
 }
 
 func TestHeldPushShowsItsRefs(t *testing.T) {
+	long(t)
 	t.Parallel()
 	for _, protocol := range []string{"h1", "h2"} {
 		u := newUser(t)

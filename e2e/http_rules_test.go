@@ -92,6 +92,7 @@ func TestHostHeaderMustBeTheHostDialled(t *testing.T) {
 }
 
 func TestEachInspectedRequestIsRecorded(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	m := u.webSecret("h1", webOK)
 	u.run(`curl -s -H "Authorization: Bearer $KEY" "$URL/[1-10000]" | grep -c ok`).prints("10000")
@@ -140,6 +141,7 @@ func init() {
 }
 
 func TestClientsTrustAnInspectedHost(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.need("git", "node", "python3", "java")
 		m := u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) {

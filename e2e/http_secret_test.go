@@ -268,6 +268,7 @@ func init() {
 }
 
 func TestOnlyTheServerEverSeesTheSecret(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		git := u.webGit()
 		m := u.webSecret("h2", func(w http.ResponseWriter, r *http.Request) {

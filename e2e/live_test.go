@@ -168,6 +168,7 @@ func TestSyncBringsTheUsersEdits(t *testing.T) {
 }
 
 func TestSyncAndContinueLoseNobodysCommit(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		u.ok(liveRepo)
@@ -209,6 +210,7 @@ func TestMergeBeginsFromTheStart(t *testing.T) {
 }
 
 func TestApplyKeepsTheUserOnTheirLine(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		const commit = "echo run >theirs; git commit -qam run"

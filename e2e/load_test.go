@@ -12,6 +12,7 @@ import (
 )
 
 func TestAHundredRunsAtOnceOnANewStore(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const n = 100
 	u := newUser(t)
@@ -38,6 +39,7 @@ func TestAHundredRunsAtOnceOnANewStore(t *testing.T) {
 }
 
 func TestALargeTreeArrivesWhole(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const (
 		before = `for d in $(seq 30); do mkdir d$d; for f in $(seq 100); do echo $d $f >d$d/$f; done; done`
@@ -55,6 +57,7 @@ func TestALargeTreeArrivesWhole(t *testing.T) {
 }
 
 func TestALongLogAndALargeBodyUnderManyRules(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const rules, requests, size = 500, 3000, 64 << 20
 	u := newUser(t)

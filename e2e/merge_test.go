@@ -23,6 +23,7 @@ func (u *user) whileRunning(flags []string, agent, user string) string {
 }
 
 func TestThreeCommitsOnOneBranchSurvive(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		commit := func(line, who string) string {
@@ -47,6 +48,7 @@ func TestThreeCommitsOnOneBranchSurvive(t *testing.T) {
 }
 
 func TestVerifiersSeeTheMergedText(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		u.ok(mergeRepo)

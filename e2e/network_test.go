@@ -23,6 +23,7 @@ func netHTTP(conn net.Conn) string {
 }
 
 func TestClientsThatIgnoreProxyVariables(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.need("node", "java", "javac", "python3")
 		m := u.netServe("127.0.0.1", netHTTP)
@@ -101,6 +102,7 @@ print(ask("api.test", %d, %s))`
 }
 
 func TestEveryConnectionIsOnRecord(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	m := u.netServe("127.0.0.1", netCount)
 	u.netAllow(m.port)

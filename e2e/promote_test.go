@@ -61,6 +61,7 @@ func randomOperations(random *rand.Rand, count int) string {
 }
 
 func TestRandomOperationsGiveTheNativeTree(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		for seed := range uint64(8) {
 			random := rand.New(rand.NewPCG(seed, 1))
@@ -131,6 +132,7 @@ func TestDiffNamesAndPaths(t *testing.T) {
 }
 
 func TestManyRunsAtOnce(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.ok(`mkdir -p ~/.npm/_cacache; for i in $(seq 12); do cordon run --apply -- touch f$i & pids="$pids $!"; done; for p in $pids; do wait $p; done`)
 		u.sh("ls | wc -l; cordon runs | grep -c applied").prints("12\n12")

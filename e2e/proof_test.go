@@ -50,6 +50,7 @@ func TestProofOfAnOrdinaryRun(t *testing.T) {
 }
 
 func TestProofOfEveryEnding(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.run("exit 3").exits(3)
 	u.proved("last", "").says("status 3")

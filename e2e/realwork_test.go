@@ -21,6 +21,7 @@ func (u *user) realServe(dir string) string {
 }
 
 func TestRealOwnGoBuild(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUserWith(t, nil) // who can read the modules that built this test
 	u.need("go")
@@ -52,6 +53,7 @@ func TestRealGitClone(t *testing.T) {
 }
 
 func TestRealNpmInstall(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.need("node", "npm", "tar")
 		host := u.realServe(u.home + "/registry")

@@ -23,6 +23,7 @@ func TestARunSeesItsStart(t *testing.T) {
 }
 
 func TestLargeIgnoredFolderIsChangedRenamedAndRemoved(t *testing.T) {
+	long(t)
 	t.Parallel()
 	eachUser(t, func(u *user) {
 		u.ok(largeIgnored + "; echo moved >>.gitignore; echo one >big/1/1")
@@ -92,6 +93,7 @@ func TestKilledApplyAgreesWithItsRecord(t *testing.T) {
 }
 
 func TestSmallRunsDoNotPileUp(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	waiting := u.run("echo waits >waiting; echo $CORDON_RUN").exits(0).out()

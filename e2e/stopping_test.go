@@ -38,6 +38,7 @@ func TestStoppingFailsOnAStoreThatNothingHasUsed(t *testing.T) {
 }
 
 func TestStoppingNamesADatabaseWithoutItsPassword(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.onPostgres()
 	location, err := url.Parse(u.getenv("CORDON_STORE"))

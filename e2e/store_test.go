@@ -42,6 +42,7 @@ func TestMoveToPostgreSQL(t *testing.T) {
 }
 
 func TestARestoredStoreRepeatsNothing(t *testing.T) {
+	long(t)
 	t.Parallel()
 	for _, kind := range []string{"sqlite", "postgresql"} {
 		t.Run(kind, func(t *testing.T) {

@@ -70,6 +70,7 @@ func olderCase(t *testing.T, name string) func(script, want string) {
 }
 
 func TestAnOlderRunsGitWorkIsConverted(t *testing.T) {
+	long(t)
 	const before, after = "first\n0", "run\nfirst\nv1\n1\nA  staged\n?? loose"
 	for _, name := range []string{"staged", "applied", "copied", "packed", "worktree", "cut", "cut-copy"} {
 		t.Run(name, func(t *testing.T) {
@@ -87,6 +88,7 @@ func TestAnOlderRunsGitWorkIsConverted(t *testing.T) {
 }
 
 func TestAnOlderRunIsConverted(t *testing.T) {
+	long(t)
 	const (
 		ends    = `sed -n '1p;$p' lines`
 		numbers = `cat [12]?? | sort -u; ls -A | grep -c cordon || true`

@@ -66,6 +66,7 @@ func TestAnUnknownWriteShowsUntilItIsSettled(t *testing.T) {
 }
 
 func TestABlockedWriteNamesTheUnknownOneEverywhere(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	var sent atomic.Int32
 	far := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

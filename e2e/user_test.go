@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
@@ -34,18 +35,12 @@ type user struct {
 	credential    *syscall.Credential // nil: whoever runs the tests
 }
 
-// long marks a test that waits or works for seconds. Those run with -tags long, as they do in CI.
-func long(t *testing.T) {
-	t.Helper()
-	if !withLong {
-		t.Skip("needs -tags long")
-	}
-}
+var long = longtest.Mark
 
 // eachUser runs a test as an ordinary user and, if the long tests run as root, as root too.
 func eachUser(t *testing.T, test func(u *user)) {
 	t.Run("user", func(t *testing.T) { test(newUser(t)) })
-	if os.Geteuid() == 0 && withLong {
+	if os.Geteuid() == 0 && longtest.On {
 		t.Run("root", func(t *testing.T) { test(newUserWith(t, nil)) })
 	}
 }

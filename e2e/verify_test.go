@@ -104,6 +104,7 @@ func TestTheProfilesOfAVerifier(t *testing.T) {
 }
 
 func TestGoTestAsAVerifier(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	u.need("go")

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/base/longtest"
 )
 
 func must(t *testing.T, err error) {
@@ -27,6 +29,7 @@ func withTask(t *testing.T, known, actions string) string {
 }
 
 func TestEvaluation(t *testing.T) {
+	longtest.Mark(t)
 	binary, err := build(t.Context(), t.TempDir())
 	must(t, err)
 	// check compares with the report as printed, spacing apart.

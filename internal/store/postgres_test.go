@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/coord"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
@@ -107,6 +108,7 @@ func TestRestartLosesNoEventLockOrWorker(t *testing.T) {
 }
 
 func TestPartitionedWorkerStopsBeforeItIsTakenForDead(t *testing.T) {
+	longtest.Mark(t)
 	server := newServer(t)
 	relay := server.Relay(t)
 	a, b := machine(t, relay.URL), machine(t, server.URL())

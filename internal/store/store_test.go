@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 	"github.com/cordon-run/cordon/internal/store/sqldb"
@@ -28,6 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestSuiteOnPostgreSQL(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	pgtest.Rerun(t)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -83,6 +84,7 @@ func widening(parent, child *contract.Contract) string {
 }
 
 func TestNoDelegationsWidenReach(t *testing.T) {
+	longtest.Mark(t)
 	r, random, accepted, refused := newRig(t), rand.New(rand.NewPCG(1, 2)), 0, 0
 	for range 150 {
 		secret := []string{"a.test", `"*.a.test"`, "y.a.test"}[random.IntN(3)]

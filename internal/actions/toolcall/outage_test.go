@@ -7,12 +7,14 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/target"
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/pgtest"
 )
 
 func TestSuiteOnPostgreSQL(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	pgtest.Rerun(t, "-test.skip=^TestOutage|WidenReach", "-rapid.checks=10")
 }
@@ -92,6 +94,7 @@ func TestOutageDuringACommitSendsNothing(t *testing.T) {
 }
 
 func TestOutageOfOneMachineIsTakenForAPause(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	server := pgtest.New(t)
 	relay := server.Relay(t)

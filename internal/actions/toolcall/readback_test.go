@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/target"
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -188,6 +189,7 @@ func TestApprovedWriteWaitsForAnUnknownOne(t *testing.T) {
 }
 
 func TestWriteIsNotJudgedOnAReadFromBeforeTheLast(t *testing.T) {
+	longtest.Mark(t)
 	charge := Request{Tool: "charge", Key: "c", Args: map[string]any{"id": "p", "cents": int64(-20)}}
 	for name, c := range map[string]struct {
 		edits []string

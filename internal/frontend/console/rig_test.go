@@ -22,6 +22,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/frontend/server"
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -96,7 +97,10 @@ func newRig(t *testing.T, o Options) *rig {
 	return r
 }
 
-func TestSuiteOnPostgreSQL(t *testing.T) { pgtest.Rerun(t) }
+func TestSuiteOnPostgreSQL(t *testing.T) {
+	longtest.Mark(t)
+	pgtest.Rerun(t)
+}
 
 func (r *rig) ok(err error) {
 	r.Helper()

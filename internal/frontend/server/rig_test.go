@@ -25,6 +25,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
@@ -122,7 +123,10 @@ func newRig(t *testing.T, o Options) *rig {
 	return r
 }
 
-func TestSuiteOnPostgreSQL(t *testing.T) { pgtest.Rerun(t) }
+func TestSuiteOnPostgreSQL(t *testing.T) {
+	longtest.Mark(t)
+	pgtest.Rerun(t)
+}
 
 func (r *rig) ok(err error) {
 	r.Helper()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -114,6 +115,7 @@ func abilities(c *contract.Contract) (all []string) {
 }
 
 func TestNarrowingNeverWidens(t *testing.T) {
+	longtest.Mark(t)
 	random, parts := rand.New(rand.NewPCG(4, 2)), strings.Split(fragments, "\n")
 	some := func(from []string, n int) (picked []string) {
 		for range n {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/cordon-run/cordon/internal/base/longtest"
 )
 
 // allocated returns the bytes that work allocates, garbage included.
@@ -87,6 +89,7 @@ func TestLimitComesBeforeTheWork(t *testing.T) {
 }
 
 func TestWorkThatAddsUpIsStopped(t *testing.T) {
+	longtest.Mark(t)
 	vars := largeValues()
 	for name, text := range map[string]string{
 		"strings":         "size([args.a]" + strings.Repeat(".map(x, x + x)", 40) + "[0]) > 0",

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/cordon-run/cordon/internal/base/longtest"
 )
 
 // In these, $S stands for a schema and $V for a value.
@@ -93,6 +95,7 @@ func repeated(n int, form string) string {
 }
 
 func TestValidationIsBounded(t *testing.T) {
+	longtest.Mark(t)
 	var deep any = int64(1)
 	for range 60 {
 		deep = []any{deep}

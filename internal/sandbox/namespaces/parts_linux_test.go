@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -38,6 +39,7 @@ const listing = `find . -type d -printf '%p %m\n' -o -printf '%p %y %m %s %l\n' 
 
 // Each script must print the same, and leave the same files, as in a workspace without parts.
 func TestPartsActAsOrdinaryFiles(t *testing.T) {
+	longtest.Mark(t)
 	need(t, "python3")
 	alsoAsUser(t)
 	scripts := map[string]string{
@@ -83,6 +85,7 @@ func TestPartsActAsOrdinaryFiles(t *testing.T) {
 }
 
 func TestNoWriteIsLostWithAMovedPart(t *testing.T) {
+	longtest.Mark(t)
 	need(t, "python3")
 	alsoAsUser(t)
 	const mapTop = `libc.mmap.restype = ctypes.c_void_p; f = os.open("mods/top", O_RDWR); m = libc.mmap(None, 4, 3, 1, f, 0); close(f)`

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
@@ -200,6 +201,7 @@ func TestMergeCommandCopesWithAFileThatIsNoLongerInTheIndex(t *testing.T) {
 
 // Each of these seeds once lost something, or could not be applied.
 func TestSeedsThatFoundFaults(t *testing.T) {
+	longtest.Mark(t)
 	for _, seed := range []int{2341, 2394, 2556, 3124, 3855, 3906, 4641, 5855, 6795, 6815, 7672} {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newWorld(t, flavorOf(seed), seed).play() })
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
@@ -54,6 +55,7 @@ func count(what string) { counts[what]++ }
 
 // The sequences run one at a time, since swap.StepHook is global. Start several processes to use more cores.
 func TestSequences(t *testing.T) {
+	longtest.Mark(t)
 	for seed := *first; seed < *first+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newWorld(t, flavorOf(seed), seed).play() })
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/gitdata"
 )
 
@@ -42,6 +43,7 @@ func (r *repo) refs() Facts {
 }
 
 func TestRefChangesAgreeWithGit(t *testing.T) {
+	longtest.Mark(t)
 	forEach(t, allFlavors, func(t *testing.T, r *repo) {
 		rng := rand.New(rand.NewPCG(4, 4))
 		ids := []string{r.commit("a"), r.commit("b"), r.commit("c")}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/revise"
@@ -59,6 +60,7 @@ func TestDivergedBranchLandsBesideTheUsers(t *testing.T) {
 }
 
 func TestLaterApplyMovesTheBranch(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, between := range []string{":", "git merge -q cordon/R"} {
 		eachMoment(t, baseRepo, commit, userCommit, func(f *fixture) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
@@ -239,6 +240,7 @@ func TestCommitsAreHandedOverInABundle(t *testing.T) {
 }
 
 func TestReftable(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for name, user := range map[string]string{"alone": ":", "with the user's work": "git branch mine; git pack-refs --all; git tag theirs"} {
 		t.Run(name, func(t *testing.T) {

@@ -3,10 +3,12 @@ package tests
 import (
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
 func TestConflictsLoseNeitherVersion(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, c := range []struct{ name, agent, user, path, forced, want string }{
 		{"both edit", "echo agent >a", "echo user >a", "a", "cat a", "agent"},

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/stored"
@@ -91,6 +92,7 @@ const (
 )
 
 func TestKillAtEachStep(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, op := range []string{"apply", "undo"} {
 		t.Run(op, func(t *testing.T) { parallel(t).killAtEachStep(op) })

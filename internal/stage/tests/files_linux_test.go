@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
@@ -214,6 +215,7 @@ func randomScript(r *rand.Rand) string {
 // Rounds of random work, with partial applies and undos between them, must add up to the native result.
 // The changeset is in the copy or in a part, and each round is a further run or a pause in a live one.
 func TestRandomRounds(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	seeds := []uint64{22, 24, 130, 138, 242, 354, 378, 402} // each of these has found a fault
 	for seed := range uint64(20) {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
@@ -232,6 +233,7 @@ func TestApplyRespectsGitsLock(t *testing.T) {
 }
 
 func TestRefsNameHeldPathsInCommits(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, pack := range []string{"", "git gc -q --aggressive", "git -c repack.useDeltaBaseOffset=false repack -adfq; git prune-packed"} {
 		eachStorage(t, func(f *fixture) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/preview"
 )
@@ -81,6 +82,7 @@ func TestBothMakeTheSameFolder(t *testing.T) {
 
 // The edits of the user and of two runs must add up to what git merge-file makes of them.
 func TestRandomParallelEdits(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	const setup = `mkdir d; for f in a b d/c; do seq 20 >$f; done; touch -d yesterday a; git init -q; git add a b; git commit -qm one`
 	for seed := range uint64(8) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 )
@@ -35,6 +36,7 @@ func (f *fixture) startAfterATick() {
 }
 
 func TestPartsGiveTheSameTreeAsNative(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, c := range fileCases {
 		t.Run(c.name, func(t *testing.T) {
@@ -120,6 +122,7 @@ func TestRewindInAPart(t *testing.T) {
 }
 
 func TestTheUsersEditsInAPartConflict(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, c := range []struct{ name, agent, user, path string }{
 		{"both edit", "echo agent >a", "echo user >a", "big/a"},
@@ -216,6 +219,7 @@ func TestATouchInAPartDoesNotUndoTheUsersEdit(t *testing.T) {
 }
 
 func TestDissolvedParts(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	for _, c := range []struct{ name, to, native, then string }{
 		{"removed", "", "chmod -R u+w big; rm -r big", ":"},

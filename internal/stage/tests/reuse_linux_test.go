@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
@@ -19,6 +20,7 @@ import (
 const everything = `find . -type d -printf '%p %m\n' -o -printf '%p %y %m %n %s %l\n' | sort; find . -type f -size -9 | sort | xargs cat; getfattr -hRd -m - . | sort`
 
 func TestNothingOfOneRunReachesTheNext(t *testing.T) {
+	longtest.Mark(t)
 	t.Parallel()
 	const setup = baseTree + `; mkdir many; for i in $(seq 120); do echo $i >many/$i; done; `
 	for name, script := range map[string]string{

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 )
 
 // Whenever the user saves, either the apply stops or the save comes after it. It is never lost.
 func TestASaveAtEachStepIsKept(t *testing.T) {
+	longtest.Mark(t)
 	for name, save := range map[string]string{
 		"in place":            "echo user >>b",
 		"by rename":           "echo user >t; mv t b",

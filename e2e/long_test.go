@@ -1,5 +1,0 @@
-//go:build linux && long
-
-package e2e
-
-const withLong = true

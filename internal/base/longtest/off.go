@@ -1,0 +1,6 @@
+//go:build !long
+
+package longtest
+
+// On says that the long tests run.
+const On = false
