@@ -16,6 +16,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -132,14 +133,14 @@ type Gate struct {
 	closed   bool
 	inFlight sync.WaitGroup
 	effects  map[*evaluation]effect
-	followed map[string]bool
+	followed map[following]bool
 	onAsk    func(store.Action, proof.Review)
 }
 
 func newGate(k *Registry, id Identity, log recorder) *Gate {
 	g := &Gate{
 		registry: k, id: id, log: log, closing: make(chan struct{}),
-		effects: map[*evaluation]effect{}, followed: map[string]bool{id.ContractDigest: true},
+		effects: map[*evaluation]effect{}, followed: map[following]bool{{contract: id.ContractDigest}: true},
 	}
 	g.denials.record, g.lookups.record = g.recordCount, g.recordCount
 	return g
@@ -184,11 +185,21 @@ func (a *Action) Type() string {
 	return a.Kind.actionType()
 }
 
-// Follow puts a contract on the run's record, so that it may decide actions.
-func (g *Gate) Follow(digest, text string) error {
+// A Selection is a catalog's choice of a contract. The zero value says that no catalog chose.
+type Selection struct {
+	Catalog  string // the digest of Envelope
+	Envelope []byte
+	Detail   map[string]any // for the log
+}
+
+type following struct{ contract, catalog string }
+
+// Follow puts a contract on the run's record, with the catalog that chose it, so that it may decide actions.
+func (g *Gate) Follow(digest, text string, chosen Selection) error {
+	key := following{digest, chosen.Catalog}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.followed[digest] {
+	if g.followed[key] {
 		return nil
 	}
 	err := g.registry.store.UpdateNoSync(func(tx *store.Tx) error {
@@ -196,11 +207,17 @@ func (g *Gate) Follow(digest, text string) error {
 		if err != nil {
 			return err
 		}
-		return tx.Append(g.id.Run, proof.Event{
-			Kind: proof.KindContract, ContractDigest: digest, Detail: map[string]any{"text": kept, "attachments": []string{kept}},
-		})
+		detail := map[string]any{"text": kept, "attachments": []string{kept}}
+		if chosen.Catalog != "" {
+			if _, err := tx.Attach(chosen.Envelope); err != nil {
+				return err
+			}
+			maps.Copy(detail, chosen.Detail)
+			detail["attachments"] = []string{kept, chosen.Catalog}
+		}
+		return tx.Append(g.id.Run, proof.Event{Kind: proof.KindContract, ContractDigest: digest, Detail: detail})
 	})
-	g.followed[digest] = err == nil
+	g.followed[key] = err == nil
 	return err
 }
 

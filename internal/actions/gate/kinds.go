@@ -163,6 +163,7 @@ type ToolCall struct {
 	Tool         *contract.Tool // nil if the caller may name none such
 	OtherTenant  bool           // the request names a tenant that is not the run's
 	Outdated     bool           // the contract failed to reload
+	Lapsed       *Refusal       // set while the catalog that chose the contract is missing, damaged or expired
 	Compensating bool           // Cordon sends it unasked, to undo a write that did not do what was expected
 }
 
@@ -175,6 +176,8 @@ func (k ToolCall) Decide() policy.Decision {
 		return policy.Denying(policy.TenantMismatch, "the request names a tenant that is not this run's", "leave the tenant out")
 	case k.Tool == nil:
 		return policy.Denying(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", k.Name), "list it under tools in the contract")
+	case k.Lapsed != nil && !k.Compensating:
+		return k.Lapsed.Decision
 	case k.Outdated && !k.Tool.Read && !k.Compensating:
 		return outdated("writes are refused")
 	}
@@ -187,13 +190,18 @@ func outdated(what string) policy.Decision {
 }
 
 // Delegate opens a child run.
-type Delegate struct{ Outdated bool }
+type Delegate struct {
+	Outdated bool
+	Lapsed   *Refusal
+}
 
 func (Delegate) actionType() string { return TypeDelegate }
 
-// Decide refuses under an outdated contract.
+// Decide refuses under a lapsed catalog or an outdated contract.
 func (k Delegate) Decide() policy.Decision {
-	if k.Outdated {
+	if k.Lapsed != nil {
+		return k.Lapsed.Decision
+	} else if k.Outdated {
 		return outdated("new work is refused")
 	}
 	return policy.Allowing("delegation.depth")
@@ -205,6 +213,7 @@ type TenantChange struct {
 	Contract *contract.Contract
 	Target   *contract.Target
 	Outdated bool
+	Lapsed   *Refusal
 }
 
 func (k TenantChange) actionType() string {
@@ -216,7 +225,9 @@ func (k TenantChange) actionType() string {
 
 // Decide goes by the environments that the contract names.
 func (k TenantChange) Decide() policy.Decision {
-	if k.Outdated && k.Type != TypeTenantCreate {
+	if k.Lapsed != nil && k.Type != TypeTenantCreate {
+		return k.Lapsed.Decision
+	} else if k.Outdated && k.Type != TypeTenantCreate {
 		return outdated("the tenant cannot be changed")
 	}
 	return policy.Environment(k.Contract, k.Target)

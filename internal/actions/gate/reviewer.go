@@ -88,3 +88,26 @@ func checkReviewer(a *store.Action, who store.Reviewer, answer store.Answer, ear
 	}
 	return nil
 }
+
+// NeedsOwnKey reports whether checkReviewer would refuse a verdict by the local user's key.
+func NeedsOwnKey(a *store.Action, verdict string) bool {
+	q, local := a.Question, func(answer store.Answer) bool { return answer.Local }
+	if q == nil {
+		return false
+	} else if len(q.Reviewers) > 0 || slices.ContainsFunc(q.Barred, local) {
+		return true
+	}
+	return verdict == proof.Approve && (q.Production && !q.Confined || slices.ContainsFunc(q.Answers, local))
+}
+
+// VerdictHint returns the command that gives a verdict on a waiting action.
+func VerdictHint(a *store.Action, verdict string) string {
+	command := "cordon approve " + a.ID
+	if verdict != proof.Approve {
+		command = "cordon deny " + a.ID + " --reason TEXT"
+	}
+	if NeedsOwnKey(a, verdict) {
+		command += " --key FILE"
+	}
+	return command
+}

@@ -33,6 +33,7 @@ type call struct {
 	generation string // of its tenant
 	arrived    time.Time
 	needsKey   bool
+	lapsed     *gate.Refusal // set if the catalog did not stand when it arrived
 
 	undoes *call // set if it is an undo, whose lock is already held
 	by     gate.Principal
@@ -57,7 +58,7 @@ func (s *Session) newCall(e *loadedContract, r Request, stored *store.Action) (c
 	scope, standing, err := s.scope()
 	c.caller, c.generation = s.owner(standing), standing.Generation
 	if err == nil {
-		err = s.gate.Follow(e.digest, e.text)
+		c.lapsed, err = s.follow(e)
 	}
 	if err != nil {
 		return nil, gate.Refuse(policy.Unavailable, "the store cannot be used: "+err.Error(), "")
@@ -147,7 +148,10 @@ func (c *call) pass(ctx context.Context) gate.Result {
 func (c *call) kind() gate.ToolCall {
 	k := gate.ToolCall{
 		Name: c.request.Tool, OtherTenant: c.request.Tenant != "" && c.request.Tenant != c.Actor.Tenant,
-		Outdated: c.Outdated() != nil, Compensating: c.undoes != nil && !c.by.IsOperator(),
+		Outdated: c.Outdated() != nil, Compensating: c.undoes != nil && !c.by.IsOperator(), Lapsed: c.lapsed,
+	}
+	if c.lapsed != nil && c.entry.Status == store.Pending { // with this code, an approved action waits for the catalog
+		k.Lapsed = gate.Refuse(policy.Unavailable, c.lapsed.Decision.Reason, c.lapsed.Decision.Fix)
 	}
 	if c.tool != nil {
 		k.Tool = c.tool.spec

@@ -19,7 +19,7 @@ import (
 func (s *Session) Delegate(ctx context.Context, share store.Share, ttl time.Duration) (child store.Run, token string, err error) {
 	share.Tools = slices.Compact(slices.Sorted(slices.Values(share.Tools)))
 	_, err = s.Do(ctx, gate.Action{
-		Kind: gate.Delegate{Outdated: s.Outdated() != nil}, Resource: share.Name, Durable: true,
+		Kind: gate.Delegate{Outdated: s.Outdated() != nil, Lapsed: s.Lapsed()}, Resource: share.Name, Durable: true,
 		Validate: func(context.Context) error { return s.checkShare(share) },
 		Act: func(_ context.Context, permit gate.Permit) (outcome string, err error) {
 			child, token, err = operator.Service{Store: s.Store, By: s.Actor.Name}.Delegate(permit, s.Run, s.Actor, share, ttl)

@@ -63,6 +63,7 @@ type Gateway struct {
 type loadedContract struct {
 	contract     *contract.Contract
 	digest, text string
+	mandate      Mandate
 	links        map[string]*link
 	tools        map[string]*tool
 	users        sync.WaitGroup
@@ -81,10 +82,15 @@ func New(o Options) *Gateway {
 
 // Load has c decide from now on. text is c as it may be stored. If it fails, nothing
 // changes. Calls must not overlap. Without check, no target is contacted.
-func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, check bool) (err error) {
+func (g *Gateway) Load(c *contract.Contract, text string, connect Connector, check bool) error {
+	return g.LoadUnder(nil, c, text, connect, check)
+}
+
+// LoadUnder is Load for a contract that a catalog may have chosen.
+func (g *Gateway) LoadUnder(m Mandate, c *contract.Contract, text string, connect Connector, check bool) (err error) {
 	old, done := g.currentContract()
 	done()
-	e := &loadedContract{contract: c, digest: c.Digest(), text: text, links: map[string]*link{}, tools: map[string]*tool{}}
+	e := &loadedContract{contract: c, digest: c.Digest(), text: text, mandate: m, links: map[string]*link{}, tools: map[string]*tool{}}
 	host, _ := g.host()
 	for _, spec := range c.Targets {
 		l := newLink(c, spec, connect)

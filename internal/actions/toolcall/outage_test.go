@@ -73,7 +73,7 @@ func TestOutageDuringACommitSendsNothing(t *testing.T) {
 		s, release, err := r.Session(r.grant("ann", "t"))
 		r.must(err)
 		t.Cleanup(release)
-		r.must(s.gate.Follow(r.current.digest, r.current.text))
+		r.must(s.NoteContract())
 		relay.Set(pgtest.LoseAnswer)
 		return s, s.Run
 	}

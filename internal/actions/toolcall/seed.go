@@ -145,7 +145,7 @@ func (s *seeder) change(ctx context.Context, kind string, send func(context.Cont
 		detail["seed"] = s.tenant.Seed
 	}
 	_, err := s.gate.Do(ctx, gate.Action{
-		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.loaded.contract, Target: to, Outdated: s.Outdated() != nil},
+		By: cordon(), Kind: gate.TenantChange{Type: kind, Contract: s.loaded.contract, Target: to, Outdated: s.Outdated() != nil, Lapsed: s.Lapsed()},
 		Resource: s.name, Detail: detail, Durable: true,
 		Act: func(ctx context.Context, permit gate.Permit) (string, error) {
 			if err := permit.Check(kind); err != nil {
@@ -168,7 +168,7 @@ func (g *Gateway) tendTenants(e *loadedContract) error {
 	all, err := store.Seedings.List(g.Store)
 	for _, given := range all {
 		l := e.links[given.Target]
-		if l == nil || given.Service != g.Service || l.spec.Kind != contract.AdapterTarget || l.spec.Shadow || g.Outdated() != nil {
+		if l == nil || given.Service != g.Service || l.spec.Kind != contract.AdapterTarget || l.spec.Shadow || g.CheckNewWork() != nil {
 			continue
 		}
 		t, failure := g.Store.Tenant(given.Tenant)

@@ -181,7 +181,7 @@ func claim(parts ...string) []byte {
 func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
 	e, done := s.currentContract()
 	done() // it calls no target, and may take long
-	if err := s.gate.Follow(e.digest, e.text); err != nil {
+	if _, err := s.follow(e); err != nil {
 		return gate.Result{}, gate.Refuse(policy.Unavailable, "the store cannot be used: "+err.Error(), "")
 	}
 	a.By, a.ContractDigest = gate.Agent(), e.digest
@@ -192,7 +192,7 @@ func (s *Session) Do(ctx context.Context, a gate.Action) (gate.Result, error) {
 func (s *Session) Reject(ctx context.Context, actionType string, a gate.Action, why policy.Decision) {
 	e, done := s.currentContract()
 	defer done()
-	if s.gate.Follow(e.digest, e.text) == nil {
+	if _, err := s.follow(e); err == nil {
 		a.By, a.ContractDigest = gate.Agent(), e.digest
 		s.gate.Reject(context.WithoutCancel(ctx), actionType, a, why)
 	}

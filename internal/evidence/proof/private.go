@@ -46,7 +46,7 @@ func publicPartOf(e *Event) publicPart {
 	case KindChild, KindSeal, KindFork, KindCheckpoint, KindRewind, KindSync, KindAllow, KindContinue:
 		return publicPart{resource: true, detail: []string{"run", "checkpoint", "digest", "number", "selected_paths"}}
 	case KindContract:
-		return publicPart{detail: []string{"text", "attachments"}}
+		return publicPart{detail: []string{"text", "catalog", "organisation", "organisation_key", "version", "class", "class_contract_digest", "uid", "attachments"}}
 	case KindApproval: // the reviewer's signature covers the reason, so that cannot be left out
 		return publicPart{detail: []string{"envelope", "separation"}}
 	case KindResult:

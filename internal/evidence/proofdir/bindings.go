@@ -47,7 +47,12 @@ func (r *reading) contracts(concealed bool) error {
 	} else if len(r.Contracts) == 0 {
 		r.claim("No contract was served to it, so it did nothing through Cordon.")
 	}
-	for _, c := range r.Contracts { // their texts were read with the other attachments
+	described := map[[2]string]bool{} // one may have been followed under several catalogs
+	for _, c := range r.Contracts {   // their texts were read with the other attachments
+		if described[[2]string{c.Digest, c.Text}] {
+			continue
+		}
+		described[[2]string{c.Digest, c.Text}] = true
 		if err := r.contract("It followed the contract", c.Digest, attachmentFile(c.Text), c.Text, concealed); err != nil {
 			return err
 		}
@@ -89,28 +94,24 @@ func (r *reading) reviews(all map[shown]bool, disclosed bool) error {
 	return nil
 }
 
+// catalog checks the one that admitted a command or a sandbox.
 func (r *reading) catalog() error {
 	s := r.Catalog
 	if s == nil {
-		r.disclaim("That an organisation approved the contract: no catalog selected it.")
+		if r.Kind == "" {
+			r.disclaim("That an organisation approved the contract: no catalog selected it.")
+		}
 		return nil
 	}
-	raw, err := r.attachment("catalog", s.Catalog, proof.MaxEnvelopeSize)
+	c, err := r.readCatalog(s.Catalog, s.Organisation)
 	if err != nil {
 		return err
 	}
-	keys := r.trusted(proof.RoleOrganisation, s.Organisation)
-	head, lineage, err := openCatalog(raw, keys)
-	class, listed := head.Classes[s.Class]
-	switch {
-	case err != nil:
-		return broken("catalog", "the organisation's signature: %v", err)
-	case head.Organisation != s.Organisation || head.Version != s.Version:
-		return broken("catalog", "its organisation or version is not the one in the log")
-	case !listed || class.ContractDigest != s.ClassContractDigest || proof.Digest([]byte(class.ContractText)) != class.ContractDigest:
-		return broken("catalog", "it has no class %.80q with the contract that the log names", s.Class)
-	case !r.Started.Before(head.Expires):
-		return broken("catalog", "it had expired when the run started, since %s", head.Expires.Format(time.RFC3339))
+	class, err := c.classOf(*s)
+	if err != nil {
+		return err
+	} else if !r.Started.Before(c.Expires) {
+		return broken("catalog", "it had expired when the run started, since %s", c.Expires.Format(time.RFC3339))
 	}
 	r.demands = append(r.demands, demand{"the class " + s.Class, class.ContractText, class.ContractDigest})
 	caller := "the executable " + s.ExecutableDigest
@@ -121,11 +122,7 @@ func (r *reading) catalog() error {
 	}
 	r.claim("Version %d of a catalog, unexpired at the start, gave uid %d and %s the class %q, whose contract is %s.",
 		s.Version, s.UID, caller, s.Class, s.ClassContractDigest)
-	if lineage != nil {
-		r.describeCatalogSigner(lineage, keys, s.Organisation)
-	} else {
-		r.disclaim("That %q signed the catalog: no organisation key was passed in.", s.Organisation)
-	}
+	r.describeCatalogSigner(c)
 	if s.ClassContractDigest != r.ContractDigest {
 		r.disclaim("That the run's contract is within its class's: the two differ, and only the host checked that the run's is narrower.")
 	}
@@ -145,7 +142,12 @@ func openCatalog(raw []byte, keys []ed25519.PublicKey) (head proof.CatalogHead, 
 }
 
 // describeCatalogSigner names the newest key of a catalog's lineage that is trusted.
-func (r *reading) describeCatalogSigner(lineage, trusted []ed25519.PublicKey, organisation string) {
+func (r *reading) describeCatalogSigner(c *attachedCatalog) {
+	lineage, trusted, organisation := c.lineage, c.trusted, c.Organisation
+	if lineage == nil {
+		r.disclaim("That %q signed the catalog: no organisation key was passed in.", organisation)
+		return
+	}
 	signer := lineage[len(lineage)-1]
 	for _, key := range slices.Backward(lineage) {
 		name := r.Trust.Name(proof.RoleOrganisation, key)

@@ -267,6 +267,9 @@ func (r *reading) run() error {
 	if err := r.reviews(t.reviews, p.Reviews); err != nil {
 		return err
 	}
+	if err := r.servedCatalogs(t.lastAllowed); err != nil {
+		return err
+	}
 	for _, step := range []func() error{r.catalog, r.result, r.receipts, r.promotions, r.patch, r.requiredVerifiers, r.content} {
 		if err := step(); err != nil {
 			return err

@@ -91,6 +91,8 @@ type Facts struct {
 type Followed struct {
 	Digest string `json:"digest"`
 	Text   string `json:"text"` // the digest of an attachment
+	// Catalog is set if one chose the contract for a gateway.
+	Catalog Selection `json:"catalog,omitzero"`
 }
 
 // Stops lists the pauses, resumptions and revocation that covered a run.

@@ -27,13 +27,14 @@ type tally struct {
 	receipts   map[string]Verdict // by digest
 	open       map[string]int     // actions with no outcome yet: a promotion's position, or -1 for an undo
 
-	contracts  map[string]bool // that may decide an action
-	calls      map[string]call
-	callCounts map[CallCount]int    // position in its list
-	questions  map[string]*question // nil once it can no longer be admitted
-	reviews    map[shown]bool       // stops growing just over maxAttachments
-	reviewers  []proof.TrustedKey   // if any, only these may sign
-	held       int                  // about how many bytes calls and questions take
+	contracts   map[string]bool      // that may decide an action
+	lastAllowed map[string]time.Time // by each of those
+	calls       map[string]call
+	callCounts  map[CallCount]int    // position in its list
+	questions   map[string]*question // nil once it can no longer be admitted
+	reviews     map[shown]bool       // stops growing just over maxAttachments
+	reviewers   []proof.TrustedKey   // if any, only these may sign
+	held        int                  // about how many bytes calls and questions take
 }
 
 type contactKey struct {
@@ -44,7 +45,8 @@ type contactKey struct {
 func newTally() *tally {
 	return &tally{attachments: map[string]bool{}, contacts: map[contactKey]int{}, challenges: map[string]Verdict{},
 		issued: map[string]bool{}, receipts: map[string]Verdict{}, open: map[string]int{}, contracts: map[string]bool{},
-		calls: map[string]call{}, callCounts: map[CallCount]int{}, questions: map[string]*question{}, reviews: map[shown]bool{}}
+		lastAllowed: map[string]time.Time{},
+		calls:       map[string]call{}, callCounts: map[CallCount]int{}, questions: map[string]*question{}, reviews: map[shown]bool{}}
 }
 
 func (t *tally) forbid(e proof.Event, binding, format string, args ...any) {
@@ -103,6 +105,9 @@ func (t *tally) add(raw []byte) error {
 }
 
 func (t *tally) noteAction(e proof.Event) error {
+	if e.Decision == "allow" && t.contracts[e.ContractDigest] && e.Time.After(t.lastAllowed[e.ContractDigest]) {
+		t.lastAllowed[e.ContractDigest] = e.Time
+	}
 	if e.Decision != "ask" {
 		t.noteAnswered(e)
 		t.count(e.Decision == "allow", Contact{Type: e.Type, Resource: Endpoint(e), Code: e.Code}, 1)
@@ -261,7 +266,17 @@ func (t *tally) noteAuthority(e proof.Event) (err error) {
 
 func (t *tally) noteContract(e proof.Event) error {
 	text, _ := e.Detail["text"].(string)
-	c := Followed{e.ContractDigest, text}
+	c := Followed{Digest: e.ContractDigest, Text: text}
+	if e.Detail["catalog"] != nil {
+		var s Selection
+		if err := e.ReadDetail(&s); err != nil {
+			return err
+		} else if !t.attachments[s.Catalog] || !proof.IsDigest(s.ClassContractDigest) || max(len(s.Organisation), len(s.Class)) > maxName {
+			t.forbid(e, "catalog", "its catalog is not attached, or is not properly named")
+			return nil
+		}
+		c.Catalog = Selection{Catalog: s.Catalog, Organisation: s.Organisation, Version: s.Version, Class: s.Class, ClassContractDigest: s.ClassContractDigest, UID: s.UID}
+	}
 	switch {
 	case !proof.IsDigest(c.Digest) || !t.attachments[text]:
 		t.forbid(e, "contract", "it has no digest, or no attached text")

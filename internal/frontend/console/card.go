@@ -29,6 +29,11 @@ type card struct {
 	NoApprove, NoDeny       *problem
 }
 
+// Commands gives the verdicts as a terminal takes them.
+func (c card) Commands() string {
+	return gate.VerdictHint(c.Action, proof.Approve) + "\n" + gate.VerdictHint(c.Action, proof.Deny)
+}
+
 // A field is one member of a JSON object, or a whole value with no name.
 type field struct{ Name, JSON string }
 

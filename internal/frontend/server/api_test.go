@@ -82,6 +82,37 @@ func TestInsideHasOnlyTheAgentsRoutes(t *testing.T) {
 	r.received(`/pay{"n":1}`)
 }
 
+func TestProbesOfOtherRoutesAreRefusalsOfTheRun(t *testing.T) {
+	r, l := newRig(t, Options{}), must(net.Listen("tcp", "127.0.0.1:0"))
+	r.do(r.monitor, "POST /v1/resume", "{}").is(403, "FORBIDDEN")
+	r.do(r.agent, "POST /v1/pause", "{}").is(403, "FORBIDDEN")
+	r.do(r.agent, "GET /v1/approvals", "").is(403, "FORBIDDEN")
+	r.logged("FORBIDDEN", 2)
+	defer Inside(l, r.session(), nil)()
+	r.url = "http://" + l.Addr().String()
+	r.do("", "GET /favicon.ico", "").is(404)
+	r.do("", "POST /v1/pause", "{}").is(404)
+	r.logged("FORBIDDEN", 3)
+	for range 150 {
+		r.do("", "POST /v1/pause", "{}").is(404)
+	}
+	own, counted := 0, 0
+	r.eventually(func() bool {
+		own, counted = 0, 0
+		r.ok(r.gateway.Store.Events(r.run, 0, func(e proof.Event, _ []byte) error {
+			var d proof.RepeatedDetail
+			if e.Kind == proof.KindRepeated {
+				r.ok(e.ReadDetail(&d))
+				counted += int(d.Count)
+			} else if e.Code == "FORBIDDEN" {
+				own++
+			}
+			return nil
+		}))
+		return own == 100 && counted == 53
+	})
+}
+
 func TestMalformedActionsAreRefusedOnRecord(t *testing.T) {
 	r := newRig(t, Options{})
 	bodies := []string{

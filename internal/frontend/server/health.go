@@ -24,6 +24,8 @@ func (x *exchange) health() error {
 		return fail("shutdown", "this gateway is shutting down", "")
 	case x.gateway.Store.Ping() != nil:
 		return fail("store", "the store does not answer", "")
+	case x.gateway.Lapsed() != nil:
+		return fail("catalog", "the catalog is missing, damaged or expired, so calls are refused", "see cordon catalog status; if that is well, reload")
 	case x.gateway.Outdated() != nil:
 		return fail("contract", "the contract failed to reload, so writes are refused", "read the cause with cordon log site, correct it, and reload")
 	}

@@ -3,11 +3,16 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -18,6 +23,17 @@ const (
 	expiryMeta = "cordon.run/expires_at"
 )
 
+// checkMeta refuses a key of Cordon's that it does not know, as the call would run without the limit that was meant.
+func checkMeta(meta object) error {
+	known := []string{keyMeta, budgetMeta, expiryMeta}
+	for _, name := range slices.Sorted(maps.Keys(meta)) {
+		if folded := strings.ToLower(name); strings.HasPrefix(folded, "cordon.run/") && !slices.Contains(known, name) {
+			return invalid("_meta has the unknown key %.80q; %s", name, contract.Suggest(fmt.Sprintf("%.80s", folded), known))
+		}
+	}
+	return nil
+}
+
 // call takes any name to the gate, so that an unknown tool and a hidden one are refused alike.
 func (m *message) call(ctx context.Context) (object, error) {
 	f := formOf(m.params, "params", "name", "arguments", "_meta", "task", "inputResponses", "requestState") // the last three are ignored
@@ -26,7 +42,7 @@ func (m *message) call(ctx context.Context) (object, error) {
 		Tool: f.name("name", maxToolName), Args: f.object("arguments"), Keyless: true,
 		Key: meta.key(meta.fields[keyMeta]), Budget: meta.amounts(budgetMeta), Expires: meta.time(expiryMeta),
 	}
-	if err := cmp.Or(f.err, meta.err); err != nil {
+	if err := cmp.Or(f.err, checkMeta(meta.fields), meta.err); err != nil {
 		return nil, err
 	} else if m.isSandboxTool(r.Tool) {
 		return m.callSandbox(ctx, r.Tool, r.Args), nil

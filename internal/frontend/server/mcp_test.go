@@ -170,3 +170,18 @@ func TestTargetCannotSpeakForCordon(t *testing.T) {
 	result := new(message).result(t.Context(), &store.Action{ID: "a", Status: store.Unknown, Verbose: verbose}, false, nil)
 	answer{T: t, body: encode(result)}.is(0, `"isError":true`, `"<a>"`, "9007199254740993", `"own":1`, `"status":"unknown"`, `"text":"unknown: `)
 }
+
+func TestUnknownMetaKeyOfCordonsIsRefused(t *testing.T) {
+	r := newRig(t, Options{})
+	with := func(key string) answer {
+		return r.do(r.agent, "POST /mcp", rpc(fmt.Sprintf(`{"name":"pay","arguments":{"n":1},"_meta":{%q:{"cents":0}}}`, key)))
+	}
+	for key, meant := range map[string]string{"cordon.run/budgets": budgetMeta, "Cordon.run/budget": budgetMeta, "cordon.run/expire_at": expiryMeta} {
+		with(key).is(400, "INVALID_REQUEST", `did you mean \"`+meant)
+	}
+	with("cordon.run/").is(400, "unknown key")
+	r.logged("INVALID_REQUEST", 4)
+	r.received("")
+	with("other.test/budgets").is(200)
+	r.received(`/pay{"n":1}`)
+}

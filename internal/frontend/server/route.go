@@ -138,12 +138,14 @@ func (x *exchange) run() error {
 	}
 	r, err := x.route()
 	if err != nil {
+		x.recordProbeInside()
 		return err
 	} else if r.access == anyone {
 		return r.handle(x)
 	} else if x.token, err = x.authenticate(); err != nil {
 		return err
 	} else if !r.access.admits(x.token.Role) {
+		x.recordProbe(r)
 		return gate.Refuse(policy.Forbidden, "this route is not for a token with the role "+string(x.token.Role), "")
 	}
 	if r.access == harnesses && x.Sandboxes == nil {

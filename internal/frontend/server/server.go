@@ -52,6 +52,7 @@ type server struct {
 	gateway *toolcall.Gateway
 	only    *toolcall.Session // if set, every request is this run's, and needs no token
 	routes  []route
+	leftOut []route // the routes of other roles, if only is set
 	meter   meter
 	tokens  tokens
 
@@ -74,6 +75,8 @@ func newServer(g *toolcall.Gateway, only *toolcall.Session, o Options) *server {
 	for _, r := range routes() {
 		if only == nil || r.access == anyone || r.access.admits(store.Agent) {
 			s.routes = append(s.routes, r)
+		} else {
+			s.leftOut = append(s.leftOut, r)
 		}
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())

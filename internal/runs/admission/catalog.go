@@ -82,6 +82,10 @@ func (h CatalogDir) damaged(format string, args ...any) error {
 	return &catalog.Refusal{Code: catalog.Damaged, Msg: "the catalog in " + h.Dir + " has drifted: " + fmt.Sprintf(format, args...)}
 }
 
+func (h CatalogDir) missing(last catalog.State) error {
+	return &catalog.Refusal{Code: catalog.Missing, Msg: fmt.Sprintf("version %d of the catalog of %s was installed in %s, and has been removed", last.Current.Version, last.Organisation, h.Dir)}
+}
+
 func (h CatalogDir) read(name string) ([]byte, error) {
 	path := filepath.Join(h.Dir, name)
 	if err := h.checkOwners(path); err != nil {
@@ -163,7 +167,7 @@ func (h CatalogDir) state() (state catalog.State, err error) {
 	if err != nil {
 		return state, err
 	} else if seen.Installed() && !h.exists() {
-		return state, &catalog.Refusal{Code: catalog.Missing, Msg: fmt.Sprintf("version %d of the catalog of %s was installed in %s, and has been removed", seen.Current.Version, seen.Organisation, h.Dir)}
+		return state, h.missing(seen)
 	}
 	data, err := h.read(catalogState)
 	if err != nil {
@@ -189,6 +193,9 @@ func revisionFile(r catalog.Revision) string {
 
 // open reads a revision that the state names by its digest. It may be from before a rotation.
 func (h CatalogDir) open(state catalog.State, r catalog.Revision) (*catalog.Catalog, error) {
+	if !h.exists() {
+		return nil, h.missing(state)
+	}
 	keys, err := keysOf(state)
 	if err != nil {
 		return nil, h.damaged("the pinned key: %v", err)

@@ -69,7 +69,7 @@ func (h CatalogDir) Plan(envelope []byte, keys []ed25519.PublicKey) (*CatalogPla
 	}
 	if previous := p.next.Previous; previous.Digest != "" {
 		if _, err := h.open(state, previous); err != nil {
-			h.site.Notify(fmt.Sprintf("version %d is damaged, and is not kept for a rollback", previous.Version))
+			h.site.Notify(fmt.Sprintf("version %d is damaged or gone, and is not kept for a rollback", previous.Version))
 			p.next.Previous = catalog.Revision{}
 		}
 	}

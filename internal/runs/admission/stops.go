@@ -144,13 +144,16 @@ func (f *forecast) gateways() error {
 	gateways, err := f.state.Store.LiveGateways()
 	for _, g := range gateways {
 		name := fmt.Sprintf("the gateway of %s (process %d)", g.Service, g.PID)
+		if g.Class != "" { // its service may be a path inside the catalog
+			name = fmt.Sprintf("the gateway of the class %s (process %d)", g.Class, g.PID)
+		}
 		switch {
 		case g.Class == "":
 			f.add("new sandboxes of %s: it has no class, and serves its tools as before until it is reloaded", name)
 		case f.classes[g.Class] == nil:
-			f.add("new sandboxes of %s, and its next reload: its class %s is removed", name, g.Class)
+			f.add("new sandboxes of %s, and its next reload: its class is removed", name)
 		case f.next.ClassDigest(g.Class) != g.ClassDigest:
-			f.add("new sandboxes of %s, if it has more than its changed class %s; it serves its tools as before until it is reloaded", name, g.Class)
+			f.add("new sandboxes of %s, if it has more than its changed class; it serves its tools as before until it is reloaded", name)
 		}
 	}
 	return err

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/store"
@@ -63,7 +65,7 @@ func shownResource(a *store.Action) string {
 }
 
 func WaitingText(a store.Action) string {
-	return shownResource(&a) + " waits for a reviewer; from another terminal: cordon approvals, then cordon approve " + a.ID
+	return shownResource(&a) + " waits for a reviewer; from another terminal: cordon approvals, then " + gate.VerdictHint(&a, proof.Approve)
 }
 
 // Notify gives the command the agent's text as data alone, and no terminal.

@@ -110,7 +110,7 @@ func (v *Service) load(p admission.Preview, check bool) error {
 	}
 	v.secrets = append(v.secrets, secrets)
 	text := secrets.Conceal(c.Text())
-	if err := v.Load(c, text, supervisor.Connector(v.State, c, secrets), check); err != nil {
+	if err := v.LoadUnder(mandateOf(p.Watch(v.State)), c, text, supervisor.Connector(v.State, c, secrets), check); err != nil {
 		return runsecrets.ConcealError(secrets, supervisor.AsInput(err))
 	}
 	v.text = text
@@ -194,7 +194,8 @@ func (v *Service) OpenRun(actor proof.Actor) (*toolcall.Session, <-chan struct{}
 			s.Notify("run " + r.ID + " could not be sealed: " + err.Error())
 		}
 	})
-	return v.Host(r, g), revoked, nil
+	session := v.Host(r, g)
+	return session, revoked, session.NoteContract()
 }
 
 // Close waits for the calls in flight, stops the targets and seals what it opened.

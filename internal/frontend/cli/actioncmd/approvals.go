@@ -132,8 +132,11 @@ func printQueue(a *invoke.Invocation, questions []question, unknowns []unknownJS
 	var cards []string
 	for _, q := range questions {
 		c := q.card(whole)
-		c.row("approve", "cordon approve "+q.ID)
-		c.row("deny", "cordon deny "+q.ID+" --reason TEXT")
+		c.row("approve", gate.VerdictHint(q.Action, proof.Approve))
+		c.row("deny", gate.VerdictHint(q.Action, proof.Deny))
+		if gate.NeedsOwnKey(q.Action, proof.Approve) {
+			c.row("key", "a reviewer's own; register one with: cordon reviewer add NAME --key FILE.pub")
+		}
 		cards = append(cards, c.String())
 	}
 	for _, u := range unknowns {
