@@ -158,8 +158,8 @@ type Run struct {
 	stopWatching func()
 	onStop       []func()
 
-	paused                    bool
-	asked, revoked, dismissed atomic.Bool
+	paused, asked, revoked, dismissed atomic.Bool
+	endedBy                           atomic.Int32 // the signal that ended it during a pause
 }
 
 // A SecretError is a run's failure to get its secrets.
@@ -260,6 +260,8 @@ func (x *Run) Complete() (*Result, error) {
 		}
 	case x.revoked.Load():
 		err = nil
+	case x.endedBy.Load() != 0:
+		exit.Code, err = 128+int(x.endedBy.Load()), nil
 	case err != nil:
 		exit.Code = ExitFailure
 	case x.dismissed.Load():
@@ -392,7 +394,7 @@ func (x *Run) start() (err error) {
 		return err
 	}
 	if x.Purpose == ForCommand {
-		x.relay.Forward()
+		x.relay.Forward(x.endIfPaused)
 	}
 	if attended {
 		x.startServices()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -146,20 +147,31 @@ func (x *Run) follow(s store.AuthorityState) (err error) {
 			x.box.Kill()
 			x.proxy.Sever()
 		}
-	case s.Pause != nil && !x.paused:
+	case s.Pause != nil && !x.paused.Load():
+		x.paused.Store(true) // first, so that no signal is passed to a frozen workload
 		if err = x.box.Freeze(); err != nil {
 			err = errors.Join(err, x.box.Thaw()) // it is tried again
+			x.paused.Store(false)
 		}
 		x.proxy.Sever()
 		if err == nil {
-			x.paused = true
 			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.row.ID), true)
 		}
-	case s.Pause == nil && x.paused:
-		x.paused = false
+	case s.Pause == nil && x.paused.Load():
+		x.paused.Store(false)
 		return x.box.Thaw()
 	}
 	return err
+}
+
+// endIfPaused kills a paused run, which could handle a signal only by being let run.
+func (x *Run) endIfPaused(by syscall.Signal) bool {
+	if !x.paused.Load() {
+		return false
+	}
+	x.endedBy.CompareAndSwap(0, int32(by))
+	x.Kill()
+	return true
 }
 
 func (x *Run) tellUser(text string, mustBeSeen bool) {

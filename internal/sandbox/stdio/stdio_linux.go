@@ -114,7 +114,8 @@ func (r *Relay) Err() error {
 }
 
 // Forward passes on signals and keys, now that the workload is there to get them.
-func (r *Relay) Forward() {
+// A signal that asks for an end goes first to end, and no further if that returns true.
+func (r *Relay) Forward(end func(syscall.Signal) bool) {
 	if r.terminal != nil {
 		r.terminal.typing.Go(r.terminal.forwardKeys)
 	}
@@ -124,6 +125,10 @@ func (r *Relay) Forward() {
 			switch s {
 			case unix.SIGWINCH:
 				r.terminal.resize()
+			case unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM:
+				if !end(s.(syscall.Signal)) {
+					r.workload.Signal(s.(syscall.Signal))
+				}
 			case unix.SIGTSTP:
 				r.stopAsked.Store(true)
 				fallthrough
