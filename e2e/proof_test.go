@@ -136,3 +136,11 @@ func TestProofOfAProduct(t *testing.T) {
 	u.sh(verify + u.top + "/releases/current").exits(0).says("The given tree has the 2 paths")
 	u.sh("cp -rL " + u.top + "/releases/current ~/copy; chmod u+w ~/copy; touch ~/copy/more; " + verify + "~/copy").exits(1).says("not part of the product")
 }
+
+func TestProofAllowsForAMergeWhenTheDigestsDiffer(t *testing.T) {
+	u := newUser(t)
+	u.ok("seq 9 >lines")
+	u.run("sed -i s/1/run/ lines").exits(0)
+	u.ok("sed -i s/9/user/ lines; cordon apply last")
+	u.proved("last", "").says("Its digest is not that of all", "merged with edits made on the host")
+}

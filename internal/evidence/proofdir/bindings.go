@@ -306,7 +306,7 @@ func (r *reading) promotions() error {
 				r.disclaim("That the promoted commits hold the files that were judged: only the ids of the commits are bound.")
 			}
 			if r.Result != nil && r.Result.Manifest != p.Result {
-				r.claim("Its digest is not that of all that the run produced: a promotion lists only the product, or the paths chosen and not held.")
+				r.claim("Its digest is not that of all that the run produced: a promotion lists only the product, or the paths chosen and not held, and has each file as it was written, which may be merged with edits made on the host.")
 			}
 		case outcomeUnknown:
 			r.disclaim("Whether the result %s reached %s: the promotion was allowed, and the log has no outcome for it.", what, where)
