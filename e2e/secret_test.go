@@ -187,7 +187,7 @@ func TestCommitWithASecretKeepsGitDataBack(t *testing.T) {
 func TestBarSurvivesContinue(t *testing.T) {
 	u := newKeeper(t)
 	u.run("cp leak one; cp leak two; cp leak three").exits(0)
-	u.contract("")
+	u.contract("files: {reveal: [leak]}") // or the copies would get placeholders
 	u.run("echo more >>one; echo clean >two", "--continue", "last").exits(0).says("one is never applied")
 	u.contract(heldFromEnv)
 	u.setenv("HOST_KEY", "another-made-up-value")

@@ -54,9 +54,13 @@ func TestWhatEachReleaseStoredOpens(t *testing.T) {
 // olderCase unpacks one case of testdata/stored/stages, whose script says how each was made.
 // The function that it returns runs a script in that workspace, and checks what it prints.
 func olderCase(t *testing.T, name string) func(script, want string) {
+	return olderCaseIn(t, "format1.tar.gz", name)
+}
+
+func olderCaseIn(t *testing.T, archive, name string) func(script, want string) {
 	u := newUser(t)
 	u.need("git")
-	packed, err := os.ReadFile("testdata/stored/stages/format1.tar.gz")
+	packed, err := os.ReadFile("testdata/stored/stages/" + archive)
 	must(t, err)
 	must(t, os.WriteFile(u.top+"/stored.tar.gz", packed, 0o644))
 	u.ok(`mkdir ../../mnt; tar -C ../../mnt -xzpf ../../stored.tar.gz ./` + name) // no case depends on extended attributes

@@ -77,7 +77,7 @@ func (w *Changeset) Search(earlier *Changeset) error {
 			found[contentOf(c.New)] = c.Secret
 		}
 	}
-	search := secretSearch{Changeset: w, open: map[string]*gitdata.Search{}}
+	search := secretSearch{Changeset: w, values: s.HeldValues, open: map[string]*gitdata.Search{}}
 	defer search.close()
 	barred := map[string]string{}
 	for _, c := range slices.Concat(w.Paths, w.GitFacts) {
@@ -103,6 +103,21 @@ func (w *Changeset) Search(earlier *Changeset) error {
 	}
 	search.barMoves()
 	return nil
+}
+
+// FindInObjects returns the name of a value that is in one of the run's new git objects, or "".
+func (w *Changeset) FindInObjects(r *redact.Redactor) (name string, err error) {
+	search := secretSearch{Changeset: w, values: values{r}, open: map[string]*gitdata.Search{}}
+	defer search.close()
+	for _, c := range w.Paths {
+		if !c.New.Readable() || !IsStored(c) || c.Start.Same(c.New) {
+			continue
+		}
+		if name, err = search.searchObjects(c); name != "" || err != nil {
+			break
+		}
+	}
+	return name, err
 }
 
 func contentOf(n Node) Node { return Node{Type: n.Type, Digest: n.Digest, Target: n.Target} }
@@ -191,6 +206,7 @@ func (o *secretSearch) barMoves() {
 // A secretSearch goes through one version's changes. It opens each repository's objects once.
 type secretSearch struct {
 	*Changeset
+	values  values
 	open    map[string]*gitdata.Search
 	closers []func()
 }
@@ -208,7 +224,7 @@ func (o *secretSearch) searchObjects(c *Entry) (string, error) {
 	dir := c.Repo.GitDir + "/objects"
 	if o.open[dir] == nil {
 		had, done := o.SnapshotObjects(dir)
-		o.open[dir] = gitdata.NewSearch(c.Repo.Format, historyBudget, o.Of.HeldValues.find, had, o.RunObjects(dir))
+		o.open[dir] = gitdata.NewSearch(c.Repo.Format, historyBudget, o.values.find, had, o.RunObjects(dir))
 		o.closers = append(o.closers, o.open[dir].Close, done)
 	}
 	if packed {

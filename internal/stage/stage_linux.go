@@ -65,6 +65,7 @@ type Record struct {
 	Secrets             []SecretSource
 	Seed                standin.Key
 	StandIns            []standin.Record // of every snapshot that it has had
+	WasLaxer            bool             // some version may show what the present rules do not
 
 	Now         Version
 	Applied     content.Digest // a list of what has reached the host
@@ -176,6 +177,7 @@ func (s *Stage) SetRules(o Options) error {
 	}
 	// Rules only accumulate: what an earlier round wrote is still in the stage.
 	st := &s.Rec
+	st.WasLaxer = st.WasLaxer || len(st.Checkpoints) > 0 && st.ShowsMoreThan(o)
 	s.hide, st.Reveal, st.Seed = nil, o.Reveal, o.Seed
 	if len(o.Held) > 0 {
 		s.SearchWith(o.Held...)
@@ -185,6 +187,15 @@ func (s *Stage) SetRules(o Options) error {
 		return slices.ContainsFunc(o.Secrets, func(now SecretSource) bool { return now.Name == earlier.Name })
 	}), o.Secrets...)
 	return nil
+}
+
+// ShowsMoreThan reports whether o conceals anything that the stage's rules do not.
+func (st *Record) ShowsMoreThan(o Options) bool {
+	return slices.ContainsFunc(st.Reveal, func(glob string) bool { return !slices.Contains(o.Reveal, glob) }) ||
+		slices.ContainsFunc(o.Hide, func(glob string) bool { return !slices.Contains(st.Hide, glob) }) ||
+		slices.ContainsFunc(o.Secrets, func(now SecretSource) bool {
+			return !slices.ContainsFunc(st.Secrets, func(earlier SecretSource) bool { return earlier.Name == now.Name && earlier.Value == now.Value })
+		})
 }
 
 // Union returns what is in either list, sorted and without repeats.

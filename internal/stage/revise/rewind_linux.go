@@ -27,12 +27,27 @@ func Rewind(s *stage.Stage, ref string, paths []string, announce func() error) (
 		}
 		defer then.Close()
 		then.Classify()
-		if len(paths) > 0 {
-			return withPathsOf(s.Latest, then, paths)
-		}
-		return fitted(s, then)
+		return rewound(s, then, paths)
 	})
 	return newestCheckpoint(s), err
+}
+
+// rewound returns the version that a rewind to then leads to.
+func rewound(s *stage.Stage, then *stage.Changeset, paths []string) (next *stage.Changeset, err error) {
+	concealed, err := conceal(then)
+	if err != nil {
+		return nil, err
+	}
+	defer concealed.Close()
+	if len(paths) > 0 {
+		next, err = withPathsOf(s.Latest, concealed.Changeset, paths)
+	} else {
+		next, err = fitted(s, concealed.Changeset)
+	}
+	if err != nil || !s.IsLive || !s.Rec.WasLaxer {
+		return next, err
+	}
+	return next, errors.Join(keepHidden(next, s.Latest), concealed.check(next))
 }
 
 func newestCheckpoint(s *stage.Stage) stage.Checkpoint {
@@ -194,6 +209,9 @@ func Discard(s *stage.Stage, paths []string, announce func() error) (done Discar
 			if c.Base == c.Origin || !c.Base.Readable() && c.Base.Type == manifest.File {
 				own.New = c.Start
 			}
+			if s.IsLive && s.Rec.WasLaxer && own.New.Readable() && s.IsHidden(c.Path) { // to write there would lift the mask
+				return nil, fmt.Errorf("%s is hidden from the run, so its change can be discarded only once the run has ended", s.Show(c.Path))
+			}
 			own.Secret, own.Inherent, own.Shown = "", false, ""
 			if c.Role != stage.RoleScratch {
 				done.Changes = append(done.Changes, w.Describe(c, c.Base, c.New))
@@ -267,17 +285,24 @@ func Fork(s *stage.Stage, ref, dir string, o stage.Options) (*stage.Stage, error
 		if fork.Project.Host != s.Project.Host {
 			return fmt.Errorf("the earlier run was in %s, with other git directories or at another path", s.Rec.Workspace)
 		}
-		fork.Rec.StandIns = s.Rec.StandIns
+		fork.Rec.StandIns, fork.Rec.WasLaxer = slices.Clone(s.Rec.StandIns), s.Rec.WasLaxer || s.Rec.ShowsMoreThan(o)
 		fork.Rec.Applied, err = undoneIn(s, from.Epoch)
 		if err != nil {
 			return err
 		}
 		from.Epoch = 0
-		fork.Latest, err = fork.LoadVersion(from)
-		if err == nil && fork.Rec.WhyCopy != "" && len(fork.Latest.Parts) > 0 {
-			err = fmt.Errorf("the earlier run's large folders need an overlay, and %s", fork.Rec.WhyCopy)
+		then, err := fork.LoadVersion(from)
+		if err != nil {
+			return err
+		} else if fork.Rec.WhyCopy != "" && len(then.Parts) > 0 {
+			return fmt.Errorf("the earlier run's large folders need an overlay, and %s", fork.Rec.WhyCopy)
 		}
-		return err
+		concealed, err := conceal(then)
+		if err != nil {
+			return err
+		}
+		fork.Latest = concealed.Changeset
+		return concealed.check(fork.Latest)
 	})
 }
 

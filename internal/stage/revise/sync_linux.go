@@ -22,6 +22,11 @@ import (
 // Announce is called once it is certain what will change, and if it fails, nothing does.
 func Sync(s *stage.Stage, announce func() error) (synced *Synced, err error) {
 	err = replaceLatest(s, "before a sync", announce, func() (next *stage.Changeset, err error) {
+		if !s.IsLive { // a live run's version was concealed when it started
+			if _, err := concealLatest(s, "before a sync"); err != nil {
+				return nil, err
+			}
+		}
 		next, synced, err = rebase(s, stage.Options{Hide: s.Rec.Hide})
 		return next, err
 	})
@@ -108,14 +113,21 @@ func catchUp(s *stage.Stage, o stage.Options) (*Synced, *SyncError, error) {
 		return nil, nil, err
 	}
 	s.Latest = nil // which was judged by the earlier rules
+	concealed, err := concealLatest(s, "the end of a run")
+	if err != nil {
+		return nil, nil, err
+	}
 	next, synced, err := rebase(s, o)
 	notSynced, refused := errors.AsType[*SyncError](err)
 	switch {
 	case refused && s.Rec.WhyCopy != "" && len(s.Latest.Parts) > 0:
 		return nil, nil, fmt.Errorf("it must now be a copy, which needs a new snapshot, but %w", err)
 	case refused:
-		return nil, notSynced, nil
+		return nil, notSynced, concealed.check(s.Latest)
 	case err != nil:
+		return nil, nil, err
+	}
+	if err := concealed.check(next); err != nil {
 		return nil, nil, err
 	}
 	s.AddCheckpoint("", "the end of a run")

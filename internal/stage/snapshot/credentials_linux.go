@@ -169,7 +169,7 @@ func (c *credentialReader) searches(in hostFolder, e *manifest.Entry) bool {
 	case !standin.IsSearched(e.Path, e.Stamp.Size):
 		return false
 	case in.rules == nil:
-		return isGitText(e.Path)
+		return IsGitText(e.Path)
 	case c.read.Add(1) <= worthTheIndex || c.Links[e.Path] != "" || standin.IsSettings(e.Path):
 		return true
 	}
@@ -177,8 +177,8 @@ func (c *credentialReader) searches(in hostFolder, e *manifest.Entry) bool {
 	return cached.Inode != uint32(e.Stamp.Inode) || cached.Ctime != e.Stamp.Ctime || cached.Mtime != e.Stamp.Mtime || cached.Size != uint32(e.Stamp.Size)
 }
 
-// isGitText is true of the files in a git directory in which a remote's URL or a token may stand.
-func isGitText(path string) bool {
+// IsGitText is true of the files in a git directory in which a remote's URL or a token may stand.
+func IsGitText(path string) bool {
 	dir, name := fstree.Split(path)
 	switch {
 	case strings.Contains(path, "/logs/"):

@@ -112,7 +112,8 @@ func Capture(s *stage.Stage) error {
 func stateFrom(old *format1.Stage) stage.Record {
 	st := stage.Record{
 		Workspace: old.Workspace, Protect: old.Protect, Hold: old.Hold, Hide: old.Hide, View: noView,
-		Git: workspace.GitLayout{Dirs: old.Git.Dirs, Alternates: old.Git.Alternates, GitDir: old.Git.GitDir, Refused: old.Git.Refused},
+		WasLaxer: true, // that format had no stand-ins
+		Git:      workspace.GitLayout{Dirs: old.Git.Dirs, Alternates: old.Git.Alternates, GitDir: old.Git.GitDir, Refused: old.Git.Refused},
 	}
 	for _, tree := range old.Trees {
 		st.WhyCopy = cmp.Or(st.WhyCopy, tree.Why)

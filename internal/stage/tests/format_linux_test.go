@@ -31,7 +31,7 @@ func TestStoredRecordsKeepTheirFieldNames(t *testing.T) {
 	for record, stored := range map[reflect.Type]string{
 		reflect.TypeFor[stage.Record](): `Workspace Git.Dirs Git.Alternates Git.GitDir Git.Refused WhyCopy Protect Hold Hide Reveal Secrets.Name Secrets.Kind Secrets.Value
 			Secrets.Dir Secrets.Variable Secrets.Writable Seed StandIns.Path StandIns.Name StandIns.Text StandIns.Held StandIns.Size
-			StandIns.Sum StandIns.Digest Now.Snapshot Now.Objects Now.Taken Now.Clock.Boot Now.Clock.BootedAt Now.Epoch Now.Changes Now.Facts
+			StandIns.Sum StandIns.Digest WasLaxer Now.Snapshot Now.Objects Now.Taken Now.Clock.Boot Now.Clock.BootedAt Now.Epoch Now.Changes Now.Facts
 			Applied Epochs Checkpoints.Number Checkpoints.Name Checkpoints.Time Checkpoints.Why Checkpoints.Thinned
 			Checkpoints.Version.Snapshot Checkpoints.Version.Objects Checkpoints.Version.Taken Checkpoints.Version.Clock.Boot
 			Checkpoints.Version.Clock.BootedAt Checkpoints.Version.Epoch Checkpoints.Version.Changes Checkpoints.Version.Facts Mounted View
