@@ -17,7 +17,6 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/live"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
@@ -25,7 +24,7 @@ import (
 
 // ChooseBackend is the one place that chooses a back end. ahead, unless nil, is an init that was started before the
 // command line was read. release ends it if no sandbox has used it.
-func ChooseBackend(ahead *spawn.Init) (backend sandbox.Backend, release func()) {
+func ChooseBackend(ahead *namespaces.Init) (backend sandbox.Backend, release func()) {
 	b := &namespaces.Backend{}
 	if ahead != nil {
 		b = namespaces.Ahead(ahead)

@@ -30,8 +30,11 @@ import (
 // A Backend makes sandboxes. Its zero value is ready for use, and safe for concurrent use.
 type Backend struct{ ahead atomic.Pointer[instance] }
 
+// An Init is a sandbox's first process, which has not been given a plan yet.
+type Init = spawn.Init
+
 // Ahead returns a back end whose first sandbox has an init that is on its way already.
-func Ahead(first *spawn.Init) *Backend {
+func Ahead(first *Init) *Backend {
 	b := &Backend{}
 	b.ahead.Store(adopt(first))
 	return b
