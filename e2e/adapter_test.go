@@ -253,6 +253,7 @@ func TestAdapterThatCannotBeUsed(t *testing.T) {
 }
 
 func TestAdapterModuleServesAContract(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.need("node")
 	u.cordon("adapter", "init").exits(0)

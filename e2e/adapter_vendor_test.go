@@ -44,6 +44,7 @@ func (u *user) writesAndUndoes(g *gateway, system string) {
 }
 
 func TestVendorSimulator(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.vendorContract("1-simulator.yaml", nil)
 	u.writesAndUndoes(u.gateway(""), "simulator")

@@ -141,6 +141,7 @@ func TestCatalogClassMayBeLiveAndListCommands(t *testing.T) {
 }
 
 func TestCatalogRulesSeeAPreflight(t *testing.T) {
+	long(t)
 	u := newCatalogUser(t)
 	u.need("bash")
 	m := u.netServe("127.0.0.1", netCount)

@@ -96,6 +96,7 @@ func TestCertifyFailsAGrantThatDoesNotWork(t *testing.T) {
 }
 
 func TestCertifyTriesEachLimitAtItsOwnSize(t *testing.T) {
+	long(t)
 	u := newUser(t)
 	u.write("cordon.yaml", "version: 1\nlimits: {time: 8h, memory: 128MiB, processes: 40, disk: 8MiB, result_size: 1MiB, result_entries: 30}\n")
 	r := u.certified("limits")

@@ -92,6 +92,7 @@ func TestDiffRunCannotHideItsChanges(t *testing.T) {
 }
 
 func TestDiffIgnoresWhatGitDoes(t *testing.T) {
+	long(t)
 	names := []string{"a", "b", "ab", "a.o", "c d", "#", "!a", "1"}
 	globs := append([]string{"*", "**", "?", "a*", "*.o", "*b", "[ab]", "[!a]", "[a-c]*", "[[:digit:]#]", `\#`, `\!a`, `c\ d`, "[a", "**b", "[]a]"}, names...)
 	for seed := range uint64(6) {

@@ -395,6 +395,7 @@ func TestDelegatedSandboxCannotReadASecretsSource(t *testing.T) {
 }
 
 func TestSandboxFromAPrivateRepository(t *testing.T) {
+	long(t)
 	eachUser(t, func(u *user) {
 		u.webSecret("h1", u.webGit())
 		u.run(`git init -q /tmp/r; cd /tmp/r; for v in 1 2; do echo $v >v; git add v; git commit -qm $v; git tag v$v; done

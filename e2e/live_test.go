@@ -239,6 +239,7 @@ func TestApplyKeepsTheUserOnTheirLine(t *testing.T) {
 }
 
 func TestSyncKeepsUndoOrSaysThatItCannot(t *testing.T) {
+	long(t)
 	eachStaging(t, func(u *user, flags ...string) {
 		u.need("git")
 		u.ok(liveRepo)

@@ -3,6 +3,7 @@ package guess
 import (
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/cordon-run/cordon/internal/rules/condition"
 )
@@ -65,13 +66,15 @@ func reads(e *condition.Expr) (paths [][]string) {
 }
 
 // tokens finds an expression's strings, names, numbers, brackets and the operators that bind no tighter than &&.
-var tokens = regexp.MustCompile(`[rR]"[^"]*"|[rR]'[^']*'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[A-Za-z_]\w*|\d+(?:\.\d+)?|&&|\|\||\.\?|[?()\[\]{}]`)
+var tokens = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`[rR]"[^"]*"|[rR]'[^']*'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[A-Za-z_]\w*|\d+(?:\.\d+)?|&&|\|\||\.\?|[?()\[\]{}]`)
+})
 
 // conjuncts splits a && b && c, through any brackets around the whole of one.
 func conjuncts(text string) (parts []string) {
 	text = strings.TrimSpace(text)
 	depth, from, firstClosed := 0, 0, 0
-	for _, at := range tokens.FindAllStringIndex(text, -1) {
+	for _, at := range tokens().FindAllStringIndex(text, -1) {
 		switch token := text[at[0]:at[1]]; {
 		case token == "(" || token == "[" || token == "{":
 			depth++

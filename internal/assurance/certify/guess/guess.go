@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -113,15 +114,15 @@ const actorSchema = `{"type": "object", "required": ["name", "tenant", "attrs"],
 	"attrs": {"type": "object", "additionalProperties": {"type": "string"}}}}`
 
 var (
-	actorName  = regexp.MustCompile(`^\w[\w.@+-]{0,63}$`)
-	tenantName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
+	actorName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w.@+-]{0,63}$`) })
+	tenantName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`) })
 )
 
 // costs returns what a call would spend, or nil if something other than a condition or a budget would refuse it.
 func (t *Tool) costs(c Call) map[string]int64 {
 	args, _ := c["args"].(object)
 	f := policy.Facts{Args: args, Before: c["before"], Actor: c.Actor()}
-	if args == nil || !actorName.MatchString(f.Actor.Name) || !tenantName.MatchString(f.Actor.Tenant) || !t.rules.Admit(args).Allowed() {
+	if args == nil || !actorName().MatchString(f.Actor.Name) || !tenantName().MatchString(f.Actor.Tenant) || !t.rules.Admit(args).Allowed() {
 		return nil
 	} else if t.observed != nil {
 		asked, err := t.rules.ObserveArgs(f)

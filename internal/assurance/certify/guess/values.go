@@ -150,7 +150,7 @@ func newPool(c *contract.Contract, spec *contract.Tool) *pool {
 			p.numbers = append(p.numbers, float64(*most)+1)
 		}
 	}
-	for _, token := range tokens.FindAllString(text, -1) {
+	for _, token := range tokens().FindAllString(text, -1) {
 		if quote := strings.IndexAny(token, `"'`); quote >= 0 {
 			literal := token[quote+1 : len(token)-1]
 			if plain, err := strconv.Unquote(`"` + literal + `"`); err == nil && quote == 0 {
