@@ -65,7 +65,9 @@ type Contract struct {
 	Sources []Source
 
 	PresetSources []Source `json:"-"` // with the preset's name for a path
-	HomeDir       string   `json:"-"` // what ~ stood for
+	// DefaultSources lists the files of the user's own defaults, which lie beneath the others.
+	DefaultSources []Source `json:"-"`
+	HomeDir        string   `json:"-"` // what ~ stood for
 
 	// PathSpellings gives the forms in which paths are shown and digested, which
 	// do not depend on where the checkout or the home folder lies.
@@ -156,6 +158,8 @@ type Network struct {
 	Requests []RequestRule
 	// AskUnlisted has a reviewer decide on a host that no rule lists.
 	AskUnlisted bool
+	// Quiet lists what is refused with no question and no word on the terminal. It allows nothing.
+	Quiet []QuietRule
 	// Barred lists the targets' addresses, which only the gate may reach.
 	Barred []Rule
 	// Resolve pins normalised names to addresses.

@@ -47,6 +47,7 @@ func (c *Contract) Inherit(base *Contract) {
 	}), c.Verify...)
 	c.Promote = cmp.Or(c.Promote, base.Promote)
 	c.Sources, c.PresetSources = append(c.Sources, base.Sources...), AddAll(c.PresetSources, base.PresetSources)
+	c.DefaultSources = AddAll(c.DefaultSources, base.DefaultSources)
 	for at, spellings := range base.PathSpellings {
 		for _, spelling := range spellings {
 			c.AddSpelling(at.List, at.Value, spelling)
@@ -88,7 +89,7 @@ func (n *Network) inheritApprovals(base *Network) {
 
 // Inherit adds what base allows.
 func (n *Network) Inherit(base *Network) {
-	n.Barred = AddAll(n.Barred, base.Barred)
+	n.Barred, n.Quiet = AddAll(n.Barred, base.Barred), AddAll(n.Quiet, base.Quiet)
 	n.Resolve, n.NoProxy, n.Proxy = Overlaid(base.Resolve, n.Resolve), AddAll(n.NoProxy, base.NoProxy), cmp.Or(n.Proxy, base.Proxy)
 	if n.ProxyAuth == nil || base.ProxyAuth != nil && n.ProxyAuth.String() == base.ProxyAuth.String() {
 		n.ProxyAuth = base.ProxyAuth

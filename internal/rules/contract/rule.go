@@ -145,3 +145,11 @@ func HintForURL(s string) string {
 	}
 	return "write " + Quote(authority) + ", with no scheme or path"
 }
+
+// A QuietRule names a host, on any port, or with a glob of paths only those requests to it.
+type QuietRule struct {
+	Rule
+	Path string
+}
+
+func (q QuietRule) String() string { return q.Pattern() + q.Path }

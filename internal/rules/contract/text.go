@@ -108,6 +108,7 @@ func (c *Contract) networkText() string {
 	return block("network",
 		items("allow", allow, func(s string) string { return s }),
 		entry("unlisted", unlisted),
+		items("quiet", n.Quiet, func(q QuietRule) string { return YamlString(q.String()) }),
 		pairs("resolve", n.Resolve),
 		items("publish", n.Publish, port),
 		items("host_ports", slices.DeleteFunc(slices.Clone(n.HostPorts), func(p uint16) bool { return !n.WholePort(p) }), port),
@@ -148,6 +149,9 @@ func (c *Contract) sourcesText() string {
 			name = YamlString(c.Spellings("sources", source.Path)[0])
 		}
 		fmt.Fprintf(&b, "# %s %s\n", source.Digest, name)
+	}
+	for _, source := range c.DefaultSources {
+		fmt.Fprintf(&b, "# %s %s (your defaults)\n", source.Digest, YamlString(c.Spellings("sources", source.Path)[0]))
 	}
 	for _, preset := range c.PresetSources {
 		fmt.Fprintf(&b, "# %s preset:%s\n", preset.Digest, preset.Path)

@@ -135,6 +135,7 @@ func networkKeys() []key {
 	return []key{
 		{"allow", "Hosts that may be contacted. The default port is 443.", listOf(ruleShape())},
 		{"unlisted", "What becomes of other hosts. Default: deny.", choice([]string{"deny", "ask"}, (*file).setUnlisted)},
+		{"quiet", "Hosts, or HOST/PATH globs, whose refusal is logged and not mentioned, such as telemetry.", listOf(textual("stats.example.test", `^(\*\.)?[A-Za-z0-9_.:\[\]-]+(/.*)?$`, (*file).addQuiet))},
 		{"resolve", "Names pinned to addresses, which may be private.", table("{git.test: 192.0.2.10}", `^[A-Za-z0-9_.-]+$`, pinnedName, address)},
 		{"publish", "Sandbox ports offered on the host's loopback.", listOf(port((*file).publish))},
 		{"host_ports", "Host loopback ports offered in the sandbox.", listOf(port((*file).addHostPort))},

@@ -53,29 +53,57 @@ type Options struct {
 	Presets map[string]string
 	// Stored is for the text of a run on record, which is not searched for credentials again.
 	Stored bool
+	// Drafted is the text of a contract that is in no file, and Defaults the absolute path of the user's
+	// own. They are merged in this order, before the main file. With either, there need be no main file.
+	Drafted, Defaults string
 }
 
 // Load is the function Load with these options.
-func (o Options) Load(path string) (*contract.Contract, error) {
-	abs, err := filepath.Abs(path)
-	if err != nil {
-		return nil, inFile(path, unreadable(err))
+func (o Options) Load(path string) (c *contract.Contract, err error) {
+	abs := ""
+	if path != "" || o.Drafted+o.Defaults == "" {
+		if abs, err = filepath.Abs(path); err != nil {
+			return nil, inFile(path, unreadable(err))
+		}
 	}
-	return (&loader{home: o.Home, presetTexts: o.Presets, stored: o.Stored}).loadMain(abs)
+	return (&loader{home: o.Home, presetTexts: o.Presets, stored: o.Stored, drafted: o.Drafted, defaults: o.Defaults}).loadMain(abs)
+}
+
+// loadBeneath merges what comes before the main file.
+func (l *loader) loadBeneath() error {
+	if l.drafted != "" {
+		if err := (&file{loader: l, builtIn: true}).merge(l.drafted); err != nil {
+			return inFile("--preset", err)
+		}
+	}
+	if l.defaults == "" {
+		return nil
+	}
+	at := place{l.defaults, "", filepath.ToSlash(l.defaults)}
+	if rel, err := filepath.Rel(l.home, l.defaults); err == nil && filepath.IsLocal(rel) {
+		at = place{l.home, "~", "."}.join(filepath.ToSlash(rel))
+	}
+	return inFile(l.defaults, l.load(at))
 }
 
 func (l *loader) loadMain(abs string) (*contract.Contract, error) {
 	l.Contract, l.grammar, l.sites = &contract.Contract{Version: contract.Version, HomeDir: l.home}, grammar(), map[string]site{}
-	if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
-		return nil, inFile(abs, err)
+	if err := l.loadBeneath(); err != nil {
+		return nil, err
+	}
+	files, roots := len(l.Sources), len(l.roots)
+	if abs != "" {
+		if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
+			return nil, inFile(abs, err)
+		}
 	}
 	if l.Files.Workspace == "" {
 		l.Files.Workspace = contract.Staged
 	}
 	if err := cmp.Or(l.finishTargets(), l.finishTools()); err != nil {
-		return nil, inFile(abs, err)
+		return nil, inFile(cmp.Or(abs, l.defaults), err)
 	}
-	l.Sources = append(l.Sources, l.roots...)
+	l.DefaultSources, l.Sources = slices.Concat(l.Sources[:files], l.roots[:roots]), slices.Concat(l.Sources[files:], l.roots[roots:])
 	return l.Contract, nil
 }
 
@@ -89,8 +117,9 @@ type loader struct {
 	roots   []contract.Source // the files of network.ca_files
 	entries int
 
-	presetTexts map[string]string // see Options
-	stored      bool
+	presetTexts       map[string]string // see Options
+	stored            bool
+	drafted, defaults string
 
 	denyUnlisted bool            // some file said so, which no other can undo
 	sites        map[string]site // of each target, tool and budget, by its dotted name

@@ -27,8 +27,31 @@ func (f *file) addMethod(s string) error {
 	return nil
 }
 
-// addRequestPath refuses the globs that would silently match nothing.
 func (f *file) addRequestPath(s string) error {
+	err := checkRequestPath(s)
+	if err == nil {
+		f.rule.Paths = contract.AddNew(f.rule.Paths, s)
+	}
+	return err
+}
+
+func (f *file) addQuiet(s string) (err error) {
+	var q contract.QuietRule
+	host, path, hasPath := strings.Cut(s, "/")
+	if _, _, hasPort := contract.SplitPort(host); hasPort {
+		return problem(quote(s)+" includes a port or a scheme", "name the host alone, or with a path, as in api.example.test/events/**")
+	} else if q.Rule, err = contract.ParsePattern(host); err == nil && hasPath {
+		q.Path = "/" + path
+		err = checkRequestPath(q.Path)
+	}
+	if err == nil {
+		f.Network.Quiet = contract.AddNew(f.Network.Quiet, q)
+	}
+	return err
+}
+
+// checkRequestPath refuses the globs that would silently match nothing.
+func checkRequestPath(s string) error {
 	if !strings.HasPrefix(s, "/") {
 		return problem("a request's path starts with a slash", `write it like this: "/v1/**"`)
 	}
@@ -47,7 +70,6 @@ func (f *file) addRequestPath(s string) error {
 	case !doublestar.ValidatePattern(s):
 		return problem(quote(s)+" is not a valid glob", "close each [ and {, or put a backslash before it")
 	}
-	f.rule.Paths = contract.AddNew(f.rule.Paths, s)
 	return nil
 }
 

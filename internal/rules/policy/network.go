@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -55,11 +57,18 @@ func Connect(n *contract.Network, e Endpoint) Decision {
 		}
 	}
 	d := Denying(NetworkDenied, reason, "")
-	if n.AskUnlisted && e.Protocol == contract.TCP {
+	if n.AskUnlisted && e.Protocol == contract.TCP && !Quiet(n, Need{Endpoint: e}) {
 		d = Asking("network.unlisted: ask")
 	}
 	d.Fix = fmt.Sprintf("add %q under network.allow", e.Spec())
 	return d.needing(Need{Endpoint: e})
+}
+
+// Quiet reports whether the contract expects this refusal, so that nobody need hear of it.
+func Quiet(n *contract.Network, need Need) bool {
+	return slices.ContainsFunc(n.Quiet, func(q contract.QuietRule) bool {
+		return q.Matches(need.Endpoint.Host) && (q.Path == "" || need.Method != "" && doublestar.MatchUnvalidated(q.Path, need.Path))
+	})
 }
 
 func barred(e Endpoint) Decision {

@@ -16,7 +16,11 @@ import (
 // the workspace's remotes. All of that is in the contract's text and digest, so a change needs
 // trust again. The error is a *contract.Error.
 func (h Host) Load(path string) (*contract.Contract, error) {
-	options := contractfile.Options{Home: h.Home}
+	return h.LoadWith(contractfile.Options{Home: h.Home}, path)
+}
+
+// LoadWith is Load with these options.
+func (h Host) LoadWith(options contractfile.Options, path string) (*contract.Contract, error) {
 	c, err := options.Load(path)
 	if err != nil {
 		return nil, err
