@@ -38,6 +38,11 @@ type Instance interface {
 	// It can start while the main one runs and the sandbox is not frozen.
 	NewProcess(streams [3]Stream) (Process, error)
 
+	// Observe is called at most once, before the main process starts, and must be if the Spec has Observe and the Report no Unobserved.
+	// It returns a function that waits for the next programs that start, in order, and gives none
+	// once the sandbox has ended and all are delivered. The caller goes on until then: processes may wait for it.
+	Observe() (next func() []Execution)
+
 	// Network returns the sockets at which the workload's traffic arrives.
 	Network() Network
 	// Socket returns a new TCP socket that belongs to the sandbox's network.
@@ -74,7 +79,23 @@ type Process interface {
 	// Wait is called once, and returns when the process has ended: for the main one, when all have.
 	// It calls stopped each time that a signal stops the main process.
 	Wait(stopped func(syscall.Signal)) (Exit, error)
+	// End kills a further process, with its session and all that descends from that. The same happens to those
+	// when it ends by itself. One that has not started is given up. For the main process, End does nothing.
+	End()
 }
+
+// An Execution is a program that started. An attempt that failed, as in a search of PATH, is none.
+// It is an observation and no guard: a program that means to can go unseen, or have it say something else.
+type Execution struct {
+	Time    time.Time
+	Argv    []string // each is whole; they end with the one that passes MaxObserved
+	Dir     string
+	Cut     bool // there were more arguments
+	Further bool // it is in the session of a further process
+}
+
+// MaxObserved is how many bytes of an Execution's arguments, each with one for its end, are enough.
+const MaxObserved = 8 << 10
 
 // A Command is what a process executes.
 type Command struct {
@@ -123,6 +144,7 @@ type Spec struct {
 	Root     Root
 	Commands []string // all that may be executed; nil: anything
 	Path     string   // where Commands are looked up
+	Observe  bool     // report what is executed
 	Strict   bool     // deny writes, sockets and new processes
 	Limits   Limits
 	Waive    Waivers
@@ -172,6 +194,7 @@ type Protection struct {
 type Report struct {
 	Protections []Protection
 	Transparent bool     // connections are redirected, so programs need no proxy variables
+	Unobserved  string   // why nothing that is executed will be reported, though the Spec asks for that
 	Notes       []string // conveniences that are missing
 }
 
@@ -194,6 +217,8 @@ type Exit struct {
 	Default string
 	// Inferred is set if the workload was seen with all the processes that it may have. It may not have asked for more.
 	Inferred bool
+	// WithSandbox is set for a further process that was killed because the sandbox ended.
+	WithSandbox bool
 }
 
 // Explain says which limit the workload ran into, and how a default is raised.

@@ -86,5 +86,6 @@ func (f *fake) Network() sandbox.Network                        { return f.netwo
 func (f *fake) Files() sandbox.Files                            { return sandbox.Files{} }
 func (f *fake) Signal(syscall.Signal)                           {}
 func (f *fake) Continue(bool)                                   {}
+func (f *fake) Observe() func() []sandbox.Execution             { return func() []sandbox.Execution { return nil } }
 func (f *fake) Kill()                                           {}
 func (f *fake) End()                                            {}

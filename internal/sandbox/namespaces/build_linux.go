@@ -31,6 +31,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 		return nil, err
 	}
 	s.main.setFiles(files)
+	s.executions.Store(files[wire.Executions])
 	s.limits.proc, s.limits.temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
 	for _, r := range []sandbox.Redirected{
@@ -49,7 +50,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err error) {
 	setup = &wire.Setup{
 		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
-		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Waive: p.Waive, TimeLimit: p.Limits.Time,
+		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Observe: p.Observe, Waive: p.Waive, TimeLimit: p.Limits.Time,
 	}
 	if p.Strict {
 		setup.Waive.Seccomp = false
@@ -70,7 +71,7 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 }
 
 func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
-	r := &sandbox.Report{Transparent: ready.NoRedirect == ""}
+	r := &sandbox.Report{Unobserved: ready.Unobserved, Transparent: ready.NoRedirect == ""}
 	add := func(name, mechanism string, holds bool) {
 		if holds {
 			r.Protections = append(r.Protections, sandbox.Protection{Name: name, Mechanism: mechanism, Status: sandbox.Enforced})

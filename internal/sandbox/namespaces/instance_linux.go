@@ -87,6 +87,7 @@ type instance struct {
 
 	network      sandbox.Network
 	mounts       *os.File
+	executions   atomic.Pointer[os.File] // until Observe takes it
 	size         func() machine.Size
 	limits       *limiter
 	reaped       chan struct{}
@@ -226,7 +227,7 @@ func (s *instance) End() {
 				p.(*process).Files().Close()
 				return true
 			})
-			_ = s.mounts.Close()
+			_, _ = s.mounts.Close(), s.executions.Swap(nil).Close()
 		})
 	})
 }

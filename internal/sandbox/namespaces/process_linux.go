@@ -165,6 +165,13 @@ func (p *process) Continue(foreground bool) {
 	p.signal(wire.Signal{Signal: unix.SIGCONT, Foreground: foreground})
 }
 
+func (p *process) End() {
+	if p.id != 0 {
+		p.Files().Close()
+		p.signal(wire.Signal{End: true})
+	}
+}
+
 func (p *process) signal(signal wire.Signal) {
 	_ = p.in.conn.Send(wire.Request{Process: p.id, Signal: &signal})
 }
@@ -180,7 +187,7 @@ func (p *process) Wait(stopped func(syscall.Signal)) (sandbox.Exit, error) {
 	s, exit := p.in, sandbox.Exit{Code: r.Code & 0xff}
 	if p.id != 0 && errors.Is(err, sandbox.ErrNotRunning) { // it ended with the sandbox
 		s.kill()
-		return sandbox.Exit{Code: killed}, nil
+		return sandbox.Exit{Code: killed, WithSandbox: true}, nil
 	} else if p.id != 0 {
 		return exit, err
 	}

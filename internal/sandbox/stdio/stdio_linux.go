@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -30,6 +31,7 @@ type Relay struct {
 	shown     atomic.Pointer[terminal] // the same, for other goroutines
 	input     *feeder
 	output    sync.WaitGroup
+	pipes     []*os.File // of output
 	signals   chan os.Signal
 	stopAsked atomic.Bool
 	lost      atomic.Pointer[error]
@@ -82,6 +84,7 @@ func (r *Relay) Connect(w sandbox.Process) (foreground bool, err error) {
 	}
 	for to, pipe := range map[*os.File]*os.File{os.Stdout: files.Stdout, os.Stderr: files.Stderr} {
 		if pipe != nil {
+			r.pipes = append(r.pipes, pipe)
 			r.output.Go(func() { r.deliver(to, pipe) })
 		}
 	}
@@ -100,7 +103,12 @@ func (r *Relay) Connect(w sandbox.Process) (foreground bool, err error) {
 // the time that this one fails, so it may never learn of the loss.
 func (r *Relay) deliver(to, pipe *os.File) {
 	defer pipe.Close()
-	if _, err := io.Copy(patient{to}, struct{ io.Reader }{pipe}); err != nil && !errors.Is(err, unix.EPIPE) {
+	_, err := io.Copy(patient{to}, struct{ io.Reader }{pipe})
+	if errors.Is(err, os.ErrDeadlineExceeded) { // set by Close
+		_ = pipe.SetReadDeadline(time.Time{})
+		_, err = io.CopyN(patient{to}, pipe, int64(pending(int(pipe.Fd()))))
+	}
+	if err != nil && !errors.Is(err, unix.EPIPE) {
 		r.lost.Store(&err)
 	}
 }
@@ -161,13 +169,17 @@ func (r *Relay) Stopped(by syscall.Signal) {
 	r.workload.Continue(t.isAttached())
 }
 
-// Close delivers the last output and restores the terminal. The sandbox must have ended.
+// Close delivers the last output and restores the terminal. The workload must have ended.
+// Unless its pipes block, Close does not wait for a daemon that has kept them open.
 func (r *Relay) Close() {
 	if r.signals == nil {
 		return
 	}
 	r.input.close()
 	r.terminal.stopTyping()
+	for _, pipe := range r.pipes {
+		_ = pipe.SetReadDeadline(time.Now())
+	}
 	r.output.Wait()
 	r.terminal.close()
 	signal.Stop(r.signals)

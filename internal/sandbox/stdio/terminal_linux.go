@@ -130,15 +130,18 @@ func (t *terminal) resize() {
 	}
 }
 
-// show copies output until the sandbox has ended.
+// show copies output until the workload has ended, and then what it left.
 func (t *terminal) show() {
 	buffer := make([]byte, 32<<10)
-	for {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(t.master), Events: unix.POLLIN}}, forever)
+	for last := 1024; last > 0; { // more reads than a terminal holds; a daemon could write for ever
+		_, live := t.cancel.wait(t.master, unix.POLLIN, forever)
+		if !live {
+			last--
+		}
 		t.mu.Lock()
 		err := t.showSome(buffer)
 		t.mu.Unlock()
-		if err != nil && !errors.Is(err, unix.EAGAIN) {
+		if err != nil && (!live || !errors.Is(err, unix.EAGAIN)) {
 			return
 		}
 	}

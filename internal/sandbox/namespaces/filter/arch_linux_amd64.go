@@ -8,6 +8,9 @@ var renames = []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
 
 var forks = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
 
+// Every runtime sets the pointer to its thread-local storage: ARCH_SET_FS.
+var starts = [...]start{{unix.SYS_ARCH_PRCTL, 0, 0x1002}}
+
 // The calls that later architectures have only in their "at" form.
 const (
 	sysRename = unix.SYS_RENAME

@@ -18,3 +18,6 @@ const (
 	sysCreat
 	sysMknod
 )
+
+// The first is glibc's, from 2.34, and musl's. The second is how Go counts the processors.
+var starts = [...]start{{unix.SYS_SET_TID_ADDRESS, -1, 0}, {unix.SYS_SCHED_GETAFFINITY, 1, 8192}}

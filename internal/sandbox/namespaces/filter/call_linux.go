@@ -1,6 +1,10 @@
 package filter
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // An Operation is what a family of calls does.
 type Operation uint8
@@ -14,6 +18,7 @@ const (
 	Fchmod // has a descriptor in Path.Dir, and no path
 	Open
 	Mknod
+	Start // a program has begun; see Traps.Start
 )
 
 // A PathArgument is a path as another process passed it to the kernel.
@@ -65,6 +70,9 @@ func Decode(number int32, args [6]uint64) Call {
 		return Call{Operation: Mknod, Path: plain(0), Mode: word(1)}
 	case unix.SYS_MKNODAT:
 		return Call{Operation: Mknod, Path: at(0), Mode: word(2)}
+	}
+	if slices.ContainsFunc(starts[:], func(s start) bool { return s.call == uint32(number) }) {
+		return Call{Operation: Start}
 	}
 	return Call{}
 }

@@ -50,6 +50,13 @@ const (
 	argsOffset = 16
 )
 
+// A start is a call that Traps.Start is about, if one of its arguments has a value. An argument of -1 stands for any call.
+type start struct {
+	call     uint32
+	argument int
+	value    uint32
+}
+
 type program = []bpf.Instruction
 
 // Program returns the filter. With notify, rename calls wait for a listener.

@@ -12,6 +12,9 @@ type Traps struct {
 	Rmdir  bool // removing a folder
 	Unlink bool // removing anything else
 	SetID  bool // giving a mode that has the setuid or setgid bit
+	// Start is the call with which a program's runtime begins. Unlike execve it comes only after a success, and
+	// before the program has signal handlers, so that waiting for a listener cannot make it fail with EINTR.
+	Start bool
 }
 
 // SetIDBits are the bits of a mode that Traps.SetID is about.
@@ -35,10 +38,10 @@ var modeCalls = []struct {
 // Notifying extends a result of Program, so that the trapped calls wait for a listener.
 func (t Traps) Notifying(p []bpf.Instruction) []bpf.Instruction {
 	notify := bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}
-	return extend(p, slices.Concat(t.removals(notify), t.modes(notify)))
+	return extend(p, slices.Concat(t.starts(notify), t.removals(notify), t.modes(notify)))
 }
 
-// Refusing is Notifying for a host that gives no listener. Removals go to the
+// Refusing is Notifying for a host that gives no listener. Starts and removals go to the
 // kernel, and the trapped modes are refused.
 func (t Traps) Refusing(p []bpf.Instruction) []bpf.Instruction {
 	return extend(p, t.modes(fail(unix.EPERM)))
@@ -48,6 +51,20 @@ func (t Traps) Refusing(p []bpf.Instruction) []bpf.Instruction {
 func extend(p, rules program) program {
 	last := len(p) - 1
 	return slices.Concat(p[:last], program{bpf.LoadAbsolute{Off: callOffset, Size: 4}}, rules, p[last:])
+}
+
+func (t Traps) starts(action bpf.Instruction) (p program) {
+	if !t.Start {
+		return nil
+	}
+	for _, s := range starts {
+		body := program{action}
+		if s.argument >= 0 {
+			body = slices.Concat(program{argument(uint32(s.argument))}, anyOf([]uint32{s.value}, action), program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}})
+		}
+		p = append(p, anyOf([]uint32{s.call}, body...)...)
+	}
+	return p
 }
 
 func (t Traps) removals(action bpf.Instruction) program {

@@ -29,6 +29,10 @@ func TestTraps(t *testing.T) {
 		{modes, unix.SYS_OPENAT, []uint64{0, 0, unix.O_CREAT, 0o755}, allow, allow},
 		{modes, unix.SYS_OPENAT, []uint64{0, 0, unix.O_DIRECTORY, 0o4755}, allow, allow},
 		{modes, unix.SYS_OPENAT2, nil, want(unix.ENOSYS), want(unix.ENOSYS)},
+		{Traps{Start: true}, starts[0].call, []uint64{uint64(starts[0].value)}, notify, allow},
+		{Traps{Start: true}, unix.SYS_EXECVE, nil, allow, allow},
+		{Traps{Start: true, SetID: true}, unix.SYS_FCHMOD, []uint64{0, 0o4755}, notify, want(unix.EPERM)},
+		{modes, starts[0].call, []uint64{uint64(starts[0].value)}, allow, allow},
 		{modes, unix.SYS_MOUNT, nil, want(unix.EPERM), want(unix.EPERM)},
 	} {
 		listened := verdict(t, c.traps.Notifying(Program(false)), arch, c.call, c.args...)

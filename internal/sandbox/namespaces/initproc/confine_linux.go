@@ -85,15 +85,18 @@ func (b *box) dropRights() error {
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost()}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost(), Start: b.observer != nil}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
-	if renames || traps.SetID {
+	if renames || traps.SetID || traps.Start {
 		fd, err := loadWithListener(traps.Notifying(filter.Program(renames)))
 		if err == nil {
 			b.ready.Seccomp = true
-			go b.listen(fd)
+			b.listen(fd)
 			return nil
+		}
+		if traps.Start {
+			b.ready.Unobserved = "the host gives no seccomp listener: " + err.Error()
 		}
 		if len(t.partSets) > 0 || slices.ContainsFunc(t.uppers, func(u upper) bool { return u.needed }) {
 			return &sandbox.Failure{Step: sandbox.StepOverlay, Text: "renaming folders needs a seccomp listener: " + err.Error()}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
 
@@ -28,6 +29,11 @@ func (b *box) serveFurther(r wire.Request) {
 		b.further[r.Process] = p
 		defer wire.CloseAll(handed)
 	case p == nil: // it has ended
+		return
+	case r.Signal != nil && r.Signal.End && p.pid == 0:
+		err = sandbox.ErrNotRunning
+	case r.Signal != nil && r.Signal.End:
+		endSession(p.pid)
 		return
 	case r.Signal != nil:
 		r.Signal.Foreground = false // it leads its own session
@@ -67,4 +73,16 @@ func (b *box) startFurther(p *process, s *wire.Start) error {
 		_ = unix.Kill(p.pid, unix.SIGKILL)
 	}
 	return err
+}
+
+// leadsFurther reports whether a session is that of a further process.
+func (b *box) leadsFurther(session int) bool {
+	b.launching.Lock()
+	defer b.launching.Unlock()
+	for _, p := range b.further {
+		if p.pid == session {
+			return true
+		}
+	}
+	return false
 }

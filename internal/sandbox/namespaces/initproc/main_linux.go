@@ -51,7 +51,8 @@ type box struct {
 	confined   thread
 	confining  <-chan error
 	main       *process
-	cgroups    []int // the cgroup.procs files that each process joins
+	observer   *observer // nil unless executions are reported
+	cgroups    []int     // the cgroup.procs files that each process joins
 	timedOut   atomic.Bool
 	taskBound  int                             // the workload's RLIMIT_NPROC, if that keeps limits.processes
 	freezer    atomic.Pointer[freezer.Freezer] // nil unless the workload is held
@@ -74,6 +75,7 @@ var steps = []struct {
 	{"take the workload's identity", (*box).become}, // after openSources, which may need root's to pass through /root
 	{"build the root", (*box).buildRoot},
 	{"open the standard streams", (*box).openMain},
+	{"prepare the record of commands", (*box).openObserver},
 	{"prepare Landlock", (*box).buildRuleset},
 	{"confine the workload", (*box).confine}, // on its own thread, during the next step
 	{"build the root", (*box).closeRoot},

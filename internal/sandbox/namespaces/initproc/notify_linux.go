@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -34,41 +35,76 @@ type response struct {
 // be one that the workload's confinement depends on.
 var errContinue = errors.New("left to the kernel")
 
-// A listener answers the calls that the seccomp filter traps, one at a time.
+// A listener answers the calls that the seccomp filter traps. It helps with one at a time, and lets programs start meanwhile.
 //
-// Its own thread reads the caller's arguments, and mounts and unmounts. Files are
+// Its own threads read the caller's arguments, and mount and unmount. Files are
 // read and changed only on its workers, which have the workload's rights.
 type listener struct {
 	*box
 	fd      int
 	workers []thread
 	gitDirs []string
+
+	queueing sync.Mutex
+	queue    []notification // the first is being helped with
 }
 
 // listen serves the filter's descriptor for as long as init lives.
 func (b *box) listen(fd int) {
+	l := &listener{box: b, fd: fd, gitDirs: b.tree.gitDirs()}
+	go l.receive()
+	if b.observer != nil { // moving a large folder takes seconds, and no program must wait for that to start
+		go l.receive()
+	}
+}
+
+func (l *listener) receive() {
 	runtime.LockOSThread() // never unlocked: the thread loses capabilities
 	// Without the others, a path leads this thread no further than it leads the workload.
 	const kept = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN
 	capabilities := [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
 	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
-		os.Exit(b.fail("watch the workload's calls", err))
+		os.Exit(l.fail("watch the workload's calls", err))
 	}
 	// Keeps both sides of the exchange on one processor, from Linux 6.6.
-	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	l := &listener{box: b, fd: fd, gitDirs: b.tree.gitDirs()}
+	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
 		var n notification
-		_, err := ioctl(fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+		_, err := ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue
 		} else if err != nil {
-			os.Exit(b.fail("watch the workload's calls", err))
+			os.Exit(l.fail("watch the workload's calls", err))
 		}
-		b.helping.Lock()
-		value, err := l.answer(caller{pid: int(n.pid), id: n.id, listener: fd}, filter.Decode(n.call, n.args))
-		b.helping.Unlock()
+		if filter.Decode(n.call, n.args).Operation == filter.Start {
+			l.observe(l.callerOf(n))
+			l.respond(n.id, 0, errContinue)
+		} else {
+			l.help(n)
+		}
+	}
+}
+
+func (l *listener) callerOf(n notification) caller {
+	return caller{pid: int(n.pid), id: n.id, listener: l.fd}
+}
+
+// help answers a call and those that arrive meanwhile, or leaves it to the thread that is doing so.
+func (l *listener) help(n notification) {
+	l.queueing.Lock()
+	defer l.queueing.Unlock()
+	l.queue = append(l.queue, n)
+	if len(l.queue) > 1 {
+		return
+	}
+	for ; len(l.queue) > 0; l.queue = l.queue[1:] {
+		n := l.queue[0]
+		l.queueing.Unlock()
+		l.helping.Lock()
+		value, err := l.answer(l.callerOf(n), filter.Decode(n.call, n.args))
+		l.helping.Unlock()
 		l.respond(n.id, value, err)
+		l.queueing.Lock()
 	}
 }
 

@@ -215,6 +215,7 @@ func (b *box) reapOne(status *unix.WaitStatus) (int, error) {
 	for id, p := range b.further {
 		if pid > 0 && p.pid == pid && !status.Stopped() {
 			delete(b.further, id)
+			endSession(pid)
 			_ = b.conn.Send(wire.Reply{Kind: wire.Exited, Process: id, Code: exitCode(*status)})
 		}
 	}

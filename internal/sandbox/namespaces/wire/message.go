@@ -30,6 +30,7 @@ type Setup struct {
 	Commands  []string // nil: any
 	Path      string   // where Commands are looked up
 	Strict    bool     // no writes, sockets or new processes
+	Observe   bool
 	Waive     sandbox.Waivers
 	Streams   [3]sandbox.Stream
 	TimeLimit time.Duration // zero: none
@@ -55,6 +56,7 @@ type Signal struct {
 	Signal     syscall.Signal
 	All        bool
 	Foreground bool // hand it the terminal first
+	End        bool // in place of those: end a further process and its session
 }
 
 // Socket asks init for a new TCP socket in the sandbox's network.
@@ -87,11 +89,12 @@ const (
 	Stdin Role = iota
 	Stdout
 	Stderr
-	Master  // of the pseudo-terminal
-	Proc    // the sandbox's /proc
-	Temp    // the file system behind /tmp and /dev/shm
-	Mounts  // its mount namespace: the supervisor need not wait for the unmounting to see init end
-	Notices // NoticesPath, for appending
+	Master     // of the pseudo-terminal
+	Proc       // the sandbox's /proc
+	Temp       // the file system behind /tmp and /dev/shm
+	Mounts     // its mount namespace: the supervisor need not wait for the unmounting to see init end
+	Notices    // NoticesPath, for appending
+	Executions // a pipe of what AppendExecution writes
 	DNSDatagrams
 	DNSStreams
 	Streams4 // all outgoing TCP, or the proxy's listener
@@ -110,6 +113,7 @@ type Ready struct {
 	SocketGuard string // what keeps a readable folder's sockets out of reach, if anything
 	NoRedirect  string // why connections are not redirected
 	NoRepair    string // why folders of a layered mount cannot be renamed
+	Unobserved  string // why there is no Executions
 	Skipped     []string
 }
 

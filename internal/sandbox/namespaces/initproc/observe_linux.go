@@ -1,0 +1,88 @@
+package initproc
+
+import (
+	"hash/maphash"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+)
+
+// An observer tells the supervisor of each program that starts. It decides nothing.
+type observer struct {
+	mu      sync.Mutex // guards the rest
+	pipe    *os.File
+	buffer  []byte
+	message []byte
+	seed    maphash.Seed
+	told    [256]program // by process number, as some programs make a starting call twice
+}
+
+// A program is one execution in one process.
+type program struct {
+	pid          int
+	began, stack uint64
+	arguments    uint64 // their hash
+}
+
+// longestArgument is the kernel's limit, with pages of 4 KiB.
+const longestArgument = 128 << 10
+
+func (b *box) openObserver() error {
+	if !b.setup.Observe {
+		return nil
+	}
+	fd, err := openPipe(wire.Executions, b.handOut)
+	b.observer = &observer{pipe: os.NewFile(uintptr(fd), "executions"), seed: maphash.MakeSeed(), buffer: make([]byte, sandbox.MaxObserved+longestArgument)}
+	return err
+}
+
+// observe reports the program that a caller has just begun. It waits if the pipe is full, so that nothing is missed.
+func (b *box) observe(c caller) {
+	status := readStatus(c.pid)
+	if !status.executed {
+		return
+	}
+	e := sandbox.Execution{Time: time.Now(), Further: status.session > 1 && b.leadsFurther(status.session)}
+	e.Dir, _ = os.Readlink(c.proc("cwd"))
+	o := b.observer
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	line := readOnce(c.proc("cmdline"), o.buffer)
+	this, last := program{c.pid, status.began, status.stack, maphash.Bytes(o.seed, line)}, &o.told[c.pid%len(o.told)]
+	if this == *last || len(line) == 0 { // that is of one which was killed meanwhile
+		return
+	}
+	*last = this
+	e.Argv, e.Cut = splitArguments(string(line))
+	o.message = wire.AppendExecution(o.message[:0], e)
+	_, _ = o.pipe.Write(o.message)
+}
+
+// splitArguments gives only whole ones, as half a secret would not be recognised.
+func splitArguments(line string) (argv []string, cut bool) {
+	for size := 0; line != "" && size < sandbox.MaxObserved; {
+		argument, rest, whole := strings.Cut(line, "\x00")
+		if !whole {
+			break
+		}
+		argv, line, size = append(argv, argument), rest, size+len(argument)+1
+	}
+	return argv, line != ""
+}
+
+// readOnce returns as much of a file in /proc as fits, or nothing.
+func readOnce(path string, buffer []byte) []byte {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	n, _ := unix.Read(fd, buffer)
+	return buffer[:max(n, 0)]
+}
