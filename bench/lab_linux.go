@@ -50,6 +50,9 @@ func prepare(chartTo string) int {
 	compile := exec.Command("go", "build", "-o", top+"/tools/", "github.com/cordon-run/cordon/cmd/cordon", "github.com/cordon-run/cordon/bench")
 	compile.Env, compile.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	check(compile.Run())
+	compile = exec.Command("go", "build", "-o", top+"/tools/"+unrecordedCordon, "-ldflags", unrecordedFlags, "github.com/cordon-run/cordon/cmd/cordon")
+	compile.Env, compile.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	check(compile.Run())
 	check(errors.Join(os.Chmod(top, 0o755), os.Mkdir(top+"/home", 0o755)))
 	goProgram, err := exec.LookPath("go")
 	check(err)

@@ -27,6 +27,7 @@ var benchmarks = []benchmark{
 	{"staging", []string{"git", "tar"}, staging},
 	{"download", []string{"curl"}, download},
 	{"build", []string{"go"}, build},
+	{"commands", []string{"make", "cc"}, commands},
 	{"inspect", []string{"nginx", "wrk"}, inspect},
 	{"transfer", []string{"curl"}, transfer},
 	{"proof", nil, proofs},
