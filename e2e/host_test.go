@@ -35,10 +35,15 @@ func hostWithout(args []string) {
 		"setattr":    {unix.SYS_MOUNT_SETATTR, 0, unix.ENOSYS},
 		"landlock":   {unix.SYS_LANDLOCK_CREATE_RULESET, 0, unix.ENOSYS},
 		"seccomp":    {unix.SYS_SECCOMP, 0, unix.ENOSYS},
+		"listener":   {unix.SYS_SECCOMP, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, unix.EBUSY},
 	}[args[0]]
+	flagsAt := uint32(16) // the first argument
+	if refusal.call == unix.SYS_SECCOMP {
+		flagsAt += 8
+	}
 	refuse := []bpf.Instruction{bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(refusal.errno)}}
 	if refusal.flags != 0 {
-		refuse = []bpf.Instruction{bpf.LoadAbsolute{Off: 16, Size: 4}, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: refusal.flags, SkipFalse: 1}, refuse[0]}
+		refuse = []bpf.Instruction{bpf.LoadAbsolute{Off: flagsAt, Size: 4}, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: refusal.flags, SkipFalse: 1}, refuse[0]}
 	}
 	program := append([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: 0, Size: 4}, bpf.JumpIf{Cond: bpf.JumpEqual, Val: refusal.call, SkipFalse: uint8(len(refuse))},

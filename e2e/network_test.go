@@ -187,8 +187,12 @@ func TestPublishedPortIsTaken(t *testing.T) {
 		u := newUser(t)
 		m := u.netServe(host, netCount)
 		u.contract("network: {publish: [%d]}", m.port)
-		if r := u.run("echo started").exits(125).says("network.publish", fmt.Sprint(m.port), "in use"); r.stdout != "" {
-			t.Fatalf("it ran: %s", r)
+		r := u.run("echo started").prints("started")
+		var shown published
+		u.cordon("show", "last", "--json").decode(&shown)
+		if at := shown.Published[0]; at.Port != m.port || at.HostPort == m.port {
+			t.Fatalf("it is published as %+v", at)
 		}
+		r.says(fmt.Sprintf("port %d of this machine is not free", m.port), fmt.Sprint("http://localhost:", shown.Published[0].HostPort))
 	}
 }

@@ -28,6 +28,7 @@ type runBody struct {
 	Continues      string            `json:"continues,omitempty"`
 	Incomplete     bool              `json:"incomplete,omitempty"`
 	Protections    []Protection      `json:"protections,omitempty"`
+	Published      []Published       `json:"published,omitempty"`
 	Terms          string            `json:"terms,omitempty"`
 	BaseCommit     string            `json:"base_commit,omitempty"`
 	Class          string            `json:"class,omitempty"`
@@ -41,7 +42,7 @@ func encodeRun(r Run) ([]any, error) {
 		Kind: r.Kind, Share: r.Share, Attrs: r.Attrs, Command: r.Command, Salt: r.Salt, Labels: r.Labels,
 		ContractFile: r.ContractFile, ContractName: r.ContractName, ContractDigest: r.ContractDigest, ContractText: r.ContractText,
 		ExitCode: r.ExitCode, Stage: r.Stage, Continues: r.Continues, Incomplete: r.Incomplete, Protections: r.Protections,
-		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest,
+		Terms: r.Terms, BaseCommit: r.BaseCommit, Class: r.Class, CatalogDigest: r.CatalogDigest, Published: r.Published,
 	})
 	return []any{r.ID, r.Workspace, string(r.State), toNanos(r.Started), toNanos(r.Ended), string(body),
 		r.Tenant, toNanos(r.Expires), toNanos(r.Revoked), r.Parent, r.Actor, r.Host}, err
@@ -67,6 +68,7 @@ func decodeRun(scan func(...any) error) (Run, error) {
 	r.ContractName, r.ContractDigest, r.ContractText = b.ContractName, b.ContractDigest, b.ContractText
 	r.ExitCode, r.Stage, r.Continues, r.Incomplete, r.Protections = b.ExitCode, b.Stage, b.Continues, b.Incomplete, b.Protections
 	r.Terms, r.BaseCommit, r.Class, r.CatalogDigest = b.Terms, b.BaseCommit, b.Class, b.CatalogDigest
+	r.Published = b.Published
 	return r.mapText(proof.Unescape), nil
 }
 

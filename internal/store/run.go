@@ -69,6 +69,7 @@ type Run struct {
 	Continues      string // the id of the run that this one continues, or ""
 	Incomplete     bool   // events may be missing from the log
 	Protections    []Protection
+	Published      []Published
 
 	Terms                string // JSON that says how the result is verified and promoted; opaque here
 	BaseCommit           string // the workspace's commit at the start, or ""
@@ -81,6 +82,15 @@ type Protection struct {
 	Mechanism string `json:"mechanism"`
 	Status    string `json:"status"`
 }
+
+// Published says at which port of the host's loopback a port of the sandbox answers.
+type Published struct {
+	Port     uint16 `json:"port"`
+	HostPort uint16 `json:"host_port"`
+}
+
+// URL is where a web server on that port is found.
+func (p Published) URL() string { return fmt.Sprintf("http://localhost:%d", p.HostPort) }
 
 // NewRunID returns twelve random hexadecimal digits.
 func NewRunID() string {

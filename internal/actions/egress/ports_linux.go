@@ -1,17 +1,14 @@
 package egress
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/actions/egress/cookiefilter"
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -37,17 +34,6 @@ func (p *Proxy) ServeHostPort(port uint16, inside SocketMaker) error {
 	})
 }
 
-// Publish makes a port of the sandbox's loopback answer on the host's.
-func (p *Proxy) Publish(port uint16, inside SocketMaker) error {
-	return eachLoopback(port, func(at netip.AddrPort) error {
-		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
-		if err == nil {
-			p.serve(listener, func(visitor *net.TCPConn) { p.admit(visitor, at, inside) })
-		}
-		return err
-	})
-}
-
 // ListenInside listens on the sandbox's 127.0.0.1, on any free port if port is
 // 0. Its connections are the caller's: they pass no gate, and Sever leaves them.
 func (p *Proxy) ListenInside(port uint16, inside SocketMaker) (net.Listener, error) {
@@ -67,36 +53,6 @@ func eachLoopback(port uint16, do func(netip.AddrPort) error) error {
 		}
 	}
 	return nil
-}
-
-func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMaker) {
-	var server *net.TCPConn
-	_, err := p.attempt(p.ended, gate.Action{
-		Kind: gate.Inbound{Network: p.network.Load(), Port: at.Port()}, Resource: fmt.Sprintf("localhost:%d", at.Port()),
-		Act: func(_ context.Context, permit gate.Permit) (_ string, err error) {
-			if err := permit.Check(gate.TypeInbound); err != nil {
-				return "", err
-			}
-			addresses := loopbacks() // a server inside often listens on one family only
-			if at.Addr().Is6() {
-				slices.Reverse(addresses)
-			}
-			for _, addr := range addresses {
-				if server, err = dialInside(netip.AddrPortFrom(addr, at.Port()), inside); err == nil {
-					break
-				}
-			}
-			return "", err
-		},
-	})
-	if err != nil {
-		_ = visitor.SetLinger(0)
-		return
-	}
-	defer p.closeAtEnd(server)()
-	p.join(server, visitor,
-		func() error { return copyPlainly(server, cookiefilter.NewReader(visitor)) },
-		func() error { return pump(visitor, server) })
 }
 
 func listenInside(at netip.AddrPort, inside SocketMaker) (*net.TCPListener, error) {

@@ -15,6 +15,7 @@ const (
 	TypeRefresh      = "refresh"
 	TypeInbound      = "inbound"
 	TypeAllow        = "allow"
+	TypeExec         = "exec"
 	TypeTool         = "tool"
 	TypeDelegate     = "delegate"
 	TypeTenantCreate = "tenant.create"
@@ -49,7 +50,8 @@ var kinds = [...]kindInfo{
 	{TypeRequest, agent, 0},
 	{TypeRefresh, agent, 0},
 	{TypeInbound, agent, 0},
-	{TypeAllow, operator, whilePaused},     // each connection that follows is an action of its own
+	{TypeAllow, operator, whilePaused}, // each connection that follows is an action of its own
+	{TypeExec, operator, 0},
 	{TypeTool, agent | operator, afterRun}, // an operator's call undoes an agent's
 	{TypeDelegate, agent, 0},
 	{TypeTenantCreate, operator, afterRun},
@@ -272,7 +274,8 @@ type ByRole struct{ name string }
 // The kinds that have no facts.
 var (
 	Refresh = ByRole{TypeRefresh} // Cordon renews a login that it holds for the run
-	Allow   = ByRole{TypeAllow}   // a live run may reach one more endpoint
+	Allow   = ByRole{TypeAllow}   // a live run may reach one more endpoint, or publish one more port
+	Exec    = ByRole{TypeExec}    // a person starts a command inside a live run
 	Inspect = ByRole{TypeInspect} // a certification is given a target's client
 	Discard = ByRole{TypeDiscard} // a disposable sandbox's changes are dropped
 	Verify  = ByRole{TypeVerify}  // verifiers judge a result that is not promoted here

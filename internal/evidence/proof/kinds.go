@@ -9,6 +9,8 @@ const (
 	KindProtections = "protections" // what was in force when the workload started
 	KindContract    = "contract"    // another contract decides its actions from here on
 	KindChild       = "child"       // a run was opened with a part of its authority
+	KindPublish     = "publish"     // a port of its sandbox was offered on the host
+	KindCommands    = "commands"    // programs were seen to be executed
 	KindLimit       = "limit"       // the workload ran into a limit
 	KindFailure     = "failure"     // it did not start
 	KindEnd         = "end"         // its authority has ended
@@ -38,6 +40,7 @@ const (
 
 	// An operator's acts, in the site's log. Those on one run are in its log too.
 	KindAllow    = "allow" // a live run was allowed one more endpoint
+	KindExec     = "exec"  // a command was started inside a live run
 	KindPause    = "pause"
 	KindResume   = "resume"
 	KindRevoke   = "revoke"

@@ -55,6 +55,12 @@ func publicPartOf(e *Event) publicPart {
 		return publicPart{detail: []string{"verifier", "verdict", "nonce", "result", "receipt", "key", "attachments"}}
 	case KindPatch:
 		return publicPart{detail: []string{"digest", "bundle", "accepted", "left_out", "result", "verifiers", "receipts", "attachments"}}
+	case KindPublish:
+		return publicPart{detail: []string{"run", "port", "host_port"}}
+	case KindExec:
+		return publicPart{detail: []string{"run"}}
+	case KindCommands:
+		return publicPart{detail: []string{"count", "left_out", "full", "unobserved"}}
 	case KindProtected:
 		return publicPart{detail: []string{"count", "paths"}}
 	case KindCatalog:

@@ -76,6 +76,8 @@ type Facts struct {
 	Approvals      Approvals         `json:"approvals,omitzero"`
 	Stops          Stops             `json:"stops,omitzero"`
 	Widenings      []Widening        `json:"widenings,omitempty"`
+	Published      []Publication     `json:"published,omitempty"`
+	Execs          int64             `json:"execs,omitempty"`
 	Syncs          int64             `json:"syncs,omitempty"`
 	Rewinds        int64             `json:"rewinds,omitempty"`
 	ForkedFrom     string            `json:"forked_from,omitempty"`

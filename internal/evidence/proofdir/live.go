@@ -14,6 +14,13 @@ type Widening struct {
 	Time     time.Time `json:"time"`
 }
 
+// A Publication is a port that a person published during the run.
+type Publication struct {
+	Port uint16    `json:"port"`
+	By   string    `json:"by"`
+	Time time.Time `json:"time"`
+}
+
 // Planted lists the first of the protected files that a run wrote directly.
 type Planted struct {
 	Count int64    `json:"count"`
@@ -24,6 +31,14 @@ func (t *tally) noteLive(e proof.Event) error {
 	switch e.Kind {
 	case proof.KindAllow:
 		t.Widenings = append(t.Widenings, Widening{e.Resource, e.Actor, e.Time})
+	case proof.KindPublish:
+		var d struct{ Port uint16 }
+		if err := e.ReadDetail(&d); err != nil || e.Actor == "" { // the contract has those of the start
+			return err
+		}
+		t.Published = append(t.Published, Publication{d.Port, e.Actor, e.Time})
+	case proof.KindExec:
+		t.Execs++
 	case proof.KindSync:
 		t.Syncs++
 	case proof.KindRewind:
@@ -41,6 +56,12 @@ func (t *tally) noteLive(e proof.Event) error {
 func (r *Report) describeLive() {
 	for _, w := range r.Widenings {
 		r.claim("%q widened it beyond its contract, to reach %q, at %s.", w.By, w.Endpoint, w.Time.Format(time.RFC3339))
+	}
+	for _, p := range r.Published {
+		r.claim("%q widened it beyond its contract, to publish port %d, at %s.", p.By, p.Port, p.Time.Format(time.RFC3339))
+	}
+	if r.Execs > 0 {
+		r.disclaim("That its actions and its result are the workload's doing alone: a person started %s inside it.", plural(r.Execs, "command"))
 	}
 	if r.Syncs > 0 {
 		r.disclaim("That its result is the workload's doing alone: the user's own edits were brought in %s.", plural(r.Syncs, "time"))

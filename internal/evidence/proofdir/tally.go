@@ -218,7 +218,7 @@ func (t *tally) keep(e proof.Event) (kept bool, err error) {
 	case proof.KindResult:
 		t.Result = new(Result)
 		err = e.ReadDetail(t.Result)
-	case proof.KindAllow, proof.KindSync, proof.KindRewind, proof.KindFork, proof.KindProtected:
+	case proof.KindAllow, proof.KindPublish, proof.KindExec, proof.KindSync, proof.KindRewind, proof.KindFork, proof.KindProtected:
 		err = t.noteLive(e)
 	case proof.KindPatch:
 		err = t.notePatch(e)

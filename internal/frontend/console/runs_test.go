@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/operator"
+	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/diffpage"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -44,4 +45,20 @@ func TestARevokedSandboxIsListedAsRevoked(t *testing.T) {
 	b.get("/console/runs?state=revoked").is(200, revoked, `bad">revoked<`).lacks(kept, foreign, `warn">staged<`)
 	b.get("/console/runs?state=staged").is(200, kept).lacks(revoked)
 	b.post("/console/runs/"+revoked+"/apply").is(409, "is revoked")
+}
+
+func TestTheTimelineShowsCommandsAsText(t *testing.T) {
+	r := newRig(t, Options{})
+	id := store.NewRunID()
+	log := must(r.store.CreateRun(store.Run{ID: id, Command: []string{"sh"}, State: store.Finished}))
+	record := log.RecordCommands()
+	for range stepCommands + 3 {
+		record.Add(proof.Command{Time: time.Now(), Argv: []string{"echo", "<img src=x>\u202e"}})
+	}
+	record.Close()
+	r.ok(log.Append(proof.Event{Kind: proof.KindCheckpoint, Detail: map[string]any{"number": 4}}))
+	r.ok(log.Append(proof.Commands{Unobserved: "no listener"}.Event()))
+	r.ok(log.Close(nil))
+	r.hire(store.Reviewer{Name: "bea", Role: store.RankOperator}).get("/console/runs/"+id).
+		is(200, "&lt;img src=x&gt;", "and 3 more", "number: 4", "no guard", "no record", "no listener").lacks("<img src=x", "\u202e")
 }

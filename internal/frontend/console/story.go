@@ -31,8 +31,10 @@ type story struct {
 type step struct {
 	Time                     time.Time
 	Word, Tone, What, Detail string
-	Action                   string // its id, if it is about a tool call or a request to a reviewer
-	HasPage                  bool   // the store keeps that action
+	Action                   string   // its id, if it is about a tool call or a request to a reviewer
+	HasPage                  bool     // the store keeps that action
+	Commands                 []string // those that followed What
+	MoreCommands             int
 	isOutcome                bool
 }
 
@@ -198,13 +200,19 @@ func stepOf(e proof.Event) step {
 		s.What, s.Detail = "by "+e.Actor+", "+signedWith(signed), signed.Reason
 	case proof.KindReceipt:
 		s.Word, s.Tone, s.What = detail(e, "verdict"), tone(detail(e, "verdict")), "by the verifier "+detail(e, "verifier")
+	case proof.KindCommands:
+		s = commandsStep(e)
+	case proof.KindExec:
+		s.Tone, s.What = "info", words(cmp.Or(detail(e, "command"), "a shell"), "by", e.Actor)
+	case proof.KindPublish:
+		s.What = fmt.Sprintf("port %v at localhost:%v", e.Detail["port"], e.Detail["host_port"])
 	case proof.KindContract:
 		s.What = safetext.Shorten(e.ContractDigest, 30)
 	default:
 		if e.Actor != "" {
 			s.What = words(s.What, "by", e.Actor)
 		}
-		for _, key := range []string{"name", "exit_code", "why", "entries", "verifier", "run"} {
+		for _, key := range []string{"number", "name", "exit_code", "why", "entries", "verifier", "run"} {
 			if value, ok := e.Detail[key]; ok && e.Kind != proof.KindStart {
 				s.What = words(s.What, strings.ReplaceAll(key, "_", " ")+":", fmt.Sprint(value))
 			}

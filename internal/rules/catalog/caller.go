@@ -106,3 +106,12 @@ func (c *Catalog) AdmitSandbox(uid int, executable, parent, class string) error 
 	_, err = c.Pick(caller, class)
 	return err
 }
+
+// AdmitExec refuses unless a caller may start any command under a class, and so gains nothing by starting one in a run of it.
+func (c *Catalog) AdmitExec(uid int, parent, class string) error {
+	caller, err := c.Match(uid, Any, parent)
+	if err != nil || caller.Analyzer != "" || !slices.Contains(caller.Classes, class) {
+		return refuse(Unapproved, "the catalog of %s does not let this caller run any command under the class %s, which is what exec would do", c.Organisation, class)
+	}
+	return nil
+}

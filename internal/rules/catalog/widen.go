@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -26,6 +27,20 @@ func CheckAllow(class *contract.Contract, specs []string) error {
 		}
 		if !class.Network.AllowsAll(rule) {
 			return refuse(Widened, "--allow %s would widen the catalog's contract", rule)
+		}
+	}
+	return nil
+}
+
+// CheckPublish refuses ports, written as for --publish, that class does not publish already.
+func CheckPublish(class *contract.Contract, ports []string) error {
+	for _, text := range ports {
+		port, err := contract.ParsePort(text)
+		if err != nil {
+			return fmt.Errorf("--publish: %w", err)
+		}
+		if !slices.Contains(class.Network.Publish, port) {
+			return refuse(Widened, "--publish %d would widen the catalog's contract", port)
 		}
 	}
 	return nil

@@ -236,6 +236,15 @@ func (n *Network) WholePort(port uint16) bool {
 	return slices.Contains(n.WholePorts, port) || slices.Contains(n.HostPorts, port) && !slices.ContainsFunc(n.Requests, ruled)
 }
 
+// AddPublish offers a port of the sandbox on the host. It leaves alone the list that n had, which a copy may share.
+func (n *Network) AddPublish(port uint16) error {
+	if slices.Contains(n.HostPorts, port) {
+		return BothWays(port)
+	}
+	n.Publish = AddNew(slices.Clip(n.Publish), port)
+	return nil
+}
+
 // BothWays is the error for a port that is both published and reached on the host.
 func BothWays(port uint16) *Error {
 	return Problem(fmt.Sprintf("port %d is both published and a host port", port), "keep it under only one of network.publish and network.host_ports")

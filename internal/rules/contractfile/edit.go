@@ -19,25 +19,36 @@ func AddAllow(file []byte, spec string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return addUnderNetwork(file, "allow", &node{kind: text, text: spec}, func(item string) bool {
+		listed, err := contract.ParseRule(item)
+		return err == nil && listed == rule
+	})
+}
+
+// AddPublish is AddAllow for a port under network.publish.
+func AddPublish(file []byte, port uint16) ([]byte, error) {
+	entry := &node{kind: number, text: strconv.Itoa(int(port))}
+	return addUnderNetwork(file, "publish", entry, func(item string) bool { return item == entry.text })
+}
+
+func addUnderNetwork(file []byte, key string, entry *node, same func(item string) bool) ([]byte, error) {
 	plain, root, err := parseFile(file)
 	if err != nil {
 		return nil, err
 	}
-	path := []string{"network", "allow"}
-	if network := root.get("network"); network != nil && network.get("allow") != nil {
-		for _, item := range network.get("allow").items {
-			if listed, err := contract.ParseRule(item.text); err == nil && listed == rule {
-				return file, nil
-			}
+	path := []string{"network", key}
+	if network := root.get("network"); network != nil && network.get(key) != nil {
+		if slices.ContainsFunc(network.get(key).items, func(item *node) bool { return same(item.text) }) {
+			return file, nil
 		}
 	}
-	if want := withEntry(root, path, spec); want != nil {
-		edited := editor{plain, spec}.add(root, path).applyTo(file)
+	if want := withEntry(root, path, entry); want != nil {
+		edited := editor{plain, entry}.add(root, path).applyTo(file)
 		if _, got, err := parseFile(edited); err == nil && got.equal(want) {
 			return edited, nil
 		}
 	}
-	return nil, problem("cannot add "+quote(spec)+" to this file without changing something else in it", "add it under network.allow by hand")
+	return nil, problem("cannot add "+quote(entry.text)+" to this file without changing something else in it", "add it under network."+key+" by hand")
 }
 
 func parseFile(file []byte) (plain string, root *node, err error) {
@@ -47,8 +58,8 @@ func parseFile(file []byte) (plain string, root *node, err error) {
 	return plain, root, err
 }
 
-// withEntry returns a copy of n with spec in the list at path, or nil if something else is there.
-func withEntry(n *node, path []string, spec string) *node {
+// withEntry returns a copy of n with entry in the list at path, or nil if something else is there.
+func withEntry(n *node, path []string, entry *node) *node {
 	out := &node{kind: mapping, keys: slices.Clone(n.keys), items: slices.Clone(n.items)}
 	if len(path) == 0 {
 		out.kind = list
@@ -56,14 +67,14 @@ func withEntry(n *node, path []string, spec string) *node {
 	if n.kind != nothing && n.kind != out.kind {
 		return nil
 	} else if len(path) == 0 {
-		out.items = append(out.items, &node{kind: text, text: spec})
+		out.items = append(out.items, entry)
 		return out
 	}
 	if out.get(path[0]) == nil {
 		out.keys, out.items = append(out.keys, &node{kind: text, text: path[0]}), append(out.items, &node{})
 	}
 	i := out.index(path[0])
-	out.items[i] = withEntry(out.items[i], path[1:], spec)
+	out.items[i] = withEntry(out.items[i], path[1:], entry)
 	if out.items[i] == nil {
 		return nil
 	}
@@ -108,7 +119,17 @@ func (e edit) applyTo(file []byte) []byte {
 }
 
 // An editor finds where an entry goes. It may guess wrong, since the result is parsed again.
-type editor struct{ text, spec string }
+type editor struct {
+	text  string
+	entry *node
+}
+
+func (d editor) spelled() string {
+	if d.entry.kind == number {
+		return d.entry.text
+	}
+	return contract.YamlString(d.entry.text)
+}
 
 func (d editor) add(n *node, path []string) edit {
 	start := d.skip(0)
@@ -165,7 +186,7 @@ func (d editor) fill(colon int, path []string, flow bool, indent, step int) edit
 func (d editor) blockEntry(path []string, indent, step int) string {
 	lead := "\n" + strings.Repeat(" ", indent)
 	if len(path) == 0 {
-		return lead + "- " + contract.YamlString(d.spec)
+		return lead + "- " + d.spelled()
 	}
 	return lead + path[0] + ":" + d.blockEntry(path[1:], indent+step, step)
 }
@@ -173,10 +194,10 @@ func (d editor) blockEntry(path []string, indent, step int) string {
 func (d editor) flowEntry(path []string) string {
 	if len(path) > 0 {
 		return path[0] + ": " + d.flowValue(path[1:])
-	} else if strings.ContainsAny(d.spec, ":[]") {
-		return strconv.Quote(d.spec)
+	} else if strings.ContainsAny(d.entry.text, ":[]") {
+		return strconv.Quote(d.entry.text)
 	}
-	return contract.YamlString(d.spec)
+	return d.spelled()
 }
 
 func (d editor) flowValue(path []string) string {

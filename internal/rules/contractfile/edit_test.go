@@ -75,3 +75,15 @@ func TestAddAllowRefuses(t *testing.T) {
 	_, err := AddAllow([]byte(v1), "https://b.test/x")
 	refused(t, err, "is not HOST")
 }
+
+func TestAddPublishWritesANumber(t *testing.T) {
+	for before, want := range map[string]string{
+		v1:                                      v1 + "network:\n  publish:\n    - 3000\n",
+		v1 + "network: {publish: [80]} # why\n": v1 + "network: {publish: [80, 3000]} # why\n",
+		v1 + "network: {publish: [3000]}\n":     v1 + "network: {publish: [3000]}\n",
+	} {
+		if got, err := AddPublish([]byte(before), 3000); err != nil || string(got) != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}

@@ -141,13 +141,7 @@ func (f *file) pin(name, s string) error {
 	return nil
 }
 
-func (f *file) publish(port uint16) error {
-	if slices.Contains(f.Network.HostPorts, port) {
-		return contract.BothWays(port)
-	}
-	f.Network.Publish = contract.AddNew(f.Network.Publish, port)
-	return nil
-}
+func (f *file) publish(port uint16) error { return f.Network.AddPublish(port) }
 
 func (f *file) addHostPort(port uint16) error {
 	return f.Network.AddRule(contract.Rule{Host: contract.Localhost(), Port: port, Protocol: contract.TCP})

@@ -70,6 +70,9 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 	if err := catalog.CheckAllow(p.Contract, choice.Allow); err != nil {
 		return p, err
 	}
+	if err := catalog.CheckPublish(p.Contract, choice.Publish); err != nil {
+		return p, err
+	}
 	if choice.Live && p.Contract.Files.Workspace != contract.Live {
 		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--live would widen the catalog's contract"}
 	}

@@ -26,6 +26,8 @@ type Choice struct {
 	Live   bool     // write straight to the workspace
 	Class  string   // under a catalog, the class asked for
 
+	Publish []string // ports to publish besides
+
 	Stored  bool // it is that of a run on record
 	BuiltIn bool // its presets do not follow the user's settings, as under a catalog
 }
@@ -74,7 +76,7 @@ func (choice Choice) checkDigest(c *contract.Contract) error {
 	return nil
 }
 
-// Widen adds Allow and Live to a contract.
+// Widen adds Allow, Publish and Live to a contract.
 func (choice Choice) Widen(c *contract.Contract) error {
 	if choice.Live && c.Files.Workspace == contract.ReadOnly {
 		return &statedir.InputError{Msg: "--live would write to a workspace that the contract makes readonly"}
@@ -82,6 +84,15 @@ func (choice Choice) Widen(c *contract.Contract) error {
 		c.Files.Workspace = contract.Live
 		if c.CheckStaged() != nil {
 			return &statedir.InputError{Msg: "--live would go round the contract's verify and promote", Hint: "leave it out; cordon apply also works while a run goes on"}
+		}
+	}
+	for _, text := range choice.Publish {
+		port, err := contract.ParsePort(text)
+		if err == nil {
+			err = c.Network.AddPublish(port)
+		}
+		if err != nil {
+			return fmt.Errorf("--publish: %w", err)
 		}
 	}
 	for _, spec := range choice.Allow {

@@ -1,9 +1,11 @@
 package changes
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/catalog"
@@ -14,53 +16,81 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// Allow lets a live run reach one more endpoint, until it ends. It reports false if the run is over.
-func Allow(s *statedir.Dir, r store.Run, spec string) (live bool, err error) {
-	if _, err := contract.ParseRule(spec); err != nil {
-		return false, err
+// A Widening is one thing more that a person lets a run do. One of its fields is set.
+type Widening struct {
+	Allow   string `json:"allow,omitempty"`   // an endpoint to reach
+	Publish uint16 `json:"publish,omitempty"` // a port to offer on the host
+}
+
+// Allow widens a live run, until it ends. It reports false if the run is over.
+func Allow(s *statedir.Dir, r store.Run, w Widening) (live bool, at store.Published, err error) {
+	if _, err := contract.ParseRule(w.Allow); err != nil && w.Publish == 0 {
+		return false, at, err
 	} else if r.Kind != store.Command {
-		return false, &statedir.InputError{Msg: "run " + r.ID + " is not one of cordon run, so its contract alone says what it reaches"}
-	} else if err := admission.NoteRefusal(s, "allow", r.Workspace, map[string]any{"run": r.ID}, WithinCatalog(s, r.Class, spec)); err != nil || r.State != store.Running {
-		return false, err
+		return false, at, &statedir.InputError{Msg: "run " + r.ID + " is not one of cordon run, so its contract alone says what it reaches"}
+	} else if err := admission.NoteRefusal(s, "allow", r.Workspace, map[string]any{"run": r.ID}, w.WithinCatalog(s, r.Class)); err != nil || r.State != store.Running {
+		return false, at, err
 	}
-	conn, _, err := askSupervisor(s, r.ID, ControlRequest{Allow: spec})
+	conn, reply, err := askSupervisor(s, r.ID, ControlRequest{Widening: w})
 	if errors.Is(err, errEnded) {
-		return false, nil
+		return false, at, nil
 	} else if err != nil {
-		return false, err
+		return false, at, err
 	}
-	return true, conn.Close()
+	return true, reply.Published, conn.Close()
 }
 
 // WithinCatalog goes by the catalog that is in force now, which may be narrower than the run's.
-func WithinCatalog(s *statedir.Dir, class, spec string) error {
-	catalogDir, installed := admission.CatalogDirInForce(s)
-	if !installed && class == "" {
-		return nil
-	} else if !installed || class == "" {
-		return &catalog.Refusal{Code: catalog.Widened, Msg: "a catalog has been installed or removed since the run started, so it cannot be widened"}
-	}
-	c, err := catalogDir.Current()
-	if err != nil {
+func (w Widening) WithinCatalog(s *statedir.Dir, class string) error {
+	c, err := governing(s, class)
+	if c == nil || err != nil {
 		return err
 	}
 	allowed, err := c.Contract(class, statedir.UserHome())
 	if err != nil {
 		return err
+	} else if w.Publish != 0 {
+		return catalog.CheckPublish(allowed, []string{strconv.Itoa(int(w.Publish))})
 	}
-	return catalog.CheckAllow(allowed, []string{spec})
+	return catalog.CheckAllow(allowed, []string{w.Allow})
 }
 
-// SaveAllow adds an endpoint to a run's contract file, or to a new one in its
+// governing returns the catalog that bounds a run of this class now, or nil if none does.
+func governing(s *statedir.Dir, class string) (*catalog.Catalog, error) {
+	catalogDir, installed := admission.CatalogDirInForce(s)
+	if !installed && class == "" {
+		return nil, nil
+	} else if !installed || class == "" {
+		return nil, &catalog.Refusal{Code: catalog.Widened, Msg: "a catalog has been installed or removed since the run started, so it cannot be widened"}
+	}
+	return catalogDir.Current()
+}
+
+func (w Widening) addToContract(c *contract.Contract) error {
+	if w.Publish != 0 {
+		return c.Network.AddPublish(w.Publish)
+	}
+	return c.Allow(w.Allow)
+}
+
+func (w Widening) addToFile(text []byte) ([]byte, error) {
+	if w.Publish != 0 {
+		return contractfile.AddPublish(text, w.Publish)
+	}
+	return contractfile.AddAllow(text, w.Allow)
+}
+
+// SaveAllow adds a widening to a run's contract file, or to a new one in its
 // workspace. A file that was trusted as it stood is trusted as it is afterwards.
-func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err error) {
+func SaveAllow(s *statedir.Dir, r store.Run, w Widening) (path string, err error) {
 	path = r.ContractFile
 	if r.Class != "" && (path == "" || hostfs.Within(path, s.Home) || !hostfs.Exists(path)) {
 		return "", &statedir.InputError{Msg: "the run's contract comes from the catalog, and there is no file of yours to save it in"}
 	}
 	text, trusted, flags := []byte("version: 1\n"), true, os.O_WRONLY
-	if path == "" {
-		path, flags = filepath.Join(r.Workspace, contract.FileName), os.O_WRONLY|os.O_CREATE|os.O_EXCL
+	path = cmp.Or(path, filepath.Join(r.Workspace, contract.FileName))
+	if r.ContractFile == "" && !hostfs.Exists(path) { // an earlier save may have made it
+		flags |= os.O_CREATE | os.O_EXCL
 	} else {
 		c, err := admission.PresetHost(statedir.Place{Workspace: r.Workspace}).Load(path)
 		if err == nil {
@@ -70,11 +100,11 @@ func SaveAllow(s *statedir.Dir, r store.Run, spec string) (path string, err erro
 			return "", err
 		}
 		trusted = admission.CheckTrust(s, c) == nil
-		if c.Allow(spec) != nil {
-			return "", c.Allow(spec)
+		if err := w.addToContract(c); err != nil {
+			return "", err
 		}
 	}
-	if text, err = contractfile.AddAllow(text, spec); err != nil {
+	if text, err = w.addToFile(text); err != nil {
 		return "", err
 	}
 	// In place, since a live workspace keeps this very file read-only inside.

@@ -10,14 +10,17 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/store"
 )
 
 // An ControlRequest is what a command in another terminal asks of a run's supervisor.
 type ControlRequest struct {
 	Lend     bool      `json:"lend,omitempty"`
 	Revision *revision `json:"revision,omitempty"`
-	Allow    string    `json:"allow,omitempty"`
+	Exec     *Exec     `json:"exec,omitempty"`
 	By       string    `json:"by"`
+	Widening
 }
 
 // A ControlReply answers an order.
@@ -26,6 +29,10 @@ type ControlReply struct {
 	Hint    string  `json:"hint,omitempty"`
 	Input   bool    `json:"input,omitempty"` // the order was at fault
 	Revised revised `json:"revised"`
+
+	Published store.Published    `json:"published,omitzero"`
+	NotRun    *sandbox.ExecError `json:"not_run,omitempty"`
+	Exit      sandbox.Exit       `json:"exit,omitzero"`
 }
 
 // AtSocket calls f with a name for a run's socket that is short enough, wherever the state folder lies.
@@ -62,10 +69,19 @@ func askSupervisor(s *statedir.Dir, id string, o ControlRequest) (conn net.Conn,
 		return conn, r, nil
 	}
 	_ = conn.Close()
-	if r.Input {
-		return nil, r, &statedir.InputError{Msg: r.Error, Hint: r.Hint}
+	return nil, r, r.err()
+}
+
+func (r ControlReply) err() error {
+	switch {
+	case r.Error == "":
+		return nil
+	case r.NotRun != nil:
+		return r.NotRun
+	case r.Input:
+		return &statedir.InputError{Msg: r.Error, Hint: r.Hint}
 	}
-	return nil, r, &statedir.StateError{Msg: r.Error, Hint: r.Hint}
+	return &statedir.StateError{Msg: r.Error, Hint: r.Hint}
 }
 
 func awaitReply(s *statedir.Dir, id string, conn net.Conn, r *ControlReply) error {

@@ -112,7 +112,7 @@ func (x *Run) spec() sandbox.Spec {
 	case forJob:
 		spec.Strict, spec.Limits.Time = x.job.Strict, cmp.Or(x.job.Time, defaultJobTime)
 	default:
-		spec.Streams = x.relay.Streams
+		spec.Streams, spec.Observe = x.relay.Streams, x.Purpose == ForCommand && unrecorded == ""
 	}
 	return spec
 }

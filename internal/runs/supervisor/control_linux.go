@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -23,7 +24,7 @@ func (x *Run) listen(ctx context.Context) {
 		return err
 	})
 	if err != nil {
-		x.tellUser("diff, apply, sync, rewind and allow will not work until this run ends: "+err.Error(), false)
+		x.tellUser("diff, apply, sync, rewind, allow and exec will not work until this run ends: "+err.Error(), false)
 		return
 	}
 	listener.SetUnlinkOnClose(false) // its name has lapsed; it goes with the claim
@@ -49,6 +50,8 @@ func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
 			r.Input, r.Hint = true, input.Hint
 		} else if state, ok := errors.AsType[*statedir.StateError](err); ok {
 			r.Hint = state.Hint
+		} else if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
+			r.Hint = refusal.Decision.Fix
 		}
 		if err != nil {
 			r.Error = x.secrets.Conceal(err.Error())
@@ -60,6 +63,15 @@ func (x *Run) serveControl(ctx context.Context, conn *net.UnixConn) {
 	switch {
 	case o.Allow != "":
 		err = x.allow(o.Allow, o.By)
+	case o.Publish != 0:
+		r.Published, err = publisher{x}.inMidRun(o.Publish, o.By)
+	case o.Exec != nil:
+		v := &visit{run: x, conn: conn, orders: json.NewDecoder(conn)}
+		if err = v.enter(o.Exec, o.By, func() { answer(r, nil) }); err == nil {
+			answer(r, nil)
+			r.Exit, err = v.attend()
+		}
+		errors.As(err, &r.NotRun)
 	case o.Revision != nil:
 		err = x.whileFrozen(func(func()) (err error) {
 			r.Revised, err = o.Revision.CarryOut(x.row.ID, x.staged, x.log, o.By)
@@ -102,6 +114,8 @@ func (x *Run) lend(conn *net.UnixConn, ready, thaw func()) error {
 	if err := apply.Lend(x.staged, thaw); err != nil {
 		return fmt.Errorf("work out the changes: %w", err)
 	}
+	x.commands.Flush() // before what the borrower puts on record
+	_ = x.log.Flush()  // a failure shows at Close
 	ready()
 	_, _ = io.Copy(io.Discard, conn)
 	err := apply.Reclaim(x.staged, func(r apply.Recovered) error {

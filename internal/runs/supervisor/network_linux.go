@@ -58,10 +58,8 @@ func (x *Run) serveNetwork() error {
 		}
 	}
 	for _, port := range network.Publish {
-		if err := reach.CheckPublishable(x.state, port); err != nil {
+		if err := (publisher{x}).atStart(port); err != nil {
 			return err
-		} else if err := x.proxy.Publish(port, x.box.Socket); err != nil {
-			return fmt.Errorf("network.publish: %w", err)
 		}
 	}
 	return nil

@@ -150,8 +150,11 @@ type Run struct {
 	gateway   *toolcall.Gateway
 	tools     *Tools
 	notifier  *notify.Notifier
-	widening  sync.Mutex // guards widened
+	widening  sync.Mutex // guards widened and published
 	widened   *contract.Network
+	published []store.Published
+	commands  *store.CommandRecorder // nil if there is no such record
+	observing sync.WaitGroup         // until the last command is in the log
 
 	services     sync.WaitGroup // those that serve the run while its workload lives
 	endServices  context.CancelFunc
@@ -390,6 +393,7 @@ func (x *Run) start() (err error) {
 		x.layout.Set("CORDON_TENANT", x.target.owner.Tenant)
 	}
 	command.Env = x.layout.Env
+	recordCommands(x)
 	if err := main.Start(command); err != nil {
 		return err
 	}
@@ -410,6 +414,7 @@ func (x *Run) stop() {
 	x.box.End()
 	x.relay.Close()
 	x.stopServices()
+	x.observing.Wait()
 	for _, f := range slices.Backward(x.onStop) {
 		f()
 	}

@@ -111,6 +111,7 @@ func (x *Run) checkpoint() error {
 }
 
 func (x *Run) noteCheckpoints(by string) error {
+	x.commands.Flush()
 	err := changes.NoteCheckpoints(x.log, x.staged, x.recorded, by)
 	x.recorded = changes.LastCheckpoint(x.staged)
 	return err

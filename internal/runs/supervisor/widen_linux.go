@@ -26,42 +26,46 @@ func (x *Run) allow(spec, by string) error {
 	if err != nil {
 		return err
 	}
+	narrow := cmp.Or(x.widened, &x.Contract.Network)
+	var wide *contract.Network
+	return operate(x, by, gate.Allow, rule.String(), func() (err error) {
+		if wide, err = narrow.With(rule); err != nil {
+			return &statedir.InputError{Msg: err.Error()}
+		}
+		c := &contract.Contract{Network: *wide}
+		return errors.Join(changes.Widening{Allow: spec}.WithinCatalog(x.state, x.Class), reach.RefuseOperatorPorts(c, x.state.Store.Peers.Occupied), reach.RefuseDatabase(x.state, c))
+	}, func(_ context.Context, permit gate.Permit) (string, error) {
+		if err := permit.Check(gate.TypeAllow); err != nil {
+			return "", err
+		}
+		if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
+			if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {
+				return "", fmt.Errorf("offer the host's port inside: %w", err)
+			}
+		}
+		if err := x.noteWidening(rule, by); err != nil {
+			return "", err
+		}
+		x.widened = wide
+		return "", x.proxy.Allow(permit, rule)
+	})
+}
+
+// operate takes an operator's act on a live run through the gate, with its record in the site's log. If check refuses, the error is check's own.
+func operate(x *Run, by string, kind gate.Kind, resource string, check func() error, act func(context.Context, gate.Permit) (string, error)) error {
 	gates, err := x.state.Gates()
 	if err != nil {
 		return err
 	}
-	narrow := cmp.Or(x.widened, &x.Contract.Network)
-	var wide *contract.Network
 	var invalid error
 	err = gates.DoForSite(context.Background(), toolcall.Identity(x.row), gate.Action{
-		By: gate.Operator(by), Kind: gate.Allow, Resource: x.secrets.Conceal(rule.String()), Detail: map[string]any{"run": x.row.ID},
+		By: gate.Operator(by), Kind: kind, Resource: x.secrets.Conceal(resource), Detail: map[string]any{"run": x.row.ID}, Act: act,
 		Validate: func(context.Context) error {
-			wide, invalid = narrow.With(rule)
-			if invalid != nil {
-				invalid = &statedir.InputError{Msg: invalid.Error()}
-			} else {
-				c := &contract.Contract{Network: *wide}
-				invalid = errors.Join(changes.WithinCatalog(x.state, x.Class, spec), reach.RefuseOperatorPorts(c, x.state.Store.Peers.Occupied), reach.RefuseDatabase(x.state, c))
-			}
+			invalid = check()
 			if invalid != nil {
 				return gate.Refuse(policy.PolicyDenied, x.secrets.Conceal(invalid.Error()), "")
 			}
 			return nil
-		},
-		Act: func(_ context.Context, permit gate.Permit) (string, error) {
-			if err := permit.Check(gate.TypeAllow); err != nil {
-				return "", err
-			}
-			if rule.Host.IsLocalhost() && !slices.Contains(narrow.HostPorts, rule.Port) { // until the rule is added, the gate refuses what arrives
-				if err := x.proxy.ServeHostPort(rule.Port, x.box.Socket); err != nil {
-					return "", fmt.Errorf("offer the host's port inside: %w", err)
-				}
-			}
-			if err := x.noteWidening(rule, by); err != nil {
-				return "", err
-			}
-			x.widened = wide
-			return "", x.proxy.Allow(permit, rule)
 		},
 	})
 	return cmp.Or(invalid, err)

@@ -42,7 +42,7 @@ func (a *Invocation) Conclude(command *cobra.Command, err error) int {
 		Say("usage: %s", command.UseLine())
 		code = exitUsage
 	}
-	if command.Name() == "run" { // its other statuses belong to the command it runs
+	if command.Name() == "run" || command.Name() == "exec" { // its other statuses belong to the command it runs
 		return exitNoRun
 	}
 	return code

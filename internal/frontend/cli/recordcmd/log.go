@@ -23,7 +23,7 @@ import (
 )
 
 func LogCommand(a *invoke.Invocation) *cobra.Command {
-	var follow, verify, sealed bool
+	var follow, verify, sealed, commands bool
 	command := a.Command("log (RUN | site)", "Print what a run did and was refused, or what operators did", invoke.NeedsRun(0), func(args []string) error {
 		r, err := resolveLog(a, args[0])
 		switch {
@@ -31,13 +31,18 @@ func LogCommand(a *invoke.Invocation) *cobra.Command {
 			return err
 		case verify:
 			return verifyLog(a, r)
+		case commands:
+			return printCommands(a, r, follow)
 		}
 		return printLog(a, r, follow, sealed)
 	})
 	command.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the run ends")
 	command.Flags().BoolVar(&verify, "verify", false, "check the log against its signed checkpoint, and print that")
 	command.Flags().BoolVar(&sealed, "sealed", false, "print the events as the checkpoint covers them and a proof has them, without their private text")
+	command.Flags().BoolVar(&commands, "commands", false, "print the programs that it executed: an observation, and no guard, as a program can mislead it")
 	command.MarkFlagsMutuallyExclusive("follow", "verify")
+	command.MarkFlagsMutuallyExclusive("commands", "verify")
+	command.MarkFlagsMutuallyExclusive("commands", "sealed")
 	return command
 }
 
@@ -71,11 +76,30 @@ func verifyLog(a *invoke.Invocation, r store.Run) error {
 	return err
 }
 
-func printLog(a *invoke.Invocation, r store.Run, follow, sealed bool) (err error) {
-	id, out, layout := r.ID, bufio.NewWriter(os.Stdout), "15:04:05.000"
-	if id == store.SiteLog {
+func printLog(a *invoke.Invocation, r store.Run, follow, sealed bool) error {
+	layout := clockLayout
+	if r.ID == store.SiteLog {
 		layout = time.DateTime
 	}
+	return readLog(a, r, follow, func(out *bufio.Writer, e store.StoredEvent) error {
+		if sealed {
+			return printEvent(a, out, e.Leaf, layout)
+		} else if !a.JSON && proof.ReadHeader(e.Leaf).Kind == proof.KindCommands { // they would bury the rest
+			return nil
+		}
+		whole, err := e.Whole()
+		if err != nil {
+			return err
+		}
+		return printEvent(a, out, whole, layout)
+	})
+}
+
+const clockLayout = "15:04:05.000"
+
+// readLog has each event printed, and with follow goes on until the run ends.
+func readLog(a *invoke.Invocation, r store.Run, follow bool, show func(*bufio.Writer, store.StoredEvent) error) (err error) {
+	id, out := r.ID, bufio.NewWriter(os.Stdout)
 	for last := int64(0); ; time.Sleep(100 * time.Millisecond) {
 		if id != store.SiteLog {
 			r, err = a.State.Store.Run(id) // first, so that no event falls between the last read and the end
@@ -83,14 +107,7 @@ func printLog(a *invoke.Invocation, r store.Run, follow, sealed bool) (err error
 		if err == nil {
 			err = a.State.Store.StoredEvents(id, last, func(e store.StoredEvent) error {
 				last = e.Seq
-				if sealed {
-					return printEvent(a, out, e.Leaf, layout)
-				}
-				whole, err := e.Whole()
-				if err != nil {
-					return err
-				}
-				return printEvent(a, out, whole, layout)
+				return show(out, e)
 			})
 		}
 		if err == nil {
@@ -146,6 +163,10 @@ func eventWords(e proof.Event) []string {
 		return []string{e.Type, cmp.Or(e.Resource, "(too many to name)"), e.Code, fmt.Sprint("refusals since counted: ", e.Detail["count"])}
 	case proof.KindReceipt:
 		return append([]string{detail("", "verifier"), detail("", "verdict"), detail("", "result")}, proof.ReasonsIn(e.Detail)...)
+	case proof.KindExec:
+		return []string{cmp.Or(detail("", "command"), "(a shell)"), by}
+	case proof.KindPublish:
+		return []string{fmt.Sprintf("port %v at localhost:%v", e.Detail["port"], e.Detail["host_port"]), by}
 	case proof.KindContract:
 		return []string{e.ContractDigest}
 	case proof.KindSeal:

@@ -32,6 +32,7 @@ type runJSON struct {
 	Continues      string             `json:"continues,omitempty"`
 	Incomplete     bool               `json:"incomplete"`
 	Protections    []store.Protection `json:"protections"`
+	Published      []store.Published  `json:"published,omitempty"`
 	Kind           string             `json:"kind"`
 	Tenant         string             `json:"tenant"`
 	Attrs          map[string]string  `json:"attrs,omitempty"`
@@ -48,6 +49,7 @@ func describeRun(a *invoke.Invocation, r store.Run) (runJSON, error) {
 		ContractName: r.ContractName, ContractDigest: r.ContractDigest, Started: r.Started.UTC(), Ended: r.Ended.UTC(),
 		Continues: r.Continues, Incomplete: r.Incomplete, Protections: append([]store.Protection{}, r.Protections...),
 		Kind: cmp.Or(string(r.Kind), "command"), Tenant: r.Tenant, Attrs: r.Attrs, Expires: r.Expires.UTC(), Revoked: r.Revoked.UTC(),
+		Published: r.Published,
 	}
 	err := a.State.Store.View(func(tx *store.Tx) (err error) {
 		if x.Spent, err = tx.Spending(r.ID); err != nil || !r.State.Open() && r.State != store.Staged {

@@ -101,6 +101,9 @@ func printRun(r store.Run, x runJSON, children []store.Run) error {
 		row("exit", exitText(r))
 	}
 	row("workspace", r.Workspace)
+	for _, p := range r.Published {
+		row("published", fmt.Sprintf("port %d at %s", p.Port, p.URL()))
+	}
 	row("continues", r.Continues)
 	row("parent", r.Parent)
 	if r.Share != nil {

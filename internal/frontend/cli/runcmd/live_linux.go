@@ -7,41 +7,9 @@ import (
 
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
 	"github.com/cordon-run/cordon/internal/runs/changes"
-	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage/revise"
 	"github.com/cordon-run/cordon/internal/store"
 )
-
-func allowCommand(a *invoke.Invocation) *cobra.Command {
-	var save bool
-	command := a.OnRun("allow RUN HOST[:PORT]", "Let a live run reach one more host", cobra.ExactArgs(2), func(r store.Run, args []string) (err error) {
-		done := struct {
-			Run      string `json:"run"`
-			Endpoint string `json:"endpoint"`
-			Live     bool   `json:"live"`
-			Saved    string `json:"saved,omitempty"`
-		}{Run: r.ID, Endpoint: args[1]}
-		if done.Live, err = changes.Allow(a.State, r, args[1]); err != nil {
-			return err
-		} else if done.Live {
-			invoke.Say("run %s may now reach %s", r.ID, args[1])
-		} else if !save {
-			return &statedir.StateError{Msg: "run " + r.ID + " has ended", Hint: "pass --save to put the host in its contract for later runs"}
-		}
-		if save {
-			if done.Saved, err = changes.SaveAllow(a.State, r, args[1]); err != nil {
-				return err
-			}
-			invoke.Say("it is under network.allow in %s, for later runs", done.Saved)
-		}
-		if a.JSON {
-			return invoke.PrintJSON(done)
-		}
-		return nil
-	})
-	command.Flags().BoolVar(&save, "save", false, "also add it to the run's contract file")
-	return command
-}
 
 func syncCommand(a *invoke.Invocation) *cobra.Command {
 	return a.OnRun("sync RUN", "Bring your own edits and commits into a run, live or staged", invoke.NeedsRun(0), func(r store.Run, _ []string) error {

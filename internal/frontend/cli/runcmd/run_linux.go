@@ -55,6 +55,7 @@ func RunCommand(a *invoke.Invocation) *cobra.Command {
 	contractcmd.ClassFlag(command, &f.choice)
 	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
+	flags.StringArrayVar(&f.choice.Publish, "publish", nil, "offer this `PORT` of the sandbox on the host's loopback, at a free port if that one is busy")
 	flags.BoolVar(&f.apply, "apply", false, "apply the changes if the command succeeds")
 	flags.StringVar(&f.out, "out", "", "verify without applying, and write changes.patch and the proof to a new `DIR`")
 	flags.BoolVar(&f.choice.Live, "live", false, "write straight to the workspace, with protected paths read-only")
@@ -197,6 +198,6 @@ func SandboxCommands(a *invoke.Invocation) []*cobra.Command {
 	return []*cobra.Command{
 		RunCommand(a), diffCommand(a), verifyCommand(a), receiptCommand(a), applyCommand(a),
 		checkpointCommand(a), checkpointsCommand(a), rewindCommand(a),
-		syncCommand(a), allowCommand(a), discardCommand(a), gcCommand(a), doctorCommand(a),
+		syncCommand(a), allowCommand(a), execCommand(a), discardCommand(a), gcCommand(a), doctorCommand(a),
 	}
 }
