@@ -1,7 +1,6 @@
 package gitconfig
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,12 +26,13 @@ func (l *loader) holds(condition, file string) bool {
 		l.needsRemotes = true
 		return known && slices.ContainsFunc(l.remoteURLs, func(url string) bool { return match(glob, url) })
 	}
-	return MatchesGitDir(condition, file, os.Getenv("HOME"), l.gitDir)
+	return l.matchesGitDir(condition, file)
 }
 
-// MatchesGitDir reports whether condition, from an includeIf section in file,
-// is of the kind "gitdir:" or "gitdir/i:" and holds for gitDir.
-func MatchesGitDir(condition, file, home, gitDir string) bool {
+// matchesGitDir reports whether condition, from an includeIf section in file,
+// is of the kind "gitdir:" or "gitdir/i:" and holds.
+func (l *loader) matchesGitDir(condition, file string) bool {
+	home, gitDir := l.env.get("HOME"), l.gitDir
 	kind, pattern, _ := strings.Cut(condition, ":")
 	if kind != "gitdir" && kind != "gitdir/i" || gitDir == "" {
 		return false
@@ -43,7 +43,7 @@ func MatchesGitDir(condition, file, home, gitDir string) bool {
 	case strings.HasPrefix(pattern, "./"):
 		pattern = quoteGlob.Replace(filepath.Dir(hostfs.Resolved(file))) + pattern[1:]
 	case strings.HasPrefix(pattern, "~"):
-		pattern, _ = ExpandPath(pattern, "")
+		pattern, _ = l.env.ExpandPath(pattern, "")
 	case !filepath.IsAbs(pattern):
 		pattern = "**/" + pattern
 	}

@@ -30,6 +30,12 @@ func (c Config) Last(key string) (string, bool) {
 	return "", false
 }
 
+// Enabled reports whether the value of key that is in effect is true.
+func (c Config) Enabled(key string) bool {
+	value, _ := c.Last(key)
+	return IsTrue(value)
+}
+
 // Path returns the value of key as ExpandPath reads it.
 func (c Config) Path(key, relativeTo string) (string, bool) {
 	value, _ := c.Last(key)
@@ -40,19 +46,24 @@ func (c Config) Path(key, relativeTo string) (string, bool) {
 // It keeps "..", which after a link is not the folder before it. It fails for
 // an empty value and for a home that is unknown.
 func ExpandPath(value, relativeTo string) (string, bool) {
+	return Env(os.LookupEnv).ExpandPath(value, relativeTo)
+}
+
+// ExpandPath is the function of that name, for these variables.
+func (e Env) ExpandPath(value, relativeTo string) (string, bool) {
 	value = strings.TrimPrefix(value, ":(optional)")
 	first, _, _ := strings.Cut(value, "/")
 	switch {
 	case value == "":
 		return "", false
 	case strings.HasPrefix(first, "~"):
-		home := homeOf(first[1:])
+		home := e.homeOf(first[1:])
 		if home == "" {
 			return "", false
 		}
 		return home + value[len(first):], true
 	case first == "%(prefix)":
-		return installPrefix() + value[len(first):], true
+		return e.installPrefix() + value[len(first):], true
 	case filepath.IsAbs(value) || relativeTo == "":
 		return value, true
 	}
@@ -60,9 +71,9 @@ func ExpandPath(value, relativeTo string) (string, bool) {
 }
 
 // homeOf returns a user's home folder, or "". The empty name is the current user.
-func homeOf(name string) string {
+func (e Env) homeOf(name string) string {
 	if name == "" {
-		return os.Getenv("HOME")
+		return e.get("HOME")
 	}
 	account, err := user.Lookup(name)
 	if err != nil {
@@ -71,7 +82,7 @@ func homeOf(name string) string {
 	return account.HomeDir
 }
 
-// isTrue reads a value as one of git's booleans.
-func isTrue(value string) bool {
+// IsTrue reads a value as one of git's booleans.
+func IsTrue(value string) bool {
 	return !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(value))
 }

@@ -2,6 +2,7 @@ package gitconfig
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -18,19 +19,26 @@ const (
 // the user's, the repository's, the worktree's and the environment's, with
 // their includes. Outside a repository, gitDir is "".
 func Effective(gitDir, commonDir string) Config {
-	first := loader{gitDir: gitDir, commonDir: cmp.Or(commonDir, gitDir)}
+	return Env(os.LookupEnv).Effective(gitDir, commonDir)
+}
+
+// Effective is the function of that name, for these variables.
+func (e Env) Effective(gitDir, commonDir string) Config {
+	first := loader{env: e, gitDir: gitDir, commonDir: cmp.Or(commonDir, gitDir)}
 	first.loadAll()
 	if !first.needsRemotes {
 		return first.config
 	}
 	// A condition on a remote's address also sees the remotes that come after it.
-	second := loader{gitDir: gitDir, commonDir: first.commonDir, remoteURLs: remoteURLs(first.config.Settings)}
+	second := loader{env: e, gitDir: gitDir, commonDir: first.commonDir, remoteURLs: remoteURLs(first.config.Settings)}
 	second.loadAll()
 	return second.config
 }
 
 // A loader makes one pass over the files.
 type loader struct {
+	env               Env
+	scope             Scope // of what is being read
 	gitDir, commonDir string
 	remoteURLs        []string
 	needsRemotes      bool // a condition asked for remoteURLs
@@ -39,15 +47,22 @@ type loader struct {
 }
 
 func (l *loader) loadAll() {
-	for _, file := range append(systemFiles(), globalFiles()...) {
+	l.scope = System
+	for _, file := range l.env.systemFiles() {
 		l.load(file, true, 0)
 	}
+	l.scope = Global
+	for _, file := range l.env.globalFiles() {
+		l.load(file, true, 0)
+	}
+	l.scope = Repository
 	if l.gitDir != "" {
 		own := Config{Settings: l.load(l.commonDir+"/config", true, 0)}
 		perWorktree, _ := own.Last("extensions.worktreeconfig")
-		l.load(l.gitDir+"/config.worktree", isTrue(perWorktree), 0)
+		l.load(l.gitDir+"/config.worktree", IsTrue(perWorktree), 0)
 	}
-	for _, s := range environmentSettings() {
+	l.scope = Command
+	for _, s := range l.env.environmentSettings() {
 		l.add(s, true, 0)
 	}
 }
@@ -76,6 +91,7 @@ func (l *loader) load(file string, active bool, depth int) []Setting {
 }
 
 func (l *loader) add(s Setting, active bool, depth int) {
+	s.Scope = l.scope
 	if active {
 		l.config.Settings = append(l.config.Settings, s)
 	} else {
@@ -87,7 +103,7 @@ func (l *loader) add(s Setting, active bool, depth int) {
 		return
 	}
 	dir, _ := filepath.Split(s.File) // unlike Dir, Split does not clean
-	file, ok := ExpandPath(s.Value, dir)
+	file, ok := l.env.ExpandPath(s.Value, dir)
 	if ok && (s.File != "" || filepath.IsAbs(file)) {
 		l.load(file, active && (!conditional || l.holds(condition, s.File)), depth+1)
 	}

@@ -48,7 +48,7 @@ func TestEffectiveAgreesWithGit(t *testing.T) {
 		} {
 			want, err := gitList(dir)
 			if err != nil || !sameSettings(config.Settings, want) {
-				t.Errorf("in %s:\n%q\ngit has\n%q, %v", dir, config.Settings, want, err)
+				t.Errorf("in %s:\n%v\ngit has\n%v, %v", dir, config.Settings, want, err)
 			}
 		}
 	}
@@ -59,8 +59,8 @@ func TestEffectiveAgreesWithGit(t *testing.T) {
 			t.Errorf("%s is not among %q", file, config.Files)
 		}
 	}
-	if !slices.Contains(config.Inactive, Setting{"from.f", "true", home + "/f"}) {
-		t.Errorf("inactive: %q", config.Inactive)
+	if !slices.Contains(config.Inactive, Setting{"from.f", "true", home + "/f", Global}) {
+		t.Errorf("inactive: %v", config.Inactive)
 	}
 	t.Setenv("GIT_CONFIG_GLOBAL", home+"/a")
 	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")

@@ -7,17 +7,25 @@ import (
 	"strings"
 )
 
+// An Env looks up the variables with which the user runs git.
+type Env func(name string) (value string, set bool)
+
+func (e Env) get(name string) string {
+	value, _ := e(name)
+	return value
+}
+
 // systemFiles returns the settings files that apply to all users.
-func systemFiles() []string {
-	if isTrue(os.Getenv("GIT_CONFIG_NOSYSTEM")) {
+func (e Env) systemFiles() []string {
+	if IsTrue(e.get("GIT_CONFIG_NOSYSTEM")) {
 		return nil
 	}
-	file, set := os.LookupEnv("GIT_CONFIG_SYSTEM")
+	file, set := e("GIT_CONFIG_SYSTEM")
 	if set {
 		return []string{file}
 	}
 	// The path is compiled into git. A git outside /usr has its own, unless it only wraps the system's.
-	prefix := installPrefix()
+	prefix := e.installPrefix()
 	if prefix == "/usr" || prefix == "/" {
 		return []string{"/etc/gitconfig"}
 	}
@@ -25,8 +33,8 @@ func systemFiles() []string {
 }
 
 // installPrefix guesses where git is installed, from its place on PATH.
-func installPrefix() string {
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+func (e Env) installPrefix() string {
+	for _, dir := range filepath.SplitList(e.get("PATH")) {
 		_, err := os.Stat(dir + "/git")
 		if err == nil && filepath.IsAbs(dir) {
 			return filepath.Dir(filepath.Clean(dir))
@@ -36,12 +44,12 @@ func installPrefix() string {
 }
 
 // globalFiles returns the user's own settings files.
-func globalFiles() (files []string) {
-	file, set := os.LookupEnv("GIT_CONFIG_GLOBAL")
+func (e Env) globalFiles() (files []string) {
+	file, set := e("GIT_CONFIG_GLOBAL")
 	if set {
 		return []string{file}
 	}
-	home, configHome := os.Getenv("HOME"), os.Getenv("XDG_CONFIG_HOME")
+	home, configHome := e.get("HOME"), e.get("XDG_CONFIG_HOME")
 	switch {
 	case configHome != "":
 		files = append(files, configHome+"/git/config")
@@ -55,16 +63,16 @@ func globalFiles() (files []string) {
 }
 
 // environmentSettings returns the settings that override all files.
-func environmentSettings() (settings []Setting) {
-	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
+func (e Env) environmentSettings() (settings []Setting) {
+	count, _ := strconv.Atoi(e.get("GIT_CONFIG_COUNT"))
 	for i := range count {
-		key := os.Getenv("GIT_CONFIG_KEY_" + strconv.Itoa(i))
+		key := e.get("GIT_CONFIG_KEY_" + strconv.Itoa(i))
 		if key == "" {
 			break
 		}
-		settings = append(settings, Setting{Key: foldKey(key), Value: os.Getenv("GIT_CONFIG_VALUE_" + strconv.Itoa(i))})
+		settings = append(settings, Setting{Key: foldKey(key), Value: e.get("GIT_CONFIG_VALUE_" + strconv.Itoa(i))})
 	}
-	return append(settings, parseParameters(os.Getenv("GIT_CONFIG_PARAMETERS"))...)
+	return append(settings, parseParameters(e.get("GIT_CONFIG_PARAMETERS"))...)
 }
 
 // parseParameters reads the list in which "git -c" hands its settings to the

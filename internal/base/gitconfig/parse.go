@@ -16,7 +16,19 @@ type Setting struct {
 	Key   string // section.subsection.name, with section and name in lower case
 	Value string // "true" for a key that stands alone
 	File  string // empty from Parse, and for a setting from the environment
+	Scope Scope  // zero from Parse
 }
+
+// A Scope says whose a setting is. One in an included file has the scope of the file that includes it.
+type Scope int
+
+// The scopes, in the order in which git reads them.
+const (
+	System Scope = iota + 1
+	Global
+	Repository
+	Command
+)
 
 // Parse returns the settings of one file in their order. It does not follow includes.
 func Parse(data []byte) []Setting {

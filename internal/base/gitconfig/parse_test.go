@@ -108,7 +108,7 @@ func TestParseAgreesWithGit(t *testing.T) {
 		want, err := gitList(home, "--file", "file")
 		_, valid := scan([]byte(text))
 		if got := Parse([]byte(text)); valid != (err == nil) || valid && !sameSettings(got, want) {
-			t.Errorf("%q: %q, valid %v; git has %q, %v", text, got, valid, want, err)
+			t.Errorf("%#v: %#v, valid %v; git has %#v, %v", text, got, valid, want, err)
 		}
 		checkEdits(t, []byte(text), "main", "a \"b\"\n[core]\\")
 	}
@@ -117,7 +117,7 @@ func TestParseAgreesWithGit(t *testing.T) {
 func TestParseReadsOnAfterAMalformedLine(t *testing.T) {
 	got := Parse([]byte("[core]\n?\nx = \"\nhooksPath = a\n"))
 	if !slices.Equal(got, []Setting{{Key: "core.hookspath", Value: "a"}}) {
-		t.Errorf("%q", got)
+		t.Errorf("%#v", got)
 	}
 }
 

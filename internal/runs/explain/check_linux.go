@@ -21,8 +21,12 @@ import (
 // Check holds a contract against this host. An error would stop a run; a
 // warning is something that is probably not meant.
 func Check(s *statedir.Dir, c *contract.Contract, place statedir.Place) (warnings []string, err error) {
-	if _, err := reach.LayoutFor(s, c, place); err != nil {
+	l, err := layoutWithGit(s, c, place)
+	if err != nil {
 		return nil, err
+	}
+	for _, gap := range l.Gaps {
+		warnings = append(warnings, gap.Text)
 	}
 	for _, t := range c.Targets {
 		if t.Command == nil {
@@ -51,9 +55,26 @@ func Check(s *statedir.Dir, c *contract.Contract, place statedir.Place) (warning
 	return warnings, nil
 }
 
+// layoutWithGit has what git's settings name too.
+func layoutWithGit(s *statedir.Dir, c *contract.Contract, place statedir.Place) (*layout.Layout, error) {
+	l, err := reach.LayoutFor(s, c, place)
+	if err != nil {
+		return nil, err
+	}
+	git, _ := workspace.FindGit(place.Workspace) // with no repository, the user's own settings still hold
+	l.AddGit(git.GitDir)
+	return l, nil
+}
+
+// refusal returns why a run under a contract would not start, as far as its reach decides that.
+func refusal(s *statedir.Dir, c *contract.Contract, place statedir.Place) error {
+	_, err := reach.LayoutFor(s, c, place)
+	return err
+}
+
 // WhyPath answers for a path on the host.
 func WhyPath(s *statedir.Dir, c *contract.Contract, place statedir.Place, path string) (Answer, error) {
-	l, err := reach.LayoutFor(s, c, place)
+	l, err := layoutWithGit(s, c, place)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -72,11 +93,15 @@ func WhyPath(s *statedir.Dir, c *contract.Contract, place statedir.Place, path s
 	}
 	switch access {
 	case layout.Absent:
-		answer.Decision = policy.Denying(policy.PolicyDenied, why, fmt.Sprintf("add %q under files.read", path))
+		fixed := *c
+		fixed.Files.Read = append(slices.Clone(c.Files.Read), path)
+		answer.Decision = vet(policy.Denying(policy.PolicyDenied, why, fmt.Sprintf("add %q under files.read", path)), refusal(s, &fixed, place))
 	case layout.Barred:
 		answer.Decision = policy.Denying(policy.PolicyDenied, why, "")
 	case layout.Hidden:
-		answer.Decision = policy.Denying(policy.PolicyDenied, why, "take that entry out of files.hide")
+		fixed := *c
+		fixed.Files.Hide = slices.DeleteFunc(slices.Clone(c.Files.Hide), func(glob string) bool { return l.Hides(glob, path) })
+		answer.Decision = vet(policy.Denying(policy.PolicyDenied, why, "take that entry out of files.hide"), refusal(s, &fixed, place))
 	case layout.Staged:
 		rules, err := reach.HeldRules(reach.StageOptions(c, place))
 		if err != nil {

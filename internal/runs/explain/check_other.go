@@ -25,3 +25,6 @@ func AuditSecrets(s *statedir.Dir, c *contract.Contract, _ statedir.Place) (Audi
 func WhyPath(*statedir.Dir, *contract.Contract, statedir.Place, string) (Answer, error) {
 	return Answer{}, &statedir.InputError{Msg: "explaining a path needs Linux"}
 }
+
+// refusal has no run to refuse, away from Linux.
+func refusal(*statedir.Dir, *contract.Contract, statedir.Place) error { return nil }

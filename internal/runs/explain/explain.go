@@ -30,7 +30,7 @@ var schemePorts = map[string]string{"https": "443", "wss": "443", "http": "80", 
 
 // WhyEndpoint answers for HOST[:PORT] or a URL, without looking the name up.
 // method, which is GET if empty, applies to a URL for HTTP or a WebSocket.
-func WhyEndpoint(c *contract.Contract, spec, method string) (Answer, error) {
+func WhyEndpoint(s *statedir.Dir, c *contract.Contract, place statedir.Place, spec, method string) (Answer, error) {
 	e, target, err := parseSubject(spec)
 	if err != nil {
 		return Answer{}, err
@@ -40,6 +40,17 @@ func WhyEndpoint(c *contract.Contract, spec, method string) (Answer, error) {
 		return Answer{}, &statedir.InputError{Msg: "--method needs a URL for HTTP", Hint: "write it in full, as in https://api.example.test/v1"}
 	}
 	answer := Answer{Resource: e.String(), Decision: policy.Connect(&c.Network, e)}
+	if answer.Code == policy.NetworkDenied && answer.Fix != "" {
+		fixed := *c
+		if e.Host.IsLocalhost() {
+			fixed.Network.HostPorts = append(slices.Clone(c.Network.HostPorts), e.Port)
+		} else {
+			fixed.Network.Allow = append(slices.Clone(c.Network.Allow), contract.Rule{Host: e.Host, Port: e.Port, Protocol: e.Protocol})
+		}
+		if refusal(s, c, place) == nil {
+			answer.Decision = vet(answer.Decision, refusal(s, &fixed, place))
+		}
+	}
 	if isRequest && policy.Inspected(&c.Network, e) {
 		r := policy.Request{
 			Method: strings.ToUpper(cmp.Or(method, "GET")), Authority: e.String(),
@@ -55,6 +66,14 @@ func WhyEndpoint(c *contract.Contract, spec, method string) (Answer, error) {
 		}
 	}
 	return answer, nil
+}
+
+// vet takes the fix out of a denial if a run would refuse the contract that the fix makes.
+func vet(d policy.Decision, refused error) policy.Decision {
+	if refused != nil {
+		d.Reason, d.Fix = d.Reason+"; and a contract that grants it is refused: "+refused.Error(), ""
+	}
+	return d
 }
 
 // parseSubject returns an empty URL for HOST[:PORT].

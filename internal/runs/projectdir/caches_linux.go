@@ -50,9 +50,13 @@ func (c *SharedCaches) Show(l *layout.Layout, layer func(name string) (string, e
 	if c.err != nil {
 		return c.err
 	}
-	return l.AddCaches(func(name string) (view, changes string, err error) {
-		if changes, err = layer(name); err != nil || c.views[name] != "" {
-			return c.views[name], changes, err
+	used := func(name string) bool { return c.views[name] != "" && packages.HasAny(c.views[name]) }
+	return l.AddCaches(used, func(name string) (view, changes string, err error) {
+		if changes, err = layer(name); err != nil {
+			return "", "", err
+		} else if c.views[name] != "" {
+			packages.DropOlderIndexes(name, c.views[name], filepath.Join(changes, "upper"))
+			return c.views[name], changes, nil
 		}
 		view = filepath.Join(changes, "empty") // the layer still has what earlier runs downloaded
 		if err := os.Mkdir(view, 0o755); !errors.Is(err, os.ErrExist) {

@@ -154,7 +154,7 @@ func (x *Run) planLayout(canOverlay func(string) (bool, string)) (err error) {
 	if err := x.layout.AddHome(x.project.HomePath(), git.GitDir); err != nil {
 		return err
 	}
-	for _, text := range x.project.News(x.layout.Withheld) {
+	for _, text := range append(x.project.News(x.layout.Withheld), x.project.GapsToTell(x.layout.Gaps)...) {
 		x.state.Notify(text)
 	}
 	if err := x.caches.Show(x.layout, x.project.Layer); err != nil {

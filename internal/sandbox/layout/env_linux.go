@@ -49,6 +49,18 @@ func (h Host) lookUp(name string) (string, bool) {
 }
 
 func (h Host) configDir() string { return cmp.Or(h.Get("XDG_CONFIG_HOME"), h.Home+"/.config") }
+func (h Host) dataDir() string   { return cmp.Or(h.Get("XDG_DATA_HOME"), h.Home+"/.local/share") }
+func (h Host) cacheDir() string  { return cmp.Or(h.Get("XDG_CACHE_HOME"), h.Home+"/.cache") }
+
+// program returns where the caller's PATH has a program, or "".
+func (h Host) program(name string) string {
+	for _, dir := range filepath.SplitList(h.Get("PATH")) {
+		if filepath.IsAbs(dir) && exists(dir, name) {
+			return filepath.Join(dir, name)
+		}
+	}
+	return ""
+}
 
 // inherited are the variables that a workload gets unasked. None holds a secret.
 var inherited = []struct{ names, why string }{
@@ -58,6 +70,9 @@ var inherited = []struct{ names, why string }{
 	{"SHELL EDITOR VISUAL PAGER", "tools start these"},
 	{"GOROOT GOTOOLCHAIN JAVA_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN VIRTUAL_ENV CONDA_PREFIX", "they choose among installed toolchains"},
 	{"PYENV_ROOT PYENV_VERSION RBENV_ROOT RBENV_VERSION ASDF_DATA_DIR VOLTA_HOME", "version managers find themselves by them"},
+	{"ASDF_DIR NVM_DIR NVM_BIN FNM_DIR FNM_MULTISHELL_PATH SDKMAN_DIR SDKMAN_CANDIDATES_DIR", "likewise"},
+	{"MISE_ENV MISE_OFFLINE NODENV_VERSION GOENV_VERSION JENV_VERSION UV_PYTHON", "they choose among a manager's versions"},
+	{"GIT_CONFIG_NOSYSTEM", "git reads the system's settings only if it does outside"},
 	{"GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL", "a git identity can be set this way too"},
 }
 
@@ -71,6 +86,7 @@ func (l *Layout) environment() []string {
 	if host.UID == 0 { // tar would try to restore owners that do not exist inside
 		env["TAR_OPTIONS"] = "--no-same-owner"
 	}
+	maps.Copy(env, l.toolEnv)
 	names := slices.Clone(l.in.Contract.Env.Pass)
 	for _, row := range inherited {
 		names = append(names, strings.Fields(row.names)...)

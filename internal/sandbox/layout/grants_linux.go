@@ -68,19 +68,37 @@ func (l *Layout) grant(key, path string, access sandbox.Access) error {
 
 func (l *Layout) addMasks() {
 	for _, glob := range l.in.Contract.Files.Hide {
-		mask := sandbox.Mask{Base: l.in.Workspace, Glob: glob}
-		if filepath.IsAbs(glob) {
-			base, rest := doublestar.SplitPattern(glob)
-			mask.Base, _ = Follow(base)
-			mask.Glob = rest
-		}
-		l.Root.Masks = append(l.Root.Masks, mask)
+		l.Root.Masks = append(l.Root.Masks, l.maskFor(glob))
 	}
 	for _, guard := range l.in.Guards { // a system folder may hold one
 		if l.covering(guard.Path) != nil {
 			l.Root.Masks = append(l.Root.Masks, sandbox.Mask{Base: filepath.Dir(guard.Path), Glob: Literal(filepath.Base(guard.Path))})
 		}
 	}
+}
+
+func (l *Layout) maskFor(glob string) sandbox.Mask {
+	if !filepath.IsAbs(glob) {
+		return sandbox.Mask{Base: l.in.Workspace, Glob: glob}
+	}
+	base, rest := doublestar.SplitPattern(glob)
+	base, _ = Follow(base)
+	return sandbox.Mask{Base: base, Glob: rest}
+}
+
+// Hides reports whether an entry of files.hide covers a path.
+func (l *Layout) Hides(glob, path string) bool {
+	real, _ := Follow(path)
+	return masks(l.maskFor(glob), real)
+}
+
+func masks(mask sandbox.Mask, real string) bool {
+	for at := real; Within(at, mask.Base) && at != mask.Base; at = filepath.Dir(at) {
+		if relative, _ := filepath.Rel(mask.Base, at); doublestar.MatchUnvalidated(strings.TrimSuffix(mask.Glob, "/"), relative) {
+			return true
+		}
+	}
+	return false
 }
 
 // Literal returns the glob that matches exactly path.
@@ -112,14 +130,12 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 	}
 	keptReadOnly := false
 	for _, mask := range l.Root.Masks {
-		for at := real; Within(at, mask.Base) && at != mask.Base; at = filepath.Dir(at) {
-			if relative, _ := filepath.Rel(mask.Base, at); !doublestar.MatchUnvalidated(strings.TrimSuffix(mask.Glob, "/"), relative) {
-				continue
-			} else if !mask.Readable {
-				return Hidden, fmt.Sprintf("it matches %q under files.hide", mask.Glob)
-			}
-			keptReadOnly = keptReadOnly || mask.Base != l.in.Workspace
+		if !masks(mask, real) {
+			continue
+		} else if !mask.Readable {
+			return Hidden, fmt.Sprintf("it matches %q under files.hide", mask.Glob)
 		}
+		keptReadOnly = keptReadOnly || mask.Base != l.in.Workspace
 	}
 	m := l.covering(real)
 	switch inWorkspace := Within(real, l.in.Workspace); {
@@ -137,10 +153,12 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 		return Readable, "it is shown with its credentials replaced; name it under files.read to show it as it is"
 	case m != nil:
 		return Readable, m.Target + " is " + l.reasons[m.Target]
+	case l.reasons[real] == copyWhy:
+		return Readable, "it is " + copyWhy
 	}
 	for _, c := range l.caches {
 		if Within(real, c.source) {
-			return Private, "it is in a package cache, of which a run gets only the archives that the workspace's lock files name; writes go to this project's own layer"
+			return Private, "it is in a package cache, of which a run gets only the packages that the workspace's lock and build files name; writes go to this project's own layer"
 		}
 	}
 	for _, copied := range l.in.Contract.Files.Home {

@@ -57,6 +57,8 @@ type Input struct {
 // private home, which only a real run has.
 type Layout struct {
 	Root sandbox.Root
+	// Gaps are what the run lacks of the user's tools and their settings.
+	Gaps []Gap
 	Home string // with no links in it
 	Env  []string
 	// Withheld lists the system's and toolchains' files, and as $NAME the variables, whose credentials are replaced.
@@ -65,11 +67,12 @@ type Layout struct {
 	in      Input
 	reasons map[string]string // by mount target
 	caches  []cache
+	toolEnv map[string]string // variables by which tools find what is shown; the contract's come first
 }
 
 // New lays out what a contract shows on this host.
 func New(in Input) (*Layout, error) {
-	l := &Layout{in: in, reasons: map[string]string{}}
+	l := &Layout{in: in, reasons: map[string]string{}, toolEnv: map[string]string{}}
 	l.in.Guards = nil
 	for _, guard := range in.Guards {
 		guard.Path, _ = Follow(guard.Path)
@@ -86,6 +89,8 @@ func New(in Input) (*Layout, error) {
 		return nil, err
 	}
 	l.addToolchains()
+	l.addVirtualEnvs()
+	l.addTerminal()
 	l.findCaches()
 	l.addMasks()
 	l.withholdInSystem()

@@ -27,16 +27,16 @@ var managers = []struct {
 	{".nodenv", []string{"."}},
 	{".goenv", []string{"."}},
 	{".jenv", []string{"."}},
-	{".asdf", []string{".", "~/.tool-versions"}},
+	{".asdf", []string{"."}},
 	{".volta", []string{"bin", "tools", "layout.v3", "layout.v4"}},
 	{".cargo", []string{"~/.rustup/toolchains", "~/.rustup/settings.toml"}}, // not .cargo itself, which holds registry tokens
-	{"mise", []string{"installs"}},
 	{"pnpm", []string{"global"}},
 	{".local", []string{"lib"}}, // not share or state, which hold the desktop's private data
 }
 
 // addToolchains shows each folder on PATH, and what its programs need.
 func (l *Layout) addToolchains() {
+	l.addVersionManagers()
 	seen := map[string]bool{}
 	for _, dir := range filepath.SplitList(l.in.Host.Get("PATH")) {
 		dir = filepath.Clean(dir)
@@ -109,7 +109,7 @@ func (l *Layout) managerParts(prefix string) ([]string, bool) {
 
 // virtualEnvHome returns the bin folder of the Python that a virtual environment was made from.
 func virtualEnvHome(prefix string) string {
-	text, _ := os.ReadFile(filepath.Join(prefix, "pyvenv.cfg"))
+	text := readStart(filepath.Join(prefix, "pyvenv.cfg"), firstRead)
 	for line := range strings.Lines(string(text)) {
 		key, value, _ := strings.Cut(line, "=")
 		value = strings.TrimSpace(value)

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Lock is a lock file in a project.
+// A Lock is a lock file in a project, or a build file of a tool that has none.
 type Lock struct {
 	root, name string
 	identity   string // changes whenever the file does
@@ -31,10 +31,10 @@ var notOwn = []string{"node_modules", "vendor", "target", "testdata", "dist", "v
 // It looks in the outer folders first, and in dir and those above it whatever their depth.
 func FindLocks(root, dir string) map[string][]Lock {
 	found := map[string][]Lock{}
-	owner := map[string]string{}
+	owners := map[string][]string{}
 	for _, m := range managers() {
 		for _, name := range m.locks {
-			owner[name] = m.name
+			owners[name] = append(owners[name], m.name)
 		}
 	}
 	queue := []string{"."}
@@ -46,10 +46,12 @@ func FindLocks(root, dir string) map[string][]Lock {
 		for _, entry := range readFolder(root, queue[i]) {
 			name := path.Join(queue[i], entry.Name())
 			var info unix.Stat_t
-			switch m := owner[entry.Name()]; {
-			case m != "" && entry.Type().IsRegular() && unix.Lstat(root+"/"+name, &info) == nil:
-				found[m] = append(found[m], Lock{root, name, fmt.Sprintf("%q %d %d %d", name, info.Ino, info.Size, info.Ctim.Nano())})
-			case !entry.IsDir() || entry.Name()[0] == '.' || slices.Contains(notOwn, entry.Name()):
+			switch users := owners[entry.Name()]; {
+			case users != nil && entry.Type().IsRegular() && unix.Lstat(root+"/"+name, &info) == nil:
+				for _, m := range users {
+					found[m] = append(found[m], Lock{root, name, fmt.Sprintf("%q %d %d %d", name, info.Ino, info.Size, info.Ctim.Nano())})
+				}
+			case !entry.IsDir() || entry.Name()[0] == '.' && entry.Name() != ".mvn" || slices.Contains(notOwn, entry.Name()):
 			case len(queue) < maxFolders && strings.Count(name, "/") < maxDepth && !slices.Contains(queue[:seeded], name):
 				queue = append(queue, name)
 			}

@@ -64,7 +64,7 @@ func why(a *invoke.Invocation, choice admission.Choice, subject, method string, 
 	} else if isPath(subject) && method == "" {
 		answer, err = explain.WhyPath(a.State, c, place, subject)
 	} else {
-		answer, err = explain.WhyEndpoint(c, subject, method)
+		answer, err = explain.WhyEndpoint(a.State, c, place, subject, method)
 	}
 	if p.Catalog != nil && answer.Fix != "" {
 		answer.Fix = "the class " + p.Class + " of the catalog must allow it, and so must any contract file"
