@@ -174,6 +174,7 @@ func (w workspaceTarget) write(permit gate.Permit) error {
 	review, _ := diff.Write(w.staged, diff.DiffOptions{}, nil) // it only shortens what is said
 	w.notes = review.Notes
 	w.notes.Remarks = slices.DeleteFunc(w.notes.Remarks, func(remark string) bool { return slices.Contains(w.plan.Notes, remark) })
+	w.plan.Notes = append(w.plan.Notes, apply.LeftToDo(w.plan)...)
 	return apply.Carry(w.staged, w.plan, w.turn)
 }
 

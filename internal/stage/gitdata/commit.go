@@ -15,6 +15,7 @@ type Commit struct {
 	Author  string   // "Name <email>"
 	Subject string   // the message's first paragraph, on one line
 	Parents []string // none at the edge of a shallow clone
+	Signed  bool     // it has a signature, which nobody has checked
 }
 
 type commit struct {
@@ -73,6 +74,13 @@ func (s *Store) Peel(id string) (commit string, err error) {
 	return "", malformed(id, "tags are nested too deeply")
 }
 
+// IsUnsignedTagBy reports whether id is an annotated tag with no signature, by the tagger with this address.
+func (s *Store) IsUnsignedTagBy(id, email string) bool {
+	data, err := s.readAs("tag", id)
+	header, message, _ := bytes.Cut(data, []byte("\n\n"))
+	return err == nil && bytes.Contains(header, []byte("<"+email+">")) && !bytes.Contains(message, []byte("-----BEGIN "))
+}
+
 func (f Format) tagTarget(id string, data []byte) (string, error) {
 	lines := headerLines(data)
 	target, ok := lines.nextID("object", f)
@@ -101,7 +109,8 @@ func (s *Store) rememberCommit(id string, data []byte) (*commit, error) {
 	}
 	author, _ := lines.next("author")
 	committer, _ := lines.next("committer")
-	_, message, _ := bytes.Cut(data, []byte("\n\n"))
+	header, message, _ := bytes.Cut(data, []byte("\n\n"))
+	c.Signed = bytes.Contains(header, []byte("\ngpgsig"))
 	c.ID, c.Author, c.Subject, c.date = id, author[:strings.LastIndexByte(author, '>')+1], subject(message), identTime(committer)
 	s.commits[id] = c
 	return c, nil
