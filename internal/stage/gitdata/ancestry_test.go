@@ -170,7 +170,7 @@ func TestShallowEdgeAndTags(t *testing.T) {
 		s.SetShallow([]string{edge})
 		commits, err := s.Commits([]string{outer, tree}, nil)
 		must(t, err)
-		equal(t, commits, []Commit{{tip, "Ann Lee <ann@example.test>", "add c", []string{edge}}, {edge, "Ann Lee <ann@example.test>", "add b", nil}})
+		equal(t, commits, []Commit{{tip, "Ann Lee <ann@example.test>", "add c", []string{edge}, false}, {edge, "Ann Lee <ann@example.test>", "add b", nil, false}})
 		base, err := s.MergeBase(tip, edge)
 		must(t, err)
 		equal(t, base, edge)
