@@ -84,6 +84,7 @@ var everyday = [][2]string{
 }
 
 func TestEverydayCommandsAreTheSameInside(t *testing.T) {
+	long(t)
 	t.Parallel()
 	u := newUser(t)
 	u.need("git", "mise", "python3", "tic")
@@ -112,6 +113,12 @@ func TestEverydayCommandsAreTheSameInside(t *testing.T) {
 		}
 	}
 	u.run(`not git config credential.helper; test ! -e ~/dotfiles/aliases`).exits(0)
+
+	const token = "Z3k9Qw7Lm2Xv8Rt5YpB4nC6d"
+	u.ok(`printf '[env]\nAPI_TOKEN = "` + token + `"\n' >>~/.config/mise/config.toml`)
+	u.run(`node; mise env`).exits(0).says("node 20", "API_TOKEN", "credentials are replaced in").omits(token)
+	u.contract("files: {read: [~/.config/mise/config.toml]}")
+	u.run(`mise env`).exits(0).says(token)
 }
 
 func TestLargeFilesComeBackWithTheirPointers(t *testing.T) {

@@ -102,7 +102,8 @@ func (l *Layout) storeOfOtherDisk() (store string) {
 func (h Host) setting(file, name string) string {
 	for line := range strings.Lines(string(hostfs.Head(file, maxSettings))) {
 		rest, named := strings.CutPrefix(line, name)
-		if rest = strings.TrimSpace(rest); named && rest != "" && (rest[0] == '=' || rest[0] == ':') {
+		rest = strings.TrimSpace(rest)
+		if named && rest != "" && (rest[0] == '=' || rest[0] == ':') {
 			return h.expandHome(strings.Trim(rest[1:], ` "'`))
 		}
 	}

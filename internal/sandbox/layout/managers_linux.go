@@ -214,7 +214,7 @@ func (l *Layout) putFile(path string, data []byte) bool {
 	name := strings.TrimPrefix(path, l.Home+"/")
 	_, seeded := files.Seed[name]
 	if seeded || l.isCopied(filepath.Join(l.in.Host.Home, name)) || l.writable(path) || l.covering(path) != nil ||
-		slices.ContainsFunc(l.Root.Links, func(link sandbox.Link) bool { return link.Path == path }) ||
+		slices.ContainsFunc(l.Root.Links, func(link sandbox.Link) bool { return Within(path, link.Path) && l.shows(path) }) ||
 		slices.ContainsFunc(l.Root.Files, func(f sandbox.File) bool { return f.Path == path }) {
 		return false
 	}
