@@ -205,13 +205,16 @@ func TestTheProxyOutlivesALackOfDescriptors(t *testing.T) {
 	u := newUser(t)
 	u.need("python3", "prlimit")
 	m := u.webSecret("h1", webOK)
-	// Two of these hold more connections than Cordon has descriptors, so a third gets no answer.
+	// Two of these ask for more connections than Cordon has descriptors, so a third gets no answer.
 	u.write("hold.py", fmt.Sprintf(`import socket, sys, time, os
-held = [socket.create_connection(("api.test", %d)) for _ in range(60)]
+held = []
+for _ in range(60):
+    try: held.append(socket.create_connection(("api.test", %d)))
+    except ConnectionRefusedError: pass
 open("/tmp/" + sys.argv[1], "w")
 while not os.path.exists("/tmp/done"): time.sleep(0.01)
 `, m.port))
 	u.sh(`prlimit --nofile=100:100 cordon run -- sh -c 'python3 hold.py a & python3 hold.py b &
-		until [ -e /tmp/a -a -e /tmp/b ]; do sleep 0.05; done; curl -s -m 1 $URL; echo $?; touch /tmp/done; wait
-		curl -sSf --retry 9 --retry-all-errors $URL $OTHER'`).prints("28\nok\nok")
+		until [ -e /tmp/a -a -e /tmp/b ]; do sleep 0.05; done; curl -sf -m 1 $URL || echo failed; touch /tmp/done; wait
+		curl -sSf --retry 9 --retry-all-errors $URL $OTHER'`).prints("failed\nok\nok")
 }

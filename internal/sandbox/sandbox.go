@@ -122,14 +122,15 @@ type Network struct {
 // Redirected are the sockets that get all outgoing traffic of one IP version.
 type Redirected struct {
 	Streams, Datagrams *os.File
-	Raw                *os.File // for answering datagrams in another address's name
+	Raw                *os.File // for sending in another address's name
+	Tap                *os.File // a raw TCP socket, which shows the handshakes
 }
 
 // Close closes the sockets, so that each connection is refused at once.
 func (n Network) Close() {
 	closeAll(n.DNSDatagrams, n.DNSStreams, n.Proxy, n.Notices)
 	for _, r := range n.Redirected {
-		closeAll(r.Streams, r.Datagrams, r.Raw)
+		closeAll(r.Streams, r.Datagrams, r.Raw, r.Tap)
 	}
 }
 

@@ -8,13 +8,13 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/actions/egress/ippacket"
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
@@ -26,10 +26,19 @@ const (
 	flowQueue   = 64 // datagrams that may wait for the gate or the network; more are dropped, as UDP allows
 )
 
-// serveDatagrams calls handle for each datagram, those still queued at the end too.
-func (p *Proxy) serveDatagrams(conn *net.UDPConn, handle func(data, control []byte, from netip.AddrPort)) {
+// A receiver is a socket that delivers whole messages.
+type receiver interface {
+	syscall.Conn
+	SetReadDeadline(time.Time) error
+	Close() error
+}
+
+// serveDatagrams calls handle with up to size bytes of each datagram, those still queued at the end too.
+func (p *Proxy) serveDatagrams(conn receiver, size int, handle func(data, control []byte, from netip.AddrPort)) (drained <-chan struct{}) {
+	done := make(chan struct{})
 	context.AfterFunc(p.draining, func() { _ = conn.SetReadDeadline(time.Now()) })
 	p.work.Go(func() {
+		defer close(done)
 		defer conn.Close()
 		raw, err := conn.SyscallConn()
 		if err != nil {
@@ -41,7 +50,7 @@ func (p *Proxy) serveDatagrams(conn *net.UDPConn, handle func(data, control []by
 				if _, _, err := unix.Recvfrom(int(fd), nil, unix.MSG_PEEK); errors.Is(err, unix.EAGAIN) {
 					return false
 				}
-				data, control = make([]byte, maxDatagram), make([]byte, 128)
+				data, control = make([]byte, size), make([]byte, 128)
 			}
 			n, controlSize, _, from, err := unix.Recvmsg(int(fd), data, control, 0)
 			if err == nil {
@@ -56,6 +65,7 @@ func (p *Proxy) serveDatagrams(conn *net.UDPConn, handle func(data, control []by
 			}
 		})
 	})
+	return done
 }
 
 func addrPort(address unix.Sockaddr) netip.AddrPort {
@@ -107,7 +117,7 @@ func (p *Proxy) ServeDatagrams(conn *net.UDPConn, raw *os.File) error {
 	}
 	context.AfterFunc(p.ended, func() { _ = raw.Close() })
 	all := &flows{proxy: p, raw: rawConn, queues: map[flow]chan []byte{}}
-	p.serveDatagrams(conn, func(data, control []byte, from netip.AddrPort) {
+	p.serveDatagrams(conn, maxDatagram, func(data, control []byte, from netip.AddrPort) {
 		if target, ok := originalTarget(control); ok {
 			all.take(flow{from, target}, bytes.Clone(data))
 		}
@@ -156,7 +166,7 @@ func (all *flows) carry(f flow, queue chan []byte) {
 	delete(all.queues, f)
 	all.mu.Unlock()
 	if err != nil {
-		all.inject(f, unreachablePacket(f))
+		all.inject(f, ippacket.Unreachable(f.inside, f.target))
 	}
 }
 
@@ -170,9 +180,9 @@ func (all *flows) exchange(f flow, e policy.Endpoint, queue chan []byte, server 
 		for buffer := make([]byte, maxDatagram); ; stayOpen() {
 			switch n, err := server.Read(buffer); {
 			case err == nil:
-				all.inject(f, answerPacket(f, buffer[:n]))
+				all.inject(f, ippacket.Datagram(f.target, f.inside, buffer[:n]))
 			case errors.Is(err, unix.ECONNREFUSED):
-				all.inject(f, unreachablePacket(f))
+				all.inject(f, ippacket.Unreachable(f.inside, f.target))
 			default:
 				return
 			}
@@ -197,70 +207,11 @@ func (all *flows) exchange(f flow, e policy.Endpoint, queue chan []byte, server 
 	}
 }
 
-func (all *flows) inject(f flow, packet []byte) {
-	_ = all.raw.Control(func(fd uintptr) {
-		_ = unix.Sendto(int(fd), packet, unix.MSG_DONTWAIT, sockaddr(netip.AddrPortFrom(f.inside.Addr(), 0)))
+func (all *flows) inject(f flow, packet []byte) { inject(all.raw, f.inside.Addr(), packet) }
+
+// inject sends a whole IP packet in the sandbox's network.
+func inject(raw syscall.RawConn, to netip.Addr, packet []byte) {
+	_ = raw.Control(func(fd uintptr) {
+		_ = unix.Sendto(int(fd), packet, unix.MSG_DONTWAIT, sockaddr(netip.AddrPortFrom(to, 0)))
 	})
-}
-
-const hopLimit = 64
-
-// answerPacket is a datagram from a flow's target to its socket inside.
-func answerPacket(f flow, data []byte) []byte { return udpPacket(f.target, f.inside, data) }
-
-// unreachablePacket is the ICMP error that makes the socket inside fail at once
-// with "connection refused".
-func unreachablePacket(f flow) []byte {
-	from, to := f.target.Addr(), f.inside.Addr()
-	message := append(make([]byte, 8), udpPacket(f.inside, f.target, nil)...)
-	if to.Is4() {
-		message[0], message[1] = 3, 3
-		binary.BigEndian.PutUint16(message[2:], checksum(message))
-		return ipPacket(from, to, unix.IPPROTO_ICMP, message)
-	}
-	message[0], message[1] = 1, 4
-	binary.BigEndian.PutUint16(message[2:], checksumBetween(from, to, unix.IPPROTO_ICMPV6, message))
-	return ipPacket(from, to, unix.IPPROTO_ICMPV6, message)
-}
-
-func udpPacket(from, to netip.AddrPort, data []byte) []byte {
-	message := append(make([]byte, 8, 8+len(data)), data...)
-	binary.BigEndian.PutUint16(message[0:], from.Port())
-	binary.BigEndian.PutUint16(message[2:], to.Port())
-	binary.BigEndian.PutUint16(message[4:], uint16(len(message)))
-	sum := checksumBetween(from.Addr(), to.Addr(), unix.IPPROTO_UDP, message)
-	if sum == 0 { // which would mean "none"
-		sum = 0xffff
-	}
-	binary.BigEndian.PutUint16(message[6:], sum)
-	return ipPacket(from.Addr(), to.Addr(), unix.IPPROTO_UDP, message)
-}
-
-// ipPacket leaves IPv4's header checksum to the kernel.
-func ipPacket(from, to netip.Addr, protocol byte, message []byte) []byte {
-	size := len(message)
-	header := []byte{0x60, 0, 0, 0, byte(size >> 8), byte(size), protocol, hopLimit}
-	if to.Is4() {
-		size += 20
-		header = []byte{0x45, 0, byte(size >> 8), byte(size), 0, 0, 0, 0, hopLimit, protocol, 0, 0}
-	}
-	return slices.Concat(header, from.AsSlice(), to.AsSlice(), message)
-}
-
-func checksumBetween(from, to netip.Addr, protocol byte, message []byte) uint16 {
-	return checksum(from.AsSlice(), to.AsSlice(), []byte{0, protocol, byte(len(message) >> 8), byte(len(message))}, message)
-}
-
-// checksum is that of RFC 1071. Only the last part may have an odd length.
-func checksum(parts ...[]byte) uint16 {
-	var sum uint64
-	for _, part := range parts {
-		for i, b := range part {
-			sum += uint64(b) << (8 * (1 - i%2))
-		}
-	}
-	for sum > 0xffff {
-		sum = sum&0xffff + sum>>16
-	}
-	return ^uint16(sum)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -35,6 +36,7 @@ type route struct {
 	detail     map[string]any
 	addresses  []netip.Addr
 	interfaces []netip.Addr
+	spare      atomic.Pointer[net.Conn] // see probe
 }
 
 func (p *Proxy) route(e policy.Endpoint) *route {

@@ -18,7 +18,7 @@ import (
 // ServeDNS answers lookups without asking anyone. A denied name gets an address
 // too, so that the attempt to use it is recorded with its port.
 func (p *Proxy) ServeDNS(datagrams *net.UDPConn, streams *net.TCPListener) {
-	p.serveDatagrams(datagrams, func(query, _ []byte, from netip.AddrPort) {
+	p.serveDatagrams(datagrams, maxDatagram, func(query, _ []byte, from netip.AddrPort) {
 		if answer := p.answer(query); answer != nil {
 			_, _ = datagrams.WriteToUDPAddrPort(answer, from)
 		}
@@ -95,6 +95,11 @@ const (
 )
 
 var base6 = [16]byte{0xfd, 0xc0, 0x4d, 0x04}
+
+// isSandbox reports whether an address is the sandbox's own.
+func isSandbox(addr netip.Addr) bool {
+	return addr == netip.AddrFrom4([4]byte{198, 18, 0, 1}) || addr == netip.AddrFrom16(base6).Next()
+}
 
 // names gives each name an address that tells the proxy the name later.
 type names struct {

@@ -52,6 +52,9 @@ type Proxy struct {
 	names      names
 	unresolved sync.Map // the names that only the company's proxy resolves, each with the time at which that was found
 	questions  questions
+	handshakes handshakes
+	tries      tries
+	upstreams  upstreams
 	spooler    spooler
 	board      switchboard
 	reserved   func(port uint16) bool
@@ -72,6 +75,8 @@ func New(network *contract.Network, g Gate, secrets Secrets, authority *Authorit
 	p.ended, p.end = context.WithCancel(context.Background())
 	p.network.Store(network)
 	p.questions.about = map[policy.Endpoint]*question{}
+	p.handshakes.held, p.handshakes.knocks, p.handshakes.untwins = map[netip.AddrPort]bool{}, map[flow]*knock{}, map[policy.Endpoint]*call{}
+	p.tries.open, p.upstreams.open = map[uint16]bool{}, map[policy.Endpoint]int{}
 	p.spooler.each, p.spooler.all = maxSpool, maxSpools
 	p.board.conns = map[net.Conn]struct{}{}
 	p.board.era, p.board.cut = context.WithCancel(p.ended)
@@ -207,14 +212,6 @@ func (b *switchboard) close(c net.Conn) error {
 	delete(b.conns, c)
 	return err
 }
-
-// A pooled connection is closed by an HTTP transport.
-type pooled struct {
-	net.Conn
-	board *switchboard
-}
-
-func (c pooled) Close() error { return c.board.close(c.Conn) }
 
 // Sever resets every open connection, flow and request, and returns when no
 // further byte of them will leave. New ones still come to the gate.

@@ -54,7 +54,7 @@ func (p *Proxy) forward(client *net.TCPConn) {
 		s.inspect()
 		return
 	}
-	switch decision, err := s.connect(false); {
+	switch decision, err := s.connect(); {
 	case !decision.Allowed():
 		writeRefusal(client, http.StatusForbidden, decision)
 	case err != nil:

@@ -67,11 +67,7 @@ func (p *Proxy) newInspector() *inspector {
 // newTransport has no time limit on answers: a model may think for minutes.
 func (p *Proxy) newTransport() *http.Transport {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		conn, err := ctx.Value(routeKey{}).(*route).dial(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return pooled{conn, &p.board}, nil
+		return ctx.Value(routeKey{}).(*route).dialPooled(ctx)
 	}
 	return &http.Transport{
 		Protocols: new(http.Protocols), DialContext: dial,
@@ -132,26 +128,28 @@ func (v *visit) Close() error {
 	return v.Conn.Close()
 }
 
-// inspect serves a connection's requests. Allowing the connection sends nothing:
-// the server is dialled for the first request that is allowed.
+// inspect serves a connection's requests. Allowing the connection sends nothing.
 func (s *stream) inspect() {
-	v := &visit{Conn: s.client, stream: s, closed: make(chan struct{})}
+	defer s.dropSpare()
+	v := &visit{stream: s, closed: make(chan struct{})}
 	var conn net.Conn
 	s.detail[inspected], s.address = true, s.endpoint.String()
-	_, err := s.ask(func() {
-		if s.opening == nil {
-			s.hear(time.Time{})
-		}
-	}, func(ctx context.Context, permit gate.Permit) (err error) {
+	_, err := s.ask(func(ctx context.Context, permit gate.Permit) (err error) {
 		if err := permit.Check(gate.TypeConnect); err != nil {
 			return err
 		}
-		v.unread = s.opening.data
+		if s.client == nil {
+			err = s.probe(ctx, permit)
+		}
+		if err != nil || !s.accept() || !s.checkOpening() {
+			return err
+		}
+		v.Conn, v.unread = s.client, s.opening.data
 		conn, err = v.greet(ctx)
 		return err
 	})
-	if err != nil {
-		reset(s.client)
+	if err != nil || conn == nil {
+		s.refuse()
 		return
 	}
 	select {

@@ -10,8 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
 // A SocketMaker returns a new TCP socket in the sandbox's network.
@@ -19,18 +17,12 @@ type SocketMaker func(ipv6 bool) (int, error)
 
 // ServeHostPort makes a port of the host's loopback answer on the sandbox's.
 func (p *Proxy) ServeHostPort(port uint16, inside SocketMaker) error {
-	localhost, err := contract.ParseHost("localhost")
-	if err != nil {
-		return err
-	}
 	return eachLoopback(port, func(at netip.AddrPort) error {
 		listener, err := listenInside(at, inside)
-		if err == nil {
-			p.serve(listener, func(client *net.TCPConn) {
-				p.tunnel(client, policy.Endpoint{Host: localhost, Port: port, Protocol: contract.TCP})
-			})
+		if err != nil {
+			return err
 		}
-		return err
+		return p.serveOutgoing(listener)
 	})
 }
 

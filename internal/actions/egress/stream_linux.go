@@ -7,38 +7,26 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
-const (
-	// firstWord is how long the decision waits for the client to speak. Where the
-	// server speaks first, as in SSH, each connection starts this much later.
-	firstWord = 20 * time.Millisecond
-	wholeWord = 10 * time.Second
-)
-
-// ServeStreams serves a listener that gets every outgoing TCP connection.
-func (p *Proxy) ServeStreams(listener *net.TCPListener) {
-	p.serve(listener, func(client *net.TCPConn) {
-		target := client.LocalAddr().(*net.TCPAddr).AddrPort()
-		p.tunnel(client, policy.Endpoint{Host: p.names.host(target.Addr()), Port: target.Port(), Protocol: contract.TCP})
-	})
-}
+// wholeWord is how long a client may take to finish its opening.
+const wholeWord = 10 * time.Second
 
 // A stream is one TCP connection on its way through the gate.
 type stream struct {
 	*route
-	client  *net.TCPConn
+	call    *call        // if its handshake waits for the gate
+	client  *net.TCPConn // nil until then
 	server  duplex
 	opening *opening // nil until the client has spoken
 	address string   // the endpoint as text, if it is inspected
 }
 
+// tunnel carries a connection that was accepted before the gate was asked.
 func (p *Proxy) tunnel(client *net.TCPConn, e policy.Endpoint) {
 	if _, refused := p.awaitListing(client, e); refused {
 		reset(client)
@@ -50,20 +38,35 @@ func (p *Proxy) tunnel(client *net.TCPConn, e policy.Endpoint) {
 func (s *stream) carry() {
 	if s.proxy.inspects(s.endpoint) {
 		s.inspect()
-	} else if _, err := s.connect(true); err == nil {
+	} else if _, err := s.connect(); err != nil {
+		s.refuse()
+	} else if s.accept() {
 		s.relay()
+	} else {
+		_ = s.proxy.board.close(s.server)
+		s.refuse()
+	}
+}
+
+// accept reports whether the client is there, and was not cut off meanwhile.
+func (s *stream) accept() bool {
+	if s.client == nil {
+		s.client = s.call.admit()
+	}
+	return s.client != nil && s.era.Err() == nil
+}
+
+func (s *stream) refuse() {
+	if s.client == nil {
+		s.call.settle(refused)
 	} else {
 		reset(s.client) // so that the client does not take it for an empty answer
 	}
 }
 
 // connect asks the gate, and dials if it agrees.
-func (s *stream) connect(listen bool) (policy.Decision, error) {
-	return s.ask(func() {
-		if listen && s.opening == nil && !s.endpoint.Host.IsLocalhost() {
-			s.hear(time.Now().Add(firstWord))
-		}
-	}, func(ctx context.Context, permit gate.Permit) error {
+func (s *stream) connect() (policy.Decision, error) {
+	return s.ask(func(ctx context.Context, permit gate.Permit) error {
 		conn, err := s.route.connect(ctx, permit)
 		if err == nil {
 			s.server = conn.(duplex)
@@ -72,12 +75,11 @@ func (s *stream) connect(listen bool) (policy.Decision, error) {
 	})
 }
 
-// ask takes the connection through the gate. listen may read its opening.
-func (s *stream) ask(listen func(), act func(context.Context, gate.Permit) error) (policy.Decision, error) {
+// ask takes the connection through the gate.
+func (s *stream) ask(act func(context.Context, gate.Permit) error) (policy.Decision, error) {
 	return s.proxy.attempt(s.proxy.ended, gate.Action{
 		Kind: s.proxy.connection(s.endpoint), Resource: s.endpoint.String(), Detail: s.detail,
 		Observe: func(ctx context.Context) error {
-			listen()
 			if !s.judgeOpening().Allowed() {
 				return nil // no lookup leaves for a connection that will be refused
 			}
@@ -93,15 +95,24 @@ func (s *stream) ask(listen func(), act func(context.Context, gate.Permit) error
 	})
 }
 
-// hear reads the client's opening, if it begins before the deadline.
-func (s *stream) hear(deadline time.Time) {
-	defer func() { _ = s.client.SetReadDeadline(time.Time{}) }()
-	_ = s.client.SetReadDeadline(deadline)
-	first := make([]byte, 4096)
-	n, err := s.client.Read(first)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return
+// checkOpening waits for the client to speak, unless it had when the gate decided. A refusal is on record.
+func (s *stream) checkOpening() bool {
+	if s.opening != nil {
+		return true
 	}
+	s.hear()
+	d := s.judgeOpening()
+	if !d.Allowed() {
+		s.proxy.recordRefusal(s.endpoint, s.detail, d)
+	}
+	return d.Allowed()
+}
+
+// hear reads the client's opening.
+func (s *stream) hear() {
+	first := make([]byte, 4096)
+	n, _ := s.client.Read(first)
+	defer func() { _ = s.client.SetReadDeadline(time.Time{}) }()
 	_ = s.client.SetReadDeadline(time.Now().Add(wholeWord))
 	o := readOpening(first[:n], s.client)
 	s.opening = &o
@@ -122,17 +133,12 @@ func (s *stream) judgeOpening() policy.Decision {
 	return policy.ServerName(s.proxy.network.Load(), s.endpoint, s.opening.serverName)
 }
 
-// relay carries the connection to its end. A client that had not spoken when
-// the gate decided is judged when it does, before a byte of it goes out.
+// relay carries the connection to its end. What the client says first is judged before a byte of it goes out.
 func (s *stream) relay() {
 	defer s.proxy.closeAtEnd(s.server)()
 	s.proxy.join(s.client, s.server, func() error { return pump(s.client, s.server) }, func() error {
-		if s.opening == nil && !s.endpoint.Host.IsLocalhost() {
-			s.hear(time.Time{})
-			if d := s.judgeOpening(); !d.Allowed() {
-				s.proxy.recordRefusal(s.endpoint, s.detail, d)
-				return refusal{d}
-			}
+		if !s.endpoint.Host.IsLocalhost() && !s.checkOpening() {
+			return errRefusedOpening
 		}
 		return s.sendOut()
 	})
@@ -167,6 +173,8 @@ func (p *Proxy) join(inside, outside duplex, sendIn, sendOut func() error) {
 		<-inward
 	}
 }
+
+var errRefusedOpening = errors.New("what the client said first was refused")
 
 // errNobodyReads means that a copy ended at its destination, not its source.
 var errNobodyReads = errors.New("the other end has closed")

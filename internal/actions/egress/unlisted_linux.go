@@ -52,27 +52,32 @@ func (p *Proxy) unlisted(e policy.Endpoint) bool {
 	return p.connection(e).Decide().Verdict == policy.Ask
 }
 
-// awaitListing holds a connection for as long as a reviewer has yet to decide
-// on its endpoint. Any refusal that it returns is on record.
+// awaitListing holds a connection for as long as a reviewer has yet to decide on its endpoint.
 func (p *Proxy) awaitListing(client *net.TCPConn, e policy.Endpoint) (refusal policy.Decision, refused bool) {
 	if !p.unlisted(e) {
 		return refusal, false
+	} else if d := p.awaitAnswer(e, func() bool { return hungUp(client) }); d != nil {
+		return *d, true
 	}
+	// What a client that left had sent would arrive beside its retry.
+	return policy.Denying(policy.Expired, "the client left before "+e.String()+" was decided on", ""), hungUp(client)
+}
+
+// awaitAnswer waits until an endpoint is listed or refused, or until tired says so. Any refusal that it returns is on record.
+func (p *Proxy) awaitAnswer(e policy.Endpoint, tired func() bool) (refusal *policy.Decision) {
 	q, isNew := p.question(e)
-	gone := policy.Denying(policy.Expired, "the client left before "+e.String()+" was decided on", "")
 	for tick := time.Tick(200 * time.Millisecond); ; {
 		select {
 		case <-q.answered:
-			if !q.decision.Allowed() && policy.Connect(p.network.Load(), e).Verdict == policy.Ask {
-				if !isNew {
-					p.recordRefusal(e, nil, q.decision)
-				}
-				return q.decision, true
+			if q.decision.Allowed() || policy.Connect(p.network.Load(), e).Verdict != policy.Ask {
+				return nil
+			} else if !isNew {
+				p.recordRefusal(e, nil, q.decision)
 			}
-			return gone, hungUp(client) // what it had sent would arrive beside its retry
+			return &q.decision
 		case <-tick:
-			if left := hungUp(client); left || policy.Connect(p.network.Load(), e).Allowed() {
-				return gone, left
+			if tired() || policy.Connect(p.network.Load(), e).Allowed() {
+				return nil
 			}
 		}
 	}

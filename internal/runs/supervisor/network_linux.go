@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/actions/egress"
@@ -65,6 +66,13 @@ func (x *Run) serveNetwork() error {
 	return nil
 }
 
+// refusals leaves out those that a change to the contract would not have helped.
+func (x *Run) refusals() []gate.Refused {
+	return x.ConcealRefusals(slices.DeleteFunc(x.stillRefused(), func(r gate.Refused) bool {
+		return r.Decision.Need != nil && r.Decision.Code == policy.NetworkDenied && x.proxy.Idle(r.Decision.Need.Endpoint)
+	}))
+}
+
 // closeNetwork has each connection refused at once.
 func (x *Run) closeNetwork() error {
 	x.box.Network().Close()
@@ -88,8 +96,7 @@ func (x *Run) serveSockets() error {
 		if err = errors.Join(streamsErr, err); err != nil {
 			return err
 		}
-		x.proxy.ServeStreams(streams)
-		if err := x.proxy.ServeDatagrams(datagrams, r.Raw); err != nil {
+		if err := errors.Join(x.proxy.ServeStreams(streams, r.Tap, r.Raw), x.proxy.ServeDatagrams(datagrams, r.Raw)); err != nil {
 			return err
 		}
 	}
@@ -112,7 +119,7 @@ func (x *Run) serveForward() error {
 	return nil
 }
 
-// tellWorkload writes each new refusal where the workload can read it. A reset
+// tellWorkload writes each new refusal where the workload can read it. A refused
 // connection cannot carry a reason.
 func tellWorkload(notices *os.File, run string, conceal func(string) string) func(gate.Refused) {
 	var writing sync.Mutex

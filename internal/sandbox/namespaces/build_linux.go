@@ -35,8 +35,8 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 	s.limits.proc, s.limits.temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
 	for _, r := range []sandbox.Redirected{
-		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4]},
-		{Streams: files[wire.Streams6], Datagrams: files[wire.Datagrams6], Raw: files[wire.Raw6]},
+		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4], Tap: files[wire.Tap4]},
+		{Streams: files[wire.Streams6], Datagrams: files[wire.Datagrams6], Raw: files[wire.Raw6], Tap: files[wire.Tap6]},
 	} {
 		if r.Raw != nil {
 			s.network.Redirected = append(s.network.Redirected, r)

@@ -23,18 +23,18 @@ type family struct {
 	transparent    int
 	originalTarget int
 	// own is the sandbox's address. Resolvers skip a family in which a machine has only loopback.
-	own, loopback  []byte
-	loopbackPrefix int // in bytes
-	streams        wire.Role
-	datagrams, raw wire.Role
+	own, loopback       []byte
+	loopbackPrefix      int // in bytes
+	streams             wire.Role
+	datagrams, raw, tap wire.Role
 }
 
 func families() []family {
 	all := []family{
 		{unix.AF_INET, unix.SOL_IP, unix.IP_TRANSPARENT, unix.IP_RECVORIGDSTADDR, []byte{198, 18, 0, 1},
-			[]byte{127, 0, 0, 1}, 1, wire.Streams4, wire.Datagrams4, wire.Raw4},
+			[]byte{127, 0, 0, 1}, 1, wire.Streams4, wire.Datagrams4, wire.Raw4, wire.Tap4},
 		{unix.AF_INET6, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, unix.IPV6_RECVORIGDSTADDR, []byte{0xfd, 0xc0, 0x4d, 0x04, 15: 1},
-			[]byte{15: 1}, 16, wire.Streams6, wire.Datagrams6, wire.Raw6},
+			[]byte{15: 1}, 16, wire.Streams6, wire.Datagrams6, wire.Raw6, wire.Tap6},
 	}
 	probe, err := all[1].bind(unix.SOCK_DGRAM, 0, false)
 	if err != nil { // the host has switched IPv6 off
@@ -99,6 +99,11 @@ func (b builder) intercept(f family, routes netlink) error {
 		return fmt.Errorf("open a raw socket: %w", err)
 	}
 	b(f.raw, raw)
+	tap, err := unix.Socket(f.domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_TCP)
+	if err != nil {
+		return fmt.Errorf("open a raw socket: %w", err)
+	}
+	b(f.tap, tap)
 	return errors.Join(
 		b.offer(f.streams, f, unix.SOCK_STREAM, sandbox.GatePort, true),
 		b.offer(f.datagrams, f, unix.SOCK_DGRAM, sandbox.GatePort, true),

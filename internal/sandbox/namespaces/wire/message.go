@@ -101,8 +101,10 @@ const (
 	Streams6
 	Datagrams4
 	Datagrams6
-	Raw4 // for answering datagrams in another address's name
+	Raw4 // for sending in another address's name
 	Raw6
+	Tap4 // for seeing TCP handshakes
+	Tap6
 )
 
 // Ready says what is in force. Its descriptors are named by Roles.
