@@ -284,15 +284,6 @@ func (w *Changeset) Describe(c *Entry, from, to Node) Change {
 	return out
 }
 
-// Pending reports whether there is unapplied work, held changes included.
-func (s *Stage) Pending() (bool, error) {
-	w, err := s.CapturedChanges()
-	if err != nil {
-		return true, err
-	}
-	return slices.ContainsFunc(w.Paths, (*Entry).Pending) || slices.ContainsFunc(w.GitFacts, (*Entry).Pending), nil
-}
-
 // SaveRecords stores a list of what has been applied, and returns its digest.
 func (w *Changeset) SaveRecords(records map[string]*AppliedPath) (content.Digest, error) {
 	return AppliedList.Save(w.Store, slices.SortedFunc(maps.Values(records), func(a, b *AppliedPath) int { return fstree.Compare(a.Path, b.Path) }))

@@ -132,7 +132,7 @@ func collectStage(s *statedir.Dir, r store.Run, age time.Duration, by string, do
 		return err
 	}
 	defer staged.Close()
-	if pending, err := staged.Pending(); err != nil || pending {
+	if pending, err := hold.Pending(staged); err != nil || pending {
 		done.Unapplied = append(done.Unapplied, r.ID)
 		onlyHeld, heldErr := hold.OnlyHeld(staged)
 		if onlyHeld {
@@ -164,7 +164,7 @@ func collectOrphan(s *statedir.Dir, name string) error {
 	if _, err := s.Store.Run(name); errors.Is(err, store.ErrNotFound) {
 		if staged, err := openUnattended(s.StageDir(name)); err == nil {
 			defer staged.Close()
-			if pending, err := staged.Pending(); err != nil || pending {
+			if pending, err := hold.Pending(staged); err != nil || pending {
 				s.Notify("kept " + s.StageDir(name) + ", which has changes but belongs to no run")
 				return err
 			}

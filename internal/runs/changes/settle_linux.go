@@ -111,7 +111,7 @@ func salvage(s *statedir.Dir, r store.Run) (store.State, error) {
 	state, err := StateOf(staged)
 	if err != nil {
 		return "", err
-	} else if state == store.Finished && !staged.HasHistory() {
+	} else if state == store.Finished && !hold.HadWork(staged) {
 		return state, staged.Remove()
 	}
 	log := s.Store.Log(r.ID)

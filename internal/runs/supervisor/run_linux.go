@@ -34,6 +34,7 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/live"
 	"github.com/cordon-run/cordon/internal/stage/product"
 	"github.com/cordon-run/cordon/internal/store"
@@ -492,7 +493,7 @@ func (x *Run) finish(exit sandbox.Exit, result *Result) (err error) {
 	}
 	end(&x.row)
 	result.Run = x.row.Masked()
-	result.Refusals, result.Omitted = x.ConcealRefusals(x.stillRefused()), x.gate.RefusalsOmitted()
+	result.Refusals, result.Omitted = x.refusals(), x.gate.RefusalsOmitted()
 	return errors.Join(err, x.log.Close(end))
 }
 
@@ -502,7 +503,7 @@ func (x *Run) keepChanges() (state store.State, kept bool, err error) {
 	if state, err = changes.Capture(x.staged); err != nil {
 		return state, true, fmt.Errorf("work out the changes: %w", err)
 	}
-	return state, state != store.Finished || x.staged.HasHistory(), nil
+	return state, state != store.Finished || hold.HadWork(x.staged), nil
 }
 
 func (x *Run) recordChanges(state store.State) error {

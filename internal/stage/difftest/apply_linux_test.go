@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/swap"
 )
 
@@ -268,7 +269,7 @@ func (w *world) isPending() bool {
 	s, done := w.open()
 	defer w.reclaim()
 	defer done()
-	pending, err := s.Pending()
+	pending, err := hold.Pending(s)
 	w.must(err)
 	return pending
 }

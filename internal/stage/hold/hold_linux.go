@@ -178,7 +178,7 @@ type Standing struct {
 
 // StandingOf says how far the changes have been applied.
 func StandingOf(s *stage.Stage) (st Standing, err error) {
-	st.Pending, err = s.Pending()
+	st.Pending, err = Pending(s)
 	if err != nil {
 		return st, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/base/longtest"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
+	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/stored"
 	"github.com/cordon-run/cordon/internal/stage/swap"
 )
@@ -120,7 +121,7 @@ func (f *fixture) killAtEachStep(op string) {
 		f.crash("recover", step*7%23) // recovery may die too
 		recovered := f.recoverAll()
 		f.reopen()
-		pending, err := f.Pending()
+		pending, err := hold.Pending(f.Stage)
 		must(f, err)
 		f.wantTree(trees[!pending])
 		for _, r := range recovered {

@@ -14,6 +14,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
+	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/stored"
 )
 
@@ -174,7 +175,7 @@ func TestLocks(t *testing.T) {
 	}
 	f.agent(`echo a >a`)
 	f.reopen()
-	_, err := f.Pending()
+	_, err := hold.Pending(f.Stage)
 	f.wantIs(err, stage.ErrNotCaptured)
 	f.capture()
 	must(t, f.Close())

@@ -21,6 +21,7 @@ import (
 	"github.com/cordon-run/cordon/internal/stage/apply"
 	"github.com/cordon-run/cordon/internal/stage/diff"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
+	"github.com/cordon-run/cordon/internal/stage/hold"
 	"github.com/cordon-run/cordon/internal/stage/manifest"
 	"github.com/cordon-run/cordon/internal/stage/revise"
 	"github.com/cordon-run/cordon/internal/stage/stored"
@@ -337,7 +338,7 @@ func (f *fixture) wantIs(err, want error) {
 
 func (f *fixture) wantPending(want bool) {
 	f.Helper()
-	got, err := f.Pending()
+	got, err := hold.Pending(f.Stage)
 	must(f, err)
 	if got != want {
 		f.Fatalf("pending is %v, with %+v", got, f.review().Changes)
