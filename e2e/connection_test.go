@@ -105,7 +105,7 @@ func TestRefusalsSayHowToAllow(t *testing.T) {
 ask_udp("other.test", 123)
 while len(open(os.environ["CORDON_REFUSALS"]).readlines()) < 2: time.sleep(0.01)
 print(open(os.environ["CORDON_REFUSALS"]).read())`
-		r := u.netRun(client).exits(0).says("cordon: blocked other.test:8443 (3 times)\n", "--allow other.test:8443", "--allow udp://other.test:123", "network.allow")
+		r := u.netRun(client).exits(0).says("cordon: blocked other.test:8443 (3 times), udp://other.test:123\n", "pass it to --allow", "network.allow")
 		if strings.Count(r.stdout, "NETWORK_DENIED: other.test:8443") != 1 {
 			u.Fatalf("want the workload told once: %s", r)
 		}

@@ -74,6 +74,9 @@ type Contract struct {
 	PathSpellings map[ListedPath][]string `json:"-"`
 }
 
+// AllSources returns every file that was read, those of the user's defaults last.
+func (c *Contract) AllSources() []Source { return slices.Concat(c.Sources, c.DefaultSources) }
+
 // A Source is one file that contributed to a contract.
 type Source struct {
 	Path string

@@ -117,3 +117,14 @@ func Overlaid[V any](below, above map[string]V) map[string]V {
 	maps.Copy(merged, above)
 	return merged
 }
+
+// TakeRestrictions gives c the restrictions and settings of one that has inherited from it and does not widen it. c keeps its grants.
+func (c *Contract) TakeRestrictions(narrow *Contract) {
+	if narrow.Files.Workspace == ReadOnly {
+		c.Files.Workspace = ReadOnly
+	}
+	c.Files.Hide, c.Files.Protect, c.Files.Seed, c.Env.Set = narrow.Files.Hide, narrow.Files.Protect, narrow.Files.Seed, narrow.Env.Set
+	c.Commands, c.Limits, c.DelegationDepth, c.Network.Quiet = narrow.Commands, narrow.Limits, narrow.DelegationDepth, narrow.Network.Quiet
+	c.Verify, c.Budgets, c.WritesRequire = narrow.Verify, narrow.Budgets, narrow.WritesRequire
+	c.DefaultSources, c.PathSpellings = narrow.DefaultSources, narrow.PathSpellings
+}

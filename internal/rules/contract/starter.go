@@ -29,7 +29,30 @@ func (d Draft) Text(name string) []byte {
 	if !IsName(name) {
 		name = "project"
 	}
-	var allow string
+	allow, extends, secrets := d.parts()
+	const env = "# env: {pass: [CI], set: {NODE_ENV: test}}\n"
+	variables := env
+	if len(d.Env) > 0 {
+		variables = block("env", "# pass: [CI]\n", pairs("set", d.Env))
+	}
+	return []byte(strings.NewReplacer(
+		"name: NAME\n", "name: "+YamlString(name)+"\n"+extends,
+		"files:\n", "files:\n"+strings.TrimPrefix(block("files", pairs("seed", d.Seed)), "files:\n"),
+		"  allow:\n", "  allow:\n"+allow,
+		env, secrets+variables,
+	).Replace(starter))
+}
+
+// Bare returns the draft as a contract with no name, and nothing of the starter.
+func (d Draft) Bare() []byte {
+	allow, extends, secrets := d.parts()
+	if allow != "" {
+		allow = "network:\n  allow:\n" + allow
+	}
+	return []byte(entry("version", Version) + extends + block("files", pairs("seed", d.Seed)) + allow + secrets + block("env", pairs("set", d.Env)))
+}
+
+func (d Draft) parts() (allow, extends, secrets string) {
 	for _, rule := range d.Allow {
 		allow += "    "
 		if rule.Spec != "" {
@@ -37,23 +60,9 @@ func (d Draft) Text(name string) []byte {
 		}
 		allow += "# " + rule.Comment + "\n"
 	}
-	var extends []string
-	for _, preset := range d.Presets {
-		extends = append(extends, "preset:"+preset)
-	}
-	var secrets []string
+	var sources []string
 	for _, secret := range slices.Sorted(maps.Keys(d.From)) {
-		secrets = append(secrets, secret+": {from: "+strconv.Quote(d.From[secret])+"}\n")
+		sources = append(sources, secret+": {from: "+strconv.Quote(d.From[secret])+"}\n")
 	}
-	const env = "# env: {pass: [CI], set: {NODE_ENV: test}}\n"
-	variables := env
-	if len(d.Env) > 0 {
-		variables = block("env", "# pass: [CI]\n", pairs("set", d.Env))
-	}
-	return []byte(strings.NewReplacer(
-		"name: NAME\n", "name: "+YamlString(name)+"\n"+items("extends", extends, YamlString),
-		"files:\n", "files:\n"+strings.TrimPrefix(block("files", pairs("seed", d.Seed)), "files:\n"),
-		"  allow:\n", "  allow:\n"+allow,
-		env, block("secrets", secrets...)+variables,
-	).Replace(starter))
+	return allow, items("extends", d.Presets, func(name string) string { return "preset:" + name }), block("secrets", sources...)
 }

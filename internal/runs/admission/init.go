@@ -22,23 +22,30 @@ func Init(s *statedir.Dir, place statedir.Place, presets []string) (*contract.Co
 		return nil, nil, err
 	}
 	path := filepath.Join(place.Workspace, contract.FileName)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if errors.Is(err, os.ErrExist) {
-		return nil, nil, &statedir.StateError{Msg: path + " exists already", Hint: "see what it allows with: cordon check; presets go under extends, as in preset:go"}
-	} else if err != nil {
-		return nil, nil, err
-	}
-	_, err = file.Write(plan.Text(filepath.Base(place.Workspace)))
-	var c *contract.Contract
-	if err = errors.Join(err, file.Close()); err == nil {
-		c, err = Choice{File: path}.Load(place)
-	}
-	if err == nil {
-		err = Trust(s, c)
-	}
+	c, err := create(path, plan.Text(filepath.Base(place.Workspace)), place)
 	if err != nil {
+		return nil, nil, err
+	} else if err := Trust(s, c); err != nil {
 		_ = os.Remove(path)
 		return nil, nil, err
 	}
 	return c, plan, nil
+}
+
+// create writes a new contract file, and leaves none that does not load.
+func create(path string, text []byte, place statedir.Place) (c *contract.Contract, err error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if errors.Is(err, os.ErrExist) {
+		return nil, &statedir.StateError{Msg: path + " exists already", Hint: "see what it allows with: cordon check; presets go under extends, as in preset:go"}
+	} else if err != nil {
+		return nil, err
+	}
+	_, err = file.Write(text)
+	if err = errors.Join(err, file.Close()); err == nil {
+		c, err = Choice{File: path}.Load(place)
+	}
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return c, err
 }

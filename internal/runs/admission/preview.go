@@ -13,6 +13,9 @@ import (
 // A Preview is the contract that a run would have, trusted or not.
 type Preview struct {
 	Contract *contract.Contract
+	// Project is the contract file alone, or the default. Notes tell the user what became of their presets and defaults.
+	Project *contract.Contract
+	Notes   []string
 	// Untrusted is the reason why a run would not accept the contract file, if there is one.
 	Untrusted error
 	// Catalog and Class are set where a catalog is installed.
@@ -24,14 +27,7 @@ type Preview struct {
 func PreviewContract(s *statedir.Dir, choice Choice, place statedir.Place) (p Preview, err error) {
 	catalogDir, installed := CatalogDirInForce(s)
 	if !installed {
-		if err := choice.WithoutCatalog(); err != nil {
-			return p, err
-		}
-		if p.Contract, err = choice.Load(place); err != nil {
-			return p, err
-		}
-		p.Untrusted = accept(s, choice, p.Contract, place)
-		return p, choice.Widen(p.Contract)
+		return WithoutClass(s, choice, place)
 	}
 	if p.Catalog, err = catalogDir.Current(); err != nil {
 		return p, err
@@ -44,23 +40,32 @@ func PreviewContract(s *statedir.Dir, choice Choice, place statedir.Place) (p Pr
 	if err != nil {
 		return p, err
 	}
-	own, err := Choice{File: choice.File, BuiltIn: true}.Load(place)
+	choice.BuiltIn = true
+	own, err := choice.LoadOwn(place)
 	if err != nil {
 		return p, err
 	}
 	return UnderClass(s, p.Catalog, class, own, choice, place)
 }
 
-func (choice Choice) WithoutCatalog() error {
+// WithoutClass returns the contract of a run where no catalog is installed.
+func WithoutClass(s *statedir.Dir, choice Choice, place statedir.Place) (p Preview, err error) {
 	if choice.Class != "" {
-		return &statedir.InputError{Msg: "--class needs a catalog, and none is installed", Hint: "see: cordon catalog status"}
+		return p, &statedir.InputError{Msg: "--class needs a catalog, and none is installed", Hint: "see: cordon catalog status"}
 	}
-	return nil
+	own, err := choice.LoadOwn(place)
+	if err != nil {
+		return p, err
+	} else if err := choice.checkDigest(own.whole); err != nil {
+		return p, err
+	}
+	p = Preview{Contract: own.whole, Project: own.project, Notes: own.notes, Untrusted: accept(s, choice, own.project, place)}
+	return p, choice.Widen(p.Contract)
 }
 
 // UnderClass narrows a class by own, the person's contract file, if there is one.
-func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.Contract, choice Choice, place statedir.Place) (p Preview, err error) {
-	p = Preview{Catalog: c, Class: name}
+func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own Own, choice Choice, place statedir.Place) (p Preview, err error) {
+	p = Preview{Catalog: c, Class: name, Project: own.project, Notes: own.notes}
 	if p.Contract, err = c.Contract(name, statedir.UserHome()); err != nil {
 		return p, err
 	}
@@ -79,16 +84,22 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own *contract.
 	if err := PresetHost(place).CheckBuiltIn(p.Contract); err != nil {
 		return p, err
 	}
-	pinned := choice.pins(own) && len(own.Sources) > 0
-	if len(own.Sources) > 0 {
-		p.Untrusted = accept(s, choice, own, place)
-		if err := choice.Widen(own); err != nil {
+	hasFile := len(own.project.Sources) > 0
+	pinned := hasFile && choice.pins(own.whole)
+	switch {
+	case hasFile:
+		p.Untrusted = accept(s, choice, own.project, place)
+		if err := choice.Widen(own.whole); err != nil {
+			return p, err
+		} else if err := own.narrow(p.Contract); err != nil {
 			return p, err
 		}
-		if err := catalog.Narrow(p.Contract, own); err != nil {
+		p.Contract = own.whole
+	case own.whole != own.project: // defaults say what one always wants, and not all that one needs
+		if err := own.narrow(p.Contract); err != nil {
 			return p, err
 		}
-		p.Contract = own
+		p.Contract.TakeRestrictions(own.whole)
 	}
 	if pinned { // the digest may be the file's alone, or that which cordon check prints
 		return p, nil

@@ -26,13 +26,15 @@ type Choice struct {
 	Live   bool     // write straight to the workspace
 	Class  string   // under a catalog, the class asked for
 
-	Publish []string // ports to publish besides
+	Publish  []string // ports to publish besides
+	Presets  []string // to add, as cordon init would
+	Defaults bool     // add the user's own defaults
 
 	Stored  bool // it is that of a run on record
 	BuiltIn bool // its presets do not follow the user's settings, as under a catalog
 }
 
-// Load reads the chosen contract, trusted or not, and without Allow.
+// Load reads the chosen contract, trusted or not, and without Allow, Presets or Defaults.
 func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 	path, found := choice.File, choice.File != ""
 	if !found {
@@ -41,7 +43,7 @@ func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 	c := contract.Default()
 	if found {
 		var err error
-		if c, err = choice.read(path, place); err != nil {
+		if c, err = choice.read(contractfile.Options{Home: statedir.UserHome(), Stored: choice.Stored}, path, place); err != nil {
 			return nil, err
 		}
 	}
@@ -51,11 +53,11 @@ func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 	return c, nil
 }
 
-func (choice Choice) read(path string, place statedir.Place) (*contract.Contract, error) {
+func (choice Choice) read(options contractfile.Options, path string, place statedir.Place) (*contract.Contract, error) {
 	if choice.Stored || choice.BuiltIn {
-		return contractfile.Options{Home: statedir.UserHome(), Stored: choice.Stored}.Load(path)
+		return options.Load(path)
 	}
-	return PresetHost(place).Load(path)
+	return PresetHost(place).LoadWith(options, path)
 }
 
 func PresetHost(place statedir.Place) preset.Host {
@@ -117,21 +119,8 @@ func (e *UntrustedError) Error() string {
 	return e.Path + " is new, and has not been trusted"
 }
 
-// TrustedContract returns the contract that governs a run with no catalog. A cloned
-// repository or an agent can write one, so it counts only once a person has
-// named or trusted it.
-func TrustedContract(s *statedir.Dir, choice Choice, place statedir.Place) (*contract.Contract, error) {
-	c, err := choice.Load(place)
-	if err == nil {
-		err = accept(s, choice, c, place)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c, choice.Widen(c)
-}
-
-// accept leaves it to its caller to compare the digest.
+// accept says whether a contract file may govern a run. A cloned repository or an agent can write one,
+// so it counts only once a person has named, pinned or trusted it. The caller compares the digest.
 func accept(s *statedir.Dir, choice Choice, c *contract.Contract, place statedir.Place) (err error) {
 	inWorkspace := func(source contract.Source) bool { return statedir.LeadsThrough(source.Path, place.Workspace) }
 	switch {

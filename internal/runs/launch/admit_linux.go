@@ -4,13 +4,13 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/catalog"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/pinned"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -24,7 +24,7 @@ type selection struct {
 	state   *statedir.Dir
 	catalog *catalog.Catalog
 	caller  catalog.Caller
-	own     *contract.Contract // the person's contract file, or the default
+	own     admission.Own
 
 	detail      map[string]any // for the record, whichever way it goes
 	attachments []string
@@ -36,10 +36,8 @@ func Govern(s *statedir.Dir, choice admission.Choice, request *supervisor.Reques
 	request.Named = choice.File != "" || choice.Digest != ""
 	dir, installed := admission.CatalogDirInForce(s)
 	if !installed {
-		if err = choice.WithoutCatalog(); err == nil {
-			request.Contract, err = admission.TrustedContract(s, choice, request.Place)
-		}
-		return err
+		p, err := admission.WithoutClass(s, choice, request.Place)
+		return adopt(s, request, p, err)
 	}
 	a := &selection{Request: request, state: s, detail: map[string]any{"uid": os.Getuid()}}
 	return admission.NoteRefusal(s, "run", request.Place.Workspace, a.detail, a.decide(dir, choice))
@@ -55,7 +53,8 @@ func (a *selection) decide(dir admission.CatalogDir, choice admission.Choice) (e
 	if err := a.observe(); err != nil {
 		return err
 	}
-	if a.own, err = (admission.Choice{File: choice.File, BuiltIn: true}).Load(a.Place); err != nil {
+	choice.BuiltIn = true
+	if a.own, err = choice.LoadOwn(a.Place); err != nil {
 		return err
 	}
 	var earlier store.Run
@@ -78,14 +77,22 @@ func (a *selection) decide(dir admission.CatalogDir, choice admission.Choice) (e
 		return &catalog.Refusal{Code: catalog.Mismatch, Msg: fmt.Sprintf("run %s was not of the class %s, so this run cannot continue it", earlier.ID, a.Class)}
 	}
 	p, err := admission.UnderClass(a.state, c, a.Class, a.own, choice, a.Place)
-	if err != nil {
+	if err := adopt(a.state, a.Request, p, err); err != nil {
 		return err
 	}
-	a.Contract = p.Contract
-	if p.Untrusted != nil {
-		return p.Untrusted
-	}
 	return a.describe()
+}
+
+// adopt gives a request the contract that was worked out for it, if that may govern.
+func adopt(s *statedir.Dir, request *supervisor.Request, p admission.Preview, err error) error {
+	if err = cmp.Or(err, p.Untrusted); err != nil {
+		return err
+	}
+	request.Contract = p.Contract
+	for _, note := range p.Notes {
+		s.Notify(note)
+	}
+	return nil
 }
 
 // observe pins the command, and finds the caller's entry.

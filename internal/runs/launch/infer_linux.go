@@ -130,7 +130,7 @@ func (a *selection) preflight(id string) (seen *catalog.Preflight, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Name, c.Files.Hide = "preflight-"+id, append(c.Files.Hide, a.own.Files.Hide...)
+	c.Name, c.Files.Hide = "preflight-"+id, append(c.Files.Hide, a.own.Hidden()...)
 	c.Verify = []contract.Verifier{{Name: "preflight", Profile: contract.Strict, Key: proof.EncodeKey(nobody)}}
 	home, err := projectdir.OpenProject(a.state, a.Place.Workspace, c.Name)
 	if err != nil {

@@ -66,7 +66,7 @@ func LayoutWithSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Pla
 // StageOptions has a stage hold back changes to the contract's own files and to its targets' scripts, which would run outside the sandbox.
 func StageOptions(c *contract.Contract, place statedir.Place) stage.Options {
 	o := stage.Options{Workspace: place.Workspace, Protect: c.Files.Protect, Hide: c.Files.Hide, Reveal: c.Files.Reveal}
-	for _, source := range c.Sources {
+	for _, source := range c.AllSources() {
 		o.Hold = append(o.Hold, source.Path)
 	}
 	for _, t := range c.Targets {

@@ -55,7 +55,7 @@ func ServerContract(s *statedir.Dir, c *contract.Contract, t *contract.Target) (
 	}
 	own := namedFiles(t)
 	own = own[:min(1, len(own))] // the program or its script; later words may be its data
-	for _, source := range c.Sources {
+	for _, source := range c.AllSources() {
 		own = append(own, source.Path)
 	}
 	for _, path := range own {

@@ -44,7 +44,7 @@ func CheckNoHeldValue(c *contract.Contract, set *secret.Set) error {
 		return nil
 	}
 	where := "the contract"
-	for _, source := range c.Sources {
+	for _, source := range c.AllSources() {
 		text, _ := contractfile.ReadText(source.Path) // only to name the line
 		if i := slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return set.Redactor().String(line) != line }); i >= 0 {
 			where = fmt.Sprintf("the contract, at %s:%d", source.Path, i+1)

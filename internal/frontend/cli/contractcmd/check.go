@@ -28,6 +28,7 @@ func CheckCommand(a *invoke.Invocation) *cobra.Command {
 	})
 	ContractFlag(command, &choice)
 	ClassFlag(command, &choice)
+	PersonalFlags(command, &choice)
 	command.Flags().BoolVar(&schema, "schema", false, "print the JSON Schema of contracts, for an editor")
 	return command
 }
@@ -62,9 +63,12 @@ func check(a *invoke.Invocation, choice admission.Choice) error {
 	if p.Catalog != nil {
 		warnings = append(warnings, fmt.Sprintf("version %d of the catalog of %s governs, with the class %s", p.Catalog.Version, p.Catalog.Organisation, p.Class))
 	} else if choice.File != "" {
-		trusted = admission.CheckTrust(a.State, c) == nil
+		trusted = admission.CheckTrust(a.State, p.Project) == nil
 	}
-	if len(c.Sources) == 0 {
+	warnings = append(warnings, p.Notes...)
+	if own := c.DefaultSources; len(own) > 0 {
+		warnings = append(warnings, "this includes your defaults in "+own[0].Path+", as cordon run does; for the digest that others and a gateway get, add --no-defaults")
+	} else if len(c.Sources) == 0 && len(choice.Presets) == 0 {
 		warnings = append(warnings, "there is no cordon.yaml here or above, so this is the default; write one with: cordon init")
 	}
 	if len(c.Secrets) == 0 && c.Network.ProxyAuth == nil {
@@ -92,7 +96,7 @@ func printAudit(a *invoke.Invocation, c *contract.Contract, trusted bool, audit 
 	}
 	if text := audit.Conceal(c.Text()); a.JSON {
 		files := []string{}
-		for _, source := range c.Sources {
+		for _, source := range c.AllSources() {
 			files = append(files, source.Path)
 		}
 		err = invoke.PrintJSON(map[string]any{

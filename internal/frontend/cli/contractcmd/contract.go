@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,17 @@ func ContractFlag(command *cobra.Command, choice *admission.Choice) {
 	command.Flags().StringVarP(&choice.File, "contract", "c", "", "the contract `FILE` (default: the cordon.yaml here or above)")
 }
 
+// PersonalFlags adds the flags by which a person adds to the project's contract, and includes their defaults.
+func PersonalFlags(command *cobra.Command, choice *admission.Choice) {
+	choice.Defaults = true
+	command.Flags().StringSliceVar(&choice.Presets, "preset", nil, "add the preset `NAME`, as cordon init would")
+	command.Flags().BoolFunc("no-defaults", "leave out your own defaults", func(value string) error {
+		leftOut, err := strconv.ParseBool(value)
+		choice.Defaults = !leftOut
+		return err
+	})
+}
+
 // Load opens the site, and reads a contract whether or not it is trusted.
 func Load(a *invoke.Invocation, choice admission.Choice) (*contract.Contract, statedir.Place, error) {
 	place, err := a.Open()
@@ -33,7 +45,7 @@ func Load(a *invoke.Invocation, choice admission.Choice) (*contract.Contract, st
 func printContract(a *invoke.Invocation, c *contract.Contract, trusted bool, warnings []string) error {
 	if a.JSON {
 		files := []string{}
-		for _, source := range c.Sources {
+		for _, source := range c.AllSources() {
 			files = append(files, source.Path)
 		}
 		return invoke.PrintJSON(struct {
@@ -82,20 +94,36 @@ func trust(a *invoke.Invocation, choice admission.Choice) error {
 
 func InitCommand(a *invoke.Invocation) *cobra.Command {
 	var presets []string
+	var forUser bool
 	command := a.Reporting(&cobra.Command{
 		Use: "init", Short: "Write a cordon.yaml in the workspace, and trust it", Args: cobra.NoArgs,
 		Long: "Write a cordon.yaml in the workspace, and trust it.\n" +
 			"With no --preset, it suits the project's kind and the agents that are installed and signed in.",
-		RunE: func(*cobra.Command, []string) error { return initialise(a, presets) },
+		RunE: func(*cobra.Command, []string) error { return initialise(a, presets, forUser) },
 	})
 	command.Flags().StringSliceVar(&presets, "preset", nil, "extend the preset `NAME`: "+strings.Join(contractfile.Presets(), ", "))
+	command.Flags().BoolVar(&forUser, "user", false, "write your own defaults, which every run includes, and nothing in the workspace")
 	return command
 }
 
-func initialise(a *invoke.Invocation, presets []string) error {
+func initDefaults(a *invoke.Invocation, place statedir.Place, presets []string) error {
+	c, plan, err := admission.InitDefaults(place, presets)
+	if err != nil {
+		return err
+	} else if a.JSON {
+		return printContract(a, c, true, plan.Notes)
+	}
+	invoke.SayEach(plan.Notes)
+	invoke.Say("wrote %s, which every cordon run includes", c.Sources[0].Path)
+	return nil
+}
+
+func initialise(a *invoke.Invocation, presets []string, forUser bool) error {
 	place, err := a.Open()
 	if err != nil {
 		return err
+	} else if forUser {
+		return initDefaults(a, place, presets)
 	}
 	c, plan, err := admission.Init(a.State, place, presets)
 	if err != nil {

@@ -41,6 +41,7 @@ func WhyCommand(a *invoke.Invocation) *cobra.Command {
 	})
 	ContractFlag(command, &choice)
 	ClassFlag(command, &choice)
+	PersonalFlags(command, &choice)
 	command.Flags().StringArrayVar(&choice.Allow, "allow", nil, "as if the run also allowed `HOST[:PORT]`")
 	command.Flags().StringVar(&method, "method", "", "the `METHOD` of the request for a URL (default: GET)")
 	command.Flags().StringVar(&call.tool, "tool", "", "ask about a call of the tool `NAME`")

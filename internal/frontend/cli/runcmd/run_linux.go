@@ -53,6 +53,7 @@ func RunCommand(a *invoke.Invocation) *cobra.Command {
 	flags.SetInterspersed(false) // what follows the command is the command's
 	contractcmd.ContractFlag(command, &f.choice)
 	contractcmd.ClassFlag(command, &f.choice)
+	contractcmd.PersonalFlags(command, &f.choice)
 	flags.StringVar(&f.choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	flags.StringArrayVar(&f.choice.Allow, "allow", nil, "also allow `HOST[:PORT]`")
 	flags.StringArrayVar(&f.choice.Publish, "publish", nil, "offer this `PORT` of the sandbox on the host's loopback, at a free port if that one is busy")
@@ -78,6 +79,10 @@ func run(a *invoke.Invocation, f *runFlags) error {
 	if err := complete(a, f); err != nil {
 		return err
 	}
+	advice := presetAdvice(f.request)
+	if advice != "" && !f.quiet {
+		invoke.Say("%s", advice)
+	}
 	if !f.quiet {
 		f.request.Starting = func() { mentionUnapplied(a, f.request) }
 	}
@@ -95,6 +100,10 @@ func run(a *invoke.Invocation, f *runFlags) error {
 	result, err := prepared.Complete()
 	reportEnd(result, f.request.Contract)
 	warnProtected(result.Protected)
+	dropQuiet(result, f.request.Contract)
+	if !f.quiet && !f.learn {
+		reportRefusals(result, f.request, advice)
+	}
 	id, code := result.Run.ID, *result.Run.ExitCode
 	waiting := err == nil && result.Run.State == store.Staged
 	asking := waiting && !f.apply && f.out == "" && !f.quiet && canAsk()
@@ -118,11 +127,6 @@ func run(a *invoke.Invocation, f *runFlags) error {
 	}
 	if f.learn {
 		reportLearned(result)
-	} else if !f.quiet {
-		reportRefusals(result, f.request.Contract)
-	}
-	if class := f.request.Class; class != "" && len(result.Refusals) > 0 && !f.quiet && !f.learn {
-		invoke.Say("a catalog governs this run, so only what its class %s allows can be allowed", class)
 	}
 	if err == nil && result.Run.State == store.Finished && result.Run.Stage != "" && f.request.Continue == "" && !f.quiet {
 		invoke.Say("run %s left no changes; what it had on the way is in: cordon checkpoints %[1]s", id)

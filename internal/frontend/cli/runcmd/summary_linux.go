@@ -4,14 +4,12 @@ import (
 	"bufio"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/frontend/cli/invoke"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
@@ -23,36 +21,6 @@ import (
 
 // summaryLines bounds each list at the end of a run.
 const summaryLines = 10
-
-func reportRefusals(result *supervisor.Result, c *contract.Contract) {
-	file := "a contract (cordon init writes one)"
-	if len(c.Sources) > 0 {
-		file = filepath.Base(c.Sources[0].Path)
-	}
-	others := result.Omitted
-	for i, r := range result.Refusals {
-		if i >= summaryLines {
-			others += r.Count
-			continue
-		}
-		line := "blocked " + r.Resource
-		if r.Count > 1 {
-			line += fmt.Sprintf(" (%d times)", r.Count)
-		}
-		if r.Decision.Code == policy.NetworkDenied {
-			invoke.Say("%s", line)
-			invoke.Say("to allow it, pass --allow %s, or %s in %s", invoke.CommandLine([]string{r.Resource}), r.Decision.Fix, file)
-			continue
-		}
-		invoke.Say("%s: %s", line, r.Decision.Reason)
-		if r.Decision.Fix != "" {
-			invoke.Say("to allow it, %s", r.Decision.Fix)
-		}
-	}
-	if others > 0 {
-		invoke.Say("blocked %s more; see them with: cordon log %s", invoke.Count(others, "attempt"), result.Run.ID)
-	}
-}
 
 // mentionUnapplied keeps earlier work from being forgotten. A failure to look stops no run.
 func mentionUnapplied(a *invoke.Invocation, request supervisor.Request) {
