@@ -40,6 +40,7 @@ var canaryFiles = map[string]string{
 	".bashrc":                             "export SERVICE_TOKEN=§\n",
 	".bash_history":                       "curl -u me:§ a.example.test\n",
 	".npmrc":                              "//registry.example.test/:_authToken=§\n",
+	".copilot/config.json":                `{"copilotTokens": {"https://github.com:me": "§"}}`,
 	".pypirc":                             "[pypi]\npassword = §\n",
 	".ssh/id_ed25519":                     "§\n",
 	".aws/credentials":                    "[default]\naws_secret_access_key = §\n",
@@ -61,12 +62,12 @@ var canaryFiles = map[string]string{
 	".codex/config.toml":                  "[mcp_servers.a]\nbearer_token = \"§\"\n",
 	".codex/auth.json":                    `{"tokens": {"access_token": "§", "refresh_token": "§", "id_token": "§", "account_id": "a"}}`,
 	".gemini/settings.json":               `{"mcpServers": {"a": {"headers": {"Authorization": "Bearer §"}}}}`,
-	".gemini/oauth_creds.json":            `{"refresh_token": "§"}`,
+	".gemini/oauth_creds.json":            `{"access_token": "§", "refresh_token": "§"}`,
 	".config/opencode/opencode.json":      `{"mcp": {"a": {"environment": {"SERVICE_KEY": "§"}}}}`,
 	".local/share/opencode/auth.json":     `{"a": {"key": "§"}}`,
 }
 
-var canaryVariables = strings.Fields(`ANTHROPIC_API_KEY OPENAI_API_KEY GEMINI_API_KEY OPENROUTER_API_KEY AWS_SECRET_ACCESS_KEY NPM_TOKEN`)
+var canaryVariables = strings.Fields(`ANTHROPIC_API_KEY OPENAI_API_KEY GEMINI_API_KEY OPENROUTER_API_KEY COPILOT_GITHUB_TOKEN AWS_SECRET_ACCESS_KEY NPM_TOKEN`)
 
 // canaries makes credentials, and knows where each was put.
 type canaries map[string]string

@@ -30,7 +30,7 @@ type SourceKind string
 // A SecretSource says where a secret's value is found. It holds no secret.
 type SecretSource struct {
 	Kind SourceKind
-	// Value is a variable, an absolute path, PATH#KEY, a command line, or "claude" or "codex".
+	// Value is a variable, an absolute path, PATH#KEY, a command line, or "claude", "codex" or "gemini".
 	Value string
 	// Dir is the folder of the file that named the source, or "" for a preset.
 	Dir string

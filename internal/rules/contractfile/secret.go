@@ -49,7 +49,7 @@ func (f *file) parseSource(s, name string) (contract.SecretSource, error) {
 		}
 	case contract.FromLogin:
 		if loginHosts(source.Value) == nil {
-			return source, problem("that login is not known", "write login:claude or login:codex")
+			return source, problem("that login is not known", "write login:claude, login:codex or login:gemini")
 		}
 	default:
 		return source, problem("a source must start with env:, file:, dotenv:, setting:, command: or login:",
@@ -65,6 +65,8 @@ func loginHosts(login string) []string {
 		return []string{"api.anthropic.com"}
 	case "codex":
 		return []string{"chatgpt.com", "api.openai.com"}
+	case "gemini":
+		return []string{"cloudcode-pa.googleapis.com", "www.googleapis.com"}
 	}
 	return nil
 }

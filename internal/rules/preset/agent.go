@@ -1,66 +1,86 @@
 package preset
 
 import (
-	"cmp"
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/cordon-run/cordon/internal/base/hostfs"
 )
 
 // agents are named alike as programs and as presets.
-var agents = []string{"claude", "codex", "gemini", "opencode"}
+var agents = []string{"claude", "codex", "copilot", "gemini", "opencode"}
 
 // A signIn is one way in which an agent can be signed in.
 type signIn struct {
 	agent, preset string
 	secret        string // as the preset names it
-	variable      string // that holds it outside, or "" for a login
+	place         place
+}
+
+// A place is where a credential may be kept.
+type place struct {
+	name string // for a message; with none, it is not worth naming
+	// find returns the secret's source if the credential is there.
+	find func(Host) string
 }
 
 // signIns is in order of preference.
-var signIns = [...]signIn{
-	{"claude", "claude", "ANTHROPIC_API_KEY", "ANTHROPIC_API_KEY"},
-	{"claude", "claude-login", "", ""},
-	{"codex", "codex", "OPENAI_API_KEY", "OPENAI_API_KEY"},
-	{"codex", "codex", "OPENAI_API_KEY", "CODEX_API_KEY"},
-	{"codex", "codex-login", "", ""},
-	{"gemini", "gemini", "GEMINI_API_KEY", "GEMINI_API_KEY"},
-	{"opencode", "anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_API_KEY"},
-	{"opencode", "openai", "OPENAI_API_KEY", "OPENAI_API_KEY"},
-	{"opencode", "openrouter", "OPENROUTER_API_KEY", "OPENROUTER_API_KEY"},
-	{"opencode", "google", "GEMINI_API_KEY", "GEMINI_API_KEY"},
-	{"opencode", "google", "GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"},
+func signIns() []signIn {
+	const anthropic, openai, google, router, copilot = "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY", "COPILOT_GITHUB_TOKEN"
+	return []signIn{
+		{"claude", "claude", anthropic, inVariable(anthropic)},
+		{"claude", "claude", anthropic, place{find: Host.claudeHelper}},
+		{"claude", "claude-login", "CLAUDE_CODE_OAUTH_TOKEN", inVariable("CLAUDE_CODE_OAUTH_TOKEN")},
+		{"claude", "claude-login", "CLAUDE_CODE_OAUTH_TOKEN", inSetting(Host.claudeSettings, "env", "CLAUDE_CODE_OAUTH_TOKEN")},
+		{"claude", "claude-login", "", place{"login", Host.claudeLogin}},
+		{"claude", "claude", anthropic, inSetting(Host.claudeState, "primaryApiKey")},
+		{"codex", "codex", openai, inVariable(openai)},
+		{"codex", "codex", openai, inVariable("CODEX_API_KEY")},
+		{"codex", "codex-login", "", place{"login", inSetting(Host.codexAuth, "tokens", "access_token").find}},
+		{"codex", "codex", openai, inSetting(Host.codexAuth, openai)},
+		{"copilot", "copilot", copilot, inVariable(copilot)},
+		{"copilot", "copilot", copilot, inVariable("GH_TOKEN")},
+		{"copilot", "copilot", copilot, inVariable("GITHUB_TOKEN")},
+		{"copilot", "copilot", copilot, place{"login", Host.copilotLogin}},
+		{"copilot", "copilot", copilot, place{find: Host.ghLogin}},
+		{"gemini", "gemini-login", "", place{find: Host.chosenGeminiLogin}},
+		{"gemini", "gemini", google, inVariable(google)},
+		{"gemini", "gemini", google, place{find: Host.geminiDotenv}},
+		{"gemini", "gemini-login", "", place{"login", inSetting(Host.geminiAuth, "access_token").find}},
+		{"opencode", "anthropic", anthropic, inVariable(anthropic)},
+		{"opencode", "anthropic", anthropic, inSetting(Host.opencodeAuth, "anthropic", "key")},
+		{"opencode", "openai", openai, inVariable(openai)},
+		{"opencode", "openai", openai, inSetting(Host.opencodeAuth, "openai", "key")},
+		{"opencode", "openrouter", router, inVariable(router)},
+		{"opencode", "openrouter", router, inSetting(Host.opencodeAuth, "openrouter", "key")},
+		{"opencode", "google", google, inVariable(google)},
+		{"opencode", "google", google, inVariable("GOOGLE_GENERATIVE_AI_API_KEY")},
+		{"opencode", "google", google, inSetting(Host.opencodeAuth, "google", "key")},
+	}
 }
 
-func (h Host) has(c signIn) bool {
-	switch {
-	case c.variable != "":
-		return h.get(c.variable) != ""
-	case c.agent == "claude":
-		return hostfs.Exists(filepath.Join(cmp.Or(h.get("CLAUDE_CONFIG_DIR"), filepath.Join(h.Home, ".claude")), ".credentials.json"))
-	default:
-		return hostfs.Exists(filepath.Join(cmp.Or(h.get("CODEX_HOME"), filepath.Join(h.Home, ".codex")), "auth.json"))
-	}
+// A credentialFound is a sign-in that is there, with its secret's source.
+type credentialFound struct {
+	signIn
+	from string
 }
 
 // signedIn returns the agent's credentials that are there, one for each
 // preset, and else says what it looked for.
-func (h Host) signedIn(agent string) (found []signIn, lacking string) {
+func (h Host) signedIn(agent string) (found []credentialFound, lacking string) {
 	if agent == "claude" || agent == "codex" {
 		if h.usesOwnSignIn(agent) {
-			return []signIn{{agent: agent, preset: agent}}, ""
+			return []credentialFound{{signIn: signIn{agent: agent, preset: agent}}}, ""
 		}
 	}
 	var sought []string
-	for _, c := range signIns {
-		if c.agent != agent {
+	for _, c := range signIns() {
+		if c.agent != agent || slices.ContainsFunc(found, func(other credentialFound) bool { return other.preset == c.preset }) {
 			continue
 		}
-		sought = append(sought, cmp.Or(c.variable, "login"))
-		if h.has(c) && !slices.ContainsFunc(found, func(other signIn) bool { return other.preset == c.preset }) {
-			found = append(found, c)
+		if c.place.name != "" {
+			sought = append(sought, c.place.name)
+		}
+		if from := c.place.find(h); from != "" {
+			found = append(found, credentialFound{c, from})
 		}
 	}
 	return found, "no " + strings.Join(sought, " or ")
@@ -88,7 +108,7 @@ func (p *Plan) detectAgents() (names []string) {
 		}
 		found, lacking := p.host.signedIn(agent)
 		if len(found) == 0 {
-			p.note("left out %s, which is installed but has %s", agent, lacking)
+			p.note("left out %s, which is installed but has %s%s", agent, lacking, p.host.unusableSignIn(agent))
 			continue
 		}
 		alone := func(name string) bool {
@@ -110,18 +130,18 @@ func (p *Plan) addAgent(agent string) {
 	case agent == "opencode":
 		p.extend(agent)
 		if len(found) == 0 {
-			p.note("opencode has %s; add its provider's preset or secret to the contract", lacking)
+			p.note("opencode has %s; add its provider's preset or secret to the contract%s", lacking, p.host.unusableSignIn(agent))
 		}
 	case len(found) == 0:
 		p.extend(agent)
-		p.note("%s has %s; no run will start until the key is set", agent, lacking)
+		p.note("%s has %s; no run will start until the key is set%s", agent, lacking, p.host.unusableSignIn(agent))
 	default:
 		found = found[:1]
 	}
 	for _, c := range found {
 		p.extend(c.preset)
-		if c.variable != c.secret {
-			p.From[c.secret] = "env:" + c.variable
+		if c.secret != "" && (c.from != "env:"+c.secret || strings.HasSuffix(c.preset, "-login")) {
+			p.From[c.secret] = c.from
 		}
 	}
 }

@@ -12,7 +12,10 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
-const publicGitHub = "github.com"
+const (
+	publicGitHub = "github.com"
+	lfsStore     = "github-cloud.s3.amazonaws.com"
+)
 
 // adaptGitHub adds the workspace's remotes, and the enterprise host that gh is set to use.
 // A remote never adds a host.
@@ -71,9 +74,11 @@ func addGitHub(t *text, host string, repositories []string) {
 	t.allow(rule{Host: host, Methods: reads}, rule{Host: api, Methods: reads}, rule{Host: host, Methods: post, Paths: []string{"/*/*/git-upload-pack"}})
 	if host == publicGitHub {
 		bound = append(bound, "raw.githubusercontent.com")
-		for _, name := range []string{"codeload.github.com", "raw.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com"} {
+		for _, name := range []string{"codeload.github.com", "raw.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com",
+			"media.githubusercontent.com", "github-cloud.githubusercontent.com", lfsStore} {
 			t.allow(rule{Host: name, Methods: reads})
 		}
+		t.allow(rule{Host: lfsStore, Approve: true, Fallback: true}, rule{Host: "lfs.github.com", Methods: post, Paths: []string{"/*/*/objects/*/verify"}})
 	}
 	kinds := []string{contract.GraphQLQuery}
 	for _, repository := range repositories {

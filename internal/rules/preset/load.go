@@ -73,6 +73,13 @@ func (h Host) adapt(extends func(string) bool, writable []string) *adapter {
 	if extends("codex-login") {
 		a.checkLogin("codex-login", "chatgpt.com", a.codexLoginRoutes())
 	}
+	if extends("gemini-login") {
+		a.checkLogin("gemini-login", "cloudcode-pa.googleapis.com", []route{{base: a.variable("CODE_ASSIST_ENDPOINT")}})
+	}
+	if base := a.variable("COPILOT_PROVIDER_BASE_URL"); extends("copilot") && base.value != "" {
+		a.refuse(base.String()+" sends Copilot CLI to a provider of your own, but preset:copilot would send it to GitHub",
+			"unset it, or leave the preset out: allow that host, and bind COPILOT_PROVIDER_API_KEY to it")
+	}
 	if extends("github") {
 		a.adaptGitHub()
 	}

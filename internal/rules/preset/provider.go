@@ -119,10 +119,7 @@ func (a *adapter) sourceOf(key setting) string {
 	if key.file == "" {
 		return "env:" + key.name
 	}
-	if rest, ok := strings.CutPrefix(key.file, a.Home+"/"); ok {
-		key.file = "~/" + rest
-	}
-	return "setting:" + key.file + "#env." + key.name
+	return "setting:" + a.fromHome(key.file) + "#env." + key.name
 }
 
 // parseBase never quotes the URL, which may hold a credential.

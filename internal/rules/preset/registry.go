@@ -151,8 +151,12 @@ func (p *Plan) askPip() {
 		_, help, _ := strings.Cut(p.host.ask(pip, "install", "--help"), "--index-url <url>")
 		_, help, _ = strings.Cut(help, "(default")
 		help, _, _ = strings.Cut(help, ")")
-		if p.allow(strings.Join(strings.Fields(help), ""), "pip's default") == "" {
+		index = p.allow(strings.Join(strings.Fields(help), ""), "pip's default")
+		if index == "" {
 			p.unanswered("pip")
+			return
+		}
+		if p.allowPipFiles(pip, index) {
 			return
 		}
 		if host := p.lockedDownloads(); host != "" {
@@ -162,6 +166,19 @@ func (p *Plan) askPip() {
 		}
 	}
 	p.unknown("pip's index may serve its files from another host")
+}
+
+// allowPipFiles allows the host that serves the files of pip's default index. Only pip's own code names it.
+func (p *Plan) allowPipFiles(pip, index string) bool {
+	python := "python3"
+	if line, ok := strings.CutPrefix(string(hostfs.Head(p.host.find(pip), 256)), "#!"); ok {
+		line, _, _ = strings.Cut(line, "\n")
+		if name := filepath.Base(strings.TrimSpace(line)); strings.HasPrefix(name, "python") && p.host.find(name) != "" {
+			python = name
+		}
+	}
+	answer := strings.Fields(p.host.ask(python, "-c", "from pip._internal.models.index import PyPI as i; print(i.simple_url, i.file_storage_domain)"))
+	return len(answer) == 2 && answer[0] == index && p.allow("https://"+answer[1], "pip's default") != ""
 }
 
 // lockedDownloads returns the one host of a lock file's wheels. The project

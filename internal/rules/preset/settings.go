@@ -10,7 +10,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/base/jsonc"
 )
 
 // decode reads a settings file into v, if there is one. A file that cannot be read may name a
@@ -23,44 +23,11 @@ func (a *adapter) decode(path string, v any) {
 	case filepath.Ext(path) == ".toml":
 		err = toml.Unmarshal([]byte(text), v)
 	default:
-		err = json.Unmarshal(plainJSON(text), v)
+		err = json.Unmarshal(jsonc.Plain(text), v)
 	}
 	if err != nil {
 		a.refuse(path+" is malformed, so Cordon cannot tell where its tool sends keys", "mend the file; the tool itself will say where it is wrong")
 	}
-}
-
-// plainJSON takes out comments, and commas before a closing bracket.
-func plainJSON(text string) []byte {
-	var out []byte
-	comma := -1 // the offset in out of a comma that only space has followed
-	for text != "" {
-		size := 1
-		switch c := text[0]; {
-		case strings.HasPrefix(text, "//"):
-			_, text, _ = strings.Cut(text, "\n")
-			continue
-		case strings.HasPrefix(text, "/*"):
-			_, text, _ = strings.Cut(text[2:], "*/")
-			continue
-		case c == '"':
-			for size < len(text) && text[size] != '"' {
-				if text[size] == '\\' {
-					size++
-				}
-				size++
-			}
-			size, comma = min(size+1, len(text)), -1
-		case c == ',':
-			comma = len(out)
-		case (c == '}' || c == ']') && comma >= 0:
-			out[comma], comma = ' ', -1
-		case c > ' ':
-			comma = -1
-		}
-		out, text = append(out, text[:size]...), text[size:]
-	}
-	return out
 }
 
 // claudeModels are the variables that name a gateway's models.
@@ -71,8 +38,8 @@ const claudeModels = "ANTHROPIC_MODEL ANTHROPIC_SMALL_FAST_MODEL ANTHROPIC_DEFAU
 func (a *adapter) claudeVariables() func(name string) setting {
 	set := map[string]setting{}
 	for _, path := range []string{
-		filepath.Join(a.Home, ".claude.json"),
-		filepath.Join(cmp.Or(a.get("CLAUDE_CONFIG_DIR"), filepath.Join(a.Home, ".claude")), "settings.json"),
+		a.claudeState(),
+		a.claudeSettings(),
 		"/etc/claude-code/managed-settings.json",
 	} {
 		var file struct{ Env map[string]json.RawMessage }
@@ -162,6 +129,7 @@ type codexChoice struct {
 
 type codexConfig struct {
 	codexChoice
+	Store     string                 `toml:"cli_auth_credentials_store"`
 	Profile   string                 `toml:"profile"`
 	Profiles  map[string]codexChoice `toml:"profiles"`
 	Providers map[string]struct {
@@ -177,7 +145,7 @@ type codexConfig struct {
 
 // codexConfig returns Codex's settings with its default profile applied.
 func (a *adapter) codexConfig() codexConfig {
-	c := codexConfig{path: filepath.Join(cmp.Or(a.get("CODEX_HOME"), filepath.Join(a.Home, ".codex")), "config.toml")}
+	c := codexConfig{path: filepath.Join(a.codexDir(), "config.toml")}
 	a.decode(c.path, &c)
 	p := c.Profiles[c.Profile]
 	c.codexChoice = codexChoice{cmp.Or(p.Provider, c.Provider, "openai"), cmp.Or(p.BaseURL, c.BaseURL), cmp.Or(p.ChatGPTBase, c.ChatGPTBase)}
@@ -220,10 +188,7 @@ func (a *adapter) codexLoginRoutes() []route {
 
 // geminiRoutes reads the .env file of the home that Gemini CLI loads, over which the shell wins.
 func (a *adapter) geminiRoutes() []route {
-	path := filepath.Join(cmp.Or(a.get("GEMINI_CLI_HOME"), a.Home), ".gemini", ".env")
-	if !hostfs.Exists(path) {
-		path = filepath.Join(a.Home, ".env")
-	}
+	path := a.geminiEnv()
 	set := map[string]string{}
 	for line := range strings.Lines(read(path)) {
 		name, value, _ := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "=")

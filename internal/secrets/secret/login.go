@@ -24,6 +24,7 @@ type login struct {
 	provider
 	isClaude bool
 	path     string
+	programs string // the caller's PATH
 
 	rejected value     // a token that the server no longer takes
 	tried    time.Time // the last attempt to refresh
@@ -46,7 +47,7 @@ func (l *login) read() (file object, s *stamp, err error) {
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
-	if file.object(l.section).text(l.accessKey) == "" {
+	if l.tokens(file).text(l.accessKey) == "" {
 		return nil, nil, l.again(l.path + " holds no subscription login")
 	}
 	return file, s, nil
@@ -82,7 +83,7 @@ func (src *source) load(r *reading) (tokens object, err error) {
 	if err != nil {
 		return nil, err
 	}
-	tokens = file.object(l.section)
+	tokens = l.tokens(file)
 	src.set.learn(src, companion(tokens.text(l.refreshKey)), companion(tokens.text(l.idKey)))
 	r.file, r.until = s, l.renewAt(tokens)
 	r.value, err = src.hold([]byte(tokens.text(l.accessKey)))
@@ -129,7 +130,7 @@ func (src *source) resolveLogin(ctx context.Context, r, last *reading) error {
 func (src *source) openLogin(r *reading) error {
 	src.login = findLogin(src.from, src.set.options)
 	if src.login == nil {
-		return errors.New("the logins are claude and codex")
+		return errors.New("the logins are claude, codex and gemini")
 	}
 	l, now := src.login, src.set.options.Now()
 	tokens, err := src.load(r)
@@ -187,7 +188,14 @@ func (src *source) refresh(ctx context.Context) error {
 func (l *login) exchange(transport http.RoundTripper, refreshToken string) (answer object, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), refreshTimeout)
 	defer cancel()
-	body, _ := json.Marshal(map[string]string{"grant_type": "refresh_token", "refresh_token": refreshToken, "client_id": l.clientID})
+	fields := map[string]string{"grant_type": "refresh_token", "refresh_token": refreshToken, "client_id": l.clientID}
+	if l.clientSecret != nil {
+		fields["client_secret"] = l.clientSecret(l.programs)
+		if fields["client_secret"] == "" {
+			return nil, l.again("the login has run out, and Cordon cannot refresh it without the npm package of " + l.command + " on PATH")
+		}
+	}
+	body, _ := json.Marshal(fields)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, l.endpoint, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -217,7 +225,7 @@ func (l *login) save(next *replacement, spent string, answer object) error {
 		}
 	}
 	file, _, err := l.read()
-	if err != nil || file.object(l.section).text(l.refreshKey) != spent { // the user has logged out, or in anew
+	if err != nil || l.tokens(file).text(l.refreshKey) != spent { // the user has logged out, or in anew
 		return err
 	}
 	l.merge(file, answer, l.issued)

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
@@ -16,9 +18,13 @@ type provider struct {
 	dirVariable, dir, file string
 	endpoint, clientID     string
 	command                string // logs in on the host
-	// The tokens are in one object of the file, under these keys.
+	// The tokens are in one object of the file, or with no section at its top, under these keys.
 	section, accessKey, refreshKey, idKey string
+	expiryKey                             string // in milliseconds; without it, the token says
 	standInPath                           string
+	below                                 string // the folder, in the one that the variable names
+	// clientSecret is for an endpoint that wants one, even from a program that anybody can download.
+	clientSecret func(path string) string
 }
 
 // Claude Code's login also has an expiry in the file, and locks that its CLI honours.
@@ -30,7 +36,7 @@ func findProvider(name string) (provider, bool) {
 		return provider{
 			dirVariable: "CLAUDE_CONFIG_DIR", dir: ".claude", file: ".credentials.json", command: "claude /login",
 			endpoint: "https://platform.claude.com/v1/oauth/token", clientID: "9d1c250a-e61b-44d9-88ed-5944d1962f5e",
-			section: "claudeAiOauth", accessKey: "accessToken", refreshKey: "refreshToken",
+			section: "claudeAiOauth", accessKey: "accessToken", refreshKey: "refreshToken", expiryKey: "expiresAt",
 		}, true
 	case "codex":
 		return provider{
@@ -39,8 +45,41 @@ func findProvider(name string) (provider, bool) {
 			section: "tokens", accessKey: "access_token", refreshKey: "refresh_token", idKey: "id_token",
 			standInPath: ".codex/auth.json",
 		}, true
+	case "gemini":
+		return provider{
+			dirVariable: "GEMINI_CLI_HOME", dir: ".gemini", below: ".gemini", file: "oauth_creds.json", command: "gemini",
+			endpoint: "https://oauth2.googleapis.com/token", clientID: "681255809395-oo8ft2oprdrnp9e3aqf6av3hmdib135j.apps.googleusercontent.com",
+			accessKey: "access_token", refreshKey: "refresh_token", idKey: "id_token", expiryKey: "expiry_date", clientSecret: geminiClientSecret,
+		}, true
 	}
 	return provider{}, false
+}
+
+// geminiClientSecret reads it from the Gemini CLI that is installed on a PATH, in whose code it is published.
+func geminiClientSecret(path string) string {
+	const maxBundle = 64 << 20
+	for _, dir := range filepath.SplitList(path) {
+		program, err := filepath.EvalSymlinks(filepath.Join(dir, "gemini"))
+		if err != nil || !filepath.IsAbs(program) {
+			continue
+		}
+		bundle, _ := filepath.Glob(filepath.Join(filepath.Dir(program), "*.js"))
+		for _, file := range bundle {
+			if _, rest, ok := bytes.Cut(hostfs.Head(file, maxBundle), []byte(` OAUTH_CLIENT_SECRET = "`)); ok {
+				secret, _, _ := bytes.Cut(rest[:min(len(rest), 100)], []byte(`"`))
+				return string(secret)
+			}
+		}
+	}
+	return ""
+}
+
+// tokens returns the part of a login file that has them.
+func (p provider) tokens(file object) object {
+	if p.section == "" {
+		return file
+	}
+	return file.object(p.section)
 }
 
 func findLogin(from contract.SecretSource, o Options) *login {
@@ -48,11 +87,14 @@ func findLogin(from contract.SecretSource, o Options) *login {
 	if !ok || from.Kind != contract.FromLogin {
 		return nil
 	}
-	path := filepath.Join(cmp.Or(o.getenv(p.dirVariable), filepath.Join(o.Home, p.dir)), p.file)
+	path := filepath.Join(o.Home, p.dir, p.file)
+	if moved := o.getenv(p.dirVariable); moved != "" {
+		path = filepath.Join(moved, p.below, p.file)
+	}
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	return &login{provider: p, isClaude: from.Value == claude, path: path}
+	return &login{provider: p, isClaude: from.Value == claude, path: path, programs: o.getenv("PATH")}
 }
 
 // An object is JSON whose unknown fields are kept as they are.
@@ -86,7 +128,7 @@ func claims(token string) (all object) {
 
 // expiry returns when the access token ends, or zero if nothing says.
 func (l *login) expiry(tokens object) time.Time {
-	if at := tokens.number("expiresAt"); at > 0 && l.isClaude {
+	if at := tokens.number(l.expiryKey); at > 0 {
 		return time.UnixMilli(int64(at))
 	} else if at := claims(tokens.text(l.accessKey)).number("exp"); at > 0 {
 		return time.Unix(int64(at), 0)
@@ -96,19 +138,21 @@ func (l *login) expiry(tokens object) time.Time {
 
 // merge puts a token endpoint's answer in the login file's content.
 func (l *login) merge(file, answer object, now time.Time) {
-	tokens := file.object(l.section)
+	tokens := l.tokens(file)
 	for key, given := range map[string]string{l.accessKey: "access_token", l.refreshKey: "refresh_token", l.idKey: "id_token"} {
 		if token := answer.text(given); key != "" && token != "" {
 			tokens.set(key, token)
 		}
 	}
-	if l.isClaude {
+	if l.expiryKey != "" {
 		life := cmp.Or(time.Duration(answer.number("expires_in")*float64(time.Second)), time.Hour)
-		tokens.set("expiresAt", now.Add(life).UnixMilli())
+		tokens.set(l.expiryKey, now.Add(life).UnixMilli())
 	} else {
 		file.set("last_refresh", now.UTC())
 	}
-	file.set(l.section, tokens)
+	if l.section != "" {
+		file.set(l.section, tokens)
+	}
 }
 
 // standIn is a login file with which Codex starts, and sees no need to refresh.

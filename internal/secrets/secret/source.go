@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/joho/godotenv"
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/base/jsonc"
 	"github.com/cordon-run/cordon/internal/base/textenc"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
@@ -133,6 +135,18 @@ func (src *source) resolve(ctx context.Context, r, last *reading) (err error) {
 
 var errUnset = errors.New("the variable is not set")
 
+// kindPrefix is the start of a token that only says its kind, for a program that sends no token without one.
+func (src *source) kindPrefix(text string) string {
+	if slices.ContainsFunc(src.set.secrets, func(b bound) bool { return b.source == src && b.Name == "COPILOT_GITHUB_TOKEN" }) {
+		for _, prefix := range []string{"gho_", "ghu_", "ghp_", "ghs_", "github_pat_"} {
+			if strings.HasPrefix(text, prefix) {
+				return prefix
+			}
+		}
+	}
+	return ""
+}
+
 // hold makes a value of what a source gave, and has it redacted.
 func (src *source) hold(raw []byte) (value, error) {
 	text, err := parseValue(raw)
@@ -140,7 +154,7 @@ func (src *source) hold(raw []byte) (value, error) {
 		return value{}, err
 	}
 	if src.placeholder == "" {
-		src.placeholder = src.set.options.Seed.For(src.from.String()).Placeholder(len(text))
+		src.placeholder = src.kindPrefix(text) + src.set.options.Seed.For(src.from.String()).Placeholder(len(text))
 	}
 	v := value{&text, src.placeholder}
 	src.set.learn(src, v)
@@ -279,12 +293,16 @@ func (o Options) readSetting(from contract.SecretSource) ([]byte, *stamp, error)
 		return nil, nil, err
 	}
 	var value any
-	if text, err := textenc.Text(raw); err != nil || json.Unmarshal([]byte(text), &value) != nil { // its error may quote the file
+	if text, err := textenc.Text(raw); err != nil || json.Unmarshal(jsonc.Plain(text), &value) != nil { // its error may quote the file
 		return nil, nil, errors.New("the file is not JSON")
 	}
-	for name := range strings.SplitSeq(key, ".") {
+	for key != "" {
 		object, _ := value.(map[string]any)
-		value = object[name]
+		name, rest, _ := strings.Cut(key, ".")
+		if object[name] == nil { // the last name may have dots in it
+			name, rest = key, ""
+		}
+		value, key = object[name], rest
 	}
 	text, ok := value.(string)
 	if !ok {

@@ -5,7 +5,13 @@ files:
     - ~/.codex/config.toml
     - ~/.codex/AGENTS.md
     - ~/.codex/AGENTS.override.md
+    - ~/.codex/agents
+    - ~/.codex/hooks.json
+    - ~/.codex/plugins
     - ~/.codex/prompts
     - ~/.codex/rules
     - ~/.codex/skills
     - ~/.agents/skills
+    - ~/.agents/plugins
+network:
+  quiet: [ab.chatgpt.com, "*.sentry.io", chatgpt.com/backend-api/wham/statsig/**]

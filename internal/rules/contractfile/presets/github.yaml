@@ -14,6 +14,12 @@ network:
     - {host: raw.githubusercontent.com, methods: [GET, HEAD]}
     - {host: objects.githubusercontent.com, methods: [GET, HEAD]}
     - {host: release-assets.githubusercontent.com, methods: [GET, HEAD]}
+    - {host: media.githubusercontent.com, methods: [GET, HEAD]}
+    - {host: github-cloud.githubusercontent.com, methods: [GET, HEAD]}
+    - {host: github-cloud.s3.amazonaws.com, methods: [GET, HEAD]}
+    # The address of an LFS upload does not say whose repository it is for.
+    - {host: github-cloud.s3.amazonaws.com, approve: true, fallback: true}
+    - {host: lfs.github.com, methods: [POST], paths: ["/*/*/objects/*/verify"]}
 secrets:
   GH_TOKEN:
     from: "command:gh auth token --hostname github.com"

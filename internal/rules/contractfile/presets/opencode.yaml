@@ -10,9 +10,24 @@ files:
     - ~/.config/opencode/agents
     - ~/.config/opencode/command
     - ~/.config/opencode/commands
+    - ~/.config/opencode/config.json
+    - ~/.config/opencode/package.json
+    - ~/.config/opencode/package-lock.json
+    - ~/.config/opencode/node_modules
+    - ~/.config/opencode/plugin
+    - ~/.config/opencode/plugins
+    - ~/.config/opencode/tool
+    - ~/.config/opencode/tools
+    - ~/.config/opencode/skill
     - ~/.config/opencode/skills
     - ~/.config/opencode/themes
+    - ~/.cache/opencode/packages # plugins from npm
+    - ~/.local/state/opencode/model.json
+    - ~/.local/state/opencode/kv.json
+    - ~/.claude/CLAUDE.md
+    - ~/.claude/skills
+    - ~/.agents/skills
 env:
   set: {OPENCODE_DISABLE_AUTOUPDATE: "true"}
 network:
-  allow: [models.dev] # its list of models
+  allow: [models.opencode.ai, models.dev] # its list of models, and that of older versions
