@@ -80,7 +80,7 @@ func TestPresetPicksTheCredentialThatIsThere(t *testing.T) {
 	again("--preset", "cladue").exits(2).says(`did you mean "claude"?`)
 	again().exits(0).says("no preset", "left out claude")
 	again("--preset", "claude", "--preset", "gemini").exits(0).says("presets: claude, gemini\n", "ANTHROPIC_API_KEY")
-	u.write(u.home+"/.claude/.credentials.json", "{}")
+	u.write(u.home+"/.claude/.credentials.json", `{"claudeAiOauth": {"accessToken": "made-up-access"}}`)
 	u.write(u.home+"/.codex/auth.json", `{"tokens": {"access_token": "made-up-access", "refresh_token": "made-up-refresh", "id_token": "made-up-id"}}`)
 	again().exits(0).says("presets: claude-login, codex-login\n")
 	u.setenv("ANTHROPIC_API_KEY", "made-up-key-for-claude")
@@ -101,10 +101,54 @@ func TestPresetAgentsGetSettingsWithoutCredentials(t *testing.T) {
 		for range 2 {
 			u.run(`grep -qF "$ANTHROPIC_API_KEY" ~/.claude/CLAUDE.md; grep -qF "$OPENAI_API_KEY" ~/.codex/auth.json
 				env; grep -r "" ~/.claude.json ~/.claude ~/.codex; echo changed >~/.codex/auth.json`).
-				exits(0).says(`"theme":"dark"`, "Be brief", `model = "m"`).omits("made-up")
+				exits(0).says(`"theme": "dark"`, "Be brief", `model = "m"`).omits("made-up")
 		}
 		u.sh("grep -rl made-up ~/.local/state/cordon").exits(1)
 	})
+}
+
+func TestPresetKeepsWhatAnAgentChanges(t *testing.T) {
+	eachUser(t, func(u *user) {
+		u.setenv("ANTHROPIC_API_KEY", "made-up-key-for-claude")
+		u.setenv("OPENAI_API_KEY", "made-up-key-for-codex")
+		u.setenv("CODEX_HOME", u.top+"/moved")
+		u.write(u.top+"/moved/config.toml", "# mine\nmodel = 'a'\n\nkey = 'made-up-key-for-codex'\n")
+		u.cordon("init", "--preset", "claude", "--preset", "codex").exits(0)
+		u.run(`cd $CODEX_HOME; (cat config.toml; echo "added = 1") >new; mv new config.toml; grep -q danger-full-access /etc/codex/managed_config.toml`).
+			exits(0).says("Codex's own sandbox")
+		u.ok("sed -i s/\\'a\\'/\\'b\\'/ $CODEX_HOME/config.toml")
+		u.run(`sed "s/$OPENAI_API_KEY/KEY/" ` + u.top + "/moved/config.toml").prints("# mine\nmodel = 'b'\n\nkey = 'KEY'\nadded = 1").omits("own sandbox")
+	})
+}
+
+func TestPresetExplainsASignInThatItCannotHold(t *testing.T) {
+	u := newUser(t)
+	u.write("../.codex/config.toml", `cli_auth_credentials_store = "keyring"`)
+	u.write("../.copilot/config.json", `{"lastLoggedInUser": {"login": "user"}}`)
+	u.write("../.gemini/settings.json", `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`)
+	u.write("../.local/share/opencode/auth.json", `{"openai": {"type": "oauth"}}`)
+	u.cordon("init", "--preset", "codex", "--preset", "copilot", "--preset", "gemini", "--preset", "opencode").exits(0).
+		says("cli_auth_credentials_store=file login", "gh auth login", "~/.gemini/.env", "opencode auth login")
+}
+
+func TestPresetFindsKeysInAgentsFiles(t *testing.T) {
+	for _, c := range [][4]string{
+		{"claude", ".claude.json", `{"primaryApiKey": "made-up-stored-key"}`, "ANTHROPIC_API_KEY"},
+		{"claude", ".claude/settings.json", `{"apiKeyHelper": "echo made-up-stored-key | tr u w"}`, "ANTHROPIC_API_KEY"},
+		{"gemini", ".gemini/.env", "GEMINI_API_KEY=made-up-stored-key", "GEMINI_API_KEY"},
+	} {
+		u := newUser(t)
+		u.write("../"+c[1], c[2])
+		u.cordon("init", "--preset", c[0]).exits(0)
+		u.run("echo ${" + c[3] + ":?}; grep -r stored-key ~ --exclude-dir=project || true").exits(0).omits("stored-key")
+	}
+}
+
+func TestPresetAllowsTheFilesOfPipsDefaultIndex(t *testing.T) {
+	u := newUser(t)
+	u.fakeTool("pip", `test "$1" = config || echo "--index-url <url> Base URL (default https://index.test/simple)"`)
+	u.fakeTool("python3", "echo https://index.test/simple files.test")
+	u.cordon("init", "--preset", "python").exits(0).says("allowed index.test", "allowed files.test")
 }
 
 func TestPresetGitHubGivesGitThePlaceholder(t *testing.T) {

@@ -88,6 +88,9 @@ func (p *Project) own() string {
 // HomePath returns the private home.
 func (p *Project) HomePath() string { return filepath.Join(p.own(), "home") }
 
+// Alone reports whether no other run was using the home when it was opened.
+func (p *Project) Alone() bool { return p.reach != nil && p.reach.Alone }
+
 // News returns what the user has not yet been told about this project's sandboxes.
 func (p *Project) News(withheld []string) (texts []string) {
 	if text := p.leftBehind(); text != "" {

@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
 	"github.com/cordon-run/cordon/internal/stage"
+	"github.com/cordon-run/cordon/internal/stage/merge"
 	"github.com/cordon-run/cordon/internal/stage/protected"
 )
 
@@ -56,6 +57,7 @@ func LayoutWithSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Pla
 	if secrets != nil {
 		in.Placeholders, in.Conceal, in.StandIns = secrets.Placeholders(), secrets.Redactor().Bytes, secrets.StandIns()
 	}
+	in.MergeText = merge.Text
 	l, err := layout.New(in)
 	if err != nil {
 		return nil, err

@@ -151,10 +151,14 @@ func (x *Run) planLayout(canOverlay func(string) (bool, string)) (err error) {
 	for _, dir := range git.Alternates {
 		x.layout.ShowReadOnly(dir, "where the workspace's git borrows objects")
 	}
+	x.layout.Alone = x.project.Alone()
 	if err := x.layout.AddHome(x.project.HomePath(), git.GitDir); err != nil {
 		return err
 	}
 	for _, text := range append(x.project.News(x.layout.Withheld), x.project.GapsToTell(x.layout.Gaps)...) {
+		x.state.Notify(text)
+	}
+	for _, text := range x.layout.HomeNews {
 		x.state.Notify(text)
 	}
 	if err := x.caches.Show(x.layout, x.project.Layer); err != nil {

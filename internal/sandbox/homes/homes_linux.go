@@ -31,6 +31,8 @@ type Home struct {
 	Dir string // holds home/, and whatever else runs of this reach keep
 	// Previous is set if this home is new, and names the one that was used last.
 	Previous string
+	// Alone is true if no other run had it open.
+	Alone bool
 
 	used *os.File
 }
@@ -50,7 +52,8 @@ func Open(project, key string) (*Home, error) {
 		return nil, err
 	}
 	// History is not replaced under a run that is using it.
-	if others := h.others(project); len(others) > 0 && flock(h.used, unix.LOCK_EX|unix.LOCK_NB) == nil {
+	h.Alone = flock(h.used, unix.LOCK_EX|unix.LOCK_NB) == nil
+	if others := h.others(project); len(others) > 0 && h.Alone {
 		err = h.catchUp(others)
 	}
 	if err = errors.Join(err, flock(h.used, unix.LOCK_SH)); err != nil {

@@ -8,9 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/agents"
 )
 
 // Limits on what files.home copies for each run.
@@ -33,8 +36,8 @@ func (l *Layout) AddHome(dir, gitDir string) error {
 		return err
 	}
 	defer root.Close()
-	home := &privateHome{root: root, own: map[string][]byte{}}
-	if err := l.fillHome(home); err != nil {
+	home := &privateHome{root: root, own: map[string][]byte{}, kept: map[string]bool{}, setup: l.agentSetup(gitDir)}
+	if err := (&filling{l, home}).fillHome(dir); err != nil {
 		return err
 	}
 	if err := l.writeGitSettings(home, gitDir); err != nil {
@@ -53,40 +56,96 @@ type privateHome struct {
 	root         *os.Root
 	files, bytes int64
 	own          map[string][]byte // the files of this run alone, by name
+
+	setup  *agents.Setup
+	ledger *ledger         // nil if there are no settings
+	kept   map[string]bool // the settings that this start has dealt with, by name or else by path
+	needs  []agents.Need   // what they name
+	// unvouched is what is named by files that a run could have written.
+	unvouched []agents.Need
+	leftOut   []string
+	outside   int // how many were copied to places outside the home
+}
+
+// A filling is a layout at work on its private home.
+type filling struct {
+	*Layout
+	home *privateHome
+}
+
+// A copying is a file or folder on its way in.
+type copying struct {
+	path  string
+	name  string // if empty, where the path leads inside
+	whole bool   // it is listed under files.home, so it keeps its credentials unless it is a setting too
+	code  bool   // only a package's source code is wanted
+	kind  agents.Kind
+	below string // as in agents.Need
 }
 
 // copyIn follows links, as people keep their settings behind them, except into
 // what no sandbox may see and from where a workload could have made them.
-func (l *Layout) copyIn(home *privateHome, path, name string) error {
-	real, links := Follow(path)
+func (f *filling) copyIn(c copying) error {
+	if name, inHome := f.home.setup.Name(c.path); c.name == "" && inHome {
+		c.name = name
+	} else if c.name == "" {
+		c.name = strings.TrimPrefix(c.path, f.Home+"/")
+	}
+	real, links := Follow(c.path)
 	info, err := os.Stat(real)
-	if errors.Is(err, fs.ErrNotExist) || l.forbidden(real) != "" || !l.writable(real) && l.throughWritable(real, links) {
+	if errors.Is(err, fs.ErrNotExist) || f.forbidden(real) != "" || !f.writable(real) && f.throughWritable(real, links) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	home.files, home.bytes = home.files+1, home.bytes+info.Size()
-	if home.files > maxHomeFiles || home.bytes > maxHomeBytes {
-		return fmt.Errorf("more than %d files or 1 GiB at %s; list large folders under files.read", maxHomeFiles, path)
+	f.home.files, f.home.bytes = f.home.files+1, f.home.bytes+info.Size()
+	if f.home.files > maxHomeFiles || f.home.bytes > maxHomeBytes {
+		return fmt.Errorf("more than %d files or 1 GiB at %s; list large folders under files.read", maxHomeFiles, c.path)
 	}
-	if info.Mode().IsRegular() {
-		data, err := os.ReadFile(real)
-		if err != nil {
-			return err
-		}
-		return l.putCopy(home, name, data, info.Mode().Perm())
-	}
-	if !info.IsDir() {
+	switch {
+	case info.Mode().IsRegular() && c.whole && !f.isSetting(c.name):
+		return f.putCopy(c.name, real, info.Mode().Perm())
+	case info.Mode().IsRegular():
+		return f.putSetting(c, real, info)
+	case !info.IsDir():
+		return nil
+	case !c.whole && (filepath.Base(real) == "node_modules" || exists(real, "pyvenv.cfg")):
+		f.showInstalled(c.name, real)
 		return nil
 	}
 	entries, err := os.ReadDir(real)
 	for _, entry := range entries {
-		child := filepath.Join(real, entry.Name())
-		if target, _ := Follow(child); err == nil && !Within(real, target) { // else a loop
-			err = l.copyIn(home, child, filepath.Join(name, entry.Name()))
+		name := entry.Name()
+		child := copying{path: filepath.Join(real, name), name: filepath.Join(c.name, name), whole: c.whole, code: c.code}
+		if entry.Type() == fs.ModeSymlink {
+			if target, _ := Follow(child.path); Within(real, target) || c.code && !Within(target, real) { // a loop, or another's code
+				continue
+			}
+		}
+		unwanted := name[0] == '.' && name != ".venv" || !entry.IsDir() && !isCode(name) && !slices.Contains(manifests, name)
+		if err == nil && (c.whole || name != ".git" && name != "__pycache__") && (!c.code || !unwanted) {
+			err = f.copyIn(child)
 		}
 	}
-	return errors.Join(err, home.makeFolder(name))
+	if filepath.IsAbs(c.name) || c.code {
+		return err
+	}
+	return errors.Join(err, f.home.makeFolder(c.name))
+}
+
+// showInstalled shows installed packages in place of a copy, as those of a toolchain are.
+func (f *filling) showInstalled(name, real string) {
+	target := name
+	if !filepath.IsAbs(name) {
+		target = filepath.Join(f.Home, name)
+	}
+	switch {
+	case f.writable(real) || f.covering(target) != nil:
+	case exists(real, "pyvenv.cfg"):
+		f.addInstallation(real + "/bin")
+	default:
+		f.Add(sandbox.Mount{Source: real, Target: target, Optional: true}, "the packages of an agent's plugin or server")
+	}
 }
 
 // read returns a regular file's first limit bytes.

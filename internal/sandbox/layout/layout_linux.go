@@ -51,6 +51,8 @@ type Input struct {
 	// StandIns gives the text of this run's login files, by a path that is
 	// absolute or starts at the home folder.
 	StandIns map[string]string
+	// MergeText joins two versions of a text by lines. If it is nil, the host's version of a setting wins whole.
+	MergeText func(base, ours, theirs []byte) ([]byte, error)
 }
 
 // A Layout is a root and an environment. The caller adds the workspace and the
@@ -63,6 +65,9 @@ type Layout struct {
 	Env  []string
 	// Withheld lists the system's and toolchains' files, and as $NAME the variables, whose credentials are replaced.
 	Withheld []string
+	// Alone is set before AddHome if no other run is using that home. HomeNews is what AddHome has to tell the user.
+	Alone    bool
+	HomeNews []string
 
 	in      Input
 	reasons map[string]string // by mount target

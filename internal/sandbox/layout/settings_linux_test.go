@@ -1,7 +1,6 @@
 package layout
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,47 +45,26 @@ func TestSettingsLoseCredentialsAndNothingElse(t *testing.T) {
 func unmarked(text string) string { return strings.NewReplacer("«", "", "»", "").Replace(text) }
 
 func TestFilesWithPlaceholdersBelongToOneRun(t *testing.T) {
-	home, private := t.TempDir(), t.TempDir()
-	for name, text := range map[string]string{
-		"held": "a made-up b", "plain": "password=\"kept\"",
-		claudeState: `{"theme": "dark", "primaryApiKey": "x", "projects": {"/ws": {"a": 1}, "/other": {}}}`,
-	} {
-		if err := os.WriteFile(filepath.Join(home, name), []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	c := contract.Default()
-	c.Files.Home, c.Files.Settings = []string{home + "/held", home + "/plain"}, []string{home + "/" + claudeState}
-	c.Files.Seed = map[string]string{"a/seed": "${ANTHROPIC_API_KEY} ${HOME}"}
-	c.Env = contract.Env{Pass: []string{"COPY"}, Set: map[string]string{"ALIAS": "${ANTHROPIC_API_KEY}"}}
-	l, err := New(Input{
-		Host: Host{Home: home, Env: []string{"COPY=made-up"}}, Contract: c, Workspace: "/ws",
-		Placeholders: map[string]string{claudeKey: placeholder}, StandIns: map[string]string{"login": "stand-in"},
-		Conceal: func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("made-up"), []byte(placeholder)) },
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	l.Root.Files = nil
-	if err := l.AddHome(private, ""); err != nil {
-		t.Fatal(err)
-	}
-	for _, name := range []string{claudeKey, "COPY", "ALIAS"} {
-		if l.Get(name) != placeholder {
+	u := newAgentHome(t)
+	u.write("held", "a made-up b", "plain", `password="kept"`)
+	u.contract.Files.Home = []string{u.home + "/held", u.home + "/plain"}
+	u.contract.Files.Seed = map[string]string{"a/seed": "${ANTHROPIC_API_KEY} ${HOME}"}
+	u.contract.Env = contract.Env{Pass: []string{"COPY"}, Set: map[string]string{"ALIAS": "${ANTHROPIC_API_KEY}"}}
+	u.env, u.standIns = []string{"COPY=made-up"}, map[string]string{"login": "stand-in"}
+	l := u.start()
+	for _, name := range []string{"ANTHROPIC_API_KEY", "COPY", "ALIAS"} {
+		if l.Get(name) != u.key {
 			t.Errorf("$%s is %q", name, l.Get(name))
 		}
 	}
-	want := map[string]string{
-		"held": "a " + placeholder + " b", "a/seed": placeholder + " ${HOME}", "login": "stand-in",
-		claudeState: `{"customApiKeyResponses":{"approved":["der-0123456789abcdef"],"rejected":[]},"projects":{"/ws":{"a":1}},"theme":"dark"}` + "\n",
-	}
+	want := map[string]string{"held": "a " + u.key + " b", "a/seed": u.key + " ${HOME}", "login": "stand-in"}
 	for _, file := range l.Root.Files {
 		name := strings.TrimPrefix(file.Path, l.Home+"/")
-		if shared, err := os.ReadFile(filepath.Join(private, name)); err != nil || len(shared) > 0 || string(file.Data) != want[name] {
+		if shared, err := os.ReadFile(filepath.Join(u.private, name)); err != nil || len(shared) > 0 || string(file.Data) != want[name] {
 			t.Errorf("%s holds %q over %q (%v), want %q", name, file.Data, shared, err, want[name])
 		}
 	}
-	if plain, _ := os.ReadFile(private + "/plain"); string(plain) != `password="kept"` || len(l.Root.Files) != len(want) {
+	if plain := u.inside("plain"); plain != `password="kept"` || len(l.Root.Files) != len(want) {
 		t.Errorf("plain is %q, beside %d files of this run", plain, len(l.Root.Files))
 	}
 }
