@@ -16,7 +16,7 @@ const (
 // commands measures what that record costs a build of 200 tiny C files, each of which takes a shell, mkdir and
 // the compiler's three programs. The worst case is a loop that does nothing but start programs.
 func commands(l *lab) []figure {
-	const files, starts = 200, 2000
+	const files, starts = 200, 1000
 	w := l.workspace("commands", "")
 	for i := range files {
 		w.write(fmt.Sprintf("f%d.c", i), fmt.Sprintf("int f%d(int n) { return n + %[1]d; }\n", i))
