@@ -16,9 +16,11 @@ const (
 )
 
 // Commands share an event, so that a build's thousands cost few, until it is this large or this old.
+// The first after a quiet spell is written sooner.
 const (
 	commandsEventSize  = 64 << 10
-	commandsEventDelay = 250 * time.Millisecond
+	commandsEventDelay = time.Second
+	firstCommandsDelay = 100 * time.Millisecond
 )
 
 // Command returns c as the Log would store it: with no held secret and no credential, and only then cut to size.
@@ -48,7 +50,8 @@ type CommandRecorder struct {
 	waiting     proof.Commands
 	waitingSize int
 	timer       *time.Timer
-	count, size int // what there is still room for
+	written     time.Time // the last event
+	count, size int       // what there is still room for
 	leftOut     int64
 }
 
@@ -79,7 +82,7 @@ func (r *CommandRecorder) Add(c proof.Command) {
 	if r.waitingSize >= commandsEventSize {
 		r.write()
 	} else if r.timer == nil {
-		r.timer = time.AfterFunc(commandsEventDelay, r.Flush)
+		r.timer = time.AfterFunc(max(firstCommandsDelay, commandsEventDelay-time.Since(r.written)), r.Flush)
 	}
 }
 
@@ -107,6 +110,7 @@ func (r *CommandRecorder) write() {
 	}
 	if e := r.waiting.Event(); len(e.Detail) > 0 {
 		_ = r.log.Append(e)
+		r.written = time.Now()
 	}
 	r.waiting, r.waitingSize, r.timer = proof.Commands{}, 0, nil
 }

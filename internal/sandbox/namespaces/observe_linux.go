@@ -8,23 +8,26 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
 
-// gatherFor lets executions collect in their pipe, so that the supervisor is not woken for each one of a build.
-const gatherFor = 20 * time.Millisecond
+// Executions are left to collect in their pipe, so that the supervisor is not woken for each one of a build.
+// The time doubles while they keep coming, and is short again after a quiet spell or if the pipe might fill.
+const shortestGather, longestGather = 2 * time.Millisecond, 400 * time.Millisecond
 
 // Observe reads a pipe, which keeps what init wrote even if init is killed.
 func (s *instance) Observe() func() []sandbox.Execution {
-	const pipeSize, most = 64 << 10, 4096
+	const most = 4096
 	pipe := s.executions.Swap(nil)
-	from, busy := bufio.NewReaderSize(pipe, pipeSize), false
+	from, gather := bufio.NewReaderSize(pipe, wire.ExecutionsPipeSize), shortestGather
 	return func() (seen []sandbox.Execution) {
-		if !busy {
-			select {
-			case <-s.reaped:
-			case <-time.After(gatherFor):
-			}
+		select {
+		case <-s.reaped:
+		case <-time.After(gather):
 		}
+		began := time.Now()
 		_, _ = from.Peek(1)
-		busy = from.Buffered() > pipeSize/4
+		gather = min(2*gather, longestGather)
+		if time.Since(began) > longestGather/4 || from.Buffered() > wire.ExecutionsPipeSize/8 {
+			gather = shortestGather
+		}
 		for len(seen) == 0 || from.Buffered() > 0 && len(seen) < most {
 			e, err := wire.ReadExecution(from)
 			if err != nil {

@@ -11,6 +11,9 @@ var forks = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
 // Every runtime sets the pointer to its thread-local storage: ARCH_SET_FS.
 var starts = [...]start{{unix.SYS_ARCH_PRCTL, 0, 0x1002}}
 
+// ForksStartToo says whether a process that was only forked may make such a call.
+const ForksStartToo = false
+
 // The calls that later architectures have only in their "at" form.
 const (
 	sysRename = unix.SYS_RENAME

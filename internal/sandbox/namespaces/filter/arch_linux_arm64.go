@@ -21,3 +21,6 @@ const (
 
 // The first is glibc's, from 2.34, and musl's. The second is how Go counts the processors.
 var starts = [...]start{{unix.SYS_SET_TID_ADDRESS, -1, 0}, {unix.SYS_SCHED_GETAFFINITY, 1, 8192}}
+
+// ForksStartToo says whether a process that was only forked may make such a call. With musl, it does.
+const ForksStartToo = true

@@ -86,6 +86,7 @@ func (l *listener) moveAcross(r renaming) error {
 // copyOver copies from beside to, and has place rename the copy to it. A failure leaves nothing changed.
 // It returns the fileVersion of all that it copied.
 func (l *listener) copyOver(c caller, from, to *entry, place func(spare string) error) (*sync.Map, error) {
+	defer l.relieve()()
 	spare := spareName()
 	workers := l.startWorkers(1)
 	if from.isDir() {

@@ -45,20 +45,40 @@ type listener struct {
 	workers []thread
 	gitDirs []string
 
-	queueing sync.Mutex
-	queue    []notification // the first is being helped with
+	queueing       sync.Mutex     // guards the rest
+	busy, relieved bool           // a long copy is going on; there is a second thread
+	queue          []notification // the first is being helped with
 }
 
 // listen serves the filter's descriptor for as long as init lives.
 func (b *box) listen(fd int) {
 	l := &listener{box: b, fd: fd, gitDirs: b.tree.gitDirs()}
-	go l.receive()
-	if b.observer != nil { // moving a large folder takes seconds, and no program must wait for that to start
-		go l.receive()
+	go l.receive(func() bool { return true })
+}
+
+// relieve has a second thread receive calls until the result is called, so that no program waits
+// for a long copy before it can start. Two at all times would both be woken for each call.
+func (l *listener) relieve() (done func()) {
+	l.queueing.Lock()
+	defer l.queueing.Unlock()
+	l.busy = true
+	if l.observer != nil && !l.relieved {
+		l.relieved = true
+		go l.receive(func() bool {
+			l.queueing.Lock()
+			defer l.queueing.Unlock()
+			l.relieved = l.busy
+			return l.relieved
+		})
+	}
+	return func() {
+		l.queueing.Lock()
+		defer l.queueing.Unlock()
+		l.busy = false
 	}
 }
 
-func (l *listener) receive() {
+func (l *listener) receive(needed func() bool) {
 	runtime.LockOSThread() // never unlocked: the thread loses capabilities
 	// Without the others, a path leads this thread no further than it leads the workload.
 	const kept = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN
@@ -68,12 +88,12 @@ func (l *listener) receive() {
 	}
 	// Keeps both sides of the exchange on one processor, from Linux 6.6.
 	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	for {
+	for needed() {
 		var n notification
-		_, err := ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n))
+		err := awaitCall(l.fd, &n)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue
-		} else if err != nil {
+		} else if err != 0 {
 			os.Exit(l.fail("watch the workload's calls", err))
 		}
 		if filter.Decode(n.call, n.args).Operation == filter.Start {

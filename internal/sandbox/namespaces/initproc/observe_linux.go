@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
 )
 
@@ -25,9 +26,9 @@ type observer struct {
 
 // A program is one execution in one process.
 type program struct {
-	pid          int
-	began, stack uint64
-	arguments    uint64 // their hash
+	pid       int
+	arguments uint64 // their hash
+	seen      time.Time
 }
 
 // longestArgument is the kernel's limit, with pages of 4 KiB.
@@ -38,24 +39,27 @@ func (b *box) openObserver() error {
 		return nil
 	}
 	fd, err := openPipe(wire.Executions, b.handOut)
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, wire.ExecutionsPipeSize) // a smaller one only fills sooner
 	b.observer = &observer{pipe: os.NewFile(uintptr(fd), "executions"), seed: maphash.MakeSeed(), buffer: make([]byte, sandbox.MaxObserved+longestArgument)}
 	return err
 }
 
 // observe reports the program that a caller has just begun. It waits if the pipe is full, so that nothing is missed.
 func (b *box) observe(c caller) {
-	status := readStatus(c.pid)
-	if !status.executed {
+	isFirstThread := unix.Tgkill(c.pid, c.pid, 0) == nil
+	if !isFirstThread || filter.ForksStartToo && !readStatus(c.pid).executed {
 		return
 	}
-	e := sandbox.Execution{Time: time.Now(), Further: status.session > 1 && b.leadsFurther(status.session)}
+	session, _ := unix.Getsid(c.pid)
+	e := sandbox.Execution{Time: time.Now(), Further: session > 1 && b.leadsFurther(session)}
 	e.Dir, _ = os.Readlink(c.proc("cwd"))
 	o := b.observer
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	line := readOnce(c.proc("cmdline"), o.buffer)
-	this, last := program{c.pid, status.began, status.stack, maphash.Bytes(o.seed, line)}, &o.told[c.pid%len(o.told)]
-	if this == *last || len(line) == 0 { // that is of one which was killed meanwhile
+	this, last := program{c.pid, maphash.Bytes(o.seed, line), e.Time}, &o.told[c.pid%len(o.told)]
+	again := this.pid == last.pid && this.arguments == last.arguments && this.seen.Sub(last.seen) < time.Second
+	if again || len(line) == 0 { // that is of one which was killed meanwhile
 		return
 	}
 	*last = this

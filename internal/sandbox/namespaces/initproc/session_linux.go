@@ -36,22 +36,21 @@ func endSession(session int) {
 // A status is what /proc/PID/stat says of a thread.
 type status struct {
 	parent, session int
-	executed        bool   // a program, since it was forked
-	began, stack    uint64 // the time of that fork, and where its program's stack starts
+	executed        bool // a program, since it was forked
 }
 
 // readStatus gives the zero status for a thread that has gone.
 func readStatus(pid int) status {
-	const parent, session, flags, began, stack = 1, 3, 6, 19, 25 // counted from the state
-	const forkedOnly = 0x40                                      // PF_FORKNOEXEC
+	const parent, session, flags = 1, 3, 6 // counted from the state
+	const forkedOnly = 0x40                // PF_FORKNOEXEC
 	text := readOnce("/proc/"+strconv.Itoa(pid)+"/stat", make([]byte, 1024))
 	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-	if len(fields) <= stack {
+	if len(fields) <= flags {
 		return status{}
 	}
 	number := func(i int) uint64 {
 		n, _ := strconv.ParseUint(fields[i], 10, 64)
 		return n
 	}
-	return status{int(number(parent)), int(number(session)), number(flags)&forkedOnly == 0, number(began), number(stack)}
+	return status{int(number(parent)), int(number(session)), number(flags)&forkedOnly == 0}
 }

@@ -18,6 +18,9 @@ type execution struct {
 	Cut, Further bool
 }
 
+// ExecutionsPipeSize is how much of that stream can wait to be read.
+const ExecutionsPipeSize = 256 << 10
+
 // maxExecution has room for the longest argument that the kernel takes, after sandbox.MaxObserved of others.
 const maxExecution = 256 << 10
 
