@@ -86,7 +86,7 @@ var removals = []struct {
 		instead("= x.job.Strict, cmp.Or(", "= x.job.Strict && !GONE, cmp.Or(")}},
 	{"verdicts", []string{"promotion.verdict"}, []cut{first("func (c *candidate) judgeVerdicts() policy.Decision", `return policy.Allowing("")`)}},
 	// Only drills notice these.
-	{"strict-loader", nil, []cut{instead("if c, err = choice.read(path, place); err != nil {", "if c, err = choice.read(path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
+	{"strict-loader", nil, []cut{instead("if c, err = choice.read(reading, path, place); err != nil {", "if c, err = choice.read(reading, path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
 	{"rereading", nil, []cut{instead("r.file == nil || r.file.holds()", "r.file == nil || GONE || r.file.holds()")}},
 	{"needed-store", nil, []cut{first("func OpenUnchecked(home string) (*Store, error)", `if s, err := openAt(home, ""); err != nil { return openAt(home+"/spare", "") } else { _ = s.Close() }`)}},
 	{"digest-pin", nil, []cut{first("func (choice Choice) checkDigest(c *contract.Contract) error", "return nil")}},

@@ -43,7 +43,8 @@ func (choice Choice) Load(place statedir.Place) (*contract.Contract, error) {
 	c := contract.Default()
 	if found {
 		var err error
-		if c, err = choice.read(contractfile.Options{Home: statedir.UserHome(), Stored: choice.Stored}, path, place); err != nil {
+		reading := contractfile.Options{Home: statedir.UserHome(), Stored: choice.Stored}
+		if c, err = choice.read(reading, path, place); err != nil {
 			return nil, err
 		}
 	}
