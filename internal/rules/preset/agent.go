@@ -131,6 +131,8 @@ func (p *Plan) addAgent(agent string) {
 		p.extend(agent)
 		if len(found) == 0 {
 			p.note("opencode has %s; add its provider's preset or secret to the contract%s", lacking, p.host.unusableSignIn(agent))
+		} else if more := p.host.unusableSignIn(agent); more != "" {
+			p.note("left out some of opencode's providers%s", more)
 		}
 	case len(found) == 0:
 		p.extend(agent)

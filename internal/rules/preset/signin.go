@@ -164,8 +164,11 @@ func (h Host) unusableSignIn(agent string) string {
 			return keyring + "keep a login in a file with: GEMINI_FORCE_ENCRYPTED_FILE_STORAGE=false gemini"
 		}
 	case "opencode":
-		if logins, _ := h.valueIn(h.opencodeAuth()).(map[string]any); len(logins) > 0 {
-			return ". Of opencode's own logins Cordon holds only API keys; store one with: opencode auth login"
+		logins, _ := h.valueIn(h.opencodeAuth()).(map[string]any)
+		for name := range logins {
+			if h.textIn(h.opencodeAuth(), name, "key") == "" || !slices.ContainsFunc(providers[:], func(p provider) bool { return p.preset == name }) {
+				return ". Of its own logins Cordon holds only API keys for Anthropic, OpenAI, Google and OpenRouter; store one with: opencode auth login"
+			}
 		}
 	}
 	return ""

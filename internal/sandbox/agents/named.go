@@ -23,6 +23,7 @@ const (
 	Package                  // the folder in which a command runs
 	Folder                   // of plugins, skills or memories
 	Server                   // not a file, but the URL of an MCP server
+	Variable                 // nor this, but the name of a variable
 )
 
 // A Need is something that an agent will look for.
@@ -156,7 +157,7 @@ func (s *Setup) inValue(dir string, keys []string, value any) (needs []Need) {
 			needs = append(needs, s.inValue(dir, keys, item)...)
 		}
 	case string:
-		return s.inText(dir, keys, value)
+		return append(s.inText(dir, keys, value), variables(keys, value)...)
 	}
 	return needs
 }
@@ -172,6 +173,22 @@ func texts(value any) (all []string) {
 		}
 	}
 	return all
+}
+
+// variables finds those that a server's settings take from the environment.
+func variables(keys []string, text string) (needs []Need) {
+	if !slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "mcp") }) {
+		return nil
+	}
+	if slices.Contains(keys, "env_vars") || slices.Contains(keys, "bearer_token_env_var") || slices.Contains(keys, "env_http_headers") {
+		return []Need{{Path: text, Kind: Variable}}
+	}
+	os.Expand(strings.ReplaceAll(text, "{env:", "${"), func(name string) string {
+		name, _, _ = strings.Cut(name, ":-")
+		needs = append(needs, Need{Path: name, Kind: Variable})
+		return ""
+	})
+	return needs
 }
 
 func (s *Setup) inText(dir string, keys []string, text string) (needs []Need) {

@@ -53,9 +53,12 @@ func (f *filling) bringNeeds() {
 			continue
 		}
 		done[need.Path] = true
-		if need.Kind == agents.Server {
+		switch {
+		case need.Kind == agents.Server:
 			f.checkServer(need.Path)
-		} else if f.lacks(need.Path) && !f.bring(need) {
+		case need.Kind == agents.Variable:
+			f.checkVariable(need.Path)
+		case f.lacks(need.Path) && !f.bring(need):
 			f.home.leftOut = append(f.home.leftOut, need.Path)
 		}
 	}
@@ -67,7 +70,7 @@ func (f *filling) bringNeeds() {
 	}
 	var named []string
 	for _, need := range f.home.unvouched[:min(len(f.home.unvouched), maxNeeds)] {
-		if need.Kind != agents.Server && len(named) < maxLeftOut && f.lacks(need.Path) {
+		if filepath.IsAbs(need.Path) && len(named) < maxLeftOut && f.lacks(need.Path) {
 			named = append(named, need.Path)
 		}
 	}
@@ -100,6 +103,12 @@ func (f *filling) noteLeftOut(why string, paths []string) {
 	}
 	if len(grantable) > 0 {
 		f.home.setup.Note("left out what %s. To show it as it is, add to the contract: files: {read: [%s]}", why, strings.Join(grantable, ", "))
+	}
+}
+
+func (f *filling) checkVariable(name string) {
+	if f.in.Host.Get(name) != "" && f.Get(name) == "" && f.home.setup.Env[name] == "" && name != "PWD" {
+		f.home.setup.Note("your agent's MCP settings use $%s, which a run lacks. Bind it under secrets or, if it is no credential, add to the contract: env: {pass: [%[1]s]}", name)
 	}
 }
 

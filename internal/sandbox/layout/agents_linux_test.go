@@ -145,7 +145,7 @@ func TestOnlyTheUsersSettingsBringFilesIn(t *testing.T) {
 	u.write(".claude/CLAUDE.md", "@~/notes/a.md and `@~/private/quoted.md` and @~/code/app/planted.md", "notes/a.md", "@b.md", "notes/b.md", "token = ghp_Z3k9Qw7Lm2Xv8Rt5YpZ3k9Qw7Lm2Xv8Rt5Yp",
 		".claude/settings.json", `{"statusLine": {"command": "python3 \"${HOME}/my tools/line.py\" ~/private/data.csv >> ~/private/log.sh"}}`,
 		"my tools/line.py", "import colours", "my tools/colours.py", "x", "my tools/unrelated.py", "x",
-		".claude.json", `{"mcpServers": {"files": {"command": "npx", "args": ["server", "HOME/private"]}, "web": {"url": "https://mcp.example.test/x"},
+		".claude.json", `{"mcpServers": {"files": {"command": "npx", "args": ["server", "HOME/private"]}, "web": {"url": "https://mcp.example.test/x", "headers": {"A": "${TEAM} ${UNSET}"}},
 			"own": {"command": "node", "args": ["HOME/server/dist/main.js"]}}}`,
 		"server/package.json", "{}", "server/dist/main.js", "x", "server/dist/more.js", "x", "server/.env", "x", "server/data.csv", "x",
 		"code/CLAUDE.md", "@shared.md @~/private/above.md @secret.txt", "code/shared.md", "x", "code/secret.txt", "x",
@@ -156,6 +156,7 @@ func TestOnlyTheUsersSettingsBringFilesIn(t *testing.T) {
 		absent[i] = "private/" + name
 		u.write(absent[i], "x")
 	}
+	u.env = []string{"TEAM=blue"}
 	news := strings.Join(u.start().HomeNews, "\n")
 	for _, name := range []string{"notes/b.md", "my tools/colours.py", "server/dist/more.js", "code/CLAUDE.md", "code/shared.md"} {
 		if u.inside(name) == "" {
@@ -169,7 +170,7 @@ func TestOnlyTheUsersSettingsBringFilesIn(t *testing.T) {
 	}
 	u.holds(u.inside("notes/b.md"), removed)
 	u.holds(news, `files: {read: ["~/code/secret.txt", "~/private", "~/private/above.md", "~/private/data.csv"]}`,
-		`["~/private/project.md", "~/private/project.sh"]`, `allow: ["mcp.example.test:443"]`)
+		`["~/private/project.md", "~/private/project.sh"]`, `allow: ["mcp.example.test:443"]`, "pass: [TEAM]", "!UNSET")
 }
 
 func TestASettingsFolderInTheWorkspaceIsNotFollowed(t *testing.T) {

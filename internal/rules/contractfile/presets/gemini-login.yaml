@@ -1,6 +1,8 @@
 # Gemini CLI, with the Google account that it is logged in to outside.
 version: 1
 extends: ["preset:gemini-base"]
+files:
+  settings: [~/.gemini/.env] # which may name the Google Cloud project
 network:
   allow: # not the rest of Google Cloud, which the same token opens
     - cloudcode-pa.googleapis.com
