@@ -118,6 +118,8 @@ func TestPresetKeepsWhatAnAgentChanges(t *testing.T) {
 			exits(0).says("Codex's own sandbox")
 		u.ok("sed -i s/\\'a\\'/\\'b\\'/ $CODEX_HOME/config.toml")
 		u.run(`sed "s/$OPENAI_API_KEY/KEY/" ` + u.top + "/moved/config.toml").prints("# mine\nmodel = 'b'\n\nkey = 'KEY'\nadded = 1").omits("own sandbox")
+		u.cordon("gc", "--homes").exits(0)
+		u.sh("ls ~/.local/state/cordon/projects").prints("")
 	})
 }
 

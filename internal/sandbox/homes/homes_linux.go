@@ -18,6 +18,9 @@ import (
 // Others is the folder, in a project's, that has a folder for each reach but the default.
 const Others = "reaches"
 
+// LedgerSuffix, after a home's name, names the folder that records which settings it was given.
+const LedgerSuffix = ".given"
+
 // Files beside a home. Each counts by its modification time.
 const (
 	UsedFile   = "used"   // when a run last began or ended; locked while one lives

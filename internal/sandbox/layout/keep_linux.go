@@ -19,6 +19,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/sandbox/agents"
+	"github.com/cordon-run/cordon/internal/sandbox/homes"
 )
 
 // Settings change on both sides: the user edits them on the host, and the agent inside. Each start
@@ -47,7 +48,7 @@ type given struct {
 }
 
 func openLedger(home string, placeholders map[string]string) (*ledger, error) {
-	g := &ledger{dir: home + ".given"}
+	g := &ledger{dir: home + homes.LedgerSuffix}
 	err := os.MkdirAll(g.dir, 0o700)
 	if err == nil {
 		g.lock, err = os.Open(g.dir)
