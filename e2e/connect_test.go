@@ -63,6 +63,12 @@ func TestAClientThatTriesBothIPVersionsIsRefusedOnce(t *testing.T) {
 try: socket.create_connection(("unlisted.test", 443))
 except ConnectionRefusedError: print("refused")`).prints("refused").says("blocked unlisted.test:443\n")
 	u.netLogged("unlisted.test:443 NETWORK_DENIED")
+	u.netRun(`
+from concurrent.futures import ThreadPoolExecutor
+def attempt(_):
+    try: socket.create_connection(("unlisted.test", 443))
+    except ConnectionRefusedError: pass
+list(ThreadPoolExecutor(8).map(attempt, range(20)))`).says("blocked unlisted.test:443 (20 times)\n")
 }
 
 func TestATryAtLocalhostIsOnRecord(t *testing.T) {
@@ -96,4 +102,13 @@ func TestExpectedRefusalsAreOnlyLogged(t *testing.T) {
 	}
 	u.run(fmt.Sprintf("curl -so /dev/null 127.0.0.1:%d/other", m.port)).says("blocked", "/other")
 	u.netHeard(m, "", "")
+}
+
+func TestARunThatWaitsForAnUnlistedPortSaysSoAtOnce(t *testing.T) {
+	u := newUser(t)
+	m := u.netServe("127.0.0.1", netCount)
+	u.ok(fmt.Sprintf(`cordon run -- bash -c 'until exec 3<>/dev/tcp/127.0.0.1/%d; do sleep 0.1; done 2>/dev/null' 2>../said &
+		until grep -q 'cordon allow' ../said; do sleep 0.1; done
+		cordon run -- true
+		cordon allow last localhost:%[1]d; wait $!; not grep blocked ../said`, m.port))
 }

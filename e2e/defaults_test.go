@@ -22,6 +22,8 @@ func TestAPresetNeedsNoFileInTheProject(t *testing.T) {
 		t.Errorf("the agent did not get a placeholder, and no more: %s", r)
 	}
 	u.sh("ls -A").prints("")
+	u.run("touch work ~/tool", "--preset", "claude").exits(0)
+	u.run(`ls work ~/tool; test -n "$ANTHROPIC_API_KEY"`, "--continue", "last").exits(0).says("going on with --preset claude")
 	u.cordon("why", "--preset", "claude", "api.anthropic.com").exits(0)
 	u.cordon("run", "--preset", "clade", "--", "true").exits(125).says("claude")
 
@@ -101,6 +103,11 @@ func TestCachesAloneLeaveNothingToApply(t *testing.T) {
 		})
 	}
 	u := newUser(t)
-	u.ok("git init -q; mkdir .hypothesis; echo one >.hypothesis/example; git add .; git commit -qm a")
-	u.run("echo two >.hypothesis/example").says("staged")
+	u.ok("git init -q; mkdir .mypy_cache; echo one >.mypy_cache/example; git add .; git commit -qm a")
+	if r := u.run("git gc -q").exits(0); r.stderr != "" {
+		t.Errorf("packing git's objects is mentioned: %s", r)
+	}
+	u.run("echo two >.mypy_cache/example").says("staged")
+	u.run("mkdir -p .hypothesis/patches; touch .hypothesis/patches/a").says("staged")
+	u.run("mkdir .turbo; touch .turbo/config.json").says("staged")
 }

@@ -32,7 +32,7 @@ func TestALoginThatExpiresInMidRun(t *testing.T) {
 		"refreshToken": "made-up-refresh-1", "expiresAt": %d, "subscriptionType": "max"}}`, time.Now().Add(time.Hour).UnixMilli()))
 	u.contract("extends: [\"preset:claude-login\"]\nnetwork: {proxy: %q, ca_files: [../ca.pem]}", u.webProxy("plain", m, "").URL)
 	u.run(`ask() { curl -sf --retry 5 --retry-all-errors -d {} -H "Authorization: Bearer $CLAUDE_CODE_OAUTH_TOKEN" https://api.anthropic.com$1; }
-		ask /v1/messages; ask /v1/messages; not grep -r made-up ~; not curl -s https://platform.claude.com
+		ask /v1/messages; ask /v1/messages; not grep -r 'made.up' ~; not curl -s https://platform.claude.com
 		curl -s -o /dev/null -w %{http_code} -d {} https://api.anthropic.com/api/oauth/claude_cli/create_api_key`).prints("ok\nok\n403")
 	u.sh("cat ../.claude/.credentials.json").says("made-up-access-2", "made-up-refresh-2", "subscriptionType")
 	log := u.cordon("log", "last", "--json").says(`"type":"refresh"`)

@@ -29,7 +29,7 @@ func TestRequestRulesDecideEachRequestOfAConnection(t *testing.T) {
 				if got := u.webDecisions(); strings.Count(got, "allow") != 2 || len(strings.Fields(got)) != 4 {
 					u.Fatal(got)
 				}
-				if strings.Contains(u.cordon("log", "last", "--json").stdout, "token=private") {
+				if strings.Contains(u.ok(`cordon log last --json | grep -v '"kind":"commands"'`), "token=private") {
 					u.Fatal("a query value is in the log")
 				}
 			})

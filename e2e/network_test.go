@@ -51,7 +51,7 @@ func TestNothingListedNothingReachable(t *testing.T) {
 			u.contract("network: {%s}", network)
 		}
 		try().prints("refused refused")
-		u.netLogged("api.test:%d NETWORK_DENIED", m.port)
+		u.netLogged("api.test:%d NETWORK_DENIED, localhost:%[1]d NETWORK_DENIED", m.port)
 	}
 	u.write("cordon.yaml", fmt.Sprintf("version: 1\nnetwork: {%s, alow: ['api.test:%d']}\n", pin, m.port))
 	try().exits(125).says("cordon.yaml:2", "alow", "allow")
@@ -134,7 +134,7 @@ func TestHostPortsAreReachedOnlyIfListed(t *testing.T) {
 		u.contract("network: {host_ports: [%d, %d]}", four.port, six.port)
 		u.netRun(`for port in %d, %d, %d: print(ask("127.0.0.1", port), ask("::1", port, V6))`, four.port, six.port, other.port).
 			prints("got 4 got 4\ngot 4 got 4\nrefused refused")
-		u.netLogged("localhost:%d allow, localhost:%[1]d allow, localhost:%d allow, localhost:%[2]d allow", four.port, six.port)
+		u.netLogged("localhost:%d allow, localhost:%[1]d allow, localhost:%d allow, localhost:%[2]d allow, localhost:%d NETWORK_DENIED", four.port, six.port, other.port)
 		u.netHeard(four, "ping", "ping")
 		u.netHeard(six, "ping", "ping")
 		u.netHeard(other)
@@ -193,6 +193,6 @@ func TestPublishedPortIsTaken(t *testing.T) {
 		if at := shown.Published[0]; at.Port != m.port || at.HostPort == m.port {
 			t.Fatalf("it is published as %+v", at)
 		}
-		r.says(fmt.Sprintf("port %d of this machine is not free", m.port), fmt.Sprint("http://localhost:", shown.Published[0].HostPort))
+		r.says(fmt.Sprintf("port %d of this machine is taken or reserved", m.port), fmt.Sprint("http://localhost:", shown.Published[0].HostPort))
 	}
 }

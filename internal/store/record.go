@@ -45,6 +45,17 @@ func (p Pause) Name() string {
 	return "everything"
 }
 
+// ResumeLine returns the command that lifts it.
+func (p Pause) ResumeLine() string {
+	switch {
+	case p.Run != "":
+		return "cordon resume --run " + p.Run
+	case p.Tenant != "":
+		return "cordon resume --tenant " + p.Tenant
+	}
+	return "cordon resume"
+}
+
 // A Tenant is one that was created. Any other name is a tenant with no seed and no lease.
 type Tenant struct {
 	Name       string    `json:"name"`

@@ -75,7 +75,7 @@ func New(network *contract.Network, g Gate, secrets Secrets, authority *Authorit
 	p.ended, p.end = context.WithCancel(context.Background())
 	p.network.Store(network)
 	p.questions.about = map[policy.Endpoint]*question{}
-	p.handshakes.held, p.handshakes.knocks, p.handshakes.untwins = map[netip.AddrPort]bool{}, map[flow]*knock{}, map[policy.Endpoint]*call{}
+	p.handshakes.held, p.handshakes.knocks, p.handshakes.single = map[netip.AddrPort]bool{}, map[flow]*knock{}, map[side][]*call{}
 	p.tries.open, p.upstreams.open = map[uint16]bool{}, map[policy.Endpoint]int{}
 	p.spooler.each, p.spooler.all = maxSpool, maxSpools
 	p.board.conns = map[net.Conn]struct{}{}

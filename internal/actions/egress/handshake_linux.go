@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -35,11 +36,17 @@ const (
 
 // handshakes are the connections that the workload has begun to open.
 type handshakes struct {
-	mu      sync.Mutex
-	taps    []<-chan struct{}       // each is closed when its tap has shown all
-	held    map[netip.AddrPort]bool // the loopback addresses of the proxy's listeners
-	knocks  map[flow]*knock
-	untwins map[policy.Endpoint]*call // for each endpoint, the last call that has only one knock
+	mu     sync.Mutex
+	taps   []<-chan struct{}       // each is closed when its tap has shown all
+	held   map[netip.AddrPort]bool // the loopback addresses of the proxy's listeners
+	knocks map[flow]*knock
+	single map[side][]*call // the calls that a knock by the other IP version may join, oldest first
+}
+
+// A side is an endpoint by one IP version.
+type side struct {
+	policy.Endpoint
+	ipv6 bool
 }
 
 // A knock is one opening segment.
@@ -52,6 +59,7 @@ type knock struct {
 // A call is one attempt to reach an endpoint. It has a second knock if the client tries both IP versions.
 type call struct {
 	proxy  *Proxy
+	side   side // of its first knock
 	knocks []*knock
 	state  callState
 	client chan *net.TCPConn // gets the first to be accepted
@@ -214,13 +222,15 @@ func (all *handshakes) add(p *Proxy, k *knock, e policy.Endpoint) (isNew bool) {
 		again.reply()
 		return false
 	}
-	k.call = all.untwins[e]
-	isNew = k.call == nil || k.call.knocks[0].To.Addr().Is4() == k.To.Addr().Is4() || k.call.state != deciding && k.call.state != refused
+	own := side{e, k.To.Addr().Is6()}
+	twins := all.single[side{e, !own.ipv6}]
+	isNew = len(twins) == 0
 	if isNew {
-		k.call = &call{proxy: p, client: make(chan *net.TCPConn, 1), done: make(chan struct{})}
-		all.untwins[e] = k.call
+		k.call = &call{proxy: p, side: own, client: make(chan *net.TCPConn, 1), done: make(chan struct{})}
+		all.single[own] = append(all.single[own], k.call)
 	} else {
-		delete(all.untwins, e)
+		k.call = twins[0]
+		all.close(k.call)
 	}
 	all.knocks[f], k.call.knocks = k, append(k.call.knocks, k)
 	k.reply()
@@ -256,6 +266,9 @@ func (c *call) settle(state callState) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	c.state = state
+	if state != refused {
+		all.close(c)
+	}
 	for _, k := range c.knocks {
 		k.reply()
 	}
@@ -264,7 +277,7 @@ func (c *call) settle(state callState) {
 // answer carries the call to its end.
 func (c *call) answer(e policy.Endpoint) {
 	p := c.proxy
-	defer time.AfterFunc(twinWithin, func() { c.forget(e) })
+	defer time.AfterFunc(twinWithin, c.forget)
 	defer close(c.done)
 	if !p.unlisted(e) {
 		(&stream{route: p.route(e), call: c}).carry()
@@ -307,7 +320,7 @@ func (c *call) admit() *net.TCPConn {
 	return nil
 }
 
-func (c *call) forget(e policy.Endpoint) {
+func (c *call) forget() {
 	all := &c.proxy.handshakes
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -316,7 +329,13 @@ func (c *call) forget(e policy.Endpoint) {
 			delete(all.knocks, f)
 		}
 	}
-	if all.untwins[e] == c {
-		delete(all.untwins, e)
+	all.close(c)
+}
+
+// close lets no further knock join a call. It needs the lock.
+func (all *handshakes) close(c *call) {
+	all.single[c.side] = slices.DeleteFunc(all.single[c.side], func(other *call) bool { return other == c })
+	if len(all.single[c.side]) == 0 {
+		delete(all.single, c.side)
 	}
 }

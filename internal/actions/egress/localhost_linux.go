@@ -25,6 +25,7 @@ type tries struct {
 	mu     sync.Mutex
 	closed []uint16
 	open   map[uint16]bool // a server inside has answered there
+	tell   func(policy.Endpoint)
 }
 
 func localPort(port uint16) policy.Endpoint {
@@ -43,6 +44,9 @@ func (t *tries) wasServed(port uint16) bool {
 	defer t.mu.Unlock()
 	return t.open[port]
 }
+
+// OnMissedPort has f called in mid-run with a port of localhost that the workload tried, and that only the host serves. Call it before serving.
+func (p *Proxy) OnMissedPort(f func(policy.Endpoint)) { p.tries.tell = f }
 
 // noteTry records the first try at a port. Whether the host listens there plays no part, as the workload can read its refusals.
 func (p *Proxy) noteTry(port uint16) {
@@ -64,6 +68,9 @@ func (p *Proxy) noteTry(port uint16) {
 		e := localPort(port)
 		if d := p.connection(e).Decide(); !d.Allowed() && !t.wasServed(port) {
 			p.recordRefusal(e, nil, d)
+			if t.tell != nil && d.Need != nil && p.draining.Err() == nil && hostListens(port) {
+				t.tell(e)
+			}
 		}
 	})
 }

@@ -67,7 +67,9 @@ type Contract struct {
 	PresetSources []Source `json:"-"` // with the preset's name for a path
 	// DefaultSources lists the files of the user's own defaults, which lie beneath the others.
 	DefaultSources []Source `json:"-"`
-	HomeDir        string   `json:"-"` // what ~ stood for
+	// FlagPresets are those that the command line added.
+	FlagPresets []string `json:"-"`
+	HomeDir     string   `json:"-"` // what ~ stood for
 
 	// PathSpellings gives the forms in which paths are shown and digested, which
 	// do not depend on where the checkout or the home folder lies.

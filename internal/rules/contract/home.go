@@ -8,6 +8,7 @@ import "strings"
 func (c *Contract) ReachKey() string {
 	reach := *c
 	reach.Version, reach.Name, reach.Sources, reach.PresetSources = Version, "", nil, nil
+	reach.FlagPresets = nil
 	reach.Limits, reach.Budgets, reach.Verify, reach.Env.Set = Limits{}, nil, nil, nil
 	reach.Files.Seed, reach.Files.Protect, reach.Network.Quiet, reach.DefaultSources = nil, nil, nil, nil
 	reach.PathSpellings = nil // the same words can name other paths from another folder

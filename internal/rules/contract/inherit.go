@@ -126,5 +126,5 @@ func (c *Contract) TakeRestrictions(narrow *Contract) {
 	c.Files.Hide, c.Files.Protect, c.Files.Seed, c.Env.Set = narrow.Files.Hide, narrow.Files.Protect, narrow.Files.Seed, narrow.Env.Set
 	c.Commands, c.Limits, c.DelegationDepth, c.Network.Quiet = narrow.Commands, narrow.Limits, narrow.DelegationDepth, narrow.Network.Quiet
 	c.Verify, c.Budgets, c.WritesRequire = narrow.Verify, narrow.Budgets, narrow.WritesRequire
-	c.DefaultSources, c.PathSpellings = narrow.DefaultSources, narrow.PathSpellings
+	c.DefaultSources, c.FlagPresets, c.PathSpellings = narrow.DefaultSources, narrow.FlagPresets, narrow.PathSpellings
 }

@@ -156,7 +156,18 @@ func (c *Contract) sourcesText() string {
 	for _, preset := range c.PresetSources {
 		fmt.Fprintf(&b, "# %s preset:%s\n", preset.Digest, preset.Path)
 	}
+	if len(c.FlagPresets) > 0 {
+		b.WriteString(flagPresets + strings.Join(c.FlagPresets, " ") + "\n")
+	}
 	return b.String()
+}
+
+const flagPresets = "# --preset "
+
+// FlagPresets returns that field of the contract that has this Text.
+func FlagPresets(text string) []string {
+	_, names, _ := strings.Cut(text, "\n"+flagPresets)
+	return strings.Fields(names)
 }
 
 // Spellings returns the forms in which a path of a list is shown and digested.

@@ -63,6 +63,7 @@ func (choice Choice) personalise(project *contract.Contract, place statedir.Plac
 		if c, err = choice.read(options, main, place); err != nil {
 			return nil, nil, err
 		}
+		c.FlagPresets = slices.Compact(slices.Sorted(slices.Values(missing)))
 	}
 	// What is trusted is the first reading of the project's files.
 	if slices.ContainsFunc(c.Sources, func(s contract.Source) bool { return !slices.Contains(project.Sources, s) }) {

@@ -46,6 +46,11 @@ func (x *Run) serveNetwork() error {
 	network := &x.Contract.Network
 	x.gate.OnRefusal(tellWorkload(x.box.Network().Notices, x.row.ID, x.secrets.Conceal))
 	x.proxy = egress.New(network, networkGate{x.gate, x.secrets}, x.secrets, x.authority)
+	if x.Purpose == ForCommand && !x.Quiet {
+		x.proxy.OnMissedPort(func(e policy.Endpoint) { // a loop may be waiting for it
+			x.tellUser(fmt.Sprintf("the run cannot reach %s of this machine; to let it: cordon allow %s %[1]s", e, x.row.ID), false)
+		})
+	}
 	x.proxy.SpoolIn(x.state.Home)
 	x.proxy.Reserve(x.state.Store.Peers.Occupied)
 	x.proxy.BarDatabase(reach.DatabaseRules(x.state))

@@ -27,7 +27,7 @@ func (p publisher) atStart(port uint16) error {
 	if err != nil {
 		return fmt.Errorf("network.publish: %w", err)
 	} else if at.HostPort != port {
-		p.run.state.Notify(fmt.Sprintf("port %d of this machine is not free, so the run's is at %s", port, at.URL()))
+		p.run.state.Notify(fmt.Sprintf("port %d of this machine is taken or reserved, so the run's is at %s", port, at.URL()))
 	}
 	return nil
 }

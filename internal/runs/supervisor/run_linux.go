@@ -75,6 +75,7 @@ type Request struct {
 	From     string // a run, or RUN@CHECKPOINT, of whose changes to start from a copy
 	Copy     bool   // copy large folders too
 	Review   bool   // list its changes in the Result
+	Quiet    bool   // say nothing of what is refused
 	Silent   bool   // give it no standard streams
 	// Starting, if set, is called while the sandbox is being built, on another goroutine.
 	Starting  func()

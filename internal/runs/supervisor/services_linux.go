@@ -156,7 +156,7 @@ func (x *Run) follow(s store.AuthorityState) (err error) {
 		}
 		x.proxy.Sever()
 		if err == nil {
-			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: cordon resume, or cordon revoke %s", s.Pause.Name(), x.row.ID), true)
+			x.tellUser(fmt.Sprintf("%s is paused, so this run is frozen; from another terminal: %s, or cordon revoke %s", s.Pause.Name(), s.Pause.ResumeLine(), x.row.ID), true)
 		}
 	case s.Pause == nil && x.paused.Load():
 		x.paused.Store(false)

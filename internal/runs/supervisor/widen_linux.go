@@ -83,7 +83,9 @@ func (x *Run) noteWidening(rule contract.Rule, by string) error {
 // stillRefused leaves out the hosts that the user has allowed since, and needs no advice on.
 func (x *Run) stillRefused() []gate.Refused {
 	return slices.DeleteFunc(x.gate.Refusals(), func(r gate.Refused) bool {
-		need := r.Decision.Need
-		return x.widened != nil && need != nil && r.Decision.Code == policy.NetworkDenied && policy.Connect(x.widened, need.Endpoint).Allowed()
+		unlisted := r.Decision.Code == policy.NetworkDenied || r.Decision.Code == policy.Expired // or nobody answered its question
+		to, err := contract.ParseRule(r.Resource)
+		return x.widened != nil && r.Type == gate.TypeConnect && unlisted && err == nil &&
+			policy.Connect(x.widened, policy.Endpoint{Host: to.Host, Port: to.Port, Protocol: to.Protocol}).Allowed()
 	})
 }

@@ -87,6 +87,8 @@ func InArguments(args []string) [][]Finding {
 			name, start = before, len(before)+1
 		} else if i > 0 && isFlag(args[i-1]) && !isFlag(arg) {
 			name = args[i-1]
+		} else if i > 2 && !isFlag(arg) && slices.ContainsFunc(args[1:i-1], isSetVerb) { // as in: npm config set //host/:_authToken VALUE
+			name = args[i-1][strings.LastIndexAny(args[i-1], ":/")+1:]
 		}
 		r := roleOf(name)
 		if isUserFlag(name) {

@@ -95,6 +95,8 @@ func TestInArguments(t *testing.T) {
 		"tool|--password|«made-up»|--token=«made-up-1»|--key|name|--secret|--verbose|«" + random + "»",
 		"env|API_KEY=«made-up-1»|sh|-c|run --api-key «made-up-2» && make",
 		"mysql|-h|db.test|-p«made-up»", "mysql|-h|localhost|-pmade-up", "docker|run|-u|1000:1000|-p8080:80",
+		"npm|config|set|//r.test/:_authToken|«3f2b8c1e-9a4d-4e7b-b1c6-5d8e2f0a7c93»", "aws|configure|set|aws_secret_access_key|«made-up-1»",
+		"git|config|--global|github.token|«made-up-1»", "git|config|user.name|Test",
 		"git|checkout|9f86d081884c7d659a2feaa0c55ad015a3bf4f1b|--|src/v2/HTTP2Client.go",
 	} {
 		args := strings.Split(unmark("", want).text, "|")

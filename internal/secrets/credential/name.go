@@ -104,6 +104,8 @@ func isFlag(word string) bool {
 	return len(word) > 1 && word[0] == '-' && isName(word) && !isDigit(word[1])
 }
 
+func isSetVerb(word string) bool { return among(word, "set config configure") }
+
 // isUserFlag is true of the flags that take user:password.
 func isUserFlag(word string) bool { return among(word, "-u --user --proxy-user --auth --creds") }
 

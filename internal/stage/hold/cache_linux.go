@@ -25,7 +25,10 @@ func HadWork(s *stage.Stage) bool {
 			return true
 		}
 		defer w.Close()
-		return hasWork(w, func(c *stage.Entry) bool { return !c.Start.Same(c.New) })
+		w.Classify()
+		return hasWork(w, func(c *stage.Entry) bool {
+			return c.Role != stage.RoleScratch && c.Role != stage.RoleObject && !c.Start.Same(c.New)
+		})
 	})
 }
 

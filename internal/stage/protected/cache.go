@@ -4,8 +4,9 @@ import "path"
 
 // pureCaches only make a tool faster: it gives the same results without them, and nobody reads them.
 var pureCaches = rowsFor(
-	row{".mypy_cache .pytest_cache .ruff_cache .pytype .pyre .hypothesis .import_linter_cache", "Python's tools cache here"},
-	row{"node_modules/.cache node_modules/.vite node_modules/.vite-temp node_modules/.vitest .parcel-cache .turbo .sass-cache", "JavaScript's tools cache here"},
+	row{".mypy_cache .pytest_cache .ruff_cache .pytype .pyre .hypothesis/unicode_data .hypothesis/constants .import_linter_cache", "Python's tools cache here"},
+	row{"node_modules/.cache node_modules/.vite node_modules/.vite-temp node_modules/.vitest .parcel-cache .sass-cache", "JavaScript's tools cache here"},
+	row{".turbo/cache .turbo/daemon .turbo/cookies .turbo/turbo-*.log node_modules/.pnpm-workspace-state*", "a task runner notes what it has done here"},
 	row{".next/cache .angular/cache .nx/cache .nx/workspace-data .jekyll-cache .eslintcache .stylelintcache", "a web framework or linter caches here"},
 	row{".phpunit.cache .phpunit.result.cache .php-cs-fixer.cache .rubocop_cache", "a test runner or linter caches here"},
 	row{".ccache .ccls-cache .cache/clangd .zig-cache zig-cache", "a compiler caches here"},

@@ -20,7 +20,7 @@ func scoped(a *invoke.Invocation, use, short string, p *store.Pause, act func(op
 		if p.Run == "" {
 			_, err = a.Open()
 		} else {
-			r, err = a.Resolve(p.Run, true)
+			r, err = a.ResolveLive(p.Run)
 		}
 		p.Run = r.ID
 		if err == nil {
@@ -74,7 +74,7 @@ func PauseCommand(a *invoke.Invocation) *cobra.Command {
 			p = stored
 		}
 		return errors.Join(a.Report(map[string]any{"paused": p, "scope": p.Name(), "confirmed": late == nil, "store": storeName(a)},
-			"%s is paused in the store %s, and no new effect starts there; to go on: %s", p.Name(), storeName(a), resumeLine(p)), late)
+			"%s is paused in the store %s, and no new effect starts there; to go on: %s", p.Name(), storeName(a), p.ResumeLine()), late)
 	})
 	command.Flags().StringVar(&p.Reason, "reason", "", "the `TEXT` of the reason, which goes on record")
 	return command
@@ -125,17 +125,8 @@ func ResumeCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
-func resumeLine(p store.Pause) string {
-	if p.Run != "" {
-		return "cordon resume --run " + p.Run
-	} else if p.Tenant != "" {
-		return "cordon resume --tenant " + p.Tenant
-	}
-	return "cordon resume"
-}
-
 func DescribePause(p store.Pause) string {
-	return invoke.Because(fmt.Sprintf("%s, by %s since %s", p.Name(), p.By, invoke.LocalTime(p.Since)), p.Reason) + "; lift it with: " + resumeLine(p)
+	return invoke.Because(fmt.Sprintf("%s, by %s since %s", p.Name(), p.By, invoke.LocalTime(p.Since)), p.Reason) + "; lift it with: " + p.ResumeLine()
 }
 
 func warnPaused(p store.Pause) { invoke.Say("PAUSED: %s", DescribePause(p)) }
@@ -143,7 +134,7 @@ func warnPaused(p store.Pause) { invoke.Say("PAUSED: %s", DescribePause(p)) }
 func RevokeCommand(a *invoke.Invocation) *cobra.Command {
 	var reason string
 	command := a.Command("revoke RUN", "Take a run's authority away for good, and end its sandbox", invoke.NeedsRun(0), func(args []string) error {
-		r, err := a.Resolve(args[0], true)
+		r, err := a.ResolveLive(args[0])
 		if err != nil {
 			return checkStoreIsUsed(a, err)
 		}

@@ -157,7 +157,7 @@ func whatNext(a *invoke.Invocation, action *store.Action) (now *store.Action, ne
 		return action, "reviewer", fmt.Sprintf("approved %s; it needs %s more, from another reviewer", id, invoke.Count(q.Count-len(q.Answers), "approval"))
 	}
 	if standing, err := a.State.Store.Authority(action.Run); err == nil && standing.Pause != nil {
-		return action, "paused", fmt.Sprintf("approved %s, but %s is paused; it runs after: %s", id, standing.Pause.Name(), resumeLine(*standing.Pause))
+		return action, "paused", fmt.Sprintf("approved %s, but %s is paused; it runs after: %s", id, standing.Pause.Name(), standing.Pause.ResumeLine())
 	}
 	for end := time.Now().Add(startWithin); action.Status == store.Pending && action.BlockedBy == "" && time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if later, err := a.State.Store.Action(id); err == nil {

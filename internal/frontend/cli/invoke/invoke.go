@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"encoding/json"
+	"errors"
 
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -65,6 +66,27 @@ func (a *Invocation) Resolve(ref string, mutating bool) (store.Run, error) {
 		return store.Run{}, &statedir.InputError{Msg: ref + " is a checkpoint, and this command takes a run", Hint: "go back to it first with: cordon rewind " + ref}
 	}
 	return a.State.Store.Resolve(ref, place.Workspace, mutating)
+}
+
+// ResolveLive is Resolve for a command that acts on a run which goes on. If last is ambiguous, it is the only such run.
+func (a *Invocation) ResolveLive(ref string) (store.Run, error) {
+	r, err := a.Resolve(ref, true)
+	ambiguous, ok := errors.AsType[*store.AmbiguousError](err)
+	if !ok || ref != store.Last {
+		return r, err
+	}
+	var live []store.Run
+	for _, state := range []store.State{store.Running, store.Granted} {
+		runs, listErr := a.State.Store.Runs(store.Filter{Workspace: ambiguous.Runs[0].Workspace, State: state, Limit: 2})
+		if listErr != nil {
+			return r, listErr
+		}
+		live = append(live, runs...)
+	}
+	if len(live) != 1 {
+		return r, err
+	}
+	return live[0], nil
 }
 
 // NeedsRun accepts a RUN and at most more further arguments, or any number if more is negative.

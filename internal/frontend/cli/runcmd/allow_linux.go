@@ -21,8 +21,11 @@ func allowCommand(a *invoke.Invocation) *cobra.Command {
 		}
 		return invoke.NeedsRun(1)(command, args)
 	}
-	command := a.OnRun("allow RUN (HOST[:PORT] | --publish PORT)", "Let a live run reach one more host, or publish one of its ports", oneThing, func(r store.Run, args []string) error {
-		if len(ports) == 0 {
+	command := a.Command("allow RUN (HOST[:PORT] | --publish PORT)", "Let a live run reach one more host, or publish one of its ports", oneThing, func(args []string) error {
+		r, err := a.ResolveLive(args[0])
+		if err != nil {
+			return err
+		} else if len(ports) == 0 {
 			return allow(a, r, changes.Widening{Allow: args[1]}, save)
 		}
 		port, err := contract.ParsePort(ports[0])
@@ -60,7 +63,7 @@ func allow(a *invoke.Invocation, r store.Run, w changes.Widening, save bool) (er
 	case at.HostPort == at.Port:
 		invoke.Say("port %d of run %s is at %s", at.Port, r.ID, at.URL())
 	default:
-		invoke.Say("port %d of this machine is not free, so that of run %s is at %s", at.Port, r.ID, at.URL())
+		invoke.Say("port %d of this machine is taken or reserved, so that of run %s is at %s", at.Port, r.ID, at.URL())
 	}
 	if save {
 		if done.Saved, err = changes.SaveAllow(a.State, r, w); err != nil {

@@ -72,7 +72,7 @@ func applyRun(a *invoke.Invocation, id string, selection apply.Selection, quiet 
 	if err != nil || a.JSON {
 		return err
 	}
-	warnHeldIn(done.Notes, diff.Listed(plan.Held), summaryLines)
+	warnHeldIn(id, done.Notes, diff.Listed(plan.Held), summaryLines)
 	return nil
 }
 

@@ -90,9 +90,9 @@ func noteOn(change stage.Change) string {
 }
 
 // warn says what needs a person's eye before an apply.
-func warn(review changes.Review, most int) {
+func warn(id string, review changes.Review, most int) {
 	if slices.ContainsFunc(review.Changes, func(c stage.Change) bool { return c.Held }) {
-		warnHeldIn(review.Notes, slices.DeleteFunc(diff.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
+		warnHeldIn(id, review.Notes, slices.DeleteFunc(diff.Listed(review.Changes), func(c stage.Change) bool { return !c.Held || c.Secret || c.Applied }), most)
 	}
 	warnSecrets(review.Changes, most)
 	warnGit(review)
@@ -131,7 +131,7 @@ func warnSecrets(changes []stage.Change, most int) {
 }
 
 // warnHeldIn names the held changes, and sums up by folder the ignored ones that are too many for that.
-func warnHeldIn(d diff.Notes, held []stage.Change, most int) {
+func warnHeldIn(id string, d diff.Notes, held []stage.Change, most int) {
 	if len(held) == 0 {
 		return
 	}
@@ -150,7 +150,7 @@ func warnHeldIn(d diff.Notes, held []stage.Change, most int) {
 	}
 	printChanges(os.Stderr, named, most)
 	printIgnored(os.Stderr, d, rest, most)
-	invoke.Say("read what is held with: cordon diff RUN --held")
+	invoke.Say("read what is held with: cordon diff %s --held", id)
 }
 
 // warnGit names the held files that travel in git's own data.

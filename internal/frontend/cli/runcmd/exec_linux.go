@@ -25,7 +25,7 @@ func execCommand(a *invoke.Invocation) *cobra.Command {
 			"127 not found, 137 the run ended first.",
 		Args: invoke.NeedsRun(-1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			r, err := a.Resolve(args[0], true)
+			r, err := a.ResolveLive(args[0])
 			if err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package runcmd
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,7 +25,9 @@ func presetAdvice(request supervisor.Request) string {
 	if name == "" || request.Class != "" || len(c.Sources) > 0 && len(c.Secrets)+len(c.Network.Allow)+len(c.Network.HostPorts) > 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s has no model, sign-in or settings here; to give it yours: cordon run --preset %[1]s -- %s", name, invoke.CommandLine(request.Command))
+	typed := os.Args[1:]
+	after := slices.Index(typed, "run") + 1
+	return name + " has no model, sign-in or settings here; to give it yours: cordon " + invoke.CommandLine(slices.Concat(typed[:after], []string{"--preset", name}, typed[after:]))
 }
 
 // dropQuiet leaves out the refusals that the contract expects.

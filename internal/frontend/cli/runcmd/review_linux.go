@@ -84,7 +84,7 @@ func showDiff(a *invoke.Invocation, id string, f diffFlags) (err error) {
 		err = invoke.Buffered(os.Stdout, show)
 	}
 	if err == nil {
-		warn(review, diffLines)
+		warn(id, review, diffLines)
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func run(a *invoke.Invocation, f *runFlags) error {
 	if !f.quiet {
 		f.request.Starting = func() { mentionUnapplied(a, f.request) }
 	}
-	f.request.WithTools = true
+	f.request.WithTools, f.request.Quiet = true, f.quiet
 	f.request.Line = func(text string) string { return "cordon: " + invoke.Escape(text) }
 	f.request.Review = !f.quiet && !f.apply && f.out == ""
 	prepared, err := supervisor.Prepare(a.State, f.request)
@@ -158,6 +158,7 @@ func complete(a *invoke.Invocation, f *runFlags) (err error) {
 	if f.request.Place, err = a.OpenWith(open); err != nil {
 		return err
 	}
+	inheritPresets(a, f)
 	if err = launch.Govern(a.State, f.choice, &f.request); err != nil {
 		return err
 	}
@@ -168,6 +169,20 @@ func complete(a *invoke.Invocation, f *runFlags) (err error) {
 		f.out, err = promote.CheckOut(f.out, f.request)
 	}
 	return err
+}
+
+// inheritPresets gives a run the --preset flags of the one that it goes on from, unless it has its own.
+// If that run cannot be found, the supervisor says so.
+func inheritPresets(a *invoke.Invocation, f *runFlags) {
+	ref, _, _ := strings.Cut(f.request.Continue+f.request.From, "@")
+	if ref == "" || len(f.choice.Presets) > 0 || f.choice.Digest != "" {
+		return
+	}
+	earlier, err := a.State.Store.Resolve(ref, f.request.Place.Workspace, true)
+	if names := contract.FlagPresets(earlier.ContractText); err == nil && len(names) > 0 {
+		f.choice.Presets = names
+		invoke.Say("going on with --preset %s, as run %s had", strings.Join(names, ","), earlier.ID)
+	}
 }
 
 // reportEnd says why a command ended, where it could not say so itself.

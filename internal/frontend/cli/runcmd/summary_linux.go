@@ -73,7 +73,7 @@ func summarise(a *invoke.Invocation, result *supervisor.Result, asking bool) (er
 	printIgnored(os.Stderr, review.Notes, ignored, summaryLines)
 	sayPackages(review.Notes)
 	sayRefs(review.Refs)
-	warn(review, summaryLines)
+	warn(id, review, summaryLines)
 	if !asking {
 		invoke.Say("review with: cordon diff %s    apply with: cordon apply %s", id, id)
 	}
