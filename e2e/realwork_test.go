@@ -31,12 +31,15 @@ func TestRealOwnGoBuild(t *testing.T) {
 	source, err := filepath.Abs("..")
 	must(t, err)
 	u.setenv("SOURCE", source)
-	u.ok(`for f in go.mod go.sum adapter cmd internal; do cp -R "$SOURCE/$f" .; done`)
-	cache, err := exec.Command("go", "env", "GOCACHE").Output() // so that it compiles Cordon, and not all its libraries again
+	u.ok(`for f in go.mod go.sum internal; do cp -R "$SOURCE/$f" .; done`)
+	u.write("presets/main.go", `package main
+import ("fmt"; "github.com/cordon-run/cordon/internal/rules/contractfile")
+func main() { fmt.Println(contractfile.Presets()) }`)
+	cache, err := exec.Command("go", "env", "GOCACHE").Output() // so that it compiles Cordon's packages, and not all their libraries again
 	must(t, err)
 	u.contract("files: {write: [%[1]q]}\nenv: {set: {GOCACHE: %[1]q}}", strings.TrimSpace(string(cache)))
-	u.cordon("run", "--apply", "--", "go", "build", "./cmd/cordon").exits(0)
-	u.sh("./cordon check").exits(0).says("version: 1")
+	u.cordon("run", "--apply", "--", "go", "build", "-o", "list", "./presets").exits(0)
+	u.sh("./list").exits(0).says("anthropic")
 }
 
 func TestRealGitClone(t *testing.T) {
