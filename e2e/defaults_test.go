@@ -28,7 +28,8 @@ func TestAPresetNeedsNoFileInTheProject(t *testing.T) {
 	u.cordon("run", "--preset", "clade", "--", "true").exits(125).says("claude")
 
 	u.cordon("init", "--user", "--preset", "claude").exits(0).says(".config/cordon/cordon.yaml")
-	if r = u.cordon("run", "--", "claude").exits(0); r.out() == "key none" {
+	r = u.cordon("run", "--", "claude").exits(0)
+	if r.out() == "key none" {
 		t.Errorf("the defaults were left out: %s", r)
 	}
 	u.cordon("init", "--user").fails().says("exists already")

@@ -108,8 +108,8 @@ func (o Own) narrow(class *contract.Contract) error {
 }
 
 // InitDefaults writes the user's own defaults, with the named presets.
-func InitDefaults(place statedir.Place, presets []string) (*contract.Contract, *preset.Plan, error) {
-	plan, err := &preset.Plan{}, error(nil)
+func InitDefaults(place statedir.Place, presets []string) (c *contract.Contract, plan *preset.Plan, err error) {
+	plan = &preset.Plan{}
 	if len(presets) > 0 {
 		if plan, err = preset.Draft(PresetHost(place), presets); err != nil {
 			return nil, nil, err
@@ -120,6 +120,6 @@ func InitDefaults(place statedir.Place, presets []string) (*contract.Contract, *
 		return nil, nil, err
 	}
 	const head = "# Your own defaults, which every \"cordon run\" includes. \"cordon check\" shows the result.\n"
-	c, err := create(path, slices.Concat([]byte(head), plan.Bare()), place)
+	c, err = create(path, slices.Concat([]byte(head), plan.Bare()), place)
 	return c, plan, err
 }
