@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -147,35 +145,6 @@ func advised(r result, words string) string {
 		}
 	}
 	return strings.Join(commands, "\n")
-}
-
-func TestApplySaysHowToSign(t *testing.T) {
-	for name, c := range map[string]struct{ scope, work, want string }{
-		"global":        {"--global", `commit a; commit b; git tag -m note v1`, "G b\nG a\nN first"},
-		"repository":    {"--local", `commit a; git tag -m note v1`, "G a\nN first"},
-		"other branch":  {"--global", `git checkout -qb side; commit a; git tag -m note v1; git checkout -q main`, "G a\nN first"},
-		"merged theirs": {"--global", `commit a; git merge -q -m merge theirs; git tag -m note v1`, "G merge\nN theirs\nG a\nN first"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			var account *syscall.Credential
-			if os.Geteuid() == 0 { // ssh-keygen wants a user with a name
-				account = &syscall.Credential{Uid: 65534, Gid: 65534}
-			}
-			u := newUserWith(t, account)
-			u.need("git", "ssh-keygen")
-			const commit = `commit() { touch $1; git add $1; git commit -qm $1; }; `
-			u.ok(commit + `git init -q; commit first; git checkout -qb theirs; commit theirs; git checkout -q main
-				ssh-keygen -q -t ed25519 -N '' -f ~/key; echo "user@example.test $(cat ~/key.pub)" >~/signers
-				for s in gpg.format=ssh user.signingkey=$HOME/key commit.gpgsign=true tag.gpgsign=true; do git config ` + c.scope + ` ${s%=*} ${s#*=}; done
-				git config --global gpg.ssh.allowedSignersFile ~/signers`)
-			r := u.run(commit+c.work, "--apply").exits(0).says("unsigned commit")
-			u.ok(advised(r, "at the top of the workspace: ") + "\n" + advised(r, "to sign it, run: "))
-			u.sh(`git verify-tag v1; git log --topo-order --format='%G? %s' v1`).prints(c.want)
-			u.sh(`git branch --show-current; git status -s; git tag -l --format='%(contents:subject)'`).prints("main\nnote")
-			u.run(`git status; touch unrelated`, "--apply").exits(0).omits("unsigned")
-		})
-	}
 }
 
 func TestGitSaysWhichProgramItLacks(t *testing.T) {

@@ -10,9 +10,10 @@ import (
 	"github.com/cordon-run/cordon/internal/store"
 )
 
-// A revision is a person's change to what a run has: a sync, a rewind, or the discarding of some paths.
+// A revision is a person's change to what a run has: a sync, a rewind, the discarding of some paths, or their signatures.
 type revision struct {
 	Sync       bool     `json:"sync,omitempty"`
+	Signatures bool     `json:"signatures,omitempty"`
 	Checkpoint string   `json:"checkpoint,omitempty"` // to rewind to
 	Paths      [][]byte `json:"paths,omitempty"`      // as bytes, since a name need not be UTF-8
 }
@@ -95,6 +96,9 @@ func (v revision) CarryOut(id string, staged *stage.Stage, log *store.Log, by st
 	case v.Sync:
 		e.Kind, e.Detail = proof.KindSync, map[string]any{"run": id}
 		done.Synced, err = revise.Sync(staged, record)
+	case v.Signatures:
+		e.Kind, e.Detail = proof.KindSync, map[string]any{"run": id}
+		err = revise.TakeSignatures(staged, record)
 	case v.Checkpoint != "":
 		to, _ := staged.FindCheckpoint(v.Checkpoint) // if there is none, Rewind says so
 		e.Detail["checkpoint"], e.Detail["digest"] = to.Number, to.Digest

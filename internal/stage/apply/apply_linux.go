@@ -115,6 +115,7 @@ func (p *Planner) carryOut(turn *Lock, told *Plan) (err error) {
 	for _, step := range []func() error{
 		func() error { return j.Save(p.Store) },
 		func() error { return recorder{p}.recordIn(&next, j.Steps) },
+		p.Git.noteBrought,
 		p.Store.Sync,
 		func() error { return p.Git.WriteObjects(p.Host.Root) },
 	} {

@@ -74,13 +74,6 @@ func (s *Store) Peel(id string) (commit string, err error) {
 	return "", malformed(id, "tags are nested too deeply")
 }
 
-// IsUnsignedTagBy reports whether id is an annotated tag with no signature, by the tagger with this address.
-func (s *Store) IsUnsignedTagBy(id, email string) bool {
-	data, err := s.readAs("tag", id)
-	header, message, _ := bytes.Cut(data, []byte("\n\n"))
-	return err == nil && bytes.Contains(header, []byte("<"+email+">")) && !bytes.Contains(message, []byte("-----BEGIN "))
-}
-
 func (f Format) tagTarget(id string, data []byte) (string, error) {
 	lines := headerLines(data)
 	target, ok := lines.nextID("object", f)

@@ -217,6 +217,6 @@ func SandboxCommands(a *invoke.Invocation) []*cobra.Command {
 	return []*cobra.Command{
 		RunCommand(a), diffCommand(a), verifyCommand(a), receiptCommand(a), applyCommand(a),
 		checkpointCommand(a), checkpointsCommand(a), rewindCommand(a),
-		syncCommand(a), allowCommand(a), execCommand(a), discardCommand(a), gcCommand(a), doctorCommand(a),
+		syncCommand(a), signCommand(a), allowCommand(a), execCommand(a), discardCommand(a), gcCommand(a), doctorCommand(a),
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func SandboxCommands(a *invoke.Invocation) []*cobra.Command {
-	return append(invoke.NeedLinux("diff", "verify", "receipt", "apply", "checkpoint", "checkpoints", "rewind", "sync", "allow", "exec", "discard", "gc", "doctor"), RunCommand(a))
+	return append(invoke.NeedLinux("diff", "verify", "receipt", "apply", "checkpoint", "checkpoints", "rewind", "sync", "sign", "allow", "exec", "discard", "gc", "doctor"), RunCommand(a))
 }
 
 func RunCommand(a *invoke.Invocation) *cobra.Command { return invoke.NeedLinux("run")[0] }
