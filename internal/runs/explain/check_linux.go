@@ -62,6 +62,7 @@ func layoutWithGit(s *statedir.Dir, c *contract.Contract, place statedir.Place) 
 		return nil, err
 	}
 	git, _ := workspace.FindGit(place.Workspace) // with no repository, the user's own settings still hold
+	l.AddToolSettings()
 	l.AddGit(git.GitDir)
 	return l, nil
 }

@@ -151,6 +151,9 @@ func (x *Run) planLayout(canOverlay func(string) (bool, string)) (err error) {
 	for _, dir := range git.Alternates {
 		x.layout.ShowReadOnly(dir, "where the workspace's git borrows objects")
 	}
+	if x.Purpose == ForCommand {
+		x.layout.AddToolSettings()
+	}
 	x.layout.Alone = x.project.Alone()
 	if err := x.layout.AddHome(x.project.HomePath(), git.GitDir); err != nil {
 		return err

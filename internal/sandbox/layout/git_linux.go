@@ -3,6 +3,7 @@ package layout
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,40 +54,30 @@ type gitTaker struct {
 	l       *Layout
 	env     gitconfig.Env
 	config  gitconfig.Config
-	text    strings.Builder   // for the run's ~/.gitconfig
-	section string            // the last header in it
+	text    *gitText          // what is being written: the run's ~/.gitconfig, or a file that the repository includes
 	files   map[string]string // those that are copied to git's usual places, by key
 	forced  []string          // as key=value: overrides of what git reads inside by itself
 	canSign bool
 }
 
+// A gitText is a file of settings.
+type gitText struct {
+	strings.Builder
+	section string // the last header in it
+}
+
 // takeGit works out the settings that hold for the workspace's repository at this moment, by any include.
 func (l *Layout) takeGit(gitDir string) *gitTaker {
 	host := l.in.Host
-	g := &gitTaker{l: l, files: map[string]string{}}
+	g := &gitTaker{l: l, text: &gitText{}, files: map[string]string{}}
 	g.env = Host{Env: append([]string{"HOME=" + host.Home}, host.Env...)}.lookUp
 	common := commonDir(gitDir)
 	g.config = g.env.Effective(gitDir, common)
 	g.canSign = g.hasSigningKey()
-	sources := map[string]gitSource{}
-	for _, s := range g.config.Settings {
-		source, known := sources[s.File]
-		if !known {
-			source = g.sourceOf(s, common)
-			sources[s.File] = source
-		}
-		if section, _, _ := gitconfig.SplitKey(s.Key); section == "include" || section == "includeif" {
-			if path, _ := g.env.ExpandPath(s.Value, filepath.Dir(s.File)); source >= writableSource {
-				sources[path] = barredSource
-			}
-			continue
-		}
-		switch {
-		case source == sharedSource:
-			g.correct(s)
-		case source != barredSource:
-			g.take(s, source == userSource && s.Scope != gitconfig.Repository)
-		}
+	g.takeAll(common, func(gitconfig.Setting) bool { return true })
+	g.addNested()
+	if gitDir != "" {
+		g.addLinkedHooks(common)
 	}
 	// Repacking would stage the whole history.
 	g.write("gc.auto", "0")
@@ -104,6 +95,57 @@ func (l *Layout) takeGit(gitDir string) *gitTaker {
 		l.Set("GIT_CONFIG_PARAMETERS", strings.TrimSpace(parameters))
 	}
 	return g
+}
+
+// takeAll sorts the wanted settings. What the repository includes from outside is shown where it names it, and so keeps its rank.
+func (g *gitTaker) takeAll(common string, wanted func(gitconfig.Setting) bool) {
+	sources, global := map[string]gitSource{}, g.text
+	copies, includedBy := map[string]*gitText{}, map[string]string{} // by the file that the repository names; that file, by each that it leads to
+	for _, s := range g.config.Settings {
+		source, known := sources[s.File]
+		if !known {
+			source = g.sourceOf(s, common)
+			sources[s.File] = source
+		}
+		if section, _, _ := gitconfig.SplitKey(s.Key); section == "include" || section == "includeif" {
+			dir, _ := filepath.Split(s.File)
+			path, _ := g.env.ExpandPath(s.Value, dir)
+			if source >= writableSource {
+				sources[path] = barredSource
+			}
+			if s.Scope == gitconfig.Repository && source == sharedSource {
+				includedBy[path] = path
+			} else if s.Scope == gitconfig.Repository {
+				includedBy[path] = includedBy[s.File]
+			}
+			continue
+		}
+		switch {
+		case !wanted(s) || source == barredSource:
+		case source == sharedSource:
+			g.correct(s)
+		case s.Scope == gitconfig.Repository:
+			named := includedBy[s.File]
+			copies[named] = cmp.Or(copies[named], &gitText{})
+			g.text = copies[named]
+			g.take(s, false)
+			g.text = global
+		default:
+			g.take(s, source == userSource)
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(copies)) {
+		real, links := Follow(path)
+		isGlobal := path == g.l.in.Host.Home+"/.gitconfig" || real == g.l.Home+"/.gitconfig"
+		text := copies[path].String()
+		shown := text != "" && path != "" && !isGlobal && g.l.putFile(real, []byte(text))
+		if shown {
+			g.l.addLinks(links)
+		} else {
+			global.WriteString(text)
+			global.section = ""
+		}
+	}
 }
 
 // commonDir returns the git directory that has a linked worktree's settings.
@@ -160,7 +202,7 @@ func (g *gitTaker) take(s gitconfig.Setting, trusted bool) {
 		}
 		fallthrough
 	case kind == gitLogin || kind == gitHostOnly:
-		fmt.Fprintf(&g.text, "# left out: %s.%s\n", section, name)
+		fmt.Fprintf(g.text, "# left out: %s.%s\n", section, name)
 		return
 	case holdsCredential(s) || string(g.l.conceal([]byte(s.Key+" "+s.Value))) != s.Key+" "+s.Value:
 		if section == "filter" {
@@ -311,9 +353,9 @@ func (g *gitTaker) write(key, value string) {
 	if len(key) > len(section)+len(name)+1 {
 		section += ` "` + quote(subsection) + `"`
 	}
-	if section != g.section {
-		fmt.Fprintf(&g.text, "[%s]\n", section)
-		g.section = section
+	if section != g.text.section {
+		fmt.Fprintf(g.text, "[%s]\n", section)
+		g.text.section = section
 	}
-	fmt.Fprintf(&g.text, "\t%s = \"%s\"\n", name, quote(value))
+	fmt.Fprintf(g.text, "\t%s = \"%s\"\n", name, quote(value))
 }

@@ -130,7 +130,7 @@ func TestOnlyTheUsersSettingsChooseFilesToShow(t *testing.T) {
 		".gitconfig":          "[include]\npath = ~/out/settings\n",
 	} {
 		h.write(file, text)
-		if l, text, _ := h.git(); l.shows(h.path+"/notes") || strings.Contains(text, "private") || !strings.Contains(fmt.Sprint(l.Gaps), "/notes\"]}") {
+		if l, text, _ := h.git(); l.shows(h.path+"/notes") || strings.Contains(text+l.madeFiles(), "region") || !strings.Contains(fmt.Sprint(l.Gaps), "/notes\"]}") {
 			t.Errorf("from %s:\n%s\n%v", file, text, l.Gaps)
 		}
 		h.write(file, "")

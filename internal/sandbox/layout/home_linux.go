@@ -43,6 +43,9 @@ func (l *Layout) AddHome(dir, gitDir string) error {
 	if err := l.writeGitSettings(home, gitDir); err != nil {
 		return fmt.Errorf("copy the git identity: %w", err)
 	}
+	if err := l.putToolFiles(home); err != nil {
+		return err
+	}
 	if err := l.writeGoSettings(home); err != nil {
 		return fmt.Errorf("copy Go's settings: %w", err)
 	}

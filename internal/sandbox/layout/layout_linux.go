@@ -69,10 +69,11 @@ type Layout struct {
 	Alone    bool
 	HomeNews []string
 
-	in      Input
-	reasons map[string]string // by mount target
-	caches  []cache
-	toolEnv map[string]string // variables by which tools find what is shown; the contract's come first
+	in        Input
+	reasons   map[string]string // by mount target
+	caches    []cache
+	toolFiles []toolFile
+	toolEnv   map[string]string // variables by which tools find what is shown; the contract's come first
 }
 
 // New lays out what a contract shows on this host.

@@ -118,3 +118,12 @@ func TestPlaywrightGetsBrowsersButNoProfiles(t *testing.T) {
 	f.write("project/package.json", `{"devDependencies": {"@playwright/test": "1"}}`)
 	f.want("playwright", []string{"a browser"}, []string{"a cookie"})
 }
+
+func TestMavensWrapperGetsTheReleaseThatItNames(t *testing.T) {
+	f := newFixture(t)
+	f.write("cache/apache-maven-3.9.6-bin/0a/apache-maven-3.9.6/lib/a.jar", "older layout")
+	f.write("cache/apache-maven-3.9.6/0b/lib/a.jar", "newer layout")
+	f.write("cache/apache-maven-3.8.1/0c/lib/a.jar", "unnamed")
+	f.write("project/.mvn/wrapper/maven-wrapper.properties", "distributionUrl=https://a.test/apache-maven-3.9.6-bin.zip\n")
+	f.want("maven-wrapper", []string{"older layout", "newer layout"}, []string{"unnamed"})
+}
