@@ -44,7 +44,7 @@ func TestPresetToolchainsUseTheMirrors(t *testing.T) {
 		u.cordon("why", host).exits(0)
 	}
 	u.run(`echo "$GOPROXY $PIP_INDEX_URL"; cat ~/.npmrc ~/.cargo/config.toml`).exits(0).says("https://go.test/mod|direct https://pip.test/simple",
-		"registry=http://npm.test:8080/", "@acme:registry=https://acme.test/", `registries.m.index = "sparse+https://cargo.test/"`)
+		"registry=http://npm.test:8080/", "@acme:registry=https://acme.test/", "index = 'sparse+https://cargo.test/'").omits("made-up")
 }
 
 func TestPresetPythonDefaults(t *testing.T) {

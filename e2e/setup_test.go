@@ -55,7 +55,7 @@ func TestWhyAdvisesOnlyAHostThatARunAccepts(t *testing.T) {
 	for _, host := range []string{"localhost:4100", "127.0.0.1:4100"} {
 		u.cordon("why", host).exits(1).omits("under network.")
 	}
-	u.run("true", "--allow", "localhost:4100").fails().says("round the gate")
+	u.run("true", "--allow", "localhost:4100").exits(125).says("round the gate")
 }
 
 // advisedOn returns what follows some words in a command's output.

@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"runs/changes", "runs/notify", "runs/reviewkey"},
 	{"runs/admission"},
 	{"assurance/packet"},
-	{"runs/explain", "runs/pinned", "assurance/receiptlog"},
+	{"runs/explain", "runs/pinned", "runs/resign", "assurance/receiptlog"},
 	{"runs/reach", "runs/runsecrets", "runs/projectdir"},
 	{"runs/statedir", "assurance/certify"},
 	{"actions/toolcall", "actions/egress"},

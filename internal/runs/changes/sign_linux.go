@@ -3,9 +3,9 @@ package changes
 import (
 	"fmt"
 
+	"github.com/cordon-run/cordon/internal/runs/resign"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage/apply"
-	"github.com/cordon-run/cordon/internal/stage/resign"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
