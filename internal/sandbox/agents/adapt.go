@@ -13,6 +13,7 @@ const (
 	claudeSettings = ".claude/settings.json"
 	geminiSettings = ".gemini/settings.json"
 	geminiTrust    = ".gemini/trustedFolders.json"
+	geminiHooks    = ".gemini/trusted_hooks.json"
 )
 
 // The system-wide settings, which win over a project's.
@@ -106,6 +107,15 @@ func (s *Setup) finishClaude() {
 	s.noteSandbox("Claude Code")
 }
 
+// dropOtherProjects takes a table whose keys are folders.
+func (s *Setup) dropOtherProjects(byFolder document) {
+	maps.DeleteFunc(byFolder, func(dir string, _ any) bool { return !s.concerns(dir) })
+}
+
+func (s *Setup) adaptCodex(_ string, doc document) {
+	s.dropOtherProjects(table(doc, "projects"))
+}
+
 // finishCodex switches its sandbox off, and has it look for its login in the file that Cordon makes.
 func (s *Setup) finishCodex() {
 	if s.Placeholders["CODEX_LOGIN_TOKEN"] != "" {
@@ -137,6 +147,8 @@ func (s *Setup) adaptGemini(name string, doc document) {
 			s.noteSandbox("Gemini CLI")
 		}
 		s.Env["GEMINI_SANDBOX"] = "false" // which wins over a project's settings
+	case geminiHooks:
+		s.dropOtherProjects(doc)
 	case geminiTrust:
 		answered := false
 		maps.DeleteFunc(doc, func(dir string, level any) bool {
@@ -154,6 +166,7 @@ func (s *Setup) adaptGemini(name string, doc document) {
 }
 
 func (s *Setup) adaptCopilot(_ string, doc document) {
+	s.dropOtherProjects(table(doc, "locations")) // the commands approved in each
 	delete(doc, "copilotTokens")
 	delete(doc, "copilot_tokens")
 	for _, key := range []string{"trustedFolders", "trusted_folders"} {

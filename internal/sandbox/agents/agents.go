@@ -43,11 +43,11 @@ var known = [...]agent{
 	{
 		title: "Codex", folder: ".codex", main: ".codex/config.toml", variable: "CODEX_HOME",
 		settings: ".codex/config.toml .codex/*.config.toml .codex/hooks.json",
-		above:    "AGENTS.md AGENTS.override.md", finish: (*Setup).finishCodex,
+		above:    "AGENTS.md AGENTS.override.md", adapt: (*Setup).adaptCodex, finish: (*Setup).finishCodex,
 	},
 	{
 		title: "Gemini CLI", folder: ".gemini", main: geminiSettings, variable: "GEMINI_CLI_HOME", below: ".gemini",
-		settings:     geminiSettings + " " + geminiTrust + " .gemini/extensions/*/.gemini-extension-install.json",
+		settings:     geminiSettings + " " + geminiTrust + " " + geminiHooks + " .gemini/extensions/*/.gemini-extension-install.json",
 		instructions: ".gemini/GEMINI.md", above: "GEMINI.md",
 		made: geminiSettings + " " + geminiTrust, adapt: (*Setup).adaptGemini,
 	},
@@ -58,7 +58,7 @@ var known = [...]agent{
 	},
 	{
 		title: "Copilot CLI", folder: ".copilot", main: ".copilot/settings.json", variable: "COPILOT_HOME",
-		settings:     ".copilot/config.json .copilot/settings.json .copilot/mcp-config.json .copilot/lsp-config.json .copilot/hooks/*.json",
+		settings:     ".copilot/config.json .copilot/settings.json .copilot/mcp-config.json .copilot/lsp-config.json .copilot/permissions-config.json .copilot/hooks/*.json",
 		instructions: ".copilot/copilot-instructions.md", above: "AGENTS.md", adapt: (*Setup).adaptCopilot,
 	},
 }
