@@ -2,6 +2,9 @@ package homes
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -188,7 +191,7 @@ func (c *copier) put(name string, content io.Reader, changed time.Time) error {
 	return err
 }
 
-// LeftBehind names a few things that the previous home has and this one lacks. Call it once this one is filled.
+// LeftBehind names a few things that runs made or changed in the previous home, and that this one lacks. Call it once this one is filled.
 func (h *Home) LeftBehind() (names []string) {
 	previous, err := os.OpenRoot(h.Previous)
 	if err != nil {
@@ -196,19 +199,41 @@ func (h *Home) LeftBehind() (names []string) {
 	}
 	defer previous.Close()
 	const mostNames, mostEntries = 5, 2000
+	var ledger struct {
+		Files map[string]struct{ Digest string } // of the copies of the host's settings
+	}
+	text, _ := os.ReadFile(filepath.Join(h.Previous+LedgerSuffix, "ledger.json"))
+	_ = json.Unmarshal(text, &ledger) // a home may have none
 	walk(previous, mostEntries, func(name string, entry fs.DirEntry) bool {
 		top, _, _ := strings.Cut(name, "/")
 		if len(names) == mostNames || slices.Contains(names, top) {
 			return false
 		}
 		// Empty files and folders are mostly the mount points of earlier runs.
-		if info, err := previous.Lstat(name); err == nil && info.Mode().IsRegular() && info.Size() > 0 &&
-			modified(filepath.Join(h.Dir, "home"), name).IsZero() {
+		if info, err := previous.Lstat(name); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+			return entry.IsDir()
+		}
+		given, isCopy := ledger.Files[name]
+		if isCopy && fileDigest(previous, name) != given.Digest || !isCopy && modified(filepath.Join(h.Dir, "home"), name).IsZero() {
 			names = append(names, top)
 		}
-		return entry.IsDir()
+		return false
 	})
 	return names
+}
+
+// fileDigest covers at most the first 64 MiB, as a workload chose the size.
+func fileDigest(home *os.Root, name string) string {
+	file, err := home.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, io.LimitReader(file, 64<<20)); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(sum.Sum(nil))
 }
 
 // walk visits at most limit entries, outer ones first, and enters the folders for which visit is true.
