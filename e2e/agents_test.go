@@ -15,7 +15,7 @@ import (
 // names. An agent runs only in a sandbox, whose one way out is a mock proxy that joins every tunnel to the model.
 
 var agentHosts = strings.Fields(`api.anthropic.com api.openai.com chatgpt.com generativelanguage.googleapis.com cloudcode-pa.googleapis.com
-	www.googleapis.com oauth2.googleapis.com models.opencode.ai api.github.com api.githubcopilot.com api.individual.githubcopilot.com`)
+	www.googleapis.com oauth2.googleapis.com models.opencode.ai raw.githubusercontent.com api.github.com api.githubcopilot.com api.individual.githubcopilot.com`)
 
 type agentUser struct {
 	*user
@@ -75,9 +75,24 @@ func (a agentUser) mended(output string, told ...string) {
 	}
 	a.sh("cat greeting.txt").prints("Hello, wrold")
 	a.cordon("log", "last").says("blocked.example.test:443")
+	a.cordon("diff", "last").says("env.txt").omits("npm_config_offline") // which is for opencode's own folder
 	a.cordon("apply", "last", "greeting.txt", "words.txt").exits(0)
 	a.sh("cat greeting.txt words.txt").prints("Hello, world\n2")
 	a.sh("chmod -R u+rX ~/.local/state/cordon; grep -rlF --exclude-dir=.cache " + agentKey + " ~/.local/state/cordon").exits(1)
+}
+
+// endsQuietly checks that Cordon reports the refusal that the model's command met, and none of the agent's own.
+func (a agentUser) endsQuietly(stderr string) {
+	a.Helper()
+	var blocked []string
+	for line := range strings.Lines(stderr) {
+		if what, ok := strings.CutPrefix(line, "cordon: blocked "); ok {
+			blocked = append(blocked, strings.TrimSpace(what))
+		}
+	}
+	if len(blocked) != 1 || blocked[0] != "blocked.example.test:443" {
+		a.Errorf("reported as blocked: %q, want only blocked.example.test:443", blocked)
+	}
 }
 
 func codexLogin() string {
@@ -171,9 +186,20 @@ func TestAgentsFinishATurn(t *testing.T) {
 			if r.code != 0 || !strings.Contains(r.stdout, "Mended.") {
 				t.Error("the turn did not end")
 			}
+			a.endsQuietly(r.stderr)
 			a.mended(r.String(), strings.Fields(c.told)...)
 		})
 	}
+}
+
+func TestANewHomeNamesWhatRunsChanged(t *testing.T) {
+	a := agentUser{user: newUser(t)}
+	a.files(".codex/config.toml", "model = 'a'\n", ".claude/CLAUDE.md", "Be brief.\n")
+	a.setenv("OPENAI_API_KEY", agentKey)
+	a.setenv("ANTHROPIC_API_KEY", agentKey)
+	a.ok(`cordon run --preset codex -- sh -c 'echo "personality = \"none\"" >>~/.codex/config.toml'`)
+	a.sh("cordon run --preset codex --allow more.example.test -- true").exits(0).says("new private home", "(.codex)")
+	a.sh("cordon run --preset claude -- true").exits(0).omits("new private home") // the last had only copies
 }
 
 // Each is new to the user, on the host too, so its first start asks what it likes.
@@ -222,7 +248,7 @@ func TestAgentsAskNothingAtTheSecondStart(t *testing.T) {
 			say("Mend it")
 			screen := p.shows("Mended.")
 			say("/exit")
-			p.shows("keep for later")
+			a.endsQuietly(p.shows("keep for later"))
 			p.enter("k")
 			p.prompt()
 			a.mended(screen)

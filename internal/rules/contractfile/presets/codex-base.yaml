@@ -14,4 +14,6 @@ files:
     - ~/.agents/skills
     - ~/.agents/plugins
 network:
+  allow: # the notice that it fetches in a terminal, with no switch. Making the host quiet would hide a command's refusals there
+    - {host: raw.githubusercontent.com, methods: [GET], paths: [/openai/codex/main/announcement_tip.toml]}
   quiet: [ab.chatgpt.com, "*.sentry.io", chatgpt.com/backend-api/wham/statsig/**]

@@ -27,6 +27,8 @@ files:
     - ~/.claude/CLAUDE.md
     - ~/.claude/skills
     - ~/.agents/skills
+  seed: # or each start asks npm for the plugins' library. The host's copy of that comes in node_modules
+    ~/.config/opencode/.npmrc: "offline=true\n"
 env:
   set: {OPENCODE_DISABLE_AUTOUPDATE: "true"}
 network:
