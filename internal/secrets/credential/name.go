@@ -64,7 +64,7 @@ func roleOf(name string) role {
 		return slices.ContainsFunc(before, func(word string) bool { return among(word, list) })
 	}
 	switch {
-	case hasAnySuffix(last, "password passwd passphrase"), among(last, "pass pwd pw storepass keypass requirepass passwords mnemonic"):
+	case hasAnySuffix(last, "password passwd passphrase"), among(last, "pass pwd pw storepass keypass requirepass pgpass dbpass sshpass passwords mnemonic"):
 		if has("ask show hide use require allow no forgot reset confirm change enter prompt has first second render") {
 			return noRole
 		}
