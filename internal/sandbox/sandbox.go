@@ -147,6 +147,7 @@ type Spec struct {
 	Path     string   // where Commands are looked up
 	Observe  bool     // report what is executed
 	Strict   bool     // deny writes, sockets and new processes
+	Nested   bool     // the workload may make namespaces of its own
 	Limits   Limits
 	Waive    Waivers
 	Streams  [3]Stream // the main process's
@@ -157,6 +158,7 @@ type Limits struct {
 	Time         time.Duration // from the start of the main process
 	Memory, Disk int64
 	Processes    int
+	CPU          int // thousandths of a processor
 	// NoDefault lifts the bounds that follow from the machine's size, which otherwise hold as well.
 	NoDefault struct{ Memory, Disk, Processes bool }
 }
@@ -185,6 +187,9 @@ const (
 	Waived     Status = "waived"      // the host lacks it and the contract allows that
 )
 
+// Isolation names the Protection that every Report has first. Its mechanism starts with the back end's name.
+const Isolation = "isolation"
+
 // A Protection is one thing that confines the workload.
 type Protection struct {
 	Name, Mechanism string
@@ -208,6 +213,7 @@ const (
 	Memory    Limit = "memory"
 	Processes Limit = "processes"
 	Disk      Limit = "disk"
+	CPU       Limit = "cpu"
 )
 
 // An Exit says how a process ended. Only the main one is told of a limit.

@@ -23,6 +23,7 @@ func (c *Catalog) PreflightContract(caller Caller, home string) (*contract.Contr
 		if i == 0 {
 			trial.Files.Read, trial.Waive, trial.Env = class.Files.Read, class.Waive, class.Env
 		}
+		trial.Isolation = contract.Stronger(trial.Isolation, class.Isolation.OrAuto())
 		trial.Files.Read, trial.Waive, trial.Env.Pass = shared(trial.Files.Read, class.Files.Read), shared(trial.Waive, class.Waive), shared(trial.Env.Pass, class.Env.Pass)
 		maps.DeleteFunc(trial.Env.Set, func(name, value string) bool { return class.Env.Set[name] != value })
 		if trial.Commands == nil {

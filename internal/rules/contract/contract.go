@@ -37,7 +37,11 @@ type Contract struct {
 	Commands []string
 	Limits   Limits
 	Waive    []Waiver
-	Network  Network
+	// Isolation is empty if the contract does not say, which means Auto.
+	Isolation Isolation
+	// Nested lets the workload make namespaces of its own.
+	Nested  bool
+	Network Network
 	// Secrets is sorted by name.
 	Secrets []Secret
 	// Verify is in the order in which the verifiers run.
@@ -132,6 +136,7 @@ type Limits struct {
 	Time         time.Duration
 	Memory, Disk int64 // bytes
 	Processes    int
+	CPU          CPU
 	// ResultSize, in bytes, and ResultEntries bound what is promoted.
 	ResultSize    int64
 	ResultEntries int

@@ -11,6 +11,9 @@ func (c *Contract) ReachKey() string {
 	reach.FlagPresets = nil
 	reach.Limits, reach.Budgets, reach.Verify, reach.Env.Set = Limits{}, nil, nil, nil
 	reach.Files.Seed, reach.Files.Protect, reach.Network.Quiet, reach.DefaultSources = nil, nil, nil, nil
+	if reach.Isolation != GVisor { // what was run only there must not be obeyed on the host's kernel
+		reach.Isolation = ""
+	}
 	reach.PathSpellings = nil // the same words can name other paths from another folder
 	text := reach.Text()
 	if text == Default().Text() {

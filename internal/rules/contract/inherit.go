@@ -31,6 +31,7 @@ func (c *Contract) Inherit(base *Contract) {
 	l.KeepDefault.Processes = b.KeepDefault.Processes || b.Processes == 0 && l.Processes != 0
 	l.Time, l.Memory, l.Disk = cmp.Or(l.Time, b.Time), cmp.Or(l.Memory, b.Memory), cmp.Or(l.Disk, b.Disk)
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
+	l.CPU, c.Isolation = cmp.Or(l.CPU, b.CPU), cmp.Or(c.Isolation, base.Isolation)
 	c.DelegationDepth = cmp.Or(c.DelegationDepth, base.DelegationDepth)
 	c.inheritTools(base)
 	c.Network.Inherit(&base.Network)
@@ -125,6 +126,6 @@ func (c *Contract) TakeRestrictions(narrow *Contract) {
 	}
 	c.Files.Hide, c.Files.Protect, c.Files.Seed, c.Env.Set = narrow.Files.Hide, narrow.Files.Protect, narrow.Files.Seed, narrow.Env.Set
 	c.Commands, c.Limits, c.DelegationDepth, c.Network.Quiet = narrow.Commands, narrow.Limits, narrow.DelegationDepth, narrow.Network.Quiet
-	c.Verify, c.Budgets, c.WritesRequire = narrow.Verify, narrow.Budgets, narrow.WritesRequire
+	c.Verify, c.Budgets, c.WritesRequire, c.Isolation = narrow.Verify, narrow.Budgets, narrow.WritesRequire, narrow.Isolation
 	c.DefaultSources, c.FlagPresets, c.PathSpellings = narrow.DefaultSources, narrow.FlagPresets, narrow.PathSpellings
 }

@@ -25,6 +25,8 @@ func (c *Contract) Text() string {
 	}
 	return entry("version", c.Version) +
 		entry("name", name) +
+		entry("isolation", c.Isolation) +
+		entry("nested", c.Nested) +
 		block("files",
 			entry("workspace", c.Files.Workspace),
 			c.paths("files.read", c.Files.Read),
@@ -73,7 +75,7 @@ func (l Limits) text() string {
 	if l.Processes == Unlimited {
 		processes = entry("processes", "none")
 	}
-	return block("limits", entry("time", l.Time), size("memory", l.Memory), processes, size("disk", l.Disk),
+	return block("limits", entry("time", l.Time), size("memory", l.Memory), processes, entry("cpu", l.CPU), size("disk", l.Disk),
 		size("result_size", l.ResultSize), entry("result_entries", l.ResultEntries))
 }
 

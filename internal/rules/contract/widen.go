@@ -42,6 +42,8 @@ func changed[V comparable](f *findings, key string, old, next map[string]V) {
 func Widenings(old, next *Contract) []string {
 	f := &findings{}
 	f.note(old.Name != next.Name, "name: shares the private home of %q", next.Name)
+	f.note(next.Isolation.Weaker(old.Isolation), "isolation: %s in place of %s", next.Isolation.OrAuto(), old.Isolation.OrAuto())
+	f.note(next.Nested && !old.Nested, "nested: lets the run make namespaces")
 	f.files(old, next)
 	extra(f, "env.pass: adds %s", next.Env.Pass, old.Env.Pass)
 	changed(f, "env.set", old.Env.Set, next.Env.Set)
@@ -100,6 +102,7 @@ func (f *findings) limits(old, next Limits) {
 	limit("time", int64(old.Time), int64(next.Time))
 	limit("memory", old.Memory, next.Memory)
 	limit("processes", int64(old.Processes), int64(next.Processes))
+	limit("cpu", int64(old.CPU), int64(next.CPU))
 	limit("disk", old.Disk, next.Disk)
 	limit("result_size", old.ResultSize, next.ResultSize)
 	limit("result_entries", int64(old.ResultEntries), int64(next.ResultEntries))

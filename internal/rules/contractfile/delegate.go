@@ -75,7 +75,7 @@ func delegable(c *contract.Contract) *contract.Contract {
 	depth := c.Depth() - 1
 	d := &contract.Contract{
 		Version: c.Version, Commands: slices.Clone(c.Commands), Waive: slices.Clone(c.Waive), SandboxTools: slices.Clone(c.SandboxTools),
-		DelegationDepth: &depth, Withheld: slices.Concat(c.Withheld, c.Secrets), HomeDir: c.HomeDir, Env: contract.Env{Pass: slices.Clone(c.Env.Pass)},
+		Nested: c.Nested, DelegationDepth: &depth, Withheld: slices.Concat(c.Withheld, c.Secrets), HomeDir: c.HomeDir, Env: contract.Env{Pass: slices.Clone(c.Env.Pass)},
 		Files: contract.Files{
 			Workspace: c.Files.Workspace, Read: slices.Clone(c.Files.Read), Write: slices.Clone(c.Files.Write),
 			Home: slices.Clone(c.Files.Home), Settings: slices.Clone(c.Files.Settings), Reveal: slices.Clone(c.Files.Reveal),
@@ -148,7 +148,7 @@ func atMost(l contract.Limits, most contract.Limits) contract.Limits {
 	return contract.Limits{
 		Time: capped(l.Time, most.Time), Memory: capped(l.Memory, most.Memory), Disk: capped(l.Disk, most.Disk),
 		Processes: capped(l.Processes, most.Processes), ResultSize: capped(l.ResultSize, most.ResultSize), ResultEntries: capped(l.ResultEntries, most.ResultEntries),
-		KeepDefault: l.KeepDefault,
+		CPU: capped(l.CPU, most.CPU), KeepDefault: l.KeepDefault,
 	}
 }
 

@@ -16,6 +16,9 @@ func grammar() shape {
 		// Before the rest, so that this file's values come after those it extends.
 		key{"extends", "Contract files, or preset:NAME, to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
 		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
+		key{"isolation", "How the run is confined. Default: auto, which is namespaces, or landlock where the host refuses those.",
+			choice(contract.Isolations, func(f *file, i contract.Isolation) { f.Isolation = contract.Stronger(f.Isolation, i) })},
+		key{"nested", "Whether the run may make sandboxes and containers of its own. Default: false.", yesOrNo(func(f *file, on bool) { f.Nested = on })},
 		key{"files", "What the run sees of the file system.", checked(section(filesKeys()...), (*file).CheckStaged)},
 		// Before env, which is checked against the sources that this file leaves in place.
 		key{"secrets", "Credentials that stay outside. Inside, each name is a variable that holds a placeholder.", secretsTable()},
@@ -118,6 +121,8 @@ func limitsKeys() []key {
 		{"processes", "Processes and threads at one time, or none.", orNone(whole("1024", maxProcesses,
 			func(f *file, s string) error { return lower(&f.Limits.Processes, s, parseProcesses) }),
 			func(f *file) { f.Limits.Processes = cmp.Or(f.Limits.Processes, contract.Unlimited) })},
+		{"cpu", "Processors' worth of time, such as 2 or 0.5.", scalar(schema{"type": "number", "minimum": 0.01, "maximum": maxCPU}, "a number without quotes", "2", []kind{number},
+			func(f *file, s string) error { return lower(&f.Limits.CPU, s, parseCPU) })},
 		{"disk", "Disk space, such as 10GiB, or none.", orNone(measure("10GiB", sizePattern,
 			func(f *file, s string) error { return lower(&f.Limits.Disk, s, parseSize) }),
 			func(f *file) { f.Limits.Disk = cmp.Or(f.Limits.Disk, contract.Unlimited) })},

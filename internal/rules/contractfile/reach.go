@@ -39,7 +39,7 @@ func only(keys []key, names ...string) shape {
 
 // finishReach adds what a target's sandbox takes from the main contract.
 func (l *loader) finishReach(reach *contract.Contract, at site) error {
-	reach.Waive = slices.Clone(l.Waive)
+	reach.Waive, reach.Isolation = slices.Clone(l.Waive), l.Isolation
 	reach.Network.Inherit(&l.Network)
 	if names := at.node.get("secrets"); names != nil {
 		for _, name := range names.items {

@@ -72,6 +72,16 @@ func lower[T ~int | ~int64](limit *T, s string, parse func(string) (T, error)) e
 	return err
 }
 
+const maxCPU = 4096
+
+func parseCPU(s string) (contract.CPU, error) {
+	count, err := strconv.ParseFloat(s, 64)
+	if err != nil || strings.Trim(s, "0123456789.") != "" || count < 0.01 || count > maxCPU {
+		return 0, problem(quote(s)+" is not a number of processors", "write one from 0.01 to 4096, such as 2 or 0.5; remove the key for no limit")
+	}
+	return contract.CPU(count*1000 + 0.5), nil
+}
+
 func parseDuration(s string) (time.Duration, error) {
 	d, err := time.ParseDuration(s)
 	if err != nil || d < time.Millisecond || !contract.IsDigits(s[:1]) || strings.Trim(s, "0123456789.msh") != "" {

@@ -101,6 +101,12 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own Own, choic
 		}
 		p.Contract.TakeRestrictions(own.whole)
 	}
+	required := p.Contract.Isolation
+	if err := choice.isolate(p.Contract); err != nil {
+		return p, err
+	} else if p.Contract.Isolation.Weaker(required) {
+		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--isolation " + choice.Isolation + " would weaken the catalog's contract, which has " + string(required.OrAuto())}
+	}
 	if pinned { // the digest may be the file's alone, or that which cordon check prints
 		return p, nil
 	}

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -20,11 +21,12 @@ import (
 
 // A Choice is how a person names a contract.
 type Choice struct {
-	File   string   // empty: the cordon.yaml here or above, else the default
-	Digest string   // if not empty, the digest that it must have
-	Allow  []string // endpoints to allow besides
-	Live   bool     // write straight to the workspace
-	Class  string   // under a catalog, the class asked for
+	File      string   // empty: the cordon.yaml here or above, else the default
+	Digest    string   // if not empty, the digest that it must have
+	Allow     []string // endpoints to allow besides
+	Isolation string   // in place of the contract's
+	Live      bool     // write straight to the workspace
+	Class     string   // under a catalog, the class asked for
 
 	Publish  []string // ports to publish besides
 	Presets  []string // to add, as cordon init would
@@ -98,11 +100,23 @@ func (choice Choice) Widen(c *contract.Contract) error {
 			return fmt.Errorf("--publish: %w", err)
 		}
 	}
+	if err := choice.isolate(c); err != nil {
+		return err
+	}
 	for _, spec := range choice.Allow {
 		if err := c.Allow(spec); err != nil {
 			return fmt.Errorf("--allow: %w", err)
 		}
 	}
+	return nil
+}
+
+func (choice Choice) isolate(c *contract.Contract) error {
+	kind := contract.Isolation(choice.Isolation)
+	if kind != "" && !slices.Contains(contract.Isolations, kind) {
+		return &statedir.InputError{Msg: fmt.Sprintf("--isolation cannot be %q", kind), Hint: "choose auto, namespaces, landlock or gvisor"}
+	}
+	c.Isolation = cmp.Or(kind, c.Isolation)
 	return nil
 }
 

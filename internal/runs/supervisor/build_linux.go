@@ -16,29 +16,13 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/live"
 	"github.com/cordon-run/cordon/internal/stage/workspace"
 )
 
-// ChooseBackend is the one place that chooses a back end. ahead, unless nil, is an init that was started before the
-// command line was read. release ends it if no sandbox has used it.
-func ChooseBackend(ahead *namespaces.Init) (backend sandbox.Backend, release func()) {
-	b := &namespaces.Backend{}
-	if ahead != nil {
-		b = namespaces.Ahead(ahead)
-	}
-	return b, b.Close
-}
-
 // newSandbox is the one place that creates a sandbox.
-func (x *Run) newSandbox() {
-	if x.Backend == nil {
-		x.Backend, _ = ChooseBackend(nil)
-	}
-	x.box = x.Backend.New()
-}
+func (x *Run) newSandbox() { x.box = x.Backends.For(x.Contract.Isolation).New() }
 
 func (x *Run) openHome() (err error) {
 	switch x.Purpose {

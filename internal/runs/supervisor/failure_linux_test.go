@@ -76,7 +76,7 @@ func failAt(failing string) func(string, sandbox.Spec) error {
 
 // run takes a request as far as it goes, with a failure after so many steps of the start.
 func (f fixture) run(t *testing.T, r Request, backend *Fake, failAfter int) (*Run, error) {
-	r.Backend = backend
+	r.Backends.fixed = backend
 	x := newRun(f.state, r)
 	steps := x.steps()
 	if failAfter >= 0 {

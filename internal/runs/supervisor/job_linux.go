@@ -87,6 +87,7 @@ func jobContract(s *statedir.Dir, j Job, place statedir.Place) *contract.Contrac
 	c.Env.Set = map[string]string{}
 	if under := j.Under; under != nil {
 		c.Files.Read, c.Files.Hide, c.Limits, c.Waive = under.Files.Read, under.Files.Hide, under.Limits, under.Waive
+		c.Isolation, c.Nested = under.Isolation, under.Nested && !j.Strict
 		c.Secrets, c.Withheld, c.Promote = under.Secrets, under.Withheld, under.Promote // so that their places stay out of reach
 		maps.Copy(c.Env.Set, under.Env.Set)
 	}

@@ -65,7 +65,7 @@ const (
 // A Request is a command to run.
 type Request struct {
 	Purpose  Purpose
-	Backend  sandbox.Backend // nil: namespaces
+	Backends Backends
 	Place    statedir.Place
 	Contract *contract.Contract
 	Named    bool // the person named the contract, and did not leave it to be found

@@ -79,6 +79,7 @@ func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
 			r.Protections = append(r.Protections, sandbox.Protection{Name: name, Mechanism: "none", Status: sandbox.Waived})
 		}
 	}
+	add(sandbox.Isolation, "namespaces, on the host's kernel", true)
 	add("namespaces", "user, mount, PID, network, IPC, UTS and cgroup namespaces", true)
 	add("privileges", s.privileges(), true)
 	add("files", "a root built from an allow list", true)

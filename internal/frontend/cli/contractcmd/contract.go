@@ -25,6 +25,7 @@ func ContractFlag(command *cobra.Command, choice *admission.Choice) {
 func PersonalFlags(command *cobra.Command, choice *admission.Choice) {
 	choice.Defaults = true
 	command.Flags().StringSliceVar(&choice.Presets, "preset", nil, "add the preset `NAME`, as cordon init would")
+	command.Flags().StringVar(&choice.Isolation, "isolation", "", "confine by `KIND`, whatever the contract says: auto, namespaces, landlock or gvisor")
 	command.Flags().BoolFunc("no-defaults", "leave out your own defaults", func(value string) error {
 		leftOut, err := strconv.ParseBool(value)
 		choice.Defaults = !leftOut

@@ -72,9 +72,8 @@ func RunCommand(a *invoke.Invocation) *cobra.Command {
 }
 
 func run(a *invoke.Invocation, f *runFlags) error {
-	backend, release := supervisor.ChooseBackend(early.Init())
-	defer release()
-	f.request.Backend = backend
+	f.request.Backends = supervisor.WithInit(early.Init())
+	defer f.request.Backends.Close()
 	defer func() { f.request.Program.Close() }()
 	if err := complete(a, f); err != nil {
 		return err

@@ -1,0 +1,39 @@
+package supervisor
+
+import (
+	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
+)
+
+// Backends is the one place that chooses a back end. Its zero value is ready for use.
+type Backends struct {
+	ahead *namespaces.Backend
+	fixed sandbox.Backend // for every isolation, in tests
+}
+
+// WithInit returns back ends whose first sandbox can use an init that was started before the command line was read.
+// first may be nil. The caller calls Close.
+func WithInit(first *namespaces.Init) Backends {
+	if first == nil {
+		return Backends{}
+	}
+	return Backends{ahead: namespaces.Ahead(first)}
+}
+
+// Close ends that init, if no sandbox has used it.
+func (b Backends) Close() {
+	if b.ahead != nil {
+		b.ahead.Close()
+	}
+}
+
+// For returns the back end that gives an isolation.
+func (b Backends) For(contract.Isolation) sandbox.Backend {
+	if b.fixed != nil {
+		return b.fixed
+	} else if b.ahead != nil {
+		return b.ahead
+	}
+	return &namespaces.Backend{}
+}
