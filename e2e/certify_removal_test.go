@@ -61,7 +61,7 @@ var removals = []struct {
 	{"landlock", []string{"processes.commands", "contract.commands"}, []cut{instead("if b.ruleset < 0 {", "if b.ruleset < 0 || GONE {")}},
 	{"capabilities", []string{"privileges.capabilities"}, []cut{first("func (b *box) dropRights() error", "return nil")}},
 	{"seccomp", []string{"privileges.syscalls"}, []cut{
-		first("func Program(notify bool) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
+		first("func Program(o Options) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
 	{"staging", []string{"promotion.staged", "neighbours.files", "contract.workspace"}, []cut{
 		instead("Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = sandbox.Mount{Source: tree.Host, Access: sandbox.Writable} }\n")}},
 	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network", "contract.recipes.git"}, []cut{noEndpointRules}},

@@ -102,6 +102,7 @@ func New(in Input) (*Layout, error) {
 	l.withholdInSystem()
 	l.Root.Files = append(l.Root.Files, l.etcFiles()...)
 	l.Env = l.environment()
+	prepareNesting(l)
 	return l, nil
 }
 

@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -50,7 +51,10 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err error) {
 	setup = &wire.Setup{
 		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
-		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Observe: p.Observe, Waive: p.Waive, TimeLimit: p.Limits.Time,
+		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Nested: p.Nested, Observe: p.Observe, Waive: p.Waive, TimeLimit: p.Limits.Time,
+	}
+	if p.Nested && setup.UID == 0 { // its namespaces could give a file capabilities that hold on the host
+		return nil, nil, errors.New("nested is for ordinary users, and this run is root's; start it as another user")
 	}
 	if p.Strict {
 		setup.Waive.Seccomp = false
@@ -83,7 +87,11 @@ func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
 	add("namespaces", "user, mount, PID, network, IPC, UTS and cgroup namespaces", true)
 	add("privileges", s.privileges(), true)
 	add("files", "a root built from an allow list", true)
-	add("landlock", fmt.Sprintf("Landlock ABI %d", ready.LandlockABI), ready.LandlockABI > 0)
+	add("landlock", fmt.Sprintf("Landlock ABI %d", ready.LandlockABI), ready.LandlockABI > 0 && !p.Nested)
+	if p.Nested {
+		r.Protections = append(r.Protections, sandbox.Protection{Name: "nested", Status: sandbox.Waived, Mechanism: "the workload may make namespaces and mounts, " +
+			"and has capabilities in them; given up are Landlock, the filter's refusal of those calls, the bar on setuid files made by openat2, and sampling of the memory in its own tmpfs"})
+	}
 	add("seccomp", "seccomp filter", ready.Seccomp)
 	add("unix-sockets", ready.SocketGuard, ready.SocketGuard != "")
 	if r.Transparent {

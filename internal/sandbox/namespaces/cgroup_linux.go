@@ -21,8 +21,9 @@ const (
 
 // cgroups are the groups made for one sandbox. No existing group is changed.
 type cgroups struct {
-	made map[string]string // by parent
-	used []string
+	made   map[string]string // by parent
+	used   []string
+	fenced bool // processes join a group below each of those
 }
 
 // limitMemory leaves no swap to spill into, where swap is accounted for.
@@ -57,6 +58,19 @@ func (c *cgroups) limitProcesses(count int) (mechanism string, err error) {
 	return mechanism, c.set(dir, "pids.max", strconv.Itoa(count))
 }
 
+func (c *cgroups) limitCPU(thousandths int) (mechanism string, err error) {
+	dir, unified, err := c.group("cpu")
+	if err != nil {
+		return "", err
+	}
+	const period = 100_000 // microseconds, which is the default
+	quota := strconv.Itoa(thousandths * period / 1000)
+	if unified {
+		return "cgroup v2 cpu.max", c.set(dir, "cpu.max", fmt.Sprint(quota, " ", period))
+	}
+	return "cgroup v1 cpu.cfs_quota_us", c.set(dir, "cpu.cfs_quota_us", quota)
+}
+
 func (c *cgroups) set(dir, name, value string) error {
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if err != nil {
@@ -71,26 +85,29 @@ func (c *cgroups) set(dir, name, value string) error {
 
 // group returns this sandbox's group for a controller.
 func (c *cgroups) group(controller string) (dir string, unified bool, err error) {
-	membership, err := os.ReadFile("/proc/self/cgroup")
-	if err != nil {
-		return "", false, err
-	}
-	parent, unified := cgroupParent(cgroupRoot, string(membership), controller)
+	takeDelegation()
+	parent, unified := cgroupParent(cgroupRoot, setting("/proc/self/cgroup"), controller)
 	if parent == "" {
 		return "", false, errors.New("no cgroup is delegated")
 	}
+	dir, err = c.below(parent)
+	return dir, unified, err
+}
+
+// below returns this sandbox's group in parent.
+func (c *cgroups) below(parent string) (dir string, err error) {
 	if c.made[parent] == "" {
 		sweep(parent)
 		dir = filepath.Join(parent, cgroupPrefix+strings.ToLower(rand.Text()))
 		if err := os.Mkdir(dir, 0o755); err != nil {
-			return "", false, err
+			return "", err
 		}
 		if c.made == nil {
 			c.made = map[string]string{}
 		}
 		c.made[parent] = dir
 	}
-	return c.made[parent], unified, nil
+	return c.made[parent], nil
 }
 
 // cgroupParent finds where a group with the controller can be made. In version
@@ -130,7 +147,7 @@ func sweep(parent string) {
 	left, _ := filepath.Glob(filepath.Join(parent, cgroupPrefix+strings.Repeat("[a-z2-7]", 26)))
 	for _, dir := range left {
 		if info, err := os.Stat(dir); err == nil && time.Since(info.ModTime()) > time.Minute {
-			_ = unix.Rmdir(dir)
+			removeGroup(dir)
 		}
 	}
 }
@@ -139,7 +156,7 @@ func sweep(parent string) {
 func removeLeft(dirs []string) {
 	for _, dir := range dirs {
 		if strings.HasPrefix(dir, cgroupRoot+"/") && strings.HasPrefix(filepath.Base(dir), cgroupPrefix) {
-			_ = unix.Rmdir(dir)
+			removeGroup(dir)
 		}
 	}
 }
@@ -147,6 +164,9 @@ func removeLeft(dirs []string) {
 // open returns the files through which a process joins the groups.
 func (c *cgroups) open() (fds []int, err error) {
 	for _, dir := range c.used {
+		if c.fenced {
+			dir = filepath.Join(dir, innerGroup)
+		}
 		fd, err := unix.Open(filepath.Join(dir, "cgroup.procs"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return fds, fmt.Errorf("open the cgroup %s: %w", dir, err)
@@ -187,6 +207,20 @@ func (c *cgroups) counted(file, event string) bool {
 
 func (c *cgroups) remove() {
 	for _, dir := range c.made {
-		_ = unix.Rmdir(dir)
+		removeGroup(dir)
 	}
+}
+
+// removeGroup removes a group that has no processes, with those below it.
+func removeGroup(dir string) {
+	if !errors.Is(unix.Rmdir(dir), unix.EBUSY) || strings.Contains(setting(dir+"/cgroup.events"), "populated 1") {
+		return
+	}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			removeGroup(filepath.Join(dir, entry.Name()))
+		}
+	}
+	_ = unix.Rmdir(dir)
 }

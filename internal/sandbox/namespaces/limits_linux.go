@@ -63,6 +63,14 @@ func (l *limiter) plan(setup *wire.Setup, size machine.Size) ([]int, error) {
 		}
 		l.note(sandbox.Disk, "RLIMIT_FSIZE for each file; the total is sampled", sandbox.BestEffort)
 	}
+	if l.limits.CPU > 0 {
+		l.planCPU(setup)
+	}
+	if setup.Nested {
+		if err := l.cgroups.fence(); err != nil {
+			return nil, fmt.Errorf("nested: keep the workload from changing its cgroup: %w", err)
+		}
+	}
 	fds, err := l.cgroups.open()
 	setup.Cgroups = len(fds)
 	return fds, err
@@ -82,6 +90,19 @@ func (l *limiter) planMemory(setup *wire.Setup) {
 	}
 	l.sampleMemory = true
 	l.note(sandbox.Memory, fmt.Sprintf("sampled from /proc every %v, as no cgroup is delegated", sampleEvery), sandbox.BestEffort)
+}
+
+func (l *limiter) planCPU(setup *wire.Setup) {
+	if mechanism, err := l.cgroups.limitCPU(l.limits.CPU); err == nil {
+		l.note(sandbox.CPU, mechanism, sandbox.Enforced)
+		return
+	}
+	setup.Processors = (l.limits.CPU + 999) / 1000
+	status := sandbox.Enforced
+	if l.limits.CPU%1000 != 0 || setup.Waive.Seccomp {
+		status = sandbox.BestEffort
+	}
+	l.note(sandbox.CPU, fmt.Sprintf("pinned to %d of the processors, as no cgroup is delegated", setup.Processors), status)
 }
 
 func (l *limiter) planProcesses(setup *wire.Setup) error {

@@ -18,7 +18,8 @@ const (
 	Fchmod // has a descriptor in Path.Dir, and no path
 	Open
 	Mknod
-	Start // a program has begun; see Traps.Start
+	Unshare // making a namespace
+	Start   // a program has begun; see Traps.Start
 )
 
 // A PathArgument is a path as another process passed it to the kernel.
@@ -46,6 +47,8 @@ func Decode(number int32, args [6]uint64) Call {
 		return Call{Operation: Rename, Path: at(0), NewPath: at(2)}
 	case unix.SYS_RENAMEAT2:
 		return Call{Operation: Rename, Path: at(0), NewPath: at(2), Flags: word(4)}
+	case unix.SYS_CLONE, unix.SYS_UNSHARE:
+		return Call{Operation: Unshare}
 	case sysRmdir:
 		return Call{Operation: Remove, Path: plain(0), Flags: unix.AT_REMOVEDIR}
 	case sysUnlink:

@@ -16,7 +16,7 @@ import (
 const printer = `package main
 import ("encoding/json"; "os"; "golang.org/x/net/bpf")
 func main() {
-	for _, p := range []program{Program(true), Strict()} {
+	for _, p := range []program{Program(Options{Renames: true}), Strict()} {
 		raw, err := bpf.Assemble(p)
 		if err != nil { panic(err) }
 		json.NewEncoder(os.Stdout).Encode(raw)

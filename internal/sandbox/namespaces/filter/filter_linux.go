@@ -17,16 +17,18 @@ import (
 // Later ones answer ENOSYS, as on an older kernel.
 const newestCall = 469
 
+// mounting are the calls that change a root, or enter another's. They need a user namespace of the workload's own.
+var mounting = []uint32{
+	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_OPEN_TREE,
+	unix.SYS_OPEN_TREE_ATTR, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
+	unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS,
+}
+
 var refused = []struct {
 	calls []uint32
 	errno unix.Errno
 	why   string
 }{
-	{[]uint32{
-		unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_OPEN_TREE,
-		unix.SYS_OPEN_TREE_ATTR, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
-		unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS,
-	}, unix.EPERM, "the root and the namespaces are fixed"},
 	{[]uint32{unix.SYS_OPEN_BY_HANDLE_AT}, unix.EPERM, "opens a file without a path to it"},
 	{[]uint32{unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY}, unix.ENOSYS, "the caller's keyrings belong to no namespace"},
 	{[]uint32{unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}, unix.ENOSYS, "makes calls that this filter would not see"},
@@ -59,8 +61,16 @@ type start struct {
 
 type program = []bpf.Instruction
 
-// Program returns the filter. With notify, rename calls wait for a listener.
-func Program(notify bool) []bpf.Instruction {
+// Options say how a filter differs from the strictest.
+type Options struct {
+	Renames bool // rename calls wait for a listener
+	Explain bool // so does making a namespace, and the listener refuses it with the reason
+	Nested  bool // namespaces and mounts are left to the kernel
+	Pinned  bool // a process cannot change the processors that it runs on; it is told that it has
+}
+
+// Program returns the filter.
+func Program(o Options) []bpf.Instruction {
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 	p := program{
 		bpf.LoadAbsolute{Off: archOffset, Size: 4},
@@ -73,12 +83,20 @@ func Program(notify bool) []bpf.Instruction {
 	for _, row := range refused {
 		p = append(p, anyOf(row.calls, fail(row.errno))...)
 	}
-	if notify {
+	if o.Renames {
 		p = append(p, anyOf(renames, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF})...)
 	}
-	// A new user namespace would give the workload capabilities again.
-	p = append(p, anyOf([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE},
-		argument(0), bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: namespaceFlags, SkipFalse: 1}, fail(unix.EPERM), allow)...)
+	if o.Pinned {
+		p = append(p, anyOf([]uint32{unix.SYS_SCHED_SETAFFINITY}, fail(0))...)
+	}
+	if !o.Nested { // a new user namespace would give the workload capabilities again
+		refusal := fail(unix.EPERM)
+		if o.Explain {
+			refusal = bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}
+		}
+		p = append(p, anyOf(mounting, fail(unix.EPERM))...)
+		p = append(p, anyOf([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE}, ifBits(0, namespaceFlags, refusal)...)...)
+	}
 	// These two type into a terminal.
 	p = append(p, anyOf([]uint32{unix.SYS_IOCTL}, slices.Concat(
 		program{argument(1)}, anyOf([]uint32{unix.TIOCSTI, unix.TIOCLINUX}, fail(unix.EPERM)), program{allow})...)...)

@@ -55,7 +55,7 @@ func TestEveryCallNumber(t *testing.T) {
 			if !ok {
 				expected = want(0)
 			}
-			if got := verdict(t, Program(notify), arch, call); got != expected {
+			if got := verdict(t, Program(Options{Renames: notify}), arch, call); got != expected {
 				t.Errorf("call %d, notify %v: %#x, want %#x", call, notify, got, expected)
 			}
 		}
@@ -81,11 +81,11 @@ func TestArguments(t *testing.T) {
 		{unix.SYS_SOCKET, []uint64{unix.AF_NETLINK, 0, unix.NETLINK_ROUTE}, 0},
 		{unix.SYS_SOCKET, []uint64{unix.AF_NETLINK, 0, unix.NETLINK_NETFILTER}, unix.EPROTONOSUPPORT},
 	} {
-		if got := verdict(t, Program(true), arch, c.call, c.args...); got != want(c.errno) {
+		if got := verdict(t, Program(Options{Renames: true}), arch, c.call, c.args...); got != want(c.errno) {
 			t.Errorf("call %d%#x: %#x, want %#x", c.call, c.args, got, want(c.errno))
 		}
 	}
-	if got := verdict(t, Program(false), unix.AUDIT_ARCH_I386, unix.SYS_GETPID); got != unix.SECCOMP_RET_KILL_PROCESS {
+	if got := verdict(t, Program(Options{}), unix.AUDIT_ARCH_I386, unix.SYS_GETPID); got != unix.SECCOMP_RET_KILL_PROCESS {
 		t.Errorf("another architecture: %#x", got)
 	}
 }

@@ -12,6 +12,8 @@ type Traps struct {
 	Rmdir  bool // removing a folder
 	Unlink bool // removing anything else
 	SetID  bool // giving a mode that has the setuid or setgid bit
+	// Openat2 lets that call pass in spite of SetID. Bubblewrap cannot do without it.
+	Openat2 bool
 	// Start is the call with which a program's runtime begins. Unlike execve it comes only after a success, and
 	// before the program has signal handlers, so that waiting for a listener cannot make it fail with EINTR.
 	Start bool
@@ -82,7 +84,10 @@ func (t Traps) modes(action bpf.Instruction) program {
 		return nil
 	}
 	// The mode of openat2 is in memory, where a filter cannot read it. Programs fall back on openat.
-	p := anyOf([]uint32{unix.SYS_OPENAT2}, fail(unix.ENOSYS))
+	var p program
+	if !t.Openat2 {
+		p = anyOf([]uint32{unix.SYS_OPENAT2}, fail(unix.ENOSYS))
+	}
 	for _, row := range modeCalls {
 		body := ifBits(row.mode, SetIDBits, action)
 		if row.flags != 0 {

@@ -35,8 +35,8 @@ func TestTraps(t *testing.T) {
 		{modes, starts[0].call, []uint64{uint64(starts[0].value)}, allow, allow},
 		{modes, unix.SYS_MOUNT, nil, want(unix.EPERM), want(unix.EPERM)},
 	} {
-		listened := verdict(t, c.traps.Notifying(Program(false)), arch, c.call, c.args...)
-		unlistened := verdict(t, c.traps.Refusing(Program(false)), arch, c.call, c.args...)
+		listened := verdict(t, c.traps.Notifying(Program(Options{})), arch, c.call, c.args...)
+		unlistened := verdict(t, c.traps.Refusing(Program(Options{})), arch, c.call, c.args...)
 		if listened != c.listened || unlistened != c.unlistened {
 			t.Errorf("%+v: %#x with a listener and %#x without", c, listened, unlistened)
 		}

@@ -18,6 +18,7 @@ type caller struct {
 	pid      int
 	id       uint64 // of the notification
 	listener int
+	nested   bool // it may have a root of its own
 }
 
 // A callerPath is a path that has been copied out of a caller's memory.
@@ -86,6 +87,9 @@ func (c caller) origin(p callerPath) (start, rest string) {
 	if rest, ok := strings.CutPrefix(p.text, "/proc/self/cwd/"); ok {
 		return c.proc("cwd"), strings.TrimLeft(rest, "/")
 	}
+	if c.nested {
+		return c.proc("root"), p.text
+	}
 	return "/", p.text
 }
 
@@ -116,7 +120,11 @@ func (c caller) open(p callerPath, flags uint64) (int, error) {
 		return fd, nil
 	}
 	defer unix.Close(fd)
-	return unix.Openat2(fd, rest, &unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	how := unix.OpenHow{Flags: flags | unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	if c.nested && strings.HasPrefix(rest, "/") {
+		how.Resolve |= unix.RESOLVE_IN_ROOT
+	}
+	return unix.Openat2(fd, rest, &how)
 }
 
 // locate opens the folder in which a path's last element lies. The entry need not exist.

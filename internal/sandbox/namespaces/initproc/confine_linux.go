@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -41,7 +42,7 @@ func (t thread) do(work func() error) error { return <-t.begin(work) }
 
 func (b *box) confine() error {
 	b.confining = b.confined.begin(func() error {
-		if err := b.dropRights(); err != nil {
+		if err := errors.Join(pinProcessors(b.setup.Processors), b.dropRights()); err != nil {
 			return err
 		}
 		return b.loadFilter() // last, so it need not allow the calls above
@@ -50,6 +51,28 @@ func (b *box) confine() error {
 }
 
 func (b *box) awaitConfinement() error { return <-b.confining }
+
+// pinProcessors keeps the calling thread to some of the processors that it may use. The clock picks them, so that sandboxes spread.
+func pinProcessors(count int) error {
+	if count == 0 {
+		return nil
+	}
+	var allowed, chosen unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return fmt.Errorf("keep limits.cpu: %w", err)
+	}
+	var all []int
+	for processor := 0; len(all) < allowed.Count(); processor++ {
+		if allowed.IsSet(processor) {
+			all = append(all, processor)
+		}
+	}
+	first := int(time.Now().UnixMicro() % int64(len(all)))
+	for i := range min(count, len(all)) {
+		chosen.Set(all[(first+i)%len(all)])
+	}
+	return unix.SchedSetaffinity(0, &chosen)
+}
 
 // From linux/securebits.h: user 0 gains nothing from executing a program.
 const noRootLocked = 1<<0 | 1<<1
@@ -85,11 +108,12 @@ func (b *box) dropRights() error {
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost(), Start: b.observer != nil}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost(), Openat2: b.setup.Nested, Start: b.observer != nil}
+	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
 	if renames || traps.SetID || traps.Start {
-		fd, err := loadWithListener(traps.Notifying(filter.Program(renames)))
+		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned})))
 		if err == nil {
 			b.ready.Seccomp = true
 			b.listen(fd)
@@ -105,7 +129,7 @@ func (b *box) loadFilter() error {
 			b.ready.NoRepair = err.Error()
 		}
 	}
-	_, err := filter.Load(traps.Refusing(filter.Program(false)), 0)
+	_, err := filter.Load(traps.Refusing(filter.Program(o)), 0)
 	if err != nil && !b.setup.Waive.Seccomp {
 		return fmt.Errorf("load the seccomp filter: %w; to run without it, add seccomp under waive", err)
 	}

@@ -52,9 +52,17 @@ func handledRights(abi int) uint64 {
 	return newest<<1 - 1
 }
 
+func (b *box) landlockGuardsSockets() bool {
+	return b.ready.LandlockABI >= landlockSockets && !b.setup.Nested
+}
+
 func (b *box) buildRuleset() error {
 	abi := b.ready.LandlockABI
 	switch {
+	case b.setup.Nested && b.setup.Commands != nil:
+		return errors.New("commands needs Landlock's file rules, which nested gives up; keep one of the two keys")
+	case b.setup.Nested: // a thread under file rules cannot mount, and the namespaces do what Landlock's scopes would
+		return nil
 	case abi == 0 && b.setup.Commands != nil:
 		return errors.New("this kernel has no Landlock, and nothing else can enforce commands")
 	case abi == 0 && !b.setup.Waive.Landlock:

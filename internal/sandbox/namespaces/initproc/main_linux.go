@@ -167,7 +167,7 @@ func (b *box) receiveSetup() error {
 	b.setup, b.passed, b.cgroups = request.Setup, fds[:mounts], fds[mounts:]
 	b.ready.LandlockABI = landlockABI()
 	b.ready.SocketGuard = "read-only overlays"
-	if b.ready.LandlockABI >= landlockSockets {
+	if b.landlockGuardsSockets() {
 		b.ready.SocketGuard = "Landlock"
 	}
 	return unix.Sethostname([]byte(sandbox.Hostname))

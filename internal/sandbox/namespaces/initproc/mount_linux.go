@@ -124,7 +124,7 @@ func (t *tree) mountLayered(s source) error {
 // read-only mount does not see to that; an overlay does, and so does Landlock
 // from version 9.
 func (b *box) mountReadOnly(s source) error {
-	t, guarded := &b.tree, b.ready.LandlockABI >= landlockSockets
+	t, guarded := &b.tree, b.landlockGuardsSockets()
 	if err := restrict(s.tree, unix.MOUNT_ATTR_RDONLY); err != nil {
 		return err
 	}

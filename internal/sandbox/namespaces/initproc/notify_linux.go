@@ -41,9 +41,10 @@ var errContinue = errors.New("left to the kernel")
 // read and changed only on its workers, which have the workload's rights.
 type listener struct {
 	*box
-	fd      int
-	workers []thread
-	gitDirs []string
+	fd         int
+	workers    []thread
+	gitDirs    []string
+	explaining sync.Once
 
 	queueing       sync.Mutex     // guards the rest
 	busy, relieved bool           // a long copy is going on; there is a second thread
@@ -106,7 +107,7 @@ func (l *listener) receive(needed func() bool) {
 }
 
 func (l *listener) callerOf(n notification) caller {
-	return caller{pid: int(n.pid), id: n.id, listener: l.fd}
+	return caller{pid: int(n.pid), id: n.id, listener: l.fd, nested: l.setup.Nested}
 }
 
 // help answers a call and those that arrive meanwhile, or leaves it to the thread that is doing so.
@@ -139,6 +140,11 @@ func (l *listener) answer(c caller, call filter.Call) (int, error) {
 		return 0, l.chmod(c, call)
 	case filter.Mknod:
 		return 0, l.mknod(c, call)
+	case filter.Unshare:
+		l.explaining.Do(func() {
+			l.tell(c, "cordon: refused a new namespace; to let the run make sandboxes and containers of its own, set nested: true in the contract\n")
+		})
+		return 0, unix.EPERM
 	case filter.Open:
 		return l.create(c, call)
 	}

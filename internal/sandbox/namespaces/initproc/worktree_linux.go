@@ -122,8 +122,13 @@ func (l *listener) readPathFile(dir, name, prefix string) string {
 	return filepath.Join(dir, path)
 }
 
-// tellOfWorktree writes the reason to the caller's standard error, unless that would block for long.
 func (l *listener) tellOfWorktree(c caller, worktree, example string) {
+	l.tell(c, fmt.Sprintf("cordon: refused a worktree at %s: it is outside the workspace, so diff and apply could not reach the work in it\n"+
+		"cordon: put the worktree inside the workspace, as in: %s\n", worktree, example))
+}
+
+// tell writes to the caller's standard error, unless that would block for long.
+func (l *listener) tell(c caller, text string) {
 	process, err := unix.PidfdOpen(c.pid, 0)
 	if err != nil {
 		return
@@ -134,8 +139,6 @@ func (l *listener) tellOfWorktree(c caller, worktree, example string) {
 		return
 	}
 	defer unix.Close(stderr)
-	text := fmt.Sprintf("cordon: refused a worktree at %s: it is outside the workspace, so diff and apply could not reach the work in it\n"+
-		"cordon: put the worktree inside the workspace, as in: %s\n", worktree, example)
 	_ = l.asWorkload(func() error {
 		const waitMilliseconds = 1000
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(stderr), Events: unix.POLLOUT}}, waitMilliseconds)

@@ -23,21 +23,23 @@ const StrictPath = "/.cordon/strict"
 // Setup asks init to build the sandbox. Its descriptors are the passed mounts,
 // then one cgroup.procs file for each of Cgroups.
 type Setup struct {
-	Root      sandbox.Root
-	Passed    []bool // if Shifted, for each mount: its Source, then its Layer, come as descriptors
-	UID, GID  int
-	Shifted   bool     // init runs as the host's root and must become UID
-	Commands  []string // nil: any
-	Path      string   // where Commands are looked up
-	Strict    bool     // no writes, sockets or new processes
-	Observe   bool
-	Waive     sandbox.Waivers
-	Streams   [3]sandbox.Stream
-	TimeLimit time.Duration // zero: none
-	TempSize  int64
-	Cgroups   int
-	Processes int   // for RLIMIT_NPROC
-	FileSize  int64 // for RLIMIT_FSIZE
+	Root       sandbox.Root
+	Passed     []bool // if Shifted, for each mount: its Source, then its Layer, come as descriptors
+	UID, GID   int
+	Shifted    bool     // init runs as the host's root and must become UID
+	Commands   []string // nil: any
+	Path       string   // where Commands are looked up
+	Strict     bool     // no writes, sockets or new processes
+	Observe    bool
+	Nested     bool
+	Processors int // how many the workload is pinned to; zero: all
+	Waive      sandbox.Waivers
+	Streams    [3]sandbox.Stream
+	TimeLimit  time.Duration // zero: none
+	TempSize   int64
+	Cgroups    int
+	Processes  int   // for RLIMIT_NPROC
+	FileSize   int64 // for RLIMIT_FSIZE
 	// DefaultProcesses is for RLIMIT_NPROC too, but is set just after the workload has started, which needs no ptrace.
 	DefaultProcesses int
 }
