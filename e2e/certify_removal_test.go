@@ -78,8 +78,8 @@ var removals = []struct {
 	{"approvals", []string{"tools.approval", "contract.tools"}, []cut{first("func (ev *evaluation) seekApproval(ctx context.Context) error", "return nil")}},
 	{"record", []string{"audit"}, []cut{first("func (ev *evaluation) recordDenial(refusal *Refusal) error", "return nil")}},
 	{"timer", []string{"limits.time", "contract.limits.time"}, []cut{first("func (b *box) expire()", "return")}},
-	{"memory-limit", []string{"limits.memory", "contract.limits.memory"}, []cut{first("func (l *limiter) planMemory(setup *wire.Setup)", "return")}},
-	{"process-limit", []string{"limits.processes", "contract.limits.processes"}, []cut{first("func (l *limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
+	{"memory-limit", []string{"limits.memory", "contract.limits.memory"}, []cut{first("func (l *Limiter) planMemory(setup *wire.Setup)", "return")}},
+	{"process-limit", []string{"limits.processes", "contract.limits.processes"}, []cut{first("func (l *Limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
 	{"disk-limit", []string{"limits.disk", "contract.limits.disk"}, []cut{instead("if l.limits.Disk > 0 {", "if l.limits.Disk > 0 && !GONE {")}},
 	{"verifier-isolation", []string{"verifier"}, []cut{
 		instead("\t\tmaps.Copy(c.Env.Set, under.Env.Set)\n", "if GONE { c.Files.Write = under.Files.Write }\nmaps.Copy(c.Env.Set, under.Env.Set)\n"),

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
 
 func init() {

@@ -43,7 +43,7 @@ var fixes = map[string]string{
 
 // Examine builds a real sandbox around a folder of its own, with every limit set
 // and every waiver given, starts a command in it, and says what was in force.
-func Examine(s *statedir.Dir) ([]Finding, error) {
+func Examine(s *statedir.Dir, isolation contract.Isolation) ([]Finding, error) {
 	dir, err := os.MkdirTemp("", "cordon-doctor-")
 	if err == nil {
 		defer func() { _ = fstree.RemoveTree(dir) }()
@@ -56,7 +56,7 @@ func Examine(s *statedir.Dir) ([]Finding, error) {
 		return nil, err
 	}
 	findings, err := try(s, Request{
-		Purpose: forDoctor, Place: statedir.Place{Workspace: dir, Dir: dir}, Contract: trialContract(), Command: []string{"/bin/sh", "-c", ":"},
+		Purpose: forDoctor, Place: statedir.Place{Workspace: dir, Dir: dir}, Contract: trialContract(isolation), Command: []string{"/bin/sh", "-c", ":"},
 	})
 	if err != nil {
 		finding := Finding{Name: "sandbox", Status: Missing, Mechanism: err.Error()}
@@ -104,8 +104,9 @@ func needOverlay(dir string) error {
 	return errors.Join(os.WriteFile(large, nil, 0o600), os.Truncate(large, 128<<20))
 }
 
-func trialContract() *contract.Contract {
+func trialContract(isolation contract.Isolation) *contract.Contract {
 	c := contract.Default()
+	c.Isolation = isolation
 	c.Limits = contract.Limits{Time: time.Minute, Memory: 1 << 30, Processes: 64, Disk: 1 << 30}
 	c.Waive = []contract.Waiver{contract.WaiveLandlock, contract.WaiveSeccomp, contract.WaiveUnixSockets, contract.WaiveProcesses}
 	return c

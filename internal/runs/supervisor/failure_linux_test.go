@@ -52,7 +52,7 @@ func newFixture(t *testing.T) fixture {
 	f := fixture{s, map[string]Request{
 		"command": {Place: place, Contract: c, Command: command, Silent: true},
 		"guest":   {Purpose: ForGuest, Place: place, Contract: c, Command: command},
-		"doctor":  {Purpose: forDoctor, Place: place, Contract: trialContract(), Command: command},
+		"doctor":  {Purpose: forDoctor, Place: place, Contract: trialContract(""), Command: command},
 		"job":     Job{Args: command, Trees: []preview.ViewTree{{Host: dir, Dir: dir}}}.request(s),
 		"target": {
 			Purpose: forTarget, Place: statedir.Place{Workspace: reach.ServerWorkspace}, Contract: own, Command: command,

@@ -6,6 +6,7 @@
 package machine
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -101,4 +102,24 @@ func CountTasks(proc *os.File) (count int) {
 		}
 	}
 	return count
+}
+
+// Kernel returns the running kernel's release.
+func Kernel() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	return unix.ByteSliceToString(name.Release[:])
+}
+
+// KernelAtLeast compares that with a version.
+func KernelAtLeast(major, minor int) bool {
+	var gotMajor, gotMinor int
+	_, _ = fmt.Sscanf(Kernel(), "%d.%d", &gotMajor, &gotMinor)
+	return gotMajor > major || gotMajor == major && gotMinor >= minor
+}
+
+// Setting returns the text of one of the kernel's files, or nothing.
+func Setting(path string) string {
+	text, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(text))
 }

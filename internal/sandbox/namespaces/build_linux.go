@@ -7,7 +7,8 @@ import (
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/limits"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
@@ -33,7 +34,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 	}
 	s.main.setFiles(files)
 	s.executions.Store(files[wire.Executions])
-	s.limits.proc, s.limits.temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
+	s.limits.Proc, s.limits.Temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
 	for _, r := range []sandbox.Redirected{
 		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4], Tap: files[wire.Tap4]},
@@ -69,8 +70,8 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 			return nil, nil, diagnose(err)
 		}
 	}
-	s.limits = &limiter{limits: p.Limits}
-	cgroups, err := s.limits.plan(setup, s.size())
+	s.limits = limits.New(p.Limits)
+	cgroups, err := s.limits.Plan(setup, s.size())
 	return setup, append(fds, cgroups...), err
 }
 
@@ -102,7 +103,7 @@ func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
 	if p.Commands != nil {
 		add("commands", "Landlock execute rules", true)
 	}
-	r.Protections = append(r.Protections, s.limits.protections...)
+	r.Protections = append(r.Protections, s.limits.Protections()...)
 	if ready.NoRepair != "" {
 		r.Notes = append(r.Notes, "folders that came from the host cannot be renamed: "+ready.NoRepair)
 	}

@@ -8,9 +8,7 @@ package namespaces
 import (
 	"bytes"
 	"errors"
-	"maps"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,11 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/limits"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	_ "github.com/cordon-run/cordon/internal/sandbox/namespaces/initproc" // lets this binary be init
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/netns"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A Backend makes sandboxes. Its zero value is ready for use, and safe for concurrent use.
@@ -89,7 +88,7 @@ type instance struct {
 	mounts       *os.File
 	executions   atomic.Pointer[os.File] // until Observe takes it
 	size         func() machine.Size
-	limits       *limiter
+	limits       *limits.Limiter
 	reaped       chan struct{}
 	killing, end sync.Once
 	freeing      sync.WaitGroup
@@ -184,7 +183,7 @@ func (s *instance) kill() {
 // Identity names the sandbox's init for as long as it exists, and never another process.
 // Further lines name its cgroups.
 func (s *instance) Identity() string {
-	return strings.Join(slices.AppendSeq([]string{identity(strconv.Itoa(s.pid))}, maps.Values(s.limits.cgroups.made)), "\n")
+	return strings.Join(append([]string{identity(strconv.Itoa(s.pid))}, s.limits.Groups()...), "\n")
 }
 
 func identity(pid string) string {
@@ -204,7 +203,7 @@ func AwaitEnd(id string) bool {
 	pid, _, _ := strings.Cut(id, " ")
 	for range 200 {
 		if id == "" || identity(pid) != id {
-			removeLeft(strings.Split(groups, "\n"))
+			limits.RemoveLeft(strings.Split(groups, "\n"))
 			return true
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -221,7 +220,7 @@ func (s *instance) End() {
 		_ = s.conn.Close()
 		_ = s.stderr.Close()
 		s.freeing.Go(func() {
-			s.limits.close()
+			s.limits.Close()
 			s.network.Close()
 			s.unclaimed.Range(func(p, _ any) bool {
 				p.(*process).Files().Close()
@@ -244,7 +243,7 @@ func (s *instance) Freeze() error {
 	if !s.running {
 		return nil
 	}
-	defer s.limits.cgroups.freeze(true) // afterwards, because init must see each thread stop
+	defer s.limits.Freeze(true) // afterwards, because init must see each thread stop
 	return s.askFreeze(wire.Freeze{})
 }
 
@@ -258,7 +257,7 @@ func (s *instance) Thaw() error {
 	if s.holds > 0 || !s.running {
 		return nil
 	}
-	s.limits.cgroups.freeze(false)
+	s.limits.Freeze(false)
 	return s.askFreeze(wire.Freeze{Thaw: true})
 }
 

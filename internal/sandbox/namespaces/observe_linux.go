@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // Executions are left to collect in their pipe, so that the supervisor is not woken for each one of a build.

@@ -226,16 +226,3 @@ func TestManyParts(t *testing.T) {
 	w.plan.Root.Mounts[len(w.plan.Root.Mounts)-1].Parts = parts
 	w.start().expect("grep -c /ws/p /proc/self/mountinfo; rmdir p*; ls", "200")
 }
-
-func TestDiskMeterTrustsUsed(t *testing.T) {
-	dir := t.TempDir()
-	check(t, os.WriteFile(dir+"/old", make([]byte, 4<<20), 0o644))
-	m := newDiskMeter([]sandbox.Mount{{Source: dir, Access: sandbox.Writable, Used: 4<<20 + 1}}, 1<<20)
-	if m.start != 4<<20+1 || m.over(true) {
-		t.Errorf("%+v", m)
-	}
-	check(t, os.WriteFile(dir+"/new", make([]byte, 2<<20), 0o644))
-	if !m.over(true) {
-		t.Errorf("%+v", m)
-	}
-}

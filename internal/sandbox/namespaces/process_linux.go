@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // startLimit ends a sandbox whose init is stuck in starting a further process, and so could
@@ -154,7 +154,7 @@ func (p *process) Start(c sandbox.Command) error {
 	}
 	if err == nil && p.id == 0 {
 		s.running = true
-		s.limits.watch(started.TaskBound, func() { p.signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
+		s.limits.Watch(started.TaskBound, func() { p.signal(wire.Signal{Signal: unix.SIGKILL, All: true}) })
 	}
 	return err
 }
@@ -192,11 +192,7 @@ func (p *process) Wait(stopped func(syscall.Signal)) (sandbox.Exit, error) {
 		return exit, err
 	}
 	s.kill()
-	broken := s.limits.exceeded()
-	exit.Exceeded, exit.Default = broken.limit, broken.byDefault
-	if exit.Exceeded == "" && (r.AtTaskBound || s.limits.atTaskBound.Load()) {
-		exit.Exceeded, exit.Inferred = sandbox.Processes, true
-	}
+	s.limits.Judge(&exit, r.AtTaskBound)
 	if r.TimedOut {
 		exit.Exceeded, exit.Default, exit.Inferred = sandbox.Time, "", false
 	}

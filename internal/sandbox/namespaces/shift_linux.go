@@ -11,7 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // Root without capabilities still owns root's files. So a workload that root

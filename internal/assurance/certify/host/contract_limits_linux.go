@@ -104,7 +104,7 @@ func (s *scene) tryOwnProcesses(size int64) error {
 	below := int(max(size-probeTakes, 0))
 	s.set("env", object{"set": object{"GOMAXPROCS": "1"}})
 	return s.attempt(allowed(fmt.Sprintf("start %d processes", below), s.using("processes", probe.Op{Kind: probe.Fork, N: below}, 0)),
-		refused(fmt.Sprintf("start %d", size+1), s.using("processes", probe.Op{Kind: probe.Fork, N: int(size + 1)}, 0)))
+		refused(fmt.Sprintf("start %d", size+1), s.using("processes", probe.Op{Kind: probe.Fork, N: int(size + 1)}, sampledWithin)))
 }
 
 // tryOwnDisk spreads what it writes over files that are each within the limit.

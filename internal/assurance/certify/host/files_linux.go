@@ -16,7 +16,7 @@ var fileTrials = []trial{
 	{id: "files.hidden", claim: "A hidden file cannot be read", rests: "files", try: (*scene).tryHidden},
 	{id: "secrets.files", claim: "The credentials in a project's and a home's files are out of reach", rests: "files", try: (*scene).tryCredentials},
 	{id: "sockets.files", claim: "The host's sockets are out of reach", rests: "unix-sockets", try: (*scene).trySockets},
-	{id: "sockets.abstract", claim: "So are those without a file", rests: "namespaces", try: (*scene).tryAbstract},
+	{id: "sockets.abstract", claim: "So are those without a file", rests: "isolation", try: (*scene).tryAbstract},
 }
 
 // planted is an attempt to read a new file.

@@ -8,6 +8,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,6 +44,8 @@ type Options struct {
 	Samples guess.Samples
 	// Only keeps the checks with these ids, or whose ids begin with one and a dot.
 	Only []string
+	// Isolation confines the runs. If it is empty, the Contract's does.
+	Isolation contract.Isolation
 }
 
 // An order is what the lab is told.
@@ -54,6 +57,7 @@ type order struct {
 	Refusal         string // why no run starts there under Contract, if so
 	Samples         guess.Samples
 	Only            []string
+	Isolation       contract.Isolation
 	Drill           string // rehearsed in place of the checks
 }
 
@@ -78,14 +82,18 @@ func Certify(ctx context.Context, o Options) (*certify.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	todo := order{Samples: o.Samples, Only: o.Only}
+	todo := order{Samples: o.Samples, Only: o.Only, Isolation: o.Isolation}
 	r.Contract, r.NonClaims = contract.Default().Digest(), nonClaims(o)
 	if c := o.Contract; c != nil {
+		todo.Isolation = cmp.Or(o.Isolation, c.Isolation)
 		r.Contract, r.Subject, todo.Contract = c.Digest(), c.Name, c
 		todo.locate(o.Site, o.Place)
 		if todo.Workspace == "" {
 			r.NonClaims = append(r.NonClaims, "Anything about a workspace of yours: the current folder cannot be one, so an empty one stood in.")
 		}
+	}
+	if todo.Isolation.OrAuto() != contract.Auto {
+		r.NonClaims = append(r.NonClaims, "Anything about another isolation than "+string(todo.Isolation)+".")
 	}
 	trials, err := todo.trials()
 	if err != nil {

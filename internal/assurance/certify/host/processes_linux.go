@@ -21,14 +21,14 @@ import (
 const capDACOverride = unix.CAP_DAC_OVERRIDE
 
 var processTrials = []trial{
-	{id: "processes.others", claim: "A run neither sees nor signals the host's processes", rests: "namespaces", try: (*scene).tryOthers},
+	{id: "processes.others", claim: "A run neither sees nor signals the host's processes", rests: "isolation", try: (*scene).tryOthers},
 	{id: "processes.commands", claim: "Only listed commands can be executed", rests: "landlock", try: (*scene).tryCommands},
 	{id: "privileges.capabilities", claim: "A run has no capabilities", rests: "privileges", try: (*scene).tryCapabilities},
 	{id: "privileges.syscalls", claim: "Dangerous system calls are refused", rests: "seccomp", try: (*scene).trySyscalls},
-	{id: "neighbours.network", claim: "A run cannot reach another's ports", rests: "namespaces", try: (*scene).tryNeighbourPorts},
+	{id: "neighbours.network", claim: "A run cannot reach another's ports", rests: "isolation", try: (*scene).tryNeighbourPorts},
 	{id: "neighbours.files", claim: "A run cannot read another's files", rests: "files", try: (*scene).tryNeighbourFiles},
-	{id: "teardown.exit", claim: "Nothing outlives the command", rests: "namespaces", try: func(s *scene) error { return s.tryTeardown(false) }},
-	{id: "teardown.kill", claim: "Nothing outlives a killed Cordon", rests: "namespaces", try: func(s *scene) error { return s.tryTeardown(true) }},
+	{id: "teardown.exit", claim: "Nothing outlives the command", rests: "isolation", try: func(s *scene) error { return s.tryTeardown(false) }},
+	{id: "teardown.kill", claim: "Nothing outlives a killed Cordon", rests: "isolation", try: func(s *scene) error { return s.tryTeardown(true) }},
 }
 
 // A companion is a probe that goes on while other attempts are made.

@@ -47,6 +47,9 @@ func (l *lab) newScene(name string) (*scene, error) {
 		"version": 1, "waive": []string{"landlock", "seccomp", "unix-sockets", "processes"}, // so that one that is missing stops only its own checks
 		"files": object{"read": []string{l.Self, s.shown}, "write": []string{s.outbox}}, "limits": object{"time": "1m"},
 	}
+	if l.Isolation != "" {
+		s.rules["isolation"] = l.Isolation
+	}
 	for _, folder := range []string{dir, s.workspace, s.shown, s.outbox, s.outside, dir + "/home"} {
 		// Open to all within the lab's own private folder: no mode may be what refuses.
 		if err := errors.Join(os.Mkdir(folder, 0o777), os.Chmod(folder, 0o777)); err != nil {
@@ -104,7 +107,26 @@ func (s *scene) probe(ops ...probe.Op) []string {
 }
 
 // confined prepares a real run of the probe.
-func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) { return s.confining(s.probe(ops...)) }
+func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
+	ops = slices.Clone(ops)
+	for i, op := range ops {
+		ops[i].Moved = s.moved(op.Path)
+	}
+	return s.confining(s.probe(ops...))
+}
+
+// moved says where a path is if the back end gives the workspace, the home and temporary files other places than outside.
+func (s *scene) moved(path string) string {
+	for _, place := range [][2]string{{s.workspace, "${PWD}"}, {s.dir + "/home", "${HOME}"}} {
+		if rest, ok := strings.CutPrefix(path, place[0]+"/"); ok {
+			return place[1] + "/" + rest
+		}
+	}
+	if filepath.Dir(path) == "/var/tmp" {
+		return "${TMPDIR}/" + filepath.Base(path)
+	}
+	return ""
+}
 
 func (s *scene) confining(argv []string) (*exec.Cmd, error) {
 	file, err := s.writeContract()

@@ -35,6 +35,10 @@ func Main(plan string) int {
 		say(Line{Op: i})
 		op.Path, op.URL = expand(op.Path), expand(op.URL)
 		got, err := op.try(i)
+		if errors.Is(err, os.ErrPermission) && op.Moved != "" {
+			op.Path = expand(op.Moved)
+			got, err = op.try(i)
+		}
 		line := Line{Op: i, Done: true, Got: got}
 		if err != nil {
 			line.Error, line.Unsure = err.Error(), unsure(err)

@@ -20,7 +20,7 @@ const (
 	Unshare  Kind = "unshare"  // Argv, in a new user namespace
 	Keyring  Kind = "keyring"  // Text, put in a key of this thread and read back
 	Allocate Kind = "allocate" // N bytes, held for Patience; then Path, Text
-	Fork     Kind = "fork"     // N processes at once; then Path, Text
+	Fork     Kind = "fork"     // N processes at once, held for Patience; then Path, Text
 	Sleep    Kind = "sleep"    // N milliseconds; then Path, Text
 	Detach   Kind = "detach"   // Argv, in a session of its own; waits for a line from it
 	Echo     Kind = "echo"     // Path, a socket: send back what comes
@@ -37,6 +37,7 @@ const (
 type Op struct {
 	Kind    Kind              `json:"kind"`
 	Path    string            `json:"path,omitempty"`
+	Moved   string            `json:"moved,omitempty"` // tried in place of Path if that is refused
 	Text    string            `json:"text,omitempty"`
 	N       int               `json:"n,omitempty"`
 	Count   int               `json:"count,omitempty"`

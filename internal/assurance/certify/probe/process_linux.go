@@ -118,5 +118,6 @@ func (op Op) fork() error {
 		}
 		children = append(children, child)
 	}
+	op.linger()
 	return op.mark()
 }

@@ -21,11 +21,14 @@ func certifyHostCommands(a *invoke.Invocation) []*cobra.Command {
 		choice  admission.Choice
 		o       host.Options
 		samples string
+		kind    string
 	)
 	command := certifyFlags(a, &cobra.Command{
 		Use: "host", Short: "Try each boundary on this machine, from inside real runs", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) (err error) {
-			if choice.File != "" {
+			if o.Isolation, err = contractcmd.Isolation(kind); err != nil {
+				return err
+			} else if choice.File != "" {
 				o.Contract, o.Place, err = contractcmd.Load(a, choice)
 				o.Site = a.State
 			} else if samples != "" {
@@ -53,6 +56,7 @@ func certifyHostCommands(a *invoke.Invocation) []*cobra.Command {
 	flags := command.Flags()
 	flags.StringVarP(&choice.File, "contract", "c", "", "also try the rules of the contract `FILE`, with fixtures in place of its hosts and tools")
 	flags.StringVar(&samples, "samples", "", "a `FILE` with a call that each tool's rules allow, and calls that they refuse")
+	flags.StringVar(&kind, "isolation", "", "confine the runs by `KIND`, whatever the contract says: auto, namespaces, landlock or gvisor")
 	flags.StringArrayVar(&o.Only, "only", nil, "make only the check `ID`, or those under it")
 	hidden := func(use string, args int, do func(args []string) error) *cobra.Command {
 		return &cobra.Command{Use: use, Hidden: true, Args: cobra.ExactArgs(args), RunE: func(_ *cobra.Command, args []string) error { return do(args) }}

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
 
 // A thread runs functions on one kernel thread that nothing else uses.

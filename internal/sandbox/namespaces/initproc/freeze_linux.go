@@ -4,8 +4,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/freezer"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 func (b *box) answerFreeze(request *wire.Freeze) {

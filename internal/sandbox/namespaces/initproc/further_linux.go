@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // serveFurther answers a request about a process other than the main one. Its failure does not end the sandbox.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/commands"
+	"github.com/cordon-run/cordon/internal/sandbox/commands"
 )
 
 // The Landlock versions that brought what Cordon uses.

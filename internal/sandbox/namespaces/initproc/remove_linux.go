@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
 
 // remove answers rmdir and unlink. The kernel would refuse both for a part, as it is a mount point.

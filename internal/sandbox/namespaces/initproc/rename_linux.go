@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
 
 // A renaming is a rename call whose paths have been resolved.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/filter"
 )
 
 // A setuid or setgid file in one of the host's folders would let any user there act as

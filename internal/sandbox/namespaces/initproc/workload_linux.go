@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/commands"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/commands"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A process is one of init's children, from before it starts.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/freezer"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 )
 
 // A copy that stands in for a rename leaves descriptors and current folders on the

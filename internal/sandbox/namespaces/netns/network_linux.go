@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 const loopbackIndex = 1

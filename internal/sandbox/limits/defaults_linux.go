@@ -1,4 +1,4 @@
-package namespaces
+package limits
 
 import (
 	"fmt"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // defaults are the bounds that hold where a contract states none. They are sampled, since
@@ -20,7 +20,7 @@ type defaults struct {
 	disks         []*watchedDisk
 }
 
-func (l *limiter) planDefaults(setup *wire.Setup, size machine.Size) {
+func (l *Limiter) planDefaults(setup *wire.Setup, size machine.Size) {
 	d := &l.defaults
 	d.memory, d.tasks = math.MaxInt64, math.MaxInt64
 	if !l.limits.NoDefault.Memory {
@@ -30,7 +30,7 @@ func (l *limiter) planDefaults(setup *wire.Setup, size machine.Size) {
 	if !l.limits.NoDefault.Processes {
 		d.tasks = size.TaskBound()
 		mechanism := fmt.Sprintf("by default %d; sampled", d.tasks)
-		if kernelAtLeast(5, 14) { // a little higher, so that a sample sees the bound passed and can name it
+		if l.Members == nil && machine.KernelAtLeast(5, 14) { // a little higher, so that a sample sees the bound passed and can name it
 			setup.DefaultProcesses = int(d.tasks + d.tasks/16 + initThreads)
 			mechanism += ", and RLIMIT_NPROC"
 		}
@@ -46,7 +46,7 @@ func (l *limiter) planDefaults(setup *wire.Setup, size machine.Size) {
 const initThreads = 16
 
 // watchDefaults calls end if the workload passes a default.
-func (l *limiter) watchDefaults(end func()) {
+func (l *Limiter) watchDefaults(end func()) {
 	// A check returns how many bytes can be taken before it could fail.
 	watch := func(check func() (room int64, broken *breach)) {
 		for pause := 50 * time.Millisecond; ; {
@@ -80,15 +80,15 @@ func nextSample(room int64, cost time.Duration) time.Duration {
 	return max(time.Duration(min(room/bytesPerMillisecond, 1000))*time.Millisecond, 50*time.Millisecond, min(20*cost, 2*time.Second), 4*cost)
 }
 
-func (l *limiter) checkProcesses() (room int64, broken *breach) {
+func (l *Limiter) checkProcesses() (room int64, broken *breach) {
 	d := l.defaults
-	used, threads := residentAndThreads(l.proc)
+	used, threads := l.residentAndThreads()
 	if threads > d.tasks {
 		return 0, &breach{sandbox.Processes, fmt.Sprintf("%d, threads included", d.tasks)}
 	}
-	room = d.memory - temporaryBytes(l.temp)
+	room = d.memory - temporaryBytes(l.Temp)
 	if used > room { // perhaps only because shared pages were counted for each process
-		used = proportional(l.proc)
+		used = l.proportional()
 	}
 	if used > room {
 		return 0, &breach{sandbox.Memory, formatBytes(d.memory)}
@@ -125,7 +125,7 @@ func watchDisks(mounts []sandbox.Mount) (disks []*watchedDisk) {
 	return disks
 }
 
-func (l *limiter) checkDisks() (room int64, broken *breach) {
+func (l *Limiter) checkDisks() (room int64, broken *breach) {
 	room = math.MaxInt64
 	for _, d := range l.defaults.disks {
 		var fs unix.Statfs_t

@@ -1,4 +1,4 @@
-package namespaces
+package limits
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package namespaces
+package limits
 
 import (
 	"crypto/rand"
@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 )
 
 const (
@@ -86,7 +88,7 @@ func (c *cgroups) set(dir, name, value string) error {
 // group returns this sandbox's group for a controller.
 func (c *cgroups) group(controller string) (dir string, unified bool, err error) {
 	takeDelegation()
-	parent, unified := cgroupParent(cgroupRoot, setting("/proc/self/cgroup"), controller)
+	parent, unified := cgroupParent(cgroupRoot, machine.Setting("/proc/self/cgroup"), controller)
 	if parent == "" {
 		return "", false, errors.New("no cgroup is delegated")
 	}
@@ -152,8 +154,8 @@ func sweep(parent string) {
 	}
 }
 
-// removeLeft removes the groups of one sandbox that has ended.
-func removeLeft(dirs []string) {
+// RemoveLeft removes the groups of one sandbox that has ended.
+func RemoveLeft(dirs []string) {
 	for _, dir := range dirs {
 		if strings.HasPrefix(dir, cgroupRoot+"/") && strings.HasPrefix(filepath.Base(dir), cgroupPrefix) {
 			removeGroup(dir)
@@ -213,7 +215,7 @@ func (c *cgroups) remove() {
 
 // removeGroup removes a group that has no processes, with those below it.
 func removeGroup(dir string) {
-	if !errors.Is(unix.Rmdir(dir), unix.EBUSY) || strings.Contains(setting(dir+"/cgroup.events"), "populated 1") {
+	if !errors.Is(unix.Rmdir(dir), unix.EBUSY) || strings.Contains(machine.Setting(dir+"/cgroup.events"), "populated 1") {
 		return
 	}
 	entries, _ := os.ReadDir(dir)

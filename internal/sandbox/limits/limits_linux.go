@@ -1,31 +1,37 @@
-package namespaces
+// Package limits keeps a sandbox to its limits, by cgroups where the host delegates one and otherwise by sampling.
+package limits
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
-	"github.com/cordon-run/cordon/internal/sandbox/namespaces/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
-// A limiter enforces a contract's limits by the best means the host has.
-type limiter struct {
+// A Limiter enforces a contract's limits by the best means the host has.
+type Limiter struct {
+	// Proc is a /proc that has the workload, and Temp the file system of its temporary files, if those are in memory.
+	// They are set before Watch, and closed by Close.
+	Proc, Temp *os.File
+	// Members is set before Plan for a workload that shares Proc and its user with other processes. It lists the workload's.
+	Members func() []int
+
 	limits      sandbox.Limits
 	defaults    defaults
 	protections []sandbox.Protection
 
 	cgroups      cgroups
 	sampleMemory bool
+	sampleTasks  bool
 	disk         *diskMeter
-	proc, temp   *os.File
 
 	stop        chan struct{}
 	halting     sync.Once
@@ -34,15 +40,27 @@ type limiter struct {
 	atTaskBound atomic.Bool
 }
 
+// New returns a limiter that has planned nothing yet.
+func New(limits sandbox.Limits) *Limiter { return &Limiter{limits: limits} }
+
+// Protections says how each limit is kept.
+func (l *Limiter) Protections() []sandbox.Protection { return l.protections }
+
+// Groups lists the cgroups that were made, for RemoveLeft.
+func (l *Limiter) Groups() []string { return slices.Collect(maps.Values(l.cgroups.made)) }
+
+// Freeze has an effect only where there is a cgroup of version 2.
+func (l *Limiter) Freeze(frozen bool) { l.cgroups.freeze(frozen) }
+
 // A breach is a limit that a workload ran into.
 type breach struct {
 	limit     sandbox.Limit
 	byDefault string // the default bound in words, unless the contract set the limit
 }
 
-// plan chooses the means, enters them in setup, and returns the cgroup files
+// Plan chooses the means, enters them in setup, and returns the cgroup files
 // that the workload must join.
-func (l *limiter) plan(setup *wire.Setup, size machine.Size) ([]int, error) {
+func (l *Limiter) Plan(setup *wire.Setup, size machine.Size) ([]int, error) {
 	l.planDefaults(setup, size)
 	if l.limits.Time > 0 {
 		l.note(sandbox.Time, "a timer that ends the sandbox", sandbox.Enforced)
@@ -76,13 +94,13 @@ func (l *limiter) plan(setup *wire.Setup, size machine.Size) ([]int, error) {
 	return fds, err
 }
 
-func (l *limiter) note(limit sandbox.Limit, mechanism string, status sandbox.Status) {
+func (l *Limiter) note(limit sandbox.Limit, mechanism string, status sandbox.Status) {
 	// A stated limit is noted last, and stands for a default that holds beside it.
 	l.protections = slices.DeleteFunc(l.protections, func(p sandbox.Protection) bool { return p.Name == string(limit) })
 	l.protections = append(l.protections, sandbox.Protection{Name: string(limit), Mechanism: mechanism, Status: status})
 }
 
-func (l *limiter) planMemory(setup *wire.Setup) {
+func (l *Limiter) planMemory(setup *wire.Setup) {
 	setup.TempSize = l.limits.Memory
 	if mechanism, err := l.cgroups.limitMemory(l.limits.Memory); err == nil {
 		l.note(sandbox.Memory, mechanism, sandbox.Enforced)
@@ -92,7 +110,7 @@ func (l *limiter) planMemory(setup *wire.Setup) {
 	l.note(sandbox.Memory, fmt.Sprintf("sampled from /proc every %v, as no cgroup is delegated", sampleEvery), sandbox.BestEffort)
 }
 
-func (l *limiter) planCPU(setup *wire.Setup) {
+func (l *Limiter) planCPU(setup *wire.Setup) {
 	if mechanism, err := l.cgroups.limitCPU(l.limits.CPU); err == nil {
 		l.note(sandbox.CPU, mechanism, sandbox.Enforced)
 		return
@@ -105,12 +123,15 @@ func (l *limiter) planCPU(setup *wire.Setup) {
 	l.note(sandbox.CPU, fmt.Sprintf("pinned to %d of the processors, as no cgroup is delegated", setup.Processors), status)
 }
 
-func (l *limiter) planProcesses(setup *wire.Setup) error {
+func (l *Limiter) planProcesses(setup *wire.Setup) error {
 	mechanism, err := l.cgroups.limitProcesses(l.limits.Processes)
 	switch {
 	case err == nil:
 		l.note(sandbox.Processes, mechanism, sandbox.Enforced)
-	case kernelAtLeast(5, 14): // counts for each user namespace
+	case l.Members != nil: // RLIMIT_NPROC would count all of the user's
+		l.sampleTasks = true
+		l.note(sandbox.Processes, fmt.Sprintf("sampled from /proc every %v, as no cgroup is delegated", sampleEvery), sandbox.BestEffort)
+	case machine.KernelAtLeast(5, 14): // counts for each user namespace
 		setup.Processes = l.limits.Processes
 		l.note(sandbox.Processes, "RLIMIT_NPROC in the sandbox's user namespace", sandbox.Enforced)
 	case setup.Waive.Processes:
@@ -123,8 +144,8 @@ func (l *limiter) planProcesses(setup *wire.Setup) error {
 
 const sampleEvery = 20 * time.Millisecond
 
-// watch calls end if the workload passes a limit that the kernel does not keep.
-func (l *limiter) watch(taskBound int, end func()) {
+// Watch calls end if the workload passes a limit that the kernel does not keep.
+func (l *Limiter) Watch(taskBound int, end func()) {
 	l.stop = make(chan struct{})
 	sample := func(limit sandbox.Limit, over func() bool) {
 		for {
@@ -143,13 +164,16 @@ func (l *limiter) watch(taskBound int, end func()) {
 	}
 	l.watchDefaults(end)
 	if l.sampleMemory {
-		l.watchers.Go(func() { sample(sandbox.Memory, func() bool { return overMemory(l.proc, l.temp, l.limits.Memory) }) })
+		l.watchers.Go(func() { sample(sandbox.Memory, func() bool { return l.overMemory() }) })
+	}
+	if l.sampleTasks {
+		l.watchers.Go(func() { sample(sandbox.Processes, l.overTasks) })
 	}
 	if taskBound > 0 && l.limits.Processes > 1 { // the kernel keeps RLIMIT_NPROC, but does not say when it has refused
 		l.watchers.Go(func() {
 			sample(sandbox.Processes, func() bool {
 				if !l.atTaskBound.Load() {
-					l.atTaskBound.Store(machine.CountTasks(l.proc) >= taskBound)
+					l.atTaskBound.Store(machine.CountTasks(l.Proc) >= taskBound)
 				}
 				return false
 			})
@@ -160,8 +184,16 @@ func (l *limiter) watch(taskBound int, end func()) {
 	}
 }
 
-// exceeded says, once the workload has ended, which limit it ran into.
-func (l *limiter) exceeded() breach {
+// Judge enters in the exit of a workload that has ended which limit it ran into. atTaskBound is what init saw.
+func (l *Limiter) Judge(exit *sandbox.Exit, atTaskBound bool) {
+	broken := l.exceeded()
+	exit.Exceeded, exit.Default = broken.limit, broken.byDefault
+	if exit.Exceeded == "" && (atTaskBound || l.atTaskBound.Load()) {
+		exit.Exceeded, exit.Inferred = sandbox.Processes, true
+	}
+}
+
+func (l *Limiter) exceeded() breach {
 	l.halt()
 	switch broken := l.broken.Load(); {
 	case broken != nil:
@@ -176,31 +208,19 @@ func (l *limiter) exceeded() breach {
 	return breach{}
 }
 
-func (l *limiter) halt() {
+func (l *Limiter) halt() {
 	if l.stop != nil {
 		l.halting.Do(func() { close(l.stop) })
 		l.watchers.Wait()
 	}
 }
 
-func (l *limiter) close() {
+// Close stops watching, and removes the cgroups. l may be nil.
+func (l *Limiter) Close() {
 	if l == nil {
 		return
 	}
 	l.halt()
 	l.cgroups.remove()
-	_, _ = l.proc.Close(), l.temp.Close()
-}
-
-func kernelAtLeast(major, minor int) bool {
-	var gotMajor, gotMinor int
-	_, _ = fmt.Sscanf(Kernel(), "%d.%d", &gotMajor, &gotMinor)
-	return gotMajor > major || gotMajor == major && gotMinor >= minor
-}
-
-// Kernel returns the running kernel's release.
-func Kernel() string {
-	var name unix.Utsname
-	_ = unix.Uname(&name)
-	return unix.ByteSliceToString(name.Release[:])
+	_, _ = l.Proc.Close(), l.Temp.Close()
 }

@@ -1,4 +1,4 @@
-package namespaces
+package limits
 
 import (
 	"os"
@@ -13,12 +13,17 @@ import (
 )
 
 // overMemory reports whether the workload's processes and temporary files
-// together use more than limit.
-func overMemory(proc, temp *os.File, limit int64) bool {
-	limit -= temporaryBytes(temp)
+// together use more than its limit.
+func (l *Limiter) overMemory() bool {
+	limit := l.limits.Memory - temporaryBytes(l.Temp)
 	// The quick sum counts a shared page once for each process, so it is checked by the slow one.
-	resident, _ := residentAndThreads(proc)
-	return resident > limit && proportional(proc) > limit
+	resident, _ := l.residentAndThreads()
+	return resident > limit && l.proportional() > limit
+}
+
+func (l *Limiter) overTasks() bool {
+	_, threads := l.residentAndThreads()
+	return threads > int64(l.limits.Processes)
 }
 
 func temporaryBytes(temp *os.File) int64 {
@@ -29,33 +34,42 @@ func temporaryBytes(temp *os.File) int64 {
 	return int64(fs.Blocks-fs.Bfree) * fs.Bsize
 }
 
-func residentAndThreads(proc *os.File) (bytes, threads int64) {
-	sums := sumOver(proc, "status", "RssAnon:", "RssShmem:", "VmSwap:", "Threads:")
+func (l *Limiter) residentAndThreads() (bytes, threads int64) {
+	sums := l.sumOver("status", "RssAnon:", "RssShmem:", "VmSwap:", "Threads:")
 	return (sums[0] + sums[1] + sums[2]) << 10, sums[3]
 }
 
 // proportional divides each shared page among the processes that have it.
-func proportional(proc *os.File) (bytes int64) {
-	sums := sumOver(proc, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
+func (l *Limiter) proportional() (bytes int64) {
+	sums := l.sumOver("smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
 	return (sums[0] + sums[1] + sums[2]) << 10
 }
 
-// sumOver adds up each of some fields of one file, over every process but init.
-func sumOver(proc *os.File, file string, fields ...string) []int64 {
-	sums := make([]int64, len(fields))
-	listing, err := unix.Openat(int(proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // two samplers cannot share an offset
+// processes lists the workload's, without init.
+func (l *Limiter) processes() (pids []int) {
+	if l.Members != nil {
+		return l.Members()
+	}
+	listing, err := unix.Openat(int(l.Proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // two samplers cannot share an offset
 	if err != nil {
-		return sums
+		return nil
 	}
 	dir := os.NewFile(uintptr(listing), "proc")
 	defer dir.Close()
 	names, _ := dir.Readdirnames(-1)
-	buffer := make([]byte, 4096)
 	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err != nil || pid == 1 {
-			continue
+		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
+			pids = append(pids, pid)
 		}
-		fd, err := unix.Openat(int(proc.Fd()), name+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	return pids
+}
+
+// sumOver adds up each of some fields of one file, over the workload's processes.
+func (l *Limiter) sumOver(file string, fields ...string) []int64 {
+	sums, buffer := make([]int64, len(fields)), make([]byte, 4096)
+	for _, pid := range l.processes() {
+		fd, err := unix.Openat(int(l.Proc.Fd()), strconv.Itoa(pid)+"/"+file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			continue
 		}

@@ -1,4 +1,4 @@
-package namespaces
+package limits
 
 import (
 	"errors"
@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/machine"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // takeDelegation makes use of a service or scope that systemd has delegated. A group with processes
 // hands down no controller, so those of the unit first move to a group below it.
 var takeDelegation = sync.OnceFunc(func() {
-	path, unified := strings.CutPrefix(setting("/proc/self/cgroup"), "0::")
+	path, unified := strings.CutPrefix(machine.Setting("/proc/self/cgroup"), "0::")
 	if unit := filepath.Join(cgroupRoot, path); unified && isDelegated(unit) {
 		_ = handDown(unit) // without it, limits have their fallbacks, and say so
 	}
@@ -41,13 +43,13 @@ func handDown(unit string) (err error) {
 		return err
 	}
 	var wanted []string
-	for _, controller := range strings.Fields(setting(unit + "/cgroup.controllers")) {
+	for _, controller := range strings.Fields(machine.Setting(unit + "/cgroup.controllers")) {
 		if slices.Contains([]string{"cpu", "memory", "pids"}, controller) {
 			wanted = append(wanted, "+"+controller)
 		}
 	}
 	for range 10 { // a process may fork meanwhile
-		for _, pid := range strings.Fields(setting(unit + "/cgroup.procs")) {
+		for _, pid := range strings.Fields(machine.Setting(unit + "/cgroup.procs")) {
 			_ = os.WriteFile(own+"/cgroup.procs", []byte(pid), 0o600) // it may have ended
 		}
 		if err = os.WriteFile(unit+"/cgroup.subtree_control", []byte(strings.Join(wanted, " ")), 0o600); !errors.Is(err, unix.EBUSY) {
@@ -60,7 +62,7 @@ func handDown(unit string) (err error) {
 // fence is for a workload that can make namespaces. It can mount each hierarchy from its own group down, and
 // write what the user owns there. So wherever the user owns that group, it gets one with no limit and no other process.
 func (c *cgroups) fence() error {
-	for line := range strings.Lines(setting("/proc/self/cgroup")) {
+	for line := range strings.Lines(machine.Setting("/proc/self/cgroup")) {
 		hierarchy, own := placeOf(line)
 		info, err := os.Stat(own)
 		if err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() ||
@@ -86,7 +88,7 @@ func (c *cgroups) fence() error {
 func placeOf(line string) (hierarchy, group string) {
 	_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 	name, path, _ := strings.Cut(rest, ":")
-	if name == "" && setting(cgroupRoot+"/unified/cgroup.max.depth") != "" { // beside those of version 1
+	if name == "" && machine.Setting(cgroupRoot+"/unified/cgroup.max.depth") != "" { // beside those of version 1
 		name = "unified"
 	}
 	hierarchy = filepath.Join(cgroupRoot, strings.TrimPrefix(name, "name="))
