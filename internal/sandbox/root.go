@@ -23,6 +23,10 @@ const (
 )
 
 // A Mount shows one host file or folder inside.
+//
+// Mounts whose Target is "/" are an image, which takes the place of the empty root. Each is a layer
+// in the format of overlayfs with userxattr, above the one before. All are ReadOnly, but the last may be Layered.
+// Whatever they have in the way of another mount is moved aside, and no link in them is followed to it.
 type Mount struct {
 	Source, Target string
 	Access         Access
@@ -61,6 +65,7 @@ type File struct {
 	Create     bool // show it even if there is no such file
 	Executable bool
 	Writable   bool // in place only: a mount point cannot be renamed over
+	InImage    bool // with Create: it is written into an image's layer, so that a package manager can replace it
 }
 
 // A Mask makes what a glob matches, starting at Base, unreadable or read-only.
@@ -71,7 +76,7 @@ type Mask struct {
 
 // Root describes everything that the workload can see.
 type Root struct {
-	Mounts []Mount
+	Mounts []Mount // those of an image come first
 	Links  []Link
 	Files  []File
 	Masks  []Mask
@@ -85,3 +90,6 @@ type Cover struct {
 	Data []byte
 	Hide bool // make it unreadable instead
 }
+
+// HasImage reports whether the root is an image.
+func (r Root) HasImage() bool { return len(r.Mounts) > 0 && r.Mounts[0].Target == "/" }

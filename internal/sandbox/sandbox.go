@@ -22,6 +22,11 @@ type Backend interface {
 	New() Instance
 }
 
+// A RootBackend must know from the start that a Spec will have AsRoot.
+type RootBackend interface {
+	NewAsRoot() Instance
+}
+
 // An Instance is one sandbox. It ends when its main process does.
 // Until Build has succeeded, only CanOverlay, Kill, End and Close may be called.
 type Instance interface {
@@ -148,9 +153,12 @@ type Spec struct {
 	Observe  bool     // report what is executed
 	Strict   bool     // deny writes, sockets and new processes
 	Nested   bool     // the workload may make namespaces of its own
-	Limits   Limits
-	Waive    Waivers
-	Streams  [3]Stream // the main process's
+	// AsRoot makes the workload user 0, with no capabilities. Calls that change its ids or a file's owner
+	// succeed and do nothing, and it can make no setuid file. A RootBackend's instance must come from NewAsRoot.
+	AsRoot  bool
+	Limits  Limits
+	Waive   Waivers
+	Streams [3]Stream // the main process's
 }
 
 // Limits bound all the processes of a sandbox together. Zero states none.

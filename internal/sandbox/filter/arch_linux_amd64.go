@@ -23,4 +23,6 @@ const (
 	sysOpen   = unix.SYS_OPEN
 	sysCreat  = unix.SYS_CREAT
 	sysMknod  = unix.SYS_MKNOD
+	sysChown  = unix.SYS_CHOWN
+	sysLchown = unix.SYS_LCHOWN
 )

@@ -17,6 +17,8 @@ const (
 	sysOpen
 	sysCreat
 	sysMknod
+	sysChown
+	sysLchown
 )
 
 // The first is glibc's, from 2.34, and musl's. The second is how Go counts the processors.

@@ -24,6 +24,12 @@ var mounting = []uint32{
 	unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS,
 }
 
+// pretended are the calls with which package managers name other users. A sandbox has only one, so the kernel would refuse them.
+var pretended = []uint32{
+	sysChown, sysLchown, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_SETGROUPS, unix.SYS_CAPSET,
+	unix.SYS_SETUID, unix.SYS_SETREUID, unix.SYS_SETRESUID, unix.SYS_SETGID, unix.SYS_SETREGID, unix.SYS_SETRESGID,
+}
+
 var refused = []struct {
 	calls []uint32
 	errno unix.Errno
@@ -67,6 +73,7 @@ type Options struct {
 	Explain bool // so does making a namespace, and the listener refuses it with the reason
 	Nested  bool // namespaces and mounts are left to the kernel
 	Pinned  bool // a process cannot change the processors that it runs on; it is told that it has
+	AsRoot  bool // the calls in pretended succeed, and do nothing
 }
 
 // Program returns the filter.
@@ -88,6 +95,9 @@ func Program(o Options) []bpf.Instruction {
 	}
 	if o.Pinned {
 		p = append(p, anyOf([]uint32{unix.SYS_SCHED_SETAFFINITY}, fail(0))...)
+	}
+	if o.AsRoot {
+		p = append(p, anyOf(pretended, fail(0))...)
 	}
 	if !o.Nested { // a new user namespace would give the workload capabilities again
 		refusal := fail(unix.EPERM)

@@ -54,6 +54,11 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
 		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Nested: p.Nested, Observe: p.Observe, Waive: p.Waive, TimeLimit: p.Limits.Time,
 	}
+	if p.AsRoot != s.asRoot {
+		return nil, nil, errors.New("the sandbox was begun for another user than its plan has")
+	} else if p.AsRoot {
+		setup.UID, setup.GID, setup.AsRoot = 0, 0, true
+	}
 	if p.Nested && setup.UID == 0 { // its namespaces could give a file capabilities that hold on the host
 		return nil, nil, errors.New("nested is for ordinary users, and this run is root's; start it as another user")
 	}

@@ -47,6 +47,9 @@ func (b *Backend) New() sandbox.Instance {
 	return adopt(spawn.Start())
 }
 
+// NewAsRoot implements sandbox.RootBackend. An init that was started ahead has the caller's own user, and so cannot serve.
+func (b *Backend) NewAsRoot() sandbox.Instance { return adopt(spawn.StartAsRoot()) }
+
 // Close ends the init that was started ahead, if no sandbox has used it.
 func (b *Backend) Close() {
 	if s := b.ahead.Swap(nil); s != nil {
@@ -68,6 +71,7 @@ type instance struct {
 	conn       *wire.Conn[wire.Request, wire.Reply]
 	stderr     *os.File // init's, for the day it crashes
 	hostID     int      // who the workload is on the host, when root starts it
+	asRoot     bool
 
 	main      *process
 	routing   sync.Mutex       // guards further and last
@@ -96,7 +100,7 @@ type instance struct {
 
 func adopt(first *spawn.Init) *instance {
 	s := &instance{
-		spawned: make(chan struct{}), reaped: first.Reaped, further: map[int]*process{},
+		spawned: make(chan struct{}), reaped: first.Reaped, asRoot: first.AsRoot, further: map[int]*process{},
 		sockets: make(chan []int, 1), freezes: make(chan *sandbox.Failure, 1), size: sync.OnceValue(machine.Measure),
 	}
 	s.main = &process{in: s, replies: make(chan reply, 16)}

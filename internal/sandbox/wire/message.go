@@ -32,6 +32,7 @@ type Setup struct {
 	Strict     bool     // no writes, sockets or new processes
 	Observe    bool
 	Nested     bool
+	AsRoot     bool
 	Processors int // how many the workload is pinned to; zero: all
 	Waive      sandbox.Waivers
 	Streams    [3]sandbox.Stream

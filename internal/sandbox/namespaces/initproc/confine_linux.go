@@ -108,12 +108,12 @@ func (b *box) dropRights() error {
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost(), Openat2: b.setup.Nested, Start: b.observer != nil}
-	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested, Start: b.observer != nil}
+	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0, AsRoot: b.setup.AsRoot}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
 	if renames || traps.SetID || traps.Start {
-		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned})))
+		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned, AsRoot: o.AsRoot})))
 		if err == nil {
 			b.ready.Seccomp = true
 			b.listen(fd)

@@ -45,6 +45,8 @@ type tree struct {
 	pinned  map[string]bool
 	uppers  []upper
 	shown   []sandbox.Mount // what was mounted
+	image   *sandbox.Mount  // its top layer, or nil
+	imageID uint64          // the id of its mount
 
 	writable  map[string]uint64 // the ids of the Writable mounts, by target
 	store     int               // the folder that keeps the layers of partSets, once there is one
@@ -63,6 +65,9 @@ func (b *box) buildRoot() error {
 	t := &b.tree
 	if err := b.openScratch(); err != nil {
 		return err
+	}
+	if err := t.mountImage(); err != nil {
+		return fmt.Errorf("show the image: %w", err)
 	}
 	if err := t.mountKernel(); err != nil {
 		return err
@@ -167,6 +172,11 @@ func (t *tree) link(link sandbox.Link) error {
 
 // replace covers a file, or a link to one.
 func (t *tree) replace(file sandbox.File) error {
+	if file.InImage {
+		if written, err := t.writeInImage(file); written || err != nil {
+			return err
+		}
+	}
 	path, mode, attributes := t.scratchPath(), os.FileMode(0o644), uint64(unix.MOUNT_ATTR_RDONLY)
 	if file.Writable {
 		mode, attributes = 0o600, 0
@@ -231,8 +241,10 @@ func (b *box) closeRoot() error {
 	if b.setup.Strict {
 		depth = unix.AT_RECURSIVE
 	}
-	if err := unix.MountSetattr(unix.AT_FDCWD, "/", depth, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
-		return fmt.Errorf("make the root read-only: %w", err)
+	for _, dir := range b.tree.fixedMounts() {
+		if err := unix.MountSetattr(unix.AT_FDCWD, dir, depth, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+			return fmt.Errorf("make the root read-only: %w", err)
+		}
 	}
 	return nil
 }

@@ -71,6 +71,7 @@ func whileDumpable(f func() error) error {
 
 // An Init is the first process of a sandbox.
 type Init struct {
+	AsRoot  bool
 	Spawned chan struct{} // closed once the fields below, or Err, are set
 	Reaped  chan struct{} // closed once a process that started has ended
 
@@ -82,8 +83,13 @@ type Init struct {
 }
 
 // Start returns at once.
-func Start() *Init {
-	s := &Init{Spawned: make(chan struct{}), Reaped: make(chan struct{})}
+func Start() *Init { return start(false) }
+
+// StartAsRoot is Start for a sandbox in which the caller is user 0.
+func StartAsRoot() *Init { return start(true) }
+
+func start(asRoot bool) *Init {
+	s := &Init{Spawned: make(chan struct{}), Reaped: make(chan struct{}), AsRoot: asRoot}
 	dumping.Lock() // spawn unlocks it
 	go s.spawn()
 	return s
@@ -149,6 +155,9 @@ func (s *Init) attributes() *syscall.SysProcAttr {
 		if s.HostID != 0 {
 			hostUID, hostGID = s.HostID, s.HostID
 		}
+	}
+	if s.AsRoot {
+		uid, gid = 0, 0
 	}
 	return &syscall.SysProcAttr{
 		Cloneflags:                 namespaces,
