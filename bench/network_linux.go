@@ -142,10 +142,14 @@ func zeros(w http.ResponseWriter, r *http.Request) {
 func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
 
 func download(l *lab) []figure {
+	return []figure{downloadUnder(l, "tunnelled download", "namespaces", 0.7)}
+}
+
+func downloadUnder(l *lab, what, isolation string, target float64) figure {
 	server := httptest.NewServer(http.HandlerFunc(zeros))
 	defer server.Close()
 	port := portOf(server.Listener)
-	w := l.workspace("download", fmt.Sprintf("network: {allow: [\"files.test:%d\"], resolve: {files.test: 127.0.0.1}}", port))
+	w := l.workspace("download-"+isolation, fmt.Sprintf("isolation: %s\nnetwork: {allow: [\"files.test:%d\"], resolve: {files.test: 127.0.0.1}}", isolation, port))
 	speed := func(prefix []string, host string) func() float64 {
 		return func() float64 {
 			rate, err := strconv.ParseFloat(w.output(append(prefix, "curl", "-fsS", "-o", "/dev/null", "-w", "%{speed_download}",
@@ -155,6 +159,8 @@ func download(l *lab) []figure {
 		}
 	}
 	ours, theirs := medians(15, speed(confined(), "files.test"), speed(nil, "127.0.0.1"))
-	l.chart.add("A download, in GB/s", "%.2f", ours, "direct", theirs)
-	return []figure{{"tunnelled download", fmt.Sprintf("%.2f GB/s", ours), fmt.Sprintf("direct %.2f GB/s", theirs), ours / theirs, 0.7, true, "x"}}
+	if isolation == "namespaces" {
+		l.chart.add("A download, in GB/s", "%.2f", ours, "direct", theirs)
+	}
+	return figure{what, fmt.Sprintf("%.2f GB/s", ours), fmt.Sprintf("direct %.2f GB/s", theirs), ours / theirs, target, true, "x"}
 }

@@ -69,8 +69,10 @@ func tree(l *lab) []figure {
 }
 
 // build compiles 100 packages, and the part of the standard library that they use, from nothing.
-func build(l *lab) []figure {
-	w := l.workspace("build", "")
+func build(l *lab) []figure { return []figure{buildUnder(l, "go build -a", "namespaces", 1.1)} }
+
+func buildUnder(l *lab, what, isolation string, target float64) figure {
+	w := l.workspace("build-"+isolation, "isolation: "+isolation)
 	w.write("go.mod", "module example.test/m\n\ngo 1.21\n")
 	main := "package main\n\n"
 	for i := range 100 {
@@ -80,5 +82,5 @@ func build(l *lab) []figure {
 	w.write("main.go", main+"\nfunc main() {}\n")
 	compile := []string{"sh", "-ec", "go build -a -o program .; rm program"}
 	ours, theirs := medians(5, w.seconds(confined(compile...)...), w.seconds(compile...))
-	return []figure{{"go build -a", fmt.Sprintf("%.2f s", ours), fmt.Sprintf("native %.2f s", theirs), ours / theirs, 1.1, false, "x"}}
+	return figure{what, fmt.Sprintf("%.2f s", ours), fmt.Sprintf("native %.2f s", theirs), ours / theirs, target, false, "x"}
 }
