@@ -22,6 +22,9 @@ func (c *Catalog) PreflightContract(caller Caller, home string) (*contract.Contr
 		}
 		if i == 0 {
 			trial.Files.Read, trial.Waive, trial.Env = class.Files.Read, class.Waive, class.Env
+			trial.Image = class.Image
+		} else if !trial.Image.Same(class.Image) {
+			return nil, refuse(AnalyzerFailed, "the caller's classes differ in their image, so there can be no preflight")
 		}
 		trial.Isolation = contract.Stronger(trial.Isolation, class.Isolation.OrAuto())
 		trial.Files.Read, trial.Waive, trial.Env.Pass = shared(trial.Files.Read, class.Files.Read), shared(trial.Waive, class.Waive), shared(trial.Env.Pass, class.Env.Pass)

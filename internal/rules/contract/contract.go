@@ -41,6 +41,8 @@ type Contract struct {
 	Isolation Isolation
 	// Nested lets the workload make namespaces of its own.
 	Nested  bool
+	Image   Image `json:",omitzero"`
+	User    User  `json:",omitempty"`
 	Network Network
 	// Secrets is sorted by name.
 	Secrets []Secret

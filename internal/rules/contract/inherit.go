@@ -33,6 +33,7 @@ func (c *Contract) Inherit(base *Contract) {
 	l.Processes, l.ResultSize, l.ResultEntries = cmp.Or(l.Processes, b.Processes), cmp.Or(l.ResultSize, b.ResultSize), cmp.Or(l.ResultEntries, b.ResultEntries)
 	l.CPU, c.Isolation = cmp.Or(l.CPU, b.CPU), cmp.Or(c.Isolation, base.Isolation)
 	c.DelegationDepth = cmp.Or(c.DelegationDepth, base.DelegationDepth)
+	c.inheritImage(base)
 	c.inheritTools(base)
 	c.Network.Inherit(&base.Network)
 	c.Network.inheritApprovals(&base.Network)

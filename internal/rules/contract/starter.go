@@ -14,6 +14,7 @@ var starter string
 // A Draft is what a new contract holds beyond the starter's comments.
 type Draft struct {
 	Presets []string
+	Image   string // whole lines, which only Text has
 	Allow   []DraftRule
 	Env     map[string]string
 	Seed    map[string]string // by a path that starts with ~/
@@ -36,7 +37,7 @@ func (d Draft) Text(name string) []byte {
 		variables = block("env", "# pass: [CI]\n", pairs("set", d.Env))
 	}
 	return []byte(strings.NewReplacer(
-		"name: NAME\n", "name: "+YamlString(name)+"\n"+extends,
+		"name: NAME\n", "name: "+YamlString(name)+"\n"+extends+d.Image,
 		"files:\n", "files:\n"+strings.TrimPrefix(block("files", pairs("seed", d.Seed)), "files:\n"),
 		"  allow:\n", "  allow:\n"+allow,
 		env, secrets+variables,

@@ -27,6 +27,7 @@ func (c *Contract) Text() string {
 		entry("name", name) +
 		entry("isolation", c.Isolation) +
 		entry("nested", c.Nested) +
+		c.imageText() +
 		block("files",
 			entry("workspace", c.Files.Workspace),
 			c.paths("files.read", c.Files.Read),

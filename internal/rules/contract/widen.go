@@ -2,6 +2,7 @@ package contract
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,6 +45,8 @@ func Widenings(old, next *Contract) []string {
 	f.note(old.Name != next.Name, "name: shares the private home of %q", next.Name)
 	f.note(next.Isolation.Weaker(old.Isolation), "isolation: %s in place of %s", next.Isolation.OrAuto(), old.Isolation.OrAuto())
 	f.note(next.Nested && !old.Nested, "nested: lets the run make namespaces")
+	f.note(!next.Image.Same(old.Image), "image: %s in place of %s", cmp.Or(next.ImageName(), "the host's system"), cmp.Or(old.ImageName(), "the host's system"))
+	f.note(next.User != "" && next.User != old.User, "user: lets the run change its image")
 	f.files(old, next)
 	extra(f, "env.pass: adds %s", next.Env.Pass, old.Env.Pass)
 	changed(f, "env.set", old.Env.Set, next.Env.Set)

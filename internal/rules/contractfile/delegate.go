@@ -75,7 +75,7 @@ func delegable(c *contract.Contract) *contract.Contract {
 	depth := c.Depth() - 1
 	d := &contract.Contract{
 		Version: c.Version, Commands: slices.Clone(c.Commands), Waive: slices.Clone(c.Waive), SandboxTools: slices.Clone(c.SandboxTools),
-		Nested: c.Nested, DelegationDepth: &depth, Withheld: slices.Concat(c.Withheld, c.Secrets), HomeDir: c.HomeDir, Env: contract.Env{Pass: slices.Clone(c.Env.Pass)},
+		Nested: c.Nested, User: c.User, DelegationDepth: &depth, Withheld: slices.Concat(c.Withheld, c.Secrets), HomeDir: c.HomeDir, Env: contract.Env{Pass: slices.Clone(c.Env.Pass)},
 		Files: contract.Files{
 			Workspace: c.Files.Workspace, Read: slices.Clone(c.Files.Read), Write: slices.Clone(c.Files.Write),
 			Home: slices.Clone(c.Files.Home), Settings: slices.Clone(c.Files.Settings), Reveal: slices.Clone(c.Files.Reveal),

@@ -19,6 +19,10 @@ func grammar() shape {
 		key{"isolation", "How the run is confined. Default: auto, which is namespaces, or landlock where the host refuses those.",
 			choice(contract.Isolations, func(f *file, i contract.Isolation) { f.Isolation = contract.Stronger(f.Isolation, i) })},
 		key{"nested", "Whether the run may make sandboxes and containers of its own. Default: false.", yesOrNo(func(f *file, on bool) { f.Nested = on })},
+		key{"image", "The system that the run has: a registry's reference, oci:PATH or docker-archive:PATH. Omitted: the host's.",
+			textual("registry.test/python:3.13", "", (*file).setImage)},
+		key{"user", "With root, the run can install packages in its image. Omitted: you.",
+			choice([]contract.User{contract.Root}, func(f *file, u contract.User) { f.User = u })},
 		key{"files", "What the run sees of the file system.", checked(section(filesKeys()...), (*file).CheckStaged)},
 		// Before env, which is checked against the sources that this file leaves in place.
 		key{"secrets", "Credentials that stay outside. Inside, each name is a variable that holds a placeholder.", secretsTable()},

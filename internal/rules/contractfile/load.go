@@ -92,6 +92,7 @@ func (l *loader) loadMain(abs string) (*contract.Contract, error) {
 		return nil, err
 	}
 	files, roots := len(l.Sources), len(l.roots)
+	l.main = abs
 	if abs != "" {
 		if err := l.load(place{abs, ".", filepath.Base(abs)}); err != nil {
 			return nil, inFile(abs, err)
@@ -100,7 +101,7 @@ func (l *loader) loadMain(abs string) (*contract.Contract, error) {
 	if l.Files.Workspace == "" {
 		l.Files.Workspace = contract.Staged
 	}
-	if err := cmp.Or(l.finishTargets(), l.finishTools()); err != nil {
+	if err := cmp.Or(l.CheckUser(), l.finishTargets(), l.finishTools()); err != nil {
 		return nil, inFile(cmp.Or(abs, l.defaults), err)
 	}
 	l.DefaultSources, l.Sources = slices.Concat(l.Sources[:files], l.roots[:roots]), slices.Concat(l.Sources[files:], l.roots[roots:])
@@ -111,6 +112,7 @@ func (l *loader) loadMain(abs string) (*contract.Contract, error) {
 type loader struct {
 	*contract.Contract
 	home    string
+	main    string // the main file, once what lies beneath it has been read
 	grammar shape
 	seen    []fs.FileInfo     // the file behind each of Sources
 	chain   []int             // indexes of the sources that are being read, outermost first

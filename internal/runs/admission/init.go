@@ -8,12 +8,13 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/preset"
 	"github.com/cordon-run/cordon/internal/runs/explain"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
 // Init writes the workspace's contract and trusts it. With no presets named,
-// it picks those that suit the project and the installed agents.
-func Init(s *statedir.Dir, place statedir.Place, presets []string) (*contract.Contract, *preset.Plan, error) {
+// it picks those that suit the project and the installed agents. image, unless empty, is pulled and pinned.
+func Init(s *statedir.Dir, place statedir.Place, presets []string, image string) (*contract.Contract, *preset.Plan, error) {
 	if _, err := explain.Check(s, contract.Default(), place); err != nil {
 		return nil, nil, err
 	}
@@ -21,11 +22,21 @@ func Init(s *statedir.Dir, place statedir.Place, presets []string) (*contract.Co
 	if err != nil {
 		return nil, nil, err
 	}
+	var note string
+	if plan.Image, note, err = imageLine(image, place); err != nil {
+		return nil, nil, err
+	} else if note != "" {
+		plan.Notes = append(plan.Notes, note)
+	}
 	path := filepath.Join(place.Workspace, contract.FileName)
 	c, err := create(path, plan.Text(filepath.Base(place.Workspace)), place)
 	if err != nil {
 		return nil, nil, err
-	} else if err := Trust(s, c); err != nil {
+	}
+	if _, _, err = reach.PinImage(s, c, place); err == nil {
+		err = Trust(s, c)
+	}
+	if err != nil {
 		_ = os.Remove(path)
 		return nil, nil, err
 	}

@@ -101,6 +101,11 @@ func UnderClass(s *statedir.Dir, c *catalog.Catalog, name string, own Own, choic
 		}
 		p.Contract.TakeRestrictions(own.whole)
 	}
+	if image, err := choice.image(); err != nil {
+		return p, err
+	} else if image.Name != "" && !image.Same(p.Contract.Image) {
+		return p, &catalog.Refusal{Code: catalog.Widened, Msg: "--image names another system than the catalog's contract has"}
+	}
 	required := p.Contract.Isolation
 	if err := choice.isolate(p.Contract); err != nil {
 		return p, err

@@ -25,6 +25,7 @@ type Choice struct {
 	Digest    string   // if not empty, the digest that it must have
 	Allow     []string // endpoints to allow besides
 	Isolation string   // in place of the contract's
+	Image     string   // likewise
 	Live      bool     // write straight to the workspace
 	Class     string   // under a catalog, the class asked for
 
@@ -100,7 +101,7 @@ func (choice Choice) Widen(c *contract.Contract) error {
 			return fmt.Errorf("--publish: %w", err)
 		}
 	}
-	if err := choice.isolate(c); err != nil {
+	if err := cmp.Or(choice.isolate(c), choice.replaceImage(c)); err != nil {
 		return err
 	}
 	for _, spec := range choice.Allow {

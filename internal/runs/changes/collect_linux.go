@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/runs/images"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/stage"
@@ -62,6 +63,20 @@ func Collect(s *statedir.Dir, age time.Duration, homes bool) (Collected, error) 
 		}
 	}
 	return done, errors.Join(append(failures, stage.Collect(s.Home, true))...)
+}
+
+// CollectedImages says what CollectImages removed.
+type CollectedImages struct {
+	Images []string `json:"images"` // by digest
+	Layers int      `json:"layers"` // of what runs as root had changed
+}
+
+// CollectImages removes the images that nothing needs, and the layers over them. The flags extend that to all that are not in use.
+func CollectImages(s *statedir.Dir, age time.Duration, allImages, allLayers bool) (done CollectedImages, err error) {
+	var failure error
+	done.Layers, failure = images.CollectLayers(s, projectdir.OwnPaths(s), allLayers)
+	done.Images, err = images.Collect(s, age, allImages)
+	return done, errors.Join(failure, err)
 }
 
 // How long undo data and checkpoints are kept without being asked, once nothing of a run waits.

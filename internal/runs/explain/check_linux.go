@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/runs/images"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
@@ -25,6 +26,9 @@ func Check(s *statedir.Dir, c *contract.Contract, place statedir.Place) (warning
 	if err != nil {
 		return nil, err
 	}
+	if l.Image != nil {
+		warnings = append(warnings, describePin(s, c))
+	}
 	for _, gap := range l.Gaps {
 		warnings = append(warnings, gap.Text)
 	}
@@ -38,7 +42,12 @@ func Check(s *statedir.Dir, c *contract.Contract, place statedir.Place) (warning
 		}
 	}
 	for _, command := range c.Commands {
-		if _, err := exec.LookPath(command); err != nil && !strings.Contains(command, "/") {
+		_, err := exec.LookPath(command)
+		missing := err != nil
+		if l.Image != nil {
+			missing = l.Image.Dir != "" && l.Image.Program(command, l.Get("PATH")) == ""
+		}
+		if missing && !strings.Contains(command, "/") {
 			warnings = append(warnings, fmt.Sprintf("commands: %s is not on PATH", command))
 		}
 	}
@@ -53,6 +62,13 @@ func Check(s *statedir.Dir, c *contract.Contract, place statedir.Place) (warning
 		}
 	}
 	return warnings, nil
+}
+
+func describePin(s *statedir.Dir, c *contract.Contract) string {
+	if digest := images.Pinned(s, c.Image); digest != "" {
+		return "its image is pinned to " + digest + "; to pin what the name stands for now, run: " + images.TrustCommand(c.Image)
+	}
+	return "its image has not been pulled, so nothing in that was checked"
 }
 
 // layoutWithGit has what git's settings name too.

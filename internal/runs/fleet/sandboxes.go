@@ -155,7 +155,15 @@ func (all *Sandboxes) Offered(by Caller) []string {
 func (all *Sandboxes) contractFor(by Caller, text string, ruling admission.Ruling) (*contract.Contract, error) {
 	switch {
 	case by.isOperator() && text != "":
-		return ruling.LoadRecipe(all.state, text, all.workspace)
+		c, err := ruling.LoadRecipe(all.state, text, all.workspace)
+		if err != nil {
+			return nil, err
+		}
+		served, _ := all.gateway.Contract()
+		if err := admission.KeepImage(c, served); err != nil {
+			return nil, gate.Refuse(policy.PolicyDenied, err.Error(), "take image out of the recipe")
+		}
+		return c, nil
 	case by.isOperator():
 		c, _ := all.gateway.Contract()
 		return c, nil

@@ -4,11 +4,13 @@
 package pinned
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -26,7 +28,11 @@ type Program struct {
 }
 
 // Pin finds a command and copies it. With hostOnly, it is never one that a run could have written.
+// If c has an image, a name or a path in the system's folders is found there.
 func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Contract, hostOnly bool) (*Program, error) {
+	if c != nil && c.Image.Name != "" && (!strings.Contains(command, "/") || layout.InSystem(command)) {
+		return pinInImage(s, command, place, c)
+	}
 	search := os.Getenv("PATH")
 	if c != nil && c.Env.Set["PATH"] != "" {
 		search = c.Env.Set["PATH"]
@@ -43,18 +49,38 @@ func Pin(s *statedir.Dir, command string, place statedir.Place, c *contract.Cont
 	}
 	p := &Program{Path: path}
 	p.Real, _ = layout.Follow(path)
+	return p.copyFrom(s, p.Real)
+}
+
+// pinInImage finds a command in the contract's image, as it was pulled.
+func pinInImage(s *statedir.Dir, command string, place statedir.Place, c *contract.Contract) (*Program, error) {
+	inUse, err := reach.OpenImage(s, c, place, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer inUse.Close()
+	image := reach.ImageOf(s, c)
+	p := &Program{Path: image.Program(command, cmp.Or(c.Env.Set["PATH"], image.Path()))}
+	if p.Path == "" {
+		return nil, fmt.Errorf("%s is not a program in the image; what runs have installed there does not count", command)
+	}
+	p.Real, _ = image.Find(p.Path)
+	return p.copyFrom(s, image.Dir+p.Real)
+}
+
+func (p *Program) copyFrom(s *statedir.Dir, source string) (_ *Program, err error) {
 	if p.scratch, err = s.NewScratch(); err == nil {
-		err = p.copy()
+		err = p.copy(source)
 	}
 	if err != nil {
 		p.Close()
-		return nil, fmt.Errorf("read %s: %w", path, err)
+		return nil, fmt.Errorf("read %s: %w", p.Path, err)
 	}
 	return p, nil
 }
 
-func (p *Program) copy() error {
-	in, err := os.Open(p.Real)
+func (p *Program) copy(source string) error {
+	in, err := os.Open(source)
 	if err != nil {
 		return err
 	}

@@ -77,8 +77,8 @@ func OpenHome(s *statedir.Dir, workspace string, c *contract.Contract) (*Project
 	return p, nil
 }
 
-// own returns the folder of all that this run may write.
-func (p *Project) own() string {
+// OwnPath returns the folder of all that this run may write.
+func (p *Project) OwnPath() string {
 	if p.reach != nil {
 		return p.reach.Dir
 	}
@@ -86,7 +86,7 @@ func (p *Project) own() string {
 }
 
 // HomePath returns the private home.
-func (p *Project) HomePath() string { return filepath.Join(p.own(), "home") }
+func (p *Project) HomePath() string { return filepath.Join(p.OwnPath(), "home") }
 
 // Alone reports whether no other run was using the home when it was opened.
 func (p *Project) Alone() bool { return p.reach != nil && p.reach.Alone }
@@ -125,7 +125,7 @@ func (p *Project) leftBehind() string {
 // one, so each run that overlaps another gets a set of its own.
 func (p *Project) Layer(cache string) (string, error) {
 	for n := 0; p.slot == nil; n++ {
-		slot, err := statedir.LockFile(filepath.Join(p.own(), "caches", strconv.Itoa(n), "lock"), unix.LOCK_EX)
+		slot, err := statedir.LockFile(filepath.Join(p.OwnPath(), "caches", strconv.Itoa(n), "lock"), unix.LOCK_EX)
 		if err != nil && !errors.Is(err, statedir.ErrLocked) {
 			return "", err
 		}
@@ -187,6 +187,19 @@ func CollectProject(dir string, always bool, waiting map[string]bool) (string, e
 	}
 	_ = os.Remove(dir) // unless a run has just begun there
 	return string(workspace), nil
+}
+
+// OwnPaths lists the OwnPath of each reach but the default, in every project.
+func OwnPaths(s *statedir.Dir) (paths []string) {
+	projects, _ := os.ReadDir(filepath.Join(s.Home, "projects"))
+	for _, project := range projects {
+		dir := filepath.Join(s.Home, "projects", project.Name(), homes.Others)
+		reaches, _ := os.ReadDir(dir)
+		for _, reach := range reaches {
+			paths = append(paths, filepath.Join(dir, reach.Name()))
+		}
+	}
+	return paths
 }
 
 // ownerFile lies beside the private home of an instance of a target, and says whose it is.

@@ -50,7 +50,7 @@ func LayoutWithSecrets(s *statedir.Dir, c *contract.Contract, place statedir.Pla
 			guards = append(guards, layout.Guard{Path: path, What: variable.What})
 		}
 	}
-	in := layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards}
+	in := layout.Input{Host: layout.CurrentHost(), Contract: c, Workspace: place.Workspace, Guards: guards, Image: ImageOf(s, c)}
 	if filepath.Dir(place.Workspace) == s.RecipeWorkspaces() {
 		in.Made = filepath.Dir(s.RecipeWorkspaces())
 	}

@@ -22,7 +22,14 @@ import (
 )
 
 // newSandbox is the one place that creates a sandbox.
-func (x *Run) newSandbox() { x.box = x.Backends.For(x.Contract.Isolation).New() }
+func (x *Run) newSandbox() {
+	backend := x.Backends.For(x.Contract.Isolation)
+	if rooted, ok := backend.(sandbox.RootBackend); ok && x.Contract.User == contract.Root {
+		x.box = rooted.NewAsRoot()
+	} else {
+		x.box = backend.New()
+	}
+}
 
 func (x *Run) openHome() (err error) {
 	switch x.Purpose {
@@ -72,6 +79,8 @@ func (x *Run) buildWith(canOverlay func(string) (bool, string)) (err error) {
 		plan = x.planJobLayout
 	}
 	if err := plan(canOverlay); err != nil {
+		return err
+	} else if err := x.system.show(x); err != nil {
 		return err
 	}
 	// While init builds the root, this process has time to spare.

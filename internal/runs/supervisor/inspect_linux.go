@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/cordon-run/cordon/internal/actions/egress"
+	"github.com/cordon-run/cordon/internal/base/hostfs"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
 )
@@ -20,6 +22,11 @@ const (
 var systemBundles = []string{
 	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
 	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/cert.pem",
+}
+
+// anchorFolders are where a system that makes its bundles anew, as when a package is installed, finds further roots.
+var anchorFolders = []struct{ system, dir string }{
+	{"/etc/dpkg", "/usr/local/share/ca-certificates"}, {"/etc/apk", "/usr/local/share/ca-certificates"}, {"/etc/pki", "/etc/pki/ca-trust/source/anchors"},
 }
 
 // rootVariables lead tools that bring their own roots to the sandbox's.
@@ -49,15 +56,31 @@ func (x *Run) prepareInspection() (err error) {
 	if len(extra) == 0 {
 		return nil
 	}
-	all := append(hostRoots(), extra...)
+	image := x.layout.Image
+	all := append(systemRoots(image), extra...)
 	bundle, files := all.PEM(), &x.layout.Root.Files
 	*files = append(*files, sandbox.File{Path: allRootsPath, Data: bundle, Create: true}, sandbox.File{Path: extraRootsPath, Data: extra.PEM(), Create: true})
-	for _, path := range x.existing(systemBundles) {
-		*files = append(*files, sandbox.File{Path: path, Data: bundle})
+	replace := func(path string, data []byte) {
+		*files = append(*files, sandbox.File{Path: path, Data: data, Create: image != nil, InImage: image != nil})
+	}
+	bundles := x.existing(systemBundles)
+	if image != nil && len(bundles) == 0 {
+		path, _ := image.Find(systemBundles[0])
+		bundles = []string{path}
+	}
+	for _, path := range bundles {
+		replace(path, bundle)
+	}
+	if x.Contract.User == contract.Root {
+		for _, anchor := range anchorFolders {
+			if dir, _ := image.Find(anchor.dir); image.Has(anchor.system) {
+				replace(dir+"/cordon.crt", extra.PEM())
+			}
+		}
 	}
 	// Java reads no variable without announcing it on every start.
 	for _, path := range x.existing(x.javaStores()) {
-		*files = append(*files, sandbox.File{Path: path, Data: all.JKS()})
+		replace(path, all.JKS())
 	}
 	for _, variable := range rootVariables {
 		x.layout.Set(variable.name, variable.path)
@@ -65,7 +88,13 @@ func (x *Run) prepareInspection() (err error) {
 	return nil
 }
 
-func hostRoots() egress.Roots {
+// systemRoots are the image's, if there is one and it has any, and otherwise the host's.
+func systemRoots(image *layout.Image) egress.Roots {
+	for _, path := range systemBundles {
+		if image != nil && image.Has(path) {
+			return egress.ParseRoots(image.Read(path))
+		}
+	}
 	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, systemBundles...) {
 		if text, err := os.ReadFile(path); err == nil {
 			return egress.ParseRoots(text)
@@ -78,8 +107,7 @@ func (x *Run) javaStores() []string {
 	const inJDK = "lib/security/cacerts"
 	stores := []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", filepath.Join(x.layout.Get("JAVA_HOME"), inJDK)}
 	for _, dir := range filepath.SplitList(x.layout.Get("PATH")) {
-		if _, err := os.Stat(filepath.Join(dir, "java")); err == nil && filepath.IsAbs(dir) {
-			java, _ := layout.Follow(filepath.Join(dir, "java"))
+		if java := leadsTo(x.layout.Image, filepath.Join(dir, "java")); java != "" {
 			stores = append(stores, filepath.Join(java, "../..", inJDK))
 		}
 	}
@@ -89,12 +117,21 @@ func (x *Run) javaStores() []string {
 // existing returns, once each, the files outside the workspace that paths lead to.
 func (x *Run) existing(paths []string) (files []string) {
 	for _, path := range paths {
-		if _, err := os.Stat(path); err != nil || !filepath.IsAbs(path) {
-			continue
-		}
-		if real, _ := layout.Follow(path); !slices.Contains(files, real) && !layout.Within(real, x.Place.Workspace) {
+		if real := leadsTo(x.layout.Image, path); real != "" && !slices.Contains(files, real) && !layout.Within(real, x.Place.Workspace) {
 			files = append(files, real)
 		}
 	}
 	return files
+}
+
+// leadsTo follows a path in the image, or on the host if there is none. It returns "" if nothing is there.
+func leadsTo(image *layout.Image, path string) (real string) {
+	switch {
+	case !filepath.IsAbs(path):
+	case image != nil && image.Has(path):
+		real, _ = image.Find(path)
+	case image == nil && hostfs.Exists(path):
+		real, _ = layout.Follow(path)
+	}
+	return real
 }

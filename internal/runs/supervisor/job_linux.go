@@ -88,10 +88,18 @@ func jobContract(s *statedir.Dir, j Job, place statedir.Place) *contract.Contrac
 	if under := j.Under; under != nil {
 		c.Files.Read, c.Files.Hide, c.Limits, c.Waive = under.Files.Read, under.Files.Hide, under.Limits, under.Waive
 		c.Isolation, c.Nested = under.Isolation, under.Nested && !j.Strict
+		c.Image = under.Image // without what runs have changed in it
+		if !j.Strict {
+			c.User = under.User
+		}
 		c.Secrets, c.Withheld, c.Promote = under.Secrets, under.Withheld, under.Promote // so that their places stay out of reach
 		maps.Copy(c.Env.Set, under.Env.Set)
 	}
-	c.Env.Set["PATH"] = reach.HostPath(s, cmp.Or(c.Env.Set["PATH"], os.Getenv("PATH")), place, j.Under)
+	search := os.Getenv("PATH")
+	if image := reach.ImageOf(s, c); image != nil {
+		search = image.Path()
+	}
+	c.Env.Set["PATH"] = reach.HostPath(s, cmp.Or(c.Env.Set["PATH"], search), place, j.Under)
 	if j.Strict { // or Python would import the result's modules in place of its own
 		c.Env.Set["PYTHONSAFEPATH"], c.Env.Set["PYTHONDONTWRITEBYTECODE"] = "1", "1"
 	}

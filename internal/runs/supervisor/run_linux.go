@@ -123,6 +123,7 @@ type Run struct {
 	report *sandbox.Report
 	layout *layout.Layout
 	relay  *stdio.Relay
+	system system
 
 	claim   statedir.Claim    // tells other processes that the run is alive
 	scratch *statedir.Scratch // the home of a run that keeps none
@@ -220,11 +221,13 @@ func newRun(s *statedir.Dir, request Request) *Run {
 func (x *Run) onRecord() bool { return x.Purpose != forJob && x.Purpose != forDoctor }
 
 func (x *Run) steps() []func() error {
+	openImage := func() error { return x.system.open(x) }
 	if !x.onRecord() {
-		return []func() error{x.openSecrets, x.claimRun, x.openHome, x.build, x.closeNetwork}
+		return []func() error{x.openSecrets, openImage, x.claimRun, x.openHome, x.build, x.closeNetwork}
 	}
 	return []func() error{
 		x.openSecrets, // first, so that no failure stores a value
+		openImage,     // before the terms, which have its digest
 		x.recordTerms,
 		x.findNotifier,
 		x.claimRun, // before anything that gc would take for left over
@@ -272,6 +275,8 @@ func (x *Run) Complete() (*Result, error) {
 	case x.dismissed.Load():
 		exit.Code = 0
 	}
+	// A run that was cut off may have been in the middle of an installation.
+	x.system.keep = x.Purpose == ForCommand && err == nil && exit.Exceeded == "" && !x.revoked.Load() && x.endedBy.Load() == 0
 	x.stop()
 	if x.onRecord() {
 		err = errors.Join(err, x.finish(exit, result), x.relay.Err())
@@ -367,6 +372,7 @@ func (x *Run) protections() (all []store.Protection) {
 	if x.Contract.Network.Proxy != nil {
 		all = append(all, store.Protection{Name: "addresses", Mechanism: "left to network.proxy, which resolves the names", Status: string(sandbox.BestEffort)})
 	}
+	all = append(all, x.system.protections(x.Contract)...)
 	return append(all, x.standInProtection(), workspace)
 }
 
@@ -552,6 +558,7 @@ func (x *Run) release() {
 	if x.staged != nil { // its overlays go first, as the next run may mount the same layers
 		_ = x.staged.Close()
 	}
+	x.system.close(x)
 	x.project.Close()
 	x.caches.Close()
 	x.scratch.Remove()

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
@@ -86,11 +87,16 @@ func (l *Layout) environment() []string {
 	if host.UID == 0 { // tar would try to restore owners that do not exist inside
 		env["TAR_OPTIONS"] = "--no-same-owner"
 	}
-	maps.Copy(env, l.toolEnv)
 	names := slices.Clone(l.in.Contract.Env.Pass)
-	for _, row := range inherited {
-		names = append(names, strings.Fields(row.names)...)
+	if l.Image != nil {
+		l.Image.variables(env, l.in.Contract.User == contract.Root)
+		names = append(names, strings.Fields(inheritedInImage)...)
+	} else {
+		for _, row := range inherited {
+			names = append(names, strings.Fields(row.names)...)
+		}
 	}
+	maps.Copy(env, l.toolEnv)
 	for _, name := range names {
 		if value, ok := host.lookUp(name); ok {
 			env[name] = l.withholdInVariable(name, string(l.conceal([]byte(value))))

@@ -11,14 +11,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
+)
+
+const (
+	resolvConf = "nameserver 127.0.0.1\n"
+	hostsFile  = "127.0.0.1 localhost " + sandbox.Hostname + "\n::1 localhost ip6-localhost ip6-loopback\n"
 )
 
 // etcFiles are the files of /etc that must differ inside.
 func (l *Layout) etcFiles() []sandbox.File {
+	if l.Image != nil {
+		return l.Image.etcFiles(l.in.Host, l.in.Contract.User == contract.Root)
+	}
 	files := []sandbox.File{
-		{Path: "/etc/resolv.conf", Data: []byte("nameserver 127.0.0.1\n")},
-		{Path: "/etc/hosts", Data: []byte("127.0.0.1 localhost " + sandbox.Hostname + "\n::1 localhost ip6-localhost ip6-loopback\n")},
+		{Path: "/etc/resolv.conf", Data: []byte(resolvConf)},
+		{Path: "/etc/hosts", Data: []byte(hostsFile)},
 		{Path: "/etc/nsswitch.conf", Data: []byte("passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n")},
 	}
 	return sshIncludes(append(files, l.in.Host.accountFiles()...), "/etc/ssh/ssh_config")

@@ -82,7 +82,7 @@ func (l *Layout) takeGit(gitDir string) *gitTaker {
 	// Repacking would stage the whole history.
 	g.write("gc.auto", "0")
 	g.write("maintenance.auto", "false")
-	if len(l.in.Contract.Files.Hide) > 0 { // a hidden file has another inode
+	if len(l.in.Contract.Files.Hide) > 0 || l.in.Contract.User != "" { // a hidden file has another inode, and root sees another owner
 		g.write("core.checkstat", "minimal")
 		g.write("core.trustctime", "false")
 	}
@@ -178,7 +178,7 @@ func (g *gitTaker) sourceOf(s gitconfig.Setting, common string) gitSource {
 	reach, _ := g.l.Explain(real)
 	switch inRepository := s.Scope == gitconfig.Repository; {
 	case inRepository && (g.l.shows(real) || Within(real, common)),
-		s.Scope == gitconfig.System && g.l.shows(real) && g.l.in.Host.Get("GIT_CONFIG_SYSTEM") == "":
+		s.Scope == gitconfig.System && g.l.shows(real) && g.l.showing(real) != nil && g.l.in.Host.Get("GIT_CONFIG_SYSTEM") == "":
 		return sharedSource
 	case reach == Barred || reach == Hidden || !g.l.writable(real) && g.l.throughWritable(real, links):
 		return barredSource
@@ -331,6 +331,10 @@ func (g *gitTaker) hasPrograms(s gitconfig.Setting) bool {
 		path := host.expandHome(strings.NewReplacer(`"`, "", "'", "").Replace(word))
 		if i == 0 && l.in.Contract.Commands != nil && s.Scope != gitconfig.System && host.program(path) != "" && !slices.Contains(l.in.Contract.Commands, path) {
 			l.addGap(fmt.Sprintf("git's setting %s runs %s; to allow that, add %q under commands", s.Key, path, path), false)
+			return false
+		}
+		if i == 0 && l.Image != nil && host.program(path) != "" && !l.showsProgram(path) {
+			l.addGap(fmt.Sprintf("git's setting %s runs %s, which the image lacks", s.Key, path), false)
 			return false
 		}
 		if !filepath.IsAbs(path) || l.isCopied(path) {

@@ -101,11 +101,13 @@ func (l *Layout) namesMissing(word string) bool {
 
 func (l *Layout) shows(path string) bool {
 	real, _ := Follow(path)
-	return exists(real) && (l.covering(real) != nil || Within(real, l.in.Workspace))
+	return exists(real) && (l.showing(real) != nil || Within(real, l.in.Workspace)) || l.Image != nil && InSystem(path) && l.Image.Has(path)
 }
 
 func (l *Layout) showsProgram(name string) bool {
-	if strings.Contains(name, "/") {
+	if l.Image != nil && l.Image.Program(name, l.Get("PATH")) != "" {
+		return true
+	} else if strings.Contains(name, "/") {
 		return !filepath.IsAbs(name) || l.shows(name)
 	}
 	return slices.ContainsFunc(filepath.SplitList(l.Get("PATH")), func(dir string) bool { return l.shows(filepath.Join(dir, name)) })

@@ -56,7 +56,7 @@ func (l *Layout) grant(key, path string, access sandbox.Access) error {
 		l.Root.Masks = append(l.Root.Masks, sandbox.Mask{Base: outer.Target, Glob: Literal(relative), Readable: true})
 		return nil
 	}
-	if access == sandbox.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.covering(real) != nil) {
+	if access == sandbox.ReadOnly && !isSocket && (Within(real, l.in.Workspace) || l.showing(real) != nil) {
 		return nil
 	}
 	l.Add(sandbox.Mount{
@@ -71,7 +71,7 @@ func (l *Layout) addMasks() {
 		l.Root.Masks = append(l.Root.Masks, l.maskFor(glob))
 	}
 	for _, guard := range l.in.Guards { // a system folder may hold one
-		if l.covering(guard.Path) != nil {
+		if l.showing(guard.Path) != nil {
 			l.Root.Masks = append(l.Root.Masks, sandbox.Mask{Base: filepath.Dir(guard.Path), Glob: Literal(filepath.Base(guard.Path))})
 		}
 	}
@@ -137,7 +137,7 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 		}
 		keptReadOnly = keptReadOnly || mask.Base != l.in.Workspace
 	}
-	m := l.covering(real)
+	m := l.showing(real)
 	switch inWorkspace := Within(real, l.in.Workspace); {
 	case keptReadOnly && m != nil:
 		return Readable, "it is kept read-only inside " + m.Target
@@ -171,6 +171,9 @@ func (l *Layout) Explain(path string) (reach Reach, why string) {
 	}
 	if Within(real, l.Home) {
 		return Absent, "the sandbox has a home folder of its own"
+	}
+	if l.Image != nil {
+		return l.Image.explain(path, l.in.Contract.User)
 	}
 	return Absent, "it is outside the workspace, the system folders and the tools on PATH"
 }

@@ -4,7 +4,8 @@
 // It starts from nothing and adds the system folders, the toolchains on PATH,
 // package caches, the workspace and what the contract names. Credentials in the
 // usual settings of the system and of toolchains are replaced; one kept anywhere
-// else in /etc or /opt is visible if the user can read it.
+// else in /etc or /opt is visible if the user can read it. An image takes the place
+// of the system folders and the toolchains.
 package layout
 
 import (
@@ -42,6 +43,7 @@ type Input struct {
 	Contract  *contract.Contract
 	Workspace string // with no links in it
 	Guards    []Guard
+	Image     *Image // nil: the host's system
 	// Made is the guarded folder in which Cordon made the workspace, if it did.
 	Made string
 	// Placeholders gives what stands for each secret in this run, by its name.
@@ -59,6 +61,8 @@ type Input struct {
 // private home, which only a real run has.
 type Layout struct {
 	Root sandbox.Root
+	// Image is nil for the host's system. Only Spec puts it among the mounts.
+	Image *Image
 	// Gaps are what the run lacks of the user's tools and their settings.
 	Gaps []Gap
 	Home string // with no links in it
@@ -78,7 +82,7 @@ type Layout struct {
 
 // New lays out what a contract shows on this host.
 func New(in Input) (*Layout, error) {
-	l := &Layout{in: in, reasons: map[string]string{}, toolEnv: map[string]string{}}
+	l := &Layout{in: in, Image: in.Image, reasons: map[string]string{}, toolEnv: map[string]string{}}
 	l.in.Guards = nil
 	for _, guard := range in.Guards {
 		guard.Path, _ = Follow(guard.Path)
@@ -88,14 +92,18 @@ func New(in Input) (*Layout, error) {
 	if err := l.checkWorkspace(); err != nil {
 		return nil, err
 	}
-	for _, folder := range systemFolders {
-		l.show(folder.path, "a system folder", false)
+	if l.Image == nil {
+		for _, folder := range systemFolders {
+			l.show(folder.path, "a system folder", false)
+		}
 	}
 	if err := l.addGrants(); err != nil {
 		return nil, err
 	}
-	l.addToolchains()
-	l.addVirtualEnvs()
+	if l.Image == nil {
+		l.addToolchains()
+		l.addVirtualEnvs()
+	}
 	l.addTerminal()
 	l.findCaches()
 	l.addMasks()
@@ -165,8 +173,17 @@ func (l *Layout) addLinks(links []sandbox.Link) {
 	}
 }
 
-// covering returns the innermost mount that shows a host path. Parts count as the copy that they lie in.
-func (l *Layout) covering(path string) (found *sandbox.Mount) {
+// covering is showing, but counts an image as the mount of the system's folders, so that nothing of the host's is added there unasked.
+func (l *Layout) covering(path string) *sandbox.Mount {
+	found := l.showing(path)
+	if found == nil && l.Image != nil && InSystem(path) {
+		return &sandbox.Mount{Source: l.Image.Dir, Target: "/"}
+	}
+	return found
+}
+
+// showing returns the innermost mount that shows a host path. Parts count as the copy that they lie in.
+func (l *Layout) showing(path string) (found *sandbox.Mount) {
 	for i := range l.Root.Mounts {
 		m := &l.Root.Mounts[i]
 		behindHome := Within(path, l.Home) && !Within(m.Target, l.Home)
@@ -237,7 +254,11 @@ func (e *Error) Error() string { return e.Msg }
 
 // Spec is the sandbox that shows the layout, under a contract's commands, limits and waivers.
 func (l *Layout) Spec(c *contract.Contract) sandbox.Spec {
-	return sandbox.Spec{Root: l.Root, Commands: c.Commands, Nested: c.Nested, Path: l.Get("PATH"), Limits: Limits(c.Limits), Waive: sandbox.Waivers{
+	root := l.Root
+	if l.Image != nil {
+		root = l.Image.under(root)
+	}
+	return sandbox.Spec{Root: root, AsRoot: c.User == contract.Root, Commands: c.Commands, Nested: c.Nested, Path: l.Get("PATH"), Limits: Limits(c.Limits), Waive: sandbox.Waivers{
 		Landlock: c.Waives(contract.WaiveLandlock), Seccomp: c.Waives(contract.WaiveSeccomp),
 		UnixSockets: c.Waives(contract.WaiveUnixSockets), Processes: c.Waives(contract.WaiveProcesses),
 	}}

@@ -164,7 +164,12 @@ func (l *Layout) addTerminal() {
 		return
 	}
 	entry := name[:1] + "/" + name
-	for _, dir := range append([]string{host.Get("TERMINFO"), host.Home + "/.terminfo"}, filepath.SplitList(host.Get("TERMINFO_DIRS"))...) {
+	dirs := append([]string{host.Get("TERMINFO"), host.Home + "/.terminfo"}, filepath.SplitList(host.Get("TERMINFO_DIRS"))...)
+	system := []string{"/lib/terminfo", "/usr/share/terminfo", "/etc/terminfo"}
+	if l.Image != nil && !slices.ContainsFunc(system, func(dir string) bool { return l.Image.Has(dir + "/" + entry) }) {
+		dirs = append(dirs, system...)
+	}
+	for _, dir := range dirs {
 		data := l.readSettings(dir + "/" + entry)
 		if magic := string(data[:min(2, len(data))]); dir != "" && (magic == "\x1a\x01" || magic == "\x1e\x02") {
 			l.putFile(l.Home+"/.terminfo/"+entry, data)

@@ -44,6 +44,9 @@ func prepareNesting(l *Layout) {
 		return
 	}
 	podman := l.in.Host.program("podman")
+	if l.Image != nil {
+		podman = l.Image.Program("podman", l.Get("PATH"))
+	}
 	if podman == "" {
 		return
 	}

@@ -36,7 +36,7 @@ func (l *Layout) addToolVariables() {
 		family := slices.IndexFunc(settingPrefixes, func(prefix string) bool { return strings.HasPrefix(upper, prefix) })
 		switch {
 		case inside[upper]:
-		case slices.Contains(names, name):
+		case slices.Contains(names, name) && l.Image == nil: // they are for the host's toolchains
 			value, keep = l.tuned(name, value)
 		case family >= 0:
 			s := sifter{l: l, from: "$" + name}

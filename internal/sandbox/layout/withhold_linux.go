@@ -52,7 +52,7 @@ func (l *Layout) withholdInPrefix(prefix string) {
 // withholdInAll is withholdIn for a file, or for each file in a folder.
 func (l *Layout) withholdInAll(path string) {
 	var info unix.Stat_t
-	if l.covering(path) == nil || unix.Stat(path, &info) != nil {
+	if l.showing(path) == nil || unix.Stat(path, &info) != nil {
 		return
 	}
 	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
@@ -82,7 +82,7 @@ func (l *Layout) withholdIn(path string) {
 	}
 	real, _ := Follow(path)
 	named := slices.Contains(l.in.Contract.Files.Read, path) || slices.Contains(l.in.Contract.Files.Read, real)
-	if named || l.covering(real) == nil || l.writable(real) || slices.Contains(l.Withheld, real) {
+	if named || l.showing(real) == nil || l.writable(real) || slices.Contains(l.Withheld, real) {
 		return
 	}
 	l.Withheld = append(l.Withheld, real)

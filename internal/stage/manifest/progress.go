@@ -7,7 +7,8 @@ type Progress struct {
 	Step        string
 	Done, Total int
 	Bytes       int64
-	Over        bool // the last report of this step
+	AllBytes    int64 // for a step that counts bytes, and no paths
+	Over        bool  // the last report of this step
 }
 
 // A Meter counts the paths of one step, for any number of goroutines. A nil one does nothing.

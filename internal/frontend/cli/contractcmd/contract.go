@@ -2,6 +2,7 @@
 package contractcmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -26,6 +28,7 @@ func PersonalFlags(command *cobra.Command, choice *admission.Choice) {
 	choice.Defaults = true
 	command.Flags().StringSliceVar(&choice.Presets, "preset", nil, "add the preset `NAME`, as cordon init would")
 	command.Flags().StringVar(&choice.Isolation, "isolation", "", "confine by `KIND`, whatever the contract says: auto, namespaces, landlock or gvisor")
+	command.Flags().StringVar(&choice.Image, "image", "", "use the image `REF`, whatever the contract says: a registry's, oci:PATH or docker-archive:PATH")
 	command.Flags().BoolFunc("no-defaults", "leave out your own defaults", func(value string) error {
 		leftOut, err := strconv.ParseBool(value)
 		choice.Defaults = !leftOut
@@ -68,20 +71,29 @@ func TrustCommand(a *invoke.Invocation) *cobra.Command {
 	command := a.Command("trust", "Accept the cordon.yaml here or above as it is now", cobra.NoArgs, func([]string) error { return trust(a, choice) })
 	ContractFlag(command, &choice)
 	command.Flags().StringVar(&choice.Digest, "contract-digest", "", "accept it only if it has this `DIGEST`")
+	command.Flags().StringVar(&choice.Image, "image", "", "only pin anew the image `REF`, as --image, your defaults or a catalog name it")
 	return command
 }
 
 func trust(a *invoke.Invocation, choice admission.Choice) error {
-	c, _, err := Load(a, choice)
+	if choice.Image != "" {
+		return trustImage(a, choice)
+	}
+	c, place, err := Load(a, choice)
 	if err != nil {
 		return err
 	}
 	if len(c.Sources) == 0 {
 		return &statedir.InputError{Msg: "there is no cordon.yaml here or above", Hint: "write one with: cordon init"}
 	}
-	var untrusted *admission.UntrustedError
-	if err = admission.CheckTrust(a.State, c); errors.As(err, &untrusted) {
+	err = admission.CheckTrust(a.State, c)
+	untrusted, isNew := errors.AsType[*admission.UntrustedError](err)
+	if isNew {
 		fmt.Fprint(os.Stderr, invoke.EscapeLines(untrusted.Difference))
+	} else if err != nil {
+		return err
+	}
+	if err = pinImage(a, c, place); err == nil && isNew {
 		err = admission.Trust(a.State, c)
 	}
 	if err != nil {
@@ -93,17 +105,42 @@ func trust(a *invoke.Invocation, choice admission.Choice) error {
 	return nil
 }
 
+// trustImage pulls with the network settings that a run here would have, which must be trusted.
+func trustImage(a *invoke.Invocation, choice admission.Choice) error {
+	choice.Defaults = true
+	p, place, err := preview(a, choice)
+	if err = cmp.Or(err, p.Untrusted); err != nil {
+		return err
+	} else if err := pinImage(a, p.Contract, place); err != nil || !a.JSON {
+		return err
+	}
+	return printContract(a, p.Contract, true, nil)
+}
+
+func pinImage(a *invoke.Invocation, c *contract.Contract, place statedir.Place) error {
+	digest, previous, err := reach.PinImage(a.State, c, place)
+	if previous != "" && previous != digest {
+		invoke.Say("pinned %s to %s, in place of %s", c.ImageName(), digest, previous)
+	} else if digest != "" {
+		invoke.Say("pinned %s to %s", c.ImageName(), digest)
+	}
+	return err
+}
+
 func InitCommand(a *invoke.Invocation) *cobra.Command {
 	var presets []string
 	var forUser bool
+	var image string
 	command := a.Reporting(&cobra.Command{
 		Use: "init", Short: "Write a cordon.yaml in the workspace, and trust it", Args: cobra.NoArgs,
 		Long: "Write a cordon.yaml in the workspace, and trust it.\n" +
 			"With no --preset, it suits the project's kind and the agents that are installed and signed in.",
-		RunE: func(*cobra.Command, []string) error { return initialise(a, presets, forUser) },
+		RunE: func(*cobra.Command, []string) error { return initialise(a, presets, image, forUser) },
 	})
 	command.Flags().StringSliceVar(&presets, "preset", nil, "extend the preset `NAME`: "+strings.Join(contractfile.Presets(), ", "))
 	command.Flags().BoolVar(&forUser, "user", false, "write your own defaults, which every run includes, and nothing in the workspace")
+	command.Flags().StringVar(&image, "image", "", "have runs use the image `REF`, and pull it")
+	command.MarkFlagsMutuallyExclusive("user", "image")
 	return command
 }
 
@@ -119,14 +156,14 @@ func initDefaults(a *invoke.Invocation, place statedir.Place, presets []string) 
 	return nil
 }
 
-func initialise(a *invoke.Invocation, presets []string, forUser bool) error {
+func initialise(a *invoke.Invocation, presets []string, image string, forUser bool) error {
 	place, err := a.Open()
 	if err != nil {
 		return err
 	} else if forUser {
 		return initDefaults(a, place, presets)
 	}
-	c, plan, err := admission.Init(a.State, place, presets)
+	c, plan, err := admission.Init(a.State, place, presets, image)
 	if err != nil {
 		return err
 	} else if a.JSON {

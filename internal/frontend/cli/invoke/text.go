@@ -171,13 +171,22 @@ func progressLine() func(statedir.Progress) {
 		case next.IsZero():
 			next = now.Add(progressAfter)
 		case now.After(next):
-			bar, of := "", ""
-			if p.Total > 0 {
-				const width = 20
-				bar, of = fmt.Sprintf("[%-*s] ", width, strings.Repeat("#", min(p.Done, p.Total)*width/p.Total)), fmt.Sprint(" of ", p.Total)
-			}
-			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %s%d%s paths, %d MB", p.Step, bar, p.Done, of, p.Bytes/1e6)
+			fmt.Fprintf(os.Stderr, "\r\x1b[Kcordon: %s: %s", p.Step, progressText(p))
 			next, shown = now.Add(progressEvery), true
 		}
 	}
+}
+
+func progressText(p statedir.Progress) string {
+	bar := func(done, all int64) string {
+		const width = 20
+		return fmt.Sprintf("[%-*s]", width, strings.Repeat("#", int(min(done, all)*width/all)))
+	}
+	switch {
+	case p.AllBytes > 0:
+		return fmt.Sprintf("%s %d of %d MB", bar(p.Bytes, p.AllBytes), p.Bytes/1e6, p.AllBytes/1e6)
+	case p.Total > 0:
+		return fmt.Sprintf("%s %d of %d paths, %d MB", bar(int64(p.Done), int64(p.Total)), p.Done, p.Total, p.Bytes/1e6)
+	}
+	return fmt.Sprintf("%d paths, %d MB", p.Done, p.Bytes/1e6)
 }

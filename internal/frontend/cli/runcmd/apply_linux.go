@@ -236,7 +236,7 @@ func discard(a *invoke.Invocation, id string) error {
 
 func gcCommand(a *invoke.Invocation) *cobra.Command {
 	var age time.Duration
-	var homes bool
+	var homes, images, layers bool
 	var retain actioncmd.Retention
 	command := a.Command("gc", "Free space; unapplied work always stays, and without --retain so do logs", cobra.NoArgs, func([]string) error {
 		if age < 0 {
@@ -246,6 +246,8 @@ func gcCommand(a *invoke.Invocation) *cobra.Command {
 			return err
 		}
 		done, err := changes.Collect(a.State, age, homes)
+		unpacked, imageErr := changes.CollectImages(a.State, age, images, layers)
+		err = errors.Join(err, imageErr)
 		var pruned store.Pruned
 		if retain > 0 && err == nil {
 			pruned, err = a.State.Store.Prune(context.Background(), time.Duration(retain), a.State.Operator().By)
@@ -253,12 +255,16 @@ func gcCommand(a *invoke.Invocation) *cobra.Command {
 		if a.JSON {
 			return errors.Join(err, invoke.PrintJSON(struct {
 				changes.Collected
+				changes.CollectedImages
 				store.Pruned
-			}{done, pruned}))
+			}{done, unpacked, pruned}))
 		} else if retain > 0 {
 			invoke.Say("removed %s with their logs, and %s", invoke.Count(pruned.Runs, "old run"), invoke.Count(pruned.Uploads, "pushed proof"))
 		}
 		invoke.Say("removed the undo data of %s, and %s", invoke.Count(len(done.Stages), "applied run"), invoke.Count(len(done.Homes), "private home"))
+		if images || layers || len(unpacked.Images)+unpacked.Layers > 0 {
+			invoke.Say("removed %s, and %s of what runs had installed", invoke.Count(len(unpacked.Images), "image"), invoke.Count(unpacked.Layers, "layer"))
+		}
 		if len(done.Unapplied) > 0 {
 			invoke.Say("kept %s with unapplied changes; cordon runs --all lists them, and cordon discard drops one", invoke.Count(len(done.Unapplied), "run"))
 		}
@@ -270,5 +276,7 @@ func gcCommand(a *invoke.Invocation) *cobra.Command {
 	command.Flags().DurationVar(&age, "older-than", changes.KeepApplied, "keep the means to undo what was applied within this `TIME`")
 	command.Flags().Var(&retain, "retain", actioncmd.RetainUsage)
 	command.Flags().BoolVar(&homes, "homes", false, "also remove the private homes of workspaces that still exist")
+	command.Flags().BoolVar(&images, "images", false, "also remove the images that are pinned; a run pulls its own again")
+	command.Flags().BoolVar(&layers, "layers", false, "also remove what runs as root have changed in their images")
 	return command
 }

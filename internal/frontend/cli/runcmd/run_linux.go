@@ -188,6 +188,9 @@ func inheritPresets(a *invoke.Invocation, f *runFlags) {
 func reportEnd(result *supervisor.Result, c *contract.Contract) {
 	switch failed := result.NotRun; {
 	case failed == nil:
+	case failed.NotFound() && c.Image.Name != "":
+		invoke.Say("%v", failed)
+		invoke.Say("the run has the programs of the image %s, and none of the host's", c.ImageName())
 	case failed.NotFound():
 		invoke.Say("%v", failed)
 		invoke.Say("a program outside the system folders and PATH needs its folder under files.read")
