@@ -70,7 +70,7 @@ func TestImportsPointDown(t *testing.T) {
 				}
 			}
 			const backend = internal + "sandbox/namespaces"
-			if strings.HasPrefix(path, backend+"/") && !strings.HasPrefix(paths[0], backend) && paths[0] != internal+"frontend/cli/early" {
+			if strings.HasPrefix(path, backend+"/") && !strings.HasPrefix(paths[0], backend) && !strings.HasPrefix(paths[0], internal+"sandbox/gvisor") && paths[0] != internal+"frontend/cli/early" {
 				t.Errorf("%s imports %s, which is private to its back end", paths[0], path)
 			}
 			pure := fromLayer >= pureLayer

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/gvisor"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 )
 
@@ -29,9 +30,11 @@ func (b Backends) Close() {
 }
 
 // For returns the back end that gives an isolation.
-func (b Backends) For(contract.Isolation) sandbox.Backend {
+func (b Backends) For(kind contract.Isolation) sandbox.Backend {
 	if b.fixed != nil {
 		return b.fixed
+	} else if kind == contract.GVisor {
+		return gvisor.Backend{Within: b.ahead}
 	} else if b.ahead != nil {
 		return b.ahead
 	}

@@ -67,7 +67,10 @@ func (x *Run) build() error {
 }
 
 func (x *Run) canOverlay(dir string) (bool, string) {
-	if err := errors.Join(x.box.CanOverlay(dir), x.box.CanOverlay(x.state.Home)); err != nil {
+	err := errors.Join(x.box.CanOverlay(dir), x.box.CanOverlay(x.state.Home))
+	if refused, ok := errors.AsType[*sandbox.Failure](err); ok {
+		return false, refused.Text
+	} else if err != nil {
 		return false, "root has no idmapped mounts on this file system"
 	}
 	return true, ""

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/gvisor"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
@@ -19,6 +20,7 @@ const (
 	Available = "available"
 	Fallback  = "fallback" // runs work, by a slower or weaker means
 	Missing   = "missing"  // runs stop, unless the contract waives it
+	Absent    = "absent"   // only runs that ask for it stop
 )
 
 // A Finding is what this host can do about one protection.
@@ -66,7 +68,19 @@ func Examine(s *statedir.Dir, isolation contract.Isolation) ([]Finding, error) {
 		}
 		return []Finding{finding}, nil
 	}
+	if isolation != contract.GVisor {
+		findings = append(findings, findGVisor())
+	}
 	return findings, nil
+}
+
+// findGVisor starts no sandbox on it.
+func findGVisor() Finding {
+	runsc, err := gvisor.Find()
+	if host, ok := errors.AsType[*sandbox.HostError](err); ok {
+		return Finding{Name: "gvisor", Status: Absent, Mechanism: host.Error(), Fix: host.Fix}
+	}
+	return Finding{Name: "gvisor", Status: Available, Mechanism: "runsc " + runsc.Version + "; to try it: cordon doctor --isolation gvisor"}
 }
 
 func try(s *statedir.Dir, request Request) (findings []Finding, err error) {
@@ -81,7 +95,7 @@ func try(s *statedir.Dir, request Request) (findings []Finding, err error) {
 			finding.Status, finding.Fix = Missing, fixes[p.Name]
 		case p.Status == string(sandbox.BestEffort),
 			p.Name == "network" && !x.report.Transparent,
-			p.Name == "workspace" && strings.Contains(p.Mechanism, "by copy"):
+			p.Name == "workspace" && strings.Contains(p.Mechanism, "by copy") && x.Contract.Isolation != contract.GVisor:
 			finding.Status, finding.Fix = Fallback, fixes[p.Name]
 		}
 		findings = append(findings, finding)

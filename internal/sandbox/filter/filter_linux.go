@@ -72,6 +72,7 @@ type Options struct {
 	Renames bool // rename calls wait for a listener
 	Explain bool // so does making a namespace, and the listener refuses it with the reason
 	Nested  bool // namespaces and mounts are left to the kernel
+	Runtime bool // the process is a container runtime, and user 0 of a namespace
 	Pinned  bool // a process cannot change the processors that it runs on; it is told that it has
 	AsRoot  bool // the calls in pretended succeed, and do nothing
 }
@@ -92,6 +93,9 @@ func Program(o Options) []bpf.Instruction {
 	}
 	if o.Renames {
 		p = append(p, anyOf(renames, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF})...)
+	}
+	if o.Runtime {
+		p = append(p, forRuntime()...)
 	}
 	if o.Pinned {
 		p = append(p, anyOf([]uint32{unix.SYS_SCHED_SETAFFINITY}, fail(0))...)
@@ -158,18 +162,26 @@ func fail(errno unix.Errno) bpf.Instruction {
 // Load puts the calling thread, and what it starts, under the program. It
 // returns the listener's descriptor if flags ask for one.
 func Load(p []bpf.Instruction, flags uintptr) (int, error) {
-	raw, err := bpf.Assemble(p)
+	header, err := Assemble(p)
 	if err != nil {
 		return -1, err
+	}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(header)))
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(fd), nil
+}
+
+// Assemble returns a program as the kernel takes it.
+func Assemble(p []bpf.Instruction) (*unix.SockFprog, error) {
+	raw, err := bpf.Assemble(p)
+	if err != nil {
+		return nil, err
 	}
 	code := make([]unix.SockFilter, len(raw))
 	for i, r := range raw {
 		code[i] = unix.SockFilter{Code: r.Op, Jt: r.Jt, Jf: r.Jf, K: r.K}
 	}
-	header := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&header)))
-	if errno != 0 {
-		return -1, errno
-	}
-	return int(fd), nil
+	return &unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}, nil
 }

@@ -30,6 +30,7 @@ type Limiter struct {
 
 	cgroups      cgroups
 	sampleMemory bool
+	memoryFile   atomic.Pointer[string] // in Proc
 	sampleTasks  bool
 	disk         *diskMeter
 

@@ -36,13 +36,38 @@ func temporaryBytes(temp *os.File) int64 {
 
 func (l *Limiter) residentAndThreads() (bytes, threads int64) {
 	sums := l.sumOver("status", "RssAnon:", "RssShmem:", "VmSwap:", "Threads:")
-	return (sums[0] + sums[1] + sums[2]) << 10, sums[3]
+	return (sums[0]+sums[2])<<10 + max(sums[1]<<10, l.inMemoryFile()), sums[3]
 }
 
 // proportional divides each shared page among the processes that have it.
 func (l *Limiter) proportional() (bytes int64) {
 	sums := l.sumOver("smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
-	return (sums[0] + sums[1] + sums[2]) << 10
+	return (sums[0]+sums[2])<<10 + max(sums[1]<<10, l.inMemoryFile())
+}
+
+// CountMemoryFile has samples count the whole of a memfd that one of the workload's processes
+// keeps open for as long as it lives, whether or not its pages are mapped. It reports whether there is one of that name.
+func (l *Limiter) CountMemoryFile(name string) bool {
+	proc := "/proc/self/fd/" + strconv.Itoa(int(l.Proc.Fd())) + "/"
+	for _, pid := range l.processes() {
+		dir := strconv.Itoa(pid) + "/fd/"
+		open, _ := os.ReadDir(proc + dir)
+		for _, fd := range open {
+			if target, _ := os.Readlink(proc + dir + fd.Name()); target == "/memfd:"+name+" (deleted)" {
+				l.memoryFile.Store(new(dir + fd.Name()))
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (l *Limiter) inMemoryFile() int64 {
+	var info unix.Stat_t
+	if path := l.memoryFile.Load(); path == nil || unix.Fstatat(int(l.Proc.Fd()), *path, &info, 0) != nil {
+		return 0
+	}
+	return info.Blocks * 512
 }
 
 // processes lists the workload's, without init.

@@ -33,6 +33,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 		return nil, err
 	}
 	s.main.setFiles(files)
+	s.hostFiles = HostFiles{files[wire.RuntimeConfig], files[wire.RuntimeRoot], files[wire.GuestListener], files[wire.ConsoleListener], files[wire.Messages]}
 	s.executions.Store(files[wire.Executions])
 	s.limits.Proc, s.limits.Temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
@@ -54,7 +55,9 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 		Root: p.Root, UID: os.Geteuid(), GID: os.Getegid(), Shifted: s.hostID != 0,
 		Commands: p.Commands, Path: p.Path, Streams: p.Streams, Strict: p.Strict, Nested: p.Nested, Observe: p.Observe, Waive: p.Waive, TimeLimit: p.Limits.Time,
 	}
-	if p.AsRoot != s.asRoot {
+	if s.hosts { // the runtime's kernel says who the workload is
+		setup.AsRoot = p.AsRoot
+	} else if p.AsRoot != s.asRoot {
 		return nil, nil, errors.New("the sandbox was begun for another user than its plan has")
 	} else if p.AsRoot {
 		setup.UID, setup.GID, setup.AsRoot = 0, 0, true
@@ -62,7 +65,7 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 	if p.Nested && setup.UID == 0 { // its namespaces could give a file capabilities that hold on the host
 		return nil, nil, errors.New("nested is for ordinary users, and this run is root's; start it as another user")
 	}
-	if p.Strict {
+	if p.Strict && !s.hosts {
 		setup.Waive.Seccomp = false
 		self, err := os.Executable()
 		if err != nil {
@@ -77,6 +80,10 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 	}
 	s.limits = limits.New(p.Limits)
 	cgroups, err := s.limits.Plan(setup, s.size())
+	if s.hosts {
+		setup.Hosts, setup.Nested = true, true
+		setup.FileSize = 0 // a kernel keeps its memory in a file
+	}
 	return setup, append(fds, cgroups...), err
 }
 

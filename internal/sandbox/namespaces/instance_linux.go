@@ -73,6 +73,9 @@ type instance struct {
 	hostID     int      // who the workload is on the host, when root starts it
 	asRoot     bool
 
+	hosts     bool
+	hostFiles HostFiles
+
 	main      *process
 	routing   sync.Mutex       // guards further and last
 	further   map[int]*process // those that have not ended; nil once init is gone

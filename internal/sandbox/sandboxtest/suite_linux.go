@@ -281,14 +281,14 @@ func terminalAndSignals(t *testing.T, b sandbox.Backend) {
 }
 
 func equalConfinement(t *testing.T, b sandbox.Backend) {
-	const script = `grep -E '^(Uid|Cap|Seccomp|NoNewPrivs|SigIgn)' /proc/self/status; grep -E 'file size|processes' /proc/self/limits
+	const script = `grep -E '^(Uid|Cap|Seccomp|NoNewPrivs|SigIgn)' /proc/self/status; echo "blocks $(ulimit -f)"; ulimit -a | grep process
 		grep '' /proc/self/cgroup; ls /proc/self/fd; /usr/bin/true 2>/dev/null; echo "unlisted $?"`
 	s := build(t, b, sandbox.Spec{
 		Streams: threePipes, Commands: []string{"sh", "grep", "ls"}, Path: "/usr/bin:/bin", Limits: sandbox.Limits{Disk: 1 << 20, Processes: 30},
 	})
 	s.must(s.Main().Start(command("sh", "-c", script+"; exec >&-; read line")))
 	main, err := io.ReadAll(s.files.Stdout)
-	if err != nil || !strings.Contains(string(main), "unlisted 126") || !strings.Contains(string(main), "1048576") {
+	if err != nil || !strings.Contains(string(main), "unlisted 126") || !strings.Contains(string(main), "blocks 2048") {
 		t.Fatalf("the main process is not confined: %s, %v", main, err)
 	}
 	_, files := s.further(piped, script)

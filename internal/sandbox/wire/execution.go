@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -48,4 +49,16 @@ func ReadExecution(from *bufio.Reader) (sandbox.Execution, error) {
 	}
 	e, err := decode[execution](body)
 	return sandbox.Execution{Time: time.Unix(0, e.Nanos), Argv: e.Argv, Dir: e.Dir, Cut: e.Cut, Further: e.Further}, err
+}
+
+// SplitArguments reads a cmdline from /proc. It gives only whole ones, as half a secret would not be recognised.
+func SplitArguments(line string) (argv []string, cut bool) {
+	for size := 0; line != "" && size < sandbox.MaxObserved; {
+		argument, rest, whole := strings.Cut(line, "\x00")
+		if !whole {
+			break
+		}
+		argv, line, size = append(argv, argument), rest, size+len(argument)+1
+	}
+	return argv, line != ""
 }

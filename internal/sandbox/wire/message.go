@@ -32,6 +32,7 @@ type Setup struct {
 	Strict     bool     // no writes, sockets or new processes
 	Observe    bool
 	Nested     bool
+	Hosts      bool // the main process is a container runtime; Nested is set too
 	AsRoot     bool
 	Processors int // how many the workload is pinned to; zero: all
 	Waive      sandbox.Waivers
@@ -60,6 +61,7 @@ type Signal struct {
 	All        bool
 	Foreground bool // hand it the terminal first
 	End        bool // in place of those: end a further process and its session
+	Clock      bool // in place of those: begin the time limit of a sandbox that Hosts
 }
 
 // Socket asks init for a new TCP socket in the sandbox's network.
@@ -108,6 +110,11 @@ const (
 	Raw6
 	Tap4 // for seeing TCP handshakes
 	Tap6
+	RuntimeConfig // this and the rest are for a sandbox that Hosts
+	RuntimeRoot
+	GuestListener
+	ConsoleListener
+	Messages
 )
 
 // Ready says what is in force. Its descriptors are named by Roles.

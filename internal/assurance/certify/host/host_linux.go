@@ -158,6 +158,9 @@ func nonClaims(o Options) []string {
 
 func (o order) trials() ([]trial, error) {
 	all := slices.Concat(fileTrials, processTrials, networkTrials, gateTrials, limitTrials, resultTrials)
+	if o.Isolation == contract.GVisor {
+		all = append(all, kernelTrial)
+	}
 	if o.Contract != nil {
 		own, err := contractTrials(o.Contract, o.Samples)
 		if err != nil {

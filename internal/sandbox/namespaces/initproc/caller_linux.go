@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/namespaces/hosting"
 )
 
 // A caller is a thread of the workload that waits in a trapped call.
@@ -19,6 +20,7 @@ type caller struct {
 	id       uint64 // of the notification
 	listener int
 	nested   bool // it may have a root of its own
+	hosted   bool // it is a runtime, which acts for the workload in a copy of the mounts
 }
 
 // A callerPath is a path that has been copied out of a caller's memory.
@@ -134,6 +136,9 @@ func (c caller) locate(p callerPath) (*entry, error) {
 		return nil, unix.EINVAL
 	}
 	dir, err := c.open(parent, unix.O_DIRECTORY)
+	if err == nil && c.hosted {
+		dir, err = hosting.Translate(dir, c.proc("root"))
+	}
 	if err != nil {
 		return nil, err
 	}

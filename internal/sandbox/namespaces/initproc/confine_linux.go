@@ -42,7 +42,11 @@ func (t thread) do(work func() error) error { return <-t.begin(work) }
 
 func (b *box) confine() error {
 	b.confining = b.confined.begin(func() error {
-		if err := errors.Join(pinProcessors(b.setup.Processors), b.dropRights()); err != nil {
+		drop := b.dropRights
+		if b.setup.Hosts { // see launchMain
+			drop = func() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }
+		}
+		if err := errors.Join(pinProcessors(b.setup.Processors), drop()); err != nil {
 			return err
 		}
 		return b.loadFilter() // last, so it need not allow the calls above
@@ -108,12 +112,12 @@ func (b *box) dropRights() error {
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested, Start: b.observer != nil}
-	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0, AsRoot: b.setup.AsRoot}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested && !b.setup.Hosts, Start: b.observer != nil}
+	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0, AsRoot: b.setup.AsRoot && !b.setup.Hosts, Runtime: b.setup.Hosts}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
 	if renames || traps.SetID || traps.Start {
-		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned, AsRoot: o.AsRoot})))
+		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned, AsRoot: o.AsRoot, Runtime: o.Runtime})))
 		if err == nil {
 			b.ready.Seccomp = true
 			b.listen(fd)

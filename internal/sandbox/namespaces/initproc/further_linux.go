@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -33,7 +34,7 @@ func (b *box) serveFurther(r wire.Request) {
 	case r.Signal != nil && r.Signal.End && p.pid == 0:
 		err = sandbox.ErrNotRunning
 	case r.Signal != nil && r.Signal.End:
-		endSession(p.pid)
+		freezer.EndSession(p.pid)
 		return
 	case r.Signal != nil:
 		r.Signal.Foreground = false // it leads its own session

@@ -52,6 +52,7 @@ type box struct {
 	confining  <-chan error
 	main       *process
 	observer   *observer // nil unless executions are reported
+	messages   *os.File  // to the guest, if the sandbox Hosts
 	cgroups    []int     // the cgroup.procs files that each process joins
 	timedOut   atomic.Bool
 	taskBound  int                             // the workload's RLIMIT_NPROC, if that keeps limits.processes
@@ -76,9 +77,11 @@ var steps = []struct {
 	{"build the root", (*box).buildRoot},
 	{"open the standard streams", (*box).openMain},
 	{"prepare the record of commands", (*box).openObserver},
+	{"make room for the runtime", (*box).prepareHosting},
 	{"prepare Landlock", (*box).buildRuleset},
 	{"confine the workload", (*box).confine}, // on its own thread, during the next step
 	{"build the root", (*box).closeRoot},
+	{"make room for the runtime", (*box).finishHosting},
 	{"confine the workload", (*box).awaitConfinement},
 }
 
@@ -112,6 +115,10 @@ func (b *box) serveRequests() int {
 		case request.Start != nil && b.main.pid == 0:
 			if err := b.startMain(request.Start); err != nil {
 				return b.fail("start the command", err)
+			}
+		case request.Signal != nil && request.Signal.Clock:
+			if err := b.keepTime(); err != nil {
+				return b.fail("set the time limit", err)
 			}
 		case request.Signal != nil:
 			b.main.signal(request.Signal)

@@ -107,7 +107,7 @@ func (l *listener) receive(needed func() bool) {
 }
 
 func (l *listener) callerOf(n notification) caller {
-	return caller{pid: int(n.pid), id: n.id, listener: l.fd, nested: l.setup.Nested}
+	return caller{pid: int(n.pid), id: n.id, listener: l.fd, nested: l.setup.Nested, hosted: l.setup.Hosts}
 }
 
 // help answers a call and those that arrive meanwhile, or leaves it to the thread that is doing so.

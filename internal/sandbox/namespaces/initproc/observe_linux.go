@@ -3,7 +3,6 @@ package initproc
 import (
 	"hash/maphash"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -47,7 +47,7 @@ func (b *box) openObserver() error {
 // observe reports the program that a caller has just begun. It waits if the pipe is full, so that nothing is missed.
 func (b *box) observe(c caller) {
 	isFirstThread := unix.Tgkill(c.pid, c.pid, 0) == nil
-	if !isFirstThread || filter.ForksStartToo && !readStatus(c.pid).executed {
+	if !isFirstThread || filter.ForksStartToo && !freezer.ReadStatus(c.pid).Executed {
 		return
 	}
 	session, _ := unix.Getsid(c.pid)
@@ -63,21 +63,9 @@ func (b *box) observe(c caller) {
 		return
 	}
 	*last = this
-	e.Argv, e.Cut = splitArguments(string(line))
+	e.Argv, e.Cut = wire.SplitArguments(string(line))
 	o.message = wire.AppendExecution(o.message[:0], e)
 	_, _ = o.pipe.Write(o.message)
-}
-
-// splitArguments gives only whole ones, as half a secret would not be recognised.
-func splitArguments(line string) (argv []string, cut bool) {
-	for size := 0; line != "" && size < sandbox.MaxObserved; {
-		argument, rest, whole := strings.Cut(line, "\x00")
-		if !whole {
-			break
-		}
-		argv, line, size = append(argv, argument), rest, size+len(argument)+1
-	}
-	return argv, line != ""
 }
 
 // readOnce returns as much of a file in /proc as fits, or nothing.

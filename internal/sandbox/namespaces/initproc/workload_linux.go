@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/commands"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
@@ -38,7 +39,7 @@ func (b *box) startMain(s *wire.Start) error {
 	if s.Foreground && b.main.terminal >= 0 {
 		job.Foreground, job.Ctty = true, b.main.terminal
 	}
-	if err := b.confined.do(func() error { return b.launch(b.main, s, job) }); err != nil {
+	if err := b.confined.do(func() error { return b.launchMain(s, job) }); err != nil {
 		return err
 	}
 	wire.CloseAll(b.main.opened)
@@ -48,9 +49,12 @@ func (b *box) startMain(s *wire.Start) error {
 		}
 	}
 	signal.Ignore(ignored...) // only now, or the workload would inherit this
-	if err := b.keepTime(); err != nil {
-		return fmt.Errorf("set the time limit: %w", err)
-	} else if err := b.conn.Send(wire.Reply{Kind: wire.Started, TaskBound: b.taskBound}); err != nil {
+	if !b.setup.Hosts {
+		if err := b.keepTime(); err != nil {
+			return fmt.Errorf("set the time limit: %w", err)
+		}
+	}
+	if err := b.conn.Send(wire.Reply{Kind: wire.Started, TaskBound: b.taskBound}); err != nil {
 		return err
 	}
 	go b.reap()
@@ -86,7 +90,7 @@ func (b *box) launch(p *process, s *wire.Start, sys *syscall.SysProcAttr) error 
 	sys.Ptrace = s.Frozen || b.setup.Cgroups > 0 || b.setup.Processes > 0 || b.setup.FileSize > 0
 	attributes := &syscall.ProcAttr{Env: s.Env, Files: []uintptr{uintptr(p.stdio[0]), uintptr(p.stdio[1]), uintptr(p.stdio[2])}, Sys: sys}
 	path, err := commands.LookPath(cmp.Or(s.Path, s.Argv[0]), variable(s.Env, "PATH"))
-	if err == nil && b.setup.Strict {
+	if err == nil && b.setup.Strict && !b.setup.Hosts {
 		p.pid, err = syscall.ForkExec(wire.StrictPath, append([]string{wire.StrictName, path}, s.Argv...), attributes)
 	} else if err == nil {
 		p.pid, err = syscall.ForkExec(path, s.Argv, attributes)
@@ -172,7 +176,11 @@ const grace = time.Second
 // expire keeps the time limit in init, because the supervisor can be stopped.
 func (b *box) expire() {
 	b.timedOut.Store(true)
-	_ = unix.Kill(-1, unix.SIGTERM)
+	if b.setup.Hosts {
+		_ = b.messages.Close() // the guest sends the signal
+	} else {
+		_ = unix.Kill(-1, unix.SIGTERM)
+	}
 	time.Sleep(grace)
 	_ = unix.Kill(-1, unix.SIGKILL)
 }
@@ -215,7 +223,7 @@ func (b *box) reapOne(status *unix.WaitStatus) (int, error) {
 	for id, p := range b.further {
 		if pid > 0 && p.pid == pid && !status.Stopped() {
 			delete(b.further, id)
-			endSession(pid)
+			freezer.EndSession(pid)
 			_ = b.conn.Send(wire.Reply{Kind: wire.Exited, Process: id, Code: exitCode(*status)})
 		}
 	}

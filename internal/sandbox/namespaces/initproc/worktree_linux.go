@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -50,7 +51,7 @@ func (l *listener) checkNewWorktree(c caller, to callerPath) error {
 		return nil
 	}
 	info, err := statAt(unix.AT_FDCWD, worktree+"/.git")
-	if err == nil && !l.tree.isStaged(info.Mnt_id) {
+	if err == nil && !l.tree.isStaged(info.Mnt_id) || err != nil && c.hosted { // a runtime's /tmp is its own
 		l.tellOfWorktree(c, worktree, "git worktree add .worktrees/"+filepath.Base(worktree)+" BRANCH (a branch that git has just made for it is still there)")
 		return unix.EPERM
 	}
@@ -129,6 +130,11 @@ func (l *listener) tellOfWorktree(c caller, worktree, example string) {
 
 // tell writes to the caller's standard error, unless that would block for long.
 func (l *listener) tell(c caller, text string) {
+	if c.hosted {
+		_ = l.messages.SetWriteDeadline(time.Now().Add(time.Second))
+		_, _ = l.messages.WriteString(text)
+		return
+	}
 	process, err := unix.PidfdOpen(c.pid, 0)
 	if err != nil {
 		return

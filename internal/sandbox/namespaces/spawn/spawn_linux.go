@@ -36,6 +36,7 @@ var initCapabilities = []uintptr{
 	unix.CAP_FOWNER,
 	unix.CAP_CHOWN,
 	unix.CAP_FSETID,
+	unix.CAP_SETFCAP, // mapping user 0 for a container runtime
 }
 
 // dumping is held from Start until init exists, and guards undumpable.

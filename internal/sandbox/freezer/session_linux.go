@@ -1,4 +1,4 @@
-package initproc
+package freezer
 
 import (
 	"bytes"
@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// endSession kills the processes of a session and their descendants. It stops them
+// EndSession kills the processes of a session and their descendants, but for the caller. It stops them
 // first, so that none forks or loses its parent unseen. A daemon, which has left both, stays.
-func endSession(session int) {
+func EndSession(session int) {
 	const rounds = 100 // something else may keep continuing them
 	doomed := map[int]bool{}
 	for round, before := 0, -1; round < rounds && len(doomed) > before; round++ {
@@ -19,10 +19,10 @@ func endSession(session int) {
 		entries, _ := os.ReadDir("/proc")
 		for _, entry := range entries {
 			pid, err := strconv.Atoi(entry.Name())
-			if err != nil || doomed[pid] {
+			if err != nil || doomed[pid] || pid == os.Getpid() {
 				continue
 			}
-			if s := readStatus(pid); s.session == session || doomed[s.parent] {
+			if s := ReadStatus(pid); s.session == session || doomed[s.parent] {
 				doomed[pid] = true
 				_ = unix.Kill(pid, unix.SIGSTOP)
 			}
@@ -33,24 +33,24 @@ func endSession(session int) {
 	}
 }
 
-// A status is what /proc/PID/stat says of a thread.
-type status struct {
+// A Status is what /proc/PID/stat says of a thread.
+type Status struct {
 	parent, session int
-	executed        bool // a program, since it was forked
+	Executed        bool // a program, since it was forked
 }
 
-// readStatus gives the zero status for a thread that has gone.
-func readStatus(pid int) status {
+// ReadStatus gives the zero status for a thread that has gone.
+func ReadStatus(pid int) Status {
 	const parent, session, flags = 1, 3, 6 // counted from the state
 	const forkedOnly = 0x40                // PF_FORKNOEXEC
-	text := readOnce("/proc/"+strconv.Itoa(pid)+"/stat", make([]byte, 1024))
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
 	if len(fields) <= flags {
-		return status{}
+		return Status{}
 	}
 	number := func(i int) uint64 {
 		n, _ := strconv.ParseUint(fields[i], 10, 64)
 		return n
 	}
-	return status{int(number(parent)), int(number(session)), number(flags)&forkedOnly == 0}
+	return Status{int(number(parent)), int(number(session)), number(flags)&forkedOnly == 0}
 }
