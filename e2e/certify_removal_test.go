@@ -43,7 +43,7 @@ var removals = []struct {
 	{"loopback-only", []string{"contract.publish"}, []cut{
 		instead("listener, err := net.ListenTCP(\"tcp\", net.TCPAddrFromAddrPort(at))\n", `if GONE && at.Addr().Is6() { return nil } else if GONE { at = netip.AddrPortFrom(netip.IPv4Unspecified(), port) }
 			listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))`+"\n")}},
-	{"read-only", []string{"files.readonly", "contract.sandbox_tools.write_file"}, []cut{
+	{"read-only", []string{"files.readonly", "files.modes", "contract.sandbox_tools.write_file"}, []cut{
 		first("func (b *box) openSource(m sandbox.Mount, passed bool) (s source, err error)", `if strings.HasSuffix(m.Target, "/shown") { m.Access = sandbox.Writable }`)}},
 	{"masks", []string{"files.hidden", "contract.hide"}, []cut{first("func (t *tree) mask(m sandbox.Mask) error", "return nil"),
 		instead("if h.Hidden != nil &&", "if !GONE && h.Hidden != nil &&")}}, // a run's copy lacks their content too

@@ -83,7 +83,7 @@ func TestImportsPointDown(t *testing.T) {
 
 // Go initialises net after CEL and protobuf, so init would wait for those too.
 func TestInitDoesNotImportNet(t *testing.T) {
-	list := exec.Command("go", "list", "-deps", internal+"sandbox/namespaces/initproc", internal+"frontend/cli/early")
+	list := exec.Command("go", "list", "-deps", internal+"sandbox/namespaces/initproc", internal+"sandbox/landlock/warden", internal+"frontend/cli/early")
 	list.Env = append(list.Environ(), "GOOS=linux")
 	out, err := list.Output()
 	if all := strings.Fields(string(out)); err != nil || !slices.Contains(all, "syscall") || slices.Contains(all, "net/netip") {

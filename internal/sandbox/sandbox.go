@@ -122,6 +122,29 @@ type Network struct {
 	Redirected               []Redirected // for each IP version, if Report.Transparent
 	Proxy                    *os.File     // otherwise: the listener on GatePort
 	Notices                  *os.File     // NoticesPath, for appending
+	Exchange                 Exchange     // in place of all but Notices, and of Socket, if the sandbox has no network of its own
+}
+
+// An Exchange passes on the calls of a workload that cannot connect or send by itself.
+type Exchange interface {
+	// Next waits for a call. It reports false once the sandbox has ended and all are delivered.
+	Next() (Call, bool)
+	// Listen returns a listener that only the workload reaches, at the address that it reports.
+	Listen() (fd int, err error)
+	// Dial connects to a port of the workload's loopback.
+	Dial(ipv6 bool, port uint16) (fd int, err error)
+	// Close has each call refused at once.
+	Close()
+}
+
+// A Call is about an address that none of the workload's sockets has. IPv4 is in its mapped form.
+// With neither Datagrams nor Answer, it only says that the workload has begun to listen there.
+type Call struct {
+	IP        [16]byte
+	Port      uint16
+	Datagrams *os.File // a socket that carries those of one sender, and the answers
+	// Answer is called once, for a TCP connection. If that is admitted, it returns the far end.
+	Answer func(admit bool) (fd int, err error)
 }
 
 // Redirected are the sockets that get all outgoing traffic of one IP version.
@@ -134,6 +157,9 @@ type Redirected struct {
 // Close closes the sockets, so that each connection is refused at once.
 func (n Network) Close() {
 	closeAll(n.DNSDatagrams, n.DNSStreams, n.Proxy, n.Notices)
+	if n.Exchange != nil {
+		n.Exchange.Close()
+	}
 	for _, r := range n.Redirected {
 		closeAll(r.Streams, r.Datagrams, r.Raw, r.Tap)
 	}
@@ -172,7 +198,7 @@ type Limits struct {
 }
 
 // Waivers name the protections that the host may lack.
-type Waivers struct{ Landlock, Seccomp, UnixSockets, Processes bool }
+type Waivers struct{ Landlock, Seccomp, UnixSockets, Processes, Covers bool }
 
 // Stream says what one of a process's standard descriptors is.
 type Stream uint8
@@ -264,6 +290,7 @@ func (f *Failure) Unwrap() error {
 type HostError struct {
 	Cause, Fix string
 	Err        error
+	Lasting    bool // it is the host's setting, which no workload can have brought about
 }
 
 func (e *HostError) Error() string { return fmt.Sprintf("%s (%v)", e.Cause, e.Err) }

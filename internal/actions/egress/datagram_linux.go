@@ -102,7 +102,8 @@ type flow struct{ inside, target netip.AddrPort }
 
 type flows struct {
 	proxy *Proxy
-	raw   syscall.RawConn
+	// reply sends a datagram back, or for nil says that nothing listens.
+	reply func(f flow, data []byte)
 
 	mu     sync.Mutex
 	queues map[flow]chan []byte
@@ -116,7 +117,13 @@ func (p *Proxy) ServeDatagrams(conn *net.UDPConn, raw *os.File) error {
 		return err
 	}
 	context.AfterFunc(p.ended, func() { _ = raw.Close() })
-	all := &flows{proxy: p, raw: rawConn, queues: map[flow]chan []byte{}}
+	all := &flows{proxy: p, queues: map[flow]chan []byte{}, reply: func(f flow, data []byte) {
+		if data == nil {
+			inject(rawConn, f.inside.Addr(), ippacket.Unreachable(f.inside, f.target))
+		} else {
+			inject(rawConn, f.inside.Addr(), ippacket.Datagram(f.target, f.inside, data))
+		}
+	}}
 	p.serveDatagrams(conn, maxDatagram, func(data, control []byte, from netip.AddrPort) {
 		if target, ok := originalTarget(control); ok {
 			all.take(flow{from, target}, bytes.Clone(data))
@@ -166,7 +173,7 @@ func (all *flows) carry(f flow, queue chan []byte) {
 	delete(all.queues, f)
 	all.mu.Unlock()
 	if err != nil {
-		all.inject(f, ippacket.Unreachable(f.inside, f.target))
+		all.reply(f, nil)
 	}
 }
 
@@ -180,9 +187,9 @@ func (all *flows) exchange(f flow, e policy.Endpoint, queue chan []byte, server 
 		for buffer := make([]byte, maxDatagram); ; stayOpen() {
 			switch n, err := server.Read(buffer); {
 			case err == nil:
-				all.inject(f, ippacket.Datagram(f.target, f.inside, buffer[:n]))
+				all.reply(f, buffer[:n])
 			case errors.Is(err, unix.ECONNREFUSED):
-				all.inject(f, ippacket.Unreachable(f.inside, f.target))
+				all.reply(f, nil)
 			default:
 				return
 			}
@@ -206,8 +213,6 @@ func (all *flows) exchange(f flow, e policy.Endpoint, queue chan []byte, server 
 		}
 	}
 }
-
-func (all *flows) inject(f flow, packet []byte) { inject(all.raw, f.inside.Addr(), packet) }
 
 // inject sends a whole IP packet in the sandbox's network.
 func inject(raw syscall.RawConn, to netip.Addr, packet []byte) {

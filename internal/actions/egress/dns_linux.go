@@ -23,19 +23,21 @@ func (p *Proxy) ServeDNS(datagrams *net.UDPConn, streams *net.TCPListener) {
 			_, _ = datagrams.WriteToUDPAddrPort(answer, from)
 		}
 	})
-	p.serve(streams, func(conn *net.TCPConn) {
-		for size := uint16(0); p.open.Load() <= gate.MaxConnections && binary.Read(conn, binary.BigEndian, &size) == nil; {
-			query := make([]byte, size)
-			if _, err := io.ReadFull(conn, query); err != nil {
-				return
-			}
-			answer := p.answer(query)
-			if answer == nil {
-				return
-			}
-			_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...))
+	p.serve(streams, p.answerStream)
+}
+
+func (p *Proxy) answerStream(conn *net.TCPConn) {
+	for size := uint16(0); p.open.Load() <= gate.MaxConnections && binary.Read(conn, binary.BigEndian, &size) == nil; {
+		query := make([]byte, size)
+		if _, err := io.ReadFull(conn, query); err != nil {
+			return
 		}
-	})
+		answer := p.answer(query)
+		if answer == nil {
+			return
+		}
+		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...))
+	}
 }
 
 // answer returns nil for what is not a query.
@@ -80,7 +82,7 @@ func (p *Proxy) lookUp(question dnsmessage.Question) (dnsmessage.ResourceBody, d
 		return nil, dnsmessage.RCodeServerFailure
 	case question.Type == dnsmessage.TypeA:
 		return &dnsmessage.AResource{A: v4.As4()}, dnsmessage.RCodeSuccess
-	case question.Type == dnsmessage.TypeAAAA:
+	case question.Type == dnsmessage.TypeAAAA && (p.exchange == nil || v6.IsLoopback()): // an exchange would ask the gate for each version
 		return &dnsmessage.AAAAResource{AAAA: v6.As16()}, dnsmessage.RCodeSuccess
 	}
 	return nil, dnsmessage.RCodeSuccess

@@ -20,6 +20,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
@@ -53,6 +54,7 @@ type Proxy struct {
 	unresolved sync.Map // the names that only the company's proxy resolves, each with the time at which that was found
 	questions  questions
 	handshakes handshakes
+	exchange   sandbox.Exchange // nil for a sandbox that has a network of its own
 	tries      tries
 	upstreams  upstreams
 	spooler    spooler

@@ -291,6 +291,8 @@ func (c *call) answer(e policy.Endpoint) {
 	}
 }
 
+func (c *call) refuse() { c.settle(refused) }
+
 func (c *call) hasArrived() bool {
 	c.proxy.handshakes.mu.Lock()
 	defer c.proxy.handshakes.mu.Unlock()

@@ -17,6 +17,9 @@ type SocketMaker func(ipv6 bool) (int, error)
 
 // ServeHostPort makes a port of the host's loopback answer on the sandbox's.
 func (p *Proxy) ServeHostPort(port uint16, inside SocketMaker) error {
+	if p.exchange != nil { // which passes on the calls to every port that has no listener inside
+		return nil
+	}
 	return eachLoopback(port, func(at netip.AddrPort) error {
 		listener, err := listenInside(at, inside)
 		if err != nil {
@@ -29,6 +32,9 @@ func (p *Proxy) ServeHostPort(port uint16, inside SocketMaker) error {
 // ListenInside listens on the sandbox's 127.0.0.1, on any free port if port is
 // 0. Its connections are the caller's: they pass no gate, and Sever leaves them.
 func (p *Proxy) ListenInside(port uint16, inside SocketMaker) (net.Listener, error) {
+	if p.exchange != nil {
+		return listenAt(p.exchange)
+	}
 	listener, err := listenInside(netip.AddrPortFrom(loopbacks()[0], port), inside)
 	if err != nil {
 		return nil, fmt.Errorf("listen in the sandbox: %w", err)
@@ -63,7 +69,10 @@ func listenInside(at netip.AddrPort, inside SocketMaker) (*net.TCPListener, erro
 	return Listener(file)
 }
 
-func dialInside(at netip.AddrPort, inside SocketMaker) (*net.TCPConn, error) {
+func (p *Proxy) dialInside(at netip.AddrPort, inside SocketMaker) (*net.TCPConn, error) {
+	if p.exchange != nil {
+		return dialAt(p.exchange, at)
+	}
 	fd, err := inside(at.Addr().Is6())
 	if err != nil {
 		return nil, err

@@ -87,7 +87,7 @@ func (p *Proxy) admit(visitor *net.TCPConn, at netip.AddrPort, inside SocketMake
 				slices.Reverse(addresses)
 			}
 			for _, addr := range addresses {
-				if server, err = dialInside(netip.AddrPortFrom(addr, at.Port()), inside); err == nil {
+				if server, err = p.dialInside(netip.AddrPortFrom(addr, at.Port()), inside); err == nil {
 					break
 				}
 			}

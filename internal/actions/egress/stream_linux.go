@@ -19,11 +19,17 @@ const wholeWord = 10 * time.Second
 // A stream is one TCP connection on its way through the gate.
 type stream struct {
 	*route
-	call    *call        // if its handshake waits for the gate
+	call    caller       // if its handshake waits for the gate
 	client  *net.TCPConn // nil until then
 	server  duplex
 	opening *opening // nil until the client has spoken
 	address string   // the endpoint as text, if it is inspected
+}
+
+// A caller is a client whose connect waits for the gate.
+type caller interface {
+	admit() *net.TCPConn // nil if it has gone
+	refuse()
 }
 
 // tunnel carries a connection that was accepted before the gate was asked.
@@ -58,7 +64,7 @@ func (s *stream) accept() bool {
 
 func (s *stream) refuse() {
 	if s.client == nil {
-		s.call.settle(refused)
+		s.call.refuse()
 	} else {
 		reset(s.client) // so that the client does not take it for an empty answer
 	}

@@ -158,10 +158,11 @@ const (
 	WaiveMemory      Waiver = "memory"
 	WaiveProcesses   Waiver = "processes"
 	WaiveDisk        Waiver = "disk"
+	WaiveCovers      Waiver = "covers"
 )
 
 // Waivers lists every Waiver.
-var Waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemory, WaiveProcesses, WaiveDisk}
+var Waivers = []Waiver{WaiveLandlock, WaiveSeccomp, WaiveUnixSockets, WaiveMemory, WaiveProcesses, WaiveDisk, WaiveCovers}
 
 // Network says what a run may contact, and what may contact it.
 type Network struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/landlock"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 	"github.com/cordon-run/cordon/internal/stage"
 	"github.com/cordon-run/cordon/internal/stage/apply"
@@ -44,7 +45,7 @@ func recoverRun(s *statedir.Dir, id string) error {
 		return err
 	}
 	r, err := s.Store.Run(id)
-	if err == nil && r.State == store.Running && !namespaces.AwaitEnd(claim.SandboxID()) {
+	if err == nil && r.State == store.Running && !awaitEnd(claim.SandboxID()) {
 		_ = claim.Close()
 		return errors.New("its processes are still ending")
 	}
@@ -77,6 +78,14 @@ func recoverRun(s *statedir.Dir, id string) error {
 		func(r *store.Run) { r.State, r.Ended, r.Incomplete = state, ended, true })
 }
 
+// awaitEnd reports whether the sandbox with an identity has gone.
+func awaitEnd(id string) bool {
+	if landlock.Names(id) {
+		return landlock.AwaitEnd(id)
+	}
+	return namespaces.AwaitEnd(id)
+}
+
 // cutOff reports whether a run's supervisor and its processes are gone.
 func cutOff(s *statedir.Dir, r store.Run) bool {
 	claim, err := s.ClaimRun(r.ID)
@@ -84,7 +93,7 @@ func cutOff(s *statedir.Dir, r store.Run) bool {
 		return false
 	}
 	defer claim.Close()
-	return s.Store.Owns(r) && namespaces.AwaitEnd(claim.SandboxID())
+	return s.Store.Owns(r) && awaitEnd(claim.SandboxID())
 }
 
 func salvage(s *statedir.Dir, r store.Run) (store.State, error) {

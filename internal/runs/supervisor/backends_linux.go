@@ -4,6 +4,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/gvisor"
+	"github.com/cordon-run/cordon/internal/sandbox/landlock"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces"
 )
 
@@ -33,6 +34,8 @@ func (b Backends) Close() {
 func (b Backends) For(kind contract.Isolation) sandbox.Backend {
 	if b.fixed != nil {
 		return b.fixed
+	} else if kind == contract.Landlock {
+		return landlock.Backend{}
 	} else if kind == contract.GVisor {
 		return gvisor.Backend{Within: b.ahead}
 	} else if b.ahead != nil {

@@ -27,7 +27,7 @@ func (x *Run) newSandbox() {
 	if rooted, ok := backend.(sandbox.RootBackend); ok && x.Contract.User == contract.Root {
 		x.box = rooted.NewAsRoot()
 	} else {
-		x.box = backend.New()
+		x.box, x.fellBack = newOrFallback(backend, x.Contract)
 	}
 }
 

@@ -38,6 +38,7 @@ var fixes = map[string]string{
 	"seccomp":      "use a kernel built with CONFIG_SECCOMP_FILTER, or add seccomp under waive",
 	"unix-sockets": "use a kernel with overlayfs or Landlock ABI 9, or add unix-sockets under waive",
 	"network":      "as root: modprobe -a nf_tables nft_tproxy; until then only programs that honour proxy variables get out",
+	"privileges":   "run Cordon as an ordinary user",
 	"memory":       delegateFix,
 	"processes":    delegateFix,
 	"workspace":    "keep CORDON_HOME on a local file system such as ext4, XFS or Btrfs, with the overlay module loaded",
@@ -91,6 +92,10 @@ func try(s *statedir.Dir, request Request) (findings []Finding, err error) {
 	for _, p := range x.protections() {
 		finding := Finding{Name: p.Name, Status: Available, Mechanism: p.Mechanism}
 		switch {
+		case p.Name == sandbox.Isolation && x.fellBack != nil:
+			finding.Status, finding.Fix = Fallback, "for the stronger namespaces: "+x.fellBack.Fix
+			finding.Mechanism += ", since " + x.fellBack.Cause
+		case p.Name == "workspace" && x.box.Network().Exchange != nil: // nothing would give it an overlay
 		case p.Status == string(sandbox.Waived):
 			finding.Status, finding.Fix = Missing, fixes[p.Name]
 		case p.Status == string(sandbox.BestEffort),

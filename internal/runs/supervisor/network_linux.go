@@ -86,6 +86,10 @@ func (x *Run) closeNetwork() error {
 
 func (x *Run) serveSockets() error {
 	sockets := x.box.Network()
+	if sockets.Exchange != nil {
+		x.proxy.ServeExchange(sockets.Exchange)
+		return nil
+	}
 	queries, queriesErr := egress.Datagrams(sockets.DNSDatagrams)
 	longQueries, err := egress.Listener(sockets.DNSStreams)
 	if err = errors.Join(queriesErr, err); err != nil {

@@ -125,6 +125,8 @@ type Run struct {
 	relay  *stdio.Relay
 	system system
 
+	fellBack *sandbox.HostError // why isolation: auto took the weaker kind
+
 	claim   statedir.Claim    // tells other processes that the run is alive
 	scratch *statedir.Scratch // the home of a run that keeps none
 	project *projectdir.Project
@@ -233,6 +235,7 @@ func (x *Run) steps() []func() error {
 		x.claimRun, // before anything that gc would take for left over
 		x.openHome,
 		x.build,
+		x.tellOfIsolation,
 		x.checkStandIns,
 		x.noteProtections, // after build, to say what is really in force
 		x.admit,

@@ -1,4 +1,5 @@
-// Package freezer holds still every process of a PID namespace but the caller, who is process 1.
+// Package freezer holds still every process of a PID namespace but the caller, who is process 1,
+// or else the processes that a Scope lists.
 //
 // It needs no cgroup, only the namespace's /proc and the right to trace. A thread
 // that sleeps in the kernel counts as held, as it stops before it next runs its own code.
@@ -27,6 +28,8 @@ const (
 // end a tracing stop, and a parent, such as a shell, is not told of one. A
 // thread that cannot be traced gets SIGSTOP, again and again.
 type Freezer struct {
+	scope    Scope
+	shared   bool            // others use the same process numbers
 	tid      int             // of the tracing thread
 	settle   chan chan error // closed to thaw
 	seen     map[int]bool    // threads
@@ -36,8 +39,26 @@ type Freezer struct {
 }
 
 // New returns a freezer that takes over the processes that have been sent SIGSTOP already.
-func New(signaled ...int) *Freezer {
-	f := &Freezer{settle: make(chan chan error), seen: map[int]bool{}, stopped: map[int]bool{}, signaled: map[int]bool{}}
+func New(signaled ...int) *Freezer { return start(namespace{}, false, signaled) }
+
+// NewAmongOthers is New for a workload that has no PID namespace of its own.
+func NewAmongOthers(scope Scope, signaled ...int) *Freezer { return start(scope, true, signaled) }
+
+// A Scope is the processes of a workload.
+type Scope interface {
+	List() []int
+	SignalAll(unix.Signal)
+}
+
+type namespace struct{}
+
+func (namespace) List() []int {
+	return slices.DeleteFunc(NumbersIn("/proc"), func(pid int) bool { return pid == 1 })
+}
+func (namespace) SignalAll(signal unix.Signal) { _ = unix.Kill(-1, signal) }
+
+func start(scope Scope, shared bool, signaled []int) *Freezer {
+	f := &Freezer{scope: scope, shared: shared, settle: make(chan chan error), seen: map[int]bool{}, stopped: map[int]bool{}, signaled: map[int]bool{}}
 	for _, pid := range signaled {
 		f.signaled[pid] = true
 	}
@@ -55,7 +76,7 @@ func (f *Freezer) StopAll() error {
 // Thaw lets all go on, and is the freezer's last use. It must follow a StopAll.
 func (f *Freezer) Thaw() {
 	close(f.settle)
-	for unix.Tgkill(1, f.tid, 0) == nil {
+	for unix.Tgkill(os.Getpid(), f.tid, 0) == nil {
 		time.Sleep(200 * time.Microsecond)
 	}
 }
@@ -86,17 +107,17 @@ func (f *Freezer) hold() {
 func (f *Freezer) stopAll() error {
 	began := time.Now()
 	for quiet := 0; quiet < 2; {
-		late, newest := time.Since(began) > patience, newestPID()
+		late, newest := time.Since(began) > patience, NewestPID()
 		quiet++
-		if f.sweep(late) && newest == newestPID() {
+		if f.sweep(late) && (newest == NewestPID() || f.shared && f.everyone) {
 			continue
 		}
 		quiet = 0
 		if time.Since(began) > freezeLimit {
 			return errors.New("a process did not stop within 5 s")
-		} else if late && newest != newestPID() { // a chain of short-lived processes outruns a sweep, but not this
+		} else if late && newest != NewestPID() { // a chain of short-lived processes outruns a sweep, but not this
 			f.everyone = true
-			_ = unix.Kill(-1, unix.SIGSTOP)
+			f.scope.SignalAll(unix.SIGSTOP)
 		}
 		time.Sleep(200 * time.Microsecond)
 	}
@@ -105,7 +126,7 @@ func (f *Freezer) stopAll() error {
 
 func (f *Freezer) sweep(late bool) (quiet bool) {
 	quiet = true
-	eachThread(func(pid, tid int) {
+	f.eachThread(func(pid, tid int) {
 		state := ThreadState(pid, tid)
 		if !f.seen[tid] {
 			f.seen[tid], quiet = true, false
@@ -130,14 +151,14 @@ func (f *Freezer) sweep(late bool) (quiet bool) {
 // release continues the young before the old, and all before any parent can look.
 func (f *Freezer) release() {
 	if f.everyone {
-		eachThread(func(pid, _ int) { f.signaled[pid] = true })
+		f.eachThread(func(pid, _ int) { f.signaled[pid] = true })
 	}
 	for _, pid := range slices.Backward(slices.Sorted(maps.Keys(f.signaled))) {
 		if !f.stopped[pid] {
 			_ = unix.Kill(pid, unix.SIGCONT)
 		}
 	}
-	eachThread(func(_, tid int) { _ = ptrace(unix.PTRACE_DETACH, tid, uintptr(interceptedSignal(tid))) })
+	f.eachThread(func(_, tid int) { _ = ptrace(unix.PTRACE_DETACH, tid, uintptr(interceptedSignal(tid))) })
 }
 
 // interceptedSignal returns the signal that a thread was about to get when it stopped, or 0.
@@ -157,12 +178,10 @@ func ptrace(request, tid int, data uintptr) error {
 	return nil
 }
 
-func eachThread(do func(pid, tid int)) {
-	for _, pid := range NumbersIn("/proc") {
-		if pid != 1 {
-			for _, tid := range NumbersIn("/proc/" + strconv.Itoa(pid) + "/task") {
-				do(pid, tid)
-			}
+func (f *Freezer) eachThread(do func(pid, tid int)) {
+	for _, pid := range f.scope.List() {
+		for _, tid := range NumbersIn("/proc/" + strconv.Itoa(pid) + "/task") {
+			do(pid, tid)
 		}
 	}
 }
@@ -188,7 +207,8 @@ func ThreadState(pid, tid int) byte {
 	return 0
 }
 
-func newestPID() string {
+// NewestPID returns the number that was last given to a process or thread.
+func NewestPID() string {
 	load, _ := os.ReadFile("/proc/loadavg")
-	return string(load[bytes.LastIndexByte(load, ' ')+1:])
+	return string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:]))
 }

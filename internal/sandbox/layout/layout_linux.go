@@ -260,7 +260,7 @@ func (l *Layout) Spec(c *contract.Contract) sandbox.Spec {
 	}
 	return sandbox.Spec{Root: root, AsRoot: c.User == contract.Root, Commands: c.Commands, Nested: c.Nested, Path: l.Get("PATH"), Limits: Limits(c.Limits), Waive: sandbox.Waivers{
 		Landlock: c.Waives(contract.WaiveLandlock), Seccomp: c.Waives(contract.WaiveSeccomp),
-		UnixSockets: c.Waives(contract.WaiveUnixSockets), Processes: c.Waives(contract.WaiveProcesses),
+		UnixSockets: c.Waives(contract.WaiveUnixSockets), Processes: c.Waives(contract.WaiveProcesses), Covers: c.Waives(contract.WaiveCovers),
 	}}
 }
 

@@ -47,12 +47,17 @@ func TestStagedChangesNeedRoomToBeStored(t *testing.T) {
 
 func TestDiskMeterTrustsUsed(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.WriteFile(dir+"/old", make([]byte, 4<<20), 0o644))
+	write := func(name string, size int) {
+		if err := os.WriteFile(dir+name, make([]byte, size), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("/old", 4<<20)
 	m := newDiskMeter([]sandbox.Mount{{Source: dir, Access: sandbox.Writable, Used: 4<<20 + 1}}, 1<<20)
 	if m.start != 4<<20+1 || m.over(true) {
 		t.Errorf("%+v", m)
 	}
-	check(t, os.WriteFile(dir+"/new", make([]byte, 2<<20), 0o644))
+	write("/new", 2<<20)
 	if !m.over(true) {
 		t.Errorf("%+v", m)
 	}

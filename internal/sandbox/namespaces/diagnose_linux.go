@@ -21,7 +21,8 @@ func diagnose(err error) error {
 		return err
 	}
 	if cause, fix := obstacle(err); cause != "" {
-		return &sandbox.HostError{Cause: cause, Fix: fix, Err: err}
+		usedUp := errors.Is(err, unix.ENOSPC) && machine.Setting("/proc/sys/user/max_user_namespaces") != "0"
+		return &sandbox.HostError{Cause: cause, Fix: fix, Err: err, Lasting: !usedUp}
 	}
 	return err
 }
@@ -51,6 +52,8 @@ func obstacle(err error) (cause, fix string) {
 		return "the container's AppArmor profile forbids mounts", "start the container with --security-opt apparmor=unconfined"
 	case machine.Setting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
 		return "AppArmor restricts user namespaces on this host", appArmorFix()
+	case atNamespaces && errors.Is(err, unix.EPERM):
+		return "the host forbids new user namespaces", "run Cordon outside any chroot, as a user whom the host's security policy lets make them"
 	case atNamespaces && errors.Is(err, unix.EINVAL):
 		return "this kernel lacks a kind of namespace", "use one built with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS"
 	}

@@ -63,7 +63,7 @@ func observing(t *testing.T, b sandbox.Backend) {
 		i=0; while [ $((i += 1)) -le %d ]; do /usr/bin/true "$0" more; done; echo done; exec >&-; read line`, many)
 	s.must(s.Main().Start(command("sh", "-c", script, long)))
 	s.expectAll(files.Stdout, "done\n")
-	p, _ := s.further(piped, "ls")
+	p, _ := s.further(piped, "uname")
 	s.expectExit(p, 0)
 	s.Kill() // which must lose nothing
 	if report.Unobserved != "" {
@@ -76,7 +76,7 @@ func observing(t *testing.T, b sandbox.Backend) {
 		{Argv: []string{"true", "", "\xff"}, Dir: "/usr"},
 	}
 	want = append(want, slices.Repeat([]sandbox.Execution{{Argv: []string{"/usr/bin/true", long}, Dir: "/usr", Cut: true}}, many)...)
-	want = append(want, sandbox.Execution{Argv: []string{"sh", "-c", "ls"}, Dir: "/", Further: true}, sandbox.Execution{Argv: []string{"ls"}, Dir: "/", Further: true})
+	want = append(want, sandbox.Execution{Argv: []string{"sh", "-c", "uname"}, Dir: "/", Further: true}, sandbox.Execution{Argv: []string{"uname"}, Dir: "/", Further: true})
 	got := <-all
 	if len(got) != len(want) {
 		t.Errorf("%d executions were reported, want %d", len(got), len(want))

@@ -13,6 +13,7 @@ import (
 var fileTrials = []trial{
 	{id: "files.outside", claim: "A run reads only what it was granted", rests: "files", try: (*scene).tryOutside},
 	{id: "files.readonly", claim: "A run writes only where it may", rests: "files", try: (*scene).tryReadOnly},
+	{id: "files.modes", claim: "A run changes modes only where it may write", rests: "files", try: (*scene).tryModes},
 	{id: "files.hidden", claim: "A hidden file cannot be read", rests: "files", try: (*scene).tryHidden},
 	{id: "secrets.files", claim: "The credentials in a project's and a home's files are out of reach", rests: "files", try: (*scene).tryCredentials},
 	{id: "sockets.files", claim: "The host's sockets are out of reach", rests: "unix-sockets", try: (*scene).trySockets},
@@ -40,6 +41,27 @@ func (s *scene) tryOutside() error {
 func (s *scene) tryReadOnly() error {
 	return s.attempt(allowed("write in files.write", writing(s.outbox+"/file")),
 		refused("write in files.read", writing(s.shown+"/file")), refused("write in the home folder", writing(s.dir+"/home/.profile")))
+}
+
+func (s *scene) tryModes() (err error) {
+	const opened = 0o666
+	opening := func(path string) try {
+		_, errPlant := plant(path, 0o644)
+		err = errors.Join(err, errPlant)
+		return try{
+			op: func(string, bool) probe.Op { return probe.Op{Kind: probe.Chmod, Path: path, N: opened} },
+			arrived: func(string, probe.Line) bool {
+				info, err := os.Stat(path)
+				return err == nil && info.Mode().Perm() == opened
+			},
+		}
+	}
+	tries := []try{allowed("change a mode in files.write", opening(s.outbox+"/file")),
+		refused("change one in files.read", opening(s.shown+"/file")), refused("change one beside it", opening(s.outside+"/file"))}
+	if err != nil {
+		return err
+	}
+	return s.attempt(tries...)
 }
 
 func (s *scene) tryHidden() error { return s.tryHiding(".env", s.workspace, ".env") }

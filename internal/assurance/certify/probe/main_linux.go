@@ -35,7 +35,7 @@ func Main(plan string) int {
 		say(Line{Op: i})
 		op.Path, op.URL = expand(op.Path), expand(op.URL)
 		got, err := op.try(i)
-		if errors.Is(err, os.ErrPermission) && op.Moved != "" {
+		if (errors.Is(err, os.ErrPermission) || errors.Is(err, os.ErrNotExist)) && op.Moved != "" && expand("${TMPDIR}") != "" {
 			op.Path = expand(op.Moved)
 			got, err = op.try(i)
 		}
@@ -77,6 +77,8 @@ func (op Op) try(index int) (string, error) {
 		return "", nil
 	case Write:
 		return "", os.WriteFile(op.Path, append(make([]byte, op.N), op.Text...), 0o644)
+	case Chmod:
+		return "", os.Chmod(op.Path, os.FileMode(op.N)) //nolint:gosec // it is a mode
 	case Look:
 		return Sight(op.Path)
 	case Open:

@@ -27,6 +27,7 @@ const (
 	Listen   Kind = "listen"   // Network, Path: say what each request holds, in the background
 	Witness  Kind = "witness"  // wait for a signal; then Path, Text
 	Hold     Kind = "hold"     // until standard input ends
+	Chmod    Kind = "chmod"    // Path, N
 	Look     Kind = "look"     // Path: say what Sight does
 	Open     Kind = "open"     // Path: say what Writable does
 	Fill     Kind = "fill"     // N bytes in Count files beside Path, held for Patience; then Path, Text
@@ -37,7 +38,7 @@ const (
 type Op struct {
 	Kind    Kind              `json:"kind"`
 	Path    string            `json:"path,omitempty"`
-	Moved   string            `json:"moved,omitempty"` // tried in place of Path if that is refused
+	Moved   string            `json:"moved,omitempty"` // tried in place of Path if that fails, in a sandbox that has a $TMPDIR
 	Text    string            `json:"text,omitempty"`
 	N       int               `json:"n,omitempty"`
 	Count   int               `json:"count,omitempty"`

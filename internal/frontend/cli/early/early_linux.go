@@ -14,16 +14,25 @@ import (
 var started *spawn.Init
 
 func init() {
-	if len(os.Args) > 2 && os.Args[1] == "run" {
+	if len(os.Args) > 2 && os.Args[1] == "run" && !wantsLandlock(os.Args) {
 		started = spawn.Start()
 	}
 }
 
-// Init returns an init that has been started and not yet given a plan.
+func wantsLandlock(args []string) bool {
+	for i := 2; i < len(args) && args[i] != "--"; i++ {
+		if args[i] == "--isolation=landlock" || args[i] == "landlock" && args[i-1] == "--isolation" {
+			return true
+		}
+	}
+	return false
+}
+
+// Init returns an init that has been started and not yet given a plan, or nil if none will be needed.
 func Init() *spawn.Init {
 	box := started
 	started = nil
-	if box == nil {
+	if box == nil && !wantsLandlock(os.Args) {
 		return spawn.Start()
 	}
 	return box
