@@ -105,9 +105,9 @@ func (u *user) wantProtection(name, status, mechanism string) {
 // both explain it, and that the same run works without it.
 func (u *user) wantObstacle(setup, wrapper string, texts ...string) {
 	u.Helper()
-	u.contract("files: {workspace: live}")
+	u.contract("files: {workspace: live}\nisolation: namespaces")
 	u.withMounts(setup, "exec "+wrapper+" cordon run -- touch ran").exits(125).says(texts...)
-	u.withMounts(setup, "exec "+wrapper+" cordon doctor").exits(1).says(texts...)
+	u.withMounts(setup, "exec "+wrapper+" cordon doctor --isolation namespaces").exits(1).says(texts...)
 	u.ok("test ! -e ran")
 	u.withMounts(":", "cordon run -- touch ran; rm ran").exits(0)
 }

@@ -13,7 +13,7 @@ import (
 // Landlock's if the host refuses namespaces for good, and then the refusal comes too.
 func newOrFallback(b sandbox.Backend, c *contract.Contract) (sandbox.Instance, *sandbox.HostError) {
 	first, ok := b.(*namespaces.Backend)
-	if !ok || c.Isolation.OrAuto() != contract.Auto || c.Nested {
+	if !ok || c.Isolation.OrAuto() != contract.Auto || c.Nested || c.Image != (contract.Image{}) {
 		return b.New(), nil
 	}
 	box, refusal := first.NewUnlessRefused()

@@ -11,7 +11,10 @@ import (
 
 // EndSession kills the processes of a session and their descendants, but for the caller. It stops them
 // first, so that none forks or loses its parent unseen. A daemon, which has left both, stays.
-func EndSession(session int) {
+func EndSession(session int) { EndSessionIn(namespace{}, session) }
+
+// EndSessionIn is EndSession for the processes of a Scope.
+func EndSessionIn(scope Scope, session int) {
 	const rounds = 100 // something else may keep continuing them
 	doomed := map[int]bool{}
 	for round, before := 0, -1; round < rounds && len(doomed) > before; round++ {

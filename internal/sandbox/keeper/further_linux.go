@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -34,7 +35,7 @@ func (k *Keeper) serveFurther(r wire.Request) {
 	case r.Signal != nil && r.Signal.End && p.pid == 0:
 		err = sandbox.ErrNotRunning
 	case r.Signal != nil && r.Signal.End:
-		k.endSession(p.pid)
+		freezer.EndSessionIn(k.workload, p.pid)
 		return
 	case r.Signal != nil:
 		r.Signal.Foreground = false // it leads its own session

@@ -4,7 +4,6 @@ import (
 	"hash/maphash"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
@@ -50,7 +50,7 @@ func (k *Keeper) OpenObserver() error {
 func (k *Keeper) Observe(pid int) {
 	proc := "/proc/" + strconv.Itoa(pid)
 	isFirstThread := unix.Tgkill(pid, pid, 0) == nil
-	if !isFirstThread || filter.ForksStartToo && !readStatus(pid).executed {
+	if !isFirstThread || filter.ForksStartToo && !freezer.ReadStatus(pid).Executed {
 		return
 	}
 	session, _ := unix.Getsid(pid)
@@ -66,21 +66,9 @@ func (k *Keeper) Observe(pid int) {
 		return
 	}
 	*last = this
-	e.Argv, e.Cut = splitArguments(string(line))
+	e.Argv, e.Cut = wire.SplitArguments(string(line))
 	o.message = wire.AppendExecution(o.message[:0], e)
 	_, _ = o.pipe.Write(o.message)
-}
-
-// splitArguments gives only whole ones, as half a secret would not be recognised.
-func splitArguments(line string) (argv []string, cut bool) {
-	for size := 0; line != "" && size < sandbox.MaxObserved; {
-		argument, rest, whole := strings.Cut(line, "\x00")
-		if !whole {
-			break
-		}
-		argv, line, size = append(argv, argument), rest, size+len(argument)+1
-	}
-	return argv, line != ""
 }
 
 // readOnce returns as much of a file in /proc as fits, or nothing.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/commands"
+	"github.com/cordon-run/cordon/internal/sandbox/freezer"
 	"github.com/cordon-run/cordon/internal/sandbox/machine"
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
@@ -241,7 +242,7 @@ func (k *Keeper) reapOne(status *unix.WaitStatus) (int, error) {
 		if pid > 0 && p.pid == pid && !status.Stopped() && !k.ending.Load() {
 			delete(k.further, id)
 			k.noteLeader(pid, false, false)
-			k.endSession(pid)
+			freezer.EndSessionIn(k.workload, pid)
 			_ = k.Conn.Send(wire.Reply{Kind: wire.Exited, Process: id, Code: exitCode(*status)})
 		}
 	}
