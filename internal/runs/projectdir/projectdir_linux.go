@@ -180,7 +180,7 @@ func CollectProject(dir string, always bool, waiting map[string]bool) (string, e
 	if _, statErr := os.Stat(string(workspace)); err != nil || !always && (!errors.Is(statErr, os.ErrNotExist) || waiting[string(workspace)]) {
 		return "", err
 	}
-	for _, name := range []string{"home", "home" + homes.LedgerSuffix, "caches", "empty", packagesDir, withheldFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
+	for _, name := range []string{"home", "home" + homes.LedgerSuffix, "caches", "empty", packagesDir, withheldFile, gapsFile, homes.Others, homes.UsedFile, homes.CopiedFile, homes.DatabaseFile, ownerFile, workspaceFile} { // the marker last, so that a failure is tried again
 		if err := fstree.RemoveTree(filepath.Join(dir, name)); err != nil {
 			return "", err
 		}

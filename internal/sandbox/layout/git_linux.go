@@ -334,7 +334,7 @@ func (g *gitTaker) hasPrograms(s gitconfig.Setting) bool {
 			return false
 		}
 		if i == 0 && l.Image != nil && host.program(path) != "" && !l.showsProgram(path) {
-			l.addGap(fmt.Sprintf("git's setting %s runs %s, which the image lacks", s.Key, path), false)
+			l.addGap("git's settings name the program "+path+", which the image lacks", false)
 			return false
 		}
 		if !filepath.IsAbs(path) || l.isCopied(path) {
