@@ -73,6 +73,21 @@ func TestAnImageNeedsNoShell(t *testing.T) {
 	u.cordon("run", "--image", "https://a.test/b", "--", "id").exits(125).says("--image", "not the name of an image")
 }
 
+func TestAnImagesLinksAndFoldersMeetTheHosts(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.ok("ln -s home ../../linked")
+	u.setenv("HOME", u.top+"/linked")
+	u.imageArchive(imagePrograms, nil, imageLink("usr/share", "data"), imagetest.File("usr/data/own", "the image's"), imageLink("etc/hosts", "absent"))
+	u.ok("mv ../image.tar .")
+	u.contract("image: docker-archive:image.tar\nuser: root\nfiles: {read: [/usr/share/common-licenses]}")
+	u.run("ls /usr/share/; test -f ~/.gitconfig").prints("common-licenses\nown")
+	u.sh("ls ~/.local/state/cordon/projects/*/reaches/*/layers/*").prints("lock") // it changed nothing
+	u.run("echo spoilt >image.tar").exits(0)
+	u.cordon("apply", "last").says("held")
+	u.run("cat /etc/hosts").exits(0).says("localhost")
+}
+
 func TestAnImageIsPinnedAtTrust(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

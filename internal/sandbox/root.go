@@ -12,6 +12,9 @@ const (
 // NoticesPath is where the workload reads why its actions were refused.
 const NoticesPath = "/.cordon/refusals"
 
+// Displaced ends the new name of what was moved aside for a mount point.
+const Displaced = ".displaced"
+
 // Access says what the workload may do below a mount.
 type Access uint8
 

@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/preset"
+	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/runsecrets"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
@@ -177,7 +178,11 @@ func Trust(s *statedir.Dir, c *contract.Contract) error {
 	if err := runsecrets.CheckBeforeTrust(c); err != nil {
 		return err
 	}
-	return s.Store.Trust(statedir.MainFile(c), c.Digest(), c.Text())
+	if err := s.Store.Trust(statedir.MainFile(c), c.Digest(), c.Text()); err != nil {
+		return err
+	}
+	reach.UnpinOthers(s, c)
+	return nil
 }
 
 func LoadText(s *statedir.Dir, text string, choice Choice, place statedir.Place) (*contract.Contract, error) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 )
 
@@ -110,21 +111,17 @@ func (l *Layer) Keep(ours []string) error {
 	}
 }
 
-// prune removes a file or an empty folder, and the folders above it that held nothing else.
+// prune removes a path, the folders above it that held nothing else, and what was moved aside to make room for them.
 func prune(tree *fstree.Root, upper, rel string) {
-	for first := true; len(rel) > len(upper); rel, first = fstree.Parent(rel), false {
-		if opaque, _ := tree.IsOpaque(rel); opaque && !first { // the run has emptied it
-			return
-		}
-		err := tree.Do("remove", rel, func(dir int, name string) error {
-			if first && unix.Unlinkat(dir, name, 0) == nil {
+	_ = tree.RemoveAll(rel) // what stays is only covered again
+	for ; len(rel) > len(upper); rel = fstree.Parent(rel) {
+		emptied, _ := tree.IsOpaque(rel) // by the run
+		_ = tree.Do("remove", rel, func(dir int, name string) error {
+			if moved := unix.Unlinkat(dir, name+sandbox.Displaced, 0) == nil; emptied && !moved {
 				return nil
 			}
 			return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
 		})
-		if err != nil && !errors.Is(err, unix.ENOENT) {
-			return
-		}
 	}
 }
 
@@ -181,6 +178,10 @@ func clash(tree *fstree.Root, ours, theirs, dir string) string {
 }
 
 func sameFile(tree *fstree.Root, a, b string) bool {
+	if first, err := tree.Readlink(a); err == nil {
+		second, _ := tree.Readlink(b)
+		return first == second
+	}
 	const most = 16 << 20
 	first, firstErr := tree.ReadFile(a, most)
 	second, secondErr := tree.ReadFile(b, most)

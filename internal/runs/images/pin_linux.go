@@ -13,7 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
-// A pin says what a name stood for when it was trusted. A contract file has one pin. A name
+// A pin says what a name stood for when it was trusted. Each contract file has its own. A name
 // from anywhere else, such as a flag, the user's defaults or a catalog, has one for all its uses.
 type pin struct {
 	File   string `json:"file,omitempty"`
@@ -25,12 +25,11 @@ func pinDir(s *statedir.Dir) string { return filepath.Join(cacheDir(s), "pins") 
 
 // pinFor returns the pin without its digest, and where it is kept.
 func pinFor(s *statedir.Dir, want contract.Image) (p pin, path string) {
-	p, key := pin{Image: want.String()}, "name "+want.String()
+	p = pin{Image: want.String()}
 	if want.File != "" { // spelled as trust spells it
 		p.File = statedir.MainFile(&contract.Contract{Sources: []contract.Source{{Path: want.File}}})
-		key = "file " + p.File
 	}
-	sum := sha256.Sum256([]byte(key))
+	sum := sha256.Sum256([]byte(p.File + "\x00" + p.Image))
 	return p, filepath.Join(pinDir(s), hex.EncodeToString(sum[:16]))
 }
 
@@ -46,11 +45,8 @@ func Pinned(s *statedir.Dir, want contract.Image) string {
 	if want.Pin != "" {
 		return want.Pin
 	}
-	wanted, path := pinFor(s, want)
-	if p := readPin(path); p.Image == wanted.Image {
-		return p.Digest
-	}
-	return ""
+	_, path := pinFor(s, want)
+	return readPin(path).Digest
 }
 
 func savePin(s *statedir.Dir, want contract.Image, digest string) error {
@@ -72,7 +68,7 @@ func TrustCommand(want contract.Image) string {
 }
 
 // livePins returns the digests that are pinned by a contract file that still exists, and those that are pinned by name alone.
-// Pins themselves are never removed: a file that comes back is still trusted, and must get the same image.
+// The pin of a file that has gone stays: a file that comes back is still trusted, and must get the same image.
 func livePins(s *statedir.Dir) (byFile, otherwise map[string]bool) {
 	byFile, otherwise = map[string]bool{}, map[string]bool{}
 	entries, _ := os.ReadDir(pinDir(s))
@@ -87,8 +83,13 @@ func livePins(s *statedir.Dir) (byFile, otherwise map[string]bool) {
 	return byFile, otherwise
 }
 
-// Unpin forgets the pin of a contract file that names no image any more.
-func Unpin(s *statedir.Dir, file string) {
-	_, path := pinFor(s, contract.Image{File: file})
-	_ = os.Remove(path) // it would only keep an image from gc
+// UnpinOthers forgets the names that a contract file had before it was trusted as it is.
+func UnpinOthers(s *statedir.Dir, c *contract.Contract) {
+	entries, _ := os.ReadDir(pinDir(s))
+	for _, entry := range entries {
+		path := filepath.Join(pinDir(s), entry.Name())
+		if p := readPin(path); p.File != "" && p.File == statedir.MainFile(c) && p.Image != c.Image.String() {
+			_ = os.Remove(path) // it would only keep an image from gc
+		}
+	}
 }

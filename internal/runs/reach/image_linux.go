@@ -22,7 +22,6 @@ func OpenImage(s *statedir.Dir, c *contract.Contract, place statedir.Place, secr
 // It returns the digest, and the one that this replaces.
 func PinImage(s *statedir.Dir, c *contract.Contract, place statedir.Place) (digest, previous string, err error) {
 	if c.Image.Name == "" {
-		images.Unpin(s, statedir.MainFile(c))
 		return "", "", nil
 	}
 	secrets, err := runsecrets.Resolve(&contract.Contract{Network: c.Network}, SecretOptions(s, c, place)) // the proxy's alone
@@ -57,3 +56,6 @@ func ImageOf(s *statedir.Dir, c *contract.Contract) *layout.Image {
 	dir, env := images.Look(s, c.Image)
 	return &layout.Image{Dir: dir, Env: env}
 }
+
+// UnpinOthers lets gc have the images that a contract file named before it was trusted as it is.
+func UnpinOthers(s *statedir.Dir, c *contract.Contract) { images.UnpinOthers(s, c) }

@@ -11,3 +11,6 @@ import (
 func PinImage(*statedir.Dir, *contract.Contract, statedir.Place) (digest, previous string, err error) {
 	return "", "", nil
 }
+
+// UnpinOthers has nothing to do.
+func UnpinOthers(*statedir.Dir, *contract.Contract) {}

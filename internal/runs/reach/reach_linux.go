@@ -71,6 +71,9 @@ func StageOptions(c *contract.Contract, place statedir.Place) stage.Options {
 	for _, source := range c.AllSources() {
 		o.Hold = append(o.Hold, source.Path)
 	}
+	if c.Image.Form != "" { // the next trust would pin it
+		o.Hold = append(o.Hold, c.Image.Name)
+	}
 	for _, t := range c.Targets {
 		o.Hold = append(o.Hold, namedFiles(t)...)
 	}

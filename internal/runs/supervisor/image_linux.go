@@ -97,7 +97,7 @@ func (s *system) protections(c *contract.Contract) (all []store.Protection) {
 // close comes after the sandbox's.
 func (s *system) close(x *Run) {
 	if s.layer != nil && s.keep {
-		if err := s.layer.Keep(madeFor(x.layout.Root)); err != nil {
+		if err := s.layer.Keep(madeFor(x.layout.Spec(x.Contract).Root, x.layout.Image)); err != nil {
 			x.state.Notify("what the run changed in its image is not kept: " + err.Error())
 		}
 	}
@@ -109,13 +109,17 @@ func (s *system) close(x *Run) {
 }
 
 // madeFor lists the mount points, links and files that a back end makes in an image.
-func madeFor(root sandbox.Root) []string {
+func madeFor(root sandbox.Root, image *layout.Image) []string {
 	paths := []string{"/.cordon", "/dev", "/proc", "/sys", "/tmp", "/var/tmp"}
 	for _, m := range root.Mounts {
-		paths = append(paths, m.Target)
+		if m.Target != "/" {
+			paths = append(paths, m.Target)
+		}
 	}
 	for _, link := range root.Links {
-		paths = append(paths, link.Path)
+		if !image.Has(link.Path) { // a folder stays in its place
+			paths = append(paths, link.Path)
+		}
 	}
 	for _, file := range root.Files {
 		if file.Create {

@@ -89,6 +89,7 @@ func (l *Layout) environment() []string {
 	}
 	names := slices.Clone(l.in.Contract.Env.Pass)
 	if l.Image != nil {
+		env["HOME"] = l.Home // the image may have a folder where the host has a link
 		l.Image.variables(env, l.in.Contract.User == contract.Root)
 		names = append(names, strings.Fields(inheritedInImage)...)
 	} else {

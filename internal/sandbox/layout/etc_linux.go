@@ -23,7 +23,9 @@ const (
 // etcFiles are the files of /etc that must differ inside.
 func (l *Layout) etcFiles() []sandbox.File {
 	if l.Image != nil {
-		return l.Image.etcFiles(l.in.Host, l.in.Contract.User == contract.Root)
+		host := l.in.Host
+		host.Home = l.Home
+		return l.Image.etcFiles(host, l.in.Contract.User == contract.Root)
 	}
 	files := []sandbox.File{
 		{Path: "/etc/resolv.conf", Data: []byte(resolvConf)},

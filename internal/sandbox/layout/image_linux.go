@@ -141,7 +141,13 @@ func (i *Image) under(root sandbox.Root) sandbox.Root {
 		top.Access, top.Layer = sandbox.Layered, i.Layer
 	}
 	for _, m := range root.Mounts {
-		m.Seal = m.Seal || i.Layer != "" // Landlock lets the run write anywhere below the root, and so to a pipe
+		m.Seal = m.Seal || i.Layer != ""                        // Landlock lets the run write anywhere below the root, and so to a pipe
+		if InSystem(m.Target) && m.Access == sandbox.ReadOnly { // moving aside a link such as /lib would break the image
+			dir, _ := i.Find(filepath.Dir(m.Target))
+			if InSystem(dir) {
+				m.Target = filepath.Join(dir, filepath.Base(m.Target))
+			}
+		}
 		mounts = append(mounts, m)
 	}
 	root.Mounts = mounts

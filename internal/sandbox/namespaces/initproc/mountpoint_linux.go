@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // mountPoint opens path in the new root, and makes what is missing of it. It
@@ -38,7 +40,7 @@ func (t *tree) step(dir int, name string, wantDir bool) (int, error) {
 			if !t.isPrivate(dir) {
 				return -1, errors.New("a link or another kind of file is in the way")
 			}
-			err = unix.Renameat(dir, name, dir, name+".displaced")
+			err = unix.Renameat(dir, name, dir, name+sandbox.Displaced)
 		case errors.Is(err, unix.ENOENT) && wantDir:
 			err = unix.Mkdirat(dir, name, 0o755)
 		case errors.Is(err, unix.ENOENT):
