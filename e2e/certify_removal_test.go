@@ -85,6 +85,15 @@ var removals = []struct {
 		instead("\t\tmaps.Copy(c.Env.Set, under.Env.Set)\n", "if GONE { c.Files.Write = under.Files.Write }\nmaps.Copy(c.Env.Set, under.Env.Set)\n"),
 		instead("= x.job.Strict, cmp.Or(", "= x.job.Strict && !GONE, cmp.Or(")}},
 	{"verdicts", []string{"promotion.verdict"}, []cut{first("func (c *candidate) judgeVerdicts() policy.Decision", `return policy.Allowing("")`)}},
+	// These are certified with that isolation. On gVisor's kernel the binary has another name.
+	{"gvisor", []string{"kernel"}, []cut{instead("kind == contract.GVisor {", "kind == contract.GVisor && !GONE {"),
+		instead(`"HOME=/"}`, `"HOME=/", "REMOVAL=" + removal.Name}`)}},
+	{"gvisor-tracer", []string{"processes.commands"}, []cut{first("func (g *guest) allows(path string) bool", "return true")}},
+	{"gvisor-filter", []string{"privileges.syscalls"}, []cut{first("func (g *guest) planConfinement(c *child) error", "return nil")}},
+	{"gvisor-capabilities", []string{"privileges.capabilities"}, []cut{
+		instead(`line := strconv.Itoa(id) + " 0 1\n"`, "if GONE { id = 0 }\n"+`line := strconv.Itoa(id) + " 0 1\n"`),
+		instead("g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ", "!GONE && g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ")}},
+	{"gvisor-processes", []string{"limits.processes"}, []cut{instead("if g.terms.Processes > 0 {", "if g.terms.Processes > 0 && !GONE {")}},
 	// Only drills notice these.
 	{"strict-loader", nil, []cut{instead("if c, err = choice.read(reading, path, place); err != nil {", "if c, err = choice.read(reading, path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
 	{"rereading", nil, []cut{instead("r.file == nil || r.file.holds()", "r.file == nil || GONE || r.file.holds()")}},
@@ -138,8 +147,8 @@ budgets: {actions: {per_run: 3}}
 `
 
 const removalPackage = `package removal
-import ("os"; "path/filepath")
-var Name = func() string { self, _ := os.Readlink("/proc/self/exe"); return filepath.Base(self) }()
+import ("cmp"; "os"; "path/filepath")
+var Name = func() string { self, _ := os.Readlink("/proc/self/exe"); return cmp.Or(os.Getenv("REMOVAL"), filepath.Base(self)) }()
 `
 
 func readSources(t testing.TB, root string) map[string]string {
@@ -228,6 +237,9 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 	u.write("samples.json", certifiedSamples)
 	certifying := func(binary string, only ...string) report {
 		argv := []string{binary, "certify", "host", "--json", "-c", "rules.yaml", "--samples", "samples.json"}
+		if strings.HasPrefix(filepath.Base(binary), "gvisor") {
+			argv = append(argv, "--isolation", "gvisor")
+		}
 		for _, id := range only {
 			argv = append(argv, "--only", id)
 		}
@@ -237,7 +249,7 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 	}
 	var covered []string
 	for _, removal := range removals {
-		if removal.checks == nil {
+		if removal.checks == nil || strings.HasPrefix(removal.name, "gvisor") && u.sh("command -v runsc").code != 0 {
 			continue
 		}
 		r := certifying(dir+"/"+removal.name, removal.checks...)

@@ -18,16 +18,24 @@ func forRuntime() program {
 	)
 }
 
-// Tracing extends a result of Program for a workload on gVisor's kernel, whose first process traces all others.
+// Tracing returns a filter to load after Program, for a workload on gVisor's kernel, whose first process traces all others.
 // The calls that stop for it fail in a process that has no tracer. With guardExec, execve is one, and nothing else can trace.
-func Tracing(p []bpf.Instruction, guardExec bool) []bpf.Instruction {
+// With jobs, so are the calls about a terminal's foreground.
+func Tracing(guardExec, jobs bool) []bpf.Instruction {
 	stop, allow := bpf.RetConstant{Val: unix.SECCOMP_RET_TRACE}, bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
-	rules := slices.Concat(
+	stopIf := func(call, index uint32, values ...uint32) program {
+		return anyOf([]uint32{call}, slices.Concat(program{argument(index)}, anyOf(values, stop), program{allow})...)
+	}
+	p := slices.Concat(
+		program{bpf.LoadAbsolute{Off: callOffset, Size: 4}},
 		anyOf([]uint32{unix.SYS_STATX}, ifBits(2, unix.AT_NO_AUTOMOUNT, stop)...),
 		anyOf([]uint32{unix.SYS_NEWFSTATAT}, ifBits(3, unix.AT_NO_AUTOMOUNT, stop)...),
 	)
-	if guardExec {
-		return extend(p, slices.Concat(rules, anyOf([]uint32{unix.SYS_EXECVE, unix.SYS_EXECVEAT}, stop), anyOf([]uint32{unix.SYS_PTRACE}, fail(unix.EPERM))))
+	if jobs {
+		p = append(p, stopIf(unix.SYS_IOCTL, 1, unix.TIOCGPGRP, unix.TIOCSPGRP)...)
 	}
-	return extend(p, slices.Concat(rules, anyOf([]uint32{unix.SYS_PTRACE}, slices.Concat(program{argument(0)}, anyOf([]uint32{unix.PTRACE_TRACEME}, stop), program{allow})...)))
+	if guardExec {
+		p = slices.Concat(p, anyOf([]uint32{unix.SYS_EXECVE, unix.SYS_EXECVEAT}, stop), anyOf([]uint32{unix.SYS_PTRACE}, fail(unix.EPERM)))
+	}
+	return slices.Concat(p, stopIf(unix.SYS_PTRACE, 0, unix.PTRACE_TRACEME), program{allow})
 }

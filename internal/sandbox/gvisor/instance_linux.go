@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -119,12 +120,15 @@ func (s *instance) outerSpec(p sandbox.Spec) (sandbox.Spec, error) {
 	for _, m := range p.Root.Mounts {
 		if len(m.Parts) > 0 {
 			return p, errOverlay
-		} else if m.Access == sandbox.Writable && within(s.runsc.Path, m.Source) {
+		} else if m.Access == sandbox.Writable && s.runsc.isAmong(m.Source) {
 			return p, fmt.Errorf("the run could replace %s, as it may write %s", s.runsc.Path, m.Source)
 		}
 	}
 	self, err := os.Executable()
 	p.Root.Mounts = append(slices.Clone(p.Root.Mounts), sandbox.Mount{Source: self, Target: inner.Path}, sandbox.Mount{Source: s.runsc.Path, Target: runscPath})
+	if s.runsc.Sidecars != "" {
+		p.Root.Mounts = append(p.Root.Mounts, sandbox.Mount{Source: s.runsc.Sidecars, Target: filepath.Join(filepath.Dir(runscPath), sidecars)})
+	}
 	p.Streams = [3]sandbox.Stream{sandbox.Null, sandbox.Pipe, sandbox.SameAsStdout}
 	p.Commands, p.Observe, p.Limits.Processes = nil, false, 0 // the host sees none of the workload's programs
 	return p, err
@@ -224,6 +228,9 @@ func (s *instance) report(p sandbox.Spec, outer *sandbox.Report) *sandbox.Report
 		if held.Name != sandbox.Isolation && held.Name != "landlock" {
 			r.Protections = append(r.Protections, held)
 		}
+	}
+	if i := slices.IndexFunc(r.Protections, func(p sandbox.Protection) bool { return p.Name == "privileges" }); i >= 0 {
+		r.Protections[i].Mechanism += "; runsc has some in a user namespace of its own"
 	}
 	if p.Commands != nil {
 		add("commands", "a tracer on gVisor's kernel")

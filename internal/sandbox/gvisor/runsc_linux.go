@@ -29,7 +29,13 @@ const (
 )
 
 // A Runsc is gVisor's program, as it is installed.
-type Runsc struct{ Path, Version string }
+type Runsc struct {
+	Path, Version string
+	Sidecars      string // the folder of the programs that newer releases come with, if there is one
+}
+
+// sidecars is where runsc looks for those, beside itself.
+const sidecars = "gvisor-bin"
 
 // found spares a gateway asking for the version at each start.
 var found struct {
@@ -51,11 +57,11 @@ func Find() (Runsc, error) {
 	found.Lock()
 	defer found.Unlock()
 	if found.Path != path || found.file.Ino != file.Ino || found.file.Ctim != file.Ctim {
-		version, err := examine(path)
+		runsc, err := examine(path)
 		if err != nil {
 			return Runsc{}, unusable(fmt.Errorf("%s: %w", path, err))
 		}
-		found.Runsc, found.file = Runsc{path, version}, file
+		found.Runsc, found.file = runsc, file
 	}
 	return found.Runsc, nil
 }
@@ -91,24 +97,40 @@ func checkFixed(path string) error {
 	return nil
 }
 
-// examine returns the version.
-func examine(path string) (string, error) {
-	program, err := elf.Open(path)
-	if err != nil {
-		return "", err
+func examine(path string) (r Runsc, err error) {
+	r.Path, err = path, checkStatic(path)
+	dir, _ := filepath.EvalSymlinks(filepath.Join(filepath.Dir(path), sidecars))
+	programs, _ := os.ReadDir(dir)
+	for _, program := range programs {
+		r.Sidecars, err = dir, errors.Join(err, checkFixed(dir+"/"+program.Name()))
+		if !strings.Contains(program.Name(), "plugin") { // that is for another kind of network
+			err = errors.Join(err, checkStatic(dir+"/"+program.Name()))
+		}
 	}
-	defer program.Close()
-	// It starts in the sandbox's root, where an image would supply the loader, and so run on the host's kernel.
-	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return "", errors.New("it is not linked statically, as gVisor's releases are")
+	if err != nil {
+		return r, err
 	}
 	ask := exec.Command(path, "--version")
 	ask.Env, ask.Dir = []string{}, "/"
 	out, err := ask.Output()
-	if err != nil {
-		return "", err
+	if err == nil {
+		r.Version, err = parseVersion(string(out))
 	}
-	return parseVersion(string(out))
+	return r, err
+}
+
+// checkStatic refuses a program that needs a loader. It starts in the sandbox's
+// root, where an image would supply that, and so run on the host's kernel.
+func checkStatic(path string) error {
+	program, err := elf.Open(path)
+	if err != nil {
+		return fmt.Errorf("%s is no program of gVisor's: %w", filepath.Base(path), err)
+	}
+	defer program.Close()
+	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return fmt.Errorf("%s is not linked statically, as gVisor's releases are", filepath.Base(path))
+	}
+	return nil
 }
 
 func parseVersion(out string) (string, error) {
@@ -130,4 +152,9 @@ func (r Runsc) since(date string) bool {
 		}
 	}
 	return true
+}
+
+// isAmong reports whether one of its programs is that file or in that folder.
+func (r Runsc) isAmong(path string) bool {
+	return within(r.Path, path) || r.Sidecars != "" && (within(r.Sidecars, path) || within(path, r.Sidecars))
 }

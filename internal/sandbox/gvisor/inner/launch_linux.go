@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,9 +43,12 @@ func (g *guest) launch(p *process, s *Start, pipes []int) error {
 		return nil
 	}
 	p.terminal = slices.Contains(s.Streams[:], sandbox.Terminal)
+	if p.terminal && linkDevTTY() {
+		g.linksTTY, g.traces = true, true
+	}
 	var c child
 	g.planIdentity(&c)
-	planJob(&c, p, s, pipes)
+	g.planJob(&c, p, s, pipes)
 	if err := g.planConfinement(&c); err != nil {
 		return err
 	}
@@ -84,7 +86,7 @@ func (g *guest) planIdentity(c *child) {
 	}
 }
 
-func planJob(c *child, p *process, s *Start, pipes []int) {
+func (g *guest) planJob(c *child, p *process, s *Start, pipes []int) {
 	if !s.Leads {
 		c.add("start a session", unix.SYS_SETSID)
 	} else {
@@ -93,7 +95,7 @@ func planJob(c *child, p *process, s *Start, pipes []int) {
 	if p.terminal && s.Foreground {
 		c.add("take the terminal", unix.SYS_IOCTL, terminal, unix.TIOCSPGRP, c.ownPID())
 	}
-	if p.terminal && offerDevTTY(s.Argv) {
+	if p.terminal && g.linksTTY {
 		c.add("keep the terminal", unix.SYS_DUP3, terminal, terminalFD)
 	}
 	for fd, stream := range s.Streams { // a Terminal is in its place already
@@ -110,20 +112,18 @@ func planJob(c *child, p *process, s *Start, pipes []int) {
 	}
 }
 
-// offerDevTTY makes /dev/tty a link to terminalFD, if this release of gVisor has no such device,
-// and reports whether a command is to get that descriptor.
-//
-// gVisor does not know a terminal that is opened that way for the same one. An interactive Almquist
-// shell would give it to its jobs in vain, and does better without.
-func offerDevTTY(argv []string) bool {
+// linkDevTTY makes /dev/tty a link to terminalFD if this release of gVisor has no such device, and reports whether it has.
+func linkDevTTY() bool {
 	if fd, err := unix.Open("/dev/tty", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err == nil {
 		_ = unix.Close(fd)
 		return false
 	}
-	_ = os.Remove("/dev/tty")
-	_ = os.Symlink("/proc/self/fd/"+strconv.Itoa(terminalFD), "/dev/tty")
-	hasScript := slices.ContainsFunc(argv[1:], func(word string) bool { return !strings.HasPrefix(word, "-") })
-	return hasScript || !slices.Contains([]string{"sh", "dash", "ash"}, filepath.Base(argv[0]))
+	target := "/proc/self/fd/" + strconv.Itoa(terminalFD)
+	if now, _ := os.Readlink("/dev/tty"); now != target {
+		_ = os.Remove("/dev/tty")
+		_ = os.Symlink(target, "/dev/tty")
+	}
+	return true
 }
 
 func (g *guest) planConfinement(c *child) error {
@@ -137,11 +137,10 @@ func (g *guest) planConfinement(c *child) error {
 		c.limit("limit the processes", unix.RLIMIT_NPROC, uint64(g.taskBound))
 	}
 	c.add("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	program := filter.Program(filter.Options{AsRoot: g.terms.AsRoot})
-	if g.traces {
-		program = filter.Tracing(program, g.terms.Commands != nil)
+	err := c.filter(filter.Program(filter.Options{AsRoot: g.terms.AsRoot}))
+	if err == nil && g.traces {
+		err = c.filter(filter.Tracing(g.terms.Commands != nil, g.linksTTY))
 	}
-	err := c.filter(program)
 	if err == nil && g.terms.Strict {
 		err = c.filter(filter.Strict())
 	}

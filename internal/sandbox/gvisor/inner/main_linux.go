@@ -27,11 +27,15 @@ func init() {
 	}
 }
 
+// first is the process number of the guest that runsc starts with. Others serve one terminal each.
+const first = 1
+
 // A guest has one thread that starts, traces and reaps, and owns all of this.
 type guest struct {
 	conn       *wire.Conn[Reply, Request]
 	terms      Terms
 	allowed    []string // what may be executed, if Terms has Commands
+	linksTTY   bool     // see linkDevTTY
 	traces     bool
 	messages   *os.File         // init's, which only the first guest reads
 	executions *os.File         // nil unless they are reported
@@ -115,8 +119,11 @@ func (g *guest) accept(terms Terms, fds []int) {
 	g.terms, g.allowed = terms, commands.Executables(terms.Commands, terms.Path)
 	unix.Umask(terms.Umask)
 	g.traces = terms.Commands != nil || refusesNoAutomount()
+	if terms.Observe && g.traces {
+		g.executions = os.NewFile(uintptr(fds[0]), "executions")
+	}
 	if terms.Observe {
-		g.executions, fds = os.NewFile(uintptr(fds[0]), "executions"), fds[1:]
+		fds = fds[1:]
 	}
 	if len(fds) == 1 {
 		_ = unix.SetNonblock(fds[0], true)
@@ -198,13 +205,13 @@ func (g *guest) finish(p *process, status unix.WaitStatus) {
 	if status.Signaled() {
 		reply.Code = 128 + int(status.Signal())
 	}
-	if p.leads && os.Getpid() == 1 { // the supervisor now ends the kernel
+	if p.leads && os.Getpid() == first { // the supervisor now ends the kernel
 		reply.AtTaskBound = reply.Code != 0 && g.terms.Processes > 1 && countTasks()+1 >= g.taskBound
 	} else {
 		freezer.EndSession(p.session())
 	}
 	_ = g.conn.Send(reply)
-	if p.leads && os.Getpid() != 1 { // which lets go of the terminal
+	if p.leads && os.Getpid() != first { // which lets go of the terminal
 		os.Exit(0)
 	}
 }

@@ -15,12 +15,14 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
-// The guest traces every process where one of two things needs that, and can then record the commands too.
+// The guest traces every process where something needs that, and can then record the commands too.
 //
 // gVisor has no Landlock, so tracing keeps Terms.Commands. The filter stops each execve
 // for the guest, and refuses that call to a process that has got away from it.
 //
 // Older releases refuse AT_NO_AUTOMOUNT, without which ls and stat do not work. The guest takes that flag out.
+// Nor do they have /dev/tty, or know the terminal that its stand-in opens for the same one. The guest
+// has the calls of job control go to the descriptor that they do know.
 
 func refusesNoAutomount() bool {
 	return errors.Is(unix.Statx(unix.AT_FDCWD, "/", unix.AT_NO_AUTOMOUNT, 0, new(unix.Statx_t)), unix.EINVAL)
@@ -102,6 +104,12 @@ func (g *guest) mend(tid int) (leaves bool) {
 		*args[2] &^= unix.AT_NO_AUTOMOUNT
 	case unix.SYS_NEWFSTATAT:
 		*args[3] &^= unix.AT_NO_AUTOMOUNT
+	case unix.SYS_IOCTL:
+		named, errNamed := os.Stat(procPath(tid, "fd/"+strconv.Itoa(int(int32(*args[0])))))
+		known, errKnown := os.Stat(procPath(tid, "fd/"+strconv.Itoa(terminalFD)))
+		if errNamed == nil && errKnown == nil && os.SameFile(named, known) {
+			*args[0] = terminalFD
+		}
 	case unix.SYS_EXECVE:
 		refuseUnlisted(unix.AT_FDCWD, *args[0])
 	case unix.SYS_EXECVEAT:

@@ -112,7 +112,7 @@ func (b *box) dropRights() error {
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested && !b.setup.Hosts, Start: b.observer != nil}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested, Start: b.observer != nil}
 	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0, AsRoot: b.setup.AsRoot && !b.setup.Hosts, Runtime: b.setup.Hosts}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
