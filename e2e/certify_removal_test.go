@@ -28,6 +28,11 @@ func first(function, code string) cut {
 
 var noScopes = instead("if abi >= landlockScopes {", "if abi >= landlockScopes && !GONE {")
 
+// oldLandlock leaves the warden no scopes to fall back on.
+var oldLandlock = instead("w.abi, _ = strconv.Atoi(os.Args[3])\n", "w.abi, _ = strconv.Atoi(os.Args[3])\nif GONE { w.abi = 4 }\n")
+
+var noFilter = first("func Program(o Options) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")
+
 var noEndpointRules = first("func Connect(n *contract.Network, e Endpoint) Decision", `return Allowing("")`)
 
 // removals has every protection, with the checks that must notice its loss. The source has no such switch: the compiler is given changed copies.
@@ -60,8 +65,7 @@ var removals = []struct {
 		instead("for err := error(nil); err == nil;", "for err := error(nil); err == nil && !GONE;")}},
 	{"landlock", []string{"processes.commands", "contract.commands"}, []cut{instead("if b.ruleset < 0 {", "if b.ruleset < 0 || GONE {")}},
 	{"capabilities", []string{"privileges.capabilities"}, []cut{first("func (b *box) dropRights() error", "return nil")}},
-	{"seccomp", []string{"privileges.syscalls"}, []cut{
-		first("func Program(o Options) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")}},
+	{"seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
 	{"staging", []string{"promotion.staged", "neighbours.files", "contract.workspace"}, []cut{
 		instead("Used: tree.Used}\n", "Used: tree.Used}\nif GONE { m = sandbox.Mount{Source: tree.Host, Access: sandbox.Writable} }\n")}},
 	{"endpoint-rules", []string{"tcp", "udp", "dns", "contract.network", "contract.recipes.git"}, []cut{noEndpointRules}},
@@ -94,6 +98,15 @@ var removals = []struct {
 		instead(`line := strconv.Itoa(id) + " 0 1\n"`, "if GONE { id = 0 }\n"+`line := strconv.Itoa(id) + " 0 1\n"`),
 		instead("g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ", "!GONE && g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ")}},
 	{"gvisor-processes", []string{"limits.processes"}, []cut{instead("if g.terms.Processes > 0 {", "if g.terms.Processes > 0 && !GONE {")}},
+	// These are isolation: landlock's.
+	{"landlock/rules", []string{"files.outside", "files.readonly", "processes.commands"}, []cut{instead("w.restrict()); err != nil {", "func() error { if GONE { return nil }; return w.restrict() }()); err != nil {")}},
+	{"landlock/attributes", []string{"files.modes"}, []cut{instead("if rights&mayChange == 0 {", "if rights&mayChange == 0 && !GONE {")}},
+	{"landlock/signals", []string{"processes.others"}, []cut{oldLandlock, first("func (w *warden) signal(c caller) (int, error)", "return 0, keeper.ErrContinue")}},
+	{"landlock/proc", []string{"processes.others"}, []cut{instead("if !w.members.Has(pid) {\n\t\treturn 0, unix.ENOENT", "if !w.members.Has(pid) && !GONE {\nreturn 0, unix.ENOENT")}},
+	{"landlock/sockets", []string{"tcp", "sockets.files", "sockets.abstract", "neighbours.network"}, []cut{oldLandlock, first("func socketRules() program", "return nil")}},
+	{"landlock/teardown", []string{"teardown.exit", "teardown.kill"}, []cut{first("func (k *Keeper) killAll()", "return")}},
+	{"landlock/tasks", []string{"limits.processes"}, []cut{first("func (l *Limiter) overTasks() bool", "return false")}},
+	{"landlock/seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
 	// Only drills notice these.
 	{"strict-loader", nil, []cut{instead("if c, err = choice.read(reading, path, place); err != nil {", "if c, err = choice.read(reading, path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
 	{"rereading", nil, []cut{instead("r.file == nil || r.file.holds()", "r.file == nil || GONE || r.file.holds()")}},

@@ -19,10 +19,8 @@ func EndSessionIn(scope Scope, session int) {
 	doomed := map[int]bool{}
 	for round, before := 0, -1; round < rounds && len(doomed) > before; round++ {
 		before = len(doomed)
-		entries, _ := os.ReadDir("/proc")
-		for _, entry := range entries {
-			pid, err := strconv.Atoi(entry.Name())
-			if err != nil || doomed[pid] || pid == os.Getpid() {
+		for _, pid := range scope.List() {
+			if doomed[pid] || pid == os.Getpid() {
 				continue
 			}
 			if s := ReadStatus(pid); s.session == session || doomed[s.parent] {

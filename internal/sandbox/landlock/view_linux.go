@@ -204,12 +204,14 @@ func (v *view) list(paths string) string {
 // command changes each argument, and each part of a variable, that is the path of something that has moved.
 func (v *view) command(c sandbox.Command, dir places.Dir) sandbox.Command {
 	c.Path, c.Dir, c.Argv = v.path(c.Path), v.path(c.Dir), v.words(c.Argv)
-	env := []string{"TMPDIR=" + dir.Temp()}
+	var env []string
+	for _, name := range []string{"TMPDIR", "TMUX_TMPDIR", "CLAUDE_CODE_TMPDIR"} { // the last two programs have /tmp written into them
+		if !slices.ContainsFunc(c.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }) {
+			env = append(env, name+"="+dir.Temp())
+		}
+	}
 	for _, entry := range c.Env {
 		name, value, _ := strings.Cut(entry, "=")
-		if name == "TMPDIR" {
-			env = env[1:]
-		}
 		env = append(env, name+"="+v.list(value))
 	}
 	c.Env = env

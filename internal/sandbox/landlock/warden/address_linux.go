@@ -71,6 +71,9 @@ func parseAddress(family int, name []byte) (a address, err error) {
 }
 
 func (a address) name(family int) []byte {
+	if family == unix.AF_NETLINK { // the kernel's
+		return netlinkName(0)
+	}
 	head := binary.BigEndian.AppendUint16(binary.NativeEndian.AppendUint16(nil, uint16(family)), a.Port)
 	if family == unix.AF_INET {
 		return slices.Concat(head, a.IP[12:], make([]byte, 8))

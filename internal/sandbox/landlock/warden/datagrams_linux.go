@@ -163,7 +163,9 @@ func (s *socket) deliver(from address, data []byte) {
 
 // route sends a datagram to another of the workload's sockets, or else to the supervisor.
 func (n *network) route(s *socket, to address, data []byte) error {
-	if to.Port == 0 {
+	if s.family == unix.AF_NETLINK {
+		return offer(s.datagrams.end, answerNetlink(data))
+	} else if to.Port == 0 {
 		return unix.EDESTADDRREQ
 	} else if s.at.Port == 0 && n.bindDatagrams(s, anyAddress(s.family)) != nil {
 		return unix.EAGAIN
@@ -267,7 +269,7 @@ func (n *network) sendMany(c caller, s *socket) (sent int, err error) {
 
 func (n *network) send(c caller, s *socket, m message) (int, error) {
 	to := s.datagrams.to
-	if m.name != 0 {
+	if m.name != 0 && s.family != unix.AF_NETLINK {
 		name, err := readName(c, m.name, m.nameSize)
 		if err == nil {
 			to, err = parseAddress(s.family, name)

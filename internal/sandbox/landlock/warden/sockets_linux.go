@@ -129,8 +129,9 @@ func (n *network) create(c caller) (number int, err error) {
 		s.fd, err = newSocket(s.family, s.kind|flags)
 	case internet && s.kind == unix.SOCK_DGRAM && (protocol == 0 || protocol == unix.IPPROTO_UDP):
 		err, number = n.newDatagrams(s, flags), freeDatagramFD(c)
-	case s.family == unix.AF_NETLINK: // with this error, Node lists no interfaces and does not throw
-		err = unix.ENOSYS
+	case s.family == unix.AF_NETLINK && protocol == unix.NETLINK_ROUTE:
+		err, number = n.newDatagrams(s, flags), freeDatagramFD(c)
+		s.local = netlinkName(netlinkPort)
 	default:
 		err = unix.EPROTONOSUPPORT
 	}
@@ -261,6 +262,8 @@ func (n *network) bind(c caller, s *socket) error {
 		return err
 	case s.fd < 0 || s.connecting || s.at.Port != 0:
 		return unix.EINVAL
+	case s.family == unix.AF_NETLINK:
+		return nil
 	case s.family == unix.AF_UNIX:
 		return n.bindFile(c, s, name)
 	}
@@ -312,6 +315,8 @@ func (n *network) connect(c caller) (int, error) {
 		return 0, s.failure
 	case s.fd < 0:
 		return 0, unix.EISCONN
+	case s.family == unix.AF_NETLINK:
+		return 0, nil
 	case s.datagrams != nil:
 		return 0, n.connectDatagrams(s, name)
 	case s.family == unix.AF_UNIX:
