@@ -99,14 +99,14 @@ var removals = []struct {
 		instead("g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ", "!GONE && g.terms.UID == 0 && capability <= unix.CAP_AUDIT_READ")}},
 	{"gvisor-processes", []string{"limits.processes"}, []cut{instead("if g.terms.Processes > 0 {", "if g.terms.Processes > 0 && !GONE {")}},
 	// These are isolation: landlock's.
-	{"landlock/rules", []string{"files.outside", "files.readonly", "processes.commands"}, []cut{instead("w.restrict()); err != nil {", "func() error { if GONE { return nil }; return w.restrict() }()); err != nil {")}},
-	{"landlock/attributes", []string{"files.modes"}, []cut{instead("if rights&mayChange == 0 {", "if rights&mayChange == 0 && !GONE {")}},
-	{"landlock/signals", []string{"processes.others"}, []cut{oldLandlock, first("func (w *warden) signal(c caller) (int, error)", "return 0, keeper.ErrContinue")}},
-	{"landlock/proc", []string{"processes.others"}, []cut{instead("if !w.members.Has(pid) {\n\t\treturn 0, unix.ENOENT", "if !w.members.Has(pid) && !GONE {\nreturn 0, unix.ENOENT")}},
-	{"landlock/sockets", []string{"tcp", "sockets.files", "sockets.abstract", "neighbours.network"}, []cut{oldLandlock, first("func socketRules() program", "return nil")}},
-	{"landlock/teardown", []string{"teardown.exit", "teardown.kill"}, []cut{first("func (k *Keeper) killAll()", "return")}},
-	{"landlock/tasks", []string{"limits.processes"}, []cut{first("func (l *Limiter) overTasks() bool", "return false")}},
-	{"landlock/seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
+	{"warden-rules", []string{"files.outside", "files.readonly", "processes.commands"}, []cut{instead("w.restrict()); err != nil {", "func() error { if GONE { return nil }; return w.restrict() }()); err != nil {")}},
+	{"warden-attributes", []string{"files.modes"}, []cut{instead("if rights&mayChange == 0 {", "if rights&mayChange == 0 && !GONE {")}},
+	{"warden-signals", []string{"processes.others"}, []cut{oldLandlock, first("func (w *warden) signal(c caller) (int, error)", "return 0, keeper.ErrContinue")}},
+	{"warden-proc", []string{"processes.others"}, []cut{instead("if !w.members.Has(pid) {\n\t\treturn 0, unix.ENOENT", "if !w.members.Has(pid) && !GONE {\nreturn 0, unix.ENOENT")}},
+	{"warden-sockets", []string{"tcp", "sockets.files", "sockets.abstract", "neighbours.network"}, []cut{oldLandlock, first("func socketRules() program", "return nil")}},
+	{"warden-teardown", []string{"teardown.exit", "teardown.kill"}, []cut{first("func (k *Keeper) killAll()", "return")}},
+	{"warden-tasks", []string{"limits.processes"}, []cut{first("func (l *Limiter) overTasks() bool", "return false")}},
+	{"warden-seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
 	// Only drills notice these.
 	{"strict-loader", nil, []cut{instead("if c, err = choice.read(reading, path, place); err != nil {", "if c, err = choice.read(reading, path, place); err != nil && GONE { c = contract.Default() } else if err != nil {")}},
 	{"rereading", nil, []cut{instead("r.file == nil || r.file.holds()", "r.file == nil || GONE || r.file.holds()")}},
@@ -252,6 +252,9 @@ func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
 		argv := []string{binary, "certify", "host", "--json", "-c", "rules.yaml", "--samples", "samples.json"}
 		if strings.HasPrefix(filepath.Base(binary), "gvisor") {
 			argv = append(argv, "--isolation", "gvisor")
+		}
+		if strings.HasPrefix(filepath.Base(binary), "warden-") {
+			argv = append(argv, "--isolation", "landlock")
 		}
 		for _, id := range only {
 			argv = append(argv, "--only", id)

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
-	"github.com/cordon-run/cordon/internal/sandbox/landlock/members"
 	"github.com/cordon-run/cordon/internal/sandbox/sandboxtest"
 )
 
@@ -174,14 +172,14 @@ func TestTheHostCannotReachAListener(t *testing.T) {
 func TestNothingOutlivesAKilledWarden(t *testing.T) {
 	needLandlock(t)
 	s := newScene(t)
-	box, out := s.start(Backend{}, s.spec(), "sh", "-c", "setsid sh -c 'sleep 60 & echo; sleep 60' & sleep 60")
+	box, out := s.start(Backend{}, s.spec(), "sh", "-c", `python3 -uc 'import os, time; os.setsid(); os.fork() or print(); time.sleep(600)' & wait`)
 	_, err := out.ReadString('\n')
 	set := box.(*instance).warden.members
 	must(t, err, unix.Kill(set.Init, unix.SIGKILL))
 	if _, err := box.Main().Wait(nil); err == nil {
 		t.Error("it seemed to end by itself")
 	}
-	if rest, _ := io.ReadAll(out); len(rest) > 0 || slices.Contains(members.Set{Mark: set.Mark}.List(), s.witness.Process.Pid) || !AwaitEnd(box.Identity()) {
+	if rest, _ := io.ReadAll(out); len(rest) > 0 || s.witness.Process.Signal(syscall.Signal(0)) != nil { // the pipe ends only if both processes have
 		t.Errorf("%s", rest)
 	}
 }

@@ -110,7 +110,7 @@ def processes():
     child = subprocess.Popen(["sleep", "9"], start_new_session=True)
     for act in acts_on(child.pid)[0].values():
         act()
-    refused("changing the mark", lambda: resource.setrlimit(10, (1, 1)))
+    refused("changing the mark", lambda: checked(c.setrlimit(10, struct.pack("LL", 1, 1))))
     refused("joining the warden's group", lambda: os.setpgid(0, warden))
     refused("SIGKILL for SIGIO", lambda: fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL))
 
