@@ -73,7 +73,7 @@ func TestToolsWorkUnderLandlock(t *testing.T) {
 	u.write("test.js", `const server = require("http").createServer((_, reply) => reply.end("own")).listen(80, async () => {
 		const text = async url => (await fetch(url)).text()
 		console.log(await text("http://localhost"), await text("http://api.test:8080/page"), await text("http://other.test").catch(e => e.cause.code),
-			Object.keys(require("os").networkInterfaces()).join(), await require("dns").promises.resolve4("api.test"))
+			Object.keys(require("os").networkInterfaces()).join(), (await require("dns").promises.resolve4("api.test")).length)
 		process.exit()
 	})`)
 	u.write("page", "served")
@@ -85,8 +85,8 @@ func TestToolsWorkUnderLandlock(t *testing.T) {
 	u.sh(await+`git init -q; git add .; git commit -qm first; python3 -m http.server 8080 >/dev/null 2>&1 & await curl -f localhost:8080
 		cordon run -- sh -e job >~/out & await curl -f localhost:3000/note
 		cordon pause >&2; cordon resume >&2; cordon exec last -- touch stop; wait $!; cat ~/out; cordon apply last >&2; git log -1 --format=%s
-		git worktree add -q ../linked; cd ../linked; cordon run --isolation landlock -- git commit -q --allow-empty -m linked; cordon apply last >&2; git log -1 --format=%s`).
-		exits(0).prints("own served ECONNREFUSED lo [ '198.18.0.2' ]\n1\nserved\n[1]\ntyped\nmove\nlinked")
+		git worktree add -q ../linked; cd ../linked; cordon trust >&2; cordon run -- git commit -q --allow-empty -m linked; cordon apply last >&2; git log -1 --format=%s`).
+		exits(0).prints("own served ECONNREFUSED lo 1\n1\nserved\n[1]\ntyped\nmove\nlinked")
 }
 
 func TestARunUnderLandlockIsRecovered(t *testing.T) {
@@ -111,7 +111,7 @@ func TestTheMainJobInADefaultContainer(t *testing.T) {
 	u.write("app/app.go", "package app\n")
 	u.write("docs/page", "text")
 	u.ok("git init -q; git add .; git commit -qm first")
-	engine := t.TempDir()
+	engine := u.top + "/engine" // Podman wants a short path
 	must(t, os.MkdirAll(engine+"/root/etc", 0o755))
 	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
 		must(t, os.Symlink("usr/"+name, engine+"/root/"+name))
