@@ -26,10 +26,12 @@ func first(function, code string) cut {
 	return cut{function + " {\n", function + " {\nif GONE { " + code + " }\n"}
 }
 
-var noScopes = instead("if abi >= landlockScopes {", "if abi >= landlockScopes && !GONE {")
+var noScopes = instead("if abi >= Scopes {", "if abi >= Scopes && !GONE {")
 
 // oldLandlock leaves the warden no scopes to fall back on.
 var oldLandlock = instead("w.abi, _ = strconv.Atoi(os.Args[3])\n", "w.abi, _ = strconv.Atoi(os.Args[3])\nif GONE { w.abi = 4 }\n")
+
+var noKilling = first("func (k *Keeper) killAll()", "return")
 
 var noFilter = first("func Program(o Options) []bpf.Instruction", "return program{bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}}")
 
@@ -60,9 +62,9 @@ var removals = []struct {
 			return "none", errors.Join(b.offer(wire.DNSDatagrams, f, unix.SOCK_DGRAM, 0, false), b.offer(wire.DNSStreams, f, unix.SOCK_STREAM, 0, false), b.offer(wire.Streams4, f, unix.SOCK_STREAM, 0, false))`)}},
 	{"pid-namespace", []string{"processes.others", "teardown.exit", "teardown.kill"}, []cut{noScopes,
 		instead("Cloneflags:   ", "Cloneflags: ^map[bool]uintptr{true: unix.CLONE_NEWPID}[GONE] & "),
-		instead("os.Getpid() == 1", "(os.Getpid() == 1 || GONE)"),
+		instead("InitName && os.Getpid() == 1", "InitName && (os.Getpid() == 1 || GONE)"),
 		instead(`if err := unix.Mount("proc", newRoot`, `if GONE { _ = unix.Mount("/proc", newRoot+"/proc", "", unix.MS_BIND|unix.MS_REC, "") } else if err := unix.Mount("proc", newRoot`),
-		instead("for err := error(nil); err == nil;", "for err := error(nil); err == nil && !GONE;")}},
+		noKilling}},
 	{"landlock", []string{"processes.commands", "contract.commands"}, []cut{instead("if b.ruleset < 0 {", "if b.ruleset < 0 || GONE {")}},
 	{"capabilities", []string{"privileges.capabilities"}, []cut{first("func (b *box) dropRights() error", "return nil")}},
 	{"seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
@@ -81,7 +83,7 @@ var removals = []struct {
 	{"budgets", []string{"tools.scope", "contract.budgets"}, []cut{first("func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) Decision", `return Allowing("")`)}},
 	{"approvals", []string{"tools.approval", "contract.tools"}, []cut{first("func (ev *evaluation) seekApproval(ctx context.Context) error", "return nil")}},
 	{"record", []string{"audit"}, []cut{first("func (ev *evaluation) recordDenial(refusal *Refusal) error", "return nil")}},
-	{"timer", []string{"limits.time", "contract.limits.time"}, []cut{first("func (b *box) expire()", "return")}},
+	{"timer", []string{"limits.time", "contract.limits.time"}, []cut{first("func (k *Keeper) expire()", "return")}},
 	{"memory-limit", []string{"limits.memory", "contract.limits.memory"}, []cut{first("func (l *Limiter) planMemory(setup *wire.Setup)", "return")}},
 	{"process-limit", []string{"limits.processes", "contract.limits.processes"}, []cut{first("func (l *Limiter) planProcesses(setup *wire.Setup) error", "return nil")}},
 	{"disk-limit", []string{"limits.disk", "contract.limits.disk"}, []cut{instead("if l.limits.Disk > 0 {", "if l.limits.Disk > 0 && !GONE {")}},
@@ -104,7 +106,7 @@ var removals = []struct {
 	{"warden-signals", []string{"processes.others"}, []cut{oldLandlock, first("func (w *warden) signal(c caller) (int, error)", "return 0, keeper.ErrContinue")}},
 	{"warden-proc", []string{"processes.others"}, []cut{instead("if !w.members.Has(pid) {\n\t\treturn 0, unix.ENOENT", "if !w.members.Has(pid) && !GONE {\nreturn 0, unix.ENOENT")}},
 	{"warden-sockets", []string{"tcp", "sockets.files", "sockets.abstract", "neighbours.network"}, []cut{oldLandlock, first("func socketRules() program", "return nil")}},
-	{"warden-teardown", []string{"teardown.exit", "teardown.kill"}, []cut{first("func (k *Keeper) killAll()", "return")}},
+	{"warden-teardown", []string{"teardown.exit", "teardown.kill"}, []cut{noKilling}},
 	{"warden-tasks", []string{"limits.processes"}, []cut{first("func (l *Limiter) overTasks() bool", "return false")}},
 	{"warden-seccomp", []string{"privileges.syscalls"}, []cut{noFilter}},
 	// Only drills notice these.

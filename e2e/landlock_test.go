@@ -82,7 +82,7 @@ func TestToolsWorkUnderLandlock(t *testing.T) {
 		curl -fsS localhost:8080/page; echo; python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-1]))'
 		script -qec 'vim -u NONE -c "normal ityped" -c wq note' /dev/null >/dev/null; cat note
 		python3 -m http.server 3000 >/dev/null 2>&1 & until [ -e stop ]; do sleep 0.02; done`)
-	u.sh(await+`git init -q; git add .; git commit -qm first; python3 -m http.server 8080 >/dev/null 2>&1 & await curl -f localhost:8080
+	u.sh(await + `git init -q; git add .; git commit -qm first; python3 -m http.server 8080 >/dev/null 2>&1 & await curl -f localhost:8080
 		cordon run -- sh -e job >~/out & await curl -f localhost:3000/note
 		cordon pause >&2; cordon resume >&2; cordon exec last -- touch stop; wait $!; cat ~/out; cordon apply last >&2; git log -1 --format=%s
 		git worktree add -q ../linked; cd ../linked; cordon trust >&2; cordon run -- git commit -q --allow-empty -m linked; cordon apply last >&2; git log -1 --format=%s`).
@@ -94,8 +94,8 @@ func TestARunUnderLandlockIsRecovered(t *testing.T) {
 	u.need("pgrep")
 	// The second time the warden dies too, so the next command has to end the workload.
 	for _, doomed := range []string{"$!", "$! $(pgrep -P $! -f cordon-warden)"} {
-		u.sh(await + `cordon run --isolation landlock -- sh -c 'echo kept >made; echo $TMPDIR; exec setsid -w sleep 600' >~/out & await pgrep -f '^sleep 600'
-			doomed="` + doomed + `"; kill -STOP $doomed; kill -KILL $doomed; wait $! || true
+		u.sh(await+`cordon run --isolation landlock -- sh -c 'echo kept >made; echo $TMPDIR; exec setsid -w sleep 600' >~/out & await pgrep -f '^sleep 600'
+			doomed="`+doomed+`"; kill -STOP $doomed; kill -KILL $doomed; wait $! || true
 			cordon diff last; await not pgrep -f '^sleep 600'; test ! -e "$(cat ~/out)"`).exits(0).says("+kept", "cut off")
 	}
 }

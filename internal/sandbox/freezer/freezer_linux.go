@@ -38,27 +38,26 @@ type Freezer struct {
 	everyone bool            // all were
 }
 
-// New returns a freezer that takes over the processes that have been sent SIGSTOP already.
-func New(signaled ...int) *Freezer { return start(namespace{}, false, signaled) }
-
-// NewAmongOthers is New for a workload that has no PID namespace of its own.
-func NewAmongOthers(scope Scope, signaled ...int) *Freezer { return start(scope, true, signaled) }
-
 // A Scope is the processes of a workload.
 type Scope interface {
 	List() []int
 	SignalAll(unix.Signal)
 }
 
-type namespace struct{}
+// Namespace is the Scope of a PID namespace, for its process 1.
+type Namespace struct{}
 
-func (namespace) List() []int {
+// List implements Scope.
+func (Namespace) List() []int {
 	return slices.DeleteFunc(NumbersIn("/proc"), func(pid int) bool { return pid == 1 })
 }
-func (namespace) SignalAll(signal unix.Signal) { _ = unix.Kill(-1, signal) }
 
-func start(scope Scope, shared bool, signaled []int) *Freezer {
-	f := &Freezer{scope: scope, shared: shared, settle: make(chan chan error), seen: map[int]bool{}, stopped: map[int]bool{}, signaled: map[int]bool{}}
+// SignalAll implements Scope.
+func (Namespace) SignalAll(signal unix.Signal) { _ = unix.Kill(-1, signal) }
+
+// New returns a freezer that takes over the processes that have been sent SIGSTOP already.
+func New(scope Scope, signaled ...int) *Freezer {
+	f := &Freezer{scope: scope, shared: os.Getpid() != 1, settle: make(chan chan error), seen: map[int]bool{}, stopped: map[int]bool{}, signaled: map[int]bool{}}
 	for _, pid := range signaled {
 		f.signaled[pid] = true
 	}

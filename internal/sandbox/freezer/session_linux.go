@@ -11,7 +11,7 @@ import (
 
 // EndSession kills the processes of a session and their descendants, but for the caller. It stops them
 // first, so that none forks or loses its parent unseen. A daemon, which has left both, stays.
-func EndSession(session int) { EndSessionIn(namespace{}, session) }
+func EndSession(session int) { EndSessionIn(Namespace{}, session) }
 
 // EndSessionIn is EndSession for the processes of a Scope.
 func EndSessionIn(scope Scope, session int) {

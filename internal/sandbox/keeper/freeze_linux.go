@@ -26,7 +26,7 @@ func (k *Keeper) answerFreeze(request *wire.Freeze) {
 func (k *Keeper) freeze(signaled ...int) error {
 	f := k.freezer.Load()
 	if f == nil {
-		f = freezer.NewAmongOthers(k.workload, signaled...)
+		f = freezer.New(k.workload, signaled...)
 		k.freezer.Store(f)
 	}
 	err := f.StopAll()

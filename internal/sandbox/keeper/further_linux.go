@@ -83,7 +83,7 @@ func (k *Keeper) startFurther(p *process, s *wire.Start) error {
 
 // leadsFurther reports whether a session is that of a further process.
 func (k *Keeper) leadsFurther(session int) bool {
-	if session == os.Getpid() {
+	if os.Getpid() == session {
 		return false
 	}
 	k.leading.Lock()

@@ -15,12 +15,12 @@ func entersyscallblock()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
-// awaitCall receives a notification, and tells Go that this will block. After an ordinary system call, the
+// AwaitCall receives a notification, and tells Go that this will block. After an ordinary system call, the
 // runtime's monitor polls for 10 ms to find that out, which costs several times what answering does.
 //
 //go:nosplit
 //go:norace
-func awaitCall(fd int, n *Notification) syscall.Errno {
+func AwaitCall(fd int, n *Notification) syscall.Errno {
 	entersyscallblock()
 	_, _, errno := syscall.RawSyscall6(unix.SYS_IOCTL, uintptr(fd), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(n)), 0, 0, 0)
 	exitsyscall()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/freezer"
@@ -15,8 +16,8 @@ import (
 // A Workload is the back end's part.
 type Workload interface {
 	freezer.Scope
-	// Launch calls start, which forks a process.
-	Launch(start func() error) error
+	// Launch runs on the confined thread. It calls fork, and may first change how that starts the process.
+	Launch(s *wire.Start, sys *syscall.SysProcAttr, main bool, fork func() error) error
 	// NoteTerminal is told of each terminal that is made for a process.
 	NoteTerminal(master int)
 	// Change refreshes or covers files.
@@ -28,9 +29,11 @@ type Keeper struct {
 	Conn       *wire.Conn[wire.Reply, wire.Request]
 	Setup      *wire.Setup
 	Ready      wire.Ready
-	Confined   Thread     // from which every process is started
-	StrictPath string     // where that thread finds this binary
-	Helping    sync.Mutex // held while init changes files for the workload
+	Confined   Thread          // from which every process is started
+	StrictPath string          // where that thread finds this binary
+	Passed     []int           // the descriptors that came with Setup, but for the cgroups
+	Socket     func(ipv6 bool) // answers a request for one, unless it is nil
+	Helping    sync.Mutex      // held while init changes files for the workload
 
 	workload  Workload
 	handed    []int // for the supervisor, in the order of Ready.Roles
@@ -54,7 +57,7 @@ type Keeper struct {
 // New takes over the socket to the supervisor.
 func New(control int, workload Workload) (*Keeper, error) {
 	conn, err := wire.NewConn[wire.Reply, wire.Request](control)
-	return &Keeper{Conn: conn, Confined: newThread(), workload: workload, further: map[int]*process{}, leaders: map[int]bool{}}, err
+	return &Keeper{Conn: conn, StrictPath: wire.StrictPath, Confined: NewThread(), workload: workload, further: map[int]*process{}, leaders: map[int]bool{}}, err
 }
 
 // A Step is a part of building a sandbox.
@@ -85,6 +88,13 @@ func (k *Keeper) Serve(steps []Step) {
 				k.Fail("start the command", err)
 				return
 			}
+		case request.Signal != nil && request.Signal.Clock:
+			if err := k.keepTime(); err != nil {
+				k.Fail("set the time limit", err)
+				return
+			}
+		case request.Socket != nil && k.Socket != nil:
+			k.Socket(request.Socket.IPv6)
 		case request.Signal != nil:
 			k.signal(k.main, request.Signal)
 		case request.Freeze != nil:
@@ -96,11 +106,14 @@ func (k *Keeper) Serve(steps []Step) {
 // ReceiveSetup waits for the plan.
 func (k *Keeper) ReceiveSetup() error {
 	request, fds, err := k.Conn.Receive()
-	if err == nil && request.Setup == nil {
-		err = errors.New("the first request is not a plan")
+	if err != nil {
+		return err
+	} else if request.Setup == nil {
+		return errors.New("the first request is not a plan")
 	}
-	k.Setup, k.cgroups = request.Setup, fds
-	return err
+	mounts := len(fds) - request.Setup.Cgroups
+	k.Setup, k.Passed, k.cgroups = request.Setup, fds[:mounts], fds[mounts:]
+	return nil
 }
 
 // HandOut gives a descriptor to the supervisor.

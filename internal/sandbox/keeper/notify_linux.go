@@ -29,7 +29,7 @@ func Listen(listener int, take func(*Notification)) {
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for n := new(Notification); ; {
 		*n = Notification{}
-		if errno := awaitCall(listener, n); errno == 0 {
+		if errno := AwaitCall(listener, n); errno == 0 {
 			take(n)
 		} else if errno != unix.EINTR && errno != unix.ENOENT {
 			return

@@ -59,7 +59,7 @@ func (k *Keeper) Observe(pid int) {
 	o := k.observer
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	line := readOnce(proc+"/cmdline", o.buffer)
+	line := ReadOnce(proc+"/cmdline", o.buffer)
 	this, last := program{pid, maphash.Bytes(o.seed, line), e.Time}, &o.told[pid%len(o.told)]
 	again := this.pid == last.pid && this.arguments == last.arguments && this.seen.Sub(last.seen) < time.Second
 	if again || len(line) == 0 { // that is of one which was killed meanwhile
@@ -71,8 +71,8 @@ func (k *Keeper) Observe(pid int) {
 	_, _ = o.pipe.Write(o.message)
 }
 
-// readOnce returns as much of a file in /proc as fits, or nothing.
-func readOnce(path string, buffer []byte) []byte {
+// ReadOnce returns as much of a file in /proc as fits, or nothing.
+func ReadOnce(path string, buffer []byte) []byte {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil

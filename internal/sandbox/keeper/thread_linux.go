@@ -16,7 +16,8 @@ import (
 // confines a thread and starts the workload from it, with no program between.
 type Thread chan func()
 
-func newThread() Thread {
+// NewThread starts one, which is never ended.
+func NewThread() Thread {
 	t := make(Thread, 1)
 	go func() {
 		runtime.LockOSThread() // never unlocked: Go must not reuse it
@@ -27,14 +28,15 @@ func newThread() Thread {
 	return t
 }
 
-func (t Thread) begin(work func() error) <-chan error {
+// Begin does not wait.
+func (t Thread) Begin(work func() error) <-chan error {
 	done := make(chan error, 1)
 	t <- func() { done <- work() }
 	return done
 }
 
 // Do waits for the work to be done.
-func (t Thread) Do(work func() error) error { return <-t.begin(work) }
+func (t Thread) Do(work func() error) error { return <-t.Begin(work) }
 
 // PinProcessors keeps the calling thread to some of the processors that it may use. The clock picks them, so that sandboxes spread.
 func PinProcessors(count int) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -51,9 +52,12 @@ func (k *Keeper) startMain(s *wire.Start) error {
 		}
 	}
 	signal.Ignore(Ignored...) // only now, or the workload would inherit this
-	if err := k.keepTime(); err != nil {
-		return fmt.Errorf("set the time limit: %w", err)
-	} else if err := k.Conn.Send(wire.Reply{Kind: wire.Started, TaskBound: k.taskBound}); err != nil {
+	if !k.Setup.Hosts {
+		if err := k.keepTime(); err != nil {
+			return fmt.Errorf("set the time limit: %w", err)
+		}
+	}
+	if err := k.Conn.Send(wire.Reply{Kind: wire.Started, TaskBound: k.taskBound}); err != nil {
 		return err
 	}
 	go k.reap()
@@ -75,21 +79,28 @@ func (k *Keeper) keepTime() error {
 	}
 	go func() {
 		_, _ = timer.Read(make([]byte, 8)) // a run whose time cannot be kept ends too
-		k.timeIsOver()
+		k.expire()
 	}()
 	return nil
 }
 
+// confinedly holds off the collection of garbage. Until a child executes, it may make trapped calls while
+// the thread that forked it cannot be stopped, and a collection would keep those from ever being answered.
 func (k *Keeper) confinedly(start func() error) error {
-	return k.workload.Launch(func() error { return k.Confined.Do(start) })
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	return k.Confined.Do(start)
 }
 
 // launch runs on the confined thread.
 func (k *Keeper) launch(p *process, s *wire.Start, sys *syscall.SysProcAttr) error {
+	return k.workload.Launch(s, sys, p == k.main, func() error { return k.fork(p, s, sys) })
+}
+
+func (k *Keeper) fork(p *process, s *wire.Start, sys *syscall.SysProcAttr) error {
 	sys.Ptrace = s.Frozen || k.Setup.Cgroups > 0 || k.Setup.Processes > 0 || k.Setup.FileSize > 0
 	attributes := &syscall.ProcAttr{Env: s.Env, Files: []uintptr{uintptr(p.stdio[0]), uintptr(p.stdio[1]), uintptr(p.stdio[2])}, Sys: sys}
-	path, err := commands.LookPath(cmp.Or(s.Path, s.Argv[0]), variable(s.Env, "PATH"))
-	if err == nil && k.Setup.Strict {
+	path, err := commands.LookPath(cmp.Or(s.Path, s.Argv[0]), Variable(s.Env, "PATH"))
+	if err == nil && k.Setup.Strict && !k.Setup.Hosts {
 		p.pid, err = syscall.ForkExec(k.StrictPath, append([]string{wire.StrictName, path}, s.Argv...), attributes)
 	} else if err == nil {
 		p.pid, err = syscall.ForkExec(path, s.Argv, attributes)
@@ -173,7 +184,7 @@ func (k *Keeper) signal(p *process, s *wire.Signal) {
 const grace = time.Second
 
 // expire keeps the time limit in init, because the supervisor can be stopped.
-func (k *Keeper) timeIsOver() {
+func (k *Keeper) expire() {
 	k.timedOut.Store(true)
 	k.workload.SignalAll(unix.SIGTERM)
 	time.Sleep(grace)
@@ -279,7 +290,8 @@ func wait(pid int, status *unix.WaitStatus, options int) (int, error) {
 	}
 }
 
-func variable(env []string, name string) string {
+// Variable returns one of env, or nothing.
+func Variable(env []string, name string) string {
 	for _, entry := range env {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value

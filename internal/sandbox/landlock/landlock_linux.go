@@ -125,7 +125,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 		s.network.Notices, err = os.OpenFile(s.warden.dir.File(sandbox.NoticesPath), os.O_WRONLY|os.O_APPEND, 0)
 	}
 	if err == nil {
-		err = s.Set(setup, cgroups)
+		_, _, err = s.Set(setup, cgroups)
 	}
 	if err != nil {
 		return nil, err

@@ -24,18 +24,12 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.main.expect(wire.IsReady, wire.Request{Setup: setup}, fds...)
+	ready, files, err := s.Set(setup, fds)
 	if err != nil {
 		return nil, diagnose(err)
 	}
-	files, err := r.files()
-	if err != nil {
-		return nil, err
-	}
-	s.main.setFiles(files)
 	s.hostFiles = HostFiles{files[wire.RuntimeConfig], files[wire.RuntimeRoot], files[wire.GuestListener], files[wire.ConsoleListener], files[wire.Messages]}
-	s.executions.Store(files[wire.Executions])
-	s.limits.Proc, s.limits.Temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
+	s.Limits.Proc, s.Limits.Temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
 	for _, r := range []sandbox.Redirected{
 		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4], Tap: files[wire.Tap4]},
@@ -47,7 +41,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 			s.network.Proxy = r.Streams
 		}
 	}
-	return s.report(p, r.Ready), nil
+	return s.report(p, ready), nil
 }
 
 func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err error) {
@@ -78,8 +72,8 @@ func (s *instance) setup(p sandbox.Spec) (setup *wire.Setup, fds []int, err erro
 			return nil, nil, diagnose(err)
 		}
 	}
-	s.limits = limits.New(p.Limits)
-	cgroups, err := s.limits.Plan(setup, s.size())
+	s.Limits = limits.New(p.Limits)
+	cgroups, err := s.Limits.Plan(setup, s.size())
 	if s.hosts {
 		setup.Hosts, setup.Nested = true, true
 		setup.FileSize = 0 // a kernel keeps its memory in a file
@@ -115,7 +109,7 @@ func (s *instance) report(p sandbox.Spec, ready *wire.Ready) *sandbox.Report {
 	if p.Commands != nil {
 		add("commands", "Landlock execute rules", true)
 	}
-	r.Protections = append(r.Protections, s.limits.Protections()...)
+	r.Protections = append(r.Protections, s.Limits.Protections()...)
 	if ready.NoRepair != "" {
 		r.Notes = append(r.Notes, "folders that came from the host cannot be renamed: "+ready.NoRepair)
 	}

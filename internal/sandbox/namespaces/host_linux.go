@@ -2,8 +2,6 @@ package namespaces
 
 import (
 	"os"
-
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
 )
 
 // A Host is a sandbox for another back end to build on. Its main process is a container runtime,
@@ -36,11 +34,5 @@ func (b *Backend) NewHost() Host {
 // Files may be called once Build has succeeded.
 func (h Host) Files() HostFiles { return h.hostFiles }
 
-// StartClock begins the time that Limits.Time bounds.
-func (h Host) StartClock() { h.main.signal(wire.Signal{Clock: true}) }
-
-// ObserveFrom has Observe read a pipe of what wire.AppendExecution writes, as init sees no program of the workload's. It takes the pipe over.
-func (h Host) ObserveFrom(pipe *os.File) { h.executions.Store(pipe) }
-
 // CountMemoryFile is that of its limits.Limiter, for a runtime that has started.
-func (h Host) CountMemoryFile(name string) bool { return h.limits.CountMemoryFile(name) }
+func (h Host) CountMemoryFile(name string) bool { return h.Limits.CountMemoryFile(name) }

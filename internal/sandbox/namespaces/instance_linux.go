@@ -7,7 +7,6 @@ package namespaces
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -23,7 +22,7 @@ import (
 	_ "github.com/cordon-run/cordon/internal/sandbox/namespaces/initproc" // lets this binary be init
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/netns"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/spawn"
-	"github.com/cordon-run/cordon/internal/sandbox/wire"
+	"github.com/cordon-run/cordon/internal/sandbox/remote"
 )
 
 // A Backend makes sandboxes. Its zero value is ready for use, and safe for concurrent use.
@@ -65,37 +64,19 @@ func IsolatedNetwork() error { return netns.Isolate() }
 
 // An instance is one init process and all that runs below it.
 type instance struct {
+	*remote.Instance
 	spawned    chan struct{} // closed once the fields below, or err, are set
 	err        error
 	pid, pidfd int // init's
-	conn       *wire.Conn[wire.Request, wire.Reply]
-	stderr     *os.File // init's, for the day it crashes
-	hostID     int      // who the workload is on the host, when root starts it
+	hostID     int // who the workload is on the host, when root starts it
 	asRoot     bool
 
 	hosts     bool
 	hostFiles HostFiles
 
-	main      *process
-	routing   sync.Mutex       // guards further and last
-	further   map[int]*process // those that have not ended; nil once init is gone
-	last      int
-	unclaimed sync.Map // by process, the sandbox.Files that nobody has taken
-
-	sockets chan []int // closed when init is gone
-	asking  sync.Mutex // one socket at a time
-
-	freezes  chan *sandbox.Failure // closed like sockets
-	freezing sync.Mutex            // guards holds and running, and is held while init is asked
-	holds    int
-	running  bool
-	killed   atomic.Bool
-
 	network      sandbox.Network
 	mounts       *os.File
-	executions   atomic.Pointer[os.File] // until Observe takes it
 	size         func() machine.Size
-	limits       *limits.Limiter
 	reaped       chan struct{}
 	killing, end sync.Once
 	freeing      sync.WaitGroup
@@ -103,10 +84,8 @@ type instance struct {
 
 func adopt(first *spawn.Init) *instance {
 	s := &instance{
-		spawned: make(chan struct{}), reaped: first.Reaped, asRoot: first.AsRoot, further: map[int]*process{},
-		sockets: make(chan []int, 1), freezes: make(chan *sandbox.Failure, 1), size: sync.OnceValue(machine.Measure),
+		spawned: make(chan struct{}), reaped: first.Reaped, asRoot: first.AsRoot, size: sync.OnceValue(machine.Measure),
 	}
-	s.main = &process{in: s, replies: make(chan reply, 16)}
 	go s.size() // while init starts
 	go func() {
 		err := s.connect(first)
@@ -114,9 +93,6 @@ func adopt(first *spawn.Init) *instance {
 			s.err = diagnose(err)
 		}
 		close(s.spawned)
-		if err == nil {
-			s.listen()
-		}
 	}()
 	return s
 }
@@ -126,71 +102,42 @@ func (s *instance) connect(first *spawn.Init) (err error) {
 	if first.Err != nil {
 		return first.Err
 	}
-	s.pid, s.pidfd, s.stderr, s.hostID = first.PID, first.PIDFD, first.Stderr, first.HostID
-	if s.conn, err = wire.NewConn[wire.Request, wire.Reply](first.Control); err != nil {
+	s.pid, s.pidfd, s.hostID = first.PID, first.PIDFD, first.HostID
+	if s.Instance, err = remote.Connect(initOf{s}, first.Control, first.Stderr); err != nil {
 		_, _, _ = unix.Close(first.Control), unix.Close(first.PIDFD), first.Stderr.Close() // init ends with its socket
 	}
 	return err
 }
 
-func (s *instance) listen() {
-	defer s.endReplies()
-	defer close(s.sockets)
-	defer close(s.freezes)
-	for {
-		message, fds, err := s.conn.Receive()
-		switch {
-		case err != nil:
-			return
-		case message.Kind == wire.SocketMade:
-			s.sockets <- fds
-		case message.Kind == wire.FreezeDone:
-			wire.CloseAll(fds)
-			s.freezes <- message.Failure
-		default:
-			s.route(reply{message, fds})
-		}
-	}
-}
-
 func (s *instance) Network() sandbox.Network { return s.network }
 
-func (s *instance) Socket(ipv6 bool) (int, error) {
-	s.asking.Lock()
-	defer s.asking.Unlock()
-	if err := s.conn.Send(wire.Request{Socket: &wire.Socket{IPv6: ipv6}}); err != nil {
-		return -1, err
-	}
-	fds := <-s.sockets
-	if len(fds) != 1 {
-		wire.CloseAll(fds)
-		return -1, errors.New("the sandbox gave no socket")
-	}
-	return fds[0], nil
-}
-
 func (s *instance) Kill() {
-	s.killed.Store(true)
-	s.kill()
-}
-
-// kill ends init, and with it all that is left. Whatever init claims, only its
-// end shows that nothing inside still runs.
-func (s *instance) kill() {
 	<-s.spawned
 	if s.err == nil {
-		s.killing.Do(func() {
-			_ = unix.PidfdSendSignal(s.pidfd, unix.SIGKILL, nil, 0)
-			<-s.reaped
-			_ = unix.Close(s.pidfd)
-		})
+		s.Instance.Kill()
 	}
+}
+
+// initOf is an instance as a remote.Init.
+type initOf struct{ s *instance }
+
+func (i initOf) Reaped() <-chan struct{}                 { return i.s.reaped }
+func (i initOf) Adapt(c sandbox.Command) sandbox.Command { return c }
+
+// Kill ends init, and with it all that is left. Whatever init claims, only its
+// end shows that nothing inside still runs.
+func (i initOf) Kill() {
+	i.s.killing.Do(func() {
+		_ = unix.PidfdSendSignal(i.s.pidfd, unix.SIGKILL, nil, 0)
+		<-i.s.reaped
+		_ = unix.Close(i.s.pidfd)
+	})
 }
 
 // Identity names the sandbox's init for as long as it exists, and never another process.
 // Further lines name its cgroups.
 func (s *instance) Identity() string {
-	return strings.Join(append([]string{identity(strconv.Itoa(s.pid))}, s.limits.Groups()...), "\n")
+	return strings.Join(append([]string{identity(strconv.Itoa(s.pid))}, s.Limits.Groups()...), "\n")
 }
 
 func identity(pid string) string {
@@ -220,20 +167,15 @@ func AwaitEnd(id string) bool {
 
 func (s *instance) End() {
 	s.end.Do(func() {
-		s.kill()
+		<-s.spawned
 		if s.err != nil {
 			return
 		}
-		_ = s.conn.Close()
-		_ = s.stderr.Close()
+		initOf{s}.Kill()
 		s.freeing.Go(func() {
-			s.limits.Close()
+			s.Free()
 			s.network.Close()
-			s.unclaimed.Range(func(p, _ any) bool {
-				p.(*process).Files().Close()
-				return true
-			})
-			_, _ = s.mounts.Close(), s.executions.Swap(nil).Close()
+			_ = s.mounts.Close()
 		})
 	})
 }
@@ -241,50 +183,4 @@ func (s *instance) End() {
 func (s *instance) Close() {
 	s.End()
 	s.freeing.Wait()
-}
-
-func (s *instance) Freeze() error {
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	s.holds++
-	if !s.running {
-		return nil
-	}
-	defer s.limits.Freeze(true) // afterwards, because init must see each thread stop
-	return s.askFreeze(wire.Freeze{})
-}
-
-func (s *instance) Thaw() error {
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	if s.holds == 0 {
-		return nil
-	}
-	s.holds--
-	if s.holds > 0 || !s.running {
-		return nil
-	}
-	s.limits.Freeze(false)
-	return s.askFreeze(wire.Freeze{Thaw: true})
-}
-
-func (s *instance) Refresh() error {
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	return s.askFreeze(wire.Freeze{Refresh: true})
-}
-
-func (s *instance) Cover(c sandbox.Cover) error {
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	return s.askFreeze(wire.Freeze{Cover: &c})
-}
-
-// askFreeze succeeds if init has gone, because so has the workload.
-func (s *instance) askFreeze(f wire.Freeze) error {
-	_ = s.conn.Send(wire.Request{Freeze: &f}) // if it fails, so does listen
-	if failure := <-s.freezes; failure != nil {
-		return failure
-	}
-	return nil
 }

@@ -2,6 +2,7 @@
 package remote
 
 import (
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,9 @@ type Instance struct {
 	last      int
 	unclaimed sync.Map // by process, the sandbox.Files that nobody has taken
 
+	sockets chan []int // closed when init is gone
+	asking  sync.Mutex // one socket at a time
+
 	freezes  chan *sandbox.Failure // closed when init is gone
 	freezing sync.Mutex            // guards holds and running, and is held while init is asked
 	holds    int
@@ -46,7 +50,7 @@ type Instance struct {
 
 // Connect takes over the socket to an init, and its standard error.
 func Connect(init Init, control int, stderr *os.File) (s *Instance, err error) {
-	s = &Instance{init: init, stderr: stderr, further: map[int]*process{}, freezes: make(chan *sandbox.Failure, 1)}
+	s = &Instance{init: init, stderr: stderr, further: map[int]*process{}, sockets: make(chan []int, 1), freezes: make(chan *sandbox.Failure, 1)}
 	s.main = &process{in: s, replies: make(chan reply, 16)}
 	if s.conn, err = wire.NewConn[wire.Request, wire.Reply](control); err == nil {
 		go s.listen()
@@ -56,11 +60,14 @@ func Connect(init Init, control int, stderr *os.File) (s *Instance, err error) {
 
 func (s *Instance) listen() {
 	defer s.endReplies()
+	defer close(s.sockets)
 	defer close(s.freezes)
 	for {
 		message, fds, err := s.conn.Receive()
 		if err != nil {
 			return
+		} else if message.Kind == wire.SocketMade {
+			s.sockets <- fds
 		} else if message.Kind == wire.FreezeDone {
 			wire.CloseAll(fds)
 			s.freezes <- message.Failure
@@ -70,17 +77,38 @@ func (s *Instance) listen() {
 	}
 }
 
-// Set gives init its plan, and waits until all is in place.
-func (s *Instance) Set(setup *wire.Setup, fds []int) error {
+// Set gives init its plan, and waits until all is in place. The caller owns the files, but for the streams and Executions.
+func (s *Instance) Set(setup *wire.Setup, fds []int) (*wire.Ready, map[wire.Role]*os.File, error) {
 	r, err := s.main.expect(wire.IsReady, wire.Request{Setup: setup}, fds...)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	files, err := r.files()
 	s.main.setFiles(files)
 	s.executions.Store(files[wire.Executions])
-	return err
+	return r.Ready, files, err
 }
+
+// Socket implements sandbox.Instance.
+func (s *Instance) Socket(ipv6 bool) (int, error) {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	if err := s.conn.Send(wire.Request{Socket: &wire.Socket{IPv6: ipv6}}); err != nil {
+		return -1, err
+	}
+	fds := <-s.sockets
+	if len(fds) != 1 {
+		wire.CloseAll(fds)
+		return -1, errors.New("the sandbox gave no socket")
+	}
+	return fds[0], nil
+}
+
+// StartClock begins the time that Limits.Time bounds, in a sandbox that Hosts.
+func (s *Instance) StartClock() { s.main.signal(wire.Signal{Clock: true}) }
+
+// ObserveFrom has Observe read a pipe of what wire.AppendExecution writes, as init sees no program of the workload's. It takes the pipe over.
+func (s *Instance) ObserveFrom(pipe *os.File) { s.executions.Store(pipe) }
 
 // Kill implements sandbox.Instance.
 func (s *Instance) Kill() {

@@ -11,11 +11,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -135,11 +135,9 @@ func (w *warden) SignalAll(signal unix.Signal) {
 	w.members.SignalAll(signal)
 }
 
-// Launch implements keeper.Workload. Until a child executes, it makes trapped calls while the thread that forked
-// it cannot be stopped, so a collection of garbage would keep those from ever being answered.
-func (w *warden) Launch(start func() error) error {
-	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	return start()
+// Launch implements keeper.Workload.
+func (w *warden) Launch(_ *wire.Start, _ *syscall.SysProcAttr, _ bool, fork func() error) error {
+	return fork()
 }
 
 // Change implements keeper.Workload. The copy is plain, so nothing is stale. A file that appears

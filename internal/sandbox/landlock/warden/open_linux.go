@@ -144,6 +144,9 @@ func (w *warden) openInProc(c caller, path string, flags int) (int, error) {
 	pid, _ := strconv.Atoi(first)
 	switch {
 	case slices.Contains(machineFiles, first) && !writes(flags):
+		if info, err := os.Stat(path); err == nil && info.Mode()&unix.S_IROTH == 0 { // the warden may be root
+			return 0, unix.EACCES
+		}
 		fd, err := reopen(path, flags)
 		return c.handOver(fd, err, flags)
 	case first == "mounts":

@@ -6,11 +6,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
 	"github.com/cordon-run/cordon/internal/sandbox/namespaces/hosting"
 )
 
@@ -30,10 +30,7 @@ type callerPath struct {
 }
 
 // waiting reports whether the call is still unanswered, and so whether pid is still the caller's.
-func (c caller) waiting() bool {
-	_, err := ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id))
-	return err == nil
-}
+func (c caller) waiting() bool { return keeper.Waiting(c.listener, c.id) }
 
 func (c caller) proc(name string) string { return "/proc/" + strconv.Itoa(c.pid) + "/" + name }
 

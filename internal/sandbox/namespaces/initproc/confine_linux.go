@@ -4,49 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
+	"github.com/cordon-run/cordon/internal/sandbox/ruleset"
 )
 
-// A thread runs functions on one kernel thread that nothing else uses.
-// Capabilities, Landlock and seccomp bind a thread and what it starts, so init
-// confines a thread and starts the workload from it, with no program between.
-type thread chan func()
-
-func newThread() thread {
-	t := make(thread, 1)
-	go func() {
-		runtime.LockOSThread() // never unlocked: Go must not reuse it
-		for work := range t {
-			work()
-		}
-	}()
-	return t
-}
-
-func (t thread) begin(work func() error) <-chan error {
-	done := make(chan error, 1)
-	t <- func() { done <- work() }
-	return done
-}
-
-func (t thread) do(work func() error) error { return <-t.begin(work) }
-
 func (b *box) confine() error {
-	b.confining = b.confined.begin(func() error {
+	b.confining = b.Confined.Begin(func() error {
 		drop := b.dropRights
-		if b.setup.Hosts { // see launchMain
+		if b.Setup.Hosts { // see launchMain
 			drop = func() error { return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }
 		}
-		if err := errors.Join(pinProcessors(b.setup.Processors), drop()); err != nil {
+		if err := errors.Join(keeper.PinProcessors(b.Setup.Processors), drop()); err != nil {
 			return err
 		}
 		return b.loadFilter() // last, so it need not allow the calls above
@@ -55,28 +31,6 @@ func (b *box) confine() error {
 }
 
 func (b *box) awaitConfinement() error { return <-b.confining }
-
-// pinProcessors keeps the calling thread to some of the processors that it may use. The clock picks them, so that sandboxes spread.
-func pinProcessors(count int) error {
-	if count == 0 {
-		return nil
-	}
-	var allowed, chosen unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return fmt.Errorf("keep limits.cpu: %w", err)
-	}
-	var all []int
-	for processor := 0; len(all) < allowed.Count(); processor++ {
-		if allowed.IsSet(processor) {
-			all = append(all, processor)
-		}
-	}
-	first := int(time.Now().UnixMicro() % int64(len(all)))
-	for i := range min(count, len(all)) {
-		chosen.Set(all[(first+i)%len(all)])
-	}
-	return unix.SchedSetaffinity(0, &chosen)
-}
 
 // From linux/securebits.h: user 0 gains nothing from executing a program.
 const noRootLocked = 1<<0 | 1<<1
@@ -104,40 +58,37 @@ func (b *box) dropRights() error {
 	if b.ruleset < 0 {
 		return nil
 	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(b.ruleset), 0, 0); errno != 0 {
-		return fmt.Errorf("apply Landlock: %w", errno)
-	}
-	return nil
+	return ruleset.Apply(b.ruleset)
 }
 
 func (b *box) loadFilter() error {
 	t := &b.tree
-	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.setup.AsRoot, Openat2: b.setup.Nested, Start: b.observer != nil}
-	o := filter.Options{Nested: b.setup.Nested, Pinned: b.setup.Processors > 0, AsRoot: b.setup.AsRoot && !b.setup.Hosts, Runtime: b.setup.Hosts}
+	traps := filter.Traps{Rmdir: len(t.partSets) > 0, Unlink: t.hasFileParts(), SetID: t.writesToHost() || b.Setup.AsRoot, Openat2: b.Setup.Nested, Start: b.Setup.Observe}
+	o := filter.Options{Nested: b.Setup.Nested, Pinned: b.Setup.Processors > 0, AsRoot: b.Setup.AsRoot && !b.Setup.Hosts, Runtime: b.Setup.Hosts}
 	overlays := len(t.uppers) > 0 || len(t.partSets) > 0
 	renames := overlays || len(t.gitDirs()) > 0
 	if renames || traps.SetID || traps.Start {
 		fd, err := loadWithListener(traps.Notifying(filter.Program(filter.Options{Renames: renames, Explain: true, Nested: o.Nested, Pinned: o.Pinned, AsRoot: o.AsRoot, Runtime: o.Runtime})))
 		if err == nil {
-			b.ready.Seccomp = true
+			b.Ready.Seccomp = true
 			b.listen(fd)
 			return nil
 		}
 		if traps.Start {
-			b.ready.Unobserved = "the host gives no seccomp listener: " + err.Error()
+			b.Ready.Unobserved = "the host gives no seccomp listener: " + err.Error()
 		}
 		if len(t.partSets) > 0 || slices.ContainsFunc(t.uppers, func(u upper) bool { return u.needed }) {
 			return &sandbox.Failure{Step: sandbox.StepOverlay, Text: "renaming folders needs a seccomp listener: " + err.Error()}
 		}
 		if overlays {
-			b.ready.NoRepair = err.Error()
+			b.Ready.NoRepair = err.Error()
 		}
 	}
 	_, err := filter.Load(traps.Refusing(filter.Program(o)), 0)
-	if err != nil && !b.setup.Waive.Seccomp {
+	if err != nil && !b.Setup.Waive.Seccomp {
 		return fmt.Errorf("load the seccomp filter: %w; to run without it, add seccomp under waive", err)
 	}
-	b.ready.Seccomp = err == nil
+	b.Ready.Seccomp = err == nil
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
 )
 
 // copyWorkers is how many threads copy a folder. Some of them only wait for the folders below theirs.
@@ -17,7 +18,7 @@ const copyWorkers = 6
 
 // A copier copies one tree as cp -a does, with each idle worker taking over a folder.
 type copier struct {
-	idle    chan thread
+	idle    chan keeper.Thread
 	wanted  func() bool // false once nobody waits for the copy
 	mount   uint64      // the source's, which is never left
 	root    int         // the folder in which the copy is made
@@ -55,15 +56,15 @@ type copyJob struct {
 }
 
 // copyTree copies an entry to dir/name, on the workers. If it fails, some of the copy may be left.
-func copyTree(workers []thread, wanted func() bool, from *entry, dir int, name string) (copied *sync.Map, err error) {
+func copyTree(workers []keeper.Thread, wanted func() bool, from *entry, dir int, name string) (copied *sync.Map, err error) {
 	if err := from.look(); err != nil {
 		return nil, err
 	}
-	c := &copier{idle: make(chan thread, len(workers)), wanted: wanted, mount: from.info.Mnt_id, root: dir, top: name}
+	c := &copier{idle: make(chan keeper.Thread, len(workers)), wanted: wanted, mount: from.info.Mnt_id, root: dir, top: name}
 	for _, worker := range workers[1:] {
 		c.idle <- worker
 	}
-	return &c.copied, workers[0].do(func() error {
+	return &c.copied, workers[0].Do(func() error {
 		c.run(copyJob{fromDir: from.dir, from: from.name, toDir: dir, to: name, path: name, info: from.info})
 		return c.err()
 	})

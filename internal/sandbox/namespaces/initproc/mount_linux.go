@@ -31,13 +31,13 @@ func (b *box) openSources() error {
 		}
 		t.devices = append(t.devices, fd)
 	}
-	for i, m := range b.setup.Root.Mounts {
-		s, err := b.openSource(m, b.setup.Shifted && b.setup.Passed[i])
+	for i, m := range b.Setup.Root.Mounts {
+		s, err := b.openSource(m, b.Setup.Shifted && b.Setup.Passed[i])
 		switch {
 		case err == nil:
 			t.sources = append(t.sources, s)
 		case m.Optional:
-			b.ready.Skipped = append(b.ready.Skipped, m.Target+": "+err.Error())
+			b.Ready.Skipped = append(b.Ready.Skipped, m.Target+": "+err.Error())
 		default:
 			return fmt.Errorf("%s: %w", m.Source, err)
 		}
@@ -76,7 +76,7 @@ func (b *box) mount(s source) (err error) {
 	if err == nil {
 		b.tree.shown = append(b.tree.shown, s.Mount)
 	} else if s.Optional {
-		b.ready.Skipped = append(b.ready.Skipped, s.Target+": "+err.Error())
+		b.Ready.Skipped = append(b.Ready.Skipped, s.Target+": "+err.Error())
 		return nil
 	}
 	return err
@@ -139,10 +139,10 @@ func (b *box) mountReadOnly(s source) error {
 		return nil
 	}
 	if !guarded {
-		if !b.setup.Waive.UnixSockets {
+		if !b.Setup.Waive.UnixSockets {
 			return fmt.Errorf("its sockets cannot be cut off (%w); to run with them in reach, add unix-sockets under waive", err)
 		}
-		b.ready.SocketGuard = ""
+		b.Ready.SocketGuard = ""
 	}
 	return t.bind(parked, s.Target, unix.MOUNT_ATTR_RDONLY)
 }

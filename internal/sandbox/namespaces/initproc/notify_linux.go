@@ -10,30 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
 )
-
-// notification is struct seccomp_notif.
-type notification struct {
-	id         uint64
-	pid, flags uint32
-	call       int32
-	arch       uint32
-	address    uint64
-	args       [6]uint64
-}
-
-// response is struct seccomp_notif_resp.
-type response struct {
-	id    uint64
-	value int64
-	errno int32
-	flags uint32
-}
-
-// errContinue is the answer that has the kernel carry out a call as it was made.
-// The caller can change a path after init has read it, so this answer must never
-// be one that the workload's confinement depends on.
-var errContinue = errors.New("left to the kernel")
 
 // A listener answers the calls that the seccomp filter traps. It helps with one at a time, and lets programs start meanwhile.
 //
@@ -42,13 +20,13 @@ var errContinue = errors.New("left to the kernel")
 type listener struct {
 	*box
 	fd         int
-	workers    []thread
+	workers    []keeper.Thread
 	gitDirs    []string
 	explaining sync.Once
 
-	queueing       sync.Mutex     // guards the rest
-	busy, relieved bool           // a long copy is going on; there is a second thread
-	queue          []notification // the first is being helped with
+	queueing       sync.Mutex            // guards the rest
+	busy, relieved bool                  // a long copy is going on; there is a second thread
+	queue          []keeper.Notification // the first is being helped with
 }
 
 // listen serves the filter's descriptor for as long as init lives.
@@ -63,7 +41,7 @@ func (l *listener) relieve() (done func()) {
 	l.queueing.Lock()
 	defer l.queueing.Unlock()
 	l.busy = true
-	if l.observer != nil && !l.relieved {
+	if l.Setup.Observe && !l.relieved {
 		l.relieved = true
 		go l.receive(func() bool {
 			l.queueing.Lock()
@@ -85,33 +63,33 @@ func (l *listener) receive(needed func() bool) {
 	const kept = 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN
 	capabilities := [2]unix.CapUserData{{Effective: kept, Permitted: kept}}
 	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
-		os.Exit(l.fail("watch the workload's calls", err))
+		os.Exit(l.Fail("watch the workload's calls", err))
 	}
 	// Keeps both sides of the exchange on one processor, from Linux 6.6.
 	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for needed() {
-		var n notification
-		err := awaitCall(l.fd, &n)
+		var n keeper.Notification
+		err := keeper.AwaitCall(l.fd, &n)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue
 		} else if err != 0 {
-			os.Exit(l.fail("watch the workload's calls", err))
+			os.Exit(l.Fail("watch the workload's calls", err))
 		}
-		if filter.Decode(n.call, n.args).Operation == filter.Start {
-			l.observe(l.callerOf(n))
-			l.respond(n.id, 0, errContinue)
+		if filter.Decode(n.Call, n.Args).Operation == filter.Start {
+			l.Observe(int(n.PID))
+			keeper.Respond(l.fd, n.ID, 0, keeper.ErrContinue)
 		} else {
 			l.help(n)
 		}
 	}
 }
 
-func (l *listener) callerOf(n notification) caller {
-	return caller{pid: int(n.pid), id: n.id, listener: l.fd, nested: l.setup.Nested, hosted: l.setup.Hosts}
+func (l *listener) callerOf(n keeper.Notification) caller {
+	return caller{pid: int(n.PID), id: n.ID, listener: l.fd, nested: l.Setup.Nested, hosted: l.Setup.Hosts}
 }
 
 // help answers a call and those that arrive meanwhile, or leaves it to the thread that is doing so.
-func (l *listener) help(n notification) {
+func (l *listener) help(n keeper.Notification) {
 	l.queueing.Lock()
 	defer l.queueing.Unlock()
 	l.queue = append(l.queue, n)
@@ -121,15 +99,15 @@ func (l *listener) help(n notification) {
 	for ; len(l.queue) > 0; l.queue = l.queue[1:] {
 		n := l.queue[0]
 		l.queueing.Unlock()
-		l.helping.Lock()
-		value, err := l.answer(l.callerOf(n), filter.Decode(n.call, n.args))
-		l.helping.Unlock()
-		l.respond(n.id, value, err)
+		l.Helping.Lock()
+		value, err := l.answer(l.callerOf(n), filter.Decode(n.Call, n.Args))
+		l.Helping.Unlock()
+		keeper.Respond(l.fd, n.ID, value, err)
 		l.queueing.Lock()
 	}
 }
 
-// answer returns what the call is to return, or errContinue.
+// answer returns what the call is to return, or keeper.ErrContinue.
 func (l *listener) answer(c caller, call filter.Call) (int, error) {
 	switch call.Operation {
 	case filter.Rename:
@@ -151,29 +129,14 @@ func (l *listener) answer(c caller, call filter.Call) (int, error) {
 	return 0, unix.ENOSYS
 }
 
-func (l *listener) respond(id uint64, value int, err error) {
-	r := response{id: id}
-	switch {
-	case err == nil:
-		r.value = int64(value)
-	case errors.Is(err, errContinue):
-		r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-	default:
-		errno := unix.EIO
-		errors.As(err, &errno)
-		r.errno = -int32(errno)
-	}
-	_, _ = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) // fails if the caller has gone
-}
-
 // asWorkload runs work with the workload's rights to files.
-func (l *listener) asWorkload(work func() error) error { return l.startWorkers(1)[0].do(work) }
+func (l *listener) asWorkload(work func() error) error { return l.startWorkers(1)[0].Do(work) }
 
 // startWorkers returns that many workers. Each has a umask of its own, at first zero.
-func (l *listener) startWorkers(count int) []thread {
+func (l *listener) startWorkers(count int) []keeper.Thread {
 	for len(l.workers) < count {
-		worker := newThread()
-		err := worker.do(func() error {
+		worker := keeper.NewThread()
+		err := worker.Do(func() error {
 			if err := unix.Unshare(unix.CLONE_FS); err != nil {
 				return err
 			}
@@ -181,7 +144,7 @@ func (l *listener) startWorkers(count int) []thread {
 			return l.dropRights()
 		})
 		if err != nil {
-			os.Exit(l.fail("act for the workload", err))
+			os.Exit(l.Fail("act for the workload", err))
 		}
 		l.workers = append(l.workers, worker)
 	}

@@ -56,7 +56,7 @@ func (b *box) outlineNested(s source, frame string) (err error) {
 			err = errors.Join(err, os.WriteFile(to, nil, 0o644))
 		}
 	}
-	for _, link := range b.setup.Root.Links {
+	for _, link := range b.Setup.Root.Links {
 		if to, nested := place(link.Path); nested {
 			_ = unix.Symlink(link.Target, to) // if it is needed and missing, making the links says so
 		}

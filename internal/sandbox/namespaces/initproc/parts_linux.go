@@ -58,7 +58,7 @@ func (b *box) mountParts(s source) error {
 			return fmt.Errorf("the part %q is not a clean relative path", rel)
 		}
 		if err := t.addPart(set, rel, merged); err != nil {
-			b.ready.Skipped = append(b.ready.Skipped, s.Target+"/"+rel+": "+err.Error())
+			b.Ready.Skipped = append(b.Ready.Skipped, s.Target+"/"+rel+": "+err.Error())
 		}
 	}
 	return nil

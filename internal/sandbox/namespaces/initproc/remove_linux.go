@@ -6,23 +6,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
 )
 
 // remove answers rmdir and unlink. The kernel would refuse both for a part, as it is a mount point.
 func (l *listener) remove(c caller, call filter.Call) error {
 	path, err := c.read(call.Path)
 	if err != nil || !l.tree.partNames[path.name()] {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	e, err := c.locate(path)
 	if err != nil {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	defer e.close()
 	p := l.tree.partAt(e)
 	fitting := e.isDir() && call.Flags == unix.AT_REMOVEDIR || !e.isDir() && call.Flags == 0 && !e.slash
 	if p == nil || !fitting { // the kernel has the right error for the wrong call
-		return errContinue
+		return keeper.ErrContinue
 	}
 	if err := l.asWorkload(func() error { return errors.Join(e.checkWritable(), e.checkEmpty()) }); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/sandbox/filter"
+	"github.com/cordon-run/cordon/internal/sandbox/keeper"
 )
 
 // A renaming is a rename call whose paths have been resolved.
@@ -34,21 +35,21 @@ func (l *listener) rename(c caller, call filter.Call) error {
 	from, fromErr := c.read(call.Path)
 	to, toErr := c.read(call.NewPath)
 	if fromErr != nil || toErr != nil || !slices.Contains([]uint32{0, unix.RENAME_NOREPLACE, unix.RENAME_EXCHANGE}, call.Flags) {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	if err := l.checkNewWorktree(c, to); err != nil {
 		return err
 	}
 	if call.Flags != unix.RENAME_EXCHANGE && l.isPlainRename(c, from, to) {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	r := renaming{caller: c, flags: call.Flags}
 	if r.from, fromErr = c.locate(from); fromErr != nil {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	defer r.from.close()
 	if r.to, toErr = c.locate(to); toErr != nil {
-		return errContinue
+		return keeper.ErrContinue
 	}
 	defer r.to.close()
 	return l.route(r)
@@ -79,7 +80,7 @@ func (l *listener) route(r renaming) error {
 	t := &l.tree
 	if t.copyOf(r.from.mount) != t.copyOf(r.to.mount) { // EXDEV, as between any two file systems
 		l.explainWorktreeMove(r)
-		return errContinue
+		return keeper.ErrContinue
 	}
 	dissolving := t.partsMovedBy(r)
 	if len(dissolving) > 0 || r.from.mount != r.to.mount || t.partAt(r.to) != nil {
@@ -90,7 +91,7 @@ func (l *listener) route(r renaming) error {
 			_ = l.asWorkload(func() error { return rebuild(e.dir, e.name) }) // if it fails, the caller gets EXDEV
 		}
 	}
-	return errContinue
+	return keeper.ErrContinue
 }
 
 // partsMovedBy returns the parts that must become plain files of the copy before the call can succeed.
@@ -115,7 +116,7 @@ func within(path, dir string) bool { return path == dir || strings.HasPrefix(pat
 func (l *listener) renameWithParts(r renaming, dissolving []*part) error {
 	t := &l.tree
 	if r.from.exists() && r.from.path() == r.to.path() {
-		return errContinue // the kernel does nothing, with the right result
+		return keeper.ErrContinue // the kernel does nothing, with the right result
 	}
 	if err := l.asWorkload(r.check); err != nil {
 		return err

@@ -77,17 +77,17 @@ func (b *box) buildRoot() error {
 			return fmt.Errorf("show %s: %w", s.Target, err)
 		}
 	}
-	for _, link := range append(b.setup.Root.Links, deviceLinks...) {
+	for _, link := range append(b.Setup.Root.Links, deviceLinks...) {
 		if err := t.link(link); err != nil {
 			return fmt.Errorf("link %s: %w", link.Path, err)
 		}
 	}
-	for _, file := range b.setup.Root.Files {
+	for _, file := range b.Setup.Root.Files {
 		if err := t.replace(file); err != nil {
 			return fmt.Errorf("replace %s: %w", file.Path, err)
 		}
 	}
-	if b.setup.Root.LateCovers && len(t.partSets) == 0 {
+	if b.Setup.Root.LateCovers && len(t.partSets) == 0 {
 		if err := t.openStore(); err != nil {
 			return fmt.Errorf("make room for covers: %w", err)
 		}
@@ -97,8 +97,8 @@ func (b *box) buildRoot() error {
 
 func (b *box) openScratch() error {
 	options := "mode=0755"
-	if b.setup.TempSize > 0 {
-		options += ",size=" + strconv.FormatInt(b.setup.TempSize, 10)
+	if b.Setup.TempSize > 0 {
+		options += ",size=" + strconv.FormatInt(b.Setup.TempSize, 10)
 	}
 	if err := unix.Mount("tmpfs", scratch, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 		return fmt.Errorf("mount a tmpfs: %w", err)
@@ -112,7 +112,7 @@ func (b *box) openScratch() error {
 	if err != nil {
 		return err
 	}
-	b.handOut(wire.Notices, notices)
+	b.HandOut(wire.Notices, notices)
 	if err := unix.Mount(newRoot, newRoot, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
@@ -210,7 +210,7 @@ func (b *box) enterRoot() error {
 	if err := unix.Chdir("/"); err != nil {
 		return err
 	}
-	for _, m := range b.setup.Root.Masks { // here, so that links lead where they will for the workload
+	for _, m := range b.Setup.Root.Masks { // here, so that links lead where they will for the workload
 		if err := b.tree.mask(m); err != nil {
 			return fmt.Errorf("hide %s: %w", m.Glob, err)
 		}
@@ -220,7 +220,7 @@ func (b *box) enterRoot() error {
 		if err != nil {
 			return err
 		}
-		b.handOut(role, fd)
+		b.HandOut(role, fd)
 	}
 	return nil
 }
@@ -238,7 +238,7 @@ func (b *box) closeRoot() error {
 		return err
 	}
 	var depth uint
-	if b.setup.Strict {
+	if b.Setup.Strict {
 		depth = unix.AT_RECURSIVE
 	}
 	for _, dir := range b.tree.fixedMounts() {
