@@ -176,6 +176,19 @@ func TestRootKeepsALayer(t *testing.T) {
 	})
 }
 
+func TestRootKeepsALayerOnGVisorToo(t *testing.T) {
+	long(t)
+	t.Parallel()
+	u := newUser(t)
+	u.need("runsc")
+	u.imageArchive(imagePrograms, nil, imagetest.File("srv/a", "1"))
+	u.contract(savedImage + "user: root\nisolation: gvisor")
+	u.run("rm /srv/a; id -u >/srv/b; chown 7 /srv/b; chmod 4755 /srv/b").exits(0)
+	u.run("ls /srv; cat /srv/b").prints("b\n0")
+	u.sh("find ~/.local/state -type f -perm /6000").prints("")
+	u.run("true", "--isolation", "landlock").exits(125).says("image")
+}
+
 func TestAVerifierHasTheImageAsItWasPulled(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)

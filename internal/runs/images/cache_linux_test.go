@@ -3,6 +3,7 @@ package images
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -192,7 +193,8 @@ func TestALoginGoesOnlyToItsRegistry(t *testing.T) {
 		}
 	})
 	want := contract.Image{Name: host + "/app:v1"}
-	if _, err := Open(s, want, direct); err == nil || !strings.Contains(err.(*statedir.StateError).Hint, "docker login") {
+	_, err := Open(s, want, direct)
+	if refused, ok := errors.AsType[*statedir.StateError](err); !ok || !strings.Contains(refused.Hint, "docker login") {
 		t.Errorf("with no login: %v", err)
 	}
 	write(t, os.Getenv("HOME")+"/.docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, auth("ann:made-up")))

@@ -25,10 +25,10 @@ func PinImage(s *statedir.Dir, c *contract.Contract, place statedir.Place) (dige
 		return "", "", nil
 	}
 	secrets, err := runsecrets.Resolve(&contract.Contract{Network: c.Network}, SecretOptions(s, c, place)) // the proxy's alone
-	defer secrets.Close()
 	if err != nil {
 		return "", "", err
 	}
+	defer secrets.Close()
 	previous = images.Pinned(s, c.Image)
 	image, err := images.Refresh(s, c.Image, pullAccess(s, c, place, secrets))
 	if err != nil {
