@@ -90,7 +90,7 @@ func (l *lab) examine() error {
 		return err
 	}
 	var report struct{ Checks []supervisor.Finding }
-	out, err := s.cordon("doctor", "--json", "--isolation", string(l.Isolation))
+	out, err := s.cordon("doctor", "--json", "--isolation", string(l.Isolation.OrAuto()))
 	if json.Unmarshal([]byte(out), &report) != nil {
 		return fmt.Errorf("cordon doctor: %w", err)
 	}
