@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"testing"
+
+	"github.com/cordon-run/cordon/internal/runs/images/imagetest"
 )
 
 const onGVisor = "isolation: gvisor\n"
@@ -64,4 +66,16 @@ func TestGVisorHoldsForRecipesAndDelegations(t *testing.T) {
 	const shell = "version: 1\nsandbox_tools: [shell]\n"
 	b.provision(fields{"contract": shell}).prints("shell", sayKernel, "gVisor\n")
 	b.ask(403, "POST", "", fields{"contract": shell + "isolation: namespaces"})
+}
+
+func TestGVisorRunsAnImage(t *testing.T) {
+	eachUser(t, func(u *user) {
+		u.need("runsc")
+		u.imageArchive(imagePrograms, nil, imagetest.File("srv/e/f", "1"))
+		u.contract(savedImage + onGVisor)
+		u.run("cat /srv/e/f; ls /.cordon/control; : >made; if (: >/srv/new); then exit 1; fi").exits(0).prints("1/.cordon/control")
+		u.contract(savedImage + onGVisor + "user: root")
+		u.run("id -u; mv /srv/e /srv/g; echo kept >/srv/new; chown 7:7 /srv/new").exits(0).prints("0")
+		u.run("cat /srv/new /srv/g/f").exits(0).prints("kept\n1")
+	})
 }

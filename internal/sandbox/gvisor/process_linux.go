@@ -261,7 +261,7 @@ func (p *process) Wait(stopped func(syscall.Signal)) (sandbox.Exit, error) {
 		return sandbox.Exit{Code: killed, WithSandbox: p.console == nil || s.awaitEnd()}, nil
 	}
 	if ended || !s.awaitEnd() {
-		s.Host.Main().Signal(unix.SIGKILL)
+		s.KillAll()
 	}
 	<-s.gone
 	return s.outcome(last, ended)

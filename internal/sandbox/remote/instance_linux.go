@@ -107,6 +107,9 @@ func (s *Instance) Socket(ipv6 bool) (int, error) {
 // StartClock begins the time that Limits.Time bounds, in a sandbox that Hosts.
 func (s *Instance) StartClock() { s.main.signal(wire.Signal{Clock: true}) }
 
+// KillAll kills every process but init. Unlike Kill, it leaves init to say which limit was passed.
+func (s *Instance) KillAll() { s.main.signal(wire.Signal{Signal: unix.SIGKILL, All: true}) }
+
 // ObserveFrom has Observe read a pipe of what wire.AppendExecution writes, as init sees no program of the workload's. It takes the pipe over.
 func (s *Instance) ObserveFrom(pipe *os.File) { s.executions.Store(pipe) }
 
