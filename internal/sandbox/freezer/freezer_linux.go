@@ -36,6 +36,7 @@ type Freezer struct {
 	stopped  map[int]bool    // processes that were stopped already
 	signaled map[int]bool    // processes that were sent SIGSTOP
 	everyone bool            // all were
+	runtime  bool            // see ForRuntime
 }
 
 // A Scope is the processes of a workload.
@@ -62,6 +63,14 @@ func New(scope Scope, signaled ...int) *Freezer {
 		f.signaled[pid] = true
 	}
 	go f.hold()
+	return f
+}
+
+// ForRuntime returns a freezer for gVisor, which stops, traces and continues its own processes, and goes wrong if another sends them SIGSTOP or SIGCONT.
+// Once gVisor is held, any signal stops a thread that it traces, and it overlooks one that comes from elsewhere.
+func ForRuntime() *Freezer {
+	f := New(Namespace{})
+	f.runtime = true // before the first StopAll, and so before the first sweep
 	return f
 }
 
@@ -114,7 +123,7 @@ func (f *Freezer) stopAll() error {
 		quiet = 0
 		if time.Since(began) > freezeLimit {
 			return errors.New("a process did not stop within 5 s")
-		} else if late && newest != NewestPID() { // a chain of short-lived processes outruns a sweep, but not this
+		} else if late && !f.runtime && newest != NewestPID() { // a chain of short-lived processes outruns a sweep, but not this
 			f.everyone = true
 			f.scope.SignalAll(unix.SIGSTOP)
 		}
@@ -133,12 +142,14 @@ func (f *Freezer) sweep(late bool) (quiet bool) {
 				f.stopped[pid] = true
 			}
 		}
-		if state == 't' || state == 'Z' || state == 'X' || state == 0 {
+		if state == 't' || state == 'Z' || state == 'X' || state == 0 || state == 'T' && f.runtime {
 			return
 		}
 		_ = ptrace(unix.PTRACE_SEIZE, tid, 0)
 		traced := ptrace(unix.PTRACE_INTERRUPT, tid, 0) == nil
-		if !traced && state != 'T' && unix.Tgkill(pid, tid, unix.SIGSTOP) == nil {
+		if !traced && f.runtime {
+			_ = unix.Tgkill(pid, tid, unix.SIGWINCH)
+		} else if !traced && state != 'T' && unix.Tgkill(pid, tid, unix.SIGSTOP) == nil {
 			f.signaled[pid] = true
 		}
 		// One in state D, such as the parent of a vfork, stops before it next runs its own code.
@@ -157,7 +168,14 @@ func (f *Freezer) release() {
 			_ = unix.Kill(pid, unix.SIGCONT)
 		}
 	}
-	f.eachThread(func(_, tid int) { _ = ptrace(unix.PTRACE_DETACH, tid, uintptr(interceptedSignal(tid))) })
+	var threads []int
+	f.eachThread(func(_, tid int) { threads = append(threads, tid) })
+	if f.runtime { // it may be about to trace the newest
+		slices.Reverse(threads)
+	}
+	for _, tid := range threads {
+		_ = ptrace(unix.PTRACE_DETACH, tid, uintptr(interceptedSignal(tid)))
+	}
 }
 
 // interceptedSignal returns the signal that a thread was about to get when it stopped, or 0.

@@ -25,10 +25,12 @@ func (k *Keeper) answerFreeze(request *wire.Freeze) {
 // freeze takes over the processes that init has already sent SIGSTOP.
 func (k *Keeper) freeze(signaled ...int) error {
 	f := k.freezer.Load()
-	if f == nil {
+	if f == nil && k.Setup.Hosts {
+		f = freezer.ForRuntime()
+	} else if f == nil {
 		f = freezer.New(k.workload, signaled...)
-		k.freezer.Store(f)
 	}
+	k.freezer.Store(f)
 	err := f.StopAll()
 	// The files must be still too, so a move that init is making for the workload ends first.
 	k.Helping.Lock()

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/limits"
@@ -108,7 +109,7 @@ func (s *Instance) Socket(ipv6 bool) (int, error) {
 func (s *Instance) StartClock() { s.main.signal(wire.Signal{Clock: true}) }
 
 // KillAll kills every process but init. Unlike Kill, it leaves init to say which limit was passed.
-func (s *Instance) KillAll() { s.main.signal(wire.Signal{Signal: unix.SIGKILL, All: true}) }
+func (s *Instance) KillAll() { s.main.signal(wire.Signal{Signal: syscall.SIGKILL, All: true}) }
 
 // ObserveFrom has Observe read a pipe of what wire.AppendExecution writes, as init sees no program of the workload's. It takes the pipe over.
 func (s *Instance) ObserveFrom(pipe *os.File) { s.executions.Store(pipe) }

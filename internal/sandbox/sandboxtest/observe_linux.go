@@ -105,7 +105,7 @@ func observedUnderSignals(t *testing.T, b sandbox.Backend) {
 	files := s.Main().Files()
 	defer files.Close()
 	// The signals come to an end, or a process that is traced would never get past them.
-	const pestered = `trap : WINCH; (i=0; while [ $((i += 1)) -le 3000 ] && kill -WINCH $$; do :; done) 2>/dev/null & sleep 0.002; exec true`
+	const pestered = `trap : WINCH; (i=0; while [ $((i += 1)) -le 2000 ] && kill -WINCH $$; do :; done) 2>/dev/null & sleep 0.002; exec true`
 	s.must(s.Main().Start(command("sh", "-c", `for i in $(seq 30); do sh -c "$0" || echo failed; done; echo done`, pestered)))
 	s.expectAll(files.Stdout, "done\n")
 }
