@@ -100,17 +100,34 @@ func TestARunUnderLandlockIsRecovered(t *testing.T) {
 	}
 }
 
+const mainJob = `cordon run -- sh -c 'git mv docs manual && go test ./app && git commit -am move'
+	test -e docs; cordon diff last; cordon apply last; test -e manual/page; git log -1 --format=%s; cordon show last`
+
+func (u *user) makeGoProject() {
+	u.write("go.mod", "module example.test/app\n\ngo 1.22\n")
+	u.write("app/app.go", "package app\n")
+	u.write("docs/page", "text")
+	u.ok("git init -q; git add .; git commit -qm first")
+}
+
+func TestTheMainJobWhereNamespacesAreRefused(t *testing.T) {
+	long(t)
+	u := newLandlockUser(t)
+	u.need("git", "go")
+	u.makeGoProject()
+	u.finish(u.command("without", "namespaces", "sh", "-ec", mainJob)).exits(0).says("using isolation: landlock", "example.test/app", "\nmove\n")
+}
+
 func TestTheMainJobInADefaultContainer(t *testing.T) {
 	long(t)
 	u := newLandlockUser(t)
 	u.need("podman", "crun", "git", "go")
 	if os.Geteuid() != 0 {
 		t.Skip("needs root, to start a container")
+	} else if _, err := os.Stat("/sys/fs/cgroup/unified"); err == nil {
+		t.Skip("crun does not run where both versions of cgroups are mounted")
 	}
-	u.write("go.mod", "module example.test/app\n\ngo 1.22\n")
-	u.write("app/app.go", "package app\n")
-	u.write("docs/page", "text")
-	u.ok("git init -q; git add .; git commit -qm first")
+	u.makeGoProject()
 	engine := u.top + "/engine" // Podman wants a short path
 	must(t, os.MkdirAll(engine+"/root/etc", 0o755))
 	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
@@ -119,9 +136,7 @@ func TestTheMainJobInADefaultContainer(t *testing.T) {
 	argv := strings.Fields(fmt.Sprintf(`60 unshare -mn podman --root %[1]s/store --runroot %[1]s/run --tmpdir %[1]s/tmp --storage-driver vfs --runtime crun --events-backend none
 		--cgroup-manager cgroupfs run --rm --cgroups disabled --network none --cap-drop all --security-opt no-new-privileges --user %[2]d:%[2]d --ulimit nofile=1024:4096 --ulimit nproc=4096:4096
 		-v /usr:/usr:ro -v %[3]s:%[3]s:ro -v %[4]s:%[4]s -w %[5]s -e HOME=%[4]s -e PATH=%[6]s --rootfs %[1]s/root`, engine, ordinaryID, binDir, u.home, u.ws, u.getenv("PATH")))
-	container := exec.Command("timeout", append(argv, "sh", "-ec", `grep -q '^Seccomp:.2' /proc/self/status; grep -q '^CapBnd:.0*$' /proc/self/status
-		cordon run -- sh -c 'git mv docs manual && go test ./app && git commit -am move'
-		test -e docs; cordon diff last; cordon apply last; test -e manual/page; git log -1 --format=%s; cordon show last`)...)
+	container := exec.Command("timeout", append(argv, "sh", "-ec", `grep -q '^Seccomp:.2' /proc/self/status; grep -q '^CapBnd:.0*$' /proc/self/status; `+mainJob)...)
 	container.Env, container.WaitDelay = []string{"PATH=" + systemPath, "HOME=" + engine}, time.Second
 	u.finish(container).exits(0).says("using isolation: landlock", "example.test/app", "\nmove\n", "landlock, on the host's kernel")
 }
