@@ -20,7 +20,8 @@ const filledName = ".cordon-filled"
 // fillCache stands in for a layer over a view of the host's packages. The view has hard links to
 // the host's files, so it is copied: into the private home if it belongs there, or else beside the layer.
 func (v *view) fillCache(m sandbox.Mount) (err error) {
-	top, name := "", "."
+	var top string
+	name := "."
 	if home := places.Covering(v.root.Mounts, m.Target); home != nil && home.Private {
 		top, name = home.Source, strings.TrimPrefix(m.Target, home.Target+"/")
 	} else if top, err = filepath.EvalSymlinks(m.Layer); err != nil {
@@ -34,7 +35,7 @@ func (v *view) fillCache(m sandbox.Mount) (err error) {
 	}
 	record, err := os.Stat(m.Source + ".json")
 	if err != nil { // nothing is shared
-		return nil //nolint:nilerr // see above
+		return nil
 	}
 	root, err := os.OpenRoot(top) // workloads write there
 	if err != nil {

@@ -55,7 +55,7 @@ func Check() error { return check(ruleset.ABI()) }
 func check(abi int) error {
 	if abi < leastABI {
 		return &sandbox.HostError{Cause: "isolation: landlock needs Landlock ABI 4", Fix: "use Linux 6.8 or later, with landlock in its lsm= list",
-			Err: fmt.Errorf("Linux %s has %d", machine.Kernel(), abi)}
+			Err: fmt.Errorf("the kernel, %s, has %d", machine.Kernel(), abi)}
 	} else if scope := machine.Setting("/proc/sys/kernel/yama/ptrace_scope"); scope == "2" || scope == "3" {
 		return &sandbox.HostError{Cause: "isolation: landlock must read the arguments of the workload's calls", Fix: "as root: sysctl -w kernel.yama.ptrace_scope=1",
 			Err: errors.New("Yama's ptrace_scope is " + scope)}
@@ -134,7 +134,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 }
 
 func refuseKeys(p sandbox.Spec) error {
-	key := ""
+	var key string
 	switch {
 	case p.Nested:
 		key = "nested"

@@ -51,7 +51,8 @@ func (v *view) arrange(p sandbox.Spec, dir places.Dir) error {
 			v.notes = append(v.notes, fmt.Sprintf("left out %s: %v", m.Target, err))
 		}
 	}
-	if v.uncovered = v.findUncovered(); v.uncovered != "" && !p.Waive.Covers {
+	v.uncovered = v.findUncovered()
+	if v.uncovered != "" && !p.Waive.Covers {
 		return fmt.Errorf("isolation: landlock cannot hide or protect %s, as the run writes straight to a folder that has it; "+
 			"stage the workspace and keep such paths out of files.write, or to run with them open, add covers under waive", v.uncovered)
 	}

@@ -43,7 +43,8 @@ func eachPacket(from *os.File, take func([]byte)) {
 		var data []byte
 		err = raw.Read(func(fd uintptr) bool {
 			var failure error
-			if size, _, failure = unix.Recvfrom(int(fd), nil, unix.MSG_PEEK|unix.MSG_TRUNC); failure == nil {
+			size, _, failure = unix.Recvfrom(int(fd), nil, unix.MSG_PEEK|unix.MSG_TRUNC)
+			if failure == nil {
 				data = make([]byte, size)
 				size, _ = unix.Read(int(fd), data)
 			}

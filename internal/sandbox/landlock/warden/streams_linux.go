@@ -71,7 +71,7 @@ func (n *network) bindPort(s *socket, at address) (err error) {
 	case s.datagrams != nil:
 		return n.bindDatagrams(s, at)
 	case at.Port == 0:
-		port := 0
+		var port int
 		if s.holder, port, err = holdPort(s.family); err != nil {
 			return err
 		}
