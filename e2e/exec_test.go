@@ -148,7 +148,7 @@ func TestPublishByFlagAndInMidRun(t *testing.T) {
 		t.Fatalf("%+v", shown)
 	}
 	url := fmt.Sprint("http://localhost:", shown.Published[2].HostPort)
-	moved.says("not free", url)
+	moved.says("taken or reserved", url)
 	get(shown.Published[2].HostPort).prints("inside")
 	u.cordon("allow", l.id, "--publish", "7469").exits(1).says("the console's")
 	u.cordon("allow", l.id, fmt.Sprint("localhost:", later)).exits(2).says("both published and a host port")

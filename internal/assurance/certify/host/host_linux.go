@@ -217,7 +217,9 @@ func (o order) runLab(ctx context.Context, answer any) (err error) {
 		asSelf(lab.SysProcAttr, unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN)
 	}
 	out, err := lab.Output()
-	if err != nil {
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSPC) {
+		return errors.New("this host refuses the namespaces that keep the attempts from leaving it; certify as root, or on the same kernel where they are allowed")
+	} else if err != nil {
 		return errors.New(strings.TrimSpace(fmt.Sprintf("%.300s %v", complaint.String(), err)))
 	}
 	return json.Unmarshal(out, answer)
