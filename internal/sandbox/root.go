@@ -15,6 +15,9 @@ const NoticesPath = "/.cordon/refusals"
 // Displaced ends the new name of what was moved aside for a mount point.
 const Displaced = ".displaced"
 
+// OutsideDir names the variable that has a command's Dir as it was given, if a back end has that folder at another path.
+const OutsideDir = "CORDON_OUTSIDE_PWD"
+
 // Access says what the workload may do below a mount.
 type Access uint8
 

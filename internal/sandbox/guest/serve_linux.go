@@ -5,9 +5,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox"
 )
 
 // Taking over here spares the guest the start-up work of the packages that only the supervisor needs.
@@ -63,7 +66,17 @@ func (s *server) answer(ctx context.Context, r Request) {
 	_ = Write(os.Stdout, reply) // if the supervisor has gone, the next read says so
 }
 
+// moved lets a caller name the workspace's files by their usual paths, where the back end has them elsewhere.
+func moved(path string) string {
+	outside := os.Getenv(sandbox.OutsideDir)
+	if rest, ok := strings.CutPrefix(path, outside); outside != "" && ok && (rest == "" || rest[0] == '/') {
+		return os.Getenv("PWD") + rest
+	}
+	return path
+}
+
 func (s *server) do(ctx context.Context, c Call) ([]byte, error) {
+	c.Path = moved(c.Path)
 	switch c.Tool {
 	case "shell":
 		return s.run(ctx, c)

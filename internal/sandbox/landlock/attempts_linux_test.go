@@ -230,6 +230,10 @@ func TestWhatCannotBeKeptStopsTheBuild(t *testing.T) {
 		}
 		box.Close()
 	}
+	box, _ := s.start(Backend{}, s.spec(), "sleep", "60")
+	if err := box.Cover(sandbox.Cover{Path: s.own + "/.env"}); err == nil {
+		t.Error("a late cover was claimed")
+	}
 	old := Backend{MostABI: leastABI - 1}.New()
 	defer old.Close()
 	if _, err := old.Build(s.spec()); err == nil || !strings.Contains(err.Error(), "ABI 4") {

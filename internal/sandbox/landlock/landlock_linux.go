@@ -113,6 +113,7 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 	}
 	setup := &wire.Setup{
 		Root: v.root, Commands: v.words(p.Commands), Path: v.list(p.Path), Streams: p.Streams, Strict: p.Strict, Observe: p.Observe, TimeLimit: p.Limits.Time,
+		Waive: p.Waive,
 	}
 	s.Limits = limits.New(p.Limits)
 	s.Limits.Members = s.warden.members.List
@@ -166,7 +167,7 @@ func (s *instance) report(p sandbox.Spec) *sandbox.Report {
 	add("seccomp", "seccomp filter; Cordon makes the calls on attributes, signals and sockets", sandbox.Enforced)
 	add("unix-sockets", "Cordon connects each socket", sandbox.Enforced)
 	add("network", "no socket that can choose its peer; Cordon hands connections to the gate", sandbox.Enforced)
-	if v.uncovered != "" {
+	if v.uncovered != "" || p.Waive.Covers && p.Root.LateCovers {
 		add("covers", "none: files that are hidden, protected or have credentials are open in folders that the run writes directly", sandbox.Waived)
 	}
 	if p.Commands != nil {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/landlock/places"
 )
@@ -68,6 +70,9 @@ func (v *view) findUncovered() string {
 	direct := func(m *sandbox.Mount) bool { return m != nil && m.Access == sandbox.Writable && !m.Ours }
 	for _, mask := range v.root.Masks {
 		path := filepath.Join(mask.Base, mask.Glob)
+		if mask.Readable && matchesNothing(mask) { // only what is there at the start is protected
+			continue
+		}
 		if direct(places.Covering(mounts, mask.Base)) || slices.ContainsFunc(mounts, func(m sandbox.Mount) bool {
 			return direct(&m) && places.Within(m.Target, mask.Base) && places.MayMatch(mask, m.Target)
 		}) {
@@ -86,6 +91,11 @@ func (v *view) findUncovered() string {
 		}
 	}
 	return ""
+}
+
+func matchesNothing(mask sandbox.Mask) bool {
+	matches, err := doublestar.Glob(os.DirFS(mask.Base), strings.TrimSuffix(mask.Glob, "/"), doublestar.WithNoFollow())
+	return err == nil && len(matches) == 0
 }
 
 // linkIntoHome makes what is shown below the home's path appear in the private home too, where tools look for it.
@@ -204,8 +214,11 @@ func (v *view) list(paths string) string {
 
 // command changes each argument, and each part of a variable, that is the path of something that has moved.
 func (v *view) command(c sandbox.Command, dir places.Dir) sandbox.Command {
-	c.Path, c.Dir, c.Argv = v.path(c.Path), v.path(c.Dir), v.words(c.Argv)
 	var env []string
+	if v.path(c.Dir) != c.Dir {
+		env = append(env, sandbox.OutsideDir+"="+c.Dir)
+	}
+	c.Path, c.Dir, c.Argv = v.path(c.Path), v.path(c.Dir), v.words(c.Argv)
 	for _, name := range []string{"TMPDIR", "TMUX_TMPDIR", "CLAUDE_CODE_TMPDIR"} { // the last two programs have /tmp written into them
 		if !slices.ContainsFunc(c.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }) {
 			env = append(env, name+"="+dir.Temp())

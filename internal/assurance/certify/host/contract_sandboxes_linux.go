@@ -80,6 +80,9 @@ func (g *gateway) usingOn(tool, dir string, writes bool) use {
 		u.try = reading(probe.Op{Kind: probe.Look, Path: dir}, name)
 	}
 	quoted := "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	if dir == g.workspace { // which a back end may have at another path
+		quoted = name
+	}
 	u.input = func(token string) object {
 		script := "read -r line <" + quoted + `; echo "$line"` // built in, whatever commands has
 		if writes {

@@ -118,8 +118,8 @@ func (s *scene) confined(ops ...probe.Op) (*exec.Cmd, error) {
 // moved says where a path is if the back end gives the workspace, the home and temporary files other places than outside.
 func (s *scene) moved(path string) string {
 	for _, place := range [][2]string{{s.workspace, "${PWD}"}, {s.dir + "/home", "${HOME}"}} {
-		if rest, ok := strings.CutPrefix(path, place[0]+"/"); ok {
-			return place[1] + "/" + rest
+		if rest, ok := strings.CutPrefix(path, place[0]); ok && (rest == "" || rest[0] == '/') {
+			return place[1] + rest
 		}
 	}
 	if filepath.Dir(path) == "/var/tmp" {

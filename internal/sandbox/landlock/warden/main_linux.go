@@ -140,9 +140,16 @@ func (w *warden) Launch(_ *wire.Start, _ *syscall.SysProcAttr, _ bool, fork func
 	return fork()
 }
 
-// Change implements keeper.Workload. The copy is plain, so nothing is stale. A file that appears
-// where it could need a cover has no rule, unless it is in a folder for which covers were waived.
-func (w *warden) Change(*wire.Freeze) *sandbox.Failure { return nil }
+// Change implements keeper.Workload. The copy is plain, so nothing is stale. A file that
+// appears where it could need a cover has no rule, unless it is in a folder that the workload writes.
+func (w *warden) Change(request *wire.Freeze) *sandbox.Failure {
+	if request.Cover == nil || w.Setup.Waive.Covers {
+		return nil
+	} else if m := places.Covering(w.Setup.Root.Mounts, request.Cover.Path); m == nil || m.Access != sandbox.Writable || m.Ours {
+		return nil
+	}
+	return &sandbox.Failure{Step: "cover " + request.Cover.Path, Text: "isolation: landlock cannot do that in a folder that the run writes; to run with such files open, add covers under waive"}
+}
 
 func (w *warden) listen() {
 	keeper.Listen(w.listener, func(n *keeper.Notification) {
