@@ -189,6 +189,7 @@ func (n *network) route(s *socket, to address, data []byte) error {
 		return err
 	}
 	flows[to] = flow
+	_ = offer(flow, data)
 	go func() {
 		_ = n.conn.Send(exchange.Message{Kind: exchange.Datagrams, At: exchange.Address(to)}, theirs) // if it fails, the flow ends
 		closeAll(theirs)
@@ -205,7 +206,7 @@ func (n *network) route(s *socket, to address, data []byte) error {
 		}
 		_ = flow.Close()
 	}()
-	return offer(flow, data)
+	return nil
 }
 
 // A message is a struct msghdr, or the same in the arguments of sendto or recvfrom.
