@@ -26,7 +26,9 @@ func (c *Catalog) PreflightContract(caller Caller, home string) (*contract.Contr
 		} else if !trial.Image.Same(class.Image) {
 			return nil, refuse(AnalyzerFailed, "the caller's classes differ in their image, so there can be no preflight")
 		}
-		trial.Isolation = contract.Stronger(trial.Isolation, class.Isolation.OrAuto())
+		if i == 0 || trial.Isolation.Weaker(class.Isolation) {
+			trial.Isolation = class.Isolation
+		}
 		trial.Files.Read, trial.Waive, trial.Env.Pass = shared(trial.Files.Read, class.Files.Read), shared(trial.Waive, class.Waive), shared(trial.Env.Pass, class.Env.Pass)
 		maps.DeleteFunc(trial.Env.Set, func(name, value string) bool { return class.Env.Set[name] != value })
 		if trial.Commands == nil {
@@ -41,6 +43,7 @@ func (c *Catalog) PreflightContract(caller Caller, home string) (*contract.Contr
 		l, o := &trial.Limits, class.Limits
 		keep := &l.KeepDefault // one class's stated limit may be above another's default
 		keep.Memory, keep.Disk, keep.Processes = keep.Memory || o.Memory == 0, keep.Disk || o.Disk == 0, keep.Processes || o.Processes == 0
+		l.CPU = lowest(l.CPU, o.CPU)
 		l.Time, l.Memory, l.Disk, l.Processes = lowest(l.Time, o.Time), lowest(l.Memory, o.Memory), lowest(l.Disk, o.Disk), lowest(l.Processes, o.Processes)
 	}
 	slices.Sort(trial.Files.Hide)

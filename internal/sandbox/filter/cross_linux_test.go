@@ -43,7 +43,7 @@ func arm64Programs(t *testing.T) (usual, strict program) {
 		}
 	}
 	sources := []string{printer}
-	for _, file := range append(must(filepath.Glob("*_arm64.go")), "filter_linux.go") {
+	for _, file := range append(must(filepath.Glob("*_arm64.go")), "filter_linux.go", "traps_linux.go", "hosting_linux.go") {
 		sources = append(sources, regexp.MustCompile(`unix\.\w+`).ReplaceAllStringFunc(string(must(os.ReadFile(file))), func(name string) string {
 			if value, ok := constants[name]; ok {
 				return value
