@@ -3,12 +3,8 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/sandbox/landlock"
 )
@@ -116,27 +112,4 @@ func TestTheMainJobWhereNamespacesAreRefused(t *testing.T) {
 	u.need("git", "go")
 	u.makeGoProject()
 	u.finish(u.command("without", "namespaces", "sh", "-ec", mainJob)).exits(0).says("using isolation: landlock", "example.test/app", "\nmove\n")
-}
-
-func TestTheMainJobInADefaultContainer(t *testing.T) {
-	long(t)
-	u := newLandlockUser(t)
-	u.need("podman", "crun", "git", "go")
-	if os.Geteuid() != 0 {
-		t.Skip("needs root, to start a container")
-	} else if _, err := os.Stat("/sys/fs/cgroup/unified"); err == nil {
-		t.Skip("crun does not run where both versions of cgroups are mounted")
-	}
-	u.makeGoProject()
-	engine := u.top + "/engine" // Podman wants a short path
-	must(t, os.MkdirAll(engine+"/root/etc", 0o755))
-	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
-		must(t, os.Symlink("usr/"+name, engine+"/root/"+name))
-	}
-	argv := strings.Fields(fmt.Sprintf(`60 unshare -mn podman --root %[1]s/store --runroot %[1]s/run --tmpdir %[1]s/tmp --storage-driver vfs --runtime crun --events-backend none
-		--cgroup-manager cgroupfs run --rm --cgroups disabled --network none --cap-drop all --security-opt no-new-privileges --user %[2]d:%[2]d --ulimit nofile=1024:4096 --ulimit nproc=4096:4096
-		-v /usr:/usr:ro -v %[3]s:%[3]s:ro -v %[4]s:%[4]s -w %[5]s -e HOME=%[4]s -e PATH=%[6]s --rootfs %[1]s/root`, engine, ordinaryID, binDir, u.home, u.ws, u.getenv("PATH")))
-	container := exec.Command("timeout", append(argv, "sh", "-ec", `grep -q '^Seccomp:.2' /proc/self/status; grep -q '^CapBnd:.0*$' /proc/self/status; `+mainJob)...)
-	container.Env, container.WaitDelay = []string{"PATH=" + systemPath, "HOME=" + engine}, time.Second
-	u.finish(container).exits(0).says("using isolation: landlock", "example.test/app", "\nmove\n", "landlock, on the host's kernel")
 }

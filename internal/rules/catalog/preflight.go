@@ -4,7 +4,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
@@ -72,7 +71,7 @@ func shared[T comparable](a, b []T) []T {
 	return slices.DeleteFunc(slices.Clone(a), func(item T) bool { return !slices.Contains(b, item) })
 }
 
-func lowest[T int | int64 | time.Duration](a, b T) T {
+func lowest[T ~int | ~int64](a, b T) T {
 	if a == 0 || b == 0 {
 		return a + b
 	}

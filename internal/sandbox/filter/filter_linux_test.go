@@ -2,6 +2,7 @@ package filter
 
 import (
 	"encoding/binary"
+	"slices"
 	"testing"
 
 	"golang.org/x/net/bpf"
@@ -45,6 +46,9 @@ func TestEveryCallNumber(t *testing.T) {
 				special[call] = want(row.errno)
 			}
 		}
+		for _, call := range mounting {
+			special[call] = want(unix.EPERM)
+		}
 		for _, call := range renames {
 			if notify {
 				special[call] = unix.SECCOMP_RET_USER_NOTIF
@@ -87,5 +91,21 @@ func TestArguments(t *testing.T) {
 	}
 	if got := verdict(t, Program(Options{}), unix.AUDIT_ARCH_I386, unix.SYS_GETPID); got != unix.SECCOMP_RET_KILL_PROCESS {
 		t.Errorf("another architecture: %#x", got)
+	}
+}
+
+func TestNestingAllowsOnlyNamespacesAndMounts(t *testing.T) {
+	nested := Program(Options{Nested: true})
+	for call := range uint32(newestCall + 1) {
+		expected := verdict(t, Program(Options{}), arch, call)
+		if slices.Contains(mounting, call) {
+			expected = want(0)
+		}
+		if got := verdict(t, nested, arch, call); got != expected {
+			t.Errorf("call %d: %#x, want %#x", call, got, expected)
+		}
+	}
+	if got := verdict(t, nested, arch, unix.SYS_UNSHARE, unix.CLONE_NEWUSER); got != want(0) {
+		t.Errorf("a new user namespace: %#x", got)
 	}
 }
