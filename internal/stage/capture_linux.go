@@ -137,7 +137,7 @@ func (c *capture) run() (next *Changeset, err error) {
 	}
 	defer c.own.Close()
 	c.compareSources()
-	if err := c.compareParts(); err != nil {
+	if err := errors.Join(c.restorePaths(), c.compareParts()); err != nil {
 		return nil, err
 	}
 	next = c.was.With(c.changes, nil)

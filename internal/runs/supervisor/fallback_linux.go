@@ -25,6 +25,14 @@ func newOrFallback(b sandbox.Backend, c *contract.Contract) (sandbox.Instance, *
 	return landlock.Backend{}.New(), refusal
 }
 
+// markMoved tells the stage if the back end cannot show its copy at the workspace's path.
+func (x *Run) markMoved() error {
+	if x.staged == nil || x.box.Network().Exchange == nil {
+		return nil
+	}
+	return x.staged.View.MarkMoved()
+}
+
 // tellOfIsolation says what a person's run has in place of what they may expect.
 func (x *Run) tellOfIsolation() error {
 	if x.Purpose != ForCommand {

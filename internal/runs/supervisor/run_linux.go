@@ -236,6 +236,7 @@ func (x *Run) steps() []func() error {
 		x.openHome,
 		x.build,
 		x.tellOfIsolation,
+		x.markMoved,
 		x.checkStandIns,
 		x.noteProtections, // after build, to say what is really in force
 		x.admit,

@@ -218,7 +218,12 @@ func (v *view) command(c sandbox.Command, dir places.Dir) sandbox.Command {
 	if v.path(c.Dir) != c.Dir {
 		env = append(env, sandbox.OutsideDir+"="+c.Dir)
 	}
-	c.Path, c.Dir, c.Argv = v.path(c.Path), v.path(c.Dir), v.words(c.Argv)
+	c.Path, c.Dir, c.Argv = v.path(c.Path), v.path(c.Dir), slices.Clone(c.Argv)
+	for i, word := range c.Argv {
+		if moved := v.path(word); !places.Within(moved, dir.Temp()) { // that is empty at the start, so such a word is text
+			c.Argv[i] = moved
+		}
+	}
 	for _, name := range []string{"TMPDIR", "TMUX_TMPDIR", "CLAUDE_CODE_TMPDIR"} { // the last two programs have /tmp written into them
 		if !slices.ContainsFunc(c.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }) {
 			env = append(env, name+"="+dir.Temp())

@@ -21,6 +21,7 @@ const (
 	indexFile = "index"
 	layersDir = "layers"
 	trashDir  = "trash"
+	movedMark = "moved"
 )
 
 // ErrViewLost means that a view was given to another run, or that a power cut took its record.
@@ -89,6 +90,7 @@ func (p *Project) NewView(owner string, needed func(owner string, number int) bo
 			v.Files = nil
 		}
 		v.boot, v.owner = record.Boot(), owner
+		_ = os.Remove(filepath.Join(v.dir, movedMark)) // one that stays only makes captures slower
 		return v, nil
 	}
 }
@@ -105,6 +107,12 @@ func (p *Project) ReopenView(owner string, number int) (*View, error) {
 	}
 	return v, nil
 }
+
+// MarkMoved notes that the workload sees the copy at its own path, and not at the workspace's.
+func (v *View) MarkMoved() error { return os.WriteFile(filepath.Join(v.dir, movedMark), nil, 0o600) }
+
+// Moved reports whether MarkMoved was called for this run.
+func (v *View) Moved() bool { return unix.Access(filepath.Join(v.dir, movedMark), unix.F_OK) == nil }
 
 // Rebooted reports whether the machine has started again since the view was written, so that its files may be incomplete.
 func (v *View) Rebooted() bool { return v.boot != record.Boot() }

@@ -157,9 +157,12 @@ func complete(a *invoke.Invocation, f *runFlags) (err error) {
 	if f.request.Place, err = a.OpenWith(open); err != nil {
 		return err
 	}
-	inheritPresets(a, f)
+	earlier := inheritFlags(a, f)
 	if err = launch.Govern(a.State, f.choice, &f.request); err != nil {
 		return err
+	}
+	if f.request.Contract.Image.Name == "" && strings.Contains(earlier.ContractText, "\nimage: ") {
+		invoke.Say("run %s had an image, and this one has the host's tools; to go on in it, pass --image", earlier.ID)
 	}
 	if mode := f.request.Contract.Files.Workspace; f.apply && mode != contract.Staged {
 		return &statedir.InputError{Msg: "--apply needs a staged workspace, and the contract makes it " + string(mode)}
@@ -170,18 +173,22 @@ func complete(a *invoke.Invocation, f *runFlags) (err error) {
 	return err
 }
 
-// inheritPresets gives a run the --preset flags of the one that it goes on from, unless it has its own.
-// If that run cannot be found, the supervisor says so.
-func inheritPresets(a *invoke.Invocation, f *runFlags) {
+// inheritFlags gives a run the --preset flags and the gVisor of the one that it goes on from, unless it chooses its own.
+// It returns that run. If there is none, the supervisor says so.
+func inheritFlags(a *invoke.Invocation, f *runFlags) (earlier store.Run) {
 	ref, _, _ := strings.Cut(f.request.Continue+f.request.From, "@")
-	if ref == "" || len(f.choice.Presets) > 0 || f.choice.Digest != "" {
-		return
+	if ref == "" {
+		return earlier
 	}
-	earlier, err := a.State.Store.Resolve(ref, f.request.Place.Workspace, true)
-	if names := contract.FlagPresets(earlier.ContractText); err == nil && len(names) > 0 {
+	earlier, _ = a.State.Store.Resolve(ref, f.request.Place.Workspace, true)
+	if names := contract.FlagPresets(earlier.ContractText); len(names) > 0 && len(f.choice.Presets) == 0 && f.choice.Digest == "" {
 		f.choice.Presets = names
 		invoke.Say("going on with --preset %s, as run %s had", strings.Join(names, ","), earlier.ID)
 	}
+	if f.choice.Isolation == "" && strings.Contains(earlier.ContractText, "\nisolation: "+string(contract.GVisor)+"\n") {
+		f.choice.Isolation = string(contract.GVisor)
+	}
+	return earlier
 }
 
 // reportEnd says why a command ended, where it could not say so itself.

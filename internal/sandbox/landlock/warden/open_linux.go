@@ -87,7 +87,7 @@ func (w *warden) open(c caller, address uint64, flags int, mode uint32) (int, er
 		fd, err := reopen(s.content, flags)
 		return c.handOver(fd, err, flags)
 	}
-	return w.openInHome(c, path, flags)
+	return w.openMoved(c, path, flags)
 }
 
 func (w *warden) standInAt(c caller, path string) *standIn {
@@ -110,10 +110,10 @@ func (w *warden) standInAt(c caller, path string) *standIn {
 	return s
 }
 
-// openInHome reads a file of the private home for a program that has its path from a setting or from passwd, and not from $HOME.
-func (w *warden) openInHome(c caller, path string, flags int) (int, error) {
+// openMoved reads a file of the private home or of the workspace's copy, for a program that has the path outside from a setting or from passwd.
+func (w *warden) openMoved(c caller, path string, flags int) (int, error) {
 	m := places.Covering(w.Setup.Root.Mounts, path)
-	if m == nil || !m.Private || writes(flags) || places.Within(path, m.Source) {
+	if m == nil || !m.Private && !m.Staged || writes(flags) || places.Within(path, m.Source) {
 		return 0, keeper.ErrContinue
 	}
 	moved := m.Source + path[len(m.Target):]
