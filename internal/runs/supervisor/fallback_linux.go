@@ -19,10 +19,10 @@ func newOrFallback(b sandbox.Backend, c *contract.Contract) (sandbox.Instance, *
 	box, refusal := first.NewUnlessRefused()
 	if refusal == nil {
 		return box, nil
-	} else if landlock.Check() != nil { // the refusal has the better advice
-		return b.New(), nil
+	} else if landlock.Check() == nil {
+		return landlock.Backend{}.New(), refusal
 	}
-	return landlock.Backend{}.New(), refusal
+	return b.New(), nil // its refusal has the better advice
 }
 
 // markMoved tells the stage if the back end cannot show its copy at the workspace's path.
