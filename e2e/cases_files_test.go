@@ -129,7 +129,7 @@ func TestCachesAreCopyOnWrite(t *testing.T) {
 		dir, name := fmt.Sprintf(".npm/_cacache/content-v2/sha512/%x/%x", sum[:1], sum[1:2]), fmt.Sprintf("%x", sum[2:])
 		u.write("../"+dir+"/"+name, "a")
 		u.write("package-lock.json", `{"integrity": "sha512-`+base64.StdEncoding.EncodeToString(sum[:])+`"}`)
-		u.ok(`cd; mkdir -p .cargo/registry .cache/pip; echo made-up | tee .npmrc .cargo/credentials.toml .npm/_cacache/index .cargo/registry/f .cache/pip/f`)
+		u.ok(`cd; mkdir -p .cargo/registry .cache/pip; echo //registry.test/:_authToken=made-up | tee .npmrc .cargo/credentials.toml .npm/_cacache/index .cargo/registry/f .cache/pip/f`)
 		u.run(fmt.Sprintf(`cd; printf b >>%[1]s/%[2]s; mv %[1]s %[1]s.moved; printf c >.cargo/registry/own; not grep -rs made-up .`, dir, name)).exits(0)
 		u.run(fmt.Sprintf(`cd; cat %s.moved/%s .cargo/registry/own`, dir, name)).prints("abc")
 		u.sh(fmt.Sprintf(`cd; cat %s/%s; ls .cargo/registry`, dir, name)).prints("af")
