@@ -71,6 +71,7 @@ var docBlocks = map[string]docBlock{
 		before: docsServe + `printf 'version: 1\nrules: [{name: probing, count: refusals, over: 0, within: 1m, then: pause}]\n' >monitor.yaml`,
 		after:  `until curl -sS --oauth2-bearer "$token" -d '{"tool": "none"}' 127.0.0.1:7468/v1/actions; cordon log site | grep 'rule probing'; do sleep 0.2; done`,
 	},
+	"docs/isolation.md 1":  {cannot: "it is typed inside a run; nested_test.go starts that service and a container"},
 	"docs/network.md 1":    {edits: []string{"https://api.example.test", `https://api.example.test 2>"$OUTPUT" && false`}, after: `grep -F 'pass --allow api.example.test:443, or add "api.example.test" under network.allow' "$OUTPUT"`},
 	"docs/operations.md 1": {cannot: needsRoot + "; scripts/try-kernel starts the unit"},
 	"docs/operations.md 2": {edits: []string{"--webhook-secret hook.secret", "--webhook-secret hook.secret & listening"}, after: `curl 127.0.0.1:7468/healthz`},
