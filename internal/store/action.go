@@ -163,6 +163,9 @@ func (a *Action) decode(body []byte) (*Action, error) {
 // Save stores a new action, whose Version is 0, or replaces the version that was read.
 // It leaves a as it is, as the transaction may be run again: add 1 to Version afterwards.
 func (tx *Tx) Save(a *Action) error {
+	if err := tx.q.Need(TenantLock(a.Actor.Tenant)); err != nil {
+		return err
+	}
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false) // or the arguments would not be the bytes that were digested
@@ -330,22 +333,23 @@ func (s *Store) LastWriteUnder(lockKey string) (*Action, error) {
 	return a, err
 }
 
-// NoteWrite makes a write the latest under a name.
+// NoteWrite makes a write the latest under a name. The transaction must also Save that write, and so has
+// its tenant's lock. A name that tenants share is a lock key, under which writes go one at a time.
 func (tx *Tx) NoteWrite(name, id string) error {
-	_, err := tx.writing().Change(`INSERT INTO latest_writes (name, latest, previous) VALUES ($1, $2, '')
+	_, err := tx.writingPart().Change(`INSERT INTO latest_writes (name, latest, previous) VALUES ($1, $2, '')
 		ON CONFLICT (name) DO UPDATE SET previous = latest_writes.latest, latest = $2`, name, id)
 	return err
 }
 
 // FollowWrite is NoteWrite, but does nothing for a name under which none has been noted.
 func (tx *Tx) FollowWrite(name, id string) error {
-	_, err := tx.writing().Change(`UPDATE latest_writes SET previous = latest, latest = $2 WHERE name = $1`, name, id)
+	_, err := tx.writingPart().Change(`UPDATE latest_writes SET previous = latest, latest = $2 WHERE name = $1`, name, id)
 	return err
 }
 
 // ForgetWrite takes back a write that was not sent after all, unless another has followed it.
 func (tx *Tx) ForgetWrite(name, id string) error {
-	_, err := tx.writing().Change(`UPDATE latest_writes SET latest = previous WHERE name = $1 AND latest = $2`, name, id)
+	_, err := tx.writingPart().Change(`UPDATE latest_writes SET latest = previous WHERE name = $1 AND latest = $2`, name, id)
 	return err
 }
 

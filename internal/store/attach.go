@@ -16,16 +16,18 @@ func (s *Store) Attach(data []byte) (digest string, err error) {
 	err = s.db.Write(sqldb.NoSync, func(tx sqldb.Conn) (err error) {
 		digest, err = attach(tx, data)
 		return err
-	})
+	}, AttachLock())
 	return digest, err
 }
 
 // Attach is Store.Attach within a transaction.
-func (tx *Tx) Attach(data []byte) (string, error) { return attach(tx.writing(), data) }
+func (tx *Tx) Attach(data []byte) (string, error) { return attach(tx.writingPart(), data) }
 
 func attach(tx sqldb.Conn, data []byte) (digest string, err error) {
 	if len(data) > proof.MaxManifestSize {
 		return "", errors.New("the attachment is over the size limit of 256 MiB")
+	} else if err := tx.Need(AttachLock()); err != nil {
+		return "", err
 	}
 	digest = proof.Digest(data)
 	err = tx.Exec(`INSERT INTO attachments (digest, body) VALUES ($1, $2) ON CONFLICT (digest) DO NOTHING`, digest, data)

@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -11,7 +10,7 @@ import (
 	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
-// A Tx is a transaction that no other writer, in any process, comes between.
+// A Tx is a transaction that no other writer, in any process, comes between, in the parts that it has locked.
 type Tx struct {
 	q     sqldb.Conn
 	store *Store
@@ -23,13 +22,7 @@ type Tx struct {
 	authority map[string]AuthorityState
 }
 
-// A batch gathers concurrent transactions, so that they share one commit.
-type batch struct {
-	mu      sync.Mutex
-	waiting []*job
-	busy    bool // a goroutine is committing, and will take the waiting jobs next
-}
-
+// A job is a transaction that may share its commit with others.
 type job struct {
 	f     func(*Tx) error
 	level sqldb.Durability
@@ -39,10 +32,15 @@ type job struct {
 
 // Atomically durably makes all of f's changes, or none if f returns an error.
 // f may be called more than once, must be quick, and must not use the Store.
-func (s *Store) Atomically(f func(*Tx) error) error { return s.batch.submit(s, sqldb.Durable, f) }
+// With no locks it has the whole store to itself, and with some it holds up only those who need them.
+func (s *Store) Atomically(f func(*Tx) error, locks ...Lock) error {
+	return submit(s, sqldb.Durable, f, locks)
+}
 
 // UpdateNoSync is Atomically for changes that need not survive a power cut.
-func (s *Store) UpdateNoSync(f func(*Tx) error) error { return s.batch.submit(s, sqldb.NoSync, f) }
+func (s *Store) UpdateNoSync(f func(*Tx) error, locks ...Lock) error {
+	return submit(s, sqldb.NoSync, f, locks)
+}
 
 // View calls f to read. Each statement sees one moment.
 func (s *Store) View(f func(*Tx) error) error {
@@ -58,42 +56,30 @@ func view[T any](s *Store, f func(*Tx) (T, error)) (value T, err error) {
 	return value, err
 }
 
-func (b *batch) submit(s *Store, level sqldb.Durability, f func(*Tx) error) error {
+func submit(s *Store, level sqldb.Durability, f func(*Tx) error, locks []Lock) error {
 	j := &job{f: f, level: level, done: make(chan struct{})}
-	b.mu.Lock()
-	b.waiting = append(b.waiting, j)
-	if !b.busy {
-		b.busy = true
-		go b.drain(s)
-	}
-	b.mu.Unlock()
+	s.jobs.Add(j, locks)
 	<-j.done
 	return j.err
 }
 
-func (b *batch) drain(s *Store) {
-	for {
-		b.mu.Lock()
-		jobs := b.waiting
-		b.waiting, b.busy = nil, len(jobs) > 0
-		b.mu.Unlock()
-		if len(jobs) == 0 {
-			return
-		}
+func newQueue(s *Store) *sqldb.Queue[*job] {
+	return &sqldb.Queue[*job]{Shared: s.shared != nil, Commit: func(jobs []*job, locks []Lock) {
 		for len(jobs) > 0 {
-			jobs = commit(s, jobs)
+			jobs = commit(s, jobs, locks)
 		}
-	}
+	}}
 }
 
 // commit runs jobs in one transaction. One that fails after writing takes the
 // transaction with it, and the others are returned to be run again.
-func commit(s *Store, jobs []*job) (again []*job) {
+func commit(s *Store, jobs []*job, locks []Lock) (again []*job) {
 	level, spoiler := sqldb.NoSync, -1
 	for _, j := range jobs {
 		level = min(level, j.level)
 	}
 	err := s.db.Write(level, func(q sqldb.Conn) error {
+		spoiler = -1
 		tx := &Tx{q: q, store: s, heads: map[string]*head{}, accounts: map[string]*account{}, authority: map[string]AuthorityState{}}
 		for i, j := range jobs {
 			tx.wrote = false
@@ -103,7 +89,7 @@ func commit(s *Store, jobs []*job) (again []*job) {
 			}
 		}
 		return tx.flush()
-	})
+	}, locks...)
 	if spoiler >= 0 {
 		jobs[spoiler].err = err // the same, unless the database was lost
 		close(jobs[spoiler].done)
@@ -116,11 +102,6 @@ func commit(s *Store, jobs []*job) (again []*job) {
 		close(j.done)
 	}
 	return nil
-}
-
-func (tx *Tx) writing() sqldb.Conn {
-	tx.wrote = true
-	return tx.q
 }
 
 func (tx *Tx) flush() error {
@@ -156,7 +137,7 @@ func (tx *Tx) Add(log string, d Draft) error {
 	if err != nil {
 		return err
 	}
-	return h.append(tx.writing(), d)
+	return h.append(tx.writingPart(), d)
 }
 
 // Append appends an event to a log. A zero Time means now.
@@ -210,7 +191,7 @@ func (tx *Tx) Run(id string) (Run, error) { return readRun(tx.q, id) }
 // UpdateRun changes a run.
 func (tx *Tx) UpdateRun(id string, update func(*Run)) error {
 	clear(tx.authority)
-	return updateRun(tx.writing(), id, func(r *Run) error {
+	return updateRun(tx.writingPart(), id, func(r *Run) error {
 		update(r)
 		return nil
 	})

@@ -36,24 +36,29 @@ func (e FeedEvent) Whole() ([]byte, error) {
 }
 
 // Feed returns some of the events that follow a cursor, in the order in which they were stored.
+// No event is ever stored before one that it has returned.
 func (s *Store) Feed(after Cursor) (page []FeedEvent, err error) {
 	size := 0
 	err = s.db.Read(func(q sqldb.Conn) error {
+		end, _, err := q.SettledFeed(after.Group)
+		if err != nil {
+			return err
+		}
 		return q.Each(func(rows *sql.Rows) (bool, error) {
 			var e FeedEvent
 			err := rows.Scan(&e.Cursor.Group, &e.Cursor.Seq, &e.Log, &e.Raw, &e.private)
 			page, size = append(page, e), size+len(e.Raw)+len(e.private)
 			return size < pageSize, err
 		}, `SELECT feed.id, seq, feed.log, body, private FROM feed CROSS JOIN events
-			WHERE events.log = feed.log AND seq BETWEEN first_seq AND last_seq AND feed.id >= $1 AND (feed.id > $1 OR seq > $2) ORDER BY feed.id, seq LIMIT 1000`, after.Group, after.Seq)
+			WHERE events.log = feed.log AND seq BETWEEN first_seq AND last_seq AND feed.id BETWEEN $1 AND $3 AND (feed.id > $1 OR seq > $2) ORDER BY feed.id, seq LIMIT 1000`, after.Group, after.Seq, end)
 	})
 	return page, err
 }
 
 // FeedEnd returns the cursor of the latest event.
 func (s *Store) FeedEnd() (c Cursor, err error) {
-	err = s.db.Read(func(q sqldb.Conn) error {
-		_, err := q.Get(`SELECT id, last_seq FROM feed ORDER BY id DESC LIMIT 1`, nil, &c.Group, &c.Seq)
+	err = s.db.Read(func(q sqldb.Conn) (err error) {
+		c.Group, c.Seq, err = q.SettledFeed(0)
 		return err
 	})
 	return c, err

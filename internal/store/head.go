@@ -17,8 +17,9 @@ const SiteLog = "site"
 type head struct {
 	id         string
 	tree       *proof.Tree
-	checkpoint string // the latest, or ""
-	stored     int64  // its size when it was read
+	checkpoint string  // the latest, or ""
+	stored     int64   // its size when it was read
+	unsent     [][]any // rows of events that wait for save, to share its round trip
 }
 
 func origin(id string) string {
@@ -43,11 +44,16 @@ func readHead(q sqldb.Conn, id string) (*head, error) {
 	return &h, err
 }
 
+const insertEvent = `INSERT INTO events (log, seq, body, private) VALUES ($1, $2, $3, $4)`
+
 func (h *head) append(tx sqldb.Conn, drafts ...Draft) error {
 	for _, d := range drafts {
 		seq := h.tree.Size() + 1
 		raw := d.leaf.At(seq)
-		if _, err := tx.Change(`INSERT INTO events (log, seq, body, private) VALUES ($1, $2, $3, $4)`, h.id, seq, string(raw), string(d.private)); err != nil {
+		row := []any{h.id, seq, string(raw), string(d.private)}
+		if tx.Shared() {
+			h.unsent = append(h.unsent, row)
+		} else if _, err := tx.Change(insertEvent, row...); err != nil {
 			return err
 		}
 		h.tree.Add(raw)
@@ -62,16 +68,24 @@ func (h *head) seal(key ed25519.PrivateKey) error {
 }
 
 func (h *head) save(tx sqldb.Conn) error {
+	if err := tx.Need(LogLock(h.id)); err != nil {
+		return err
+	}
+	for _, row := range h.unsent {
+		if err := tx.ChangeSoon(insertEvent, row...); err != nil {
+			return err
+		}
+	}
+	h.unsent = nil
 	if h.tree.Size() > h.stored {
-		if _, err := tx.Change(`INSERT INTO feed (log, first_seq, last_seq) VALUES ($1, $2, $3)`, h.id, h.stored+1, h.tree.Size()); err != nil {
+		if err := tx.AddToFeed(h.id, h.stored+1, h.tree.Size()); err != nil {
 			return err
 		}
 		h.stored = h.tree.Size()
 	}
-	_, err := tx.Change(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
+	return tx.ChangeSoon(`INSERT INTO logs (id, size, frontier, checkpoint) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (id) DO UPDATE SET size = $2, frontier = $3, checkpoint = $4`,
 		h.id, h.tree.Size(), h.tree.Frontier(), h.checkpoint)
-	return err
 }
 
 // extend adds events to a log and, unless key is nil, seals it.

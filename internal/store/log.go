@@ -98,7 +98,7 @@ func (l *Log) Flush() error {
 	err = l.store.db.Write(g.level, func(tx sqldb.Conn) error {
 		_, err := extend(tx, l.id, nil, g.drafts...)
 		return err
-	})
+	}, LogLock(l.id))
 	if doubt, ok := errors.AsType[*sqldb.UncertainError](err); ok {
 		l.unsure = &unsureGroup{g, doubt}
 	} else if errors.Is(err, sqldb.ErrUnreachable) {
@@ -133,7 +133,7 @@ func (l *Log) Close(update func(*Run)) error {
 		}
 		detail := map[string]any{"run": l.id, "checkpoint": h.checkpoint}
 		return noteInSiteLog(tx, proof.Event{Time: time.Now(), Kind: proof.KindSeal, Detail: detail}, key)
-	})
+	}, LogLock(l.id), LogLock(SiteLog))
 	if failure != nil {
 		return errors.Join(failure, err)
 	} else if errors.Is(err, sqldb.ErrUnreachable) { // its events are lost, so nothing may follow them

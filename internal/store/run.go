@@ -118,7 +118,8 @@ func (s *Store) CreateRun(r Run) (*Log, error) {
 		r.Started = time.Now()
 	}
 	r.Host = s.host
-	if err := s.db.Write(sqldb.NoSync, func(tx sqldb.Conn) error { return insertRun(tx, r) }); err != nil {
+	locks := []Lock{LogLock(r.ID), LogLock(SiteLog), LogLock(cmp.Or(r.Parent, r.ID))}
+	if err := s.db.Write(sqldb.NoSync, func(tx sqldb.Conn) error { return insertRun(tx, r) }, locks...); err != nil {
 		return nil, fmt.Errorf("create run %s: %w", r.ID, err)
 	}
 	return s.Log(r.ID), nil
@@ -198,10 +199,13 @@ func startDetail(r Run) map[string]any {
 // writer comes between the read and the write, so update must be quick and
 // must not use the store.
 func (s *Store) UpdateRun(id string, update func(*Run) error) error {
-	return s.db.Write(sqldb.Durable, func(tx sqldb.Conn) error { return updateRun(tx, id, update) })
+	return s.db.Write(sqldb.Durable, func(tx sqldb.Conn) error { return updateRun(tx, id, update) }, LogLock(id))
 }
 
 func updateRun(tx sqldb.Conn, id string, update func(*Run) error) error {
+	if err := tx.Need(LogLock(id)); err != nil {
+		return err
+	}
 	r, err := readRun(tx, id)
 	if err != nil {
 		return err

@@ -57,7 +57,9 @@ func (tx *Tx) Spend(run, tenant, unit string, amount int64, at time.Time) error 
 	}
 	accounts := both[:]
 	for _, r := range lineage {
-		if r.Parent == "" {
+		if err := tx.q.Need(TenantLock(r.Tenant)); err != nil {
+			return err
+		} else if r.Parent == "" {
 			break
 		}
 		above, err := tx.account("run "+r.Parent+" "+unit, 0)
@@ -82,6 +84,9 @@ func (tx *Tx) Spend(run, tenant, unit string, amount int64, at time.Time) error 
 }
 
 func (tx *Tx) accountsOf(run, tenant, unit string, now time.Time) (both [2]*account, err error) {
+	if err := tx.q.Need(TenantLock(tenant)); err != nil {
+		return both, err
+	}
 	if both[0], err = tx.account("run "+run+" "+unit, 0); err == nil {
 		both[1], err = tx.account("day "+tenant+" "+unit, max(1, now.Unix()-day))
 	}
@@ -111,12 +116,12 @@ func (tx *Tx) account(name string, cutoff int64) (*account, error) {
 
 func (a *account) save(q sqldb.Conn) error {
 	if len(a.changes) > 0 && a.cutoff > 0 {
-		if _, err := q.Change(`DELETE FROM spending WHERE account = $1 AND second > 0 AND second < $2`, a.name, a.cutoff); err != nil {
+		if err := q.ChangeSoon(`DELETE FROM spending WHERE account = $1 AND second > 0 AND second < $2`, a.name, a.cutoff); err != nil {
 			return err
 		}
 	}
 	for second, amount := range a.changes {
-		_, err := q.Change(`INSERT INTO spending (account, second, amount) VALUES ($1, $2, $3)
+		err := q.ChangeSoon(`INSERT INTO spending (account, second, amount) VALUES ($1, $2, $3)
 			ON CONFLICT (account, second) DO UPDATE SET amount = spending.amount + $3`, a.name, second, amount)
 		if err != nil {
 			return err

@@ -45,7 +45,7 @@ type Store struct {
 	host   string          // this state folder's name in a shared store
 	key    func() ed25519.PrivateKey
 
-	batch batch
+	jobs *sqldb.Queue[*job]
 
 	mu     sync.Mutex        // guards the rest; taken after a Log's locks
 	queued map[*Log]struct{} // logs with events that are not written yet
@@ -118,6 +118,7 @@ func openAt(home, location string) (*Store, error) {
 		err = openEmbedded(s)
 	}
 	if err == nil {
+		s.jobs = newQueue(s)
 		err = loadKey(s)
 	}
 	if err == nil {

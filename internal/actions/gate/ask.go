@@ -94,7 +94,7 @@ func (ev *evaluation) enqueue(question store.Question, review *proof.Review) err
 			return err
 		}
 		return errors.Join(take(tx, &next, lapsed), tx.Add(next.Run, draft))
-	})
+	}, store.AttachLock())
 }
 
 // Review returns what reviewers are shown, if that is of the very proposal that a signature would cover.

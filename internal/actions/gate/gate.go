@@ -216,7 +216,7 @@ func (g *Gate) Follow(digest, text string, chosen Selection) error {
 			detail["attachments"] = []string{kept, chosen.Catalog}
 		}
 		return tx.Append(g.id.Run, proof.Event{Kind: proof.KindContract, ContractDigest: digest, Detail: detail})
-	})
+	}, store.LogLock(g.id.Run), store.AttachLock())
 	g.followed[key] = err == nil
 	return err
 }

@@ -296,12 +296,13 @@ func (ev *evaluation) store(next *store.Action, e proof.Event, change func(*stor
 	})
 }
 
-func (ev *evaluation) transact(next *store.Action, change func(*store.Tx) error) error {
+// transact runs change beside the transactions of other tenants, and never beside an operator's act.
+func (ev *evaluation) transact(next *store.Action, change func(*store.Tx) error, more ...store.Lock) error {
 	submit := ev.gate.registry.store.UpdateNoSync
 	if ev.action.Durable {
 		submit = ev.gate.registry.store.Atomically
 	}
-	if err := submit(change); err != nil {
+	if err := submit(change, append(more, store.TenantLock(next.Actor.Tenant), store.LogLock(next.Run))...); err != nil {
 		if errors.As(err, new(*sqldb.UncertainError)) {
 			ev.retract(*next)
 		}

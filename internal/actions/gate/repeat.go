@@ -142,7 +142,7 @@ func (g *Gate) recordCount(e proof.Event) {
 	}
 	draft, err := g.log.Draft(e)
 	if err == nil { // another process may have ended the run and sealed its log by now
-		err = g.registry.store.UpdateNoSync(func(tx *store.Tx) error { return errors.Join(tx.Add(g.id.Run, draft), tx.Reseal(g.id.Run)) })
+		err = g.registry.store.UpdateNoSync(func(tx *store.Tx) error { return errors.Join(tx.Add(g.id.Run, draft), tx.Reseal(g.id.Run)) }, store.LogLock(g.id.Run))
 	}
 	if errors.Is(err, sqldb.ErrUnreachable) && !errors.As(err, new(*sqldb.UncertainError)) {
 		_ = g.log.Append(e) // which keeps it until the database is back

@@ -1,21 +1,27 @@
 package sqldb
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// lockWriters has all writers of one schema go one by one, as SQLite's do. The lock
-// ends only once a commit is visible, so the feed's ids are in the order of commits.
-const lockWriters = `SELECT pg_advisory_xact_lock(1668248164, hashtext(current_schema()))`
+const (
+	// maxWriters is how many transactions one process has under way. The other connections stay free for reads.
+	maxWriters = maxConnections / 2
+	// maxWidenings is how often a transaction is given the locks that it lacked, before it is given the whole store.
+	maxWidenings = 3
+)
 
-// A writer numbers this process's transactions. Each leaves its number in the table
+// A writer makes transactions one after another, and numbers them. Each leaves its number in the table
 // receipts, from which a commit whose answer was lost can be told from one that failed.
 type writer struct {
+	db *Postgres
 	id string
 
 	mu     sync.Mutex // held through a transaction, and guards the rest
@@ -25,7 +31,7 @@ type writer struct {
 
 // An UncertainError says that the answer to a commit was lost. It is an ErrUnreachable.
 type UncertainError struct {
-	db     *Postgres
+	writer *writer
 	cause  error
 	landed bool // known once it is no longer the writer's doubt
 }
@@ -39,24 +45,23 @@ func (e *UncertainError) Unwrap() error { return ErrUnreachable }
 
 // Landed reports whether the commit was made. It fails while the database is away.
 func (e *UncertainError) Landed() (landed bool, err error) {
-	w := &e.db.writer
+	w := e.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.doubt == e {
-		err = e.db.resolveDoubt()
+		err = w.resolveDoubt()
 	}
 	return e.landed, err
 }
 
-// resolveDoubt takes the lock first, so the transaction in doubt has ended one way or the other.
-func (db *Postgres) resolveDoubt() error {
-	w := &db.writer
+// resolveDoubt takes the whole store first, so the transaction in doubt has ended one way or the other.
+func (w *writer) resolveDoubt() error {
 	if w.doubt == nil {
 		return nil
 	}
-	return db.Read(func(q Conn) (err error) {
+	return w.db.Read(func(q Conn) (err error) {
 		defer q.rollBack()
-		if err = q.Exec("BEGIN; " + lockWriters); err != nil {
+		if err = q.Exec("BEGIN; " + lockStore); err != nil {
 			return err
 		}
 		if w.doubt.landed, err = q.Get(`SELECT 1 FROM receipts WHERE writer = $1 AND serial = $2`, []any{w.id, w.serial}, new(int)); err == nil {
@@ -67,54 +72,76 @@ func (db *Postgres) resolveDoubt() error {
 }
 
 // Write makes every transaction durable: the server can crash while this process goes on.
-func (db *Postgres) Write(_ Durability, f func(Conn) error) error {
-	w := &db.writer
+func (db *Postgres) Write(_ Durability, f func(Conn) error, locks ...Lock) error {
+	w := <-db.idle
+	defer func() { db.idle <- w }()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := db.resolveDoubt(); err != nil {
+	if err := w.resolveDoubt(); err != nil {
 		return err
 	}
+	for widened := 0; ; widened++ {
+		t := &transaction{locks: locks}
+		err := w.write(t, f)
+		switch {
+		case len(locks) == 0 || t.checkLocks() == nil && !isDeadlock(err):
+			return err
+		case t.lacksAll || len(t.lacks) == 0 || widened == maxWidenings:
+			locks = nil
+		default:
+			locks = slices.Concat(locks, t.lacks)
+		}
+	}
+}
+
+// isDeadlock reports whether the server ended a transaction over rows that no Lock stands for.
+func isDeadlock(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "40P01"
+}
+
+func (w *writer) write(t *transaction, f func(Conn) error) error {
 	w.serial++
 	began := false
 	attempt := func(q Conn) error {
 		defer q.rollBack()
 		err := q.Exec(fmt.Sprintf(`BEGIN; %s; INSERT INTO receipts VALUES ('%s', %d, now())
-			ON CONFLICT (writer) DO UPDATE SET serial = excluded.serial, made = excluded.made`, lockWriters, w.id, w.serial))
+			ON CONFLICT (writer) DO UPDATE SET serial = excluded.serial, made = excluded.made`, lockStatements(t.locks), w.id, w.serial))
 		began = err == nil || q.connected()
 		if err != nil {
 			return err
-		} else if err = f(q); err != nil {
+		}
+		q.tx = t
+		err = f(q)
+		if err = cmp.Or(t.failed, t.checkLocks(), err); err != nil {
 			return err
 		}
-		return db.commit(q)
+		err = q.commit()
+		if doubt, ok := errors.AsType[*UncertainError](err); ok {
+			doubt.writer, w.doubt = w, doubt
+		}
+		return err
 	}
-	err := db.Read(attempt)
+	err := w.db.Read(attempt)
 	if errors.Is(err, ErrUnreachable) && !began { // the connection may date from before a restart
-		err = db.Read(attempt)
+		err = w.db.Read(attempt)
 	}
 	return err
 }
 
-func (db *Postgres) commit(q Conn) error {
-	return q.raw(func(conn *pgconn.PgConn) error {
-		if conn.IsClosed() || conn.TxStatus() != 'T' { // COMMIT would roll back, and call that success
-			return errors.New("a statement failed, and the transaction with it")
+// dropReceipts waits for the transactions under way. A receipt that stays is cleared away by a later worker.
+func (db *Postgres) dropReceipts() {
+	var ids []string
+	for i := range db.writers {
+		w := &db.writers[i]
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.serial > 0 && w.doubt == nil {
+			ids = append(ids, w.id)
 		}
-		err := conn.Exec(q.remote.feed(), "COMMIT").Close()
-		if err != nil && conn.IsClosed() {
-			db.writer.doubt = &UncertainError{db: db, cause: err}
-			return db.writer.doubt
-		}
-		return err
-	})
-}
-
-func (db *Postgres) dropReceipt() {
-	w := &db.writer
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.serial > 0 && w.doubt == nil { // one that stays is cleared away by a later worker
-		_ = db.Read(func(q Conn) error { return q.Exec(`DELETE FROM receipts WHERE writer = $1`, w.id) })
+	}
+	if len(ids) > 0 {
+		_ = db.Read(func(q Conn) error { return q.Exec(`DELETE FROM receipts WHERE writer = ANY ($1)`, ids) })
 	}
 }
 
@@ -128,7 +155,7 @@ func RetryUnreachable(f func() error) error {
 }
 
 // Persist is a durable write that outlasts a restart of the database, and is made at most once.
-func Persist(db DB, f func(Conn) error) error {
+func Persist(db DB, f func(Conn) error, locks ...Lock) error {
 	var doubt *UncertainError
 	return RetryUnreachable(func() error {
 		if doubt != nil {
@@ -136,7 +163,7 @@ func Persist(db DB, f func(Conn) error) error {
 				return err
 			}
 		}
-		err := db.Write(Durable, f)
+		err := db.Write(Durable, f, locks...)
 		doubt, _ = errors.AsType[*UncertainError](err)
 		return err
 	})

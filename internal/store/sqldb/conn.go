@@ -1,7 +1,7 @@
 // Package sqldb opens the store's database, which is SQLite in the state folder or a
 // shared PostgreSQL, and keeps its schema up to date.
 //
-// Either way, writers go one at a time and a Durable commit survives a power cut.
+// Either way, writers that share a Lock go one at a time, and a Durable commit survives a power cut.
 // Statements use $n parameters and must be valid in both dialects, unless the caller
 // asks Conn.Shared. SQLite is assumed to be on a local file system. With PostgreSQL
 // the answer to a commit can be lost: see UncertainError.
@@ -42,8 +42,9 @@ type DB interface {
 	Read(f func(Conn) error) error
 	// Snapshot is Read with one moment for all statements.
 	Snapshot(f func(Conn) error) error
-	// Write runs f in a transaction that excludes all other writers.
-	Write(level Durability, f func(Conn) error) error
+	// Write runs f in a transaction that excludes all other writers, or with locks those that name one of
+	// them or none. With locks, f may be called again: see Conn.Need.
+	Write(level Durability, f func(Conn) error, locks ...Lock) error
 	Close() error
 }
 
@@ -52,6 +53,7 @@ type Conn struct {
 	conn   *sql.Conn
 	kept   map[string]*sql.Stmt // SQLite's; PostgreSQL's driver keeps its own
 	remote *watchdog            // nil for SQLite
+	tx     *transaction         // set in a write on PostgreSQL
 }
 
 // Shared reports whether the connection is to PostgreSQL.
@@ -86,6 +88,9 @@ func postgresArgs(args []any) []any {
 
 // Exec runs a statement that returns no rows.
 func (s Conn) Exec(query string, args ...any) error {
+	if err := s.catchUp(); err != nil {
+		return err
+	}
 	ctx, args := s.bind(args)
 	_, err := s.conn.ExecContext(ctx, query, args...)
 	return err
@@ -93,6 +98,7 @@ func (s Conn) Exec(query string, args ...any) error {
 
 // Row runs a query that returns at most one row.
 func (s Conn) Row(query string, args ...any) *sql.Row {
+	_ = s.catchUp() // the transaction keeps the failure, and ends with it
 	ctx, args := s.bind(args)
 	return s.conn.QueryRowContext(ctx, query, args...)
 }
@@ -110,7 +116,9 @@ func (s Conn) statement(query string) (stmt *sql.Stmt, err error) {
 
 // Change is Exec for a statement that is run often. It returns how many rows it changed.
 func (s Conn) Change(query string, args ...any) (int64, error) {
-	if s.remote != nil {
+	if err := s.catchUp(); err != nil {
+		return 0, err
+	} else if s.remote != nil {
 		ctx, args := s.bind(args)
 		return affected(s.conn.ExecContext(ctx, query, args...))
 	}
@@ -130,7 +138,9 @@ func affected(result sql.Result, err error) (int64, error) {
 
 // Get scans the one row of a query that is run often, and reports whether there was one.
 func (s Conn) Get(query string, args []any, into ...any) (bool, error) {
-	if s.remote != nil {
+	if err := s.catchUp(); err != nil {
+		return false, err
+	} else if s.remote != nil {
 		return scanned(s.Row(query, args...).Scan(into...))
 	}
 	stmt, err := s.statement(query)
@@ -149,6 +159,9 @@ func scanned(err error) (bool, error) {
 
 // Each calls visit for each row, until it returns false or an error. visit must not use s.
 func (s Conn) Each(visit func(*sql.Rows) (bool, error), query string, args ...any) error {
+	if err := s.catchUp(); err != nil {
+		return err
+	}
 	ctx, args := s.bind(args)
 	rows, err := s.conn.QueryContext(ctx, query, args...)
 	if err != nil {

@@ -76,9 +76,12 @@ func splitLocation(location string) (u *url.URL, password string, err error) {
 
 // sessionSettings hold for each connection.
 var sessionSettings = []struct{ name, value, why string }{
-	{"default_transaction_isolation", "read committed", "a writer must see what was committed while it waited for the lock"},
+	{"default_transaction_isolation", "read committed", "a writer must see what was committed while it waited for its locks"},
 	{"lock_timeout", strconv.FormatInt(lockWait.Milliseconds(), 10), "a writer does not wait for ever"},
-	{"idle_in_transaction_session_timeout", strconv.FormatInt(LeaseTime.Milliseconds(), 10), "a machine that freezes must let go of the lock"},
+	{"idle_in_transaction_session_timeout", strconv.FormatInt(LeaseTime.Milliseconds(), 10), "a machine that freezes must let go of its locks"},
+	{"tcp_keepalives_idle", "5", "so must one that is lost halfway through sending its statements"},
+	{"tcp_keepalives_interval", "1", "likewise"},
+	{"tcp_keepalives_count", "5", "likewise"},
 	{"enable_seqscan", "off", "a plan made while a table was small is kept as it grows"},
 	{"jit", "off", "compiling takes longer than any statement here"},
 	{"client_encoding", "UTF8", "events are stored byte for byte"},

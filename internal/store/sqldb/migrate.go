@@ -95,7 +95,7 @@ func (db *Postgres) migrate() error {
 			return err
 		}
 		defer q.rollBack()
-		if err := q.Exec("BEGIN; " + lockWriters); err != nil {
+		if err := q.Exec("BEGIN; " + lockStore); err != nil {
 			return err
 		}
 		version, err := sharedVersion(q) // again: another process may have been first

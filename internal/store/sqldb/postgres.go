@@ -27,7 +27,8 @@ type Postgres struct {
 	Address    Address
 	pool, beat *sql.DB // beat is for the lease, which must not queue behind others
 	Now        func() time.Time
-	writer     writer
+	writers    [maxWriters]writer
+	idle       chan *writer
 
 	mu      sync.Mutex      // guards the rest
 	era     context.Context // ends, with the reason, when the lease lapses
@@ -49,7 +50,12 @@ func OpenPostgres(location string) (*Postgres, error) {
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		return conn.Exec(ctx, `SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)`).Close()
 	}
-	db := &Postgres{Address: address, pool: stdlib.OpenDB(*config), beat: stdlib.OpenDB(*config), Now: time.Now, writer: writer{id: rand.Text()}}
+	db := &Postgres{Address: address, pool: stdlib.OpenDB(*config), beat: stdlib.OpenDB(*config), Now: time.Now, idle: make(chan *writer, maxWriters)}
+	for i := range db.writers {
+		w := &db.writers[i]
+		w.db, w.id = db, rand.Text()
+		db.idle <- w
+	}
 	db.era, db.endEra = context.WithCancelCause(context.Background())
 	db.pool.SetMaxOpenConns(maxConnections)
 	db.pool.SetMaxIdleConns(maxConnections)
@@ -181,7 +187,7 @@ func (db *Postgres) fenced() error {
 
 // Close implements DB.
 func (db *Postgres) Close() error {
-	db.dropReceipt()
+	db.dropReceipts()
 	db.mu.Lock()
 	db.closed = true
 	db.mu.Unlock()

@@ -109,7 +109,7 @@ func (db *SQLite) Read(f func(Conn) error) error {
 }
 
 // Write implements DB.
-func (db *SQLite) Write(level Durability, f func(Conn) error) error {
+func (db *SQLite) Write(level Durability, f func(Conn) error, _ ...Lock) error {
 	return db.Read(func(s Conn) (err error) {
 		if err := db.setDurability(s, level); err != nil {
 			return err
