@@ -78,16 +78,21 @@ tools: {add: {target: ledger, allow: args.cents > 0, approve: args.cents > 500, 
 budgets: {actions: {per_run: 1000000000}, cents: {per_action: 1000, per_run: 1000000000, per_day: 1000000000}}
 `, to.URL))
 	prefix := slices.Concat([]string{"env", "CORDON_HOME=" + l.stateOf(name)}, env, []string{"cordon"})
-	serve := w.command(slices.Concat(prefix, []string{"serve", "-c", "cordon.yaml", "--listen", "127.0.0.1:0", "--rate", "1000000"})...)
+	url, stop := w.startGateway(prefix...)
+	cordon = func(args ...string) string { return w.output(slices.Concat(prefix, args)...) }
+	return door{url: url + "/mcp", token: strings.TrimSpace(cordon("grant", "--actor", "bench"))}, cordon, stop
+}
+
+// startGateway serves the workspace's contract. cordon is the command line up to that program's arguments.
+func (w workspace) startGateway(cordon ...string) (url string, stop func()) {
+	serve := w.command(slices.Concat(cordon, []string{"serve", "-c", "cordon.yaml", "--listen", "127.0.0.1:0", "--rate", "1000000"})...)
 	said, err := serve.StderrPipe()
 	check(errors.Join(err, serve.Start()))
-	for lines := bufio.NewScanner(said); d.url == "" && lines.Scan(); {
-		d.url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(lines.Text())
+	for lines := bufio.NewScanner(said); url == "" && lines.Scan(); {
+		url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(lines.Text())
 	}
 	go func() { _, _ = io.Copy(os.Stderr, said) }()
-	cordon = func(args ...string) string { return w.output(slices.Concat(prefix, args)...) }
-	d.url, d.token = d.url+"/mcp", strings.TrimSpace(cordon("grant", "--actor", "bench"))
-	return d, cordon, func() { check(errors.Join(serve.Process.Signal(syscall.SIGTERM), serve.Wait())) }
+	return url, func() { check(errors.Join(serve.Process.Signal(syscall.SIGTERM), serve.Wait())) }
 }
 
 func (l *lab) stateOf(name string) string { return l.home + "/" + name + "-state" }

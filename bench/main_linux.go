@@ -38,6 +38,7 @@ var benchmarks = []benchmark{
 	{"gate", nil, gated},
 	{"history", nil, history},
 	{"postgres", []string{"postgres"}, onPostgres},
+	{"gateways", []string{"postgres"}, moreGateways},
 	{"runs", []string{"postgres"}, runLists},
 	{"pause", nil, pause},
 	{"execute", []string{"bwrap"}, execute},
