@@ -14,16 +14,20 @@ import (
 	"sync"
 
 	"github.com/cordon-run/cordon/internal/base/safetext"
+	"github.com/cordon-run/cordon/internal/sandbox/guest/ops"
 )
 
 // Name is the argument zero that makes the binary a guest, and Path is where a sandbox must show it.
 const (
-	Name = "cordon-hand"
+	Name = ops.Name
 	Path = "/.cordon/hand"
 )
 
 // NoShell is the failure of a command under a contract that lets no shell run.
-const NoShell = "no shell may run: the contract's commands lists neither bash nor sh"
+const NoShell = ops.NoShell
+
+// BusyTool is no model's tool. Its Reply says whether a job or a process still runs.
+const BusyTool = "busy"
 
 // Bounds on one message, as JSON.
 const (
@@ -42,6 +46,9 @@ type Request struct {
 type Reply struct {
 	ID              uint64
 	Output, Failure []byte
+	Key             string `json:",omitempty"` // in the first: what Begin needs. Without one, Failure says why the guest cannot listen
+	Exit            *int   `json:",omitempty"` // of a command or a job that has ended; after a signal, 128 and its number
+	Busy            bool   `json:",omitempty"` // for BusyTool
 }
 
 // Write sends one message.

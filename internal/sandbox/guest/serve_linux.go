@@ -8,12 +8,12 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cordon-run/cordon/internal/sandbox"
+	"github.com/cordon-run/cordon/internal/sandbox/guest/ops"
 )
 
 // Taking over here spares the guest the start-up work of the packages that only the supervisor needs.
+// Package ops has sent the greeting, and waited for the first request.
 func init() {
 	if len(os.Args) == 1 && os.Args[0] == Name {
 		os.Exit(serve())
@@ -28,12 +28,8 @@ type server struct {
 }
 
 func serve() int {
-	// Its commands have the same user. This keeps them out of its memory and its pipes.
-	if unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) != nil {
-		return 1
-	}
 	s := &server{cancels: map[uint64]context.CancelFunc{}}
-	if s.open() != nil || Write(os.Stdout, Reply{}) != nil {
+	if s.open() != nil {
 		return 1
 	}
 	for in := bufio.NewReader(os.Stdin); ; {
@@ -54,8 +50,16 @@ func serve() int {
 }
 
 func (s *server) answer(ctx context.Context, r Request) {
-	output, err := s.do(ctx, r.Call)
-	reply := Reply{ID: r.ID, Output: output}
+	reply := Reply{ID: r.ID}
+	var err error
+	switch r.Tool {
+	case BusyTool:
+		reply.Busy = s.busy() || ops.Busy()
+	case "shell":
+		reply.Output, reply.Exit, err = s.run(ctx, r.Call)
+	default:
+		reply.Output, err = useFiles(ctx, r.Call)
+	}
 	if err != nil {
 		reply.Failure = fmt.Appendf(nil, "%.2000s", err)
 	}
@@ -75,11 +79,9 @@ func moved(path string) string {
 	return path
 }
 
-func (s *server) do(ctx context.Context, c Call) ([]byte, error) {
+func useFiles(ctx context.Context, c Call) ([]byte, error) {
 	c.Path = moved(c.Path)
 	switch c.Tool {
-	case "shell":
-		return s.run(ctx, c)
 	case "read_file":
 		return readFile(ctx, c)
 	case "write_file":

@@ -12,11 +12,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordon-run/cordon/internal/sandbox/guest/ops"
 )
 
 const (
-	maxJobs    = 64        // in the background, until their end has been read
-	maxCommand = 128 << 10 // the kernel's bound on one argument
+	maxJobs    = 64              // in the background, until their end has been read
+	maxCommand = ops.MaxArgument // the kernel's bound on one argument
 )
 
 // A shell starts commands and remembers those in the background.
@@ -43,26 +45,27 @@ func (s *shell) open() (err error) {
 	return err
 }
 
-func (s *shell) run(ctx context.Context, c Call) ([]byte, error) {
+func (s *shell) run(ctx context.Context, c Call) (output []byte, exit *int, err error) {
 	if c.Job != 0 {
 		return s.poll(ctx, c)
 	} else if c.Background {
-		return s.detach(c)
+		output, err = s.detach(c)
+		return output, nil, err
 	}
-	j, err := s.start(c.Command)
+	j, err := s.start(c)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	select {
 	case <-j.ended:
-		return j.output.take(), j.failure()
+		return j.output.take(), j.exit(), j.failure()
 	case <-ctx.Done():
 	}
 	j.kill()
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return j.output.take(), fmt.Errorf("timed out after %s, and was killed", c.Within())
+		return j.output.take(), j.exit(), fmt.Errorf("timed out after %s, and was killed", c.Within())
 	}
-	return j.output.take(), errors.New("cancelled, and was killed")
+	return j.output.take(), j.exit(), errors.New("cancelled, and was killed")
 }
 
 func (s *shell) detach(c Call) ([]byte, error) {
@@ -71,7 +74,7 @@ func (s *shell) detach(c Call) ([]byte, error) {
 	if len(s.jobs) >= maxJobs {
 		return nil, fmt.Errorf("there are %d jobs already; read or kill one first", maxJobs)
 	}
-	j, err := s.start(c.Command)
+	j, err := s.start(c)
 	if err != nil {
 		return nil, err
 	}
@@ -86,13 +89,13 @@ func (s *shell) detach(c Call) ([]byte, error) {
 	return fmt.Appendf(nil, "job %d started\n", s.last), nil
 }
 
-func (s *shell) poll(ctx context.Context, c Call) ([]byte, error) {
+func (s *shell) poll(ctx context.Context, c Call) ([]byte, *int, error) {
 	s.mu.Lock()
 	j := s.jobs[c.Job]
 	s.mu.Unlock()
 	switch {
 	case j == nil:
-		return nil, fmt.Errorf("there is no job %d", c.Job)
+		return nil, nil, fmt.Errorf("there is no job %d", c.Job)
 	case c.Kill:
 		j.kill()
 	case c.Timeout > 0:
@@ -102,16 +105,27 @@ func (s *shell) poll(ctx context.Context, c Call) ([]byte, error) {
 		}
 	}
 	if !j.hasEnded() {
-		return note(j.output.take(), "job %d is still running", c.Job), nil
+		return note(j.output.take(), "job %d is still running", c.Job), nil, nil
 	}
 	s.mu.Lock()
 	delete(s.jobs, c.Job)
 	s.mu.Unlock()
 	output := note(j.output.take(), "job %d has ended", c.Job)
 	if c.Kill {
-		return output, nil
+		return output, j.exit(), nil
 	}
-	return output, j.failure()
+	return output, j.exit(), j.failure()
+}
+
+func (s *shell) busy() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range s.jobs {
+		if !j.hasEnded() {
+			return true
+		}
+	}
+	return false
 }
 
 // note adds a line that is the guest's own.
@@ -122,9 +136,13 @@ func note(output []byte, format string, args ...any) []byte {
 	return fmt.Appendf(output, "["+format+"]\n", args...)
 }
 
-func (s *shell) start(command string) (*job, error) {
-	if len(command) >= maxCommand {
+func (s *shell) start(c Call) (*job, error) {
+	if len(c.Command) >= maxCommand {
 		return nil, fmt.Errorf("the command is over the limit of %d KiB; write it to a file", maxCommand>>10)
+	}
+	env, err := ops.Environ(c.Env)
+	if err != nil {
+		return nil, err
 	}
 	from, to, err := os.Pipe()
 	if err != nil {
@@ -132,9 +150,9 @@ func (s *shell) start(command string) (*job, error) {
 	}
 	defer to.Close()
 	j := &job{ended: make(chan struct{})}
-	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{s.null.Fd(), to.Fd(), to.Fd()}, Sys: &syscall.SysProcAttr{Setpgid: true}}
+	attributes := &syscall.ProcAttr{Env: env, Files: []uintptr{s.null.Fd(), to.Fd(), to.Fd()}, Sys: &syscall.SysProcAttr{Setpgid: true}}
 	for _, program := range []string{"/bin/bash", "/bin/sh"} {
-		if j.pid, err = syscall.ForkExec(program, []string{program, "-c", command}, attributes); err == nil {
+		if j.pid, err = syscall.ForkExec(program, []string{program, "-c", c.Command}, attributes); err == nil {
 			go j.await(from)
 			return j, nil
 		}
@@ -195,6 +213,14 @@ func (j *job) kill() {
 		_, _ = unix.Kill(-j.pid, unix.SIGKILL), unix.Kill(j.pid, unix.SIGKILL)
 		<-j.ended
 	}
+}
+
+// exit is for a job that has ended.
+func (j *job) exit() *int {
+	if j.status.Signaled() {
+		return new(128 + int(j.status.Signal()))
+	}
+	return new(j.status.ExitStatus())
 }
 
 func (j *job) failure() error {

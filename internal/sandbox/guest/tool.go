@@ -21,10 +21,11 @@ const (
 type Call struct {
 	Tool string
 
-	Command          string  `json:",omitempty"`
-	Timeout          float64 `json:",omitempty"` // seconds
-	Job              int     `json:",omitempty"`
-	Background, Kill bool    `json:",omitempty"`
+	Command          string            `json:",omitempty"`
+	Timeout          float64           `json:",omitempty"` // seconds
+	Job              int               `json:",omitempty"`
+	Background, Kill bool              `json:",omitempty"`
+	Env              map[string]string `json:",omitempty"` // for the command, over the guest's own
 
 	Path, Content, Old, New, Pattern, Glob string `json:",omitempty"`
 	Offset, Limit, Depth                   int    `json:",omitempty"`
