@@ -16,6 +16,7 @@ const internal = "github.com/cordon-run/cordon/internal/"
 var layers = [][]string{
 	{"frontend/cli"},
 	{"frontend/server", "frontend/console", "frontend/monitor"},
+	{"frontend/envd"},
 	{"assurance/observe"},
 	{"assurance/certify/host", "assurance/certify/adapter", "assurance/rehearse"},
 	{"runs/launch", "runs/fleet", "runs/diffpage"},

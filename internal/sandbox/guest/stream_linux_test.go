@@ -381,3 +381,11 @@ func TestOpsImportsNothingLate(t *testing.T) {
 		}
 	}
 }
+
+func TestAModelCannotSetVariables(t *testing.T) {
+	for _, name := range []string{"env", "Env"} {
+		if c, err := guest.Tools()[0].Parse(map[string]any{"command": "true", name: map[string]any{"A": "b"}}); err == nil || c.Env != nil {
+			t.Errorf("%s gave %+v, %v", name, c, err)
+		}
+	}
+}
