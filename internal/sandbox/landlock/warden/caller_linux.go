@@ -66,10 +66,26 @@ func (c caller) readInto(buffer []byte, address uint64) error {
 	local := unix.Iovec{Base: &buffer[0]}
 	local.SetLen(len(buffer))
 	n, err := unix.ProcessVMReadv(c.thread(), []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}, 0)
-	if err == nil && n < len(buffer) {
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
+		return c.readThroughProc(buffer, address)
+	} else if err == nil && n < len(buffer) {
 		return unix.EFAULT
 	}
 	return err
+}
+
+// readThroughProc is the slower way, for containers whose seccomp profile refuses process_vm_readv, as containerd 1.6's does.
+// The kernel asks the same permission for both.
+func (c caller) readThroughProc(buffer []byte, address uint64) error {
+	memory, err := unix.Open(c.proc("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return unix.EPERM
+	}
+	defer unix.Close(memory)
+	if n, _ := unix.Pread(memory, buffer, int64(address)); n != len(buffer) {
+		return unix.EFAULT
+	}
+	return nil
 }
 
 // read copies from the caller's memory, and makes sure that it was the caller's.
