@@ -224,7 +224,7 @@ func TestSandboxThatEndsIsReplaced(t *testing.T) {
 	s := b.provision(nil)
 	for i, death := range []string{"kill -9 $PPID", "kill -STOP $PPID"} {
 		s.do("shell", fmt.Sprintf("echo %d >>kept; touch ~/home /tmp/tmp; %s; sleep 60", i, death), "sandbox", "died")
-		s.do("shell", "test ! -e ~/home -a ! -e /tmp/tmp && cat kept", "", "fresh sandbox", fmt.Sprintln(i))
+		s.do("shell", "rm ~/home /tmp/tmp && cat kept", "", "fresh sandbox", fmt.Sprintln(i))
 	}
 	s.prints("shell", "cat kept", "0\n1\n") // no call ran twice
 	run := s.do("shell", "echo 2 >>kept", "").Run
@@ -234,11 +234,15 @@ func TestSandboxThatEndsIsReplaced(t *testing.T) {
 	b.serve("--idle", "200ms")
 	b.as("bob").ask(404, "POST", "", fields{"continue": run})
 	b.ask(400, "POST", "", fields{"continue": run, "contract": "version: 1\nfiles: {workspace: readonly}"})
-	s = b.provision(fields{"continue": run})
-	s.prints("shell", "cat kept", "0\n1\n2\n")
-	b.eventually("the reaper", func() bool { return b.ask(200, "GET", "", nil).Sandboxes[0].State == "stopped" })
-	b.ask(409, "POST", "", fields{"continue": b.ask(200, "GET", "", nil).Sandboxes[0].Run})
-	s.do("shell", "cat kept", "", "idle for 200ms", "0\n1\n2\n")
+	for _, fork := range []box{b.provision(fields{"continue": run}), b.provision(fields{"continue": run})} {
+		fork.do("shell", "echo fork >>kept; tr -d '\\n' <kept; echo .", "", "012fork.")
+		fork.close("?discard=true")
+	}
+	s.do("shell", "cat kept", "", "its gateway ended", "0\n1\n2\n")
+	b.ask(409, "POST", "", fields{"continue": run})
+	s.do("shell", fields{"command": "sleep 1; touch ~/done", "background": true}, "")
+	b.eventually("the reaper", func() bool { return b.ask(200, "GET", "/"+s.id, nil).State == "stopped" })
+	s.do("shell", "cat kept ~/done", "", "idle for 200ms", "0\n1\n2\n")
 	b.cordon("apply", s.close("").Run).exits(0)
 	b.sh("cat kept").prints("0\n1\n2")
 

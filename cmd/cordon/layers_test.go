@@ -16,7 +16,8 @@ const internal = "github.com/cordon-run/cordon/internal/"
 var layers = [][]string{
 	{"frontend/cli"},
 	{"frontend/server", "frontend/console", "frontend/monitor"},
-	{"frontend/envd"},
+	{"frontend/e2b"},
+	{"frontend/envd", "frontend/peer"},
 	{"assurance/observe"},
 	{"assurance/certify/host", "assurance/certify/adapter", "assurance/rehearse"},
 	{"runs/launch", "runs/fleet", "runs/diffpage"},
@@ -28,7 +29,7 @@ var layers = [][]string{
 	{"assurance/packet"},
 	{"runs/explain", "runs/pinned", "runs/resign", "assurance/receiptlog"},
 	{"runs/reach", "runs/projectdir"},
-	{"runs/runsecrets", "runs/images"},
+	{"runs/runsecrets", "runs/images", "runs/disks"},
 	{"runs/statedir", "assurance/certify"},
 	{"actions/toolcall", "actions/egress"},
 	{"actions/operator"},

@@ -63,6 +63,9 @@ type Instance interface {
 	// Cover lays a file over one that the workload can see. The Spec's Root must have had LateCovers.
 	Cover(Cover) error
 
+	// Usage samples what the workload takes. It is zero once that has ended.
+	Usage() Usage
+
 	// Kill ends every process, frozen or not, and returns when none is left.
 	Kill()
 	// End ends the sandbox, and begins to free what it held. Its mounts may outlast the call.
@@ -195,6 +198,12 @@ type Limits struct {
 	CPU          int // thousandths of a processor
 	// NoDefault lifts the bounds that follow from the machine's size, which otherwise hold as well.
 	NoDefault struct{ Memory, Disk, Processes bool }
+}
+
+// Usage is what a sandbox's processes take at one moment.
+type Usage struct {
+	Memory int64         // bytes that only swap could free; a shared page counts for each process
+	CPU    time.Duration // so far, with that of the processes that have ended and were waited for
 }
 
 // Waivers name the protections that the host may lack.

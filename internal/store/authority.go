@@ -149,7 +149,9 @@ func adopt(q sqldb.Conn, r *Run) error {
 	} else if over {
 		return fmt.Errorf("%w: %s", ErrParentOver, r.Parent)
 	}
-	r.Expires = parent.Cap(r.Expires)
+	if r.Kind == Grant { // a sandbox has no lease of its own, and so follows its parent's when that is renewed
+		r.Expires = parent.Cap(r.Expires)
+	}
 	named, err := newDraft(proof.Event{Time: r.Started, Kind: proof.KindChild, Detail: map[string]any{"run": r.ID}})
 	if err == nil {
 		_, err = extend(q, r.Parent, nil, named)

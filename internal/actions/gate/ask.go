@@ -119,13 +119,13 @@ func checkRoom(tx *store.Tx, run string) error {
 
 // waitsHere reports whether Do itself waits for the action, as somebody holds a connection open for it.
 func (ev *evaluation) waitsHere(err error) bool {
-	return ev.waited() && ev.entry.Question.Held && (errors.Is(err, errPending) || errors.Is(err, store.ErrChanged) || isPause(err))
+	return ev.waited() && ev.entry.Question.Held && (errors.Is(err, errPending) || errors.Is(err, store.ErrChanged) || IsPause(err))
 }
 
 // mayWaitOn reports whether an approved action stays in the queue, as what stopped it will pass.
 func (ev *evaluation) mayWaitOn(err error) bool {
 	refusal, ok := errors.AsType[*Refusal](err)
-	return ev.waited() && !ev.entry.Question.Held && (!ok || isPause(err) || refusal.Decision.Code == policy.Unavailable || ev.gate.isClosed())
+	return ev.waited() && !ev.entry.Question.Held && (!ok || IsPause(err) || refusal.Decision.Code == policy.Unavailable || ev.gate.isClosed())
 }
 
 func (ev *evaluation) awaitApproval(ctx context.Context) error {
@@ -139,7 +139,7 @@ func (ev *evaluation) awaitApproval(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}()
-	a, err := g.registry.Await(ctx, ev.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !isPause(g.Live()) })
+	a, err := g.registry.Await(ctx, ev.id, func(a *store.Action) bool { return a.Status.Final() || a.Approved() && !IsPause(g.Live()) })
 	if err == nil && ctx.Err() != nil {
 		a, err = lapse(g.registry.store, ev.id, func(*store.Tx, *store.Action) (*Refusal, error) {
 			return Refuse(policy.Expired, "the request was withdrawn while it waited", ""), nil

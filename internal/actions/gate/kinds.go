@@ -25,6 +25,7 @@ const (
 	TypeProvision    = "provision"
 	TypeExecute      = "execute"
 	TypeDiscard      = "discard"
+	TypeManage       = "manage"
 	TypeVerify       = "verify"
 	TypePromote      = "promote"
 	TypeUndo         = "undo"
@@ -49,7 +50,7 @@ var kinds = [...]kindInfo{
 	{TypeConnect, agent, 0},
 	{TypeRequest, agent, 0},
 	{TypeRefresh, agent, 0},
-	{TypeInbound, agent, 0},
+	{TypeInbound, agent | operator, 0},
 	{TypeAllow, operator, whilePaused}, // each connection that follows is an action of its own
 	{TypeExec, operator, 0},
 	{TypeTool, agent | operator, afterRun}, // an operator's call undoes an agent's
@@ -61,6 +62,7 @@ var kinds = [...]kindInfo{
 	{TypeProvision, agent | operator, afterRun}, // an operator's belongs to no run
 	{TypeExecute, agent | operator, 0},
 	{TypeDiscard, agent | operator, afterRun | whilePaused}, // a stopped agent must not destroy what it did
+	{TypeManage, agent | operator, afterRun},
 	{TypeVerify, operator, afterRun},
 	{TypePromote, operator, 0},
 	{TypeUndo, operator, afterRun}, // what a revoked run applied can still be taken back
@@ -158,6 +160,23 @@ func (Inbound) actionType() string { return TypeInbound }
 
 // Decide goes by network.publish.
 func (k Inbound) Decide() policy.Decision { return policy.Inbound(k.Network, k.Port) }
+
+// Preview is a harness's connection to a port of a disposable sandbox.
+type Preview struct {
+	Contract *contract.Contract
+	Port     uint16
+	Own      bool // Cordon listens on that port inside
+}
+
+func (Preview) actionType() string { return TypeInbound }
+
+// Decide lets whoever has the shell reach the sandbox's own servers, as a command could.
+func (k Preview) Decide() policy.Decision {
+	if k.Own || slices.Contains(k.Contract.Network.HostPorts, k.Port) {
+		return policy.Denying(policy.NetworkDenied, fmt.Sprintf("port %d is Cordon's or the host's, and not the sandbox's", k.Port), "")
+	}
+	return Execute{Contract: k.Contract, Tool: "shell"}.Decide()
+}
 
 // ToolCall is a call of a target's tool. Its arguments are checked in Action.Validate, as that needs the target's schema.
 type ToolCall struct {
@@ -278,6 +297,7 @@ var (
 	Exec    = ByRole{TypeExec}    // a person starts a command inside a live run
 	Inspect = ByRole{TypeInspect} // a certification is given a target's client
 	Discard = ByRole{TypeDiscard} // a disposable sandbox's changes are dropped
+	Manage  = ByRole{TypeManage}  // a disposable sandbox is renewed, paused, resumed or narrowed
 	Verify  = ByRole{TypeVerify}  // verifiers judge a result that is not promoted here
 	Promote = ByRole{TypePromote} // a result is applied or published
 	Undo    = ByRole{TypeUndo}    // that is taken back

@@ -102,8 +102,8 @@ func (ev *evaluation) checkStanding(tx *store.Tx) error {
 	return judge(s, ev.exempt)
 }
 
-// isPause reports whether err is a refusal that resuming would cure.
-func isPause(err error) bool {
+// IsPause reports whether err is a refusal that resuming would cure.
+func IsPause(err error) bool {
 	refusal, ok := errors.AsType[*Refusal](err)
 	return ok && (refusal.Decision.Code == policy.GlobalKillSwitch || refusal.Decision.Code == policy.TenantKillSwitch || refusal.Decision.Code == policy.RunPaused)
 }

@@ -38,7 +38,7 @@ func (d Service) open(tx *store.Tx, r store.Run, token string) error {
 	} else if err := tx.CreateRun(r); err != nil {
 		return err
 	}
-	return errors.Join(store.Tokens.Put(tx, tokenName(token), store.Token{Role: store.Agent, Run: r.ID, Created: r.Started}),
+	return errors.Join(store.Tokens.Put(tx, TokenName(token), store.Token{Role: store.Agent, Run: r.ID, Created: r.Started}),
 		tx.Note(d.event(proof.KindToken, r.Actor, "created", map[string]any{"role": string(store.Agent), "run": r.ID})))
 }
 

@@ -148,7 +148,7 @@ func signIn(s *store.Store, who store.Account, since time.Time, how string) (coo
 			return err
 		}
 		e := Service{By: who.Name}.event(proof.KindReviewer, who.Name, "signed in", map[string]any{"by": how})
-		return errors.Join(store.Sessions.Put(tx, tokenName(cookie), session), tx.Note(e))
+		return errors.Join(store.Sessions.Put(tx, TokenName(cookie), session), tx.Note(e))
 	})
 }
 
@@ -156,7 +156,7 @@ func signIn(s *store.Store, who store.Account, since time.Time, how string) (coo
 func Identify(s *store.Store, cookie string) (p Person, err error) {
 	var expired bool
 	err = s.View(func(tx *store.Tx) error {
-		session, found, err := store.Sessions.Get(tx, tokenName(cookie))
+		session, found, err := store.Sessions.Get(tx, TokenName(cookie))
 		if err != nil {
 			return err
 		}
@@ -176,5 +176,5 @@ func Identify(s *store.Store, cookie string) (p Person, err error) {
 
 // SignOut ends a session.
 func SignOut(s *store.Store, cookie string) error {
-	return s.Atomically(func(tx *store.Tx) error { return store.Sessions.Delete(tx, tokenName(cookie)) })
+	return s.Atomically(func(tx *store.Tx) error { return store.Sessions.Delete(tx, TokenName(cookie)) })
 }

@@ -97,7 +97,7 @@ func (d Service) ResetTenant(name string) (t store.Tenant, err error) {
 		}
 		t.Generation = store.NewRunID()
 		t.Era = t.Generation
-		return errors.Join(err, d.putTenant(tx, t, "reset"))
+		return errors.Join(err, d.putTenant(tx, t, "reset"), tx.ExpireSandboxes(name))
 	})
 	return t, err
 }
@@ -125,7 +125,7 @@ func (d Service) removeTenant(tx *store.Tx, t store.Tenant, what string) error {
 		}
 	}
 	t.Deleted = time.Now()
-	if err = errors.Join(err, d.putTenant(tx, t, what)); err == nil && t.Name == store.DefaultTenant { // it must stay usable
+	if err = errors.Join(err, d.putTenant(tx, t, what), tx.ExpireSandboxes(t.Name)); err == nil && t.Name == store.DefaultTenant { // it must stay usable
 		fresh := store.NewRunID()
 		return errors.Join(store.Tenants.Delete(tx, t.Name), store.Successors.Put(tx, t.Name, store.Tenant{Name: t.Name, Generation: fresh, Era: fresh}))
 	}

@@ -18,22 +18,22 @@ func NewSecret() string { return rand.Text() + rand.Text() }
 func putTicket(tx *store.Tx, token string, t store.Ticket, ttl time.Duration) error {
 	t.Created = time.Now()
 	t.Expires = t.Created.Add(ttl)
-	return store.Tickets.Put(tx, tokenName(token), t)
+	return store.Tickets.Put(tx, TokenName(token), t)
 }
 
 // Issue begins a step that only the browser with this cookie can finish, on any server.
 func Issue(s *store.Store, purpose store.Purpose, cookie string, data []byte) (token string, err error) {
 	token = NewSecret()
 	return token, s.Atomically(func(tx *store.Tx) error {
-		return putTicket(tx, token, store.Ticket{Purpose: purpose, Holder: tokenName(cookie), Data: data}, stepLife)
+		return putTicket(tx, token, store.Ticket{Purpose: purpose, Holder: TokenName(cookie), Data: data}, stepLife)
 	})
 }
 
 func findTicket(tx *store.Tx, purpose store.Purpose, token, cookie string) (store.Ticket, error) {
-	t, found, err := store.Tickets.Get(tx, tokenName(token))
+	t, found, err := store.Tickets.Get(tx, TokenName(token))
 	switch {
 	case err != nil:
-	case found && t.Purpose == purpose && time.Now().Before(t.Expires) && (purpose == store.ForLink || t.Holder == tokenName(cookie)):
+	case found && t.Purpose == purpose && time.Now().Before(t.Expires) && (purpose == store.ForLink || t.Holder == TokenName(cookie)):
 	case purpose == store.ForLink:
 		err = signedOut("that link has been used, has expired or is not whole")
 	case purpose == store.ForOIDC:
@@ -65,7 +65,7 @@ func Redeem(s *store.Store, purpose store.Purpose, token, cookie string) (t stor
 		if t, err = findTicket(tx, purpose, token, cookie); err != nil {
 			return err
 		}
-		return store.Tickets.Delete(tx, tokenName(token))
+		return store.Tickets.Delete(tx, TokenName(token))
 	})
 	return t, err
 }

@@ -14,16 +14,21 @@ import (
 
 func newToken() string { return "cordon_" + strings.ToLower(NewSecret()) }
 
-// tokenName is how a token is stored. It is random, so a plain hash cannot be reversed.
-func tokenName(token string) string { return proof.Digest([]byte(token)) }
+// TokenName is how a token is stored. It is random, so a plain hash cannot be reversed.
+func TokenName(token string) string { return proof.Digest([]byte(token)) }
 
 // Authenticate returns what a bearer token stands for. An agent's outlives its run, to be told why that ended.
 func Authenticate(s *store.Store, token string) (store.Token, error) {
-	t, found, err := store.Tokens.Read(s, tokenName(token))
+	return Lookup(s, TokenName(token))
+}
+
+// Lookup is Authenticate for a caller who has shown in another way that it acts for the token of this name.
+func Lookup(s *store.Store, name string) (store.Token, error) {
+	t, found, err := store.Tokens.Read(s, name)
 	if err != nil || found && !t.Lapsed && (t.Expires.IsZero() || time.Now().Before(t.Expires)) {
 		return t, err
 	} else if found && !t.Lapsed {
-		_ = s.Atomically(func(tx *store.Tx) error { return lapseToken(tx, tokenName(token)) }) // it is refused either way
+		_ = s.Atomically(func(tx *store.Tx) error { return lapseToken(tx, name) }) // it is refused either way
 	}
 	return store.Token{}, gate.Refuse(policy.Unauthenticated, "the token is missing, unknown or expired", "send one from cordon grant, as Authorization: Bearer TOKEN")
 }
@@ -66,7 +71,7 @@ func (d Service) CreateToken(name string, role store.Role, ttl time.Duration, te
 		} else if stored != "" {
 			return conflict("there is a token named %s already", name)
 		}
-		return errors.Join(store.Tokens.Put(tx, tokenName(token), t), tx.Note(d.event(proof.KindToken, name, "created", detail)))
+		return errors.Join(store.Tokens.Put(tx, TokenName(token), t), tx.Note(d.event(proof.KindToken, name, "created", detail)))
 	})
 }
 

@@ -98,3 +98,12 @@ func (s *Session) Covers(run string) (covered bool, err error) {
 	}
 	return covered, err
 }
+
+// IsRootGrant reports whether an operator granted the run, and no agent delegated it.
+func (s *Session) IsRootGrant() bool { return s.rootGrant }
+
+// Era returns that of the run's tenant, which is new after each reset.
+func (s *Session) Era() (string, error) {
+	standing, err := s.gate.Standing()
+	return standing.Era, err
+}

@@ -22,6 +22,7 @@ type Session struct {
 	gate      *gate.Gate
 	principal string // who may share its keys
 	local     bool   // this process holds the run, which ends with it
+	rootGrant bool
 
 	shares []*store.Share // the delegations that led to it, the first one first
 	held   bool           // this process holds the run, or the one that those began at
@@ -43,7 +44,7 @@ func Identity(r store.Run) gate.Identity {
 }
 
 func (g *Gateway) newSession(r store.Run, runGate *gate.Gate) *Session {
-	s := &Session{Gateway: g, Run: r.ID, Actor: Identity(r).Actor, gate: runGate}
+	s := &Session{Gateway: g, Run: r.ID, Actor: Identity(r).Actor, gate: runGate, rootGrant: r.Kind == store.Grant && r.Parent == ""}
 	where := ""
 	if r.Parent != "" {
 		where = r.ID

@@ -10,6 +10,7 @@ const (
 	KindContract    = "contract"    // another contract decides its actions from here on
 	KindChild       = "child"       // a run was opened with a part of its authority
 	KindPublish     = "publish"     // a port of its sandbox was offered on the host
+	KindFilter      = "filter"      // its harness narrowed the contract's network
 	KindCommands    = "commands"    // programs were seen to be executed
 	KindLimit       = "limit"       // the workload ran into a limit
 	KindFailure     = "failure"     // it did not start

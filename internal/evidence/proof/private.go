@@ -57,6 +57,8 @@ func publicPartOf(e *Event) publicPart {
 		return publicPart{detail: []string{"digest", "bundle", "accepted", "left_out", "result", "verifiers", "receipts", "attachments"}}
 	case KindPublish:
 		return publicPart{detail: []string{"run", "port", "host_port"}}
+	case KindFilter:
+		return publicPart{detail: []string{"allow", "deny", "closed"}}
 	case KindExec:
 		return publicPart{detail: []string{"run"}}
 	case KindCommands:
@@ -96,8 +98,8 @@ func publicPartOfAction(kind string) publicPart {
 		part.detail = []string{"addresses", "server_name", "inspected", "proxy", "resolved_by", "unlisted"}
 	case ToolAction, "tenant.create", "tenant.reset", "tenant.delete":
 		part.detail = []string{"target", "environment", "generation", "seed"}
-	case "execute", "provision", "delegate":
-		part.detail = []string{"sandbox", "contract"}
+	case "execute", "provision", "delegate", "manage":
+		part.detail = []string{"sandbox", "contract", "from", "grant"}
 	case "promote", "undo":
 		part.detail = []string{
 			"result", "verifiers", "receipts", "refs", "merges", "destination", "version", "previous",

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/sha256"
 	"errors"
 	"net"
 	"net/http"
@@ -48,19 +47,22 @@ func rebindable(host string) bool {
 type tokens struct {
 	suspect sync.Mutex // held while a token from an address that keeps failing is looked up
 
-	mu       sync.Mutex                        // guards the rest
-	agents   map[[sha256.Size]byte]store.Token // these never change; the gate knows whether the run is over
-	failures map[string]*rate.Limiter          // by address
+	mu       sync.Mutex               // guards the rest
+	agents   map[string]store.Token   // these never change; the gate knows whether the run is over
+	failures map[string]*rate.Limiter // by address
 }
 
-// authenticate never turns a good token away for the failures of others: on
-// loopback all share an address, and an agent could lock out whoever would stop it.
 func (x *exchange) authenticate() (store.Token, error) {
 	if x.only != nil {
 		return x.authenticateInside()
 	}
-	t, bearer := &x.tokens, x.bearer()
-	name := sha256.Sum256([]byte(bearer))
+	return x.authenticateName(operator.TokenName(x.bearer()))
+}
+
+// authenticateName never turns a good token away for the failures of others: on
+// loopback all share an address, and an agent could lock out whoever would stop it.
+func (x *exchange) authenticateName(name string) (store.Token, error) {
+	t := &x.tokens
 	address, _, _ := net.SplitHostPort(x.r.RemoteAddr)
 	t.mu.Lock()
 	token, known := t.agents[name]
@@ -72,7 +74,7 @@ func (x *exchange) authenticate() (store.Token, error) {
 		t.suspect.Lock()
 		defer t.suspect.Unlock()
 	}
-	token, err := operator.Authenticate(x.gateway.Store, bearer)
+	token, err := operator.Lookup(x.gateway.Store, name)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, refused := errors.AsType[*gate.Refusal](err); refused {

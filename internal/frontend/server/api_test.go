@@ -189,7 +189,7 @@ func TestConcurrentRetriesShareOneResult(t *testing.T) {
 func (r *rig) inFlight() int {
 	r.meter.mu.Lock()
 	defer r.meter.mu.Unlock()
-	if a := r.meter.accounts[[2]string{r.run}]; a != nil {
+	if a := r.meter.accounts[[3]string{r.run}]; a != nil {
 		return a.inFlight
 	}
 	return 0
@@ -311,7 +311,7 @@ func TestRateIsPerRun(t *testing.T) {
 func TestRequestsAndBytesInFlight(t *testing.T) {
 	r := newRig(t, Options{})
 	hold := func(run string, bytes int) *share {
-		s := must(r.meter.enter(store.Token{Role: store.Agent, Run: run}))
+		s := must(r.meter.enter(store.Token{Role: store.Agent, Run: run}, ""))
 		r.ok(s.buffer(bytes))
 		return s
 	}

@@ -30,6 +30,8 @@ type exchange struct {
 	id      string // from the path
 	token   store.Token
 	session *toolcall.Session // on an agent's route
+	release func()            // of the session
+	share   *share
 	body    []byte
 	unread  bool // some of the body is still to come
 }

@@ -41,7 +41,7 @@ type meter struct {
 	rate int
 
 	mu       sync.Mutex // guards the rest, and every account
-	accounts map[[2]string]*account
+	accounts map[[3]string]*account
 	buffered int
 	swept    time.Time
 }
@@ -59,13 +59,13 @@ type share struct {
 	bytes   int
 }
 
-func (m *meter) enter(t store.Token) (*share, error) {
+func (m *meter) enter(t store.Token, sandbox string) (*share, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now, name, agent := time.Now(), [2]string{t.Run, t.Name}, t.Role == store.Agent
+	now, name, agent := time.Now(), [3]string{t.Run, t.Name, sandbox}, t.Role == store.Agent
 	if now.Sub(m.swept) > time.Minute {
 		m.swept = now
-		maps.DeleteFunc(m.accounts, func(_ [2]string, a *account) bool {
+		maps.DeleteFunc(m.accounts, func(_ [3]string, a *account) bool {
 			return a.inFlight == 0 && a.requests.TokensAt(now) >= float64(a.requests.Burst())
 		})
 	}
@@ -77,7 +77,7 @@ func (m *meter) enter(t store.Token) (*share, error) {
 		}
 		a = (&account{requests: rate.NewLimiter(rate.Limit(perSecond), perSecond)})
 		if m.accounts == nil {
-			m.accounts = map[[2]string]*account{}
+			m.accounts = map[[3]string]*account{}
 		}
 		m.accounts[name] = a
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
+	"github.com/cordon-run/cordon/internal/runs/fleet"
 )
 
 // A message is one JSON-RPC message from an agent, as it was parsed.
@@ -22,6 +23,8 @@ type message struct {
 	revision     string // as the body names it, which only a sessionless one does
 	// notify sends a notification ahead of the answer. It is nil if the client takes none.
 	notify func(method string, params object)
+
+	elsewhere *fleet.Elsewhere // set if another gateway is to answer it
 }
 
 // A response answers a message.

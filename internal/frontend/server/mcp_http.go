@@ -42,7 +42,9 @@ func (x *exchange) mcp() error {
 		}
 	}
 	r := m.answer(ctx)
-	if !streaming {
+	if m.elsewhere != nil {
+		return m.elsewhere
+	} else if !streaming {
 		return x.reply(r.status, r)
 	}
 	event(encode(r))

@@ -36,6 +36,7 @@ func (m *message) listSandboxTools() (all []listed) {
 	all = append(all, listed{
 		Name: provisionTool, Description: "Open another sandbox, and get its id. With no resources it shows the workspace, without the changes of other sandboxes.",
 		Input: takes(object{
+			"template": text("The name of another contract that the operator offers."),
 			"contract": text("YAML that narrows what the sandbox may do."), "ttl": text("Its lease. Default: 1h."), "continue": text("An earlier sandbox's run, to start from its changes."),
 			"resources": takes(object{
 				"git":   takes(object{"url": text("An https URL."), "revision": text("A branch, tag or commit.")}),
@@ -71,7 +72,9 @@ func (m *message) isSandboxTool(name string) bool {
 
 func (m *message) callSandbox(ctx context.Context, name string, args object) object {
 	o, err := m.useSandbox(ctx, name, args)
-	if _, malformed := errors.AsType[*malformedError](err); malformed {
+	if there, ok := errors.AsType[*fleet.Elsewhere](err); ok {
+		m.elsewhere = there
+	} else if _, malformed := errors.AsType[*malformedError](err); malformed {
 		record(ctx, m.session, err)
 		o = o.Fail(fleet.InCommand, err)
 	} else if refusal, ok := errors.AsType[*gate.Refusal](err); ok && refusal.Decision.Code != policy.NotFound {
@@ -82,6 +85,9 @@ func (m *message) callSandbox(ctx context.Context, name string, args object) obj
 	meta := object{"run": o.Run}
 	if o.Layer != "" {
 		meta["error"] = o.Layer
+	}
+	if o.Exit != nil {
+		meta["exit_code"] = *o.Exit
 	}
 	return object{"isError": o.Layer != "", "content": []any{textBlock(o.Output)}, "_meta": object{outcomeMeta: meta}}
 }
@@ -95,8 +101,7 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o f
 	case provisionTool:
 		f = formOf(args, "the call", recipeFields...)
 		if r := f.recipe(); f.err == nil {
-			b, err := m.Sandboxes.Provision(ctx, fleet.Agent(m.session), r)
-			return statusText(b, err)
+			return statusText(m.Sandboxes.Provision(ctx, fleet.Agent(m.session), r))
 		}
 	case diffTool:
 		f = formOf(args, "the call", sandboxArgument)
@@ -107,33 +112,41 @@ func (m *message) useSandbox(ctx context.Context, name string, args object) (o f
 	if f.err != nil {
 		return o, f.err
 	}
-	b, err := m.Sandboxes.Find(fleet.Agent(m.session), id)
-	if id == "" {
-		b, err = m.Sandboxes.Default(ctx, fleet.Agent(m.session))
-	}
-	if err == nil && (name == diffTool || name == closeTool && !discard) {
-		err = m.session.Live()
-	}
-	switch {
-	case err != nil:
-		return o, err
-	case discard:
-		return statusText(b, b.Discard(ctx, fleet.Agent(m.session)))
-	case name == closeTool:
-		return statusText(b, b.Close())
-	case name == diffTool:
-		d, err := b.Diff()
-		return fleet.Outcome{Output: guest.Text(guest.Cut(d.Patch)), Run: d.Run}, err
-	}
+	by := fleet.Agent(m.session)
 	args = maps.Clone(args)
 	delete(args, sandboxArgument)
-	return b.Execute(ctx, fleet.Agent(m.session), name, args), nil
+	use := func(b *fleet.Sandbox) (err error) {
+		if name == diffTool || name == closeTool && !discard {
+			err = m.session.Live()
+		}
+		switch {
+		case err != nil:
+		case discard:
+			err = b.Discard(ctx, by)
+			o, err = statusText(b.Status(), err)
+		case name == closeTool:
+			err = b.Kill(ctx, by)
+			o, err = statusText(b.Status(), err)
+		case name == diffTool:
+			var d fleet.SandboxDiff
+			d, err = b.Diff(ctx, by)
+			o = fleet.Outcome{Output: guest.Text(guest.Cut(d.Patch)), Run: d.Run}
+		default:
+			o, err = b.Execute(ctx, by, name, args)
+		}
+		return err
+	}
+	if id == "" {
+		err = m.Sandboxes.WithDefault(ctx, by, use)
+	} else {
+		err = m.Sandboxes.With(by, id, use)
+	}
+	return o, err
 }
 
-func statusText(b *fleet.Sandbox, err error) (fleet.Outcome, error) {
+func statusText(status fleet.Status, err error) (fleet.Outcome, error) {
 	if err != nil {
 		return fleet.Outcome{}, err
 	}
-	status := b.Status()
 	return fleet.Outcome{Output: string(encode(status)), Run: status.Run}, nil
 }

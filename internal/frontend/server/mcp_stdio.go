@@ -137,7 +137,7 @@ func (p *pipe) take(ctx context.Context, m *message) *response {
 }
 
 func (p *pipe) start(ctx context.Context, m *message) error {
-	share, err := p.meter.enter(store.Token{Role: store.Agent, Run: p.only.Run})
+	share, err := p.meter.enter(store.Token{Role: store.Agent, Run: p.only.Run}, "")
 	if err != nil {
 		return err
 	} else if err := share.buffer(len(m.raw)); err != nil {

@@ -45,7 +45,7 @@ func (x *exchange) metrics() error {
 	}
 	all := append(m.census(x.token.Tenants), gauge("cordon_contract_reload_failed", "1 while writes are refused because the contract failed to reload.", outdated))
 	if len(x.token.Tenants) == 0 { // these count every tenant's work together
-		all = slices.Concat(m.process(), all, []*family{m.requests, m.actions, m.webhooks, m.latency})
+		all = slices.Concat(m.process(), all, []*family{m.requests, m.actions, m.webhooks, m.latency}, x.sandboxMetrics())
 	}
 	var text []byte
 	for _, f := range all {
@@ -54,6 +54,18 @@ func (x *exchange) metrics() error {
 	x.begin(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8")
 	x.send(text)
 	return nil
+}
+
+func (x *exchange) sandboxMetrics() []*family {
+	if x.Sandboxes == nil {
+		return nil
+	}
+	open, capacity := float64(x.Sandboxes.Load()), float64(x.Sandboxes.Max)
+	return []*family{
+		gauge("cordon_sandboxes_open", "Sandboxes that are open in this process.", open),
+		gauge("cordon_sandboxes_capacity", "How many it takes.", capacity),
+		gauge("cordon_sandboxes_load", "The first of those as a part of the second.", open/capacity),
+	}
 }
 
 // process uses the names that Prometheus's own library gives these.

@@ -13,7 +13,7 @@ func (x *exchange) recordProbe(r route) {
 	if x.token.Role != store.Agent {
 		return
 	}
-	share, err := x.meter.enter(x.token)
+	share, err := x.meter.enter(x.token, "")
 	if err != nil {
 		return
 	}

@@ -115,6 +115,13 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if x.unread {
 		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))
 	}
+	defer x.leave()
+	if s.E2B != nil { // first, as a sandbox's server may have any path
+		if request := s.E2B.Match(x.w, r, e2bHost{x}); request != nil {
+			x.serveE2B(request)
+			return
+		}
+	}
 	if path := r.URL.Path; s.Console != nil && (path == "/" || path == "/console" || strings.HasPrefix(path, "/console/")) {
 		x.console()
 	} else if err := x.run(); err != nil {
@@ -151,34 +158,51 @@ func (x *exchange) run() error {
 	if r.access == harnesses && x.Sandboxes == nil {
 		return gate.Refuse(policy.NotFound, "there are no sandboxes here", "")
 	}
-	share, err := x.meter.enter(x.token)
-	if err != nil {
+	if err := x.enter(""); err != nil {
 		return err
-	}
-	defer share.leave()
-	x.session = x.only
-	if x.token.Role == store.Agent && (x.only == nil || x.token.Run != x.only.Run) {
-		var release func()
-		if x.session, release, err = x.gateway.Session(x.token.Run); err != nil {
-			return err
-		}
-		defer release()
 	}
 	limit := maxBody
 	if r.path == proofsPath && x.unread {
 		limit = proofdir.MaxArchiveSize
 		_ = x.control.SetReadDeadline(time.Now().Add(proofWithin))
 	}
-	if err = x.read(share, limit); err == nil {
+	if err = x.read(x.share, limit); err == nil {
 		err = x.checkTenancy(r)
 	}
 	if err == nil {
-		err = r.handle(x)
+		err = x.hereOrThere(func() error { return r.handle(x) })
 	}
 	if x.session != nil {
 		record(x.r.Context(), x.session, err)
 	}
 	return err
+}
+
+// enter counts the request against its token's limits, or those of one sandbox, and finds an agent's session.
+func (x *exchange) enter(sandbox string) (err error) {
+	share, err := x.meter.enter(x.token, sandbox)
+	if err != nil {
+		return err
+	}
+	x.session = x.only
+	if x.token.Role == store.Agent && (x.only == nil || x.token.Run != x.only.Run) {
+		if x.session, x.release, err = x.gateway.Session(x.token.Run); err != nil {
+			share.leave()
+			return err
+		}
+	}
+	x.share = share
+	return nil
+}
+
+// leave undoes enter, if that succeeded.
+func (x *exchange) leave() {
+	if x.release != nil {
+		x.release()
+	}
+	if x.share != nil {
+		x.share.leave()
+	}
 }
 
 //go:embed openapi.json

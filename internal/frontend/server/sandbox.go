@@ -16,40 +16,30 @@ func sandboxRoutes() []route {
 	return []route{
 		{"POST", "/v1/sandboxes", harnesses, nil, (*exchange).provision}, // an operator's recipe can grant anything on the host
 		{"GET", "/v1/sandboxes", harnesses, filtered, (*exchange).listSandboxes},
-		{"POST", "/v1/sandboxes/{id}/execute", harnesses, sandboxInPath, withSandbox((*exchange).execute)},
-		{"GET", "/v1/sandboxes/{id}/tools", harnesses, sandboxInPath, withSandbox((*exchange).sandboxTools)},
-		{"GET", "/v1/sandboxes/{id}/diff", harnesses, sandboxInPath, withSandbox((*exchange).diff)},
-		{"DELETE", "/v1/sandboxes/{id}", harnesses, sandboxInPath, withSandbox((*exchange).closeSandbox)},
+		{"GET", "/v1/sandboxes/{id}", harnesses, filtered, (*exchange).getSandbox},
+		{"POST", "/v1/sandboxes/{id}/renew", harnesses, filtered, withSandbox((*exchange).renewSandbox)},
+		{"POST", "/v1/sandboxes/{id}/execute", harnesses, filtered, withSandbox((*exchange).execute)},
+		{"GET", "/v1/sandboxes/{id}/tools", harnesses, filtered, withSandbox((*exchange).sandboxTools)},
+		{"GET", "/v1/sandboxes/{id}/diff", harnesses, filtered, withSandbox((*exchange).diff)},
+		{"DELETE", "/v1/sandboxes/{id}", harnesses, filtered, withSandbox((*exchange).closeSandbox)},
 	}
 }
 
 // caller goes by the token's role, so that a missing session grants nothing.
 func (x *exchange) caller() fleet.Caller {
 	if x.token.Role == store.Operator {
-		return fleet.Operator(x.asOperator().By)
+		return fleet.Operator(x.asOperator().By, x.token.Tenants)
 	}
 	return fleet.Agent(x.session)
 }
 
 func withSandbox(handle func(*exchange, *fleet.Sandbox) error) func(*exchange) error {
 	return func(x *exchange) error {
-		b, err := x.Sandboxes.Find(x.caller(), x.id)
-		if err != nil {
-			return err
-		}
-		return handle(x, b)
+		return x.Sandboxes.With(x.caller(), x.id, func(b *fleet.Sandbox) error { return handle(x, b) })
 	}
 }
 
-// stillOpen keeps what a sandbox holds from a run that is over.
-func (x *exchange) stillOpen() error {
-	if x.token.Role == store.Operator {
-		return nil
-	}
-	return over(x.session)
-}
-
-var recipeFields = []string{"contract", "resources", "continue", "ttl"}
+var recipeFields = []string{"template", "contract", "resources", "continue", "ttl"}
 
 func (f *form) within(name string, known ...string) *form {
 	if f.fields[name] == nil {
@@ -62,7 +52,7 @@ func (f *form) recipe() fleet.Recipe {
 	resources := f.within("resources", "folder", "git", "files")
 	git := resources.within("git", "url", "revision")
 	r := fleet.Recipe{
-		Contract: f.text("contract"), Continue: f.filled("continue"), Lease: f.ttl(),
+		Template: f.filled("template"), Contract: f.text("contract"), Continue: f.filled("continue"), Lease: f.ttl(),
 		Folder: resources.text("folder"), Files: resources.strings("files"),
 	}
 	if git.fields != nil {
@@ -82,24 +72,38 @@ func (x *exchange) provision() error {
 	if f.err != nil {
 		return f.err
 	}
-	b, err := x.Sandboxes.Provision(x.r.Context(), x.caller(), r)
+	made, err := x.Sandboxes.Provision(x.r.Context(), x.caller(), r)
 	if err != nil {
 		return err
 	}
-	return x.reply(http.StatusCreated, b.Status())
+	return x.reply(http.StatusCreated, made)
 }
 
 func (x *exchange) listSandboxes() error {
-	if err := x.stillOpen(); err != nil {
+	all, err := x.Sandboxes.List(x.caller())
+	if err != nil {
 		return err
 	}
-	all := []fleet.SandboxStatus{}
-	for _, b := range x.Sandboxes.List(x.caller()) {
-		if x.token.Tenants.Covers(b.Tenant()) {
-			all = append(all, b.Status())
-		}
+	return x.reply(http.StatusOK, object{"sandboxes": append([]fleet.Status{}, all...)})
+}
+
+func (x *exchange) getSandbox() error {
+	status, err := x.Sandboxes.Get(x.caller(), x.id)
+	if err != nil {
+		return err
 	}
-	return x.reply(http.StatusOK, object{"sandboxes": all})
+	return x.reply(http.StatusOK, status)
+}
+
+func (x *exchange) renewSandbox(b *fleet.Sandbox) error {
+	f := x.form("ttl")
+	ttl := f.ttl()
+	if f.err != nil {
+		return f.err
+	} else if err := b.Renew(x.r.Context(), x.caller(), ttl); err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, b.Status())
 }
 
 // input reads an object, a string that holds one, or the shell's command.
@@ -126,12 +130,20 @@ func (x *exchange) execute(b *fleet.Sandbox) error {
 	if f.err != nil {
 		return f.err
 	}
-	return x.reply(http.StatusOK, b.Execute(x.r.Context(), x.caller(), name, input))
+	o, err := b.Execute(x.r.Context(), x.caller(), name, input)
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusOK, o)
 }
 
 func (x *exchange) sandboxTools(b *fleet.Sandbox) error {
+	offered, err := b.Tools(x.caller())
+	if err != nil {
+		return err
+	}
 	var tools []object
-	for _, t := range b.Tools() {
+	for _, t := range offered {
 		tools = append(tools, object{"name": t.Name, "description": t.Description, "read": t.Read, "input": t.Schema()})
 	}
 	return x.reply(http.StatusOK, object{"tools": tools})
@@ -147,10 +159,7 @@ func withBytes(to object, name, text string) object {
 }
 
 func (x *exchange) diff(b *fleet.Sandbox) error {
-	if err := x.stillOpen(); err != nil {
-		return err
-	}
-	d, err := b.Diff()
+	d, err := b.Diff(x.r.Context(), x.caller())
 	if err != nil {
 		return err
 	}
@@ -171,7 +180,7 @@ func (x *exchange) closeSandbox(b *fleet.Sandbox) (err error) {
 	if discard {
 		err = b.Discard(x.r.Context(), x.caller())
 	} else {
-		err = b.Close()
+		err = b.Kill(x.r.Context(), x.caller())
 	}
 	if err != nil {
 		return err

@@ -21,6 +21,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
+	"github.com/cordon-run/cordon/internal/frontend/e2b"
+	"github.com/cordon-run/cordon/internal/frontend/peer"
 	"github.com/cordon-run/cordon/internal/runs/fleet"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -33,10 +35,14 @@ type Options struct {
 	Workspace string        // of the runs that operators grant
 	Site      *statedir.Dir // takes reviewers' verdicts; Serve needs it
 	Sandboxes *fleet.Sandboxes
-	Console   http.Handler // serves / and /console, and screens those requests itself
-	Metrics   *Metrics
-	Log       *slog.Logger  // is told of each request, unless nil
-	Drain     time.Duration // how long /healthz fails before the listener closes
+	E2B       *e2b.Service
+	// Peers passes on the requests for other gateways' sandboxes, and PeerListener takes theirs.
+	Peers        *peer.Link
+	PeerListener net.Listener
+	Console      http.Handler // serves / and /console, and screens those requests itself
+	Metrics      *Metrics
+	Log          *slog.Logger  // is told of each request, unless nil
+	Drain        time.Duration // how long /healthz fails before the listener closes
 	// AnyHost is for a listener that is reached by name: one with TLS, or off loopback.
 	AnyHost bool
 }
@@ -113,6 +119,10 @@ func (s *server) serve(ctx context.Context, l net.Listener, connections int, gra
 	defer web.Close()
 	defer s.stop()
 	ended := make(chan error, 1)
+	if s.PeerListener != nil {
+		defer s.Peers.Close()
+		go func() { _ = web.Serve(netutil.LimitListener(s.PeerListener, connections)) }() // it ends with the other
+	}
 	go func() { ended <- web.Serve(netutil.LimitListener(l, connections)) }()
 	select {
 	case err := <-ended:
@@ -120,9 +130,15 @@ func (s *server) serve(ctx context.Context, l net.Listener, connections int, gra
 	case <-ctx.Done():
 	}
 	s.draining.Store(true)
+	if s.PeerListener != nil {
+		s.Sandboxes.Drain()
+	}
 	if s.Drain > 0 { // a load balancer needs time to send new requests elsewhere
 		web.SetKeepAlivesEnabled(false)
 		time.Sleep(s.Drain)
+	}
+	if s.PeerListener != nil { // while requests can still be passed on to where the sandboxes go
+		s.Sandboxes.Close()
 	}
 	s.stop()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)

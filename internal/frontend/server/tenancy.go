@@ -10,7 +10,6 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
-	"github.com/cordon-run/cordon/internal/runs/fleet"
 	"github.com/cordon-run/cordon/internal/store"
 )
 
@@ -58,14 +57,6 @@ func tenantInPath(x *exchange) (subject, error) { return subject{tenant: x.id}, 
 func runInPath(x *exchange) (subject, error) { return x.runSubject(x.id) }
 
 func actionInPath(x *exchange) (subject, error) { return x.actionSubject(x.id) }
-
-func sandboxInPath(x *exchange) (subject, error) {
-	b, err := x.Sandboxes.Find(x.caller(), x.id)
-	if err != nil {
-		return subject{}, err
-	}
-	return subject{tenant: b.Tenant(), missing: fleet.NoSandbox()}, nil
-}
 
 func hostInPath(x *exchange) (subject, error) {
 	h, err := x.findHost()

@@ -189,6 +189,9 @@ type Network struct {
 	// NoProxy lists the hosts that are dialled directly. Its ports mean nothing.
 	NoProxy []Rule
 
+	// Filter is set for a sandbox whose harness has narrowed it. It is no part of a contract's text.
+	Filter *Filter `json:"-"`
+
 	WholePorts []uint16 `json:"-"` // the HostPorts that were listed without a request rule
 }
 

@@ -90,7 +90,8 @@ func parseDuration(s string) (time.Duration, error) {
 	return d, nil
 }
 
-func parseSize(s string) (int64, error) {
+// ParseSize reads an amount of bytes with its unit. The error is a *contract.Error.
+func ParseSize(s string) (int64, error) {
 	for _, unit := range contract.SizeUnits {
 		amount, ok := strings.CutSuffix(s, unit.Suffix)
 		amount = strings.TrimSuffix(amount, " ")

@@ -27,6 +27,8 @@ func Address(n *contract.Network, e Endpoint, resolved netip.Addr, own []netip.A
 	resolved = plain(resolved)
 	if n.Bars(contract.HostOf(resolved), e.Port) {
 		return barred(e)
+	} else if !n.Filter.PassesAt(e.Host, resolved) {
+		return filtered(e)
 	}
 	fixed, isFixed := e.Host.Addr()
 	if !isFixed {
@@ -51,7 +53,9 @@ func Address(n *contract.Network, e Endpoint, resolved netip.Addr, own []netip.A
 func Unresolved(n *contract.Network, e Endpoint) Decision {
 	listed, name := Connect(n, e), e.Host.Name()
 	last := name[strings.LastIndexByte(name, '.')+1:]
-	if listed.Verdict == Deny || last != name && !slices.Contains(privateDomains[:], last) {
+	if listed.Verdict != Deny && !n.Filter.PassesAt(e.Host, netip.Addr{}) {
+		return filtered(e)
+	} else if listed.Verdict == Deny || last != name && !slices.Contains(privateDomains[:], last) {
 		return listed
 	}
 	return Denying(AddressRefused, name+" is a name for a private network, and this host cannot resolve it",

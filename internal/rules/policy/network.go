@@ -35,6 +35,8 @@ func (e Endpoint) Spec() string {
 func Connect(n *contract.Network, e Endpoint) Decision {
 	if n.Bars(e.Host, e.Port) {
 		return barred(e)
+	} else if !n.Filter.Passes(e.Host) {
+		return filtered(e)
 	}
 	if e.Host.IsLocalhost() {
 		return hostPort(n, e)
@@ -69,6 +71,10 @@ func Quiet(n *contract.Network, need Need) bool {
 	return slices.ContainsFunc(n.Quiet, func(q contract.QuietRule) bool {
 		return q.Matches(need.Endpoint.Host) && (q.Path == "" || need.Method != "" && doublestar.MatchUnvalidated(q.Path, need.Path))
 	})
+}
+
+func filtered(e Endpoint) Decision {
+	return Denying(NetworkDenied, e.String()+" is kept out by the network options of this sandbox", "change those options")
 }
 
 func barred(e Endpoint) Decision {

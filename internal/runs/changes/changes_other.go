@@ -10,3 +10,5 @@ func Recover(s *statedir.Dir) error { return nil }
 func DiscardAny(s *statedir.Dir, _, _ string) error { return nil }
 
 func CollectWorkspace(*statedir.Dir, string) error { return nil }
+
+func CollectDisks(*statedir.Dir) error { return nil }

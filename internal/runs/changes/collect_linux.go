@@ -43,6 +43,7 @@ func Collect(s *statedir.Dir, age time.Duration, homes bool) (Collected, error) 
 			(&statedir.Scratch{Dir: filepath.Join(s.Home, "scratch", entry.Name()), Claim: claim}).Remove()
 		}
 	}
+	failures = append(failures, CollectDisks(s))
 	made, _ := os.ReadDir(s.RecipeWorkspaces())
 	for _, entry := range made {
 		failures = append(failures, CollectWorkspace(s, filepath.Join(s.RecipeWorkspaces(), entry.Name())))

@@ -114,6 +114,9 @@ func CollectWorkspace(s *statedir.Dir, dir string) error {
 		return err
 	}
 	defer release()
+	if open, err := s.Store.Sandboxes(store.SandboxFilter{Workspace: filepath.Base(dir), Most: 1}); err != nil || len(open) > 0 {
+		return err
+	}
 	runs, err := s.Store.Runs(store.Filter{Workspace: dir})
 	if err != nil || slices.ContainsFunc(runs, isWanted) {
 		return err

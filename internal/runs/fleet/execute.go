@@ -12,6 +12,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
+	"github.com/cordon-run/cordon/internal/stage"
 )
 
 // A Layer says where a call failed. Harnesses rely on the spellings.
@@ -31,6 +32,10 @@ type Outcome struct {
 	Output string `json:"output"`
 	Layer  Layer  `json:"error,omitempty"`
 	Run    string `json:"run,omitempty"`
+	// Exit is the status of a command or a job that has ended. After a signal it is 128 and the signal's number.
+	Exit *int `json:"exit_code,omitempty"`
+	// Bytes is what the tool gave, with no byte spelled out and no line of Cordon's about a failure.
+	Bytes []byte `json:"output_base64,omitempty"`
 }
 
 // Fail adds the line that says what went wrong.
@@ -69,6 +74,8 @@ func (e layerError) Unwrap() error { return e.error }
 func layerOf(err error) Layer {
 	if known, ok := errors.AsType[layerError](err); ok {
 		return known.layer
+	} else if errors.Is(err, ErrPaused) {
+		return InSandbox
 	} else if _, refused := errors.AsType[*gate.Refusal](err); refused {
 		return InPolicy
 	}
@@ -76,10 +83,15 @@ func layerOf(err error) Layer {
 }
 
 // Tools lists what the sandbox can execute.
-func (b *Sandbox) Tools() []guest.Tool {
+func (b *Sandbox) Tools(by Caller) ([]guest.Tool, error) {
 	b.starting.Lock()
 	defer b.starting.Unlock()
-	return ToolsNamed(b.contract.SandboxTools)
+	if b.contract == nil {
+		if _, err := b.renew(by); err != nil {
+			return nil, err
+		}
+	}
+	return ToolsNamed(b.contract.SandboxTools), nil
 }
 
 // ToolsNamed returns the sandbox tools with these names.
@@ -101,27 +113,36 @@ func parseCall(c *contract.Contract, name string, input map[string]any) (guest.C
 	return guest.Call{}, gate.Refuse(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", name), "sandbox_tools has "+strings.Join(c.SandboxTools, ", "))
 }
 
-// Execute runs a tool, and never more than once.
-func (b *Sandbox) Execute(ctx context.Context, by Caller, name string, input map[string]any) (o Outcome) {
-	defer b.enter()()
-	if !by.mayUse(b) {
-		return o.Fail(InPolicy, NoSandbox())
-	} else if by.isAgent() {
-		if err := by.session.Live(); err != nil {
-			return b.refuse(ctx, by, name, err)
+// Execute runs a tool, and never more than once. An error is for With, and says that it did not run here.
+func (b *Sandbox) Execute(ctx context.Context, by Caller, name string, input map[string]any) (o Outcome, err error) {
+	defer b.touch()
+	var call guest.Call
+	w, err := b.prepare(ctx, by, func(c *contract.Contract) (err error) {
+		if call, err = parseCall(c, name, input); err == nil && b.isNewWork(call) {
+			err = b.all.gateway.CheckNewWork()
 		}
-	}
-	w, call, notice, err := b.prepare(ctx, by, name, input)
-	if _, refused := errors.AsType[*gate.Refusal](err); refused {
-		return b.refuse(ctx, by, name, err)
+		if err != nil {
+			return err
+		}
+		return b.checkTold()
+	})
+	if _, elsewhere := errors.AsType[*Elsewhere](err); elsewhere || isMoved(err) {
+		return o, err
+	} else if _, refused := errors.AsType[*gate.Refusal](err); refused {
+		return b.refuse(ctx, by, name, err), nil
 	} else if err != nil {
-		return o.Fail(layerOf(err), err)
+		return o.Fail(layerOf(err), err), nil
 	}
-	o = w.executeAs(ctx, by.principal, call, false)
-	if notice != "" {
-		o.Output = "[" + notice + "]\n" + o.Output
+	var ended string
+	err = b.change(noSync, func(e *entry) { ended, e.Ended, call.Env = e.Ended, "", e.Recipe.Env })
+	if err != nil {
+		return o, err
 	}
-	return o
+	o = w.executeAs(ctx, by, call, false)
+	if ended != "" {
+		o.Output = "[this is a fresh sandbox, as the last one ended: " + ended + ". Its files are here; its processes are not]\n" + o.Output
+	}
+	return o, nil
 }
 
 // refuse puts on the owner's record a call that reached no sandbox.
@@ -132,45 +153,10 @@ func (b *Sandbox) refuse(ctx context.Context, by Caller, name string, why error)
 	return Outcome{}.Fail(layerOf(why), why)
 }
 
-// prepare returns a worker that is alive, and what its caller should know about that.
-func (b *Sandbox) prepare(ctx context.Context, by Caller, name string, input map[string]any) (w *guestRun, call guest.Call, notice string, err error) {
-	b.starting.Lock()
-	defer b.starting.Unlock()
-	w = b.guest
-	alive := w != nil && w.alive()
-	if !alive {
-		t, err := b.renew(by)
-		if err != nil {
-			return nil, call, "", err
-		}
-		b.terms = t
-	}
-	if call, err = parseCall(b.contract, name, input); err == nil && b.isNewWork(call) {
-		err = b.all.gateway.CheckNewWork()
-	}
-	if err != nil || alive {
-		return w, call, "", err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	b.mu.Lock()
-	closed := b.closed
-	b.abandon = cancel
-	b.mu.Unlock()
-	if closed {
-		return nil, call, "", layerError{InSandbox, errors.New("the sandbox has been closed")}
-	}
-	if w != nil {
-		notice = "this is a fresh sandbox, as the last one ended: " + w.end() + ". Its staged changes are here; its processes, home and /tmp are not"
-	}
-	w, err = b.start(ctx)
-	return w, call, notice, err
-}
-
 // isNewWork is false for a call that only reads, or that follows or ends a background job. The
-// first call of all also clones and writes what the recipe names. The caller must hold b.starting.
+// first call of all also clones and writes what the recipe names.
 func (b *Sandbox) isNewWork(call guest.Call) bool {
-	if !b.ready && (b.recipe.Git.URL != "" || len(b.recipe.Files) > 0) {
+	if !b.entry().Ready {
 		return true
 	}
 	reads := slices.ContainsFunc(ToolsNamed([]string{call.Tool}), func(t guest.Tool) bool { return t.Read })
@@ -197,4 +183,11 @@ func blame(o Outcome, failure []byte, before, after []gate.Refused) Outcome {
 		return o
 	}
 	return o.Fail(cmp.Or(layer, InCommand), errors.New(string(failure)))
+}
+
+// A SandboxDiff is what a sandbox has staged.
+type SandboxDiff struct {
+	Run     string
+	Changes []stage.Change
+	Patch   []byte
 }

@@ -12,7 +12,7 @@ func Inside(s *statedir.Dir, x *supervisor.Run) *Sandboxes {
 	if x.Program != nil {
 		origin.Executable = x.Program.Digest
 	}
-	all := newSandboxes(s, x.Tools().Session.Gateway, func() admission.Origin { return origin }, x.Place.Workspace, SandboxOptions{Max: maxSandboxesInside})
+	all := newSandboxes(s, x.Tools().Session.Gateway, func() admission.Origin { return origin }, x.Place.Workspace, Options{Max: maxSandboxesInside})
 	all.confined = x.RunID()
 	x.OnStop(func() {
 		for _, id := range all.Close() {

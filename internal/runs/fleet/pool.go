@@ -8,7 +8,6 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/runs/admission"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 )
 
@@ -21,19 +20,42 @@ const (
 	refillAfter = 10 * time.Millisecond
 )
 
-// A guestSpec says what a guest is started for.
-type guestSpec struct {
-	owner     string
-	actor     proof.Actor
-	contract  *contract.Contract
-	ruling    admission.Ruling
-	workspace string
-	continues string
-	purpose   string
+// What a sandbox's run is for, as its label says.
+const (
+	toolsPurpose = "tools"
+	barePurpose  = "bare"
+	clonePurpose = "clone"
+)
+
+// A guestOwner is the agent's run under which a guest runs. The zero value is an operator's guest.
+type guestOwner struct {
+	run   string
+	actor proof.Actor
 }
 
-func (b *Sandbox) spec() guestSpec {
-	return guestSpec{owner: b.owner, actor: b.actor, contract: b.contract, ruling: b.ruling, workspace: b.workspace, purpose: "tools"}
+// A guestSpec says what a guest is started for.
+type guestSpec struct {
+	guestOwner
+	terms
+	owner, purpose  string
+	workspace       string
+	continues, from string
+	filter          *contract.Filter
+
+	id, disk string // empty: a new run, with a disk of its own that ends with it
+	whole    bool   // large folders of the workspace are copied too
+	refill   func(dir, base string) error
+}
+
+// spec needs b.starting.
+func (b *Sandbox) spec(under guestOwner) guestSpec {
+	e := b.entry()
+	o := guestSpec{guestOwner: under, terms: b.terms, owner: e.Owner, purpose: toolsPurpose, workspace: b.all.workspaceOf(e)}
+	o.whole = b.all.Bucket != nil && !e.Recipe.Bare && b.contract.Files.Workspace == contract.Staged
+	if e.Recipe.Bare {
+		o.purpose = barePurpose
+	}
+	return o
 }
 
 // A pool holds guests that have run nothing. Each is a run of its owner's, and is handed out once.
@@ -51,23 +73,23 @@ type spare struct {
 }
 
 // A spareKey is all that a warm guest must share with the one that is wanted.
-type spareKey struct{ owner, contract, workspace, catalog, class string }
+type spareKey struct{ run, owner, contract, workspace, catalog, class string }
 
 func (o guestSpec) key() spareKey {
-	return spareKey{o.owner, o.contract.Digest(), o.workspace, o.ruling.Catalog, o.ruling.Class}
+	return spareKey{o.run, o.owner, o.contract.Digest(), o.workspace, o.ruling.Catalog, o.ruling.Class}
 }
 
 // canWait reports whether a guest may be built ahead. Files are hidden or protected as it
 // is built, so it would show those that came while it waited.
 func (o guestSpec) canWait() bool {
-	return len(o.contract.Files.Hide) == 0 && o.contract.Files.Workspace != contract.Live
+	return len(o.contract.Files.Hide) == 0 && o.contract.Files.Workspace != contract.Live && o.filter == nil
 }
 
 // Prewarm fills the pool for a run, which otherwise begins with its first sandbox.
 func (all *Sandboxes) Prewarm(by *toolcall.Session) {
-	b := &Sandbox{all: all, owner: by.Run, recipe: Recipe{implied: true}}
+	b := all.newSandbox(all.newEntry(Agent(by), "", Recipe{Implied: true}))
 	if all.Warm > 0 && b.settleTerms(Agent(by)) == nil {
-		spec := b.spec()
+		spec := b.spec(guestOwner{by.Run, by.Actor})
 		if spec.canWait() {
 			all.pool.refill(all, spec, spec.key())
 		}

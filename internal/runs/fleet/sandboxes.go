@@ -3,17 +3,15 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
+	"github.com/cordon-run/cordon/internal/runs/disks"
 	"github.com/cordon-run/cordon/internal/runs/service"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/store"
@@ -21,175 +19,139 @@ import (
 
 // The defaults and bounds of disposable sandboxes.
 const (
-	DefaultIdle         = 15 * time.Minute
-	DefaultMaxSandboxes = 256
-	MaxSandboxLease     = 24 * time.Hour
-	maxSandboxesInside  = 16 // for an agent that is itself confined
+	DefaultIdle            = 15 * time.Minute
+	DefaultMaxSandboxes    = 256
+	DefaultCheckpointEvery = 30 * time.Second
+	MaxSandboxLease        = 24 * time.Hour
+	PausedFor              = 30 * 24 * time.Hour
+	maxSandboxesInside     = 16 // for an agent that is itself confined
 )
 
-// SandboxOptions bound the sandboxes of one process.
-type SandboxOptions struct {
-	Warm int           // kept ready for each run that uses sandboxes
-	Idle time.Duration // after which the processes of an unused one are ended
-	Max  int           // open at one time
+// Options bound the sandboxes of one process.
+type Options struct {
+	Warm   int           // kept ready for each run that uses sandboxes
+	Idle   time.Duration // after which the processes of an unused one are ended
+	Max    int           // open at one time
+	Quotas Quotas
+
+	Bucket          *disks.Bucket // nil keeps them in the state folder
+	CheckpointEvery time.Duration
 }
 
 // Sandboxes are the disposable sandboxes of one gateway. They are safe for concurrent use.
 type Sandboxes struct {
-	SandboxOptions
+	Options
 	state     *statedir.Dir
 	gateway   *toolcall.Gateway
 	origin    func() admission.Origin // of the gateway's contract
+	template  func(name string) *contract.Contract
 	workspace string
+	service   string // empty if they end with this process
+	worker    string
 	confined  string // the run in whose sandbox they are served; each recipe of that is a delegation
 	pool      pool
+	peers     peers
+	meter     meter
 
-	implied sync.Mutex // held while a run's default sandbox is found or made
+	life     context.Context // of what it does unasked
+	stop     context.CancelFunc
+	tending  sync.WaitGroup
+	tidying  sync.WaitGroup
+	claiming [64]sync.Mutex // by id; held while one is claimed or added
+	closing  func() []string
 
-	mu     sync.Mutex // guards the rest
-	open   map[string]*Sandbox
-	closed bool
-	ending sync.WaitGroup
+	mu       sync.Mutex // guards the rest; taken before a Sandbox's
+	held     map[string]*Sandbox
+	seats    map[string]int // the sandboxes that count against Max, by tenant
+	seated   int            // their sum
+	draining bool           // other gateways come first
+	closed   bool
 }
 
-func newSandboxes(s *statedir.Dir, g *toolcall.Gateway, origin func() admission.Origin, workspace string, o SandboxOptions) *Sandboxes {
+func newSandboxes(s *statedir.Dir, g *toolcall.Gateway, origin func() admission.Origin, workspace string, o Options) *Sandboxes {
 	o.Idle, o.Max = cmp.Or(o.Idle, DefaultIdle), cmp.Or(o.Max, DefaultMaxSandboxes)
-	return &Sandboxes{SandboxOptions: o, state: s, gateway: g, origin: origin, workspace: workspace, open: map[string]*Sandbox{}}
-}
-
-// ForService returns the service's sandboxes, which the caller closes before it.
-func ForService(v *service.Service, o SandboxOptions) *Sandboxes {
-	return newSandboxes(v.State, v.Gateway, v.Origin, v.Place.Workspace, o)
-}
-
-// Provision opens a sandbox, which is built when it is first used.
-func (all *Sandboxes) Provision(ctx context.Context, by Caller, r Recipe) (*Sandbox, error) {
-	b := &Sandbox{all: all, id: store.NewRunID(), recipe: r, opened: time.Now()}
-	resource, detail := "workspace", map[string]any{"sandbox": b.id}
-	if r.Git.URL != "" && r.check() == nil { // a URL with a login stays off the record
-		resource = r.Git.URL
+	o.CheckpointEvery = cmp.Or(o.CheckpointEvery, DefaultCheckpointEvery)
+	all := &Sandboxes{
+		Options: o, state: s, gateway: g, origin: origin, workspace: workspace, worker: g.Gates.Worker(),
+		template: func(string) *contract.Contract { return nil }, held: map[string]*Sandbox{}, seats: map[string]int{},
 	}
-	return b, all.do(ctx, by, gate.Action{
-		Kind: gate.Provision{Outdated: all.gateway.Outdated() != nil, Implied: r.implied}, Resource: resource, Detail: detail,
-		Validate: func(context.Context) error {
-			err := b.settleTerms(by)
-			if b.contract != nil {
-				detail["contract"] = b.contract.Digest()
-			}
-			return err
-		},
-		Act: func(_ context.Context, permit gate.Permit) (string, error) { return gate.Executed, all.add(permit, b) },
-	})
+	all.life, all.stop = context.WithCancel(context.Background())
+	all.closing = sync.OnceValue(all.closeAll)
+	return all
 }
 
-func (all *Sandboxes) add(permit gate.Permit, b *Sandbox) error {
-	if err := permit.Check(gate.TypeProvision); err != nil {
-		return err
+// ForService returns sandboxes that end with this process. The caller closes them before the service.
+func ForService(v *service.Service, o Options) *Sandboxes {
+	all := newSandboxes(v.State, v.Gateway, v.Origin, v.Place.Workspace, o)
+	all.template = v.Template
+	return all
+}
+
+// Shared is ForService for sandboxes that outlast this process, and that
+// every gateway of the same contract can reach. address is where the others find this one.
+func Shared(v *service.Service, o Options, address string) (*Sandboxes, error) {
+	all := ForService(v, o)
+	all.service, all.peers.address = v.Service, address
+	if err := all.announce(all.Max); err != nil {
+		return nil, err
 	}
+	all.tending.Go(all.tend)
+	return all, nil
+}
+
+// Load returns how many sandboxes are open in this process.
+func (all *Sandboxes) Load() int {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.closed {
-		return gate.Refuse(policy.Unavailable, "Cordon is stopping", "")
-	} else if len(all.open) >= all.Max {
-		return gate.Refuse(policy.RateLimited, fmt.Sprintf("%d sandboxes are open, which is the limit", all.Max), "close one")
-	}
-	if b.recipe.Continue != "" {
-		for _, other := range all.open {
-			if other.Status().Run == b.latest {
-				return gate.Refuse(policy.Conflict, "the sandbox "+other.id+" is open, and has that run's changes", "use it, or close it first")
-			}
-		}
-	}
-	all.open[b.id] = b
-	all.ending.Add(1)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.used, b.timer = b.opened, time.AfterFunc(b.nextLook(b.opened), b.look)
-	return nil
+	return all.seated
 }
 
-// Find returns a sandbox of the caller's. An operator may have any.
-func (all *Sandboxes) Find(by Caller, id string) (*Sandbox, error) {
+func (all *Sandboxes) local() []*Sandbox {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if b := all.open[id]; b != nil && by.mayUse(b) {
-		return b, nil
-	}
-	return nil, NoSandbox()
+	return slices.Collect(maps.Values(all.held))
 }
 
-// NoSandbox is the refusal of a sandbox that is gone, or is another's.
-func NoSandbox() error {
-	return gate.Refuse(policy.NotFound, "there is no such sandbox: it may have been closed, or its lease may be over", "provision another")
-}
-
-// List returns those that Find would, the oldest first.
-func (all *Sandboxes) List(by Caller) []*Sandbox {
+// Drain has other gateways take new sandboxes from now on, if there are any.
+func (all *Sandboxes) Drain() {
 	all.mu.Lock()
-	defer all.mu.Unlock()
-	found := slices.SortedFunc(maps.Values(all.open), func(a, b *Sandbox) int { return a.opened.Compare(b.opened) })
-	return slices.DeleteFunc(found, func(b *Sandbox) bool { return !by.mayUse(b) })
-}
-
-// Default returns the sandbox of a call that names none. It lasts as long as the run.
-func (all *Sandboxes) Default(ctx context.Context, by Caller) (*Sandbox, error) {
-	all.implied.Lock()
-	defer all.implied.Unlock()
-	for _, b := range all.List(by) {
-		if b.recipe.implied {
-			return b, nil
-		}
+	again := all.draining
+	all.draining = true
+	all.mu.Unlock()
+	if all.service != "" && !again {
+		reportError(all.state, "gateway", all.announce(0))
 	}
-	return all.Provision(ctx, by, Recipe{implied: true})
 }
 
-// Offered names the sandbox tools that a run may use.
-func (all *Sandboxes) Offered(by Caller) []string {
-	if c, err := all.contractFor(by, "", admission.Ruling{}); err == nil {
-		return c.SandboxTools
-	}
-	return nil
-}
+// Close ends the processes of every sandbox. Those that outlast this process are saved, and
+// left for another to claim. It returns the runs that hold staged changes, and may be called again.
+func (all *Sandboxes) Close() (staged []string) { return all.closing() }
 
-// contractFor gives only an operator's text the power to grant, and under a catalog not even that.
-func (all *Sandboxes) contractFor(by Caller, text string, ruling admission.Ruling) (*contract.Contract, error) {
-	switch {
-	case by.isOperator() && text != "":
-		c, err := ruling.LoadRecipe(all.state, text, all.workspace)
-		if err != nil {
-			return nil, err
-		}
-		served, _ := all.gateway.Contract()
-		if err := admission.KeepImage(c, served); err != nil {
-			return nil, gate.Refuse(policy.PolicyDenied, err.Error(), "take image out of the recipe")
-		}
-		return c, nil
-	case by.isOperator():
-		c, _ := all.gateway.Contract()
-		return c, nil
-	case !by.isAgent():
-		return nil, gate.Refuse(policy.Unauthenticated, "the request is on nobody's behalf", "")
-	case text != "" || by.session.Run == all.confined:
-		return by.session.Narrow(text)
-	}
-	return by.session.Reach()
-}
-
-// Close ends every sandbox, keeps what they have staged, and returns the runs that hold that.
-func (all *Sandboxes) Close() (staged []string) {
+func (all *Sandboxes) closeAll() (staged []string) {
+	all.Drain()
 	all.mu.Lock()
 	all.closed = true
 	all.mu.Unlock()
+	all.stop()
 	var closing sync.WaitGroup
-	open := all.List(Operator("cordon"))
-	for _, b := range open {
-		closing.Go(func() { reportError(all.state, b.id, b.Close()) })
+	held, turns := all.local(), make(chan struct{}, parkAtOnce)
+	deadline := time.Now().Add(parkWithin)
+	for _, b := range held {
+		closing.Go(func() {
+			if all.service == "" {
+				reportError(all.state, b.id, b.Close())
+			} else {
+				reportError(all.state, b.id, b.park(deadline, turns))
+			}
+			<-b.left
+		})
 	}
 	closing.Wait()
-	all.ending.Wait()
 	all.pool.close()
-	for _, b := range open {
-		if r, err := all.state.Store.Run(b.Status().Run); err == nil && r.State == store.Staged {
+	all.tending.Wait()
+	all.tidying.Wait()
+	for _, b := range held {
+		if r, err := all.state.Store.Run(b.entry().latest()); err == nil && r.State == store.Staged {
 			staged = append(staged, r.ID)
 		}
 	}
@@ -197,7 +159,7 @@ func (all *Sandboxes) Close() (staged []string) {
 }
 
 func reportError(s *statedir.Dir, sandbox string, err error) {
-	if err != nil {
+	if err != nil && !isMoved(err) {
 		s.Notify("sandbox " + sandbox + ": " + err.Error())
 	}
 }

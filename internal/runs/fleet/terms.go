@@ -6,6 +6,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/contractfile"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/admission"
 )
@@ -18,44 +19,115 @@ type terms struct {
 	ruling admission.Ruling
 }
 
-// resolve works out the terms of the recipe for a caller, under the contract and the catalog that are in force.
+// resolve works out the terms of the recipe for its owner, under the contract and the catalog that are in force.
 func (b *Sandbox) resolve(by Caller) (t terms, err error) {
-	all, text := b.all, b.recipe.Contract
+	all, e := b.all, b.entry()
 	if t.ruling, err = all.admit(); err != nil {
 		return t, err
 	}
 	t.source, _ = all.gateway.Contract()
-	offered, err := all.contractFor(by, "", t.ruling)
+	offered, err := all.offeredTo(by)
 	if err != nil {
 		return t, err
-	} else if err := b.recipe.checkParts(offered); err != nil {
+	} else if err := e.Recipe.checkParts(offered); err != nil {
 		return t, err
-	}
-	if t.contract, err = all.contractFor(by, text, t.ruling); err != nil {
-		return t, refusalIn(err, policy.InvalidRequest)
 	} else if err := t.check(); err != nil { // the served contract, whose sandbox_recipes were just relied on
 		return t, err
+	} else if t.contract, t.source, err = all.contractFor(by, e.Recipe, t.ruling); err != nil {
+		return t, refusalIn(err, policy.InvalidRequest)
 	}
-	if by.isOperator() {
-		t.source = t.contract
-	}
-	return t, nil
-}
-
-// renew returns the terms of a sandbox's next run. An operator who uses an agent's sandbox,
-// or one with a contract of its own, keeps the contract that it has.
-func (b *Sandbox) renew(by Caller) (t terms, err error) {
-	if by.isAgent() || b.owner == "" && b.recipe.Contract == "" { // the served contract may have been reloaded
-		if t, err = b.resolve(by); err != nil {
-			return t, err
-		}
-		return t, b.fits(t.contract)
-	}
-	t = b.terms
-	if t.ruling, err = b.all.admit(); err != nil {
-		return t, err
+	if e.Image.Name != "" { // what it has installed lies on that very image
+		c, source := *t.contract, *t.source
+		c.Image, source.Image = e.Image, e.Image
+		source.Image.Pin = ""
+		t.contract, t.source = &c, &source
 	}
 	return t, t.check()
+}
+
+// renew sets the terms of a sandbox's next run, as the served contract may have been reloaded. It returns the
+// run that this one is to be under, if any. The caller holds b.starting.
+func (b *Sandbox) renew(by Caller) (owner guestOwner, err error) {
+	by, release, err := b.asOwner(by)
+	if err != nil {
+		return owner, err
+	}
+	defer release()
+	t, err := b.resolve(by)
+	if err != nil {
+		return owner, err
+	} else if by.isAgent() {
+		owner = guestOwner{by.session.Run, by.session.Actor}
+	}
+	b.terms = t
+	return owner, b.entry().fits(t.contract)
+}
+
+// Offered names the sandbox tools that a run may use.
+func (all *Sandboxes) Offered(by Caller) []string {
+	if c, err := all.offeredTo(by); err == nil {
+		return c.SandboxTools
+	}
+	return nil
+}
+
+// offeredTo returns the contract of a caller's plain sandbox.
+func (all *Sandboxes) offeredTo(by Caller) (*contract.Contract, error) {
+	switch {
+	case by.isOperator():
+		c, _ := all.gateway.Contract()
+		return c, nil
+	case !by.isAgent():
+		return nil, gate.Refuse(policy.Unauthenticated, "the request is on nobody's behalf", "")
+	case by.session.Run == all.confined:
+		return by.session.Narrow("")
+	}
+	return by.session.Reach()
+}
+
+// HasTemplate reports whether a contract is served under a name.
+func (all *Sandboxes) HasTemplate(name string) bool {
+	return name == BaseTemplate || all.template(name) != nil
+}
+
+// contractFor returns a recipe's contract, and the one that a catalog judges.
+// Only an operator's text has the power to grant, and under a catalog not even that.
+func (all *Sandboxes) contractFor(by Caller, r Recipe, ruling admission.Ruling) (c, source *contract.Contract, err error) {
+	source, _ = all.gateway.Contract()
+	switch {
+	case r.Template != "" && r.Template != BaseTemplate:
+		return all.fromTemplate(by, r)
+	case r.Contract == "":
+		c, err = all.offeredTo(by)
+	case by.isAgent():
+		c, err = by.session.Narrow(r.Contract)
+	case by.isOperator():
+		if c, err = ruling.LoadRecipe(all.state, r.Contract, all.workspace); err != nil {
+			return nil, nil, err
+		} else if err := admission.KeepImage(c, source); err != nil {
+			return nil, nil, gate.Refuse(policy.PolicyDenied, err.Error(), "take image out of the recipe, or use a template")
+		}
+		source = c
+	default:
+		err = NoSandbox()
+	}
+	return c, source, err
+}
+
+func (all *Sandboxes) fromTemplate(by Caller, r Recipe) (c, source *contract.Contract, err error) {
+	source = all.template(r.Template)
+	switch {
+	case source == nil:
+		return nil, nil, gate.Refuse(policy.NotFound, fmt.Sprintf("there is no template %.80q", r.Template), "an operator adds one with: cordon serve --template NAME=CONTRACT")
+	case !by.isOperator() && by.actorOwner() == "":
+		return nil, nil, gate.Refuse(policy.PolicyDenied, "a template may allow more than a delegation did, so only a granted run can use one", "leave it out")
+	case r.Contract == "":
+		return source, source, nil
+	}
+	if c, err = contractfile.Delegate(source, r.Contract); err != nil {
+		return nil, nil, gate.Refuse(policy.PolicyDenied, err.Error(), "")
+	}
+	return c, source, nil
 }
 
 func (all *Sandboxes) admit() (admission.Ruling, error) {

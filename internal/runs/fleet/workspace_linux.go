@@ -20,13 +20,14 @@ import (
 
 // makeWorkspace fills a new folder: with a clone, or else with the recipe's files.
 func (b *Sandbox) makeWorkspace(ctx context.Context, spec guestSpec) error {
-	if err := errors.Join(fstree.RemoveTree(b.workspace), os.MkdirAll(b.workspace, 0o755)); err != nil {
+	r := b.entry().Recipe
+	if err := errors.Join(fstree.RemoveTree(spec.workspace), os.MkdirAll(spec.workspace, 0o755)); err != nil {
 		return err
-	} else if b.recipe.Git.URL != "" {
+	} else if r.Git.URL != "" {
 		return b.clone(ctx, spec)
 	}
-	for path, text := range b.recipe.Files { // they are local, and nothing here is a link
-		path = filepath.Join(b.workspace, path)
+	for path, text := range r.Files { // they are local, and nothing here is a link
+		path = filepath.Join(spec.workspace, path)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
 			return fmt.Errorf("write the recipe's files: %w", err)
 		}
@@ -37,25 +38,26 @@ func (b *Sandbox) makeWorkspace(ctx context.Context, spec guestSpec) error {
 // clone runs git in a sandbox of its own, which alone writes to the folder directly.
 // The variables of an agent's recipe could choose what runs there, so it has none of them.
 func (b *Sandbox) clone(ctx context.Context, spec guestSpec) error {
+	r := b.entry().Recipe
 	c := *spec.contract
 	c.Files.Reveal = []string{"**"} // all that is there is its own work
 	c.Files.Workspace, c.Files.Protect, c.Commands, c.Verify, c.Promote = contract.Live, nil, nil, nil, nil
-	if b.owner != "" {
+	if spec.run != "" {
 		served, _ := b.all.gateway.Contract()
 		c.Env, c.Files.Seed = contract.Env{Set: served.Env.Set}, nil
 	}
-	spec.contract, spec.purpose = &c, "clone"
+	spec.contract, spec.purpose = &c, clonePurpose
 	w, err := startGuest(b.all.state, spec)
 	if err != nil {
 		return err
 	}
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 	script := "export GIT_TERMINAL_PROMPT=0 LC_ALL=C; git clone -q"
-	if setting := gitLogin(&c, b.recipe.Git.URL); setting != "" {
+	if setting := gitLogin(&c, r.Git.URL); setting != "" {
 		script += " -c " + quote(setting)
 	}
-	script += " -- " + quote(b.recipe.Git.URL) + " ."
-	if revision := b.recipe.Git.Revision; revision != "" {
+	script += " -- " + quote(r.Git.URL) + " ."
+	if revision := r.Git.Revision; revision != "" {
 		script += " && git -c advice.detachedHead=false checkout -q " + quote(revision) + " --"
 	}
 	o := w.execute(ctx, guest.Call{Tool: "shell", Command: script, Timeout: guest.MaxTimeout.Seconds()})
@@ -70,7 +72,7 @@ func (b *Sandbox) clone(ctx context.Context, spec guestSpec) error {
 		}
 		return err
 	}
-	if git, err := workspace.FindGit(b.workspace); err != nil || len(git.Dirs)+len(git.Alternates) > 0 {
+	if git, err := workspace.FindGit(spec.workspace); err != nil || len(git.Dirs)+len(git.Alternates) > 0 {
 		return errors.Join(errors.New("the clone leads outside its folder"), err)
 	}
 	return nil

@@ -15,6 +15,9 @@ func (v *Service) Reload() error {
 	if err == nil {
 		err = v.load(p, true)
 	}
+	if err == nil {
+		err = v.LoadTemplates(v.templateFiles)
+	}
 	if err != nil {
 		v.MarkOutdated(err) // before the record, which may fail or take long
 	}

@@ -33,6 +33,9 @@ type Service struct {
 	notifier *notify.Notifier
 	origin   atomic.Pointer[admission.Origin] // of the contract in force
 
+	templateFiles map[string]string // by name
+	templates     atomic.Pointer[map[string]*contract.Contract]
+
 	mu      sync.Mutex // held through a reload
 	secrets []*secret.Set
 	text    string

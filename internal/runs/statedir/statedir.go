@@ -66,6 +66,9 @@ func (s *Dir) Close() error {
 // Progress says how far a long step has come.
 type Progress = stage.Progress
 
+// Disks holds what each disposable sandbox has written outside its workspace.
+func (s *Dir) Disks() string { return filepath.Join(s.Home, "disks") }
+
 // RecipeWorkspaces holds those that recipes have made.
 func (s *Dir) RecipeWorkspaces() string {
 	home, _ := RealPath(s.Home)

@@ -39,6 +39,8 @@ func (x *Run) openHome() (err error) {
 		}
 	case forTarget:
 		x.project, err = projectdir.OpenTargetHome(x.state, x.target.Target, x.target.owner)
+	case ForGuest:
+		x.project, err = &projectdir.Project{Path: x.Disk.Dir}, os.MkdirAll(x.Disk.Dir, 0o700)
 	default: // a home and caches that no other run has had, or will
 		if x.scratch, err = x.state.NewScratch(); err == nil {
 			x.project = &projectdir.Project{Path: x.scratch.Dir}
@@ -166,6 +168,11 @@ func (x *Run) planLayout(canOverlay func(string) (bool, string)) (err error) {
 	if err := x.prepareInspection(); err != nil {
 		return err
 	}
+	if x.Purpose == ForGuest {
+		if err := x.Disk.show(x.layout, x.Contract); err != nil {
+			return err
+		}
+	}
 	x.planCovers()
 	return nil
 }
@@ -175,6 +182,8 @@ func (x *Run) showWorkspace(options stage.Options) (workspace.GitLayout, error) 
 	mode := x.Contract.Files.Workspace
 	if x.Purpose == forTarget {
 		return workspace.GitLayout{}, x.showEmpty(reach.ServerWorkspace)
+	} else if x.Disk.Bare {
+		return workspace.GitLayout{}, nil
 	}
 	if mode != contract.Staged && (x.Continue != "" || x.From != "" || x.Copy) {
 		return workspace.GitLayout{}, &statedir.InputError{Msg: "--continue, --from and --copy need a staged workspace, and the contract makes it " + string(mode)}

@@ -51,7 +51,7 @@ func newFixture(t *testing.T) fixture {
 	own.Files.Workspace = contract.ReadOnly
 	f := fixture{s, map[string]Request{
 		"command": {Place: place, Contract: c, Command: command, Silent: true},
-		"guest":   {Purpose: ForGuest, Place: place, Contract: c, Command: command},
+		"guest":   {Purpose: ForGuest, Place: place, Contract: c, Command: command, Disk: Disk{Dir: t.TempDir()}},
 		"doctor":  {Purpose: forDoctor, Place: place, Contract: trialContract(""), Command: command},
 		"job":     Job{Args: command, Trees: []preview.ViewTree{{Host: dir, Dir: dir}}}.request(s),
 		"target": {

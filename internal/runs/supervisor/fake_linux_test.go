@@ -89,3 +89,5 @@ func (f *fake) Continue(bool)                                   {}
 func (f *fake) Observe() func() []sandbox.Execution             { return func() []sandbox.Execution { return nil } }
 func (f *fake) Kill()                                           {}
 func (f *fake) End()                                            {}
+
+func (*fake) Usage() sandbox.Usage { return sandbox.Usage{} }

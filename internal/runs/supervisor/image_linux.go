@@ -51,6 +51,10 @@ func (s *system) show(x *Run) (err error) {
 	if x.Contract.User != contract.Root {
 		return nil
 	}
+	if x.Purpose == ForGuest { // it is that sandbox's alone, and so is written in place
+		shown.Layer, err = x.project.Layer("root")
+		return err
+	}
 	_ = s.layer.Close() // of a sandbox that could not be built; the last Close reports what stays
 	if s.layer, err = images.OpenLayer(x.project.OwnPath(), s.image); err != nil {
 		return fmt.Errorf("open the image's layer: %w", err)
@@ -83,12 +87,15 @@ func (s *system) protections(c *contract.Contract) (all []store.Protection) {
 		return nil
 	}
 	image := store.Protection{Name: "image", Mechanism: s.image.Digest + ", from " + c.ImageName() + ", read-only", Status: string(sandbox.Enforced)}
-	if s.layer == nil {
+	switch {
+	case c.User != contract.Root:
 		return []store.Protection{image}
-	}
-	image.Mechanism += " beneath a new layer"
-	if len(s.layer.Kept) > 0 {
-		image.Mechanism += " and what earlier runs changed"
+	case s.layer == nil:
+		image.Mechanism += " beneath the sandbox's own layer"
+	case len(s.layer.Kept) > 0:
+		image.Mechanism += " beneath a new layer and what earlier runs changed"
+	default:
+		image.Mechanism += " beneath a new layer"
 	}
 	return []store.Protection{image, {Name: "user", Status: string(sandbox.Enforced),
 		Mechanism: "root inside only, with no capabilities; changes of user and owner succeed and do nothing"}}

@@ -43,7 +43,13 @@ func (g networkGate) concealed(describe func(context.Context) (proof.Review, err
 }
 
 func (x *Run) serveNetwork() error {
-	network := &x.Contract.Network
+	network := new(x.Contract.Network)
+	if x.Filter != nil {
+		network.Filter = x.Filter
+		if err := x.noteFilter(x.Filter); err != nil {
+			return err
+		}
+	}
 	x.gate.OnRefusal(tellWorkload(x.box.Network().Notices, x.row.ID, x.secrets.Conceal))
 	x.proxy = egress.New(network, networkGate{x.gate, x.secrets}, x.secrets, x.authority)
 	if x.Purpose == ForCommand && !x.Quiet {

@@ -86,6 +86,9 @@ type Request struct {
 	// For a guest that an agent asked for: the agent's run, and who that is.
 	Parent string
 	Actor  proof.Actor
+	// For any guest.
+	Disk   Disk
+	Filter *contract.Filter
 
 	target *targetRequest
 	job    *Job
@@ -364,13 +367,15 @@ func (x *Run) protections() (all []store.Protection) {
 		all = append(all, store.Protection{Name: p.Name, Mechanism: p.Mechanism, Status: string(p.Status)})
 	}
 	workspace := store.Protection{Name: "workspace", Mechanism: "a read-only snapshot", Status: string(sandbox.Enforced)}
-	switch x.Contract.Files.Workspace {
-	case contract.Staged:
+	switch mode := x.Contract.Files.Workspace; {
+	case x.Disk.Bare:
+		workspace.Mechanism = "none of the host's"
+	case mode == contract.Staged:
 		workspace.Mechanism = "staged on a snapshot, with large ignored folders by overlay"
 		if why := x.staged.Rec.WhyCopy; why != "" {
 			workspace.Mechanism = "staged by copy: " + why
 		}
-	case contract.Live:
+	case mode == contract.Live:
 		workspace.Mechanism, workspace.Status = "live: written directly, with protected paths that exist at the start read-only", string(sandbox.BestEffort)
 	}
 	if x.Contract.Network.Proxy != nil {
@@ -394,6 +399,11 @@ func (x *Run) start() (err error) {
 		}
 	case ForGuest:
 		command.Path = guest.Path
+		if x.box.Network().Exchange != nil {
+			if err := x.Disk.tellPlaces(x.layout); err != nil {
+				return err
+			}
+		}
 	case forTarget:
 		command.Dir = x.targetDir()
 	}

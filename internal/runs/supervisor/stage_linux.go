@@ -33,8 +33,14 @@ func (x *Run) openStage(options stage.Options) (err error) {
 	x.row.Stage = x.row.ID
 	if x.staged, err = stage.Create(x.state.StageDir(x.row.Stage), options); err != nil {
 		return fmt.Errorf("stage the workspace: %w", err)
+	} else if x.Disk.Refill == nil {
+		return nil
 	}
-	return nil
+	dir, base, err := copyAndBase(x.staged)
+	if err != nil {
+		return err
+	}
+	return x.Disk.Refill(dir, base)
 }
 
 // showStage mounts the run's copy of the workspace, and on that the parts that were not copied.

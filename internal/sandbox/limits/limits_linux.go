@@ -34,6 +34,9 @@ type Limiter struct {
 	sampleTasks  bool
 	disk         *diskMeter
 
+	closing sync.Mutex // guards closed, and is held while Usage reads
+	closed  bool
+
 	stop        chan struct{}
 	halting     sync.Once
 	watchers    sync.WaitGroup
@@ -223,5 +226,8 @@ func (l *Limiter) Close() {
 	}
 	l.halt()
 	l.cgroups.remove()
+	l.closing.Lock()
+	defer l.closing.Unlock()
+	l.closed = true
 	_, _ = l.Proc.Close(), l.Temp.Close()
 }

@@ -105,6 +105,9 @@ func (s *Instance) Socket(ipv6 bool) (int, error) {
 	return fds[0], nil
 }
 
+// Usage implements sandbox.Instance.
+func (s *Instance) Usage() sandbox.Usage { return s.Limits.Usage() }
+
 // StartClock begins the time that Limits.Time bounds, in a sandbox that Hosts.
 func (s *Instance) StartClock() { s.main.signal(wire.Signal{Clock: true}) }
 

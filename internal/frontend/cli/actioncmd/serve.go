@@ -32,7 +32,7 @@ import (
 type serving struct {
 	choice  admission.Choice
 	options server.Options
-	boxes   fleet.SandboxOptions
+	boxes   fleet.Options
 }
 
 func (s *serving) flags(command *cobra.Command) *cobra.Command {
@@ -48,13 +48,10 @@ func (s *serving) flags(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-// openSandboxes returns what closes them, which must come before their run's end.
-func (s *serving) openSandboxes(v *service.Service) (closeAll func()) {
-	s.options.Sandboxes = fleet.ForService(v, s.boxes)
-	return func() {
-		for _, id := range s.options.Sandboxes.Close() {
-			invoke.Say("run %s has staged changes: cordon diff %[1]s, cordon apply %[1]s", id)
-		}
+// closeSandboxes must come before the service's end.
+func (s *serving) closeSandboxes() {
+	for _, id := range s.options.Sandboxes.Close() {
+		invoke.Say("run %s has staged changes: cordon diff %[1]s, cordon apply %[1]s", id)
 	}
 }
 
@@ -119,14 +116,16 @@ func ServeCommand(a *invoke.Invocation) *cobra.Command {
 	var at listening
 	var pages consoleOptions
 	var o operating
+	var h hosting
 	command := s.flags(&cobra.Command{
 		Use: "serve", Short: "Serve a contract's tools over HTTP and MCP, to agents that have a grant", Args: cobra.NoArgs,
 		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
-		RunE: func(*cobra.Command, []string) error { return serve(a, &s, &at, &pages, &o) },
+		RunE: func(*cobra.Command, []string) error { return serve(a, &s, &at, &pages, &o, &h) },
 	})
 	at.flags(command, fmt.Sprint("127.0.0.1:", reach.ServePort))
 	pages.flags(command)
 	o.flags(command)
+	h.flags(command, &s.boxes)
 	return command
 }
 
@@ -180,7 +179,7 @@ func (at *listening) listen() (l net.Listener, url string, err error) {
 	return tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: current}), "https://" + l.Addr().String(), nil
 }
 
-func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOptions, o *operating) error {
+func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOptions, o *operating, h *hosting) error {
 	hook, err := o.prepare(&s.options)
 	if err != nil {
 		return err
@@ -198,10 +197,12 @@ func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOption
 	}
 	defer v.Close()
 	v.WatchUnknowns()
-	defer s.openSandboxes(v)()
 	if err := v.Guard(l.Addr()); err != nil {
 		return err
+	} else if err := h.start(ctx, v, s, l.Addr()); err != nil {
+		return err
 	}
+	defer s.closeSandboxes()
 	defer onHangup(func() {
 		at.reload()
 		reloadContract(v)
@@ -263,7 +264,8 @@ func serveStdio(a *invoke.Invocation, s *serving, actor proof.Actor) error {
 	if err != nil {
 		return err
 	}
-	defer s.openSandboxes(v)()
+	s.options.Sandboxes = fleet.ForService(v, s.boxes)
+	defer s.closeSandboxes()
 	s.options.Sandboxes.Prewarm(session)
 	ctx, end := context.WithCancel(ctx)
 	defer end()
