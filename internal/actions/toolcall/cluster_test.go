@@ -154,6 +154,11 @@ func (c cluster) testPause() {
 			}
 		})
 	}
+	log := c[2].Store.Log(runs[0]) // as a sandbox's connections are recorded, with no tenant's lock
+	all.Go(func() {
+		for ctx.Err() == nil && log.Commit(proof.Event{Kind: "note"}) == nil {
+		}
+	})
 	var cursor store.Cursor
 	seen, paused, admitted := map[string]int64{}, map[string]bool{}, 0
 	follow := func() bool {
@@ -179,7 +184,7 @@ func (c cluster) testPause() {
 	sent := c.sent("load")
 	stop()
 	all.Wait()
-	r.equal(c.sent("load"), sent)
+	r.equal([]any{c.sent("load"), log.Err()}, []any{sent, nil})
 	for _, run := range runs {
 		r.must(errors.Join(r.Store.Log(run).Close(nil), c[2].Store.Verify(run), c[2].Store.Verify(store.SiteLog)))
 		for follow() {
