@@ -49,6 +49,7 @@ func (b *builder) as(actor string) *builder {
 
 type boxAnswer struct {
 	ID, Run, State, Output, Error, Code, Message, Patch string
+	Bytes                                               []byte `json:"output_base64"`
 	Runs                                                []string
 	Sandboxes                                           []boxAnswer
 }

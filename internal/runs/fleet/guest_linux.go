@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/rules/contract"
-	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -52,7 +51,7 @@ func (o guestSpec) request(s *statedir.Dir) (supervisor.Request, error) {
 	}
 	r.Disk = supervisor.Disk{Dir: cmp.Or(o.disk, filepath.Join(s.Disks(), r.ID)), Bare: o.purpose == barePurpose, Refill: o.refill}
 	if r.Disk.Bare {
-		r.Place = statedir.Place{Workspace: reach.ServerWorkspace, Dir: supervisor.BareHome}
+		r.Place = statedir.Place{Workspace: supervisor.NoWorkspace, Dir: supervisor.BareHome}
 	}
 	if o.owner != "" {
 		r.Labels[ownerLabel] = o.owner

@@ -40,6 +40,8 @@ func (b *Sandbox) Renew(ctx context.Context, by Caller, lease time.Duration) err
 		end, err := b.all.leaseEnd(b.entry(), lease)
 		if err != nil {
 			return err
+		} else if b.entry().leaseIsOver() { // lapse may have seen that
+			return errMoved
 		} else if b.entry().State != store.SandboxOpen {
 			return ErrPaused
 		} else if err := b.follow(by); err != nil {
@@ -79,6 +81,8 @@ func (b *Sandbox) reopen(lease time.Duration, key string) error {
 	end, err := b.all.leaseEnd(b.entry(), lease)
 	if err != nil {
 		return err
+	} else if b.entry().leaseIsOver() { // lapse may have seen that
+		return errMoved
 	} else if err := b.seat(); err != nil {
 		return err
 	}
@@ -94,21 +98,24 @@ func (b *Sandbox) reopen(lease time.Duration, key string) error {
 
 // Pause ends a sandbox's processes, and keeps its files until it is resumed.
 func (b *Sandbox) Pause(ctx context.Context, by Caller) error {
-	if b.entry().State == store.SandboxPaused {
-		return ErrPaused
-	} else if b.needsRunToSave() {
+	if b.needsRunToSave() {
 		if _, err := b.ensure(ctx, by); err != nil {
 			return err
 		}
 	}
-	return b.manage(ctx, by, "pause", func() error { return b.pause("it was paused") })
+	return b.manage(ctx, by, "pause", func() error {
+		b.starting.Lock()
+		defer b.starting.Unlock()
+		return b.pause("it was paused")
+	})
 }
 
+// pause needs b.starting.
 func (b *Sandbox) pause(why string) error {
-	b.starting.Lock()
-	defer b.starting.Unlock()
 	if b.isLeaving() {
 		return errMoved
+	} else if b.entry().State == store.SandboxPaused {
+		return ErrPaused
 	}
 	b.halt(why)
 	if err := b.rest(); err != nil {
@@ -262,12 +269,19 @@ func (all *Sandboxes) ownerIsGone(e *entry) (bool, error) {
 	return err == nil && (!r.State.Open() || !r.Expires.IsZero() && !time.Now().Before(r.Expires)), err
 }
 
-// lapse deals with the end of a lease.
+// lapse deals with the end of a lease, unless another caller has, or has renewed it just in time.
 func (b *Sandbox) lapse() error {
-	if b.all.pausesAtEnd(b.entry()) {
-		return b.pause("its lease ended")
+	b.abandonStart()
+	b.starting.Lock()
+	if e := b.entry(); e.leaseIsOver() && !b.all.pausesAtEnd(e) {
+		b.starting.Unlock()
+		return b.Close()
 	}
-	return b.Close()
+	defer b.starting.Unlock()
+	if !b.entry().leaseIsOver() {
+		return nil
+	}
+	return b.pause("its lease ended")
 }
 
 // pausesAtEnd is also true of a bare sandbox whose owner an operator has stopped. It could not be renewed, and its files may be evidence.

@@ -20,6 +20,8 @@ const (
 	BareUser      = "user"
 	BareHome      = "/home/user"
 	BareWorkspace = "/workspace"
+	// NoWorkspace stands in its record where a run has the host's folder.
+	NoWorkspace = "/no-workspace"
 )
 
 // A Disk is the folder in which a disposable sandbox keeps all that it writes, but for a staged workspace, from run to run.
