@@ -65,6 +65,7 @@ var docBlocks = map[string]docBlock{
 	"docs/console.md 3":     {cannot: "needs an identity provider"},
 	"docs/delegation.md 1":  {before: docsServe + `URL=127.0.0.1:7468 TOKEN=$token`, after: `test "$(cordon runs --json | jq '.runs | length')" = 2`},
 	"docs/diff.md 1":        {before: docsRun, after: `grep -x changed src/a`},
+	"docs/e2b.md 1":         {before: `printf 'version: 1\nsandbox_tools: [shell]\n' >sandbox.yaml`, edits: []string{"sandbox.yaml &", "sandbox.yaml & listening"}, after: `curl -sS -X POST -H "X-API-Key: $E2B_API_KEY" $E2B_API_URL/v2/sandboxes | grep sandboxID`},
 	"docs/evaluation.md 1":  {cannot: "needs the benchmark's data"},
 	"docs/go.md 1":          {cannot: needsRoot},
 	"docs/monitor.md 1": {
