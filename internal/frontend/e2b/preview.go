@@ -155,7 +155,7 @@ func withoutCredentials(r *http.Request) {
 	var kept []string
 	for _, line := range r.Header["Cookie"] {
 		for cookie := range strings.SplitSeq(line, ";") {
-			if cookie = strings.TrimSpace(cookie); !strings.HasPrefix(cookie, trafficName+"=") {
+			if cookie := strings.TrimSpace(cookie); !strings.HasPrefix(cookie, trafficName+"=") {
 				kept = append(kept, cookie)
 			}
 		}

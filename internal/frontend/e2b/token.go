@@ -79,8 +79,6 @@ func (x *Request) admitSigned() (err error) {
 	query, operation, expiry := x.r.URL.Query(), "write", ""
 	if x.r.Method == http.MethodGet || x.r.Method == http.MethodHead {
 		operation = "read"
-	} else if query.Get("path") == "" { // the upload could then name any file
-		return unauthenticated("a signed URL must name its file", "give a path")
 	}
 	if query.Has("signature_expiration") {
 		seconds, err := strconv.ParseInt(query.Get("signature_expiration"), 10, 64)
@@ -92,8 +90,10 @@ func (x *Request) admitSigned() (err error) {
 	if user := query.Get("username"); len(query["path"]) > 1 || strings.Contains(user, ":") { // the signed text must have one reading
 		return unauthenticated("the URL's signature is wrong", "")
 	}
-	x.searching.Lock()
-	defer x.searching.Unlock()
+	if x.id == "" { // anybody can ask for this, so it takes at most one processor
+		x.searching.Lock()
+		defer x.searching.Unlock()
+	}
 	keys, err := x.Sandboxes.Keys(x.id, maxSearched)
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ func OpenBucket(getenv func(string) string) (*Bucket, error) {
 }
 
 func needsEscape(r rune) bool {
-	return !(r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("._-/", r))
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-/", r)
 }
 
 // Check fails unless the bucket can be listed.
