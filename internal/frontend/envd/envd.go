@@ -216,7 +216,7 @@ func pour(to Call, data io.Reader) error {
 	for filled, heard := 0, true; heard; {
 		n, err := data.Read(buffer[filled:])
 		filled += n
-		if err != nil && err != io.EOF { //nolint:errorlint // multipart wraps io.EOF when a body is cut short
+		if err != nil && err != io.EOF { // not errors.Is: multipart wraps io.EOF when a body is cut short
 			return err
 		}
 		if filled == len(buffer) || err != nil {
