@@ -94,6 +94,7 @@ var docBlocks = map[string]docBlock{
 		after: `grep -x changed src/a`,
 	},
 
+	"examples/e2b/README.md 1":   {cannot: "installs packages and calls a model; e2b_test.go runs the agent with the scripted one"},
 	"examples/forum/README.md 1": {cannot: needsBuild + "forum_test.go tries the forum"},
 	"examples/forum/README.md 2": {cannot: needsBuild + "forum_test.go tries the forum"},
 

@@ -9,6 +9,10 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/landlock"
 )
 
+// ownNetwork runs a command with a network and processes of its own.
+var ownNetwork = []string{"unshare", "-cnpf", "--keep-caps", "--mount-proc", "--kill-child", "sh", "-c",
+	`ip link set lo up; exec 3<&0; setpriv --inh-caps=-all --ambient-caps=-all "$@" <&3 3<&- & wait $!`, "sh"}
+
 // newLandlockUser returns a user whose commands have a network and processes of their own, as the sandbox will not.
 func newLandlockUser(t *testing.T) *user {
 	if err := landlock.Check(); err != nil {
@@ -16,8 +20,7 @@ func newLandlockUser(t *testing.T) *user {
 	}
 	u := newUser(t)
 	u.need("unshare", "setpriv", "ip")
-	u.enter = []string{"unshare", "-cnpf", "--keep-caps", "--mount-proc", "--kill-child", "sh", "-c",
-		`ip link set lo up; exec 3<&0; setpriv --inh-caps=-all --ambient-caps=-all "$@" <&3 3<&- & wait $!`, "sh"}
+	u.enter = ownNetwork
 	return u
 }
 
