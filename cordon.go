@@ -51,7 +51,7 @@ type Options struct {
 type Client struct {
 	url, token string
 	http       *http.Client
-	server     *process // nil unless this client started it
+	server     *serverProcess // nil unless this client started it
 }
 
 // Connect returns a client of the server at o.URL, or starts one that serves

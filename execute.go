@@ -26,6 +26,11 @@ type Result struct {
 	Output string // for a failure, it has a line "error (LAYER): message"
 	Failed Layer  // empty for a success
 	Run    string // whose log has the call, if it reached one
+	// Exited says that a command or a job has ended, with ExitCode. After a signal, that is 128 and its number.
+	Exited   bool
+	ExitCode int
+	// Raw is the tool's own output, which need not be UTF-8. It is cut short where Output is.
+	Raw string
 }
 
 // Execute calls a tool, and returns text for a model to read. The input is a JSON
@@ -44,13 +49,19 @@ func (s *Sandbox) Call(ctx context.Context, name, input string) Result {
 		Output *string
 		Error  Layer
 		Run    string
+		Exit   *int   `json:"exit_code"`
+		Raw    []byte `json:"output_base64"`
 	}
 	err := s.client.call(ctx, http.MethodPost, s.path("/execute"), map[string]string{"name": name, "input": input}, &answer)
 	if err == nil && answer.Output == nil {
 		err = errors.New("the answer has no output")
 	}
 	if err == nil {
-		return Result{*answer.Output, answer.Error, answer.Run}
+		result := Result{Output: *answer.Output, Failed: answer.Error, Run: answer.Run, Raw: string(answer.Raw)}
+		if answer.Exit != nil {
+			result.Exited, result.ExitCode = true, *answer.Exit
+		}
+		return result
 	}
 	switch r, refused := errors.AsType[*Refusal](err); {
 	case !refused || r.HTTPStatus/100 != 4:

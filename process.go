@@ -22,8 +22,8 @@ const (
 	maxKept    = 16 << 10    // bytes of its latest messages
 )
 
-// A process is a cordon serve that this one started.
-type process struct {
+// A serverProcess is a cordon serve that this one started.
+type serverProcess struct {
 	command *exec.Cmd
 	ended   chan struct{}
 	err     error // set before ended is closed
@@ -40,9 +40,9 @@ func (o Options) command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 // serve starts a server, and returns once it is ready.
-func serve(ctx context.Context, o Options) (_ *process, url string, _ error) {
+func serve(ctx context.Context, o Options) (_ *serverProcess, url string, _ error) {
 	said := &messages{copy: o.Stderr, url: make(chan string, 1)}
-	p := &process{command: o.command(context.WithoutCancel(ctx), "serve", "-c", o.Contract, "--listen=127.0.0.1:0"), ended: make(chan struct{})}
+	p := &serverProcess{command: o.command(context.WithoutCancel(ctx), "serve", "-c", o.Contract, "--listen=127.0.0.1:0"), ended: make(chan struct{})}
 	p.command.Stderr, p.command.SysProcAttr, p.stop = said, tiedToParent(), sync.OnceValue(p.end)
 	started := make(chan error)
 	go p.run(started, said)
@@ -61,7 +61,7 @@ func serve(ctx context.Context, o Options) (_ *process, url string, _ error) {
 	}
 }
 
-func (p *process) run(started chan<- error, said *messages) {
+func (p *serverProcess) run(started chan<- error, said *messages) {
 	// The parent-death signal comes when the thread that started the child ends, so that thread is kept.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -76,7 +76,7 @@ func (p *process) run(started chan<- error, said *messages) {
 	}
 }
 
-func (p *process) end() error {
+func (p *serverProcess) end() error {
 	err := p.command.Process.Signal(syscall.SIGTERM)
 	unsignalled := err != nil && !errors.Is(err, os.ErrProcessDone) // Windows has no such signal
 	if unsignalled {

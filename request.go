@@ -20,8 +20,12 @@ type Refusal struct {
 	Message    string `json:"message"`
 	Fix        string `json:"fix,omitempty"` // what would allow it, if that is known
 
-	body []byte
+	body  []byte
+	cause error
 }
+
+// Unwrap returns fs.ErrNotExist or fs.ErrExist for a refusal that is about a file or a process in a sandbox.
+func (r *Refusal) Unwrap() error { return r.cause }
 
 func (r *Refusal) Error() string {
 	if r.Fix == "" {
@@ -42,34 +46,50 @@ func httpClient(given *http.Client) *http.Client {
 
 // open sends one request, and returns the body of a success.
 func (c *Client) open(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
-	var body bytes.Buffer
-	if in != nil {
-		encoder := json.NewEncoder(&body)
+	request, err := c.newRequest(ctx, method, path, in)
+	if err != nil {
+		return nil, err
+	} else if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	body, _, err := c.send(request, func(r *Refusal) bool { return json.Unmarshal(r.body, r) == nil && r.Code != "" })
+	return body, err
+}
+
+// newRequest takes a body as it is from an io.Reader, and makes JSON of any other.
+func (c *Client) newRequest(ctx context.Context, method, path string, in any) (*http.Request, error) {
+	body, isRaw := in.(io.Reader)
+	if !isRaw && in != nil {
+		text := new(bytes.Buffer)
+		encoder := json.NewEncoder(text)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(in); err != nil {
 			return nil, err
 		}
+		body = text
 	}
-	request, err := http.NewRequestWithContext(ctx, method, c.url+path, &body)
+	request, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if c.token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.token)
-	}
+	return request, nil
+}
+
+// send returns a success. Of any other answer, parse fills in a Refusal from its body, or reports that it is none.
+func (c *Client) send(request *http.Request, parse func(*Refusal) bool) (io.ReadCloser, http.Header, error) {
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	} else if response.StatusCode/100 == 2 {
-		return response.Body, nil
+		return response.Body, response.Header, nil
 	}
 	defer response.Body.Close()
 	r := &Refusal{HTTPStatus: response.StatusCode}
-	if r.body, err = io.ReadAll(io.LimitReader(response.Body, maxRefusal)); err != nil || json.Unmarshal(r.body, r) != nil || r.Code == "" {
-		return nil, fmt.Errorf("%s %s: the answer, HTTP %d, is not Cordon's", method, path, response.StatusCode)
+	if r.body, err = io.ReadAll(io.LimitReader(response.Body, maxRefusal)); err != nil || !parse(r) {
+		return nil, nil, fmt.Errorf("%s %s: the answer, HTTP %d, is not Cordon's", request.Method, request.URL.Path, response.StatusCode)
 	}
-	return nil, r
+	return nil, nil, r
 }
 
 func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
@@ -77,13 +97,18 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 	if err != nil {
 		return err
 	}
+	return readAnswer(body, method+" "+path, out)
+}
+
+// readAnswer decodes a body into out, unless that is nil, and closes it.
+func readAnswer(body io.ReadCloser, request string, out any) error {
 	defer body.Close()
 	text, err := io.ReadAll(body)
-	if err == nil {
+	if err == nil && out != nil {
 		err = json.Unmarshal(text, out)
 	}
 	if err != nil {
-		return fmt.Errorf("%s %s: read the answer: %w", method, path, err)
+		return fmt.Errorf("%s: read the answer: %w", request, err)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 )
@@ -14,6 +15,8 @@ import (
 // A Recipe says what a sandbox may reach and what it starts with. The zero value
 // gives the served contract, and the served workspace with its changes staged.
 type Recipe struct {
+	// Template names one of the server's contracts, to start from in place of the served one.
+	Template string
 	// Contract is YAML text. With an agent's token it can only narrow the served one.
 	Contract string
 	// Folder is a path on the server's host. With an agent's token it can only be the served workspace.
@@ -36,6 +39,7 @@ type Repository struct {
 type Sandbox struct {
 	client *Client
 	id     string
+	access atomic.Pointer[access] // nil until the server has given it
 }
 
 // A State is where a sandbox stands in its life.
@@ -46,6 +50,7 @@ const (
 	StateNew     State = "new" // not yet used
 	StateRunning State = "running"
 	StateStopped State = "stopped" // the next call starts it afresh, with its staged changes
+	StatePaused  State = "paused"  // only its files are kept, until Resume
 	StateClosed  State = "closed"
 )
 
@@ -93,6 +98,7 @@ const (
 // Provision leases a sandbox. It is made on first use, so a failure to make it comes from Execute.
 func (c *Client) Provision(ctx context.Context, r Recipe) (*Sandbox, error) {
 	var request struct {
+		Template  string `json:"template,omitempty"`
 		Contract  string `json:"contract,omitempty"`
 		Continue  string `json:"continue,omitempty"`
 		TTL       string `json:"ttl,omitempty"`
@@ -107,7 +113,7 @@ func (c *Client) Provision(ctx context.Context, r Recipe) (*Sandbox, error) {
 			return nil, fmt.Errorf("the recipe's file %q is not UTF-8 text", path)
 		}
 	}
-	request.Contract, request.Continue, request.TTL = r.Contract, r.Continue, lease(r.TTL)
+	request.Template, request.Contract, request.Continue, request.TTL = r.Template, r.Contract, r.Continue, lease(r.TTL)
 	request.Resources.Folder, request.Resources.Git, request.Resources.Files = r.Folder, r.Git, r.Files
 	var info SandboxInfo
 	if err := c.call(ctx, http.MethodPost, "/v1/sandboxes", request, &info); err != nil {
@@ -124,7 +130,7 @@ func (c *Client) Sandboxes(ctx context.Context) ([]SandboxInfo, error) {
 }
 
 // Sandbox returns a handle on one that was provisioned earlier. It sends nothing.
-func (c *Client) Sandbox(id string) *Sandbox { return &Sandbox{c, id} }
+func (c *Client) Sandbox(id string) *Sandbox { return &Sandbox{client: c, id: id} }
 
 // ID returns what Client.Sandbox takes.
 func (s *Sandbox) ID() string { return s.id }
