@@ -42,7 +42,7 @@ func (o Options) command(ctx context.Context, args ...string) *exec.Cmd {
 // serve starts a server, and returns once it is ready.
 func serve(ctx context.Context, o Options) (_ *serverProcess, url string, _ error) {
 	said := &messages{copy: o.Stderr, url: make(chan string, 1)}
-	p := &serverProcess{command: o.command(context.WithoutCancel(ctx), "serve", "-c", o.Contract, "--listen=127.0.0.1:0"), ended: make(chan struct{})}
+	p := &serverProcess{command: o.command(context.WithoutCancel(ctx), "serve", "--private", "-c", o.Contract, "--listen=127.0.0.1:0"), ended: make(chan struct{})}
 	p.command.Stderr, p.command.SysProcAttr, p.stop = said, tiedToParent(), sync.OnceValue(p.end)
 	started := make(chan error)
 	go p.run(started, said)

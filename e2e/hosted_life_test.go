@@ -80,7 +80,7 @@ func TestSandboxesOutliveTheirGateway(t *testing.T) {
 		g := serve()
 		s := u.client(g).create(fields{"templateID": "root", "envVars": fields{"A": "b"}})
 		s.gets(404, "POST /v2/sandboxes", fields{"templateID": "absent"}, "no template")
-		s.shell("echo 1 >~/a; echo 2 >/tmp/b; echo 3 >/workspace/c; echo 4 >/srv/d; rm /srv/gone", "")
+		s.shell("echo 1 >~/a; echo 2 >/var/tmp/b; ln -s /var/tmp/b /tmp/b; echo 3 >/workspace/c; echo 4 >/srv/d; rm /srv/gone", "")
 		const look = "test ! -e /srv/gone && echo $A $(cat ~/a /tmp/b /workspace/c /srv/d)"
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 			g.end(signal)
@@ -170,6 +170,19 @@ func TestATenantsMemoryAndProcessorTimeAreBounded(t *testing.T) {
 	large.fails(`echo kept >file; python3 -c 'import time; a = b"x" * (200 << 20); time.sleep(60)'`, "sandbox", "of memory")
 	large.shell("cat file", "kept")
 	small.shell("kill -0 $(cat /tmp/pid)", "")
+}
+
+func TestASandboxsDiskLimitHoldsOverItsRuns(t *testing.T) {
+	t.Parallel()
+	s := newUser(t).client(nil)
+	s = s.via(s.serving(shellOnly+"limits: {disk: 30MiB}", "--private")).create(nil)
+	s.shell("head -c 20M /dev/zero >/tmp/a", "")
+	s.gets(204, "POST /sandboxes/ID/pause", nil)
+	s.gets(201, "POST /v2/sandboxes/ID/connect", nil)
+	s.fails("head -c 20M /dev/zero >b; sleep 50", "sandbox", "disk")
+	s.shell("rm /tmp/a b", "")
+	s.gateway.end(syscall.SIGTERM)
+	s.sh("ls ~/.local/state/cordon/disks").prints("")
 }
 
 func TestNetworkOptionsOnlyNarrow(t *testing.T) {

@@ -198,6 +198,8 @@ type Limits struct {
 	CPU          int // thousandths of a processor
 	// NoDefault lifts the bounds that follow from the machine's size, which otherwise hold as well.
 	NoDefault struct{ Memory, Disk, Processes bool }
+	// Kept is a host folder that the same workload wrote in earlier runs. What it holds at the start counts towards Disk.
+	Kept string
 }
 
 // Usage is what a sandbox's processes take at one moment.

@@ -52,7 +52,7 @@ func (all *Sandboxes) hold(b *Sandbox) {
 	late := all.closed
 	b.mu.Unlock()
 	all.mu.Unlock()
-	if late { // Close has not seen it, so it must start nothing, and go with its caller
+	if late { // Close has not seen it, so it must start nothing
 		b.unseat()
 	}
 }
@@ -67,11 +67,11 @@ func (b *Sandbox) enter() bool {
 	return !b.leaving
 }
 
-// leave gives up the claim on a sandbox that was held only for its callers.
+// leave gives up the claim on a sandbox that was held only for its callers, unless no other process could claim it.
 func (b *Sandbox) leave() {
 	b.mu.Lock()
 	b.calls--
-	last := b.calls == 0 && !b.seated && !b.leaving
+	last := b.calls == 0 && !b.seated && !b.leaving && b.all.service != ""
 	b.leaving = b.leaving || last
 	b.mu.Unlock()
 	if last {

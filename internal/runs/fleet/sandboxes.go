@@ -87,7 +87,14 @@ func ForService(v *service.Service, o Options) *Sandboxes {
 	return all
 }
 
-// Shared is ForService for sandboxes that outlast this process, and that
+// Private is ForService with all that a program's sandboxes need: quotas, and leases that end by themselves.
+func Private(v *service.Service, o Options) *Sandboxes {
+	all := ForService(v, o)
+	all.tending.Go(all.tend)
+	return all
+}
+
+// Shared is Private for sandboxes that outlast this process, and that
 // every gateway of the same contract can reach. address is where the others find this one.
 func Shared(v *service.Service, o Options, address string) (*Sandboxes, error) {
 	all := ForService(v, o)

@@ -35,7 +35,7 @@ type Disk struct {
 
 // folders returns where each of its folders lies, by the path at which it is shown.
 func (d Disk) folders() map[string]string {
-	all := map[string]string{"/tmp": filepath.Join(d.Dir, "tmp")}
+	all := map[string]string{"/tmp": filepath.Join(d.Dir, "tmp"), "/var/tmp": filepath.Join(d.Dir, "var-tmp")}
 	if d.Bare {
 		all[BareWorkspace] = filepath.Join(d.Dir, "workspace")
 	}
@@ -57,7 +57,7 @@ func (d Disk) show(l *layout.Layout, c *contract.Contract) error {
 		} else if err := errors.Join(os.MkdirAll(source, 0o700), os.Chmod(source, 0o755)); err != nil { // an earlier workload owned it
 			return err
 		}
-		l.Add(sandbox.Mount{Source: source, Target: target, Access: sandbox.Writable, Owned: true, Ours: true}, "the sandbox's own")
+		l.Add(sandbox.Mount{Source: source, Target: target, Access: sandbox.Writable, Owned: true, Ours: true, Private: true}, "the sandbox's own")
 	}
 	return nil
 }

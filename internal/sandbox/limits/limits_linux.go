@@ -79,6 +79,7 @@ func (l *Limiter) Plan(setup *wire.Setup, size machine.Size) ([]int, error) {
 	}
 	if l.limits.Disk > 0 {
 		l.disk = newDiskMeter(setup.Root.Mounts, l.limits.Disk)
+		l.disk.charge(l.limits.Kept)
 		setup.FileSize = l.limits.Disk
 		if setup.TempSize == 0 || l.limits.Disk < setup.TempSize {
 			setup.TempSize = l.limits.Disk

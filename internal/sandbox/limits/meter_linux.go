@@ -138,6 +138,16 @@ func newDiskMeter(mounts []sandbox.Mount, limit int64) *diskMeter {
 	return m
 }
 
+// roomToTidy is what a workload may write although earlier runs have used its limit up. Without it, it could not even delete.
+const roomToTidy = 1 << 20
+
+// charge lowers the limit by what a folder holds already.
+func (m *diskMeter) charge(kept string) {
+	if kept != "" {
+		m.limit = max(m.limit-DiskUsage(kept), min(m.limit, roomToTidy))
+	}
+}
+
 // writtenTo returns the host folder that takes a mount's writes, if it has one.
 func writtenTo(mount sandbox.Mount) string {
 	switch mount.Access {

@@ -25,6 +25,7 @@ import (
 type hosting struct {
 	peer, domain string
 	templates    []string
+	private      bool
 }
 
 func (h *hosting) flags(command *cobra.Command, o *fleet.Options) {
@@ -33,6 +34,8 @@ func (h *hosting) flags(command *cobra.Command, o *fleet.Options) {
 	flags.Var(&o.Quotas, "quota", "bound each tenant's sandboxes, or one's, as `[TENANT:]sandboxes=N,memory=SIZE,cpu=TIME,stored=N`")
 	flags.StringVar(&h.domain, "sandbox-domain", "", "serve a sandbox's ports at PORT-ID.`DOMAIN` (default: localhost and the port of --listen)")
 	flags.StringVar(&h.peer, "peer", "", "the `ADDR` at which other gateways reach this one (default: a free port at the address of --listen)")
+	flags.BoolVar(&h.private, "private", false, "share no sandbox with other gateways, and end them all with this one")
+	command.MarkFlagsMutuallyExclusive("private", "peer")
 	flags.DurationVar(&o.CheckpointEvery, "checkpoint-every", fleet.DefaultCheckpointEvery, "how often a running sandbox's files are saved to $"+disks.BucketVariable)
 }
 
@@ -78,7 +81,7 @@ func (h *hosting) listenForPeers(main net.Addr, shared bool) (net.Listener, stri
 	return l, net.JoinHostPort(name, fmt.Sprint(at.Port)), err
 }
 
-// start gives s sandboxes that every gateway of this contract can reach. The caller closes them.
+// start gives s its sandboxes, which the caller closes.
 func (h *hosting) start(ctx context.Context, v *service.Service, s *serving, main net.Addr) (err error) {
 	_, port, _ := net.SplitHostPort(main.String())
 	domain := cmp.Or(h.domain, "localhost:"+port)
@@ -92,7 +95,18 @@ func (h *hosting) start(ctx context.Context, v *service.Service, s *serving, mai
 		return err
 	} else if err := v.LoadTemplates(files); err != nil {
 		return err
-	} else if s.boxes.Bucket, err = openBucket(ctx); err != nil {
+	} else if h.private {
+		s.options.Sandboxes = fleet.Private(v, s.boxes)
+	} else if err := h.share(ctx, v, s, main); err != nil {
+		return err
+	}
+	s.options.E2B = &e2b.Service{Sandboxes: s.options.Sandboxes, Domain: domain, Key: v.Store.Derive("sandbox tokens")}
+	return nil
+}
+
+// share gives s sandboxes that every gateway of this contract can reach.
+func (h *hosting) share(ctx context.Context, v *service.Service, s *serving, main net.Addr) (err error) {
+	if s.boxes.Bucket, err = openBucket(ctx); err != nil {
 		return err
 	} else if s.options.Peers, err = peer.NewLink(v.Store.Derive("gateways")); err != nil {
 		return err
@@ -104,6 +118,5 @@ func (h *hosting) start(ctx context.Context, v *service.Service, s *serving, mai
 		return errors.Join(err, l.Close())
 	}
 	s.options.PeerListener = s.options.Peers.Listen(l)
-	s.options.E2B = &e2b.Service{Sandboxes: s.options.Sandboxes, Domain: domain, Key: v.Store.Derive("sandbox tokens")}
 	return nil
 }
