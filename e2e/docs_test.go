@@ -73,6 +73,8 @@ var docBlocks = map[string]docBlock{
 		after:  `until curl -sS --oauth2-bearer "$token" -d '{"tool": "none"}' 127.0.0.1:7468/v1/actions; cordon log site | grep 'rule probing'; do sleep 0.2; done`,
 	},
 	"docs/isolation.md 1":  {cannot: "it is typed inside a run; nested_test.go starts that service and a container"},
+	"docs/kubernetes.md 1": {cannot: "needs a registry; scripts/try-kubernetes builds the image"},
+	"docs/kubernetes.md 2": {cannot: "needs a cluster; scripts/try-kubernetes installs the chart"},
 	"docs/network.md 1":    {edits: []string{"https://api.example.test", `https://api.example.test 2>"$OUTPUT" && false`}, after: `grep -F 'pass --allow api.example.test:443, or add "api.example.test" under network.allow' "$OUTPUT"`},
 	"docs/operations.md 1": {cannot: needsRoot + "; scripts/try-kernel starts the unit"},
 	"docs/operations.md 2": {edits: []string{"--webhook-secret hook.secret", "--webhook-secret hook.secret & listening"}, after: `curl 127.0.0.1:7468/healthz`},
