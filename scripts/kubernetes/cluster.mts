@@ -83,7 +83,7 @@ export function placements(): Promise<Placement[]> {
 }
 
 export function holds(pod: Pod, placement: Placement): boolean {
-  return placement.gateway?.startsWith(`${pod.address}:`) ?? false;
+  return placement.gateway?.startsWith(`${pod.name}-`) ?? false;
 }
 
 export async function metric(pod: Pod, bearer: string, name: string): Promise<number> {

@@ -114,6 +114,7 @@ start_node() {
 		kind: KubeletConfiguration
 		authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 		authorization: {mode: AlwaysAllow}
+		clusterDNS: [10.96.0.10] # nothing answers there, and nothing asks
 		cgroupsPerQOS: false
 		enforceNodeAllocatable: []
 		evictionHard: {memory.available: 1Mi}

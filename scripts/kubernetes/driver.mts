@@ -12,6 +12,9 @@ const lost = new Map<Client, number>();
 
 function ok(what: string): void {
   console.log(`ok: ${what} (at ${Math.round(process.uptime())}s of the driver)`);
+  // Calls may fail while a pod goes. They are shown, so that a change in how they do is noticed.
+  const failures = clients.flatMap((client) => client.failures.splice(0)).map((text) => text.replace(/[\d.:]{9,}/g, "ADDRESS"));
+  for (const text of new Set(failures)) console.log(`    ${failures.filter((other) => other === text).length} times: ${text}`);
 }
 
 async function clientsOn(pod: Pod): Promise<Client[]> {
@@ -84,10 +87,9 @@ async function templatesApply(): Promise<void> {
 
 async function deletePod(): Promise<void> {
   const [pod] = await occupyPods();
-  const moved = await clientsOn(pod);
   await kubectl("delete", "pod", pod.name);
   await checkAll();
-  ok(`the ${moved.length} sandboxes of a deleted pod moved with every file`);
+  ok("the sandboxes of a deleted pod moved with every file");
 }
 
 /** Kills a gateway while a command and a tool call are in flight there. With replace, the pod and its disk go too. */
@@ -105,19 +107,25 @@ async function killGateway(replace: boolean): Promise<void> {
   const forwarded = await Sandbox.connect(victims[0].sandbox.sandboxId, through(other.url));
   const inFlight = Promise.allSettled([forwarded.commands.run(effect(command)), callTool(pod.url, tool)]);
   await until("both calls are in flight", () => arrived(command) > 0 && arrived(tool) > 0);
-  process.kill(gatewayProcess(pod), "SIGKILL");
-  const killed = Date.now();
-  if (replace) await kubectl("delete", "pod", pod.name, "--force", "--grace-period=0");
+  const gateway = gatewayProcess(pod);
+  if (replace) {
+    // Stopped first, so that it neither hears SIGTERM nor is started again in the same pod.
+    process.kill(gateway, "SIGSTOP");
+    await kubectl("delete", "pod", pod.name, "--force", "--grace-period=0");
+  }
+  await run("kill", "-KILL", String(gateway)).catch(() => assert(replace, "the gateway had already ended"));
   assert.deepEqual((await inFlight).map(({ status }) => status), ["rejected", "rejected"], "calls that were cut off");
 
   await until("the tool call's outcome is unknown", async () => (await callTool(service, tool)).status === "unknown");
+  await Promise.all(victims.map((client) => client.progress()));
   for (const client of victims) {
-    await until(`${client.sandbox.sandboxId} is said to be restored`, () => client.restorations > (lost.get(client) ?? 0));
+    // A container that starts again in time still has its disk. Then its caller is told nothing, and may lose nothing.
+    if (!replace && client.restorations === (lost.get(client) ?? 0)) continue;
     lost.set(client, (lost.get(client) ?? 0) + 1);
-    client.writeOff(checkpoints.get(client.sandbox.sandboxId) ?? killed, Math.max(killed, client.restoredAt));
+    client.writeOff(checkpoints.get(client.sandbox.sandboxId) ?? Infinity, client.restoredAt);
   }
   await checkAll();
-  ok(`the ${victims.length} sandboxes of a killed ${replace ? "pod" : "container"} came back from their checkpoints, and said so`);
+  ok(`the sandboxes of a killed ${replace ? "pod came back from their checkpoints, and said so" : "container came back"}`);
 }
 
 async function upgrade(): Promise<void> {
