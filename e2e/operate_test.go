@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -229,9 +230,25 @@ func TestServeDrainsAndFinishesWhatItBegan(t *testing.T) {
 	g, who := u.serving(s.contract(), "--drain", "3s"), u.grantee()
 	told("READY=1")
 	u.asks(g, who, "GET", "/healthz", "", "200 ok")
+	idle, err := net.Dial("tcp", strings.TrimPrefix(g.url, "http://"))
+	must(t, err)
+	defer idle.Close()
+	toldToClose := func() bool {
+		fmt.Fprint(idle, "HEAD /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+		response, err := http.ReadResponse(bufio.NewReader(idle), &http.Request{Method: "HEAD"})
+		must(t, err)
+		defer response.Body.Close()
+		return response.Close
+	}
+	if toldToClose() {
+		t.Error("a connection was not kept")
+	}
 	must(t, g.Process.Signal(syscall.SIGTERM))
 	told("STOPPING=1")
 	u.eventually("/healthz to fail", func() bool { a, _ := g.try(who, "GET", "/healthz", ""); return a.HTTP == 503 })
+	if !toldToClose() {
+		t.Error("a client was not told to go elsewhere")
+	}
 	s.then(func(*http.Request) { // answers only once the listener has closed
 		u.eventually("the listener to close", func() bool { _, err := g.try(who, "GET", "/healthz", ""); return err != nil })
 	})

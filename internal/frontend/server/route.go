@@ -116,6 +116,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))
 	}
 	defer x.leave()
+	// Clients are told to go elsewhere. To close their idle connections instead would fail the requests that are just being sent on them.
+	if s.draining.Load() && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close")
+	}
 	if s.E2B != nil { // first, as a sandbox's server may have any path
 		if request := s.E2B.Match(x.w, r, e2bHost{x}); request != nil {
 			x.serveE2B(request)

@@ -133,10 +133,7 @@ func (s *server) serve(ctx context.Context, l net.Listener, connections int, gra
 	if s.PeerListener != nil {
 		s.Sandboxes.Drain()
 	}
-	if s.Drain > 0 { // a load balancer needs time to send new requests elsewhere
-		web.SetKeepAlivesEnabled(false)
-		time.Sleep(s.Drain)
-	}
+	time.Sleep(s.Drain) // a load balancer needs time to send new requests elsewhere
 	if s.PeerListener != nil { // while requests can still be passed on to where the sandboxes go
 		s.Sandboxes.Close()
 	}
