@@ -85,14 +85,19 @@ budgets: {actions: {per_run: 1000000000}, cents: {per_action: 1000, per_run: 100
 
 // startGateway serves the workspace's contract. cordon is the command line up to that program's arguments.
 func (w workspace) startGateway(cordon ...string) (url string, stop func()) {
-	serve := w.command(slices.Concat(cordon, []string{"serve", "-c", "cordon.yaml", "--listen", "127.0.0.1:0", "--rate", "1000000"})...)
+	url, _, stop = w.startServer(cordon)
+	return url, stop
+}
+
+func (w workspace) startServer(cordon []string, flags ...string) (url string, pid int, stop func()) {
+	serve := w.command(slices.Concat(cordon, []string{"serve", "-c", "cordon.yaml", "--listen", "127.0.0.1:0", "--rate", "1000000"}, flags)...)
 	said, err := serve.StderrPipe()
 	check(errors.Join(err, serve.Start()))
 	for lines := bufio.NewScanner(said); url == "" && lines.Scan(); {
 		url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(lines.Text())
 	}
 	go func() { _, _ = io.Copy(os.Stderr, said) }()
-	return url, func() { check(errors.Join(serve.Process.Signal(syscall.SIGTERM), serve.Wait())) }
+	return url, serve.Process.Pid, func() { check(errors.Join(serve.Process.Signal(syscall.SIGTERM), serve.Wait())) }
 }
 
 func (l *lab) stateOf(name string) string { return l.home + "/" + name + "-state" }

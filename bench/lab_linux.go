@@ -62,7 +62,7 @@ func prepare(chartTo string) int {
 
 	next := exec.Command(top+"/tools/bench", os.Args[1:]...)
 	next.Dir, next.Stdout, next.Stderr = top, os.Stdout, os.Stderr
-	next.Env = []string{"BENCH_STEP=isolate", "HOME=" + top + "/home",
+	next.Env = []string{"BENCH_STEP=isolate", "HOME=" + top + "/home", linkedSDK(),
 		"PATH=" + top + "/tools:" + filepath.Dir(goProgram) + ":/usr/local/bin:/usr/bin:/bin:/usr/sbin:" + strings.Join(append(debian, "/sbin"), ":")}
 	next.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid == 0 {

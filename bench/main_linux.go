@@ -1,6 +1,6 @@
 // Bench measures Cordon beside a peer in one run, and prints the ratios.
 //
-//	go run ./bench [-chart FILE.svg] [NAME...]
+//	go run ./bench [-chart FILE.svg] [-idle N] [NAME...]
 //
 // It works as an ordinary user, in a temporary home and a network namespace of
 // its own. It exits 1 if a target is missed.
@@ -42,6 +42,9 @@ var benchmarks = []benchmark{
 	{"runs", []string{"postgres"}, runLists},
 	{"pause", nil, pause},
 	{"execute", []string{"bwrap"}, execute},
+	throughSDK("sdk-start", sdkStart),
+	throughSDK("sdk-files", sdkFiles),
+	throughSDK("sdk-idle", sdkIdle),
 	{"scale", nil, scale},
 }
 

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // after runs a script in a sandbox, and calls look with the supervisor's id before the sandbox ends.
@@ -41,11 +43,43 @@ func (w workspace) peakMemory(script string) (once, twice float64) {
 
 // proportionalMemory adds up the PSS of a process and its descendants, in MB.
 func proportionalMemory(pid int) (total float64, processes int) {
-	children := childrenByParent()
-	for queue := []int{pid}; len(queue) > 0; queue = slices.Concat(queue[1:], children[queue[0]]) {
-		total, processes = total+megabytes(queue[0], "smaps_rollup", "Pss"), processes+1
+	return sumOverTree(pid, "smaps_rollup", "Pss"), len(processTree(pid))
+}
+
+func sumOverTree(root int, file, name string) (total float64) {
+	for _, pid := range processTree(root) {
+		total += megabytes(pid, file, name)
 	}
-	return total, processes
+	return total
+}
+
+// processTree lists a process and its descendants.
+func processTree(pid int) []int {
+	tree, children := []int{pid}, childrenByParent()
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i]]...)
+	}
+	return tree
+}
+
+// processorTime adds up what some processes have used themselves.
+func processorTime(pids []int) (total time.Duration) {
+	for _, pid := range pids {
+		var used unix.Timespec
+		check(unix.ClockGettime(int32(^pid<<3|2), &used)) // the clock that clock_getcpuclockid(3) gives
+		total += time.Duration(used.Nano())
+	}
+	return total
+}
+
+// kernelUse is the kernel's own memory on the whole machine, in MB.
+type kernelUse struct{ slab, pageTables, stacks float64 }
+
+func kernelMemory() kernelUse {
+	text, err := os.ReadFile("/proc/meminfo")
+	check(err)
+	read := func(name string) float64 { return float64(field(string(text), name)) * 1024 / 1e6 }
+	return kernelUse{read("Slab"), read("PageTables"), read("KernelStack")}
 }
 
 func childrenByParent() map[int][]int {
