@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,28 +28,92 @@ func (tx *Tx) Authority(run string) (s AuthorityState, err error) {
 	if s, ok := tx.authority[run]; ok {
 		return s, nil
 	}
-	var (
-		tenant, parent   string
-		state            State
-		expires, revoked int64
-		records          bool
-	)
-	found, err := tx.q.Get(`SELECT tenant, parent, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant', 'successor'))
-		FROM runs WHERE id = $1`, []any{run}, &tenant, &parent, &state, &expires, &revoked, &records)
-	if err == nil && !found {
-		err = fmt.Errorf("%w: %q", ErrNotFound, run)
+	var row authorityRow
+	found, err := tx.q.Get(`SELECT `+authorityColumns+` FROM runs WHERE id = $1`, []any{run}, row.fields()...)
+	if err != nil {
+		return s, err
+	} else if !found {
+		return s, fmt.Errorf("%w: %q", ErrNotFound, run)
 	}
-	s = AuthorityState{Revoked: revoked != 0, Parent: parent, Ended: expires != 0 && !state.Open(), Expires: fromNanos(expires)}
-	if err == nil && parent != "" {
-		err = tx.addAncestors(&s, run)
-	}
-	if err == nil && records {
-		err = tx.addRecords(&s, run, tenant)
-	}
-	if err == nil && tx.authority != nil {
+	if s, err = tx.authorityFrom(run, row); err == nil && tx.authority != nil {
 		tx.authority[run] = s
 	}
 	return s, err
+}
+
+const authorityColumns = `tenant, parent, state, expires, revoked, EXISTS (SELECT 1 FROM records WHERE kind IN ('pause', 'tenant', 'successor'))`
+
+// An authorityRow is what a run's own row says of its authority.
+type authorityRow struct {
+	tenant, parent   string
+	state            State
+	expires, revoked int64
+	records          bool // the store has some that may bear on it
+}
+
+func (r *authorityRow) fields() []any {
+	return []any{&r.tenant, &r.parent, &r.state, &r.expires, &r.revoked, &r.records}
+}
+
+// authorityFrom needs the run's id only if the run has ended or has a pause of its own.
+func (tx *Tx) authorityFrom(run string, row authorityRow) (s AuthorityState, err error) {
+	s = AuthorityState{Revoked: row.revoked != 0, Parent: row.parent, Ended: row.expires != 0 && !row.state.Open(), Expires: fromNanos(row.expires)}
+	if row.parent != "" {
+		err = tx.addAncestors(&s, run, row)
+	}
+	if err == nil && row.records {
+		err = tx.addRecords(&s, run, row.tenant)
+	}
+	return s, err
+}
+
+// Authorities is Authority for many runs, and leaves out those that the store does not have.
+// What open runs share, such as a parent and a tenant, is read once.
+func (s *Store) Authorities(runs []string) (map[string]AuthorityState, error) {
+	return view(s, func(tx *Tx) (map[string]AuthorityState, error) {
+		rows, err := tx.authorityRows(runs)
+		if err != nil {
+			return nil, err
+		}
+		paused := map[string]bool{}
+		if err := Pauses.Each(tx, func(_ string, p Pause) { paused[p.Run] = true }); err != nil {
+			return nil, err
+		}
+		all, alike := make(map[string]AuthorityState, len(rows)), map[authorityRow]AuthorityState{}
+		for run, row := range rows {
+			state, known := alike[row]
+			if paused[run] || !row.state.Open() {
+				state, err = tx.authorityFrom(run, row)
+			} else if !known {
+				state, err = tx.authorityFrom("", row)
+				alike[row] = state
+			}
+			if err != nil {
+				return nil, err
+			}
+			all[run] = state
+		}
+		return all, nil
+	})
+}
+
+func (tx *Tx) authorityRows(runs []string) (map[string]authorityRow, error) {
+	ids := `SELECT value FROM json_each($1)`
+	if tx.q.Shared() {
+		ids = `SELECT json_array_elements_text($1::text::json)`
+	}
+	list, err := json.Marshal(append([]string{}, runs...))
+	if err != nil {
+		return nil, err
+	}
+	all := make(map[string]authorityRow, len(runs))
+	return all, tx.q.Each(func(rows *sql.Rows) (bool, error) {
+		var id string
+		var row authorityRow
+		err := rows.Scan(append(row.fields(), &id)...)
+		all[id] = row
+		return true, err
+	}, `SELECT `+authorityColumns+`, id FROM runs WHERE id IN (`+ids+`)`, string(list))
 }
 
 func (tx *Tx) addRecords(s *AuthorityState, run, tenant string) error {
@@ -161,15 +227,15 @@ func adopt(q sqldb.Conn, r *Run) error {
 
 // addAncestors puts a child under what stops its parent. One that has ended by
 // itself loses nothing by its parent's end, so its result can still be applied.
-func (tx *Tx) addAncestors(s *AuthorityState, run string) error {
-	r, err := tx.Run(run)
-	if err != nil {
+func (tx *Tx) addAncestors(s *AuthorityState, run string, row authorityRow) error {
+	parent, over, err := tx.above(row.parent)
+	s.Revoked = s.Revoked || over && row.state.Open()
+	s.Pause, s.Expires = parent.Pause, parent.Cap(s.Expires)
+	if err != nil || row.state.Open() {
 		return err
 	}
-	parent, over, err := tx.above(r.Parent)
-	s.Revoked = s.Revoked || over && r.State.Open()
-	s.Pause, s.Expires = parent.Pause, parent.Cap(s.Expires)
-	if r.Kind != Grant && !r.State.Open() {
+	r, err := tx.Run(run)
+	if r.Kind != Grant {
 		s.Ended, s.Expires = false, time.Time{}
 	}
 	return err

@@ -233,7 +233,13 @@ func (s *Store) Run(id string) (Run, error) {
 }
 
 func readRun(q sqldb.Conn, id string) (Run, error) {
-	r, err := decodeRun(q.Row(`SELECT `+runColumns+` FROM runs WHERE id = $1`, id).Scan)
+	r, err := decodeRun(func(into ...any) error {
+		found, err := q.Get(`SELECT `+runColumns+` FROM runs WHERE id = $1`, []any{id}, into...)
+		if err == nil && !found {
+			return sql.ErrNoRows
+		}
+		return err
+	})
 	if errors.Is(err, sql.ErrNoRows) {
 		return Run{}, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}

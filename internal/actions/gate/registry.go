@@ -141,8 +141,9 @@ func (k *Registry) listen(ctx context.Context, heard uint64) {
 func (k *Registry) enforce() (err error) {
 	var stopping []*Gate
 	var later []func() error
-	for g, c := range k.snapshot() {
-		g.known.Store(nil)
+	gates := k.snapshot()
+	k.refresh(gates)
+	for g, c := range gates {
 		if c.obey == nil && !g.acting() {
 			continue
 		}
@@ -171,6 +172,27 @@ func (k *Registry) enforce() (err error) {
 		err = errors.Join(err, obey())
 	}
 	return err
+}
+
+// refresh drops the standing that each gate knows, and reads at once those that enforce needs. A gate that gets none reads its own.
+func (k *Registry) refresh(gates map[*Gate]watcher) {
+	var runs []string
+	for g, c := range gates {
+		g.known.Store(nil)
+		if c.obey != nil && g.id.Run != store.SiteLog {
+			runs = append(runs, g.id.Run)
+		}
+	}
+	if len(runs) < 2 {
+		return
+	}
+	bell, began := k.store.Peers.ChangeToken(), time.Now()
+	standings, _ := k.store.Authorities(runs)
+	for g := range gates {
+		if s, read := standings[g.id.Run]; read {
+			g.known.CompareAndSwap(nil, &knownStanding{s, bell, began})
+		}
+	}
 }
 
 func (k *Registry) snapshot() map[*Gate]watcher {
