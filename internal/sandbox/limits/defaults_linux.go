@@ -53,7 +53,7 @@ func (l *Limiter) watchDefaults(end func()) {
 			select {
 			case <-l.stop:
 				return
-			case <-time.After(pause):
+			case <-time.After(aligned(pause)):
 			}
 			began := time.Now()
 			room, broken := check()
@@ -71,6 +71,14 @@ func (l *Limiter) watchDefaults(end func()) {
 	if len(l.defaults.disks) > 0 {
 		l.watchers.Go(func() { watch(l.checkDisks) })
 	}
+}
+
+// aligned shortens a long pause to end on a tenth of a second, so that the samplers of many idle sandboxes share one wake-up.
+func aligned(pause time.Duration) time.Duration {
+	if pause < time.Second {
+		return pause
+	}
+	return time.Until(time.Now().Add(pause).Truncate(100 * time.Millisecond))
 }
 
 // nextSample waits as long as a fast runaway would need to use up the room, so

@@ -1,6 +1,8 @@
 package limits
 
 import (
+	"errors"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -70,24 +72,42 @@ func (l *Limiter) inMemoryFile() int64 {
 	return info.Blocks * 512
 }
 
+// firstProcessEntry is FIRST_PROCESS_ENTRY of fs/proc/internal.h. No process has a lower offset in a listing of /proc.
+const firstProcessEntry = 256
+
 // processes lists the workload's, without init.
 func (l *Limiter) processes() (pids []int) {
 	if l.Members != nil {
 		return l.Members()
 	}
-	listing, err := unix.Openat(int(l.Proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // two samplers cannot share an offset
-	if err != nil {
-		return nil
+	// The processes come in order after the kernel's own files, which cost more to list than all the rest of a sample.
+	names := l.listProc(firstProcessEntry)
+	if !slices.Contains(names, "1") { // a kernel with other offsets
+		names = l.listProc(0)
 	}
-	dir := os.NewFile(uintptr(listing), "proc")
-	defer dir.Close()
-	names, _ := dir.Readdirnames(-1)
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
+}
+
+func (l *Limiter) listProc(offset int64) (names []string) {
+	listing, err := unix.Openat(int(l.Proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // two samplers cannot share an offset
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(listing)
+	_, _ = unix.Seek(listing, offset, io.SeekStart)
+	for buffer := make([]byte, 2048); ; {
+		n, err := unix.Getdents(listing, buffer)
+		if n > 0 {
+			_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+		} else if !errors.Is(err, unix.EINTR) {
+			return names
+		}
+	}
 }
 
 // sumOver adds up each of some fields of one file, over the workload's processes.
