@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +34,13 @@ var prefixSettings = []string{
 	"etc/npmrc", "lib/node_modules/npm/npmrc", "pip.conf", ".condarc", "condarc", "conda-meta/history", "conda-meta/state", "conf", "go.env",
 }
 
-const maxSettings = 4 << 20
+const (
+	maxSettings   = 4 << 20
+	maxRemembered = 64 << 10
+)
+
+// harmless has, by path, the last text in which a search found no credential. A gateway reads the same files for each sandbox.
+var harmless sync.Map
 
 func (l *Layout) withholdInSystem() {
 	for _, row := range systemSettings {
@@ -73,11 +80,14 @@ func (l *Layout) withholdIn(path string) {
 		return
 	}
 	data := readStart(path, min(info.Size, maxSettings))
-	if !worthSearching(string(data)) {
+	if before, _ := harmless.Load(path); before == any(string(data)) || !worthSearching(string(data)) {
 		return
 	}
 	found := credential.InFile(path, data)
 	if len(found) == 0 {
+		if len(data) <= maxRemembered {
+			harmless.Store(path, string(data))
+		}
 		return
 	}
 	real, _ := Follow(path)
