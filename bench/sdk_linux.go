@@ -147,7 +147,7 @@ func sdkIdle(_ workspace, c sdkClient) []figure {
 	c.step("populate", *idleSandboxes)()
 	time.Sleep(settle)
 	tree := processTree(c.gateway)
-	if len(tree) != 2**idleSandboxes+1 {
+	if len(tree) != 2**idleSandboxes+2 { // an init and a guest each, the gateway, and its spare init
 		check(fmt.Errorf("found %d processes for %d sandboxes", len(tree), *idleSandboxes))
 	}
 	began, spent := time.Now(), processorTime(tree)

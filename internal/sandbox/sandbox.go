@@ -188,6 +188,8 @@ type Spec struct {
 	Limits  Limits
 	Waive   Waivers
 	Streams [3]Stream // the main process's
+	// OneOfMany says that the caller may keep thousands, so that each should hold as few of its descriptors as it can.
+	OneOfMany bool
 }
 
 // Limits bound all the processes of a sandbox together. Zero states none.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/runs/supervisor"
@@ -53,6 +54,9 @@ func (o guestSpec) request(s *statedir.Dir) (supervisor.Request, error) {
 	if r.Disk.Bare {
 		r.Place = statedir.Place{Workspace: supervisor.NoWorkspace, Dir: supervisor.BareHome}
 	}
+	if o.init != nil {
+		r.Backends = o.init.Backends()
+	}
 	if o.owner != "" {
 		r.Labels[ownerLabel] = o.owner
 	}
@@ -75,7 +79,7 @@ func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
 		}
 		return nil, err
 	}
-	pipes, greeting := x.Pipes(), make(chan guest.Reply, 1)
+	pipes, greeting := supervisor.Guest{Run: x}.Pipes(), make(chan guest.Reply, 1)
 	w := &guestRun{
 		x: supervisor.Guest{Run: x}, started: time.Now(), input: pipes.Stdin, parent: o.run,
 		outputClosed: make(chan struct{}), ended: make(chan struct{}), waiting: map[uint64]chan guest.Reply{0: greeting},
@@ -99,6 +103,20 @@ func startGuest(s *statedir.Dir, o guestSpec) (*guestRun, error) {
 		w.stop("its workspace could not be read")
 	}
 	return w, err
+}
+
+type spareInit = supervisor.Spare
+
+// spareAfter leaves the processors to the first command of a new sandbox.
+const spareAfter = 30 * time.Millisecond
+
+// refillInit readies an init for the next sandbox that is like w.
+func (all *Sandboxes) refillInit(w *guestRun) {
+	all.tidying.Go(func() {
+		if wait.For(all.life, spareAfter) {
+			all.init.Refill(w.x.Run)
+		}
+	})
 }
 
 func (w *guestRun) id() string { return w.x.RunID() }

@@ -24,6 +24,12 @@ type (
 
 var errNoSandbox = errors.New("a sandbox needs Linux")
 
+type spareInit struct{}
+
+func (*spareInit) Close() {}
+
+func (*Sandboxes) refillInit(*guestRun) {}
+
 func startGuest(*statedir.Dir, guestSpec) (*guestRun, error) { return nil, errNoSandbox }
 func machineMemory() int64                                   { return math.MaxInt64 }
 func diskSize(string) int64                                  { return 0 }

@@ -41,6 +41,7 @@ type guestSpec struct {
 	workspace       string
 	continues, from string
 	filter          *contract.Filter
+	init            *spareInit // may be nil
 
 	id, disk string // empty: a new run, with a disk of its own that ends with it
 	whole    bool   // large folders of the workspace are copied too
@@ -53,7 +54,7 @@ func (b *Sandbox) spec(under guestOwner) guestSpec {
 	o := guestSpec{guestOwner: under, terms: b.terms, owner: e.Owner, purpose: toolsPurpose, workspace: b.all.workspaceOf(e)}
 	o.whole = b.all.Bucket != nil && !e.Recipe.Bare && b.contract.Files.Workspace == contract.Staged
 	if e.Recipe.Bare {
-		o.purpose = barePurpose
+		o.purpose, o.init = barePurpose, &b.all.init
 	}
 	return o
 }

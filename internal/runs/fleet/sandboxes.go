@@ -50,6 +50,7 @@ type Sandboxes struct {
 	worker    string
 	confined  string // the run in whose sandbox they are served; each recipe of that is a delegation
 	pool      pool
+	init      spareInit // for the next bare sandbox
 	peers     peers
 	meter     meter
 
@@ -157,6 +158,7 @@ func (all *Sandboxes) closeAll() (staged []string) {
 	all.pool.close()
 	all.tending.Wait()
 	all.tidying.Wait()
+	all.init.Close()
 	for _, b := range held {
 		if r, err := all.state.Store.Run(b.entry().latest()); err == nil && r.State == store.Staged {
 			staged = append(staged, r.ID)

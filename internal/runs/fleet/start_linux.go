@@ -51,6 +51,9 @@ func (b *Sandbox) start(ctx context.Context, under guestOwner) (w *guestRun, err
 		return nil, err
 	} else if w == nil {
 		w, err = startGuest(b.all.state, spec)
+		if err == nil && spec.init != nil {
+			b.all.refillInit(w)
+		}
 	}
 	if w == nil {
 		return nil, errors.Join(err, b.change(noSync, func(next *entry) { next.Runs, next.Running = e.Runs, false }))

@@ -30,6 +30,22 @@ func (b Backends) Close() {
 	}
 }
 
+// A Spare keeps one init ready for a process that makes sandbox after sandbox. Its zero value has none yet. The caller calls Close.
+type Spare struct{ backend namespaces.Backend }
+
+// Backends returns back ends that use it.
+func (s *Spare) Backends() Backends { return Backends{ahead: &s.backend} }
+
+// Close ends the init.
+func (s *Spare) Close() { s.backend.Close() }
+
+// Refill starts the init, if another run like x could use it.
+func (s *Spare) Refill(x *Run) {
+	if x.box.Network().Exchange == nil && x.Contract.User != contract.Root {
+		s.backend.StartSpare()
+	}
+}
+
 // For returns the back end that gives an isolation.
 func (b Backends) For(kind contract.Isolation) sandbox.Backend {
 	if b.fixed != nil {

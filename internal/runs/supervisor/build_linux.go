@@ -101,7 +101,7 @@ func (x *Run) spec() sandbox.Spec {
 	spec.Streams = [3]sandbox.Stream{sandbox.Pipe, sandbox.Pipe, sandbox.Pipe}
 	switch x.Purpose {
 	case ForGuest:
-		spec.Streams[2], spec.Limits.Kept = sandbox.Null, x.Disk.Dir
+		spec.Streams[2], spec.Limits.Kept, spec.OneOfMany = sandbox.Null, x.Disk.Dir, true
 		if spec.Commands != nil {
 			spec.Commands = append(slices.Clone(spec.Commands), guest.Path)
 		}

@@ -5,7 +5,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net"
+	"os"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
@@ -40,6 +43,17 @@ func (x *Run) noteFilter(f *contract.Filter) error {
 		detail = map[string]any{"allow": f.Allow.String(), "deny": f.Deny.String(), "closed": f.Closed}
 	}
 	return x.log.Append(proof.Event{Kind: proof.KindFilter, Detail: detail})
+}
+
+// Pipes is that of Run. To wait for its output takes no thread, of which a process has only so many.
+func (g Guest) Pipes() sandbox.Files {
+	pipes := g.Run.Pipes()
+	// Go decides how it will wait for a file when that is opened.
+	if fd, err := unix.FcntlInt(pipes.Stdout.Fd(), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		_, _ = unix.SetNonblock(fd, true), pipes.Stdout.Close()
+		pipes.Stdout = os.NewFile(uintptr(fd), "replies")
+	}
+	return pipes
 }
 
 // Usage says what its processes take.

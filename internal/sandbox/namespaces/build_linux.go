@@ -30,6 +30,9 @@ func (s *instance) Build(p sandbox.Spec) (*sandbox.Report, error) {
 	}
 	s.hostFiles = HostFiles{files[wire.RuntimeConfig], files[wire.RuntimeRoot], files[wire.GuestListener], files[wire.ConsoleListener], files[wire.Messages]}
 	s.Limits.Proc, s.Limits.Temp, s.mounts = files[wire.Proc], files[wire.Temp], files[wire.Mounts]
+	if p.OneOfMany { // it serves only to make the end quicker
+		_, s.mounts = s.mounts.Close(), nil
+	}
 	s.network = sandbox.Network{DNSDatagrams: files[wire.DNSDatagrams], DNSStreams: files[wire.DNSStreams], Notices: files[wire.Notices]}
 	for _, r := range []sandbox.Redirected{
 		{Streams: files[wire.Streams4], Datagrams: files[wire.Datagrams4], Raw: files[wire.Raw4], Tap: files[wire.Tap4]},

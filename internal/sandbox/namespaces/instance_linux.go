@@ -26,7 +26,10 @@ import (
 )
 
 // A Backend makes sandboxes. Its zero value is ready for use, and safe for concurrent use.
-type Backend struct{ ahead atomic.Pointer[instance] }
+type Backend struct {
+	ahead atomic.Pointer[instance]
+	spare atomic.Pointer[spare]
+}
 
 // An Init is a sandbox's first process, which has not been given a plan yet.
 type Init = spawn.Init
@@ -42,6 +45,8 @@ func Ahead(first *Init) *Backend {
 func (b *Backend) New() sandbox.Instance {
 	if s := b.ahead.Swap(nil); s != nil {
 		return s
+	} else if s := b.takeSpare(); s != nil {
+		return s
 	}
 	return adopt(spawn.Start())
 }
@@ -49,10 +54,13 @@ func (b *Backend) New() sandbox.Instance {
 // NewAsRoot implements sandbox.RootBackend. An init that was started ahead has the caller's own user, and so cannot serve.
 func (b *Backend) NewAsRoot() sandbox.Instance { return adopt(spawn.StartAsRoot()) }
 
-// Close ends the init that was started ahead, if no sandbox has used it.
+// Close ends the inits that were started ahead, if no sandbox has used them.
 func (b *Backend) Close() {
 	if s := b.ahead.Swap(nil); s != nil {
 		s.Close()
+	}
+	if s := b.spare.Swap(nil); s != nil {
+		s.discard()
 	}
 }
 
@@ -65,26 +73,27 @@ func IsolatedNetwork() error { return netns.Isolate() }
 // An instance is one init process and all that runs below it.
 type instance struct {
 	*remote.Instance
-	spawned    chan struct{} // closed once the fields below, or err, are set
-	err        error
-	pid, pidfd int // init's
-	hostID     int // who the workload is on the host, when root starts it
-	asRoot     bool
+	spawned chan struct{} // closed once the fields below, or err, are set
+	err     error
+	pid     int // init's
+	hostID  int // who the workload is on the host, when root starts it
+	asRoot  bool
 
 	hosts     bool
 	hostFiles HostFiles
 
-	network      sandbox.Network
-	mounts       *os.File
-	size         func() machine.Size
-	reaped       chan struct{}
-	killing, end sync.Once
-	freeing      sync.WaitGroup
+	network sandbox.Network
+	mounts  *os.File
+	size    func() machine.Size
+	reaped  chan struct{}
+	kill    func()
+	end     sync.Once
+	freeing sync.WaitGroup
 }
 
 func adopt(first *spawn.Init) *instance {
 	s := &instance{
-		spawned: make(chan struct{}), reaped: first.Reaped, asRoot: first.AsRoot, size: sync.OnceValue(machine.Measure),
+		spawned: make(chan struct{}), reaped: first.Reaped, kill: first.Kill, asRoot: first.AsRoot, size: sync.OnceValue(machine.Measure),
 	}
 	go s.size() // while init starts
 	go func() {
@@ -102,9 +111,9 @@ func (s *instance) connect(first *spawn.Init) (err error) {
 	if first.Err != nil {
 		return first.Err
 	}
-	s.pid, s.pidfd, s.hostID = first.PID, first.PIDFD, first.HostID
+	s.pid, s.hostID = first.PID, first.HostID
 	if s.Instance, err = remote.Connect(initOf{s}, first.Control, first.Stderr); err != nil {
-		_, _, _ = unix.Close(first.Control), unix.Close(first.PIDFD), first.Stderr.Close() // init ends with its socket
+		_, _ = unix.Close(first.Control), first.Stderr.Close() // init ends with its socket
 	}
 	return err
 }
@@ -127,11 +136,8 @@ func (i initOf) Adapt(c sandbox.Command) sandbox.Command { return c }
 // Kill ends init, and with it all that is left. Whatever init claims, only its
 // end shows that nothing inside still runs.
 func (i initOf) Kill() {
-	i.s.killing.Do(func() {
-		_ = unix.PidfdSendSignal(i.s.pidfd, unix.SIGKILL, nil, 0)
-		<-i.s.reaped
-		_ = unix.Close(i.s.pidfd)
-	})
+	i.s.kill()
+	<-i.s.reaped
 }
 
 // Identity names the sandbox's init for as long as it exists, and never another process.

@@ -76,11 +76,23 @@ type Init struct {
 	Spawned chan struct{} // closed once the fields below, or Err, are set
 	Reaped  chan struct{} // closed once a process that started has ended
 
-	Err        error
-	PID, PIDFD int
-	Control    int      // the socket on which it is told what to build
-	Stderr     *os.File // for the day it crashes
-	HostID     int      // who the workload is on the host, when root starts it
+	Err     error
+	PID     int
+	Control int      // the socket on which it is told what to build
+	Stderr  *os.File // for the day it crashes
+	HostID  int      // who the workload is on the host, when root starts it
+
+	reaping sync.Mutex // guards ended. Until that is set, no other process can have the PID.
+	ended   bool
+}
+
+// Kill ends an init that has been spawned, and does not wait.
+func (s *Init) Kill() {
+	s.reaping.Lock()
+	defer s.reaping.Unlock()
+	if !s.ended && s.Err == nil {
+		_ = unix.Kill(s.PID, unix.SIGKILL)
+	}
 }
 
 // Start returns at once.
@@ -108,6 +120,12 @@ func (s *Init) spawn() {
 		return
 	}
 	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		err = unix.Waitid(unix.P_PID, s.PID, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	s.reaping.Lock()
+	s.ended = true
+	s.reaping.Unlock()
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
 		_, err = unix.Wait4(s.PID, nil, 0, nil)
 	}
 	close(s.Reaped)
@@ -132,12 +150,10 @@ func (s *Init) startInit() error {
 	}
 	defer stderr.Close()
 	// Not os.StartProcess, which first forks once more to try out pidfds.
-	attributes := s.attributes()
-	attributes.PidFD = &s.PIDFD
 	s.PID, err = syscall.ForkExec("/proc/self/exe", []string{InitName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=2"},
 		Files: []uintptr{stderr.Fd(), stderr.Fd(), stderr.Fd(), theirs.Fd()},
-		Sys:   attributes,
+		Sys:   s.attributes(),
 	})
 	if err != nil {
 		_, _ = unix.Close(s.Control), s.Stderr.Close()
