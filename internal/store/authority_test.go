@@ -15,7 +15,7 @@ func TestAuthoritiesAgreesWithAuthority(t *testing.T) {
 		if kind == Grant {
 			r.State, r.Expires = Granted, now.Add(time.Duration(len(ids)+1)*time.Hour)
 		}
-		check(s.Update(func(tx *Tx) error { return tx.CreateRun(r) }))
+		check(s.UpdateNoSync(func(tx *Tx) error { return tx.CreateRun(r) }))
 		ids = append(ids, id)
 	}
 	for _, parent := range []string{"a", "b"} {
@@ -40,7 +40,7 @@ func TestAuthoritiesAgreesWithAuthority(t *testing.T) {
 		change("b", func(r *Run) { r.Revoked = now }),
 		pause(Pause{}),
 	} {
-		check(s.Update(step))
+		check(s.UpdateNoSync(step))
 		want := map[string]AuthorityState{}
 		for _, id := range ids {
 			want[id] = must(s.Authority(id))
