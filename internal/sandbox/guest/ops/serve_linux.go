@@ -73,6 +73,7 @@ func Listen(port int, home string, moved map[string]string) (*Server, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
+	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // nothing is lost on loopback, and BBR would pace it
 	if err = unix.Bind(fd, &unix.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}); err == nil {
 		err = unix.Listen(fd, MaxCalls)
 	}

@@ -100,6 +100,7 @@ func (b *box) sendSocket(ipv6 bool) {
 	var fds []int
 	fd, err := unix.Socket(domain, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err == nil {
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // nothing is lost on loopback, and BBR would pace it
 		fds = append(fds, fd)
 	}
 	_ = b.Conn.Send(wire.Reply{Kind: wire.SocketMade}, fds...)
