@@ -104,15 +104,37 @@ func TestSandboxesMoveBetweenMachines(t *testing.T) {
 	}
 	bucket.Unlock()
 	bucket.SetDown(true)
-	bare.shell("echo late >file", "")
+	bare.shell("echo late >file; "+sleeper, "")
 	bare.gets(503, "POST /sandboxes/ID/pause", nil, "save")
+	bare.gets(200, "GET /v1/sandboxes/ID", nil, "checkpoint_error")
+	bare.shell("kill -0 $(cat /tmp/pid)", "")
 	bucket.SetDown(false)
 	bare.gets(204, "POST /sandboxes/ID/pause", nil)
+	bucket.SetDown(true)
+	bare.gets(503, "POST /v2/sandboxes/ID/connect", fields{"timeout": 0.001}, "restore")
+	bare.gets(200, "GET /sandboxes/ID", nil, `"state":"paused"`)
+	bucket.SetDown(false)
 	bare.gets(201, "POST /v2/sandboxes/ID/connect", nil)
 	bare.shell("cat file", "late")
 	bare.gets(204, "DELETE /sandboxes/ID", nil)
 	made.gets(204, "DELETE /sandboxes/ID", nil)
 	u.eventually("an empty bucket", func() bool { return bucket.Size() == 0 })
+}
+
+func TestASandboxThatCannotBeSavedSaysSoAndStaysUsable(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	u.withBucket()
+	s := u.client(u.serving(shellOnly, "--checkpoint-every", "100ms")).create(fields{"autoPause": true})
+	s.shell("echo kept >file; n=$(printf %0200d 0); for i in $(seq 22); do mkdir $n; cd $n; done", "")
+	u.eventually("the failure", func() bool { return strings.Contains(s.gets(200, "GET /v1/sandboxes/ID", nil), "over the limit") })
+	s.fails("true", "sandbox", "no more checkpoints")
+	s.gets(400, "POST /sandboxes/ID/fork", nil, "over the limit")
+	s.gets(204, "POST /sandboxes/ID/timeout", fields{"timeout": 0})
+	u.eventually("its pause", func() bool { return s.status().State == "paused" })
+	s.gets(201, "POST /v2/sandboxes/ID/connect", nil)
+	s.shell("rm -rf 000*; cat file", "kept")
+	s.gets(204, "POST /sandboxes/ID/pause", nil)
 }
 
 func between(text, before, after string) string {

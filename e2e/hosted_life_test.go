@@ -167,6 +167,9 @@ func TestATenantsMemoryAndProcessorTimeAreBounded(t *testing.T) {
 	hot.fails("while :; do :; done", "sandbox", "processor time")
 	hot.fails("true", "policy", "processor time")
 	hot.gets(429, "POST /v2/sandboxes", nil, "processor time")
+	hot.gets(204, "POST /sandboxes/ID/pause", nil)
+	hot.gets(429, "POST /v2/sandboxes/ID/connect", fields{"timeout": 0.001}, "processor time")
+	hot.gets(200, "GET /sandboxes/ID", nil, `"state":"paused"`)
 	large.fails(`echo kept >file; python3 -c 'import time; a = b"x" * (200 << 20); time.sleep(60)'`, "sandbox", "of memory")
 	large.shell("cat file", "kept")
 	small.shell("kill -0 $(cat /tmp/pid)", "")
@@ -183,6 +186,23 @@ func TestASandboxsDiskLimitHoldsOverItsRuns(t *testing.T) {
 	s.shell("rm /tmp/a b", "")
 	s.gateway.end(syscall.SIGTERM)
 	s.sh("ls ~/.local/state/cordon/disks").prints("")
+}
+
+func TestWhatASandboxHasSetUpWorksInItsCopies(t *testing.T) {
+	t.Parallel()
+	for _, isolation := range []string{"namespaces", "landlock"} {
+		u := newUser(t)
+		u.setenv("REAL", madeUp)
+		s := u.client(u.serving(shellOnly + "isolation: " + isolation + `
+secrets: {KEY: {from: "env:REAL", hosts: [model.test]}}`)).create(nil)
+		s.shell(`echo $KEY >login; echo 1 >data; ln -s $HOME/data link; printf '#!/bin/sh\ncat %s/data' $HOME >tool; chmod 555 tool`, "")
+		s.gets(204, "POST /sandboxes/ID/pause", nil)
+		s.gets(201, "POST /v2/sandboxes/ID/connect", nil)
+		for _, s := range []hosted{s.fork(), s.create(fields{"templateID": s.snapshot()}), s} {
+			s.shell(`test $KEY = $(cat login) && echo 2 >>data && echo $(cat link; ./tool; stat -c %a tool)`, "1 2 1 2 555")
+		}
+		u.cordon("runs", "--all").says("[sandbox] " + s.ID)
+	}
 }
 
 func TestNetworkOptionsOnlyNarrow(t *testing.T) {
@@ -234,7 +254,7 @@ h.HTTPServer(("127.0.0.1", 8000), H).serve_forever()' >s.py; setsid python3 s.py
 	visit := func(s hosted, status int, port int, path string, headers ...string) string {
 		t.Helper()
 		response, text := s.send("GET "+path, nil, append(headers, "Host", fmt.Sprintf("%d-%s.boxes.test", port, s.ID))...)
-		if response.StatusCode != status || strings.Contains(text, s.Traffic) || strings.Contains(text, s.key) {
+		if response.StatusCode != status || strings.Contains(text, s.Traffic) || strings.Contains(text, s.key) || strings.Contains(text, s.Access) {
 			t.Fatalf("%d%s %q: %d, want %d: %s", port, path, headers, response.StatusCode, status, text)
 		}
 		return text + response.Header.Get("Location") + " " + response.Header.Get("Set-Cookie")
@@ -250,7 +270,7 @@ h.HTTPServer(("127.0.0.1", 8000), H).serve_forever()' >s.py; setsid python3 s.py
 	if got := visit(s, 303, 8000, "//far.test/a?b=c&"+name+"="+s.Traffic); !strings.HasPrefix(got, "/far.test/a?b=c "+name+"="+s.Traffic) {
 		t.Error(got)
 	}
-	if got := visit(s, 200, 8000, "/console/", "Cookie", "own=1; "+name+"="+s.Traffic, "X-API-Key", s.key); !strings.HasPrefix(got, "inside /console/") || !strings.Contains(got, "Cookie: own=1\n") {
+	if got := visit(s, 200, 8000, "/console/", "Cookie", "own=1; "+name+"="+s.Traffic, "X-API-Key", s.key, "Authorization", "bearer "+s.key, "X-Access-Token", s.Access); !strings.HasPrefix(got, "inside /console/") || !strings.Contains(got, "Cookie: own=1\n") {
 		t.Error(got)
 	}
 	u.cordon("pause").exits(0)

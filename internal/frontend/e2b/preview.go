@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -142,13 +143,19 @@ func (x *Request) relay(b *fleet.Sandbox) (err error) {
 	return err
 }
 
+// isOurs reports whether a header's value has one of Cordon's tokens, or one for a sandbox.
+func isOurs(value string) bool {
+	name, seal, _ := strings.Cut(value, ".")
+	return strings.Contains(value, "cordon_") || len(name) == 2*sha256.Size && len(seal) == 2*sealSize
+}
+
 // withoutCredentials takes out of a request whatever is for Cordon. A client may send its key with every request.
 func withoutCredentials(r *http.Request) {
 	for _, name := range [...]string{trafficHeader, idHeader, portHeader} {
 		r.Header.Del(name)
 	}
-	for _, name := range [...]string{keyHeader, "Authorization"} {
-		if slices.ContainsFunc(r.Header[name], func(value string) bool { return strings.HasPrefix(strings.TrimPrefix(value, "Bearer "), "cordon_") }) {
+	for _, name := range [...]string{keyHeader, accessHeader, "Authorization"} { // the server inside may have its own use for these
+		if slices.ContainsFunc(r.Header[name], isOurs) {
 			r.Header.Del(name)
 		}
 	}

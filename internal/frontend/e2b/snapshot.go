@@ -73,14 +73,19 @@ func (x *Request) listSnapshots() error {
 	return x.reply(http.StatusOK, infos)
 }
 
+// deleteSnapshot deletes one by its id, or all that have a name.
 func (x *Request) deleteSnapshot() error {
-	s, _, err := x.findSnapshot(x.id)
 	if x.Sandboxes.HasTemplate(x.id) {
 		return notSupported("deleting a template", "take its --template flag away from cordon serve")
-	} else if err != nil {
-		return err
-	} else if err := x.Sandboxes.WithSnapshot(x.by, s.ID, func(b *fleet.Sandbox) error { return b.Kill(x.r.Context(), x.by) }); err != nil {
-		return err
 	}
-	return x.reply(http.StatusNoContent, nil)
+	for first := true; ; first = false {
+		s, found, err := x.findSnapshot(x.id)
+		if err != nil {
+			return err
+		} else if !found && !first {
+			return x.reply(http.StatusNoContent, nil)
+		} else if err := x.Sandboxes.WithSnapshot(x.by, s.ID, func(b *fleet.Sandbox) error { return b.Kill(x.r.Context(), x.by) }); err != nil {
+			return err
+		}
+	}
 }

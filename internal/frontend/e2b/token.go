@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -21,6 +22,7 @@ const (
 	accessHeader  = "X-Access-Token"
 	trafficHeader = "E2b-Traffic-Access-Token"
 	namePrefix    = "sha256:" // of every token's name
+	sealSize      = 20
 
 	// maxSearched bounds the sandboxes among which a signed URL that names none is looked for.
 	maxSearched = 10_000
@@ -40,7 +42,7 @@ func unauthenticated(reason, fix string) error {
 func (s *Service) token(purpose, sandbox, tokenName string) string {
 	seal := hmac.New(sha256.New, s.Key)
 	fmt.Fprintf(seal, "%q", []string{purpose, sandbox, tokenName})
-	return strings.TrimPrefix(tokenName, namePrefix) + "." + hex.EncodeToString(seal.Sum(nil)[:20])
+	return strings.TrimPrefix(tokenName, namePrefix) + "." + hex.EncodeToString(seal.Sum(nil)[:sealSize])
 }
 
 // admitKey takes a request that has one of Cordon's tokens.
@@ -51,6 +53,9 @@ func (x *Request) admitKey() (err error) {
 	}
 	x.key = operator.TokenName(strings.TrimSpace(key))
 	x.by, err = x.host.Admit(x.key, "")
+	if refusal, ok := errors.AsType[*gate.Refusal](err); ok && refusal.Decision.Code == policy.Unauthenticated {
+		return unauthenticated(refusal.Decision.Reason, "set E2B_API_KEY to a token from cordon grant")
+	}
 	return err
 }
 

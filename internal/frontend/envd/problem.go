@@ -34,22 +34,22 @@ func tooLate(message string) *problem {
 func fromStatus(status int, message string) *problem {
 	code := "internal"
 	switch status {
-	case http.StatusNotFound, http.StatusGone, http.StatusBadGateway: // the SDKs take 404 to be about a file or a process
+	case http.StatusNotFound, http.StatusBadGateway: // the SDKs take 404 to be about a file or a process
 		status, code = http.StatusBadGateway, "unavailable"
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
 		code = "invalid_argument"
-	case http.StatusUnauthorized:
-		code = "unauthenticated"
+	case http.StatusUnauthorized, http.StatusGone: // the latter is a grant's lease
+		status, code = http.StatusUnauthorized, "unauthenticated"
+	case http.StatusLocked:
+		code = "failed_precondition"
 	case http.StatusForbidden:
 		code = "permission_denied"
-	case http.StatusConflict:
+	case http.StatusConflict, http.StatusServiceUnavailable: // the SDKs take unavailable for a sandbox that is gone, and a product would then make another
 		code = "aborted"
 	case http.StatusTooManyRequests, http.StatusInsufficientStorage:
 		code = "resource_exhausted"
 	case http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType, http.StatusNotImplemented:
 		code = "unimplemented"
-	case http.StatusServiceUnavailable:
-		code = "unavailable"
 	}
 	return &problem{status, code, message}
 }
@@ -84,7 +84,7 @@ func (x *exchange) explain(err error) *problem {
 	case errors.Is(x.ctx.Err(), context.DeadlineExceeded):
 		return tooLate("the call reached its time-out")
 	case errors.Is(err, guest.ErrBroken):
-		return fromStatus(http.StatusNotFound, "the sandbox stopped running during the call")
+		return fromStatus(http.StatusNotFound, err.Error())
 	}
 	return fromStatus(x.box.Why(err))
 }

@@ -13,19 +13,21 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/fleet"
 )
 
+// takeOverWithin is longer than a gateway's lease in the store.
+const takeOverWithin = 15 * time.Second
+
 // hereOrThere calls handle, and passes the request on if that finds it to be another gateway's.
-// If that one cannot be reached, it may just have given its sandboxes up, so handle is asked again.
+// While that one cannot be reached, the first gateway asks handle again: the other will give its sandboxes up, or lose its lease.
 func (x *exchange) hereOrThere(handle func() error) error {
-	const tries = 3
 	hops := peer.TakeHops(x.r)
-	for try := 1; ; try++ {
+	for began := time.Now(); ; {
 		err := handle()
 		there, elsewhere := errors.AsType[*fleet.Elsewhere](err)
 		if !elsewhere || x.Peers == nil {
 			return err
 		} else if err = x.forward(there, hops); !errors.Is(err, peer.ErrNotSent) {
 			return err
-		} else if try == tries || !wait.For(x.r.Context(), 200*time.Millisecond) {
+		} else if hops > 0 || time.Since(began) > takeOverWithin || !wait.For(x.r.Context(), 200*time.Millisecond) {
 			return gate.Refuse(policy.Unavailable, err.Error()+". The call did not run", "send it again in a moment")
 		}
 	}

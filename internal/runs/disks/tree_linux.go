@@ -21,6 +21,9 @@ const (
 	maxListing = 256 << 20 // of all its paths, links and attributes
 )
 
+// ErrTooMany is in the error for a folder that is past those limits.
+var ErrTooMany = errors.New("its files are over the limit")
+
 // An entry is one name in a folder, in an order that has each folder before its contents.
 // Names are bytes, as JSON would change a string that is not UTF-8.
 type entry struct {
@@ -63,7 +66,7 @@ func scan(root *fstree.Root) ([]entry, error) {
 
 func (s *scanner) visit(path string) error {
 	if len(s.entries) >= MaxEntries || len(path) > maxPath || s.bytes > maxListing {
-		return fmt.Errorf("its files are over the limit of %d entries, %d bytes in a path, or %d MiB of names", MaxEntries, maxPath, maxListing>>20)
+		return fmt.Errorf("%w of %d entries, %d bytes in a path, or %d MiB of names", ErrTooMany, MaxEntries, maxPath, maxListing>>20)
 	}
 	st, err := s.root.Lstat(path)
 	if err != nil {

@@ -162,13 +162,20 @@ func (all *Sandboxes) takeOver(e *entry) error {
 	case all.Bucket == nil && e.Host != here: // its files wait for that machine
 		return nil
 	default:
-		e.OnDisk, e.Refill, e.Untold, e.Restored = false, true, true, e.Saved.Taken
-		if e.Saved.Taken.IsZero() {
-			e.Restored, e.Ready = e.Opened, e.Recipe.Continue != "" || !e.Recipe.hasResources()
-		}
+		e.lose()
 	}
 	e.Host = here
 	return nil
+}
+
+// lose gives a sandbox's disk up, and goes back to its checkpoint.
+func (e *entry) lose() {
+	e.OnDisk, e.Refill, e.Restored, e.Unsaved = false, true, e.Saved.Taken, ""
+	e.Untold = "the sandbox's gateway was lost, so it was restored from its checkpoint of " + e.Restored.UTC().Format(time.RFC3339) + ". What was written after that is gone"
+	if e.Saved.Taken.IsZero() {
+		e.Restored, e.Ready = e.Opened, !e.Recipe.hasResources()
+		e.Untold = "the sandbox's files were lost with its gateway before any checkpoint, so it is as it was when it was opened"
+	}
 }
 
 // settleRun ends the run that a sandbox had when its gateway ended.

@@ -1,10 +1,12 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -102,6 +104,25 @@ func (b *Sandbox) restoreFolder(ctx context.Context, folder, dir string) error {
 	return nil
 }
 
+// relocate mends the files of a sandbox that knew its disk by another real path: as a fork, or in another state folder.
+func (b *Sandbox) relocate(dir string) error {
+	from := b.entry().Path
+	to, err := filepath.EvalSymlinks(dir)
+	if err != nil || from == "" || from == to {
+		return err
+	} else if len(from) == len(to) {
+		if err := disks.Relocate(dir, from, to); err != nil {
+			return fmt.Errorf("give the sandbox's files their new path: %w", err)
+		}
+	}
+	return b.change(noSync, func(e *entry) {
+		e.Path = to
+		if len(from) != len(to) {
+			e.Untold = cmp.Or(e.Untold, "the sandbox's files have moved from "+from+" to "+to+", so links and scripts that name the old path are broken")
+		}
+	})
+}
+
 // planRefill has the next run take its workspace from the checkpoint.
 func (b *Sandbox) planRefill(ctx context.Context, spec *guestSpec) error {
 	e := b.entry()
@@ -157,7 +178,7 @@ func (b *Sandbox) copyDisk(ctx context.Context, to string) error {
 		w.end()
 	}
 	if e := b.entry(); b.all.hasDisk(e) {
-		return disks.Copy(b.all.diskOf(e), to)
+		return tooMany(disks.Copy(b.all.diskOf(e), to))
 	}
 	b.saving.Lock()
 	defer b.saving.Unlock()
@@ -198,16 +219,36 @@ func (b *Sandbox) save(w *guestRun, freeze func() (func(), error)) error {
 	ctx, cancel := context.WithTimeout(context.Background(), saveWithin)
 	defer cancel()
 	if err := b.archive.Save(ctx, s); err != nil {
-		return fmt.Errorf("save the sandbox's files: %w", err)
+		return b.noteUnsaved(fmt.Errorf("save the sandbox's files: %w", err))
 	}
 	b.mu.Lock()
 	used := b.calls > 1 || b.used.After(e.Saved.Taken)
 	b.mu.Unlock()
 	return b.change(noSync, func(e *entry) { // nothing had changed, which a caller that has written may be waiting to hear
+		e.Unsaved = ""
 		if used && e.Saved.Taken.Before(began) {
 			e.Saved.Taken = began
 		}
 	})
+}
+
+// tooMany makes a refusal of a failure that trying again would not cure.
+func tooMany(err error) error {
+	if errors.Is(err, disks.ErrTooMany) {
+		return gate.Refuse(policy.InvalidRequest, err.Error(), "delete some")
+	}
+	return err
+}
+
+// noteUnsaved puts a failed checkpoint in the sandbox's status. If only its owner can cure that, the next call says so.
+func (b *Sandbox) noteUnsaved(failure error) error {
+	err := b.change(noSync, func(e *entry) {
+		if errors.Is(failure, disks.ErrTooMany) && e.Unsaved != failure.Error() {
+			e.Untold = "the sandbox gets no more checkpoints, since Cordon cannot " + failure.Error()
+		}
+		e.Unsaved = failure.Error()
+	})
+	return cmp.Or(err, tooMany(failure))
 }
 
 // checkpoint saves a sandbox that is running, if there is a bucket.
@@ -247,7 +288,11 @@ func (b *Sandbox) rest() error {
 	if !all.hasDisk(e) {
 		return nil
 	} else if all.Bucket == nil {
-		return disks.Sync(all.diskOf(e))
+		if err := disks.Sync(all.diskOf(e)); !errors.Is(err, disks.ErrTooMany) {
+			return err
+		}
+		unix.Sync()
+		return nil
 	} else if b.needsRunToSave() {
 		return errors.New("its workspace could not be saved, and stays in this state folder")
 	}

@@ -56,6 +56,7 @@ func (b *Sandbox) copyOfEntry(by Caller, key string) entry {
 		e.Actor, e.Tenant, e.Parent, e.Owner, e.Era = from.Actor, from.Tenant, from.Parent, from.Owner, from.Era
 	}
 	e.Of, e.Expires, e.Folder, e.Workspace, e.Image, e.Size, e.Ready = from.ID, time.Time{}, from.Folder, from.Workspace, from.Image, from.Size, true
+	e.Seed, e.Path = from.Seed, from.Path
 	return e
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -50,16 +51,15 @@ func (o guestSpec) request(s *statedir.Dir) (supervisor.Request, error) {
 		Contract: o.contract, Named: true, Continue: o.continues, From: o.from, Copy: o.whole, Filter: o.filter,
 		Command: []string{guest.Name}, Labels: map[string]string{sandboxLabel: o.purpose},
 	}
-	r.Disk = supervisor.Disk{Dir: cmp.Or(o.disk, filepath.Join(s.Disks(), r.ID)), Bare: o.purpose == barePurpose, Refill: o.refill}
+	r.Disk = supervisor.Disk{Dir: cmp.Or(o.disk, filepath.Join(s.Disks(), r.ID)), Bare: o.purpose == barePurpose, Seed: o.seed, Refill: o.refill}
 	if r.Disk.Bare {
 		r.Place = statedir.Place{Workspace: supervisor.NoWorkspace, Dir: supervisor.BareHome}
 	}
 	if o.init != nil {
 		r.Backends = o.init.Backends()
 	}
-	if o.owner != "" {
-		r.Labels[ownerLabel] = o.owner
-	}
+	r.Labels[ownerLabel], r.Labels[idLabel] = o.owner, o.sandbox
+	maps.DeleteFunc(r.Labels, func(_, value string) bool { return value == "" })
 	return r, err
 }
 

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -56,39 +57,42 @@ func (b *Sandbox) Resume(ctx context.Context, by Caller, lease time.Duration, ke
 	if err := b.seatOrPassOn(); err != nil {
 		return err
 	}
-	wasPaused := b.entry().State == store.SandboxPaused
-	err := b.manage(ctx, by, "resume", func() error {
-		b.starting.Lock()
-		defer b.starting.Unlock()
-		if err := b.follow(by); err != nil {
-			return err
-		}
-		return b.reopen(lease, key)
-	})
-	if err == nil && wasPaused {
-		_, err = b.ensure(ctx, by)
-	}
 	b.starting.Lock()
 	defer b.starting.Unlock()
+	err := b.manage(ctx, by, "resume", func() error { return b.resume(ctx, by, lease, key) })
 	if b.entry().State == store.SandboxPaused {
 		b.unseat()
 	}
 	return err
 }
 
-// reopen needs b.starting.
-func (b *Sandbox) reopen(lease time.Duration, key string) error {
-	end, err := b.all.leaseEnd(b.entry(), lease)
-	if err != nil {
+// resume leaves a sandbox that cannot start as it was, since the short lease would be the end of its files. The caller holds b.starting.
+func (b *Sandbox) resume(ctx context.Context, by Caller, lease time.Duration, key string) error {
+	before := b.entry()
+	wasPaused := before.State == store.SandboxPaused
+	if _, err := b.all.leaseEnd(before, lease); err != nil {
 		return err
-	} else if b.entry().leaseIsOver() { // lapse may have seen that
+	} else if before.leaseIsOver() { // lapse may have seen that
 		return errMoved
+	} else if err := b.follow(by); err != nil {
+		return err
 	} else if err := b.seat(); err != nil {
+		return err
+	} else if err := b.change(noSync, func(e *entry) { e.State = store.SandboxOpen }); err != nil {
+		return err
+	}
+	if wasPaused {
+		if _, err := b.ensureHolding(ctx, by, admitAny); err != nil {
+			return cmp.Or(b.pause("it could not start", before.Expires), err)
+		}
+	}
+	end, err := b.all.leaseEnd(before, lease)
+	if err != nil {
 		return err
 	}
 	return b.change(noSync, func(e *entry) {
-		if e.State == store.SandboxPaused || !e.Expires.IsZero() && end.After(e.Expires) {
-			e.State, e.Expires = store.SandboxOpen, end
+		if wasPaused || !e.Expires.IsZero() && end.After(e.Expires) {
+			e.Expires = end
 		}
 		if key != "" {
 			e.Keys = withLast(e.Keys, key, maxKeys)
@@ -106,22 +110,25 @@ func (b *Sandbox) Pause(ctx context.Context, by Caller) error {
 	return b.manage(ctx, by, "pause", func() error {
 		b.starting.Lock()
 		defer b.starting.Unlock()
-		return b.pause("it was paused")
+		if w := b.running(); w != nil { // so that a pause which cannot save is refused before it ends anything
+			if err := b.checkpoint(w); err != nil {
+				return err
+			}
+		}
+		return b.pause("it was paused", time.Now().Add(PausedFor))
 	})
 }
 
-// pause needs b.starting.
-func (b *Sandbox) pause(why string) error {
+// pause needs b.starting. Files that cannot be saved stay in this state folder, and are tried again later.
+func (b *Sandbox) pause(why string, until time.Time) error {
 	if b.isLeaving() {
 		return errMoved
 	} else if b.entry().State == store.SandboxPaused {
 		return ErrPaused
 	}
 	b.halt(why)
-	if err := b.rest(); err != nil {
-		return err
-	}
-	err := b.change(durable, func(e *entry) { e.State, e.Expires = store.SandboxPaused, time.Now().Add(PausedFor) })
+	reportError(b.all.state, b.id, b.rest())
+	err := b.change(durable, func(e *entry) { e.State, e.Expires = store.SandboxPaused, until })
 	if err == nil {
 		b.unseat()
 	}
@@ -243,6 +250,8 @@ func (b *Sandbox) review() error {
 		return b.Close()
 	} else if e.leaseIsOver() {
 		return b.lapse()
+	} else if e.State != store.SandboxOpen && e.Unsaved != "" {
+		return b.saveAgain()
 	} else if e.Recipe.Bare || !b.starting.TryLock() { // a program expects its servers to run until the lease ends
 		return nil
 	}
@@ -254,6 +263,15 @@ func (b *Sandbox) review() error {
 		w.stop("it was idle for " + b.all.Idle.String())
 	}
 	return nil
+}
+
+func (b *Sandbox) saveAgain() error {
+	b.starting.Lock()
+	defer b.starting.Unlock()
+	if b.entry().State == store.SandboxOpen {
+		return nil
+	}
+	return b.rest()
 }
 
 func (all *Sandboxes) ownerIsGone(e *entry) (bool, error) {
@@ -281,7 +299,7 @@ func (b *Sandbox) lapse() error {
 	if !b.entry().leaseIsOver() {
 		return nil
 	}
-	return b.pause("its lease ended")
+	return b.pause("its lease ended", time.Now().Add(PausedFor))
 }
 
 // pausesAtEnd is also true of a bare sandbox whose owner an operator has stopped. It could not be renewed, and its files may be evidence.

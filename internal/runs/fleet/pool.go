@@ -9,6 +9,7 @@ import (
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 )
 
 const (
@@ -43,6 +44,8 @@ type guestSpec struct {
 	filter          *contract.Filter
 	init            *spareInit // may be nil
 
+	sandbox  string
+	seed     standin.Key
 	id, disk string // empty: a new run, with a disk of its own that ends with it
 	whole    bool   // large folders of the workspace are copied too
 	refill   func(dir, base string) error

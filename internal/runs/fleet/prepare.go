@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -41,25 +40,30 @@ func (b *Sandbox) resumeFor(ctx context.Context, by Caller, lease time.Duration)
 	return b.Resume(ctx, owner, lease, "")
 }
 
-// checkTold fails the first call after a sandbox has lost files, since that call may rest on them.
+// checkTold fails the first call after a sandbox has lost files, or has come to risk that, since the call may rest on them.
 func (b *Sandbox) checkTold() error {
-	var untold bool
-	if err := b.change(durable, func(e *entry) { untold, e.Untold = e.Untold, false }); err != nil || !untold {
+	var untold string
+	if err := b.change(durable, func(e *entry) { untold, e.Untold = e.Untold, "" }); err != nil || untold == "" {
 		return err
 	}
-	text := fmt.Sprintf("the sandbox's gateway was lost, so it was restored from its checkpoint of %s. What was written after that is gone, as are its processes. This call did not run",
-		b.entry().Restored.UTC().Format(time.RFC3339))
-	return layerError{InSandbox, gate.Refuse(policy.Conflict, text, "check its files, and go on")}
+	return layerError{InSandbox, gate.Refuse(policy.Conflict, untold+". This call did not run", "check its files, and go on")}
 }
 
 // ensure returns a run of the sandbox that is alive.
 func (b *Sandbox) ensure(ctx context.Context, by Caller) (*guestRun, error) {
-	return b.ensureFor(ctx, by, func(*contract.Contract) error { return nil })
+	return b.ensureFor(ctx, by, admitAny)
 }
+
+func admitAny(*contract.Contract) error { return nil }
 
 func (b *Sandbox) ensureFor(ctx context.Context, by Caller, admit func(*contract.Contract) error) (*guestRun, error) {
 	b.starting.Lock()
 	defer b.starting.Unlock()
+	return b.ensureHolding(ctx, by, admit)
+}
+
+// ensureHolding needs b.starting.
+func (b *Sandbox) ensureHolding(ctx context.Context, by Caller, admit func(*contract.Contract) error) (*guestRun, error) {
 	if b.entry().State == store.SandboxPaused {
 		return nil, ErrPaused
 	} else if err := b.follow(by); err != nil {
@@ -89,7 +93,11 @@ func (b *Sandbox) ensureFor(ctx context.Context, by Caller, admit func(*contract
 	if leaving {
 		return nil, errMoved
 	}
+	untold := b.entry().Untold
 	w, err := b.start(ctx, under)
+	if err == nil && b.entry().Untold != untold { // the start has found something to tell
+		err = admit(b.contract)
+	}
 	if errors.Is(err, store.ErrParentOver) {
 		err = gate.Refuse(policy.Expired, "the grant under which this sandbox last ran has ended", "use it with a token of its actor that is still good")
 	}

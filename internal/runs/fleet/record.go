@@ -39,6 +39,8 @@ type record struct {
 	Folder string         `json:"folder,omitempty"` // its workspace, unless its recipe made one or it is bare
 	Image  contract.Image `json:"image,omitzero"`   // on which its disk has a layer
 	Size   Size           `json:"size"`
+	Seed   []byte         `json:"seed,omitempty"`  // of the placeholders that its files may hold
+	Path   string         `json:"path,omitempty"`  // at which its processes saw its disk, if they had no mounts
 	Ready  bool           `json:"ready,omitempty"` // its recipe's resources are in place
 	From   string         `json:"from,omitempty"`  // the run whose changes its first run begins with
 	Runs   []string       `json:"runs,omitempty"`
@@ -51,7 +53,8 @@ type record struct {
 	Saved    checkpoint `json:"saved,omitzero"`
 	Refill   bool       `json:"refill,omitempty"`  // its next run takes the workspace from the checkpoint
 	Restored time.Time  `json:"restored,omitzero"` // when it last lost what was written after this
-	Untold   bool       `json:"untold,omitempty"`  // no caller has been told of that yet
+	Unsaved  string     `json:"unsaved,omitempty"` // why its last checkpoint failed
+	Untold   string     `json:"untold,omitempty"`  // what its next call must fail with, as a caller has to hear it
 }
 
 // A checkpoint says where in the bucket a sandbox's files are.
@@ -98,6 +101,9 @@ func (e *entry) row() store.Sandbox {
 	row.Due = e.Expires
 	if e.Expires.IsZero() {
 		row.Due = time.Now().Add(lookAgain)
+	}
+	if soon := time.Now().Add(time.Minute); e.State != store.SandboxOpen && e.Unsaved != "" && soon.Before(row.Due) {
+		row.Due = soon
 	}
 	return row
 }

@@ -9,6 +9,7 @@ import (
 // The labels of a sandbox's runs.
 const (
 	sandboxLabel = "cordon.run/sandbox"
+	idLabel      = "cordon.run/id" // a warm one's run has none, as it began before the sandbox did
 	ownerLabel   = "cordon.run/owner"
 )
 

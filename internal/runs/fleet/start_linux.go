@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/changes"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage/fstree"
 	"github.com/cordon-run/cordon/internal/store"
 )
@@ -28,18 +30,21 @@ func (b *Sandbox) start(ctx context.Context, under guestOwner) (w *guestRun, err
 	if e.latest() == "" && !e.OnDisk && e.Saved.Key == nil && e.Workspace == "" && e.Recipe.Contract == "" {
 		w = b.all.pool.take(b.all, spec)
 	}
-	spec.id, spec.disk = store.NewRunID(), b.all.diskOf(e)
+	spec.id, spec.sandbox, spec.disk, spec.seed = store.NewRunID(), b.id, b.all.diskOf(e), standin.NewKey()
+	copy(spec.seed[:], e.Seed)
 	disk := e.Disk
 	if w != nil {
-		spec.id, disk = w.id(), w.id()
+		spec.id, disk, spec.seed = w.id(), w.id(), w.x.Seed()
 	} else if err := b.restore(ctx); err != nil {
+		return nil, err
+	} else if err := b.relocate(spec.disk); err != nil {
 		return nil, err
 	}
 	// The row names the run before it exists, so that a crash leaves no changes that the sandbox does not know of.
 	err = b.change(noSync, func(e *entry) {
 		limits := spec.contract.Limits
 		e.Runs, e.Running, e.Disk, e.OnDisk = withLast(e.Runs, spec.id, maxRuns), true, disk, true
-		e.Size = Size{Memory: max(0, limits.Memory), Disk: max(0, limits.Disk), CPU: limits.CPU}
+		e.Seed, e.Size = spec.seed[:], Size{Memory: max(0, limits.Memory), Disk: max(0, limits.Disk), CPU: limits.CPU}
 		if under.run != "" {
 			e.Parent, e.Actor = under.run, under.actor
 		}
@@ -73,6 +78,10 @@ func (b *Sandbox) adopt(ctx context.Context, w *guestRun, failure error) error {
 	}
 	return errors.Join(failure, b.change(noSync, func(e *entry) {
 		e.Refill, e.Running, e.Ready = false, w.alive(), e.Ready || failure == nil
+		e.Seed = new(w.x.Seed())[:] // a stage that it continues may have its own
+		if real, err := filepath.EvalSymlinks(w.x.Disk.Dir); err == nil && e.Recipe.Bare && !w.x.HasMounts() {
+			e.Path = real
+		}
 		if w.x.Contract.User == contract.Root {
 			e.Image = w.x.Contract.Image
 		}

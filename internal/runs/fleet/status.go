@@ -30,7 +30,8 @@ type Status struct {
 	Template   string    `json:"template,omitempty"`
 	Gateway    string    `json:"gateway,omitempty"`      // that has it, in a shared store
 	Checkpoint time.Time `json:"checkpoint_at,omitzero"` // the bucket has what was written before this
-	Restored   time.Time `json:"restored_to,omitzero"`   // it once lost what was written after this
+	Unsaved    string    `json:"checkpoint_error,omitempty"`
+	Restored   time.Time `json:"restored_to,omitzero"` // it once lost what was written after this
 
 	Tenant, Name, Of string    `json:"-"`
 	Opened           time.Time `json:"-"`
@@ -45,7 +46,7 @@ func (b *Sandbox) Status() Status { return b.all.statusOf(b.entry()) }
 func (all *Sandboxes) statusOf(e *entry) Status {
 	s := Status{
 		ID: e.ID, State: StateStopped, Run: e.latest(), Runs: append([]string{}, e.Runs...), Expires: e.Expires.UTC(),
-		Template: e.Recipe.Template, Checkpoint: e.Saved.Taken.UTC(), Restored: e.Restored.UTC(),
+		Template: e.Recipe.Template, Checkpoint: e.Saved.Taken.UTC(), Unsaved: e.Unsaved, Restored: e.Restored.UTC(),
 		Tenant: e.Tenant, Name: e.Name, Of: e.Of, Opened: e.Opened.UTC(), Size: e.Size, Settings: e.Recipe.Settings, owner: e.Owner,
 	}
 	held := all.isAlive(e.Worker)

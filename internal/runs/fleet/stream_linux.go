@@ -26,7 +26,7 @@ func (s Stream) Next() (ops.Event, error) {
 	if errors.Is(err, guest.ErrBroken) {
 		select {
 		case <-s.run.outputClosed:
-			return e, fmt.Errorf("%w, as %s", guest.ErrBroken, s.run.end())
+			return e, fmt.Errorf("%w, since its processes ended: %s", guest.ErrBroken, s.run.end())
 		case <-time.After(100 * time.Millisecond): // only this call was cut
 		}
 	}
@@ -83,7 +83,7 @@ func (b *Sandbox) Open(ctx context.Context, by Caller, op guest.Op) (s Stream, e
 
 // ReadyToVisit is Ready for Visit. A loss of files is left for a program's call to hear of.
 func (b *Sandbox) ReadyToVisit(ctx context.Context, by Caller) error {
-	_, err := b.prepare(ctx, by, func(*contract.Contract) error { return nil })
+	_, err := b.prepare(ctx, by, admitAny)
 	return err
 }
 

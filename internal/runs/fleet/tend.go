@@ -48,6 +48,11 @@ func (all *Sandboxes) reviewDue() {
 			all.putOff(&e)
 			reportError(all.state, e.ID, all.removeArchive(&e))
 			continue
+		} else if e.OnDisk && !all.hasDisk(&e) && !e.leaseIsOver() && e.Due.UnixNano() != 0 { // to claim it would give its disk up, and nobody has asked for it
+			if !all.isAlive(e.Worker) && all.onHost(e.Host) == nil {
+				all.putOff(&e)
+			}
+			continue
 		}
 		b, err := all.acquire(e.ID, func(*entry) bool { return true })
 		if err != nil {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -54,7 +55,9 @@ func (b *Sandbox) renew(by Caller) (owner guestOwner, err error) {
 	}
 	defer release()
 	t, err := b.resolve(by)
-	if err != nil {
+	if refusal, ok := errors.AsType[*gate.Refusal](err); ok && refusal.Decision.Code == policy.NotFound { // its template is, and not the sandbox
+		return owner, gate.Refuse(policy.Conflict, refusal.Decision.Reason, refusal.Decision.Fix)
+	} else if err != nil {
 		return owner, err
 	} else if by.isAgent() {
 		owner = guestOwner{by.session.Run, by.session.Actor}

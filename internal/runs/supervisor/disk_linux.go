@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
 	"github.com/cordon-run/cordon/internal/sandbox/homes"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 )
 
 // What a bare sandbox has, whatever the host and its user are called.
@@ -29,6 +30,8 @@ type Disk struct {
 	Dir string
 	// Bare gives it no workspace of the host's, and a user and home with fixed names.
 	Bare bool
+	// Seed, if set, gives the placeholders that its files may hold.
+	Seed standin.Key
 	// Refill, if set, may replace what a new stage's copy of the workspace holds. base is as in Guest.Stage.
 	Refill func(dir, base string) error
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/guest"
+	"github.com/cordon-run/cordon/internal/secrets/standin"
 	"github.com/cordon-run/cordon/internal/stage"
 )
 
@@ -55,6 +56,12 @@ func (g Guest) Pipes() sandbox.Files {
 	}
 	return pipes
 }
+
+// Seed returns what its placeholders were made from.
+func (g Guest) Seed() standin.Key { return g.seed }
+
+// HasMounts reports whether it sees its disk at the usual paths, and not at the real one.
+func (g Guest) HasMounts() bool { return g.box.Network().Exchange == nil }
 
 // Usage says what its processes take.
 func (g Guest) Usage() sandbox.Usage { return g.box.Usage() }

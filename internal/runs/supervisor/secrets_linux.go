@@ -59,6 +59,9 @@ func (x *Run) placeholderSeed() standin.Key {
 			return seed
 		}
 	}
+	if x.Disk.Seed != (standin.Key{}) {
+		return x.Disk.Seed
+	}
 	return standin.NewKey()
 }
 

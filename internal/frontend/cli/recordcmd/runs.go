@@ -76,7 +76,9 @@ func (x runJSON) stateText() string {
 
 // what stands in for the command of a run that has none.
 func (x runJSON) what() string {
-	if x.Kind == "command" {
+	if id := x.Labels["cordon.run/id"]; id != "" {
+		return invoke.Escape(fmt.Sprintf("[sandbox] %s, %s, tenant %s", id, x.Actor, x.Tenant))
+	} else if x.Kind == "command" {
 		return invoke.Shorten(invoke.CommandLine(x.Command), 60)
 	} else if len(x.Command) > 0 {
 		return "[" + x.Kind + "] " + invoke.Shorten(invoke.CommandLine(x.Command), 60)

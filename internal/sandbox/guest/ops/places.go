@@ -49,7 +49,7 @@ func longestPrefix(text string, table map[string]string, ends func(next byte) bo
 	return found
 }
 
-// swapInText replaces the table's paths where one begins a path in a command or a message.
+// swapInText replaces the table's paths where one begins a path in a message.
 func swapInText(text string, table map[string]string) string {
 	if len(table) == 0 {
 		return text

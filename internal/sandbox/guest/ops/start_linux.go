@@ -91,17 +91,16 @@ func (p *process) connect(o Op) ([]*os.File, error) {
 }
 
 func (s *Server) exec(o Op, dir string, files []*os.File) (pid int, err error) {
-	argv, variables := make([]string, len(o.Argv)), map[string]string{"PWD": dir}
-	for i, word := range o.Argv {
-		argv[i] = swapInText(word, s.places.toReal)
-		if len(argv[i])+len(runLogin+"; ") >= MaxArgument {
+	argv, variables := translateArgv(o.Argv, s.places.toReal), map[string]string{"PWD": dir}
+	for _, word := range argv {
+		if len(word)+len(runLogin+"; ") >= MaxArgument {
 			return 0, Fail(Invalid, "the command is over the limit of %d KiB; write it to a file", MaxArgument>>10)
 		} else if strings.ContainsRune(word, 0) {
 			return 0, Fail(Invalid, "a command cannot hold a NUL")
 		}
 	}
 	for name, value := range o.Env {
-		variables[name] = swapInText(value, s.places.toReal)
+		variables[name] = translateList(value, s.places.toReal)
 	}
 	attributes := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: o.Terminal != nil}}
 	for _, file := range files {
