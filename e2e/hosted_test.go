@@ -32,8 +32,13 @@ func (u *user) client(g *gateway, grantFlags ...string) hosted {
 func (s hosted) via(g *gateway) hosted  { s.gateway = g; return s }
 func (s hosted) with(key string) hosted { s.key = key; return s }
 
+type head struct {
+	StatusCode int
+	Header     http.Header
+}
+
 // send puts the sandbox's id for ID in the line.
-func (s hosted) send(line string, body []byte, headers ...string) (*http.Response, string) {
+func (s hosted) send(line string, body []byte, headers ...string) (head, string) {
 	s.Helper()
 	method, path, _ := strings.Cut(strings.ReplaceAll(line, "ID", s.ID), " ")
 	request, err := http.NewRequest(method, s.gateway.url+path, bytes.NewReader(body))
@@ -47,7 +52,7 @@ func (s hosted) send(line string, body []byte, headers ...string) (*http.Respons
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	must(s, err)
-	return response, string(text)
+	return head{response.StatusCode, response.Header}, string(text)
 }
 
 func (s hosted) try(line string, body any) (int, string) {

@@ -133,7 +133,7 @@ func (s *server) serve(ctx context.Context, l net.Listener, connections int, gra
 	if s.PeerListener != nil {
 		s.Sandboxes.Drain()
 	}
-	time.Sleep(s.Drain) // a load balancer needs time to send new requests elsewhere
+	time.Sleep(s.Drain)        // a load balancer needs time to send new requests elsewhere
 	if s.PeerListener != nil { // while requests can still be passed on to where the sandboxes go
 		s.Sandboxes.Close()
 	}
