@@ -153,15 +153,15 @@ async function pauseAll(): Promise<void> {
 
   await inPod("cordon", "pause");
   const paused = Date.now();
-  await sleep(500); // for what had already left
-  const before = total();
   for (const pod of pods) {
     assert.equal((await callTool(pod.url, `paused-${pod.name}`)).code, "GLOBAL_KILL_SWITCH");
     await assert.rejects(Sandbox.create(through(pod.url)), /pause/i);
   }
   for (const { sandbox } of clients) await assert.rejects(sandbox.commands.run(effect(`paused-${sandbox.sandboxId}`)), /pause/i);
+  await sleep(500); // for what had already left
+  const before = total();
   await sleep(2000);
-  assert.equal(total(), before, "effects arrived during the pause");
+  assert.deepEqual([total(), total("paused-")], [before, 0], "effects arrived during the pause");
   const resuming = Date.now();
   await inPod("cordon", "resume");
 

@@ -5,6 +5,11 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- else }}
+  {{- /* An upgrade that dropped the field would leave one pod until the autoscaler noticed. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "cordon.name" .) }}
+  replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   strategy:
     # A new pod is ready before an old one leaves, so that there is room for its sandboxes.
