@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ var refusals = []struct{ refused, twin, reason string }{
 	{`1 2`, " 1\n", "more after"},
 	{"1\x00", `{"\ue000":1,"😀":2,"":3}`, "more after"},
 	{nested(65), nested(64), "nests"},
-	{`9007199254740993`, `9007199254740992`, "send it as a string"},
+	{`18446744073709551617`, `9007199254740992`, "send it as a string"},
 	{`0.10000000000000001`, `0.1000`, "send it as a string"},
 	{`1e999999999999999999`, `0e999999999999999999`, "send it as a string"},
 	{`1e-400`, `[5e-324,1e21,1e20,1e-6,1e-7,-1.5e300]`, "send it as a string"},
@@ -50,7 +51,7 @@ func TestParseRefusesWhatCanBeReadTwoWays(t *testing.T) {
 
 func TestWholeNumbersAreIntegers(t *testing.T) {
 	got, err := Parse([]byte(`[5.0, 1e2, -0.0, 2.5, -9007199254740992, 9007199254740994]`))
-	if want := []any{int64(5), int64(100), int64(0), 2.5, int64(-1 << 53), float64(1<<53 + 2)}; !reflect.DeepEqual(got, want) {
+	if want := []any{int64(5), int64(100), int64(0), 2.5, int64(-1 << 53), int64(1<<53 + 2)}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, %v", got, err)
 	}
 }
@@ -68,6 +69,20 @@ func TestParseLooseKeepsIdentifiersApart(t *testing.T) {
 	}
 }
 
+var longInteger = regexp.MustCompile(`\d{16}`)
+
+// The first three were accepted as floats by earlier releases, whose digests rest on these spellings.
+func TestParseKeepsEveryDigitOf64Bits(t *testing.T) {
+	for given, want := range map[string]string{
+		`9007199254740994`: `9007199254740994`, `1.2345678901234568e18`: `1234567890123456800`, `1e19`: `10000000000000000000`,
+		`9007199254740993`: `9007199254740993`, `-9223372036854775808`: `-9223372036854775808`, `18446744073709551615.0`: `18446744073709551615`,
+	} {
+		if v, err := Parse([]byte(given)); err != nil || string(Encode(v)) != want {
+			t.Errorf("%s became %#v, %v", given, v, err)
+		}
+	}
+}
+
 func FuzzAgainstJCS(f *testing.F) {
 	for _, c := range refusals {
 		f.Add([]byte(c.refused))
@@ -80,7 +95,7 @@ func FuzzAgainstJCS(f *testing.F) {
 			}
 		}
 		v, err := Parse(raw)
-		if err != nil {
+		if err != nil || longInteger.Match(Encode(v)) { // RFC 8785 may round that
 			return
 		}
 		want, err := jcs.Transform([]byte("[" + string(raw) + "]"))

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// Encode writes v as RFC 8785 says, but keeps every digit of an int64 or a
-// Big. It panics on a value that Parse and ParseLoose cannot give.
+// Encode writes v as RFC 8785 says, but keeps every digit of an int64, a uint64
+// or a Big. It panics on a value that Parse and ParseLoose cannot give.
 func Encode(v any) []byte { return appendValue(make([]byte, 0, 128), v) }
 
 func appendValue(out []byte, v any) []byte {
@@ -24,6 +24,8 @@ func appendValue(out []byte, v any) []byte {
 		return appendString(out, v)
 	case int64:
 		return strconv.AppendInt(out, v, 10)
+	case uint64:
+		return strconv.AppendUint(out, v, 10)
 	case Big:
 		return append(out, v...)
 	case float64:

@@ -6,15 +6,12 @@ import (
 	"strings"
 )
 
-// A Big is a whole number beyond int64, as RFC 8785 would write it if it kept
+// A Big is a whole number beyond 64 bits, as RFC 8785 would write it if it kept
 // every digit. Only ParseLoose gives one.
 type Big string
 
 // MarshalJSON writes the number as a number.
 func (b Big) MarshalJSON() ([]byte, error) { return []byte(b), nil }
-
-// maxExact is where a float64 stops telling whole numbers apart.
-const maxExact = 1 << 53
 
 func (p *parser) digits() bool {
 	start := p.at
@@ -83,8 +80,9 @@ func decimalOf(f float64) decimal {
 func (d decimal) value(loose bool) (any, bool) {
 	text := d.String()
 	if d.point >= len(d.digits) {
-		n, err := strconv.ParseInt(text, 10, 64)
-		if err == nil && (loose || -maxExact <= n && n <= maxExact) {
+		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+			return n, true
+		} else if n, err := strconv.ParseUint(text, 10, 64); err == nil {
 			return n, true
 		} else if loose {
 			return Big(text), true

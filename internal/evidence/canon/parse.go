@@ -1,6 +1,6 @@
 // Package canon reads JSON in one way only, and writes it in one spelling.
 //
-// Values are nil, bool, string, int64, float64, []any and map[string]any.
+// Values are nil, bool, string, int64, uint64, float64, []any and map[string]any.
 // Parse refuses whatever two readers could understand differently, so the
 // bytes that Encode makes of its result mean the same to a digest, a reviewer
 // and a target. The caller bounds the size of the input. Errors hold offsets
@@ -19,13 +19,13 @@ import (
 // MaxDepth is how deeply arrays and objects may nest.
 const MaxDepth = 64
 
-// Parse reads one JSON value. Whole numbers within ±2^53 are int64, however
+// Parse reads one JSON value. Whole numbers are int64, or above that uint64, however
 // they are written. It refuses keys that are equal or differ only in case,
-// text that is not Unicode, and numbers whose value RFC 8785 would change.
+// text that is not Unicode, and other numbers whose value RFC 8785 would change.
 func Parse(raw []byte) (any, error) { return (&parser{text: string(raw)}).document() }
 
-// ParseLoose reads what a target answered. It keeps every int64 exact, gives a
-// larger whole number as a Big, rounds other numbers, and lets keys differ
+// ParseLoose reads what a target answered. It gives a whole number beyond
+// 64 bits as a Big, rounds other numbers, and lets keys differ
 // only in case.
 func ParseLoose(raw []byte) (any, error) {
 	return (&parser{text: string(raw), loose: true}).document()

@@ -119,7 +119,7 @@ func TestMalformedActionsAreRefusedOnRecord(t *testing.T) {
 		``, `{`, `[]`, `{"tool":1}`, `{"tool":"get","args":[]}`, `{"tool":"get","actor":"root"}`, `{"Tool":"get"}`,
 		`{"tool":"get","tool":"pay"}`, `{"tool":"get","expires_at":"soon"}`, `{"tool":"get","expires_at":"0001-01-01T00:00:00Z"}`,
 		`{"tool":"pay","idempotency_key":"k","args":{"n":1,"n":2}}`, `{"tool":"pay","idempotency_key":"k","args":{"n":1,"N":2}}`,
-		pay(9007199254740993, "k"), pay(1, strings.Repeat("k", maxKey+1)), `{"tool":"` + strings.Repeat("t", maxToolName+1) + `"}`,
+		`{"tool":"pay","args":{"n":18446744073709551617},"idempotency_key":"k"}`, pay(1, strings.Repeat("k", maxKey+1)), `{"tool":"` + strings.Repeat("t", maxToolName+1) + `"}`,
 		`{"tool":"get","args":{"a":` + strings.Repeat("[", 63) + strings.Repeat("]", 63) + `}}`,
 	}
 	for _, body := range bodies {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -100,8 +99,9 @@ func (m *message) takeKey(ctx context.Context, f *form, r *toolcall.Request) {
 
 // keyText spells a key that a tool's own schema has as a number.
 func keyText(given any) any {
-	if n, whole := given.(int64); whole {
-		return strconv.FormatInt(n, 10)
+	switch given.(type) {
+	case int64, uint64:
+		return fmt.Sprint(given)
 	}
 	return given
 }

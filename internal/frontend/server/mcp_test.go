@@ -123,7 +123,7 @@ func TestOnlyAnUnambiguousCallReachesTheTarget(t *testing.T) {
 		"[" + allowed + "]", "[]", allowed + allowed, "{",
 		rpc(`{"name":"pay","arguments":{"n":1,"n":2}}`), rpc(`{"name":"pay","arguments":{"n":1,"N":2}}`),
 		rpc(`{"name":"get","name":"pay","arguments":{"n":1}}`), rpc(`{"name":"get","Name":"pay"}`), rpc(`{"name":"slow","Arguments":{}}`),
-		rpc(`{"name":"pay","arguments":{"n":9007199254740993}}`), rpc(`{"name":"pay","arguments":[1]}`),
+		rpc(`{"name":"pay","arguments":{"n":18446744073709551617}}`), rpc(`{"name":"pay","arguments":[1]}`),
 		strings.Replace(allowed, `"method"`, `"Method":"ping","method"`, 1), strings.Replace(allowed, `"method"`, `"Method"`, 1),
 		strings.Replace(allowed, `"id":1,`, "", 1), strings.Replace(allowed, `"id":1`, `"id":{}`, 1),
 	}

@@ -20,10 +20,7 @@ func compilePattern(m *meter, text string) (*pattern, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := instructions(tree)
-	m.keep(1024 + 256*size)
-	m.spend(20 * size)
-	program, err := syntax.Compile(tree.Simplify())
+	program, err := compileTree(m, tree)
 	if err != nil {
 		return nil, err
 	}
@@ -34,6 +31,13 @@ func compilePattern(m *meter, text string) (*pattern, error) {
 		return nil, err
 	}
 	return &pattern{compiled, program}, nil
+}
+
+func compileTree(m *meter, tree *syntax.Regexp) (*syntax.Prog, error) {
+	size := instructions(tree)
+	m.keep(1024 + 256*size)
+	m.spend(20 * size)
+	return syntax.Compile(tree.Simplify())
 }
 
 var ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
@@ -62,7 +66,7 @@ func instructions(tree *syntax.Regexp) int64 {
 	if tree.Op == syntax.OpRepeat {
 		size *= int64(max(tree.Min, tree.Max, 1))
 	}
-	return size
+	return min(size, maxMemory) // which is too many already, and keeps the products small
 }
 
 // matches pays for looking for the pattern in text, and then does so.

@@ -1,10 +1,7 @@
 package condition
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"math/big"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,13 +13,15 @@ import (
 type rule struct {
 	parent *rule  // nil at the top
 	step   string // from the parent, as a message shows it
+	node   object // as it was written; nil for true and false
 
 	ref           *rule
+	nullable      bool
 	types         []string
 	enum, only    map[string]bool // the spellings of what enum and const allow; nil for anything
-	pattern       *pattern
+	pattern       matcher
 	uniqueItems   bool
-	limits        map[string]float64 // minimum, maxLength and so on
+	limits        map[string]any // minimum, maxLength and so on
 	required      []string
 	requiredWith  []dependency
 	one           map[string]*rule   // what not, items and so on hold
@@ -35,7 +34,7 @@ type rule struct {
 
 type namedRule struct {
 	name    string
-	pattern *pattern
+	pattern matcher
 	rule    *rule
 }
 
@@ -58,11 +57,12 @@ var keywords = map[string]keywordRow{}
 
 func init() { // not an initializer, as the readers refer to keywords
 	for _, row := range []keywordRow{
-		{"$ref $id $dynamicRef", (*compiler).readReference},
+		{"$ref $dynamicRef $recursiveRef", (*compiler).readReference},
 		{"type", (*compiler).readType},
 		{"enum const", (*compiler).readValues},
 		{"pattern", (*compiler).readPattern},
 		{"uniqueItems", (*compiler).readUnique},
+		{"nullable", (*compiler).readFlag},
 		{"required", (*compiler).readRequired},
 		{"minimum maximum exclusiveMinimum exclusiveMaximum multipleOf", (*compiler).readNumber},
 		{"minLength maxLength minItems maxItems minContains maxContains minProperties maxProperties", (*compiler).readCount},
@@ -81,40 +81,25 @@ type compiler struct {
 	*meter
 	schema    *Schema
 	rules     map[uintptr]*rule // by the identity of their JSON
-	referrers []namedRule       // each $ref, and the rule that has it
+	referrers []referrer
+
+	top, within    *resource            // the whole schema, and the part that is being read
+	resources      map[string]*resource // by address
+	dynamicAnchors map[string]int       // how many have each name
 }
 
 func (s *Schema) compile(m *meter) (err error) {
-	draft, _ := s.root["$schema"].(string)
-	s.draft7 = strings.Contains(draft, "/draft-0")
-	c := &compiler{meter: m, schema: s, rules: map[uintptr]*rule{}}
+	s.dialect = dialectOf(s.root)
+	c := &compiler{meter: m, schema: s, rules: map[uintptr]*rule{}, resources: map[string]*resource{}, dynamicAnchors: map[string]int{}}
 	if s.rule, err = c.compile(nil, "", s.root); err != nil {
 		return err
 	}
-	for _, from := range c.referrers {
-		if err := c.link(from.rule, from.name); err != nil {
+	for ; len(c.referrers) > 0; c.referrers = c.referrers[1:] { // linking may add more
+		if err := c.link(c.referrers[0]); err != nil {
 			return err
 		}
 	}
 	return s.survey(m)
-}
-
-func (c *compiler) link(r *rule, ref string) (err error) {
-	target := c.schema.follow(ref)
-	c.schema.refs[ref] = target
-	if c.schema.draft7 { // where $ref overrides the keywords beside it
-		*r = rule{parent: r.parent, step: r.step}
-	}
-	switch target := target.(type) {
-	case bool:
-		r.ref, err = c.compile(r, "", target)
-	case object:
-		r.ref = c.rules[identity(target)]
-	}
-	if r.ref == nil && err == nil {
-		return fmt.Errorf("the $ref %.100q does not point into this schema, as #/$defs/name does", ref)
-	}
-	return err
 }
 
 func (c *compiler) compile(parent *rule, step string, node any) (*rule, error) {
@@ -131,7 +116,9 @@ func (c *compiler) compile(parent *rule, step string, node any) (*rule, error) {
 	case !isObject:
 		return nil, fmt.Errorf("the schema of %s must be an object, true or false", r.place())
 	}
-	c.rules[identity(members)] = r
+	r.node = members
+	defer func(outer *resource) { c.within = outer }(c.within)
+	c.enter(r, members)
 	for _, written := range sortedNames(c.meter, members) {
 		keyword, known := keywords[strings.ToLower(written)]
 		value := members[written]
@@ -148,6 +135,7 @@ func (c *compiler) compile(parent *rule, step string, node any) (*rule, error) {
 			return nil, err
 		}
 	}
+	r.modernize()
 	return r, nil
 }
 
@@ -177,19 +165,6 @@ func put[T any](table *map[string]T, key string, value T) {
 	(*table)[key] = value
 }
 
-func (c *compiler) readReference(r *rule, keyword string, value any) error {
-	text, ok := value.(string)
-	switch {
-	case !ok:
-		return r.malformed(keyword, "a string")
-	case keyword == "$ref":
-		c.referrers = append(c.referrers, namedRule{name: text, rule: r})
-	case keyword == "$dynamicRef" || r.parent != nil:
-		return errors.New("$dynamicRef, and $id below the top, are not supported")
-	}
-	return nil
-}
-
 func stringsIn(value any) ([]string, bool) {
 	list, ok := value.([]any)
 	texts := make([]string, len(list))
@@ -208,6 +183,12 @@ func (c *compiler) readType(r *rule, keyword string, value any) error {
 	var ok bool
 	if r.types, ok = stringsIn(value); !ok {
 		return r.malformed(keyword, "a string or a list of strings")
+	}
+	for i, name := range r.types {
+		r.types[i] = strings.ToLower(name)
+	}
+	if slices.Contains(r.types, "any") { // of draft 3
+		r.types = nil
 	}
 	return nil
 }
@@ -229,12 +210,12 @@ func (c *compiler) readValues(r *rule, keyword string, value any) error {
 	return nil
 }
 
-func (c *compiler) pattern(r *rule, text string) (p *pattern, err error) {
+func (c *compiler) pattern(r *rule, text string) (p matcher, err error) {
 	p = c.schema.patterns[text]
 	if p != nil {
 		return p, nil
 	}
-	if p, err = compilePattern(c.meter, text); err != nil {
+	if p, err = compileSchemaPattern(c.meter, text); err != nil {
 		return nil, fmt.Errorf("a pattern in the schema of %s: %.200s", r.place(), err.Error())
 	}
 	c.schema.patterns[text] = p
@@ -259,6 +240,9 @@ func (c *compiler) readUnique(r *rule, keyword string, value any) error {
 }
 
 func (c *compiler) readRequired(r *rule, keyword string, value any) error {
+	if _, isFlag := value.(bool); isFlag {
+		return nil
+	}
 	var ok bool
 	if r.required, ok = stringsIn(value); !ok {
 		return r.malformed(keyword, "a list of strings")
@@ -270,6 +254,8 @@ func asFloat(value any) (_ float64, isNumber bool) {
 	switch n := value.(type) {
 	case int64:
 		return float64(n), true
+	case uint64:
+		return float64(n), true
 	case float64:
 		return n, true
 	case canon.Big:
@@ -279,21 +265,13 @@ func asFloat(value any) (_ float64, isNumber bool) {
 	return 0, false
 }
 
-// compareNumber orders the number value and limit. It does not round an integer to do so.
-func compareNumber(value any, limit float64) int {
-	f, _ := asFloat(value)
-	if n, whole := value.(int64); whole && f == limit {
-		return new(big.Float).SetInt64(n).Cmp(big.NewFloat(limit))
-	}
-	return cmp.Compare(f, limit)
-}
-
 func (c *compiler) readNumber(r *rule, keyword string, value any) error {
-	limit, ok := asFloat(value)
-	if !ok {
+	if _, isFlag := value.(bool); isFlag && strings.HasPrefix(keyword, "exclusive") {
+		return nil
+	} else if _, ok := asFloat(value); !ok {
 		return r.malformed(keyword, "a number")
 	}
-	put(&r.limits, keyword, limit)
+	put(&r.limits, keyword, value)
 	return nil
 }
 
@@ -347,7 +325,7 @@ func (c *compiler) readMembers(r *rule, keyword string, value any) error {
 }
 
 func (c *compiler) readMember(r *rule, keyword, name string, value any) error {
-	inDraft := c.schema.draft7 == (keyword == "dependencies") // each draft has its own keywords for dependencies
+	inDraft := c.schema.dialect.hasDependency(keyword)
 	if _, isList := value.([]any); keyword == "dependentRequired" || keyword == "dependencies" && isList {
 		needs, ok := stringsIn(value)
 		if !ok {

@@ -10,17 +10,17 @@ import (
 
 type object = map[string]any
 
-// A Schema is a JSON Schema of draft 7 or 2020-12, in which an object that
-// lists properties has no others unless it says so.
+// A Schema is a JSON Schema from draft 4 to 2020-12, or of OpenAPI 3.0, in which an object
+// that lists properties has no others unless it says so.
 type Schema struct {
 	// Open lets the top level, too, say that it takes other properties. Set it before use.
 	Open bool
 
 	root     object
-	rule     *rule               // root, compiled
-	draft7   bool                // or else 2020-12
-	refs     map[string]any      // what each $ref points to
-	patterns map[string]*pattern // by their text
+	rule     *rule // root, compiled
+	dialect  dialect
+	refs     map[uintptr]any    // what each schema with a reference points to, by its identity
+	patterns map[string]matcher // by their text
 }
 
 // ParseSchema reads a schema. It returns nil for none.
@@ -38,7 +38,7 @@ func ParseSchema(raw []byte) (*Schema, error) {
 	if !ok {
 		return nil, errors.New("a schema must be an object")
 	}
-	s := &Schema{root: root, refs: map[string]any{}, patterns: map[string]*pattern{}}
+	s := &Schema{root: root, refs: map[uintptr]any{}, patterns: map[string]matcher{}}
 	if err := metered(s.compile); err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (s *Schema) Validate(v any) error {
 		if err := (&declarations{view: s.top(m), spare: &spare}).check(v, nil); err != nil {
 			return err
 		}
-		return (&validation{meter: m, draft7: s.draft7}).check(s.rule, v, nil).asError()
+		return (&validation{meter: m, dialect: s.dialect}).check(s.rule, v, nil).asError()
 	})
 	if errors.Is(err, ErrLimit) {
 		return fmt.Errorf("the input could not be checked against the schema: %w", err)

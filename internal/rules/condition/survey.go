@@ -3,10 +3,8 @@ package condition
 import (
 	"errors"
 	"maps"
-	"net/url"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -27,7 +25,7 @@ func under(node object, keywords string) (found []any) {
 		case []any:
 			found = append(found, held...)
 		case object:
-			if keyword == "properties" || keyword == "patternProperties" || strings.HasPrefix(keyword, "dependen") {
+			if holdsNames(keyword) {
 				found = slices.AppendSeq(found, maps.Values(held))
 			} else {
 				found = append(found, held)
@@ -35,6 +33,11 @@ func under(node object, keywords string) (found []any) {
 		}
 	}
 	return found
+}
+
+// holdsNames reports whether a keyword has a schema for each of several names.
+func holdsNames(keyword string) bool {
+	return keyword == "properties" || keyword == "patternProperties" || strings.HasPrefix(keyword, "dependen")
 }
 
 func identity(node object) uintptr { return reflect.ValueOf(node).Pointer() }
@@ -73,9 +76,8 @@ func (s *Schema) expand(m *meter, parts []object, node any, keywords string) []o
 	}
 	m.spend(10)
 	parts = append(parts, part)
-	if ref, ok := part["$ref"].(string); ok {
-		m.spend(length(ref) / copiedPerStep)
-		parts = s.expand(m, parts, s.refs[ref], keywords)
+	if target, refers := s.refs[identity(part)]; refers {
+		parts = s.expand(m, parts, target, keywords)
 	}
 	held := under(part, keywords)
 	m.keep(16 * count(held))
@@ -83,24 +85,4 @@ func (s *Schema) expand(m *meter, parts []object, node any, keywords string) []o
 		parts = s.expand(m, parts, inner, keywords)
 	}
 	return parts
-}
-
-// follow returns what a JSON Pointer in a fragment names, or nil.
-func (s *Schema) follow(ref string) any {
-	pointer, err := url.PathUnescape(ref)
-	steps := strings.Split(pointer, "/")
-	if err != nil || steps[0] != "#" {
-		return nil
-	}
-	var node any = s.root
-	for _, step := range steps[1:] {
-		list, _ := node.([]any)
-		if i, err := strconv.Atoi(step); err == nil && 0 <= i && i < len(list) {
-			node = list[i]
-			continue
-		}
-		members, _ := node.(object)
-		node = members[strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")]
-	}
-	return node
 }

@@ -17,8 +17,8 @@ import (
 // holds the two to the same verdicts.
 type validation struct {
 	*meter
-	draft7 bool
-	depth  int64
+	dialect dialect
+	depth   int64
 }
 
 // A fault says which keyword a value does not meet. The zero fault is none.
@@ -63,6 +63,9 @@ func (v *validation) check(r *rule, value any, outer seen) fault {
 	defer func() { v.depth-- }()
 	v.reach(v.depth * frameSize)
 	v.spend(3)
+	if value == nil && r.nullable && r.enum == nil && r.only == nil {
+		return fault{}
+	}
 	var own seen
 	if outer != nil || r.looksAtUnseen {
 		own = seen{}
@@ -124,7 +127,7 @@ func (v *validation) checkValue(r *rule, value any) fault {
 	v.spend(count(r.types) / 4)
 	kind := typeOf(value)
 	switch {
-	case r.types != nil && !slices.Contains(r.types, kind) && (kind != "integer" || !slices.Contains(r.types, "number")):
+	case r.types != nil && (value != nil || !r.nullable) && !slices.Contains(r.types, kind) && (kind != "integer" || !slices.Contains(r.types, "number")):
 		return r.fails("type")
 	case r.enum != nil && !r.enum[spelling(v.meter, value)]:
 		return r.fails("enum")
@@ -153,21 +156,18 @@ func (v *validation) checkLimits(r *rule, value any) fault {
 	case object:
 		return r.checkCount(len(value), "minProperties", "maxProperties")
 	}
-	n, isNumber := asFloat(value)
-	if !isNumber {
+	if _, isNumber := asFloat(value); !isNumber {
 		return fault{}
 	}
-	if divisor, ok := r.limits["multipleOf"]; ok {
-		if _, fraction := math.Modf(n / divisor); fraction != 0 {
-			return r.fails("multipleOf")
-		}
+	if divisor, ok := r.limits["multipleOf"]; ok && !isMultiple(v.meter, value, divisor) {
+		return r.fails("multipleOf")
 	}
 	for _, bound := range [...]struct {
 		keyword     string
-		least, most int // of what compareNumber may give
+		least, most int // of what compareNumbers may give
 	}{{"minimum", 0, 1}, {"maximum", -1, 0}, {"exclusiveMinimum", 1, 1}, {"exclusiveMaximum", -1, -1}} {
 		if limit, ok := r.limits[bound.keyword]; ok {
-			if order := compareNumber(value, limit); order < bound.least || order > bound.most {
+			if order := compareNumbers(v.meter, value, limit); order < bound.least || order > bound.most {
 				return r.fails(bound.keyword)
 			}
 		}
@@ -176,10 +176,10 @@ func (v *validation) checkLimits(r *rule, value any) fault {
 }
 
 func (r *rule) checkCount(n int, least, most string) fault {
-	if limit, ok := r.limits[least]; ok && float64(n) < limit {
+	if limit, ok := asFloat(r.limits[least]); ok && float64(n) < limit {
 		return r.fails(least)
 	}
-	if limit, ok := r.limits[most]; ok && float64(n) > limit {
+	if limit, ok := asFloat(r.limits[most]); ok && float64(n) > limit {
 		return r.fails(most)
 	}
 	return fault{}
@@ -241,10 +241,10 @@ func checkPart[K int | string](v *validation, r *rule, key K, part any, own seen
 
 // itemRules returns the rules for the first items of a list, and the rule for the rest.
 func (v *validation) itemRules(r *rule) (first []*rule, rest *rule) {
-	if !v.draft7 {
-		return r.lists["prefixItems"], r.one["items"]
-	} else if first, ok := r.lists["items"]; ok {
+	if first, ok := r.lists["items"]; ok {
 		return first, r.one["additionalItems"]
+	} else if !v.dialect.isEarly() {
+		return r.lists["prefixItems"], r.one["items"]
 	}
 	return nil, r.one["items"]
 }

@@ -54,14 +54,14 @@ func randomKeywords(random *rand.Rand, depth int) string {
 
 // meets applies the schema's keywords alone, without the rule that fields must be declared.
 func meets(s *Schema, value any) bool {
-	return !(&validation{meter: new(meter), draft7: s.draft7}).check(s.rule, value, nil).found()
+	return !(&validation{meter: new(meter), dialect: s.dialect}).check(s.rule, value, nil).found()
 }
 
 func TestValidationAgreesWithPackageJSONSchema(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	verdicts := map[bool]int{}
 	for i := range 600 {
-		draft := [...]string{"", `"$schema":"http://json-schema.org/draft-07/schema#",`}[i%2]
+		draft := [...]string{`"$schema":"https://json-schema.org/draft/2020-12/schema",`, `"$schema":"http://json-schema.org/draft-07/schema#",`}[i%2]
 		text := `{` + draft + `"definitions":{"d":` + fillIn(random, "$S", 0) + `},` + randomKeywords(random, 2) + `}`
 		ours, err := ParseSchema([]byte(text))
 		var parsed jsonschema.Schema

@@ -114,6 +114,7 @@ func (r *result) toJSON(v ref.Val) (any, error) {
 		if v <= math.MaxInt64 {
 			return int64(v), nil
 		}
+		return uint64(v), nil
 	case types.Double:
 		if f := float64(v); f == math.Trunc(f) && math.Abs(f) <= 1<<53 {
 			return int64(f), nil
