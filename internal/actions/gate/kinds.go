@@ -196,7 +196,8 @@ func (k ToolCall) Decide() policy.Decision {
 	case k.OtherTenant:
 		return policy.Denying(policy.TenantMismatch, "the request names a tenant that is not this run's", "leave the tenant out")
 	case k.Tool == nil:
-		return policy.Denying(policy.UnknownTool, fmt.Sprintf("there is no tool %.80q", k.Name), "list it under tools in the contract")
+		section, key := contract.SplitName(k.Name)
+		return policy.Denying(policy.UnknownTool, fmt.Sprintf("there is no %s %.80q", section[:len(section)-1], key), "list it under "+section+" in the contract")
 	case k.Lapsed != nil && !k.Compensating:
 		return k.Lapsed.Decision
 	case k.Outdated && !k.Tool.Read && !k.Compensating:

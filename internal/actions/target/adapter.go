@@ -41,8 +41,7 @@ func (a *adapter) open(ctx context.Context) (link, error) {
 		_, err = parseDescription(page)
 	}
 	if err != nil {
-		p.close()
-		return nil, err
+		return nil, p.abandon(err)
 	}
 	return p, nil
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"unicode/utf8"
 
+	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
@@ -55,12 +57,27 @@ func refuses(status int) bool {
 	return status/100 == 4
 }
 
-func statusAnswer(status int, body []byte) Answer {
+// redirectOf returns the address to which a response points, or "". It leaves out the parts that may hold a credential.
+func redirectOf(response *http.Response, asked *url.URL, redactor *redact.Redactor) string {
+	location := redactor.String(response.Header.Get("Location"))
+	to, err := asked.Parse(location)
+	if err != nil || location == "" || response.StatusCode/100 != 3 {
+		return ""
+	}
+	return fmt.Sprintf("%.300s", &url.URL{Scheme: to.Scheme, Host: to.Host, Path: to.Path, RawPath: to.RawPath})
+}
+
+// statusAnswer puts a redirect's address in the value and not the message, since it may repeat an argument.
+func statusAnswer(status int, body []byte, redirect string) Answer {
 	a := Answer{Value: valueOf(body), Status: status}
 	if status/100 != 2 {
 		a.Doubtful = !refuses(status)
 		a.Refused = !a.Doubtful
 		a.Message = fmt.Sprintf("the target answered with status %d", status)
+	}
+	if redirect != "" {
+		a.Message += ", a redirect, which Cordon does not follow"
+		a.Value = canon.Encode(map[string]any{"redirect": redirect, "body": string(body)})
 	}
 	return a
 }

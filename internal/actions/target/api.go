@@ -41,7 +41,7 @@ func (a *api) Call(ctx context.Context, c Call) (Answer, error) {
 	if err != nil {
 		return Answer{}, a.conceal(err)
 	}
-	return statusAnswer(response.StatusCode, redactor.Bytes(body)), nil
+	return statusAnswer(response.StatusCode, redactor.Bytes(body), redirectOf(response, request.URL, redactor)), nil
 }
 
 func (a *api) request(ctx context.Context, c Call) (*http.Request, error) {

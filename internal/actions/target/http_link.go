@@ -1,7 +1,6 @@
 package target
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/base64"
@@ -19,7 +18,7 @@ import (
 	"github.com/cordon-run/cordon/internal/secrets/redact"
 )
 
-// An httpLink is a link over MCP's streamable HTTP. It resumes no broken answer.
+// An httpLink is a link over MCP's streamable HTTP.
 type httpLink struct {
 	target  *mcpTarget
 	session *session
@@ -91,7 +90,7 @@ func (p *httpLink) ask(ctx context.Context, r request) (*message, error) {
 	response, redactor, err := p.send(streaming, http.MethodPost, r, r.encode()) //nolint:bodyclose // closed below, once drained
 	var m *message
 	if err == nil {
-		m, err = p.read(response, redactor, r)
+		m, err = p.read(streaming, response, redactor, r)
 		go func() {
 			defer time.AfterFunc(time.Second, hangUp).Stop()
 			_, _ = io.CopyN(io.Discard, response.Body, 64<<10)
@@ -131,8 +130,9 @@ func (p *httpLink) listen(_ context.Context, subscription *request) error {
 	}
 	starting, started := context.WithTimeout(p.listening, time.Second)
 	go func() {
+		at := &bookmark{retry: usualRetry}
 		for again := false; ; again = true {
-			response, redactor, err := p.send(p.listening, method, r, body)
+			response, redactor, err := p.send(p.listening, method, at.after(r), body)
 			started()
 			if again && p.id != "" && p.listening.Err() == nil && (err != nil || response.StatusCode == http.StatusNotFound) {
 				p.lost.Store(true)
@@ -141,13 +141,12 @@ func (p *httpLink) listen(_ context.Context, subscription *request) error {
 				return
 			}
 			if isStream(response) {
-				_, err = p.readEvents(response.Body, redactor, r)
+				_, err = p.readEvents(response.Body, redactor, r, at)
 			}
 			_ = response.Body.Close()
-			if err == nil { // there is no stream, or the server has ended the subscription
+			if err == nil || !at.wait(p.listening) { // there is no stream, or the server has ended the subscription
 				return
 			}
-			time.Sleep(time.Second)
 		}
 	}()
 	<-starting.Done()
@@ -158,7 +157,7 @@ func isStream(response *http.Response) bool {
 	return response.StatusCode == http.StatusOK && strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
 }
 
-func (p *httpLink) read(response *http.Response, redactor *redact.Redactor, r request) (*message, error) {
+func (p *httpLink) read(ctx context.Context, response *http.Response, redactor *redact.Redactor, r request) (*message, error) {
 	status := response.StatusCode
 	if status == http.StatusNotFound && p.id != "" {
 		p.lost.Store(true)
@@ -168,7 +167,7 @@ func (p *httpLink) read(response *http.Response, redactor *redact.Redactor, r re
 		p.id = response.Header.Get("Mcp-Session-Id")
 	}
 	if isStream(response) {
-		return p.readEvents(response.Body, redactor, r)
+		return p.follow(ctx, response.Body, redactor, r)
 	}
 	body, err := readAnswer(response.Body)
 	if err != nil {
@@ -181,7 +180,7 @@ func (p *httpLink) read(response *http.Response, redactor *redact.Redactor, r re
 		if status == http.StatusBadRequest && p.id != "" && (m.Error == nil || absent(m.ID)) { // as many servers refuse an unknown session
 			p.lost.Store(true)
 		}
-		return &message{status: status, Error: m.Error, Result: body}, nil
+		return &message{status: status, Error: m.Error, Result: body, redirect: redirectOf(response, p.target.web.url, redactor)}, nil
 	} else if err != nil || !m.answers(r) {
 		return nil, fmt.Errorf("it gave status %d and no answer to the request", status)
 	}
@@ -190,37 +189,6 @@ func (p *httpLink) read(response *http.Response, redactor *redact.Redactor, r re
 
 func (m *message) answers(r request) bool {
 	return m.Method == "" && string(m.ID) == strconv.FormatInt(r.id, 10)
-}
-
-func (p *httpLink) readEvents(body io.Reader, redactor *redact.Redactor, r request) (*message, error) {
-	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, maxAnswer)
-	var data []byte
-	for more := true; more; {
-		more = lines.Scan()
-		if more && len(lines.Bytes()) > 0 {
-			if part, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok {
-				data = append(append(data, part...), '\n')
-			}
-			if len(data) > maxAnswer {
-				return nil, errTooLarge
-			}
-			continue
-		}
-		if m := new(message); json.Unmarshal(redactor.Bytes(data), m) == nil {
-			if m.answers(r) {
-				return m, nil
-			} else if step, ok := m.asProgress(); ok && r.progress != nil {
-				r.progress(step.Progress, step.Total, step.Message)
-			}
-			notice(p, p.target.hear(m))
-		}
-		data = data[:0]
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, errTooLarge
-	}
-	return nil, errors.New("the stream ended before the answer")
 }
 
 // callHeader repeats the tool's name, and the arguments that its schema marks, as revision 2026-07-28 asks.

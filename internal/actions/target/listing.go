@@ -1,11 +1,13 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -95,24 +97,35 @@ func (l *lister) make(s, last *listing) {
 	close(s.done)
 }
 
+// define keeps a definition that cannot be used as its name and its flaw, so that the others still serve.
 func (l *lister) define(pages []json.RawMessage) (map[string]Definition, error) {
 	tools := map[string]Definition{}
 	for _, page := range pages {
 		definitions, err := l.parse(page)
 		if err != nil {
-			return nil, fmt.Errorf("its list of tools cannot be read: %w", err)
+			return nil, fmt.Errorf("its list cannot be read: %w", err)
 		}
 		for _, d := range definitions {
-			if err := d.seal(); err != nil {
-				return nil, fmt.Errorf("its tool %.80q cannot be read: %w", d.Name, err)
+			d.Flaw = cmp.Or(d.Flaw, flawOf(d.seal()))
+			if known, twice := tools[d.Name]; twice && (known.Digest != d.Digest || known.Flaw != "") {
+				d.Flaw = "the target defines it in two ways"
 			}
-			if known, twice := tools[d.Name]; twice && known.Digest != d.Digest {
-				return nil, fmt.Errorf("it defines the tool %.80q in two ways", d.Name)
+			if d.Flaw != "" {
+				d = Definition{Name: d.Name, Flaw: d.Flaw}
 			}
 			tools[d.Name] = d
 		}
 	}
 	return tools, nil
+}
+
+func flawOf(err error) string {
+	if err == nil {
+		return ""
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Sprintf("its %s cannot be a JSON %s", cmp.Or(strings.ToLower(wrong.Field), "definition"), wrong.Value)
+	}
+	return "its definition cannot be read: " + err.Error()
 }
 
 // seal puts the definition in canonical form, and sets its digest.

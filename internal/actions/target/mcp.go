@@ -1,6 +1,7 @@
 package target
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,8 +17,10 @@ import (
 // listings, can repeat a call, and reads every number as a float.
 type mcpTarget struct {
 	lister
-	web *web         // nil for a command
-	ids atomic.Int64 // of requests
+	resources, prompts *lister
+	watches            watches
+	web                *web         // nil for a command
+	ids                atomic.Int64 // of requests
 	// skipDiscovery has the next session start with a handshake. One session is opened at a time.
 	skipDiscovery bool
 }
@@ -27,7 +30,9 @@ func newMCP(b base) *mcpTarget {
 	if len(b.spec.Command) == 0 {
 		t.web = newWeb(b)
 	}
-	t.reconnector, t.fetch = newReconnector(t.web == nil, t.open), t.pages
+	t.reconnector, t.fetch = newReconnector(t.web == nil, t.open), t.toolPages
+	t.resources = t.contentLister("resources", parseResources, "resources/list", "resources/templates/list")
+	t.prompts = t.contentLister("prompts", parsePrompts, "prompts/list")
 	return t
 }
 
@@ -52,37 +57,55 @@ func (s *session) params(members, meta []string) []byte {
 
 const maxPages = 1000
 
-func (t *mcpTarget) pages(ctx context.Context, l link) (pages []json.RawMessage, err error) {
+// pages follows a list's cursors, which are opaque: only a missing or null one ends it. Some servers
+// mean the end by an empty one, so there it also ends at an error or at a page that was seen before.
+func (t *mcpTarget) pages(ctx context.Context, l link, method string) (pages []json.RawMessage, err error) {
 	var cursor []string
+	wasEmpty := false
 	for size := 0; size <= maxAnswer && len(pages) < maxPages; {
-		page, err := result(ctx, l, request{id: t.ids.Add(1), method: "tools/list", params: l.(*session).params(cursor, nil)})
-		if err != nil {
+		page, err := result(ctx, l, request{id: t.ids.Add(1), method: method, params: l.(*session).params(cursor, nil)})
+		repeated := slices.ContainsFunc(pages, func(earlier json.RawMessage) bool { return bytes.Equal(earlier, page) })
+		switch {
+		case wasEmpty && (repeated || err != nil && ctx.Err() == nil && l.ended() == nil):
+			return pages, nil
+		case err != nil:
 			return nil, err
+		case repeated:
+			return nil, errors.New("the cursors of " + method + " lead round in a circle")
 		}
 		pages, size = append(pages, page), size+len(page)
-		var more struct{ NextCursor string }
-		if strings.Contains(string(page), `"nextCursor"`) { // spares most listings a second reading
+		var more struct{ NextCursor json.RawMessage }
+		if bytes.Contains(page, []byte(`"nextCursor"`)) { // spares most listings a second reading
 			err = json.Unmarshal(page, &more)
 		}
-		if more.NextCursor == "" {
+		if absent(more.NextCursor) {
 			return pages, err
 		}
-		cursor = []string{`"cursor":` + string(quote(more.NextCursor))}
+		cursor, wasEmpty = []string{`"cursor":` + string(more.NextCursor)}, string(more.NextCursor) == `""`
 	}
-	return nil, errors.New("its list of tools is over 8 MiB or 1000 pages")
+	return nil, errors.New("its answer to " + method + " is over 8 MiB or 1000 pages")
+}
+
+// toolPages gives none for a server that has only resources or prompts.
+func (t *mcpTarget) toolPages(ctx context.Context, l link) ([]json.RawMessage, error) {
+	pages, err := t.pages(ctx, l, "tools/list")
+	if errors.Is(err, errNoMethod) && absent(l.(*session).capabilities["tools"]) {
+		return nil, nil
+	}
+	return pages, err
 }
 
 func parseTools(page json.RawMessage) (all []Definition, err error) {
-	var list struct {
-		Tools []struct {
+	var list struct{ Tools []json.RawMessage }
+	err = json.Unmarshal(page, &list)
+	for _, raw := range list.Tools {
+		var t struct {
 			Name, Title, Description               string
 			InputSchema, OutputSchema, Annotations json.RawMessage
 		}
-	}
-	err = json.Unmarshal(page, &list)
-	for _, t := range list.Tools {
+		flaw := flawOf(json.Unmarshal(raw, &t))
 		all = append(all, Definition{
-			Name: t.Name, Title: t.Title, Description: t.Description,
+			Name: t.Name, Title: t.Title, Description: t.Description, Flaw: flaw,
 			Input: t.InputSchema, Output: t.OutputSchema, Annotations: t.Annotations,
 		})
 	}
@@ -102,20 +125,30 @@ func (t *mcpTarget) Call(ctx context.Context, c Call) (Answer, error) {
 	if err != nil {
 		return Answer{}, t.conceal(err)
 	}
-	m, err := l.ask(ctx, t.request(ctx, l.(*session), c))
+	ask := t.callTool
+	if c.Tool.IsResource() || c.Tool.IsPrompt() {
+		ask = t.readContent
+	}
+	answer, err := ask(ctx, l.(*session), c)
+	return answer, t.conceal(err)
+}
+
+func (t *mcpTarget) callTool(ctx context.Context, s *session, c Call) (Answer, error) {
+	m, err := s.ask(ctx, t.request(ctx, s, c))
 	if err != nil {
-		return Answer{}, t.conceal(err)
+		return Answer{}, err
 	}
 	if answer, failed := m.failure(beforeTool); failed {
 		text := answer.Message
 		if m.Error != nil {
 			text = m.Error.Message
+		} else if m.redirect != "" {
+			text += ": " + m.redirect
 		}
 		answer.MCP = errorResult(text)
 		return answer, nil
 	}
-	answer, err := toolAnswer(m.Result)
-	return answer, t.conceal(err)
+	return toolAnswer(m.Result)
 }
 
 func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
@@ -144,6 +177,8 @@ func errorResult(text string) json.RawMessage {
 	return fmt.Appendf(nil, `{"content":[{"type":"text","text":%s}],"isError":true}`, quote(text))
 }
 
+const wantsMore = "the target asked for more input or time, which Cordon does not give"
+
 func toolAnswer(raw json.RawMessage) (Answer, error) {
 	var r struct {
 		Content, StructuredContent json.RawMessage
@@ -155,9 +190,8 @@ func toolAnswer(raw json.RawMessage) (Answer, error) {
 		return Answer{}, errors.New("its answer is not the result of a tool")
 	}
 	if r.ResultType != "" && r.ResultType != "complete" {
-		const text = "the target asked for more input or time, which Cordon does not give"
 		asked := r.ResultType == "input_required"
-		return Answer{Value: valueOf(nil), MCP: errorResult(text), Refused: asked, Doubtful: !asked, Message: text}, nil
+		return Answer{Value: valueOf(nil), MCP: errorResult(wantsMore), Refused: asked, Doubtful: !asked, Message: wantsMore}, nil
 	}
 	if absent(r.Content) {
 		r.Content = json.RawMessage("[]")

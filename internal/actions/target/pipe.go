@@ -157,4 +157,17 @@ func (p *pipe) ended() error {
 	}
 }
 
+// abandon ends a process that failed to greet with err, and returns why it did.
+func (p *pipe) abandon(err error) error {
+	why := p.ended()
+	p.close()
+	if why == nil {
+		why = fmt.Errorf("%w; its command was stopped: %s", err, p.process.Why())
+	}
+	if c, ok := p.process.(Complainer); ok {
+		c.Complain()
+	}
+	return why
+}
+
 func (p *pipe) close() { p.closing.Do(func() { _ = p.process.Close() }) }

@@ -3,6 +3,7 @@ package target
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 )
@@ -42,7 +43,8 @@ type message struct {
 	Result json.RawMessage `json:"result"`
 	Error  *rpcError       `json:"error"`
 
-	status int // set if HTTP failed, and then Result is its body
+	status   int    // set if HTTP failed, and then Result is its body
+	redirect string // where that status points, if it does
 }
 
 type rpcError struct {
@@ -51,7 +53,12 @@ type rpcError struct {
 	Data    json.RawMessage `json:"data,omitempty"`
 }
 
-const internalError = -32603
+const (
+	methodNotFound = -32601
+	internalError  = -32603
+)
+
+var errNoMethod = errors.New("it has no such method")
 
 // failure returns the answer that a failed reply stands for. early says which codes come before a tool begins.
 func (m *message) failure(early func(code int64) bool) (Answer, bool) {
@@ -59,7 +66,7 @@ func (m *message) failure(early func(code int64) bool) (Answer, bool) {
 		if m.status == 0 {
 			return Answer{}, false
 		}
-		return statusAnswer(m.status, m.Result), true
+		return statusAnswer(m.status, m.Result, m.redirect), true
 	}
 	value, _ := json.Marshal(m.Error)
 	refused := early(m.Error.Code)
@@ -78,7 +85,11 @@ func result(ctx context.Context, l link, r request) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.Error != nil {
+	if m.redirect != "" {
+		return nil, fmt.Errorf("it redirects to %s (status %d); Cordon follows no redirect, so write that address in the contract if you trust it", m.redirect, m.status)
+	} else if m.Error != nil && m.Error.Code == methodNotFound {
+		return nil, fmt.Errorf("%s failed with error %d: %w", r.method, m.Error.Code, errNoMethod)
+	} else if m.Error != nil {
 		return nil, fmt.Errorf("%s failed with error %d: %.200q", r.method, m.Error.Code, m.Error.Message)
 	} else if m.status != 0 {
 		return nil, fmt.Errorf("%s failed with status %d", r.method, m.status)

@@ -5,13 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/base/version"
 )
 
 const (
-	listChanged = "notifications/tools/list_changed"
 	// statelessRevision is the revision of MCP that has no handshake.
 	statelessRevision = "2026-07-28"
 	// noticeTimeout bounds the sending of a message that has no answer.
@@ -33,7 +34,11 @@ type mcpLink interface {
 // A session is a link on which an MCP revision has been agreed.
 type session struct {
 	mcpLink
-	version string
+	version      string
+	capabilities map[string]json.RawMessage // the server's
+
+	subscribing sync.Mutex
+	subscribed  []string // URIs
 }
 
 // stateless reports whether each request must say what a handshake once did.
@@ -54,13 +59,12 @@ func (t *mcpTarget) open(ctx context.Context) (link, error) {
 	}
 	err := t.greet(ctx, s)
 	if err == nil {
+		t.resubscribe(ctx, s)
 		return s, nil
 	}
 	err = fmt.Errorf("open an MCP session: %w", err)
-	if t.web == nil {
-		if why := s.ended(); why != nil {
-			err = why
-		}
+	if p, isPipe := s.mcpLink.(*pipe); isPipe {
+		err = p.abandon(err)
 		t.skipDiscovery = !t.skipDiscovery // an older server may exit, or say nothing, at the newest greeting
 	}
 	s.close()
@@ -74,21 +78,24 @@ func (t *mcpTarget) greet(ctx context.Context, s *session) error {
 	var server struct {
 		SupportedVersions []string
 		ProtocolVersion   string
-		Capabilities      struct{ Tools struct{ ListChanged bool } }
+		Capabilities      map[string]json.RawMessage
 	}
 	ask := func(method string, members ...string) error {
 		raw, err := result(ctx, s, request{id: t.ids.Add(1), method: method, params: s.params(members, nil)})
 		if err != nil {
 			return err
 		}
-		return json.Unmarshal(raw, &server)
+		err = json.Unmarshal(raw, &server)
+		s.capabilities = server.Capabilities
+		return err
 	}
 	s.version = statelessRevision
 	if !t.skipDiscovery && ask("server/discover") == nil && slices.Contains(server.SupportedVersions, s.version) {
-		if !server.Capabilities.Tools.ListChanged {
+		wanted := s.announcedLists()
+		if len(wanted) == 0 {
 			return nil
 		}
-		return s.listen(ctx, &request{id: t.ids.Add(1), method: "subscriptions/listen", params: s.params([]string{`"notifications":{"toolsListChanged":true}`}, nil)})
+		return s.listen(ctx, &request{id: t.ids.Add(1), method: "subscriptions/listen", params: s.params([]string{`"notifications":{` + strings.Join(wanted, ",") + `}`}, nil)})
 	}
 	s.version = ""
 	err := ask("initialize", fmt.Sprintf(`"protocolVersion":%q,"capabilities":{},"clientInfo":{"name":"cordon","version":%s}`, handshakeRevisions[0], quote(version.Name())))
@@ -105,13 +112,31 @@ func (t *mcpTarget) greet(ctx context.Context, s *session) error {
 	return s.listen(ctx, nil)
 }
 
+// announcedLists returns the members of a subscription to each list whose changes the server announces.
+func (s *session) announcedLists() (members []string) {
+	for _, list := range []string{"tools", "prompts", "resources"} {
+		var offered struct{ ListChanged bool }
+		if json.Unmarshal(s.capabilities[list], &offered) == nil && offered.ListChanged {
+			members = append(members, `"`+list+`ListChanged":true`)
+		}
+	}
+	return members
+}
+
 // hear takes a message that answers no request. If the server asks something, it
 // returns the reply, which declines all but a ping.
 func (t *mcpTarget) hear(m *message) (reply []byte) {
-	if m.Method == listChanged {
+	switch m.Method {
+	case "notifications/tools/list_changed":
 		t.changes.Add(1)
-		return nil
-	} else if m.Method == "" || absent(m.ID) {
+	case "notifications/prompts/list_changed":
+		t.prompts.changes.Add(1)
+	case "notifications/resources/list_changed":
+		t.resources.changes.Add(1)
+	case "notifications/resources/updated":
+		t.watches.tell(m.Params)
+	}
+	if m.Method == "" || absent(m.ID) {
 		return nil
 	}
 	outcome := `"error":{"code":-32601,"message":"Cordon does not offer this"}`

@@ -47,6 +47,12 @@ type Process interface {
 	Why() string
 }
 
+// A Complainer is a Process whose output is kept for the operator.
+type Complainer interface {
+	// Complain tells the operator its last lines, once it has ended.
+	Complain()
+}
+
 // A Target is safe for concurrent use.
 type Target interface {
 	// Tools returns what the target offers, from a listing that began no earlier
@@ -71,7 +77,8 @@ type Tenants interface {
 type Definition struct {
 	Name, Title, Description   string
 	Input, Output, Annotations json.RawMessage // in canonical form, or nil
-	Digest                     string          // of all the rest
+	Digest                     string          // of all the above
+	Flaw                       string          `json:"-"` // why it cannot be used, if it cannot
 }
 
 // A Call is one use of a tool.
@@ -85,6 +92,8 @@ type Call struct {
 	Proceed func() error
 	// Progress, if set, must not block.
 	Progress func(progress, total float64, message string)
+	// Watch, if set, follows the resource once it has been read.
+	Watch *Watch
 }
 
 // An Answer is what a target said, with held secrets taken out.

@@ -139,7 +139,11 @@ func TestHTTPAnswers(t *testing.T) {
 		301: {false, true}, 302: {false, true}, 303: {false, true}, 406: {false, true}, 408: {false, true}, 499: {false, true}, 500: {false, true}, 503: {false, true},
 	} {
 		a := answer(t, target, call(fmt.Sprintf("POST /%d/2", status), `{}`))
-		same(t, fmt.Sprint(a.Status, [2]bool{a.Refused, a.Doubtful}, string(a.Value)), fmt.Sprint(status, want, `"xx"`))
+		value := `"xx"`
+		if status/100 == 3 {
+			value = `{"body":"xx","redirect":"` + target.(*api).spec.URL + `/200/1"}`
+		}
+		same(t, fmt.Sprint(a.Status, [2]bool{a.Refused, a.Doubtful}, string(a.Value)), fmt.Sprint(status, want, value))
 	}
 	answer(t, target, call(fmt.Sprint("POST /200/", maxAnswer), `{}`))
 	same(t, errors.Is(failure(t, target, call(fmt.Sprint("POST /200/", maxAnswer+1), `{}`), false), errTooLarge), true)

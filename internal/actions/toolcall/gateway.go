@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -104,7 +105,7 @@ func (g *Gateway) LoadUnder(m Mandate, c *contract.Contract, text string, connec
 		}
 		e.links[spec.Name] = l
 	}
-	for _, spec := range c.Tools {
+	for _, spec := range c.Callable() {
 		e.tools[spec.Name] = &tool{spec: spec, link: e.links[spec.Target], loaded: e, gateway: g, watched: !spec.Read && spec.Observe == nil && observedByAnother(c, spec)}
 	}
 	if check {
@@ -156,7 +157,7 @@ func (g *Gateway) check(e *loadedContract, host Owner) error {
 	for _, l := range e.links {
 		if policy.Environment(e.contract, l.spec).Allowed() {
 			asking.Go(func() {
-				if _, err := l.tools(ctx, host, since); err != nil {
+				if _, err := l.definitions(ctx, host, "tools", since); err != nil {
 					silent.Store(l, true)
 					g.Notify(fmt.Sprintf("the target %s does not answer, and is tried again with each call: %v", l.spec.Name, err))
 				}
@@ -164,7 +165,7 @@ func (g *Gateway) check(e *loadedContract, host Owner) error {
 		}
 	}
 	asking.Wait()
-	for _, spec := range e.contract.Tools {
+	for _, spec := range e.contract.Callable() {
 		t := e.tools[spec.Name]
 		if _, skip := silent.Load(t.link); skip {
 			continue
@@ -173,7 +174,8 @@ func (g *Gateway) check(e *loadedContract, host Owner) error {
 		if faulty, ok := errors.AsType[*RulesError](err); ok {
 			return faulty
 		} else if refusal, ok := errors.AsType[*gate.Refusal](err); ok {
-			g.Notify(fmt.Sprintf("the tool %s is blocked: %s; %s", spec.Name, refusal.Decision.Reason, refusal.Decision.Fix))
+			section, key := contract.SplitName(spec.Name)
+			g.Notify(fmt.Sprintf("the %s %s is blocked: %s; %s", strings.TrimSuffix(section, "s"), key, refusal.Decision.Reason, refusal.Decision.Fix))
 		}
 	}
 	return nil

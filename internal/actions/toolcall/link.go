@@ -1,7 +1,6 @@
 package toolcall
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -108,16 +107,6 @@ func (l *link) use(caller Owner) (_ *instance, done func(), err error) {
 		defer l.mu.Unlock()
 		i.users, i.used = i.users-1, time.Now()
 	}, nil
-}
-
-// tools returns what a caller's instance offers, from a listing that began no earlier than since.
-func (l *link) tools(ctx context.Context, caller Owner, since time.Time) (map[string]target.Definition, error) {
-	i, done, err := l.use(caller)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	return i.Tools(ctx, since)
 }
 
 // reconnect has later instances made as another contract says.

@@ -1,11 +1,13 @@
 package toolcall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -25,8 +27,13 @@ type Offer struct {
 // Changed reports whether it is blocked until it is pinned again.
 func (o Offer) Changed() bool { return o.Pinned != nil && o.Pinned.Digest != o.Digest }
 
-// Offers asks a target what it has, listed or not. It pins nothing.
-func (g *Gateway) Offers(ctx context.Context, name string) (all []Offer, err error) {
+// Offers asks a target what tools it has, listed or not. It pins nothing.
+func (g *Gateway) Offers(ctx context.Context, name string) ([]Offer, error) {
+	return g.OffersUnder(ctx, name, "tools")
+}
+
+// OffersUnder is Offers for one of a contract's keys: tools, resources or prompts.
+func (g *Gateway) OffersUnder(ctx context.Context, name, section string) (all []Offer, err error) {
 	e, done := g.currentContract()
 	defer done()
 	l := e.links[name]
@@ -36,23 +43,38 @@ func (g *Gateway) Offers(ctx context.Context, name string) (all []Offer, err err
 		return nil, &gate.Refusal{Decision: d}
 	}
 	host, _ := g.host()
-	offered, err := l.tools(ctx, host, time.Now())
+	offered, err := l.definitions(ctx, host, section, time.Now())
 	for _, upstream := range slices.Sorted(maps.Keys(offered)) {
-		o := Offer{Definition: offered[upstream]}
-		for _, t := range e.contract.Tools {
-			if t.Target != name || t.Upstream != upstream {
+		o, replaced := Offer{Definition: offered[upstream]}, false
+		for _, t := range e.contract.Callable() {
+			if under, _ := contract.SplitName(t.Name); under != section || t.Target != name || t.Upstream != upstream {
 				continue
 			}
-			o.Listed = append(o.Listed, t.Name)
+			o.Listed, replaced = append(o.Listed, t.Name), replaced || t.Input != nil
 			if pin, found, failure := pinOf(g.Store, g.Service, t); found && !o.Changed() {
 				o.Pinned = &pin
 			} else {
 				err = errors.Join(err, failure)
 			}
 		}
+		if !replaced {
+			o.Flaw = cmp.Or(o.Flaw, flawIn(section, o.Definition))
+		}
 		all = append(all, o)
 	}
 	return all, err
+}
+
+// flawIn says why no entry could use a definition as it is, if none could.
+func flawIn(section string, d target.Definition) string {
+	if section == "resources" {
+		if _, err := contract.URIArguments(strings.TrimPrefix(d.Name, contract.ResourcePrefix)); err != nil {
+			return "its URI: " + err.Error()
+		}
+	} else if err := policy.CheckSchema(d.Input); err != nil {
+		return "its input schema: " + err.Error()
+	}
+	return ""
 }
 
 func pinOf(s *store.Store, service string, t *contract.Tool) (store.Pin, bool, error) {
@@ -70,7 +92,7 @@ func (g *Gateway) Pin(name string, d target.Definition, by string) error {
 	if t == nil || t.spec.Upstream != d.Name {
 		return unknownTool(name)
 	} else if t.spec.Pin != "" {
-		return gate.Refuse(policy.Conflict, "the contract itself pins "+name, "set tools."+name+".pin to "+d.Digest)
+		return gate.Refuse(policy.Conflict, "the contract itself pins "+name, "set "+contract.KeyOf(name)+".pin to "+d.Digest)
 	}
 	return g.Store.Atomically(func(tx *store.Tx) error { return t.pin(tx, d, by) })
 }

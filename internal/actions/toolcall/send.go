@@ -63,7 +63,7 @@ func (c *call) send(ctx context.Context, permit gate.Permit) (string, error) {
 	}
 	answer, err := c.ask(ctx, l, target.Call{
 		Tool: spec, Args: c.entry.Args, Values: c.facts.Args, Key: c.entry.ID, Progress: c.request.Progress,
-		Proceed: c.live,
+		Proceed: c.live, Watch: c.request.Watch,
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		err = fmt.Errorf("%w (%s of %v)", err, NoAnswer, l.spec.Timeout)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
+	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
@@ -137,6 +138,8 @@ type Request struct {
 	Budget  map[string]int64 // the most that it may cost, in the units that are named
 	// Progress, if set, is told how the target is getting on. It must not block.
 	Progress func(progress, total float64, message string)
+	// Watch, if set, follows the resource that is read.
+	Watch *target.Watch
 }
 
 // Call takes a request through the gate, and returns its action, refused or not.

@@ -71,7 +71,11 @@ func (t *tool) prepare(ctx context.Context, caller Owner, since time.Time) (*pre
 	}
 	if err := t.checkPin(p.definition); err != nil {
 		return nil, err
-	} else if p.Rules, err = policy.Compile(t.loaded.contract, t.spec, p.input(), state); err != nil {
+	}
+	p.Rules, err = policy.Compile(t.loaded.contract, t.spec, p.input(), state)
+	if _, theirs := errors.AsType[*policy.SchemaError](err); theirs { // the contract's own were checked as it loaded
+		return nil, t.unusable(err.Error(), "give the tool a schema of your own under input, or the one that it observes under output")
+	} else if err != nil {
 		return nil, &RulesError{err}
 	}
 	p.digest = proof.Digest([]byte(p.Digest() + p.definition.Digest + p.digest))
@@ -84,15 +88,22 @@ func (t *tool) offered(ctx context.Context, caller Owner, since time.Time) (targ
 	if spec.Kind == contract.HTTPTarget {
 		return target.Definition{}, nil
 	}
-	all, err := t.link.tools(ctx, caller, since.Add(-spec.Recheck))
+	section, _ := contract.SplitName(t.spec.Name)
+	all, err := t.link.definitions(ctx, caller, section, since.Add(-spec.Recheck))
 	if err != nil {
 		return target.Definition{}, fmt.Errorf("the target %s does not answer: %w", spec.Name, err)
 	}
 	d, ok := all[t.spec.Upstream]
-	if !ok {
+	if d.Flaw != "" {
+		return d, t.unusable(d.Flaw, "have the server corrected")
+	} else if !ok && (!t.spec.IsResource() || t.spec.Pin != "") { // a server need not list each resource that it has
 		return d, gate.Refuse(policy.SchemaChanged, fmt.Sprintf("the target %s does not offer %s", spec.Name, t.spec.Upstream), "see what it offers with: cordon tools "+spec.Name)
 	}
 	return d, nil
+}
+
+func (t *tool) unusable(why, fix string) error {
+	return gate.Refuse(policy.Unavailable, fmt.Sprintf("%s of the target %s cannot be used: %s", t.spec.Upstream, t.spec.Target, why), fix)
 }
 
 func (p *prepared) input() json.RawMessage  { return either(p.spec.Input, p.definition.Input) }
@@ -106,7 +117,11 @@ func either(first, second json.RawMessage) json.RawMessage {
 }
 
 func pinName(service string, t *contract.Tool) string {
-	return proof.Escape(service) + "\n" + t.Target + "\n" + t.Upstream
+	name := proof.Escape(service) + "\n" + t.Target + "\n" + t.Upstream
+	if t.IsResource() || t.IsPrompt() { // a tool's name at its target may start as theirs do
+		name += "\ncontent"
+	}
+	return name
 }
 
 // checkPin pins a definition at first sight, unless the contract has.
@@ -157,13 +172,20 @@ type Listing struct {
 	NeedsKey    bool            `json:"-"` // over MCP too
 }
 
-// listings never shows a definition that is not pinned, or one that only another tenant's instance has given.
 func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
 	e, done := g.currentContract()
 	defer done()
-	since, all := time.Now(), []Listing{}
+	all := []Listing{}
+	for _, p := range e.shown(ctx, e.contract.Tools, caller, time.Now()) {
+		all = append(all, p.listing())
+	}
+	return all
+}
+
+// shown never gives a definition that is not pinned, or one that only another tenant's instance has given.
+func (e *loadedContract) shown(ctx context.Context, specs []*contract.Tool, caller Owner, since time.Time) (all []*prepared) {
 	silent := map[*link]bool{}
-	for _, spec := range e.contract.Tools {
+	for _, spec := range specs {
 		t, offered := e.tools[spec.Name], false
 		if spec.Hidden {
 			continue
@@ -171,10 +193,11 @@ func (g *Gateway) listings(ctx context.Context, caller Owner) []Listing {
 			_, err := t.prepare(ctx, caller, since)
 			offered = err == nil
 			_, refused := errors.AsType[*gate.Refusal](err)
-			silent[t.link] = err != nil && !refused
+			_, faulty := errors.AsType[*RulesError](err)
+			silent[t.link] = err != nil && !refused && !faulty
 		}
 		if p := t.ready.Load(); p != nil && (offered || p.from.Tenant == t.link.ownerFor(caller).Tenant) {
-			all = append(all, p.listing())
+			all = append(all, p)
 		}
 	}
 	return all

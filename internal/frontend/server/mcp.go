@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
 
@@ -23,6 +24,8 @@ type message struct {
 	revision     string // as the body names it, which only a sessionless one does
 	// notify sends a notification ahead of the answer. It is nil if the client takes none.
 	notify func(method string, params object)
+	// subscriptions is set if the connection outlasts the message, as it does over standard input.
+	subscriptions *subscriptions
 
 	elsewhere *fleet.Elsewhere // set if another gateway is to answer it
 }
@@ -77,7 +80,7 @@ func (m *message) parse(ctx context.Context) *response {
 
 func isID(value any) bool {
 	switch value.(type) {
-	case string, int64:
+	case string, int64, uint64:
 		return true
 	}
 	return false
@@ -99,7 +102,9 @@ func (m *message) answer(ctx context.Context) *response {
 		return m.refuseMethod(ctx)
 	}
 	result, err := handle(ctx)
-	if err != nil {
+	if recorded, ok := errors.AsType[*rpcError](err); ok {
+		return m.fail(recorded)
+	} else if err != nil {
 		return m.refuse(ctx, codeInvalidParams, err)
 	} else if m.revision >= sessionless {
 		meta, _ := result["_meta"].(object)
@@ -122,40 +127,4 @@ func (m *message) checkRevision(ctx context.Context) *response {
 		return m.refuse(ctx, codeInvalidParams, invalid("_meta lacks %s", metaClientCapabilities))
 	}
 	return nil
-}
-
-// listen tells a sessionless client each time that another contract is loaded.
-func (m *message) listen(ctx context.Context) (object, error) {
-	wanted, ok := m.params["notifications"].(object)
-	if !ok || m.notify == nil {
-		return nil, invalid("listening needs notifications, and a client that accepts text/event-stream")
-	} else if err := over(m.session); err != nil {
-		return nil, err
-	}
-	meta, granted := object{metaSubscriptionID: m.id}, object{}
-	if wanted["toolsListChanged"] == true {
-		granted["toolsListChanged"] = true
-	}
-	_, changed := m.session.Contract()
-	m.notify("notifications/subscriptions/acknowledged", object{"_meta": meta, "notifications": granted})
-	if len(granted) > 0 {
-		m.watch(ctx, changed, func() { m.notify(listChanged, object{"_meta": meta}) })
-	}
-	return object{"_meta": meta}, nil
-}
-
-const listChanged = "notifications/tools/list_changed"
-
-func (s *server) watch(ctx context.Context, changed <-chan struct{}, tell func()) {
-	for {
-		select {
-		case <-changed:
-			_, changed = s.gateway.Contract()
-			tell()
-		case <-ctx.Done():
-			return
-		case <-s.parting.Done():
-			return
-		}
-	}
 }

@@ -67,6 +67,8 @@ func (m *message) checkHeaders(ctx context.Context, h http.Header) *response {
 	case revision < sessionless:
 	case h.Get(methodHeader) != m.method:
 		return differs(methodHeader)
+	case m.method == "resources/read" && headerValue(h.Get(nameHeader)) != m.params["uri"], m.method == "prompts/get" && headerValue(h.Get(nameHeader)) != m.params["name"]:
+		return differs(nameHeader)
 	case m.method != "tools/call":
 	case headerValue(h.Get(nameHeader)) != m.params["name"]:
 		return differs(nameHeader)

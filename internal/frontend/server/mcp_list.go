@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -27,7 +28,8 @@ type listed struct {
 }
 
 func (m *message) list(ctx context.Context) (object, error) {
-	if err := over(m.session); err != nil {
+	_, err := m.cursor() // the tools come in one page, as not every client asks for more
+	if err := cmp.Or(err, over(m.session)); err != nil {
 		return nil, err
 	}
 	c, _ := m.session.Contract()

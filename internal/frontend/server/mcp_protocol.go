@@ -23,6 +23,8 @@ const (
 	codeInvalidRequest             = -32600
 	codeMethodNotFound             = -32601
 	codeInvalidParams              = -32602
+	codeInternalError              = -32603
+	codeResourceNotFound           = -32002
 	codeHeaderMismatch             = -32020
 	codeUnsupportedProtocolVersion = -32022
 )
@@ -43,7 +45,17 @@ type rpcError struct {
 
 func implementation() object { return object{"name": "cordon", "version": version.Name()} }
 
-func capabilities() object { return object{"tools": object{"listChanged": true}} }
+func (m *message) capabilities() object {
+	c, _ := m.session.Contract()
+	all := object{}
+	for _, list := range listsOf(c) {
+		all[list] = object{"listChanged": true}
+	}
+	if resources, ok := all["resources"].(object); ok {
+		resources["subscribe"] = m.subscriptions != nil || m.revision >= sessionless
+	}
+	return all
+}
 
 // handler returns nil for a method that the message's revision does not have.
 func (m *message) handler() func(context.Context) (object, error) {
@@ -52,6 +64,14 @@ func (m *message) handler() func(context.Context) (object, error) {
 		return m.call
 	case m.method == "tools/list":
 		return m.list
+	case m.method == "resources/list", m.method == "resources/templates/list", m.method == "prompts/list":
+		return m.listContent
+	case m.method == "resources/read":
+		return m.readResource
+	case m.method == "prompts/get":
+		return m.getPrompt
+	case (m.method == "resources/subscribe" || m.method == "resources/unsubscribe") && handshake:
+		return m.subscribe
 	case m.method == "subscriptions/listen":
 		return m.listen
 	case m.method == "initialize" && handshake:
@@ -60,7 +80,7 @@ func (m *message) handler() func(context.Context) (object, error) {
 		return func(context.Context) (object, error) { return object{}, nil }
 	case m.method == "server/discover" && !handshake:
 		return func(context.Context) (object, error) {
-			return object{"supportedVersions": revisions, "capabilities": capabilities(), "ttlMs": 0, "cacheScope": "public"}, nil
+			return object{"supportedVersions": revisions, "capabilities": m.capabilities(), "ttlMs": 0, "cacheScope": "private"}, nil
 		}
 	}
 	return nil
@@ -75,11 +95,11 @@ func (m *message) initialize(context.Context) (object, error) {
 	if !slices.Contains(revisions[1:], revision) {
 		revision = revisions[1]
 	}
-	return object{"protocolVersion": revision, "capabilities": capabilities(), "serverInfo": implementation()}, nil
+	return object{"protocolVersion": revision, "capabilities": m.capabilities(), "serverInfo": implementation()}, nil
 }
 
 func (m *message) refuseMethod(ctx context.Context) *response {
-	r := m.refuse(ctx, codeMethodNotFound, gate.Refuse(policy.NotFound, "there is no such method: Cordon serves only tools", ""))
+	r := m.refuse(ctx, codeMethodNotFound, gate.Refuse(policy.NotFound, "there is no such method: Cordon serves tools, resources and prompts", ""))
 	if m.revision < sessionless { // there, 404 means that the session is lost
 		r.status = http.StatusOK
 	}

@@ -16,7 +16,8 @@ import (
 // A pipe is one client's MCP connection, a message a line.
 type pipe struct {
 	*server
-	greeted sync.Once
+	subscriptions *subscriptions
+	greeted       sync.Once
 
 	writing sync.Mutex // guards out
 	out     io.Writer
@@ -30,7 +31,7 @@ type pipe struct {
 // Stdio serves MCP for one run until in or ctx ends, and answers the calls that
 // it has received before it returns. It may leave a read of in waiting.
 func Stdio(ctx context.Context, in io.Reader, out io.Writer, s *toolcall.Session, o Options) (err error) {
-	p := &pipe{server: newServer(s.Gateway, s, o), out: out, calls: map[any]context.CancelFunc{}}
+	p := &pipe{subscriptions: newSubscriptions(), server: newServer(s.Gateway, s, o), out: out, calls: map[any]context.CancelFunc{}}
 	defer p.stop()
 	read, answered := make(chan error, 1), make(chan struct{})
 	go func() { read <- p.read(bufio.NewReaderSize(in, 64<<10)) }()
@@ -99,7 +100,7 @@ func (p *pipe) receive(line []byte) bool {
 	if !open {
 		return false
 	}
-	m := &message{server: p.server, session: p.only, raw: line, notify: func(method string, params object) { p.send(notification(method, params)) }}
+	m := &message{server: p.server, session: p.only, raw: line, subscriptions: p.subscriptions, notify: func(method string, params object) { p.send(notification(method, params)) }}
 	if r := p.take(context.Background(), m); r != nil {
 		p.send(encode(r))
 	}
@@ -125,8 +126,11 @@ func (p *pipe) take(ctx context.Context, m *message) *response {
 		return nil
 	case m.method == "initialize": // such a client hears of changes without asking
 		p.greeted.Do(func() {
-			_, changed := p.gateway.Contract()
-			p.work.Go(func() { p.watch(ctx, changed, func() { m.notify(listChanged, object{}) }) })
+			c, changed := p.gateway.Contract()
+			p.work.Go(func() {
+				defer p.subscriptions.close()
+				m.announce(ctx, changed, listsOf(c), p.subscriptions, object{})
+			})
 		})
 		return m.answer(ctx)
 	}

@@ -28,7 +28,7 @@ type KeyError struct {
 	err       error
 }
 
-func (e *KeyError) Error() string { return fmt.Sprintf("tools.%s.%s: %v", e.tool, e.Key, e.err) }
+func (e *KeyError) Error() string { return fmt.Sprintf("%s.%s: %v", KeyOf(e.tool), e.Key, e.err) }
 
 // Compile checks all that the tool says of its arguments and of the state that
 // it observes, where a nil schema is not known. It returns the expressions that

@@ -66,6 +66,8 @@ type Contract struct {
 	// Targets and Tools are sorted by name.
 	Targets []*Target
 	Tools   []*Tool
+	// Content holds the prompts and resources, sorted by name.
+	Content []*Tool           `json:",omitempty"`
 	Budgets map[string]Budget // by unit
 	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source

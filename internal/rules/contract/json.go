@@ -63,7 +63,7 @@ func (c *Contract) UnmarshalJSON(data []byte) error {
 	}
 	*c = Contract(s.exported)
 	c.PresetSources, c.HomeDir, c.Network.WholePorts = s.Presets, s.Tilde, s.WholePorts
-	for _, t := range c.Tools {
+	for _, t := range c.Callable() {
 		t.Input, t.Output = canonical(t.Input), canonical(t.Output)
 	}
 	for list, values := range s.Spellings {

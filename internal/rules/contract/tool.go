@@ -123,10 +123,12 @@ type Budget struct {
 	PerAction, PerRun, PerDay *int64
 }
 
-// Tool returns the tool with this name, hidden or not, or nil.
+// Tool returns the tool with this name, hidden or not, or else the resource or prompt, or nil.
 func (c *Contract) Tool(name string) *Tool {
-	if i := slices.IndexFunc(c.Tools, func(t *Tool) bool { return t.Name == name }); i >= 0 {
-		return c.Tools[i]
+	for _, list := range [...][]*Tool{c.Tools, c.Content} {
+		if i := slices.IndexFunc(list, func(t *Tool) bool { return t.Name == name }); i >= 0 {
+			return list[i]
+		}
 	}
 	return nil
 }

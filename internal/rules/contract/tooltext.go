@@ -22,7 +22,7 @@ func (c *Contract) toolsText() string {
 		c.delegationText() +
 		items("environments", c.Environments, func(e Environment) string { return string(e) }) +
 		items("writes_require", c.WritesRequire, func(r Requirement) string { return string(r) }) +
-		block("targets", targets...) + block("tools", tools...) + c.budgetsText()
+		block("targets", targets...) + block("tools", tools...) + c.contentText() + c.budgetsText()
 }
 
 // TargetEntry returns one of c's targets as Text shows it.
@@ -68,6 +68,9 @@ func (c *Contract) reachText(reach *Contract) string {
 
 // Entry returns the tool as a contract's Text shows it.
 func (t *Tool) Entry() string {
+	if t.IsResource() || t.IsPrompt() {
+		return t.contentEntry()
+	}
 	effect, upstream := "write", t.Upstream
 	if t.Read {
 		effect = "read"

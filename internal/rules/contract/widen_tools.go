@@ -22,6 +22,7 @@ func (f *findings) tools(old, next *Contract) {
 		f.note(before == nil, "tools: adds %s", t.Name)
 		f.note(before != nil && before.Entry() != t.Entry(), "tools: changes %s", t.Name)
 	}
+	f.content(old, next)
 	for _, unit := range slices.Sorted(maps.Keys(old.Budgets)) {
 		bound := func(key string, old, next *int64) {
 			f.note(old != nil && (next == nil || *next > *old), "budgets.%s.%s: is raised or removed", unit, key)

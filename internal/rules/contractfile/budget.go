@@ -48,9 +48,9 @@ func budgetsTable() shape {
 // checkUnits refuses a cost or a budget that lacks the other, since a misspelt unit would bound nothing.
 func (l *loader) checkUnits() error {
 	units, costed := slices.Sorted(maps.Keys(l.Budgets)), []string{contract.Actions}
-	for _, t := range l.Tools {
+	for _, t := range l.Callable() {
 		for _, unit := range slices.Sorted(maps.Keys(t.Cost)) {
-			at := l.sites["tools."+t.Name].at("cost", unit)
+			at := l.sites[contract.KeyOf(t.Name)].at("cost", unit)
 			if unit == contract.Actions {
 				return at.problem("Cordon counts actions itself", "remove this cost, or name another unit")
 			}

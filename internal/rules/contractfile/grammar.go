@@ -45,6 +45,8 @@ func grammar() shape {
 			listOf(choice([]contract.Requirement{contract.RequireKey, contract.RequireApproval}, func(f *file, r contract.Requirement) { f.WritesRequire = contract.AddNew(f.WritesRequire, r) }))},
 		key{"targets", "Systems on which Cordon acts for the agent.", targetsTable()},
 		key{"tools", "What the agent may ask of the targets.", toolsTable()},
+		key{"resources", "The resources of MCP servers that the agent may read.", resourcesTable()},
+		key{"prompts", "The prompts of MCP servers that the agent may get.", promptsTable()},
 		key{"budgets", "Bounds on spending, by unit. The unit actions counts calls.", budgetsTable()},
 	)
 }

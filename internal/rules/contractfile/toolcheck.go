@@ -33,6 +33,9 @@ func (l *loader) finishTools() error {
 			return err
 		}
 	}
+	if err := l.finishContent(); err != nil {
+		return err
+	}
 	for _, r := range l.restated {
 		if err := l.tighten(r); err != nil {
 			return err
@@ -42,7 +45,7 @@ func (l *loader) finishTools() error {
 }
 
 func (l *loader) checkTarget(t *contract.Tool, at site) error {
-	name, target := "tools."+t.Name, l.Target(t.Target)
+	name, target := contract.KeyOf(t.Name), l.Target(t.Target)
 	switch {
 	case t.Target == "":
 		return at.problem(name+" has no target", "add target, with the name of an entry under targets")
@@ -69,10 +72,11 @@ func (l *loader) checkTarget(t *contract.Tool, at site) error {
 
 func (l *loader) noTool(name string, at site) error {
 	var names []string
-	for _, known := range l.Tools {
+	for _, known := range l.Callable() {
 		names = append(names, known.Name)
 	}
-	return at.problem("there is no tool "+quote(name), contract.OrNear(name, names, "declare it under tools, with its target"))
+	section, key := contract.SplitName(name)
+	return at.problem("there is no "+strings.TrimSuffix(section, "s")+" "+quote(key), contract.OrNear(name, names, "declare it under "+section+", with its target"))
 }
 
 func (l *loader) checkSteps(t *contract.Tool, at site) error {
@@ -92,7 +96,7 @@ func (l *loader) checkSteps(t *contract.Tool, at site) error {
 		return at.at("approval", "bind").problem("approval.bind needs observe", addObserve)
 	}
 	if t.Observe != nil {
-		if read, at := l.Tool(t.Observe.Tool), at.at("observe", "tool"); read == nil {
+		if read, at := l.Tool(t.Observe.Tool), at.at("observe", "tool"); read == nil || read.IsResource() || read.IsPrompt() {
 			return l.noTool(t.Observe.Tool, at)
 		} else if !read.Read || read.Observe != nil {
 			return at.problem("observe needs a read with no observe of its own, and "+read.Name+" is not one", "name a tool with effect: read")

@@ -35,6 +35,7 @@ func (f Facts) vars() condition.Vars {
 // their messages hold no value of an argument or of the observed state.
 type Rules struct {
 	tool               *contract.Tool
+	resourceAt         func(uri string) (*contract.Tool, map[string]any)
 	network            *contract.Network
 	input              *condition.Schema
 	urls, pathArgs     []string
@@ -42,6 +43,17 @@ type Rules struct {
 	watched, consulted fields                     // of the state: those that show whether the write had an effect, and all that matter to it
 	mayAsk, alwaysAsks bool
 	digest             string
+}
+
+// A SchemaError says that a schema cannot be used, whatever the conditions are.
+type SchemaError struct{ error }
+
+func (e *SchemaError) Unwrap() error { return e.error }
+
+// CheckSchema returns why a schema cannot be used, or nil.
+func CheckSchema(schema json.RawMessage) error {
+	_, err := condition.ParseSchema(schema)
+	return err
 }
 
 // Compile prepares the rules of t. input is the schema in force, or nil if
@@ -52,13 +64,13 @@ func Compile(c *contract.Contract, t *contract.Tool, input, state json.RawMessag
 	}
 	args, err := condition.ParseSchema(input)
 	if err != nil {
-		return nil, fmt.Errorf("the input schema of %s: %w", t.Name, err)
+		return nil, &SchemaError{fmt.Errorf("the input schema of %s: %w", t.Name, err)}
 	}
 	observed, err := condition.ParseSchema(state)
 	if err != nil {
-		return nil, fmt.Errorf("the schema of what %s observes: %w", t.Name, err)
+		return nil, &SchemaError{fmt.Errorf("the schema of what %s observes: %w", t.Name, err)}
 	}
-	r := &Rules{tool: t, network: &c.Network, input: args, urls: t.URLs, pathArgs: t.PathArgs(), digest: rulesDigest(c, t, input)}
+	r := &Rules{tool: t, resourceAt: c.ResourceAt, network: &c.Network, input: args, urls: t.URLs, pathArgs: t.PathArgs(), digest: rulesDigest(c, t, input)}
 	args.Open = t.Input != nil
 	if args.Open { // a target cannot declare URLs for itself
 		r.urls = slices.Concat(t.URLs, args.URLFields())
@@ -111,7 +123,7 @@ func Environment(c *contract.Contract, t *contract.Target) Decision {
 		fmt.Sprintf("add %s under environments", t.Environment))
 }
 
-func (r *Rules) key(name string) string { return "tools." + r.tool.Name + "." + name }
+func (r *Rules) key(name string) string { return contract.KeyOf(r.tool.Name) + "." + name }
 
 func (r *Rules) failure(key string, err error) error {
 	return fmt.Errorf("%s could not be evaluated: %w", r.key(key), err)
@@ -148,14 +160,28 @@ func (r *Rules) Admit(args map[string]any) Decision {
 				`send a number, or a string other than "", "." and ".."`)
 		}
 	}
+	if r.tool.IsResource() {
+		return r.admitURI(args)
+	}
 	return Allowing(r.key("input"))
+}
+
+// admitURI refuses values that would take a template outside itself, or to a URI on which another entry decides.
+func (r *Rules) admitURI(args map[string]any) Decision {
+	uri, err := r.tool.Expand(args)
+	if err != nil {
+		return Denying(InvalidArguments, err.Error(), `leave out dot segments, \, %, ? and #, and / unless the template has {+name}`)
+	} else if entry, _ := r.resourceAt(uri); entry == nil || entry.Name != r.tool.Name {
+		return Denying(InvalidArguments, "another entry of resources decides on that URI", "read it by that entry")
+	}
+	return Allowing(r.key("uri"))
 }
 
 func isSegment(v any) bool {
 	switch v := v.(type) {
 	case string:
 		return v != "" && v != "." && v != ".."
-	case bool, int64, float64:
+	case bool, int64, uint64, float64:
 		return true
 	}
 	return false
@@ -171,7 +197,7 @@ func (r *Rules) permit(vars condition.Vars) Decision {
 	case !allowed:
 		return Denying(PolicyDenied, r.key("allow")+" is false: "+strings.Join(strings.Fields(r.tool.Allow), " "), "change the arguments, or "+r.key("allow"))
 	}
-	return Allowing("tools." + r.tool.Name)
+	return Allowing(contract.KeyOf(r.tool.Name))
 }
 
 const sendLess = "send less, or have the contract ask less of it"

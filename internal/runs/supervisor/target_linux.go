@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
@@ -26,11 +29,12 @@ type targetRequest struct {
 
 // A serverProcess is a target's command, in a run of its own.
 type serverProcess struct {
-	run      *Run
-	pipes    sandbox.Files
-	ended    chan struct{}
-	stopping sync.Once
-	why      string // set before ended is closed
+	run         *Run
+	pipes       sandbox.Files
+	ended       chan struct{}
+	stopping    sync.Once
+	complaining sync.Once
+	why, said   string // set before ended is closed
 }
 
 func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, owner toolcall.Owner) (target.Process, error) {
@@ -46,6 +50,7 @@ func startServer(s *statedir.Dir, c *contract.Contract, t *contract.Target, owne
 		return nil, err
 	}
 	p := &serverProcess{run: x, pipes: x.Pipes(), ended: make(chan struct{})}
+	p.tellRefusals()
 	go p.supervise()
 	return p, nil
 }
@@ -75,14 +80,49 @@ func (p *serverProcess) supervise() {
 	} else if err != nil {
 		p.why = err.Error()
 	}
-	if len(result.Refusals) > 0 {
-		p.why += "; it was refused: " + result.Refusals[0].Decision.Reason + " (see the target's reach)"
+	var refused []string
+	for _, r := range result.Refusals[:min(len(result.Refusals), maxRefusalsTold)] {
+		refused = contract.AddNew(refused, refusalOfTarget(r))
 	}
-	p.why = x.Conceal(p.why)
-	if len(said) > 0 && code != 0 && code != exitKilled {
-		// Only the operator hears this, as it may quote arguments.
-		x.state.Notify(fmt.Sprintf("the target %s said: %s", x.Labels["target"], x.Conceal(string(said[max(0, len(said)-1000):]))))
+	if len(refused) > 0 {
+		p.why += "; it was refused " + strings.Join(refused, ", and ") + " (see the target's reach)"
 	}
+	p.why, p.said = x.Conceal(p.why), x.Conceal(string(said))
+	if code != 0 && code != exitKilled {
+		p.complain()
+	}
+}
+
+// maxRefusalsTold is how many of its refusals are named for one process of a target. Its log has them all.
+const maxRefusalsTold = 5
+
+func refusalOfTarget(r gate.Refused) string {
+	return fmt.Sprintf("%.200s: %s", r.Resource, r.Decision.Reason)
+}
+
+// tellRefusals has the operator hear what a running target is refused, as its own errors seldom say.
+func (p *serverProcess) tellRefusals() {
+	var told atomic.Int32
+	p.run.gate.OnRefusal(func(r gate.Refused) {
+		if r.Count == 1 && told.Add(1) <= maxRefusalsTold {
+			name := p.run.Labels["target"]
+			p.run.state.Notify(p.run.Conceal(fmt.Sprintf("the target %s was refused %s (see targets.%s.reach)", name, refusalOfTarget(r), name)))
+		}
+	})
+}
+
+// complain tells only the operator what the command last said, as that may quote arguments.
+func (p *serverProcess) complain() {
+	p.complaining.Do(func() {
+		if p.said != "" {
+			p.run.state.Notify(fmt.Sprintf("the target %s said: %s", p.run.Labels["target"], p.said[max(0, len(p.said)-1000):]))
+		}
+	})
+}
+
+func (p *serverProcess) Complain() {
+	<-p.ended
+	p.complain()
 }
 
 func (p *serverProcess) Read(b []byte) (int, error)  { return p.pipes.Stdout.Read(b) }

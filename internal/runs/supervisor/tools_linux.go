@@ -18,7 +18,7 @@ func (x *Run) Tools() *Tools { return x.tools }
 
 func (x *Run) openTools() (err error) {
 	c := x.Contract
-	if len(c.Tools)+len(c.SandboxTools) == 0 || !x.WithTools {
+	if len(c.Tools)+len(c.Content)+len(c.SandboxTools) == 0 || !x.WithTools {
 		return nil
 	}
 	if x.gateway, err = NewGateway(x.state, c, false); err != nil {

@@ -26,17 +26,26 @@ import (
 // An offer is one line of cordon tools.
 type offer struct {
 	Target      string          `json:"target"`
+	Section     string          `json:"-"` // tools, resources or prompts
 	Name        string          `json:"name"`
-	State       string          `json:"state"` // unlisted, listed, pinned or changed
+	State       string          `json:"state"` // unlisted, listed, pinned, changed, missing or unusable
 	ListedAs    []string        `json:"listed_as"`
 	Description string          `json:"description,omitempty"`
 	Digest      string          `json:"digest,omitempty"`
 	Input       json.RawMessage `json:"input,omitempty"`
 	Output      json.RawMessage `json:"output,omitempty"`
 	Annotations json.RawMessage `json:"annotations,omitempty"`
+	Reason      string          `json:"reason,omitempty"` // why it is unusable
 	Difference  string          `json:"difference,omitempty"`
 	Draft       string          `json:"draft,omitempty"`
 }
+
+func (o offer) isBlocked() bool {
+	return o.State == "changed" || o.State == "missing" || o.State == "unusable" && len(o.ListedAs) > 0
+}
+
+// sections are the keys of a contract under which entries are drafted.
+var sections = []string{"tools", "resources", "prompts"}
 
 func ToolsCommand(a *invoke.Invocation) *cobra.Command {
 	var choice admission.Choice
@@ -44,7 +53,7 @@ func ToolsCommand(a *invoke.Invocation) *cobra.Command {
 	command := a.Reporting(&cobra.Command{
 		Use: "tools [TARGET]", Short: "List what the targets offer, and draft the entries for what is not listed", Args: cobra.MaximumNArgs(1),
 		Long: "List what the targets offer, and draft the entries for what is not listed.\n" +
-			"Standard output is YAML to review and put in the contract. Exits 1 if a listed tool has changed.",
+			"Standard output is YAML to review and put in the contract. Exits 1 if a listed entry has changed, is missing or cannot be used.",
 		RunE: func(_ *cobra.Command, args []string) error { return tools(a, choice, args, pin) },
 	})
 	contractcmd.ContractFlag(command, &choice)
@@ -75,39 +84,53 @@ func tools(a *invoke.Invocation, choice admission.Choice, only, pin []string) er
 	}
 	all, complete, taken := []offer{}, true, map[string]bool{}
 	for _, t := range c.Targets {
-		if len(only) == 0 || only[0] == t.Name {
-			found, err := offersOf(a, service, t, pin, taken)
+		if len(only) > 0 && only[0] != t.Name {
+			continue
+		}
+		for _, section := range sections {
+			found, err := offersOf(a, service, t, section, pin, taken)
 			all, complete = append(all, found...), invoke.Succeeded(err) && complete
+			if err != nil { // the other lists would say the same
+				break
+			}
 		}
 	}
 	if a.JSON {
-		err = invoke.PrintJSON(map[string]any{"tools": all})
+		bySection := map[string][]offer{"tools": {}}
+		for _, o := range all {
+			bySection[o.Section] = append(bySection[o.Section], o)
+		}
+		err = invoke.PrintJSON(bySection)
 	} else {
 		printOffers(all)
 	}
-	if err == nil && (!complete || slices.ContainsFunc(all, func(o offer) bool { return o.State == "changed" || o.State == "missing" })) {
+	if err == nil && (!complete || slices.ContainsFunc(all, offer.isBlocked)) {
 		return invoke.Status(invoke.ExitNegative)
 	}
 	return err
 }
 
-func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target, pin []string, taken map[string]bool) (all []offer, err error) {
+func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target, section string, pin []string, taken map[string]bool) (all []offer, err error) {
 	c, _ := service.Contract()
-	found, err := service.Offers(context.Background(), t.Name)
+	found, err := service.OffersUnder(context.Background(), t.Name, section)
 	if err != nil {
 		return nil, fmt.Errorf("the target %s: %w", t.Name, err)
 	}
 	for _, f := range found {
 		o := offer{
-			Target: t.Name, Name: f.Name, ListedAs: append([]string{}, f.Listed...), State: "listed",
+			Target: t.Name, Section: section, Name: f.Name, ListedAs: append([]string{}, f.Listed...), State: "listed",
 			Description: f.Description, Digest: f.Digest, Input: f.Input, Output: f.Output, Annotations: f.Annotations, Difference: difference(f),
 		}
 		switch at := slices.IndexFunc(f.Listed, func(name string) bool { return slices.Contains(pin, name) }); {
+		case f.Flaw != "":
+			o.State, o.Reason = "unusable", f.Flaw
 		case at >= 0:
 			if err := service.Pin(f.Listed[at], f.Definition, a.State.Operator().By); err != nil {
 				return all, err
 			}
 			o.State = "pinned"
+		case len(f.Listed) == 0 && section != "tools":
+			o.State, o.Draft = "unlisted", draftContent(c, t.Name, f, taken)
 		case len(f.Listed) == 0:
 			o.State, o.Draft = "unlisted", draft(c, t.Name, f, taken)
 		case f.Changed():
@@ -117,8 +140,12 @@ func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target
 		}
 		all = append(all, o)
 	}
-	for _, tool := range c.Tools {
-		if o := (offer{Target: t.Name, Name: tool.Upstream, ListedAs: []string{tool.Name}, State: "missing"}); tool.Target != t.Name {
+	for _, tool := range c.Callable() {
+		o := offer{Target: t.Name, Section: section, Name: tool.Upstream, ListedAs: []string{tool.Name}, State: "missing"}
+		if tool.IsResource() && tool.Pin == "" { // a server need not list each resource that it has
+			o.State = "listed"
+		}
+		if under, _ := contract.SplitName(tool.Name); tool.Target != t.Name || under != section {
 			continue
 		} else if t.Kind == contract.HTTPTarget {
 			o.State, o.Description, o.Input = "listed", tool.Method+" "+tool.Path, tool.Input
@@ -131,7 +158,7 @@ func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target
 }
 
 func difference(o toolcall.Offer) string {
-	if !o.Changed() || o.Pinned.Input == nil {
+	if !o.Changed() || o.Pinned.Input == nil && o.Pinned.Annotations == nil {
 		return ""
 	}
 	spell := func(p store.Pin) string {
@@ -147,29 +174,42 @@ func difference(o toolcall.Offer) string {
 	return udiff.Unified("pinned", "now", spell(*o.Pinned), spell(now))
 }
 
-// draft gives a target's words no way out of a comment or a quoted string.
-func draft(c *contract.Contract, target string, o toolcall.Offer, taken map[string]bool) string {
+// freeKey makes a key of a target's name for something. prefix is that of resources or prompts, or empty for tools.
+func freeKey(c *contract.Contract, prefix, upstream string, taken map[string]bool) string {
 	name := strings.Map(func(r rune) rune {
 		if r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r) || r == '.' || r == '-') {
 			return r
 		}
 		return '_'
-	}, o.Name)
-	for base, n := name, 1; name == "" || len(name) > 64 || taken[name] || c.Tool(name) != nil || strings.HasPrefix(name, "cordon_"); n++ {
+	}, upstream)
+	for base, n := name, 1; name == "" || len(name) > 64 || taken[prefix+name] || c.Tool(prefix+name) != nil || strings.HasPrefix(name, "cordon_"); n++ {
 		name = fmt.Sprintf("t%d_%.56s", n, base)
 	}
-	taken[name] = true
-	quote := func(text string) string {
-		quoted, _ := json.Marshal(text)
-		return string(invoke.EscapeJSON(quoted))
-	}
+	taken[prefix+name] = true
+	return name
+}
+
+func quoteYAML(text string) string {
+	quoted, _ := json.Marshal(text)
+	return string(invoke.EscapeJSON(quoted))
+}
+
+// draftHead gives a target's words no way out of a comment or a quoted string.
+func draftHead(key, target, description string) string {
 	var text strings.Builder
-	for line := range strings.Lines(strings.TrimSpace(o.Description)) {
+	for line := range strings.Lines(strings.TrimSpace(description)) {
 		fmt.Fprintf(&text, "  # %s\n", invoke.Escape(strings.TrimSpace(line)))
 	}
-	fmt.Fprintf(&text, "  %s:\n    target: %s\n", quote(name), quote(target))
+	fmt.Fprintf(&text, "  %s:\n    target: %s\n", quoteYAML(key), quoteYAML(target))
+	return text.String()
+}
+
+func draft(c *contract.Contract, target string, o toolcall.Offer, taken map[string]bool) string {
+	name := freeKey(c, "", o.Name, taken)
+	var text strings.Builder
+	text.WriteString(draftHead(name, target, o.Description))
 	if name != o.Name {
-		fmt.Fprintf(&text, "    name: %s\n", quote(o.Name))
+		fmt.Fprintf(&text, "    name: %s\n", quoteYAML(o.Name))
 	}
 	var hints struct {
 		ReadOnlyHint   bool
@@ -188,19 +228,25 @@ func draft(c *contract.Contract, target string, o toolcall.Offer, taken map[stri
 }
 
 func printOffers(all []offer) {
-	var drafts []string
+	drafts := map[string]string{}
 	for _, o := range all {
 		about, _, _ := strings.Cut(o.Description, "\n")
 		fmt.Fprintln(os.Stderr, invoke.Escape(fmt.Sprintf("%-8s  %s/%s  %.70s", o.State, o.Target, o.Name, about)))
 		fmt.Fprint(os.Stderr, invoke.EscapeLines(o.Difference))
 		if o.State == "changed" {
 			invoke.Say("it is blocked; if the change is fine: cordon tools --pin %s", o.ListedAs[0])
+		} else if o.State == "unusable" {
+			invoke.Say("it is left out: %s", o.Reason)
 		} else if o.Draft != "" {
-			drafts = append(drafts, o.Draft)
+			drafts[o.Section] += o.Draft
+		}
+	}
+	for _, section := range sections {
+		if drafts[section] != "" {
+			fmt.Print(section + ":\n" + drafts[section])
 		}
 	}
 	if len(drafts) > 0 {
-		fmt.Print("tools:\n" + strings.Join(drafts, ""))
 		invoke.Say("put the entries that the agent needs in the contract; each write waits for approval unless it says otherwise")
 	}
 }
