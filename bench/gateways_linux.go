@@ -20,8 +20,8 @@ import (
 
 const (
 	tenants = 64
-	// clientsEach is how many clients a gateway has. Each sends its next write when the last is answered.
-	clientsEach = 8
+	// bankClients is how many there are in all, however many gateways share them. Each sends its next write when the last is answered.
+	bankClients = 24
 	addedDelay  = 2 * time.Millisecond
 )
 
@@ -52,7 +52,7 @@ func moreGateways(l *lab) []figure {
 	relay, err := pgtest.NewRelay(server, addedDelay)
 	check(err)
 	defer relay.Close()
-	b := &bank{client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clientsEach}}}
+	b := &bank{client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: bankClients}}}
 	target := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		b.effects.Add(1)
 		_, _ = io.WriteString(w, "{}")
@@ -95,10 +95,10 @@ func (b *bank) rate(urls []string) func() float64 {
 	}
 }
 
-// load has the clients of each gateway write for as long as next names a tenant, and returns the number of writes.
+// load has the clients write for as long as next names a tenant, and returns the number of writes.
 func (b *bank) load(urls []string, next func(gateway int) (tenant int, more bool)) int64 {
 	before, first := b.effects.Load(), b.serial.Load()
-	faults := make([]error, len(urls)*clientsEach)
+	faults := make([]error, bankClients)
 	var all sync.WaitGroup
 	for i := range faults {
 		all.Go(func() {
