@@ -32,6 +32,9 @@ func (tx *Tx) Spent(run, tenant, unit string, now time.Time) (byRun, byDay int64
 	return both[0].total, both[1].total, nil
 }
 
+// Unsettled names the unit that counts how much of what is spent in another is still an estimate. No contract can name it.
+func Unsettled(unit string) string { return unit + " unsettled" }
+
 // Spending returns what a run has spent, by unit.
 func (tx *Tx) Spending(run string) (map[string]int64, error) {
 	prefix, spent := "run "+run+" ", map[string]int64{}
@@ -39,7 +42,9 @@ func (tx *Tx) Spending(run string) (map[string]int64, error) {
 		var account string
 		var amount int64
 		err := rows.Scan(&account, &amount)
-		spent[strings.TrimPrefix(account, prefix)] = amount
+		if unit := strings.TrimPrefix(account, prefix); !strings.HasSuffix(unit, Unsettled("")) {
+			spent[unit] = amount
+		}
 		return true, err
 	}, `SELECT account, amount FROM spending WHERE account > $1 AND account < $2 AND second = 0`, prefix, "run "+run+"!")
 }

@@ -60,6 +60,7 @@ type Proxy struct {
 	spooler    spooler
 	board      switchboard
 	reserved   func(port uint16) bool
+	tokens     *contract.Budget // nil if they are not counted
 	database   []contract.Rule
 	resolve    func(ctx context.Context, name string) ([]netip.Addr, error)
 

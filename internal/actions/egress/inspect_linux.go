@@ -21,7 +21,7 @@ const inspected = "inspected"
 
 // inspects reports whether a rule or a secret needs the requests to e to be read.
 func (p *Proxy) inspects(e policy.Endpoint) bool {
-	return policy.Inspected(p.network.Load(), e) || p.secrets.Bound(e)
+	return policy.Inspected(p.network.Load(), e) || p.secrets.Bound(e) || p.countsAll(e)
 }
 
 // An inspector is the HTTP server and client between which requests pass the gate.

@@ -34,6 +34,7 @@ type exchange struct {
 	sending     atomic.Bool                     // the gate has let it pass
 	cut         atomic.Pointer[policy.Decision] // why it was stopped after that
 
+	model     *modelCall  // nil unless it spends tokens
 	spool     *spool      // its body, once it has been described
 	header    http.Header // to send, with secrets attached
 	sentQuery string      // likewise
@@ -56,11 +57,14 @@ func serveRequest(w http.ResponseWriter, r *http.Request) {
 	ctx, release := x.context()
 	defer release()
 	defer func() { x.spool.close() }()
+	defer x.settle()
 	switch decision, err := x.ask(ctx); {
 	case err != nil && x.cut.Load() != nil:
 		x.refuse(w, http.StatusForbidden, *x.cut.Load())
 	case decision.Code == policy.Unavailable: // worth trying again, unlike a refusal
 		x.refuse(w, http.StatusBadGateway, decision)
+	case decision.Code == policy.RunAmountLimit || decision.Code == policy.DayAmountLimit:
+		refuseTokens(w, decision)
 	case !decision.Allowed():
 		x.refuse(w, http.StatusForbidden, decision)
 	case err != nil:
@@ -87,6 +91,7 @@ func newExchange(s *stream, r *http.Request) *exchange {
 	if x.webSocket { // any other upgrade would carry requests that nobody reads, and is left out
 		r.Header["Connection"], r.Header["Upgrade"] = []string{"Upgrade"}, []string{"websocket"}
 	}
+	x.model = x.findModelCall()
 	return x
 }
 
@@ -146,9 +151,12 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 		}
 	}
 	attempt := gate.Action{
-		Kind: kind, Resource: x.resource(), Validate: x.checkSecrets, Describe: x.describe,
+		Kind: kind, Resource: x.resource(), Validate: x.validate, Describe: x.describe,
 		Observe: func(context.Context) error { return x.readShortBody() },
 		Act:     func(_ context.Context, permit gate.Permit) (string, error) { return "", x.send(ctx, permit) },
+	}
+	if x.model != nil && !x.webSocket {
+		attempt.Estimate = x.charge
 	}
 	if x.bound || x.webSocket || x.probe {
 		attempt.Detail = map[string]any{}
@@ -181,6 +189,16 @@ func (x *exchange) resource() string {
 	return x.in.Method + " " + x.scheme + "://" + x.address + x.path
 }
 
+func (x *exchange) validate(ctx context.Context) error {
+	if err := x.checkSecrets(ctx); err != nil {
+		return err
+	}
+	return x.estimate()
+}
+
+// isRead reports whether Cordon must be able to read the answer.
+func (x *exchange) isRead() bool { return x.bound || x.model != nil }
+
 // checkSecrets refuses a request whose head carries a placeholder or a credential to where it must not go.
 func (x *exchange) checkSecrets(context.Context) error {
 	if x.unbound != nil {
@@ -201,8 +219,12 @@ func (x *exchange) send(ctx context.Context, permit gate.Permit) (err error) {
 	if err := permit.Check(gate.TypeRequest); err != nil {
 		return err
 	}
+	ctx = x.model.begin(ctx, permit.Hold())
 	if x.probe {
 		x.response = probeAnswer() //nolint:bodyclose // serveRequest closes it
+		return nil
+	} else if x.isTurnedToHTTP() {
+		x.response = upgradeRefused() //nolint:bodyclose // likewise
 		return nil
 	} else if x.asked && x.spool == nil {
 		return errors.New("it was never shown to a reviewer")
@@ -216,7 +238,7 @@ func (x *exchange) send(ctx context.Context, permit gate.Permit) (err error) {
 	if _, ok := x.header["User-Agent"]; !ok {
 		x.header["User-Agent"] = []string{""} // or Go would add its own
 	}
-	if x.bound {
+	if x.isRead() {
 		askForReadable(x.header)
 	} else if x.unbound != nil { // compressed messages could not be searched
 		delete(x.header, "Sec-Websocket-Extensions")

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/cordon-run/cordon/internal/actions/usage"
 )
 
 // maxEncodings is above what any server stacks.
@@ -22,7 +24,7 @@ func (x *exchange) checkResponse() error {
 		}
 		return nil
 	}
-	if !x.bound || !x.hasBody() {
+	if !x.isRead() || !x.hasBody() {
 		return nil
 	}
 	encodings := tokens(header["Content-Encoding"])
@@ -86,7 +88,7 @@ func (x *exchange) redactHeader(header http.Header) http.Header {
 func (x *exchange) body() (io.Reader, filter) {
 	response := x.response
 	body := io.Reader(response.Body)
-	if !x.bound || !x.hasBody() {
+	if !x.isRead() || !x.hasBody() {
 		return body, unfiltered{}
 	}
 	for _, encoding := range slices.Backward(tokens(response.Header["Content-Encoding"])) {
@@ -96,7 +98,13 @@ func (x *exchange) body() (io.Reader, filter) {
 			delete(response.Header, "Content-Length")
 		}
 	}
-	if isEnveloped(response.Header.Get("Content-Type")) {
+	if x.model != nil {
+		x.model.meter = usage.NewMeter(body, response.Header.Get("Content-Type"))
+		body = x.model.meter
+	}
+	if !x.bound {
+		return body, unfiltered{}
+	} else if isEnveloped(response.Header.Get("Content-Type")) {
 		return body, &envelopes{stream: x.redactor.Fixed().Stream()}
 	}
 	if !x.redactor.SameLength() {

@@ -89,6 +89,8 @@ type Action struct {
 	Conditions func() policy.Decision
 	// Cost says what the action spends. It needs an Entry.
 	Cost func() ([]Charge, policy.Decision)
+	// Estimate is for an action whose cost is known only afterwards. It says what to set aside; see Permit.Hold.
+	Estimate func() Charge
 	// Describe tells a reviewer about it. The gate fills in who asks for what.
 	Describe func(context.Context) (proof.Review, error)
 	// Act has the effect. It returns a *Refusal only if it had none.

@@ -30,6 +30,7 @@ type evaluation struct {
 	queued    bool            // its admission waits in the log for the database to come back
 	openEnded bool            // its proposer gave no expiry, so the gate chooses one
 	charges   []Charge
+	hold      *Hold
 	unlock    func()        // set while it holds the lock on its resource
 	acting    atomic.Bool   // Act is running, so its Permit holds
 	attached  *store.Action // the earlier action that this one repeats
@@ -78,6 +79,7 @@ var steps = [...]func(*evaluation, context.Context) error{
 	(*evaluation).checkConditions,
 	(*evaluation).price,
 	(*evaluation).seekApproval,
+	(*evaluation).setAside,
 	(*evaluation).admit,
 }
 
@@ -218,6 +220,8 @@ func (ev *evaluation) stop(err error) (Result, error) {
 	case errors.Is(err, errAttached):
 		return ev.attach()
 	case errors.Is(err, errPending), errors.Is(err, store.ErrChanged), ev.mayWaitOn(err):
+		ev.hold.Settle(Used{})
+		ev.hold = nil
 		ev.noteBlocked(err)
 		return Result{ID: ev.id, Decision: decisionOf(ev.entry), Outcome: string(store.Pending), Entry: ev.entry}, nil
 	case errors.Is(err, errClosed): // whoever closed it has recorded that
@@ -236,6 +240,7 @@ func (ev *evaluation) stop(err error) (Result, error) {
 
 // refuse ends an evaluation. logErr is why the refusal is not on record, if it is not.
 func (ev *evaluation) refuse(refusal *Refusal, logErr error) (Result, error) {
+	ev.hold.Settle(Used{})
 	if logErr != nil && !errors.Is(refusal.cause, logErr) {
 		refusal.cause = errors.Join(refusal.cause, logErr)
 	}

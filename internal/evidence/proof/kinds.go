@@ -22,6 +22,7 @@ const (
 	KindOutcome  = "outcome"  // what came of an allowed action
 	KindApproval = "approval" // a reviewer's signed verdict
 	KindAppeal   = "appeal"   // a denial was put to another reviewer
+	KindSpend    = "spend"    // tokens were set aside for a request to a model, or that was corrected
 	KindRetry    = "retry"    // a call repeated an action, and was given its result
 	KindLookup   = "lookup"   // a name that no rule covers was looked up
 	KindRepeated = "repeated" // refusals that were counted, and have no events of their own

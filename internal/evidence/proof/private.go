@@ -57,6 +57,8 @@ func publicPartOf(e *Event) publicPart {
 		return publicPart{detail: []string{"digest", "bundle", "accepted", "left_out", "result", "verifiers", "receipts", "attachments"}}
 	case KindPublish:
 		return publicPart{detail: []string{"run", "port", "host_port"}}
+	case KindSpend:
+		return publicPart{detail: []string{"unit", "amount", "input", "output", "estimated"}}
 	case KindFilter:
 		return publicPart{detail: []string{"allow", "deny", "closed"}}
 	case KindExec:

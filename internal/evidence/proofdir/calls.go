@@ -26,6 +26,7 @@ type Calls struct {
 	List    []CallCount      `json:"list,omitempty"`
 	More    int64            `json:"more,omitempty"`  // actions that found the list full
 	Spent   map[string]int64 `json:"spent,omitempty"` // by unit, without what was released
+	Models  Models           `json:"models,omitzero"`
 	Unknown []string         `json:"unknown,omitempty"`
 	// MoreUnknown counts the unknown actions that are not listed.
 	MoreUnknown int64 `json:"more_unknown,omitempty"`
@@ -92,6 +93,43 @@ func (t *tally) spend(cost map[string]int64) error {
 		if len(t.Calls.Spent) > maxListed {
 			return fmt.Errorf("the log is over the limit of %d units of cost", maxListed)
 		}
+	}
+	return nil
+}
+
+// Models is what a run's requests to models used, in tokens.
+type Models struct {
+	Requests int64 `json:"requests"`
+	Input    int64 `json:"input"`
+	Output   int64 `json:"output"`
+	// Estimated counts the requests whose answer did not say, and Unsettled those that the run's end cut off.
+	Estimated int64 `json:"estimated"`
+	Unsettled int64 `json:"unsettled"`
+}
+
+// noteSpend takes an estimate, or the correction of one, which may be negative.
+func (t *tally) noteSpend(e proof.Event) error {
+	var d struct {
+		Unit                  string
+		Amount, Input, Output int64
+		Estimated             *bool
+	}
+	if err := e.ReadDetail(&d); err != nil {
+		return err
+	} else if d.Amount < -t.Calls.Spent[d.Unit] || min(d.Input, d.Output) < 0 || max(d.Input, d.Output) > 1<<44 {
+		return errors.New("a count of tokens is negative or too large")
+	} else if err := t.spend(map[string]int64{d.Unit: max(0, d.Amount)}); err != nil {
+		return err
+	}
+	t.Calls.Spent[d.Unit] += min(0, d.Amount)
+	m := &t.Calls.Models
+	if d.Estimated == nil {
+		m.Requests, m.Unsettled = m.Requests+1, m.Unsettled+1
+		return nil
+	}
+	m.Input, m.Output, m.Unsettled = m.Input+d.Input, m.Output+d.Output, m.Unsettled-1
+	if *d.Estimated {
+		m.Estimated++
 	}
 	return nil
 }

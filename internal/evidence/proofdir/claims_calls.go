@@ -58,6 +58,12 @@ func (r *Report) describeCalls() {
 	if units := slices.Sorted(maps.Keys(c.Spent)); len(units) > 0 {
 		r.claim("Spent, without what was released: %s.", listed(len(units), func(i int) string { return fmt.Sprintf("%d %s", c.Spent[units[i]], units[i]) }))
 	}
+	if m := c.Models; m.Requests > 0 {
+		r.claim("Models: %s, with %d tokens of input and %d of output. For %d of them that is an estimate.", plural(m.Requests, "request"), m.Input, m.Output, m.Estimated)
+	}
+	if m := c.Models; m.Unsettled > 0 {
+		r.claim("Of those, %d were cut off with the run. What was set aside for them counts as spent, and not as input or output.", m.Unsettled)
+	}
 	if c.Retries > 0 {
 		r.claim("Repeats of an earlier call, for which nothing was sent: %d.", c.Retries)
 	}

@@ -247,6 +247,8 @@ func (t *tally) noteAuthority(e proof.Event) (err error) {
 		} else {
 			t.MoreChildren++
 		}
+	case proof.KindSpend:
+		err = t.noteSpend(e)
 	case proof.KindRetry:
 		t.Calls.Retries++
 	case proof.KindRenew:

@@ -200,6 +200,14 @@ func stepOf(e proof.Event) step {
 		s.What, s.Detail = "by "+e.Actor+", "+signedWith(signed), signed.Reason
 	case proof.KindReceipt:
 		s.Word, s.Tone, s.What = detail(e, "verdict"), tone(detail(e, "verdict")), "by the verifier "+detail(e, "verifier")
+	case proof.KindSpend:
+		s.What = fmt.Sprint(e.Detail["amount"], " tokens set aside for a request to a model")
+		if _, settled := e.Detail["input"]; settled {
+			s.What = fmt.Sprint(e.Detail["input"], " tokens of input and ", e.Detail["output"], " of output")
+		}
+		if e.Detail["estimated"] == true {
+			s.Detail = "an estimate, as the answer did not say"
+		}
 	case proof.KindCommands:
 		s = commandsStep(e)
 	case proof.KindExec:

@@ -103,7 +103,7 @@ type event struct {
 	Cursor, Run, Root, Tenant           string
 	Time                                time.Time
 	Kind, Type, Decision, Code, Outcome string
-	Detail                              struct{ Count, Cost any } // other kinds may use these names otherwise
+	Detail                              struct{ Count, Cost, Unit, Input, Output any } // other kinds may use these names otherwise
 
 	Message string // of the refusal that ends a stream, which has no cursor
 }
@@ -123,6 +123,8 @@ func (r Rule) amount(e *event) int64 {
 	case e.Run == store.SiteLog || slices.Contains(byOperator, e.Type):
 	case r.Count == countRefusals && r.coversCode(policy.Code(e.Code)):
 		return refusalsIn(e)
+	case r.Count == countSpending && e.Kind == proof.KindSpend && e.Detail.Unit == r.Unit:
+		return wholeNumber(e.Detail.Input) + wholeNumber(e.Detail.Output)
 	case r.Count == countSpending && allowed:
 		cost, _ := e.Detail.Cost.(map[string]any)
 		return wholeNumber(cost[r.Unit])

@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// Tokens is the unit in which Cordon counts what models read and write.
+const Tokens = "tokens"
+
 // Lowest returns the lower of two bounds, of which nil is none.
 func Lowest(a, b *int64) *int64 {
 	if a == nil || b != nil && *b < *a {

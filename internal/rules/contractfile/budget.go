@@ -61,8 +61,12 @@ func (l *loader) checkUnits() error {
 		}
 	}
 	for _, unit := range units {
-		if !slices.Contains(costed, unit) {
-			return l.sites["budgets."+unit].problem("no tool has a cost in "+quote(unit), contract.OrNear(unit, costed, "give a tool that cost, or remove the budget"))
+		if slices.Contains(costed, unit) {
+			continue
+		} else if unit == contract.Tokens && l.Budgets[unit].PerAction != nil {
+			return l.sites["budgets."+unit].problem("what one request to a model uses is known only afterwards", "give per_run or per_day in place of per_action")
+		} else if unit != contract.Tokens {
+			return l.sites["budgets."+unit].problem("no tool has a cost in "+quote(unit), contract.OrNear(unit, append(costed, contract.Tokens), "give a tool that cost, or remove the budget"))
 		}
 	}
 	return nil

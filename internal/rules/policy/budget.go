@@ -53,6 +53,20 @@ func Afford(unit string, b contract.Budget, amount, spentRun, spentDay int64) De
 	return Allowing("budgets." + unit)
 }
 
+// HasLeft decides whether something whose cost is not yet known may begin.
+func HasLeft(unit string, b contract.Budget, spentRun, spentDay int64) Decision {
+	usedUp := func(code Code, bound string, most, spent int64) Decision {
+		key := "budgets." + unit + "." + bound
+		return Denying(code, fmt.Sprintf("%s is used up: %d of %d are spent", key, spent, most), "raise "+key)
+	}
+	if b.PerRun != nil && spentRun >= *b.PerRun {
+		return usedUp(RunAmountLimit, "per_run", *b.PerRun, spentRun)
+	} else if b.PerDay != nil && spentDay >= *b.PerDay {
+		return usedUp(DayAmountLimit, "per_day", *b.PerDay, spentDay)
+	}
+	return Allowing("budgets." + unit)
+}
+
 // WithinOwnBudget decides whether a proposal may cost amount. Its budget bounds only the units that it names.
 func WithinOwnBudget(budget map[string]int64, unit string, amount int64) Decision {
 	if most, named := budget[unit]; named && amount > most {
@@ -72,4 +86,9 @@ func CheckOwnBudget(c *contract.Contract, budget map[string]int64) Decision {
 		}
 	}
 	return Allowing("budget")
+}
+
+// Uncounted refuses what would have a model work outside a budget of tokens.
+func Uncounted(what string) Decision {
+	return Denying(PolicyDenied, "Cordon cannot count the tokens of "+what+", so budgets.tokens would not hold", "send an ordinary request, or take that budget out")
 }

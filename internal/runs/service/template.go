@@ -25,7 +25,7 @@ func (v *Service) LoadTemplates(files map[string]string) error {
 	return nil
 }
 
-// readTemplate keeps a template from the served contract's targets, as it would otherwise be a way around the gate.
+// readTemplate keeps a template from the served contract's targets and within its tokens, as it would otherwise be a way around both.
 func (v *Service) readTemplate(file string, served *contract.Contract) (*contract.Contract, error) {
 	p, err := admission.PreviewContract(v.State, admission.Choice{File: file, Class: v.choice.Class}, v.Place)
 	if err = cmp.Or(err, p.Untrusted); err != nil {
@@ -36,6 +36,11 @@ func (v *Service) readTemplate(file string, served *contract.Contract) (*contrac
 		return nil, fmt.Errorf("%s has no sandbox_tools", file)
 	} else if len(c.Targets) > 0 {
 		return nil, fmt.Errorf("%s has targets, which only the served contract may", file)
+	}
+	if most, counts := served.Budgets[contract.Tokens]; counts {
+		own := c.Budgets[contract.Tokens]
+		own.PerRun, own.PerDay = contract.Lowest(own.PerRun, most.PerRun), contract.Lowest(own.PerDay, most.PerDay)
+		c.Budgets = contract.Overlaid(c.Budgets, map[string]contract.Budget{contract.Tokens: own})
 	}
 	c.Network.Barred = contract.AddAll(c.Network.Barred, served.Network.Barred)
 	return c, cmp.Or(c.Network.CheckBarred(c.Network.Endpoints()...), reach.RefuseOperatorPorts(c, v.Store.Peers.Occupied))

@@ -43,11 +43,11 @@ var rootVariables = []struct{ name, path, reader string }{
 	{"DENO_CERT", extraRootsPath, "Deno"},
 }
 
-// prepareInspection makes the run's certificate authority if a rule or a secret
+// prepareInspection makes the run's certificate authority if a rule, a secret or a budget
 // needs one, and has the sandbox trust it and the contract's ca_files.
 func (x *Run) prepareInspection() (err error) {
 	extra := egress.ParseRoots(x.Contract.Network.CAPEM)
-	if len(x.Contract.Network.Requests)+len(x.Contract.Secrets) > 0 {
+	if _, counts := x.Contract.Budgets[contract.Tokens]; counts || len(x.Contract.Network.Requests)+len(x.Contract.Secrets) > 0 {
 		if x.authority, err = egress.NewAuthority(x.row.ID); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/egress"
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -56,6 +57,9 @@ func (x *Run) serveNetwork() error {
 		x.proxy.OnMissedPort(func(e policy.Endpoint) { // a loop may be waiting for it
 			x.tellUser(fmt.Sprintf("the run cannot reach %s of this machine; to let it: cordon allow %s %[1]s", e, x.row.ID), false)
 		})
+	}
+	if budget, counts := x.Contract.Budgets[contract.Tokens]; counts {
+		x.proxy.CountTokens(budget)
 	}
 	x.proxy.SpoolIn(x.state.Home)
 	x.proxy.Reserve(x.state.Store.Peers.Occupied)

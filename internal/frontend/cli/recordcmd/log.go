@@ -159,6 +159,13 @@ func eventWords(e proof.Event) []string {
 	case proof.KindApproval:
 		signed, _ := proof.OpenApproval([]byte(detail("", "envelope")))
 		return []string{e.Action, e.Outcome, by, detail("separation: ", "separation"), signed.Reason}
+	case proof.KindSpend:
+		if _, settled := e.Detail["input"]; !settled {
+			return []string{e.Action, fmt.Sprint(e.Detail["amount"], " ", e.Detail["unit"], " set aside")}
+		} else if e.Detail["estimated"] == true {
+			return []string{e.Action, fmt.Sprint("estimated: ", e.Detail["input"], " in, ", e.Detail["output"], " out")}
+		}
+		return []string{e.Action, fmt.Sprint("used: ", e.Detail["input"], " in, ", e.Detail["output"], " out")}
 	case proof.KindRepeated:
 		return []string{e.Type, cmp.Or(e.Resource, "(too many to name)"), e.Code, fmt.Sprint("refusals since counted: ", e.Detail["count"])}
 	case proof.KindReceipt:
