@@ -66,6 +66,8 @@ var docBlocks = map[string]docBlock{
 	"docs/delegation.md 1":  {before: docsServe + `URL=127.0.0.1:7468 TOKEN=$token`, after: `test "$(cordon runs --json | jq '.runs | length')" = 2`},
 	"docs/diff.md 1":        {before: docsRun, after: `grep -x changed src/a`},
 	"docs/e2b.md 1":         {before: `printf 'version: 1\nsandbox_tools: [shell]\n' >sandbox.yaml`, edits: []string{"sandbox.yaml &", "sandbox.yaml & listening"}, after: `curl -sS -X POST -H "X-API-Key: $E2B_API_KEY" $E2B_API_URL/v2/sandboxes | grep sandboxID`},
+	"docs/testing.md 1":     {after: `grep 'tests="4" failures="0"' results.xml`},
+	"docs/testing.md 2":     {before: `cordon run -c shop.yaml -- sh -c 'curl -s https://paste.example.test || true'`},
 	"docs/evaluation.md 1":  {cannot: "needs the benchmark's data"},
 	"docs/go.md 1":          {cannot: needsRoot},
 	"docs/monitor.md 1": {
@@ -234,6 +236,11 @@ func TestDocsCommandsRun(t *testing.T) {
 				}
 			}
 			script := strings.NewReplacer(append(edits, "&\n", "& listening\n")...).Replace(script)
+			if strings.Contains(script, "cases.yaml") { // the page's own
+				page, err := os.ReadFile("../docs/testing.md")
+				must(t, err)
+				u.write("cases.yaml", between(string(page), "```yaml\n", "```"))
+			}
 			u.write("shop.yaml", "version: 1\nsandbox_tools: [shell]\nnetwork: {allow: [docs.example.test]}\n"+strings.ReplaceAll(shopContract, "URL", "http://127.0.0.1:8080")+"\n")
 			u.apart(docsPrelude + block.before + "\n" + script + block.after).exits(0)
 		})

@@ -81,7 +81,7 @@ func pinOf(s *store.Store, service string, t *contract.Tool) (store.Pin, bool, e
 	if t.Pin != "" {
 		return store.Pin{Digest: t.Pin}, true, nil
 	}
-	return store.Pins.Read(s, pinName(service, t))
+	return StoredPin(s, service, t)
 }
 
 // Pin accepts a definition, which Offers returned, for a listed tool.
@@ -99,4 +99,9 @@ func (g *Gateway) Pin(name string, d target.Definition, by string) error {
 
 func unknownTool(name string) *gate.Refusal {
 	return &gate.Refusal{Decision: gate.ToolCall{Name: name}.Decide()}
+}
+
+// StoredPin returns the definition of a tool that a store has pinned for a service.
+func StoredPin(s *store.Store, service string, t *contract.Tool) (store.Pin, bool, error) {
+	return store.Pins.Read(s, pinName(service, t))
 }

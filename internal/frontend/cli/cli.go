@@ -64,7 +64,7 @@ func bareRoot(a *invoke.Invocation) *cobra.Command {
 
 func root(a *invoke.Invocation) *cobra.Command {
 	root := bareRoot(a)
-	root.AddCommand(contractcmd.InitCommand(a), contractcmd.CheckCommand(a), contractcmd.TrustCommand(a), contractcmd.WhyCommand(a), recordcmd.RunsCommand(a), recordcmd.LogCommand(a), recordcmd.KeyCommand(a))
+	root.AddCommand(contractcmd.InitCommand(a), contractcmd.CheckCommand(a), contractcmd.TrustCommand(a), contractcmd.WhyCommand(a), contractcmd.TestCommand(a), recordcmd.RunsCommand(a), recordcmd.LogCommand(a), recordcmd.KeyCommand(a))
 
 	root.AddCommand(contractcmd.CatalogCommand(a), actioncmd.ToolsCommand(a), runcmd.UndoCommand(a), signoffcmd.CertifyCommand(a), signoffcmd.AdapterCommand())
 	root.AddCommand(signoffcmd.PacketCommand(a), recordcmd.VersionCommand(a), recordcmd.ProofCommand(a), recordcmd.StoreCommand(a))

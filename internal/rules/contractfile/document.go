@@ -144,3 +144,15 @@ func (v Value) Line() int {
 	}
 	return v.parent.line
 }
+
+// Data returns the value as JSON would have it, or nil if it is absent.
+func (v Value) Data() any {
+	if v.node == nil {
+		return nil
+	}
+	data, err := v.node.value()
+	if v.doc.err == nil {
+		v.doc.err = inFile(v.doc.file, err)
+	}
+	return data
+}

@@ -31,14 +31,11 @@ var schemePorts = map[string]string{"https": "443", "wss": "443", "http": "80", 
 // WhyEndpoint answers for HOST[:PORT] or a URL, without looking the name up.
 // method, which is GET if empty, applies to a URL for HTTP or a WebSocket.
 func WhyEndpoint(s *statedir.Dir, c *contract.Contract, place statedir.Place, spec, method string) (Answer, error) {
-	e, target, err := parseSubject(spec)
+	subject, err := subjectOf(spec, method)
 	if err != nil {
 		return Answer{}, err
 	}
-	isRequest := slices.Contains([]string{"http", "https", "ws", "wss"}, target.Scheme)
-	if method != "" && !isRequest {
-		return Answer{}, &statedir.InputError{Msg: "--method needs a URL for HTTP", Hint: "write it in full, as in https://api.example.test/v1"}
-	}
+	e := subject.Endpoint
 	answer := Answer{Resource: e.String(), Decision: policy.Connect(&c.Network, e)}
 	if answer.Code == policy.NetworkDenied && answer.Fix != "" {
 		fixed := *c
@@ -51,15 +48,10 @@ func WhyEndpoint(s *statedir.Dir, c *contract.Contract, place statedir.Place, sp
 			answer.Decision = vet(answer.Decision, refusal(s, &fixed, place))
 		}
 	}
-	if isRequest && policy.Inspected(&c.Network, e) {
-		r := policy.Request{
-			Method: strings.ToUpper(cmp.Or(method, "GET")), Authority: e.String(),
-			Path: cmp.Or(target.RawPath, target.EscapedPath(), "/"), WebSocket: strings.HasPrefix(target.Scheme, "ws"),
-		}
-		r.Path = strings.ReplaceAll(r.Path, " ", "%20") // as a client would send it
-		answer = Answer{Resource: r.Method + " " + target.Scheme + "://" + e.String() + r.Path, Decision: policy.HTTP(&c.Network, e, r)}
+	if r := subject.HTTP; r != nil && policy.Inspected(&c.Network, e) {
+		answer = Answer{Resource: r.Method + " " + subject.scheme + "://" + e.String() + r.Path, Decision: policy.HTTP(&c.Network, e, *r)}
 	}
-	plain := target.Scheme == "http" || target.Scheme == "ws"
+	plain := subject.scheme == "http" || subject.scheme == "ws"
 	for _, s := range c.Secrets {
 		if answer.Allowed() && e.Protocol == contract.TCP && s.Binds(e.Host, e.Port) && (!plain || s.PlainHTTP && reach.IsLoopback(&c.Network, e.Host)) {
 			answer.Secrets = append(answer.Secrets, s)
@@ -76,8 +68,38 @@ func vet(d policy.Decision, refused error) policy.Decision {
 	return d
 }
 
-// parseSubject returns an empty URL for HOST[:PORT].
-func parseSubject(spec string) (e policy.Endpoint, target *url.URL, err error) {
+// A Subject is a connection, or a request on one.
+type Subject struct {
+	Endpoint policy.Endpoint
+	HTTP     *policy.Request // nil for a connection
+	scheme   string
+}
+
+// ParseSubject takes HOST[:PORT], a URL, or a method and a URL.
+func ParseSubject(text string) (Subject, error) {
+	if method, spec, ok := strings.Cut(strings.TrimSpace(text), " "); ok && !strings.Contains(method, "/") {
+		return subjectOf(strings.TrimSpace(spec), method)
+	}
+	return subjectOf(strings.TrimSpace(text), "")
+}
+
+func subjectOf(spec, method string) (Subject, error) {
+	e, target, err := parseEndpoint(spec)
+	switch {
+	case err != nil:
+		return Subject{}, err
+	case slices.Contains([]string{"http", "https", "ws", "wss"}, target.Scheme):
+		path := strings.ReplaceAll(cmp.Or(target.RawPath, target.EscapedPath(), "/"), " ", "%20") // as a client would send it
+		r := &policy.Request{Method: strings.ToUpper(cmp.Or(method, "GET")), Authority: e.String(), Path: path, WebSocket: strings.HasPrefix(target.Scheme, "ws")}
+		return Subject{e, r, target.Scheme}, nil
+	case method != "":
+		return Subject{}, &statedir.InputError{Msg: "a method needs a URL for HTTP", Hint: "write it in full, as in https://api.example.test/v1"}
+	}
+	return Subject{Endpoint: e}, nil
+}
+
+// parseEndpoint returns an empty URL for HOST[:PORT].
+func parseEndpoint(spec string) (e policy.Endpoint, target *url.URL, err error) {
 	target = &url.URL{}
 	if strings.Contains(spec, "://") && !strings.HasPrefix(spec, "udp://") {
 		if target, err = url.Parse(spec); err != nil {
