@@ -162,7 +162,8 @@ func (p *pipe) abandon(err error) error {
 	why := p.ended()
 	p.close()
 	if why == nil {
-		why = fmt.Errorf("%w; its command was stopped: %s", err, p.process.Why())
+		<-p.told
+		why = fmt.Errorf("%w; once it was stopped, %s", err, p.why.Error())
 	}
 	if c, ok := p.process.(Complainer); ok {
 		c.Complain()

@@ -31,6 +31,7 @@ type client struct {
 	*rig
 	*mcp.ClientSession
 	changed chan struct{}
+	updated chan string // the URIs of resources
 }
 
 func (r *rig) connect(transport, revision string) client {
@@ -43,8 +44,9 @@ func (r *rig) connect(transport, revision string) client {
 		serving.Go(func() { _ = Stdio(context.Background(), in, out, session, r.Options) })
 		over = &mcp.IOTransport{Reader: fromServer, Writer: toServer}
 	}
-	c := client{rig: r, changed: make(chan struct{}, 64)}
+	c := client{rig: r, changed: make(chan struct{}, 64), updated: make(chan string, 64)}
 	o := &mcp.ClientOptions{ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { c.changed <- struct{}{} }}
+	o.ResourceUpdatedHandler = func(_ context.Context, q *mcp.ResourceUpdatedNotificationRequest) { c.updated <- q.Params.URI }
 	c.ClientSession = must(mcp.NewClient(&mcp.Implementation{Name: "test"}, o).Connect(r.Context(), over, &mcp.ClientSessionOptions{ProtocolVersion: revision}))
 	r.Cleanup(func() { c.Close(); serving.Wait() })
 	if got := c.InitializeResult().ProtocolVersion; got != revision {

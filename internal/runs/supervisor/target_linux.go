@@ -13,6 +13,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/runs/projectdir"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
@@ -82,10 +83,10 @@ func (p *serverProcess) supervise() {
 	}
 	var refused []string
 	for _, r := range result.Refusals[:min(len(result.Refusals), maxRefusalsTold)] {
-		refused = contract.AddNew(refused, refusalOfTarget(r))
+		refused = contract.AddNew(refused, r.Decision.Reason)
 	}
 	if len(refused) > 0 {
-		p.why += "; it was refused " + strings.Join(refused, ", and ") + " (see the target's reach)"
+		p.why += "; it was refused: " + strings.Join(refused, "; ") + " (see the target's reach)"
 	}
 	p.why, p.said = x.Conceal(p.why), x.Conceal(string(said))
 	if code != 0 && code != exitKilled {
@@ -96,17 +97,16 @@ func (p *serverProcess) supervise() {
 // maxRefusalsTold is how many of its refusals are named for one process of a target. Its log has them all.
 const maxRefusalsTold = 5
 
-func refusalOfTarget(r gate.Refused) string {
-	return fmt.Sprintf("%.200s: %s", r.Resource, r.Decision.Reason)
-}
-
 // tellRefusals has the operator hear what a running target is refused, as its own errors seldom say.
 func (p *serverProcess) tellRefusals() {
 	var told atomic.Int32
 	p.run.gate.OnRefusal(func(r gate.Refused) {
-		if r.Count == 1 && told.Add(1) <= maxRefusalsTold {
+		if need := r.Decision.Need; r.Count != 1 || need != nil && policy.Quiet(&p.run.Contract.Network, *need) {
+			return
+		}
+		if told.Add(1) <= maxRefusalsTold {
 			name := p.run.Labels["target"]
-			p.run.state.Notify(p.run.Conceal(fmt.Sprintf("the target %s was refused %s (see targets.%s.reach)", name, refusalOfTarget(r), name)))
+			p.run.state.Notify(p.run.Conceal(fmt.Sprintf("the target %s was refused: %s (see targets.%s.reach)", name, r.Decision.Reason, name)))
 		}
 	})
 }

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -41,37 +39,8 @@ func Location() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	taken.left = u.String()
-	password = cmp.Or(password, os.Getenv("PGPASSWORD"))
-	if password != "" {
-		u.User = url.UserPassword(u.User.Username(), password)
-	}
-	taken.whole = u.String()
+	taken.left, taken.whole = u.with(""), u.with(cmp.Or(password, os.Getenv("PGPASSWORD")))
 	return taken.whole, errors.Join(os.Setenv(locationVariable, taken.left), os.Unsetenv("PGPASSWORD"))
-}
-
-// splitLocation parts a URL from its password. Its errors quote nothing, as a
-// password that is badly escaped may have ended up in any part.
-func splitLocation(location string) (u *url.URL, password string, err error) {
-	malformed := errors.New(locationVariable + " must be a URL such as postgres://USER:PASSWORD@HOST/DATABASE, with special characters percent-encoded")
-	u, err = url.Parse(location)
-	if err != nil || u.Scheme != "postgres" && u.Scheme != "postgresql" || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
-		return nil, "", malformed
-	}
-	query, err := url.ParseQuery(u.RawQuery)
-	if err != nil {
-		return nil, "", malformed
-	} else if query.Has("sslpassword") || os.Getenv("PGSSLPASSWORD") != "" {
-		return nil, "", errors.New(locationVariable + " takes no sslpassword; use a client key that has none")
-	}
-	password, _ = u.User.Password()
-	if u.User != nil {
-		u.User = url.User(u.User.Username())
-	}
-	password = cmp.Or(query.Get("password"), password)
-	query.Del("password")
-	u.RawQuery, u.Path = strings.ReplaceAll(query.Encode(), "+", "%20"), cmp.Or(u.Path, "/")
-	return u, password, nil
 }
 
 // sessionSettings hold for each connection.
@@ -94,7 +63,7 @@ func configure(location string) (*pgx.ConnConfig, Address, error) {
 	if err != nil {
 		return nil, Address{}, err
 	}
-	config, err := pgx.ParseConfig(u.String())
+	config, err := pgx.ParseConfig(u.with(""))
 	if err != nil {
 		return nil, Address{}, fmt.Errorf("%s: %w", locationVariable, err)
 	}
@@ -118,7 +87,7 @@ type Endpoint struct {
 	Port uint16
 }
 
-func addressOf(u *url.URL, config *pgx.ConnConfig) Address {
+func addressOf(u *databaseURL, config *pgx.ConnConfig) Address {
 	a := Address{Name: net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))) + "/" + cmp.Or(config.Database, config.User)}
 	for _, server := range append(config.Fallbacks, &pgconn.FallbackConfig{Host: config.Host, Port: config.Port}) {
 		if network, path := pgconn.NetworkAddress(server.Host, server.Port); network == "unix" {
@@ -130,7 +99,7 @@ func addressOf(u *url.URL, config *pgx.ConnConfig) Address {
 	for _, file := range []struct{ parameter, variable, usual string }{
 		{"passfile", "PGPASSFILE", ".pgpass"}, {"sslkey", "PGSSLKEY", ".postgresql/postgresql.key"}, {"servicefile", "PGSERVICEFILE", ".pg_service.conf"},
 	} {
-		path, _ := filepath.Abs(cmp.Or(u.Query().Get(file.parameter), os.Getenv(file.variable), filepath.Join(home, file.usual)))
+		path, _ := filepath.Abs(cmp.Or(u.parameters[file.parameter], os.Getenv(file.variable), filepath.Join(home, file.usual)))
 		if _, err := os.Stat(path); err == nil {
 			a.Files = append(a.Files, path)
 		}

@@ -89,8 +89,9 @@ func tools(a *invoke.Invocation, choice admission.Choice, only, pin []string) er
 		}
 		for _, section := range sections {
 			found, err := offersOf(a, service, t, section, pin, taken)
-			all, complete = append(all, found...), invoke.Succeeded(err) && complete
-			if err != nil { // the other lists would say the same
+			answered := invoke.Succeeded(err)
+			all, complete = append(all, found...), complete && (answered || !needs(c, t, section))
+			if !answered && section == "tools" { // the other lists would say the same
 				break
 			}
 		}
@@ -108,6 +109,14 @@ func tools(a *invoke.Invocation, choice admission.Choice, only, pin []string) er
 		return invoke.Status(invoke.ExitNegative)
 	}
 	return err
+}
+
+// needs reports whether it is a failure if a target cannot give one of its lists.
+func needs(c *contract.Contract, t *contract.Target, section string) bool {
+	return section == "tools" || slices.ContainsFunc(c.Content, func(entry *contract.Tool) bool {
+		under, _ := contract.SplitName(entry.Name)
+		return under == section && entry.Target == t.Name
+	})
 }
 
 func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target, section string, pin []string, taken map[string]bool) (all []offer, err error) {
