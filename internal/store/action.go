@@ -68,6 +68,8 @@ type Action struct {
 	Contract string      `json:"contract,omitempty"` // the digest of the one that decided it
 	Rules    string      `json:"rules,omitempty"`    // the digest of the rules that decided it
 
+	Trace string `json:"trace,omitempty"` // the traceparent of the span in which it was proposed
+
 	Code    string `json:"code,omitempty"`
 	Message string `json:"message,omitempty"`
 	Fix     string `json:"fix,omitempty"`

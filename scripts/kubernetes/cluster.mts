@@ -64,6 +64,11 @@ async function grant(): Promise<string> {
   return (JSON.parse(await inPod("cordon", "grant", "--actor", "driver", "--json")) as { token: string }).token;
 }
 
+/** Has the API server issue a fresh token for a service account. */
+export async function accountToken(account: string, audience = "cordon"): Promise<string> {
+  return (await kubectl("create", "token", account, "--audience", audience)).trim();
+}
+
 export const token = await grant();
 export const service = `http://${await kubectl("get", "service", "cordon", "-o", "jsonpath={.spec.clusterIP}")}:7468`;
 

@@ -14,3 +14,9 @@ tools:
     request: POST /{id}
     input: {type: object, properties: {id: {type: string}}, required: [id]}
     approve: "false"
+issuers:
+  cluster:
+    url: https://cluster.test
+    jwks_file: /run/cordon/jwks.json
+    audience: cordon
+    allow: claims.sub == "system:serviceaccount:cordon:driver"

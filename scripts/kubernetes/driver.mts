@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Sandbox } from "e2b";
-import { callTool, gatewayProcess, holds, inPod, kubectl, metric, placements, run, service, settledPods, until, type Pod } from "./cluster.mts";
+import { accountToken, callTool, gatewayProcess, holds, inPod, kubectl, metric, placements, run, service, settledPods, until, type Pod } from "./cluster.mts";
 import { Client, through } from "./load.mts";
 import { arrived, doubled, effect, total } from "./target.mts";
 
@@ -62,6 +62,22 @@ async function anyGatewayServes(): Promise<void> {
   const bearer = (JSON.parse(await inPod("cordon", "token", "create", "driver", "--role", "metrics", "--json")) as { token: string }).token;
   for (const pod of pods) assert.equal(await metric(pod, bearer, "cordon_sandboxes_load"), 2 / 256);
   ok("each pod reports its load for the autoscaler");
+}
+
+async function serviceAccountsSignIn(): Promise<void> {
+  const pods = await settledPods();
+  const as = (apiKey: string, pod: Pod) => ({ ...through(pod.url), apiKey });
+  const first = await accountToken("driver");
+  const made = await Promise.all(pods.map((pod) => Sandbox.create(as(first, pod))));
+  await made[0].files.write("kept", "across a renewal");
+  const renewed = await Sandbox.connect(made[0].sandboxId, as(await accountToken("driver"), pods[1]));
+  assert.equal(await renewed.files.read("kept"), "across a renewal");
+  const runs = (await inPod("cordon", "log", "site", "--json")).split("\n").filter((line) => line.includes('"token"') && line.includes("serviceaccount:cordon:driver"));
+  assert.equal(runs.length, 1, "how many runs the service account has opened");
+  await assert.rejects(Sandbox.create(as(await accountToken("stranger"), pods[0])), /issuers\.cluster\.allow/);
+  await assert.rejects(Sandbox.create(as(await accountToken("driver", "other"), pods[0])), /another audience/);
+  await Promise.all(made.map((sandbox) => sandbox.kill()));
+  ok("a service account's tokens are one run on three gateways, and another account's are refused");
 }
 
 async function secretsStayOutside(): Promise<void> {
@@ -176,6 +192,7 @@ async function pauseAll(): Promise<void> {
 }
 
 await anyGatewayServes();
+await serviceAccountsSignIn();
 await secretsStayOutside();
 await templatesApply();
 await deletePod();

@@ -14,3 +14,5 @@ resources:
   requests: {cpu: 10m, memory: 64Mi}
 networkPolicy:
   egress: [{to: [{ipBlock: {cidr: 10.244.0.1/32}}], ports: [{port: 7001}, {port: 7002}]}]
+volumes: [{name: jwks, configMap: {name: cluster-jwks}}]
+volumeMounts: [{name: jwks, mountPath: /run/cordon/jwks.json, subPath: jwks.json, readOnly: true}]

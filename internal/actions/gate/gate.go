@@ -156,7 +156,11 @@ func (g *Gate) Do(ctx context.Context, a Action) (result Result, _ error) {
 	if g.enter() {
 		defer g.inFlight.Done()
 	}
-	defer func() { g.registry.tell(g.id, a, result) }()
+	ctx, span := startSpan(ctx, &a)
+	defer func() {
+		g.registry.tell(g.id, a, result)
+		endSpan(span, g.id, &a, result)
+	}()
 	ev := newEvaluation(g, a)
 	defer ev.unlockResource()
 	err := ev.decide(ctx)

@@ -87,6 +87,8 @@ func (d Service) endGrant(tx *store.Tx, id string, state store.State) error {
 	}
 	if err := gate.Withdraw(tx, id, refusal); err != nil {
 		return err
+	} else if err := signOut(tx, id); err != nil {
+		return err
 	}
 	return errors.Join(tx.UpdateRun(id, func(r *store.Run) { r.State, r.Ended = state, time.Now() }),
 		store.Pauses.Delete(tx, store.Pause{Run: id}.Name()),

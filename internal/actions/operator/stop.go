@@ -115,12 +115,17 @@ func (d Service) announce(tx *store.Tx, kind string, p store.Pause) error {
 }
 
 // Revoke takes a run's authority away for good. Once it returns, no new effect
-// starts, its calls in flight are cancelled and its sandbox is ending.
+// starts, its calls in flight are cancelled and its sandbox is ending. An agent that signed in to it stays out until Readmit.
 func (d Service) Revoke(id, reason string) error {
 	if err := checkReason(reason); err != nil {
 		return err
 	}
-	return d.enforce(func(tx *store.Tx) error { return d.revoke(tx, id, reason) })
+	return d.enforce(func(tx *store.Tx) error {
+		if err := d.bar(tx, id, reason); err != nil {
+			return err
+		}
+		return d.revoke(tx, id, reason)
+	})
 }
 
 func (d Service) revoke(tx *store.Tx, id, reason string) error {

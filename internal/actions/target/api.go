@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/tracing"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
@@ -82,6 +83,7 @@ func (a *api) request(ctx context.Context, c Call) (*http.Request, error) {
 	if a.spec.IdempotencyHeader != "" && c.key() != "" {
 		request.Header.Set(a.spec.IdempotencyHeader, c.key())
 	}
+	tracing.Pass(ctx, request.Header)
 	a.introduce(request.Header, c.Actor, c.Tenant)
 	return request, nil
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/base/tracing"
 	"github.com/cordon-run/cordon/internal/evidence/canon"
 	"github.com/cordon-run/cordon/internal/rules/contract"
 )
@@ -107,7 +108,8 @@ func (t *mcpTarget) readContent(ctx context.Context, s *session, c Call) (Answer
 		}
 		name, r.method, members = uri, "resources/read", []string{`"uri":` + string(quote(uri))}
 	}
-	r.params = s.params(members, nil)
+	r.params = s.params(members, traceMeta(ctx))
+	tracing.Pass(ctx, r.header)
 	if s.stateless() {
 		r.header.Set("Mcp-Name", headerValue(name))
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/cordon-run/cordon/internal/base/tracing"
 )
 
 // An mcpTarget is a client of an MCP server. The MCP SDK is not used, as it caches
@@ -160,7 +162,7 @@ func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
 	if c.Progress != nil {
 		meta = append(meta, fmt.Sprintf(`"progressToken":%d`, r.id))
 	}
-	r.params = s.params([]string{`"name":` + string(quote(c.Tool.Upstream)), `"arguments":` + string(c.args())}, meta)
+	r.params = s.params([]string{`"name":` + string(quote(c.Tool.Upstream)), `"arguments":` + string(c.args())}, append(meta, traceMeta(ctx)...))
 	if t.web != nil && s.stateless() {
 		d, ok := t.known(c.Tool.Upstream)
 		if !ok {
@@ -169,8 +171,17 @@ func (t *mcpTarget) request(ctx context.Context, s *session, c Call) request {
 		}
 		r.header = callHeader(c, d.Input)
 	}
+	tracing.Pass(ctx, r.header)
 	t.introduce(r.header, c.Actor, c.Tenant)
 	return r
+}
+
+// traceMeta returns the member of _meta that passes the trace on, if there is one.
+func traceMeta(ctx context.Context) []string {
+	if parent := tracing.Parent(ctx); parent != "" {
+		return []string{`"traceparent":` + string(quote(parent))}
+	}
+	return nil
 }
 
 func errorResult(text string) json.RawMessage {

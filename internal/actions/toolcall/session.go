@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/actions/target"
+	"github.com/cordon-run/cordon/internal/base/tracing"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
@@ -165,7 +166,7 @@ func (s *Session) Call(ctx context.Context, r Request) (a *store.Action, repeate
 		defer cancel()
 		defer context.AfterFunc(s.life, cancel)()
 	} else {
-		ctx = s.life
+		ctx = tracing.Join(s.life, tracing.Parent(ctx))
 	}
 	result := c.pass(ctx)
 	a = result.Entry

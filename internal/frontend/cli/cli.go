@@ -24,13 +24,16 @@ func Main(args []string) int {
 	a := &invoke.Invocation{}
 	root := rootFor(a, args)
 	root.SetArgs(args)
+	endTrace := trace(root, args)
 	command, err := root.ExecuteC()
 	if a.State != nil {
 		if closeErr := a.State.Close(); err == nil {
 			err = closeErr
 		}
 	}
-	return a.Conclude(command, err)
+	status := a.Conclude(command, err)
+	endTrace(status)
+	return status
 }
 
 // rootFor spares cordon run the making of every other command.
@@ -94,7 +97,7 @@ func refuseEmptyFlags(command *cobra.Command) (err error) {
 func operatorCommands(a *invoke.Invocation) []*cobra.Command {
 	return []*cobra.Command{
 		actioncmd.GrantCommand(a), actioncmd.RenewCommand(a), actioncmd.ApprovalsCommand(a), actioncmd.ApproveCommand(a), actioncmd.DenyCommand(a), actioncmd.AppealCommand(a),
-		actioncmd.ReviewerCommand(a), actioncmd.PauseCommand(a), actioncmd.ResumeCommand(a), actioncmd.RevokeCommand(a), actioncmd.ActionsCommand(a), actioncmd.SettleCommand(a),
+		actioncmd.ReviewerCommand(a), actioncmd.PauseCommand(a), actioncmd.ResumeCommand(a), actioncmd.RevokeCommand(a), actioncmd.ReadmitCommand(a), actioncmd.ActionsCommand(a), actioncmd.SettleCommand(a),
 		actioncmd.TenantCommand(a), actioncmd.TokenCommand(a), actioncmd.MonitorCommand(), recordcmd.HostCommand(a), recordcmd.ShowCommand(a),
 	}
 }

@@ -30,6 +30,8 @@ type Service struct {
 
 // A Host is the server's side of one request.
 type Host interface {
+	// TokenName returns the name of the token that an API key is, or that it signs in to.
+	TokenName(key string) (string, error)
 	// Admit returns the caller for the token of a name, and counts the request against that token's limits, or those of a sandbox.
 	Admit(tokenName, sandbox string) (fleet.Caller, error)
 	// Body reads a small body.

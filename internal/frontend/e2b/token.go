@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
-	"github.com/cordon-run/cordon/internal/actions/operator"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
@@ -45,13 +44,15 @@ func (s *Service) token(purpose, sandbox, tokenName string) string {
 	return strings.TrimPrefix(tokenName, namePrefix) + "." + hex.EncodeToString(seal.Sum(nil)[:sealSize])
 }
 
-// admitKey takes a request that has one of Cordon's tokens.
+// admitKey takes a request that has one of Cordon's tokens, or a JWT.
 func (x *Request) admitKey() (err error) {
 	key := x.r.Header.Get(keyHeader)
 	if bearer, ok := strings.CutPrefix(x.r.Header.Get("Authorization"), "Bearer "); ok && key == "" {
 		key = bearer
 	}
-	x.key = operator.TokenName(strings.TrimSpace(key))
+	if x.key, err = x.host.TokenName(strings.TrimSpace(key)); err != nil {
+		return err
+	}
 	x.by, err = x.host.Admit(x.key, "")
 	if refusal, ok := errors.AsType[*gate.Refusal](err); ok && refusal.Decision.Code == policy.Unauthenticated {
 		return unauthenticated(refusal.Decision.Reason, "set E2B_API_KEY to a token from cordon grant")

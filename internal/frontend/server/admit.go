@@ -56,7 +56,11 @@ func (x *exchange) authenticate() (store.Token, error) {
 	if x.only != nil {
 		return x.authenticateInside()
 	}
-	return x.authenticateName(operator.TokenName(x.bearer()))
+	name, err := x.tokenName(x.bearer())
+	if err != nil {
+		return store.Token{}, err
+	}
+	return x.authenticateName(name)
 }
 
 // authenticateName never turns a good token away for the failures of others: on
@@ -75,19 +79,32 @@ func (x *exchange) authenticateName(name string) (store.Token, error) {
 		defer t.suspect.Unlock()
 	}
 	token, err := operator.Lookup(x.gateway.Store, name)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if _, refused := errors.AsType[*gate.Refusal](err); refused {
-		if t.failures[address] == nil {
-			remember(&t.failures, address, rate.NewLimiter(failureRate, failureBurst))
-		}
-		if !t.failures[address].Allow() {
-			err = tooMuch("too many requests from this address had no valid token")
-		}
-	} else if err == nil && token.Role == store.Agent && token.Expires.IsZero() {
+	if err != nil {
+		return token, x.countFailure(err)
+	} else if token.Role == store.Agent && token.Expires.IsZero() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
 		remember(&t.agents, name, token)
 	}
-	return token, err
+	return token, nil
+}
+
+// countFailure returns err, or the refusal of an address whose tokens have been refused too often.
+func (x *exchange) countFailure(err error) error {
+	if _, refused := errors.AsType[*gate.Refusal](err); !refused {
+		return err
+	}
+	t := &x.tokens
+	address, _, _ := net.SplitHostPort(x.r.RemoteAddr)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.failures[address] == nil {
+		remember(&t.failures, address, rate.NewLimiter(failureRate, failureBurst))
+	}
+	if !t.failures[address].Allow() {
+		return tooMuch("too many requests from this address had no valid token")
+	}
+	return err
 }
 
 // authenticateInside takes a request for the sandbox's own run, unless it has the token of a child of that.

@@ -50,6 +50,8 @@ func TestEachRouteWithEachToken(t *testing.T) {
 			switch open, valid := opens[token]; {
 			case slices.Contains(public, route.path):
 				a.is(200)
+			case strings.HasPrefix(route.path, metadataPath):
+				a.is(404, "lists no issuers")
 			case !valid:
 				a.is(401, "UNAUTHENTICATED")
 			case !open:

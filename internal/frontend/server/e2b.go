@@ -35,6 +35,8 @@ func (x *exchange) serveE2B(r *e2b.Request) {
 // e2bHost implements e2b.Host.
 type e2bHost struct{ *exchange }
 
+func (x e2bHost) TokenName(key string) (string, error) { return x.tokenName(key) }
+
 func (x e2bHost) Admit(tokenName, sandbox string) (by fleet.Caller, err error) {
 	if x.share != nil { // the request is being tried again
 		return x.caller(), nil

@@ -98,7 +98,7 @@ func (x *exchange) begin(status int, contentType string) {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		h.Set("Retry-After", "1")
 	case http.StatusUnauthorized:
-		h.Set("WWW-Authenticate", "Bearer")
+		h.Set("WWW-Authenticate", x.challenge())
 	}
 	x.w.WriteHeader(status)
 }

@@ -92,8 +92,7 @@ func (m *message) refuse(ctx context.Context, code int64, err error) *response {
 	return &response{Version: "2.0", ID: m.id, Error: &rpcError{Code: code, Message: r.text(), Data: encode(r)}, status: status}
 }
 
-// answer serves a request on either transport.
-func (m *message) answer(ctx context.Context) *response {
+func (m *message) dispatch(ctx context.Context) *response {
 	if refused := m.checkRevision(ctx); refused != nil {
 		return refused
 	}

@@ -61,7 +61,8 @@ type rig struct {
 	url, run                 string
 	agent, monitor, operator string
 	reload                   func()
-	shutDown, release        func() // release lets the tool slow answer
+	load                     func(more string) // the contract, with more keys
+	shutDown, release        func()            // release lets the tool slow answer
 
 	mu     sync.Mutex
 	writes []string
@@ -100,6 +101,11 @@ func newRig(t *testing.T, o Options) *rig {
 		r.ok(g.Load(c, c.Text(), func(t *contract.Target, _ toolcall.Owner) (target.Target, error) {
 			return target.New(t, target.Options{}), nil
 		}, true))
+	}
+	r.load = func(more string) {
+		r.ok(os.WriteFile(file, append(fmt.Appendf(nil, shop, far.URL), more...), 0o600))
+		c = must(contractfile.Load(file, dir))
+		r.reload()
 	}
 	r.reload()
 	g.Start()

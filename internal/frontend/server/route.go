@@ -56,6 +56,8 @@ func routes() []route {
 		{"GET", "/v1/tools", agents, nil, (*exchange).tools},
 
 		{"GET", "/healthz", anyone, nil, (*exchange).health},
+		{"GET", metadataPath, anyone, nil, (*exchange).resourceMetadata},
+		{"GET", metadataPath + "/mcp", anyone, nil, (*exchange).resourceMetadata},
 		{"GET", "/openapi.json", anyone, nil, (*exchange).describe},
 		{"GET", "/v1/openapi.json", anyone, nil, (*exchange).describe},
 
@@ -112,6 +114,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	noted := &noting{ResponseWriter: w}
 	x := &exchange{server: s, w: noted, r: r, control: http.NewResponseController(w), unread: r.ContentLength != 0, pattern: "none"}
 	defer x.report(noted, time.Now())
+	defer x.endSpan(x.startSpan(), noted)
 	if x.unread {
 		_ = x.control.SetReadDeadline(time.Now().Add(bodyWithin))
 	}

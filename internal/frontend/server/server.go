@@ -45,6 +45,7 @@ type Options struct {
 	Drain        time.Duration // how long /healthz fails before the listener closes
 	// AnyHost is for a listener that is reached by name: one with TLS, or off loopback.
 	AnyHost bool
+	TLS     bool // the listener speaks it
 }
 
 // The defaults of Options.
@@ -61,6 +62,7 @@ type server struct {
 	leftOut []route // the routes of other roles, if only is set
 	meter   meter
 	tokens  tokens
+	signIns signIns
 
 	verifying chan struct{} // holds the one proof that is being verified
 	draining  atomic.Bool

@@ -29,15 +29,18 @@ const (
 	Boolean Kind = "true or false"
 	Number  Kind = "a number"
 	Object  Kind = "a map"
+	Text    Kind = "text"
 )
 
 // A Scope says what an expression may name. A nil schema declares any field.
 type Scope struct {
 	Args, State   *Schema
 	Before, After bool
+	// Claims is for the rules of an issuer, which know claims and nothing else.
+	Claims bool
 }
 
-// Vars gives args, actor, before and after their values.
+// Vars gives args, actor, before, after and claims their values.
 type Vars = map[string]any
 
 // An Expr is a compiled expression.
@@ -52,7 +55,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	object := cel.MapType(cel.StringType, cel.DynType)
 	return cel.NewEnv(append(arithmetic(),
 		cel.Variable("args", object), cel.Variable("actor", object), cel.Variable("before", cel.DynType), cel.Variable("after", cel.DynType),
-		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
+		cel.Variable("claims", object), cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(),
 		cel.ParserExpressionSizeLimit(maxSize))...)
 })
 
@@ -83,7 +86,7 @@ func compile(m *meter, text string, kind Kind, scope Scope) (*Expr, error) {
 	if tree, err = checkTypes(m, env, tree); err != nil {
 		return nil, err
 	}
-	fits := map[Kind][]types.Kind{Boolean: {types.BoolKind}, Number: {types.IntKind, types.UintKind, types.DoubleKind}, Object: {types.MapKind}}
+	fits := map[Kind][]types.Kind{Boolean: {types.BoolKind}, Number: {types.IntKind, types.UintKind, types.DoubleKind}, Object: {types.MapKind}, Text: {types.StringKind}}
 	if gives := tree.OutputType(); gives.Kind() != types.DynKind && !slices.Contains(fits[kind], gives.Kind()) {
 		return nil, fmt.Errorf("it gives %s, and must give %s", gives, kind)
 	}

@@ -39,6 +39,13 @@ func checkFields(m *meter, root ast.Expr, scope Scope) ([][]string, error) {
 	if !scope.After {
 		vars["after"] = origin{err: errors.New("after is known only in expect and undo, of a tool that has observe")}
 	}
+	vars["claims"] = origin{err: errors.New("claims is known only in the rules of an issuer")}
+	if scope.Claims {
+		for name := range vars {
+			vars[name] = origin{err: errors.New("the rules of an issuer know only claims")}
+		}
+		vars["claims"] = origin{path: []string{"claims"}, view: (*Schema)(nil).view(m)}
+	}
 	var c fieldCheck
 	c.walk(root, vars)
 	return c.paths, c.err

@@ -69,6 +69,8 @@ type Contract struct {
 	// Content holds the prompts and resources, sorted by name.
 	Content []*Tool           `json:",omitempty"`
 	Budgets map[string]Budget // by unit
+	// Issuers is sorted by name.
+	Issuers []Issuer `json:",omitempty"`
 	// Sources lists the files that were read, the main one first. Presets are not files.
 	Sources []Source
 

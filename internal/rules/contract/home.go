@@ -8,7 +8,7 @@ import "strings"
 func (c *Contract) ReachKey() string {
 	reach := *c
 	reach.Version, reach.Name, reach.Sources, reach.PresetSources = Version, "", nil, nil
-	reach.FlagPresets = nil
+	reach.FlagPresets, reach.Issuers = nil, nil
 	reach.Limits, reach.Budgets, reach.Verify, reach.Env.Set = Limits{}, nil, nil, nil
 	reach.Files.Seed, reach.Files.Protect, reach.Network.Quiet, reach.DefaultSources = nil, nil, nil, nil
 	if reach.Isolation != GVisor { // what was run only there must not be obeyed on the host's kernel

@@ -46,6 +46,7 @@ func (c *Contract) Text() string {
 		c.secretsText() +
 		c.resultText() +
 		c.toolsText() +
+		c.issuersText() +
 		c.sourcesText()
 }
 

@@ -59,6 +59,7 @@ func Widenings(old, next *Contract) []string {
 	f.network(&old.Network, &next.Network)
 	f.approvals(&old.Network, &next.Network)
 	f.tools(old, next)
+	f.issuers(old.Issuers, next.Issuers)
 	extra(f, "sandbox_tools: adds %s", next.SandboxTools, old.SandboxTools)
 	extra(f, "sandbox_recipes: adds %s", next.Recipes(), old.Recipes())
 	f.note(next.Depth() > old.Depth(), "delegation.depth: is raised")

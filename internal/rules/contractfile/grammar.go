@@ -38,6 +38,7 @@ func grammar() shape {
 		key{"sandbox_tools", "What a harness may execute in a disposable sandbox. Omitted: it gets none.",
 			listOf(choice(sandboxTools, func(f *file, name string) { f.SandboxTools = contract.AddNew(f.SandboxTools, name) }))},
 		key{"sandbox_recipes", "What the recipe of a disposable sandbox may have. Omitted: anything.", recipesShape()},
+		key{"issuers", "Identity providers whose JWTs open runs at cordon serve.", issuersTable()},
 		key{"delegation", "What the run may hand to sub-agents.", delegationSection()},
 		key{"environments", "The environments whose targets may be called. Default: sandbox.",
 			nonEmpty(choice(environments, func(f *file, e contract.Environment) { f.Environments = contract.AddNew(f.Environments, e) }), "list environments, or remove the key for sandbox alone")},

@@ -116,7 +116,7 @@ type loader struct {
 	grammar shape
 	seen    []fs.FileInfo     // the file behind each of Sources
 	chain   []int             // indexes of the sources that are being read, outermost first
-	roots   []contract.Source // the files of network.ca_files
+	roots   []contract.Source // the files of network.ca_files, and those of issuers
 	entries int
 
 	presetTexts       map[string]string // see Options
@@ -144,6 +144,7 @@ type file struct {
 	target   *contract.Target  // and so on
 	tool     *contract.Tool
 	budget   contract.Budget
+	issuer   contract.Issuer
 }
 
 // load merges the file at p. An error about reaching the file has no File

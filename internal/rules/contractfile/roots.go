@@ -3,14 +3,12 @@ package contractfile
 import (
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
 	"github.com/cordon-run/cordon/internal/base/textenc"
-	"github.com/cordon-run/cordon/internal/rules/contract"
 )
 
 func (f *file) addCAFile(s string) error {
@@ -18,22 +16,14 @@ func (f *file) addCAFile(s string) error {
 	if err != nil || slices.Contains(f.Network.CAFiles, p.abs) {
 		return err
 	}
-	if len(f.roots) == maxFiles {
+	if len(f.roots) >= maxFiles {
 		return problem(fmt.Sprintf("network.ca_files is over the limit of %d files", maxFiles), "put several certificates in one file")
 	}
-	roots, err := f.fetch("roots:"+p.spelling(), func() (string, error) {
-		roots, err := readRoots(p.abs)
-		return string(roots), err
-	})
-	if e, ok := errors.AsType[*contract.Error](err); ok {
-		e.Msg = "cannot use " + quote(s) + ": " + e.Msg
-	}
-	if err != nil {
+	var roots string
+	if err := f.embed(&roots, "roots:", s, readRoots); err != nil {
 		return err
 	}
 	f.Network.CAPEM = append(f.Network.CAPEM, roots...)
-	f.roots = contract.AddNew(f.roots, contract.Source{Path: p.abs, Digest: contract.TextDigest(roots)})
-	f.AddSpelling("sources", p.abs, p.spelling())
 	return f.addPath("network.ca_files", &f.Network.CAFiles, s)
 }
 

@@ -52,6 +52,7 @@ type announcer struct {
 	name, self string
 	outbox     store.Outbox // its Sender is self while this process sends
 	saved      time.Time
+	busy       *busyError // the last answer, if it was one
 }
 
 // Announce tells a webhook of each approval that begins to wait, of each write whose outcome is unknown, and of
@@ -91,7 +92,7 @@ func (a *announcer) follow(ctx context.Context) {
 			rest = min(2*rest, longestRest)
 			if err.Error() != lastFault {
 				lastFault = err.Error()
-				a.state.Notify("the webhook failed, and is tried again: " + lastFault)
+				a.state.Notify(a.title() + " failed, and is tried again: " + lastFault)
 			}
 		}
 		if !wait.For(ctx, rest) {
@@ -191,6 +192,8 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 	switch {
 	case e.Kind == proof.KindAppeal, e.Kind == proof.KindAction && e.Decision == policy.Ask.String():
 		m.Type, m.Data.Status, m.Data.Code = "approval.waiting", string(store.Pending), ""
+	case a.Slack:
+		return false, nil
 	case e.Kind == proof.KindOutcome && e.Outcome == string(store.Unknown):
 		if a.outbox.Waiting[toldUnknown(e.Action)] {
 			return false, nil
@@ -209,10 +212,13 @@ func (a *announcer) tell(ctx context.Context, stored store.FeedEvent) (told bool
 	} else if err != nil {
 		return false, err
 	}
+	if a.Slack && (action.Status != store.Pending || action.Approved()) { // nobody is needed any longer
+		return false, nil
+	}
 	a.describe(&m, action)
 	id := fmt.Sprintf("msg_%.16x", sha256.Sum256(stored.Raw)) // not its position, which a restore gives out again
-	if err := a.deliver(ctx, id, m); err != nil {
-		return false, err
+	if err := a.deliver(ctx, id, m); err != nil || a.Slack {
+		return err == nil, err
 	}
 	switch store.Status(m.Data.Status) {
 	case store.Pending:
@@ -238,7 +244,14 @@ func (a *announcer) describe(m *message, action *store.Action) {
 }
 
 func (a *announcer) deliver(ctx context.Context, id string, m message) error {
-	body, err := json.Marshal(m)
+	if a.busy != nil && time.Now().Before(a.busy.until) {
+		return a.busy
+	}
+	content := any(m)
+	if a.Slack {
+		content = m.slack()
+	}
+	body, err := json.Marshal(content)
 	if err != nil {
 		return err
 	}
@@ -249,9 +262,10 @@ func (a *announcer) deliver(ctx context.Context, id string, m message) error {
 		return err
 	case errors.Is(err, errUnwanted), time.Since(m.Time) > giveUpAfter:
 		a.Tried("dropped")
-		a.state.Notify(fmt.Sprintf("the webhook's message %s, about action %s, was dropped: %v", id, m.Data.Action, err))
+		a.state.Notify(fmt.Sprintf("%s's message %s, about action %s, was dropped: %v", a.title(), id, m.Data.Action, err))
 	default:
 		a.Tried("failed")
+		a.busy, _ = errors.AsType[*busyError](err)
 		return err
 	}
 	return nil

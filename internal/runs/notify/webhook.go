@@ -24,8 +24,10 @@ import (
 
 // A Webhook is a receiver of messages, signed as Standard Webhooks says.
 type Webhook struct {
-	URL    *url.URL
-	Key    []byte
+	URL *url.URL
+	Key []byte
+	// Slack is for an incoming webhook of a chat. It is told only of approvals that wait, in Slack's format and unsigned.
+	Slack  bool
 	Client *http.Client
 	// Console is the console's address, for links, or empty.
 	Console string
@@ -53,13 +55,9 @@ func (w Webhook) post(ctx context.Context, id string, body []byte) error {
 	if err != nil {
 		return WithoutURL(err)
 	}
-	now := strconv.FormatInt(time.Now().Unix(), 10)
-	mac := hmac.New(sha256.New, w.Key)
-	mac.Write([]byte(id + "." + now + "."))
-	mac.Write(body)
-	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "Webhook-Id": {id}, "Webhook-Timestamp": {now},
-		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
+	request.Header.Set("Content-Type", "application/json")
+	if !w.Slack {
+		w.sign(request.Header, id, body)
 	}
 	response, err := w.Client.Do(request)
 	if err != nil {
@@ -70,11 +68,47 @@ func (w Webhook) post(ctx context.Context, id string, body []byte) error {
 	switch status := response.StatusCode; {
 	case status/100 == 2:
 		return nil
-	case slices.Contains([]int{http.StatusGone, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}, status):
+	case slices.Contains([]int{http.StatusGone, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}, status),
+		w.Slack && slices.Contains([]int{http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound}, status): // Slack's lasting errors
 		return fmt.Errorf("%w: HTTP status %d", errUnwanted, status)
 	default:
-		return fmt.Errorf("HTTP status %d", status)
+		return &busyError{status, retryAt(response.Header.Get("Retry-After"))}
 	}
+}
+
+func (w Webhook) sign(h http.Header, id string, body []byte) {
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	mac := hmac.New(sha256.New, w.Key)
+	mac.Write([]byte(id + "." + now + "."))
+	mac.Write(body)
+	h.Set("Webhook-Id", id)
+	h.Set("Webhook-Timestamp", now)
+	h.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+}
+
+// A busyError is an answer after which the message is tried again, no sooner than the receiver asked.
+type busyError struct {
+	status int
+	until  time.Time
+}
+
+func (e *busyError) Error() string { return fmt.Sprintf("HTTP status %d", e.status) }
+
+// retryAt reads a Retry-After header, and heeds it for up to an hour.
+func retryAt(header string) time.Time {
+	seconds, _ := strconv.ParseUint(header, 10, 16)
+	rest := time.Duration(seconds) * time.Second
+	if at, err := http.ParseTime(header); err == nil {
+		rest = time.Until(at)
+	}
+	return time.Now().Add(min(rest, time.Hour))
+}
+
+func (w Webhook) title() string {
+	if w.Slack {
+		return "the Slack webhook"
+	}
+	return "the webhook"
 }
 
 // ParseOutbound reads the URL of a server to which an operator has Cordon send something.

@@ -23,6 +23,7 @@ import (
 type operating struct {
 	logFormat, logLevel    string
 	webhook, webhookSecret string
+	slackWebhook           string
 	retain                 Retention
 	drain                  time.Duration
 }
@@ -33,6 +34,7 @@ func (o *operating) flags(command *cobra.Command) {
 	flags.StringVar(&o.logLevel, "log-level", "info", "for json and logfmt, the least `LEVEL`: debug, info, warn or error")
 	flags.StringVar(&o.webhook, "webhook", "", "post to `URL` when an approval waits or a write's outcome is unknown, and when that action ends")
 	flags.StringVar(&o.webhookSecret, "webhook-secret", "", "the `FILE` with the secret that signs those posts (default: $CORDON_WEBHOOK_SECRET)")
+	flags.StringVar(&o.slackWebhook, "slack-webhook", "", "the `FILE` with the URL of a Slack-style webhook, which is told of each approval that waits (default: $"+slackVariable+")")
 	flags.Var(&o.retain, "retain", RetainUsage)
 	flags.DurationVar(&o.drain, "drain", 0, "when told to stop, first go on serving for this long while /healthz fails")
 }
@@ -70,6 +72,26 @@ func (o *operating) prepare(options *server.Options) (hook *notify.Webhook, err 
 		hook.Key, err = notify.ParseWebhookSecret(secret)
 	}
 	return hook, errors.Join(err, os.Unsetenv("CORDON_WEBHOOK_SECRET")) // no command that Cordon starts needs it
+}
+
+const slackVariable = "CORDON_SLACK_WEBHOOK"
+
+// slack returns the chat's webhook, if there is one. Its URL is its secret, so no flag takes that.
+func (o *operating) slack() (*notify.Webhook, error) {
+	if o.slackWebhook == "" && os.Getenv(slackVariable) == "" {
+		return nil, nil
+	} else if strings.Contains(o.slackWebhook, "://") {
+		return nil, &statedir.InputError{Msg: "--slack-webhook takes a file, as others can read a command line", Hint: "put the URL in a file, or in $" + slackVariable}
+	}
+	text, err := invoke.ReadCredential("slack-webhook", o.slackWebhook, slackVariable)
+	if err != nil {
+		return nil, err
+	}
+	hook := &notify.Webhook{Slack: true, Client: notify.OutboundClient(nil, notify.WebhookTimeout)}
+	if hook.URL, err = notify.ParseOutbound(text, false); err != nil {
+		return nil, &statedir.InputError{Msg: "the Slack webhook: " + err.Error()}
+	}
+	return hook, os.Unsetenv(slackVariable) // no command that Cordon starts needs it
 }
 
 // safeJSON writes lines of JSON to standard error, which may be a terminal.

@@ -119,7 +119,7 @@ func ServeCommand(a *invoke.Invocation) *cobra.Command {
 	var h hosting
 	command := s.flags(&cobra.Command{
 		Use: "serve", Short: "Serve a contract's tools over HTTP and MCP, to agents that have a grant", Args: cobra.NoArgs,
-		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant.\n\nSIGHUP reloads the contract and the TLS files.",
+		Long: "Serve a contract's tools over HTTP and MCP, to agents that have a token from cordon grant,\nor a JWT from one of the contract's issuers.\n\nSIGHUP reloads the contract and the TLS files.",
 		RunE: func(*cobra.Command, []string) error { return serve(a, &s, &at, &pages, &o, &h) },
 	})
 	at.flags(command, fmt.Sprint("127.0.0.1:", reach.ServePort))
@@ -180,7 +180,11 @@ func (at *listening) listen() (l net.Listener, url string, err error) {
 }
 
 func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOptions, o *operating, h *hosting) error {
-	hook, err := o.prepare(&s.options)
+	signed, err := o.prepare(&s.options)
+	if err != nil {
+		return err
+	}
+	chat, err := o.slack()
 	if err != nil {
 		return err
 	}
@@ -212,8 +216,12 @@ func serve(a *invoke.Invocation, s *serving, at *listening, pages *consoleOption
 		return err
 	}
 	s.options.Console, s.options.AnyHost = console, at.certFile != "" || at.insecure
+	s.options.TLS = at.certFile != ""
 	s.options.Metrics = server.NewMetrics(a.State.Store)
-	if hook != nil {
+	for _, hook := range []*notify.Webhook{signed, chat} {
+		if hook == nil {
+			continue
+		}
 		hook.Tried, hook.Console = s.options.Metrics.Webhook, console.Origin()+"/console"
 		stop, err := notify.Announce(a.State, *hook)
 		if err != nil {

@@ -149,6 +149,15 @@ func RevokeCommand(a *invoke.Invocation) *cobra.Command {
 	return command
 }
 
+func ReadmitCommand(a *invoke.Invocation) *cobra.Command {
+	return a.AsOperator("readmit RUN", "Let the agent of a revoked run sign in again, with a fresh JWT", invoke.NeedsOne("the revoked run"), func(d operator.Service, args []string) error {
+		if err := d.Readmit(args[0]); err != nil {
+			return err
+		}
+		return a.Report(map[string]any{"run": args[0], "readmitted": true}, "run %s stays revoked, and its agent can open a new one with a fresh JWT", args[0])
+	})
+}
+
 func WarnOfPauses(a *invoke.Invocation) error {
 	pauses, err := store.Pauses.List(a.State.Store)
 	for _, p := range pauses {
