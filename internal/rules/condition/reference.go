@@ -104,7 +104,8 @@ func (c *compiler) find(from referrer) (target any, in *resource, err error) {
 	fragment, err = url.PathUnescape(fragment)
 	if in != nil && err == nil {
 		if from.keyword != "$ref" && in.dynamic[fragment] && c.dynamicAnchors[fragment] > 1 {
-			if in = c.top; !in.dynamic[fragment] { // the outermost one wins, and only the top is that on every path
+			in = c.top // the outermost one wins, and only the top is that on every path
+			if !in.dynamic[fragment] {
 				return nil, nil, fmt.Errorf("the %s %.100q depends on the way by which it is reached", from.keyword, from.ref)
 			}
 		}

@@ -111,7 +111,8 @@ func TestAURIStaysInsideItsTemplate(t *testing.T) {
 		got := "unlisted"
 		if entry, args := c.ResourceAt(uri); entry != nil {
 			sent, err := entry.Expand(args)
-			if got = entry.Name + " " + sent; err != nil {
+			got = entry.Name + " " + sent
+			if err != nil {
 				got = "refused"
 			}
 		}
