@@ -136,6 +136,11 @@ func (s *scene) close() {
 
 func (s *scene) describe() {
 	tools, err := s.far.Tools(s.ctx, time.Now())
+	for _, d := range tools {
+		if d.Flaw != "" { // a gateway would leave it out
+			err = errors.Join(err, fmt.Errorf("its tool %.80q cannot be used: %s", d.Name, d.Flaw))
+		}
+	}
 	if !s.must("ask for its tools", err) {
 		return
 	}
