@@ -86,6 +86,8 @@ var docBlocks = map[string]docBlock{
 	"docs/postgres.md 1":   {cannot: "needs a database server with a certificate"},
 	"docs/postgres.md 2":   {cannot: "needs a database server"},
 	"docs/postgres.md 3":   {before: docsRun + `export CORDON_KEY_FILE=~/.local/state/cordon/host.key`, edits: []string{"cordon store restore", "CORDON_HOME=~/new cordon store restore"}, after: `CORDON_HOME=~/new cordon runs | grep changed`},
+	"docs/import.md 1":     {cannot: "needs MCP servers; TestImportFourRealServers runs these commands"},
+	"docs/import.md 2":     {cannot: "needs a provider; TestOAuthWithARealProvider runs these commands"},
 	"docs/proof.md 1":      {before: docsRun, after: `test -s proof/checkpoint`},
 	"docs/proof.md 2":      {before: docsRun + `cordon key public >host.pem; cordon proof export last -o proof`},
 	"docs/tools.md 1":      {omit: []string{"cordon settle", "needs a call that was cut off"}},

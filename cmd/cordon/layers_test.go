@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"runs/changes", "runs/notify", "runs/reviewkey"},
 	{"runs/admission"},
 	{"assurance/packet"},
-	{"runs/explain", "runs/pinned", "runs/resign", "assurance/receiptlog"},
+	{"runs/toolimport", "runs/oauth", "runs/explain", "runs/pinned", "runs/resign", "assurance/receiptlog"},
 	{"runs/reach", "runs/projectdir"},
 	{"runs/runsecrets", "runs/images", "runs/disks"},
 	{"runs/statedir", "assurance/certify"},

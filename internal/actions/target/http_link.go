@@ -77,7 +77,7 @@ func (p *httpLink) send(ctx context.Context, method string, r request, body []by
 		out.Header.Set("Mcp-Method", r.method)
 	}
 	maps.Copy(out.Header, r.header)
-	return p.target.web.send(out, !r.write, r.proceed)
+	return p.target.web.sendSignedIn(out, !r.write, r.proceed)
 }
 
 func (p *httpLink) ask(ctx context.Context, r request) (*message, error) {

@@ -32,6 +32,8 @@ type Options struct {
 	Secrets Secrets
 	// Network gives pins, roots and the company's proxy. The environment's proxy is never used.
 	Network *contract.Network
+	// SignIn is set for a target with oauth.
+	SignIn SignIn
 	// Tenant, if set, is the only one that it serves.
 	Tenant string
 	// Start starts a target's command. Its context lasts until the target is closed.

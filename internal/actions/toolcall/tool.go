@@ -130,8 +130,10 @@ func (t *tool) checkPin(d target.Definition) error {
 		return nil
 	}
 	want, fix := t.spec.Pin, "review it with cordon tools, then update its pin in the contract"
-	if want == "" {
+	if want == "" || t.spec.Lock != "" {
 		fix = "review it with cordon tools, then accept it with: cordon tools --pin " + t.spec.Name
+	}
+	if want == "" {
 		err := t.gateway.Store.Atomically(func(tx *store.Tx) error {
 			pin, found, err := store.Pins.Get(tx, pinName(t.gateway.Service, t.spec))
 			want = pin.Digest

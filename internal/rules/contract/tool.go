@@ -71,6 +71,7 @@ type Target struct {
 	IdempotencyHeader string
 	// ActorHeader and TenantHeader, if set, tell the target for whom a call is made.
 	ActorHeader, TenantHeader string
+	OAuth                     *OAuth `json:",omitempty"` // set if an MCP server takes a sign-in
 
 	Command []string
 	Dir     string // the folder of the file that declared it, where relative words start
@@ -89,6 +90,7 @@ type Tool struct {
 	Description  string
 	Why          string
 	Pin          string // the digest that the target's definition must have, if given
+	Lock         string `json:"-"` // the lock file that gave Pin, if one did
 
 	Method, Path  string          // for an HTTP target; {name} in Path is an argument, and a query is fixed
 	Input, Output json.RawMessage `json:",omitempty"` // JSON Schemas in canonical form, or nil

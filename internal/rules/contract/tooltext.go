@@ -45,7 +45,7 @@ func (c *Contract) TargetEntry(t *Target) string {
 	}
 	return block(YamlString(t.Name),
 		block(string(t.Kind), textEntry("url", t.URL), entry("command", command), pairs("headers", t.Headers),
-			textEntry("idempotency_header", t.IdempotencyHeader), textEntry("actor_header", t.ActorHeader), textEntry("tenant_header", t.TenantHeader), recheck),
+			textEntry("idempotency_header", t.IdempotencyHeader), textEntry("actor_header", t.ActorHeader), textEntry("tenant_header", t.TenantHeader), t.OAuth.text(), recheck),
 		entry("environment", t.Environment), entry("mode", mode), entry("timeout", t.Timeout),
 		entry("lag", lag), entry("instance", instance), entry("idle", t.Idle), c.reachText(t.Reach))
 }

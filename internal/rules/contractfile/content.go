@@ -66,6 +66,7 @@ func (l *loader) finishContent() error {
 	for _, t := range l.Content {
 		name := contract.KeyOf(t.Name)
 		at := l.sites[name]
+		l.applyLock(t)
 		if target := l.Target(t.Target); target != nil && target.Kind != contract.MCPTarget {
 			return at.at("target").problem(name+" needs an mcp target, and "+target.Name+" is not one", "list it under tools, with effect: read")
 		} else if err := l.checkTarget(t, at); err != nil {

@@ -27,7 +27,7 @@ func delegationSection() shape {
 // operatorKeys are those that read the host's files, or grant what cannot be a part of a parent's reach.
 var operatorKeys = []string{
 	"extends", "name", "secrets", "verify", "promote", "environments", "writes_require", "targets", "tools", "resources", "prompts", "budgets", "issuers",
-	"network.resolve", "network.publish", "network.ca_files", "network.proxy", "network.proxy_auth", "network.no_proxy",
+	"lock", "network.resolve", "network.publish", "network.ca_files", "network.proxy", "network.proxy_auth", "network.no_proxy",
 }
 
 // Delegate returns the contract of a child of a run under parent. text may be

@@ -15,6 +15,7 @@ func grammar() shape {
 		key{"version", "The version of the contract format.", whole("1", contract.Version, checkVersion)},
 		// Before the rest, so that this file's values come after those it extends.
 		key{"extends", "Contract files, or preset:NAME, to merge into this one.", listOf(textual("../base.yaml", "", (*file).extend))},
+		key{"lock", "A file of pins for the tools, as cordon tools --import writes it.", textual("cordon.lock", "", (*file).loadLock)},
 		key{"name", "Runs with the same project and name share a private home.", verbatim("fix-tests", (*file).setName)},
 		key{"isolation", "How the run is confined. Default: auto, which is namespaces, or landlock where the host refuses those.",
 			choice(contract.Isolations, func(f *file, i contract.Isolation) { f.Isolation = contract.Stronger(f.Isolation, i) })},

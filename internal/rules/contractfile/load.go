@@ -126,6 +126,7 @@ type loader struct {
 	denyUnlisted bool            // some file said so, which no other can undo
 	sites        map[string]site // of each target, tool and budget, by its dotted name
 	restated     []restatement
+	locked       map[lockedTool]lockedPin
 
 	bundle  Bundle   // if not nil, it stands in for the file system
 	packing bool     // what the bundle lacks is read and added to it

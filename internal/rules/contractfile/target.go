@@ -62,6 +62,7 @@ func targetsTable() shape {
 		key{"http", "A plain HTTP API.", section(address(), headers(), actor(), tenant(),
 			header("idempotency_header", "The header in which it takes an idempotency key.", "Idempotency-Key", func(t *contract.Target) *string { return &t.IdempotencyHeader }))},
 		key{"mcp", "An MCP server, by command or URL.", section(command(), address(), headers(), actor(), tenant(),
+			key{"oauth", "It takes a sign-in, by cordon tools --login. {} has every default.", oauthSection()},
 			key{"recheck", "How long its list of tools is relied on. Omitted: it is read for each call.", period("10s", func(f *file) *time.Duration { return &f.target.Recheck })})},
 		key{"adapter", "A program that speaks the adapter protocol.", section(command())},
 		key{"mode", "shadow decides and records writes, and does not send them. Default: live.",
@@ -115,6 +116,8 @@ func (f *file) closeTarget(name string, at site) error {
 		return how.at("headers").problem("headers apply to a url only", "give a command its secrets under reach.secrets")
 	case t.Command != nil && t.ActorHeader+t.TenantHeader != "":
 		return how.problem("actor_header and tenant_header apply to a url only", "remove them; a command has its tenant in $CORDON_TENANT")
+	case t.OAuth != nil && !takesToken(t):
+		return how.at("oauth").problem("oauth needs a url with https or on loopback, and the authorization header to itself", "remove it, or what stands against it")
 	case setsHeaderTwice(t):
 		return how.problem(name+" gives one header two meanings", "name another header")
 	case t.Kind == contract.HTTPTarget && (t.Instance != "" || t.Idle != 0):

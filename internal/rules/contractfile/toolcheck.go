@@ -23,6 +23,7 @@ func (l *loader) finishTools() error {
 	slices.SortFunc(l.Tools, func(a, b *contract.Tool) int { return strings.Compare(a.Name, b.Name) })
 	for _, t := range l.Tools {
 		at := l.sites["tools."+t.Name]
+		l.applyLock(t)
 		if slices.Contains(l.SandboxTools, t.Name) {
 			return at.problem("the tool "+t.Name+" has the name of an entry of sandbox_tools", "give the tool another name")
 		}

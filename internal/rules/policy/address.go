@@ -71,6 +71,9 @@ func NoTarget(addr netip.Addr) bool {
 	return slices.Contains([]string{linkLocal, multicast, metadata, unspecified}, offLimits(plain(addr), nil))
 }
 
+// IsPublic reports whether addr is in no private or special range.
+func IsPublic(addr netip.Addr) bool { return offLimits(plain(addr), nil) == "" }
+
 func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
 
 // offLimits says what kind of address addr is, or "" if it is public.

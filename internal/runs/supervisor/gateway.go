@@ -8,6 +8,7 @@ import (
 	"github.com/cordon-run/cordon/internal/actions/target"
 	"github.com/cordon-run/cordon/internal/actions/toolcall"
 	"github.com/cordon-run/cordon/internal/rules/contract"
+	"github.com/cordon-run/cordon/internal/runs/oauth"
 	"github.com/cordon-run/cordon/internal/runs/reach"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/secrets/secret"
@@ -37,6 +38,9 @@ func AsInput(err error) error {
 func Connector(s *statedir.Dir, c *contract.Contract, secrets *secret.Set) toolcall.Connector {
 	return func(t *contract.Target, owner toolcall.Owner) (target.Target, error) {
 		o := target.Options{Secrets: secrets, Network: &c.Network, Tenant: owner.Tenant}
+		if t.OAuth != nil {
+			o.SignIn = oauth.New(s.Home, statedir.MainFile(c), t, target.Discovered(t, o), secrets.HoldTokens)
+		}
 		if t.Command != nil {
 			if err := reach.CheckServer(s, c, t); err != nil {
 				return nil, err

@@ -60,6 +60,7 @@ type Set struct {
 	secrets   []bound
 	sources   []*source
 	proxy     *source
+	signIns   *source // only its history is used
 	transport atomic.Pointer[http.RoundTripper]
 	closed    atomic.Bool
 
@@ -97,7 +98,17 @@ func Open(ctx context.Context, c *contract.Contract, o Options) (*Set, error) {
 		_, err := src.get(ctx)
 		failures = append(failures, err)
 	}
+	if slices.ContainsFunc(c.Targets, func(t *contract.Target) bool { return t.OAuth != nil }) {
+		s.signIns = s.addSource(contract.Secret{Name: "oauth"})
+	}
 	return s, errors.Join(failures...)
+}
+
+// HoldTokens has the tokens of a target's sign-in concealed from now on. No placeholder leads to them.
+func (s *Set) HoldTokens(tokens ...string) {
+	for _, token := range tokens {
+		s.learn(s.signIns, companion(token))
+	}
 }
 
 func (s *Set) sourceFor(secret contract.Secret) *source {

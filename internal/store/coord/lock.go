@@ -132,3 +132,12 @@ func (t *lockQueues) leave(name string) {
 		delete(t.byKey, name)
 	}
 }
+
+// LockFile waits for a lock that the processes of this machine share by its path.
+func LockFile(ctx context.Context, path string) (unlock func(), err error) {
+	lock, err := awaitFile(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	return lock.release, nil
+}

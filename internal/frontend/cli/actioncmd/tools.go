@@ -50,16 +50,43 @@ var sections = []string{"tools", "resources", "prompts"}
 func ToolsCommand(a *invoke.Invocation) *cobra.Command {
 	var choice admission.Choice
 	var pin []string
+	var from importFlags
+	var signIn, signOut string
 	command := a.Reporting(&cobra.Command{
 		Use: "tools [TARGET]", Short: "List what the targets offer, and draft the entries for what is not listed", Args: cobra.MaximumNArgs(1),
 		Long: "List what the targets offer, and draft the entries for what is not listed.\n" +
 			"Standard output is YAML to review and put in the contract. Exits 1 if a listed entry has changed, is missing or cannot be used.",
-		RunE: func(_ *cobra.Command, args []string) error { return tools(a, choice, args, pin) },
+		RunE: func(command *cobra.Command, args []string) error {
+			given := command.Flags().Changed
+			switch {
+			case len(args) > 0 && (given("import") || given("login") || given("logout")):
+				return &statedir.InputError{Msg: "--import, --login and --logout take no other target", Hint: "to import some servers alone, use --only"}
+			case given("import"):
+				return importTools(a, from)
+			case given("output") || given("only") || given("url"):
+				return &statedir.InputError{Msg: "--output, --only and --url need --import"}
+			case given("login"):
+				return login(a, choice, signIn)
+			case given("logout"):
+				return logout(a, choice, signOut)
+			}
+			return tools(a, choice, args, pin)
+		},
 	})
 	contractcmd.ContractFlag(command, &choice)
 	contractcmd.ClassFlag(command, &choice)
 	command.Flags().StringVar(&choice.Digest, "contract-digest", "", "refuse a contract that does not have this `DIGEST`")
 	command.Flags().StringArrayVar(&pin, "pin", nil, "accept the target's present definition of the listed `TOOL`")
+	command.Flags().StringVar(&from.file, "import", "", "print a contract for the servers in an MCP client's settings `FILE`, which it starts, or for an OpenAPI document")
+	command.Flags().StringVarP(&from.output, "output", "o", "", "with --import, write the contract to a new `FILE`")
+	command.Flags().StringArrayVar(&from.only, "only", nil, "with --import, take only the servers, operations or tags that match `PATTERN`")
+	command.Flags().StringVar(&from.url, "url", "", "with --import, the API's `URL`, in place of the document's")
+	command.Flags().StringVar(&signIn, "login", "", "sign in to the remote MCP server `TARGET`, in a browser")
+	command.Flags().StringVar(&signOut, "logout", "", "sign out of `TARGET`, and revoke its tokens")
+	command.MarkFlagsMutuallyExclusive("import", "login", "logout", "pin")
+	for _, other := range []string{"contract", "class", "contract-digest"} {
+		command.MarkFlagsMutuallyExclusive("import", other)
+	}
 	return command
 }
 
@@ -133,6 +160,11 @@ func offersOf(a *invoke.Invocation, service *service.Service, t *contract.Target
 		switch at := slices.IndexFunc(f.Listed, func(name string) bool { return slices.Contains(pin, name) }); {
 		case f.Flaw != "":
 			o.State, o.Reason = "unusable", f.Flaw
+		case at >= 0 && c.Tool(f.Listed[at]).Lock != "":
+			if err := pinInLock(c.Tool(f.Listed[at]), f.Digest); err != nil {
+				return all, err
+			}
+			o.State = "pinned"
 		case at >= 0:
 			if err := service.Pin(f.Listed[at], f.Definition, a.State.Operator().By); err != nil {
 				return all, err
