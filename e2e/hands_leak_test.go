@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -59,7 +60,7 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 		}
 		all.Wait()
 	}
-	const state = "cd ~/.local/state/cordon; find stages scratch live -mindepth 1 -maxdepth 1"
+	const state = "cd ~/.local/state/cordon; find stages disks live -mindepth 1 -maxdepth 1"
 	gone := func(when string, paths []string) {
 		t.Helper()
 		for _, path := range paths {
@@ -88,7 +89,7 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 	if left := descendants(server); len(left) > 0 {
 		t.Errorf("processes are left: %q", left)
 	}
-	u.sh(state).prints("")
+	u.eventually("the last disk to go", func() bool { return u.ok(state) == "" })
 	// Without root the list is closed, but its size is still the count.
 	if info, err := os.Stat("/proc/" + server + "/fd"); err != nil || info.Size() > 50 {
 		t.Errorf("%d descriptors are open (%v)\n%s", info.Size(), err, u.sh("ls -l /proc/"+server+"/fd").stdout)
@@ -96,11 +97,15 @@ func TestAThousandSandboxesLeaveNothing(t *testing.T) {
 		t.Skip("needs Linux 6.2, to count descriptors")
 	}
 
-	_, processes, cgroups = busy()
+	s, processes, cgroups = busy()
 	must(t, b.server.Process.Kill())
 	gone("after SIGKILL", processes)
 	u.cordon("runs").exits(0)
 	gone("after the next command", cgroups)
+	b.serve() // the sandbox has outlived its gateway
+	s.close("?discard=true")
+	must(t, b.server.Process.Signal(syscall.SIGTERM))
+	must(t, b.server.Wait())
 	u.cordon("gc").exits(0)
 	u.sh(state).prints("")
 }

@@ -81,6 +81,8 @@ func (h holdings) probes() []tenantProbe {
 	tenant, run := fmt.Sprintf(`{"tenant": %q}`, h.tenant), fmt.Sprintf(`{"run": %q}`, h.run)
 	return []tenantProbe{
 		{"GET /v1/hosts/{id}", h.hostKey, ""},
+		{"GET /v1/sandboxes/{id}", h.sandbox, ""},
+		{"POST /v1/sandboxes/{id}/renew", h.sandbox, ""},
 		{"GET /v1/sandboxes/{id}/tools", h.sandbox, ""},
 		{"POST /v1/sandboxes/{id}/execute", h.sandbox, `{"name": "shell", "input": "true"}`},
 		{"GET /v1/sandboxes/{id}/diff", h.sandbox, ""},
