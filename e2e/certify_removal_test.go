@@ -243,6 +243,7 @@ func buildWithCuts(u *user) string {
 }
 
 func TestEachRemovedProtectionFailsItsCheck(t *testing.T) {
+	t.Parallel()
 	long(t)
 	u := newUser(t)
 	dir := buildWithCuts(u)
