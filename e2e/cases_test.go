@@ -23,7 +23,7 @@ tools:
     request: POST /o/{id}/refund
     input: {type: object, properties: {id: {type: string}, cents: {type: integer}}, required: [id, cents]}
     observe: {tool: order, args: '{"id": args.id}'}
-    allow: args.cents <= before.left && actor.tenant == "acme"
+    allow: args.cents <= before.left && actor.tenant == "acme" && actor.attrs.a == "b"
     approve: args.cents > 500
     cost: {cents: args.cents}
   note: {target: notes, allow: args.path.endsWith(".md")}
@@ -35,14 +35,14 @@ func TestCasesAreHeldAgainstAContract(t *testing.T) {
 	u := newUser(t)
 	u.write("c.yaml", "version: 1"+casesContract)
 	try := func(cases string, flags ...string) result {
-		u.write("cases.yaml", "\ufeffversion: 1\r\nactor: {tenant: acme}\r\n"+cases)
+		u.write("cases.yaml", "\ufeffversion: 1\r\nactor: {tenant: acme, attrs: {a: b}}\r\n"+cases)
 		return u.cordon(append([]string{"test", "-c", "c.yaml", "cases.yaml"}, flags...)...)
 	}
 	const right = `cases:
 - {tool: refund, args: {id: a, cents: 400}, state: {left: 900}, spent: {cents: 600}, expect: allow, cost: {cents: 400}}
 - {tool: refund, args: {id: a, cents: 401}, state: {left: 900}, spent: {cents: 600}, expect: deny, code: RUN_AMOUNT_LIMIT_EXCEEDED}
 - {tool: refund, args: {id: a, cents: 2}, state: {left: 900}, spent_today: {cents: 4999}, expect: deny, code: DAY_AMOUNT_LIMIT_EXCEEDED}
-- {tool: refund, args: {id: a, cents: 600}, state: {left: 900}, expect: ask}
+- {tool: refund, args: {id: a, cents: 600}, state: {left: 900}, actor: {attrs: {c: d}}, expect: ask}
 - {tool: refund, args: {id: a, cents: 600}, state: {left: 500}, expect: deny, code: POLICY_DENIED}
 - {tool: refund, args: {id: a, cents: 1}, state: {left: 9}, actor: {tenant: other}, expect: deny}
 - {tool: refund, args: {id: a, cents: "1"}, expect: deny, code: INVALID_ARGUMENTS}
@@ -55,8 +55,9 @@ func TestCasesAreHeldAgainstAContract(t *testing.T) {
 - {request: "POST https://git.test/graphql", body: {query: "{a}"}, expect: allow}
 - {request: "POST https://git.test/graphql", body: {query: "mutation {a}"}, expect: deny}
 - {request: "POST https://api.openai.com/v1/responses", spent: {tokens: 10}, expect: deny}
+- {request: "POST https://api.openai.com/v1/responses", body: {background: true}, expect: deny}
 `
-	try(right).exits(0).says("16 the same, 0 different", "the schemas of note are not known")
+	try(right).exits(0).says("17 the same, 0 different", "the schemas of note are not known")
 	u.sh("test ! -e started").exits(0)
 	u.write("tools.json", `{"tools": [{"target": "notes", "name": "note", "input": {"type": "object", "properties": {"path": {"type": "string"}}}}]}`)
 	try("definitions: tools.json\ncases: [{tool: note, args: {path: 1}, expect: deny, code: INVALID_ARGUMENTS}]").exits(0).omits("not known")
@@ -67,6 +68,7 @@ func TestCasesAreHeldAgainstAContract(t *testing.T) {
 - {tool: refund, args: {id: a, cents: 6}, expect: deny}
 - {request: "POST https://git.test/graphql", expect: deny}
 - {request: docs.test, expect: allow}
+- {tool: refnud, expect: deny}
 `
 	try(wrong).exits(1).says("ask in place of allow", "line 5: refund: it costs 6 cents in place of 7", "no state is given", "no body is given").omits("\x1b")
 	var suite struct {
@@ -75,7 +77,7 @@ func TestCasesAreHeldAgainstAContract(t *testing.T) {
 		Errors   int `xml:"errors,attr"`
 	}
 	must(t, xml.Unmarshal([]byte(try(wrong, "--junit").exits(1).stdout), &suite))
-	if fmt.Sprint(suite) != "{5 2 2}" {
+	if fmt.Sprint(suite) != "{6 2 3}" {
 		t.Errorf("%+v", suite)
 	}
 	for cases, says := range map[string]string{

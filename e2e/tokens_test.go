@@ -9,12 +9,16 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
 
 // A billedModel answers each request with 100 tokens, at Anthropic's host, which no rule or secret has inspected.
-type billedModel struct{ heard, now, most atomic.Int64 }
+type billedModel struct {
+	heard, now, most atomic.Int64
+	released         atomic.Bool
+}
 
 const askModel = `ask() { curl -sS --compressed -w ' %{http_code}\n' https://api.anthropic.com${3:-/v1/messages} -d "{\"max_tokens\": ${1:-100}, \"is\": \"$2\"}"; }; `
 
@@ -27,10 +31,20 @@ func (u *user) billedModel(more string) *billedModel {
 }
 
 func (m *billedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet {
+		m.released.Store(m.released.Load() || r.URL.Path == "/release")
+		fmt.Fprint(w, map[bool]string{true: "yes"}[m.now.Load() > 0])
+		return
+	}
 	body, _ := io.ReadAll(r.Body)
+	defer func() {
+		for strings.Contains(string(body), "held") && !m.released.Load() && r.Context().Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		m.now.Add(-1)
+	}()
 	m.heard.Add(1)
 	m.most.Store(max(m.most.Load(), m.now.Add(1)))
-	defer m.now.Add(-1)
 	switch says := func(word string) bool { return strings.Contains(string(body), word) }; {
 	case says("overloaded"):
 		w.WriteHeader(529)
@@ -82,6 +96,31 @@ func TestConcurrentRequestsPassATokenBudgetByOne(t *testing.T) {
 	if m.most.Load() > 3 {
 		t.Errorf("%d ran at once", m.most.Load())
 	}
+	u.ok("sed s/450/150/ cordon.yaml >tight.yaml")
+	u.cordon("test", "-c", "tight.yaml", "--replay", "last").exits(1).says("deny RUN_AMOUNT_LIMIT_EXCEEDED in place of allow")
+}
+
+func TestARequestThatWasGivenUpOrCutOffHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	m := u.billedModel("budgets: {tokens: {per_day: 1000}}")
+	const stream = `curl -sN https://api.anthropic.com/v1/messages -d '{"max_tokens": 2000, "is": "endless"}'`
+	first := u.background("cordon", "run", "--", "sh", "-c", stream)
+	u.hears(first, "(message_start)")
+	u.run(`curl -s -m 0.5 https://api.anthropic.com/v1/messages -d '{}' || echo gave up`).says("gave up")
+	first.end(syscall.SIGKILL)
+	u.eventually("its recovery", func() bool { return !strings.Contains(u.cordon("runs").stdout, "running") })
+	u.run(`curl -sS -m 50 https://api.anthropic.com/v1/messages -d '{}'`).says("budgets.tokens.per_day is used up")
+	m.has(t, 1)
+}
+
+func TestARequestWhoseClientHasLeftIsNotSent(t *testing.T) {
+	t.Parallel()
+	u := newUser(t)
+	m := u.billedModel("budgets: {tokens: {per_run: 1000}}")
+	u.run(askModel + `ask 2000 held & until curl -s https://api.anthropic.com/holds | grep -q yes; do sleep 0.05; done
+		curl -s -m 0.5 https://api.anthropic.com/v1/messages -d '{}' || true; sleep 0.5; curl -s https://api.anthropic.com/release; wait; sleep 0.6`).exits(0)
+	m.has(t, 1)
 }
 
 func TestAnAnswerThatIsCutOffCountsInFull(t *testing.T) {

@@ -13,7 +13,7 @@ type SignIn struct {
 	Pause *Pause `json:"pause,omitempty"`
 	// Barred is the run whose revocation keeps the agent out, until an operator readmits it.
 	Barred string `json:"barred,omitempty"`
-	// Revoked is when that last happened. A JWT from before then never opens a run.
+	// Revoked is when that last happened. A JWT from before then, by its issuer's clock, never opens a run.
 	Revoked time.Time `json:"revoked,omitzero"`
 }
 

@@ -150,6 +150,11 @@ func (x *exchange) ask(ctx context.Context) (policy.Decision, error) {
 			x.asked, deciding = true, waiting
 		}
 	}
+	if x.model != nil && !x.asked { // it may wait for its budget, and must not be paid for once its client has gone
+		waiting, release := x.waiting()
+		defer release()
+		deciding = waiting
+	}
 	attempt := gate.Action{
 		Kind: kind, Resource: x.resource(), Validate: x.validate, Describe: x.describe,
 		Observe: func(context.Context) error { return x.readShortBody() },

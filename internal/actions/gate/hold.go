@@ -10,12 +10,13 @@ import (
 
 	"github.com/cordon-run/cordon/internal/base/wait"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/rules/policy"
 	"github.com/cordon-run/cordon/internal/store"
 	"github.com/cordon-run/cordon/internal/store/sqldb"
 )
 
-// holdPatience is how long an action waits for others to show what they really cost. One that a crash cut off never does.
+// holdPatience is how long an action waits for others to show what they really cost. One on a machine that is lost never does.
 const holdPatience = 5 * time.Minute
 
 // errHeld says that a budget is used up only by estimates.
@@ -100,6 +101,9 @@ func (h *Hold) checkRoom(tx *store.Tx, patient bool) error {
 func (h *Hold) change(submit func(func(*store.Tx) error, ...store.Lock) error, spent, unsettled int64, more map[string]any, check func(*store.Tx) error) error {
 	id, unit := h.gate.id, h.charge.Unit
 	e := proof.Event{Kind: proof.KindSpend, Action: h.action, Time: time.Now(), Detail: map[string]any{"unit": unit, "amount": int(spent)}}
+	if more == nil { // so that the log says in which second it was spent
+		e.Time = h.at
+	}
 	maps.Copy(e.Detail, more)
 	draft, err := h.gate.log.Draft(e)
 	if err != nil {
@@ -133,4 +137,45 @@ func (h *Hold) Settle(u Used) {
 			h.gate.registry.retryLater(write)
 		}
 	})
+}
+
+// KeepEstimates makes final what was set aside for the actions of a run that a crash cut off, so that nothing waits for them.
+func KeepEstimates(s *store.Store, r store.Run) error {
+	unsettled := store.Unsettled(contract.Tokens)
+	if counted, err := hasSpent(s, r.ID, contract.Tokens); err != nil || !counted {
+		return err
+	}
+	open := map[string]proof.Event{}
+	err := s.Events(r.ID, 0, func(e proof.Event, _ []byte) error {
+		if _, settles := e.Detail["input"]; e.Kind == proof.KindSpend && settles {
+			delete(open, e.Action)
+		} else if e.Kind == proof.KindSpend {
+			open[e.Action] = e
+		}
+		return nil
+	})
+	if err != nil || len(open) == 0 {
+		return err
+	}
+	return s.UpdateNoSync(func(tx *store.Tx) error {
+		for _, e := range open {
+			var d struct{ Amount int64 }
+			left, _, err := tx.Spent(r.ID, r.Tenant, unsettled, time.Now()) // none, if this was done before
+			if err := errors.Join(err, e.ReadDetail(&d)); err != nil {
+				return err
+			} else if err := tx.Spend(r.ID, r.Tenant, unsettled, -min(d.Amount, max(0, left)), e.Time); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, store.TenantLock(r.Tenant))
+}
+
+func hasSpent(s *store.Store, run, unit string) (found bool, err error) {
+	err = s.View(func(tx *store.Tx) error {
+		all, err := tx.Spending(run)
+		_, found = all[unit]
+		return err
+	})
+	return found, err
 }

@@ -52,6 +52,7 @@ type Meter struct {
 	isStream bool
 	pending  []byte // the last line of a stream, or all of any other answer
 	size     int64
+	events   int64
 
 	count        Count
 	final, ended bool
@@ -90,8 +91,11 @@ func (m *Meter) Read(b []byte) (int, error) {
 
 // take reads what is pending.
 func (m *Meter) take() {
-	text := bytes.TrimSpace(bytes.TrimPrefix(m.pending, []byte("data:")))
-	m.pending = m.pending[:0]
+	text, isEvent := bytes.CutPrefix(m.pending, []byte("data:"))
+	text, m.pending = bytes.TrimSpace(text), m.pending[:0]
+	if isEvent {
+		m.events++
+	}
 	if !bytes.Contains(text, []byte(`"usage`)) {
 		return
 	}
@@ -140,5 +144,6 @@ func (m *Meter) Count(e Estimate) Count {
 	if m.ended {
 		output = min(output, m.size)
 	}
-	return Count{Input: c.Input, Output: max(c.Output, output), Estimated: true}
+	// The server may have ignored the request's bound, and an event has at least one token.
+	return Count{Input: c.Input, Output: max(c.Output, output, m.events), Estimated: true}
 }

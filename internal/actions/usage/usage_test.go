@@ -42,6 +42,13 @@ func TestWhatAnAnswerIsCharged(t *testing.T) {
 	}
 }
 
+func TestAStreamCountsBeyondABoundThatItsServerIgnored(t *testing.T) {
+	m := NewMeter(strings.NewReader(strings.Repeat(events("{}"), 2000)), "text/event-stream")
+	if _, err := io.ReadAll(m); err != nil || m.Count(Estimate{Input: 1, Output: 1}).Output != 2000 {
+		t.Error(m.Count(Estimate{Input: 1, Output: 1}), err)
+	}
+}
+
 func TestWhatIsSetAsideForARequest(t *testing.T) {
 	for body, want := range map[string]int64{
 		`{"max_tokens":100,"MAX_TOKENS":1}`: 100, `{"max_completion_tokens":10,"n":3}`: 30, `{"max_tokens":-1}`: defaultOutput, `not JSON`: defaultOutput,

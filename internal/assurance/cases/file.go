@@ -108,9 +108,8 @@ func readActor(v contractfile.Value, a proof.Actor) proof.Actor {
 		case "tenant":
 			a.Tenant = v.Get(key).Text()
 		case "attrs":
-			a.Attrs = map[string]string{}
 			for _, name := range v.Get(key).Keys() {
-				a.Attrs[name] = v.Get(key).Get(name).Text()
+				a.Attrs = contract.Overlaid(a.Attrs, map[string]string{name: v.Get(key).Get(name).Text()})
 			}
 		}
 	}

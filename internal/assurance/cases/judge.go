@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordon-run/cordon/internal/actions/gate"
@@ -224,20 +225,28 @@ func (j *Judge) decideRequest(c Case) (_ Decision, lacks error) {
 	}
 	d := kind.Decide()
 	if budget, counts := j.contract.Budgets[contract.Tokens]; counts && s.HTTP != nil && d.Verdict != policy.Deny {
-		switch usage.KindOf(usage.IsProvider(s.Endpoint.Host.String()), s.HTTP.Method, s.HTTP.Path) {
-		case usage.Free:
-		case usage.Uncounted:
-			d = policy.Uncounted("this kind of request")
-		default:
-			if left := policy.HasLeft(contract.Tokens, budget, c.Spent[contract.Tokens], max(c.Spent[contract.Tokens], c.SpentToday[contract.Tokens])); !left.Allowed() {
-				d = left
-			}
+		if left := judgeTokens(c, budget); !left.Allowed() {
+			d = left
 		}
 	}
 	if d.Verdict == policy.Deny {
 		return Decision{Verdict: d.Verdict.String(), Code: d.Code, Reason: d.Reason}, lacks
 	}
 	return Decision{Verdict: d.Verdict.String()}, lacks
+}
+
+// judgeTokens holds a request against a budget of tokens.
+func judgeTokens(c Case, budget contract.Budget) policy.Decision {
+	s, spent := c.Request, c.Spent[contract.Tokens]
+	kind := usage.KindOf(usage.IsProvider(s.Endpoint.Host.String()), s.HTTP.Method, s.HTTP.Path)
+	estimate, _ := usage.Read(kind, strings.NewReader(*cmp.Or(c.Body, new(""))))
+	switch {
+	case kind == usage.Free:
+		return policy.Allowing("budgets.tokens")
+	case kind == usage.Uncounted || estimate.Background:
+		return policy.Uncounted("this kind of request")
+	}
+	return policy.HasLeft(contract.Tokens, budget, spent, max(spent, c.SpentToday[contract.Tokens]))
 }
 
 func graphQL(body *string) (string, error) {

@@ -29,6 +29,7 @@ type replay struct {
 	*Judge
 	from    *store.Store
 	spent   map[string]int64 // under the new contract
+	tokens  map[string]int64 // what each request to a model came to use
 	asked   map[string]bool  // actions whose later events are a reviewer's doing
 	seen    map[string]bool  // requests, with what came of them
 	results []Result
@@ -36,11 +37,12 @@ type replay struct {
 
 // Replay decides a run's tool calls, connections and requests again, in their order. Requests that are alike, and fare alike, are one result.
 func (j *Judge) Replay(from *store.Store, run string) ([]Result, error) {
-	p := replay{Judge: j, from: from, spent: map[string]int64{}, asked: map[string]bool{}, seen: map[string]bool{}}
+	p := replay{Judge: j, from: from, spent: map[string]int64{}, tokens: map[string]int64{}, asked: map[string]bool{}, seen: map[string]bool{}}
+	if err := from.Events(run, 0, p.noteTokens); err != nil {
+		return nil, err
+	}
 	err := from.Events(run, 0, func(e proof.Event, _ []byte) error {
 		switch {
-		case e.Kind == proof.KindSpend:
-			return p.spend(e)
 		case e.Kind != proof.KindAction || p.asked[e.Action] || e.Decision == policy.Deny.String() && !byContract(policy.Code(e.Code)):
 			return nil
 		case e.Decision == policy.Ask.String():
@@ -57,11 +59,14 @@ func (j *Judge) Replay(from *store.Store, run string) ([]Result, error) {
 	return p.results, err
 }
 
-// spend counts a request's tokens once it is settled.
-func (p *replay) spend(e proof.Event) error {
-	var d struct{ Input, Output int64 }
+// noteTokens adds up a request's estimate and its correction.
+func (p *replay) noteTokens(e proof.Event, _ []byte) error {
+	if e.Kind != proof.KindSpend {
+		return nil
+	}
+	var d struct{ Amount int64 }
 	err := e.ReadDetail(&d)
-	p.spent[contract.Tokens] += d.Input + d.Output
+	p.tokens[e.Action] += d.Amount
 	return err
 }
 
@@ -115,6 +120,12 @@ func (p *replay) request(e proof.Event) {
 		return
 	}
 	r := p.Try(c)
+	if r.Got != nil && r.Got.Verdict != policy.Deny.String() { // requests that ran together count in turn, as they would wait for each other at the limit
+		p.spent[contract.Tokens] += p.tokens[e.Action]
+	}
+	if _, counts := p.contract.Budgets[contract.Tokens]; counts && r.Status == Differs && e.Code == string(policy.PolicyDenied) && strings.Contains(e.Message, "budgets.tokens") {
+		r = Result{Name: c.Name, Status: Undecided, Expected: c.Expect, Why: "it was refused for its body, which was not kept"}
+	}
 	if r.Status == Same && c.Request.HTTP == nil && r.Got.Verdict == policy.Allow.String() && e.Detail["inspected"] != true && policy.Inspected(&p.contract.Network, c.Request.Endpoint) {
 		r = Result{Name: c.Name, Status: Undecided, Expected: c.Expect, Why: "the contract has rules for its requests, which the run's log did not see"}
 	}

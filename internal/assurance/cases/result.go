@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cordon-run/cordon/internal/base/junit"
+	"github.com/cordon-run/cordon/internal/rules/policy"
 )
 
 // The statuses of a result.
@@ -24,6 +25,15 @@ type Result struct {
 	Expected Decision  `json:"expected"`
 	Got      *Decision `json:"got,omitempty"`
 	Why      string    `json:"why,omitempty"` // it differs, or is undecided
+}
+
+// Check decides a case of a file. A misspelt tool or argument is refused too, so it passes only a case that names that code.
+func (j *Judge) Check(c Case) Result {
+	r := j.Try(c)
+	if r.Status == Same && c.Expect.Code == "" && (r.Got.Code == policy.UnknownTool || r.Got.Code == policy.InvalidArguments) {
+		r.Status, r.Why = Undecided, fmt.Sprintf("%s; if that is the refusal that you mean, add code: %s", r.Got.Reason, r.Got.Code)
+	}
+	return r
 }
 
 // Try decides a case.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cordon-run/cordon/internal/actions/gate"
 	"github.com/cordon-run/cordon/internal/evidence/proof"
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
@@ -57,6 +58,7 @@ func recoverRun(s *statedir.Dir, id string) error {
 	if err := HandOver(s, r); err != nil {
 		return err
 	}
+	_ = gate.KeepEstimates(s.Store, r) // or later requests wait for them, and are then refused
 	state, err := salvage(s, r)
 	if err != nil {
 		return err

@@ -191,7 +191,7 @@ func (all *Sandboxes) settleRun(e *entry) error {
 	case all.Bucket == nil:
 		return nil
 	}
-	return operator.Service{Store: all.state.Store, By: "cordon"}.Abandon(r.ID)
+	return errors.Join(operator.Service{Store: all.state.Store, By: "cordon"}.Abandon(r.ID), gate.KeepEstimates(all.state.Store, r))
 }
 
 // release gives up the claim on a sandbox that is leaving, and has no processes.

@@ -62,7 +62,7 @@ func (t trial) run(a *invoke.Invocation, path string) (err error) {
 	defer judge.Close()
 	results := []cases.Result{}
 	for _, c := range file.Cases {
-		results = append(results, judge.Try(c))
+		results = append(results, judge.Check(c))
 	}
 	if t.replay != "" {
 		r, err := a.State.Store.Resolve(t.replay, place.Workspace, false)
