@@ -83,7 +83,8 @@ func TestToolsWorkUnderLandlock(t *testing.T) {
 		python3 -m http.server 3000 >/dev/null 2>&1 & until [ -e stop ]; do sleep 0.02; done`)
 	u.sh(await + `git init -q; git add .; git commit -qm first; python3 -m http.server 8080 >/dev/null 2>&1 & await curl -f localhost:8080
 		cordon run -- sh -e job >~/out & await curl -f localhost:3000/note
-		cordon pause >&2; cordon resume >&2; cordon exec last -- touch stop; wait $!; cat ~/out; cordon apply last >&2; git log -1 --format=%s
+		cordon pause >&2; cordon resume >&2; cordon exec last -- touch stop || [ $? = 137 ] # the run may end first, and the command with it
+		wait $!; cat ~/out; cordon apply last >&2; git log -1 --format=%s
 		git worktree add -q ../linked; cd ../linked; cordon trust >&2; cordon run -- git commit -q --allow-empty -m linked; cordon apply last >&2; git log -1 --format=%s`).
 		exits(0).prints("own served ECONNREFUSED lo 1\n1\nserved\n[1]\ntyped\nmove\nlinked")
 }

@@ -31,7 +31,9 @@ func TestKeysRotateAndAreFetchedSparingly(t *testing.T) {
 	s := &keySet{keySource: keySource{url: far.URL}, tell: func(string) { faults.Add(1) }}
 	after := func(d time.Duration, id, want string) {
 		t.Helper()
+		s.mu.Lock()
 		s.fetched, s.tried = s.fetched.Add(-d), s.tried.Add(-d)
+		s.mu.Unlock()
 		keys, err := s.get(id)
 		s.mu.Lock()
 		done := s.fetching
