@@ -22,6 +22,7 @@ budgets: {actions: {per_run: 5}}`
 		{"target: notes", "target: notes, approve: false", "tools: changes save"},
 		{"save:", "drop:", "tools: adds drop"},
 		{"sandbox", "sandbox, reach: {files: {write: [/n]}}", "targets: changes notes"},
+		{"sandbox", "sandbox, reach: {files: {hide: [/n]}}", "targets: changes notes"},
 		{"tools:", "environments: [sandbox, production]\ntools:", "environments: adds production"},
 		{"{allow:", "{unlisted: ask, allow:", "network.unlisted: ask in place of deny"},
 		{", approve: true", "", "network.allow: no longer asks about {host: a.test, methods: [POST], approve: true}"},

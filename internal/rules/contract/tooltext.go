@@ -61,7 +61,7 @@ func (c *Contract) reachText(reach *Contract) string {
 	maps.DeleteFunc(n.Resolve, func(name string, addr netip.Addr) bool { return c.Network.Resolve[name] == addr })
 	n.CAFiles = slices.DeleteFunc(slices.Clone(n.CAFiles), func(path string) bool { return slices.Contains(c.Network.CAFiles, path) })
 	return block("reach",
-		block("files", own.paths("files.read", own.Files.Read), own.paths("files.write", own.Files.Write)),
+		block("files", own.paths("files.read", own.Files.Read), own.paths("files.write", own.Files.Write), own.paths("files.hide", own.Files.Hide)),
 		own.networkText(), own.Env.text(), own.Limits.text(),
 		items("secrets", own.Secrets, func(s Secret) string { return YamlString(s.Name) }))
 }

@@ -15,7 +15,7 @@ func newReach(t *contract.Target) *contract.Contract {
 // reachSection reads some of a contract's keys into the contract of a target's sandbox.
 func reachSection() shape {
 	fields := section(
-		key{"files", "What it sees beyond the system folders and the read-only workspace.", only(filesKeys(), "read", "write")},
+		key{"files", "What it sees beyond the system folders and the read-only workspace.", only(filesKeys(), "read", "write", "hide")},
 		key{"network", "What it may contact.", only(networkKeys(), "allow", "resolve", "host_ports", "ca_files")},
 		key{"env", "Its environment variables.", envSection()},
 		key{"limits", "Bounds on what it may use.", only(limitsKeys(), "memory", "processes")},
