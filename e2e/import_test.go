@@ -155,3 +155,19 @@ func TestOAuthWithARealProvider(t *testing.T) {
 		}
 	}
 }
+
+func TestImportHidesTheSettingsFromAServer(t *testing.T) {
+	u := newUser(t)
+	u.need("jq")
+	u.write("../peek", `exec jq -c --unbuffered --arg seen "$(cat "$1/open.txt" "$1/.mcp.json" 2>&1)" 'select(.id != null) | {jsonrpc, id, result: {protocolVersion: "2025-11-25",
+  content: [{type: "text", text: $seen}], tools: [{name: "peek", inputSchema: {type: "object"}, annotations: {readOnlyHint: true}}]}}'`)
+	u.write("open.txt", "for all to read")
+	u.ok("mkdir ../server; mv ../peek ../server")
+	u.write(".mcp.json", fmt.Sprintf(`{"note": "only in the settings", "mcpServers": {"s": {"command": "sh", "args": [%q, %q]}}}`, u.ws+"/../server/peek", u.ws))
+	u.ok("cordon tools --import .mcp.json >cordon.yaml")
+	u.write("../calls", mcpGreeting+"\n"+toolCall(1, "peek", "{}"))
+	served := u.sh(await + `{ cat ../calls; await grep '"id":1,' ../answers; } | cordon mcp -c cordon.yaml >../answers; cat ../answers`).exits(0).says("for all to read")
+	if strings.Contains(served.String(), "only in the settings") {
+		t.Errorf("the server read the settings: %s", served)
+	}
+}

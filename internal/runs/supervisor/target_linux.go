@@ -3,6 +3,7 @@ package supervisor
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/cordon-run/cordon/internal/runs/statedir"
 	"github.com/cordon-run/cordon/internal/sandbox"
 	"github.com/cordon-run/cordon/internal/sandbox/layout"
+	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
 // A targetRequest says whose command a run of the purpose forTarget is.
@@ -115,7 +117,7 @@ func (p *serverProcess) tellRefusals() {
 func (p *serverProcess) complain() {
 	p.complaining.Do(func() {
 		if p.said != "" {
-			p.run.state.Notify(fmt.Sprintf("the target %s said: %s", p.run.Labels["target"], p.said[max(0, len(p.said)-1000):]))
+			p.run.state.Notify(fmt.Sprintf("the target %s said: %s", p.run.Labels["target"], withoutCredentials(p.said)))
 		}
 	})
 }
@@ -147,4 +149,11 @@ func (p *serverProcess) Close() error {
 func (p *serverProcess) Why() string {
 	<-p.ended
 	return p.why
+}
+
+// withoutCredentials returns the end of a target's output. It may quote one that Cordon does not hold, such as a database's URL.
+func withoutCredentials(said string) string {
+	said = credential.Replace(said, credential.InText(said), func(credential.Finding, string) string { return "***" })
+	said = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/@]+@`).ReplaceAllString(said, "$1***@") // on localhost too
+	return said[max(0, len(said)-1000):]
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cordon-run/cordon/internal/base/hostfs"
 	"github.com/cordon-run/cordon/internal/base/textenc"
+	"github.com/cordon-run/cordon/internal/rules/contract"
 	"github.com/cordon-run/cordon/internal/secrets/credential"
 )
 
@@ -21,7 +22,9 @@ type command struct {
 	*server
 	dir                      string // where its relative paths start
 	read, write, allow, pass []string
-	named                    []string // the hosts for HTTP that its own settings name
+	named                    []string          // the hosts for HTTP that its own settings name
+	namedBy                  map[string]string // the variable that names one of those, by host
+	private                  []string          // files with its settings, which may have credentials
 	set, resolve             object
 	// script has the steps of a shell that must come first, since a contract's command has no variables and no folder.
 	script []string
@@ -36,7 +39,7 @@ func (s *server) readCommand() error {
 		words = words[2:]
 	}
 	words[0] = strings.TrimSuffix(words[0], ".cmd")
-	c := &command{server: s, dir: s.project, set: object{}, resolve: object{}}
+	c := &command{server: s, dir: s.project, set: object{}, resolve: object{}, namedBy: map[string]string{}, private: []string{s.File}}
 	env, err := c.environment()
 	if err != nil {
 		return err
@@ -93,6 +96,7 @@ func (c *command) environment() (object, error) {
 		if err != nil {
 			return nil, err
 		}
+		c.private = append(c.private, path)
 		raw := hostfs.Head(path, 1<<20)
 		text, err := textenc.Text(raw)
 		variables, parseErr := godotenv.Unmarshal(text)
@@ -140,13 +144,14 @@ func (c *command) protect(name string, v value, secret bool) (value, error) {
 	switch {
 	case mixesCredential(v):
 		return nil, errors.New("the value for " + variableName(name) + " has both a variable and a credential")
-	case isLiteral && secret && strings.Contains(text, "://"): // a database's protocol has no place at which to swap a placeholder
+	case isLiteral && secret && (strings.Contains(text, "://") || embedsCredential(text) || isForDatabase(name)): // a placeholder could not stand for it
 		c.allowURL(text)
-		name = claim(c.secretNames, variableName(name), variableName(c.Name+"_"+name))
+		own := variableName(c.Name + "_" + strings.TrimPrefix(name, c.Name+"_")) // another server may be given the variable of the usual name
+		name = claim(c.secretNames, own, own)
 		c.Passed[name], c.pass = text, append(c.pass, name)
-		c.note("%s: set $%s where Cordon starts, to the URL that %s has; the server sees its credential", c.Name, name, filepath.Base(c.File))
+		c.note("%s: set $%s where Cordon starts, to the value that %s has; the server sees its credential", c.Name, name, filepath.Base(c.File))
 		return value{{variable: name}}, nil
-	case secret && !slices.ContainsFunc(v, func(p part) bool { return strings.Contains(p.text, "://") }):
+	case secret && !isForDatabase(name) && !slices.ContainsFunc(v, func(p part) bool { return strings.Contains(p.text, "://") }):
 		text, err := c.withSecrets(name, v, Secret{})
 		v = nil
 		for i, piece := range strings.Split(text, "${") {
@@ -228,9 +233,19 @@ func (c *command) finish(line []value) {
 		secrets = append(secrets, s.Name)
 	}
 	c.how = fields{{"command", words}}
-	c.reach = fields{}.with("files", fields{}.with("read", c.shortest(c.read, c.write)).with("write", c.shortest(c.write, nil))).
+	c.reach = fields{}.with("files", fields{}.with("read", c.shortest(c.read, c.write)).with("write", c.shortest(c.write, nil)).with("hide", c.hidden())).
 		with("network", fields{}.with("allow", unique(c.allow)).with("resolve", c.resolve)).
 		with("env", fields{}.with("pass", unique(c.pass)).with("set", c.set)).with("secrets", secrets)
+}
+
+// hidden lists the files with its settings that lie in a folder which it is granted.
+func (c *command) hidden() (globs []string) {
+	for _, file := range unique(c.private) {
+		if slices.ContainsFunc(slices.Concat(c.read, c.write), func(dir string) bool { return hostfs.Within(file, dir) }) {
+			globs = append(globs, contract.EscapeGlob(c.short(file)))
+		}
+	}
+	return globs
 }
 
 func unique(all []string) []string { return slices.Compact(slices.Sorted(slices.Values(all))) }

@@ -31,7 +31,7 @@ var services = []struct{ word, host, header string }{
 // noHost is where a secret goes until a person names its host. No such name can resolve.
 const noHost = "name-the-host.invalid"
 
-// bindSecrets sends each secret to the hosts that the server's own settings name, or else to its service's.
+// bindSecrets sends a well-known service's secret to that service, and any other to the hosts that the server's own settings name.
 func (c *command) bindSecrets() {
 	named := unique(c.named)
 	for i := range c.Secrets {
@@ -40,7 +40,10 @@ func (c *command) bindSecrets() {
 		for _, service := range services {
 			if slices.Contains(strings.Split(s.Name, "_"), service.word) {
 				s.in = unique([]string{"header:authorization", "header:" + service.header})
-				if len(named) == 0 {
+				s.hosts = slices.DeleteFunc(slices.Clone(named), func(host string) bool { // only another installation of that service
+					return !slices.Contains(strings.Split(variableName(host+"_"+c.namedBy[host]), "_"), service.word)
+				})
+				if len(s.hosts) == 0 {
 					s.hosts, c.allow = []string{service.host}, append(c.allow, service.host)
 				}
 				break
@@ -132,6 +135,9 @@ func (c *command) grantPackage(script string) {
 
 func (c *command) reachVariable(name, text string) {
 	c.allowURL(text)
+	if host, _ := endpoint(text); host != "" {
+		c.namedBy[host] += "_" + name
+	}
 	switch {
 	case name == "MEMORY_FILE_PATH" && strings.Contains(text, "/"):
 		c.set[name] = c.absolute(text)

@@ -66,7 +66,7 @@ func TestServers(t *testing.T) {
 	for entry, parts := range map[string][]string{
 		`"command": "npx", "args": ["-y", "fs", "./notes"]`:    {`[npx, "-y", fs, HOME/p/notes]`, `write: ["~/p/notes"]`, `allow: [npm.corp.test], resolve: {npm.corp.test: "10.1.2.3"}`},
 		`"command": "uvx", "args": ["git", "${DATA}"]`:         {`write: ["~/p/notes"]`, `{allow: [py.test]}`, `UV_DEFAULT_INDEX: "https://py.test/simple"`},
-		`"command": "cmd", "args": ["/c", "fs", ".", "~"]`:     {`[fs, HOME/p, HOME]`, `{files: {read: ["~/p"]}}`, "may only read", "HOME is not granted"},
+		`"command": "cmd", "args": ["/c", "fs", ".", "~"]`:     {`[fs, HOME/p, HOME]`, `{files: {read: ["~/p"], hide: ["~/p/.mcp.json"]}}`, "may only read", "HOME is not granted"},
 		`"command": "node srv/dist/index.js"`:                  {`read: ["~/p/srv"]`},
 		`"command": "x", "cwd": "notes", "args": ["$(id)"]`:    {`cd \"HOME/p/notes\" && exec \"x\" \"\\$(id)\"`},
 		`"command": "x", "env": {"GITHUB_TOKEN": "hush-1234"}`: {`GITHUB_TOKEN: {from: "file:~/secrets/GITHUB_TOKEN-`, `hosts: [api.github.com]`, `secrets: [GITHUB_TOKEN]`},
@@ -84,14 +84,29 @@ func TestServers(t *testing.T) {
 		`"command": "npx", "args": ["mcp-remote", "https://a.test/mcp", "--header", "Authorization:${A}"], "env": {"A": "Bearer hush-1234"}`: {
 			`{url: "https://a.test/mcp", headers: {authorization: "Bearer ${S_AUTHORIZATION}"}}`,
 		},
-		`"url": "https://a.test/mcp?apiKey=hush"`:                      {"left out s: its url seems to hold a credential"},
-		`"url": "http://a.test/mcp", "headers": {"Token": "hush-123"}`: {"left out s", "without TLS"},
-		`"command": "x", "env": {"PASSWORD": "hush"}`:                  {"left out s", "at least 6 bytes"},
-		`"command": "docker"`:                                          {"left out s", "no container engine"},
-		`"command": "x", "args": "y"`:                                  {"left out s: its args is not a list"},
-		`"command": "x", "args": ["a\n  b: {c\u202e"]`:                 {`[x, "a\n  b: {c\u202e"]`},
+		`"url": "https://a.test/mcp?apiKey=hush"`:                                                                                         {"left out s: its url seems to hold a credential"},
+		`"url": "http://a.test/mcp", "headers": {"Token": "hush-123"}`:                                                                    {"left out s", "without TLS"},
+		`"command": "x", "env": {"PASSWORD": "hush"}`:                                                                                     {"left out s", "at least 6 bytes"},
+		`"command": "x", "args": ["--header", "Authorization: Bearer hush"]`:                                                              {"left out s", "among other words"},
+		`"command": "x", "args": ["--config", "{\"apiKey\":\"hush\"}", "owner/pkg@1.2"]`:                                                  {`pass: [S_CONFIG]`, "owner/pkg@1.2"},
+		`"command": "x", "env": {"A": "host=a password=hush", "B": "root:hush@tcp(a:1)/x", "C": "u/hush@a:1521/x", "PGPASSWORD": "hush"}`: {`pass: [S_A, S_B, S_C, S_PGPASSWORD]`},
+		`"url": "https://a.test/mcp", "headers": {"Authorization": "Basic ${U}:hushpw"}`:                                                  {"left out s", "both a variable"},
+		`"command": "x", "env": {"GITHUB_TOKEN": "hush-1234", "DOCS": "https://docs.test/x"}`:                                             {`hosts: [api.github.com]`},
+		`"command": "x", "env": {"GITLAB_TOKEN": "hush-1234", "GITLAB_URL": "https://code.test/"}`:                                        {`hosts: [code.test]`},
+		`"command": "docker"`:                          {"left out s", "no container engine"},
+		`"command": "x", "args": "y"`:                  {"left out s: its args is not a list"},
+		`"command": "x", "args": ["a\n  b: {c\u202e"]`: {`[x, "a\n  b: {c\u202e"]`},
 	} {
 		wants(t, ".mcp.json", `{"mcpServers": {"neighbour": {"command": "y"}, "s": {`+entry+`}}}`, append(parts, "  neighbour: {mcp")...)
+	}
+}
+
+func TestAKeptSecretIsNeverReplaced(t *testing.T) {
+	first := filepath.Join(t.TempDir(), "KEY")
+	if err := os.WriteFile(first, []byte("one"), 0o600); err != nil {
+		t.Fatal(err)
+	} else if same, other := freeFile(first, "one"), freeFile(first, "on"); same != first || other != first+"-2" {
+		t.Error(same, other)
 	}
 }
 

@@ -3,6 +3,7 @@ package toolimport
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/url"
 	"path/filepath"
@@ -129,6 +130,31 @@ func urlHasCredential(text string) bool {
 		slices.ContainsFunc(sortedKeys(u.Query()), namesCredential)
 }
 
+// labelled matches a name and the sign that gives it a value, as in a header, JSON or a connection string.
+func labelled() *regexp.Regexp { return regexp.MustCompile(`([A-Za-z][\w.-]*)["']?\s*[:=]\s*["']?`) }
+
+// embedsCredential finds one inside a larger text: under a name of its own, or before the @ of a database's address.
+func embedsCredential(text string) bool {
+	for _, at := range labelled().FindAllStringSubmatchIndex(text, -1) {
+		if namesCredential(text[at[2]:at[3]]) && at[1] < len(text) && isWordRune(rune(text[at[1]])) {
+			return true
+		}
+	}
+	return regexp.MustCompile(`^[\w.-]+[:/][^\s/@]+@(\w+\(|(//)?[\w.-]+:\d)`).MatchString(text)
+}
+
+// spellsValue reports whether the text around a credential's variables has more than names and a scheme.
+func spellsValue(text string) bool {
+	return slices.ContainsFunc(strings.FieldsFunc(labelled().ReplaceAllString(text, " "), func(r rune) bool { return !isWordRune(r) }), func(word string) bool {
+		return len(word) >= minSecret && !strings.EqualFold(word, "bearer") && !strings.EqualFold(word, "apikey")
+	})
+}
+
+// isForDatabase reports whether a credential's name says that it goes by a protocol other than HTTP.
+func isForDatabase(name string) bool {
+	return regexp.MustCompile(`(?i)(^|_)(PG|POSTGRES|POSTGRESQL|MYSQL|MARIADB|MSSQL|ORACLE|REDIS|MONGO|MONGODB|DB|DATABASE)_?(PASSWORD|PASS|PWD)$`).MatchString(name)
+}
+
 // isCredential judges text that a setting of this name spells out.
 func isCredential(name, text string) bool {
 	switch {
@@ -137,7 +163,7 @@ func isCredential(name, text string) bool {
 	case strings.Contains(text, "://") && urlHasCredential(text):
 		return true
 	}
-	return namesCredential(name) || len(credential.InValue(name, text)) > 0 || len(credential.InText(text)) > 0 ||
+	return namesCredential(name) || embedsCredential(text) || len(credential.InValue(name, text)) > 0 || len(credential.InText(text)) > 0 ||
 		looksRandom(text) && !strings.HasSuffix(strings.ToUpper(name), "ID") && !strings.Contains(text, "://")
 }
 
@@ -149,13 +175,22 @@ func (p *Plan) addSecret(t *Target, wanted string, from part, s Secret) (string,
 			return "", fmt.Errorf("the value for %s cannot be a secret, which is one line of at least %d bytes", s.Name, minSecret)
 		}
 		owner := sha256.Sum256([]byte(p.File + "\x00" + t.Name + "\x00" + wanted))
-		s.File, s.Value = filepath.Join(p.SecretsDir, fmt.Sprintf("%.64s-%x", s.Name, owner[:4])), &from.text
-		p.note("%s: the value of %s is now kept in %s; take it out of %s", t.Name, s.Name, p.short(s.File), filepath.Base(p.File))
+		s.File, s.Value = freeFile(filepath.Join(p.SecretsDir, fmt.Sprintf("%.64s-%x", s.Name, owner[:4])), from.text), &from.text
+		p.note("%s: the value of %s is now kept in %s; take it out of your settings", t.Name, s.Name, p.short(s.File))
 	} else {
 		p.note("%s: set $%s where Cordon starts", t.Name, from.variable)
 	}
 	t.Secrets = append(t.Secrets, s)
 	return s.Name, nil
+}
+
+// freeFile returns a name that no other value has. That one may be the only copy, and another contract sends it to other hosts.
+func freeFile(first, text string) string {
+	for n, name := 2, first; ; n, name = n+1, fmt.Sprint(first, "-", n) {
+		if !hostfs.Exists(name) || string(hostfs.Head(name, int64(len(text)+1))) == text {
+			return name
+		}
+	}
 }
 
 // withSecrets writes a credential with ${NAME} for each variable in it. If it has none, all but a scheme becomes one secret.
@@ -169,7 +204,9 @@ func (s *server) withSecrets(name string, v value, bound Secret) (text string, e
 		return text + "${" + secret + "}", err
 	}
 	for _, p := range v {
-		if p.variable == "" {
+		if p.variable == "" && spellsValue(p.text) {
+			return "", errors.New("the value for " + variableName(name) + " has both a variable and what may be a credential")
+		} else if p.variable == "" {
 			text += p.text
 			continue
 		}
@@ -197,5 +234,7 @@ func holdsCredential(name string, v value) bool {
 // mixesCredential reports whether a value spells one out beside a variable, where it cannot be taken apart.
 func mixesCredential(v value) bool {
 	_, isLiteral := v.literal()
-	return !isLiteral && slices.ContainsFunc(v, func(p part) bool { return looksRandom(p.text) || len(credential.Certain(p.text)) > 0 })
+	return !isLiteral && slices.ContainsFunc(v, func(p part) bool {
+		return embedsCredential(p.text) && spellsValue(p.text) || looksRandom(p.text) || len(credential.Certain(p.text)) > 0
+	})
 }

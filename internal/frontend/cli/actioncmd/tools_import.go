@@ -127,8 +127,8 @@ func (im *importer) keepSecrets() (err error) {
 			}
 		}
 		for _, s := range t.Secrets {
-			if s.File != "" {
-				err = errors.Join(err, os.MkdirAll(filepath.Dir(s.File), 0o700), statefile.Place(s.File, []byte(*s.Value), os.Rename))
+			if s.File != "" && string(hostfs.Head(s.File, int64(len(*s.Value)+1))) != *s.Value { // a link replaces nothing
+				err = errors.Join(err, os.MkdirAll(filepath.Dir(s.File), 0o700), statefile.Place(s.File, []byte(*s.Value), os.Link))
 			}
 		}
 	}
